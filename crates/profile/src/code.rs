@@ -1,0 +1,113 @@
+//! Where a sample was: modules, functions, frames and stacks.
+
+use crate::{FileId, FrameId, FunctionId, ModuleId, StackId};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// What kind of code a [`Module`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ModuleKind {
+    /// A program's own executable.
+    Program,
+    /// A shared library, or the vDSO.
+    Library,
+    /// The kernel or one of its modules.
+    Kernel,
+    /// Code with no file behind it, as a JIT makes.
+    Anonymous,
+    /// No code: a remark such as `[cut]`.
+    Marker,
+}
+
+/// An executable part of a file, and the address that the file's symbols give it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LoadSegment {
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Its length in the file.
+    pub size: u64,
+    /// Its link-time address.
+    pub address: u64,
+}
+
+impl LoadSegment {
+    /// The link-time address of a file offset, if it lies in this segment.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let distance = offset.checked_sub(self.offset).filter(|&distance| distance < self.size)?;
+        Some(self.address.wrapping_add(distance))
+    }
+}
+
+/// A binary, or another home of code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    /// What it holds.
+    pub kind: ModuleKind,
+    /// The path as the process saw it, or a name in brackets.
+    pub path: String,
+    /// The GNU build id in hex, or empty.
+    pub build_id: String,
+    /// Kept so that a debug file alone can name the frames later: its own file offsets mean nothing.
+    pub segments: Vec<LoadSegment>,
+}
+
+impl Module {
+    /// A module of which only the name is known.
+    pub fn bare(kind: ModuleKind, path: &str) -> Self {
+        Self { kind, path: path.into(), build_id: String::new(), segments: Vec::new() }
+    }
+
+    /// The last part of the path.
+    pub fn name(&self) -> &str {
+        if self.path.starts_with('[') { &self.path } else { self.path.rsplit('/').next().unwrap_or_default() }
+    }
+
+    /// The link-time address of a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.address_of(offset))
+    }
+}
+
+/// A function of a module.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// The module that holds its code.
+    pub module: ModuleId,
+    /// The full demangled name.
+    pub name: Arc<str>,
+    /// False where no symbol was found, and `name` is made of the module and an address.
+    pub named: bool,
+}
+
+/// A place in a function's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The function.
+    pub function: FunctionId,
+    /// The source file, if known.
+    pub file: Option<FileId>,
+    /// The line, or 0 if unknown.
+    pub line: u32,
+}
+
+/// One code address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// The module that was mapped there.
+    pub module: ModuleId,
+    /// The offset in the module's file, or the address itself where there is no file. In a caller it
+    /// is the last byte of the call, not the return address, which may belong to the next line.
+    pub offset: u64,
+    /// The machine function, then each function inlined there. Empty until the frame is named.
+    pub locations: Box<[Location]>,
+}
+
+/// A frame under its callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackNode {
+    /// The rest of the stack, or `None` at the root.
+    pub caller: Option<StackId>,
+    /// The innermost frame.
+    pub frame: FrameId,
+}

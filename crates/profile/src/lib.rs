@@ -1,0 +1,111 @@
+//! The model that every reader makes and every view consumes.
+//!
+//! A [`Profile`] is a list of samples over interned tables:
+//!
+//! ```text
+//! Sample ─▶ StackNode ─▶ Frame ─▶ Location ─▶ Function ─▶ Module
+//!              ╰─caller─╯           (one per inlined call)
+//! ```
+//!
+//! A recording is a stream of small profiles, each complete in itself, which readers add together.
+
+mod code;
+mod run;
+mod sample;
+mod table;
+mod text;
+
+pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use run::{Account, Event, Run, Thread, Unit};
+pub use sample::{Sample, StackEnd, Unsampled};
+pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
+pub use text::printable;
+
+use std::sync::Arc;
+
+/// The most machine frames that one stack may hold.
+pub const MAX_STACK_DEPTH: usize = 65_536;
+
+/// The most functions, inlined ones included, that one frame may hold.
+pub const MAX_INLINE_DEPTH: usize = 256;
+
+/// The name of the root frame of a stack that did not reach its thread's root.
+pub const CUT: &str = "[cut]";
+
+/// Samples, and everything that is needed to show them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// What was recorded, where and how.
+    pub run: Run,
+    /// What the recording missed.
+    pub account: Account,
+    /// What the samples measure.
+    pub events: Table<EventId, Event>,
+    /// Threads, once for each name that they were sampled under.
+    pub threads: Table<ThreadId, Thread>,
+    /// Binaries and other homes of code.
+    pub modules: Table<ModuleId, Module>,
+    /// Functions, named or not.
+    pub functions: Table<FunctionId, Function>,
+    /// Paths of source files.
+    pub files: Table<FileId, Arc<str>>,
+    /// Code addresses.
+    pub frames: Table<FrameId, Frame>,
+    /// The tree of all stacks. A caller always comes before its callees.
+    pub stacks: Table<StackId, StackNode>,
+    /// The samples, in the order they were taken.
+    pub samples: Vec<Sample>,
+}
+
+impl Profile {
+    /// The frames of a stack, from its leaf to its root.
+    pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> + '_ {
+        std::iter::successors(Some(stack), |&id| self.stacks[id].caller).map(|id| self.stacks[id].frame)
+    }
+
+    /// The names on a stack from its root to its leaf, inlined functions included.
+    pub fn names(&self, stack: StackId) -> Vec<&str> {
+        let locations = self.walk(stack).flat_map(|frame| self.frames[frame].locations.iter().rev());
+        let mut names: Vec<&str> = locations.map(|at| &*self.functions[at.function].name).collect();
+        names.reverse();
+        names
+    }
+
+    /// The function that was running when a stack was taken.
+    pub fn leaf(&self, stack: StackId) -> Option<FunctionId> {
+        self.frames[self.stacks[stack].frame].locations.last().map(|at| at.function)
+    }
+
+    /// Makes `frames[i]` the frame that stacks know by id `i`. Frames that have become equal are merged,
+    /// and so are their stacks.
+    pub fn set_frames(&mut self, frames: Vec<Frame>) {
+        self.frames = Table::default();
+        self.frames.reserve(frames.len());
+        let frame_ids: Vec<_> = frames.into_iter().map(|frame| self.frames.intern(frame)).collect();
+        if frame_ids.len() == self.frames.len() {
+            return;
+        }
+        let mut stack_ids: Vec<StackId> = Vec::with_capacity(self.stacks.len());
+        for node in std::mem::take(&mut self.stacks).values() {
+            let caller = node.caller.map(|caller| stack_ids[caller.index()]);
+            stack_ids.push(self.stacks.intern(StackNode { caller, frame: frame_ids[node.frame.index()] }));
+        }
+        self.samples.iter_mut().for_each(|sample| sample.stack = stack_ids[sample.stack.index()]);
+    }
+
+    /// Interns a frame that is Calor's own remark, not code. `group` takes the place of its module.
+    pub fn marker(&mut self, group: &str, name: &str) -> FrameId {
+        let module = self.modules.intern(Module::bare(ModuleKind::Marker, group));
+        let function = self.functions.intern(Function { module, name: name.into(), named: true });
+        let locations = Box::new([Location { function, file: None, line: 0 }]);
+        self.frames.intern(Frame { module, offset: 0, locations })
+    }
+
+    /// Interns the stack `[unsampled: REASON];NAME`.
+    pub fn unsampled_stack(&mut self, reason: Unsampled, name: &str) -> StackId {
+        let root = self.marker(reason.label(), reason.label());
+        let caller = Some(self.stacks.intern(StackNode { caller: None, frame: root }));
+        let frame = self.marker(reason.label(), name);
+        self.stacks.intern(StackNode { caller, frame })
+    }
+}

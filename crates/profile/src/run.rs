@@ -1,0 +1,106 @@
+//! The circumstances of a recording.
+
+use serde::{Deserialize, Serialize};
+
+/// What was recorded, where and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// The command that was launched. Empty after an attach.
+    pub command: Vec<String>,
+    /// The processes that were attached to.
+    pub pids: Vec<u32>,
+    /// The machine's name.
+    pub host: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The processor architecture.
+    pub arch: String,
+    /// How samples were taken: `perf` or `ptrace`.
+    pub engine: String,
+    /// Samples a second of CPU time.
+    pub frequency: u64,
+    /// Whether time in the kernel was sampled.
+    pub kernel_frames: bool,
+    /// The start, in seconds since the Unix epoch.
+    pub started_at: u64,
+    /// The start, on the clock of the samples.
+    pub start_ns: u64,
+    /// How long the recording had run when this was written.
+    pub duration_ns: u64,
+    /// The command's exit status as a shell gives it, if it ended by itself.
+    pub exit_status: Option<i32>,
+    /// False if the recorder never wrote its last segment.
+    pub finished: bool,
+}
+
+/// What a recording missed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    /// Samples that found the kernel's buffer or the recorder's queue full.
+    pub lost_samples: u64,
+    /// Lost records of mappings, forks and exits. Names may be missing after one.
+    pub lost_records: u64,
+    /// Samples that the kernel withheld to keep within its interrupt budget.
+    pub throttled_samples: u64,
+    /// The CPU time that the recorded threads really used, where it was measured.
+    pub cpu_time_ns: Option<u64>,
+    /// Whatever else a reader should know, a sentence each.
+    pub notes: Vec<String>,
+}
+
+impl Account {
+    /// Adds the account of another part of the recording.
+    pub fn add(&mut self, other: &Account) {
+        self.lost_samples = self.lost_samples.saturating_add(other.lost_samples);
+        self.lost_records = self.lost_records.saturating_add(other.lost_records);
+        self.throttled_samples = self.throttled_samples.saturating_add(other.throttled_samples);
+        if let Some(time) = other.cpu_time_ns {
+            self.cpu_time_ns = Some(self.cpu_time_ns.unwrap_or(0).saturating_add(time));
+        }
+        other.notes.iter().for_each(|note| self.note(note));
+    }
+
+    /// Adds a note, unless it is there already or there are more than anyone would read.
+    pub fn note(&mut self, note: &str) {
+        const MOST: usize = 100;
+        if self.notes.len() < MOST && !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.into());
+        }
+    }
+}
+
+/// What the weights of an event count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    /// Time.
+    Nanoseconds,
+    /// Processor cycles.
+    Cycles,
+    /// Occurrences.
+    Count,
+}
+
+/// Something that was sampled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Event {
+    /// perf's name for it, such as `cpu-clock`.
+    pub name: String,
+    /// What its weights count.
+    pub unit: Unit,
+}
+
+/// A thread, under the name that it had at the time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Thread {
+    /// The process id.
+    pub pid: u32,
+    /// The thread id.
+    pub tid: u32,
+    /// The thread's name.
+    pub name: String,
+    /// The process's name.
+    pub process: String,
+}

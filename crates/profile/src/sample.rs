@@ -1,0 +1,103 @@
+//! Samples, and the reasons why a stack or some time is missing.
+
+use crate::{EventId, StackId, ThreadId};
+
+/// One observation, or weight that is known to have escaped observation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// When, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// How much of the event it stands for, in the event's unit.
+    pub weight: u64,
+    /// What was sampled.
+    pub event: EventId,
+    /// The thread that was running.
+    pub thread: ThreadId,
+    /// Its stack.
+    pub stack: StackId,
+    /// The CPU that it ran on.
+    pub cpu: u32,
+    /// How many samples this is: 1 when recorded, 0 for unsampled weight.
+    pub count: u32,
+    /// How many frames at the root end were not in the kernel's copy, and were joined on.
+    pub joined: u16,
+    /// Why the stack ends where it does.
+    pub end: StackEnd,
+}
+
+/// Why a stack ends. The numbers are stored in files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum StackEnd {
+    /// It reached the root of its thread or coroutine.
+    Root = 0,
+    /// The copy ended early, and the rest of the stack was gone when it was read.
+    CopyEnded = 1,
+    /// The copy ended early, and the outer frames were changing too quickly to be joined on.
+    OuterChanging = 2,
+    /// The code has no unwind table and keeps no frame pointer.
+    NoUnwindInfo = 3,
+    /// A return address led to no code.
+    BadAddress = 4,
+    /// It has more frames than the limit.
+    TooDeep = 5,
+    /// The recorder had fallen behind, and shortened the copy.
+    Pressure = 6,
+    /// The thread gave no 64-bit user registers.
+    NoRegisters = 7,
+    /// A reason that this release does not know.
+    Other = 255,
+}
+
+impl StackEnd {
+    /// The reason that a stored number stands for.
+    pub fn from_code(code: u64) -> Self {
+        use StackEnd::*;
+        [Root, CopyEnded, OuterChanging, NoUnwindInfo, BadAddress, TooDeep, Pressure, NoRegisters]
+            .into_iter()
+            .find(|&end| end as u64 == code)
+            .unwrap_or(Other)
+    }
+
+    /// A stable name for machine-readable output, and an explanation for people.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Root => ("root", "reached the root"),
+            Self::CopyEnded => ("copy-ended", "the outer frames were gone before they could be read"),
+            Self::OuterChanging => ("outer-changing", "the outer frames changed too quickly to be trusted"),
+            Self::NoUnwindInfo => ("no-unwind-info", "code with neither unwind tables nor frame pointers"),
+            Self::BadAddress => ("bad-address", "a return address led to no code"),
+            Self::TooDeep => ("too-deep", "more frames than the limit"),
+            Self::Pressure => ("pressure", "the recorder fell behind and shortened them"),
+            Self::NoRegisters => ("no-registers", "a 32-bit process, or one without user registers"),
+            Self::Other => ("other", "a reason that this release does not know"),
+        }
+    }
+}
+
+/// Why sampling did not see some CPU time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Unsampled {
+    /// A thread ended, or the recording did, before its next sample was due.
+    Short,
+    /// It was spent in the kernel, which this user may not sample.
+    System,
+    /// Its samples were lost.
+    Lost,
+    /// The kernel throttled its samples.
+    Throttled,
+    /// Samples were due but the interrupt came late or not at all, as under a busy hypervisor.
+    Missed,
+}
+
+impl Unsampled {
+    /// The name of the root frame that such time is shown under.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Short => "[unsampled: shorter than a period]",
+            Self::System => "[unsampled: system time]",
+            Self::Lost => "[unsampled: lost samples]",
+            Self::Throttled => "[unsampled: throttled]",
+            Self::Missed => "[unsampled: missed interrupts]",
+        }
+    }
+}
