@@ -1,0 +1,190 @@
+//! One ELF file: its identity, its segments and its sections.
+
+use crate::mapped;
+use bytes::Bytes;
+use calor_profile::LoadSegment;
+use calor_unwind::{Arch, Section, Sections};
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
+use object::{Architecture, Object, ObjectSection, ObjectSegment, elf};
+use std::{borrow::Cow, fs::File, io, ops::Range, path::Path};
+
+/// The most that one compressed section may unpack to. Chromium's `.debug_info` is about 2 GB.
+pub(crate) const MAX_SECTION: u64 = 4 << 30;
+
+/// Why a file could not be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The system could not read it.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It is no ELF file, or a damaged one.
+    #[error("not a valid ELF file: {0}")]
+    Format(#[from] object::Error),
+}
+
+type Parsed<'a> = object::File<'a>;
+
+self_cell::self_cell! {
+    struct Cell {
+        owner: Bytes,
+        #[covariant]
+        dependent: Parsed,
+    }
+}
+
+/// An open ELF file.
+pub struct Elf {
+    cell: Cell,
+    build_id: Vec<u8>,
+    head_checksum: u32,
+}
+
+impl Elf {
+    /// Maps the regular file at `path`.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        // Opening a FIFO or a device could block, or have effects.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file").into());
+        }
+        Self::parse(mapped::map(&File::open(path)?)?)
+    }
+
+    /// Reads an image that is already in memory.
+    pub fn parse(bytes: impl Into<Bytes>) -> Result<Self, Error> {
+        let cell = Cell::try_new(bytes.into(), |bytes| object::File::parse(&bytes[..]))?;
+        let build_id = cell.borrow_dependent().build_id().ok().flatten().unwrap_or_default().to_vec();
+        let head_checksum = head_checksum(cell.borrow_owner());
+        Ok(Self { cell, build_id, head_checksum })
+    }
+
+    /// Reads a file that was pieced together from a process's mappings, and so has no section headers.
+    pub fn from_loaded_image(mut image: Vec<u8>) -> Result<Self, Error> {
+        // ELF64's e_shoff, then e_shnum and e_shstrndx.
+        for field in [0x28..0x30, 0x3c..0x40] {
+            image.get_mut(field).unwrap_or_default().fill(0);
+        }
+        Self::parse(image)
+    }
+
+    pub(crate) fn object(&self) -> &object::File<'_> {
+        self.cell.borrow_dependent()
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        self.cell.borrow_owner()
+    }
+
+    /// The GNU build id. Empty if there is none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// False once the file has been overwritten in place.
+    pub fn is_intact(&self) -> bool {
+        head_checksum(self.bytes()) == self.head_checksum
+    }
+
+    /// The architecture, if it is one that can be unwound.
+    pub fn arch(&self) -> Option<Arch> {
+        match self.object().architecture() {
+            Architecture::X86_64 => Some(Arch::X86_64),
+            Architecture::Aarch64 if self.object().is_little_endian() => Some(Arch::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// The address at which a program starts.
+    pub fn entry(&self) -> u64 {
+        self.object().entry()
+    }
+
+    /// The executable segments.
+    pub fn code_segments(&self) -> Vec<LoadSegment> {
+        let code = self.object().segments().filter(|segment| segment.permissions().executable());
+        code.map(|segment| {
+            let (offset, size) = segment.file_range();
+            LoadSegment { offset, size, address: segment.address() }
+        })
+        .collect()
+    }
+
+    /// The name that programs link against, such as `liblzma.so.5`.
+    pub fn soname(&self) -> Option<String> {
+        fn of<H: FileHeader>(file: &ElfFile<'_, H>) -> Option<String> {
+            let table = file.elf_dynamic_table().ok()?;
+            let entry = table.iter().find(|entry| entry.tag == elf::DT_SONAME)?;
+            Some(String::from_utf8_lossy(table.string(entry).ok()?).into_owned())
+        }
+        match self.object() {
+            object::File::Elf32(file) => of(file),
+            object::File::Elf64(file) => of(file),
+            _ => None,
+        }
+    }
+
+    /// Whether there is a section of this name with something in it.
+    pub fn has_section(&self, name: &str) -> bool {
+        self.object().section_by_name(name).and_then(|s| s.file_range()).is_some_and(|(_, size)| size > 0)
+    }
+
+    /// The addresses of the sections of stubs through which calls reach other modules.
+    pub fn plt_ranges(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        let sections =
+            [".plt", ".plt.sec", ".plt.got", ".iplt"].map(|name| self.object().section_by_name(name));
+        sections.into_iter().flatten().map(|plt| plt.address()..plt.address().saturating_add(plt.size()))
+    }
+
+    /// A section's contents, uncompressed.
+    pub(crate) fn section(&self, name: &str) -> Option<Bytes> {
+        let data = self.object().section_by_name(name)?.compressed_data().ok()?;
+        if !(1..=MAX_SECTION).contains(&data.uncompressed_size) {
+            return None;
+        }
+        Some(match data.decompress().ok()? {
+            Cow::Borrowed(bytes) => self.cell.borrow_owner().slice_ref(bytes),
+            Cow::Owned(bytes) => bytes.into(),
+        })
+    }
+
+    /// The loaded bytes from a link-time address to the end of its segment.
+    pub(crate) fn loaded(&self, address: u64) -> Option<Bytes> {
+        self.object().segments().find_map(|segment| {
+            let rest =
+                segment.data().ok()?.get(usize::try_from(address.checked_sub(segment.address())?).ok()?..)?;
+            (!rest.is_empty()).then(|| self.cell.borrow_owner().slice_ref(rest))
+        })
+    }
+
+    pub(crate) fn unwind_sections(&self) -> Sections<Bytes> {
+        let named = |name| {
+            Some(Section {
+                address: self.object().section_by_name(name)?.address(),
+                bytes: self.section(name)?,
+            })
+        };
+        let (eh_frame, eh_frame_hdr) = match named(".eh_frame") {
+            Some(eh_frame) => (Some(eh_frame), named(".eh_frame_hdr")),
+            None => self.eh_frame_by_segments().unzip(),
+        };
+        Sections { eh_frame, eh_frame_hdr, debug_frame: self.section(".debug_frame") }
+    }
+
+    /// Finds `.eh_frame` and its header as the C++ runtime does, with no section headers.
+    fn eh_frame_by_segments(&self) -> Option<(Section<Bytes>, Section<Bytes>)> {
+        let object::File::Elf64(file) = self.object() else { return None };
+        let mut headers = file.elf_program_headers().iter();
+        let address =
+            headers.find(|h| h.p_type(file.endian()) == elf::PT_GNU_EH_FRAME)?.p_vaddr(file.endian());
+        let header = Section { address, bytes: self.loaded(address)? };
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address);
+        let parsed = gimli::EhFrameHdr::new(&header.bytes, gimli::LittleEndian).parse(&bases, 8).ok()?;
+        let address = parsed.eh_frame_ptr().direct().ok()?;
+        Some((Section { address, bytes: self.loaded(address)? }, header))
+    }
+}
+
+/// Covers the headers and, where linkers put it, the build id.
+fn head_checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(&bytes[..bytes.len().min(4096)])
+}

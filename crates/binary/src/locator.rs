@@ -1,0 +1,214 @@
+//! Finds the debug files that belong to a binary, and refuses those that do not.
+
+use crate::Elf;
+use bytes::Bytes;
+use calor_unwind::Tables;
+use object::Object;
+use rustc_hash::FxHashMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+const SYSTEM_DEBUG: &str = "usr/lib/debug";
+/// The most files that the symbol folders may hold together.
+const MAX_INDEXED: usize = 500_000;
+
+/// A module's file with everything that was found for it.
+pub struct Binary {
+    /// The file that was mapped, or an unstripped copy of it, or at least its debug file.
+    pub elf: Elf,
+    /// Its unwind tables, if its architecture is supported.
+    pub tables: Option<Tables<Bytes>>,
+    /// Files that were refused, a sentence each.
+    pub notes: Vec<String>,
+    pub(crate) debug: Option<Elf>,
+    /// The DWARF that dwz moved to a file shared by several binaries.
+    pub(crate) shared: Option<Elf>,
+    pub(crate) package: Option<Elf>,
+    /// Folders that may hold `.dwo` files that have left their build folder.
+    pub(crate) split_folders: Vec<PathBuf>,
+}
+
+impl Binary {
+    /// The file that has the DWARF, if any has.
+    pub(crate) fn dwarf_file(&self) -> Option<&Elf> {
+        self.debug.iter().chain([&self.elf]).find(|elf| elf.has_section(".debug_info"))
+    }
+
+    /// Whether lines and inline frames can be had.
+    pub fn has_dwarf(&self) -> bool {
+        self.dwarf_file().is_some()
+    }
+
+    /// The build id of a dwz file that the DWARF refers to, and that was not found.
+    pub fn missing_shared_file(&self) -> Option<&[u8]> {
+        let (_, build_id) = self.dwarf_file()?.object().gnu_debugaltlink().ok()??;
+        self.shared.is_none().then_some(build_id)
+    }
+}
+
+/// Knows where debug files may be: beside a binary, in `/usr/lib/debug`, and in the user's folders.
+#[derive(Clone, Default)]
+pub struct Locator {
+    folders: Vec<PathBuf>,
+    by_name: FxHashMap<OsString, Vec<PathBuf>>,
+    by_build_id: FxHashMap<Vec<u8>, Vec<PathBuf>>,
+}
+
+impl Locator {
+    /// Also looks at every file under `folders`, whatever its name.
+    pub fn new(folders: &[PathBuf]) -> io::Result<Self> {
+        let mut locator = Self { folders: folders.to_vec(), ..Self::default() };
+        let mut count = 0;
+        for folder in folders {
+            let about = |cause: &dyn std::fmt::Display| {
+                io::Error::other(format!("cannot use the symbol folder {}: {cause}", folder.display()))
+            };
+            folder.read_dir().map_err(|cause| about(&cause))?;
+            for entry in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten() {
+                count += 1;
+                if count > MAX_INDEXED {
+                    return Err(about(&format_args!("it has over {MAX_INDEXED} files; name a narrower one")));
+                }
+                locator.add(entry.path());
+            }
+        }
+        Ok(locator)
+    }
+
+    /// Also considers the file at `path`, if it is an ELF file.
+    pub fn add(&mut self, path: &Path) {
+        let (Ok(elf), Some(name)) = (Elf::open(path), path.file_name()) else { return };
+        self.by_name.entry(name.into()).or_default().push(path.into());
+        if !elf.build_id().is_empty() {
+            self.by_build_id.entry(elf.build_id().into()).or_default().push(path.into());
+        }
+    }
+
+    /// Gathers the debug files of `elf`, which a process with the root folder `root` knows as `path`.
+    pub fn complete(&self, elf: Elf, path: &Path, root: &Path) -> Binary {
+        let mut notes = Vec::new();
+        let debug = (!elf.has_section(".debug_info")).then(|| self.debug_file(&elf, path, root, &mut notes));
+        let (debug_path, debug) = debug.flatten().unzip();
+        let beside = within(root, path);
+        let dwarf_path = debug_path.as_deref().unwrap_or(&beside);
+        let shared = self.shared_file(debug.as_ref().unwrap_or(&elf), dwarf_path, root, &mut notes);
+        let packages = [with_suffix(&beside, ".dwp"), with_suffix(dwarf_path, ".dwp")];
+        let package =
+            packages.iter().chain(self.named_like(&packages[0])).find_map(|path| Elf::open(path).ok());
+
+        let mut sections = elf.unwind_sections();
+        if sections.debug_frame.is_none() {
+            sections.debug_frame = debug.as_ref().and_then(|debug| debug.section(".debug_frame"));
+        }
+        let tables = elf.arch().map(|arch| Tables::new(arch, sections));
+        let split_folders =
+            beside.parent().map(Path::to_path_buf).into_iter().chain(self.folders.clone()).collect();
+        Binary { elf, tables, notes, debug, shared, package, split_folders }
+    }
+
+    /// Finds a recorded module again, or at least its debug file. Without a build id nothing could be
+    /// trusted to be the same. Files that were refused are added to `notes`.
+    pub fn find(&self, path: &Path, build_id: &[u8], notes: &mut Vec<String>) -> Option<Binary> {
+        if build_id.is_empty() {
+            return None;
+        }
+        let root = Path::new("/");
+        let original = path.is_absolute().then(|| path.to_path_buf());
+        let candidates =
+            original.into_iter().chain(self.lookalikes(path)).chain(self.with_id(build_id, root));
+        let mut matches = matching(candidates, path, |elf| elf.build_id() == build_id, notes);
+        let best = matches.iter().position(|(_, elf)| elf.has_section(".text")).unwrap_or(0);
+        let (found, elf) = (!matches.is_empty()).then(|| matches.swap_remove(best))?;
+        Some(self.complete(elf, &found, root))
+    }
+
+    fn debug_file(
+        &self,
+        elf: &Elf,
+        path: &Path,
+        root: &Path,
+        notes: &mut Vec<String>,
+    ) -> Option<(PathBuf, Elf)> {
+        let mut candidates: Vec<_> = self.with_id(elf.build_id(), root).collect();
+        let link = elf.object().gnu_debuglink().ok().flatten();
+        if let (Some((name, _)), Some(folder)) = (link, path.parent()) {
+            let name = &*String::from_utf8_lossy(name);
+            let beside = within(root, folder);
+            candidates.extend([beside.join(name), beside.join(".debug").join(name)]);
+            candidates.push(within(&root.join(SYSTEM_DEBUG), folder).join(name));
+            candidates.extend(self.named_like(Path::new(name)).cloned());
+        }
+        candidates.extend(self.lookalikes(path));
+        let belongs = |candidate: &Elf| match (elf.build_id(), link) {
+            ([], Some((_, checksum))) if crc32fast::hash(candidate.bytes()) == checksum => true,
+            ([], _) => candidate.section(".text").is_some_and(|code| Some(code) == elf.section(".text")),
+            (build_id, _) => candidate.build_id() == build_id,
+        };
+        let worth = |elf: &Elf| (elf.has_section(".debug_info"), elf.has_section(".symtab"));
+        let matches = matching(candidates.into_iter(), path, belongs, notes);
+        matches
+            .into_iter()
+            .rev()
+            .max_by_key(|(_, found)| worth(found))
+            .filter(|(_, found)| worth(found) > worth(elf))
+    }
+
+    fn shared_file(&self, user: &Elf, user_path: &Path, root: &Path, notes: &mut Vec<String>) -> Option<Elf> {
+        let (name, build_id) = user.object().gnu_debugaltlink().ok()??;
+        let name = PathBuf::from(&*String::from_utf8_lossy(name));
+        // A relative name starts from where the file really is, not from a link in .build-id.
+        let real = user_path.canonicalize().unwrap_or_else(|_| user_path.into());
+        let linked = if name.is_absolute() { within(root, &name) } else { real.parent()?.join(&name) };
+        let candidates = self.with_id(build_id, root).chain([linked]);
+        matching(candidates, user_path, |elf| elf.build_id() == build_id, notes).pop().map(|(_, elf)| elf)
+    }
+
+    fn with_id(&self, build_id: &[u8], root: &Path) -> impl Iterator<Item = PathBuf> {
+        let id = hex::encode(build_id);
+        let name = id
+            .split_at_checked(2)
+            .map(|(head, tail)| format!("{SYSTEM_DEBUG}/.build-id/{head}/{tail}.debug"));
+        let system = name.into_iter().flat_map(|name| [root.join(&name), Path::new("/").join(name)]);
+        self.by_build_id.get(build_id).into_iter().flatten().cloned().chain(system)
+    }
+
+    fn named_like(&self, path: &Path) -> impl Iterator<Item = &PathBuf> + use<'_> {
+        path.file_name().and_then(|name| self.by_name.get(name)).into_iter().flatten()
+    }
+
+    /// The files that a user would expect to be taken for `path`.
+    fn lookalikes(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+        self.named_like(path).chain(self.named_like(&with_suffix(path, ".debug"))).cloned()
+    }
+}
+
+/// Opens the candidates that belong. If none does, those that exist get a note.
+fn matching(
+    candidates: impl Iterator<Item = PathBuf>,
+    owner: &Path,
+    belongs: impl Fn(&Elf) -> bool,
+    notes: &mut Vec<String>,
+) -> Vec<(PathBuf, Elf)> {
+    let mut candidates: Vec<_> = candidates.collect();
+    candidates.dedup();
+    let opened = candidates.into_iter().filter_map(|path| Elf::open(&path).ok().map(|elf| (path, elf)));
+    let (matches, strangers): (Vec<_>, Vec<_>) = opened.partition(|(_, elf)| belongs(elf));
+    if matches.is_empty() {
+        notes.extend(strangers.iter().map(|(path, _)| {
+            let (path, owner) = (path.display(), owner.display());
+            format!("{path} was refused: its build id is not that of the recorded {owner}.")
+        }));
+    }
+    matches
+}
+
+fn within(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,168 @@
+//! Names addresses from the best that a binary has: DWARF, symbols, MiniDebugInfo, its unwind tables.
+
+use crate::dwarf::DebugInfo;
+use crate::plt::{Plt, Target};
+use crate::symbols::SymbolTable;
+use crate::{Binary, Elf, demangle};
+use calor_unwind::Arch;
+use object::{Object, ObjectSymbol};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+
+/// The most that MiniDebugInfo may unpack to.
+const MAX_MINI_DEBUG_INFO: usize = 256 << 20;
+
+/// One function at an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// The demangled name, or `module+0xSTART` where there is none.
+    pub name: Arc<str>,
+    /// Whether a name was found.
+    pub named: bool,
+    /// The source file.
+    pub file: Option<Arc<str>>,
+    /// The line, or 0.
+    pub line: u32,
+}
+
+/// Names the addresses of one binary.
+pub struct Symbolizer {
+    binary: Arc<Binary>,
+    label: String,
+    symbols: SymbolTable,
+    /// `.gnu_debugdata`: the symbols that `.dynsym` lacks, in a small ELF file packed with xz.
+    mini: Option<(Elf, SymbolTable)>,
+    plt: OnceCell<Plt>,
+    dwarf: Option<DebugInfo>,
+    texts: RefCell<Texts>,
+}
+
+/// Many addresses share a name or a file. Symbols are told apart by where they lie in memory.
+#[derive(Default)]
+struct Texts {
+    names: FxHashMap<(usize, usize), Arc<str>>,
+    files: FxHashSet<Arc<str>>,
+}
+
+impl Symbolizer {
+    /// Reads the symbols and indexes the DWARF. `file_name` labels addresses if there is no soname.
+    pub fn new(binary: Arc<Binary>, file_name: &str) -> Self {
+        let mini = mini_debug_info(symbol_file(&binary)).map(|elf| {
+            let symbols = SymbolTable::new(&elf);
+            (elf, symbols)
+        });
+        Self {
+            label: binary.elf.soname().unwrap_or_else(|| file_name.into()),
+            symbols: SymbolTable::new(symbol_file(&binary)),
+            mini,
+            plt: OnceCell::new(),
+            dwarf: DebugInfo::load(&binary),
+            texts: RefCell::default(),
+            binary,
+        }
+    }
+
+    /// The function at a link-time address, then each function inlined there. Never empty.
+    pub fn name(&self, address: u64) -> Vec<Named> {
+        if let Some(section) = self.binary.elf.plt_ranges().find(|range| range.contains(&address)) {
+            let name =
+                format!("{}@plt", self.plt_target(section.start, address).unwrap_or(self.label.clone()));
+            return vec![Named { name: name.into(), named: true, file: None, line: 0 }];
+        }
+        let mut frames = Vec::new();
+        if let Some(dwarf) = &self.dwarf {
+            dwarf.frames(address, |frame| {
+                let file = frame.file.map(|path| self.file(path));
+                frames.push((frame.name.map(|name| self.demangled(name)), file, frame.line));
+            });
+        }
+        // The symbol is preferred for the machine function: DWARF has `__GI___libc_malloc` for `malloc`.
+        let (in_dwarf, file, line) = frames.pop().unwrap_or_default();
+        let name = self.symbol(address).map(|symbol| self.demangled(symbol)).or(in_dwarf);
+        let name = name.or_else(|| self.jumped_to_from(address));
+        let unnamed =
+            || format!("{}+{:#x}", self.label, self.function_start(address).unwrap_or(address)).into();
+        let outermost = Named { named: name.is_some(), name: name.unwrap_or_else(unnamed), file, line };
+        let inlined = frames.into_iter().rev();
+        let inlined =
+            inlined.filter_map(|(name, file, line)| Some(Named { name: name?, named: true, file, line }));
+        [outermost].into_iter().chain(inlined).collect()
+    }
+
+    /// The link-time address of a file offset. A debug file alone cannot tell.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let elf = Some(&self.binary.elf).filter(|elf| elf.has_section(".text"))?;
+        elf.code_segments().iter().find_map(|segment| segment.address_of(offset))
+    }
+
+    fn function_start(&self, address: u64) -> Option<u64> {
+        Some(self.binary.tables.as_ref()?.function_at(address)?.start)
+    }
+
+    fn symbol(&self, address: u64) -> Option<&[u8]> {
+        let may_reach = |start| match self.function_start(address) {
+            Some(function) => start >= function,
+            None => self.function_start(start).is_none(),
+        };
+        let in_mini = || self.mini.as_ref().and_then(|(elf, symbols)| symbols.find(elf, address, may_reach));
+        self.symbols.find(symbol_file(&self.binary), address, may_reach).or_else(in_mini)
+    }
+
+    /// The vDSO is stripped, and its exports are often a single jump to the function that does the work.
+    fn jumped_to_from(&self, address: u64) -> Option<Arc<str>> {
+        let elf = &self.binary.elf;
+        if !self.label.starts_with("linux-vdso") || elf.arch() != Some(Arch::X86_64) {
+            return None;
+        }
+        let start = self.function_start(address)?;
+        let export = elf.object().dynamic_symbols().find(|symbol| {
+            let code = elf.loaded(symbol.address()).unwrap_or_default();
+            let code = code.get(..symbol.size() as usize).unwrap_or_default();
+            let Some(&[0xe9, a, b, c, d]) = code.last_chunk().filter(|_| code.len() <= 16) else {
+                return false;
+            };
+            let end = symbol.address().wrapping_add(symbol.size());
+            end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()) == start
+        })?;
+        Some(self.demangled(self.symbol(export.address())?))
+    }
+
+    fn plt_target(&self, section: u64, address: u64) -> Option<String> {
+        let elf = &self.binary.elf;
+        Some(match self.plt.get_or_init(|| Plt::new(elf)).target(elf, section, address)? {
+            Target::Symbol(symbol) => demangle(symbol),
+            Target::ChosenBy(resolver) => demangle(self.symbol(*resolver)?),
+        })
+    }
+
+    fn demangled(&self, symbol: &[u8]) -> Arc<str> {
+        let key = (symbol.as_ptr() as usize, symbol.len());
+        self.texts.borrow_mut().names.entry(key).or_insert_with(|| demangle(symbol).into()).clone()
+    }
+
+    fn file(&self, path: &str) -> Arc<str> {
+        let files = &mut self.texts.borrow_mut().files;
+        files.get(path).cloned().unwrap_or_else(|| {
+            let path: Arc<str> = path.into();
+            files.insert(path.clone());
+            path
+        })
+    }
+}
+
+fn symbol_file(binary: &Binary) -> &Elf {
+    binary.debug.as_ref().filter(|debug| debug.has_section(".symtab")).unwrap_or(&binary.elf)
+}
+
+fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+    let packed = elf.section(".gnu_debugdata").filter(|_| !elf.has_section(".symtab"))?;
+    // Zeroed pages cost nothing until they are written.
+    let mut image = vec![0; MAX_MINI_DEBUG_INFO];
+    let mut room = &mut image[..];
+    lzma_rs::xz_decompress(&mut &packed[..], &mut room).ok()?;
+    let len = MAX_MINI_DEBUG_INFO - room.len();
+    image.truncate(len);
+    image.shrink_to_fit();
+    Elf::parse(image).ok()
+}

@@ -1,0 +1,76 @@
+//! An ELF symbol table, sorted by address. Names are not read until they are asked for.
+
+use crate::Elf;
+use object::{Object, ObjectSymbol, SymbolIndex, SymbolKind};
+use std::cmp::Reverse;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    address: u64,
+    size: u32,
+    index: u32,
+}
+
+pub(crate) struct SymbolTable {
+    entries: Vec<Entry>,
+    /// Whether this is `.dynsym`, which lists only what the module exports.
+    dynamic: bool,
+}
+
+impl SymbolTable {
+    /// `.symtab` if there is one, else `.dynsym`.
+    pub fn new(elf: &Elf) -> Self {
+        let file = elf.object();
+        let dynamic = !elf.has_section(".symtab");
+        // Assembly functions often have no type. Arm's `$x` and `$d` have none either, and are no names.
+        let is_code = |symbol: &object::Symbol<'_, '_>| match symbol.kind() {
+            SymbolKind::Text => true,
+            SymbolKind::Unknown | SymbolKind::Label => {
+                symbol.name_bytes().is_ok_and(|n| !n.starts_with(b"$"))
+            }
+            _ => false,
+        };
+        let mut entries: Vec<_> = if dynamic { file.dynamic_symbols() } else { file.symbols() }
+            .filter(|symbol| symbol.section_index().is_some() && is_code(symbol))
+            .map(|symbol| Entry {
+                address: symbol.address(),
+                size: symbol.size().try_into().unwrap_or(u32::MAX),
+                index: symbol.index().0 as u32,
+            })
+            .collect();
+        entries.sort_unstable_by_key(|entry| entry.address);
+        Self { entries, dynamic }
+    }
+
+    /// The symbol that covers `address`. One with no size counts only if `may_reach` its address,
+    /// because otherwise it would lend its name to every stripped function after it.
+    pub fn find<'a>(&self, elf: &'a Elf, address: u64, may_reach: impl Fn(u64) -> bool) -> Option<&'a [u8]> {
+        /// How many labels may lie between an address and the start of its function.
+        const LOOK_BACK: usize = 32;
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
+        let covers = |entry: &&Entry| address - entry.address < entry.size.into();
+        let chosen = before.iter().rev().take(LOOK_BACK).find(covers).or_else(|| {
+            let last = before.last()?;
+            (last.size == 0 && (!self.dynamic || last.address == address) && may_reach(last.address))
+                .then_some(last)
+        })?;
+        let same_start = before[before.partition_point(|entry| entry.address < chosen.address)..].iter();
+        let aliases = same_start.take_while(|entry| entry.address == chosen.address).take(LOOK_BACK);
+        aliases.filter_map(|entry| self.ranked(elf, entry)).min().map(|(_, name)| name)
+    }
+
+    /// Of `__GI___libc_malloc`, `__libc_malloc` and `malloc`, the last is the one that people know.
+    fn ranked<'a>(&self, elf: &'a Elf, entry: &Entry) -> Option<(impl Ord + use<>, &'a [u8])> {
+        use object::ObjectSymbolTable;
+        let file = elf.object();
+        let table = if self.dynamic { file.dynamic_symbol_table() } else { file.symbol_table() }?;
+        let symbol = table.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
+        let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
+        // `name@VERSION` is an old version that is kept for old programs, and `name@@VERSION` the current.
+        let version = name.iter().position(|&byte| byte == b'@').unwrap_or(name.len());
+        let outdated = version < name.len() && name.get(version + 1) != Some(&b'@');
+        let name = &name[..version];
+        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+        Some(((entry.size == 0, outdated, underscores, Reverse(symbol.is_global()), name.len()), name))
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads an event's ring in place.
+//!
+//! The kernel writes at `data_head` and never passes `data_tail`, so the bytes between the two are
+//! ours until the tail is moved.
+#![allow(unsafe_code)]
+
+use crate::Event;
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The mapped ring of an event.
+pub struct Ring {
+    mapping: MmapRaw,
+    /// The data follows one page of control fields.
+    page: usize,
+    size: usize,
+    head: u64,
+    tail: u64,
+    /// The record at `joined_at`, which wraps around the ring's end, in one piece.
+    joined: Vec<u8>,
+    joined_at: Option<u64>,
+}
+
+impl Ring {
+    /// Maps a ring of `size` bytes, a power of two and at least a page.
+    pub fn map(event: &Event, size: usize) -> io::Result<Self> {
+        // SAFETY: sysconf has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let size = size.max(page);
+        let mapping = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
+        Ok(Self { mapping, page, size, head: 0, tail: 0, joined: Vec::new(), joined_at: None })
+    }
+
+    fn control(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the field is an aligned word of the first page, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
+    }
+
+    /// Takes note of what the kernel has written. Returns the position after the last record.
+    pub fn refresh(&mut self) -> u64 {
+        self.head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        self.head
+    }
+
+    /// The position of the next record.
+    pub fn position(&self) -> u64 {
+        self.tail
+    }
+
+    /// The share of the ring that is unread, from 0 to 1.
+    pub fn fullness(&self) -> f64 {
+        let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Relaxed);
+        (head - self.tail) as f64 / self.size as f64
+    }
+
+    /// Up to `len` unread bytes from `position`, stopping at the ring's end.
+    fn piece(&self, position: u64, len: usize) -> &[u8] {
+        let start = position as usize & (self.size - 1);
+        let len = len.min(self.size - start).min((self.head - position) as usize);
+        // SAFETY: the range is inside the mapping and between tail and head, where the kernel does not
+        // write. The tail moves only through `&mut self`.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().add(self.page + start), len) }
+    }
+
+    /// Records are multiples of 8 bytes, so a header never wraps.
+    fn next_len(&self) -> Option<usize> {
+        let &[.., low, high] = self.piece(self.tail, 8).first_chunk::<8>()?;
+        Some(usize::from(u16::from_le_bytes([low, high])).max(8))
+    }
+
+    /// The next record as of the last [`refresh`](Self::refresh), header included.
+    pub fn peek(&mut self) -> Option<&[u8]> {
+        let len = self.next_len()?;
+        let first = self.piece(self.tail, len).len();
+        if first == len {
+            return Some(self.piece(self.tail, len));
+        }
+        if self.joined_at != Some(self.tail) {
+            self.joined =
+                [self.piece(self.tail, len), self.piece(self.tail + first as u64, len - first)].concat();
+            self.joined_at = Some(self.tail);
+        }
+        Some(&self.joined)
+    }
+
+    /// Gives the next record's room back to the kernel.
+    pub fn advance(&mut self) {
+        self.tail = self.head.min(self.tail + self.next_len().unwrap_or(0) as u64);
+        self.control(offset_of!(perf_event_mmap_page, data_tail)).store(self.tail, Ordering::Release);
+    }
+}

@@ -1,0 +1,139 @@
+//! What differs between processors. Registers go by their DWARF numbers.
+
+mod aarch64;
+mod x86_64;
+
+use crate::Registers;
+
+/// A processor architecture that can be unwound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    /// x86-64.
+    X86_64,
+    /// 64-bit Arm.
+    Aarch64,
+}
+
+/// Stands for the program counter in a list of register numbers.
+pub(crate) const PC: u16 = u16::MAX;
+/// Stands for a register that unwinding has no use for.
+const UNUSED: u16 = PC - 1;
+
+pub(crate) struct Layout {
+    pub sp: u16,
+    pub fp: u16,
+    /// The register that a call leaves the return address in, if it does not push it.
+    pub link: Option<u16>,
+    /// The registers that a callee must give back unchanged.
+    pub preserved: &'static [u16],
+    pub preserved_mask: u32,
+    /// Clears a pointer's authentication code.
+    pub address_mask: u64,
+    /// The registers to ask of perf events, and the order in which they come.
+    pub perf_mask: u64,
+    pub perf_order: &'static [u16],
+    /// How far above the trampoline's stack pointer a signal frame has its registers, and their order.
+    pub signal_offset: u64,
+    pub signal_order: &'static [u16],
+    /// The code that the kernel makes a signal handler return to.
+    pub signal_return: &'static [u8],
+    pub ret: &'static [u8],
+}
+
+const fn mask_of(registers: &[u16]) -> u32 {
+    match registers {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first | mask_of(rest),
+    }
+}
+
+impl Arch {
+    /// The architecture that this code was built for, if it is a supported one.
+    pub const HOST: Option<Arch> = if cfg!(target_arch = "x86_64") {
+        Some(Arch::X86_64)
+    } else if cfg!(target_arch = "aarch64") {
+        Some(Arch::Aarch64)
+    } else {
+        None
+    };
+
+    #[inline]
+    pub(crate) fn layout(self) -> &'static Layout {
+        match self {
+            Self::X86_64 => &x86_64::LAYOUT,
+            Self::Aarch64 => &aarch64::LAYOUT,
+        }
+    }
+
+    /// The stack pointer's number.
+    #[inline]
+    pub fn sp(self) -> u16 {
+        self.layout().sp
+    }
+
+    /// The frame pointer's number.
+    pub fn fp(self) -> u16 {
+        self.layout().fp
+    }
+
+    /// The `sample_regs_user` mask that asks perf events for what unwinding needs.
+    pub fn perf_mask(self) -> u64 {
+        self.layout().perf_mask
+    }
+
+    /// The registers of a perf sample that was taken with `mask`.
+    pub fn perf_registers(self, mask: u64, words: &[u8]) -> Registers {
+        let order = self.layout().perf_order.iter().enumerate();
+        load(order.filter(|(bit, _)| mask >> bit & 1 == 1).map(|(_, &number)| number), words)
+    }
+
+    /// Whether `code` starts with the call to `rt_sigreturn` that ends a signal handler.
+    pub fn is_signal_return(self, code: &[u8]) -> bool {
+        code.starts_with(self.layout().signal_return)
+    }
+
+    /// Whether `code` can end in a call, as the code before a true return address does.
+    pub fn ends_in_call(self, code: &[u8]) -> bool {
+        match self {
+            Self::X86_64 => x86_64::ends_in_call(code),
+            Self::Aarch64 => aarch64::ends_in_call(code),
+        }
+    }
+
+    /// Whether `code` may hold a prologue that points the frame pointer at a new frame.
+    pub fn sets_frame_pointer(self, code: &[u8]) -> bool {
+        match self {
+            Self::X86_64 => x86_64::sets_frame_pointer(code),
+            Self::Aarch64 => aarch64::sets_frame_pointer(code),
+        }
+    }
+
+    /// Whether `code` starts with a return instruction.
+    pub fn is_return(self, code: &[u8]) -> bool {
+        code.starts_with(self.layout().ret)
+    }
+
+    /// The register in which a call leaves the return address, where it is not pushed.
+    pub fn link(self) -> Option<u16> {
+        self.layout().link
+    }
+
+    /// If `code` ends in a direct call, the distance from its end to the callee.
+    pub fn direct_call_distance(self, code: &[u8]) -> Option<i64> {
+        match self {
+            Self::X86_64 => x86_64::direct_call_distance(code),
+            Self::Aarch64 => aarch64::direct_call_distance(code),
+        }
+    }
+}
+
+pub(crate) fn load(order: impl Iterator<Item = u16>, words: &[u8]) -> Registers {
+    let mut registers = Registers::default();
+    for (number, &word) in order.zip(words.as_chunks().0) {
+        match number {
+            PC => registers.pc = u64::from_le_bytes(word),
+            _ => registers.set(number, u64::from_le_bytes(word)),
+        }
+    }
+    registers
+}

@@ -1,0 +1,144 @@
+//! The general step, for the few rows that no compact rule can express: PLT stubs, realigned stacks,
+//! hand-written assembly.
+
+use crate::tables::{Row, Slice};
+use crate::{Arch, Evidence, Memory, Registers, Stop};
+use gimli::{
+    CfaRule, CommonInformationEntry, Evaluation, EvaluationResult, EvaluationStorage, LittleEndian, Location,
+    Piece, Register, RegisterRule, UnwindExpression, Value,
+};
+
+struct FixedEvaluation;
+
+impl<'a> EvaluationStorage<Slice<'a>> for FixedEvaluation {
+    type Stack = [Value; 32];
+    type ExpressionStack = [(Slice<'a>, Slice<'a>); 1];
+    type Result = [Piece<Slice<'a>>; 1];
+}
+
+pub(crate) fn step(
+    arch: Arch,
+    cie: &CommonInformationEntry<Slice<'_>>,
+    row: &Row,
+    section: &[u8],
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<Evidence, Stop> {
+    let layout = arch.layout();
+    let sp = registers.get(layout.sp).ok_or(Stop::Broken)?;
+    let mut frame = Frame { arch, cie, section, registers, memory };
+    let cfa = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            frame.register(register)?.wrapping_add_signed(offset)
+        }
+        CfaRule::Expression(expression) => frame.evaluate(expression, None)?,
+    };
+
+    let mut caller = frame.registers.clone();
+    caller.keep(layout.preserved_mask);
+    caller.set(layout.sp, cfa);
+    let return_register = cie.return_address_register();
+    let mut return_address = frame.registers.get(return_register.0).filter(|_| layout.link.is_some());
+    let mut evidence = Evidence::default();
+    for &(register, ref rule) in row.registers() {
+        let returns = register == return_register;
+        let value = match frame.recover(register, rule, cfa) {
+            // Popped already, as in a compact rule.
+            Ok(Recovered::At(address)) if address < sp && !returns => continue,
+            Ok(Recovered::At(address)) => {
+                if returns {
+                    evidence = Evidence::gather(address, 1, frame.memory).ok_or(Stop::Memory)?;
+                }
+                frame.memory.word(address).ok_or(Stop::Memory)?
+            }
+            Ok(Recovered::Value(value)) => value,
+            Err(Stop::Broken) if !returns => {
+                caller.keep(!1u32.checked_shl(register.0.into()).unwrap_or(0));
+                continue;
+            }
+            Err(stop) => return Err(stop),
+        };
+        if returns {
+            return_address = Some(value);
+        }
+        if !returns || cie.is_signal_trampoline() {
+            caller.set(register.0, value);
+        }
+    }
+    caller.pc = return_address.ok_or(Stop::Broken)? & layout.address_mask;
+    *registers = caller;
+    Ok(evidence)
+}
+
+enum Recovered {
+    At(u64),
+    Value(u64),
+}
+
+/// The frame being left.
+struct Frame<'a, 's, M> {
+    arch: Arch,
+    cie: &'a CommonInformationEntry<Slice<'s>>,
+    section: &'a [u8],
+    registers: &'a Registers,
+    memory: &'a mut M,
+}
+
+impl<M: Memory> Frame<'_, '_, M> {
+    fn register(&self, register: Register) -> Result<u64, Stop> {
+        if self.arch == Arch::X86_64 && register == gimli::X86_64::RA {
+            return Ok(self.registers.pc);
+        }
+        self.registers.get(register.0).ok_or(Stop::Broken)
+    }
+
+    fn recover(
+        &mut self,
+        register: Register,
+        rule: &RegisterRule<usize>,
+        cfa: u64,
+    ) -> Result<Recovered, Stop> {
+        Ok(match *rule {
+            RegisterRule::Offset(offset) => Recovered::At(cfa.wrapping_add_signed(offset)),
+            RegisterRule::Expression(expression) => Recovered::At(self.evaluate(expression, Some(cfa))?),
+            RegisterRule::ValOffset(offset) => Recovered::Value(cfa.wrapping_add_signed(offset)),
+            RegisterRule::ValExpression(expression) => {
+                Recovered::Value(self.evaluate(expression, Some(cfa))?)
+            }
+            RegisterRule::Register(other) => Recovered::Value(self.register(other)?),
+            RegisterRule::SameValue => Recovered::Value(self.register(register)?),
+            RegisterRule::Constant(value) => Recovered::Value(value),
+            _ => return Err(Stop::Broken),
+        })
+    }
+
+    fn evaluate(&mut self, expression: UnwindExpression<usize>, cfa: Option<u64>) -> Result<u64, Stop> {
+        let code = self.section.get(expression.offset..).and_then(|rest| rest.get(..expression.length));
+        let code = Slice::new(code.ok_or(Stop::Broken)?, LittleEndian);
+        let mut evaluation = Evaluation::<_, FixedEvaluation>::new_in(code, self.cie.encoding());
+        evaluation.set_max_iterations(256);
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state {
+                Ok(EvaluationResult::Complete) => break,
+                Ok(EvaluationResult::RequiresRegister { register, .. }) => {
+                    evaluation.resume_with_register(Value::Generic(self.register(register)?))
+                }
+                Ok(EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. }) => {
+                    let mut word = [0; 8];
+                    let bytes = self.memory.read(address, size.into()).ok_or(Stop::Memory)?;
+                    word[..bytes.len()].copy_from_slice(bytes);
+                    evaluation.resume_with_memory(Value::Generic(u64::from_le_bytes(word)))
+                }
+                _ => return Err(Stop::Broken),
+            };
+        }
+        match evaluation.as_result() {
+            [Piece { location: Location::Address { address }, .. }] => Ok(*address),
+            _ => Err(Stop::Broken),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Where a walk reads the stack.
+
+/// Some of a thread's memory.
+pub trait Memory {
+    /// Exactly `len` bytes from `address`, if all of them are to be had.
+    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]>;
+
+    /// The 64-bit word at `address`.
+    #[inline]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.read(address, 8)?.first_chunk()?))
+    }
+}
+
+/// The bytes from a stack pointer upwards.
+#[derive(Clone, Copy, Debug)]
+pub struct StackCopy<'a> {
+    /// The address of the first byte.
+    pub start: u64,
+    /// The bytes.
+    pub bytes: &'a [u8],
+}
+
+impl Memory for StackCopy<'_> {
+    #[inline]
+    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
+        self.bytes.get(usize::try_from(address.wrapping_sub(self.start)).ok()?..)?.get(..len)
+    }
+}

@@ -1,0 +1,197 @@
+//! The quick ways to step from a frame to its caller.
+
+use crate::{Arch, Memory, Registers, arch};
+
+/// How to leave the frame at one instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The usual case, which needs the tables no more.
+    Compact(CompactRule),
+    /// The tables say something unusual: use [`Tables::step`](crate::Tables::step).
+    Full,
+    /// The same, in a signal trampoline: the next pc is an instruction, not a return address.
+    FullSignal,
+    /// The tables say that this function has no caller.
+    Root,
+}
+
+/// Why a step failed. The registers are as they were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It needs memory that it was not given.
+    Memory,
+    /// The rule makes no sense with these registers.
+    Broken,
+}
+
+/// The stack words that a step relied on. They stay as they are until that call returns, so finding
+/// them again later suggests that the call is still in progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Evidence {
+    address: u64,
+    /// One bit for each word from `address` on.
+    words: u32,
+    /// A hash of the words.
+    pub fingerprint: u64,
+}
+
+impl Evidence {
+    pub(crate) fn gather(address: u64, words: u32, memory: &mut impl Memory) -> Option<Self> {
+        let area = memory.read(address, 8 * (u32::BITS - words.leading_zeros()) as usize)?;
+        Some(Self::of(address, words, area.as_chunks().0))
+    }
+
+    #[inline]
+    fn of(address: u64, words: u32, area: &[[u8; 8]]) -> Self {
+        let mut sum = 0u64;
+        for (index, &word) in area.iter().enumerate() {
+            if words >> index & 1 == 1 {
+                sum = sum.rotate_left(23).wrapping_add(u64::from_le_bytes(word));
+            }
+        }
+        Self { address, words, fingerprint: sum }
+    }
+
+    /// Whether `memory` has the same words in the same place.
+    pub fn holds_in(&self, memory: &mut impl Memory) -> bool {
+        self.words == 0 || Self::gather(self.address, self.words, memory) == Some(*self)
+    }
+}
+
+const NOT_SAVED: u8 = u8::MAX;
+const MOST_PRESERVED: usize = 11;
+
+/// A CFA at a fixed distance from a register, and a save area of at most 32 words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CompactRule {
+    cfa_offset: i32,
+    /// The save area's distance from the CFA.
+    area_offset: i32,
+    /// The area's words that are in use, a bit each.
+    words: u32,
+    cfa_register: u8,
+    return_word: u8,
+    /// The word that holds each of the architecture's preserved registers.
+    saved: [u8; MOST_PRESERVED],
+}
+
+impl CompactRule {
+    /// Offsets are from the CFA. With no `return_offset` the return address is in the link register.
+    pub(crate) fn new(
+        (cfa_register, cfa_offset): (u16, i64),
+        return_offset: Option<i64>,
+        saved_offsets: impl Iterator<Item = Option<i64>> + Clone,
+    ) -> Option<Self> {
+        let lowest = saved_offsets.clone().flatten().chain(return_offset).min().unwrap_or(0);
+        let mut words = 0;
+        let mut word_of = |offset: Option<i64>| {
+            let Some(offset) = offset else { return Some(NOT_SAVED) };
+            let distance = offset.checked_sub(lowest).filter(|d| d % 8 == 0 && d / 8 < 32)?;
+            words |= 1 << (distance / 8);
+            Some((distance / 8) as u8)
+        };
+        let return_word = word_of(return_offset)?;
+        let mut saved = [NOT_SAVED; MOST_PRESERVED];
+        for (word, offset) in saved.iter_mut().zip(saved_offsets) {
+            *word = word_of(offset)?;
+        }
+        Some(Self {
+            cfa_offset: cfa_offset.try_into().ok()?,
+            area_offset: lowest.try_into().ok()?,
+            words,
+            cfa_register: cfa_register.try_into().ok()?,
+            return_word,
+            saved,
+        })
+    }
+
+    /// The rule of a function that has so far pushed `pushed` words, and changed no preserved register.
+    pub fn at_entry(arch: Arch, pushed: u8) -> Self {
+        let return_on_stack = arch.layout().link.is_none();
+        Self {
+            cfa_offset: 8 * (i32::from(pushed) + i32::from(return_on_stack)),
+            area_offset: if return_on_stack { -8 } else { 0 },
+            words: return_on_stack.into(),
+            cfa_register: arch.sp() as u8,
+            return_word: if return_on_stack { 0 } else { NOT_SAVED },
+            saved: [NOT_SAVED; MOST_PRESERVED],
+        }
+    }
+
+    /// Turns a frame's registers into its caller's.
+    #[inline]
+    pub fn step(
+        &self,
+        arch: Arch,
+        registers: &mut Registers,
+        memory: &mut impl Memory,
+    ) -> Result<Evidence, Stop> {
+        let layout = arch.layout();
+        let sp = registers.get(layout.sp).ok_or(Stop::Broken)?;
+        let base = registers.get(self.cfa_register.into()).ok_or(Stop::Broken)?;
+        let cfa = base.wrapping_add_signed(self.cfa_offset.into());
+        let start = cfa.wrapping_add_signed(self.area_offset.into());
+
+        // In an x86-64 epilogue the tables still list registers that have been popped. Their slots are
+        // below the stack pointer, outside any copy, and the registers already hold the right values.
+        let popped = (sp.saturating_sub(start) / 8).min(32) as u8;
+        let words = self.words.checked_shr(popped.into()).unwrap_or(0);
+        let address = start.wrapping_add(8 * u64::from(popped));
+        if cfa < sp || self.return_word < popped {
+            return Err(Stop::Broken);
+        }
+        let area: &[[u8; 8]] = match u32::BITS - words.leading_zeros() {
+            0 => &[],
+            len => memory.read(address, 8 * len as usize).ok_or(Stop::Memory)?.as_chunks().0,
+        };
+        let word = |index: u8| Some(u64::from_le_bytes(*area.get(usize::from(index.checked_sub(popped)?))?));
+
+        let return_address = word(self.return_word).or_else(|| registers.get(layout.link?));
+        registers.pc = return_address.ok_or(Stop::Broken)? & layout.address_mask;
+        registers.keep(layout.preserved_mask);
+        for (&number, &index) in layout.preserved.iter().zip(&self.saved) {
+            if let Some(value) = word(index) {
+                registers.set(number, value);
+            }
+        }
+        registers.set(layout.sp, cfa);
+        Ok(Evidence::of(address, words, area))
+    }
+}
+
+/// Steps by the frame pointer, which is all that JIT code and stripped Go have.
+pub fn frame_pointer_step(
+    arch: Arch,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<Evidence, Stop> {
+    // Code that keeps no frame pointer has any value there. A true one is a little way up this stack.
+    const LARGEST_FRAME: u64 = 8 << 20;
+    let layout = arch.layout();
+    let (sp, fp) = registers.get(layout.sp).zip(registers.get(layout.fp)).ok_or(Stop::Broken)?;
+    if fp % 8 != 0 || fp.wrapping_sub(sp) > LARGEST_FRAME {
+        return Err(Stop::Broken);
+    }
+    let area = memory.read(fp, 16).ok_or(Stop::Memory)?.as_chunks().0;
+    let &[outer_fp, return_address] = area else { return Err(Stop::Memory) };
+    *registers = Registers::default();
+    registers.pc = u64::from_le_bytes(return_address) & layout.address_mask;
+    registers.set(layout.fp, u64::from_le_bytes(outer_fp));
+    registers.set(layout.sp, fp.wrapping_add(16));
+    Ok(Evidence::of(fp, 0b11, area))
+}
+
+/// Steps from the `rt_sigreturn` trampoline to the instruction that the signal interrupted.
+pub fn signal_step(
+    arch: Arch,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<Evidence, Stop> {
+    let layout = arch.layout();
+    let address = registers.get(layout.sp).ok_or(Stop::Broken)?.wrapping_add(layout.signal_offset);
+    let count = layout.signal_order.len();
+    let area = memory.read(address, 8 * count).ok_or(Stop::Memory)?;
+    *registers = arch::load(layout.signal_order.iter().copied(), area);
+    let count = count.min(32);
+    Ok(Evidence::of(address, u32::MAX >> (32 - count), &area.as_chunks().0[..count]))
+}

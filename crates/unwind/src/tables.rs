@@ -1,0 +1,207 @@
+//! Looks instructions up in `.eh_frame` and `.debug_frame`.
+
+use crate::{Arch, CompactRule, Evidence, Memory, Registers, Rule, Stop, full};
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+    Vendor,
+};
+use std::ops::Range;
+
+pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Row = UnwindTableRow<usize, FixedStorage>;
+type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
+
+pub(crate) struct FixedStorage;
+
+impl UnwindContextStorage<usize> for FixedStorage {
+    type Rules = [(Register, RegisterRule<usize>); 48];
+    type Stack = [Row; 4];
+}
+
+/// Working space for reading tables.
+pub struct Scratch(Box<UnwindContext<usize, FixedStorage>>);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self(Box::new(UnwindContext::new_in()))
+    }
+}
+
+/// A section's bytes and its link-time address.
+#[derive(Clone, Debug)]
+pub struct Section<B> {
+    /// The link-time address.
+    pub address: u64,
+    /// The contents.
+    pub bytes: B,
+}
+
+/// The unwind sections that a binary has.
+#[derive(Clone, Debug, Default)]
+pub struct Sections<B> {
+    /// `.eh_frame`.
+    pub eh_frame: Option<Section<B>>,
+    /// `.eh_frame_hdr`, its sorted index, which static programs lack.
+    pub eh_frame_hdr: Option<Section<B>>,
+    /// `.debug_frame`, uncompressed.
+    pub debug_frame: Option<B>,
+}
+
+/// Where each entry of a section starts in the code and in the section, by code address.
+type EntryIndex = Vec<(u64, usize)>;
+
+/// The unwind tables of one binary. All addresses are link-time addresses.
+pub struct Tables<B> {
+    arch: Arch,
+    sections: Sections<B>,
+    bases: BaseAddresses,
+    eh_index: EntryIndex,
+    debug_index: EntryIndex,
+}
+
+impl<B: AsRef<[u8]>> Tables<B> {
+    /// Indexes whichever sections bring no index of their own.
+    pub fn new(arch: Arch, sections: Sections<B>) -> Self {
+        let address = |section: &Option<Section<B>>| section.as_ref().map_or(0, |section| section.address);
+        let bases = BaseAddresses::default()
+            .set_eh_frame(address(&sections.eh_frame))
+            .set_eh_frame_hdr(address(&sections.eh_frame_hdr));
+        let mut tables = Self { arch, sections, bases, eh_index: Vec::new(), debug_index: Vec::new() };
+        if tables.header().is_none_or(|header| header.table().is_none()) {
+            tables.eh_index = index(&tables.eh_frame(), &tables.bases);
+        }
+        tables.debug_index = index(&tables.debug_frame(), &tables.bases);
+        tables
+    }
+
+    /// The bounds of the function that holds `address`.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.eh_entry(address).or_else(|| self.debug_entry(address))?;
+        Some(entry.initial_address()..entry.end_address())
+    }
+
+    /// The rule at `address` and the start of its function, or `None` if no table covers it.
+    pub fn rule_at(&self, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
+        let (entry, row, _) = self.row(address, scratch)?;
+        let return_rule = row.register(entry.cie().return_address_register());
+        let rule = if return_rule == Some(RegisterRule::Undefined) {
+            Rule::Root
+        } else if entry.is_signal_trampoline() {
+            Rule::FullSignal
+        } else {
+            self.compact(row, entry.cie().return_address_register()).map_or(Rule::Full, Rule::Compact)
+        };
+        Some((rule, entry.initial_address()))
+    }
+
+    /// Steps by whatever the tables say at `address`, with all registers and DWARF expressions.
+    pub fn step(
+        &self,
+        address: u64,
+        registers: &mut Registers,
+        memory: &mut impl Memory,
+        scratch: &mut Scratch,
+    ) -> Result<Evidence, Stop> {
+        let (entry, row, section) = self.row(address, scratch).ok_or(Stop::Broken)?;
+        full::step(self.arch, entry.cie(), row, section, registers, memory)
+    }
+
+    fn compact(&self, row: &Row, return_register: Register) -> Option<CompactRule> {
+        let layout = self.arch.layout();
+        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+        let slot = |number: u16| match row.register(Register(number)) {
+            Some(RegisterRule::Offset(offset)) => Some(Some(offset)),
+            None | Some(RegisterRule::SameValue) => Some(None),
+            Some(_) => None,
+        };
+        let return_offset = slot(return_register.0)?;
+        let usual = layout.preserved.iter().all(|&number| slot(number).is_some())
+            && row.register(Register(layout.sp)).is_none()
+            && (return_offset.is_some() || layout.link == Some(return_register.0));
+        let saved = layout.preserved.iter().map(|&number| slot(number).flatten());
+        usual.then(|| CompactRule::new((register.0, offset), return_offset, saved))?
+    }
+
+    /// The entry and the row at `address`, and the section that their expressions lie in.
+    fn row<'s>(&self, address: u64, scratch: &'s mut Scratch) -> Option<(Entry<'_>, &'s Row, &[u8])> {
+        if let Some(entry) = self.eh_entry(address) {
+            let row = entry.unwind_info_for_address(&self.eh_frame(), &self.bases, &mut scratch.0, address);
+            return Some((entry, row.ok()?, self.eh_bytes()));
+        }
+        let entry = self.debug_entry(address)?;
+        let row = entry.unwind_info_for_address(&self.debug_frame(), &self.bases, &mut scratch.0, address);
+        Some((entry, row.ok()?, self.debug_bytes()))
+    }
+
+    fn eh_entry(&self, address: u64) -> Option<Entry<'_>> {
+        if !self.eh_index.is_empty() {
+            return search(&self.eh_frame(), &self.eh_index, &self.bases, address);
+        }
+        let header = self.header()?;
+        header.table()?.fde_for_address(&self.eh_frame(), &self.bases, address, EhFrame::cie_from_offset).ok()
+    }
+
+    fn debug_entry(&self, address: u64) -> Option<Entry<'_>> {
+        search(&self.debug_frame(), &self.debug_index, &self.bases, address)
+    }
+
+    fn header(&self) -> Option<gimli::ParsedEhFrameHdr<Slice<'_>>> {
+        let bytes = self.sections.eh_frame_hdr.as_ref()?.bytes.as_ref();
+        EhFrameHdr::new(bytes, LittleEndian).parse(&self.bases, 8).ok()
+    }
+
+    fn eh_bytes(&self) -> &[u8] {
+        self.sections.eh_frame.as_ref().map_or(&[], |section| section.bytes.as_ref())
+    }
+
+    fn debug_bytes(&self) -> &[u8] {
+        self.sections.debug_frame.as_ref().map_or(&[], B::as_ref)
+    }
+
+    fn vendor(&self) -> Vendor {
+        if self.arch == Arch::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
+    }
+
+    fn eh_frame(&self) -> EhFrame<Slice<'_>> {
+        let mut section = EhFrame::new(self.eh_bytes(), LittleEndian);
+        section.set_address_size(8);
+        section.set_vendor(self.vendor());
+        section
+    }
+
+    fn debug_frame(&self) -> DebugFrame<Slice<'_>> {
+        let mut section = DebugFrame::new(self.debug_bytes(), LittleEndian);
+        section.set_address_size(8);
+        section.set_vendor(self.vendor());
+        section
+    }
+}
+
+fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> EntryIndex {
+    let mut index = Vec::new();
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        // Linkers leave the entries of discarded functions behind, at address 0.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+            && entry.initial_address() != 0
+            && entry.len() != 0
+        {
+            index.push((entry.initial_address(), entry.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
+
+fn search<'a, S: UnwindSection<Slice<'a>>>(
+    section: &S,
+    index: &EntryIndex,
+    bases: &BaseAddresses,
+    address: u64,
+) -> Option<Entry<'a>> {
+    let &(_, offset) = index[..index.partition_point(|&(start, _)| start <= address)].last()?;
+    let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    entry.contains(address).then_some(entry)
+}
