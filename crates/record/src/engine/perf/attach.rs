@@ -1,0 +1,108 @@
+//! Attaches to every thread of processes that go on starting and ending threads meanwhile.
+
+use super::events::Events;
+use crate::{Error, proc};
+use calor_perf_event::{Record, Task};
+use nix::sys::resource::{Resource, getrlimit};
+use std::collections::HashSet;
+use std::io;
+
+/// A process that starts threads without pause is listed again only this often.
+const ROUNDS: usize = 8;
+
+/// The events, and the records that the resolver needs before any from the rings. `open` makes the first
+/// thread's events.
+pub(super) fn attach(
+    pids: &[u32],
+    cpus: usize,
+    open: impl Fn(Task) -> io::Result<Option<Events>>,
+) -> Result<(Events, Vec<Record<'static>>), Error> {
+    let mut events: Option<Events> = None;
+    let mut covered = HashSet::new();
+    let mut meanwhile = Vec::new();
+    for _ in 0..ROUNDS {
+        let listed: Vec<_> = pids.iter().flat_map(|&pid| proc::threads(pid)).collect();
+        let mut added = false;
+        for &task in &listed {
+            // A thread that has inherited events would be sampled twice.
+            if let Some(events) = &mut events {
+                take_changes(events, &mut meanwhile, &mut covered);
+            }
+            if !covered.insert(task) {
+                continue;
+            }
+            added = true;
+            let result = match &mut events {
+                Some(events) => events.add(task),
+                None => match open(task) {
+                    Ok(None) => return Err(Error::LockedMemory),
+                    opened => opened.map(|opened| events = opened),
+                },
+            };
+            match result.as_ref().map_err(io::Error::raw_os_error) {
+                Ok(()) | Err(Some(libc::ESRCH)) => {}
+                // A thread that is on its way out has no owner any more.
+                Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if is_ending(task) => {}
+                Err(Some(libc::EACCES | libc::EPERM)) => return Err(Error::Forbidden(task.pid)),
+                Err(Some(libc::EMFILE)) => {
+                    let needed = listed.len() * (2 * cpus + 1) + 16;
+                    return Err(Error::Descriptors { needed, limit: getrlimit(Resource::RLIMIT_NOFILE)?.1 });
+                }
+                Err(_) => result?,
+            }
+        }
+        if !added {
+            break;
+        }
+    }
+    let events = events.ok_or(Error::NoProcess(pids.first().copied().unwrap_or(0)))?;
+    meanwhile.sort_by_key(|&(time, _)| time);
+    let mut records = present_state(pids)?;
+    records.extend(meanwhile.into_iter().map(|(_, record)| record));
+    Ok((events, records))
+}
+
+fn is_ending(task: Task) -> bool {
+    proc::areas(task)
+        .map_or_else(|cause| cause.kind() != io::ErrorKind::PermissionDenied, |areas| areas.is_empty())
+}
+
+fn take_changes(events: &mut Events, records: &mut Vec<(u64, Record<'static>)>, covered: &mut HashSet<Task>) {
+    for channel in events.channels.iter_mut().filter(|channel| !channel.has_samples) {
+        channel.ring.refresh();
+        while let Some(bytes) = channel.ring.peek() {
+            if let (Ok(time), Ok(record)) = (channel.layout.time(bytes), channel.layout.decode(bytes)) {
+                if let Record::Fork { task, .. } = record {
+                    covered.insert(task);
+                }
+                records.push((time, record.into_owned()));
+            }
+            channel.ring.advance();
+        }
+    }
+}
+
+/// The names and mappings that the kernel would have reported had Calor been there from the start.
+fn present_state(pids: &[u32]) -> Result<Vec<Record<'static>>, Error> {
+    let mut records = Vec::new();
+    for &pid in pids {
+        let threads = proc::threads(pid);
+        let name = |&task| Some(Record::Name { task, name: proc::Stat::of_thread(task)?.name, exec: false });
+        records.extend(threads.iter().filter_map(name));
+        // The first thread has no mappings if it has ended.
+        for &task in &threads {
+            match proc::areas(task) {
+                Ok(areas) if !areas.is_empty() => {
+                    let code = areas.into_iter().filter(|area| area.executable);
+                    records.extend(code.map(|area| Record::Map { task, mapping: area.mapping }));
+                    break;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(Error::Forbidden(pid));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(records)
+}

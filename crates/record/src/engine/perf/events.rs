@@ -1,0 +1,133 @@
+//! Opens events on threads, with rings that fit the limit on locked memory.
+//!
+//! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every
+//! CPU. All of a CPU's samples share one ring. Its mappings and forks share another, where a flood of
+//! samples cannot crowd them out.
+
+use calor_perf_event::{Attributes, Event, Features, Layout, Ring, Sampling, Source, Task};
+use std::io;
+
+/// A record's size is a 16-bit number.
+const MAX_STACK_COPY: usize = 65_528;
+const LARGEST_RING: usize = 8 << 20;
+const SMALLEST_RING: usize = 64 << 10;
+/// For all CPUs together.
+const MAX_RING_MEMORY: usize = 256 << 20;
+
+/// The events of one thread, which its descendants inherit.
+pub(super) struct Family {
+    pub task: Task,
+    pub samplers: Vec<Event>,
+    pub trackers: Vec<Event>,
+    /// Not inherited. That also keeps the kernel from swapping this thread's events with a child's,
+    /// which would leave the child without a total of its own.
+    pub own_time: Event,
+}
+
+pub(super) struct Channel {
+    pub ring: Ring,
+    pub layout: Layout,
+    pub has_samples: bool,
+}
+
+pub(super) struct Events {
+    pub families: Vec<Family>,
+    /// The rings of the first family's samplers, then of its trackers.
+    pub channels: Vec<Channel>,
+    /// How long a ring takes to fill.
+    pub ring_ns: u64,
+    pub stack_bytes: u32,
+    plan: Plan,
+}
+
+#[derive(Clone)]
+struct Plan {
+    cpus: Vec<u32>,
+    samples: Attributes,
+    changes: Attributes,
+}
+
+impl Plan {
+    fn open(&self, task: Task) -> io::Result<Family> {
+        let on_each_cpu =
+            |attributes| self.cpus.iter().map(move |&cpu| Event::open(attributes, task.tid, Some(cpu)));
+        let own_time = Event::open(&Attributes { source: Source::OwnTime, ..self.changes }, task.tid, None)?;
+        // In this order, a thread that inherits a sampler is always announced by a fork record.
+        let trackers = on_each_cpu(&self.changes).collect::<io::Result<_>>()?;
+        let samplers = on_each_cpu(&self.samples).collect::<io::Result<_>>()?;
+        Ok(Family { task, samplers, trackers, own_time })
+    }
+}
+
+impl Events {
+    /// Opens the first thread's events. `Ok(None)` means that not even the smallest rings fit.
+    pub fn open(
+        task: Task,
+        sampling: Sampling,
+        features: Features,
+        cpus: &[u32],
+        from_exec: bool,
+    ) -> io::Result<Option<Self>> {
+        let frequency = sampling.frequency as usize;
+        // Room for 30 ms of samples if it is to be had. With less than 8 ms, the copy shrinks instead.
+        let wanted = (frequency * 30 / 1000).max(8) * MAX_STACK_COPY;
+        let most = (MAX_RING_MEMORY / cpus.len()).clamp(SMALLEST_RING, LARGEST_RING);
+        let mut size = wanted.next_power_of_two().min(1 << most.ilog2());
+        while size >= SMALLEST_RING {
+            let stack_bytes = (size / (frequency * 8 / 1000).max(8)).clamp(1024, MAX_STACK_COPY) as u32 & !7;
+            let changes_size = (size / 16).max(32 << 10);
+            let attributes = |source, wake_at: usize| Attributes {
+                source,
+                features,
+                from_exec,
+                wake_at_bytes: wake_at as u32,
+            };
+            let plan = Plan {
+                cpus: cpus.into(),
+                samples: attributes(Source::Samples(Sampling { stack_bytes, ..sampling }), size / 4),
+                changes: attributes(Source::Changes, changes_size / 8),
+            };
+            let family = plan.open(task)?;
+            let channel = |size, has_samples| {
+                move |event: &Event| {
+                    Ok(Channel { ring: Ring::map(event, size)?, layout: event.layout(), has_samples })
+                }
+            };
+            let samples = family.samplers.iter().map(channel(size, true));
+            match samples
+                .chain(family.trackers.iter().map(channel(changes_size, false)))
+                .collect::<io::Result<_>>()
+            {
+                Ok(channels) => {
+                    let ring_ns = (size / stack_bytes as usize) as u64 * 1_000_000_000 / sampling.frequency;
+                    return Ok(Some(Self { families: vec![family], channels, ring_ns, stack_bytes, plan }));
+                }
+                Err(cause) if matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => size /= 2,
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Opens the events of another thread.
+    pub fn add(&mut self, task: Task) -> io::Result<()> {
+        let family = self.plan.open(task)?;
+        family
+            .events()
+            .zip(self.families[0].events())
+            .try_for_each(|(event, owner)| event.share_ring_of(owner))?;
+        self.families.push(family);
+        Ok(())
+    }
+
+    pub fn has_full_copy(&self) -> bool {
+        self.stack_bytes as usize == MAX_STACK_COPY
+    }
+}
+
+impl Family {
+    /// In the order of the channels.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.samplers.iter().chain(&self.trackers)
+    }
+}

@@ -1,0 +1,213 @@
+//! Sampling by perf events: the kernel interrupts the program, and copies its registers and its stack.
+
+mod attach;
+mod events;
+mod probe;
+mod totals;
+
+use super::{Engine, Losses, Started, jittered};
+use crate::child::{Child, Held, Inheritance};
+use crate::pipeline::Pipeline;
+use crate::system::now;
+use crate::{Error, Target, proc};
+use calor_perf_event::{Counter, Record, Sampling, Task};
+use calor_profile::{Event, Unit};
+use calor_resolve::{Closing, Setup};
+use calor_unwind::Arch;
+use events::Events;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+const MS: u64 = 1_000_000;
+/// How often the rings are read: while stacks are being joined, while samples flow, and while none do.
+/// A timer costs the program nothing, whereas a wake-up by the kernel is an interrupt on its CPU.
+const JOINING_INTERVAL: u64 = MS;
+const BUSY_INTERVAL: u64 = 4 * MS;
+const IDLE_INTERVAL: u64 = 12 * MS;
+/// How long the quicker paces last after their cause.
+const LINGER: u64 = 100 * MS;
+/// The kernel lifts a throttle at its next tick, but says so only when the thread runs again.
+const LONGEST_TICK: u64 = 10 * MS;
+
+pub(super) fn start(
+    arch: Arch,
+    target: &Target,
+    frequency: Option<u64>,
+    inheritance: &Inheritance<'_>,
+) -> Result<Started, Error> {
+    let mut notices = Vec::new();
+    let wanted = frequency.unwrap_or(DEFAULT_FREQUENCY);
+    let frequency =
+        wanted.min(proc::sysctl("perf_event_max_sample_rate").map_or(wanted, |most| most.max(1) as u64));
+    if frequency < wanted {
+        notices.push(format!(
+            "Sampling at {frequency} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate."
+        ));
+    }
+    let cpus = proc::online_cpus()?;
+    let (sampling, features) = probe::best(arch, frequency, &cpus)?;
+    let open = |task, from_exec| Events::open(task, sampling, features, &cpus, from_exec);
+    let (events, opening, child, pids) = match target {
+        Target::Command(command) => {
+            // The events are opened on this thread, where they stay off, and the command inherits them.
+            // Only an inherited event reports its thread's total.
+            let events = open(Task::default(), true)?.ok_or(Error::LockedMemory)?;
+            let child = Held::fork(command, inheritance)?.release()?;
+            let pids = vec![child.pid()];
+            (events, Vec::new(), Some(child), pids)
+        }
+        Target::Processes(pids) => {
+            let (events, opening) = attach::attach(pids, cpus.len(), |task| open(task, false))?;
+            (events, opening, None, pids.clone())
+        }
+    };
+    if !events.has_full_copy() {
+        notices.push(format!(
+            "The buffers leave room to copy only {} KB of each stack, so more stacks may be cut. \
+             A higher `ulimit -l` or a lower frequency gives more.",
+            events.stack_bytes >> 10
+        ));
+    }
+    let (name, unit, period) = match sampling.counter {
+        Counter::Cycles => ("cycles", Unit::Cycles, None),
+        _ => ("cpu-clock", Unit::Nanoseconds, Some(1_000_000_000 / frequency)),
+    };
+    let engine = PerfEngine {
+        positions: vec![Position::default(); events.channels.len()],
+        times: totals::Times::new(pids, child.is_some()),
+        events,
+        sampling,
+        opening,
+        losses: Losses::default(),
+        last_record: now(),
+    };
+    Ok(Started {
+        engine: Box::new(engine),
+        child,
+        setup: Setup { arch, event: Event { name: name.into(), unit }, period, sees_kernel: sampling.kernel },
+        name: "perf",
+        frequency,
+        kernel_frames: sampling.kernel,
+        notices,
+    })
+}
+
+/// How far the reading of one ring has come.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// Records before this were there at the last reading.
+    seen: u64,
+    throttled_since: Option<u64>,
+    /// Whether the ring's first thread has ended, after which `poll` would not wait.
+    hung_up: bool,
+}
+
+struct PerfEngine {
+    events: Events,
+    sampling: Sampling,
+    positions: Vec<Position>,
+    opening: Vec<Record<'static>>,
+    times: totals::Times,
+    losses: Losses,
+    last_record: u64,
+}
+
+impl PerfEngine {
+    /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
+    /// on, such as a mapping, is in its ring before the other happens, so none is overtaken.
+    fn merge(&mut self, pipeline: &mut Pipeline, until: u64) {
+        self.opening.drain(..).for_each(|record| pipeline.push(record, false));
+        let heads: Vec<_> = self.events.channels.iter_mut().map(|channel| channel.ring.refresh()).collect();
+        let mut queue: BinaryHeap<_> =
+            (0..heads.len()).filter_map(|index| self.next_due(index, until)).collect();
+        while let Some(Reverse((time, index))) = queue.pop() {
+            self.take(index, time, pipeline);
+            self.last_record = until;
+            queue.extend(self.next_due(index, until));
+        }
+        self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
+    }
+
+    fn next_due(&mut self, index: usize, until: u64) -> Option<Reverse<(u64, usize)>> {
+        let channel = &mut self.events.channels[index];
+        let time = channel.layout.time(channel.ring.peek()?).unwrap_or(0);
+        // In a time namespace our clock may lag the kernel's for good.
+        (time <= until || channel.ring.position() < self.positions[index].seen)
+            .then_some(Reverse((time, index)))
+    }
+
+    fn take(&mut self, index: usize, time: u64, pipeline: &mut Pipeline) {
+        let channel = &mut self.events.channels[index];
+        let hurry = channel.ring.fullness() > 0.7;
+        let lost = if channel.has_samples { &mut self.losses.samples } else { &mut self.losses.records };
+        match channel.ring.peek().map(|bytes| channel.layout.decode(bytes)) {
+            Some(Ok(Record::Lost(count))) => *lost += count,
+            Some(Ok(Record::Throttle)) => self.positions[index].throttled_since = Some(time),
+            Some(Ok(Record::Unthrottle)) => {
+                let pause = self.positions[index]
+                    .throttled_since
+                    .take()
+                    .map_or(0, |since| time.saturating_sub(since));
+                self.losses.throttled +=
+                    (pause.min(LONGEST_TICK) * self.sampling.frequency).div_ceil(1_000_000_000);
+            }
+            Some(Ok(record)) => pipeline.push(record, hurry),
+            _ => *lost += 1,
+        }
+        channel.ring.advance();
+    }
+}
+
+impl Engine for PerfEngine {
+    fn wait(&mut self, signals: BorrowedFd<'_>, pipeline: &Pipeline) -> bool {
+        let time = now();
+        let interval = if time.saturating_sub(self.last_record) > LINGER {
+            IDLE_INTERVAL
+        } else if time.saturating_sub(pipeline.last_join()) > LINGER {
+            BUSY_INTERVAL.min(self.events.ring_ns / 5)
+        } else {
+            JOINING_INTERVAL.min(self.events.ring_ns / 5)
+        };
+        let rings = self.events.families[0].events().zip(&mut self.positions).filter(|(_, at)| !at.hung_up);
+        let (mut fds, positions): (Vec<_>, Vec<_>) =
+            rings.map(|(event, at)| (PollFd::new(event.as_fd(), PollFlags::POLLIN), at)).unzip();
+        fds.push(PollFd::new(signals, PollFlags::POLLIN));
+        ppoll(&mut fds, Some(Duration::from_nanos(jittered(interval)).into()), None).ok();
+        for (fd, position) in fds.iter().zip(positions) {
+            position.hung_up = fd.revents().is_some_and(|flags| flags.contains(PollFlags::POLLHUP));
+        }
+        fds.last().and_then(PollFd::any).unwrap_or(true)
+    }
+
+    fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
+        child.map(Child::poll);
+        self.merge(pipeline, now());
+    }
+
+    fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
+        for family in &self.events.families {
+            family.samplers.iter().chain([&family.own_time]).for_each(|event| drop(event.disable()));
+        }
+        self.merge(pipeline, u64::MAX);
+        // A ring that stays full never gets the record that says what was lost.
+        let families = &self.events.families;
+        let lost = |events: &mut dyn Iterator<Item = _>| totals::sum(events).lost;
+        self.losses.samples =
+            self.losses.samples.max(lost(&mut families.iter().flat_map(|family| &family.samplers)));
+        self.losses.records =
+            self.losses.records.max(lost(&mut families.iter().flat_map(|family| &family.trackers)));
+    }
+
+    fn losses(&self) -> Losses {
+        self.losses
+    }
+
+    fn close(&mut self, running: &[Task], losses: Losses) -> Closing {
+        let closing = totals::closing(&self.events.families, running, self.sampling, &self.times);
+        Closing { lost_samples: losses.samples, throttled_samples: losses.throttled, ..closing }
+    }
+}

@@ -1,0 +1,63 @@
+//! The CPU time of the threads that did not report their own.
+
+use super::events::Family;
+use crate::proc;
+use calor_perf_event::{Count, Counter, Event, Sampling, Task};
+use calor_resolve::Closing;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+/// Tells what share of the target's time was spent in the kernel.
+pub(super) struct Times {
+    pids: Vec<u32>,
+    launched: bool,
+    ticks_at_start: [u64; 2],
+}
+
+impl Times {
+    pub fn new(pids: Vec<u32>, launched: bool) -> Self {
+        Self { ticks_at_start: ticks(&pids), pids, launched }
+    }
+
+    fn user_share(&self) -> Option<f64> {
+        let mut times = [0, 1].map(|kind| ticks(&self.pids)[kind].saturating_sub(self.ticks_at_start[kind]));
+        if self.launched && times == [0, 0] {
+            let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+            times = [usage.user_time(), usage.system_time()].map(|time| time.num_microseconds() as u64);
+        }
+        (times[0] > 0).then(|| times[0] as f64 / (times[0] + times[1]) as f64)
+    }
+}
+
+fn ticks(pids: &[u32]) -> [u64; 2] {
+    let stats = pids.iter().filter_map(|&pid| proc::Stat::of_process(pid));
+    stats.fold([0, 0], |[user, system], stat| [user + stat.ticks[0], system + stat.ticks[1]])
+}
+
+pub(super) fn sum<'a>(events: impl Iterator<Item = &'a Event>) -> Count {
+    events.filter_map(|event| event.count().ok()).fold(Count::default(), |sum, count| Count {
+        value: sum.value + count.value,
+        running_ns: sum.running_ns + count.running_ns,
+        lost: sum.lost + count.lost,
+    })
+}
+
+pub(super) fn closing(families: &[Family], running: &[Task], sampling: Sampling, times: &Times) -> Closing {
+    let all = sum(families.iter().flat_map(|family| &family.samplers));
+    let is_clock = sampling.counter == Counter::CpuClock;
+    let rate = if is_clock { 1.0 } else { all.value as f64 / all.running_ns.max(1) as f64 };
+    let count = |time: u64| Count { value: (time as f64 * rate) as u64, running_ns: time, lost: 0 };
+
+    let attached = families.iter().filter(|family| family.task != Task::default());
+    let mut totals: std::collections::HashMap<_, _> = attached
+        .filter_map(|family| Some((family.task, count(family.own_time.count().ok()?.value))))
+        .collect();
+    // The others began during the recording, so all their time counts.
+    for &task in running {
+        if let (None, Some(time)) = (totals.get(&task), proc::cpu_time_ns(task)) {
+            totals.insert(task, count(time));
+        }
+    }
+    let user_rate = times.user_share().filter(|_| !is_clock && !sampling.kernel).map(|share| rate / share);
+    Closing { totals: totals.into_iter().collect(), all, user_rate, ..Closing::default() }
+}

@@ -1,0 +1,130 @@
+//! Records running programs.
+//!
+//! ```text
+//! engine ──▶ pipeline ──(in place)──▶ Resolver ──▶ scribe: Namer, Writer ──▶ file
+//!               ╰───(backlog thread)──────╯
+//! ```
+#![cfg(target_os = "linux")]
+
+mod child;
+mod engine;
+mod error;
+mod output;
+mod pipeline;
+mod proc;
+mod scribe;
+mod session;
+mod signals;
+mod system;
+
+pub use error::Error;
+pub use output::Output;
+
+use calor_binary::Locator;
+use calor_profile::Profile;
+use std::ffi::OsString;
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// Deeply nested C++ names are demangled by recursion.
+const STACK_SIZE: usize = 16 << 20;
+
+/// What to record.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A program to start, and its arguments.
+    Command(Vec<OsString>),
+    /// Processes that are running already.
+    Processes(Vec<u32>),
+}
+
+/// How samples are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EngineChoice {
+    /// Perf events, or ptrace where they are refused.
+    Auto,
+    /// Perf events or nothing.
+    Perf,
+    /// Ptrace.
+    Ptrace,
+}
+
+/// A recording's settings.
+pub struct Options {
+    /// What to record.
+    pub target: Target,
+    /// Samples a second. The default is 4000, or 1000 with ptrace.
+    pub frequency: Option<u64>,
+    /// When to stop, if the target has not.
+    pub duration: Option<Duration>,
+    /// How to sample.
+    pub engine: EngineChoice,
+    /// Where to find debug files.
+    pub locator: Locator,
+}
+
+/// News from a recording in progress.
+#[derive(Clone, Debug)]
+pub enum Update {
+    /// Something that the user should know now.
+    Notice(String),
+    /// Sent five times a second.
+    Progress {
+        /// How long it has run.
+        elapsed: Duration,
+        /// Samples taken.
+        samples: u64,
+        /// Samples lost.
+        lost: u64,
+    },
+}
+
+/// How a recording ended.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The command's status as a shell gives it. `None` after an attach, or if Calor ended the command.
+    pub exit_status: Option<i32>,
+    /// Why the file stops short of the end, if it does.
+    pub write_error: Option<std::io::Error>,
+}
+
+/// Records into `output` until the target ends, the time is up or a signal says so. `on_update` runs on
+/// the calling thread, and `on_segment` sees each part of the profile as it is written.
+///
+/// The signals that ask a program to stop are blocked meanwhile, so no other thread may be running yet.
+pub fn record(
+    options: Options,
+    output: Output,
+    mut on_update: impl FnMut(Update),
+    on_segment: impl FnMut(&Profile) + Send,
+) -> Result<Outcome, Error> {
+    let signals = signals::Signals::block()?;
+    let (updates, news) = mpsc::channel();
+    let (child, mut outcome) = std::thread::scope(|scope| {
+        // The kernel lets go of traced threads when the thread that traces them ends.
+        let session = thread("recorder")
+            .spawn_scoped(scope, || session::run(options, output, &signals, updates, on_segment))?;
+        news.into_iter().for_each(&mut on_update);
+        joined(session.join())
+    })?;
+    if let Some(mut child) = child {
+        if outcome.write_error.is_some() && !child.is_unwanted() {
+            on_update(Update::Notice(
+                "The profile cannot be written any more. Waiting for the command to end.".into(),
+            ));
+            outcome.exit_status = session::wait_out(&mut child, &signals);
+        }
+        if child.terminate() {
+            on_update(Update::Notice("The command was still running, and has been terminated.".into()));
+        }
+    }
+    Ok(outcome)
+}
+
+fn thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into()).stack_size(STACK_SIZE)
+}
+
+fn joined<T>(result: std::thread::Result<T>) -> T {
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

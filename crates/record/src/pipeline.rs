@@ -1,0 +1,139 @@
+//! Takes records to the resolver without ever making the engine wait.
+//!
+//! Most samples are unwound where they lie in the ring, because copying one costs more than unwinding
+//! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
+//! the records that arrive until it is done.
+
+use crate::scribe::Work;
+use calor_perf_event::Record;
+use calor_profile::{Account, Run};
+use calor_resolve::Resolver;
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+/// With this many bytes in the backlog, stack copies are shortened.
+const CROWDED: usize = 24 << 20;
+const SHORT_COPY: usize = 2 << 10;
+/// With this many, samples are dropped. Other records never are.
+const FULL: usize = 40 << 20;
+
+enum Job {
+    Record(Record<'static>),
+    Name,
+    EndSegment(Box<(Run, Account)>),
+}
+
+impl Job {
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + if let Self::Record(Record::Sample(sample)) = self { sample.stack.len() } else { 0 }
+    }
+}
+
+struct Shared {
+    /// The backlog thread holds this only while `backlog_bytes` is above zero.
+    resolver: Mutex<Resolver>,
+    backlog_bytes: AtomicUsize,
+    last_join: AtomicU64,
+}
+
+impl Shared {
+    fn resolver(&self) -> MutexGuard<'_, Resolver> {
+        self.resolver.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn accept(&self, record: &Record<'_>) {
+        let mut resolver = self.resolver();
+        resolver.accept(record);
+        self.last_join.store(resolver.last_join(), Ordering::Relaxed);
+    }
+}
+
+pub(crate) struct Pipeline {
+    shared: Arc<Shared>,
+    backlog: Sender<Job>,
+    worker: JoinHandle<()>,
+    /// Samples that the engine has handed over.
+    pub samples: u64,
+    /// Those of them that found the backlog full.
+    pub dropped: u64,
+}
+
+impl Pipeline {
+    pub fn start(resolver: Resolver, scribe: SyncSender<Work>) -> std::io::Result<Self> {
+        let shared =
+            Arc::new(Shared { resolver: resolver.into(), backlog_bytes: 0.into(), last_join: 0.into() });
+        let (backlog, jobs) = mpsc::channel();
+        let theirs = shared.clone();
+        let worker = crate::thread("backlog")
+            .spawn(move || jobs.iter().for_each(|job| work(&theirs, job, &scribe)))?;
+        Ok(Self { shared, backlog, worker, samples: 0, dropped: 0 })
+    }
+
+    /// Takes in the next record. `hurry` says that the engine's own buffer is about to overflow.
+    pub fn push(&mut self, mut record: Record<'_>, hurry: bool) {
+        self.samples += u64::from(matches!(record, Record::Sample(_)));
+        let waiting = self.shared.backlog_bytes.load(Ordering::Acquire);
+        if waiting == 0 && !hurry && !Resolver::may_block(&record) {
+            return self.shared.accept(&record);
+        }
+        if let Record::Sample(sample) = &mut record {
+            if waiting >= FULL {
+                self.dropped += 1;
+                return;
+            } else if waiting >= CROWDED && sample.stack.len() > SHORT_COPY {
+                (sample.stack, sample.shortened) = (Cow::Owned(sample.stack[..SHORT_COPY].to_vec()), true);
+            }
+        }
+        self.queue(Job::Record(record.into_owned()));
+    }
+
+    /// Has the frames that are new named, so that little is left to do when the recording ends.
+    pub fn name_new_frames(&self) {
+        self.queue(Job::Name);
+    }
+
+    /// Has everything so far written to the file.
+    pub fn end_segment(&self, run: Run, account: Account) {
+        self.queue(Job::EndSegment(Box::new((run, account))));
+    }
+
+    /// See [`Resolver::last_join`].
+    pub fn last_join(&self) -> u64 {
+        self.shared.last_join.load(Ordering::Relaxed)
+    }
+
+    /// Works off the backlog.
+    pub fn finish(self) -> Option<Resolver> {
+        drop(self.backlog);
+        crate::joined(self.worker.join());
+        Arc::into_inner(self.shared)?.resolver.into_inner().ok()
+    }
+
+    fn queue(&self, job: Job) {
+        self.shared.backlog_bytes.fetch_add(job.size(), Ordering::Relaxed);
+        self.backlog.send(job).ok();
+    }
+}
+
+fn work(shared: &Shared, job: Job, scribe: &SyncSender<Work>) {
+    let size = job.size();
+    let work = match job {
+        Job::Record(record) => {
+            shared.accept(&record);
+            None
+        }
+        Job::Name => Some(shared.resolver().new_places()).filter(|places| !places.is_empty()).map(Work::Name),
+        Job::EndSegment(about) => {
+            let mut segment = shared.resolver().end_segment();
+            (segment.profile.run, segment.profile.account) = *about;
+            Some(Work::Write(Box::new(segment)))
+        }
+    };
+    // The scribe is gone if the disk is full, which the session finds out by itself.
+    work.map(|work| scribe.send(work));
+    shared.backlog_bytes.fetch_sub(size, Ordering::Release);
+}

@@ -1,0 +1,139 @@
+//! What `/proc` says about processes, by `proc(5)`. Paths and names there need not be UTF-8, and a
+//! process may vanish at any moment, so each answer is optional.
+
+use calor_perf_event::{FileIdentity, Mapping, Task};
+use std::fs;
+
+fn text(path: String) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+}
+
+pub(crate) fn sysctl(name: &str) -> Option<i64> {
+    text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
+}
+
+pub(crate) fn status_field(tid: u32, field: &str) -> Option<String> {
+    let status = text(format!("/proc/{tid}/status"))?;
+    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// The thread with this id.
+pub(crate) fn task(tid: u32) -> Option<Task> {
+    Some(Task { pid: status_field(tid, "Tgid")?.parse().ok()?, tid })
+}
+
+pub(crate) fn threads(pid: u32) -> Vec<Task> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some(Task { pid, tid: entry.file_name().to_str()?.parse().ok()? })).collect()
+}
+
+/// A thread's CPU time. For one that is on a CPU it may be a scheduler tick old.
+pub(crate) fn cpu_time_ns(Task { pid, tid }: Task) -> Option<u64> {
+    text(format!("/proc/{pid}/task/{tid}/schedstat"))?.split(' ').next()?.parse().ok()
+}
+
+/// Some fields of `stat`.
+pub(crate) struct Stat {
+    pub name: String,
+    pub state: char,
+    pub faults: u64,
+    /// User and system time in clock ticks, with that of the children that were waited for.
+    pub ticks: [u64; 2],
+    pub threads: u64,
+    pub cpu: u32,
+}
+
+impl Stat {
+    pub fn of_thread(Task { pid, tid }: Task) -> Option<Self> {
+        Self::parse(&text(format!("/proc/{pid}/task/{tid}/stat"))?)
+    }
+
+    pub fn of_process(pid: u32) -> Option<Self> {
+        Self::parse(&text(format!("/proc/{pid}/stat"))?)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (name, rest) = line.split_once(" (")?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.split(' ').collect();
+        // The manual counts from 1, and the state is its third.
+        let number = |field: usize| fields.get(field - 3)?.trim().parse::<u64>().ok();
+        Some(Self {
+            name: name.into(),
+            state: rest.chars().next()?,
+            faults: number(10)? + number(12)?,
+            ticks: [number(14)? + number(16)?, number(15)? + number(17)?],
+            threads: number(20)?,
+            cpu: number(39)? as u32,
+        })
+    }
+}
+
+/// A process whose first thread has ended is a zombie, though its other threads run on.
+pub(crate) fn is_running(pid: u32) -> bool {
+    Stat::of_process(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.threads > 1)
+}
+
+/// A line of `maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Area {
+    pub executable: bool,
+    pub mapping: Mapping,
+}
+
+/// The address space of a thread, in ascending order.
+pub(crate) fn areas(Task { pid, tid }: Task) -> std::io::Result<Vec<Area>> {
+    Ok(fs::read(format!("/proc/{pid}/task/{tid}/maps"))?
+        .split(|&byte| byte == b'\n')
+        .filter_map(area)
+        .collect())
+}
+
+fn area(line: &[u8]) -> Option<Area> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = field()?.split_once('-')?;
+    let (permissions, offset, _device, inode) = (field()?, field()?, field()?, field()?);
+    let mapping = Mapping {
+        start: hex(start)?,
+        end: hex(end)?,
+        offset: hex(offset)?,
+        path: fields.next().unwrap_or_default().trim_ascii_start().into(),
+        identity: FileIdentity::Inode(inode.parse().ok()?, 0),
+    };
+    Some(Area { executable: permissions.contains('x'), mapping })
+}
+
+/// The CPUs that are online, from a list such as `0-3,8`.
+pub(crate) fn online_cpus() -> std::io::Result<Vec<u32>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_its_bytes() {
+        let area = area(b"55d0c0a00000-55d0c0a21000 r-xp 00002000 fe:00 1234     /opt/my app/\xff (deleted)")
+            .unwrap();
+        assert!(area.executable);
+        assert_eq!((area.mapping.end - area.mapping.start, area.mapping.offset), (0x21000, 0x2000));
+        assert_eq!(area.mapping.file_path(), b"/opt/my app/\xff");
+    }
+
+    #[test]
+    fn a_name_may_look_like_the_fields_after_it() {
+        let numbers: Vec<_> = (4..=52).map(|field| field.to_string()).collect();
+        let stat = Stat::parse(&format!("7 (a) S (b) R {}\n", numbers.join(" "))).unwrap();
+        assert_eq!(
+            (&*stat.name, stat.state, stat.ticks, stat.threads, stat.cpu),
+            ("a) S (b", 'R', [30, 32], 20, 39)
+        );
+    }
+}

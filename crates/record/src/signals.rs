@@ -1,0 +1,72 @@
+//! Receives signals through a descriptor. With no handlers installed, the command inherits the very
+//! dispositions that Calor was started with.
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::os::fd::{AsFd, BorrowedFd};
+
+const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+
+/// A signal that was sent to Calor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Received {
+    pub signal: Signal,
+    /// Whether it asks for an end.
+    pub stopping: bool,
+    /// Whether the terminal sent it, and so to the command as well.
+    pub from_terminal: bool,
+    /// Whether Calor was started with it ignored, and so the command was too.
+    pub ignored: bool,
+}
+
+pub(crate) struct Signals {
+    fd: SignalFd,
+    /// The mask that Calor was started with.
+    pub original_mask: SigSet,
+    ignored: u64,
+}
+
+impl Signals {
+    pub fn block() -> nix::Result<Self> {
+        // With SIGXFSZ blocked, a file size limit is an error from `write` like a full disk.
+        let set: SigSet =
+            STOPPING.into_iter().chain(PASSED_ON).chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
+        let ignored = crate::proc::status_field(std::process::id(), "SigIgn");
+        let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
+        let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        Ok(Self { fd, original_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?, ignored })
+    }
+
+    pub fn was_ignored(&self, signal: Signal) -> bool {
+        self.ignored >> (signal as i32 - 1) & 1 == 1
+    }
+
+    /// The next signal that calls for action. SIGCHLD only ends a wait.
+    pub fn next(&self) -> Option<Received> {
+        loop {
+            let info = self.fd.read_signal().ok()??;
+            let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            let (stopping, ignored) = (STOPPING.contains(&signal), self.was_ignored(signal));
+            let under_nohup = signal == Signal::SIGHUP && ignored;
+            if (stopping || PASSED_ON.contains(&signal)) && !under_nohup {
+                // A hang-up goes to the session's leader alone, which Calor may be.
+                let from_terminal = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+                return Some(Received { signal, stopping, from_terminal, ignored });
+            }
+        }
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        while self.next().is_some() {}
+        self.original_mask.thread_set_mask().ok();
+    }
+}

@@ -1,0 +1,117 @@
+//! This machine's processes, as the resolver sees them.
+
+use crate::proc;
+use calor_binary::{Binary, Elf, Locator};
+use calor_perf_event::{FileIdentity, Mapping, Task};
+use calor_resolve::Processes;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use std::ffi::OsStr;
+use std::io::IoSliceMut;
+use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The largest deleted file that is pieced together from a process's memory.
+const MAX_IMAGE: u64 = 256 << 20;
+
+/// `CLOCK_MONOTONIC`, which samples are timed by.
+pub(crate) fn now() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// Reads as much as it can from the start, and returns how much that was.
+pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize {
+    let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
+    process_vm_readv(Pid::from_raw(task.tid as i32), &mut [IoSliceMut::new(buffer)], &remote).unwrap_or(0)
+}
+
+pub(crate) struct LiveSystem {
+    pub locator: Locator,
+}
+
+impl Processes for LiveSystem {
+    fn now(&self) -> u64 {
+        now()
+    }
+
+    fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
+        read_memory(task, address, buffer)
+    }
+
+    fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, String> {
+        let path = Path::new(OsStr::from_bytes(mapping.file_path()));
+        let complete = |elf, root: &Path| self.locator.complete(elf, path, root);
+        let our_root = Path::new("/");
+        if mapping.path == b"[vdso]" {
+            return vdso(mapping)
+                .map(|elf| complete(elf, our_root))
+                .ok_or_else(|| "The vDSO could not be read.".into());
+        }
+        if let Some(elf) = open_if_mapped(path, task, mapping) {
+            return Ok(complete(elf, our_root));
+        }
+        // The process has another root, or the file has been replaced or deleted.
+        let process = PathBuf::from(format!("/proc/{}", task.tid));
+        let root = process.join("root");
+        let others = [
+            root.join(path.strip_prefix("/").unwrap_or(path)),
+            process.join(format!("map_files/{:x}-{:x}", mapping.start, mapping.end)),
+            process.join("exe"),
+        ];
+        let found = others.iter().find_map(|other| open_if_mapped(other, task, mapping));
+        found.or_else(|| loaded_image(task, mapping)).map(|elf| complete(elf, &root)).ok_or_else(|| {
+            format!(
+                "{} could not be read as the ELF file that was mapped, so it has no names.",
+                path.display()
+            )
+        })
+    }
+}
+
+fn open_if_mapped(path: &Path, task: Task, mapping: &Mapping) -> Option<Elf> {
+    let elf = Elf::open(path).ok()?;
+    let is_same = match mapping.identity {
+        FileIdentity::BuildId(ref id) => elf.build_id() == id,
+        // Overlay file systems have more than one number for an inode.
+        FileIdentity::Inode(inode, _) => {
+            path.metadata().ok()?.ino() == inode || has_same_code(&elf, task, mapping)
+        }
+    };
+    is_same.then_some(elf)
+}
+
+fn has_same_code(elf: &Elf, task: Task, mapping: &Mapping) -> bool {
+    let in_file = elf.bytes().get(mapping.offset as usize..).unwrap_or_default();
+    let mut in_memory =
+        vec![0; in_file.len().min((mapping.end - mapping.start) as usize).min(MAX_IMAGE as usize)];
+    !in_memory.is_empty()
+        && read_memory(task, mapping.start, &mut in_memory) == in_memory.len()
+        && in_file.starts_with(&in_memory)
+}
+
+/// What is left of a deleted library for a user who may not open `map_files`: its unwind tables and its
+/// build id, but no symbols.
+fn loaded_image(task: Task, mapping: &Mapping) -> Option<Elf> {
+    let areas = proc::areas(task).ok()?;
+    let code = areas.iter().find(|area| area.mapping.start == mapping.start)?;
+    let mut image = Vec::new();
+    // Backwards, so that where two parts share a page of the file, the one that was not relocated wins.
+    for part in areas.iter().rev().map(|area| &area.mapping).filter(|part| part.path == code.mapping.path) {
+        let end = part.offset.checked_add(part.end - part.start).filter(|&end| end <= MAX_IMAGE)? as usize;
+        image.resize(image.len().max(end), 0);
+        read_memory(task, part.start, &mut image[part.offset as usize..end]);
+    }
+    Elf::from_loaded_image(image).ok().filter(|_| code.mapping.file_path() == mapping.file_path())
+}
+
+/// Every 64-bit process has the same vDSO as this one.
+fn vdso(theirs: &Mapping) -> Option<Elf> {
+    let we = Task { pid: std::process::id(), tid: std::process::id() };
+    let ours = proc::areas(we).ok()?.into_iter().find(|area| area.mapping.path == b"[vdso]")?.mapping;
+    let mut image = vec![0; (ours.end - ours.start) as usize];
+    let memory = std::fs::File::open("/proc/self/mem").ok()?;
+    std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, ours.start).ok()?;
+    Elf::parse(image).ok().filter(|_| theirs.start > u32::MAX.into())
+}

@@ -1,0 +1,149 @@
+//! The files whose code has been mapped, each opened once however many processes map it.
+
+use crate::Processes;
+use crate::site::Site;
+use calor_binary::Binary;
+use calor_perf_event::{FileIdentity, Mapping, Task};
+use calor_profile::{CUT, Module, ModuleKind};
+use calor_unwind::{Arch, Scratch};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// Bounds the cache of unwind rules at about 7 MB. A compiler's hot code is a fraction of this.
+const MAX_SITES: usize = 110_000;
+/// A file that no process maps is closed after this many segments. Builds run the same tools again and again.
+const IDLE_SEGMENTS: u32 = 30;
+/// Or sooner, once this many are open.
+const MANY_FILES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CodeId(pub u32);
+
+impl CodeId {
+    pub const CUT: Self = Self(0);
+    pub const KERNEL: Self = Self(1);
+    pub const ANONYMOUS: Self = Self(2);
+    pub const UNMAPPED: Self = Self(3);
+}
+
+/// An instruction, the same in every process that maps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    pub code: CodeId,
+    /// The offset in the file, or the address where there is no file.
+    pub offset: u64,
+}
+
+/// A module and its files.
+pub(crate) struct Code {
+    pub id: CodeId,
+    pub module: Module,
+    pub binary: Option<Arc<Binary>>,
+    /// Why there is no binary, where there should be one.
+    pub trouble: Option<String>,
+}
+
+pub(crate) struct Codes {
+    pub arch: Arch,
+    pub scratch: Scratch,
+    by_id: FxHashMap<CodeId, Arc<Code>>,
+    /// Each file's code, and for how many segments it has been unmapped.
+    by_file: FxHashMap<(Vec<u8>, FileIdentity), (CodeId, u32)>,
+    /// By code, with the lowest bit set for a return address, and by offset.
+    sites: FxHashMap<(u32, u32), Site>,
+    next_id: u32,
+}
+
+impl Codes {
+    pub fn new(arch: Arch) -> Self {
+        let fixed = [
+            (CodeId::CUT, ModuleKind::Marker, CUT),
+            (CodeId::KERNEL, ModuleKind::Kernel, "[kernel]"),
+            (CodeId::ANONYMOUS, ModuleKind::Anonymous, "[anonymous code]"),
+            (CodeId::UNMAPPED, ModuleKind::Anonymous, "[unknown]"),
+        ];
+        let code = |(id, kind, name)| {
+            (id, Arc::new(Code { id, module: Module::bare(kind, name), binary: None, trouble: None }))
+        };
+        Self {
+            arch,
+            scratch: Scratch::default(),
+            by_id: fixed.map(code).into_iter().collect(),
+            by_file: FxHashMap::default(),
+            sites: FxHashMap::default(),
+            next_id: fixed.len() as u32,
+        }
+    }
+
+    pub fn get(&self, id: CodeId) -> &Arc<Code> {
+        self.by_id.get(&id).unwrap_or_else(|| &self.by_id[&CodeId::UNMAPPED])
+    }
+
+    /// The code of a file mapping. The file is opened now, while it most likely still exists.
+    pub fn load(&mut self, task: Task, mapping: &Mapping, processes: &dyn Processes) -> CodeId {
+        let key = (mapping.path.clone(), mapping.identity.clone());
+        let known = self.by_file.get(&key).map(|&(id, _)| id);
+        if let Some(id) = known
+            && self.get(id).binary.as_ref().is_some_and(|binary| binary.elf.is_intact())
+        {
+            return id;
+        }
+        let opened = processes.open(task, mapping);
+        if let (Some(id), Err(_)) = (known, &opened) {
+            return id;
+        }
+        let id = CodeId(self.next_id);
+        self.next_id += 1;
+        let module = module_of(mapping, opened.as_ref().ok());
+        let trouble = opened.as_ref().err().cloned();
+        self.by_id.insert(id, Arc::new(Code { id, module, binary: opened.ok().map(Arc::new), trouble }));
+        self.by_file.insert(key, (id, 0));
+        id
+    }
+
+    /// How to unwind from `place`, which is an instruction or the byte before a return address.
+    #[inline]
+    pub fn site(&mut self, place: Place, is_return: bool) -> Site {
+        let (Ok(offset), false) = (u32::try_from(place.offset), place.code == CodeId::ANONYMOUS) else {
+            return Site::UNKNOWN;
+        };
+        let key = (place.code.0 << 1 | u32::from(is_return), offset);
+        if let Some(&site) = self.sites.get(&key) {
+            return site;
+        }
+        if self.sites.len() >= MAX_SITES {
+            self.sites.clear();
+        }
+        let code = self.get(place.code).clone();
+        let site = Site::examine(self.arch, &code, place.offset, is_return, &mut self.scratch);
+        self.sites.insert(key, site);
+        site
+    }
+
+    /// Closes files that have long been out of use. Called between segments.
+    pub fn sweep(&mut self, mapped: &FxHashSet<CodeId>) {
+        let patience = if self.by_file.len() > MANY_FILES { 0 } else { IDLE_SEGMENTS };
+        self.by_file.retain(|_, (id, idle)| {
+            *idle = if mapped.contains(id) { 0 } else { *idle + 1 };
+            *idle <= patience
+        });
+        let known: FxHashSet<_> = self.by_file.values().map(|&(id, _)| id).collect();
+        self.by_id.retain(|id, _| id.0 <= CodeId::UNMAPPED.0 || known.contains(id) || mapped.contains(id));
+    }
+}
+
+fn module_of(mapping: &Mapping, binary: Option<&Binary>) -> Module {
+    let path = String::from_utf8_lossy(mapping.file_path());
+    let mut module = Module::bare(ModuleKind::Library, &path);
+    if let FileIdentity::BuildId(id) = &mapping.identity {
+        module.build_id = hex::encode(id);
+    }
+    if let Some(Binary { elf, .. }) = binary {
+        module.build_id = hex::encode(elf.build_id());
+        module.segments = elf.code_segments();
+        if elf.soname().is_none() && !module.name().contains(".so") {
+            module.kind = ModuleKind::Program;
+        }
+    }
+    module
+}

@@ -1,0 +1,234 @@
+//! Completes stacks that are deeper than the kernel's copy.
+//!
+//! The kernel copies at most 64 KB, and stops early at a page that was never touched. The outermost
+//! frame that the copy reveals is the *anchor*. Its callers have to come from another moment:
+//!
+//! ```text
+//!             before            the sample           after
+//!         (last whole stack)                    (live memory, read now)
+//!              main                 ?                 main
+//!              parse                ?                 parse
+//!              expr ◀── anchor ──▶ expr ◀── anchor ─▶ expr
+//!              term                term               ...
+//! ```
+//!
+//! A witness counts only if it has the anchor at the same address, with the same return address and
+//! saved registers. Two witnesses that disagree give a cut stack. So does any witness in a function
+//! whose callers have lately been seen to change often, because then even two that agree may have
+//! missed a change and its reversal.
+
+use crate::walk::Link;
+use calor_profile::StackEnd;
+use rustc_hash::{FxHashMap, FxHasher};
+use std::hash::{Hash, Hasher};
+
+/// A lone witness further than this from the sample is not asked.
+const MAX_DISTANCE_NS: u64 = 100_000_000;
+/// Changes are counted over about this many looks at a function's callers.
+const WINDOW: f32 = 400.0;
+/// A share of changes, and so of likely errors, of 1% is too many.
+const TOO_MANY: f32 = WINDOW / 100.0;
+/// A change is hasty if it comes within this many looks of the one before.
+const HASTY_LOOKS: u32 = 3;
+/// What is remembered about a thread is dropped when it has grown to this many entries.
+const MAX_REMEMBERED: usize = 4096;
+
+/// Frames from the inside out to the root, and when the outer ones were seen.
+#[derive(Default)]
+struct Witness {
+    links: Vec<Link>,
+    time: u64,
+}
+
+impl Witness {
+    fn callers_of(&self, anchor: Link) -> Option<Seen<'_>> {
+        let at = self.links.iter().position(|link| link.key == anchor.key)?;
+        Some(Seen { callers: &self.links[at + 1..], time: self.time })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Seen<'a> {
+    callers: &'a [Link],
+    time: u64,
+}
+
+impl Seen<'_> {
+    fn hash(&self) -> u64 {
+        let mut hasher = FxHasher::default();
+        self.callers.iter().for_each(|link| link.place.hash(&mut hasher));
+        hasher.finish()
+    }
+}
+
+/// How often the callers of anchors at one place have changed.
+#[derive(Default)]
+struct Churn {
+    changes: f32,
+    hasty_changes: f32,
+    last_look: u64,
+    last_change: u64,
+    looks_since_change: u32,
+    /// The last two intervals between changes.
+    stays: [u64; 2],
+}
+
+impl Churn {
+    /// Counts a look at `time`. `other_at` is when different callers were last seen under the same anchor.
+    fn look(&mut self, time: u64, other_at: Option<u64>) {
+        if time > self.last_look {
+            self.last_look = time;
+            self.looks_since_change = self.looks_since_change.saturating_add(1);
+            self.changes *= 1.0 - 1.0 / WINDOW;
+            self.hasty_changes *= 1.0 - 1.0 / WINDOW;
+        }
+        // A sighting from before the last change shows only that change again.
+        if other_at.is_some_and(|other| other >= self.last_change) && time > self.last_change {
+            self.changes += 1.0;
+            self.hasty_changes += f32::from(self.looks_since_change <= HASTY_LOOKS);
+            self.stays = [time - self.last_change, self.stays[0]];
+            (self.last_change, self.looks_since_change) = (time, 0);
+        }
+    }
+
+    fn trusts_one(&self, distance: u64) -> bool {
+        self.changes < TOO_MANY && distance <= MAX_DISTANCE_NS && distance <= self.usual_stay() / 16
+    }
+
+    fn trusts_two(&self, apart: u64) -> bool {
+        self.hasty_changes < TOO_MANY && apart < self.usual_stay()
+    }
+
+    fn usual_stay(&self) -> u64 {
+        let since = self.last_look - self.last_change;
+        if self.last_change == 0 { u64::MAX } else { self.stays[0].max(self.stays[1]).max(since) }
+    }
+}
+
+/// What is known of one thread's outer frames.
+#[derive(Default)]
+pub(crate) struct Joiner {
+    /// The last whole stack, joined or not.
+    recent: Witness,
+    /// The last read of live memory, and the one before it.
+    live: Witness,
+    earlier: Witness,
+    /// By anchor, a hash of the callers that it was last seen under, and when.
+    sightings: FxHashMap<u64, (u64, u64)>,
+    churn: FxHashMap<u64, Churn>,
+}
+
+impl Joiner {
+    /// Remembers a stack that was whole in the kernel's copy.
+    pub fn saw_whole(&mut self, links: &[Link], time: u64) {
+        links.clone_into(&mut self.recent.links);
+        self.recent.time = time;
+    }
+
+    /// Appends the callers of the last of `links`, a sample taken at `time`, and returns their number.
+    /// `function` identifies the anchor's function. `read_live` gives the anchor and its callers as they
+    /// are now, with the time, and is called only if no read since the sample has them.
+    pub fn join(
+        &mut self,
+        links: &mut Vec<Link>,
+        time: u64,
+        function: u64,
+        read_live: impl FnOnce() -> Option<(Vec<Link>, u64)>,
+    ) -> Result<usize, StackEnd> {
+        let anchor = *links.last().ok_or(StackEnd::CopyEnded)?;
+        if self.live.time <= time && !self.live.links.is_empty() {
+            self.earlier = std::mem::take(&mut self.live);
+        }
+        if self.live.callers_of(anchor).is_none()
+            && let Some((links, time)) = read_live()
+        {
+            self.live = Witness { links, time };
+        }
+        if self.sightings.len().max(self.churn.len()) >= MAX_REMEMBERED {
+            self.sightings.clear();
+            self.churn.retain(|_, churn| churn.changes >= 0.5);
+        }
+
+        let recent = self.recent.callers_of(anchor);
+        let past = [recent, self.earlier.callers_of(anchor)].into_iter().flatten();
+        let before = past.filter(|seen| seen.time <= time).max_by_key(|seen| seen.time);
+        let after = self.live.callers_of(anchor).or(recent.filter(|seen| seen.time > time));
+        let latest = after.or(before).ok_or(StackEnd::CopyEnded)?;
+
+        let hash = latest.hash();
+        let contradiction =
+            before.filter(|before| after.is_some() && before.hash() != hash).map(|seen| seen.time);
+        let sighting = self.sightings.insert(anchor.key, (hash, latest.time));
+        let other_at = sighting.filter(|&(other, _)| other != hash).map(|(_, time)| time);
+        let churn = self.churn.entry(function).or_default();
+        churn.look(latest.time, contradiction.max(other_at));
+
+        let nearest = [before, after].into_iter().flatten().map(|seen| seen.time.abs_diff(time)).min();
+        let by_two =
+            before.zip(after).is_some_and(|(before, after)| churn.trusts_two(after.time - before.time));
+        if contradiction.is_some() || !(by_two || nearest.is_some_and(|distance| churn.trusts_one(distance)))
+        {
+            let steady = contradiction.is_none() && churn.last_change == 0;
+            return Err(if steady { StackEnd::CopyEnded } else { StackEnd::OuterChanging });
+        }
+        links.extend_from_slice(latest.callers);
+        let (joined, seen_at) = (latest.callers.len(), latest.time);
+        self.saw_whole(links, seen_at);
+        Ok(joined)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::code::{CodeId, Place};
+
+    const MS: u64 = 1_000_000;
+
+    fn link(name: u64) -> Link {
+        Link { place: Place { code: CodeId(9), offset: name }, key: name }
+    }
+
+    /// Samples for 5 s at 4000 Hz, and reads live memory every 0.5 to 1.5 ms. Returns the shares of
+    /// right and of wrong stacks.
+    fn simulate(caller_at: impl Fn(u64) -> u64) -> (f64, f64) {
+        let (mut joiner, mut right, mut wrong) = (Joiner::default(), 0, 0);
+        let (mut read_at, mut random) = (0, 1u64);
+        for time in (1..=20_000).map(|n| n * MS / 4 + 17) {
+            while read_at <= time {
+                random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                read_at += MS / 2 + (random >> 33) % MS;
+            }
+            let mut links = vec![link(1), link(2)];
+            let live = || Some((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
+            if joiner.join(&mut links, time, 2, live).is_ok() {
+                *if links[2] == link(caller_at(time)) { &mut right } else { &mut wrong } += 1;
+            }
+        }
+        (f64::from(right) / 20_000.0, f64::from(wrong) / 20_000.0)
+    }
+
+    #[test]
+    fn steady_callers_are_always_joined() {
+        assert_eq!(simulate(|_| 10), (1.0, 0.0));
+    }
+
+    #[test]
+    fn callers_that_take_turns_are_cut_rather_than_guessed_at_any_pace() {
+        for turn_us in [100, 250, 333, 500, 700, 1000, 1300, 2000, 3000, 5000, 10_000, 30_000, 100_000] {
+            let (right, wrong) = simulate(|time| 10 + time / (turn_us * 1000) % 2);
+            assert!(wrong < 0.005, "{wrong} wrong with turns of {turn_us} µs");
+            assert!(turn_us < 30_000 || right > 0.95, "{right} right with turns of {turn_us} µs");
+        }
+    }
+
+    #[test]
+    fn without_live_memory_an_earlier_whole_stack_serves_only_for_a_while() {
+        let mut joiner = Joiner::default();
+        joiner.saw_whole(&[link(2), link(3)], MS);
+        let mut join_at = |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || None);
+        assert_eq!(join_at(2 * MS), Ok(1));
+        assert_eq!(join_at(90 * MS), Ok(1));
+        assert_eq!(join_at(110 * MS), Err(StackEnd::CopyEnded));
+    }
+}

@@ -1,0 +1,67 @@
+//! Walks on from the end of a stack copy in the memory of the running thread.
+
+use crate::Processes;
+use crate::walk::{Cursor, Link, Walker};
+use calor_perf_event::{Sample, Task};
+use calor_profile::StackEnd;
+use calor_unwind::Memory;
+
+/// How much is read at a time. A read costs about as much as copying 16 KB.
+const WINDOW: usize = 16 << 10;
+/// The most that the kernel copies.
+const FULL_COPY: usize = 64 << 10;
+
+struct LiveMemory<'a> {
+    system: &'a dyn Processes,
+    task: Task,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl LiveMemory<'_> {
+    fn load(&mut self, address: u64, len: usize) {
+        self.bytes.resize(len, 0);
+        let read = self.system.read(self.task, address, &mut self.bytes);
+        self.bytes.truncate(read);
+        self.start = address;
+    }
+}
+
+impl Memory for LiveMemory<'_> {
+    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
+        if address.wrapping_sub(self.start).saturating_add(len as u64) > self.bytes.len() as u64 {
+            self.load(address, WINDOW);
+        }
+        self.bytes.get((address - self.start) as usize..)?.get(..len)
+    }
+}
+
+/// The cursor's frame and its callers as they are now, and the time. `None` unless the frame is still
+/// there and the walk reaches the root.
+pub(crate) fn callers(
+    system: &dyn Processes,
+    sample: &Sample<'_>,
+    walker: &mut Walker<'_>,
+    mut cursor: Cursor,
+) -> Option<(Vec<Link>, u64)> {
+    let time = system.now();
+    let mut memory = LiveMemory { system, task: sample.task, start: 0, bytes: Vec::new() };
+    let sp = cursor.registers.get(walker.codes.arch.sp())?;
+    if sample.stack.len() < FULL_COPY / 2 {
+        // The copy may have stopped at a page that was never touched. Reading it maps the kernel's page
+        // of zeros there, at no cost in memory, and later copies go straight through.
+        memory.load(sp, FULL_COPY);
+    }
+    if !cursor.evidence.holds_in(&mut memory) {
+        return None;
+    }
+    // Nothing on this stack vouches for a frame that was interrupted, so its caller's code has to.
+    let interrupted = !cursor.is_return;
+    let mut links = Vec::new();
+    let whole = walker.walk(&mut cursor, &mut memory, &mut links) == StackEnd::Root;
+    let plausible = match links[..] {
+        [callee, caller, ..] if interrupted => walker.may_have_called(caller.place, callee.place),
+        _ => true,
+    };
+    (whole && plausible).then_some((links, time))
+}

@@ -1,0 +1,147 @@
+//! Gives the frames of a segment their names and lines, as they come.
+
+use crate::code::{Code, CodeId};
+use crate::segment::{Places, Unnamed};
+use calor_binary::{KernelSymbols, Named, Symbolizer};
+use calor_profile::{Frame, Function, Id, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
+use rustc_hash::FxHashMap;
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+/// Bounds the cache of named addresses at about 6 MB.
+const MAX_CACHED: usize = 56_000;
+
+type LazyKernel = LazyCell<KernelSymbols, Box<dyn FnOnce() -> KernelSymbols>>;
+
+/// Makes profiles of what a [`Resolver`](crate::Resolver) hands over.
+pub struct Namer {
+    kernel: LazyKernel,
+    symbolizers: FxHashMap<CodeId, (Arc<Code>, Option<Symbolizer>)>,
+    cache: FxHashMap<(CodeId, u64), Box<[Named]>>,
+    /// The tables of the segment in progress.
+    tables: Profile,
+    modules: FxHashMap<CodeId, ModuleId>,
+    frames: Vec<Frame>,
+}
+
+impl Namer {
+    /// `kernel` is called when the first kernel frame arrives.
+    pub fn new(kernel: impl FnOnce() -> KernelSymbols + 'static) -> Self {
+        Self {
+            kernel: LazyCell::new(Box::new(kernel)),
+            symbolizers: FxHashMap::default(),
+            cache: FxHashMap::default(),
+            tables: Profile::default(),
+            modules: FxHashMap::default(),
+            frames: Vec::new(),
+        }
+    }
+
+    /// Names the next frames of the segment in progress.
+    pub fn extend(&mut self, places: Places) {
+        // Binaries first: the kernel's symbols may still be loading on another thread.
+        for (code, _) in &places.0 {
+            self.symbolizers.entry(code.id).or_insert_with(|| {
+                let binary = code.binary.clone().filter(|binary| binary.elf.is_intact());
+                (code.clone(), binary.map(|binary| Symbolizer::new(binary, code.module.name())))
+            });
+        }
+        for (code, offset) in places.0 {
+            let module = *self
+                .modules
+                .entry(code.id)
+                .or_insert_with(|| self.tables.modules.intern(code.module.clone()));
+            let locations = match code.module.kind {
+                ModuleKind::Kernel => self.kernel_location(module, offset),
+                ModuleKind::Program | ModuleKind::Library => self.file_locations(&code, module, offset),
+                kind => locations(
+                    &mut self.tables,
+                    module,
+                    &[only(&code.module.path, kind == ModuleKind::Marker)],
+                ),
+            };
+            self.frames.push(Frame { module, offset, locations });
+        }
+    }
+
+    /// Names the rest of a segment.
+    pub fn complete(&mut self, unnamed: Unnamed) -> Profile {
+        self.extend(unnamed.last_places);
+        let Profile { modules, functions, files, account, .. } = std::mem::take(&mut self.tables);
+        let mut profile = Profile { modules, functions, files, ..unnamed.profile };
+        profile.account.add(&account);
+        profile.set_frames(std::mem::take(&mut self.frames));
+        for (id, _) in self.modules.drain() {
+            let code = &self.symbolizers[&id].0;
+            let notes = code.binary.iter().flat_map(|binary| &binary.notes).chain(&code.trouble);
+            notes.for_each(|note| profile.account.note(note));
+        }
+        self.symbolizers.retain(|_, (code, _)| Arc::strong_count(code) > 1);
+
+        let time = profile.run.start_ns + profile.run.duration_ns;
+        for gap in unnamed.gaps {
+            let stack = profile.unsampled_stack(gap.reason, &gap.thread.name);
+            profile.samples.push(Sample {
+                time: time - time % 1000,
+                weight: gap.weight,
+                event: Id::at(0),
+                thread: profile.threads.intern(gap.thread),
+                stack,
+                cpu: 0,
+                count: 0,
+                joined: 0,
+                end: StackEnd::Root,
+            });
+        }
+        profile
+    }
+
+    fn kernel_location(&mut self, kernel: ModuleId, address: u64) -> Box<[Location]> {
+        let found = self.kernel.find(address);
+        let module = match found {
+            Some((_, Some(module))) => self.tables.modules.intern(Module::bare(ModuleKind::Kernel, module)),
+            _ => kernel,
+        };
+        locations(
+            &mut self.tables,
+            module,
+            &[only(found.map_or("[kernel]", |(name, _)| name), found.is_some())],
+        )
+    }
+
+    fn file_locations(&mut self, code: &Code, module: ModuleId, offset: u64) -> Box<[Location]> {
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        let names = self.cache.entry((code.id, offset)).or_insert_with(|| {
+            let address = code.module.address_of(offset);
+            let names =
+                self.symbolizers[&code.id].1.as_ref().zip(address).map(|(symbols, at)| symbols.name(at));
+            // Checked afterwards, so that a name read from half a new file is not kept.
+            if code.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
+                let path = &code.module.path;
+                self.tables
+                    .account
+                    .note(&format!("{path} was overwritten before all its frames were named."));
+            } else if let Some(names) = names {
+                return names.into();
+            }
+            [only(&format!("{}+{:#x}", code.module.name(), address.unwrap_or(offset)), false)].into()
+        });
+        locations(&mut self.tables, module, names)
+    }
+}
+
+fn only(name: &str, named: bool) -> Named {
+    Named { name: name.into(), named, file: None, line: 0 }
+}
+
+/// Interns the functions at one address.
+pub(crate) fn locations(profile: &mut Profile, module: ModuleId, names: &[Named]) -> Box<[Location]> {
+    let location = |at: &Named| Location {
+        function: profile.functions.intern(Function { module, name: at.name.clone(), named: at.named }),
+        file: at.file.clone().map(|file| profile.files.intern(file)),
+        line: at.line,
+    };
+    names.iter().map(location).collect()
+}

@@ -1,0 +1,91 @@
+//! Names the frames of a stored profile again, from symbols that were not at hand when it was recorded.
+
+use crate::namer::locations;
+use calor_binary::{Binary, Debuginfod, Locator, Symbolizer};
+use calor_profile::{Frame, Id, Module, ModuleKind, Profile};
+use rustc_hash::FxHashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Improves names, and never trades one for a poorer.
+pub struct Renamer {
+    locator: Locator,
+    debuginfod: Option<Debuginfod>,
+    symbolizers: FxHashMap<String, Option<Symbolizer>>,
+    /// Files that were refused and servers that failed, a sentence each.
+    pub notes: Vec<String>,
+    /// The paths of the modules in which some frame got a better name.
+    pub improved: std::collections::BTreeSet<String>,
+}
+
+impl Renamer {
+    /// Looks where `locator` does, and then asks `debuginfod`.
+    pub fn new(locator: Locator, debuginfod: Option<Debuginfod>) -> Self {
+        Self {
+            locator,
+            debuginfod,
+            symbolizers: FxHashMap::default(),
+            notes: Vec::new(),
+            improved: [].into(),
+        }
+    }
+
+    /// Renames the frames of `profile` for which more is known now.
+    pub fn rename(&mut self, profile: &mut Profile) {
+        for module in profile.modules.values() {
+            if matches!(module.kind, ModuleKind::Program | ModuleKind::Library)
+                && !self.symbolizers.contains_key(&module.build_id)
+            {
+                let symbolizer =
+                    self.find(module).map(|binary| Symbolizer::new(Arc::new(binary), module.name()));
+                self.symbolizers.insert(module.build_id.clone(), symbolizer);
+            }
+        }
+        let mut frames: Vec<Frame> = profile.frames.values().cloned().collect();
+        let symbolizers: Vec<_> =
+            profile.modules.values().map(|m| self.symbolizers.get(&m.build_id)?.as_ref()).collect();
+        for frame in &mut frames {
+            let module = &profile.modules[frame.module];
+            let Some(symbolizer) = symbolizers[frame.module.index()] else { continue };
+            // A file that could not be opened at the time left no segments.
+            let Some(address) =
+                module.address_of(frame.offset).or_else(|| symbolizer.address_of(frame.offset))
+            else {
+                continue;
+            };
+            let (new, old) = (symbolizer.name(address), &frame.locations);
+            let old_worth =
+                old.first().map(|at| (profile.functions[at.function].named, at.file.is_some(), old.len()));
+            if new.first().map(|at| (at.named, at.file.is_some(), new.len())) > old_worth {
+                if !self.improved.contains(&module.path) {
+                    self.improved.insert(module.path.clone());
+                }
+                frame.locations = locations(profile, frame.module, &new);
+            }
+        }
+        profile.set_frames(frames);
+        // What was said about a module's missing names no longer holds.
+        let outdated = |note: &str| self.improved.iter().any(|path| note.contains(path));
+        profile.account.notes.retain(|note| !outdated(note));
+    }
+
+    fn find(&mut self, module: &Module) -> Option<Binary> {
+        let build_id = hex::decode(&module.build_id).ok()?;
+        let mut refused = Vec::new();
+        let mut found = self.locator.find(Path::new(&module.path), &build_id, &mut refused);
+        // First the debug file, and then the dwz file that it may turn out to need.
+        for _ in 0..2 {
+            let wanted = match &found {
+                Some(binary) if binary.has_dwarf() => binary.missing_shared_file(),
+                _ => Some(&build_id[..]).filter(|id| !id.is_empty()),
+            };
+            let fetched = wanted.and_then(|id| self.debuginfod.as_mut()?.fetch(id, &mut self.notes));
+            let Some(path) = fetched else { break };
+            self.locator.add(&path);
+            refused.clear();
+            found = self.locator.find(Path::new(&module.path), &build_id, &mut refused);
+        }
+        self.notes.extend(refused.into_iter().chain(found.iter().flat_map(|binary| binary.notes.clone())));
+        found
+    }
+}

@@ -1,0 +1,80 @@
+//! Which code is where in a process.
+
+use crate::code::{CodeId, Place};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// The offset of `start` in `code`.
+    pub offset: u64,
+    pub code: CodeId,
+}
+
+/// Executable regions by address. The kernel reports no unmapping, so a region lasts until another is
+/// mapped over it. A forked process shares its parent's list until one of them changes it.
+#[derive(Clone, Default)]
+pub(crate) struct AddressSpace(Arc<Vec<Region>>);
+
+impl AddressSpace {
+    pub fn map(&mut self, new: Region) {
+        let first = self.0.partition_point(|region| region.end <= new.start);
+        let past = self.0.partition_point(|region| region.start < new.end).max(first);
+        let covered = &self.0[first..past];
+        let before =
+            covered.first().filter(|old| old.start < new.start).map(|old| Region { end: new.start, ..*old });
+        let after = covered.last().filter(|old| old.end > new.end).map(|old| Region {
+            start: new.end,
+            offset: old.offset.wrapping_add(new.end - old.start),
+            ..*old
+        });
+        // A JIT that changes the protection of its pages reports them over and over.
+        let same = |old: &Region| old.code == new.code && old.place(new.start).offset == new.offset;
+        if new.start >= new.end
+            || matches!(covered, [old] if old.start <= new.start && new.end <= old.end && same(old))
+        {
+            return;
+        }
+        Arc::make_mut(&mut self.0).splice(first..past, [before, Some(new), after].into_iter().flatten());
+    }
+
+    #[inline]
+    pub fn region_of(&self, address: u64) -> Option<Region> {
+        let region = self.0.get(self.0.partition_point(|region| region.end <= address))?;
+        (region.start <= address).then_some(*region)
+    }
+
+    pub fn codes(&self) -> impl Iterator<Item = CodeId> + '_ {
+        self.0.iter().map(|region| region.code)
+    }
+}
+
+impl Region {
+    #[inline]
+    pub fn place(&self, address: u64) -> Place {
+        Place { code: self.code, offset: self.offset.wrapping_add(address.wrapping_sub(self.start)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_mapping_replaces_only_what_it_covers_and_only_in_its_own_process() {
+        let at = |space: &AddressSpace, address| space.region_of(address).map(|region| region.place(address));
+        let place = |code, offset| Some(Place { code: CodeId(code), offset });
+        let mut parent = AddressSpace::default();
+        parent.map(Region { start: 100, end: 200, offset: 0, code: CodeId(7) });
+        let mut child = parent.clone();
+        child.map(Region { start: 120, end: 150, offset: 1000, code: CodeId(8) });
+
+        assert_eq!(at(&child, 99), None);
+        assert_eq!(at(&child, 119), place(7, 19));
+        assert_eq!(at(&child, 120), place(8, 1000));
+        assert_eq!(at(&child, 150), place(7, 50));
+        assert_eq!(at(&child, 200), None);
+        assert_eq!(at(&parent, 130), place(7, 30));
+    }
+}

@@ -1,0 +1,175 @@
+//! Walks a stack, choosing for each frame between unwind tables and the frame pointer.
+
+use crate::code::{CodeId, Codes, Place};
+use crate::site::Step;
+use crate::space::{AddressSpace, Region};
+use calor_profile::StackEnd;
+use calor_unwind::{CompactRule, Evidence, Memory, Registers, Rule, Stop, frame_pointer_step, signal_step};
+
+/// The most user frames in a walk. Two walks and the kernel's frames fit the model's limit.
+pub(crate) const MAX_FRAMES: usize = 32_000;
+/// How far into a function with no table it is worth looking for the lack of a prologue.
+const FRAMELESS_BYTES: u64 = 4096;
+
+/// One frame of a walk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Link {
+    pub place: Place,
+    /// A hash of the frame's position and function, and of the stack words that led to it. It is the
+    /// same in every walk that passes through this call while it lasts.
+    pub key: u64,
+}
+
+/// Where a walk stands.
+#[derive(Clone)]
+pub(crate) struct Cursor {
+    pub registers: Registers,
+    /// Whether the pc is a return address, and not an instruction that was interrupted.
+    pub is_return: bool,
+    /// What the step to this frame read.
+    pub evidence: Evidence,
+    /// Whether that step followed the frame pointer.
+    pub by_frame_pointer: bool,
+}
+
+impl Cursor {
+    pub fn new(registers: Registers) -> Self {
+        Self { registers, is_return: false, evidence: Evidence::default(), by_frame_pointer: false }
+    }
+}
+
+pub(crate) struct Walker<'a> {
+    pub codes: &'a mut Codes,
+    pub space: &'a AddressSpace,
+}
+
+impl Walker<'_> {
+    /// Appends the cursor's frame and its callers to `links`. On [`StackEnd::CopyEnded`] the cursor
+    /// stands at the last of them, and a walk in other memory can start from there.
+    pub fn walk(&mut self, cursor: &mut Cursor, memory: &mut impl Memory, links: &mut Vec<Link>) -> StackEnd {
+        let arch = self.codes.arch;
+        let mut region = Region { start: 0, end: 0, offset: 0, code: CodeId::UNMAPPED };
+        while links.len() < MAX_FRAMES {
+            let (pc, sp) = (cursor.registers.pc, cursor.registers.get(arch.sp()).unwrap_or(0));
+            let address = pc.wrapping_sub(cursor.is_return.into());
+            if !(region.start..region.end).contains(&address) {
+                let Some(found) = self.space.region_of(address) else { return astray(cursor, links) };
+                region = found;
+            }
+            let mut place = region.place(address);
+            let site = self.codes.site(place, cursor.is_return);
+            match site.step {
+                Step::Astray => return astray(cursor, links),
+                Step::Signal | Step::Planted | Step::Table(Rule::FullSignal) => place = region.place(pc),
+                _ => {}
+            }
+            let position = sp.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ address.wrapping_sub(site.depth.into());
+            links.push(Link { place, key: position.rotate_left(29) ^ cursor.evidence.fingerprint });
+
+            let registers = &mut cursor.registers;
+            let mut by_frame_pointer = false;
+            let stepped = match site.step {
+                Step::Table(Rule::Compact(rule)) => rule.step(arch, registers, memory),
+                Step::Table(Rule::Full | Rule::FullSignal) => {
+                    self.full_step(region.place(address), registers, memory)
+                }
+                Step::Table(Rule::Root) | Step::Planted | Step::Astray => return StackEnd::Root,
+                Step::Signal => signal_step(arch, registers, memory),
+                // A chain of frame pointers ends in zero. Elsewhere zero is just a value.
+                Step::FramePointer if cursor.by_frame_pointer && registers.get(arch.fp()) == Some(0) => {
+                    return StackEnd::Root;
+                }
+                Step::FramePointer => {
+                    match (!cursor.is_return).then(|| self.frameless(place, registers, memory)) {
+                        Some(Some(rule)) => rule.step(arch, registers, memory),
+                        _ => {
+                            by_frame_pointer = true;
+                            frame_pointer_step(arch, registers, memory)
+                        }
+                    }
+                }
+            };
+            cursor.evidence = match stepped {
+                Ok(evidence) => evidence,
+                Err(Stop::Memory) => return StackEnd::CopyEnded,
+                Err(Stop::Broken) => return StackEnd::NoUnwindInfo,
+            };
+            cursor.is_return = !matches!(site.step, Step::Signal | Step::Table(Rule::FullSignal));
+            cursor.by_frame_pointer = by_frame_pointer;
+            if registers.pc == pc && registers.get(arch.sp()) == Some(sp) {
+                return StackEnd::BadAddress;
+            }
+        }
+        StackEnd::TooDeep
+    }
+
+    fn full_step(
+        &mut self,
+        place: Place,
+        registers: &mut Registers,
+        memory: &mut impl Memory,
+    ) -> Result<Evidence, Stop> {
+        let code = self.codes.get(place.code).clone();
+        let tables = code.binary.as_ref().and_then(|binary| binary.tables.as_ref());
+        let (tables, address) = tables.zip(code.module.address_of(place.offset)).ok_or(Stop::Broken)?;
+        tables.step(address, registers, memory, &mut self.codes.scratch)
+    }
+
+    /// A leaf that has set up no frame leaves its caller's in the frame pointer, and following that
+    /// would skip the caller. Such a leaf is recognised by a fresh return address whose call leads to
+    /// just before the pc, with no prologue on the way.
+    fn frameless(&self, leaf: Place, registers: &Registers, memory: &mut impl Memory) -> Option<CompactRule> {
+        let arch = self.codes.arch;
+        let code = self.codes.get(leaf.code);
+        if arch.is_return(code.around(leaf.offset).1) {
+            return Some(CompactRule::at_entry(arch, 0));
+        }
+        let sp = registers.get(arch.sp())?;
+        let (pushed, return_address) = match arch.link() {
+            Some(link) => (0, registers.get(link)?),
+            None if memory.word(sp) == registers.get(arch.fp()) => (1, memory.word(sp.wrapping_add(8))?),
+            None => (0, memory.word(sp)?),
+        };
+        let length = registers.pc.wrapping_sub(self.direct_callee(return_address)?);
+        let body = code.bytes(leaf.offset.checked_sub(length)?, leaf.offset);
+        (length < FRAMELESS_BYTES && code.binary.is_some() && !arch.sets_frame_pointer(body))
+            .then(|| CompactRule::at_entry(arch, pushed))
+    }
+
+    /// Where the call before `return_address` went, if it is a direct one.
+    fn direct_callee(&self, return_address: u64) -> Option<u64> {
+        let place = self.space.region_of(return_address)?.place(return_address);
+        let distance =
+            self.codes.arch.direct_call_distance(self.codes.get(place.code).around(place.offset).0)?;
+        Some(return_address.wrapping_add_signed(distance))
+    }
+
+    /// Identifies the function that a walk has stopped in.
+    pub fn function_key(&mut self, cursor: &Cursor, links: &[Link]) -> u64 {
+        links.last().map_or(0, |&Link { place, .. }| {
+            let start = place.offset.wrapping_sub(self.codes.site(place, cursor.is_return).depth.into());
+            start ^ u64::from(place.code.0) << 48
+        })
+    }
+
+    /// False if the call at `caller` plainly went to another function than the one at `callee`.
+    pub fn may_have_called(&mut self, caller: Place, callee: Place) -> bool {
+        let depth = self.codes.site(callee, false).depth;
+        let code = self.codes.get(caller.code);
+        let after_call = caller.offset.wrapping_add(1);
+        match self.codes.arch.direct_call_distance(code.around(after_call).0) {
+            Some(distance) if caller.code == callee.code && depth != 0 => {
+                after_call.wrapping_add_signed(distance) == callee.offset.wrapping_sub(depth.into())
+            }
+            _ => true,
+        }
+    }
+}
+
+/// Why a walk ends at a pc that is no code. The frame is left out, unless it is the only one.
+fn astray(cursor: &Cursor, links: &mut Vec<Link>) -> StackEnd {
+    if links.is_empty() {
+        links.push(Link { place: Place { code: CodeId::UNMAPPED, offset: 0 }, key: 0 });
+    }
+    if cursor.by_frame_pointer { StackEnd::NoUnwindInfo } else { StackEnd::BadAddress }
+}
