@@ -1,0 +1,92 @@
+//! Names that fit on a line.
+
+use std::borrow::Cow;
+
+/// Names up to this many bytes are left alone.
+const FITS: usize = 64;
+/// No short name is longer than this, and an ellipsis.
+const LONGEST: usize = 120;
+
+/// A long name with what is inside its brackets left out: first the deeply nested, then all of it.
+pub fn short_name(name: &str) -> Cow<'_, str> {
+    if name.len() <= FITS {
+        return name.into();
+    }
+    let short = Some(elide(name, 1)).filter(|short| short.len() <= FITS).unwrap_or_else(|| elide(name, 0));
+    if short.len() <= LONGEST {
+        return short.into();
+    }
+    let (head, tail) =
+        (short.floor_char_boundary(LONGEST / 3), short.ceil_char_boundary(short.len() - LONGEST * 2 / 3));
+    format!("{}…{}", &short[..head], &short[tail..]).into()
+}
+
+/// Replaces whatever is inside more than `kept` pairs of brackets.
+fn elide(name: &str, kept: usize) -> String {
+    const ANONYMOUS: &str = "(anonymous namespace)";
+    let bytes = name.as_bytes();
+    let mut out = String::with_capacity(FITS);
+    // Rust's `<Type as Trait>::method` opens with a bracket that holds the name itself.
+    let kept_at_first = kept + usize::from(name.starts_with('<'));
+    let (mut depth, mut kept_now, mut from, mut at) = (0usize, kept_at_first, 0, 0);
+    while at < bytes.len() {
+        match bytes[at] {
+            b'(' if bytes[at..].starts_with(ANONYMOUS.as_bytes()) => at += ANONYMOUS.len() - 1,
+            b'<' | b'>' if bytes[..at].ends_with(b"operator") => {
+                at += bytes[at + 1..].iter().take(2).take_while(|byte| b"<>=".contains(byte)).count();
+            }
+            b'>' if bytes[..at].ends_with(b"-") => {}
+            b'<' | b'(' => {
+                depth += 1;
+                if depth == kept_now + 1 {
+                    out += &name[from..=at];
+                    from = at + 1;
+                }
+            }
+            b'>' | b')' if depth > 0 => {
+                if depth == kept_now + 1 {
+                    out += if from < at { "…" } else { "" };
+                    from = at;
+                }
+                depth -= 1;
+                kept_now = if depth == 0 { kept } else { kept_now };
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    out + if depth > kept_now { "…" } else { &name[from..] }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_lose_their_arguments_and_keep_their_identity() {
+        for (name, short) in [
+            ("ns::Widget::spin(int, char const*)", "ns::Widget::spin(int, char const*)"),
+            (
+                "std::vector<std::pair<int, long>, std::allocator<std::pair<int, long> > >::clear()",
+                "std::vector<std::pair<…>, std::allocator<…> >::clear()",
+            ),
+            (
+                "(anonymous namespace)::Stream::operator<<(some_long_type_name const&, another_long_type_name)",
+                "(anonymous namespace)::Stream::operator<<(…)",
+            ),
+            (
+                "<alloc::vec::Vec<fn(u8) -> u8, alloc::alloc::Global> as core::ops::drop::Drop>::drop::<u8>",
+                "<alloc::vec::Vec<…> as core::ops::drop::Drop>::drop::<…>",
+            ),
+        ] {
+            assert_eq!(short_name(name), short);
+        }
+    }
+
+    #[test]
+    fn any_name_comes_out_short() {
+        for name in ["é".repeat(500), "<".repeat(500), ">(".repeat(500), "operator<".repeat(500)] {
+            assert!(short_name(&name).len() <= LONGEST + '…'.len_utf8());
+        }
+    }
+}

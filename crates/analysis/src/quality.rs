@@ -1,0 +1,82 @@
+//! The account of a recording in words, the same in a terminal and on a page.
+
+use crate::{Digest, duration, grouped, percent, share};
+use calor_profile::{Run, StackEnd};
+use std::cmp::Reverse;
+
+/// Modules with less than this share of nameless weight are not worth a line.
+const LEAST_UNNAMED: f64 = 0.005;
+const MOST_UNNAMED_LINES: usize = 3;
+
+/// What was recorded: the command, or the processes.
+pub fn run_title(run: &Run) -> String {
+    let pids: Vec<_> = run.pids.iter().map(u32::to_string).collect();
+    match pids.len() {
+        0 => run.command.join(" "),
+        1 => format!("process {}", pids[0]),
+        _ => format!("processes {}", pids.join(", ")),
+    }
+}
+
+/// How complete a profile is, as topics with a sentence each. A topic may come more than once.
+pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
+    let account = &digest.account;
+    let mut lines = vec![("CPU time", cpu_time(digest))];
+    let (taken, lost, throttled) = (digest.samples(), account.lost_samples, account.throttled_samples);
+    let mut samples =
+        format!("{} taken, {} lost, {} throttled", grouped(taken), grouped(lost), grouped(throttled));
+    if lost > 0 || throttled > 0 {
+        samples += "; a lower -f would miss fewer";
+    }
+    lines.push(("Samples", samples));
+    if account.lost_records > 0 {
+        let count = grouped(account.lost_records);
+        lines.push((
+            "Samples",
+            format!("{count} records of mappings and threads were lost, so some names may be wrong"),
+        ));
+    }
+
+    if taken > 0 {
+        let mut whole = format!("{} reach the root", percent(digest.complete_stacks()));
+        if digest.joined > 0 {
+            whole += &format!(" ({} with joined outer frames)", percent(share(digest.joined, taken)));
+        }
+        lines.push(("Stacks", whole));
+    }
+    let mut cuts: Vec<_> = digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root).collect();
+    cuts.sort_by_key(|&(_, count)| Reverse(count));
+    let cut =
+        |(end, &count): (&StackEnd, _)| format!("{} cut: {}", percent(share(count, taken)), end.describe().1);
+    lines.extend(cuts.into_iter().map(|entry| ("Stacks", cut(entry))));
+
+    for event in digest.events.iter().take(1) {
+        for unnamed in event.unnamed().into_iter().take(MOST_UNNAMED_LINES) {
+            let part = share(unnamed.weight, event.weight);
+            if part >= LEAST_UNNAMED {
+                lines.push((
+                    "No names",
+                    format!("{} in {}: {}", percent(part), unnamed.module.name(), unnamed.cure()),
+                ));
+            }
+        }
+    }
+    lines.extend(account.notes.iter().map(|note| ("Note", note.clone())));
+    lines
+}
+
+fn cpu_time(digest: &Digest) -> String {
+    let (Some(covered), Some(time), Some(event)) =
+        (digest.coverage(), digest.account.cpu_time_ns, digest.events.first())
+    else {
+        return "not measured, so the share that the samples cover is unknown".into();
+    };
+    let mut gaps: Vec<_> =
+        event.unsampled.iter().map(|(label, &weight)| (label, share(weight, event.weight))).collect();
+    gaps.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let gaps = gaps
+        .into_iter()
+        .filter(|&(_, part)| part >= 0.001)
+        .map(|(label, part)| format!(", {} {label}", percent(part)));
+    format!("{} used, {} covered by samples{}", duration(time), percent(covered), gaps.collect::<String>())
+}

@@ -1,0 +1,110 @@
+//! `calor info`
+
+use crate::files::Input;
+use crate::text::{write_quality, write_topics};
+use anyhow::Result;
+use calor_analysis::{Digest, amount, duration, grouped, run_title};
+use calor_profile::{ModuleKind, Profile, StackEnd};
+use serde_json::{Map, Value, json};
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+/// Say what was recorded, and how well
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let profile = args.input.read()?;
+    let digest = Digest::of(&profile);
+    if !args.json {
+        return args.input.write_result(None, |out| write_text(out, &profile, &digest));
+    }
+    crate::text::warn_if_incomplete(&profile);
+    args.input.write_result(None, |out| writeln!(out, "{:#}", as_json(&profile, &digest)))
+}
+
+/// The numbers of processes and threads that have samples.
+fn population(profile: &Profile) -> (usize, usize) {
+    let sampled: HashSet<_> =
+        profile.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.thread).collect();
+    let threads: HashSet<_> =
+        sampled.into_iter().map(|id| (profile.threads[id].pid, profile.threads[id].tid)).collect();
+    (threads.iter().map(|&(pid, _)| pid).collect::<HashSet<_>>().len(), threads.len())
+}
+
+fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::Result<()> {
+    let run = &profile.run;
+    let (processes, threads) = population(profile);
+    let ending = run.exit_status.map(|status| format!(", exit status {status}")).unwrap_or_default();
+    let frames = if run.kernel_frames { "user and kernel frames" } else { "user frames only" };
+    let mut lines = vec![
+        ("Recorded", format!("{} for {}{ending}", run_title(run), duration(run.duration_ns))),
+        ("Machine", format!("{}, Linux {}, {}", run.host, run.kernel, run.arch)),
+        ("Sampling", format!("{} Hz with {}, {frames}", run.frequency, run.engine)),
+        (
+            "Threads",
+            format!(
+                "{threads} sampled, in {processes} {}",
+                if processes == 1 { "process" } else { "processes" }
+            ),
+        ),
+    ];
+    for totals in &digest.events {
+        let (samples, weight) = (grouped(totals.samples), amount(totals.weight, totals.event.unit));
+        lines.push(("Event", format!("{}: {samples} samples, {weight}", totals.event.name)));
+    }
+    write_topics(out, &lines)?;
+    write_quality(out, digest)
+}
+
+fn as_json(profile: &Profile, digest: &Digest) -> Value {
+    let (run, account) = (&profile.run, &profile.account);
+    let events = digest.events.iter().map(|totals| {
+        json!({
+            "name": totals.event.name,
+            "unit": totals.event.unit,
+            "samples": totals.samples,
+            "weight": totals.weight,
+            "unsampled": totals.unsampled,
+        })
+    });
+    let cuts = digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root);
+    let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
+    let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
+    let modules = profile.modules.values().filter(|module| module.kind != ModuleKind::Marker);
+    let (processes, threads) = population(profile);
+    json!({
+        "command": run.command,
+        "pids": run.pids,
+        "exit_status": run.exit_status,
+        "host": run.host,
+        "kernel": run.kernel,
+        "arch": run.arch,
+        "engine": run.engine,
+        "frequency": run.frequency,
+        "kernel_frames": run.kernel_frames,
+        "started_at": run.started_at,
+        "duration_ns": run.duration_ns,
+        "finished": run.finished,
+        "processes": processes,
+        "threads": threads,
+        "events": events.collect::<Value>(),
+        "cpu_time_ns": account.cpu_time_ns,
+        "cpu_time_covered": digest.coverage(),
+        "lost_samples": account.lost_samples,
+        "lost_records": account.lost_records,
+        "throttled_samples": account.throttled_samples,
+        "complete_stacks": digest.complete_stacks(),
+        "joined_stacks": digest.joined,
+        "cut_stacks": cuts.map(|(end, &count)| (end.describe().0.into(), count.into())).collect::<Map<_, _>>(),
+        "modules": modules.map(|module| json!({ "path": module.path, "build_id": module.build_id })).collect::<Value>(),
+        "unnamed_modules": unnamed.collect::<Value>(),
+        "notes": account.notes,
+    })
+}

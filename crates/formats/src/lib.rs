@@ -1,0 +1,3 @@
+//! Other tools' profile formats, a module each.
+
+pub mod folded;
