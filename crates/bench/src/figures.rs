@@ -1,0 +1,196 @@
+//! One function for each table. A figure that misses its target is marked.
+
+use crate::run::{Bench, words};
+use crate::stacks::Stacks;
+use crate::workloads::Workload;
+use anyhow::Result;
+
+const DWARF: [&str; 2] = ["--call-graph", "dwarf,65528"];
+
+fn heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn row(cells: &[String]) {
+    println!("| {} |", cells.join(" | "));
+}
+
+fn judged(figure: String, holds: bool) -> String {
+    if holds { figure } else { format!("**{figure} (missed)**") }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// `ours` as a fraction of `theirs`, which should be one `target`th at most.
+fn fraction(ours: f64, theirs: f64, target: f64) -> String {
+    judged(format!("1/{:.0}", theirs / ours), ours * target <= theirs)
+}
+
+/// The number of samples in Calor's last recording, and how many it lost.
+fn sample_counts(bench: &Bench) -> Result<[u64; 2]> {
+    let info = bench.info()?;
+    Ok([&info["events"][0]["samples"], &info["lost_samples"]].map(|count| count.as_u64().unwrap_or(0)))
+}
+
+/// perf prints what it lost as `PERF_RECORD_LOST lost N`.
+fn lost_by_perf(bench: &Bench) -> Result<u64> {
+    let text = bench.output(&words(&["perf", "script", "--show-lost-events", "-G", "-F", "tid"]))?;
+    Ok(text.lines().filter_map(|line| line.split_once("LOST lost ")?.1.trim().parse::<u64>().ok()).sum())
+}
+
+pub fn workloads(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    heading(
+        "Workloads: Calor / perf",
+        &[
+            "",
+            "Whole stacks (99.5%)",
+            "Exit to flame graph",
+            "(1/10)",
+            "File",
+            "(1/30)",
+            "Samples lost (none)",
+        ],
+    );
+    for Workload { name, command } in workloads {
+        bench.output(command)?;
+        let our_time =
+            bench.watch(&bench.calor_record(&["--html", "page.html"], command))?.after_exit.as_secs_f64();
+        let (our_whole, our_size) =
+            (Stacks::of_calor(bench)?.percent_whole(), bench.size("profile.calor")? as f64);
+        let [_, our_lost] = sample_counts(bench)?;
+
+        let recorded = bench.watch(&bench.perf_record(&DWARF, command))?;
+        let (stacks, unwinding) = Stacks::of_perf(bench)?;
+        let (their_time, their_lost) =
+            ((recorded.after_exit + unwinding).as_secs_f64(), lost_by_perf(bench)?);
+        bench.output(&bench.perf_record(&[&DWARF[..], &["-z"]].concat(), command))?;
+        let their_size = bench.size("perf.data")? as f64;
+        let lost_share = 100.0 * their_lost as f64 / (their_lost + stacks.count(|_| true)) as f64;
+        row(&[
+            (*name).into(),
+            judged(format!("{our_whole:.2}% / {:.2}%", stacks.percent_whole()), our_whole >= 99.5),
+            format!("{our_time:.3} s / {their_time:.2} s"),
+            fraction(our_time, their_time, 10.0),
+            format!("{:.0} KB / {:.0} KB", our_size / 1e3, their_size / 1e3),
+            fraction(our_size, their_size, 30.0),
+            judged(format!("{our_lost} / {their_lost} ({lost_share:.0}%)"), our_lost == 0),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn recorder(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    heading(
+        "The recorder",
+        &["", "CPU a sample (10 µs)", "Fixed CPU", "Heap (100 MB)", "Heap, ten times as long"],
+    );
+    for Workload { name, command } in workloads {
+        let repeated = |times: u32| -> Result<_> {
+            let script = format!("for _ in $(seq {times}); do \"$@\"; done");
+            let watched = bench.watch(
+                &bench.calor_record(&[], &[words(&["sh", "-c", &script, "sh"]), command.clone()].concat()),
+            )?;
+            Ok((
+                watched.cpu.as_secs_f64() * 1e6,
+                sample_counts(bench)?[0] as f64,
+                watched.heap_bytes as f64 / 1e6,
+            ))
+        };
+        let ((cpu, samples, heap), (long_cpu, long_samples, long_heap)) = (repeated(1)?, repeated(10)?);
+        let each = (long_cpu - cpu) / (long_samples - samples);
+        row(&[
+            (*name).into(),
+            judged(format!("{each:.1} µs"), each <= 10.0),
+            format!("{:.0} ms", (cpu - each * samples) / 1e3),
+            judged(format!("{heap:.0} MB"), heap < 100.0),
+            judged(format!("{long_heap:.0} MB"), long_heap < 100.0),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn stolen_time(bench: &Bench) -> Result<()> {
+    const ROUNDS: usize = 9;
+    heading("Time taken from the program", &["Live stack", "Unprofiled", "Calor", "perf", "Ratio", "Target"]);
+    for (bytes, label, peer, target) in
+        [("2048", "under 8 KB", &["-g"][..], 1.25), ("65536", "64 KB", &DWARF, 1.1)]
+    {
+        let program = words(&["./stolen_time", bytes, "1000"]);
+        let mut shares = [const { Vec::new() }; 3];
+        for _ in 0..ROUNDS {
+            let commands =
+                [program.clone(), bench.calor_record(&[], &program), bench.perf_record(peer, &program)];
+            for (shares, command) in shares.iter_mut().zip(commands) {
+                shares.push(bench.output(&command)?.trim().parse()?);
+            }
+        }
+        let [none, ours, theirs] = shares.map(median);
+        row(&[
+            label.into(),
+            format!("{none:.2}%"),
+            format!("{ours:.2}%"),
+            format!("{theirs:.2}% (`{}`)", peer.last().unwrap_or(&"")),
+            judged(format!("{:.2}", ours / theirs), ours <= target * theirs),
+            format!("{target}"),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn split(bench: &Bench) -> Result<()> {
+    heading("A known split (within 2 points)", &["Function", "Calor", "perf"]);
+    let program = words(&["./split", "2000"]);
+    bench.output(&bench.calor_record(&[], &program))?;
+    bench.output(&bench.perf_record(&["--call-graph", "dwarf"], &program))?;
+    let tools = [Stacks::of_calor(bench)?, Stacks::of_perf(bench)?.0];
+    for (name, truth) in [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)] {
+        let [ours, theirs] = tools
+            .each_ref()
+            .map(|stacks| stacks.percent(|stack| stack.split(';').any(|frame| frame == name)));
+        row(&[
+            format!("`{name}`"),
+            judged(format!("{ours:.1}%"), (ours - truth).abs() <= 2.0),
+            format!("{theirs:.1}%"),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn turns(bench: &Bench) -> Result<()> {
+    heading("Two callers taking turns", &["A turn", "Right", "Cut", "Wrong (under 1%)"]);
+    for turn_us in [100, 300, 1000, 3000, 10_000, 30_000, 100_000] {
+        bench.output(&bench.calor_record(&[], &words(&["./turns", &turn_us.to_string(), "3000"])))?;
+        let stacks = Stacks::of_calor(bench)?;
+        let in_leaves = stacks.count(|stack| stack.contains(";leaf_")) as f64;
+        let percent = |pairs: [(&str, &str); 2]| {
+            let has_pair = |stack: &str| {
+                pairs.iter().any(|(caller, leaf)| stack.contains(caller) && stack.contains(leaf))
+            };
+            100.0 * stacks.count(has_pair) as f64 / in_leaves
+        };
+        let right = percent([("caller_a", "leaf_a"), ("caller_b", "leaf_b")]);
+        let cut = percent([("[cut]", "leaf_a"), ("[cut]", "leaf_b")]);
+        let wrong = (100.0 - right - cut).max(0.0);
+        row(&[
+            format!("{} ms", f64::from(turn_us) / 1e3),
+            format!("{right:.1}%"),
+            format!("{cut:.1}%"),
+            judged(format!("{wrong:.2}%"), wrong < 1.0),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn start(bench: &Bench) -> Result<()> {
+    heading("Recording `true`", &["Calor", "perf", "(1/10)"]);
+    let time = |command: Vec<String>| -> Result<f64> {
+        Ok(median((0..9).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64() * 1e3)).collect::<Result<_>>()?))
+    };
+    let (ours, theirs) =
+        (time(bench.calor(&["record", "--", "true"]))?, time(words(&["perf", "record", "-N", "true"]))?);
+    row(&[format!("{ours:.0} ms"), format!("{theirs:.0} ms"), fraction(ours, theirs, 10.0)]);
+    Ok(())
+}

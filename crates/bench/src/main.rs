@@ -1,0 +1,64 @@
+//! Measures Calor beside Linux perf, and prints the tables of `docs/performance.md`.
+
+mod figures;
+mod run;
+mod stacks;
+mod workloads;
+
+use anyhow::Result;
+use clap::Parser;
+use std::path::PathBuf;
+
+/// Runs Calor and Linux perf side by side
+#[derive(Parser)]
+struct Args {
+    /// The calor binary
+    #[arg(long)]
+    calor: PathBuf,
+    /// Samples a second, for both tools
+    #[arg(long, default_value_t = 4000)]
+    frequency: u32,
+    /// Only these workloads
+    #[arg(long, value_delimiter = ',')]
+    workload: Vec<String>,
+    /// Only these tables
+    #[arg(value_enum)]
+    tables: Vec<Table>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Table {
+    Workloads,
+    Recorder,
+    Stolen,
+    Split,
+    Turns,
+    Start,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let folder = tempfile::tempdir()?;
+    let bench = run::Bench {
+        calor: args.calor.canonicalize()?,
+        folder: folder.path().into(),
+        frequency: args.frequency,
+    };
+    let mut workloads = workloads::prepare(&bench)?;
+    workloads.retain(|workload| {
+        args.workload.is_empty() || args.workload.iter().any(|name| name == workload.name)
+    });
+    for &table in <Table as clap::ValueEnum>::value_variants() {
+        if args.tables.is_empty() || args.tables.contains(&table) {
+            match table {
+                Table::Workloads => figures::workloads(&bench, &workloads)?,
+                Table::Recorder => figures::recorder(&bench, &workloads)?,
+                Table::Stolen => figures::stolen_time(&bench)?,
+                Table::Split => figures::split(&bench)?,
+                Table::Turns => figures::turns(&bench)?,
+                Table::Start => figures::start(&bench)?,
+            }
+        }
+    }
+    Ok(())
+}

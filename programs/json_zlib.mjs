@@ -1,0 +1,23 @@
+// A Node workload: JSON, regular expressions, zlib and recursion.
+import { stdout } from "node:process";
+import { deflateSync, inflateSync } from "node:zlib";
+
+/** @param {number} depth @returns {object} */
+function tree(depth) {
+  return { id: depth, name: `user${depth}@example.com`, kids: depth ? [tree(depth - 1), tree(depth - 1)] : [] };
+}
+
+/** @param {number} n @returns {number} */
+function fib(n) {
+  return n < 2 ? n : fib(n - 1) + fib(n - 2);
+}
+
+const users = tree(12);
+let total = 0;
+for (let round = 0; round < 130; round++) {
+  const text = JSON.stringify(users);
+  JSON.parse(text);
+  total += text.replace(/(\w+)@(\w+)\.com/g, (_, user, host) => host + user).length;
+  total += inflateSync(deflateSync(text)).length + fib(29);
+}
+stdout.write(`${total}\n`);
