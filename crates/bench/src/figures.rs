@@ -189,8 +189,10 @@ pub fn start(bench: &Bench) -> Result<()> {
     let time = |command: Vec<String>| -> Result<f64> {
         Ok(median((0..9).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64() * 1e3)).collect::<Result<_>>()?))
     };
-    let (ours, theirs) =
-        (time(bench.calor(&["record", "--", "true"]))?, time(words(&["perf", "record", "-N", "true"]))?);
+    let (ours, theirs) = (
+        time(bench.calor(&["record", "--", "true"]))?,
+        time(words(&["perf", "record", "-N", "-o", "perf.data", "true"]))?,
+    );
     row(&[format!("{ours:.0} ms"), format!("{theirs:.0} ms"), fraction(ours, theirs, 10.0)]);
     Ok(())
 }

@@ -49,7 +49,7 @@ impl Bench {
     /// `-N` keeps perf from copying every binary into its cache, which only the first run would pay for.
     pub fn perf_record(&self, options: &[&str], program: &[String]) -> Vec<String> {
         fs::remove_file(self.folder.join("perf.data")).ok();
-        let perf = words(&["perf", "record", "-N", "-F", &self.frequency.to_string()]);
+        let perf = words(&["perf", "record", "-N", "-o", "perf.data", "-F", &self.frequency.to_string()]);
         [perf, words(options), words(&["--"]), program.into()].concat()
     }
 

@@ -1,0 +1,73 @@
+//! Time that sampling cannot see is shown, not dropped.
+
+use crate::lab::{Lab, Running, wait_until};
+use nix::sys::signal::Signal;
+use std::process::Stdio;
+
+#[test]
+fn threads_shorter_than_a_period_keep_their_share() {
+    let lab = Lab::with("threads");
+    for engine in ["auto", "ptrace"] {
+        let truth: f64 = lab
+            .run(&format!("calor record --engine {engine} -f 500 ./threads brief"))
+            .0
+            .trim()
+            .parse()
+            .unwrap();
+        let weights = lab.folded("--threads");
+        let share = weights.weight(|stack| stack.starts_with("brief (tid")) as f64 / weights.total() as f64;
+        assert!((share - truth).abs() < 0.2, "{engine}: {share} for {truth}\n{weights}");
+
+        let unsampled = lab.folded("").weight(|stack| stack == "[unsampled: shorter than a period];brief");
+        let info = lab.info();
+        assert_eq!(info["events"][0]["weight"], weights.total());
+        assert_eq!(info["events"][0]["samples"], lab.stacks().total());
+        assert_eq!(lab.stacks().weight(|stack| stack.contains("[unsampled")), 0);
+        // Threads that share a CPU hand their periods on, and are then sampled after all.
+        assert!(unsampled > 0 || info["cpu_time_covered"].as_f64() > Some(0.9), "{weights}");
+    }
+}
+
+#[test]
+fn system_time_without_root_is_an_entry_of_its_own() {
+    let lab = Lab::with("threads");
+    lab.record("./threads system");
+    if crate::lab::skipped_unless(
+        lab.info()["engine"] == "perf" && lab.info()["kernel_frames"] == false,
+        "perf_event_paranoid=2",
+    ) {
+        return;
+    }
+    let weights = lab.folded("");
+    let share =
+        weights.weight(|stack| stack == "[unsampled: system time];threads") as f64 / weights.total() as f64;
+    assert!((share - 0.8).abs() < 0.15, "{weights}");
+    assert!((lab.info()["cpu_time_covered"].as_f64().unwrap() - 0.2).abs() < 0.15);
+    for command in ["calor report", "calor info"] {
+        let text = lab.run(command).0;
+        assert!(text.contains("covered by samples") && text.contains("[unsampled: system time]"), "{text}");
+    }
+}
+
+#[test]
+fn samples_lost_while_the_recorder_is_stopped_are_counted_and_weighed() {
+    let lab = Lab::with("split");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    let mut calor = Running(
+        lab.sh("calor record sh -c './split 4000; touch done'").stderr(Stdio::null()).spawn().unwrap(),
+    );
+    lab.wait_for_samples();
+    calor.signal(Signal::SIGSTOP);
+    wait_until("the program ends", || lab.path("done").exists());
+    calor.signal(Signal::SIGCONT);
+    assert!(calor.0.wait().unwrap().success());
+
+    let info = lab.info();
+    let (taken, lost) =
+        (info["events"][0]["samples"].as_f64().unwrap(), info["lost_samples"].as_f64().unwrap());
+    assert!(lost > 100.0 && ((taken + lost) / 16_000.0 - 1.0).abs() < 0.3, "{info}");
+    let share = lab.folded("").share_under("[unsampled: lost samples]");
+    assert!((share - lost / (taken + lost)).abs() < 0.2, "{info}");
+}

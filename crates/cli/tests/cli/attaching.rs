@@ -1,0 +1,68 @@
+//! Processes that were running already.
+
+use crate::lab::{Lab, Running, assert_one_line_failure, is_root, skipped_unless};
+use nix::sys::signal::Signal;
+use std::process::Stdio;
+
+#[test]
+fn attached_processes_are_recorded_and_go_on_running() {
+    let lab = Lab::with("threads");
+    lab.cc("recursion.c", "recursion", "");
+    let mut first = Running::when_ready(&mut lab.sh("./threads serve"));
+    let mut second = Running(lab.sh("./recursion 200 1000 60000").spawn().unwrap());
+    for engine in ["auto", "ptrace"] {
+        let stacks = lab.record(&format!("--engine {engine} -d 1 -p {},{}", first.pid(), second.pid()));
+        stacks.assert_exact("main;steady");
+        stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(200)));
+        assert_eq!(lab.info()["processes"], 2);
+        // Only the time since the attach counts.
+        assert!(
+            lab.info()["cpu_time_ns"].as_f64() < lab.info()["duration_ns"].as_f64().map(|time| 2.1 * time)
+        );
+    }
+    for process in [&mut first, &mut second] {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+        assert!(status.contains("State:\tR") && status.contains("TracerPid:\t0"), "{status}");
+    }
+}
+
+#[test]
+fn an_attach_ends_on_a_signal_or_with_the_process() {
+    for signal_calor in [true, false] {
+        let lab = Lab::with("threads");
+        let mut process = Running::when_ready(&mut lab.sh("./threads serve"));
+        let mut calor = Running(
+            lab.sh(&format!("calor record -p {}", process.pid())).stderr(Stdio::null()).spawn().unwrap(),
+        );
+        lab.wait_for_samples();
+        if signal_calor { &calor } else { &process }.signal(Signal::SIGTERM);
+        assert!(calor.0.wait().unwrap().success());
+        assert_eq!(process.0.try_wait().unwrap().is_none(), signal_calor);
+        assert_eq!(lab.info()["finished"], true);
+    }
+}
+
+#[test]
+fn threads_may_come_and_go_during_the_attach() {
+    let lab = Lab::with("threads");
+    let process = Running::when_ready(&mut lab.sh("./threads churn"));
+    for engine in ["auto", "auto", "auto", "auto", "auto", "ptrace"] {
+        let stacks = lab.record(&format!("--engine {engine} -d 0.4 -p {}", process.pid()));
+        assert!(stacks.under("steady") > 0, "{stacks}");
+        assert!(lab.folded("").under("brief") > 0);
+    }
+}
+
+#[test]
+fn another_users_process_is_refused() {
+    if skipped_unless(is_root(), "two users") {
+        return;
+    }
+    let lab = Lab::with("threads");
+    let process = Running::when_ready(&mut lab.as_anyone("./threads serve"));
+    assert_one_line_failure(
+        &lab.output(&format!("calor record -p {}", process.pid())),
+        "not allowed to attach",
+    );
+    assert!(!lab.path("profile.calor").exists());
+}

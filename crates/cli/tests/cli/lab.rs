@@ -1,0 +1,239 @@
+//! A folder in which to build programs and record them. Everything there runs as an ordinary user, with
+//! an empty environment.
+
+use serde_json::Value;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+const NOBODY: u32 = 65534;
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../programs");
+pub const CALOR: &str = env!("CARGO_BIN_EXE_calor");
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// True, after saying so past the test harness, if a test cannot run here.
+pub fn skipped_unless(possible: bool, need: &str) -> bool {
+    if !possible {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {need}").unwrap();
+    }
+    !possible
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Returns what a command that must succeed printed, on both streams.
+pub fn succeed(command: &mut Command) -> (String, String) {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, text(&output.stderr));
+    (text(&output.stdout), text(&output.stderr))
+}
+
+#[track_caller]
+pub fn assert_one_line_failure(output: &Output, cause: &str) {
+    let said = text(&output.stderr);
+    assert!(output.status.code().is_some_and(|code| code != 0), "{}: {said}", output.status);
+    assert!(said.lines().count() == 1 && said.contains(cause), "expected {cause:?} in: {said}");
+}
+
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A process that is killed when the test ends.
+pub struct Running(pub Child);
+
+impl Running {
+    /// Starts a command, and waits for its first line.
+    pub fn when_ready(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert!(!line.is_empty(), "{command:?} ended early");
+        Self(child)
+    }
+
+    pub fn pid(&self) -> String {
+        self.0.id().to_string()
+    }
+
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+pub struct Lab(tempfile::TempDir);
+
+impl Lab {
+    pub fn new() -> Self {
+        let lab = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
+        // An ordinary user may not be able to reach the build folder. A copy made in this process could
+        // still be open for writing in another test's fork when it is run.
+        succeed(Command::new("cp").arg(CALOR).arg(lab.path("calor")));
+        lab
+    }
+
+    /// A lab with `programs/NAME.c` built as `NAME`.
+    pub fn with(name: &str) -> Self {
+        let lab = Self::new();
+        lab.cc(&format!("{name}.c"), name, "");
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs a line of shell as the user who runs the tests, to set things up.
+    pub fn setup(&self, script: &str) -> String {
+        succeed(Command::new("sh").args(["-ec", script]).env("PROGRAMS", PROGRAMS).current_dir(self.path("")))
+            .0
+    }
+
+    /// Builds a program with optimisation and without frame pointers.
+    pub fn cc(&self, source: &str, output: &str, flags: &str) {
+        let compiler = if source.ends_with(".cpp") { "g++" } else { "gcc" };
+        self.setup(&format!(
+            "{compiler} -O2 -fomit-frame-pointer -fno-builtin -pthread -Wall -Werror \"$PROGRAMS/{source}\" -o {output} {flags}"
+        ));
+    }
+
+    /// A line of shell that becomes its last command. `calor` is on the path.
+    pub fn as_anyone(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        let (before, last) = line.rsplit_once(" && ").unwrap_or((":", line));
+        command.args(["-c", &format!("{before} && exec {last}")]).current_dir(self.path("")).env_clear();
+        command
+            .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", self.path("").display()))
+            .stdin(Stdio::null());
+        command
+    }
+
+    /// The same, as an ordinary user.
+    pub fn sh(&self, line: &str) -> Command {
+        let mut command = self.as_anyone(line);
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Standard output and standard error of a line that must succeed.
+    pub fn run(&self, line: &str) -> (String, String) {
+        succeed(&mut self.sh(line))
+    }
+
+    pub fn output(&self, line: &str) -> Output {
+        self.sh(line).output().unwrap()
+    }
+
+    /// Runs `calor record ARGUMENTS`, and returns the stacks by samples.
+    pub fn record(&self, arguments: &str) -> Stacks {
+        self.run(&format!("calor record {arguments}"));
+        self.stacks()
+    }
+
+    pub fn stacks(&self) -> Stacks {
+        self.folded("--weight samples")
+    }
+
+    pub fn folded(&self, arguments: &str) -> Stacks {
+        let line = |line: &str| {
+            let (stack, weight) = line.rsplit_once(' ').unwrap();
+            (stack.to_owned(), weight.parse().unwrap())
+        };
+        Stacks(self.run(&format!("calor export --format folded {arguments}")).0.lines().map(line).collect())
+    }
+
+    pub fn info(&self) -> Value {
+        serde_json::from_str(&self.run("calor info --json").0).unwrap()
+    }
+
+    /// Waits until the recording in progress has written some samples.
+    pub fn wait_for_samples(&self) {
+        wait_until("samples are on disk", || {
+            let info = serde_json::from_slice::<Value>(&self.output("calor info --json").stdout);
+            info.is_ok_and(|info| info["events"][0]["samples"].as_u64() > Some(100))
+        });
+    }
+
+    /// True, after saying so, if ordinary users get no perf events here.
+    pub fn lacks_perf_events(&self) -> bool {
+        let possible = self.output("calor record --engine perf -o /dev/null true").status.success();
+        skipped_unless(possible, "perf events for ordinary users")
+    }
+}
+
+/// Folded stacks with their weights.
+pub struct Stacks(pub Vec<(String, u64)>);
+
+impl Stacks {
+    pub fn total(&self) -> u64 {
+        self.weight(|_| true)
+    }
+
+    pub fn weight(&self, test: impl Fn(&str) -> bool) -> u64 {
+        self.0.iter().filter(|(stack, _)| test(stack)).map(|(_, weight)| weight).sum()
+    }
+
+    /// The weight of the stacks that have a frame of exactly this name.
+    pub fn under(&self, name: &str) -> u64 {
+        self.weight(|stack| stack.split(';').any(|frame| frame == name))
+    }
+
+    pub fn share_under(&self, name: &str) -> f64 {
+        self.under(name) as f64 / self.total() as f64
+    }
+
+    /// Asserts that 95% of the samples under the last frame of `path` have exactly the callers in `path`,
+    /// back to the start of the program or the thread. `*` stands for any one frame.
+    #[track_caller]
+    pub fn assert_exact(&self, path: &str) {
+        let expected: Vec<_> = path.split(';').collect();
+        let is_exact = |stack: &str| {
+            let frames: Vec<_> = stack.split(';').collect();
+            let start = frames.iter().position(|&frame| frame == expected[0]).unwrap_or(frames.len());
+            // glibc's own frames have names only where its debug file is installed.
+            let is_glibc = |frame: &&str| {
+                frame.starts_with(['_'])
+                    || ["libc.so", "clone", "start_thread"].iter().any(|it| frame.starts_with(it))
+            };
+            start <= 3
+                && frames[..start].iter().all(is_glibc)
+                && (expected[0] != "main" || frames[0] == "_start")
+                && frames.len() >= start + expected.len()
+                && expected.iter().zip(&frames[start..]).all(|(want, got)| want == got || *want == "*")
+        };
+        let (exact, all) = (self.weight(is_exact), self.under(expected[expected.len() - 1]));
+        assert!(all >= 20 && exact * 100 >= all * 95, "{exact} of {all} are {:.200}\n{self}", path);
+    }
+}
+
+impl std::fmt::Display for Stacks {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut heaviest: Vec<_> = self.0.iter().collect();
+        heaviest.sort_by_key(|(_, weight)| std::cmp::Reverse(weight));
+        heaviest.iter().take(8).try_for_each(|(stack, weight)| writeln!(out, "{weight:8} {stack:.400}"))
+    }
+}

@@ -1,0 +1,147 @@
+//! The file gives back what was put in, and whatever is done to it, never a panic or a false sample.
+
+use calor_profile::*;
+use calor_store::{Error, Writer, read};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// Name, file and line.
+type Place = (String, Option<String>, u32);
+/// A sample with no ids: its numbers, its thread's name, and its frames from the root.
+type Plain = ([u64; 5], String, Vec<(u64, Vec<Place>)>);
+
+fn plain_sample() -> impl Strategy<Value = Plain> {
+    let number = prop_oneof![0..4u64, (0..9u64).prop_map(|n| n * 1000), any::<u64>()];
+    let name = prop_oneof!["[a-c]", "\\PC{0,12}"];
+    let place = (name.clone(), proptest::option::of(name.clone()), any::<u32>());
+    let numbers = (number.clone(), 0..1u64 << 40, 0..4u64, 0..3u64, 0..8u64).prop_map(<[u64; 5]>::from);
+    (numbers, name, vec((number, vec(place, 1..3)), 1..5))
+}
+
+fn segment(samples: &[Plain]) -> Profile {
+    let mut profile = Profile::default();
+    profile.run.finished = true;
+    let event = profile.events.intern(Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds });
+    let module = profile.modules.intern(Module::bare(ModuleKind::Program, "/app"));
+    for ([time, weight, cpu, joined, end], thread, frames) in samples.iter().cloned() {
+        let mut stack = None;
+        for (offset, places) in frames {
+            let location = |(name, file, line): Place| Location {
+                function: profile.functions.intern(Function { module, named: name.len() > 1, name: name.into() }),
+                file: file.map(|file| profile.files.intern(file.into())),
+                line,
+            };
+            let frame = Frame { module, offset, locations: places.into_iter().map(location).collect() };
+            stack = Some(profile.stacks.intern(StackNode { caller: stack, frame: profile.frames.intern(frame) }));
+        }
+        let thread = profile.threads.intern(Thread { pid: 1, tid: 2, name: thread, process: "app".into() });
+        let (stack, cpu, joined, end) = (stack.unwrap(), cpu as u32, joined as u16, StackEnd::from_code(end));
+        profile.samples.push(Sample { time, weight, event, thread, stack, cpu, count: 1, joined, end });
+    }
+    profile
+}
+
+fn plain(profile: &Profile) -> Vec<Plain> {
+    let place = |at: &Location| {
+        (profile.functions[at.function].name.to_string(), at.file.map(|file| profile.files[file].to_string()), at.line)
+    };
+    let sample = |sample: &Sample| {
+        let frames = profile.walk(sample.stack).map(|id| &profile.frames[id]);
+        let mut frames: Vec<_> = frames.map(|frame| (frame.offset, frame.locations.iter().map(place).collect())).collect();
+        frames.reverse();
+        let numbers = [sample.time, sample.weight, sample.cpu.into(), sample.joined.into(), sample.end as u64];
+        (numbers, profile.threads[sample.thread].name.clone(), frames)
+    };
+    profile.samples.iter().map(sample).collect()
+}
+
+fn file_of(segments: &[Vec<Plain>]) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    segments.iter().for_each(|samples| writer.append(&segment(samples)).unwrap());
+    writer.into_inner()
+}
+
+/// Where each segment ends.
+fn ends(segments: &[Vec<Plain>]) -> Vec<usize> {
+    (1..=segments.len()).map(|count| file_of(&segments[..count]).len()).collect()
+}
+
+/// A file around one payload, framed as `docs/file-format.md` says.
+fn framed(payload: &[u8]) -> Vec<u8> {
+    let packed = zstd::bulk::compress(payload, 1).unwrap();
+    let head = [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()].concat();
+    [&b"\x89CALOR\r\n\x01\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
+}
+
+fn payload_of(samples: Vec<Plain>) -> Vec<u8> {
+    zstd::decode_all(&file_of(&[samples])[32..]).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 100, ..ProptestConfig::default() })]
+
+    #[test]
+    fn segments_come_back_as_they_were_written(segments in vec(vec(plain_sample(), 0..8), 1..4)) {
+        let profile = read(&file_of(&segments)[..]).unwrap();
+        prop_assert_eq!(plain(&profile), segments.concat());
+        prop_assert!(profile.account.notes.is_empty());
+    }
+
+    #[test]
+    fn a_truncated_file_has_its_whole_segments(segments in vec(vec(plain_sample(), 1..4), 1..4), cut: prop::sample::Index) {
+        let file = file_of(&segments);
+        let length = cut.index(file.len());
+        let whole = ends(&segments).iter().filter(|&&end| end <= length).count();
+        match read(&file[..length]) {
+            Ok(profile) => prop_assert_eq!(plain(&profile), segments[..whole].concat()),
+            Err(_) => prop_assert_eq!(whole, 0),
+        }
+    }
+
+    #[test]
+    fn a_damaged_segment_costs_only_itself(mut segments in vec(vec(plain_sample(), 1..4), 2..4), at: prop::sample::Index, flip in 1..=255u8, lose: bool) {
+        let mut file = file_of(&segments);
+        let at = 12 + at.index(file.len() - 12);
+        let damaged = ends(&segments).iter().filter(|&&end| end <= at).count();
+        if lose { file.remove(at); } else { file[at] ^= flip; }
+        segments.remove(damaged);
+        let profile = read(&file[..]).unwrap();
+        prop_assert_eq!(plain(&profile), segments.concat());
+        prop_assert!(profile.account.notes[0].contains("damaged"));
+    }
+
+    #[test]
+    fn a_payload_that_lies_gives_an_error_or_a_sound_profile(samples in vec(plain_sample(), 1..6), edits in vec(any::<(prop::sample::Index, u8)>(), 30)) {
+        let original = payload_of(samples);
+        for (at, byte) in edits {
+            let mut payload = original.clone();
+            *at.get_mut(&mut payload) = byte;
+            if let Ok(profile) = read(&framed(&payload)[..]) {
+                prop_assert!(plain(&profile).iter().all(|(_, _, frames)| !frames.is_empty()));
+            }
+        }
+    }
+}
+
+fn one_sample(weight: u64) -> Vec<Plain> {
+    vec![([1, weight, 0, 0, 0], "t".into(), vec![(0, vec![("f".into(), None, 0)])])]
+}
+
+#[test]
+fn unknown_chunks_are_skipped() {
+    let payload = [&[0xe8, 0x07, 3, 1, 2, 3][..], &payload_of(one_sample(5))].concat();
+    assert_eq!(plain(&read(&framed(&payload)[..]).unwrap()), one_sample(5));
+}
+
+#[test]
+fn a_huge_count_asks_for_no_memory() {
+    // The chunk of sample times, claiming 2^62 of them.
+    let claim = [13, 9, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x40];
+    assert!(matches!(read(&framed(&[&payload_of(one_sample(5))[..], &claim].concat())[..]), Err(Error::NothingWhole)));
+}
+
+#[test]
+fn weights_that_overflow_are_refused() {
+    assert!(matches!(read(&file_of(&[one_sample(u64::MAX), one_sample(1)])[..]), Err(Error::Overflow)));
+}
