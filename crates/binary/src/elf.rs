@@ -167,6 +167,7 @@ impl Elf {
             Some(eh_frame) => (Some(eh_frame), named(".eh_frame_hdr")),
             None => self.eh_frame_by_segments().unzip(),
         };
+        eh_frame.iter().chain(&eh_frame_hdr).for_each(|section| mapped::read_ahead(&section.bytes));
         Sections { eh_frame, eh_frame_hdr, debug_frame: self.section(".debug_frame") }
     }
 

@@ -17,6 +17,11 @@ pub(crate) fn map(file: &File) -> io::Result<Bytes> {
     Ok(Bytes::from_owner(mapping))
 }
 
+/// Waits for the disk now, so that whoever reads these mapped bytes later does not have to.
+pub(crate) fn read_ahead(bytes: &[u8]) {
+    std::hint::black_box(bytes.iter().step_by(4096).fold(0, |sum, byte| sum ^ byte));
+}
+
 #[cfg(target_os = "linux")]
 mod guard {
     use libc::{c_int, c_void, siginfo_t};

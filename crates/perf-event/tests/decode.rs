@@ -5,8 +5,11 @@ use calor_perf_event::{FileIdentity, Layout, Malformed, Record, Task};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const LAYOUT: Layout =
-    Layout { sample_type: IP | TID | TIME | CPU | PERIOD | CALLCHAIN | REGS_USER | STACK_USER, read_format: 0, registers: 0b101 };
+const LAYOUT: Layout = Layout {
+    sample_type: IP | TID | TIME | CPU | PERIOD | CALLCHAIN | REGS_USER | STACK_USER,
+    read_format: 0,
+    registers: 0b101,
+};
 
 fn record(kind: u64, misc: u64, words: &[u64]) -> Vec<u8> {
     let header = kind | misc << 32 | (8 + 8 * words.len() as u64) << 48;
@@ -15,7 +18,11 @@ fn record(kind: u64, misc: u64, words: &[u64]) -> Vec<u8> {
 
 fn sample(filled: u64) -> Vec<u8> {
     let chain = [3, -128i64 as u64, 0xffff_ffff_8100_0010, 0xffff_ffff_8100_0020];
-    record(9, 1, &[&[0xabc, 5 | 6 << 32, 777, 1, 250][..], &chain, &[2, 11, 22], &[24, 1, 2, 3, filled]].concat())
+    record(
+        9,
+        1,
+        &[&[0xabc, 5 | 6 << 32, 777, 1, 250][..], &chain, &[2, 11, 22], &[24, 1, 2, 3, filled]].concat(),
+    )
 }
 
 #[test]
@@ -39,10 +46,16 @@ fn a_length_past_the_record_is_malformed() {
 #[test]
 fn a_mapping_has_a_build_id_or_an_inode_and_its_time_at_the_end() {
     let path = u64::from_le_bytes(*b"/bin/a\0\0");
-    for (misc, identity) in [(1 << 14, FileIdentity::BuildId(vec![0xaa, 0xbb])), (0, FileIdentity::Inode(8, 9))] {
-        let bytes = record(10, misc, &[5 | 6 << 32, 0x1000, 0x200, 0x40, 2 | 0xbbaa << 32, 8, 9, 0, path, 5, 888, 1]);
+    for (misc, identity) in
+        [(1 << 14, FileIdentity::BuildId(vec![0xaa, 0xbb])), (0, FileIdentity::Inode(8, 9))]
+    {
+        let bytes =
+            record(10, misc, &[5 | 6 << 32, 0x1000, 0x200, 0x40, 2 | 0xbbaa << 32, 8, 9, 0, path, 5, 888, 1]);
         let Ok(Record::Map { mapping, .. }) = LAYOUT.decode(&bytes) else { panic!("no mapping") };
-        assert_eq!((mapping.start, mapping.end, mapping.offset, mapping.identity), (0x1000, 0x1200, 0x40, identity));
+        assert_eq!(
+            (mapping.start, mapping.end, mapping.offset, mapping.identity),
+            (0x1000, 0x1200, 0x40, identity)
+        );
         assert_eq!((&mapping.path[..], LAYOUT.time(&bytes)), (&b"/bin/a"[..], Ok(888)));
     }
 }

@@ -15,6 +15,7 @@ mod proc;
 mod scribe;
 mod session;
 mod signals;
+mod steering;
 mod system;
 
 pub use error::Error;

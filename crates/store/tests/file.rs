@@ -28,12 +28,17 @@ fn segment(samples: &[Plain]) -> Profile {
         let mut stack = None;
         for (offset, places) in frames {
             let location = |(name, file, line): Place| Location {
-                function: profile.functions.intern(Function { module, named: name.len() > 1, name: name.into() }),
+                function: profile.functions.intern(Function {
+                    module,
+                    named: name.len() > 1,
+                    name: name.into(),
+                }),
                 file: file.map(|file| profile.files.intern(file.into())),
                 line,
             };
             let frame = Frame { module, offset, locations: places.into_iter().map(location).collect() };
-            stack = Some(profile.stacks.intern(StackNode { caller: stack, frame: profile.frames.intern(frame) }));
+            stack =
+                Some(profile.stacks.intern(StackNode { caller: stack, frame: profile.frames.intern(frame) }));
         }
         let thread = profile.threads.intern(Thread { pid: 1, tid: 2, name: thread, process: "app".into() });
         let (stack, cpu, joined, end) = (stack.unwrap(), cpu as u32, joined as u16, StackEnd::from_code(end));
@@ -44,13 +49,19 @@ fn segment(samples: &[Plain]) -> Profile {
 
 fn plain(profile: &Profile) -> Vec<Plain> {
     let place = |at: &Location| {
-        (profile.functions[at.function].name.to_string(), at.file.map(|file| profile.files[file].to_string()), at.line)
+        (
+            profile.functions[at.function].name.to_string(),
+            at.file.map(|file| profile.files[file].to_string()),
+            at.line,
+        )
     };
     let sample = |sample: &Sample| {
         let frames = profile.walk(sample.stack).map(|id| &profile.frames[id]);
-        let mut frames: Vec<_> = frames.map(|frame| (frame.offset, frame.locations.iter().map(place).collect())).collect();
+        let mut frames: Vec<_> =
+            frames.map(|frame| (frame.offset, frame.locations.iter().map(place).collect())).collect();
         frames.reverse();
-        let numbers = [sample.time, sample.weight, sample.cpu.into(), sample.joined.into(), sample.end as u64];
+        let numbers =
+            [sample.time, sample.weight, sample.cpu.into(), sample.joined.into(), sample.end as u64];
         (numbers, profile.threads[sample.thread].name.clone(), frames)
     };
     profile.samples.iter().map(sample).collect()
@@ -70,7 +81,9 @@ fn ends(segments: &[Vec<Plain>]) -> Vec<usize> {
 /// A file around one payload, framed as `docs/file-format.md` says.
 fn framed(payload: &[u8]) -> Vec<u8> {
     let packed = zstd::bulk::compress(payload, 1).unwrap();
-    let head = [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()].concat();
+    let head =
+        [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
+            .concat();
     [&b"\x89CALOR\r\n\x01\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
 }
 
@@ -138,7 +151,10 @@ fn unknown_chunks_are_skipped() {
 fn a_huge_count_asks_for_no_memory() {
     // The chunk of sample times, claiming 2^62 of them.
     let claim = [13, 9, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x40];
-    assert!(matches!(read(&framed(&[&payload_of(one_sample(5))[..], &claim].concat())[..]), Err(Error::NothingWhole)));
+    assert!(matches!(
+        read(&framed(&[&payload_of(one_sample(5))[..], &claim].concat())[..]),
+        Err(Error::NothingWhole)
+    ));
 }
 
 #[test]

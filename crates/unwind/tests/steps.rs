@@ -101,7 +101,9 @@ fn a_register_that_an_epilogue_has_popped_keeps_its_value() {
 #[test]
 fn a_cfa_may_be_an_expression() {
     // DW_CFA_def_cfa_expression: DW_OP_breg7 8; DW_OP_deref.
-    let caller = step(Arch::X86_64, &[0x0f, 3, 0x77, 8, 0x06], &registers(&[(7, STACK)]), &[0, STACK + 32, 0, 0x4242]).unwrap();
+    let caller =
+        step(Arch::X86_64, &[0x0f, 3, 0x77, 8, 0x06], &registers(&[(7, STACK)]), &[0, STACK + 32, 0, 0x4242])
+            .unwrap();
     assert_eq!((caller.pc, caller.get(7)), (0x4242, Some(STACK + 32)));
 }
 
@@ -112,7 +114,10 @@ fn arm_returns_through_the_link_register_or_its_signed_copy() {
     // paciasp; stp x29, x30, [sp, #-32]!
     let prologue = [0x2d, 0x0e, 32, 0x80 | 29, 4, 0x80 | 30, 3];
     let caller = step(Arch::Aarch64, &prologue, &start, &[5, 0x002a_0000_0000_5151]).unwrap();
-    assert_eq!((caller.pc, caller.get(29), caller.get(30), caller.get(31)), (0x5151, Some(5), None, Some(STACK + 32)));
+    assert_eq!(
+        (caller.pc, caller.get(29), caller.get(30), caller.get(31)),
+        (0x5151, Some(5), None, Some(STACK + 32))
+    );
 }
 
 #[test]
@@ -124,12 +129,20 @@ fn an_undefined_return_address_marks_the_root() {
 
 #[test]
 fn calls_are_told_from_other_instructions() {
-    let calls: [&[u8]; 5] =
-        [b"\xe8\x10\0\0\0", b"\x41\xff\xd3", b"\xff\x50\x18", b"\xff\x15\x01\x02\0\0", b"\xff\x14\xc5\x01\x02\0\0"];
+    let calls: [&[u8]; 5] = [
+        b"\xe8\x10\0\0\0",
+        b"\x41\xff\xd3",
+        b"\xff\x50\x18",
+        b"\xff\x15\x01\x02\0\0",
+        b"\xff\x14\xc5\x01\x02\0\0",
+    ];
     let others: [&[u8]; 4] = [b"\xff\xe0", b"\xff\x25\x01\x02\0\0", b"\x0f\x1f\x40\0", b"\xc3"];
     let after_padding = |code: &[u8]| Arch::X86_64.ends_in_call(&[&[0x90; 8], code].concat());
     assert!(calls.into_iter().all(after_padding) && !others.into_iter().any(after_padding));
     // bl .-8, blr x3 and br x3.
     assert_eq!(Arch::Aarch64.direct_call_distance(&0x97ff_fffe_u32.to_le_bytes()), Some(-12));
-    assert_eq!([0xd63f_0060_u32, 0xd61f_0060].map(|word| Arch::Aarch64.ends_in_call(&word.to_le_bytes())), [true, false]);
+    assert_eq!(
+        [0xd63f_0060_u32, 0xd61f_0060].map(|word| Arch::Aarch64.ends_in_call(&word.to_le_bytes())),
+        [true, false]
+    );
 }

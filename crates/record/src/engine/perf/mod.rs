@@ -8,6 +8,7 @@ mod totals;
 use super::{Engine, Losses, Started, jittered};
 use crate::child::{Child, Held, Inheritance};
 use crate::pipeline::Pipeline;
+use crate::steering::Steering;
 use crate::system::now;
 use crate::{Error, Target, proc};
 use calor_perf_event::{Counter, Record, Sampling, Task};
@@ -83,6 +84,7 @@ pub(super) fn start(
         sampling,
         opening,
         losses: Losses::default(),
+        steering: Steering::new(),
         last_record: now(),
     };
     Ok(Started {
@@ -113,6 +115,7 @@ struct PerfEngine {
     opening: Vec<Record<'static>>,
     times: totals::Times,
     losses: Losses,
+    steering: Steering,
     last_record: u64,
 }
 
@@ -155,7 +158,12 @@ impl PerfEngine {
                 self.losses.throttled +=
                     (pause.min(LONGEST_TICK) * self.sampling.frequency).div_ceil(1_000_000_000);
             }
-            Some(Ok(record)) => pipeline.push(record, hurry),
+            Some(Ok(record)) => {
+                if let Record::Sample(sample) = &record {
+                    self.steering.note_sample_on(sample.cpu);
+                }
+                pipeline.push(record, hurry);
+            }
             _ => *lost += 1,
         }
         channel.ring.advance();
@@ -186,12 +194,14 @@ impl Engine for PerfEngine {
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
         child.map(Child::poll);
         self.merge(pipeline, now());
+        self.steering.steer();
     }
 
     fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
         for family in &self.events.families {
             family.samplers.iter().chain([&family.own_time]).for_each(|event| drop(event.disable()));
         }
+        self.steering.release();
         self.merge(pipeline, u64::MAX);
         // A ring that stays full never gets the record that says what was lost.
         let families = &self.events.families;

@@ -1,0 +1,65 @@
+//! Keeps Calor's threads off the CPUs that the program is using, while there are others.
+//!
+//! The scheduler likes to wake a thread where it last ran or where its waker is, and in a virtual machine
+//! it avoids idle CPUs, which look preempted. The recorder's work is then taken from the program.
+
+use crate::proc;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+/// How many samples are counted before their CPUs are considered.
+const WINDOW: u32 = 8;
+
+pub(crate) struct Steering {
+    /// The CPUs that Calor was given.
+    allowed: Vec<usize>,
+    /// Those that it keeps to now.
+    chosen: Vec<usize>,
+    /// Samples by CPU in this window.
+    samples: Vec<u32>,
+}
+
+impl Steering {
+    pub fn new() -> Self {
+        let set = sched_getaffinity(Pid::this()).unwrap_or_default();
+        let allowed: Vec<_> = (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect();
+        let samples = vec![0; allowed.last().map_or(0, |last| last + 1)];
+        Self { chosen: allowed.clone(), allowed, samples }
+    }
+
+    pub fn note_sample_on(&mut self, cpu: u32) {
+        if let Some(count) = self.samples.get_mut(cpu as usize) {
+            *count += 1;
+        }
+    }
+
+    /// Moves away if the program has come to one of the chosen CPUs.
+    pub fn steer(&mut self) {
+        if self.samples.iter().sum::<u32>() < WINDOW {
+            return;
+        }
+        let is_free = |cpu: &usize| self.samples[*cpu] == 0;
+        if !self.chosen.iter().all(is_free) {
+            let free: Vec<_> = self.allowed.iter().copied().filter(is_free).collect();
+            self.keep_to(if free.is_empty() { self.allowed.clone() } else { free });
+        }
+        self.samples.fill(0);
+    }
+
+    /// Gives all CPUs back.
+    pub fn release(&mut self) {
+        self.keep_to(self.allowed.clone());
+    }
+
+    fn keep_to(&mut self, cpus: Vec<usize>) {
+        if cpus == self.chosen {
+            return;
+        }
+        let mut set = CpuSet::new();
+        cpus.iter().for_each(|&cpu| set.set(cpu).unwrap_or_default());
+        for thread in proc::threads(std::process::id()) {
+            sched_setaffinity(Pid::from_raw(thread.tid as i32), &set).ok();
+        }
+        self.chosen = cpus;
+    }
+}
