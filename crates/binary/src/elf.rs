@@ -37,6 +37,8 @@ pub struct Elf {
     cell: Cell,
     build_id: Vec<u8>,
     head_checksum: u32,
+    /// The sections of stubs through which calls reach other modules.
+    plts: Vec<Range<u64>>,
 }
 
 impl Elf {
@@ -54,7 +56,11 @@ impl Elf {
         let cell = Cell::try_new(bytes.into(), |bytes| object::File::parse(&bytes[..]))?;
         let build_id = cell.borrow_dependent().build_id().ok().flatten().unwrap_or_default().to_vec();
         let head_checksum = head_checksum(cell.borrow_owner());
-        Ok(Self { cell, build_id, head_checksum })
+        let plts = [".plt", ".plt.sec", ".plt.got", ".iplt"]
+            .into_iter()
+            .filter_map(|name| cell.borrow_dependent().section_by_name(name));
+        let plts = plts.map(|plt| plt.address()..plt.address().saturating_add(plt.size())).collect();
+        Ok(Self { cell, build_id, head_checksum, plts })
     }
 
     /// Reads a file that was pieced together from a process's mappings, and so has no section headers.
@@ -128,11 +134,9 @@ impl Elf {
         self.object().section_by_name(name).and_then(|s| s.file_range()).is_some_and(|(_, size)| size > 0)
     }
 
-    /// The addresses of the sections of stubs through which calls reach other modules.
-    pub fn plt_ranges(&self) -> impl Iterator<Item = Range<u64>> + '_ {
-        let sections =
-            [".plt", ".plt.sec", ".plt.got", ".iplt"].map(|name| self.object().section_by_name(name));
-        sections.into_iter().flatten().map(|plt| plt.address()..plt.address().saturating_add(plt.size()))
+    /// Where the section of PLT stubs that holds `address` starts, if one does.
+    pub fn plt_around(&self, address: u64) -> Option<u64> {
+        self.plts.iter().find(|plt| plt.contains(&address)).map(|plt| plt.start)
     }
 
     /// A section's contents, uncompressed.

@@ -29,14 +29,13 @@ impl KernelSymbols {
     }
 
     fn add(&mut self, line: &str) -> Option<()> {
-        let (address, rest) = line.split_once(' ')?;
+        // Sixteen digits, a space, the kind and a space. Half of the lines mark the padding before a function.
+        let (address, kind, name) =
+            (line.get(..16)?, line.get(17..18)?, line.get(19..).filter(|name| !name.starts_with("__pfx_"))?);
         let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
-        let (kind, name) = rest.split_once(' ')?;
+
         let start = self.text.len().try_into().ok()?;
-        // `__pfx_` marks the padding before a function.
-        if name.starts_with("__pfx_") {
-            return None;
-        } else if matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext") {
+        if matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext") {
             self.text.extend_from_slice(name.as_bytes());
         }
         self.symbols.push((address, start..self.text.len().try_into().ok()?));

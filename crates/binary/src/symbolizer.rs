@@ -31,6 +31,7 @@ pub struct Symbolizer {
     binary: Arc<Binary>,
     label: String,
     symbols: SymbolTable,
+    symbols_in_debug: bool,
     /// `.gnu_debugdata`: the symbols that `.dynsym` lacks, in a small ELF file packed with xz.
     mini: Option<(Elf, SymbolTable)>,
     plt: OnceCell<Plt>,
@@ -48,13 +49,15 @@ struct Texts {
 impl Symbolizer {
     /// Reads the symbols and indexes the DWARF. `file_name` labels addresses if there is no soname.
     pub fn new(binary: Arc<Binary>, file_name: &str) -> Self {
-        let mini = mini_debug_info(symbol_file(&binary)).map(|elf| {
+        let debug = binary.debug.as_ref().filter(|debug| debug.has_section(".symtab"));
+        let mini = mini_debug_info(debug.unwrap_or(&binary.elf)).map(|elf| {
             let symbols = SymbolTable::new(&elf);
             (elf, symbols)
         });
         Self {
             label: binary.elf.soname().unwrap_or_else(|| file_name.into()),
-            symbols: SymbolTable::new(symbol_file(&binary)),
+            symbols: SymbolTable::new(debug.unwrap_or(&binary.elf)),
+            symbols_in_debug: debug.is_some(),
             mini,
             plt: OnceCell::new(),
             dwarf: DebugInfo::load(&binary),
@@ -65,9 +68,8 @@ impl Symbolizer {
 
     /// The function at a link-time address, then each function inlined there. Never empty.
     pub fn name(&self, address: u64) -> Vec<Named> {
-        if let Some(section) = self.binary.elf.plt_ranges().find(|range| range.contains(&address)) {
-            let name =
-                format!("{}@plt", self.plt_target(section.start, address).unwrap_or(self.label.clone()));
+        if let Some(section) = self.binary.elf.plt_around(address) {
+            let name = format!("{}@plt", self.plt_target(section, address).unwrap_or(self.label.clone()));
             return vec![Named { name: name.into(), named: true, file: None, line: 0 }];
         }
         let mut frames = Vec::new();
@@ -105,8 +107,10 @@ impl Symbolizer {
             Some(function) => start >= function,
             None => self.function_start(start).is_none(),
         };
+        let symbols_in =
+            self.binary.debug.as_ref().filter(|_| self.symbols_in_debug).unwrap_or(&self.binary.elf);
         let in_mini = || self.mini.as_ref().and_then(|(elf, symbols)| symbols.find(elf, address, may_reach));
-        self.symbols.find(symbol_file(&self.binary), address, may_reach).or_else(in_mini)
+        self.symbols.find(symbols_in, address, may_reach).or_else(in_mini)
     }
 
     /// The vDSO is stripped, and its exports are often a single jump to the function that does the work.
@@ -149,10 +153,6 @@ impl Symbolizer {
             path
         })
     }
-}
-
-fn symbol_file(binary: &Binary) -> &Elf {
-    binary.debug.as_ref().filter(|debug| debug.has_section(".symtab")).unwrap_or(&binary.elf)
 }
 
 fn mini_debug_info(elf: &Elf) -> Option<Elf> {

@@ -49,8 +49,19 @@ pub enum Source {
     Samples(Sampling),
     /// Their mappings, names, forks and exits.
     Changes,
-    /// The CPU time of the thread alone.
-    OwnTime,
+    /// The total of the thread alone, with no samples.
+    OwnTotal(Sampling),
+}
+
+/// When an event starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// As it is opened.
+    Now,
+    /// When its thread calls `execve`.
+    AtExec,
+    /// When it is enabled.
+    Later,
 }
 
 /// Everything about an event but its thread and CPU.
@@ -60,8 +71,8 @@ pub struct Attributes {
     pub source: Source,
     /// What the kernel supports.
     pub features: Features,
-    /// Whether it stays off until its thread calls `execve`.
-    pub from_exec: bool,
+    /// When it starts.
+    pub start: Start,
     /// How full its ring is when `poll` reports it.
     pub wake_at_bytes: u32,
 }
@@ -98,8 +109,8 @@ impl Attributes {
         attr.set_sample_id_all(1);
         attr.set_exclude_hv(1);
         attr.set_exclude_kernel(1);
-        attr.set_disabled(self.from_exec.into());
-        attr.set_enable_on_exec(self.from_exec.into());
+        attr.set_disabled((self.start != Start::Now).into());
+        attr.set_enable_on_exec((self.start == Start::AtExec).into());
         attr.set_watermark(1);
         attr.__bindgen_anon_2.wakeup_watermark = self.wake_at_bytes;
         let counter = match self.source {
@@ -124,7 +135,10 @@ impl Attributes {
                 Counter::Dummy
             }
             // A clock counts time in the kernel even when it may not sample there.
-            Source::OwnTime => Counter::CpuClock,
+            Source::OwnTotal(sampling) => {
+                attr.set_exclude_kernel((!sampling.kernel).into());
+                sampling.counter
+            }
         };
         (attr.type_, attr.config) = match counter {
             Counter::Cycles => (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES.into()),
@@ -161,6 +175,12 @@ impl Event {
     pub fn share_ring_of(&self, owner: &Event) -> io::Result<()> {
         // SAFETY: both descriptors are open events.
         checked(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), owner.file.as_raw_fd()) }).map(drop)
+    }
+
+    /// Starts it and its inherited copies.
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the descriptor is an open event.
+        checked(unsafe { ioctls::ENABLE(self.file.as_raw_fd(), 0) }).map(drop)
     }
 
     /// Stops it and its inherited copies.

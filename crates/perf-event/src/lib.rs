@@ -11,7 +11,7 @@ mod ring;
 
 pub use decode::{Layout, Malformed, read_format, sample_type};
 #[cfg(target_os = "linux")]
-pub use event::{Attributes, Counter, Event, Features, Sampling, Source};
+pub use event::{Attributes, Counter, Event, Features, Sampling, Source, Start};
 pub use record::{Count, FileIdentity, Mapping, Record, Sample, Task};
 #[cfg(target_os = "linux")]
 pub use ring::Ring;

@@ -7,10 +7,10 @@
 use crate::scribe::Work;
 use calor_perf_event::Record;
 use calor_profile::{Account, Run};
-use calor_resolve::Resolver;
+use calor_resolve::{Resolver, Steadiness};
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
@@ -24,6 +24,7 @@ enum Job {
     Record(Record<'static>),
     Name,
     EndSegment(Box<(Run, Account)>),
+    Send(Work),
 }
 
 impl Job {
@@ -37,7 +38,8 @@ struct Shared {
     /// The backlog thread holds this only while `backlog_bytes` is above zero.
     resolver: Mutex<Resolver>,
     backlog_bytes: AtomicUsize,
-    last_join: AtomicU64,
+    /// A copy of the resolver's, which can be read without waiting for it.
+    steadiness: Mutex<Steadiness>,
 }
 
 impl Shared {
@@ -45,16 +47,36 @@ impl Shared {
         self.resolver.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Does a job, and returns what is left of it for the scribe.
+    fn run(&self, job: Job) -> Option<Work> {
+        match job {
+            Job::Record(record) => {
+                self.accept(&record);
+                None
+            }
+            Job::Name => {
+                Some(self.resolver().new_places()).filter(|places| !places.is_empty()).map(Work::Name)
+            }
+            Job::EndSegment(about) => {
+                let mut segment = self.resolver().end_segment();
+                (segment.profile.run, segment.profile.account) = *about;
+                Some(Work::Write(Box::new(segment)))
+            }
+            Job::Send(work) => Some(work),
+        }
+    }
+
     fn accept(&self, record: &Record<'_>) {
         let mut resolver = self.resolver();
         resolver.accept(record);
-        self.last_join.store(resolver.last_join(), Ordering::Relaxed);
+        *self.steadiness.lock().unwrap_or_else(PoisonError::into_inner) = resolver.steadiness();
     }
 }
 
 pub(crate) struct Pipeline {
     shared: Arc<Shared>,
     backlog: Sender<Job>,
+    scribe: SyncSender<Work>,
     worker: JoinHandle<()>,
     /// Samples that the engine has handed over.
     pub samples: u64,
@@ -64,13 +86,23 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub fn start(resolver: Resolver, scribe: SyncSender<Work>) -> std::io::Result<Self> {
-        let shared =
-            Arc::new(Shared { resolver: resolver.into(), backlog_bytes: 0.into(), last_join: 0.into() });
+        let shared = Arc::new(Shared {
+            resolver: resolver.into(),
+            backlog_bytes: 0.into(),
+            steadiness: Mutex::default(),
+        });
         let (backlog, jobs) = mpsc::channel();
-        let theirs = shared.clone();
-        let worker = crate::thread("backlog")
-            .spawn(move || jobs.iter().for_each(|job| work(&theirs, job, &scribe)))?;
-        Ok(Self { shared, backlog, worker, samples: 0, dropped: 0 })
+        let (theirs, their_scribe) = (shared.clone(), scribe.clone());
+        let work_off = move || {
+            for job in jobs {
+                let size = Job::size(&job);
+                // The scribe is gone if the disk is full, which the session finds out by itself.
+                theirs.run(job).map(|work| their_scribe.send(work));
+                theirs.backlog_bytes.fetch_sub(size, Ordering::Release);
+            }
+        };
+        let worker = crate::thread("backlog").spawn(work_off)?;
+        Ok(Self { shared, backlog, scribe, worker, samples: 0, dropped: 0 })
     }
 
     /// Takes in the next record. `hurry` says that the engine's own buffer is about to overflow.
@@ -93,17 +125,17 @@ impl Pipeline {
 
     /// Has the frames that are new named, so that little is left to do when the recording ends.
     pub fn name_new_frames(&self) {
-        self.queue(Job::Name);
+        self.run_or_queue(Job::Name);
     }
 
     /// Has everything so far written to the file.
     pub fn end_segment(&self, run: Run, account: Account) {
-        self.queue(Job::EndSegment(Box::new((run, account))));
+        self.run_or_queue(Job::EndSegment(Box::new((run, account))));
     }
 
-    /// See [`Resolver::last_join`].
-    pub fn last_join(&self) -> u64 {
-        self.shared.last_join.load(Ordering::Relaxed)
+    /// How the stacks have been lately.
+    pub fn steadiness(&self) -> Steadiness {
+        *self.shared.steadiness.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Works off the backlog.
@@ -113,27 +145,18 @@ impl Pipeline {
         Arc::into_inner(self.shared)?.resolver.into_inner().ok()
     }
 
+    fn run_or_queue(&self, job: Job) {
+        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 {
+            self.queue(job);
+        } else if let Some(Err(TrySendError::Full(work))) =
+            self.shared.run(job).map(|work| self.scribe.try_send(work))
+        {
+            self.queue(Job::Send(work));
+        }
+    }
+
     fn queue(&self, job: Job) {
         self.shared.backlog_bytes.fetch_add(job.size(), Ordering::Relaxed);
         self.backlog.send(job).ok();
     }
-}
-
-fn work(shared: &Shared, job: Job, scribe: &SyncSender<Work>) {
-    let size = job.size();
-    let work = match job {
-        Job::Record(record) => {
-            shared.accept(&record);
-            None
-        }
-        Job::Name => Some(shared.resolver().new_places()).filter(|places| !places.is_empty()).map(Work::Name),
-        Job::EndSegment(about) => {
-            let mut segment = shared.resolver().end_segment();
-            (segment.profile.run, segment.profile.account) = *about;
-            Some(Work::Write(Box::new(segment)))
-        }
-    };
-    // The scribe is gone if the disk is full, which the session finds out by itself.
-    work.map(|work| scribe.send(work));
-    shared.backlog_bytes.fetch_sub(size, Ordering::Release);
 }

@@ -17,16 +17,21 @@ pub(crate) enum Work {
     Write(Box<Unnamed>),
 }
 
+type KernelListing = std::thread::JoinHandle<io::Result<KernelSymbols>>;
+
+/// Starts reading the kernel's symbols, which takes the kernel most of a tenth of a second.
+pub(crate) fn list_kernel() -> Option<KernelListing> {
+    let list = || KernelSymbols::parse(BufReader::with_capacity(1 << 16, File::open("/proc/kallsyms")?));
+    crate::thread("kallsyms").spawn(list).ok()
+}
+
 /// Names and writes segments until there are no more, or the file takes no more.
 pub(crate) fn run(
     output: Output,
-    kernel_frames: bool,
+    listing: Option<KernelListing>,
     work: Receiver<Work>,
     mut on_segment: impl FnMut(&Profile),
 ) -> io::Result<()> {
-    // The kernel takes most of a tenth of a second to list its symbols.
-    let list = || KernelSymbols::parse(BufReader::with_capacity(1 << 16, File::open("/proc/kallsyms")?));
-    let listing = kernel_frames.then(|| crate::thread("kallsyms").spawn(list)).transpose()?;
     let mut namer =
         Namer::new(move || listing.and_then(|thread| thread.join().ok()?.ok()).unwrap_or_default());
     let mut writer = Writer::new(output.begin()?)?;

@@ -30,6 +30,8 @@ pub(crate) fn run(
 ) -> Result<(Option<Child>, Outcome), Error> {
     let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit.1, descriptor_limit.1).ok();
+    // The first event that a machine opens takes a while too, so root does not wait to learn what it may do.
+    let early_listing = nix::unistd::geteuid().is_root().then(scribe::list_kernel);
     let start_ns = now();
     let started = engine::start(&options, &Inheritance { signals, descriptor_limit })?;
     for notice in &started.notices {
@@ -39,9 +41,9 @@ pub(crate) fn run(
 
     std::thread::scope(|scope| {
         let (work, queue) = mpsc::sync_channel(scribe::QUEUE);
-        let kernel_frames = run.kernel_frames;
+        let listing = early_listing.or_else(|| run.kernel_frames.then(scribe::list_kernel)).flatten();
         let scribe = crate::thread("scribe")
-            .spawn_scoped(scope, move || scribe::run(output, kernel_frames, queue, on_segment))?;
+            .spawn_scoped(scope, move || scribe::run(output, listing, queue, on_segment))?;
         let resolver = Resolver::new(started.setup, Box::new(LiveSystem { locator: options.locator }));
         let mut session = Session {
             pipeline: Pipeline::start(resolver, work.clone())?,

@@ -3,12 +3,35 @@
 //! The scheduler likes to wake a thread where it last ran or where its waker is, and in a virtual machine
 //! it avoids idle CPUs, which look preempted. The recorder's work is then taken from the program.
 
+#![allow(unsafe_code)]
+
 use crate::proc;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// How many samples are counted before their CPUs are considered.
 const WINDOW: u32 = 8;
+
+/// Asks that the calling thread run as soon as it wakes, as it must when every CPU is busy. Anyone may ask
+/// for a short time slice, which has that effect from Linux 6.12. Root may also raise its priority.
+pub(crate) fn ask_to_run_promptly() {
+    // SAFETY: neither call keeps the pointer, and a zeroed `sched_attr` is valid.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let size = size_of::<libc::sched_attr>();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) != 0
+            || attributes.sched_policy != libc::SCHED_OTHER as u32
+        {
+            return;
+        }
+        attributes.sched_runtime = 100_000;
+        attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        for nice in [attributes.sched_nice, attributes.sched_nice - 10] {
+            attributes.sched_nice = nice;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
 
 pub(crate) struct Steering {
     /// The CPUs that Calor was given.

@@ -12,16 +12,18 @@
 //!              term                term               ...
 //! ```
 //!
-//! A witness counts only if it has the anchor at the same address, with the same return address and
-//! saved registers. Two witnesses that disagree give a cut stack. So does any witness in a function
-//! whose callers have lately been seen to change often, because then even two that agree may have
-//! missed a change and its reversal.
+//! One witness is enough if it has the anchor at the same address, with the same return address and saved
+//! registers. If it only has the same function there, it takes two. Two that disagree give a cut stack.
+//! So does any witness for a function whose callers have lately been seen to change often, because then
+//! even two that agree may have missed a change and its reversal.
 
 use crate::walk::Link;
 use calor_profile::StackEnd;
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 
+/// The size of the copy that is enough for steady stacks.
+pub const SHORT_COPY: usize = 8 << 10;
 /// A lone witness further than this from the sample is not asked.
 const MAX_DISTANCE_NS: u64 = 100_000_000;
 /// Changes are counted over about this many looks at a function's callers.
@@ -40,9 +42,24 @@ struct Witness {
     time: u64,
 }
 
+/// How closely a witness's frame must resemble the anchor.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Likeness {
+    /// The same call, as far as the stack shows.
+    Call,
+    /// The same function at the same address, which may have gone on to other calls.
+    Function,
+}
+
+impl Likeness {
+    fn key(self, link: &Link) -> (u64, u64) {
+        (link.position, if self == Self::Call { link.fingerprint } else { 0 })
+    }
+}
+
 impl Witness {
-    fn callers_of(&self, anchor: Link) -> Option<Seen<'_>> {
-        let at = self.links.iter().position(|link| link.key == anchor.key)?;
+    fn callers_of(&self, anchor: Link, likeness: Likeness) -> Option<Seen<'_>> {
+        let at = self.links.iter().position(|link| likeness.key(link) == likeness.key(&anchor))?;
         Some(Seen { callers: &self.links[at + 1..], time: self.time })
     }
 }
@@ -54,6 +71,10 @@ struct Seen<'a> {
 }
 
 impl Seen<'_> {
+    fn has(&self, callers: &[Link]) -> bool {
+        self.callers.iter().map(|link| link.place).eq(callers.iter().map(|link| link.place))
+    }
+
     fn hash(&self) -> u64 {
         let mut hasher = FxHasher::default();
         self.callers.iter().for_each(|link| link.place.hash(&mut hasher));
@@ -105,6 +126,52 @@ impl Churn {
     }
 }
 
+/// What has been seen above a thread's anchors.
+#[derive(Default)]
+struct History {
+    /// By anchor, a hash of the callers that it was last seen under, and when.
+    sightings: FxHashMap<(u64, u64), (u64, u64)>,
+    /// By the anchor's function.
+    churn: FxHashMap<u64, Churn>,
+}
+
+/// Callers that can be trusted, and whether two witnesses saw them.
+type Verdict<'a> = Result<(Seen<'a>, bool), StackEnd>;
+
+impl History {
+    /// Weighs what was seen before and after a sample at `time`.
+    fn weigh<'a>(
+        &mut self,
+        anchor: (u64, u64),
+        function: u64,
+        time: u64,
+        [before, after]: [Option<Seen<'a>>; 2],
+    ) -> Verdict<'a> {
+        if self.sightings.len().max(self.churn.len()) >= MAX_REMEMBERED {
+            self.sightings.clear();
+            self.churn.retain(|_, churn| churn.changes >= 0.5);
+        }
+        let latest = after.or(before).ok_or(StackEnd::CopyEnded)?;
+        let hash = latest.hash();
+        let contradiction = before.filter(|before| !before.has(latest.callers)).map(|seen| seen.time);
+        let sighting = self.sightings.insert(anchor, (hash, latest.time));
+        let other_at = sighting.filter(|&(other, _)| other != hash).map(|(_, time)| time);
+        let churn = self.churn.entry(function).or_default();
+        churn.look(latest.time, contradiction.max(other_at));
+
+        let nearest = [before, after].into_iter().flatten().map(|seen| seen.time.abs_diff(time)).min();
+        let by_two =
+            before.zip(after).is_some_and(|(before, after)| churn.trusts_two(after.time - before.time));
+        match contradiction {
+            None if by_two || nearest.is_some_and(|distance| churn.trusts_one(distance)) => {
+                Ok((latest, by_two))
+            }
+            None if churn.last_change == 0 => Err(StackEnd::CopyEnded),
+            _ => Err(StackEnd::OuterChanging),
+        }
+    }
+}
+
 /// What is known of one thread's outer frames.
 #[derive(Default)]
 pub(crate) struct Joiner {
@@ -113,19 +180,30 @@ pub(crate) struct Joiner {
     /// The last read of live memory, and the one before it.
     live: Witness,
     earlier: Witness,
-    /// By anchor, a hash of the callers that it was last seen under, and when.
-    sightings: FxHashMap<u64, (u64, u64)>,
-    churn: FxHashMap<u64, Churn>,
+    /// One for each [`Likeness`].
+    histories: [History; 2],
 }
 
 impl Joiner {
-    /// Remembers a stack that was whole in the kernel's copy.
-    pub fn saw_whole(&mut self, links: &[Link], time: u64) {
+    /// Remembers a whole stack, whose outer frames were seen at `time`. True if it is *steady*: whatever
+    /// lies beyond a short copy is the same as in the last one.
+    pub fn saw_whole(&mut self, links: &[Link], time: u64) -> bool {
+        let reach =
+            links.iter().take_while(|link| link.sp.wrapping_sub(links[0].sp) <= SHORT_COPY as u64).count();
+        let as_before = || {
+            self.recent
+                .callers_of(links[reach - 1], Likeness::Function)
+                .is_some_and(|seen| seen.has(&links[reach..]))
+        };
+        let steady = reach == links.len() || as_before();
         links.clone_into(&mut self.recent.links);
         self.recent.time = time;
+        steady
     }
 
-    /// Appends the callers of the last of `links`, a sample taken at `time`, and returns their number.
+    /// Appends the callers of the last of `links`, a sample taken at `time`. Returns their number, and
+    /// whether the stack is steady and had two witnesses.
+    ///
     /// `function` identifies the anchor's function. `read_live` gives the anchor and its callers as they
     /// are now, with the time, and is called only if no read since the sample has them.
     pub fn join(
@@ -134,47 +212,32 @@ impl Joiner {
         time: u64,
         function: u64,
         read_live: impl FnOnce() -> Option<(Vec<Link>, u64)>,
-    ) -> Result<usize, StackEnd> {
+    ) -> Result<(usize, bool), StackEnd> {
         let anchor = *links.last().ok_or(StackEnd::CopyEnded)?;
         if self.live.time <= time && !self.live.links.is_empty() {
             self.earlier = std::mem::take(&mut self.live);
         }
-        if self.live.callers_of(anchor).is_none()
+        if self.live.callers_of(anchor, Likeness::Function).is_none()
             && let Some((links, time)) = read_live()
         {
             self.live = Witness { links, time };
         }
-        if self.sightings.len().max(self.churn.len()) >= MAX_REMEMBERED {
-            self.sightings.clear();
-            self.churn.retain(|_, churn| churn.changes >= 0.5);
-        }
 
-        let recent = self.recent.callers_of(anchor);
-        let past = [recent, self.earlier.callers_of(anchor)].into_iter().flatten();
-        let before = past.filter(|seen| seen.time <= time).max_by_key(|seen| seen.time);
-        let after = self.live.callers_of(anchor).or(recent.filter(|seen| seen.time > time));
-        let latest = after.or(before).ok_or(StackEnd::CopyEnded)?;
-
-        let hash = latest.hash();
-        let contradiction =
-            before.filter(|before| after.is_some() && before.hash() != hash).map(|seen| seen.time);
-        let sighting = self.sightings.insert(anchor.key, (hash, latest.time));
-        let other_at = sighting.filter(|&(other, _)| other != hash).map(|(_, time)| time);
-        let churn = self.churn.entry(function).or_default();
-        churn.look(latest.time, contradiction.max(other_at));
-
-        let nearest = [before, after].into_iter().flatten().map(|seen| seen.time.abs_diff(time)).min();
-        let by_two =
-            before.zip(after).is_some_and(|(before, after)| churn.trusts_two(after.time - before.time));
-        if contradiction.is_some() || !(by_two || nearest.is_some_and(|distance| churn.trusts_one(distance)))
-        {
-            let steady = contradiction.is_none() && churn.last_change == 0;
-            return Err(if steady { StackEnd::CopyEnded } else { StackEnd::OuterChanging });
-        }
-        links.extend_from_slice(latest.callers);
-        let (joined, seen_at) = (latest.callers.len(), latest.time);
-        self.saw_whole(links, seen_at);
-        Ok(joined)
+        let [close, loose] = [Likeness::Call, Likeness::Function].map(|likeness| {
+            let recent = self.recent.callers_of(anchor, likeness);
+            let past = [recent, self.earlier.callers_of(anchor, likeness)].into_iter().flatten();
+            let before = past.filter(|seen| seen.time <= time).max_by_key(|seen| seen.time);
+            let after = self.live.callers_of(anchor, likeness).or(recent.filter(|seen| seen.time > time));
+            self.histories[likeness as usize].weigh(likeness.key(&anchor), function, time, [before, after])
+        });
+        let (seen, by_two) = match (close, loose) {
+            (Ok((close, by_two)), Ok((loose, true))) => (close, by_two || loose.has(close.callers)),
+            (Err(StackEnd::CopyEnded), Ok((loose, true))) => (loose, true),
+            _ => close?,
+        };
+        links.extend_from_slice(seen.callers);
+        let (joined, seen_at) = (seen.callers.len(), seen.time);
+        Ok((joined, self.saw_whole(links, seen_at) && by_two))
     }
 }
 
@@ -186,7 +249,7 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     fn link(name: u64) -> Link {
-        Link { place: Place { code: CodeId(9), offset: name }, key: name }
+        Link { place: Place { code: CodeId(9), offset: name }, position: name, fingerprint: 0, sp: 0 }
     }
 
     /// Samples for 5 s at 4000 Hz, and reads live memory every 0.5 to 1.5 ms. Returns the shares of
@@ -227,8 +290,8 @@ mod tests {
         let mut joiner = Joiner::default();
         joiner.saw_whole(&[link(2), link(3)], MS);
         let mut join_at = |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || None);
-        assert_eq!(join_at(2 * MS), Ok(1));
-        assert_eq!(join_at(90 * MS), Ok(1));
+        assert_eq!(join_at(2 * MS), Ok((1, false)));
+        assert_eq!(join_at(90 * MS), Ok((1, false)));
         assert_eq!(join_at(110 * MS), Err(StackEnd::CopyEnded));
     }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 /// What an engine knows when the recording ends.
 #[derive(Clone, Debug, Default)]
 pub struct Closing {
-    /// The totals of threads that sent none, because they are still running or were attached to.
+    /// The totals of threads that sent none, because they are still running, or the events were opened on them.
     pub totals: Vec<(Task, Count)>,
     /// The total of all threads together.
     pub all: Count,

@@ -19,10 +19,11 @@ mod site;
 mod space;
 mod walk;
 
+pub use join::SHORT_COPY;
 pub use ledger::Closing;
 pub use namer::Namer;
 pub use rename::Renamer;
-pub use resolver::{Resolver, Setup};
+pub use resolver::{Resolver, Setup, Steadiness};
 pub use segment::{Places, Unnamed};
 
 use calor_binary::Binary;

@@ -36,8 +36,8 @@ impl Memory for LiveMemory<'_> {
     }
 }
 
-/// The cursor's frame and its callers as they are now, and the time. `None` unless the frame is still
-/// there and the walk reaches the root.
+/// The cursor's frame and its callers as they are now, and the time. `None` unless the frame seems to
+/// be still there and the walk reaches the root.
 pub(crate) fn callers(
     system: &dyn Processes,
     sample: &Sample<'_>,
@@ -47,20 +47,22 @@ pub(crate) fn callers(
     let time = system.now();
     let mut memory = LiveMemory { system, task: sample.task, start: 0, bytes: Vec::new() };
     let sp = cursor.registers.get(walker.codes.arch.sp())?;
-    if sample.stack.len() < FULL_COPY / 2 {
+    if sp.wrapping_add(sample.stack.len() as u64) % 4096 == 0 {
         // The copy may have stopped at a page that was never touched. Reading it maps the kernel's page
         // of zeros there, at no cost in memory, and later copies go straight through.
         memory.load(sp, FULL_COPY);
     }
-    if !cursor.evidence.holds_in(&mut memory) {
-        return None;
+    // Where nothing on this stack vouches for the frame, its caller's code has to.
+    let same_call = cursor.evidence.holds_in(&mut memory);
+    let unvouched = !same_call || !cursor.is_return;
+    if !same_call {
+        cursor.evidence.fingerprint ^= u64::MAX;
     }
-    // Nothing on this stack vouches for a frame that was interrupted, so its caller's code has to.
-    let interrupted = !cursor.is_return;
+    let is_return = cursor.is_return;
     let mut links = Vec::new();
     let whole = walker.walk(&mut cursor, &mut memory, &mut links) == StackEnd::Root;
     let plausible = match links[..] {
-        [callee, caller, ..] if interrupted => walker.may_have_called(caller.place, callee.place),
+        [callee, caller, ..] if unvouched => walker.may_have_called(caller.place, callee.place, is_return),
         _ => true,
     };
     (whole && plausible).then_some((links, time))

@@ -40,11 +40,17 @@ impl Namer {
     /// Names the next frames of the segment in progress.
     pub fn extend(&mut self, places: Places) {
         // Binaries first: the kernel's symbols may still be loading on another thread.
-        for (code, _) in &places.0 {
-            self.symbolizers.entry(code.id).or_insert_with(|| {
-                let binary = code.binary.clone().filter(|binary| binary.elf.is_intact());
-                (code.clone(), binary.map(|binary| Symbolizer::new(binary, code.module.name())))
+        let codes: FxHashMap<_, _> = places.0.iter().map(|(code, _)| (code.id, code)).collect();
+        for &code in codes.values() {
+            let (_, symbolizer) = self.symbolizers.entry(code.id).or_insert_with(|| {
+                (code.clone(), code.binary.clone().map(|binary| Symbolizer::new(binary, code.module.name())))
             });
+            if code.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
+                *symbolizer = None;
+                self.tables
+                    .account
+                    .note(&format!("{} was overwritten before all its frames were named.", code.module.path));
+            }
         }
         for (code, offset) in places.0 {
             let module = *self
@@ -117,16 +123,11 @@ impl Namer {
             let address = code.module.address_of(offset);
             let names =
                 self.symbolizers[&code.id].1.as_ref().zip(address).map(|(symbols, at)| symbols.name(at));
-            // Checked afterwards, so that a name read from half a new file is not kept.
-            if code.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
-                let path = &code.module.path;
-                self.tables
-                    .account
-                    .note(&format!("{path} was overwritten before all its frames were named."));
-            } else if let Some(names) = names {
-                return names.into();
-            }
-            [only(&format!("{}+{:#x}", code.module.name(), address.unwrap_or(offset)), false)].into()
+            names
+                .unwrap_or_else(|| {
+                    vec![only(&format!("{}+{:#x}", code.module.name(), address.unwrap_or(offset)), false)]
+                })
+                .into()
         });
         locations(&mut self.tables, module, names)
     }

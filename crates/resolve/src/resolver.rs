@@ -1,7 +1,7 @@
 //! Follows threads and their address spaces, and gives each sample its stack.
 
 use crate::code::{CodeId, Codes, Place};
-use crate::join::Joiner;
+use crate::join::{Joiner, SHORT_COPY};
 use crate::ledger::{Closing, Gap, Ledger, Tally};
 use crate::segment::{Places, Segment, Trail, Unnamed};
 use crate::space::{AddressSpace, Region};
@@ -26,6 +26,16 @@ pub struct Setup {
     pub period: Option<u64>,
     /// Whether time in the kernel gives samples.
     pub sees_kernel: bool,
+}
+
+/// How much the outer frames of deep stacks have been changing, which tells an engine how to sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Steadiness {
+    /// How many deep stacks in a row a copy of [`SHORT_COPY`] bytes would have been enough for.
+    pub streak: u64,
+    /// The time of the last sample whose outer frames were past the copy, and new or unknown. The sooner
+    /// such samples arrive, the more of them can be completed.
+    pub last_doubtful_join: u64,
 }
 
 #[derive(Default)]
@@ -58,7 +68,7 @@ pub struct Resolver {
     segment: Segment,
     ledger: Ledger,
     links: Vec<Link>,
-    last_join: u64,
+    steadiness: Steadiness,
 }
 
 impl Resolver {
@@ -73,7 +83,7 @@ impl Resolver {
             ledger: Ledger::new(setup.period, setup.sees_kernel),
             event: setup.event,
             links: Vec::new(),
-            last_join: 0,
+            steadiness: Steadiness::default(),
         }
     }
 
@@ -100,10 +110,9 @@ impl Resolver {
         }
     }
 
-    /// The time of the last sample whose stack went past the kernel's copy. The sooner such samples
-    /// arrive, the more of them can be completed.
-    pub fn last_join(&self) -> u64 {
-        self.last_join
+    /// How the stacks have been lately.
+    pub fn steadiness(&self) -> Steadiness {
+        self.steadiness
     }
 
     /// The threads that have not been seen to end.
@@ -208,22 +217,28 @@ impl Resolver {
             _ if process.loading => StackEnd::Root,
             None => {
                 let place = process.space.region_of(sample.ip).map(|region| region.place(sample.ip));
-                links.extend(place.map(|place| Link { place, key: 0 }));
+                links.extend(place.map(Link::alone));
                 StackEnd::NoRegisters
             }
             Some(start) => {
                 match walker.walk(&mut cursor, &mut StackCopy { start, bytes: &sample.stack }, links) {
                     StackEnd::CopyEnded if sample.shortened => StackEnd::Pressure,
                     StackEnd::CopyEnded => {
-                        self.last_join = sample.time;
                         let function = walker.function_key(&cursor, links);
                         let read_live = || live::callers(&*self.system, sample, &mut walker, cursor);
                         let result = thread.joiner.join(links, sample.time, function, read_live);
-                        joined = result.unwrap_or(0);
+                        joined = result.map_or(0, |(frames, _)| frames);
+                        if result.is_ok_and(|(_, steady)| steady) {
+                            self.steadiness.streak += 1;
+                        } else {
+                            self.steadiness = Steadiness { streak: 0, last_doubtful_join: sample.time };
+                        }
                         result.err().unwrap_or(StackEnd::Root)
                     }
                     StackEnd::Root => {
-                        thread.joiner.saw_whole(links, sample.time);
+                        let streak = self.steadiness.streak + u64::from(sample.stack.len() > 2 * SHORT_COPY);
+                        self.steadiness.streak =
+                            if thread.joiner.saw_whole(links, sample.time) { streak } else { 0 };
                         StackEnd::Root
                     }
                     end => end,

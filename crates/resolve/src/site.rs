@@ -63,7 +63,7 @@ impl Site {
             }
             None if address.wrapping_sub(binary.elf.entry()) < ENTRY_BYTES => only(Step::Table(Rule::Root)),
             // Only GNU ld writes tables for its stubs.
-            None if binary.elf.plt_ranges().any(|stubs| stubs.contains(&address)) => {
+            None if binary.elf.plt_around(address).is_some() => {
                 only(Step::Table(Rule::Compact(CompactRule::at_entry(arch, 0))))
             }
             None => Self::UNKNOWN,

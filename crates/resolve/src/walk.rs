@@ -15,9 +15,19 @@ const FRAMELESS_BYTES: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Link {
     pub place: Place,
-    /// A hash of the frame's position and function, and of the stack words that led to it. It is the
-    /// same in every walk that passes through this call while it lasts.
-    pub key: u64,
+    /// A hash of its stack pointer and its function.
+    pub position: u64,
+    /// A hash of the stack words that led to it, which stay the same while its present call lasts.
+    pub fingerprint: u64,
+    /// Its stack pointer.
+    pub sp: u64,
+}
+
+impl Link {
+    /// A frame of which only the code is known.
+    pub fn alone(place: Place) -> Self {
+        Self { place, position: 0, fingerprint: 0, sp: 0 }
+    }
 }
 
 /// Where a walk stands.
@@ -64,7 +74,7 @@ impl Walker<'_> {
                 _ => {}
             }
             let position = sp.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ address.wrapping_sub(site.depth.into());
-            links.push(Link { place, key: position.rotate_left(29) ^ cursor.evidence.fingerprint });
+            links.push(Link { place, position, fingerprint: cursor.evidence.fingerprint, sp });
 
             let registers = &mut cursor.registers;
             let mut by_frame_pointer = false;
@@ -153,8 +163,8 @@ impl Walker<'_> {
     }
 
     /// False if the call at `caller` plainly went to another function than the one at `callee`.
-    pub fn may_have_called(&mut self, caller: Place, callee: Place) -> bool {
-        let depth = self.codes.site(callee, false).depth;
+    pub fn may_have_called(&mut self, caller: Place, callee: Place, is_return: bool) -> bool {
+        let depth = self.codes.site(callee, is_return).depth;
         let code = self.codes.get(caller.code);
         let after_call = caller.offset.wrapping_add(1);
         match self.codes.arch.direct_call_distance(code.around(after_call).0) {
@@ -169,7 +179,7 @@ impl Walker<'_> {
 /// Why a walk ends at a pc that is no code. The frame is left out, unless it is the only one.
 fn astray(cursor: &Cursor, links: &mut Vec<Link>) -> StackEnd {
     if links.is_empty() {
-        links.push(Link { place: Place { code: CodeId::UNMAPPED, offset: 0 }, key: 0 });
+        links.push(Link::alone(Place { code: CodeId::UNMAPPED, offset: 0 }));
     }
     if cursor.by_frame_pointer { StackEnd::NoUnwindInfo } else { StackEnd::BadAddress }
 }

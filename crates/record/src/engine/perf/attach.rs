@@ -45,7 +45,7 @@ pub(super) fn attach(
                 Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if is_ending(task) => {}
                 Err(Some(libc::EACCES | libc::EPERM)) => return Err(Error::Forbidden(task.pid)),
                 Err(Some(libc::EMFILE)) => {
-                    let needed = listed.len() * (2 * cpus + 1) + 16;
+                    let needed = listed.len() * (3 * cpus + 1) + 16;
                     return Err(Error::Descriptors { needed, limit: getrlimit(Resource::RLIMIT_NOFILE)?.1 });
                 }
                 Err(_) => result?,

@@ -4,7 +4,8 @@
 //! CPU. All of a CPU's samples share one ring. Its mappings and forks share another, where a flood of
 //! samples cannot crowd them out.
 
-use calor_perf_event::{Attributes, Event, Features, Layout, Ring, Sampling, Source, Task};
+use calor_perf_event::{Attributes, Event, Features, Layout, Ring, Sampling, Source, Start, Task};
+use calor_resolve::SHORT_COPY;
 use std::io;
 
 /// A record's size is a 16-bit number.
@@ -18,10 +19,12 @@ const MAX_RING_MEMORY: usize = 256 << 20;
 pub(super) struct Family {
     pub task: Task,
     pub samplers: Vec<Event>,
+    /// They stand in for the samplers while a short copy is enough.
+    pub short_samplers: Vec<Event>,
     pub trackers: Vec<Event>,
     /// Not inherited. That also keeps the kernel from swapping this thread's events with a child's,
     /// which would leave the child without a total of its own.
-    pub own_time: Event,
+    pub own_total: Event,
 }
 
 pub(super) struct Channel {
@@ -43,19 +46,28 @@ pub(super) struct Events {
 #[derive(Clone)]
 struct Plan {
     cpus: Vec<u32>,
+    sampling: Sampling,
     samples: Attributes,
     changes: Attributes,
 }
 
 impl Plan {
     fn open(&self, task: Task) -> io::Result<Family> {
-        let on_each_cpu =
-            |attributes| self.cpus.iter().map(move |&cpu| Event::open(attributes, task.tid, Some(cpu)));
-        let own_time = Event::open(&Attributes { source: Source::OwnTime, ..self.changes }, task.tid, None)?;
+        let on_each_cpu = |attributes: Attributes| -> io::Result<Vec<_>> {
+            self.cpus.iter().map(|&cpu| Event::open(&attributes, task.tid, Some(cpu))).collect()
+        };
+        let own_total = Event::open(
+            &Attributes { source: Source::OwnTotal(self.sampling), ..self.changes },
+            task.tid,
+            None,
+        )?;
         // In this order, a thread that inherits a sampler is always announced by a fork record.
-        let trackers = on_each_cpu(&self.changes).collect::<io::Result<_>>()?;
-        let samplers = on_each_cpu(&self.samples).collect::<io::Result<_>>()?;
-        Ok(Family { task, samplers, trackers, own_time })
+        let trackers = on_each_cpu(self.changes)?;
+        let short =
+            Sampling { stack_bytes: self.sampling.stack_bytes.min(SHORT_COPY as u32), ..self.sampling };
+        let short_samplers =
+            on_each_cpu(Attributes { source: Source::Samples(short), start: Start::Later, ..self.samples })?;
+        Ok(Family { task, samplers: on_each_cpu(self.samples)?, short_samplers, trackers, own_total })
     }
 }
 
@@ -66,7 +78,7 @@ impl Events {
         sampling: Sampling,
         features: Features,
         cpus: &[u32],
-        from_exec: bool,
+        start: Start,
     ) -> io::Result<Option<Self>> {
         let frequency = sampling.frequency as usize;
         // Room for 30 ms of samples if it is to be had. With less than 8 ms, the copy shrinks instead.
@@ -79,11 +91,12 @@ impl Events {
             let attributes = |source, wake_at: usize| Attributes {
                 source,
                 features,
-                from_exec,
+                start,
                 wake_at_bytes: wake_at as u32,
             };
             let plan = Plan {
                 cpus: cpus.into(),
+                sampling: Sampling { stack_bytes, ..sampling },
                 samples: attributes(Source::Samples(Sampling { stack_bytes, ..sampling }), size / 4),
                 changes: attributes(Source::Changes, changes_size / 8),
             };
@@ -99,6 +112,7 @@ impl Events {
                 .collect::<io::Result<_>>()
             {
                 Ok(channels) => {
+                    family.share_short_samples(&family)?;
                     let ring_ns = (size / stack_bytes as usize) as u64 * 1_000_000_000 / sampling.frequency;
                     return Ok(Some(Self { families: vec![family], channels, ring_ns, stack_bytes, plan }));
                 }
@@ -116,8 +130,19 @@ impl Events {
             .events()
             .zip(self.families[0].events())
             .try_for_each(|(event, owner)| event.share_ring_of(owner))?;
+        family.share_short_samples(&self.families[0])?;
         self.families.push(family);
         Ok(())
+    }
+
+    /// Switches between the two kinds of sampler. They are never on together.
+    pub fn use_short_copy(&self, short: bool) {
+        for (full, brief) in
+            self.families.iter().flat_map(|family| family.samplers.iter().zip(&family.short_samplers))
+        {
+            let (off, on) = if short { (full, brief) } else { (brief, full) };
+            off.disable().and_then(|()| on.enable()).ok();
+        }
     }
 
     pub fn has_full_copy(&self) -> bool {
@@ -126,7 +151,18 @@ impl Events {
 }
 
 impl Family {
-    /// In the order of the channels.
+    fn share_short_samples(&self, first: &Family) -> io::Result<()> {
+        self.short_samplers
+            .iter()
+            .zip(&first.samplers)
+            .try_for_each(|(event, owner)| event.share_ring_of(owner))
+    }
+
+    pub fn all_samplers(&self) -> impl Iterator<Item = &Event> {
+        self.samplers.iter().chain(&self.short_samplers)
+    }
+
+    /// The events that can own a ring, in the order of the channels.
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.samplers.iter().chain(&self.trackers)
     }

@@ -1,6 +1,7 @@
 //! Sampling by perf events: the kernel interrupts the program, and copies its registers and its stack.
 
 mod attach;
+mod copy_size;
 mod events;
 mod probe;
 mod totals;
@@ -8,14 +9,15 @@ mod totals;
 use super::{Engine, Losses, Started, jittered};
 use crate::child::{Child, Held, Inheritance};
 use crate::pipeline::Pipeline;
-use crate::steering::Steering;
+use crate::steering::{self, Steering};
 use crate::system::now;
 use crate::{Error, Target, proc};
-use calor_perf_event::{Counter, Record, Sampling, Task};
+use calor_perf_event::{Counter, Record, Sampling, Start, Task};
 use calor_profile::{Event, Unit};
 use calor_resolve::{Closing, Setup};
 use calor_unwind::Arch;
-use events::Events;
+use copy_size::CopySize;
+use events::{Events, Family};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -51,18 +53,18 @@ pub(super) fn start(
     }
     let cpus = proc::online_cpus()?;
     let (sampling, features) = probe::best(arch, frequency, &cpus)?;
-    let open = |task, from_exec| Events::open(task, sampling, features, &cpus, from_exec);
+    let open = |task, start| Events::open(task, sampling, features, &cpus, start);
     let (events, opening, child, pids) = match target {
         Target::Command(command) => {
-            // The events are opened on this thread, where they stay off, and the command inherits them.
-            // Only an inherited event reports its thread's total.
-            let events = open(Task::default(), true)?.ok_or(Error::LockedMemory)?;
-            let child = Held::fork(command, inheritance)?.release()?;
+            let held = Held::fork(command, inheritance)?;
+            let events =
+                open(Task { pid: held.pid(), tid: held.pid() }, Start::AtExec)?.ok_or(Error::LockedMemory)?;
+            let child = held.release()?;
             let pids = vec![child.pid()];
             (events, Vec::new(), Some(child), pids)
         }
         Target::Processes(pids) => {
-            let (events, opening) = attach::attach(pids, cpus.len(), |task| open(task, false))?;
+            let (events, opening) = attach::attach(pids, cpus.len(), |task| open(task, Start::Now))?;
             (events, opening, None, pids.clone())
         }
     };
@@ -77,6 +79,7 @@ pub(super) fn start(
         Counter::Cycles => ("cycles", Unit::Cycles, None),
         _ => ("cpu-clock", Unit::Nanoseconds, Some(1_000_000_000 / frequency)),
     };
+    steering::ask_to_run_promptly();
     let engine = PerfEngine {
         positions: vec![Position::default(); events.channels.len()],
         times: totals::Times::new(pids, child.is_some()),
@@ -85,6 +88,7 @@ pub(super) fn start(
         opening,
         losses: Losses::default(),
         steering: Steering::new(),
+        copy_size: CopySize::new(),
         last_record: now(),
     };
     Ok(Started {
@@ -116,6 +120,7 @@ struct PerfEngine {
     times: totals::Times,
     losses: Losses,
     steering: Steering,
+    copy_size: CopySize,
     last_record: u64,
 }
 
@@ -175,7 +180,7 @@ impl Engine for PerfEngine {
         let time = now();
         let interval = if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
-        } else if time.saturating_sub(pipeline.last_join()) > LINGER {
+        } else if time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER {
             BUSY_INTERVAL.min(self.events.ring_ns / 5)
         } else {
             JOINING_INTERVAL.min(self.events.ring_ns / 5)
@@ -195,11 +200,14 @@ impl Engine for PerfEngine {
         child.map(Child::poll);
         self.merge(pipeline, now());
         self.steering.steer();
+        if let Some(short) = self.copy_size.decide(pipeline.steadiness()) {
+            self.events.use_short_copy(short);
+        }
     }
 
     fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
         for family in &self.events.families {
-            family.samplers.iter().chain([&family.own_time]).for_each(|event| drop(event.disable()));
+            family.all_samplers().chain([&family.own_total]).for_each(|event| drop(event.disable()));
         }
         self.steering.release();
         self.merge(pipeline, u64::MAX);
@@ -207,7 +215,7 @@ impl Engine for PerfEngine {
         let families = &self.events.families;
         let lost = |events: &mut dyn Iterator<Item = _>| totals::sum(events).lost;
         self.losses.samples =
-            self.losses.samples.max(lost(&mut families.iter().flat_map(|family| &family.samplers)));
+            self.losses.samples.max(lost(&mut families.iter().flat_map(Family::all_samplers)));
         self.losses.records =
             self.losses.records.max(lost(&mut families.iter().flat_map(|family| &family.trackers)));
     }

@@ -1,7 +1,7 @@
 //! Finds out what this kernel allows this user, by trying.
 
 use crate::{Error, proc};
-use calor_perf_event::{Attributes, Counter, Event, Features, Sampling, Source};
+use calor_perf_event::{Attributes, Counter, Event, Features, Sampling, Source, Start};
 use calor_unwind::Arch;
 use std::io;
 
@@ -30,7 +30,7 @@ pub(super) fn best(arch: Arch, frequency: u64, cpus: &[u32]) -> Result<(Sampling
 
 fn features(sampling: Sampling, cpus: &[u32]) -> io::Result<Features> {
     let open = |source, features, cpu| {
-        Event::open(&Attributes { source, features, from_exec: true, wake_at_bytes: 0 }, 0, cpu).map(drop)
+        Event::open(&Attributes { source, features, start: Start::Later, wake_at_bytes: 0 }, 0, cpu).map(drop)
     };
     let oldest = Features { lost_count: false, build_ids: false };
     cpus.iter().try_for_each(|&cpu| open(Source::Samples(sampling), oldest, Some(cpu)))?;

@@ -43,15 +43,13 @@ pub(super) fn sum<'a>(events: impl Iterator<Item = &'a Event>) -> Count {
 }
 
 pub(super) fn closing(families: &[Family], running: &[Task], sampling: Sampling, times: &Times) -> Closing {
-    let all = sum(families.iter().flat_map(|family| &family.samplers));
+    let all = sum(families.iter().flat_map(Family::all_samplers));
     let is_clock = sampling.counter == Counter::CpuClock;
     let rate = if is_clock { 1.0 } else { all.value as f64 / all.running_ns.max(1) as f64 };
     let count = |time: u64| Count { value: (time as f64 * rate) as u64, running_ns: time, lost: 0 };
 
-    let attached = families.iter().filter(|family| family.task != Task::default());
-    let mut totals: std::collections::HashMap<_, _> = attached
-        .filter_map(|family| Some((family.task, count(family.own_time.count().ok()?.value))))
-        .collect();
+    let mut totals: std::collections::HashMap<_, _> =
+        families.iter().filter_map(|family| Some((family.task, family.own_total.count().ok()?))).collect();
     // The others began during the recording, so all their time counts.
     for &task in running {
         if let (None, Some(time)) = (totals.get(&task), proc::cpu_time_ns(task)) {
