@@ -12,6 +12,7 @@ mod error;
 mod output;
 mod pipeline;
 mod proc;
+mod relay;
 mod scribe;
 mod session;
 mod signals;

@@ -1,10 +1,12 @@
 //! Takes records to the resolver without ever making the engine wait.
 //!
-//! Most samples are unwound where they lie in the ring, because copying one costs more than unwinding
+//! Most samples are unwound where they lie in the ring, because copying one costs as much as unwinding
 //! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
 //! the records that arrive until it is done.
 
+use crate::relay::{self, Effort, Next};
 use crate::scribe::Work;
+use crate::system::now;
 use calor_perf_event::Record;
 use calor_profile::{Account, Run};
 use calor_resolve::{Resolver, Steadiness};
@@ -14,9 +16,11 @@ use std::sync::mpsc::{self, Sender, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-/// With this many bytes in the backlog, stack copies are shortened.
+/// With this many bytes in the backlog, its thread is not getting enough of a CPU.
+const BEHIND: usize = 256 << 10;
+/// With this many, stack copies are shortened.
 const CROWDED: usize = 24 << 20;
-const SHORT_COPY: usize = 2 << 10;
+const SHORTENED: usize = 2 << 10;
 /// With this many, samples are dropped. Other records never are.
 const FULL: usize = 40 << 20;
 
@@ -82,10 +86,13 @@ pub(crate) struct Pipeline {
     pub samples: u64,
     /// Those of them that found the backlog full.
     pub dropped: u64,
+    /// Set by an engine whose buffers fill faster than they are read. Stacks are then shortened.
+    pub overrun: bool,
 }
 
 impl Pipeline {
     pub fn start(resolver: Resolver, scribe: SyncSender<Work>) -> std::io::Result<Self> {
+        keep_freed_memory();
         let shared = Arc::new(Shared {
             resolver: resolver.into(),
             backlog_bytes: 0.into(),
@@ -93,34 +100,36 @@ impl Pipeline {
         });
         let (backlog, jobs) = mpsc::channel();
         let (theirs, their_scribe) = (shared.clone(), scribe.clone());
-        let work_off = move || {
-            for job in jobs {
-                let size = Job::size(&job);
-                // The scribe is gone if the disk is full, which the session finds out by itself.
-                theirs.run(job).map(|work| their_scribe.send(work));
-                theirs.backlog_bytes.fetch_sub(size, Ordering::Release);
-            }
+        let mut effort = Effort::default();
+        let mut step = move || {
+            let Ok(job) = jobs.recv() else { return Next::Done };
+            let (size, start) = (Job::size(&job), now());
+            // The scribe is gone if the disk is full, which the session finds out by itself.
+            theirs.run(job).map(|work| their_scribe.send(work));
+            let waiting = theirs.backlog_bytes.fetch_sub(size, Ordering::Release) - size;
+            if waiting > BEHIND { effort.add(now() - start) } else { Next::Again }
         };
-        let worker = crate::thread("backlog").spawn(work_off)?;
-        Ok(Self { shared, backlog, scribe, worker, samples: 0, dropped: 0 })
+        let worker = crate::thread("backlog").spawn(move || relay::run("backlog", &mut step))?;
+        Ok(Self { shared, backlog, scribe, worker, samples: 0, dropped: 0, overrun: false })
     }
 
-    /// Takes in the next record. `hurry` says that the engine's own buffer is about to overflow.
-    pub fn push(&mut self, mut record: Record<'_>, hurry: bool) {
-        self.samples += u64::from(matches!(record, Record::Sample(_)));
+    /// Takes in the next record.
+    pub fn push(&mut self, mut record: Record<'_>) {
         let waiting = self.shared.backlog_bytes.load(Ordering::Acquire);
-        if waiting == 0 && !hurry && !Resolver::may_block(&record) {
-            return self.shared.accept(&record);
-        }
         if let Record::Sample(sample) = &mut record {
+            self.samples += 1;
             if waiting >= FULL {
                 self.dropped += 1;
                 return;
-            } else if waiting >= CROWDED && sample.stack.len() > SHORT_COPY {
-                (sample.stack, sample.shortened) = (Cow::Owned(sample.stack[..SHORT_COPY].to_vec()), true);
+            } else if (waiting >= CROWDED || self.overrun) && sample.stack.len() > SHORTENED {
+                (sample.stack, sample.shortened) = (Cow::Owned(sample.stack[..SHORTENED].to_vec()), true);
             }
         }
-        self.queue(Job::Record(record.into_owned()));
+        if waiting == 0 && !Resolver::may_block(&record) {
+            self.shared.accept(&record);
+        } else {
+            self.queue(Job::Record(record.into_owned()));
+        }
     }
 
     /// Has the frames that are new named, so that little is left to do when the recording ends.
@@ -158,5 +167,16 @@ impl Pipeline {
     fn queue(&self, job: Job) {
         self.shared.backlog_bytes.fetch_add(job.size(), Ordering::Relaxed);
         self.backlog.send(job).ok();
+    }
+}
+
+/// glibc gives memory back as soon as the backlog shrinks, and faulting it in again costs several times
+/// what the copies do.
+#[allow(unsafe_code)]
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a parameter of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, CROWDED as i32);
     }
 }

@@ -3,6 +3,7 @@
 use crate::child::{Child, Inheritance};
 use crate::engine::{self, Engine, Losses};
 use crate::pipeline::Pipeline;
+use crate::relay::{self, Effort, Next};
 use crate::scribe::{self, Work};
 use crate::signals::Signals;
 use crate::system::{LiveSystem, now};
@@ -105,14 +106,16 @@ impl Session {
         &mut self,
         signals: &Signals,
         updates: &Sender<Update>,
-        cannot_write: impl Fn() -> bool,
+        cannot_write: impl Fn() -> bool + Sync,
     ) {
         let [mut naming, mut progress, mut segment] =
             [NAME_EVERY, PROGRESS_EVERY, SEGMENT_EVERY].map(|interval| Every { interval, last: now() });
         let mut named_samples = 0;
-        let mut signalled = true;
-        loop {
-            let mut over = false;
+        let mut effort = Effort::default();
+        let mut first = true;
+        relay::run("recorder", &mut || {
+            let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
+            let (start, mut over) = (now(), false);
             while let Some(received) = signalled.then(|| signals.next()).flatten() {
                 match &mut self.child {
                     Some(child) => child.pass_on(received),
@@ -129,11 +132,11 @@ impl Session {
                 || cannot_write()
                 || self.child.as_ref().is_some_and(|c| c.status().is_some() || c.is_unwanted())
             {
-                return;
+                return Next::Done;
             }
             if naming.is_due(time) {
                 if self.child.is_none() && !self.run.pids.iter().any(|&pid| proc::is_running(pid)) {
-                    return;
+                    return Next::Done;
                 }
                 if std::mem::replace(&mut named_samples, self.pipeline.samples) != self.pipeline.samples {
                     self.pipeline.name_new_frames();
@@ -150,8 +153,8 @@ impl Session {
                 self.run.duration_ns = time - self.run.start_ns;
                 self.pipeline.end_segment(self.run.clone(), self.written.advance_to(losses));
             }
-            signalled = self.engine.wait(signals.as_fd(), &self.pipeline);
-        }
+            if self.engine.is_crowded() { effort.add(now() - start) } else { Next::Again }
+        });
     }
 }
 

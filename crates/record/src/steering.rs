@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 /// How many samples are counted before their CPUs are considered.
 const WINDOW: u32 = 8;
+const CROWDED_WINDOWS: u32 = 8;
 
 /// Asks that the calling thread run as soon as it wakes, as it must when every CPU is busy. Anyone may ask
 /// for a short time slice, which has that effect from Linux 6.12. Root may also raise its priority.
@@ -40,6 +41,9 @@ pub(crate) struct Steering {
     chosen: Vec<usize>,
     /// Samples by CPU in this window.
     samples: Vec<u32>,
+
+    /// How many more windows count as crowded. A CPU also looks free while Calor itself is on it.
+    crowded: u32,
 }
 
 impl Steering {
@@ -47,7 +51,7 @@ impl Steering {
         let set = sched_getaffinity(Pid::this()).unwrap_or_default();
         let allowed: Vec<_> = (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect();
         let samples = vec![0; allowed.last().map_or(0, |last| last + 1)];
-        Self { chosen: allowed.clone(), allowed, samples }
+        Self { chosen: allowed.clone(), allowed, samples, crowded: 0 }
     }
 
     pub fn note_sample_on(&mut self, cpu: u32) {
@@ -62,11 +66,20 @@ impl Steering {
             return;
         }
         let is_free = |cpu: &usize| self.samples[*cpu] == 0;
-        if !self.chosen.iter().all(is_free) {
+        self.crowded =
+            if self.allowed.iter().any(is_free) { self.crowded.saturating_sub(1) } else { CROWDED_WINDOWS };
+        if self.is_crowded() {
+            self.release();
+        } else if !self.chosen.iter().all(is_free) {
             let free: Vec<_> = self.allowed.iter().copied().filter(is_free).collect();
-            self.keep_to(if free.is_empty() { self.allowed.clone() } else { free });
+            self.keep_to(free);
         }
         self.samples.fill(0);
+    }
+
+    /// Whether there was no CPU to get out of the way to.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded > 0
     }
 
     /// Gives all CPUs back.

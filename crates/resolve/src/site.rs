@@ -39,11 +39,12 @@ impl Site {
             return Self::UNKNOWN;
         };
         let only = |step| Self { step, depth: 0 };
+        let found = binary.tables.as_ref().and_then(|tables| tables.rule_at(address, scratch));
+        // Looking at the code costs a page fault, which most leaves can be spared.
         let (before, after) = code.around(offset + u64::from(is_return));
-        if arch.is_signal_return(after) {
+        if (is_return || found.is_none()) && arch.is_signal_return(after) {
             return only(Step::Signal);
         }
-        let found = binary.tables.as_ref().and_then(|tables| tables.rule_at(address, scratch));
         if is_return
             && !arch.ends_in_call(before)
             && !matches!(found, Some((Rule::FullSignal | Rule::Root, _)))

@@ -2,9 +2,8 @@
 
 use crate::{Arch, CompactRule, Evidence, Memory, Registers, Rule, Stop, full};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
-    Vendor,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
 };
 use std::ops::Range;
 
@@ -68,7 +67,12 @@ impl<B: AsRef<[u8]>> Tables<B> {
             .set_eh_frame(address(&sections.eh_frame))
             .set_eh_frame_hdr(address(&sections.eh_frame_hdr));
         let mut tables = Self { arch, sections, bases, eh_index: Vec::new(), debug_index: Vec::new() };
-        if tables.header().is_none_or(|header| header.table().is_none()) {
+        if tables
+            .sections
+            .eh_frame_hdr
+            .as_ref()
+            .is_none_or(|header| header_rows(header.bytes.as_ref()).is_none())
+        {
             tables.eh_index = index(&tables.eh_frame(), &tables.bases);
         }
         tables.debug_index = index(&tables.debug_frame(), &tables.bases);
@@ -138,17 +142,15 @@ impl<B: AsRef<[u8]>> Tables<B> {
         if !self.eh_index.is_empty() {
             return search(&self.eh_frame(), &self.eh_index, &self.bases, address);
         }
-        let header = self.header()?;
-        header.table()?.fde_for_address(&self.eh_frame(), &self.bases, address, EhFrame::cie_from_offset).ok()
+        let (header, section) = (self.sections.eh_frame_hdr.as_ref()?, self.sections.eh_frame.as_ref()?);
+        let rows = header_rows(header.bytes.as_ref())?;
+        let target = |field: [u8; 4]| header.address.wrapping_add_signed(i32::from_le_bytes(field).into());
+        let &[_, entry] = rows[..rows.partition_point(|&[start, _]| target(start) <= address)].last()?;
+        entry_at(&self.eh_frame(), target(entry).wrapping_sub(section.address) as usize, &self.bases, address)
     }
 
     fn debug_entry(&self, address: u64) -> Option<Entry<'_>> {
         search(&self.debug_frame(), &self.debug_index, &self.bases, address)
-    }
-
-    fn header(&self) -> Option<gimli::ParsedEhFrameHdr<Slice<'_>>> {
-        let bytes = self.sections.eh_frame_hdr.as_ref()?.bytes.as_ref();
-        EhFrameHdr::new(bytes, LittleEndian).parse(&self.bases, 8).ok()
     }
 
     fn eh_bytes(&self) -> &[u8] {
@@ -178,6 +180,13 @@ impl<B: AsRef<[u8]>> Tables<B> {
     }
 }
 
+/// The table of `.eh_frame_hdr` in the encoding that every linker uses: a function's start and its entry,
+/// as 32-bit distances from the header. Searching it directly is several times quicker than gimli's way.
+fn header_rows(header: &[u8]) -> Option<&[[[u8; 4]; 2]]> {
+    let [[1, 0x1b, 0x03, 0x3b], _eh_frame, count, rows @ ..] = header.as_chunks().0 else { return None };
+    rows.as_chunks().0.get(..u32::from_le_bytes(*count) as usize)
+}
+
 fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> EntryIndex {
     let mut index = Vec::new();
     let mut entries = section.entries(bases);
@@ -202,6 +211,15 @@ fn search<'a, S: UnwindSection<Slice<'a>>>(
     address: u64,
 ) -> Option<Entry<'a>> {
     let &(_, offset) = index[..index.partition_point(|&(start, _)| start <= address)].last()?;
+    entry_at(section, offset, bases, address)
+}
+
+fn entry_at<'a, S: UnwindSection<Slice<'a>>>(
+    section: &S,
+    offset: usize,
+    bases: &BaseAddresses,
+    address: u64,
+) -> Option<Entry<'a>> {
     let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     entry.contains(address).then_some(entry)
 }

@@ -12,7 +12,7 @@ use calor_resolve::{Closing, Setup};
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
 
-pub(crate) trait Engine {
+pub(crate) trait Engine: Send {
     /// Sleeps until there is work, or for 20 ms at most. True if `signals` may be readable.
     fn wait(&mut self, signals: BorrowedFd<'_>, pipeline: &Pipeline) -> bool;
 
@@ -21,6 +21,9 @@ pub(crate) trait Engine {
 
     /// Stops sampling, and hands over the rest.
     fn stop(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>);
+
+    /// Whether the program is using every CPU, so that the next call had better come from a rested thread.
+    fn is_crowded(&self) -> bool;
 
     /// What has been missed so far.
     fn losses(&self) -> Losses;

@@ -9,7 +9,7 @@ mod totals;
 use super::{Engine, Losses, Started, jittered};
 use crate::child::{Child, Held, Inheritance};
 use crate::pipeline::Pipeline;
-use crate::steering::{self, Steering};
+use crate::steering::Steering;
 use crate::system::now;
 use crate::{Error, Target, proc};
 use calor_perf_event::{Counter, Record, Sampling, Start, Task};
@@ -79,7 +79,7 @@ pub(super) fn start(
         Counter::Cycles => ("cycles", Unit::Cycles, None),
         _ => ("cpu-clock", Unit::Nanoseconds, Some(1_000_000_000 / frequency)),
     };
-    steering::ask_to_run_promptly();
+
     let engine = PerfEngine {
         positions: vec![Position::default(); events.channels.len()],
         times: totals::Times::new(pids, child.is_some()),
@@ -128,7 +128,7 @@ impl PerfEngine {
     /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
     /// on, such as a mapping, is in its ring before the other happens, so none is overtaken.
     fn merge(&mut self, pipeline: &mut Pipeline, until: u64) {
-        self.opening.drain(..).for_each(|record| pipeline.push(record, false));
+        self.opening.drain(..).for_each(|record| pipeline.push(record));
         let heads: Vec<_> = self.events.channels.iter_mut().map(|channel| channel.ring.refresh()).collect();
         let mut queue: BinaryHeap<_> =
             (0..heads.len()).filter_map(|index| self.next_due(index, until)).collect();
@@ -137,6 +137,9 @@ impl PerfEngine {
             self.last_record = until;
             queue.extend(self.next_due(index, until));
         }
+        // A ring that filled up again while it was being read is more than can be kept up with.
+        pipeline.overrun =
+            self.events.channels.iter().any(|channel| channel.has_samples && channel.ring.fullness() > 0.9);
         self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
     }
 
@@ -150,7 +153,7 @@ impl PerfEngine {
 
     fn take(&mut self, index: usize, time: u64, pipeline: &mut Pipeline) {
         let channel = &mut self.events.channels[index];
-        let hurry = channel.ring.fullness() > 0.7;
+
         let lost = if channel.has_samples { &mut self.losses.samples } else { &mut self.losses.records };
         match channel.ring.peek().map(|bytes| channel.layout.decode(bytes)) {
             Some(Ok(Record::Lost(count))) => *lost += count,
@@ -167,7 +170,7 @@ impl PerfEngine {
                 if let Record::Sample(sample) = &record {
                     self.steering.note_sample_on(sample.cpu);
                 }
-                pipeline.push(record, hurry);
+                pipeline.push(record);
             }
             _ => *lost += 1,
         }
@@ -181,7 +184,7 @@ impl Engine for PerfEngine {
         let interval = if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
         } else if time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER {
-            BUSY_INTERVAL.min(self.events.ring_ns / 5)
+            BUSY_INTERVAL.min(self.events.ring_ns / if self.is_crowded() { 10 } else { 5 })
         } else {
             JOINING_INTERVAL.min(self.events.ring_ns / 5)
         };
@@ -218,6 +221,10 @@ impl Engine for PerfEngine {
             self.losses.samples.max(lost(&mut families.iter().flat_map(Family::all_samplers)));
         self.losses.records =
             self.losses.records.max(lost(&mut families.iter().flat_map(|family| &family.trackers)));
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.steering.is_crowded()
     }
 
     fn losses(&self) -> Losses {

@@ -38,7 +38,7 @@ impl Space {
         for area in
             areas.iter().filter(|&area| area.executable && self.area_of(area.mapping.start) != Some(area))
         {
-            pipeline.push(Record::Map { task, mapping: area.mapping.clone() }, false);
+            pipeline.push(Record::Map { task, mapping: area.mapping.clone() });
         }
         *self = Self { areas, has_faulted: false, next_reading: start + (now() - start) * THRIFT };
     }

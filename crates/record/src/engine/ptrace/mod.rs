@@ -94,7 +94,7 @@ impl Tracee {
         let stat = Stat::of_thread(self.task)?;
         if exec || stat.name != self.name {
             self.name.clone_from(&stat.name);
-            pipeline.push(Record::Name { task: self.task, name: stat.name.clone(), exec }, false);
+            pipeline.push(Record::Name { task: self.task, name: stat.name.clone(), exec });
         }
         Some(stat)
     }
@@ -164,7 +164,7 @@ impl PtraceEngine {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let tracee = self.tracees.entry(tid).or_insert_with(|| {
             let task = proc::task(tid).unwrap_or(Task { pid: tid, tid });
-            pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } }, false);
+            pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } });
             Tracee { task, ..Tracee::default() }
         });
         let (task, interrupted_at) = (tracee.task, tracee.interrupted_at.take());
@@ -194,8 +194,8 @@ impl PtraceEngine {
                 let count = tracee.total();
                 self.ended_cpu_ns += count.value;
                 self.tracees.remove(&tid);
-                pipeline.push(Record::Exit(task), false);
-                pipeline.push(Record::Total { task, count }, false);
+                pipeline.push(Record::Exit(task));
+                pipeline.push(Record::Total { task, count });
             }
             _ => {}
         }
@@ -227,7 +227,7 @@ impl PtraceEngine {
         });
         calls::resume(tid, 0);
         if let Some(sample) = taken {
-            pipeline.push(Record::Sample(sample), false);
+            pipeline.push(Record::Sample(sample));
         }
     }
 }
@@ -269,6 +269,11 @@ impl Engine for PtraceEngine {
             std::thread::sleep(Duration::from_micros(100));
             self.drain(pipeline, child.as_deref_mut());
         }
+    }
+
+    fn is_crowded(&self) -> bool {
+        // Only the thread that seized a tracee may command it.
+        false
     }
 
     fn losses(&self) -> Losses {
