@@ -115,7 +115,11 @@ impl Pool {
         // These are large, and describe variables, types and macros.
         let needed =
             !matches!(id, DebugLoc | DebugLocLists | DebugTypes | DebugMacinfo | DebugMacro | DebugNames);
-        let bytes = name.filter(|_| needed).and_then(|name| elf.section(name)).unwrap_or_default();
+        // A package's index is checked against all its sections.
+        let bytes = name
+            .filter(|name| needed || name.ends_with(".dwo"))
+            .and_then(|name| elf.section(name))
+            .unwrap_or_default();
         Ok(Slice::new(self.0.push_get(Box::new(bytes)), endian(elf)))
     }
 }

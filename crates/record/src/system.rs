@@ -74,9 +74,11 @@ fn open_if_mapped(path: &Path, task: Task, mapping: &Mapping) -> Option<Elf> {
     let elf = Elf::open(path).ok()?;
     let is_same = match mapping.identity {
         FileIdentity::BuildId(ref id) => elf.build_id() == id,
-        // Overlay file systems have more than one number for an inode.
+        // Overlay file systems have more than one number for an inode. But a file that has replaced
+        // another may have the same code and other names.
         FileIdentity::Inode(inode, _) => {
-            path.metadata().ok()?.ino() == inode || has_same_code(&elf, task, mapping)
+            path.metadata().ok()?.ino() == inode
+                || mapping.file_path() == mapping.path && has_same_code(&elf, task, mapping)
         }
     };
     is_same.then_some(elf)

@@ -19,8 +19,8 @@
 
 use crate::walk::Link;
 use calor_profile::StackEnd;
-use rustc_hash::{FxHashMap, FxHasher};
-use std::hash::{Hash, Hasher};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 
 /// The size of the copy that is enough for steady stacks.
 pub const SHORT_COPY: usize = 8 << 10;
@@ -70,15 +70,17 @@ struct Seen<'a> {
     time: u64,
 }
 
-impl Seen<'_> {
-    fn has(&self, callers: &[Link]) -> bool {
-        self.callers.iter().map(|link| link.place).eq(callers.iter().map(|link| link.place))
-    }
+/// A hash of some callers, from the inside out.
+fn path_of(callers: &[Link]) -> u64 {
+    callers.first().map_or(0, |link| link.path)
+}
 
-    fn hash(&self) -> u64 {
-        let mut hasher = FxHasher::default();
-        self.callers.iter().for_each(|link| link.place.hash(&mut hasher));
-        hasher.finish()
+/// Fills in the paths of the first `inner` links, from those of the rest.
+fn hash_paths(links: &mut [Link], inner: usize) {
+    let mut path = path_of(&links[inner..]);
+    for link in links[..inner].iter_mut().rev() {
+        path = FxBuildHasher.hash_one((path, link.place));
+        link.path = path;
     }
 }
 
@@ -152,8 +154,8 @@ impl History {
             self.churn.retain(|_, churn| churn.changes >= 0.5);
         }
         let latest = after.or(before).ok_or(StackEnd::CopyEnded)?;
-        let hash = latest.hash();
-        let contradiction = before.filter(|before| !before.has(latest.callers)).map(|seen| seen.time);
+        let hash = path_of(latest.callers);
+        let contradiction = before.filter(|before| path_of(before.callers) != hash).map(|seen| seen.time);
         let sighting = self.sightings.insert(anchor, (hash, latest.time));
         let other_at = sighting.filter(|&(other, _)| other != hash).map(|(_, time)| time);
         let churn = self.churn.entry(function).or_default();
@@ -187,13 +189,18 @@ pub(crate) struct Joiner {
 impl Joiner {
     /// Remembers a whole stack, whose outer frames were seen at `time`. True if it is *steady*: whatever
     /// lies beyond a short copy is the same as in the last one.
-    pub fn saw_whole(&mut self, links: &[Link], time: u64) -> bool {
+    pub fn saw_whole(&mut self, links: &mut [Link], time: u64) -> bool {
+        hash_paths(links, links.len());
+        self.remember(links, time)
+    }
+
+    fn remember(&mut self, links: &[Link], time: u64) -> bool {
         let reach =
             links.iter().take_while(|link| link.sp.wrapping_sub(links[0].sp) <= SHORT_COPY as u64).count();
         let as_before = || {
             self.recent
                 .callers_of(links[reach - 1], Likeness::Function)
-                .is_some_and(|seen| seen.has(&links[reach..]))
+                .is_some_and(|seen| path_of(seen.callers) == path_of(&links[reach..]))
         };
         let steady = reach == links.len() || as_before();
         links.clone_into(&mut self.recent.links);
@@ -218,8 +225,10 @@ impl Joiner {
             self.earlier = std::mem::take(&mut self.live);
         }
         if self.live.callers_of(anchor, Likeness::Function).is_none()
-            && let Some((links, time)) = read_live()
+            && let Some((mut links, time)) = read_live()
         {
+            let count = links.len();
+            hash_paths(&mut links, count);
             self.live = Witness { links, time };
         }
 
@@ -231,13 +240,17 @@ impl Joiner {
             self.histories[likeness as usize].weigh(likeness.key(&anchor), function, time, [before, after])
         });
         let (seen, by_two) = match (close, loose) {
-            (Ok((close, by_two)), Ok((loose, true))) => (close, by_two || loose.has(close.callers)),
+            (Ok((close, by_two)), Ok((loose, true))) => {
+                (close, by_two || path_of(loose.callers) == path_of(close.callers))
+            }
             (Err(StackEnd::CopyEnded), Ok((loose, true))) => (loose, true),
             _ => close?,
         };
         links.extend_from_slice(seen.callers);
         let (joined, seen_at) = (seen.callers.len(), seen.time);
-        Ok((joined, self.saw_whole(links, seen_at) && by_two))
+        let inner = links.len() - joined;
+        hash_paths(links, inner);
+        Ok((joined, self.remember(links, seen_at) && by_two))
     }
 }
 
@@ -249,7 +262,13 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     fn link(name: u64) -> Link {
-        Link { place: Place { code: CodeId(9), offset: name }, position: name, fingerprint: 0, sp: 0 }
+        Link {
+            place: Place { code: CodeId(9), offset: name },
+            position: name,
+            fingerprint: 0,
+            sp: 0,
+            path: 0,
+        }
     }
 
     /// Samples for 5 s at 4000 Hz, and reads live memory every 0.5 to 1.5 ms. Returns the shares of
@@ -288,7 +307,7 @@ mod tests {
     #[test]
     fn without_live_memory_an_earlier_whole_stack_serves_only_for_a_while() {
         let mut joiner = Joiner::default();
-        joiner.saw_whole(&[link(2), link(3)], MS);
+        joiner.saw_whole(&mut [link(2), link(3)], MS);
         let mut join_at = |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || None);
         assert_eq!(join_at(2 * MS), Ok((1, false)));
         assert_eq!(join_at(90 * MS), Ok((1, false)));

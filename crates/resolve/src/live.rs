@@ -59,7 +59,7 @@ pub(crate) fn callers(
         cursor.evidence.fingerprint ^= u64::MAX;
     }
     let is_return = cursor.is_return;
-    let mut links = Vec::new();
+    let mut links = Vec::with_capacity(1024);
     let whole = walker.walk(&mut cursor, &mut memory, &mut links) == StackEnd::Root;
     let plausible = match links[..] {
         [callee, caller, ..] if unvouched => walker.may_have_called(caller.place, callee.place, is_return),

@@ -1,7 +1,7 @@
 //! Walks a stack, choosing for each frame between unwind tables and the frame pointer.
 
 use crate::code::{CodeId, Codes, Place};
-use crate::site::Step;
+use crate::site::{Site, Step};
 use crate::space::{AddressSpace, Region};
 use calor_profile::StackEnd;
 use calor_unwind::{CompactRule, Evidence, Memory, Registers, Rule, Stop, frame_pointer_step, signal_step};
@@ -21,12 +21,14 @@ pub(crate) struct Link {
     pub fingerprint: u64,
     /// Its stack pointer.
     pub sp: u64,
+    /// A hash of its place and those of all its callers. The joiner fills it in.
+    pub path: u64,
 }
 
 impl Link {
     /// A frame of which only the code is known.
     pub fn alone(place: Place) -> Self {
-        Self { place, position: 0, fingerprint: 0, sp: 0 }
+        Self { place, position: 0, fingerprint: 0, sp: 0, path: 0 }
     }
 }
 
@@ -59,6 +61,7 @@ impl Walker<'_> {
     pub fn walk(&mut self, cursor: &mut Cursor, memory: &mut impl Memory, links: &mut Vec<Link>) -> StackEnd {
         let arch = self.codes.arch;
         let mut region = Region { start: 0, end: 0, offset: 0, code: CodeId::UNMAPPED };
+        let mut last = (None, Site::UNKNOWN);
         while links.len() < MAX_FRAMES {
             let (pc, sp) = (cursor.registers.pc, cursor.registers.get(arch.sp()).unwrap_or(0));
             let address = pc.wrapping_sub(cursor.is_return.into());
@@ -67,14 +70,18 @@ impl Walker<'_> {
                 region = found;
             }
             let mut place = region.place(address);
-            let site = self.codes.site(place, cursor.is_return);
+            // Recursion returns to the same place many times in a row.
+            if last.0 != Some((pc, cursor.is_return)) {
+                last = (Some((pc, cursor.is_return)), self.codes.site(place, cursor.is_return));
+            }
+            let site = last.1;
             match site.step {
                 Step::Astray => return astray(cursor, links),
                 Step::Signal | Step::Planted | Step::Table(Rule::FullSignal) => place = region.place(pc),
                 _ => {}
             }
             let position = sp.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ address.wrapping_sub(site.depth.into());
-            links.push(Link { place, position, fingerprint: cursor.evidence.fingerprint, sp });
+            links.push(Link { place, position, fingerprint: cursor.evidence.fingerprint, sp, path: 0 });
 
             let registers = &mut cursor.registers;
             let mut by_frame_pointer = false;
