@@ -5,11 +5,13 @@ use bytes::Bytes;
 use calor_profile::LoadSegment;
 use calor_unwind::{Arch, Section, Sections};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
-use object::{Architecture, Object, ObjectSection, ObjectSegment, elf};
-use std::{borrow::Cow, fs::File, io, ops::Range, path::Path};
+use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
+use std::io::{self, Read};
+use std::{fs::File, ops::Range, path::Path};
 
 /// The most that one compressed section may unpack to. Chromium's `.debug_info` is about 2 GB.
-pub(crate) const MAX_SECTION: u64 = 4 << 30;
+const MAX_SECTION: u64 = 4 << 30;
+const MAX_DEFLATE_RATIO: usize = 1032;
 
 /// Why a file could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -145,10 +147,25 @@ impl Elf {
         if !(1..=MAX_SECTION).contains(&data.uncompressed_size) {
             return None;
         }
-        Some(match data.decompress().ok()? {
-            Cow::Borrowed(bytes) => self.cell.borrow_owner().slice_ref(bytes),
-            Cow::Owned(bytes) => bytes.into(),
-        })
+        let size = usize::try_from(data.uncompressed_size).ok()?;
+        // The stated size only limits the result. Memory is taken as far as the data bears it out.
+        let mut unpacked = Vec::new();
+        match data.format {
+            CompressionFormat::None => return Some(self.cell.borrow_owner().slice_ref(data.data)),
+            CompressionFormat::Zlib if size / MAX_DEFLATE_RATIO <= data.data.len() => {
+                unpacked = vec![0; size];
+                libdeflater::Decompressor::new().zlib_decompress(data.data, &mut unpacked).ok()?;
+            }
+            CompressionFormat::Zstandard => {
+                zstd::Decoder::with_buffer(data.data)
+                    .ok()?
+                    .take(size as u64)
+                    .read_to_end(&mut unpacked)
+                    .ok()?;
+            }
+            _ => {}
+        }
+        (unpacked.len() == size).then(|| unpacked.into())
     }
 
     /// The loaded bytes from a link-time address to the end of its segment.

@@ -87,6 +87,17 @@ impl Ring {
         Some(&self.joined)
     }
 
+    /// Starts fetching the fields of the next `count` records, so that they wait for memory together. That
+    /// works because samples with a stack copy are mostly of one size.
+    pub fn warm(&self, count: u64) {
+        let Some(len) = self.next_len() else { return };
+        let starts = (0..count).map(|record| self.tail + record * len as u64);
+        let fields =
+            starts.flat_map(|start| [0, 64, 128, 192, 256, 320, len as u64 - 8].map(|offset| start + offset));
+        let bytes = fields.take_while(|&at| at < self.head).filter_map(|at| self.piece(at, 1).first());
+        std::hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
+    }
+
     /// Gives the next record's room back to the kernel.
     pub fn advance(&mut self) {
         self.tail = self.head.min(self.tail + self.next_len().unwrap_or(0) as u64);

@@ -49,5 +49,7 @@ pub(crate) fn run(
             }
         }
     }
+    // Freeing parsed DWARF takes longer than all the rest that the user waits for at the end.
+    std::mem::forget(namer);
     Ok(())
 }

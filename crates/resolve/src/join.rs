@@ -179,7 +179,7 @@ impl History {
 pub(crate) struct Joiner {
     /// The last whole stack, joined or not.
     recent: Witness,
-    /// The last read of live memory, and the one before it.
+    /// The last read of live memory, and the last witness from before that.
     live: Witness,
     earlier: Witness,
     /// One for each [`Likeness`].
@@ -192,6 +192,11 @@ impl Joiner {
     pub fn saw_whole(&mut self, links: &mut [Link], time: u64) -> bool {
         hash_paths(links, links.len());
         self.remember(links, time)
+    }
+
+    /// The stack pointers of the last whole stack's frames, from the inside out.
+    pub fn recent_frames(&self) -> impl Iterator<Item = u64> {
+        self.recent.links.iter().map(|link| link.sp)
     }
 
     fn remember(&mut self, links: &[Link], time: u64) -> bool {
@@ -209,7 +214,7 @@ impl Joiner {
     }
 
     /// Appends the callers of the last of `links`, a sample taken at `time`. Returns their number, and
-    /// whether the stack is steady and had two witnesses.
+    /// whether it had two witnesses and a short copy was enough for it, or would have been.
     ///
     /// `function` identifies the anchor's function. `read_live` gives the anchor and its callers as they
     /// are now, with the time, and is called only if no read since the sample has them.
@@ -223,6 +228,13 @@ impl Joiner {
         let anchor = *links.last().ok_or(StackEnd::CopyEnded)?;
         if self.live.time <= time && !self.live.links.is_empty() {
             self.earlier = std::mem::take(&mut self.live);
+        }
+        // The last whole stack goes deeper than a read does, and is about to be replaced.
+        if (self.earlier.time..=time).contains(&self.recent.time)
+            && self.recent.callers_of(anchor, Likeness::Function).is_some()
+        {
+            self.earlier.links.clone_from(&self.recent.links);
+            self.earlier.time = self.recent.time;
         }
         if self.live.callers_of(anchor, Likeness::Function).is_none()
             && let Some((mut links, time)) = read_live()
@@ -250,7 +262,8 @@ impl Joiner {
         let (joined, seen_at) = (seen.callers.len(), seen.time);
         let inner = links.len() - joined;
         hash_paths(links, inner);
-        Ok((joined, self.remember(links, seen_at) && by_two))
+        let was_short = anchor.sp.wrapping_sub(links[0].sp) <= SHORT_COPY as u64;
+        Ok((joined, (self.remember(links, seen_at) || was_short) && by_two))
     }
 }
 

@@ -17,14 +17,16 @@ mod resolver;
 mod segment;
 mod site;
 mod space;
+mod user_stack;
 mod walk;
 
 pub use join::SHORT_COPY;
 pub use ledger::Closing;
 pub use namer::Namer;
 pub use rename::Renamer;
-pub use resolver::{Resolver, Setup, Steadiness};
+pub use resolver::{Resolver, Setup};
 pub use segment::{Places, Unnamed};
+pub use user_stack::Steadiness;
 
 use calor_binary::Binary;
 use calor_perf_event::{Mapping, Task};

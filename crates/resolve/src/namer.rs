@@ -76,6 +76,10 @@ impl Namer {
         let Profile { modules, functions, files, account, .. } = std::mem::take(&mut self.tables);
         let mut profile = Profile { modules, functions, files, ..unnamed.profile };
         profile.account.add(&account);
+        profile.stacks.reserve(unnamed.stacks.len());
+        for node in unnamed.stacks {
+            profile.stacks.intern(node);
+        }
         profile.set_frames(std::mem::take(&mut self.frames));
         for (id, _) in self.modules.drain() {
             let code = &self.symbolizers[&id].0;

@@ -1,15 +1,16 @@
 //! Follows threads and their address spaces, and gives each sample its stack.
 
+use crate::Processes;
 use crate::code::{CodeId, Codes, Place};
-use crate::join::{Joiner, SHORT_COPY};
+use crate::join::Joiner;
 use crate::ledger::{Closing, Gap, Ledger, Tally};
 use crate::segment::{Places, Segment, Trail, Unnamed};
 use crate::space::{AddressSpace, Region};
-use crate::walk::{Cursor, Link, Walker};
-use crate::{Processes, live};
+use crate::user_stack::{Steadiness, UserStack};
+use crate::walk::{Link, Walker};
 use calor_perf_event::{Mapping, Record, Sample, Task};
 use calor_profile::{Event, StackEnd, Thread, ThreadId};
-use calor_unwind::{Arch, StackCopy};
+use calor_unwind::Arch;
 use rustc_hash::FxHashMap;
 
 /// The kernel's default limit is 127, but it can be raised.
@@ -26,16 +27,6 @@ pub struct Setup {
     pub period: Option<u64>,
     /// Whether time in the kernel gives samples.
     pub sees_kernel: bool,
-}
-
-/// How much the outer frames of deep stacks have been changing, which tells an engine how to sample.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Steadiness {
-    /// How many deep stacks in a row a copy of [`SHORT_COPY`] bytes would have been enough for.
-    pub streak: u64,
-    /// The time of the last sample whose outer frames were past the copy, and new or unknown. The sooner
-    /// such samples arrive, the more of them can be completed.
-    pub last_doubtful_join: u64,
 }
 
 #[derive(Default)]
@@ -206,44 +197,14 @@ impl Resolver {
     fn sample(&mut self, sample: &Sample<'_>) {
         let process = self.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.entry(sample.task).or_default();
-        let (arch, links) = (self.codes.arch, &mut self.links);
-        let mut cursor = Cursor::new(arch.perf_registers(arch.perf_mask(), &sample.registers));
-        let mut walker = Walker { codes: &mut self.codes, space: &process.space };
-        process.loading &= sample.in_kernel
-            && (sample.stack.is_empty() || walker.space.region_of(cursor.registers.pc).is_none());
-        links.clear();
-        let mut joined = 0;
-        let end = match cursor.registers.get(arch.sp()) {
-            _ if process.loading => StackEnd::Root,
-            None => {
-                let place = process.space.region_of(sample.ip).map(|region| region.place(sample.ip));
-                links.extend(place.map(Link::alone));
-                StackEnd::NoRegisters
-            }
-            Some(start) => {
-                match walker.walk(&mut cursor, &mut StackCopy { start, bytes: &sample.stack }, links) {
-                    StackEnd::CopyEnded if sample.shortened => StackEnd::Pressure,
-                    StackEnd::CopyEnded => {
-                        let function = walker.function_key(&cursor, links);
-                        let read_live = || live::callers(&*self.system, sample, &mut walker, cursor);
-                        let result = thread.joiner.join(links, sample.time, function, read_live);
-                        joined = result.map_or(0, |(frames, _)| frames);
-                        if result.is_ok_and(|(_, steady)| steady) {
-                            self.steadiness.streak += 1;
-                        } else {
-                            self.steadiness = Steadiness { streak: 0, last_doubtful_join: sample.time };
-                        }
-                        result.err().unwrap_or(StackEnd::Root)
-                    }
-                    StackEnd::Root => {
-                        let streak = self.steadiness.streak + u64::from(sample.stack.len() > 2 * SHORT_COPY);
-                        self.steadiness.streak =
-                            if thread.joiner.saw_whole(links, sample.time) { streak } else { 0 };
-                        StackEnd::Root
-                    }
-                    end => end,
-                }
-            }
+        let walker = Walker { codes: &mut self.codes, space: &process.space };
+        self.links.clear();
+        let mut user = UserStack { walker, joiner: &mut thread.joiner, links: &mut self.links };
+        process.loading = process.loading && user.predates_program(sample);
+        let (end, joined) = if process.loading {
+            (StackEnd::Root, 0)
+        } else {
+            user.unwind(sample, &*self.system, &mut self.steadiness)
         };
 
         // All but the innermost kernel frame are return addresses.
@@ -254,7 +215,7 @@ impl Resolver {
             kernel.push(sample.ip);
         }
         let cut = (end != StackEnd::Root).then_some(Place { code: CodeId::CUT, offset: 0 });
-        let user = links.iter().rev().map(|link| link.place);
+        let user = self.links.iter().rev().map(|link| link.place);
         let kernel = kernel.into_iter().rev().map(|offset| Place { code: CodeId::KERNEL, offset });
         let Some(stack) = self.segment.intern(cut.into_iter().chain(user).chain(kernel), &mut thread.trail)
         else {

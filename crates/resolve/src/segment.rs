@@ -2,7 +2,8 @@
 
 use crate::code::{Code, Codes, Place};
 use crate::ledger::Gap;
-use calor_profile::{FrameId, Profile, StackId, StackNode, Table};
+use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The next frames of the segment in progress, for the [`Namer`](crate::Namer) to start on.
@@ -17,8 +18,9 @@ impl Places {
 
 /// A finished segment, which the [`Namer`](crate::Namer) makes a profile of.
 pub struct Unnamed {
-    /// Its run, its account, its samples and their stacks. It has no frames yet.
+    /// Its run, its account, and its samples. It has no frames or stacks yet.
     pub profile: Profile,
+    pub(crate) stacks: Vec<StackNode>,
     pub(crate) last_places: Places,
     pub(crate) gaps: Vec<Gap>,
 }
@@ -29,35 +31,44 @@ pub(crate) type Trail = Vec<(Place, StackId)>;
 #[derive(Default)]
 pub(crate) struct Segment {
     pub profile: Profile,
-    places: Table<FrameId, Place>,
-    places_sent: usize,
+    /// Keyed by place, so that a stack which is known takes one lookup.
+    stack_ids: FxHashMap<(Option<StackId>, Place), StackId>,
+    stacks: Vec<StackNode>,
+    frame_ids: FxHashMap<Place, FrameId>,
+    new_places: Vec<Place>,
 }
 
 impl Segment {
     pub fn intern(&mut self, from_root: impl Iterator<Item = Place>, trail: &mut Trail) -> Option<StackId> {
-        let (mut stack, mut depth) = (None, 0);
-        for place in from_root {
+        let mut stack = None;
+        from_root.enumerate().for_each(|(depth, place)| {
             if trail.get(depth).is_none_or(|&(known, _)| known != place) {
-                let node = StackNode { caller: stack, frame: self.places.intern(place) };
                 trail.truncate(depth);
-                trail.push((place, self.profile.stacks.intern(node)));
+                trail.push((place, self.callee(stack, place)));
             }
             stack = Some(trail[depth].1);
-            depth += 1;
-        }
+        });
         stack
     }
 
+    fn callee(&mut self, caller: Option<StackId>, place: Place) -> StackId {
+        *self.stack_ids.entry((caller, place)).or_insert_with(|| {
+            let next = FrameId::at(self.frame_ids.len());
+            let frame = *self.frame_ids.entry(place).or_insert(next);
+            self.new_places.extend((frame == next).then_some(place));
+            self.stacks.push(StackNode { caller, frame });
+            StackId::at(self.stacks.len() - 1)
+        })
+    }
+
     pub fn new_places(&mut self, codes: &Codes) -> Places {
-        let new = self.places.values().skip(std::mem::replace(&mut self.places_sent, self.places.len()));
-        Places(new.map(|place| (codes.get(place.code).clone(), place.offset)).collect())
+        Places(self.new_places.drain(..).map(|place| (codes.get(place.code).clone(), place.offset)).collect())
     }
 
     pub fn finish(&mut self, codes: &Codes, gaps: Vec<Gap>) -> Unnamed {
-        let last_places = self.new_places(codes);
-        let mut next = Self::default();
-        next.places.reserve(self.places.len());
-        next.profile.stacks.reserve(self.profile.stacks.len());
-        Unnamed { profile: std::mem::replace(self, next).profile, last_places, gaps }
+        self.stack_ids.clear();
+        self.frame_ids.clear();
+        let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));
+        Unnamed { profile, stacks, last_places: self.new_places(codes), gaps }
     }
 }

@@ -1,6 +1,7 @@
 //! The quick ways to step from a frame to its caller.
 
-use crate::{Arch, Memory, Registers, arch};
+use crate::arch::{self, Layout};
+use crate::{Arch, Memory, Registers};
 
 /// How to leave the frame at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +127,20 @@ impl CompactRule {
         registers: &mut Registers,
         memory: &mut impl Memory,
     ) -> Result<Evidence, Stop> {
-        let layout = arch.layout();
+        // A copy for each architecture, in which the loops over its registers are unrolled.
+        match arch {
+            Arch::X86_64 => self.step_by(Arch::X86_64.layout(), registers, memory),
+            Arch::Aarch64 => self.step_by(Arch::Aarch64.layout(), registers, memory),
+        }
+    }
+
+    #[inline(always)]
+    fn step_by(
+        &self,
+        layout: &Layout,
+        registers: &mut Registers,
+        memory: &mut impl Memory,
+    ) -> Result<Evidence, Stop> {
         let sp = registers.get(layout.sp).ok_or(Stop::Broken)?;
         let base = registers.get(self.cfa_register.into()).ok_or(Stop::Broken)?;
         let cfa = base.wrapping_add_signed(self.cfa_offset.into());

@@ -97,7 +97,7 @@ impl Events {
             let plan = Plan {
                 cpus: cpus.into(),
                 sampling: Sampling { stack_bytes, ..sampling },
-                samples: attributes(Source::Samples(Sampling { stack_bytes, ..sampling }), size / 4),
+                samples: attributes(Source::Samples(Sampling { stack_bytes, ..sampling }), size / 2),
                 changes: attributes(Source::Changes, changes_size / 8),
             };
             let family = plan.open(task)?;

@@ -29,7 +29,7 @@ const MS: u64 = 1_000_000;
 /// How often the rings are read: while stacks are being joined, while samples flow, and while none do.
 /// A timer costs the program nothing, whereas a wake-up by the kernel is an interrupt on its CPU.
 const JOINING_INTERVAL: u64 = MS;
-const BUSY_INTERVAL: u64 = 4 * MS;
+const BUSY_INTERVAL: u64 = 8 * MS;
 const IDLE_INTERVAL: u64 = 12 * MS;
 /// How long the quicker paces last after their cause.
 const LINGER: u64 = 100 * MS;
@@ -130,6 +130,7 @@ impl PerfEngine {
     fn merge(&mut self, pipeline: &mut Pipeline, until: u64) {
         self.opening.drain(..).for_each(|record| pipeline.push(record));
         let heads: Vec<_> = self.events.channels.iter_mut().map(|channel| channel.ring.refresh()).collect();
+        self.events.channels.iter().for_each(|channel| channel.ring.warm(64));
         let mut queue: BinaryHeap<_> =
             (0..heads.len()).filter_map(|index| self.next_due(index, until)).collect();
         while let Some(Reverse((time, index))) = queue.pop() {

@@ -1,0 +1,83 @@
+//! The user frames of one sample: a walk in the kernel's copy, and a join where that ends early.
+
+use crate::join::{Joiner, SHORT_COPY};
+use crate::walk::{Cursor, Link, Walker};
+use crate::{Processes, live};
+use calor_perf_event::Sample;
+use calor_profile::StackEnd;
+use calor_unwind::{Registers, StackCopy};
+
+/// How much the outer frames of deep stacks have been changing, which tells an engine how to sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Steadiness {
+    /// How many deep stacks in a row a copy of [`SHORT_COPY`] bytes would have been enough for.
+    pub streak: u64,
+    /// The time of the last sample whose outer frames were past the copy, and new or unknown. The sooner
+    /// such samples arrive, the more of them can be completed.
+    pub last_doubtful_join: u64,
+}
+
+pub(crate) struct UserStack<'a> {
+    pub walker: Walker<'a>,
+    pub joiner: &'a mut Joiner,
+    /// Where the frames go, from the inside out.
+    pub links: &'a mut Vec<Link>,
+}
+
+impl UserStack<'_> {
+    fn registers(&self, sample: &Sample<'_>) -> Registers {
+        let arch = self.walker.codes.arch;
+        arch.perf_registers(arch.perf_mask(), &sample.registers)
+    }
+
+    /// Whether a sample after `execve` still has the registers of the old program.
+    pub fn predates_program(&self, sample: &Sample<'_>) -> bool {
+        sample.in_kernel
+            && (sample.stack.is_empty() || self.walker.space.region_of(self.registers(sample).pc).is_none())
+    }
+
+    /// Returns why the stack ends, and how many of its frames were joined on.
+    pub fn unwind(
+        &mut self,
+        sample: &Sample<'_>,
+        system: &dyn Processes,
+        steadiness: &mut Steadiness,
+    ) -> (StackEnd, usize) {
+        let mut cursor = Cursor::new(self.registers(sample));
+        let Some(start) = cursor.registers.get(self.walker.codes.arch.sp()) else {
+            let region = self.walker.space.region_of(sample.ip);
+            self.links.extend(region.map(|region| Link::alone(region.place(sample.ip))));
+            return (StackEnd::NoRegisters, 0);
+        };
+        let mut copy = StackCopy { start, bytes: &sample.stack };
+        self.warm(copy);
+        match self.walker.walk(&mut cursor, &mut copy, self.links) {
+            StackEnd::Root => {
+                let streak = steadiness.streak + u64::from(sample.stack.len() > 2 * SHORT_COPY);
+                steadiness.streak = if self.joiner.saw_whole(self.links, sample.time) { streak } else { 0 };
+                (StackEnd::Root, 0)
+            }
+            StackEnd::CopyEnded if sample.shortened => (StackEnd::Pressure, 0),
+            StackEnd::CopyEnded => {
+                let function = self.walker.function_key(&cursor, self.links);
+                let read_live = || live::callers(system, sample, &mut self.walker, cursor);
+                let result = self.joiner.join(self.links, sample.time, function, read_live);
+                *steadiness = match result {
+                    Ok((_, true)) => Steadiness { streak: steadiness.streak + 1, ..*steadiness },
+                    _ => Steadiness { streak: 0, last_doubtful_join: sample.time },
+                };
+                result.map_or_else(|end| (end, 0), |(joined, _)| (StackEnd::Root, joined))
+            }
+            end => (end, 0),
+        }
+    }
+
+    /// The copy was written by another CPU, so each frame of the walk would wait for memory in turn. Most
+    /// are where they were last time, and loads that do not depend on each other wait together.
+    fn warm(&self, copy: StackCopy<'_>) {
+        let below = self.joiner.recent_frames().skip_while(|&sp| sp <= copy.start);
+        let bytes =
+            below.map_while(|sp| copy.bytes.get((sp.wrapping_sub(copy.start) as usize).wrapping_sub(1)));
+        std::hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
+    }
+}
