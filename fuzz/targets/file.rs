@@ -6,7 +6,9 @@ use calor_analysis::{Digest, TreeBuilder, Weight, function_costs, quality_lines,
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // Also as a payload with the right checksums, which the fuzzer would never find.
     let packed = zstd::bulk::compress(data, -5).unwrap();
-    let head = [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()].concat();
+    let head =
+        [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
+            .concat();
     let segment = [&head[..], &crc32fast::hash(&head).to_le_bytes(), &packed].concat();
     let file = [&b"\x89CALOR\r\n\x01\0\0\0"[..], &segment, data].concat();
     let Ok(profile) = calor_store::read(&file[..]) else { return };

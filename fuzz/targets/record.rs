@@ -5,10 +5,16 @@ use calor_perf_event::{Layout, Record};
 
 libfuzzer_sys::fuzz_target!(|input: (u16, u8, u8, &[u8])| {
     let (sample_type, read_format, registers, bytes) = input;
-    let layout = Layout { sample_type: sample_type.into(), read_format: read_format.into(), registers: registers.into() };
+    let layout = Layout {
+        sample_type: sample_type.into(),
+        read_format: read_format.into(),
+        registers: registers.into(),
+    };
     layout.time(bytes).ok();
     match layout.decode(bytes) {
-        Ok(Record::Sample(sample)) => assert!(sample.kernel_chain().count() * 8 + sample.stack.len() <= bytes.len()),
+        Ok(Record::Sample(sample)) => {
+            assert!(sample.kernel_chain().count() * 8 + sample.stack.len() <= bytes.len())
+        }
         Ok(Record::Map { mapping, .. }) => assert!(mapping.start <= mapping.end),
         _ => {}
     }

@@ -1,7 +1,9 @@
 //! The unwinder, with tables, registers and a stack that are all made up.
 #![no_main]
 
-use calor_unwind::{Arch, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step};
+use calor_unwind::{
+    Arch, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step,
+};
 
 libfuzzer_sys::fuzz_target!(|input: (bool, u64, &[u8], &[u8], &[u8], &[u8])| {
     let (arm, start, instructions, header, eh_frame, stack) = input;
@@ -9,10 +11,15 @@ libfuzzer_sys::fuzz_target!(|input: (bool, u64, &[u8], &[u8], &[u8], &[u8])| {
     // `.debug_frame` is sound as far as its one function's instructions, so that these get run.
     let entry = |body: &[u8]| [&(body.len() as u32).to_le_bytes(), body].concat();
     let common = entry(&[0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, if arm { 30 } else { 16 }]);
-    let function = entry(&[&[0; 4][..], &1u64.to_le_bytes(), &(u64::MAX - 1).to_le_bytes(), instructions].concat());
+    let function =
+        entry(&[&[0; 4][..], &1u64.to_le_bytes(), &(u64::MAX - 1).to_le_bytes(), instructions].concat());
     let debug_frame = [common, function].concat();
     let section = |address, bytes| Some(Section { address, bytes });
-    let sections = Sections { eh_frame: section(64, eh_frame), eh_frame_hdr: section(0, header), debug_frame: Some(&debug_frame[..]) };
+    let sections = Sections {
+        eh_frame: section(64, eh_frame),
+        eh_frame_hdr: section(0, header),
+        debug_frame: Some(&debug_frame[..]),
+    };
     let (tables, mut scratch) = (Tables::new(arch, sections), Scratch::default());
 
     let mut registers = arch.perf_registers(arch.perf_mask(), stack);

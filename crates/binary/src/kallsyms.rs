@@ -1,6 +1,5 @@
 //! The running kernel's symbols, from the text of `/proc/kallsyms`.
 
-use std::io::{self, BufRead};
 use std::ops::Range;
 
 /// No kernel function is this long. An address further from any symbol is in code that was loaded later.
@@ -17,29 +16,12 @@ pub struct KernelSymbols {
 impl KernelSymbols {
     /// Reads lines such as `ffffffffc0401000 t ext4_open\t[ext4]`. For a user who may not see them, all
     /// addresses are zero, and the result is empty.
-    pub fn parse(mut input: impl BufRead) -> io::Result<Self> {
-        let mut parsed = Self::default();
-        let mut line = String::new();
-        while input.read_line(&mut line)? > 0 {
-            parsed.add(line.trim_end());
-            line.clear();
-        }
-        parsed.symbols.sort_by_key(|(address, name)| (*address, !name.is_empty()));
-        Ok(parsed)
-    }
-
-    fn add(&mut self, line: &str) -> Option<()> {
-        // Sixteen digits, a space, the kind and a space. Half of the lines mark the padding before a function.
-        let (address, kind, name) =
-            (line.get(..16)?, line.get(17..18)?, line.get(19..).filter(|name| !name.starts_with("__pfx_"))?);
-        let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
-
-        let start = self.text.len().try_into().ok()?;
-        if matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext") {
-            self.text.extend_from_slice(name.as_bytes());
-        }
-        self.symbols.push((address, start..self.text.len().try_into().ok()?));
-        Some(())
+    pub fn parse(text: Vec<u8>) -> Self {
+        let mut start = 0;
+        let lines = memchr::memchr_iter(b'\n', &text).map(|end| std::mem::replace(&mut start, end + 1)..end);
+        let mut symbols: Vec<_> = lines.filter_map(|line| symbol(&text, line)).collect();
+        symbols.sort_by_key(|(address, name)| (*address, !name.is_empty()));
+        Self { text, symbols }
     }
 
     /// The function at `address`, and its module in brackets if it is not in the kernel proper.
@@ -52,6 +34,22 @@ impl KernelSymbols {
     }
 }
 
+/// A line has sixteen digits, a space, the kind, a space and the name.
+fn symbol(text: &[u8], line: Range<usize>) -> Option<(u64, Range<u32>)> {
+    let (&[ref digits @ .., b' ', kind, b' '], name) = text[line.clone()].split_first_chunk::<19>()? else {
+        return None;
+    };
+    // Half of the lines mark the padding before a function.
+    if name.starts_with(b"__pfx_") {
+        return None;
+    }
+    let address =
+        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().filter(|&address| address != 0)?;
+    let is_function = b"tTwW".contains(&kind) && !matches!(name, b"_etext" | b"_einittext");
+    let end = u32::try_from(line.end).ok()?;
+    Some((address, end - if is_function { name.len() as u32 } else { 0 }..end))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,7 +58,7 @@ mod tests {
     fn functions_are_found_in_the_kernel_and_in_modules_listed_out_of_order() {
         let text = "ffffffff81000000 T schedule\nffffffff81000100 T _etext\nffffffff81000200 D jiffies\n\
                     ffffffffc0402000 t ext4_sync\t[ext4]\nffffffffc0401000 t xfs_open\t[xfs]\n";
-        let symbols = KernelSymbols::parse(text.as_bytes()).unwrap();
+        let symbols = KernelSymbols::parse(text.into());
         assert_eq!(symbols.find(0xffff_ffff_8100_00ff), Some(("schedule", None)));
         assert_eq!(symbols.find(0xffff_ffff_8100_0100), None);
         assert_eq!(symbols.find(0xffff_ffff_8100_0208), None);
@@ -71,7 +69,7 @@ mod tests {
 
     #[test]
     fn hidden_addresses_name_nothing() {
-        let symbols = KernelSymbols::parse(&b"0000000000000000 T schedule\n"[..]).unwrap();
+        let symbols = KernelSymbols::parse("0000000000000000 T schedule\n".into());
         assert_eq!(symbols.find(0x10), None);
     }
 }

@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 /// How long a command gets to obey SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// `timeout` and its like signal a process and then its group. Two signals this close are one request.
+const ECHO: Duration = Duration::from_millis(500);
+
 /// A process that waits to become the command. It is killed if it is dropped.
 pub(crate) struct Held {
     child: Option<Child>,
@@ -43,7 +46,7 @@ impl Held {
         let on_child = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the new process allocates nothing and takes no lock before it execs or exits.
         if let ForkResult::Parent { child: pid } = unsafe { fork() }? {
-            let child = Some(Child { pid, status: None, asked_to_stop: false, unwanted: false });
+            let child = Some(Child { pid, status: None, asked_to_stop: None, unwanted: false });
             return Ok(Self { child, name, go, failure });
         }
         drop(go);
@@ -94,7 +97,7 @@ impl Drop for Held {
 pub(crate) struct Child {
     pid: Pid,
     status: Option<i32>,
-    asked_to_stop: bool,
+    asked_to_stop: Option<Instant>,
     unwanted: bool,
 }
 
@@ -131,10 +134,14 @@ impl Child {
         if received.from_terminal {
             return;
         }
-        if received.stopping && (received.ignored || std::mem::replace(&mut self.asked_to_stop, true)) {
-            self.give_up();
-        } else if self.status.is_none() {
-            kill(self.pid, received.signal).ok();
+        match self.asked_to_stop.filter(|_| received.stopping) {
+            _ if received.stopping && received.ignored => self.give_up(),
+            Some(first) if first.elapsed() > ECHO => self.give_up(),
+            None if self.status.is_none() => {
+                self.asked_to_stop = self.asked_to_stop.or(received.stopping.then(Instant::now));
+                kill(self.pid, received.signal).ok();
+            }
+            _ => {}
         }
     }
 

@@ -47,7 +47,7 @@ pub enum Error {
     LockedMemory,
     /// There are too many threads for the descriptors allowed.
     #[error(
-        "this needs {needed} file descriptors, and the hard limit is {limit}; raise it with `ulimit -Hn`"
+        "this needs {needed} file descriptors, and the hard limit is {limit}; raise it with `ulimit -Hn`, or use --engine ptrace"
     )]
     Descriptors {
         /// About how many it takes.

@@ -5,8 +5,7 @@ use calor_binary::KernelSymbols;
 use calor_profile::{Account, Profile};
 use calor_resolve::{Namer, Places, Unnamed};
 use calor_store::Writer;
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
 use std::sync::mpsc::Receiver;
 
 /// How much work may wait: about half a minute's.
@@ -21,7 +20,7 @@ type KernelListing = std::thread::JoinHandle<io::Result<KernelSymbols>>;
 
 /// Starts reading the kernel's symbols, which takes the kernel most of a tenth of a second.
 pub(crate) fn list_kernel() -> Option<KernelListing> {
-    let list = || KernelSymbols::parse(BufReader::with_capacity(1 << 16, File::open("/proc/kallsyms")?));
+    let list = || std::fs::read("/proc/kallsyms").map(KernelSymbols::parse);
     crate::thread("kallsyms").spawn(list).ok()
 }
 

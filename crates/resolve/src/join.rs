@@ -17,7 +17,7 @@
 //! So does any witness for a function whose callers have lately been seen to change often, because then
 //! even two that agree may have missed a change and its reversal.
 
-use crate::walk::Link;
+use crate::walk::{Link, MAX_FRAMES};
 use calor_profile::StackEnd;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -184,6 +184,8 @@ pub(crate) struct Joiner {
     earlier: Witness,
     /// One for each [`Likeness`].
     histories: [History; 2],
+    /// A read that ends at the limit of depth takes longer than a period, and is not tried again so soon.
+    too_deep_until: u64,
 }
 
 impl Joiner {
@@ -223,7 +225,7 @@ impl Joiner {
         links: &mut Vec<Link>,
         time: u64,
         function: u64,
-        read_live: impl FnOnce() -> Option<(Vec<Link>, u64)>,
+        read_live: impl FnOnce() -> Result<(Vec<Link>, u64), StackEnd>,
     ) -> Result<(usize, bool), StackEnd> {
         let anchor = *links.last().ok_or(StackEnd::CopyEnded)?;
         if self.live.time <= time && !self.live.links.is_empty() {
@@ -236,12 +238,16 @@ impl Joiner {
             self.earlier.links.clone_from(&self.recent.links);
             self.earlier.time = self.recent.time;
         }
-        if self.live.callers_of(anchor, Likeness::Function).is_none()
-            && let Some((mut links, time)) = read_live()
-        {
-            let count = links.len();
-            hash_paths(&mut links, count);
-            self.live = Witness { links, time };
+        if self.live.callers_of(anchor, Likeness::Function).is_none() && time >= self.too_deep_until {
+            match read_live() {
+                Ok((mut links, time)) => {
+                    let count = links.len();
+                    hash_paths(&mut links, count);
+                    self.live = Witness { links, time };
+                }
+                Err(StackEnd::TooDeep) => self.too_deep_until = time + MAX_DISTANCE_NS,
+                Err(_) => {}
+            }
         }
 
         let [close, loose] = [Likeness::Call, Likeness::Function].map(|likeness| {
@@ -256,8 +262,12 @@ impl Joiner {
                 (close, by_two || path_of(loose.callers) == path_of(close.callers))
             }
             (Err(StackEnd::CopyEnded), Ok((loose, true))) => (loose, true),
+            (Err(_), _) if time < self.too_deep_until => return Err(StackEnd::TooDeep),
             _ => close?,
         };
+        if seen.callers.len() > MAX_FRAMES {
+            return Err(StackEnd::TooDeep);
+        }
         links.extend_from_slice(seen.callers);
         let (joined, seen_at) = (seen.callers.len(), seen.time);
         let inner = links.len() - joined;
@@ -295,7 +305,7 @@ mod tests {
                 read_at += MS / 2 + (random >> 33) % MS;
             }
             let mut links = vec![link(1), link(2)];
-            let live = || Some((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
+            let live = || Ok((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
             if joiner.join(&mut links, time, 2, live).is_ok() {
                 *if links[2] == link(caller_at(time)) { &mut right } else { &mut wrong } += 1;
             }
@@ -321,7 +331,8 @@ mod tests {
     fn without_live_memory_an_earlier_whole_stack_serves_only_for_a_while() {
         let mut joiner = Joiner::default();
         joiner.saw_whole(&mut [link(2), link(3)], MS);
-        let mut join_at = |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || None);
+        let mut join_at =
+            |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || Err(StackEnd::CopyEnded));
         assert_eq!(join_at(2 * MS), Ok((1, false)));
         assert_eq!(join_at(90 * MS), Ok((1, false)));
         assert_eq!(join_at(110 * MS), Err(StackEnd::CopyEnded));

@@ -36,17 +36,17 @@ impl Memory for LiveMemory<'_> {
     }
 }
 
-/// The cursor's frame and its callers as they are now, and the time. `None` unless the frame seems to
+/// The cursor's frame and its callers as they are now, and the time. An error unless the frame seems to
 /// be still there and the walk reaches the root.
 pub(crate) fn callers(
     system: &dyn Processes,
     sample: &Sample<'_>,
     walker: &mut Walker<'_>,
     mut cursor: Cursor,
-) -> Option<(Vec<Link>, u64)> {
+) -> Result<(Vec<Link>, u64), StackEnd> {
     let time = system.now();
     let mut memory = LiveMemory { system, task: sample.task, start: 0, bytes: Vec::new() };
-    let sp = cursor.registers.get(walker.codes.arch.sp())?;
+    let sp = cursor.registers.get(walker.codes.arch.sp()).ok_or(StackEnd::NoRegisters)?;
     if sp.wrapping_add(sample.stack.len() as u64) % 4096 == 0 {
         // The copy may have stopped at a page that was never touched. Reading it maps the kernel's page
         // of zeros there, at no cost in memory, and later copies go straight through.
@@ -60,10 +60,14 @@ pub(crate) fn callers(
     }
     let is_return = cursor.is_return;
     let mut links = Vec::with_capacity(1024);
-    let whole = walker.walk(&mut cursor, &mut memory, &mut links) == StackEnd::Root;
+    let end = walker.walk(&mut cursor, &mut memory, &mut links);
     let plausible = match links[..] {
         [callee, caller, ..] if unvouched => walker.may_have_called(caller.place, callee.place, is_return),
         _ => true,
     };
-    (whole && plausible).then_some((links, time))
+    match end {
+        StackEnd::Root if plausible => Ok((links, time)),
+        StackEnd::TooDeep => Err(end),
+        _ => Err(StackEnd::CopyEnded),
+    }
 }

@@ -7,6 +7,9 @@ use calor_profile::{
 };
 use serde::Deserialize;
 
+/// Reports go through the samples once for each event.
+const MAX_EVENTS: usize = 4096;
+
 /// The chunks of one payload, by tag.
 struct Chunks<'a>([&'a [u8]; TAGS]);
 
@@ -48,6 +51,10 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile) -> Option<()> {
     let stacks = stacks(&chunks, &frames, profile)?;
     let mut all_events = profile.events.clone();
     let events: Vec<_> = header.events.into_iter().map(|event| all_events.intern(event)).collect();
+
+    if all_events.len() > MAX_EVENTS {
+        return None;
+    }
 
     let times = sums(chunks.list(Tag::SampleTimes)?);
     let len = times.len();

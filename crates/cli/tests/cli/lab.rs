@@ -22,7 +22,7 @@ pub fn is_root() -> bool {
 pub fn skipped_unless(possible: bool, need: &str) -> bool {
     if !possible {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {need}").unwrap();
+        std::io::stderr().write_all(format!("SKIPPED {test}: it needs {need}\n").as_bytes()).unwrap();
     }
     !possible
 }

@@ -83,6 +83,29 @@ fn a_signal_to_calor_reaches_the_command_and_leaves_a_whole_profile() {
 }
 
 #[test]
+fn a_command_may_take_its_time_over_one_request_to_stop_but_not_over_two() {
+    let lab = Lab::new();
+    std::fs::write(
+        lab.path("slow"),
+        "trap 'asked=1' TERM; echo ready; until [ -e stop ]; do :; done; exit 4$asked",
+    )
+    .unwrap();
+    for (impatient, status) in [(true, 0), (false, 41)] {
+        let mut calor = Running::when_ready(lab.sh("calor record sh slow").stderr(Stdio::null()));
+        calor.signal(Signal::SIGTERM);
+        lab.setup("sleep 2");
+        assert!(calor.0.try_wait().unwrap().is_none());
+        if impatient {
+            calor.signal(Signal::SIGTERM)
+        } else {
+            drop(lab.setup("touch stop"))
+        }
+        assert_eq!(calor.0.wait().unwrap().code(), Some(status));
+        assert_eq!(lab.info()["finished"], true);
+    }
+}
+
+#[test]
 fn a_terminal_gets_a_status_line_and_ctrl_c_goes_to_the_command_once() {
     let lab = Lab::new();
     let script = "trap 'echo got-$((n += 1))' INT; until [ -e stop ]; do :; done";

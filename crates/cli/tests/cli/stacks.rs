@@ -60,7 +60,7 @@ fn a_stack_past_the_limit_is_cut_and_says_why() {
         stacks.weight(|stack| stack.starts_with("[cut];descend") && stack.contains("leaf")) * 10
             >= stacks.under("leaf") * 9
     );
-    assert!(lab.info()["complete_stacks"].as_f64().unwrap() < 0.5);
+    assert!(lab.info()["cut_stacks"]["too-deep"].as_u64().unwrap() * 2 > stacks.total());
 }
 
 #[test]

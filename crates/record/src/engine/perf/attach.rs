@@ -3,7 +3,6 @@
 use super::events::Events;
 use crate::{Error, proc};
 use calor_perf_event::{Record, Task};
-use nix::sys::resource::{Resource, getrlimit};
 use std::collections::HashSet;
 use std::io;
 
@@ -22,6 +21,7 @@ pub(super) fn attach(
     let mut meanwhile = Vec::new();
     for _ in 0..ROUNDS {
         let listed: Vec<_> = pids.iter().flat_map(|&pid| proc::threads(pid)).collect();
+        super::check_descriptors(listed.iter().filter(|task| !covered.contains(*task)).count(), cpus)?;
         let mut added = false;
         for &task in &listed {
             // A thread that has inherited events would be sampled twice.
@@ -44,10 +44,6 @@ pub(super) fn attach(
                 // A thread that is on its way out has no owner any more.
                 Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if is_ending(task) => {}
                 Err(Some(libc::EACCES | libc::EPERM)) => return Err(Error::Forbidden(task.pid)),
-                Err(Some(libc::EMFILE)) => {
-                    let needed = listed.len() * (3 * cpus + 1) + 16;
-                    return Err(Error::Descriptors { needed, limit: getrlimit(Resource::RLIMIT_NOFILE)?.1 });
-                }
                 Err(_) => result?,
             }
         }

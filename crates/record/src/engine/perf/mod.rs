@@ -19,6 +19,7 @@ use calor_unwind::Arch;
 use copy_size::CopySize;
 use events::{Events, Family};
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -56,6 +57,7 @@ pub(super) fn start(
     let open = |task, start| Events::open(task, sampling, features, &cpus, start);
     let (events, opening, child, pids) = match target {
         Target::Command(command) => {
+            check_descriptors(1, cpus.len())?;
             let held = Held::fork(command, inheritance)?;
             let events =
                 open(Task { pid: held.pid(), tid: held.pid() }, Start::AtExec)?.ok_or(Error::LockedMemory)?;
@@ -100,6 +102,15 @@ pub(super) fn start(
         kernel_frames: sampling.kernel,
         notices,
     })
+}
+
+/// Refuses at once what would fail halfway, or leave no descriptor to open a binary with.
+fn check_descriptors(threads: usize, cpus: usize) -> Result<(), Error> {
+    const SPARE: usize = 10;
+    let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let (needed, (limit, _)) =
+        (threads * (3 * cpus + 1) + in_use + SPARE, getrlimit(Resource::RLIMIT_NOFILE)?);
+    if needed as u64 > limit { Err(Error::Descriptors { needed, limit }) } else { Ok(()) }
 }
 
 /// How far the reading of one ring has come.
