@@ -7,6 +7,9 @@ use calor_perf_event::{Count, Task};
 use calor_profile::{Thread, Unsampled};
 use std::collections::BTreeMap;
 
+/// More than any processor manages.
+const MAX_CYCLES_A_NS: u64 = 8;
+
 /// What an engine knows when the recording ends.
 #[derive(Clone, Debug, Default)]
 pub struct Closing {
@@ -18,8 +21,19 @@ pub struct Closing {
     pub lost_samples: u64,
     /// Samples that the kernel throttled.
     pub throttled_samples: u64,
-    /// For an event that does not count in the kernel, its weight per nanosecond of user time.
-    pub user_rate: Option<f64>,
+    /// For an event that does not count in the kernel, the share of the CPU time that was spent outside it.
+    pub user_share: Option<f64>,
+}
+
+/// How the weight of a sample comes about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    /// It is always this many nanoseconds.
+    Fixed(u64),
+    /// It is the number of cycles that the kernel expects to take this many nanoseconds.
+    Cycles(u64),
+    /// It is the CPU time since the thread's last sample.
+    Measured,
 }
 
 /// Weight that no sample stands for.
@@ -42,22 +56,25 @@ pub(crate) struct Tally {
 }
 
 pub(crate) struct Ledger {
-    /// The weight of a sample, where it is fixed.
-    period: Option<u64>,
+    period: Period,
     sees_kernel: bool,
     by_name: BTreeMap<String, (Thread, Tally)>,
     pub samples: u64,
 }
 
 impl Ledger {
-    pub fn new(period: Option<u64>, sees_kernel: bool) -> Self {
+    pub fn new(period: Period, sees_kernel: bool) -> Self {
         Self { period, sees_kernel, by_name: BTreeMap::new(), samples: 0 }
     }
 
     /// Notes a thread's total on one CPU.
     pub fn count(&self, tally: &mut Tally, count: Count) {
         tally.counted += count.value;
-        tally.unfinished += self.period.map_or(count.value, |period| count.value % period);
+        tally.unfinished += match self.period {
+            Period::Fixed(period) => count.value % period,
+            Period::Cycles(ns) => count.value.min(ns.min(count.running_ns) * MAX_CYCLES_A_NS),
+            Period::Measured => count.value,
+        };
         tally.time_ns += count.running_ns;
         tally.has_total = true;
     }
@@ -73,36 +90,43 @@ impl Ledger {
 
     /// Explains the difference between what was counted and what was sampled.
     pub fn gaps(&self, closing: &Closing) -> Vec<Gap> {
-        let sum = |field: &dyn Fn(&Tally) -> u64| self.by_name.values().map(|(_, t)| field(t)).sum::<u64>();
+        let sum =
+            |field: &dyn Fn(&Tally) -> u64| self.by_name.values().map(|(_, tally)| field(tally)).sum::<u64>();
         let (counted, sampled) = (sum(&|tally| tally.counted), sum(&|tally| tally.sampled));
-        let period = self.period.unwrap_or(sampled / self.samples.max(1));
-        // One name's surplus was earned under other names, and reduces what they miss.
+        let period =
+            if let Period::Fixed(period) = self.period { period } else { sampled / self.samples.max(1) };
         let missing = |tally: &Tally| tally.counted.saturating_sub(tally.sampled);
-        let scale = counted.saturating_sub(sampled) as f64 / sum(&missing).max(1) as f64;
-        let all_missing = sum(&missing).max(1) as f64;
+        let all_missing = sum(&missing);
+        // A clock is right. A cycle counter can gain 2^31 at a stroke, as qemu's does, so of cycles only
+        // those are believed that have a reason to be missing.
+        let is_clock = !matches!(self.period, Period::Cycles(_));
 
         let mut gaps = Vec::new();
+        let mut believed = Vec::new();
         for (thread, tally) in self.by_name.values() {
-            let mut left = (missing(tally) as f64 * scale) as u64;
-            let share =
-                |samples: u64| (samples as f64 * period as f64 * missing(tally) as f64 / all_missing) as u64;
-            let rest = if self.sees_kernel { Unsampled::Missed } else { Unsampled::System };
+            let part = |weight: u64| portion(weight, missing(tally), all_missing);
+            // One name's surplus was earned under other names, and reduces what they miss.
+            let mut left = part(counted.saturating_sub(sampled));
+            let mut weight_of_name = tally.sampled;
             for (reason, most) in [
-                (Unsampled::Lost, share(closing.lost_samples)),
-                (Unsampled::Throttled, share(closing.throttled_samples)),
+                (Unsampled::Lost, part(closing.lost_samples.saturating_mul(period))),
+                (Unsampled::Throttled, part(closing.throttled_samples.saturating_mul(period))),
                 (Unsampled::Short, tally.unfinished),
-                (rest, u64::MAX),
+                (
+                    if self.sees_kernel { Unsampled::Missed } else { Unsampled::System },
+                    if is_clock { u64::MAX } else { 0 },
+                ),
             ] {
-                let mut weight = left.min(most);
-                left -= weight;
-                if let (Unsampled::System, Some(rate)) = (reason, closing.user_rate) {
-                    weight += ((tally.time_ns as f64 * rate) as u64).saturating_sub(tally.counted);
-                }
+                let weight = left.min(most);
+                (left, weight_of_name) = (left - weight, weight_of_name + weight);
                 gaps.push(Gap { thread: thread.clone(), reason, weight });
             }
+            believed.push((thread, tally.time_ns, weight_of_name));
         }
+        gaps.extend(closing.user_share.into_iter().flat_map(|share| system_cycles(&believed, share)));
         // Totals travel with the samples, and are lost with them.
         if let Some((thread, _)) = self.by_name.values().max_by_key(|(_, tally)| tally.sampled)
+            && is_clock
             && closing.lost_samples > 0
         {
             let weight = closing.all.value.saturating_sub(counted.max(sampled));
@@ -111,6 +135,27 @@ impl Ledger {
         gaps.retain(|gap| gap.weight > 0);
         gaps
     }
+}
+
+/// Cycles in the kernel are not even counted for an ordinary user. They are taken to pass as quickly as
+/// the others, and go to the names that have fewer cycles than their time calls for.
+fn system_cycles(names: &[(&Thread, u64, u64)], user_share: f64) -> Vec<Gap> {
+    let (time, user_cycles) =
+        names.iter().fold((0, 0), |sums, &(_, time, cycles)| (sums.0 + time, sums.1 + cycles));
+    let all_cycles = (user_cycles as f64 / user_share) as u64;
+    let lack =
+        |&(_, own_time, cycles): &(_, u64, u64)| portion(all_cycles, own_time, time).saturating_sub(cycles);
+    let all_lack = names.iter().map(lack).sum();
+    let weight = |name| portion(all_cycles.saturating_sub(user_cycles), lack(name), all_lack);
+    names
+        .iter()
+        .map(|name| Gap { thread: name.0.clone(), reason: Unsampled::System, weight: weight(name) })
+        .collect()
+}
+
+/// `amount` times `part` over `whole`.
+fn portion(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part) / u128::from(whole.max(1))) as u64
 }
 
 #[cfg(test)]
@@ -123,7 +168,7 @@ mod tests {
         threads: &[(&str, u64, u64)],
         closing: &Closing,
     ) -> Vec<(String, Unsampled, u64)> {
-        let mut ledger = Ledger::new(Some(1000), sees_kernel);
+        let mut ledger = Ledger::new(Period::Fixed(1000), sees_kernel);
         for &(name, value, sampled) in threads {
             let mut tally = Tally { sampled, ..Tally::default() };
             ledger.count(&mut tally, Count { value, running_ns: value, lost: 0 });
@@ -144,6 +189,20 @@ mod tests {
         let found = gaps(false, &[("dd", 10_200, 3000)], &Closing { lost_samples: 2, ..Closing::default() });
         let expected = [(Unsampled::Lost, 2000), (Unsampled::Short, 200), (Unsampled::System, 5000)];
         assert_eq!(found, expected.map(|(reason, weight)| ("dd".into(), reason, weight)));
+    }
+
+    #[test]
+    fn cycles_in_the_kernel_are_estimated_and_a_counter_that_jumps_is_not_believed() {
+        let mut ledger = Ledger::new(Period::Cycles(10), false);
+        // Each ran for 1000 ns, at 3 cycles a nanosecond. The second was in the kernel for half of that.
+        for (name, sampled, value) in [("a", 2920, 3000 + (1 << 31)), ("b", 1500, 1500)] {
+            let mut tally = Tally { sampled, ..Tally::default() };
+            ledger.count(&mut tally, Count { value, running_ns: 1000, lost: 0 });
+            ledger.settle(Thread { pid: 1, tid: 1, name: name.into(), process: "p".into() }, tally);
+        }
+        let gaps = ledger.gaps(&Closing { user_share: Some(0.75), ..Closing::default() });
+        let found: Vec<_> = gaps.iter().map(|gap| (&*gap.thread.name, gap.reason, gap.weight)).collect();
+        assert_eq!(found, [("a", Unsampled::Short, 80), ("b", Unsampled::System, 1500)]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ mod user_stack;
 mod walk;
 
 pub use join::SHORT_COPY;
-pub use ledger::Closing;
+pub use ledger::{Closing, Period};
 pub use namer::Namer;
 pub use rename::Renamer;
 pub use resolver::{Resolver, Setup};

@@ -3,7 +3,7 @@
 use crate::Processes;
 use crate::code::{CodeId, Codes, Place};
 use crate::join::Joiner;
-use crate::ledger::{Closing, Gap, Ledger, Tally};
+use crate::ledger::{Closing, Gap, Ledger, Period, Tally};
 use crate::segment::{Places, Segment, Trail, Unnamed};
 use crate::space::{AddressSpace, Region};
 use crate::user_stack::{Steadiness, UserStack};
@@ -23,8 +23,8 @@ pub struct Setup {
     pub arch: Arch,
     /// The event that is sampled.
     pub event: Event,
-    /// The weight of a sample, where it is fixed.
-    pub period: Option<u64>,
+    /// What a sample weighs.
+    pub period: Period,
     /// Whether time in the kernel gives samples.
     pub sees_kernel: bool,
 }
@@ -33,8 +33,9 @@ pub struct Setup {
 struct Process {
     name: String,
     space: AddressSpace,
-    /// From `execve` until the new program runs, the registers are the old program's.
-    loading: bool,
+    /// False from `execve` until the new program runs, while the registers are the old program's. A launched
+    /// command's first samples come even before the record of its exec.
+    started: bool,
 }
 
 #[derive(Default)]
@@ -170,7 +171,7 @@ impl Resolver {
     fn rename(&mut self, task: Task, name: &str, exec: bool) {
         let process = self.processes.entry(task.pid).or_default();
         if exec {
-            (process.space, process.loading) = (AddressSpace::default(), true);
+            (process.space, process.started) = (AddressSpace::default(), false);
         }
         if task.pid == task.tid {
             process.name = name.into();
@@ -189,7 +190,7 @@ impl Resolver {
         if task.pid != parent.pid {
             let space =
                 self.processes.get(&parent.pid).map(|process| process.space.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, Process { name: name.clone(), space, loading: false });
+            self.processes.insert(task.pid, Process { name: name.clone(), space, started: true });
         }
         self.threads.insert(task, ThreadState { name, ..ThreadState::default() });
     }
@@ -200,8 +201,8 @@ impl Resolver {
         let walker = Walker { codes: &mut self.codes, space: &process.space };
         self.links.clear();
         let mut user = UserStack { walker, joiner: &mut thread.joiner, links: &mut self.links };
-        process.loading = process.loading && user.predates_program(sample);
-        let (end, joined) = if process.loading {
+        process.started = process.started || !user.predates_program(sample);
+        let (end, joined) = if !process.started {
             (StackEnd::Root, 0)
         } else {
             user.unwind(sample, &*self.system, &mut self.steadiness)

@@ -106,6 +106,15 @@ impl Walker<'_> {
                     }
                 }
             };
+            // The kernel starts a program with nothing in its link register.
+            if stepped.is_ok()
+                && registers.pc == 0
+                && !cursor.is_return
+                && !by_frame_pointer
+                && arch.link().is_some()
+            {
+                return StackEnd::Root;
+            }
             cursor.evidence = match stepped {
                 Ok(evidence) => evidence,
                 Err(Stop::Memory) => return StackEnd::CopyEnded,

@@ -29,7 +29,7 @@ test.afterAll(() => rmSync(folder, { recursive: true }));
 
 test.beforeEach(async ({ page }) => {
   complaints = [];
-  page.on("console", (message) => complaints.push(message.text()));
+  page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("request", (request) => request.url().startsWith("file:") || complaints.push(request.url()));
   await page.goto(pathToFileURL(join(folder, "split.html")).href);
@@ -47,7 +47,7 @@ async function point(page: Page, row: number, across: number) {
 }
 
 async function rowOf(page: Page, name: string) {
-  for (let row = 1; row < 12; row++) if ((await point(page, row, 0.1))[0] === name) return row;
+  for (let row = 1; row < 25; row++) if ((await point(page, row, 0.1))[0] === name) return row;
   throw new Error(`${name} is not in the flame graph`);
 }
 

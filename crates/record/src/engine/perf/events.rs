@@ -4,7 +4,7 @@
 //! CPU. All of a CPU's samples share one ring. Its mappings and forks share another, where a flood of
 //! samples cannot crowd them out.
 
-use calor_perf_event::{Attributes, Event, Features, Layout, Ring, Sampling, Source, Start, Task};
+use calor_perf_event::{Attributes, Counter, Event, Features, Layout, Ring, Sampling, Source, Start, Task};
 use calor_resolve::SHORT_COPY;
 use std::io;
 
@@ -65,8 +65,15 @@ impl Plan {
         let trackers = on_each_cpu(self.changes)?;
         let short =
             Sampling { stack_bytes: self.sampling.stack_bytes.min(SHORT_COPY as u32), ..self.sampling };
-        let short_samplers =
-            on_each_cpu(Attributes { source: Source::Samples(short), start: Start::Later, ..self.samples })?;
+        // A counter would have to find its period afresh in every thread, with a burst of samples each.
+        let short_samplers = match self.sampling.counter {
+            Counter::CpuClock => on_each_cpu(Attributes {
+                source: Source::Samples(short),
+                start: Start::Later,
+                ..self.samples
+            })?,
+            _ => Vec::new(),
+        };
         Ok(Family { task, samplers: on_each_cpu(self.samples)?, short_samplers, trackers, own_total })
     }
 }
@@ -82,7 +89,9 @@ impl Events {
     ) -> io::Result<Option<Self>> {
         let frequency = sampling.frequency as usize;
         // Room for 30 ms of samples if it is to be had. With less than 8 ms, the copy shrinks instead.
-        let wanted = (frequency * 30 / 1000).max(8) * MAX_STACK_COPY;
+        // A counter starts with a burst at any frequency, while the kernel searches for its period.
+        let wanted = (frequency * 30 / 1000).max(if sampling.counter == Counter::Cycles { 128 } else { 16 })
+            * MAX_STACK_COPY;
         let most = (MAX_RING_MEMORY / cpus.len()).clamp(SMALLEST_RING, LARGEST_RING);
         let mut size = wanted.next_power_of_two().min(1 << most.ilog2());
         while size >= SMALLEST_RING {

@@ -14,7 +14,7 @@ use crate::system::now;
 use crate::{Error, Target, proc};
 use calor_perf_event::{Counter, Record, Sampling, Start, Task};
 use calor_profile::{Event, Unit};
-use calor_resolve::{Closing, Setup};
+use calor_resolve::{Closing, Period, Setup};
 use calor_unwind::Arch;
 use copy_size::CopySize;
 use events::{Events, Family};
@@ -78,8 +78,8 @@ pub(super) fn start(
         ));
     }
     let (name, unit, period) = match sampling.counter {
-        Counter::Cycles => ("cycles", Unit::Cycles, None),
-        _ => ("cpu-clock", Unit::Nanoseconds, Some(1_000_000_000 / frequency)),
+        Counter::Cycles => ("cycles", Unit::Cycles, Period::Cycles(1_000_000_000 / frequency)),
+        _ => ("cpu-clock", Unit::Nanoseconds, Period::Fixed(1_000_000_000 / frequency)),
     };
 
     let engine = PerfEngine {

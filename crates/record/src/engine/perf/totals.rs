@@ -56,6 +56,6 @@ pub(super) fn closing(families: &[Family], running: &[Task], sampling: Sampling,
             totals.insert(task, count(time));
         }
     }
-    let user_rate = times.user_share().filter(|_| !is_clock && !sampling.kernel).map(|share| rate / share);
-    Closing { totals: totals.into_iter().collect(), all, user_rate, ..Closing::default() }
+    let user_share = times.user_share().filter(|_| !is_clock && !sampling.kernel);
+    Closing { totals: totals.into_iter().collect(), all, user_share, ..Closing::default() }
 }

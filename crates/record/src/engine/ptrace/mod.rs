@@ -13,7 +13,7 @@ use crate::system::now;
 use crate::{Error, Target};
 use calor_perf_event::{Count, Record, Sample, Task};
 use calor_profile::{Event, Unit};
-use calor_resolve::{Closing, Setup};
+use calor_resolve::{Closing, Period, Setup};
 use calor_unwind::Arch;
 use memory::Space;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -60,7 +60,7 @@ pub(super) fn start(
         engine: Box::new(engine),
         child,
         // Time in a system call goes to the function that made it.
-        setup: Setup { arch, event, period: None, sees_kernel: true },
+        setup: Setup { arch, event, period: Period::Measured, sees_kernel: true },
         name: "ptrace",
         frequency,
         kernel_frames: false,
