@@ -219,13 +219,14 @@ impl Joiner {
     /// whether it had two witnesses and a short copy was enough for it, or would have been.
     ///
     /// `function` identifies the anchor's function. `read_live` gives the anchor and its callers as they
-    /// are now, with the time, and is called only if no read since the sample has them.
+    /// are now, with the time. It is given the stacks seen before, and is called only if no read since the
+    /// sample has the anchor.
     pub fn join(
         &mut self,
         links: &mut Vec<Link>,
         time: u64,
         function: u64,
-        read_live: impl FnOnce() -> Result<(Vec<Link>, u64), StackEnd>,
+        read_live: impl FnOnce([&[Link]; 2]) -> Result<(Vec<Link>, u64), StackEnd>,
     ) -> Result<(usize, bool), StackEnd> {
         let anchor = *links.last().ok_or(StackEnd::CopyEnded)?;
         if self.live.time <= time && !self.live.links.is_empty() {
@@ -239,7 +240,7 @@ impl Joiner {
             self.earlier.time = self.recent.time;
         }
         if self.live.callers_of(anchor, Likeness::Function).is_none() && time >= self.too_deep_until {
-            match read_live() {
+            match read_live([&self.earlier.links, &self.recent.links]) {
                 Ok((mut links, time)) => {
                     let count = links.len();
                     hash_paths(&mut links, count);
@@ -305,7 +306,7 @@ mod tests {
                 read_at += MS / 2 + (random >> 33) % MS;
             }
             let mut links = vec![link(1), link(2)];
-            let live = || Ok((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
+            let live = |_: [&[Link]; 2]| Ok((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
             if joiner.join(&mut links, time, 2, live).is_ok() {
                 *if links[2] == link(caller_at(time)) { &mut right } else { &mut wrong } += 1;
             }
@@ -332,7 +333,7 @@ mod tests {
         let mut joiner = Joiner::default();
         joiner.saw_whole(&mut [link(2), link(3)], MS);
         let mut join_at =
-            |time| joiner.join(&mut vec![link(1), link(2)], time, 2, || Err(StackEnd::CopyEnded));
+            |time| joiner.join(&mut vec![link(1), link(2)], time, 2, |_| Err(StackEnd::CopyEnded));
         assert_eq!(join_at(2 * MS), Ok((1, false)));
         assert_eq!(join_at(90 * MS), Ok((1, false)));
         assert_eq!(join_at(110 * MS), Err(StackEnd::CopyEnded));

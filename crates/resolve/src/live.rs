@@ -43,6 +43,7 @@ pub(crate) fn callers(
     sample: &Sample<'_>,
     walker: &mut Walker<'_>,
     mut cursor: Cursor,
+    known: [&[Link]; 2],
 ) -> Result<(Vec<Link>, u64), StackEnd> {
     let time = system.now();
     let mut memory = LiveMemory { system, task: sample.task, start: 0, bytes: Vec::new() };
@@ -61,6 +62,7 @@ pub(crate) fn callers(
     let is_return = cursor.is_return;
     let mut links = Vec::with_capacity(1024);
     let end = walker.walk(&mut cursor, &mut memory, &mut links);
+    known.into_iter().for_each(|known| mend(&mut links, known, walker, is_return));
     let plausible = match links[..] {
         [callee, caller, ..] if unvouched => walker.may_have_called(caller.place, callee.place, is_return),
         _ => true,
@@ -69,5 +71,24 @@ pub(crate) fn callers(
         StackEnd::Root if plausible => Ok((links, time)),
         StackEnd::TooDeep => Err(end),
         _ => Err(StackEnd::CopyEnded),
+    }
+}
+
+/// A function that has gone on to call something else has overwritten its return address, but the frames of
+/// its earlier callee may still lie below. Such a call cannot have led to them, and is no sign that the
+/// callers change, so the call that a `known` stack has in the same frame takes its place.
+fn mend(links: &mut [Link], known: &[Link], walker: &mut Walker<'_>, first_is_return: bool) {
+    for (index, old) in (1..links.len()).rev().zip(known.iter().rev()) {
+        let (link, callee) = (links[index], links[index - 1].place);
+        if link.position != old.position {
+            return;
+        }
+        let is_return = index > 1 || first_is_return;
+        if link.place != old.place
+            && !walker.may_have_called(link.place, callee, is_return)
+            && walker.may_have_called(old.place, callee, is_return)
+        {
+            links[index] = *old;
+        }
     }
 }

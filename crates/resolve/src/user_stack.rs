@@ -60,7 +60,8 @@ impl UserStack<'_> {
             StackEnd::CopyEnded if sample.shortened => (StackEnd::Pressure, 0),
             StackEnd::CopyEnded => {
                 let function = self.walker.function_key(&cursor, self.links);
-                let read_live = || live::callers(system, sample, &mut self.walker, cursor);
+                let read_live =
+                    |known: [&[Link]; 2]| live::callers(system, sample, &mut self.walker, cursor, known);
                 let result = self.joiner.join(self.links, sample.time, function, read_live);
                 *steadiness = match result {
                     Ok((_, true)) => Steadiness { streak: steadiness.streak + 1, ..*steadiness },

@@ -24,6 +24,11 @@ fn thousands_of_frames_and_a_megabyte_of_stack_are_whole() {
 }
 
 #[test]
+fn a_recursion_that_is_rebuilt_every_millisecond_is_not_taken_for_changing_callers() {
+    Lab::with("recursion").record("./recursion 200 2000 1000 1000").assert_exact(&recursion(200));
+}
+
+#[test]
 fn joined_frames_are_counted_in_the_file() {
     let lab = Lab::with("recursion");
     if lab.lacks_perf_events() {

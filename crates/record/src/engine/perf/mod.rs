@@ -92,6 +92,7 @@ pub(super) fn start(
         steering: Steering::new(),
         copy_size: CopySize::new(),
         last_record: now(),
+        refilled: false,
     };
     Ok(Started {
         engine: Box::new(engine),
@@ -133,6 +134,7 @@ struct PerfEngine {
     steering: Steering,
     copy_size: CopySize,
     last_record: u64,
+    refilled: bool,
 }
 
 impl PerfEngine {
@@ -149,9 +151,10 @@ impl PerfEngine {
             self.last_record = until;
             queue.extend(self.next_due(index, until));
         }
-        // A ring that filled up again while it was being read is more than can be kept up with.
-        pipeline.overrun =
+        // A ring that fills up again while it is read, twice running, is more than can be kept up with.
+        let refilled =
             self.events.channels.iter().any(|channel| channel.has_samples && channel.ring.fullness() > 0.9);
+        pipeline.overrun = std::mem::replace(&mut self.refilled, refilled) && refilled;
         self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
     }
 
