@@ -24,10 +24,9 @@ impl Debuginfod {
             env::var("DEBUGINFOD_URLS").ok()?.split_whitespace().map(str::to_owned).collect();
         // elfutils allows directives such as `ima:enforcing` among the URLs.
         let servers: Vec<_> = servers.into_iter().filter(|server| !server.starts_with("ima:")).collect();
-        let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let user_cache = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let chosen = env::var_os("DEBUGINFOD_CACHE_PATH").filter(|folder| !folder.is_empty());
         let cache =
-            folder("DEBUGINFOD_CACHE_PATH").or_else(|| Some(user_cache?.join("debuginfod_client")))?;
+            chosen.map(PathBuf::from).or_else(|| Some(crate::user_cache()?.join("debuginfod_client")))?;
         let patience =
             env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(90);
         let patience = (patience > 0).then(|| Duration::from_secs(patience));

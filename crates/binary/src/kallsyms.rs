@@ -24,6 +24,19 @@ impl KernelSymbols {
         Self { text, symbols }
     }
 
+    /// The symbols that are in no module, as a listing.
+    pub(crate) fn own_lines(&self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for (_, name) in &self.symbols {
+            let end = name.end as usize;
+            let line = &self.text[memchr::memrchr(b'\n', &self.text[..end]).map_or(0, |at| at + 1)..=end];
+            if !line.ends_with(b"]\n") {
+                lines.extend_from_slice(line);
+            }
+        }
+        lines
+    }
+
     /// The function at `address`, and its module in brackets if it is not in the kernel proper.
     pub fn find(&self, address: u64) -> Option<(&str, Option<&str>)> {
         let (start, name) =

@@ -8,6 +8,7 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod kallsyms;
+mod kernel;
 mod locator;
 mod mapped;
 mod plt;
@@ -18,5 +19,12 @@ pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
 pub use elf::{Elf, Error};
 pub use kallsyms::KernelSymbols;
+pub use kernel::RunningKernel;
 pub use locator::{Binary, Locator};
 pub use symbolizer::{Named, Symbolizer};
+
+/// The folder for this user's caches.
+fn user_cache() -> Option<std::path::PathBuf> {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    chosen.map(Into::into).or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}

@@ -87,6 +87,8 @@ pub enum Unsampled {
     Throttled,
     /// Samples were due but the interrupt came late or not at all, as under a busy hypervisor.
     Missed,
+    /// The kernel had let go of the process: it was exiting, or had run a set-user-id program.
+    Unfollowed,
 }
 
 impl Unsampled {
@@ -98,6 +100,7 @@ impl Unsampled {
             Self::Lost => "[unsampled: lost samples]",
             Self::Throttled => "[unsampled: throttled]",
             Self::Missed => "[unsampled: missed interrupts]",
+            Self::Unfollowed => "[unsampled: exiting or privileged]",
         }
     }
 }

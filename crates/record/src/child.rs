@@ -3,8 +3,9 @@
 
 use crate::Error;
 use crate::signals::{Received, Signals};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, UsageWho, getrusage, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid, fork};
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -172,6 +173,14 @@ impl Child {
         }
         true
     }
+}
+
+/// The user and system time of the children that have been waited for, and of theirs. It does not start at
+/// zero if Calor was exec'd by a shell.
+pub(crate) fn reaped_cpu_ns() -> [u64; 2] {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or([0; 2], |usage| {
+        [usage.user_time(), usage.system_time()].map(|time| time.num_nanoseconds() as u64)
+    })
 }
 
 /// `waitpid` with the raw status, which unlike nix's can hold a real-time signal.

@@ -1,7 +1,7 @@
 //! The thread that waits for debug information and for the disk.
 
 use crate::Output;
-use calor_binary::KernelSymbols;
+use calor_binary::RunningKernel;
 use calor_profile::{Account, Profile};
 use calor_resolve::{Namer, Places, Unnamed};
 use calor_store::Writer;
@@ -16,23 +16,15 @@ pub(crate) enum Work {
     Write(Box<Unnamed>),
 }
 
-type KernelListing = std::thread::JoinHandle<io::Result<KernelSymbols>>;
-
-/// Starts reading the kernel's symbols, which takes the kernel most of a tenth of a second.
-pub(crate) fn list_kernel() -> Option<KernelListing> {
-    let list = || std::fs::read("/proc/kallsyms").map(KernelSymbols::parse);
-    crate::thread("kallsyms").spawn(list).ok()
-}
-
 /// Names and writes segments until there are no more, or the file takes no more.
 pub(crate) fn run(
     output: Output,
-    listing: Option<KernelListing>,
+    kernel_frames: bool,
     work: Receiver<Work>,
     mut on_segment: impl FnMut(&Profile),
 ) -> io::Result<()> {
-    let mut namer =
-        Namer::new(move || listing.and_then(|thread| thread.join().ok()?.ok()).unwrap_or_default());
+    let listing = kernel_frames.then(|| crate::thread("kallsyms").spawn(RunningKernel::load)).transpose()?;
+    let mut namer = Namer::new(move || listing.and_then(|thread| thread.join().ok()).unwrap_or_default());
     let mut writer = Writer::new(output.begin()?)?;
     let mut first = true;
     for work in work {

@@ -1,6 +1,6 @@
 //! One recording from its start to its last segment.
 
-use crate::child::{Child, Inheritance};
+use crate::child::{Child, Inheritance, reaped_cpu_ns};
 use crate::engine::{self, Engine, Losses};
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Effort, Next};
@@ -22,6 +22,9 @@ const PROGRESS_EVERY: u64 = 200 * MS;
 /// With the time that naming and writing take, no sample is more than a second from the disk.
 const SEGMENT_EVERY: u64 = 900 * MS;
 
+/// The command is charged less than this for Calor's own fork.
+const LAUNCH_COST: u64 = 10 * MS;
+
 pub(crate) fn run(
     options: Options,
     output: Output,
@@ -31,9 +34,7 @@ pub(crate) fn run(
 ) -> Result<(Option<Child>, Outcome), Error> {
     let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit.1, descriptor_limit.1).ok();
-    // The first event that a machine opens takes a while too, so root does not wait to learn what it may do.
-    let early_listing = nix::unistd::geteuid().is_root().then(scribe::list_kernel);
-    let start_ns = now();
+    let (start_ns, reaped_before) = (now(), reaped_cpu_ns().iter().sum::<u64>());
     let started = engine::start(&options, &Inheritance { signals, descriptor_limit })?;
     for notice in &started.notices {
         updates.send(Update::Notice(notice.clone())).ok();
@@ -42,9 +43,9 @@ pub(crate) fn run(
 
     std::thread::scope(|scope| {
         let (work, queue) = mpsc::sync_channel(scribe::QUEUE);
-        let listing = early_listing.or_else(|| run.kernel_frames.then(scribe::list_kernel)).flatten();
+        let kernel_frames = run.kernel_frames;
         let scribe = crate::thread("scribe")
-            .spawn_scoped(scope, move || scribe::run(output, listing, queue, on_segment))?;
+            .spawn_scoped(scope, move || scribe::run(output, kernel_frames, queue, on_segment))?;
         let resolver = Resolver::new(started.setup, Box::new(LiveSystem { locator: options.locator }));
         let mut session = Session {
             pipeline: Pipeline::start(resolver, work.clone())?,
@@ -65,11 +66,16 @@ pub(crate) fn run(
         run.exit_status = child.as_ref().and_then(Child::status);
         let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
         if let Some(resolver) = pipeline.finish() {
-            let closing = engine.close(&resolver.running(), losses);
+            let mut closing = engine.close(&resolver.running(), losses);
+            let unfollowed =
+                (reaped_cpu_ns().iter().sum::<u64>() - reaped_before).saturating_sub(closing.all.running_ns);
+            closing.unfollowed_ns = if unfollowed > LAUNCH_COST { unfollowed } else { 0 };
             let mut segment = resolver.finish(&closing);
             segment.profile.run = run;
-            segment.profile.account =
-                Account { cpu_time_ns: Some(closing.all.running_ns), ..written.advance_to(losses) };
+            segment.profile.account = Account {
+                cpu_time_ns: Some(closing.all.running_ns + closing.unfollowed_ns),
+                ..written.advance_to(losses)
+            };
             work.send(Work::Write(Box::new(segment))).ok();
         }
         drop((work, engine));

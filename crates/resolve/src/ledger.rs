@@ -17,6 +17,8 @@ pub struct Closing {
     pub totals: Vec<(Task, Count)>,
     /// The total of all threads together.
     pub all: Count,
+    /// CPU time that the command is known to have used beyond that.
+    pub unfollowed_ns: u64,
     /// Samples that were lost.
     pub lost_samples: u64,
     /// Samples that the kernel throttled.
@@ -124,13 +126,21 @@ impl Ledger {
             believed.push((thread, tally.time_ns, weight_of_name));
         }
         gaps.extend(closing.user_share.into_iter().flat_map(|share| system_cycles(&believed, share)));
-        // Totals travel with the samples, and are lost with them.
-        if let Some((thread, _)) = self.by_name.values().max_by_key(|(_, tally)| tally.sampled)
-            && is_clock
-            && closing.lost_samples > 0
+        // Whose time these were is not known, so they go to the first process.
+        if let Some(thread) = self.by_name.values().map(|(thread, _)| thread).min_by_key(|thread| thread.tid)
         {
-            let weight = closing.all.value.saturating_sub(counted.max(sampled));
-            gaps.push(Gap { thread: thread.clone(), reason: Unsampled::Lost, weight });
+            let (time, weight) =
+                (sum(&|tally| tally.time_ns), sampled + gaps.iter().map(|gap| gap.weight).sum::<u64>());
+            let unfollowed =
+                if is_clock { closing.unfollowed_ns } else { portion(weight, closing.unfollowed_ns, time) };
+            // Totals travel with the samples, and are lost with them.
+            let lost = if is_clock && closing.lost_samples > 0 {
+                closing.all.value.saturating_sub(counted.max(sampled))
+            } else {
+                0
+            };
+            let gap = |(reason, weight)| Gap { thread: thread.clone(), reason, weight };
+            gaps.extend([(Unsampled::Unfollowed, unfollowed), (Unsampled::Lost, lost)].map(gap));
         }
         gaps.retain(|gap| gap.weight > 0);
         gaps

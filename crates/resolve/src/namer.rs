@@ -2,7 +2,7 @@
 
 use crate::code::{Code, CodeId};
 use crate::segment::{Places, Unnamed};
-use calor_binary::{KernelSymbols, Named, Symbolizer};
+use calor_binary::{Named, RunningKernel, Symbolizer};
 use calor_profile::{Frame, Function, Id, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// Bounds the cache of named addresses at about 6 MB.
 const MAX_CACHED: usize = 56_000;
 
-type LazyKernel = LazyCell<KernelSymbols, Box<dyn FnOnce() -> KernelSymbols>>;
+type LazyKernel = LazyCell<RunningKernel, Box<dyn FnOnce() -> RunningKernel>>;
 
 /// Makes profiles of what a [`Resolver`](crate::Resolver) hands over.
 pub struct Namer {
@@ -26,7 +26,7 @@ pub struct Namer {
 
 impl Namer {
     /// `kernel` is called when the first kernel frame arrives.
-    pub fn new(kernel: impl FnOnce() -> KernelSymbols + 'static) -> Self {
+    pub fn new(kernel: impl FnOnce() -> RunningKernel + 'static) -> Self {
         Self {
             kernel: LazyCell::new(Box::new(kernel)),
             symbolizers: FxHashMap::default(),
@@ -107,7 +107,7 @@ impl Namer {
     }
 
     fn kernel_location(&mut self, kernel: ModuleId, address: u64) -> Box<[Location]> {
-        let found = self.kernel.find(address);
+        let found = LazyCell::force_mut(&mut self.kernel).find(address);
         let module = match found {
             Some((_, Some(module))) => self.tables.modules.intern(Module::bare(ModuleKind::Kernel, module)),
             _ => kernel,

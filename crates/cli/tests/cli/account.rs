@@ -1,6 +1,6 @@
 //! Time that sampling cannot see is shown, not dropped.
 
-use crate::lab::{Lab, Running, wait_until};
+use crate::lab::{Lab, Running, is_root, skipped_unless, wait_until};
 use nix::sys::signal::Signal;
 use std::process::Stdio;
 
@@ -32,7 +32,7 @@ fn threads_shorter_than_a_period_keep_their_share() {
 fn system_time_without_root_is_an_entry_of_its_own() {
     let lab = Lab::with("threads");
     lab.record("./threads system");
-    if crate::lab::skipped_unless(
+    if skipped_unless(
         lab.info()["engine"] == "perf" && lab.info()["kernel_frames"] == false,
         "perf_event_paranoid=2",
     ) {
@@ -47,6 +47,20 @@ fn system_time_without_root_is_an_entry_of_its_own() {
         let text = lab.run(command).0;
         assert!(text.contains("covered by samples") && text.contains("[unsampled: system time]"), "{text}");
     }
+}
+
+#[test]
+fn a_program_that_may_not_be_followed_still_has_its_time_shown() {
+    let lab = Lab::with("split");
+    if lab.lacks_perf_events() || skipped_unless(is_root(), "two users") {
+        return;
+    }
+    // The kernel treats a program that its user cannot read as it does a set-user-id one.
+    lab.setup("chmod 711 split");
+    lab.record("sh -c './split 500; true'");
+    let weights = lab.folded("");
+    assert!(weights.share_under("[unsampled: exiting or privileged]") > 0.8, "{weights}");
+    assert!(lab.info()["cpu_time_ns"].as_f64() > Some(0.4e9));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! A folder in which to build programs and record them. Everything there runs as an ordinary user, with
-//! an empty environment.
+//! next to no environment.
 
 use serde_json::Value;
 use std::fs;
@@ -124,6 +124,7 @@ impl Lab {
         let mut command = Command::new("/bin/sh");
         let (before, last) = line.rsplit_once(" && ").unwrap_or((":", line));
         command.args(["-c", &format!("{before} && exec {last}")]).current_dir(self.path("")).env_clear();
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command
             .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", self.path("").display()))
             .stdin(Stdio::null());

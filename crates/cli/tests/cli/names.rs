@@ -183,9 +183,7 @@ fn debuginfod_is_asked_only_when_it_is_set_and_its_files_are_checked() {
     let build_id = lab.setup("readelf -n app | sed -n 's/.*Build ID: //p'").trim().to_owned();
     let (url, asked) = serve(build_id.clone(), std::fs::read(lab.path("app.dbg")).unwrap());
     let (liar, _) = serve(build_id, std::fs::read("/bin/sh").unwrap());
-    let record = |urls: &str| {
-        succeed(lab.sh("calor record ./app").env("HOME", lab.path("")).env("DEBUGINFOD_URLS", urls)).1
-    };
+    let record = |urls: &str| succeed(lab.sh("calor record ./app").env("DEBUGINFOD_URLS", urls)).1;
 
     assert!(record(&liar).contains("was refused"));
     assert!(is_nameless(&lab.stacks()));

@@ -193,7 +193,7 @@ fn code_with_no_tables_is_walked_by_frame_pointer_or_else_cut() {
 fn go_is_whole_with_its_debug_frames_and_by_frame_pointers_alone() {
     let lab = Lab::new();
     for flags in ["", "-ldflags=-w"] {
-        lab.setup(&format!("GOCACHE=$PWD/cache go build {flags} -o goroutine \"$PROGRAMS/goroutine.go\""));
+        lab.setup(&format!("GOCACHE=$PWD/go-cache go build {flags} -o goroutine \"$PROGRAMS/goroutine.go\""));
         let stacks = lab.record("./goroutine");
         let is_exact = |stack: &str| {
             stack.starts_with("runtime.goexit") && stack.ends_with(";main.outer;main.middle;main.leaf")

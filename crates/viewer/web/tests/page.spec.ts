@@ -10,7 +10,7 @@ const HOSTILE = "</script><img src=x onerror=alert(1)>";
 const calor = process.env.CALOR ?? resolve("../../../target/debug/calor");
 const folder = mkdtempSync(join(tmpdir(), "calor-"));
 const run = (program: string, ...words: string[]) =>
-  execFileSync(program, words, { cwd: folder, encoding: "utf8", env: { PATH: process.env.PATH }, stdio: "pipe" });
+  execFileSync(program, words, { cwd: folder, encoding: "utf8", env: { PATH: process.env.PATH, XDG_CACHE_HOME: folder }, stdio: "pipe" });
 
 let complaints: string[];
 /** The rows of `calor report`: self, total, module and function. */

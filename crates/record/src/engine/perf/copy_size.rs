@@ -8,25 +8,33 @@ use calor_resolve::Steadiness;
 
 /// How many steady samples in a row earn the short copy. Each disappointment multiplies it by eight.
 const FIRST_PATIENCE: u64 = 64;
+/// The end of a streak this long is no disappointment: the few stacks that it may cut are 0.1% of it.
+const WORTHWHILE: u64 = 4096;
 
 pub(super) struct CopySize {
     short: bool,
     patience: u64,
+    last_streak: u64,
     /// A fork in the middle of a switch may inherit the old state, so each switch is made twice.
     repeat: bool,
 }
 
 impl CopySize {
     pub fn new() -> Self {
-        Self { short: false, patience: FIRST_PATIENCE, repeat: false }
+        Self { short: false, patience: FIRST_PATIENCE, last_streak: 0, repeat: false }
     }
 
     /// Whether to use the short copy, if the events need to be told.
     pub fn decide(&mut self, steadiness: Steadiness) -> Option<bool> {
         let switched = self.short != (steadiness.streak >= self.patience);
         if switched && self.short {
-            self.patience = self.patience.saturating_mul(8);
+            self.patience = if self.last_streak >= WORTHWHILE {
+                FIRST_PATIENCE
+            } else {
+                self.patience.saturating_mul(8).min(WORTHWHILE)
+            };
         }
+        self.last_streak = steadiness.streak;
         self.short ^= switched;
         (std::mem::replace(&mut self.repeat, switched) || switched).then_some(self.short)
     }

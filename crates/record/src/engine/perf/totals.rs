@@ -1,31 +1,32 @@
 //! The CPU time of the threads that did not report their own.
 
 use super::events::Family;
+use crate::child::reaped_cpu_ns;
 use crate::proc;
 use calor_perf_event::{Count, Counter, Event, Sampling, Task};
 use calor_resolve::Closing;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 
 /// Tells what share of the target's time was spent in the kernel.
 pub(super) struct Times {
     pids: Vec<u32>,
-    launched: bool,
     ticks_at_start: [u64; 2],
+    reaped_at_start: [u64; 2],
 }
 
 impl Times {
-    pub fn new(pids: Vec<u32>, launched: bool) -> Self {
-        Self { ticks_at_start: ticks(&pids), pids, launched }
+    pub fn new(pids: Vec<u32>) -> Self {
+        Self { ticks_at_start: ticks(&pids), reaped_at_start: reaped_cpu_ns(), pids }
     }
 
     fn user_share(&self) -> Option<f64> {
-        let mut times = [0, 1].map(|kind| ticks(&self.pids)[kind].saturating_sub(self.ticks_at_start[kind]));
-        if self.launched && times == [0, 0] {
-            let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
-            times = [usage.user_time(), usage.system_time()].map(|time| time.num_microseconds() as u64);
-        }
-        (times[0] > 0).then(|| times[0] as f64 / (times[0] + times[1]) as f64)
+        let since = |now: [u64; 2], start: [u64; 2]| [0, 1].map(|kind| now[kind].saturating_sub(start[kind]));
+        // A command that has ended is in the first, and processes that still run are in the second.
+        let times =
+            [since(reaped_cpu_ns(), self.reaped_at_start), since(ticks(&self.pids), self.ticks_at_start)];
+        times
+            .into_iter()
+            .find(|&[user, _]| user > 0)
+            .map(|[user, system]| user as f64 / (user + system) as f64)
     }
 }
 
