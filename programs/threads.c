@@ -23,6 +23,12 @@ KEEP void *worker(void *unused) {
     return unused;
 }
 
+KEEP void *replacer(void *unused) {
+    steady(300000);
+    execl("/bin/true", "true", (char *)NULL);
+    return unused;
+}
+
 KEEP void *asleep(void *unused) {
     pause();
     return unused;
@@ -66,6 +72,8 @@ int main(int argc, char **argv) {
         pthread_t first = start(worker), second = start(worker);
         pthread_join(first, NULL);
         pthread_join(second, NULL);
+    } else if (!strcmp(name, "exec")) {
+        pthread_join(start(replacer), NULL);
     } else if (!strcmp(name, "blocked")) {
         pthread_t thread = start(waiter);
         steady(400000);

@@ -5,7 +5,9 @@ use calor_unwind::{
     Arch, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step,
 };
 
-libfuzzer_sys::fuzz_target!(|input: (bool, u64, &[u8], &[u8], &[u8], &[u8])| {
+type Input<'a> = (bool, u64, &'a [u8], &'a [u8], &'a [u8], &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let (arm, start, instructions, header, eh_frame, stack) = input;
     let arch = if arm { Arch::Aarch64 } else { Arch::X86_64 };
     // `.debug_frame` is sound as far as its one function's instructions, so that these get run.

@@ -186,8 +186,10 @@ pub fn turns(bench: &Bench) -> Result<()> {
 
 pub fn start(bench: &Bench) -> Result<()> {
     heading("Recording `true`", &["Calor", "perf", "(1/10)"]);
+    // A mean, because Calor takes three times as long if a sample falls in libc and its debug file is read.
     let time = |command: Vec<String>| -> Result<f64> {
-        Ok(median((0..9).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64() * 1e3)).collect::<Result<_>>()?))
+        const RUNS: u32 = 20;
+        (0..RUNS).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64() * 1e3 / f64::from(RUNS))).sum()
     };
     let (ours, theirs) = (
         time(bench.calor(&["record", "--", "true"]))?,

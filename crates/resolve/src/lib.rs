@@ -17,6 +17,7 @@ mod resolver;
 mod segment;
 mod site;
 mod space;
+mod trust;
 mod user_stack;
 mod walk;
 

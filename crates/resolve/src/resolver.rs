@@ -179,8 +179,16 @@ impl Resolver {
         let thread = self.threads.entry(task).or_default();
         (thread.name, thread.id) = (name.into(), None);
         if exec {
-            // A thread that calls execve takes the id of the leader, which the kernel has just ended.
-            (thread.joiner, thread.ended) = (Joiner::default(), None);
+            thread.joiner = Joiner::default();
+            // A thread that calls execve takes the id of the leader, which the kernel has just ended with all
+            // the others. Its total will come under that id, so its samples must count there too.
+            if thread.ended.take().is_some() {
+                let callers = self.threads.extract_if(|other, state| {
+                    other.pid == task.pid && *other != task && state.ended.is_none()
+                });
+                let sampled: u64 = callers.map(|(_, state)| state.tally.sampled).sum();
+                self.threads.entry(task).or_default().tally.sampled += sampled;
+            }
         }
     }
 

@@ -29,6 +29,16 @@ fn threads_shorter_than_a_period_keep_their_share() {
 }
 
 #[test]
+fn a_thread_that_calls_exec_is_counted_once() {
+    let lab = Lab::with("threads");
+    for engine in ["auto", "ptrace"] {
+        lab.record(&format!("--engine {engine} ./threads exec"));
+        let weights = lab.folded("");
+        assert!(weights.share_under("replacer") > 0.6, "{engine}\n{weights}");
+    }
+}
+
+#[test]
 fn system_time_without_root_is_an_entry_of_its_own() {
     let lab = Lab::with("threads");
     lab.record("./threads system");
