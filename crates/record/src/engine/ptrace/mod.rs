@@ -164,7 +164,10 @@ impl PtraceEngine {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let tracee = self.tracees.entry(tid).or_insert_with(|| {
             let task = proc::task(tid).unwrap_or(Task { pid: tid, tid });
-            pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } });
+            // An unknown id is a new thread's, unless an old thread has just taken it over by execve.
+            if event != libc::PTRACE_EVENT_EXEC {
+                pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } });
+            }
             Tracee { task, ..Tracee::default() }
         });
         let (task, interrupted_at) = (tracee.task, tracee.interrupted_at.take());
