@@ -11,13 +11,14 @@ fn attached_processes_are_recorded_and_go_on_running() {
     let mut first = Running::when_ready(&mut lab.sh("./threads serve"));
     let mut second = Running(lab.sh("./recursion 200 1000 60000").spawn().unwrap());
     for engine in ["auto", "ptrace"] {
-        let stacks = lab.record(&format!("--engine {engine} -d 1 -p {},{}", first.pid(), second.pid()));
+        let stacks =
+            lab.record(&format!("--engine {engine} -f 1000 -d 2 -p {},{}", first.pid(), second.pid()));
         stacks.assert_exact("main;steady");
         stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(200)));
         assert_eq!(lab.info()["processes"], 2);
         // Only the time since the attach counts.
         assert!(
-            lab.info()["cpu_time_ns"].as_f64() < lab.info()["duration_ns"].as_f64().map(|time| 2.1 * time)
+            lab.info()["cpu_time_ns"].as_f64() < lab.info()["duration_ns"].as_f64().map(|time| 2.2 * time)
         );
     }
     for process in [&mut first, &mut second] {

@@ -19,13 +19,13 @@ fn a_known_split_is_found() {
 fn thousands_of_frames_and_a_megabyte_of_stack_are_whole() {
     let lab = Lab::with("recursion");
     for (frames, bytes) in [(1500, 8), (5000, 16), (100, 1000), (1000, 1000), (4, 256_000)] {
-        lab.record(&format!("./recursion {frames} {bytes} 500")).assert_exact(&recursion(frames));
+        lab.record(&format!("-f 1000 ./recursion {frames} {bytes} 1200")).assert_exact(&recursion(frames));
     }
 }
 
 #[test]
 fn a_recursion_that_is_rebuilt_every_millisecond_is_not_taken_for_changing_callers() {
-    Lab::with("recursion").record("./recursion 200 2000 1000 1000").assert_exact(&recursion(200));
+    Lab::with("recursion").record("-f 1000 ./recursion 200 2000 2000 1000").assert_exact(&recursion(200));
 }
 
 #[test]

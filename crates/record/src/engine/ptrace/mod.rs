@@ -27,8 +27,10 @@ const DEFAULT_FREQUENCY: u64 = 1000;
 const MAX_FREQUENCY: u64 = 10_000;
 /// One stack stands for at most this many periods. The rest is owned up to as unsampled.
 const MAX_PERIODS: u64 = 6;
-/// A thread that is always found asleep is looked at only on every so many ticks.
-const MAX_SKIPPED_TICKS: u64 = 16;
+/// A thread is looked at on every tick until it has been asleep for this many.
+const ALERT_TICKS: u64 = 3;
+/// Of those that have slept longer, about this many are looked at on a tick.
+const LOOKS_A_TICK: u64 = 8;
 const LONGEST_WAIT: u64 = 20_000_000;
 
 pub(super) fn start(
@@ -144,9 +146,13 @@ impl PtraceEngine {
     }
 
     fn interrupt_running_threads(&mut self, pipeline: &mut Pipeline) {
+        let longest_skip = (self.tracees.len() as u64 / LOOKS_A_TICK).max(1);
         for tracee in self.tracees.values_mut().filter(|tracee| tracee.interrupted_at.is_none()) {
             tracee.asleep_ticks += 1;
-            if tracee.asleep_ticks % (tracee.asleep_ticks / 64).clamp(1, MAX_SKIPPED_TICKS) != 0 {
+            // By its id, so that the sleepers do not all come up on the same tick.
+            if tracee.asleep_ticks > ALERT_TICKS
+                && (tracee.asleep_ticks + u64::from(tracee.task.tid)) % longest_skip != 0
+            {
                 continue;
             }
             let Some(stat) = tracee.look(pipeline, false) else { continue };
