@@ -198,7 +198,7 @@ mod tests {
             let mut links = vec![link(1), link(2)];
             let live = |_: [&[Link]; 2]| Ok((vec![link(2), link(caller_at(read_at)), link(3)], read_at));
             if joiner.join(&mut links, time, 2, live).is_ok() {
-                *if links[2] == link(caller_at(time)) { &mut right } else { &mut wrong } += 1;
+                *if links[2].place.offset == caller_at(time) { &mut right } else { &mut wrong } += 1;
             }
         }
         (f64::from(right) / 20_000.0, f64::from(wrong) / 20_000.0)
