@@ -2,7 +2,9 @@
 //! the length of the recording.
 
 use crate::share;
-use calor_profile::{Account, Event, FunctionId, Id, Module, ModuleKind, Profile, Run, StackEnd};
+use calor_profile::{
+    Account, Event, FunctionId, Id, Module, ModuleKind, OFF_CPU, Profile, Run, StackEnd, Unit,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -112,10 +114,19 @@ impl Digest {
         1.0 - share(self.samples() - self.ends.get(&StackEnd::Root).unwrap_or(&0), self.samples())
     }
 
+    /// The reasons why stacks were cut, with their numbers of samples.
+    pub fn cuts(&self) -> impl Iterator<Item = (StackEnd, u64)> {
+        self.ends.iter().filter(|(end, _)| end.is_cut()).map(|(&end, &count)| (end, count))
+    }
+
     /// The share of the CPU time that samples stand for, if the recorder lived to measure it.
     pub fn coverage(&self) -> Option<f64> {
-        let event = self.events.first().filter(|_| self.account.cpu_time_ns.is_some())?;
-        Some(1.0 - share(event.unsampled.values().sum(), event.weight))
+        let (event, time) = self.events.first().zip(self.account.cpu_time_ns)?;
+        let is_time = matches!(event.event.unit, Unit::Nanoseconds | Unit::Cycles);
+        (is_time && event.event.name != OFF_CPU).then(|| match event.weight {
+            0 => f64::from(time == 0),
+            weight => 1.0 - share(event.unsampled.values().sum(), weight),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod names;
 mod quality;
 mod tree;
 mod units;
+mod wall;
 
 pub use callers::{CallerLine, Callers};
 pub use digest::{Digest, EventDigest, Hot, Unnamed};
@@ -15,3 +16,4 @@ pub use names::short_name;
 pub use quality::{quality_lines, run_title};
 pub use tree::{CallTree, Node, TreeBuilder, Weight};
 pub use units::{amount, duration, grouped, percent, share};
+pub use wall::{WALL, keep_wall_time};

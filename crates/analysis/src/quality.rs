@@ -8,14 +8,20 @@ use std::cmp::Reverse;
 const LEAST_UNNAMED: f64 = 0.005;
 const MOST_UNNAMED_LINES: usize = 3;
 
-/// What was recorded: the command, or the processes.
+/// What was recorded, in a few words.
 pub fn run_title(run: &Run) -> String {
-    let pids: Vec<_> = run.pids.iter().map(u32::to_string).collect();
-    match pids.len() {
-        0 => run.command.join(" "),
-        1 => format!("process {}", pids[0]),
-        _ => format!("processes {}", pids.join(", ")),
-    }
+    let listed = |ids: &[u32], one: &str, many: &str| {
+        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+        (!ids.is_empty()).then(|| format!("{} {}", if ids.len() == 1 { one } else { many }, ids.join(", ")))
+    };
+    let parts = [listed(&run.pids, "process", "processes"), listed(&run.tids, "thread", "threads")];
+    let target = match &run.cgroup {
+        Some(name) => format!("cgroup {name}"),
+        None if run.system_wide => "the whole system".into(),
+        None if run.command.is_empty() => parts.into_iter().flatten().collect::<Vec<_>>().join(" and "),
+        None => run.command.join(" "),
+    };
+    listed(&run.cpus, "CPU", "CPUs").map_or(target.clone(), |cpus| format!("{target} on {cpus}"))
 }
 
 /// How complete a profile is, as topics with a sentence each. A topic may come more than once.
@@ -37,17 +43,22 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         ));
     }
 
-    if taken > 0 {
+    let mut judged = taken;
+    for (end, &count) in digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root && !end.is_cut()) {
+        lines.push(("Stacks", format!("{} {}", percent(share(count, taken)), end.describe().1)));
+        judged -= count;
+    }
+    if judged > 0 {
         let mut whole = format!("{} reach the root", percent(digest.complete_stacks()));
         if digest.joined > 0 {
             whole += &format!(" ({} with joined outer frames)", percent(share(digest.joined, taken)));
         }
         lines.push(("Stacks", whole));
     }
-    let mut cuts: Vec<_> = digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root).collect();
+    let mut cuts: Vec<_> = digest.cuts().collect();
     cuts.sort_by_key(|&(_, count)| Reverse(count));
     let cut =
-        |(end, &count): (&StackEnd, _)| format!("{} cut: {}", percent(share(count, taken)), end.describe().1);
+        |(end, count): (StackEnd, _)| format!("{} cut: {}", percent(share(count, taken)), end.describe().1);
     lines.extend(cuts.into_iter().map(|entry| ("Stacks", cut(entry))));
 
     for event in digest.events.iter().take(1) {
@@ -69,7 +80,8 @@ fn cpu_time(digest: &Digest) -> String {
     let (Some(covered), Some(time), Some(event)) =
         (digest.coverage(), digest.account.cpu_time_ns, digest.events.first())
     else {
-        return "not measured, so the share that the samples cover is unknown".into();
+        let unknown = "not measured, so the share that the samples cover is unknown";
+        return digest.account.cpu_time_ns.map_or(unknown.into(), |time| format!("{} used", duration(time)));
     };
     let mut gaps: Vec<_> =
         event.unsampled.iter().map(|(label, &weight)| (label, share(weight, event.weight))).collect();

@@ -40,6 +40,7 @@ pub fn amount(weight: u64, unit: Unit) -> String {
         Unit::Nanoseconds => duration(weight),
         Unit::Cycles => format!("{} cycles", grouped(weight)),
         Unit::Count => grouped(weight),
+        Unit::Bytes => format!("{} bytes", grouped(weight)),
     }
 }
 

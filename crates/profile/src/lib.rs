@@ -32,6 +32,9 @@ pub const MAX_INLINE_DEPTH: usize = 256;
 /// The name of the root frame of a stack that did not reach its thread's root.
 pub const CUT: &str = "[cut]";
 
+/// The name of the event that holds the time that threads spent waiting.
+pub const OFF_CPU: &str = "off-cpu";
+
 /// Samples, and everything that is needed to show them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -55,6 +58,9 @@ pub struct Profile {
     pub stacks: Table<StackId, StackNode>,
     /// The samples, in the order they were taken.
     pub samples: Vec<Sample>,
+    /// The jumps that the processor remembered at each sample. Each has a weight of 1 and a stack of two
+    /// frames: its source, and under that its destination.
+    pub branches: Vec<Sample>,
 }
 
 impl Profile {
@@ -90,7 +96,9 @@ impl Profile {
             let caller = node.caller.map(|caller| stack_ids[caller.index()]);
             stack_ids.push(self.stacks.intern(StackNode { caller, frame: frame_ids[node.frame.index()] }));
         }
-        self.samples.iter_mut().for_each(|sample| sample.stack = stack_ids[sample.stack.index()]);
+        for sample in self.samples.iter_mut().chain(&mut self.branches) {
+            sample.stack = stack_ids[sample.stack.index()];
+        }
     }
 
     /// Interns a frame that is Calor's own remark, not code. `group` takes the place of its module.

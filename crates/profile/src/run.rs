@@ -10,16 +10,28 @@ pub struct Run {
     pub command: Vec<String>,
     /// The processes that were attached to.
     pub pids: Vec<u32>,
+    /// The threads that were attached to, without the rest of their processes.
+    pub tids: Vec<u32>,
+    /// Whether every process was recorded, or every process in `cgroup`.
+    pub system_wide: bool,
+    /// The control group that was recorded.
+    pub cgroup: Option<String>,
+    /// The CPUs that were recorded. Empty for all.
+    pub cpus: Vec<u32>,
     /// The machine's name.
     pub host: String,
     /// The kernel's release.
     pub kernel: String,
     /// The processor architecture.
     pub arch: String,
-    /// How samples were taken: `perf` or `ptrace`.
+    /// How samples were taken: `perf` or `ptrace`. For another tool's file, the name of its format.
     pub engine: String,
-    /// Samples a second of CPU time.
+    /// Samples a second of CPU time. 0 if that is unknown, or a period was set instead.
     pub frequency: u64,
+    /// How many events lay between two samples, if that was set.
+    pub period: Option<u64>,
+    /// The clock of the samples, if it is not `monotonic`.
+    pub clock: Option<String>,
     /// Whether time in the kernel was sampled.
     pub kernel_frames: bool,
     /// The start, in seconds since the Unix epoch.
@@ -81,6 +93,8 @@ pub enum Unit {
     Cycles,
     /// Occurrences.
     Count,
+    /// Memory.
+    Bytes,
 }
 
 /// Something that was sampled.

@@ -5,7 +5,7 @@ use crate::{EventId, StackId, ThreadId};
 /// One observation, or weight that is known to have escaped observation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
-    /// When, in nanoseconds of `CLOCK_MONOTONIC`.
+    /// When, in nanoseconds of the run's clock. For a wait, when it began.
     pub time: u64,
     /// How much of the event it stands for, in the event's unit.
     pub weight: u64,
@@ -44,6 +44,16 @@ pub enum StackEnd {
     Pressure = 6,
     /// The thread gave no 64-bit user registers.
     NoRegisters = 7,
+    /// The thread had stopped waiting before its stack could be read.
+    BriefWait = 8,
+    /// Going on takes a register that the kernel does not show of a waiting thread.
+    HiddenRegister = 9,
+    /// The waiting thread may not be looked at.
+    Unreadable = 10,
+    /// It is as the kernel's frame pointer walk or another tool gave it, and may or may not be whole.
+    Unchecked = 11,
+    /// No callers were asked for.
+    LeafOnly = 12,
     /// A reason that this release does not know.
     Other = 255,
 }
@@ -54,8 +64,14 @@ impl StackEnd {
         use StackEnd::*;
         [Root, CopyEnded, OuterChanging, NoUnwindInfo, BadAddress, TooDeep, Pressure, NoRegisters]
             .into_iter()
+            .chain([BriefWait, HiddenRegister, Unreadable, Unchecked, LeafOnly])
             .find(|&end| end as u64 == code)
             .unwrap_or(Other)
+    }
+
+    /// Whether callers are known to be missing, so that the stack starts with `[cut]`.
+    pub fn is_cut(self) -> bool {
+        !matches!(self, Self::Root | Self::Unchecked | Self::LeafOnly)
     }
 
     /// A stable name for machine-readable output, and an explanation for people.
@@ -69,6 +85,13 @@ impl StackEnd {
             Self::TooDeep => ("too-deep", "more frames than the limit"),
             Self::Pressure => ("pressure", "the recorder fell behind and shortened them"),
             Self::NoRegisters => ("no-registers", "a 32-bit process, or one without user registers"),
+            Self::BriefWait => ("brief-wait", "the wait was over before its stack could be read"),
+            Self::HiddenRegister => ("hidden-register", "only root sees the registers of a waiting thread"),
+            Self::Unreadable => ("unreadable", "no right to look at the waiting thread"),
+            Self::Unchecked => {
+                ("unchecked", "from frame pointers or another tool, so callers may be missing")
+            }
+            Self::LeafOnly => ("leaf-only", "recorded without callers"),
             Self::Other => ("other", "a reason that this release does not know"),
         }
     }

@@ -29,7 +29,10 @@ pub(crate) enum Tag {
     SampleEnds = 21,
 }
 
-pub(crate) const TAGS: usize = Tag::SampleEnds as usize + 1;
+/// Branches have the same columns as samples, under tags that are this much higher.
+pub(crate) const BRANCHES: usize = 9;
+
+pub(crate) const TAGS: usize = Tag::SampleEnds as usize + BRANCHES + 1;
 
 /// The small tables, as JSON so that later releases can add fields.
 #[derive(Serialize, Deserialize)]

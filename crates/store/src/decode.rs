@@ -1,9 +1,9 @@
 //! A segment's columns back into a profile. Nothing in them is trusted.
 
-use crate::chunks::{Header, TAGS, Tag, sums};
+use crate::chunks::{BRANCHES, Header, TAGS, Tag, sums};
 use calor_profile::{
-    Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH, ModuleId, Profile, Sample,
-    StackEnd, StackId, StackNode,
+    EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH, ModuleId, Profile,
+    Sample, StackEnd, StackId, StackNode, ThreadId,
 };
 use serde::Deserialize;
 
@@ -24,6 +24,13 @@ impl<'a> Chunks<'a> {
             payload = rest;
         }
         Some(Self(chunks))
+    }
+
+    /// The columns of the branches in the place of the samples', if there are any.
+    fn of_branches(&self) -> Option<Self> {
+        let mut chunks = self.0;
+        chunks.rotate_left(BRANCHES);
+        (!chunks[Tag::SampleTimes as usize].is_empty()).then_some(Self(chunks))
     }
 
     /// serde grows a vector as its items arrive, so a false count cannot ask for memory.
@@ -56,6 +63,26 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile) -> Option<()> {
         return None;
     }
 
+    let ids = Ids { events: &events, threads: &threads, stacks: &stacks, time_step: header.time_step };
+    let mut branches = chunks.of_branches().map_or(Some(Vec::new()), |chunks| samples(&chunks, &ids))?;
+    let mut samples = samples(&chunks, &ids)?;
+    profile.branches.append(&mut branches);
+    profile.events = all_events;
+    profile.samples.append(&mut samples);
+    profile.account.add(&header.account);
+    profile.run = header.run;
+    Some(())
+}
+
+/// What the numbers in the columns of samples stand for.
+struct Ids<'a> {
+    events: &'a [EventId],
+    threads: &'a [ThreadId],
+    stacks: &'a [StackId],
+    time_step: u64,
+}
+
+fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
     let times = sums(chunks.list(Tag::SampleTimes)?);
     let len = times.len();
     let weights = sums(chunks.column(Tag::SampleWeights, len)?);
@@ -75,22 +102,18 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile) -> Option<()> {
             stack = newest;
         }
         samples.push(Sample {
-            time: times[row].checked_mul(header.time_step)?,
+            time: times[row].checked_mul(ids.time_step)?,
             weight: weights[row],
-            event: pick(&events, event_numbers[row])?,
-            thread: pick(&threads, thread_numbers[row])?,
-            stack: pick(&stacks, stack)?,
+            event: pick(ids.events, event_numbers[row])?,
+            thread: pick(ids.threads, thread_numbers[row])?,
+            stack: pick(ids.stacks, stack)?,
             cpu: cpus[row],
             count: counts[row],
             joined: joins[row],
             end: StackEnd::from_code(ends[row]),
         });
     }
-    profile.events = all_events;
-    profile.samples.append(&mut samples);
-    profile.account.add(&header.account);
-    profile.run = header.run;
-    Some(())
+    Some(samples)
 }
 
 fn frames(chunks: &Chunks<'_>, modules: &[ModuleId], profile: &mut Profile) -> Option<Vec<FrameId>> {

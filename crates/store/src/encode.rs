@@ -1,14 +1,15 @@
 //! A profile as columns of small numbers, ordered so that they compress well.
 
-use crate::chunks::{Header, Tag, differences};
+use crate::chunks::{BRANCHES, Header, Tag, differences};
 use calor_profile::{Frame, Id, Profile, Sample};
 use serde::Serialize;
 use std::io;
 
-type Chunk = (Tag, Vec<u8>);
+type Chunk = (usize, Vec<u8>);
 
 pub(crate) fn chunks(profile: &Profile) -> io::Result<Vec<Chunk>> {
-    let whole_microseconds = profile.samples.iter().all(|sample| sample.time % 1000 == 0);
+    let whole_microseconds =
+        profile.samples.iter().chain(&profile.branches).all(|sample| sample.time % 1000 == 0);
     let header = Header {
         run: profile.run.clone(),
         account: profile.account.clone(),
@@ -17,10 +18,15 @@ pub(crate) fn chunks(profile: &Profile) -> io::Result<Vec<Chunk>> {
         modules: profile.modules.values().cloned().collect(),
         time_step: if whole_microseconds { 1000 } else { 1 },
     };
-    let mut out = Columns(vec![(Tag::Header, serde_json::to_vec(&header)?)]);
+    let mut out = Columns(vec![(Tag::Header as usize, serde_json::to_vec(&header)?)]);
     let frame_numbers = out.frames(profile)?;
     out.stacks(profile, &frame_numbers)?;
     out.samples(&profile.samples, header.time_step)?;
+    if !profile.branches.is_empty() {
+        let first = out.0.len();
+        out.samples(&profile.branches, header.time_step)?;
+        out.0[first..].iter_mut().for_each(|(tag, _)| *tag += BRANCHES);
+    }
     Ok(out.0)
 }
 
@@ -48,7 +54,7 @@ struct Columns(Vec<Chunk>);
 impl Columns {
     fn put<T: Serialize>(&mut self, tag: Tag, values: impl IntoIterator<Item = T>) -> io::Result<()> {
         let values: Vec<T> = values.into_iter().collect();
-        self.0.push((tag, postcard::to_stdvec(&values).map_err(io::Error::other)?));
+        self.0.push((tag as usize, postcard::to_stdvec(&values).map_err(io::Error::other)?));
         Ok(())
     }
 

@@ -24,8 +24,7 @@ impl<W: Write> Writer<W> {
 
     /// Appends `profile`, whose frames must be named, as one segment, and hands it to the system.
     pub fn append(&mut self, profile: &Profile) -> io::Result<()> {
-        let framed = |(tag, bytes): (_, Vec<u8>)| postcard::to_stdvec(&(tag as usize, bytes));
-        let chunks: Result<Vec<_>, _> = encode::chunks(profile)?.into_iter().map(framed).collect();
+        let chunks: Result<Vec<_>, _> = encode::chunks(profile)?.iter().map(postcard::to_stdvec).collect();
         let chunks = chunks.map_err(io::Error::other)?;
         let size: usize = chunks.iter().map(Vec::len).sum();
         if size > MAX_SEGMENT {

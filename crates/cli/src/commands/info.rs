@@ -4,7 +4,7 @@ use crate::files::Input;
 use crate::text::{write_quality, write_topics};
 use anyhow::Result;
 use calor_analysis::{Digest, amount, duration, grouped, run_title};
-use calor_profile::{ModuleKind, Profile, StackEnd};
+use calor_profile::{ModuleKind, Profile};
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -74,7 +74,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
             "unsampled": totals.unsampled,
         })
     });
-    let cuts = digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root);
+
     let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
     let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
     let modules = profile.modules.values().filter(|module| module.kind != ModuleKind::Marker);
@@ -82,6 +82,14 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
     json!({
         "command": run.command,
         "pids": run.pids,
+        "tids": run.tids,
+        "system_wide": run.system_wide,
+        "cgroup": run.cgroup,
+        "cpus": run.cpus,
+        "period": run.period,
+        "clock": run.clock.as_deref().unwrap_or("monotonic"),
+        "start_ns": run.start_ns,
+        "branches": profile.branches.len(),
         "exit_status": run.exit_status,
         "host": run.host,
         "kernel": run.kernel,
@@ -102,7 +110,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
         "throttled_samples": account.throttled_samples,
         "complete_stacks": digest.complete_stacks(),
         "joined_stacks": digest.joined,
-        "cut_stacks": cuts.map(|(end, &count)| (end.describe().0.into(), count.into())).collect::<Map<_, _>>(),
+        "cut_stacks": digest.cuts().map(|(end, count)| (end.describe().0.into(), count.into())).collect::<Map<_, _>>(),
         "modules": modules.map(|module| json!({ "path": module.path, "build_id": module.build_id })).collect::<Value>(),
         "unnamed_modules": unnamed.collect::<Value>(),
         "notes": account.notes,
