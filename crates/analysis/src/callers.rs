@@ -1,10 +1,27 @@
-//! The paths by which a function's own weight was reached, from the function outwards.
+//! The paths by which weight was reached, from a function outwards.
 
 use crate::CallTree;
 use calor_profile::FunctionId;
 use rustc_hash::FxHashMap;
 
-/// A line of a tree of callers.
+/// A node of a tree that has callees above their callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    /// The function.
+    pub function: FunctionId,
+    /// How many steps outwards it is.
+    pub depth: u32,
+    /// The weight that came this way.
+    pub weight: u64,
+    /// The part of that whose stacks have their root here.
+    pub ending: u64,
+    /// How many times the paths have forked on the way here.
+    forks: usize,
+    /// Whether some of the weight above went another way.
+    is_branch: bool,
+}
+
+/// A line of a compact tree of callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallerLine {
     /// The caller.
@@ -20,62 +37,81 @@ pub struct CallerLine {
 /// Nodes of a tree, each with the weight that is being traced through it.
 type Paths = Vec<(u32, u64)>;
 
-/// Finds the callers of any function of one tree.
+/// Walks a tree upside down, depth first and heavier callers first. The inverted tree can be far larger
+/// than the tree, so it is never held whole.
 pub struct Callers<'a> {
     tree: &'a CallTree,
-    leaves: FxHashMap<FunctionId, Paths>,
+    least: u64,
+    pending: Vec<(Caller, Paths)>,
 }
 
 impl<'a> Callers<'a> {
-    /// Indexes `tree`.
-    pub fn new(tree: &'a CallTree) -> Self {
-        let mut leaves = FxHashMap::<_, Paths>::default();
-        for (node, index) in tree.nodes.iter().zip(0..).filter(|(node, _)| node.own > 0) {
-            leaves.entry(node.function).or_default().push((index, node.own));
-        }
-        Self { tree, leaves }
+    /// Starts at the functions that were running, and leaves out branches that are lighter than `least`.
+    pub fn of_leaves(tree: &'a CallTree, least: u64) -> Self {
+        let leaves = tree.nodes.iter().zip(0..).filter(|(node, _)| node.own > 0);
+        Self::from(tree, leaves.map(|(node, index)| (index, node.own)), least)
     }
 
-    /// The callers of `function`, without the branches that are lighter than `least`.
-    pub fn of(&self, function: FunctionId, least: u64) -> Vec<CallerLine> {
+    /// Starts at the `chosen` functions, with their total weight. Recursion counts once.
+    pub fn of(tree: &'a CallTree, chosen: impl Fn(FunctionId) -> bool, least: u64) -> Self {
+        Self::from(tree, tree.outermost(chosen).into_iter(), least)
+    }
+
+    fn from(tree: &'a CallTree, paths: impl Iterator<Item = (u32, u64)>, least: u64) -> Self {
+        let mut callers = Self { tree, least, pending: Vec::new() };
+        callers.branch(paths, None);
+        callers
+    }
+
+    /// Lines that show a weight only where it changes, and a run of one function once.
+    pub fn lines(self, first_depth: u32) -> Vec<CallerLine> {
         let mut lines: Vec<CallerLine> = Vec::new();
-        let mut pending = self.branches(self.leaves.get(&function).map_or(&[], Vec::as_slice), 0, least);
-        while let Some((line, paths)) = pending.pop() {
-            pending.extend(self.branches(&paths, line.forks, least));
+        for Caller { function, forks, is_branch, weight, .. } in self.filter(|it| it.depth >= first_depth) {
             match lines.last_mut() {
-                Some(last) if line.branch_weight.is_none() && last.function == line.function => {
-                    last.repeats += 1
-                }
-                _ => lines.push(line),
+                Some(last) if !is_branch && last.function == function => last.repeats += 1,
+                _ => lines.push(CallerLine {
+                    function,
+                    forks,
+                    branch_weight: is_branch.then_some(weight),
+                    repeats: 1,
+                }),
             }
         }
         lines
     }
 
-    /// One step outwards, the lightest branch first.
-    fn branches(&self, paths: &[(u32, u64)], forks: usize, least: u64) -> Vec<(CallerLine, Paths)> {
-        let weight = |paths: &[(u32, u64)]| paths.iter().map(|&(_, weight)| weight).sum::<u64>();
-        let mut by_caller = FxHashMap::<_, Paths>::default();
-        for &(node, weight) in paths {
-            if let Some(parent) = self.tree.nodes[node as usize].parent {
-                by_caller
-                    .entry(self.tree.nodes[parent as usize].function)
-                    .or_default()
-                    .push((parent, weight));
-            }
+    /// Queues a node for each function that `paths` have reached, the lightest first.
+    fn branch(&mut self, paths: impl Iterator<Item = (u32, u64)>, above: Option<&Caller>) {
+        let nodes = &self.tree.nodes;
+        let mut by_function = FxHashMap::<_, (u64, Paths)>::default();
+        for (node, weight) in paths {
+            let (sum, paths) = by_function.entry(nodes[node as usize].function).or_default();
+            *sum += weight;
+            paths.push((node, weight));
         }
         let mut branches: Vec<_> =
-            by_caller.into_iter().map(|(function, paths)| (weight(&paths), function, paths)).collect();
-        branches.retain(|&(weight, ..)| weight >= least);
-        branches.sort_unstable_by_key(|&(weight, function, _)| (weight, function));
-        let forks = forks + usize::from(branches.len() > 1);
-        let whole = weight(paths);
-        let line = |weight, function| CallerLine {
-            function,
-            forks,
-            branch_weight: (weight < whole).then_some(weight),
-            repeats: 1,
-        };
-        branches.into_iter().map(|(weight, function, paths)| (line(weight, function), paths)).collect()
+            by_function.into_iter().filter(|(_, (sum, _))| *sum >= self.least).collect();
+        branches.sort_unstable_by_key(|&(function, (weight, _))| (weight, function));
+        let forks = above.map_or(0, |above| above.forks) + usize::from(branches.len() > 1);
+        let (depth, whole) = above.map_or((0, self.tree.total), |above| (above.depth + 1, above.weight));
+        for (function, (weight, paths)) in branches {
+            let roots = paths.iter().filter(|&&(node, _)| nodes[node as usize].parent.is_none());
+            let ending = roots.map(|&(_, weight)| weight).sum();
+            self.pending
+                .push((Caller { function, depth, weight, ending, forks, is_branch: weight < whole }, paths));
+        }
+    }
+}
+
+impl Iterator for Callers<'_> {
+    type Item = Caller;
+
+    fn next(&mut self) -> Option<Caller> {
+        let (caller, paths) = self.pending.pop()?;
+        let nodes = &self.tree.nodes;
+        let outer =
+            paths.into_iter().filter_map(|(node, weight)| Some((nodes[node as usize].parent?, weight)));
+        self.branch(outer, Some(&caller));
+        Some(caller)
     }
 }

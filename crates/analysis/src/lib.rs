@@ -2,18 +2,28 @@
 
 mod callers;
 mod digest;
+mod filter;
 mod functions;
+mod heading;
+mod merge;
 mod names;
 mod quality;
+mod reshape;
+mod rows;
 mod tree;
 mod units;
 mod wall;
 
-pub use callers::{CallerLine, Callers};
+pub use callers::{Caller, CallerLine, Callers};
 pub use digest::{Digest, EventDigest, Hot, Unnamed};
+pub use filter::{Filter, FilterError, Pattern, TimeRange};
 pub use functions::{FunctionCost, function_costs};
-pub use names::short_name;
+pub use heading::{machine, title};
+pub use merge::{TooHeavy, merge};
+pub use names::{is_called, short_name, split_names};
 pub use quality::{quality_lines, run_title};
+pub use reshape::{add_thread_frames, weigh_by_samples};
+pub use rows::{Key, Row, rows};
 pub use tree::{CallTree, Node, TreeBuilder, Weight};
 pub use units::{amount, duration, grouped, percent, share};
 pub use wall::{WALL, keep_wall_time};

@@ -21,6 +21,33 @@ pub fn short_name(name: &str) -> Cow<'_, str> {
     format!("{}…{}", &short[..head], &short[tail..]).into()
 }
 
+/// Whether a user who types `wanted` means the function `name`: in full, as reports shorten it, or without
+/// its parameters.
+pub fn is_called(name: &str, wanted: &str) -> bool {
+    name.strip_prefix(wanted)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('(') && !rest.contains(")::"))
+        || wanted.contains('…') && short_name(name) == wanted
+}
+
+/// Splits a list of names at the commas that are outside all brackets.
+pub fn split_names(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0usize;
+    let mut ends = Vec::new();
+    for (at, mark) in list.char_indices() {
+        let is_operator = || list[..at].trim_end_matches('<').ends_with("operator");
+        match mark {
+            '<' if is_operator() => {}
+            '>' if list[..at].ends_with('-') => {}
+            '<' | '(' | '[' | '{' => depth += 1,
+            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            ',' if depth == 0 => ends.push(at),
+            _ => {}
+        }
+    }
+    let mut start = 0;
+    ends.into_iter().chain([list.len()]).map(move |end| &list[std::mem::replace(&mut start, end + 1)..end])
+}
+
 /// Replaces whatever is inside more than `kept` pairs of brackets.
 fn elide(name: &str, kept: usize) -> String {
     const ANONYMOUS: &str = "(anonymous namespace)";
@@ -81,6 +108,18 @@ mod tests {
         ] {
             assert_eq!(short_name(name), short);
         }
+    }
+
+    #[test]
+    fn a_list_is_not_split_inside_a_name() {
+        let names = ["f(int, char)", "operator<<(a, b)", "map<k, fn() -> v, w>::get", "main"];
+        assert_eq!(split_names(&names.join(",")).collect::<Vec<_>>(), names);
+    }
+
+    #[test]
+    fn a_function_is_known_without_its_parameters_but_not_by_a_part_of_its_name() {
+        assert!(is_called("ns::spin(int) const", "ns::spin") && is_called("main", "main"));
+        assert!(!is_called("main_loop", "main") && !is_called("spin(int)::{lambda()#1}", "spin"));
     }
 
     #[test]

@@ -39,6 +39,56 @@ pub struct CallTree {
     pub total: u64,
 }
 
+impl CallTree {
+    /// The calls of the `chosen` functions that are not inside another such call, with their total weights.
+    pub(crate) fn outermost(&self, chosen: impl Fn(FunctionId) -> bool) -> Vec<(u32, u64)> {
+        let mut found = Vec::new();
+        let mut inside_depth = None;
+        for (node, index) in self.nodes.iter().zip(0..) {
+            inside_depth = inside_depth.filter(|&depth| node.depth > depth);
+            if inside_depth.is_none() && chosen(node.function) {
+                inside_depth = Some(node.depth);
+                found.push((index, node.total));
+            }
+        }
+        found
+    }
+
+    /// The tree under the `chosen` functions, whoever called them. Recursion counts once.
+    pub fn callees_of(&self, chosen: impl Fn(FunctionId) -> bool) -> CallTree {
+        let mut merged = Merged::default();
+        let mut path: Vec<u32> = Vec::new();
+        for (start, _) in self.outermost(chosen) {
+            let (top, rest) = (&self.nodes[start as usize], &self.nodes[start as usize + 1..]);
+            for node in [top].into_iter().chain(rest.iter().take_while(|node| node.depth > top.depth)) {
+                path.truncate((node.depth - top.depth) as usize);
+                let place = merged.callee(path.last().copied(), node.function, node.inlined);
+                merged.nodes[place as usize].own += node.own;
+                path.push(place);
+            }
+        }
+        in_walking_order(merged.nodes)
+    }
+}
+
+/// Nodes in the order of their arrival, one for each path of functions.
+#[derive(Default)]
+struct Merged {
+    nodes: Vec<Node>,
+    callees: FxHashMap<(Option<u32>, FunctionId), u32>,
+}
+
+impl Merged {
+    fn callee(&mut self, parent: Option<u32>, function: FunctionId, inlined: bool) -> u32 {
+        let place = *self.callees.entry((parent, function)).or_insert_with(|| {
+            self.nodes.push(Node { function, parent, depth: 0, own: 0, total: 0, inlined });
+            self.nodes.len() as u32 - 1
+        });
+        self.nodes[place as usize].inlined &= inlined;
+        place
+    }
+}
+
 /// Builds trees from any number of selections of one profile's samples.
 pub struct TreeBuilder<'a> {
     profile: &'a Profile,
@@ -64,8 +114,7 @@ impl<'a> TreeBuilder<'a> {
 
     /// The tree of `samples`, which should be of one event.
     pub fn build<'s>(&mut self, samples: impl IntoIterator<Item = &'s Sample>, weight: Weight) -> CallTree {
-        let mut nodes: Vec<Node> = Vec::new();
-        let mut callees: FxHashMap<(Option<u32>, FunctionId), u32> = FxHashMap::default();
+        let mut merged = Merged::default();
         let mut visited: Vec<StackId> = Vec::new();
         for sample in samples {
             let weight = if weight == Weight::Period { sample.weight } else { sample.count.into() };
@@ -83,29 +132,16 @@ impl<'a> TreeBuilder<'a> {
                 for (level, at) in
                     self.profile.frames[self.profile.stacks[stack].frame].locations.iter().enumerate()
                 {
-                    let function = self.alias[at.function.index()];
-                    let callee = *callees.entry((node, function)).or_insert_with(|| {
-                        nodes.push(Node {
-                            function,
-                            parent: node,
-                            depth: 0,
-                            own: 0,
-                            total: 0,
-                            inlined: true,
-                        });
-                        nodes.len() as u32 - 1
-                    });
-                    nodes[callee as usize].inlined &= level > 0;
-                    node = Some(callee);
+                    node = Some(merged.callee(node, self.alias[at.function.index()], level > 0));
                 }
                 self.node_of[stack.index()] = node;
             }
             if let Some(leaf) = node {
-                nodes[leaf as usize].own += weight;
+                merged.nodes[leaf as usize].own += weight;
             }
         }
         visited.into_iter().for_each(|stack| self.node_of[stack.index()] = None);
-        in_walking_order(nodes)
+        in_walking_order(merged.nodes)
     }
 }
 

@@ -1,17 +1,12 @@
 //! Text that several commands print.
 
 use calor_analysis::{Digest, quality_lines};
-use calor_profile::{Profile, printable};
+use calor_profile::printable;
 use std::io::{self, Write};
 
 /// Says one line on standard error. If that is closed, there is no one to tell.
 pub fn say(message: &str) {
     writeln!(io::stderr(), "calor: {}", printable(message)).ok();
-}
-
-/// For results that have no room for the account: says what a reader must not overlook.
-pub fn warn_if_incomplete(profile: &Profile) {
-    profile.account.notes.iter().for_each(|note| say(&format!("warning: {note}")));
 }
 
 /// Topics in one column and their sentences in the next.

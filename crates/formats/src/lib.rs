@@ -1,3 +1,32 @@
-//! Other tools' profile formats, a module each.
+//! Other tools' profile formats, a module each. `docs/formats.md` says what each can hold.
+//!
+//! [`open`] takes off any gzip and tells the format from the content, and [`Opened::read`] makes the profile.
+//! Each module's `write` goes the other way.
 
+pub mod chrome_trace;
+pub mod cpuprofile;
+pub mod csv;
+pub mod firefox;
 pub mod folded;
+pub mod hiperf;
+pub mod limits;
+pub mod perf_script;
+pub mod pprof;
+pub mod speedscope;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+pub mod svg;
+
+mod builder;
+mod detect;
+mod error;
+mod input;
+mod json;
+mod lines;
+mod timeline;
+
+pub use builder::{Detail, event_unit};
+pub use detect::Format;
+pub use error::Error;
+pub use input::{Opened, open};
+pub use json::inert_json;

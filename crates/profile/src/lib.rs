@@ -14,12 +14,14 @@ mod run;
 mod sample;
 mod table;
 mod text;
+mod totals;
 
 pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
 pub use run::{Account, Event, Run, Thread, Unit};
 pub use sample::{Sample, StackEnd, Unsampled};
 pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
+pub use totals::Totals;
 
 use std::sync::Arc;
 
@@ -34,6 +36,9 @@ pub const CUT: &str = "[cut]";
 
 /// The name of the event that holds the time that threads spent waiting.
 pub const OFF_CPU: &str = "off-cpu";
+
+/// The CPU of a sample whose file does not say where it ran.
+pub const NO_CPU: u32 = u32::MAX;
 
 /// Samples, and everything that is needed to show them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +85,11 @@ impl Profile {
     /// The function that was running when a stack was taken.
     pub fn leaf(&self, stack: StackId) -> Option<FunctionId> {
         self.frames[self.stacks[stack].frame].locations.last().map(|at| at.function)
+    }
+
+    /// Whether the samples say when they were taken. In a format that holds only totals, each has the time 0.
+    pub fn has_times(&self) -> bool {
+        self.samples.iter().any(|sample| sample.time > 0)
     }
 
     /// Makes `frames[i]` the frame that stacks know by id `i`. Frames that have become equal are merged,

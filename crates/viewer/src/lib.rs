@@ -3,7 +3,7 @@
 
 use calor_analysis::{
     CallTree, Digest, TreeBuilder, Weight, amount, duration, function_costs, grouped, quality_lines,
-    run_title, short_name,
+    short_name, title,
 };
 use calor_profile::{Id, ModuleKind, Profile, Unit};
 use serde::Serialize;
@@ -51,13 +51,14 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         format!("{}: {} samples, {}", e.event.name, grouped(e.samples), amount(e.weight, e.event.unit))
     });
     let run = &profile.run;
-    let recorded = format!(
-        "{} at {} Hz on {} · {}",
-        duration(run.duration_ns),
-        run.frequency,
-        run.host,
-        totals.collect::<Vec<_>>().join(" · ")
-    );
+    let circumstances = [
+        (run.duration_ns > 0).then(|| duration(run.duration_ns)),
+        (run.frequency > 0).then(|| format!("at {} Hz", run.frequency)),
+        (!run.host.is_empty()).then(|| format!("on {}", run.host)),
+    ];
+    let circumstances = circumstances.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let parts = [circumstances].into_iter().filter(|known| !known.is_empty()).chain(totals);
+    let recorded = parts.collect::<Vec<_>>().join(" · ");
     let mut builder = TreeBuilder::new(profile);
     let events = profile.events.iter().map(|(id, event)| {
         let tree = builder.build(profile.samples.iter().filter(|sample| sample.event == id), Weight::Period);
@@ -66,7 +67,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let functions = || profile.functions.values();
     let short = |name| Some(short_name(name)).filter(|short| short != name).unwrap_or_default();
     let page = Page {
-        title: run_title(run),
+        title: title(run),
         facts: [("Recorded", recorded)].into_iter().chain(quality_lines(&digest)).collect(),
         modules: profile.modules.values().map(|module| (module.name(), module.kind)).collect(),
         functions: Functions {

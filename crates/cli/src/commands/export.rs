@@ -1,24 +1,21 @@
 //! `calor export`
 
-use crate::files::Input;
-use crate::text::{say, warn_if_incomplete};
-use anyhow::{Result, anyhow};
-use calor_analysis::Weight;
-use calor_formats::folded;
-use calor_profile::{EventId, Profile};
+use crate::files::{Input, Sink};
+use crate::text::say;
+use anyhow::{Context, Result, bail};
+use calor_analysis::{add_thread_frames, weigh_by_samples};
+use calor_formats::{self as formats, Detail};
+use calor_profile::{EventId, Profile, Unit};
+use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 /// Write a profile in another tool's format
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    input: Input,
     /// The format to write
     #[arg(long, value_enum)]
     format: Format,
-    /// The event to write [default: the first]
-    #[arg(long, value_name = "NAME")]
-    event: Option<String>,
     /// What the numbers count
     #[arg(long, value_enum, default_value = "period")]
     weight: Weighting,
@@ -31,15 +28,33 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     /// `root;caller;leaf WEIGHT`, a stack a line
     Folded,
+    /// A flame graph as a picture
+    Svg,
+    /// For `go tool pprof` and continuous profilers
+    Pprof,
+    /// For the Firefox Profiler
+    Firefox,
+    /// For speedscope
+    Speedscope,
+    /// For Chrome's DevTools and VS Code
+    Cpuprofile,
+    /// Each thread on a timeline, for Perfetto and Chrome's DevTools
+    ChromeTrace,
+    /// The text of `perf script`
+    PerfScript,
+    /// A database of every sample
+    Sqlite,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Weighting {
     /// The event's own unit, which for a clock is nanoseconds
     Period,
@@ -47,30 +62,72 @@ enum Weighting {
     Samples,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let profile = args.input.read()?;
-    warn_if_incomplete(&profile);
-    let options = folded::Options {
-        event: choose_event(&profile, args.event.as_deref())?,
-        weight: match args.weight {
-            Weighting::Period => Weight::Period,
-            Weighting::Samples => Weight::Samples,
-        },
-        processes: args.processes,
-        threads: args.threads,
-    };
-    args.input.write_result(args.output.as_deref(), |out| match args.format {
-        Format::Folded => folded::write(&profile, options, out),
-    })
+/// A format's writer, by how many events the format holds.
+enum Writer {
+    OneEvent(fn(&Profile, EventId, &mut Sink) -> io::Result<()>),
+    AllEvents(fn(&Profile, &mut Sink) -> io::Result<()>),
 }
 
-fn choose_event(profile: &Profile, wanted: Option<&str>) -> Result<EventId> {
-    let names = profile.events.values().map(|event| &*event.name).collect::<Vec<_>>().join(", ");
-    let found = profile.events.iter().find(|(_, event)| wanted.is_none_or(|name| event.name == name));
-    let (id, event) = found
-        .ok_or_else(|| anyhow!("the profile has no event {}; it has: {names}", wanted.unwrap_or("at all")))?;
-    if wanted.is_none() && profile.events.len() > 1 {
+impl Format {
+    /// Its writer, and how much of the samples that needs.
+    fn writer(self) -> (Writer, Detail) {
+        use Writer::{AllEvents, OneEvent};
+        match self {
+            Self::Folded => (OneEvent(formats::folded::write), Detail::Totals),
+            Self::Svg => (OneEvent(formats::svg::write), Detail::Totals),
+            Self::Pprof => (AllEvents(formats::pprof::write), Detail::Totals),
+            Self::Firefox => (OneEvent(formats::firefox::write), Detail::Samples),
+            Self::Speedscope => (OneEvent(formats::speedscope::write), Detail::Samples),
+            Self::Cpuprofile => (OneEvent(formats::cpuprofile::write), Detail::Samples),
+            Self::ChromeTrace => (OneEvent(formats::chrome_trace::write), Detail::Samples),
+            Self::PerfScript => (AllEvents(formats::perf_script::write), Detail::Samples),
+            Self::Sqlite => (AllEvents(formats::sqlite::write), Detail::Samples),
+        }
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::Pprof | Self::Sqlite)
+    }
+
+    fn holds_only_time(self) -> bool {
+        matches!(self, Self::Cpuprofile | Self::ChromeTrace)
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let output = args.output.as_deref();
+    if args.format.is_binary() && output.is_none_or(|path| path == "-") && io::stdout().is_terminal() {
+        bail!("this format is not text; give -o a file name");
+    }
+    let (writer, detail) = args.format.writer();
+    let loaded = args.input.read(detail)?;
+    loaded.warn();
+    let mut profile = ManuallyDrop::into_inner(loaded.profile);
+    if args.weight == Weighting::Samples {
+        profile = weigh_by_samples(profile);
+    }
+    if args.processes || args.threads {
+        profile = add_thread_frames(profile, args.processes, args.threads);
+    }
+    let profile = ManuallyDrop::new(profile);
+    match writer {
+        Writer::AllEvents(write) => args.input.write_result(output, |out| write(&profile, out)),
+        Writer::OneEvent(write) => {
+            let event = first_event(&profile, args.format)?;
+            args.input.write_result(output, |out| write(&profile, event, out))
+        }
+    }
+}
+
+/// Also says what the format cannot hold.
+fn first_event(profile: &Profile, format: Format) -> Result<EventId> {
+    let (id, event) = profile.events.iter().next().context("the profile has no event at all")?;
+    if profile.events.len() > 1 {
+        let names = profile.events.values().map(|event| &*event.name).collect::<Vec<_>>().join(", ");
         say(&format!("writing only {}; --event chooses among: {names}", event.name));
+    }
+    if format.holds_only_time() && event.unit != Unit::Nanoseconds {
+        say(&format!("this format holds only time, so a weight of 1 in {} is written as 1 µs", event.name));
     }
     Ok(id)
 }

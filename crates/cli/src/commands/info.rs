@@ -1,9 +1,10 @@
 //! `calor info`
 
-use crate::files::Input;
+use crate::files::{Input, Loaded};
 use crate::text::{write_quality, write_topics};
 use anyhow::Result;
-use calor_analysis::{Digest, amount, duration, grouped, run_title};
+use calor_analysis::{Digest, amount, duration, grouped, machine, title};
+use calor_formats::{Detail, inert_json};
 use calor_profile::{ModuleKind, Profile};
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
@@ -20,13 +21,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let profile = args.input.read()?;
-    let digest = Digest::of(&profile);
+    let loaded = args.input.read(Detail::Totals)?;
+    let Loaded { profile, .. } = &loaded;
+    let digest = Digest::of(profile);
     if !args.json {
-        return args.input.write_result(None, |out| write_text(out, &profile, &digest));
+        return args.input.write_result(None, |out| write_text(out, profile, &digest));
     }
-    crate::text::warn_if_incomplete(&profile);
-    args.input.write_result(None, |out| writeln!(out, "{:#}", as_json(&profile, &digest)))
+    loaded.warn();
+    args.input.write_result(None, |out| {
+        writeln!(out, "{}", inert_json(&format!("{:#}", as_json(profile, &digest))))
+    })
 }
 
 /// The numbers of processes and threads that have samples.
@@ -42,11 +46,18 @@ fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::R
     let run = &profile.run;
     let (processes, threads) = population(profile);
     let ending = run.exit_status.map(|status| format!(", exit status {status}")).unwrap_or_default();
+    let length =
+        if run.duration_ns > 0 { format!(" for {}", duration(run.duration_ns)) } else { String::new() };
     let frames = if run.kernel_frames { "user and kernel frames" } else { "user frames only" };
+    let sampling = match (run.frequency, run.period) {
+        (0, None) => format!("at a rate that is not stated, from {}", run.engine),
+        (0, Some(period)) => format!("every {} events with {}, {frames}", grouped(period), run.engine),
+        (frequency, _) => format!("{frequency} Hz with {}, {frames}", run.engine),
+    };
     let mut lines = vec![
-        ("Recorded", format!("{} for {}{ending}", run_title(run), duration(run.duration_ns))),
-        ("Machine", format!("{}, Linux {}, {}", run.host, run.kernel, run.arch)),
-        ("Sampling", format!("{} Hz with {}, {frames}", run.frequency, run.engine)),
+        ("Recorded", format!("{}{length}{ending}", title(run))),
+        ("Machine", machine(run)),
+        ("Sampling", sampling),
         (
             "Threads",
             format!(
@@ -55,6 +66,7 @@ fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::R
             ),
         ),
     ];
+    lines.retain(|(_, sentence)| !sentence.is_empty());
     for totals in &digest.events {
         let (samples, weight) = (grouped(totals.samples), amount(totals.weight, totals.event.unit));
         lines.push(("Event", format!("{}: {samples} samples, {weight}", totals.event.name)));

@@ -1,7 +1,7 @@
 /** The profile as `calor-viewer` embeds it. */
 
 export type ModuleKind = "program" | "library" | "kernel" | "anonymous" | "marker";
-export type Unit = "nanoseconds" | "cycles" | "count";
+export type Unit = "nanoseconds" | "cycles" | "count" | "bytes";
 
 /** A function's index, its self weight and its total weight. */
 export type Cost = [number, number, number];

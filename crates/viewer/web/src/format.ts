@@ -7,7 +7,7 @@ export function percent(part: number, whole: number): string {
 }
 
 export function amount(weight: number, unit: Unit): string {
-  if (unit !== "nanoseconds") return weight.toLocaleString("en") + (unit === "cycles" ? " cycles" : "");
+  if (unit !== "nanoseconds") return weight.toLocaleString("en") + (unit === "count" ? "" : ` ${unit}`);
   if (weight >= 1e9) return `${(weight / 1e9).toFixed(2)} s`;
   return weight >= 1e6 ? `${(weight / 1e6).toFixed(1)} ms` : `${(weight / 1e3).toFixed(0)} µs`;
 }

@@ -1,0 +1,207 @@
+//! The flags of `report`, and the one report that they ask for.
+
+use crate::files::Input;
+use anyhow::{Result, bail};
+use calor_analysis::Key;
+use clap::ArgGroup;
+use std::path::PathBuf;
+
+/// How many rows a terminal gets unless the user sets a limit.
+const SCREENFUL: usize = 30;
+/// Trees leave out branches with less than this percentage of the event, unless the user sets a limit.
+const LIGHTEST_BRANCH: f64 = 0.5;
+
+/// Show the self and total share of each function, or call trees
+#[derive(clap::Args, Default)]
+#[command(
+    group = ArgGroup::new("form").args(["csv", "html", "json", "proto"])
+        .conflicts_with_all(["branches", "hide_count", "full_names", "call_stack_limit_percent"]),
+    group = ArgGroup::new("whole").args(["html", "json", "proto"]).conflicts_with_all(["sort", "limit_percent"]),
+    group = ArgGroup::new("branches").args(["call_stack", "top_down", "bottom_up", "callers", "callees"]).multiple(true),
+    group = ArgGroup::new("trees").args(["top_down", "bottom_up", "callers", "callees"]).multiple(true)
+        .conflicts_with_all(["sort", "call_stack"]),
+)]
+pub struct Args {
+    /// Where to write the report [default: standard output; at a terminal profile.html, perf.json or perf.proto]
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+    /// What tells rows apart: comm, pid, tid, cpu, dso, func, srcfile, srcline, from_dso, from_func [default: dso,func]
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    sort: Vec<Key>,
+    /// Hide rows with less self share than this [default: 0, or the top 30 at a terminal]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, alias = "percent-limit")]
+    pub(super) limit_percent: Option<f64>,
+    /// Show the tree of callers under each row
+    #[arg(short = 's', long)]
+    call_stack: bool,
+    /// Show the call tree, from the roots down
+    #[arg(long, conflicts_with_all = ["bottom_up", "callers", "callees"])]
+    top_down: bool,
+    /// Show the call tree upside down, from the running functions to their callers
+    #[arg(long, conflicts_with_all = ["callers", "callees"])]
+    bottom_up: bool,
+    /// Show the tree of what called this function
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Option<String>,
+    /// Show the tree of what this function called
+    #[arg(long, value_name = "FUNCTION")]
+    callees: Option<String>,
+    /// Leave branches with less share than this out of trees [default: 0.5]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, requires = "branches")]
+    call_stack_limit_percent: Option<f64>,
+    /// Show shares only, without counts
+    #[arg(long = "hide_count", alias = "hide-count")]
+    hide_count: bool,
+    /// Do not shorten long names
+    #[arg(long)]
+    full_names: bool,
+    /// Write the rows as CSV, with their event, samples and weight
+    #[arg(long)]
+    csv: bool,
+    /// Write one offline page with a flame graph and the function table
+    #[arg(long)]
+    html: bool,
+    /// Write hiperf's JSON report
+    #[arg(long)]
+    json: bool,
+    /// Write hiperf's protobuf report
+    #[arg(long)]
+    proto: bool,
+    /// First print the options to standard error
+    #[arg(long)]
+    pub(super) dumpoptions: bool,
+    #[command(flatten)]
+    pub(super) input: Input,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
+}
+
+pub(super) enum Form {
+    Text(View, Style),
+    Csv(Vec<Key>),
+    Html,
+    Json,
+    Proto,
+}
+
+impl Form {
+    /// Where it goes instead of a terminal.
+    pub fn default_file(&self) -> Option<&'static str> {
+        match self {
+            Self::Text(..) | Self::Csv(_) => None,
+            Self::Html => Some("profile.html"),
+            Self::Json => Some("perf.json"),
+            Self::Proto => Some("perf.proto"),
+        }
+    }
+}
+
+pub(super) enum View {
+    Table(Table),
+    TopDown,
+    BottomUp,
+    Around { callers: Option<String>, callees: Option<String> },
+}
+
+pub(super) struct Table {
+    pub keys: Vec<Key>,
+    /// Whether it is the plain table of functions, and not one of the user's keys.
+    pub is_plain: bool,
+    pub has_totals: bool,
+    pub has_callers: bool,
+    pub least_percent: f64,
+    pub most_rows: usize,
+}
+
+pub(super) struct Style {
+    pub full_names: bool,
+    pub shows_counts: bool,
+    pub branch_percent: f64,
+    /// What is counted, if not samples.
+    pub noun: Option<&'static str>,
+}
+
+impl Args {
+    pub(super) fn with_call_stacks(input: Input) -> Self {
+        Self { input, call_stack: true, ..Self::default() }
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        match (self.sort.is_empty(), self.input.filters.branch) {
+            (false, _) => self.sort.clone(),
+            (true, false) => vec![Key::Dso, Key::Func],
+            (true, true) => vec![Key::FromDso, Key::FromFunc, Key::Dso, Key::Func],
+        }
+    }
+
+    /// In a tree of its own, a row is a branch, so either limit holds.
+    fn branch_percent(&self) -> f64 {
+        let limits = [self.call_stack_limit_percent, self.limit_percent.filter(|_| !self.call_stack)];
+        limits.into_iter().flatten().reduce(f64::max).unwrap_or(LIGHTEST_BRANCH)
+    }
+
+    pub(super) fn form(&self, at_terminal: bool) -> Result<Form> {
+        let (keys, branch) = (self.keys(), self.input.filters.branch);
+        for (index, key) in keys.iter().enumerate() {
+            if matches!(key, Key::FromDso | Key::FromFunc) && !branch {
+                bail!("the key {} is the source of a branch, and needs --branch", key.name());
+            } else if keys[..index].contains(key) {
+                bail!("--sort has the key {} twice", key.name());
+            }
+        }
+        let view = match self {
+            Self { csv: true, .. } => return Ok(Form::Csv(keys)),
+            Self { html: true, .. } => return Ok(Form::Html),
+            Self { json: true, .. } => return Ok(Form::Json),
+            Self { proto: true, .. } => return Ok(Form::Proto),
+            Self { top_down: true, .. } => View::TopDown,
+            Self { bottom_up: true, .. } => View::BottomUp,
+            Self { callers: None, callees: None, .. } => View::Table(Table {
+                is_plain: self.sort.is_empty() && !branch,
+                has_totals: keys.iter().any(|key| key.is_of_code()) && !branch,
+                has_callers: self.call_stack,
+                least_percent: self.limit_percent.unwrap_or(0.0),
+                most_rows: if at_terminal && self.limit_percent.is_none() { SCREENFUL } else { usize::MAX },
+                keys,
+            }),
+            Self { callers, callees, .. } => {
+                View::Around { callers: callers.clone(), callees: callees.clone() }
+            }
+        };
+        let style = Style {
+            full_names: self.full_names,
+            shows_counts: !self.hide_count,
+            branch_percent: self.branch_percent(),
+            noun: branch.then_some("branches"),
+        };
+        Ok(Form::Text(view, style))
+    }
+
+    /// Each option and its value.
+    pub(super) fn options(&self) -> Vec<(&'static str, String)> {
+        let flags = [
+            ("call-stack", self.call_stack),
+            ("top-down", self.top_down),
+            ("bottom-up", self.bottom_up),
+            ("hide_count", self.hide_count),
+            ("full-names", self.full_names),
+            ("csv", self.csv),
+            ("html", self.html),
+            ("json", self.json),
+            ("proto", self.proto),
+        ];
+        let values = [
+            ("output", self.output.as_deref().map(|path| path.display().to_string()).unwrap_or_default()),
+            ("sort", self.keys().iter().map(|key| key.name()).collect::<Vec<_>>().join(",")),
+            ("limit-percent", self.limit_percent.unwrap_or(0.0).to_string()),
+            ("call-stack-limit-percent", self.branch_percent().to_string()),
+            ("callers", self.callers.clone().unwrap_or_default()),
+            ("callees", self.callees.clone().unwrap_or_default()),
+        ];
+        let flags = flags.map(|(name, is_set)| (name, is_set.to_string()));
+        self.input.options().into_iter().chain(values).chain(flags).collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! The arguments that every reading command has, and the one profile that they stand for.
+
+use super::filters::Filters;
+use super::{Sink, cannot_write, default_input, finish, is_same_file, read_with};
+use crate::text::say;
+use anyhow::{Context, Result, bail};
+use calor_analysis::merge;
+use calor_binary::Locator;
+use calor_formats::Detail;
+use calor_profile::Profile;
+use calor_resolve::Renamer;
+use std::fs::File;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args, Default)]
+pub struct Input {
+    /// A profile of any format, or - for standard input. Several are merged [default: profile.calor, else perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// The same as -i
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Look for unstripped binaries and debug files under these folders
+    #[arg(long, value_name = "DIR", value_delimiter = ',')]
+    symbol_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+/// What the inputs and the filters come to.
+pub struct Loaded {
+    /// Freeing a large profile takes a while, and the process is about to end.
+    pub profile: ManuallyDrop<Profile>,
+    /// The notes that came with the inputs.
+    warnings: Vec<String>,
+}
+
+impl Loaded {
+    /// For results that have no room for the account: says what a reader must not overlook.
+    pub fn warn(&self) {
+        self.warnings.iter().for_each(|note| say(&format!("warning: {note}")));
+    }
+}
+
+impl Input {
+    /// One file, and no filters.
+    pub fn of(path: &Path) -> Self {
+        Self { input: vec![path.into()], ..Self::default() }
+    }
+
+    fn paths(&self) -> Vec<&Path> {
+        let given: Vec<_> = self.input.iter().chain(&self.files).map(PathBuf::as_path).collect();
+        if given.is_empty() { vec![default_input()] } else { given }
+    }
+
+    /// Each option and its value.
+    pub fn options(&self) -> Vec<(&'static str, String)> {
+        let paths = self.paths().iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
+        let folders = self.symbol_dir.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
+        [("input", paths), ("symbol-dir", folders)].into_iter().chain(self.filters.options()).collect()
+    }
+
+    pub fn read(&self, detail: Detail) -> Result<Loaded> {
+        let (paths, filter) = (self.paths(), self.filters.filter());
+        if paths.iter().filter(|&&path| path == "-").count() > 1 {
+            bail!("standard input can be read only once");
+        }
+        let locator = Locator::new(&self.symbol_dir)?;
+        let read = |path: &Path| {
+            let profile =
+                read_with(path, &locator, if filter.time.is_some() { Detail::Samples } else { detail })?;
+            if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
+                bail!("--time needs the time of each sample, which {} does not hold", path.display());
+            }
+            Ok(profile)
+        };
+        let mut profile =
+            paths[1..].iter().try_fold(read(paths[0])?, |sum, path| anyhow::Ok(merge(sum, read(path)?)?))?;
+        if !self.symbol_dir.is_empty() {
+            let mut renamer = Renamer::new(locator, None);
+            renamer.rename(&mut profile);
+            renamer.notes.iter().for_each(|note| say(note));
+        }
+        let (warnings, had_samples) = (profile.account.notes.clone(), !profile.samples.is_empty());
+        let mut profile = filter.apply(profile)?;
+        if had_samples && profile.samples.is_empty() {
+            say("warning: no sample passes the filters");
+        }
+        if filter.time.is_some() {
+            profile = detail.apply(profile);
+        }
+        Ok(Loaded { profile: ManuallyDrop::new(profile), warnings })
+    }
+
+    /// Writes a result to `output`, which must not be an input, or else to standard output.
+    pub fn write_result(
+        &self,
+        output: Option<&Path>,
+        write: impl FnOnce(&mut Sink) -> io::Result<()>,
+    ) -> Result<()> {
+        let Some(path) = output.filter(|&path| path != "-") else {
+            return finish(Box::new(io::stdout().lock()), write).context("cannot write to standard output");
+        };
+        if self.paths().iter().any(|input| is_same_file(path, input)) {
+            bail!("{} is the profile itself; give -o another name", path.display());
+        }
+        File::create(path).and_then(|file| finish(Box::new(file), write)).with_context(|| cannot_write(path))
+    }
+}

@@ -1,0 +1,71 @@
+//! Where commands read their profile and write their result.
+
+mod filters;
+mod input;
+
+pub use input::{Input, Loaded};
+
+use anyhow::{Context, Result, bail};
+use calor_binary::Locator;
+use calor_formats::{Detail, Format, Opened};
+use calor_profile::Profile;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+pub const DEFAULT_PROFILE: &str = "profile.calor";
+const PERF_DEFAULT: &str = "perf.data";
+
+/// `profile.calor`, unless there is only a `perf.data`.
+pub fn default_input() -> &'static Path {
+    let all = [DEFAULT_PROFILE, PERF_DEFAULT].map(Path::new);
+    all.into_iter().find(|path| path.exists()).unwrap_or(all[0])
+}
+
+/// Opens a file, or standard input for `-`, takes off any gzip, and tells the format.
+pub fn open(path: &Path) -> Result<Opened<'static>> {
+    let opened = match path == "-" {
+        true => calor_formats::open(io::stdin()),
+        false => File::open(path).map_err(Into::into).and_then(calor_formats::open),
+    };
+    opened.with_context(|| cannot_read(path))
+}
+
+/// Reads a profile of any format, with each of its samples.
+pub fn read(path: &Path) -> Result<Profile> {
+    read_with(path, &Locator::default(), Detail::Samples)
+}
+
+/// The same, with a say in where binaries are looked for and in how much is kept.
+pub fn read_with(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile> {
+    let opened = open(path)?;
+    let read = || match opened.format {
+        Format::PerfData => read_perf_data(opened, locator).map(|profile| detail.apply(profile)),
+        _ => Ok(opened.read(detail)?),
+    };
+    read().with_context(|| cannot_read(path))
+}
+
+fn read_perf_data(_: Opened, _: &Locator) -> Result<Profile> {
+    bail!("it is perf.data; give Calor the text that `perf script` makes of it")
+}
+
+pub type Sink = BufWriter<Box<dyn Write>>;
+
+pub fn finish(out: Box<dyn Write>, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    write(&mut out)?;
+    out.flush()
+}
+
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+pub fn cannot_read(path: &Path) -> String {
+    if path == "-" { "cannot read standard input".into() } else { format!("cannot read {}", path.display()) }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

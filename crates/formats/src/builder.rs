@@ -1,0 +1,242 @@
+//! What the readers share: names looked up without allocating, the limits, and the finished profile.
+
+use crate::Error;
+use crate::error::within;
+use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_ROWS};
+use calor_profile::{
+    Event, EventId, Frame, FrameId, Function, FunctionId, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
+    Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackId, StackNode, Thread,
+    ThreadId, Totals, Unit,
+};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// The name of a module or a function of which the file says nothing.
+pub(crate) const UNKNOWN: &str = "[unknown]";
+/// The frame of a sample that came without one.
+pub(crate) const NO_STACK: &str = "[no stack]";
+
+/// How much of the samples a reader keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// Each sample, with its time.
+    Samples,
+    /// Only their [`Totals`], which is all that most reports need.
+    Totals,
+}
+
+impl Detail {
+    /// Brings a profile that has each sample to this detail.
+    pub fn apply(self, mut profile: Profile) -> Profile {
+        if self == Self::Totals {
+            profile.samples = Totals::of(std::mem::take(&mut profile.samples));
+        }
+        profile
+    }
+}
+
+/// What the periods of an event count, going by the name that perf, hiperf or simpleperf gives it.
+pub fn event_unit(name: &str) -> Unit {
+    // As in `cpu_core/cycles:ppp/` and `hw-cpu-cycles:u`.
+    let inner = name.split('/').nth(1).filter(|inner| !inner.contains('=')).unwrap_or(name);
+    let bare = inner.split([':', '/']).next().unwrap_or(inner);
+    match bare.trim_start_matches("hw-").trim_start_matches("sw-") {
+        "cpu-clock" | "task-clock" | "offcpu-time" | OFF_CPU | calor_analysis::WALL => Unit::Nanoseconds,
+        "cycles" | "cpu-cycles" | "ref-cycles" | "ref-cpu-cycles" | "bus-cycles" => Unit::Cycles,
+        _ => Unit::Count,
+    }
+}
+
+/// One sample of another tool, which does not say when or where it was taken.
+pub(crate) fn sample(event: EventId, thread: ThreadId, stack: StackId, weight: u64) -> Sample {
+    Sample {
+        time: 0,
+        weight,
+        event,
+        thread,
+        stack,
+        cpu: NO_CPU,
+        count: 1,
+        joined: 0,
+        end: StackEnd::Unchecked,
+    }
+}
+
+/// Guesses the kind of a module from its path.
+pub(crate) fn module_kind(path: &str) -> ModuleKind {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_kernel = path.starts_with("[kernel") || name.starts_with("vmlinux") || name.contains(".ko");
+    match name {
+        _ if is_kernel => ModuleKind::Kernel,
+        _ if name.starts_with("perf-") && name.ends_with(".map") || path.starts_with("//anon") => {
+            ModuleKind::Anonymous
+        }
+        _ if name.contains(".so") || name.starts_with('[') => ModuleKind::Library,
+        _ => ModuleKind::Program,
+    }
+}
+
+pub(crate) struct Builder {
+    pub profile: Profile,
+    totals: Option<Totals>,
+    weight: u64,
+    /// The first and the last time of a sample.
+    span: Option<(u64, u64)>,
+    modules: FxHashMap<Box<str>, ModuleId>,
+    /// For each module, its functions by the names that the file gives them.
+    functions: Vec<FxHashMap<Arc<str>, FunctionId>>,
+    /// For each function, its frame that has no address and no line.
+    plain_frames: Vec<Option<FrameId>>,
+}
+
+impl Builder {
+    pub fn new(format: &str, detail: Detail) -> Self {
+        let mut profile = Profile::default();
+        (profile.run.engine, profile.run.finished) = (format.into(), true);
+        let totals = (detail == Detail::Totals).then(Totals::default);
+        let (modules, functions, plain_frames) = Default::default();
+        Self { profile, totals, weight: 0, span: None, modules, functions, plain_frames }
+    }
+
+    pub fn event(&mut self, name: &str, unit: Unit) -> Result<EventId, Error> {
+        let event = self.profile.events.intern(Event { name: name.into(), unit });
+        within(self.profile.events.len(), MAX_EVENTS, "events").map(|()| event)
+    }
+
+    /// A thread whose process has no name yet gets that of its main thread in the end.
+    pub fn thread(&mut self, pid: u32, tid: u32, name: &str, process: &str) -> ThreadId {
+        self.profile.threads.intern(Thread { pid, tid, name: name.into(), process: process.into() })
+    }
+
+    pub fn module(&mut self, path: &str) -> ModuleId {
+        let path = if path.is_empty() { UNKNOWN } else { path };
+        self.modules.get(path).copied().unwrap_or_else(|| {
+            let module = self.profile.modules.intern(Module::bare(module_kind(path), path));
+            self.modules.insert(path.into(), module);
+            module
+        })
+    }
+
+    /// The function of a name, which is demangled if it needs to be.
+    pub fn function(&mut self, module: ModuleId, name: &str) -> FunctionId {
+        self.functions.resize_with(self.profile.modules.len(), FxHashMap::default);
+        let known = &mut self.functions[module.index()];
+        known.get(name).copied().unwrap_or_else(|| {
+            if name.contains(char::REPLACEMENT_CHARACTER) {
+                let note = "Some names are not UTF-8. Those that differ only in such bytes count as one.";
+                self.profile.account.note(note);
+            }
+            let given: Arc<str> = name.into();
+            let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
+            let name =
+                if is_mangled { calor_binary::demangle(name.as_bytes()).into() } else { given.clone() };
+            let function = self.profile.functions.intern(Function { module, name, named: true });
+            known.insert(given, function);
+            function
+        })
+    }
+
+    /// Code with no symbol, which is known by its module and its address there.
+    pub fn unnamed(&mut self, module: ModuleId, address: u64) -> FunctionId {
+        let name = match self.profile.modules[module].name() {
+            UNKNOWN => UNKNOWN.into(),
+            name => format!("{name}+{address:#x}").into(),
+        };
+        self.profile.functions.intern(Function { module, name, named: false })
+    }
+
+    pub fn location(&mut self, function: FunctionId, file: &str, line: u32) -> Location {
+        let file = (!file.is_empty()).then(|| self.profile.files.intern(file.into()));
+        Location { function, file, line: if file.is_some() { line } else { 0 } }
+    }
+
+    /// The frame of a machine function and those that are inlined in it, outermost first.
+    pub fn frame(&mut self, module: ModuleId, offset: u64, locations: &[Location]) -> Result<FrameId, Error> {
+        within(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
+        within(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
+        let mut intern = || self.profile.frames.intern(Frame { module, offset, locations: locations.into() });
+        Ok(match locations {
+            [Location { function, file: None, .. }] if offset == 0 => {
+                self.plain_frames.resize(self.profile.functions.len(), None);
+                *self.plain_frames[function.index()].get_or_insert_with(intern)
+            }
+            _ => intern(),
+        })
+    }
+
+    /// The frame of a function alone.
+    pub fn frame_of(&mut self, function: FunctionId, offset: u64) -> Result<FrameId, Error> {
+        self.frame(
+            self.profile.functions[function].module,
+            offset,
+            &[Location { function, file: None, line: 0 }],
+        )
+    }
+
+    /// The stack of `frames`, which start at the root.
+    pub fn stack(&mut self, frames: impl ExactSizeIterator<Item = FrameId>) -> Result<StackId, Error> {
+        within(frames.len(), MAX_STACK_DEPTH, "frames in a stack")?;
+        let stack =
+            frames.fold(None, |caller, frame| Some(self.profile.stacks.intern(StackNode { caller, frame })));
+        Ok(stack.unwrap_or_else(|| {
+            let frame = self.profile.marker(NO_STACK, NO_STACK);
+            self.profile.stacks.intern(StackNode { caller: None, frame })
+        }))
+    }
+
+    pub fn add(&mut self, sample: Sample) -> Result<(), Error> {
+        self.weight = self.weight.checked_add(sample.weight).ok_or(calor_store::Error::Overflow)?;
+        let (first, last) = self.span.unwrap_or((u64::MAX, 0));
+        self.span = Some((first.min(sample.time), last.max(sample.time)));
+        let rows = if let Some(totals) = &mut self.totals {
+            totals.add(sample);
+            totals.rows().len()
+        } else {
+            self.profile.samples.push(sample);
+            self.profile.samples.len()
+        };
+        within(rows, MAX_ROWS, "samples")?;
+        within(self.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
+        within(self.profile.threads.len(), MAX_NAMES, "threads")
+    }
+
+    pub fn finish(self) -> Profile {
+        let Self { mut profile, totals, span, .. } = self;
+        if let Some(totals) = totals {
+            profile.samples = totals.into_rows();
+        }
+        if let Some((first, last)) = span.filter(|&(_, last)| last > 0 && profile.run.duration_ns == 0) {
+            (profile.run.start_ns, profile.run.duration_ns) = (first, last - first);
+        }
+        profile.run.kernel_frames = profile.modules.values().any(|module| module.kind == ModuleKind::Kernel);
+        name_processes(&mut profile);
+        profile
+    }
+}
+
+fn name_processes(profile: &mut Profile) {
+    let old = std::mem::take(&mut profile.threads);
+    let main_threads: FxHashMap<_, _> =
+        old.values().filter(|it| it.pid == it.tid).map(|it| (it.pid, &it.name)).collect();
+    let named = old.values().map(|thread| {
+        let main = main_threads.get(&thread.pid).filter(|_| thread.pid != thread.tid);
+        let process =
+            if thread.process.is_empty() { main.copied().unwrap_or(&thread.name) } else { &thread.process };
+        profile.threads.intern(Thread { process: process.clone(), ..thread.clone() })
+    });
+    let new: Vec<_> = named.collect();
+    profile.samples.iter_mut().for_each(|sample| sample.thread = new[sample.thread.index()]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clocks_and_cycles_are_known_under_each_tools_spelling() {
+        let units =
+            ["cpu-clock:pppH", "sw-task-clock", "cpu_core/cycles:ppp/", "hw-cpu-cycles:u", "sched:cycles"];
+        use Unit::*;
+        assert_eq!(units.map(event_unit), [Nanoseconds, Nanoseconds, Cycles, Cycles, Count]);
+    }
+}

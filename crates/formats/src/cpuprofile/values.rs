@@ -1,0 +1,96 @@
+//! JSON values as their many writers spell them.
+
+use crate::error::within;
+use crate::limits::MAX_ROWS;
+use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
+use std::fmt;
+use std::marker::PhantomData;
+
+/// A number, which converters also write as a string.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Number(pub f64);
+
+impl Number {
+    /// Its nanoseconds if it is microseconds. The whole part is scaled as an integer, since a time since the
+    /// epoch has more digits than a float.
+    pub fn nanoseconds(self) -> i128 {
+        i128::from(self.0.trunc() as i64) * 1000 + (self.0.fract() * 1000.0).round() as i128
+    }
+
+    pub fn id(self) -> i64 {
+        self.0 as i64
+    }
+}
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Any;
+        impl Visitor<'_> for Any {
+            type Value = f64;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("a number")
+            }
+            fn visit_f64<E>(self, number: f64) -> Result<f64, E> {
+                Ok(number)
+            }
+            fn visit_i64<E>(self, number: i64) -> Result<f64, E> {
+                Ok(number as f64)
+            }
+            fn visit_u64<E>(self, number: u64) -> Result<f64, E> {
+                Ok(number as f64)
+            }
+            fn visit_str<E: Error>(self, text: &str) -> Result<f64, E> {
+                let number = if text.is_empty() { Some(0.0) } else { text.parse().ok() };
+                number.filter(|number: &f64| number.is_finite()).ok_or(E::custom("expected a number"))
+            }
+        }
+        input.deserialize_any(Any).map(Self)
+    }
+}
+
+/// A string of JavaScript's, which may hold half a surrogate pair.
+#[derive(Default)]
+pub(crate) struct Text(pub String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Bytes;
+        impl Visitor<'_> for Bytes {
+            type Value = String;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("a string")
+            }
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+                Ok(String::from_utf8_lossy(bytes).into_owned())
+            }
+        }
+        input.deserialize_bytes(Bytes).map(Self)
+    }
+}
+
+/// An array of no more items than the limit on samples.
+pub(crate) struct List<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("an array")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+                let mut all = Vec::new();
+                while let Some(item) = items.next_element()? {
+                    all.push(item);
+                    within(all.len(), MAX_ROWS, "samples").map_err(Error::custom)?;
+                }
+                Ok(all)
+            }
+        }
+        input.deserialize_seq(Items(PhantomData)).map(Self)
+    }
+}

@@ -1,0 +1,115 @@
+use super::{GAP_KEY, ROOT};
+use crate::json;
+use crate::timeline::{self, Nodes, Spacing, Span};
+use calor_profile::{EventId, FunctionId, Id, Profile};
+use serde_json::{Value, json};
+use std::io::{self, Write};
+
+/// The ids of the two nodes that stand for no function.
+const ROOT_ID: u32 = 1;
+const GAP_ID: u32 = 2;
+
+/// Writes one event. The format has one thread and no weights, so the threads follow one another, and each
+/// sample lasts as long as it weighs.
+pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
+    let samples = timeline::by_thread(profile, event).into_values().flatten();
+    let spans = timeline::spans(profile, samples, Spacing::EndToEnd);
+    json::write(out, &Chart::new(profile).document(&spans, false))?;
+    writeln!(out)
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Written {
+    pub nodes: Vec<Value>,
+    pub start_time: u64,
+    pub end_time: u64,
+    pub samples: Vec<u32>,
+    pub time_deltas: Vec<u64>,
+}
+
+/// Turns spans of time into V8's nodes and samples.
+pub(crate) struct Chart<'a> {
+    profile: &'a Profile,
+    /// The line of each function that is in a script, from 1. Of other functions it is unknown.
+    lines: Vec<u32>,
+}
+
+impl<'a> Chart<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let mut lines = vec![0; profile.functions.len()];
+        for frame in profile.frames.values() {
+            let is_script = |file| *profile.files[file] == *profile.modules[frame.module].path;
+            for at in frame.locations.iter().filter(|at| at.file.is_some_and(is_script)) {
+                lines[at.function.index()] = at.line;
+            }
+        }
+        Self { profile, lines }
+    }
+
+    /// With `marks_ends`, an idle sample ends each span that no other follows at once.
+    pub fn document(&self, spans: &[Span], marks_ends: bool) -> Written {
+        let id = |node: u32| node + GAP_ID + 1;
+        let mut tree = Nodes::default();
+        let mut lengths: Vec<u64> = Vec::new();
+        let mut ticks = Vec::with_capacity(spans.len());
+        for (index, span) in spans.iter().enumerate() {
+            let node = tree.of(self.profile, span.stack);
+            lengths.resize(tree.all.len(), 0);
+            lengths[node as usize] += span.end - span.start;
+            ticks.push((id(node), span.start));
+            if marks_ends && spans.get(index + 1).is_none_or(|next| next.start > span.end) {
+                ticks.push((GAP_ID, span.end));
+            }
+        }
+
+        let mut children = vec![Vec::new(); tree.all.len() + 1];
+        children[0].extend(marks_ends.then_some(GAP_ID));
+        for (node, index) in tree.all.iter().zip(0..) {
+            children[node.parent.map_or(0, |parent| parent as usize + 1)].push(id(index));
+        }
+        let pseudo = |name| json!({ "functionName": name, "scriptId": "0", "url": "", "lineNumber": -1, "columnNumber": -1 });
+        let mut nodes =
+            vec![json!({ "id": ROOT_ID, "callFrame": pseudo(ROOT), "hitCount": 0, "children": children[0] })];
+        if marks_ends {
+            nodes.push(
+                json!({ "id": GAP_ID, "callFrame": pseudo("(idle)"), "parent": ROOT_ID, GAP_KEY: true }),
+            );
+        }
+        // Some viewers share out the time by hit counts, so these follow the weights.
+        let all = u128::from(lengths.iter().sum::<u64>()).max(1);
+        let (mut passed, mut hits) = (0, 0);
+        for ((node, index), length) in tree.all.iter().zip(0..).zip(lengths) {
+            passed += u128::from(length);
+            let before =
+                std::mem::replace(&mut hits, ((passed * spans.len() as u128 + all / 2) / all) as u64);
+            let (frame, children) = (self.call_frame(node.function), &children[index as usize + 1]);
+            let mut value = json!({ "id": id(index), "callFrame": frame, "hitCount": hits - before, "children": children });
+            if marks_ends {
+                value["parent"] = node.parent.map_or(ROOT_ID, id).into();
+            }
+            nodes.push(value);
+        }
+
+        let start_time = spans.first().map_or(0, |span| span.start);
+        let mut last = start_time;
+        Written {
+            nodes,
+            start_time,
+            end_time: spans.last().map_or(0, |span| span.end),
+            samples: ticks.iter().map(|&(id, _)| id).collect(),
+            time_deltas: ticks.iter().map(|&(_, time)| time - std::mem::replace(&mut last, time)).collect(),
+        }
+    }
+
+    fn call_frame(&self, id: FunctionId) -> Value {
+        let function = &self.profile.functions[id];
+        json!({
+            "functionName": &*function.name,
+            "scriptId": (function.module.index() + 1).to_string(),
+            "url": self.profile.modules[function.module].path,
+            "lineNumber": i64::from(self.lines[id.index()]) - 1,
+            "columnNumber": -1,
+        })
+    }
+}

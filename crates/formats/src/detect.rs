@@ -1,0 +1,77 @@
+//! Tells a format from the start of an input. A file's name plays no part.
+
+use crate::{Error, folded, hiperf, lines, perf_script, pprof};
+use std::io::Read;
+
+/// Enough for the longest magic.
+pub(crate) const MAGIC_BYTES: u64 = 10;
+/// Enough to get past the comments of `perf script --header -I` on a large machine.
+pub(crate) const HEAD_BYTES: u64 = 1 << 20;
+/// Text is judged by this many lines, so that one bad line is named and not taken for another format.
+const JUDGED_LINES: usize = 200;
+
+/// A format that Calor reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Calor's own.
+    Calor,
+    /// The recordings of Linux perf, hiperf and simpleperf, in either byte order.
+    PerfData,
+    /// A .cpuprofile or a Chrome trace, which only the whole of their JSON tells apart.
+    Json,
+    /// Folded stacks.
+    Folded,
+    /// The text of `perf script`.
+    PerfScript,
+    /// pprof's protobuf.
+    Pprof,
+    /// What `hiperf report --proto` writes.
+    HiperfProto,
+}
+
+pub(crate) fn by_magic(head: &[u8]) -> Option<Format> {
+    let magics: [(&[u8], _); 4] = [
+        (b"\x89CALOR\r\n", Format::Calor),
+        (b"PERFILE2", Format::PerfData),
+        (b"2ELIFREP", Format::PerfData),
+        (hiperf::proto::MAGIC, Format::HiperfProto),
+    ];
+    magics.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format)
+}
+
+/// For the formats that have no magic. `is_whole` says that nothing follows `head`.
+pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
+    if pprof::is_pprof(head) {
+        return Ok(Format::Pprof);
+    }
+    let mut text = String::new();
+    lines::decoded(head).read_to_string(&mut text)?;
+    if text.contains('\0') {
+        let is_wide = head.iter().take(64).filter(|&&byte| byte == 0).count() == head.len().min(64) / 2;
+        return Err(Error::Unknown(if is_wide {
+            "perhaps UTF-16 without a byte-order mark, and "
+        } else {
+            ""
+        }));
+    }
+    let after = |mark| text.trim_start().strip_prefix(mark).map(str::trim_start);
+    if after('{').is_some_and(|rest| rest.starts_with(['"', '}']))
+        || after('[').is_some_and(|rest| rest.starts_with(['{', ']']))
+    {
+        return Ok(Format::Json);
+    }
+    let content = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    let judged: Vec<_> = content.take(JUDGED_LINES).collect();
+    let count = |test: fn(&str) -> bool| judged.iter().filter(|line| test(line)).count();
+    let perf = count(perf_script::is_typical);
+    let folded = count(|line| folded::is_stack(line) && !perf_script::is_typical(line));
+    match judged[..] {
+        [] if text.trim().is_empty() => Err(Error::Unknown("empty, ")),
+        [] => Err(Error::Unknown("nothing but comments, ")),
+        // One stack so deep that its weight is out of sight.
+        [line] if !is_whole && line.contains(';') => Ok(Format::Folded),
+        _ if perf > 0 && perf >= folded && perf * 4 >= judged.len() => Ok(Format::PerfScript),
+        _ if folded * 3 >= judged.len() => Ok(Format::Folded),
+        _ => Err(Error::Unknown("")),
+    }
+}

@@ -1,0 +1,84 @@
+//! The processed format of the Firefox Profiler.
+
+use crate::json;
+use crate::timeline::{self, Nodes};
+use calor_analysis::title;
+use calor_profile::{EventId, ModuleKind, OFF_CPU, Profile, Unit};
+use fxprof_processed_profile as fx;
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+use std::io::{self, Write};
+
+const CATEGORIES: [(ModuleKind, &str, fx::CategoryColor); 5] = [
+    (ModuleKind::Program, "Program", fx::CategoryColor::Yellow),
+    (ModuleKind::Library, "Library", fx::CategoryColor::LightBlue),
+    (ModuleKind::Kernel, "Kernel", fx::CategoryColor::Orange),
+    (ModuleKind::Anonymous, "Generated code", fx::CategoryColor::Green),
+    (ModuleKind::Marker, "Cut or unsampled", fx::CategoryColor::Gray),
+];
+
+/// Writes one event, with a track for each thread. Time is weighed in milliseconds.
+pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
+    let (run, unit) = (&profile.run, profile.events[event].unit);
+    let interval = fx::SamplingInterval::from_nanos(
+        1_000_000_000u64.checked_div(run.frequency).unwrap_or(1_000_000).max(1),
+    );
+    let started = fx::ReferenceTimestamp::from_millis_since_unix_epoch(run.started_at as f64 * 1e3);
+    let mut written = fx::Profile::new(&title(run), started, interval);
+    written.set_symbolicated(true);
+    let categories = CATEGORIES.map(|(kind, name, colour)| (kind, written.add_category(name, colour)));
+    let categories: FxHashMap<_, _> = categories.into_iter().collect();
+    let is_cpu_time =
+        unit == Unit::Nanoseconds && ![OFF_CPU, calor_analysis::WALL].contains(&&*profile.events[event].name);
+    let (has_times, at) = (profile.has_times(), fx::Timestamp::from_nanos_since_reference);
+
+    let (mut processes, mut weights) = (FxHashMap::default(), Vec::new());
+    for ((pid, tid), samples) in timeline::by_thread(profile, event) {
+        let thread = &profile.threads[timeline::last_name(&samples)];
+        let process =
+            *processes.entry(pid).or_insert_with(|| written.add_process(&thread.process, pid, at(0)));
+        let track = written.add_thread(process, tid, at(0), pid == tid);
+        written.set_thread_name(track, &thread.name);
+        let weight_type = match unit {
+            Unit::Nanoseconds => fx::WeightType::TracingMs,
+            Unit::Bytes => fx::WeightType::Bytes,
+            Unit::Cycles | Unit::Count => fx::WeightType::Samples,
+        };
+        written.set_thread_samples_weight_type(track, weight_type);
+        let (mut tree, mut stacks) = (Nodes::default(), Vec::new());
+        for (sample, index) in samples.into_iter().zip(0..) {
+            let leaf = tree.of(profile, sample.stack);
+            for node in &tree.all[stacks.len()..] {
+                let function = &profile.functions[node.function];
+                let frame = fx::FrameInfo {
+                    frame: fx::Frame::Label(written.intern_string(&function.name)),
+                    category_pair: categories[&profile.modules[function.module].kind].into(),
+                    flags: fx::FrameFlags::empty(),
+                };
+                let frame = written.intern_frame(track, frame);
+                stacks.push(written.intern_stack(
+                    track,
+                    node.parent.map(|parent| stacks[parent as usize]),
+                    frame,
+                ));
+            }
+            let time =
+                if has_times { sample.time.saturating_sub(run.start_ns) } else { index * interval.nanos() };
+            let cpu = fx::CpuDelta::from_nanos(if is_cpu_time { sample.weight } else { 0 });
+            let row = i32::try_from(weights.len()).map_err(io::Error::other)?;
+            written.add_sample(track, at(time), Some(stacks[leaf as usize]), cpu, row);
+            weights.push(sample.weight);
+        }
+    }
+
+    // The library takes whole weights of 31 bits, so it was given each weight's row instead.
+    let mut document = serde_json::to_value(&written)?;
+    let threads = document["threads"].as_array_mut().into_iter().flatten();
+    for value in threads.flat_map(|thread| thread["samples"]["weight"].as_array_mut()).flatten() {
+        let weight = value.as_u64().and_then(|row| weights.get(row as usize));
+        let weight = *weight.ok_or_else(|| io::Error::other("a sample has lost its weight"))?;
+        *value = if unit == Unit::Nanoseconds { Value::from(weight as f64 / 1e6) } else { weight.into() };
+    }
+    json::write(out, &document)?;
+    writeln!(out)
+}

@@ -1,0 +1,4 @@
+//! The two reports that hiperf writes for other programs.
+
+pub mod json;
+pub mod proto;

@@ -1,0 +1,269 @@
+use super::frame::{self, FrameLine};
+use super::{INLINED, header, words};
+use crate::builder::{Builder, event_unit, sample};
+use crate::error::within;
+use crate::lines::{self, complaint};
+use crate::{Detail, Error};
+use calor_profile::{
+    EventId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample, ThreadId, Unit,
+};
+use std::io::Read;
+use std::ops::Range;
+
+/// Reads the text a line at a time.
+pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
+    let mut reader = Reader {
+        builder: Builder::new("perf-script", detail),
+        layout: None,
+        open: None,
+        last_thread: None,
+        last_event: None,
+        in_record: false,
+        names: String::new(),
+        lines: Vec::new(),
+        frames: Vec::new(),
+        locations: Vec::new(),
+    };
+    lines::for_each(input, |number, line| reader.take(number, line))?;
+    reader.close()?;
+    Ok(reader.builder.finish())
+}
+
+/// Which fields the first sample has. A later line that lacks one is no sample.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// Call chains with only empty lines between them.
+    FramesOnly,
+    Header {
+        has_time: bool,
+        has_event: bool,
+    },
+}
+
+/// A sample whose frames are still coming.
+struct Open {
+    event: EventId,
+    thread: ThreadId,
+    time: u64,
+    cpu: u32,
+    weight: u64,
+    /// Whether its one frame so far is from its header. If a call chain follows, that was the data's address.
+    has_header_frame: bool,
+    /// The error to give if no frames follow, for a header that any text could pass for.
+    doubt: Option<Error>,
+}
+
+/// A frame's line, with its texts as parts of [`Reader::names`].
+struct Line {
+    address: u64,
+    symbol: Range<usize>,
+    module: Option<ModuleId>,
+    is_inlined: bool,
+    file: Range<usize>,
+    line: u32,
+}
+
+struct Reader {
+    builder: Builder,
+    layout: Option<Layout>,
+    open: Option<Open>,
+    last_thread: Option<ThreadId>,
+    last_event: Option<(EventId, bool)>,
+    /// Whether indented lines belong to something other than a call chain.
+    in_record: bool,
+    names: String,
+    /// The frames of the open sample, innermost first.
+    lines: Vec<Line>,
+    frames: Vec<FrameId>,
+    locations: Vec<Location>,
+}
+
+impl Reader {
+    fn take(&mut self, number: u64, line: &str) -> Result<(), Error> {
+        let Some(first) = words(line).next() else {
+            return if self.layout == Some(Layout::FramesOnly) { self.close() } else { Ok(()) };
+        };
+        if line.starts_with('\t') {
+            self.in_record |= line.trim() == "tracing data:";
+            if self.in_record {
+                return Ok(());
+            } else if let Some(frame) = frame::parse(line) {
+                return self.take_frame(&frame, line);
+            }
+        }
+        // Source code, registers and instructions have lines of their own under a call chain.
+        let is_extra =
+            line.starts_with('|') || ["ABI:", "ilen:", "insn:"].iter().any(|it| first.text.starts_with(it));
+        let is_branch_stack = first.text.starts_with("0x") && first.text.contains("/0x");
+        if self.open.is_some() && (is_extra || is_branch_stack) {
+            return Ok(());
+        } else if first.text == "#" {
+            self.take_comment(line);
+            return Ok(());
+        } else if let Some((_, record)) = line.split_once("PERF_RECORD_") {
+            return self.take_record(record);
+        }
+        let header = header::parse(line);
+        if header.time.is_none() {
+            if first.text.starts_with('#') {
+                return Ok(());
+            } else if let Some((source, last)) = frame::parse_source(line).zip(self.lines.last_mut()) {
+                (last.file, last.line) = (keep(&mut self.names, source.file), source.line);
+                last.is_inlined |= source.is_inlined;
+                return Ok(());
+            }
+            // Tabs turn into spaces on their way through editors and terminals. perf's own spaces end a
+            // command's name at column 16, and the address of a sample with no other field at 17.
+            let is_timed = matches!(self.layout, Some(Layout::Header { has_time: true, .. }));
+            if let Some(frame) =
+                frame::parse(line).filter(|_| first.start > 0 && (is_timed || first.width > 17))
+            {
+                return self.take_frame(&frame, line);
+            }
+        }
+        self.take_header(&header, number, line)
+    }
+
+    fn take_comment(&mut self, line: &str) {
+        let run = &mut self.builder.profile.run;
+        match line.split_once(':').map(|(key, value)| (key.trim_matches(['#', ' ']), value.trim())) {
+            Some(("hostname", host)) => run.host = host.into(),
+            Some(("os release", kernel)) => run.kernel = kernel.into(),
+            Some(("arch", arch)) => run.arch = arch.into(),
+            Some(("cmdline", words)) => run.command = words.split(' ').map(String::from).collect(),
+            _ => {}
+        }
+    }
+
+    /// A line that `--show-lost-events` or one of its like adds.
+    fn take_record(&mut self, record: &str) -> Result<(), Error> {
+        let lost = record.strip_prefix("LOST lost ").and_then(|count| count.trim().parse().ok());
+        let account = &mut self.builder.profile.account;
+        account.lost_samples = account.lost_samples.saturating_add(lost.unwrap_or(0));
+        self.in_record = true;
+        self.close()
+    }
+
+    fn take_header(&mut self, header: &header::Header, number: u64, line: &str) -> Result<(), Error> {
+        self.close()?;
+        let wrong = || Error::Line(number, complaint("neither a sample nor a frame of `perf script`", line));
+        let layout = Layout::Header { has_time: header.time.is_some(), has_event: header.event.is_some() };
+        match *self.layout.get_or_insert(layout) {
+            Layout::FramesOnly => {
+                return Err(Error::Line(number, "the frames above belong to no sample".into()));
+            }
+            first if first != layout => return Err(wrong()),
+            _ => {}
+        }
+        let frame = frame::after_event(header.rest, header.event.is_some_and(is_tracepoint));
+        let is_certain =
+            header.time.is_some() || header.event.and(header.tid.or(header.period.and(Some(0)))).is_some();
+        self.open = Some(Open {
+            event: self.event(header.event.unwrap_or("samples"), header.period.is_some())?,
+            thread: self.thread(header),
+            time: header.time.unwrap_or(0),
+            cpu: header.cpu.unwrap_or(NO_CPU),
+            weight: header.period.unwrap_or(1),
+            has_header_frame: frame.is_some(),
+            doubt: (!is_certain).then(wrong),
+        });
+        self.in_record = false;
+        frame.map_or(Ok(()), |frame| self.push(&frame))
+    }
+
+    /// Without periods, the weights count samples, whatever the event.
+    fn event(&mut self, name: &str, has_period: bool) -> Result<EventId, Error> {
+        let events = &self.builder.profile.events;
+        let event = match self.last_event.filter(|&(id, had)| had == has_period && events[id].name == name) {
+            Some((event, _)) => event,
+            None => self.builder.event(name, if has_period { event_unit(name) } else { Unit::Count })?,
+        };
+        self.last_event = Some((event, has_period));
+        Ok(event)
+    }
+
+    fn thread(&mut self, header: &header::Header) -> ThreadId {
+        let tid = header.tid.unwrap_or(0);
+        let pid = header.pid.unwrap_or(tid);
+        let same = self.last_thread.filter(|&id| {
+            let thread = &self.builder.profile.threads[id];
+            (thread.pid, thread.tid, &*thread.name) == (pid, tid, header.comm)
+        });
+        *self.last_thread.insert(same.unwrap_or_else(|| self.builder.thread(pid, tid, header.comm, "")))
+    }
+
+    fn take_frame(&mut self, frame: &FrameLine, line: &str) -> Result<(), Error> {
+        match &mut self.open {
+            Some(open) if open.has_header_frame => {
+                open.has_header_frame = false;
+                self.lines.clear();
+            }
+            Some(_) => {}
+            None if *self.layout.get_or_insert(Layout::FramesOnly) == Layout::FramesOnly => {
+                let (event, thread) =
+                    (self.event("samples", false)?, self.thread(&header::Header::default()));
+                self.open = Some(Open {
+                    event,
+                    thread,
+                    time: 0,
+                    cpu: NO_CPU,
+                    weight: 1,
+                    has_header_frame: false,
+                    doubt: None,
+                });
+            }
+            None => return Err(Error::Invalid(complaint("a frame that belongs to no sample", line))),
+        }
+        self.push(frame)
+    }
+
+    fn push(&mut self, frame: &FrameLine) -> Result<(), Error> {
+        let is_inlined = frame.module == INLINED;
+        let module = (!is_inlined && !frame.module.is_empty()).then(|| self.builder.module(frame.module));
+        let symbol = keep(&mut self.names, frame.symbol);
+        self.lines.push(Line { address: frame.address, symbol, module, is_inlined, file: 0..0, line: 0 });
+        within(self.lines.len(), MAX_STACK_DEPTH, "frames in a stack")
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        let Some(Open { event, thread, time, cpu, weight, doubt, .. }) = self.open.take() else {
+            return Ok(());
+        };
+        if let Some(doubt) = doubt.filter(|_| self.lines.is_empty()) {
+            return Err(doubt);
+        }
+        self.frames.clear();
+        // An inlined function has the address of the function that it is in, and comes before it.
+        for lines in self.lines.chunk_by(|inner, outer| inner.is_inlined && inner.address == outer.address) {
+            let module = lines[lines.len() - 1].module.unwrap_or_else(|| self.builder.module(""));
+            self.locations.clear();
+            for line in lines.iter().rev() {
+                let function = match &self.names[line.symbol.clone()] {
+                    "" => self.builder.unnamed(module, line.address),
+                    symbol => self.builder.function(module, symbol),
+                };
+                self.locations.push(self.builder.location(
+                    function,
+                    &self.names[line.file.clone()],
+                    line.line,
+                ));
+            }
+            // With no build id an address is of no further use, and leaving it out makes far fewer stacks.
+            self.frames.push(self.builder.frame(module, 0, &self.locations)?);
+        }
+        self.lines.clear();
+        self.names.clear();
+        let stack = self.builder.stack(self.frames.iter().rev().copied())?;
+        self.builder.add(Sample { time, cpu, ..sample(event, thread, stack, weight) })
+    }
+}
+
+fn keep(names: &mut String, text: &str) -> Range<usize> {
+    names.push_str(text);
+    names.len() - text.len()..names.len()
+}
+
+/// Whether a name is like `sched:sched_switch`, and not like `cycles:ppp`.
+fn is_tracepoint(event: &str) -> bool {
+    event.split(':').nth(1).is_some_and(|part| !part.chars().all(|flag| "ukhIGHpPSDWeb/".contains(flag)))
+}

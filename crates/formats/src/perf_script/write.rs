@@ -1,0 +1,48 @@
+use super::INLINED;
+use super::frame::without_offset;
+use crate::builder::UNKNOWN;
+use calor_profile::{Frame, Id, NO_CPU, Profile, printable};
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+/// Writes the samples of every event, as `perf script -F +pid` would.
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let events: Vec<_> =
+        profile.events.values().map(|event| printable(&event.name).replace(' ', "_")).collect();
+    let threads = profile.threads.values().map(|thread| {
+        let name = printable(thread.name.trim());
+        // A reader must not take the line for a comment, source code or another field.
+        let name =
+            if name.is_empty() { UNKNOWN.into() } else { name.replace("# ", "#_").replace(": ", ":_") };
+        let guard = if name.starts_with('|') || name == "#" { "_" } else { "" };
+        let end = if name.ends_with(':') { "_" } else { "" };
+        format!("{guard}{name}{end} {}/{}", thread.pid as i32, thread.tid as i32)
+    });
+    let threads: Vec<_> = threads.collect();
+    let frames: Vec<_> = profile.frames.values().map(|frame| lines(profile, frame)).collect();
+    let whole_microseconds = profile.samples.iter().all(|sample| sample.time.is_multiple_of(1000));
+    let (step, digits) = if whole_microseconds { (1000, 6) } else { (1, 9) };
+    for sample in &profile.samples {
+        write!(out, "{} ", threads[sample.thread.index()])?;
+        if sample.cpu != NO_CPU {
+            write!(out, "[{:03}] ", sample.cpu)?;
+        }
+        let (seconds, part) = (sample.time / 1_000_000_000, sample.time % 1_000_000_000 / step);
+        writeln!(out, "{seconds}.{part:0digits$}: {:10} {}: ", sample.weight, events[sample.event.index()])?;
+        profile.walk(sample.stack).try_for_each(|frame| out.write_all(frames[frame.index()].as_bytes()))?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn lines(profile: &Profile, frame: &Frame) -> String {
+    let mut text = String::new();
+    for (level, at) in frame.locations.iter().enumerate().rev() {
+        let name = printable(&profile.functions[at.function].name);
+        // Readers take off one offset, and `libc.so.6+0x27249` must keep its own.
+        let offset = if without_offset(&name).len() < name.len() { "+0x0" } else { "" };
+        let module = if level > 0 { INLINED.into() } else { printable(&profile.modules[frame.module].path) };
+        _ = writeln!(text, "\t{:16x} {name}{offset} ({module})", frame.offset);
+    }
+    text
+}

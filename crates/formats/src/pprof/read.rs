@@ -1,0 +1,238 @@
+use super::UNITS;
+use super::messages::{self as wire, Field, Fields};
+use crate::builder::{Builder, module_kind, sample};
+use crate::error::within;
+use crate::input::read_whole;
+use crate::limits::{MAX_NAMES, MAX_RECORD};
+use crate::{Detail, Error};
+use calor_profile::{EventId, FrameId, Location, Module, ModuleId, NO_CPU, Profile, Sample, ThreadId, Unit};
+use prost::Message;
+use regex::Regex;
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::io::Read;
+
+/// Reads a profile. Each sample type is an event, and each record one sample of every event.
+pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
+    // The strings and the locations may come after the samples that use them.
+    let bytes = read_whole(input)?;
+    let tables = Tables::read(&bytes)?;
+    let mut builder = Builder::new("pprof", detail);
+    let run = &mut builder.profile.run;
+    (run.started_at, run.duration_ns) = (tables.numbers[TIME] / 1_000_000_000, tables.numbers[DURATION]);
+    let events = tables.events(&mut builder)?;
+    let places = tables.places(&mut builder)?;
+    let mut frames = Vec::new();
+    for field in Fields(&bytes).flatten() {
+        let (2, Field::Bytes(record)) = field else { continue };
+        let record: wire::Sample = decode(record)?;
+        if record.values.len() != events.len() {
+            let (values, types) = (record.values.len(), events.len());
+            return Err(Error::Invalid(format!(
+                "a pprof sample has {values} values for {types} sample types"
+            )));
+        }
+        frames.clear();
+        let mut has_kept_frame = false;
+        for id in record.locations.iter().rev() {
+            let place = places.get(id).ok_or_else(|| missing("location", *id))?;
+            // As in pprof, frames to drop are spared at the root, or nothing would be left.
+            if let Some(before_drop) = place.before_drop.filter(|_| has_kept_frame) {
+                frames.extend(before_drop);
+                break;
+            }
+            has_kept_frame |= place.before_drop.is_none();
+            frames.push(place.frame);
+        }
+        let stack = builder.stack(frames.iter().copied())?;
+        let (thread, cpu) = tables.thread_and_cpu(&record.labels, &mut builder)?;
+        for (&event, value) in events.iter().zip(record.values) {
+            let negative = "a pprof sample has a negative value, as in a difference of two profiles";
+            let weight = value.try_into().map_err(|_| Error::invalid(negative))?;
+            builder.add(Sample { cpu, ..sample(event, thread, stack, weight) })?;
+        }
+    }
+    Ok(builder.finish())
+}
+
+fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T, Error> {
+    within(bytes.len(), MAX_RECORD, "bytes in a record")?;
+    T::decode(bytes).map_err(|cause| Error::Invalid(format!("the pprof profile is damaged: {cause}")))
+}
+
+fn missing(what: &str, id: u64) -> Error {
+    Error::Invalid(format!("the pprof profile refers to {what} {id}, which it does not have"))
+}
+
+/// The numbers of a profile's fields that are plain numbers.
+const DROP_FRAMES: usize = 7;
+const KEEP_FRAMES: usize = 8;
+const TIME: usize = 9;
+const DURATION: usize = 10;
+const DEFAULT_SAMPLE_TYPE: usize = 14;
+
+/// What a location of pprof's becomes.
+struct Place {
+    frame: FrameId,
+    /// Set if `drop_frames` matches one of its functions: the frame of those outside that one, if any are.
+    before_drop: Option<Option<FrameId>>,
+}
+
+/// Everything but the samples.
+#[derive(Default)]
+struct Tables<'a> {
+    types: Vec<wire::ValueType>,
+    mappings: Vec<wire::Mapping>,
+    locations: Vec<&'a [u8]>,
+    functions: FxHashMap<u64, wire::Function>,
+    strings: Vec<&'a [u8]>,
+    numbers: [u64; DEFAULT_SAMPLE_TYPE + 1],
+}
+
+impl<'a> Tables<'a> {
+    fn read(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut tables = Self::default();
+        for field in Fields(bytes) {
+            match field.map_err(Error::invalid)? {
+                (1, Field::Bytes(bytes)) => tables.types.push(decode(bytes)?),
+                (3, Field::Bytes(bytes)) => tables.mappings.push(decode(bytes)?),
+                (4, Field::Bytes(bytes)) => tables.locations.push(bytes),
+                (5, Field::Bytes(bytes)) => {
+                    let function: wire::Function = decode(bytes)?;
+                    tables.functions.insert(function.id, function);
+                }
+                (6, Field::Bytes(bytes)) => tables.strings.push(bytes),
+                (field @ 7..=14, Field::Number(number)) => tables.numbers[field as usize] = number,
+                _ => continue,
+            }
+            let Self { types, mappings, locations, functions, strings, .. } = &tables;
+            let longest = types.len().max(mappings.len()).max(locations.len()).max(functions.len());
+            within(longest.max(strings.len()), MAX_NAMES, "entries in a table")?;
+        }
+        Ok(tables)
+    }
+
+    fn string(&self, index: u64) -> Result<Cow<'a, str>, Error> {
+        let bytes = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
+        bytes.map(|bytes| String::from_utf8_lossy(bytes)).ok_or_else(|| missing("string", index))
+    }
+
+    /// The event of each sample type. The one that pprof would show becomes the first.
+    fn events(&self, builder: &mut Builder) -> Result<Vec<EventId>, Error> {
+        let last =
+            self.types.len().checked_sub(1).ok_or(Error::invalid("the pprof profile has no sample types"))?;
+        let default = self.string(self.numbers[DEFAULT_SAMPLE_TYPE])?;
+        let is_default = |it: &wire::ValueType| {
+            !default.is_empty() && self.string(it.name).is_ok_and(|name| name == default)
+        };
+        let first = self.types.iter().position(is_default).unwrap_or(last);
+        let mut events = Vec::new();
+        for index in [first].into_iter().chain((0..=last).filter(|&index| index != first)) {
+            let (name, unit) = (self.string(self.types[index].name)?, self.string(self.types[index].unit)?);
+            let known = UNITS.iter().find(|(_, known)| *known == unit).map_or(Unit::Count, |&(unit, _)| unit);
+            let name = if unit.is_empty() { name.into() } else { format!("{name}/{unit}") };
+            events.push(builder.event(&name, known)?);
+            if builder.profile.events.len() < events.len() {
+                return Err(Error::Invalid(format!("the pprof profile has two sample types called {name}")));
+            }
+        }
+        events[..=first].rotate_left(1);
+        Ok(events)
+    }
+
+    /// A pattern that must match a whole name.
+    fn pattern(&self, field: usize) -> Result<Option<Regex>, Error> {
+        let text = self.string(self.numbers[field])?;
+        let pattern = (!text.is_empty()).then(|| Regex::new(&format!("^(?:{text})$"))).transpose();
+        pattern
+            .map_err(|_| Error::invalid("the pprof profile's pattern of frames to drop or keep is not valid"))
+    }
+
+    fn places(&self, builder: &mut Builder) -> Result<FxHashMap<u64, Place>, Error> {
+        let mut mappings = FxHashMap::default();
+        for mapping in &self.mappings {
+            let (path, build_id) = (self.string(mapping.path)?, self.string(mapping.build_id)?.into());
+            let module = Module { build_id, ..Module::bare(module_kind(&path), &path) };
+            let module =
+                if path.is_empty() { builder.module("") } else { builder.profile.modules.intern(module) };
+            mappings.insert(mapping.id, (module, mapping.file_offset.wrapping_sub(mapping.start)));
+        }
+        let (drop, keep) = (self.pattern(DROP_FRAMES)?, self.pattern(KEEP_FRAMES)?);
+        let is_dropped = |name: &str| {
+            let forms = [name, name.split('(').next().unwrap_or(name)];
+            let matches =
+                |pattern: &Option<Regex>| pattern.iter().any(|it| forms.iter().any(|name| it.is_match(name)));
+            matches(&drop) && !matches(&keep)
+        };
+        let mut functions = FxHashMap::default();
+        let mut places = FxHashMap::default();
+        for bytes in &self.locations {
+            let location: wire::Location = decode(bytes)?;
+            let (module, bias) = match location.mapping {
+                0 => (builder.module(""), 0),
+                id => *mappings.get(&id).ok_or_else(|| missing("mapping", id))?,
+            };
+            let offset = location.address.wrapping_add(bias);
+            let (mut locations, mut kept) = (Vec::new(), None);
+            for line in location.lines.iter().rev().filter(|line| line.function != 0) {
+                if !functions.contains_key(&(module, line.function)) {
+                    let found = self.function(builder, module, line.function)?;
+                    let is_dropped =
+                        found.is_some_and(|at| is_dropped(&builder.profile.functions[at.function].name));
+                    functions.insert((module, line.function), (found, is_dropped));
+                }
+                let (Some(at), is_dropped) = functions[&(module, line.function)] else { continue };
+                kept = kept.or(is_dropped.then_some(locations.len()));
+                let line = at.file.and(line.line.try_into().ok()).unwrap_or(0);
+                locations.push(Location { line, ..at });
+            }
+            let frame = if locations.is_empty() {
+                let function = builder.unnamed(module, offset);
+                builder.frame_of(function, offset)?
+            } else {
+                builder.frame(module, offset, &locations)?
+            };
+            let outer =
+                |kept| (kept > 0).then(|| builder.frame(module, offset, &locations[..kept])).transpose();
+            places.insert(location.id, Place { frame, before_drop: kept.map(outer).transpose()? });
+        }
+        Ok(places)
+    }
+
+    /// A function with its source file, unless it has no name.
+    fn function(&self, builder: &mut Builder, module: ModuleId, id: u64) -> Result<Option<Location>, Error> {
+        let function = self.functions.get(&id).ok_or_else(|| missing("function", id))?;
+        let name = self.string(if function.name == 0 { function.system_name } else { function.name })?;
+        let file = self.string(function.file)?;
+        Ok((!name.is_empty()).then(|| {
+            let function = builder.function(module, &name);
+            builder.location(function, &file, 0)
+        }))
+    }
+
+    /// Goes by the labels that Calor, perf_to_profile, simpleperf and the continuous profilers write.
+    fn thread_and_cpu(
+        &self,
+        labels: &[wire::Label],
+        builder: &mut Builder,
+    ) -> Result<(ThreadId, u32), Error> {
+        let (mut pid, mut tid, mut cpu, mut name, mut process) =
+            (None, None, None, Cow::from(""), Cow::from(""));
+        for label in labels {
+            let text = self.string(label.text)?;
+            let number =
+                || if text.is_empty() { label.number.try_into().ok() } else { text.parse::<u32>().ok() };
+            match &*self.string(label.key)? {
+                "pid" | "process_id" => pid = number(),
+                "tid" | "thread_id" | "thread id" => tid = number(),
+                "cpu" => cpu = number(),
+                "thread" | "thread_name" | "thread name" | "thread_comm" => name = text,
+                "process" | "comm" => process = text,
+                _ => {}
+            }
+        }
+        let name = if name.is_empty() { &process } else { &name };
+        let thread = builder.thread(pid.unwrap_or(0), tid.or(pid).unwrap_or(0), name, &process);
+        Ok((thread, cpu.unwrap_or(NO_CPU)))
+    }
+}

@@ -1,0 +1,162 @@
+use super::UNITS;
+use super::messages as wire;
+use calor_profile::{Event, FileId, FunctionId, Id, ModuleKind, Profile, StackId, ThreadId};
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+/// The table of strings, which starts with the empty one.
+#[derive(Default)]
+struct Strings<'a> {
+    indices: FxHashMap<&'a str, u64>,
+    all: Vec<String>,
+}
+
+impl<'a> Strings<'a> {
+    fn index(&mut self, text: &'a str) -> u64 {
+        *self.indices.entry(text).or_insert_with(|| {
+            self.all.push(text.into());
+            self.all.len() as u64 - 1
+        })
+    }
+
+    fn sample_type(&mut self, event: &'a Event) -> wire::ValueType {
+        let unit = UNITS.iter().find(|(unit, _)| *unit == event.unit).map_or("count", |&(_, name)| name);
+        // An event that came from pprof has its unit in its name.
+        let is_unit = |text: &str| text == unit || text.ends_with("seconds");
+        let (name, unit) =
+            event.name.rsplit_once('/').filter(|&(_, it)| is_unit(it)).unwrap_or((&event.name, unit));
+        wire::ValueType { name: self.index(name), unit: self.index(unit) }
+    }
+}
+
+/// Writes every event as a sample type, gzipped. A lone event also gets the type `samples`.
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let mut strings = Strings::default();
+    strings.index("");
+    let mut sample_types: Vec<_> = profile.events.values().map(|event| strings.sample_type(event)).collect();
+    let first = sample_types.first().copied();
+    let counts = wire::ValueType { name: strings.index("samples"), unit: strings.index("count") };
+    let has_counts = matches!(sample_types[..], [only] if only.name != counts.name);
+    if has_counts {
+        sample_types.insert(0, counts);
+    }
+    let samples = samples(profile, has_counts, &mut strings)?;
+    let (locations, functions) = locations(profile, &mut strings);
+    let run = &profile.run;
+    let is_time =
+        profile.events.values().next().is_some_and(|event| event.unit == calor_profile::Unit::Nanoseconds);
+    let period = run.period.or(1_000_000_000u64.checked_div(run.frequency).filter(|_| is_time));
+    let message = wire::Profile {
+        mappings: mappings(profile, &mut strings),
+        comments: profile.account.notes.iter().map(|note| strings.index(note)).collect(),
+        time_nanos: run.started_at.saturating_mul(1_000_000_000),
+        duration_nanos: run.duration_ns,
+        period_type: first,
+        period: period.unwrap_or(0),
+        default_sample_type: first.map_or(0, |first| first.name),
+        strings: strings.all,
+        sample_types,
+        samples,
+        locations,
+        functions,
+    };
+    let mut packer = GzEncoder::new(out, Compression::default());
+    packer.write_all(&message.encode_to_vec())?;
+    packer.finish().map(drop)
+}
+
+/// pprof keeps the id 0 for nothing.
+fn id(id: impl Id) -> u64 {
+    id.index() as u64 + 1
+}
+
+fn samples<'a>(
+    profile: &'a Profile,
+    has_counts: bool,
+    strings: &mut Strings<'a>,
+) -> io::Result<Vec<wire::Sample>> {
+    let mut rows = BTreeMap::<(ThreadId, StackId), Vec<u64>>::new();
+    let first_event = usize::from(has_counts);
+    for sample in &profile.samples {
+        let row = rows.entry((sample.thread, sample.stack));
+        let values = row.or_insert_with(|| vec![0; first_event + profile.events.len()]);
+        values[0] += if has_counts { sample.count.into() } else { 0 };
+        values[first_event + sample.event.index()] += sample.weight;
+    }
+    let record = |((thread, stack), values): ((ThreadId, StackId), Vec<u64>)| {
+        let thread = &profile.threads[thread];
+        let all = [
+            ("pid", "", thread.pid),
+            ("tid", "", thread.tid),
+            ("thread", &thread.name, 0),
+            ("process", &thread.process, 0),
+        ];
+        let known = all.into_iter().filter(|&(_, text, number)| !text.is_empty() || number > 0);
+        let label = |(key, text, number): (&'a str, &'a str, u32)| wire::Label {
+            key: strings.index(key),
+            text: strings.index(text),
+            number: number.into(),
+        };
+        let values = values.into_iter().map(i64::try_from).collect::<Result<_, _>>();
+        Ok(wire::Sample {
+            locations: profile.walk(stack).map(id).collect(),
+            values: values.map_err(|_| io::Error::other("a weight is more than pprof's 63 bits hold"))?,
+            labels: known.map(label).collect(),
+        })
+    };
+    rows.into_iter().map(record).collect()
+}
+
+/// Each module is mapped whole at 0, so that an address is an offset in its file.
+fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<wire::Mapping> {
+    let mut limits = vec![1; profile.modules.len()];
+    for frame in profile.frames.values() {
+        limits[frame.module.index()] = frame.offset.saturating_add(1).max(limits[frame.module.index()]);
+    }
+    // The first mapping is taken for the program.
+    let mut modules: Vec<_> = profile.modules.iter().collect();
+    modules.sort_by_key(|(_, module)| module.kind != ModuleKind::Program);
+    let mappings = modules.into_iter().map(|(module_id, module)| wire::Mapping {
+        id: id(module_id),
+        start: 0,
+        limit: limits[module_id.index()],
+        file_offset: 0,
+        path: strings.index(&module.path),
+        build_id: strings.index(&module.build_id),
+        has_functions: true,
+    });
+    mappings.collect()
+}
+
+/// A function of pprof's has one source file.
+fn locations<'a>(
+    profile: &'a Profile,
+    strings: &mut Strings<'a>,
+) -> (Vec<wire::Location>, Vec<wire::Function>) {
+    let mut ids = FxHashMap::<(FunctionId, Option<FileId>), u64>::default();
+    let (mut locations, mut functions) = (Vec::new(), Vec::new());
+    for (frame_id, frame) in profile.frames.iter() {
+        let lines = frame.locations.iter().rev().map(|at| {
+            let function = *ids.entry((at.function, at.file)).or_insert_with(|| {
+                let id = functions.len() as u64 + 1;
+                let name = strings.index(&profile.functions[at.function].name);
+                let file = at.file.map_or(0, |file| strings.index(&profile.files[file]));
+                // With a system name like its name, pprof would take the parameters off.
+                functions.push(wire::Function { id, name, system_name: 0, file });
+                id
+            });
+            wire::Line { function, line: at.line.into() }
+        });
+        let lines = lines.collect();
+        locations.push(wire::Location {
+            id: id(frame_id),
+            mapping: id(frame.module),
+            address: frame.offset,
+            lines,
+        });
+    }
+    (locations, functions)
+}
