@@ -52,9 +52,23 @@ impl<'a> Callers<'a> {
         Self::from(tree, leaves.map(|(node, index)| (index, node.own)), least)
     }
 
-    /// Starts at the `chosen` functions, with their total weight. Recursion counts once.
+    /// Starts at the `chosen` functions, with their total weight. A sample starts at the innermost call, so that
+    /// recursion counts once and every caller is on its path.
     pub fn of(tree: &'a CallTree, chosen: impl Fn(FunctionId) -> bool, least: u64) -> Self {
-        Self::from(tree, tree.outermost(chosen).into_iter(), least)
+        let mut paths = Paths::new();
+        // For each depth on the way down, the entry of the nearest chosen call there or above.
+        let mut nearest: Vec<Option<usize>> = Vec::new();
+        for (node, index) in tree.nodes.iter().zip(0..) {
+            nearest.truncate(node.depth as usize);
+            let mut entry = nearest.last().copied().flatten();
+            if chosen(node.function) {
+                entry = Some(paths.len());
+                paths.push((index, 0));
+            }
+            entry.into_iter().for_each(|entry| paths[entry].1 += node.own);
+            nearest.push(entry);
+        }
+        Self::from(tree, paths.into_iter().filter(|&(_, weight)| weight > 0), least)
     }
 
     fn from(tree: &'a CallTree, paths: impl Iterator<Item = (u32, u64)>, least: u64) -> Self {

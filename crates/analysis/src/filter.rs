@@ -3,7 +3,7 @@
 use crate::reshape::{change_events, count_events, hide};
 use crate::rows::source;
 use crate::{WALL, grouped, is_called, keep_wall_time, percent, share};
-use calor_profile::{EventId, Function, FunctionId, Id, Location, OFF_CPU, Profile, Sample, Thread};
+use calor_profile::{Detail, EventId, Function, FunctionId, Id, Location, OFF_CPU, Profile, Sample, Thread};
 use std::fmt;
 use std::str::FromStr;
 
@@ -94,6 +94,17 @@ impl fmt::Display for TimeRange {
 }
 
 impl Filter {
+    /// How much of a profile it must see.
+    pub fn detail(&self) -> Detail {
+        let matches_files =
+            [&self.focus, &self.ignore, &self.hide].iter().any(|patterns| !patterns.is_empty());
+        match self.time {
+            Some(_) => Detail::Samples,
+            None if matches_files => Detail::Totals,
+            None => Detail::Functions,
+        }
+    }
+
     /// What is left of `profile`. If samples were dropped, a note says how many are left.
     pub fn apply(&self, mut profile: Profile) -> Result<Profile, FilterError> {
         if self.branches {

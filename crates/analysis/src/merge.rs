@@ -1,6 +1,6 @@
 //! Several profiles as one.
 
-use calor_profile::{Frame, Function, Id, Location, Profile, Run, Sample, StackId, StackNode};
+use calor_profile::{Profile, Run};
 
 /// The weights of two profiles have no sum.
 #[derive(Debug, thiserror::Error)]
@@ -19,44 +19,8 @@ pub fn merge(mut profile: Profile, other: Profile) -> Result<Profile, TooHeavy> 
     profile.account.cpu_time_ns = profile.account.cpu_time_ns.filter(|_| has_cpu_time);
     merge_runs(&mut profile.run, &other.run);
 
-    let events: Vec<_> = other.events.values().map(|it| profile.events.intern(it.clone())).collect();
-    let threads: Vec<_> = other.threads.values().map(|it| profile.threads.intern(it.clone())).collect();
-    let stacks = merge_code(&mut profile, &other);
-    let moved = |sample: &Sample| Sample {
-        event: events[sample.event.index()],
-        thread: threads[sample.thread.index()],
-        stack: stacks[sample.stack.index()],
-        ..*sample
-    };
-    profile.samples.extend(other.samples.iter().map(moved));
-    profile.branches.extend(other.branches.iter().map(moved));
+    profile.absorb(&other);
     Ok(profile)
-}
-
-/// Returns the id in `profile` of each of the stacks of `other`.
-fn merge_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
-    let modules: Vec<_> = other.modules.values().map(|it| profile.modules.intern(it.clone())).collect();
-    let files: Vec<_> = other.files.values().map(|it| profile.files.intern(it.clone())).collect();
-    let function = |it: &Function| Function { module: modules[it.module.index()], ..it.clone() };
-    let functions: Vec<_> =
-        other.functions.values().map(|it| profile.functions.intern(function(it))).collect();
-    let location = |at: &Location| Location {
-        function: functions[at.function.index()],
-        file: at.file.map(|file| files[file.index()]),
-        line: at.line,
-    };
-    let frame = |it: &Frame| Frame {
-        module: modules[it.module.index()],
-        offset: it.offset,
-        locations: it.locations.iter().map(location).collect(),
-    };
-    let frames: Vec<_> = other.frames.values().map(|it| profile.frames.intern(frame(it))).collect();
-    let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());
-    for node in other.stacks.values() {
-        let caller = node.caller.map(|caller| stacks[caller.index()]);
-        stacks.push(profile.stacks.intern(StackNode { caller, frame: frames[node.frame.index()] }));
-    }
-    stacks
 }
 
 /// Keeps only what holds for both.

@@ -3,7 +3,7 @@
 //! Some keys belong to a sample, such as its thread, and divide the samples into groups. The others belong to
 //! a place in the code, and give each location a label. A row is a label within a group.
 
-use calor_profile::{FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
+use calor_profile::{Detail, FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -53,6 +53,15 @@ impl Key {
     /// The name that heads its column.
     pub fn name(self) -> &'static str {
         NAMES[self as usize].1[0]
+    }
+
+    /// How much of a profile it must see.
+    pub fn detail(self) -> Detail {
+        if matches!(self, Self::Cpu | Self::SrcFile | Self::SrcLine) {
+            Detail::Totals
+        } else {
+            Detail::Functions
+        }
     }
 
     /// Whether every frame of a stack has a value for it, so that a row has a total beside its self weight.

@@ -40,28 +40,17 @@ pub struct CallTree {
 }
 
 impl CallTree {
-    /// The calls of the `chosen` functions that are not inside another such call, with their total weights.
-    pub(crate) fn outermost(&self, chosen: impl Fn(FunctionId) -> bool) -> Vec<(u32, u64)> {
-        let mut found = Vec::new();
-        let mut inside_depth = None;
-        for (node, index) in self.nodes.iter().zip(0..) {
-            inside_depth = inside_depth.filter(|&depth| node.depth > depth);
-            if inside_depth.is_none() && chosen(node.function) {
-                inside_depth = Some(node.depth);
-                found.push((index, node.total));
-            }
-        }
-        found
-    }
-
-    /// The tree under the `chosen` functions, whoever called them. Recursion counts once.
+    /// The tree under the `chosen` functions, whoever called them. A sample starts at the outermost call, so
+    /// that recursion counts once and every callee is on its path.
     pub fn callees_of(&self, chosen: impl Fn(FunctionId) -> bool) -> CallTree {
         let mut merged = Merged::default();
-        let mut path: Vec<u32> = Vec::new();
-        for (start, _) in self.outermost(chosen) {
-            let (top, rest) = (&self.nodes[start as usize], &self.nodes[start as usize + 1..]);
-            for node in [top].into_iter().chain(rest.iter().take_while(|node| node.depth > top.depth)) {
-                path.truncate((node.depth - top.depth) as usize);
+        let (mut path, mut top_depth) = (Vec::new(), 0);
+        for node in &self.nodes {
+            path.truncate(node.depth.saturating_sub(top_depth) as usize);
+            if path.is_empty() {
+                top_depth = node.depth;
+            }
+            if !path.is_empty() || chosen(node.function) {
                 let place = merged.callee(path.last().copied(), node.function, node.inlined);
                 merged.nodes[place as usize].own += node.own;
                 path.push(place);

@@ -1,8 +1,8 @@
 //! What the readers share: names looked up without allocating, the limits, and the finished profile.
 
-use crate::Error;
 use crate::error::within;
 use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_ROWS};
+use crate::{Detail, Error};
 use calor_profile::{
     Event, EventId, Frame, FrameId, Function, FunctionId, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
     Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackId, StackNode, Thread,
@@ -15,25 +15,6 @@ use std::sync::Arc;
 pub(crate) const UNKNOWN: &str = "[unknown]";
 /// The frame of a sample that came without one.
 pub(crate) const NO_STACK: &str = "[no stack]";
-
-/// How much of the samples a reader keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    /// Each sample, with its time.
-    Samples,
-    /// Only their [`Totals`], which is all that most reports need.
-    Totals,
-}
-
-impl Detail {
-    /// Brings a profile that has each sample to this detail.
-    pub fn apply(self, mut profile: Profile) -> Profile {
-        if self == Self::Totals {
-            profile.samples = Totals::of(std::mem::take(&mut profile.samples));
-        }
-        profile
-    }
-}
 
 /// What the periods of an event count, going by the name that perf, hiperf or simpleperf gives it.
 pub fn event_unit(name: &str) -> Unit {
@@ -93,7 +74,7 @@ impl Builder {
     pub fn new(format: &str, detail: Detail) -> Self {
         let mut profile = Profile::default();
         (profile.run.engine, profile.run.finished) = (format.into(), true);
-        let totals = (detail == Detail::Totals).then(Totals::default);
+        let totals = (detail < Detail::Samples).then(Totals::default);
         let (modules, functions, plain_frames) = Default::default();
         Self { profile, totals, weight: 0, span: None, modules, functions, plain_frames }
     }

@@ -47,7 +47,7 @@ impl Opened<'_> {
     /// Reads any format but perf.data, whose reader needs the recorded binaries and lives in another crate.
     pub fn read(self, detail: Detail) -> Result<Profile, Error> {
         match self.format {
-            Format::Calor => Ok(detail.apply(calor_store::read(self.stream)?)),
+            Format::Calor => Ok(calor_store::Reader::new(self.stream)?.read_all(detail)?),
             Format::PerfData => Err(Error::invalid("it is perf.data, which this reader does not take")),
             Format::Json => cpuprofile::read(self.stream, detail),
             Format::Folded => folded::read(self.stream),

@@ -25,7 +25,8 @@ mod json;
 mod lines;
 mod timeline;
 
-pub use builder::{Detail, event_unit};
+pub use builder::event_unit;
+pub use calor_profile::Detail;
 pub use detect::Format;
 pub use error::Error;
 pub use input::{Opened, open};

@@ -9,6 +9,7 @@
 //!
 //! A recording is a stream of small profiles, each complete in itself, which readers add together.
 
+mod absorb;
 mod code;
 mod run;
 mod sample;
@@ -21,7 +22,7 @@ pub use run::{Account, Event, Run, Thread, Unit};
 pub use sample::{Sample, StackEnd, Unsampled};
 pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
-pub use totals::Totals;
+pub use totals::{Detail, Totals};
 
 use std::sync::Arc;
 

@@ -1,32 +1,66 @@
 //! Samples that differ only in their time, added together.
 
-use crate::{EventId, Sample, StackEnd, StackId, ThreadId};
+use crate::{EventId, Id, Profile, Sample, StackEnd, StackId, ThreadId};
 use rustc_hash::FxHashMap;
+
+/// How much of a profile is needed. A reader may keep more. The less, the faster it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Totals by event, thread and stack of functions, without addresses, source lines or CPUs.
+    Functions,
+    /// Everything but the time of each sample: see [`Totals`].
+    Totals,
+    /// Each sample.
+    Samples,
+}
+
+impl Detail {
+    /// Brings a profile that has each sample towards this detail.
+    pub fn apply(self, mut profile: Profile) -> Profile {
+        if self < Self::Samples {
+            let mut totals = Totals::default();
+            profile.samples.iter().for_each(|&sample| totals.add(sample));
+            profile.samples = totals.rows;
+        }
+        profile
+    }
+}
 
 /// Everything that a total keeps apart. The flags say whether frames were joined on, and whether it was sampled.
 type Kind = (StackId, ThreadId, EventId, u32, StackEnd, bool, bool);
+
+fn kind(sample: &Sample) -> Kind {
+    (sample.stack, sample.thread, sample.event, sample.cpu, sample.end, sample.joined > 0, sample.count > 0)
+}
+
+const NO_ROW: u32 = u32::MAX;
 
 /// Gathers one row for each kind of sample, with the time of the first. Memory then grows with the number
 /// of distinct stacks, not with the length of the recording.
 #[derive(Default)]
 pub struct Totals {
     rows: Vec<Sample>,
-    places: FxHashMap<Kind, u32>,
+    /// The first row of each stack. Most stacks have no other, and their samples need no hashing.
+    firsts: Vec<u32>,
+    others: FxHashMap<Kind, u32>,
 }
 
 impl Totals {
     /// Adds a sample to its row, or starts another row if that one is full.
     pub fn add(&mut self, sample: Sample) {
-        let Sample { stack, thread, event, cpu, end, .. } = sample;
-        let kind = (stack, thread, event, cpu, end, sample.joined > 0, sample.count > 0);
-        let next = self.rows.len() as u32;
-        let place = self.places.entry(kind).or_insert(next);
+        if self.firsts.len() <= sample.stack.index() {
+            self.firsts.resize(sample.stack.index() + 1, NO_ROW);
+        }
+        let mut place = &mut self.firsts[sample.stack.index()];
+        if self.rows.get(*place as usize).is_some_and(|first| kind(first) != kind(&sample)) {
+            place = self.others.entry(kind(&sample)).or_insert(NO_ROW);
+        }
         if let Some(row) = self.rows.get_mut(*place as usize)
             && let Some(sums) = row.count.checked_add(sample.count).zip(row.weight.checked_add(sample.weight))
         {
             (row.count, row.weight) = sums;
         } else {
-            *place = next;
+            *place = self.rows.len() as u32;
             self.rows.push(sample);
         }
     }
@@ -39,12 +73,5 @@ impl Totals {
     /// The rows, in the order of their first samples.
     pub fn into_rows(self) -> Vec<Sample> {
         self.rows
-    }
-
-    /// The rows of `samples`.
-    pub fn of(samples: Vec<Sample>) -> Vec<Sample> {
-        let mut totals = Self::default();
-        samples.into_iter().for_each(|sample| totals.add(sample));
-        totals.rows
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::chunks::{BRANCHES, Header, TAGS, Tag, sums};
 use calor_profile::{
-    EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH, ModuleId, Profile,
-    Sample, StackEnd, StackId, StackNode, ThreadId,
+    Detail, EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH, ModuleId,
+    NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId, Totals,
 };
 use serde::Deserialize;
 
 /// Reports go through the samples once for each event.
-const MAX_EVENTS: usize = 4096;
+pub(crate) const MAX_EVENTS: usize = 4096;
 
 /// The chunks of one payload, by tag.
 struct Chunks<'a>([&'a [u8]; TAGS]);
@@ -48,13 +48,18 @@ fn pick<I: Id>(ids: &[I], number: u64) -> Option<I> {
 }
 
 /// Adds a segment to `profile`. If the segment is not valid, the result is `None`, and `profile` has
-/// gained at most some table entries that no sample uses.
-pub(crate) fn append(payload: &[u8], profile: &mut Profile) -> Option<()> {
+/// gained at most some table entries that no sample uses. Below [`Detail::Samples`], samples go to `totals`.
+pub(crate) fn append(
+    payload: &[u8],
+    profile: &mut Profile,
+    detail: Detail,
+    totals: &mut Totals,
+) -> Option<()> {
     let chunks = Chunks::split(payload)?;
     let header: Header = serde_json::from_slice(chunks.0[Tag::Header as usize]).ok()?;
     let threads: Vec<_> = header.threads.into_iter().map(|thread| profile.threads.intern(thread)).collect();
     let modules: Vec<_> = header.modules.into_iter().map(|module| profile.modules.intern(module)).collect();
-    let frames = frames(&chunks, &modules, profile)?;
+    let frames = frames(&chunks, &modules, profile, detail)?;
     let stacks = stacks(&chunks, &frames, profile)?;
     let mut all_events = profile.events.clone();
     let events: Vec<_> = header.events.into_iter().map(|event| all_events.intern(event)).collect();
@@ -68,7 +73,13 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile) -> Option<()> {
     let mut samples = samples(&chunks, &ids)?;
     profile.branches.append(&mut branches);
     profile.events = all_events;
-    profile.samples.append(&mut samples);
+    match detail {
+        Detail::Samples => profile.samples.append(&mut samples),
+        Detail::Totals => samples.into_iter().for_each(|sample| totals.add(sample)),
+        Detail::Functions => {
+            samples.into_iter().for_each(|sample| totals.add(Sample { cpu: NO_CPU, ..sample }))
+        }
+    }
     profile.account.add(&header.account);
     profile.run = header.run;
     Some(())
@@ -116,7 +127,12 @@ fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
     Some(samples)
 }
 
-fn frames(chunks: &Chunks<'_>, modules: &[ModuleId], profile: &mut Profile) -> Option<Vec<FrameId>> {
+fn frames(
+    chunks: &Chunks<'_>,
+    modules: &[ModuleId],
+    profile: &mut Profile,
+    detail: Detail,
+) -> Option<Vec<FrameId>> {
     let names: Vec<&str> = chunks.list(Tag::FunctionNames)?;
     let kinds: Vec<u64> = chunks.column(Tag::FunctionKinds, names.len())?;
     let mut functions = Vec::with_capacity(names.len());
@@ -140,14 +156,27 @@ fn frames(chunks: &Chunks<'_>, modules: &[ModuleId], profile: &mut Profile) -> O
     let module_numbers: Vec<u64> = chunks.column(Tag::FrameModules, offsets.len())?;
     let depths: Vec<usize> = chunks.column(Tag::FrameDepths, offsets.len())?;
     let mut frames = Vec::with_capacity(offsets.len());
-    let mut row = 0;
+    let (mut row, mut last) = (0, None);
     for ((offset, module), depth) in offsets.into_iter().zip(module_numbers).zip(depths) {
         if !(1..=MAX_INLINE_DEPTH).contains(&depth) {
             return None;
         }
-        let locations = (row..row + depth).map(location).collect::<Option<_>>()?;
+        let rows = row..row + depth;
         row += depth;
-        frames.push(profile.frames.intern(Frame { module: pick(modules, module)?, offset, locations }));
+        let module = pick(modules, module)?;
+        if detail > Detail::Functions {
+            let locations = rows.map(location).collect::<Option<_>>()?;
+            frames.push(profile.frames.intern(Frame { module, offset, locations }));
+            continue;
+        }
+        // Frames come by address, so most have the functions of the one before them.
+        let code = (module, function_numbers.get(rows.clone())?);
+        if last.is_none_or(|(known, _)| known != code) {
+            let locations = rows.map(|row| Some(Location { file: None, line: 0, ..location(row)? }));
+            let frame = Frame { module, offset: 0, locations: locations.collect::<Option<_>>()? };
+            last = Some((code, profile.frames.intern(frame)));
+        }
+        frames.push(last?.1);
     }
     Some(frames)
 }

@@ -1,29 +1,27 @@
 //! Finds the whole segments of a file, whatever lies between them.
 
 use crate::{Error, FILE_MAGIC, MAX_SEGMENT, SEGMENT_HEADER, SEGMENT_MAGIC, VERSION, decode};
-use calor_profile::Profile;
+use calor_profile::{Detail, Profile, Totals};
 use std::io::Read;
+
+/// A file is read in at most this many parts at once, each of about this many bytes or more.
+const MOST_PARTS: usize = 4;
+const LEAST_PART: usize = 128 << 10;
 
 /// Reads a whole file. What is missing from it is said in the profile's notes.
 pub fn read(input: impl Read) -> Result<Profile, Error> {
-    let mut reader = Reader::new(input)?;
-    let mut profile = Profile::default();
-    while reader.append_next(&mut profile) {}
-    if let Some(damage) = reader.finish()? {
-        profile.account.notes.insert(0, damage);
-    }
-    if !profile.run.finished {
-        let note = "The recording was not finished: the recorder was killed or is still running, the disk \
-                    was full, or this copy is cut short. Everything up to that point is shown.";
-        profile.account.notes.insert(0, note.into());
-    }
-    let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
-    total.map(|_| profile).ok_or(Error::Overflow)
+    Reader::new(input)?.read_all(Detail::Samples)
 }
 
 /// Reads a file a segment at a time.
 pub struct Reader {
     bytes: Vec<u8>,
+    progress: Progress,
+}
+
+/// How far some bytes have been read, and what was found in them.
+#[derive(Default)]
+struct Progress {
     position: usize,
     whole_segments: usize,
     skipped_bytes: usize,
@@ -40,45 +38,118 @@ impl Reader {
             other => return Err(Error::Version(other)),
         }
         input.read_to_end(&mut bytes)?;
-        Ok(Self { bytes, position: 0, whole_segments: 0, skipped_bytes: 0 })
+        Ok(Self { bytes, progress: Progress::default() })
     }
 
     /// Adds the next whole segment to `profile`. False at the end of the file.
     pub fn append_next(&mut self, profile: &mut Profile) -> bool {
-        while self.position < self.bytes.len() {
-            let rest = &self.bytes[self.position..];
-            let length = match packed(rest) {
-                Some(packed) => {
-                    if unpack(packed).and_then(|payload| decode::append(&payload, profile)).is_some() {
-                        self.position += SEGMENT_HEADER + packed.len();
-                        self.whole_segments += 1;
-                        return true;
-                    }
-                    SEGMENT_HEADER + packed.len()
+        self.progress.next(&self.bytes, |payload| {
+            decode::append(payload, profile, Detail::Samples, &mut Totals::default())
+        })
+    }
+
+    /// Reads the rest of the file, a part on each core. What is missing is said in the profile's notes.
+    pub fn read_all(mut self, detail: Detail) -> Result<Profile, Error> {
+        let parts = split(&self.bytes[self.progress.position..], detail);
+        let mut profile = Profile::default();
+        std::thread::scope(|scope| {
+            // A part that gets no thread of its own is read on this one.
+            let spawn =
+                |&part| std::thread::Builder::new().spawn_scoped(scope, move || read_part(part, detail)).ok();
+            let threads: Vec<_> = [None].into_iter().chain(parts[1..].iter().map(spawn)).collect();
+            for (&bytes, thread) in parts.iter().zip(threads) {
+                let joined = thread
+                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                let (part, progress) = joined.unwrap_or_else(|| read_part(bytes, detail));
+                let new_events =
+                    part.events.values().filter(|&new| !profile.events.values().any(|known| known == new));
+                if progress.whole_segments == 0
+                    || profile.events.len() + new_events.count() > decode::MAX_EVENTS
+                {
+                    self.progress.skipped_bytes += bytes.len();
+                    continue;
+                } else if self.progress.whole_segments == 0 {
+                    profile = part;
+                } else {
+                    profile.absorb(&part);
+                    profile.account.add(&part.account);
+                    profile.run = part.run;
                 }
-                None => next_header(rest),
-            };
-            self.position += length;
-            self.skipped_bytes += length;
+                self.progress.whole_segments += progress.whole_segments;
+                self.progress.skipped_bytes += progress.skipped_bytes;
+            }
+        });
+        if let Some(damage) = self.finish()? {
+            profile.account.notes.insert(0, damage);
         }
-        false
+        if !profile.run.finished {
+            let note = "The recording was not finished: the recorder was killed or is still running, the disk \
+                        was full, or this copy is cut short. Everything up to that point is shown.";
+            profile.account.notes.insert(0, note.into());
+        }
+        let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
+        total.map(|_| profile).ok_or(Error::Overflow)
     }
 
     /// A sentence about the damage that was passed over, if there was any.
     pub fn finish(self) -> Result<Option<String>, Error> {
-        if self.whole_segments == 0 {
+        if self.progress.whole_segments == 0 {
             return Err(Error::NothingWhole);
         }
-        Ok((self.skipped_bytes > 0).then(|| {
+        Ok((self.progress.skipped_bytes > 0).then(|| {
             format!(
                 "{} of the file's {} bytes are damaged, cut short or over the limit of {} MB a segment. \
                  The samples in them are missing.",
-                self.skipped_bytes,
+                self.progress.skipped_bytes,
                 self.bytes.len(),
                 MAX_SEGMENT >> 20
             )
         }))
     }
+}
+
+impl Progress {
+    /// Goes past the next segment that is intact and that `take` accepts. False at the end of `bytes`.
+    fn next(&mut self, bytes: &[u8], mut take: impl FnMut(&[u8]) -> Option<()>) -> bool {
+        while self.position < bytes.len() {
+            let rest = &bytes[self.position..];
+            let packed = packed(rest);
+            let length = packed.map_or_else(|| next_header(rest), |packed| SEGMENT_HEADER + packed.len());
+            self.position += length;
+            if packed.and_then(unpack).and_then(|payload| take(&payload)).is_some() {
+                self.whole_segments += 1;
+                return true;
+            }
+            self.skipped_bytes += length;
+        }
+        false
+    }
+}
+
+/// Cuts `bytes` at segment headers. With every address kept, joining the parts costs what reading them apart
+/// has saved, so there is then only one.
+fn split(mut bytes: &[u8], detail: Detail) -> Vec<&[u8]> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_PARTS);
+    let count = if detail == Detail::Functions { cores.min(bytes.len() / LEAST_PART) } else { 1 };
+    let mut parts = Vec::new();
+    for left in (2..=count).rev() {
+        let aim = bytes.len() / left;
+        let (part, rest) =
+            bytes.split_at(if bytes.is_empty() { 0 } else { aim + next_header(&bytes[aim..]) });
+        parts.push(part);
+        bytes = rest;
+    }
+    parts.push(bytes);
+    parts
+}
+
+fn read_part(bytes: &[u8], detail: Detail) -> (Profile, Progress) {
+    let (mut profile, mut totals, mut progress) = <(Profile, Totals, Progress)>::default();
+    while progress.next(bytes, |payload| decode::append(payload, &mut profile, detail, &mut totals)) {}
+    if detail < Detail::Samples {
+        profile.samples = totals.into_rows();
+    }
+    (profile, progress)
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {

@@ -73,8 +73,8 @@ impl Format {
     fn writer(self) -> (Writer, Detail) {
         use Writer::{AllEvents, OneEvent};
         match self {
-            Self::Folded => (OneEvent(formats::folded::write), Detail::Totals),
-            Self::Svg => (OneEvent(formats::svg::write), Detail::Totals),
+            Self::Folded => (OneEvent(formats::folded::write), Detail::Functions),
+            Self::Svg => (OneEvent(formats::svg::write), Detail::Functions),
             Self::Pprof => (AllEvents(formats::pprof::write), Detail::Totals),
             Self::Firefox => (OneEvent(formats::firefox::write), Detail::Samples),
             Self::Speedscope => (OneEvent(formats::speedscope::write), Detail::Samples),

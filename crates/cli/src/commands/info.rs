@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let loaded = args.input.read(Detail::Totals)?;
+    let loaded = args.input.read(Detail::Functions)?;
     let Loaded { profile, .. } = &loaded;
     let digest = Digest::of(profile);
     if !args.json {

@@ -68,9 +68,11 @@ impl Input {
             bail!("standard input can be read only once");
         }
         let locator = Locator::new(&self.symbol_dir)?;
+        // Better names are found by address.
+        let needed =
+            detail.max(filter.detail()).max(if self.symbol_dir.is_empty() { detail } else { Detail::Totals });
         let read = |path: &Path| {
-            let profile =
-                read_with(path, &locator, if filter.time.is_some() { Detail::Samples } else { detail })?;
+            let profile = read_with(path, &locator, needed)?;
             if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
                 bail!("--time needs the time of each sample, which {} does not hold", path.display());
             }

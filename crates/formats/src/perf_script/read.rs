@@ -26,6 +26,10 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     };
     lines::for_each(input, |number, line| reader.take(number, line))?;
     reader.close()?;
+    if matches!(reader.layout, Some(Layout::FramesOnly | Layout::Header { has_event: false, .. })) {
+        let note = "The text names no event. If several were recorded, they are added together here.";
+        reader.builder.profile.account.note(note);
+    }
     Ok(reader.builder.finish())
 }
 

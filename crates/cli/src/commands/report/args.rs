@@ -3,6 +3,7 @@
 use crate::files::Input;
 use anyhow::{Result, bail};
 use calor_analysis::Key;
+use calor_profile::Detail;
 use clap::ArgGroup;
 use std::path::PathBuf;
 
@@ -88,6 +89,17 @@ pub(super) enum Form {
 }
 
 impl Form {
+    /// How much of a profile it must see.
+    pub fn detail(&self) -> Detail {
+        match self {
+            Self::Proto => Detail::Samples,
+            Self::Csv(keys) | Self::Text(View::Table(Table { keys, .. }), _) => {
+                keys.iter().map(|key| key.detail()).fold(Detail::Functions, Detail::max)
+            }
+            Self::Text(..) | Self::Html | Self::Json => Detail::Functions,
+        }
+    }
+
     /// Where it goes instead of a terminal.
     pub fn default_file(&self) -> Option<&'static str> {
         match self {

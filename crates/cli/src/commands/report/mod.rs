@@ -11,7 +11,7 @@ use crate::text::{say, write_quality};
 use anyhow::Result;
 use args::{Form, Style, View};
 use calor_analysis::{Digest, TreeBuilder, Weight, amount, grouped, rows, short_name, title};
-use calor_formats::{Detail, csv, hiperf};
+use calor_formats::{csv, hiperf};
 use calor_profile::{Profile, printable};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -22,8 +22,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let at_terminal = args.output.is_none() && io::stdout().is_terminal();
     let form = args.form(at_terminal)?;
-    let loaded =
-        args.input.read(if matches!(form, Form::Proto) { Detail::Samples } else { Detail::Totals })?;
+    let loaded = args.input.read(form.detail())?;
     let profile = &*loaded.profile;
     // Text has the account at its foot, where a user at a terminal sees it.
     if !matches!(form, Form::Text(..)) || !profile.run.finished && !at_terminal {

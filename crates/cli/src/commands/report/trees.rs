@@ -109,10 +109,11 @@ impl Report<'_> {
             let indent = 2 * depth.min(DEEPEST_INDENT) as usize;
             let level = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
             let function = &self.profile.functions[function];
-            let (name, module) =
-                (self.name(&function.name), printable(self.profile.modules[function.module].name()));
+            let (name, module) = (self.name(&function.name), self.profile.modules[function.module].name());
+            let has_others = self.profile.modules.len() > 1;
+            let module = if has_others { format!("  ({})", printable(module)) } else { String::new() };
             let shares = shares.collect::<Vec<_>>().join("  ");
-            writeln!(out, "{shares}{}  {:indent$}{level}{name}  ({module})", count(&total), "")?;
+            writeln!(out, "{shares}{}  {:indent$}{level}{name}{module}", count(&total), "")?;
         }
         if self.lightest_branch(whole) > 1 {
             let limit = self.style.branch_percent;

@@ -1,0 +1,46 @@
+//! One profile's samples moved into the tables of another.
+
+use crate::{Frame, Function, Id, Location, Profile, Sample, StackId, StackNode};
+
+impl Profile {
+    /// Adds the samples and the branches of `other` after its own. The run and the account stay as they are.
+    pub fn absorb(&mut self, other: &Profile) {
+        let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
+        let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
+        let stacks = absorb_code(self, other);
+        let moved = |sample: &Sample| Sample {
+            event: events[sample.event.index()],
+            thread: threads[sample.thread.index()],
+            stack: stacks[sample.stack.index()],
+            ..*sample
+        };
+        self.samples.extend(other.samples.iter().map(moved));
+        self.branches.extend(other.branches.iter().map(moved));
+    }
+}
+
+/// Returns the id in `profile` of each of the stacks of `other`.
+fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
+    let modules: Vec<_> = other.modules.values().map(|it| profile.modules.intern(it.clone())).collect();
+    let files: Vec<_> = other.files.values().map(|it| profile.files.intern(it.clone())).collect();
+    let function = |it: &Function| Function { module: modules[it.module.index()], ..it.clone() };
+    let functions: Vec<_> =
+        other.functions.values().map(|it| profile.functions.intern(function(it))).collect();
+    let location = |at: &Location| Location {
+        function: functions[at.function.index()],
+        file: at.file.map(|file| files[file.index()]),
+        line: at.line,
+    };
+    let frame = |it: &Frame| Frame {
+        module: modules[it.module.index()],
+        offset: it.offset,
+        locations: it.locations.iter().map(location).collect(),
+    };
+    let frames: Vec<_> = other.frames.values().map(|it| profile.frames.intern(frame(it))).collect();
+    let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());
+    for node in other.stacks.values() {
+        let caller = node.caller.map(|caller| stacks[caller.index()]);
+        stacks.push(profile.stacks.intern(StackNode { caller, frame: frames[node.frame.index()] }));
+    }
+    stacks
+}
