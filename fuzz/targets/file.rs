@@ -2,6 +2,7 @@
 #![no_main]
 
 use calor_analysis::{Digest, TreeBuilder, Weight, function_costs, quality_lines, short_name};
+use calor_profile::{Detail, Profile};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // Also as a payload with the right checksums, which the fuzzer would never find.
@@ -12,6 +13,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let segment = [&head[..], &crc32fast::hash(&head).to_le_bytes(), &packed].concat();
     let file = [&b"\x89CALOR\r\n\x01\0\0\0"[..], &segment, data].concat();
     let Ok(profile) = calor_store::read(&file[..]) else { return };
+
+    let coarse = calor_store::Reader::new(&file[..]).and_then(|reader| reader.read_all(Detail::Functions));
+    let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
+    assert_eq!(coarse.as_ref().map(weight).ok(), Some(weight(&profile)));
 
     let digest = Digest::of(&profile);
     quality_lines(&digest);

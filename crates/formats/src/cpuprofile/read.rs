@@ -16,8 +16,8 @@ const ARKTS_START: &[u8] = b"{\"tid\":";
 /// Reads a .cpuprofile, a debugger's reply that holds one, or the profiles in a Chrome trace.
 pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let (mut text, mut head) = (lines::decoded(Limited::new(input, MAX_JSON)), Vec::new());
-    text.by_ref().take(ARKTS_START.len() as u64).read_to_end(&mut head)?;
-    let is_arkts = head == ARKTS_START;
+    text.by_ref().take(1024).read_to_end(&mut head)?;
+    let is_arkts = head.trim_ascii_start().starts_with(ARKTS_START);
     let text = Cursor::new(head).chain(text);
     let Content { document, trace } = if is_arkts {
         let text = read_whole(text)?;

@@ -11,12 +11,12 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         profile.events.values().map(|event| printable(&event.name).replace(' ', "_")).collect();
     let threads = profile.threads.values().map(|thread| {
         let name = printable(thread.name.trim());
-        // A reader must not take the line for a comment, source code or another field.
-        let name =
-            if name.is_empty() { UNKNOWN.into() } else { name.replace("# ", "#_").replace(": ", ":_") };
-        let guard = if name.starts_with('|') || name == "#" { "_" } else { "" };
-        let end = if name.ends_with(':') { "_" } else { "" };
-        format!("{guard}{name}{end} {}/{}", thread.pid as i32, thread.tid as i32)
+        // A reader must not take a word of the name for a comment, source code, the time or the event.
+        let is_ambiguous = |word: &str| word == "#" || word.starts_with('|') || word.ends_with(':');
+        let words =
+            name.split(' ').map(|word| if is_ambiguous(word) { format!("_{word}_") } else { word.into() });
+        let name = if name.is_empty() { UNKNOWN.into() } else { words.collect::<Vec<_>>().join(" ") };
+        format!("{name} {}/{}", thread.pid as i32, thread.tid as i32)
     });
     let threads: Vec<_> = threads.collect();
     let frames: Vec<_> = profile.frames.values().map(|frame| lines(profile, frame)).collect();

@@ -1,0 +1,121 @@
+//! .cpuprofile files and Chrome traces.
+
+use crate::desk::{Desk, total};
+use serde_json::{Value, json};
+
+const TOP: &str = "(anonymous) app.js:1:1";
+
+/// The stacks of `v8.cpuprofile` after a change to it.
+fn changed(desk: &Desk, change: impl FnOnce(&mut Value)) -> Vec<String> {
+    write_changed(desk, change);
+    desk.folded("changed").iter().map(|line| line.replace(TOP, "top")).collect()
+}
+
+fn write_changed(desk: &Desk, change: impl FnOnce(&mut Value)) {
+    let mut profile = serde_json::from_str(&desk.get("v8.cpuprofile")).unwrap();
+    change(&mut profile);
+    desk.put("changed", profile.to_string());
+}
+
+fn remove(object: &mut Value, keys: &[&str]) {
+    object.as_object_mut().unwrap().retain(|key, _| !keys.contains(&key.as_str()));
+}
+
+#[test]
+fn a_sample_weighs_the_time_until_the_next() {
+    let desk = Desk::new();
+    assert_eq!(desk.folded("v8.cpuprofile"), [format!("{TOP};a 300000"), format!("{TOP};b 600000")]);
+    assert_eq!(desk.rows("v8.cpuprofile --sort srcline")[0], "file:///srv/app.js:10,time,1,600000");
+}
+
+#[test]
+fn samples_out_of_order_are_sorted() {
+    let stacks = changed(&Desk::new(), |it| it["timeDeltas"] = json!([500, -400, 700]));
+    assert_eq!(stacks, ["top;a 500000", "top;b 400000"]);
+}
+
+#[test]
+fn parent_links_and_a_debuggers_reply_give_the_same_tree() {
+    let desk = Desk::new();
+    let linked = changed(&desk, |it| {
+        for (index, parent) in [(0, Value::Null), (1, json!(1)), (2, json!(7)), (3, json!(7))] {
+            remove(&mut it["nodes"][index], &["children", "hitCount"]);
+            it["nodes"][index]["parent"] = parent;
+        }
+    });
+    assert_eq!(linked, ["top;a 300000", "top;b 600000"]);
+    assert_eq!(changed(&desk, |it| *it = json!({ "id": 3, "result": { "profile": it } })), linked);
+}
+
+#[test]
+fn without_samples_or_times_the_length_is_shared_out_evenly() {
+    let desk = Desk::new();
+    assert_eq!(changed(&desk, |it| remove(it, &["samples", "timeDeltas"])), ["top;a 666666", "top;b 333334"]);
+    assert_eq!(changed(&desk, |it| remove(it, &["timeDeltas"])), ["top;a 666667", "top;b 333333"]);
+    assert_eq!(changed(&desk, |it| remove(it, &["timeDeltas", "endTime"])), ["top;a 2", "top;b 1"]);
+}
+
+#[test]
+fn two_functions_of_one_name_stay_apart() {
+    let stacks = changed(&Desk::new(), |it| it["nodes"][3]["callFrame"]["functionName"] = "a".into());
+    assert_eq!(stacks, ["top;a app.js:10:10 600000", "top;a app.js:5:10 300000"]);
+}
+
+#[test]
+fn the_old_form_counts_lines_from_one_and_gives_its_last_sample_the_mean_length() {
+    let rows = Desk::new().rows("old.cpuprofile --sort func,srcline");
+    assert_eq!(rows, ["b,app.js:10,time,1,600000", "a,app.js:5,time,2,450000"]);
+}
+
+#[test]
+fn the_old_form_nests_far_deeper_than_json_readers_usually_allow() {
+    let desk = Desk::new();
+    let open: String =
+        (1..=5000).map(|id| format!("{{\"id\":{id},\"functionName\":\"f\",\"children\":[")).collect();
+    desk.put("deep", format!("{{\"head\":{open}{},\"samples\":[5000]}}", "]}".repeat(5000)));
+    assert_eq!(desk.folded("deep"), [["f"; 5000].join(";") + " 1"]);
+}
+
+#[test]
+fn arkts_has_its_thread_its_own_line_numbers_and_quotes_that_it_does_not_escape() {
+    let desk = Desk::new();
+    let rows = [
+        "4242,\"get \"\"x\"\"(NAPI)\",entry/Index.ets:14,time,1,1100000",
+        "4242,draw(AOT),entry/Index.ets:12,time,1,500000",
+        "4242,(program),,time,1,0",
+    ];
+    assert_eq!(desk.rows("arkts.cpuprofile --sort tid,func,srcline"), rows);
+}
+
+#[test]
+fn a_traces_chunks_are_joined_in_order_on_the_thread_that_was_profiled() {
+    let desk = Desk::new();
+    let main = "Renderer (pid 5);CrRendererMain (tid 6)";
+    let stacks =
+        ["Renderer (pid 5);(tid 7);worker 40000", &format!("{main};a 600000"), &format!("{main};a;b 300000")];
+    assert_eq!(desk.folded("trace.json --processes --threads"), stacks);
+
+    let text = desk.get("trace.json");
+    let events = &text[text.find('[').unwrap()..text.rfind("\n]").unwrap()];
+    desk.put("unclosed", format!("{events},\n"));
+    assert_eq!(desk.totals("unclosed"), [total("time", 4, 940_000)]);
+    desk.put("cut", &events[..events.len() - 9]);
+    desk.assert_fails("calor report cut", "cut short");
+    desk.put("plain", r#"[{"name": "Task", "ph": "X", "ts": 1, "dur": 2}]"#);
+    desk.assert_fails("calor report plain", "no CPU profile");
+}
+
+#[test]
+fn a_profile_that_contradicts_itself_is_refused() {
+    let desk = Desk::new();
+    for (place, value, cause) in [
+        ("/samples/1", json!(8), "node 8, which it does not have"),
+        ("/nodes/3/id", json!(3), "node 3, which it has twice"),
+        ("/timeDeltas", json!([1]), "3 samples but only 1 times"),
+        ("/nodes/1/children", json!([3, 90, 7]), "in a circle"),
+        ("/samples", json!("many"), "expected an array"),
+    ] {
+        write_changed(&desk, |it| *it.pointer_mut(place).unwrap() = value);
+        desk.assert_fails("calor report changed", cause);
+    }
+}

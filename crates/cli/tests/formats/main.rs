@@ -1,0 +1,15 @@
+//! Runs the `calor` binary on other tools' files, and other tools on Calor's.
+#![cfg(target_os = "linux")]
+
+mod corpus;
+mod cpuprofile;
+mod desk;
+mod exports;
+mod filters;
+mod inputs;
+#[allow(dead_code)]
+#[path = "../cli/lab.rs"]
+mod lab;
+mod perf_script;
+mod protobuf;
+mod report;
