@@ -41,26 +41,70 @@ impl<'a> Chunks<'a> {
     fn column<T: Deserialize<'a>>(&self, tag: Tag, len: usize) -> Option<Vec<T>> {
         self.list(tag).filter(|values| values.len() == len)
     }
+
+    /// Columns of numbers that must be equally long, and their length, which is no more than their bytes.
+    fn numbers<const N: usize>(&self, tags: [Tag; N]) -> Option<([Numbers<'a>; N], usize)> {
+        let mut columns = tags.map(|tag| Numbers(self.0[tag as usize]));
+        let lengths =
+            columns.each_mut().map(|column| column.next().filter(|&len| len <= column.0.len() as u64));
+        let len = lengths[0].filter(|_| lengths.iter().all(|len| *len == lengths[0]))?;
+        Some((columns, len as usize))
+    }
+}
+
+/// The rest of a column of numbers. The long columns are read side by side, and never held as vectors.
+struct Numbers<'a>(&'a [u8]);
+
+impl Numbers<'_> {
+    #[inline(always)]
+    fn next(&mut self) -> Option<u64> {
+        let (number, rest) = match *self.0 {
+            [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+            [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+            _ => postcard::take_from_bytes(self.0).ok()?,
+        };
+        self.0 = rest;
+        Some(number)
+    }
+
+    /// Adds the next number, which is a zigzag-coded difference, to `sum`.
+    #[inline(always)]
+    fn add_to(&mut self, sum: &mut u64) -> Option<u64> {
+        let code = self.next()?;
+        *sum = sum.wrapping_add((code >> 1) ^ (code & 1).wrapping_neg());
+        Some(*sum)
+    }
 }
 
 fn pick<I: Id>(ids: &[I], number: u64) -> Option<I> {
     ids.get(usize::try_from(number).ok()?).copied()
 }
 
-/// Adds a segment to `profile`. If the segment is not valid, the result is `None`, and `profile` has
-/// gained at most some table entries that no sample uses. Below [`Detail::Samples`], samples go to `totals`.
-pub(crate) fn append(
-    payload: &[u8],
-    profile: &mut Profile,
+/// What lasts from one segment of a profile to the next.
+pub(crate) struct Decoder {
     detail: Detail,
-    totals: &mut Totals,
-) -> Option<()> {
+    /// Where the samples go below [`Detail::Samples`].
+    pub totals: Totals,
+    /// The callee that each stack had last. Most have no other, and then need no hashing.
+    last_callees: Vec<Option<(FrameId, StackId)>>,
+}
+
+impl Decoder {
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, totals: Totals::default(), last_callees: Vec::new() }
+    }
+}
+
+/// Adds a segment to `profile`. If the segment is not valid, the result is `None`, and `profile` has
+/// gained at most some table entries that no sample uses.
+pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decoder) -> Option<()> {
+    let Decoder { detail, totals, last_callees } = decoder;
     let chunks = Chunks::split(payload)?;
     let header: Header = serde_json::from_slice(chunks.0[Tag::Header as usize]).ok()?;
     let threads: Vec<_> = header.threads.into_iter().map(|thread| profile.threads.intern(thread)).collect();
     let modules: Vec<_> = header.modules.into_iter().map(|module| profile.modules.intern(module)).collect();
-    let frames = frames(&chunks, &modules, profile, detail)?;
-    let stacks = stacks(&chunks, &frames, profile)?;
+    let frames = frames(&chunks, &modules, profile, *detail)?;
+    let stacks = stacks(&chunks, &frames, profile, last_callees)?;
     let mut all_events = profile.events.clone();
     let events: Vec<_> = header.events.into_iter().map(|event| all_events.intern(event)).collect();
 
@@ -94,34 +138,48 @@ struct Ids<'a> {
 }
 
 fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
-    let times = sums(chunks.list(Tag::SampleTimes)?);
-    let len = times.len();
-    let weights = sums(chunks.column(Tag::SampleWeights, len)?);
-    let event_numbers: Vec<u64> = chunks.column(Tag::SampleEvents, len)?;
-    let thread_numbers: Vec<u64> = chunks.column(Tag::SampleThreads, len)?;
-    let stack_codes: Vec<u64> = chunks.column(Tag::SampleStacks, len)?;
-    let cpus: Vec<u32> = chunks.column(Tag::SampleCpus, len)?;
-    let counts: Vec<u32> = chunks.column(Tag::SampleCounts, len)?;
-    let joins: Vec<u16> = chunks.column(Tag::SampleJoins, len)?;
-    let ends: Vec<u64> = chunks.column(Tag::SampleEnds, len)?;
+    use Tag::*;
+    let (columns, len) = chunks.numbers([
+        SampleTimes,
+        SampleWeights,
+        SampleEvents,
+        SampleThreads,
+        SampleStacks,
+        SampleCpus,
+        SampleCounts,
+        SampleJoins,
+        SampleEnds,
+    ])?;
+    let [
+        mut times,
+        mut weights,
+        mut events,
+        mut threads,
+        mut stacks,
+        mut cpus,
+        mut counts,
+        mut joins,
+        mut ends,
+    ] = columns;
     let mut samples = Vec::with_capacity(len);
-    let mut newest = 0u64;
-    for row in 0..len {
-        let mut stack = stack_codes[row] / 2;
-        if stack_codes[row] % 2 == 1 {
+    let (mut time, mut weight, mut newest) = (0, 0, 0u64);
+    for _ in 0..len {
+        let code = stacks.next()?;
+        let mut stack = code / 2;
+        if code % 2 == 1 {
             newest = newest.checked_add(stack + 1)?;
             stack = newest;
         }
         samples.push(Sample {
-            time: times[row].checked_mul(ids.time_step)?,
-            weight: weights[row],
-            event: pick(ids.events, event_numbers[row])?,
-            thread: pick(ids.threads, thread_numbers[row])?,
+            time: times.add_to(&mut time)?.checked_mul(ids.time_step)?,
+            weight: weights.add_to(&mut weight)?,
+            event: pick(ids.events, events.next()?)?,
+            thread: pick(ids.threads, threads.next()?)?,
             stack: pick(ids.stacks, stack)?,
-            cpu: cpus[row],
-            count: counts[row],
-            joined: joins[row],
-            end: StackEnd::from_code(ends[row]),
+            cpu: cpus.next()?.try_into().ok()?,
+            count: counts.next()?.try_into().ok()?,
+            joined: joins.next()?.try_into().ok()?,
+            end: StackEnd::from_code(ends.next()?),
         });
     }
     Some(samples)
@@ -140,62 +198,82 @@ fn frames(
         let function = Function { module: pick(modules, kind / 2)?, name: name.into(), named: kind % 2 == 1 };
         functions.push(profile.functions.intern(function));
     }
+    let function_numbers = sums(chunks.list(Tag::LocationFunctions)?);
+    let ([mut module_numbers, mut offsets, mut depths], len) =
+        chunks.numbers([Tag::FrameModules, Tag::FrameOffsets, Tag::FrameDepths])?;
+    let mut rest = &function_numbers[..];
+    let mut next_frame = || {
+        let depth =
+            usize::try_from(depths.next()?).ok().filter(|depth| (1..=MAX_INLINE_DEPTH).contains(depth))?;
+        Some((pick(modules, module_numbers.next()?)?, rest.split_off(..depth)?))
+    };
+    let mut frames = Vec::with_capacity(len);
+
+    if detail == Detail::Functions {
+        let location = |&number| Some(Location { function: pick(&functions, number)?, file: None, line: 0 });
+        let mut last = None;
+        for _ in 0..len {
+            let code @ (module, numbers) = next_frame()?;
+            // Frames come by address, so most have the functions of the one before them.
+            if last.is_none_or(|(known, _)| known != code) {
+                let locations = numbers.iter().map(location).collect::<Option<_>>()?;
+                last = Some((code, profile.frames.intern(Frame { module, offset: 0, locations })));
+            }
+            frames.push(last?.1);
+        }
+        return Some(frames);
+    }
+
     let paths: Vec<&str> = chunks.list(Tag::Files)?;
     let files: Vec<_> = paths.into_iter().map(|path| profile.files.intern(path.into())).collect();
-
-    let function_numbers = sums(chunks.list(Tag::LocationFunctions)?);
-    let file_numbers = sums(chunks.column(Tag::LocationFiles, function_numbers.len())?);
-    let lines = sums(chunks.column(Tag::LocationLines, function_numbers.len())?);
-    let location = |row: usize| {
-        let function = pick(&functions, *function_numbers.get(row)?)?;
-        let file = if file_numbers[row] == 0 { None } else { Some(pick(&files, file_numbers[row] - 1)?) };
-        Some(Location { function, file, line: lines[row].try_into().ok()? })
+    let ([_, mut file_numbers, mut lines], _) =
+        chunks.numbers([Tag::LocationFunctions, Tag::LocationFiles, Tag::LocationLines])?;
+    let (mut file, mut line, mut offset) = (0, 0, 0);
+    let mut location = |&number| {
+        let file = file_numbers
+            .add_to(&mut file)?
+            .checked_sub(1)
+            .map_or(Some(None), |it| pick(&files, it).map(Some))?;
+        Some(Location {
+            function: pick(&functions, number)?,
+            file,
+            line: lines.add_to(&mut line)?.try_into().ok()?,
+        })
     };
-
-    let offsets = sums(chunks.list(Tag::FrameOffsets)?);
-    let module_numbers: Vec<u64> = chunks.column(Tag::FrameModules, offsets.len())?;
-    let depths: Vec<usize> = chunks.column(Tag::FrameDepths, offsets.len())?;
-    let mut frames = Vec::with_capacity(offsets.len());
-    let (mut row, mut last) = (0, None);
-    for ((offset, module), depth) in offsets.into_iter().zip(module_numbers).zip(depths) {
-        if !(1..=MAX_INLINE_DEPTH).contains(&depth) {
-            return None;
-        }
-        let rows = row..row + depth;
-        row += depth;
-        let module = pick(modules, module)?;
-        if detail > Detail::Functions {
-            let locations = rows.map(location).collect::<Option<_>>()?;
-            frames.push(profile.frames.intern(Frame { module, offset, locations }));
-            continue;
-        }
-        // Frames come by address, so most have the functions of the one before them.
-        let code = (module, function_numbers.get(rows.clone())?);
-        if last.is_none_or(|(known, _)| known != code) {
-            let locations = rows.map(|row| Some(Location { file: None, line: 0, ..location(row)? }));
-            let frame = Frame { module, offset: 0, locations: locations.collect::<Option<_>>()? };
-            last = Some((code, profile.frames.intern(frame)));
-        }
-        frames.push(last?.1);
+    for _ in 0..len {
+        let (module, numbers) = next_frame()?;
+        let locations = numbers.iter().map(&mut location).collect::<Option<_>>()?;
+        frames.push(profile.frames.intern(Frame { module, offset: offsets.add_to(&mut offset)?, locations }));
     }
     Some(frames)
 }
 
-fn stacks(chunks: &Chunks<'_>, frames: &[FrameId], profile: &mut Profile) -> Option<Vec<StackId>> {
-    let distances: Vec<usize> = chunks.list(Tag::StackCallers)?;
-    let frame_numbers: Vec<u64> = chunks.column(Tag::StackFrames, distances.len())?;
-    let mut stacks = Vec::with_capacity(distances.len());
-    let mut depths: Vec<u32> = Vec::with_capacity(distances.len());
-    profile.stacks.reserve(distances.len());
-    for (distance, frame) in distances.into_iter().zip(frame_numbers) {
-        let caller = if distance == 0 { None } else { Some(stacks.len().checked_sub(distance)?) };
-        let depth = caller.map_or(1, |row| depths[row] + 1);
+fn stacks(
+    chunks: &Chunks<'_>,
+    frames: &[FrameId],
+    profile: &mut Profile,
+    last_callees: &mut Vec<Option<(FrameId, StackId)>>,
+) -> Option<Vec<StackId>> {
+    let ([mut distances, mut frame_numbers], len) = chunks.numbers([Tag::StackCallers, Tag::StackFrames])?;
+    let mut stacks: Vec<StackId> = Vec::with_capacity(len);
+    let mut depths: Vec<u32> = Vec::with_capacity(len);
+    for _ in 0..len {
+        let distance = usize::try_from(distances.next()?).ok()?;
+        let row = if distance == 0 { None } else { Some(stacks.len().checked_sub(distance)?) };
+        let depth = row.map_or(1, |row| depths[row] + 1);
         if depth as usize > MAX_STACK_DEPTH {
             return None;
         }
         depths.push(depth);
-        let node = StackNode { caller: caller.map(|row| stacks[row]), frame: pick(frames, frame)? };
-        stacks.push(profile.stacks.intern(node));
+        let (caller, frame) = (row.map(|row| stacks[row]), pick(frames, frame_numbers.next()?)?);
+        let slot = caller.map_or(0, |caller| caller.index() + 1);
+        if last_callees.len() <= slot {
+            last_callees.resize(slot + 1, None);
+        }
+        let known = last_callees[slot].filter(|&(last, _)| last == frame);
+        let callee = known.unwrap_or_else(|| (frame, profile.stacks.intern(StackNode { caller, frame })));
+        last_callees[slot] = Some(callee);
+        stacks.push(callee.1);
     }
     Some(stacks)
 }

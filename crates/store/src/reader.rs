@@ -1,7 +1,8 @@
 //! Finds the whole segments of a file, whatever lies between them.
 
+use crate::decode::Decoder;
 use crate::{Error, FILE_MAGIC, MAX_SEGMENT, SEGMENT_HEADER, SEGMENT_MAGIC, VERSION, decode};
-use calor_profile::{Detail, Profile, Totals};
+use calor_profile::{Detail, Profile};
 use std::io::Read;
 
 /// A file is read in at most this many parts at once, each of about this many bytes or more.
@@ -43,9 +44,8 @@ impl Reader {
 
     /// Adds the next whole segment to `profile`. False at the end of the file.
     pub fn append_next(&mut self, profile: &mut Profile) -> bool {
-        self.progress.next(&self.bytes, |payload| {
-            decode::append(payload, profile, Detail::Samples, &mut Totals::default())
-        })
+        self.progress
+            .next(&self.bytes, |payload| decode::append(payload, profile, &mut Decoder::new(Detail::Samples)))
     }
 
     /// Reads the rest of the file, a part on each core. What is missing is said in the profile's notes.
@@ -144,10 +144,11 @@ fn split(mut bytes: &[u8], detail: Detail) -> Vec<&[u8]> {
 }
 
 fn read_part(bytes: &[u8], detail: Detail) -> (Profile, Progress) {
-    let (mut profile, mut totals, mut progress) = <(Profile, Totals, Progress)>::default();
-    while progress.next(bytes, |payload| decode::append(payload, &mut profile, detail, &mut totals)) {}
+    let (mut profile, mut progress, mut decoder) =
+        (Profile::default(), Progress::default(), Decoder::new(detail));
+    while progress.next(bytes, |payload| decode::append(payload, &mut profile, &mut decoder)) {}
     if detail < Detail::Samples {
-        profile.samples = totals.into_rows();
+        profile.samples = decoder.totals.into_rows();
     }
     (profile, progress)
 }

@@ -86,7 +86,8 @@ impl Trace {
             .map_err(|cause| Error::Invalid(format!("in a {name} event, {cause}")))?;
         let number =
             |value: Option<Box<RawValue>>| value.and_then(|it| it.get().trim_matches('"').parse().ok());
-        let [pid, tid] = [event.pid, event.tid].map(|value| number(value).map_or(0, |id: i64| id as u32));
+        let [pid, tid] =
+            [event.pid, event.tid].map(|value| number(value).map_or(0, |id: f64| id as i64 as u32));
         let id = event.id.map(|id| id.get().into()).unwrap_or_default();
         let given = args.name.unwrap_or_default().0;
         let inner = args.data.as_ref().and_then(|data| data.cpu_profile.as_ref());

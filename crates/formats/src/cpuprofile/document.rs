@@ -5,6 +5,7 @@ use super::values::{List, Number, Text};
 use crate::error::within;
 use crate::limits::MAX_NAMES;
 use calor_profile::MAX_STACK_DEPTH;
+use serde::de::value::StrDeserializer;
 use serde::de::{
     Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
 };
@@ -152,6 +153,14 @@ impl<'de> Visitor<'de> for Nodes<'_> {
 
     fn visit_u64<E: Error>(self, id: u64) -> Result<(), E> {
         self.visit_i64(id as i64)
+    }
+
+    fn visit_f64<E: Error>(self, id: f64) -> Result<(), E> {
+        self.visit_i64(Number(id).id())
+    }
+
+    fn visit_str<E: Error>(self, id: &str) -> Result<(), E> {
+        self.visit_i64(Number::deserialize(StrDeserializer::new(id))?.id())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {

@@ -28,7 +28,7 @@ async function selfWeights(page: Page, format: string, ...words: string[]) {
   run("export", "--format", format, "-o", file, ...words);
   await page.goto(SPEEDSCOPE);
   await page.locator("input[type=file]").setInputFiles(file);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Export").click()]);
+  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("⤴️Export").click()]);
   const saved = JSON.parse(readFileSync(await download.path(), "utf8")) as Saved;
   const weights: Record<string, number> = {};
   for (const { unit, events } of saved.profiles) {
