@@ -37,6 +37,13 @@ impl KernelSymbols {
         lines
     }
 
+    /// Where a symbol is. perf notes where `_text` was, since the kernel moves at each boot.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let is_it =
+            |(_, at): &&(u64, Range<u32>)| self.text[at.start as usize..at.end as usize] == *name.as_bytes();
+        self.symbols.iter().find(is_it).map(|&(address, _)| address)
+    }
+
     /// The function at `address`, and its module in brackets if it is not in the kernel proper.
     pub fn find(&self, address: u64) -> Option<(&str, Option<&str>)> {
         let (start, name) =

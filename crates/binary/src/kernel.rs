@@ -42,6 +42,19 @@ impl RunningKernel {
         Self { symbols, partial: false }
     }
 
+    /// Its build id, which anyone may read.
+    pub fn build_id() -> Option<Vec<u8>> {
+        // An ELF note: the sizes of its name and content, its type, and those two.
+        let notes = fs::read("/sys/kernel/notes").ok()?;
+        let at = memchr::memmem::find(&notes, b"\x14\0\0\0\x03\0\0\0GNU\0")? + 12;
+        notes.get(at..at + 20).map(Into::into)
+    }
+
+    /// See [`KernelSymbols::address_of`].
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.symbols.address_of(name)
+    }
+
     /// See [`KernelSymbols::find`].
     pub fn find(&mut self, address: u64) -> Option<(&str, Option<&str>)> {
         if self.partial && self.symbols.find(address).is_none() {

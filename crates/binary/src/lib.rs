@@ -14,6 +14,7 @@ mod mapped;
 mod plt;
 mod symbolizer;
 mod symbols;
+mod vdso;
 
 pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
@@ -22,6 +23,7 @@ pub use kallsyms::KernelSymbols;
 pub use kernel::RunningKernel;
 pub use locator::{Binary, Locator};
 pub use symbolizer::{Named, Symbolizer};
+pub use vdso::own_vdso;
 
 /// The folder for this user's caches.
 fn user_cache() -> Option<std::path::PathBuf> {

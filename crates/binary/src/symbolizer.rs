@@ -98,6 +98,20 @@ impl Symbolizer {
         elf.code_segments().iter().find_map(|segment| segment.address_of(offset))
     }
 
+    /// The address, the size and the name of each function that has a symbol.
+    pub fn functions(&self) -> Vec<(u64, u32, String)> {
+        let in_mini = self.mini.iter().flat_map(|(elf, symbols)| symbols.all(elf));
+        self.symbols
+            .all(self.symbols_file())
+            .chain(in_mini)
+            .map(|(address, size, name)| (address, size, demangle(name)))
+            .collect()
+    }
+
+    fn symbols_file(&self) -> &Elf {
+        self.binary.debug.as_ref().filter(|_| self.symbols_in_debug).unwrap_or(&self.binary.elf)
+    }
+
     fn function_start(&self, address: u64) -> Option<u64> {
         Some(self.binary.tables.as_ref()?.function_at(address)?.start)
     }
@@ -107,10 +121,8 @@ impl Symbolizer {
             Some(function) => start >= function,
             None => self.function_start(start).is_none(),
         };
-        let symbols_in =
-            self.binary.debug.as_ref().filter(|_| self.symbols_in_debug).unwrap_or(&self.binary.elf);
         let in_mini = || self.mini.as_ref().and_then(|(elf, symbols)| symbols.find(elf, address, may_reach));
-        self.symbols.find(symbols_in, address, may_reach).or_else(in_mini)
+        self.symbols.find(self.symbols_file(), address, may_reach).or_else(in_mini)
     }
 
     /// The vDSO is stripped, and its exports are often a single jump to the function that does the work.

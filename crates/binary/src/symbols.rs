@@ -59,6 +59,11 @@ impl SymbolTable {
         aliases.filter_map(|entry| self.ranked(elf, entry)).min().map(|(_, name)| name)
     }
 
+    /// The address, the size and the name of each, aliases included.
+    pub fn all<'a>(&self, elf: &'a Elf) -> impl Iterator<Item = (u64, u32, &'a [u8])> {
+        self.entries.iter().filter_map(|entry| Some((entry.address, entry.size, self.ranked(elf, entry)?.1)))
+    }
+
     /// Of `__GI___libc_malloc`, `__libc_malloc` and `malloc`, the last is the one that people know.
     fn ranked<'a>(&self, elf: &'a Elf, entry: &Entry) -> Option<(impl Ord + use<>, &'a [u8])> {
         use object::ObjectSymbolTable;

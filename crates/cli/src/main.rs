@@ -1,12 +1,20 @@
 //! The `calor` command: arguments and printing, a module for each subcommand.
 
+#[cfg(target_os = "linux")]
+mod background;
 mod commands;
 mod files;
+mod flags;
+mod logging;
+mod perf_data;
 #[cfg(target_os = "linux")]
 mod status_line;
+#[cfg(target_os = "linux")]
+mod target;
 mod text;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use flags::Flags;
 use std::io;
 use std::process::ExitCode;
 
@@ -16,33 +24,62 @@ use std::process::ExitCode;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
     #[cfg(target_os = "linux")]
-    Record(commands::record::Args),
-    Report(commands::report::Args),
-    Export(commands::export::Args),
-    Info(commands::info::Args),
+    Record(Box<commands::record::Args>),
+    #[cfg(target_os = "linux")]
+    Stat(Box<commands::stat::Args>),
+    #[cfg(target_os = "linux")]
+    List(commands::list::Args),
+    Report(Box<commands::report::Args>),
+    Export(Box<commands::export::Args>),
+    Info(Box<commands::info::Args>),
+    Dump(commands::dump::Args),
     Symbolize(commands::symbolize::Args),
 }
 
-fn main() -> ExitCode {
+fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
+    cli.logging.start()?;
+    flags.announce();
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
-    let result = match Cli::parse().command {
+    match cli.command {
         #[cfg(target_os = "linux")]
-        Command::Record(args) => commands::record::run(args),
+        Command::Record(args) => commands::record::run(&args, flags),
+        #[cfg(target_os = "linux")]
+        Command::Stat(args) => commands::stat::run(&args, flags),
+        #[cfg(target_os = "linux")]
+        Command::List(args) => done(commands::list::run(&args)),
         Command::Report(args) => done(commands::report::run(&args)),
         Command::Export(args) => done(commands::export::run(&args)),
         Command::Info(args) => done(commands::info::run(&args)),
+        Command::Dump(args) => done(commands::dump::run(&args)),
         Command::Symbolize(args) => done(commands::symbolize::run(&args)),
-    };
-    result.unwrap_or_else(|error| {
+    }
+}
+
+/// The status that goes with an error. One in starting a command is a shell's.
+fn status_of(error: &anyhow::Error) -> u8 {
+    #[cfg(target_os = "linux")]
+    if let Some(calor_record::Error::Launch { cause, .. }) = error.downcast_ref() {
+        return if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+    }
+    1
+}
+
+fn main() -> ExitCode {
+    let mut definition = Cli::command();
+    let matches = definition.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(cli, &Flags::new(&definition, &matches)).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         text::say(&format!("{error:#}"));
-        ExitCode::FAILURE
+        status_of(&error).into()
     })
 }

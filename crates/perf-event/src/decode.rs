@@ -1,48 +1,17 @@
 //! Bytes to [`Record`]s, by the layouts in `linux/perf_event.h`.
 
-use crate::{Count, FileIdentity, Mapping, Record, Sample, Task};
+use crate::abi::{kind, misc, read_format, sample_type};
+use crate::{Count, FileIdentity, Mapping, Record, Sample, Switch, Task};
 
-/// The `PERF_SAMPLE_*` bits that can be decoded.
-#[allow(missing_docs, reason = "they are the kernel's names")]
-pub mod sample_type {
-    pub const IP: u64 = 1;
-    pub const TID: u64 = 1 << 1;
-    pub const TIME: u64 = 1 << 2;
-    pub const CALLCHAIN: u64 = 1 << 5;
-    pub const CPU: u64 = 1 << 7;
-    pub const PERIOD: u64 = 1 << 8;
-    pub const REGS_USER: u64 = 1 << 12;
-    pub const STACK_USER: u64 = 1 << 13;
-}
-
-/// The `PERF_FORMAT_*` bits that can be decoded.
-#[allow(missing_docs, reason = "they are the kernel's names")]
-pub mod read_format {
-    pub const TOTAL_TIME_RUNNING: u64 = 1 << 1;
-    pub const LOST: u64 = 1 << 4;
-}
-
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const THROTTLE: u32 = 5;
-const UNTHROTTLE: u32 = 6;
-const FORK: u32 = 7;
-const READ: u32 = 8;
-const SAMPLE: u32 = 9;
-const MMAP2: u32 = 10;
-
-const MISC_MODE: u16 = 7;
-const MISC_KERNEL: u16 = 1;
-const MISC_COMM_EXEC: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const REGISTERS_64: u64 = 2;
+const BRANCH_HW_INDEX: u64 = 1 << 17;
+const BRANCH_COUNTERS: u64 = 1 << 19;
 
 /// A record that is shorter than its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// The attributes of an event that decide what its records look like. `sample_id_all` is taken as set.
+/// The attributes of an event that decide what its records look like.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// Bits of [`sample_type`].
@@ -51,6 +20,10 @@ pub struct Layout {
     pub read_format: u64,
     /// `sample_regs_user`.
     pub registers: u64,
+    /// `branch_sample_type`.
+    pub branches: u64,
+    /// `sample_id_all`: whether the other records end in some of a sample's fields.
+    pub trailer: bool,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -86,6 +59,13 @@ impl<'a> Fields<'a> {
         Ok(Task { pid: self.u32()?, tid: self.u32()? })
     }
 
+    /// A count, and then that many items of `size` bytes.
+    #[inline]
+    fn list_if(&mut self, present: bool, size: u64) -> Result<&'a [u8], Malformed> {
+        let count = self.u64_if(present)?;
+        self.bytes(count.checked_mul(size).ok_or(Malformed)?)
+    }
+
     fn text(&self) -> Result<&'a [u8], Malformed> {
         Ok(std::ffi::CStr::from_bytes_until_nul(self.0).map_err(|_| Malformed)?.to_bytes())
     }
@@ -97,16 +77,34 @@ impl Layout {
         self.sample_type & bit != 0
     }
 
+    /// The word of the field `bit`, which in a sample has the fields `before` in front of it, and in another
+    /// record the fields `after` behind it. 0 if the record has no such field.
+    #[inline]
+    fn word(&self, record: &[u8], bit: u64, before: u64, after: u64) -> Result<u64, Malformed> {
+        let size = |bits: u64| 8 * (self.sample_type & bits).count_ones() as usize;
+        let at = match Fields(record).u32()? {
+            kind::SAMPLE => 8 + size(before),
+            _ if self.trailer => record.len().checked_sub(size(bit | after)).ok_or(Malformed)?,
+            _ => return Ok(0),
+        };
+        Fields(record.get(at..).ok_or(Malformed)?).u64_if(self.has(bit))
+    }
+
     /// The time of a whole record, header included, without decoding the rest.
     #[inline]
     pub fn time(&self, record: &[u8]) -> Result<u64, Malformed> {
         use sample_type::*;
-        let words = |bits: u64| 8 * (self.sample_type & bits).count_ones() as usize;
-        let at = match Fields(record).u32()? {
-            SAMPLE => 8 + words(IP | TID),
-            _ => record.len().checked_sub(words(TIME | CPU)).ok_or(Malformed)?,
-        };
-        Fields(record.get(at..).ok_or(Malformed)?).u64_if(self.has(TIME))
+        self.word(record, TIME, IDENTIFIER | IP | TID, ID | STREAM_ID | CPU | IDENTIFIER)
+    }
+
+    /// The id of its event, in the same way.
+    #[inline]
+    pub fn id(&self, record: &[u8]) -> Result<u64, Malformed> {
+        use sample_type::*;
+        match self.has(IDENTIFIER) {
+            true => self.word(record, IDENTIFIER, 0, 0),
+            false => self.word(record, ID, IP | TID | TIME | ADDR, STREAM_ID | CPU),
+        }
     }
 
     /// Decodes a whole record, header included.
@@ -115,80 +113,131 @@ impl Layout {
         let mut fields = Fields(record);
         let (kind, misc) = (fields.u32()?, fields.u32()? as u16);
         Ok(match kind {
-            SAMPLE => Record::Sample(self.sample(misc, fields)?),
-            MMAP2 => Record::Map { task: fields.task()?, mapping: mapping(misc, fields)? },
-            COMM => Record::Name {
+            kind::SAMPLE => Record::Sample(self.sample(misc, fields)?),
+            kind::MMAP | kind::MMAP2 => {
+                Record::Map { task: fields.task()?, mapping: mapping(kind, misc, fields)? }
+            }
+            kind::COMM => Record::Name {
                 task: fields.task()?,
                 name: String::from_utf8_lossy(fields.text()?).into_owned(),
-                exec: misc & MISC_COMM_EXEC != 0,
+                exec: misc & misc::COMM_EXEC != 0,
             },
-            FORK | EXIT => {
+            kind::FORK | kind::EXIT => {
                 let [pid, parent_pid, tid, parent_tid] =
                     [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
                 let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
-                if kind == FORK { Record::Fork { task, parent } } else { Record::Exit(task) }
+                if kind == kind::FORK { Record::Fork { task, parent } } else { Record::Exit(task) }
             }
-            READ => Record::Total { task: fields.task()?, count: self.count(fields.0)? },
-            LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
-            THROTTLE => Record::Throttle,
-            UNTHROTTLE => Record::Unthrottle,
+            kind::READ => Record::Total { task: fields.task()?, count: self.count(fields.0)? },
+            kind::SWITCH | kind::SWITCH_CPU_WIDE if self.trailer && self.has(sample_type::TID) => {
+                let _other_thread = fields.u64_if(kind == kind::SWITCH_CPU_WIDE)?;
+                let kind = match (misc & misc::SWITCH_OUT, misc & misc::SWITCH_OUT_PREEMPT) {
+                    (0, _) => Switch::In,
+                    (_, 0) => Switch::Blocked,
+                    _ => Switch::Preempted,
+                };
+                Record::Switch { task: fields.task()?, time: self.time(record)?, kind }
+            }
+            kind::LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
+            kind::THROTTLE => Record::Throttle,
+            kind::UNTHROTTLE => Record::Unthrottle,
             _ => Record::Other,
         })
     }
 
     /// Decodes what `read(2)` gives for an event.
     pub fn count(&self, bytes: &[u8]) -> Result<Count, Malformed> {
-        let mut fields = Fields(bytes);
-        Ok(Count {
-            value: fields.u64()?,
-            running_ns: fields.u64_if(self.read_format & read_format::TOTAL_TIME_RUNNING != 0)?,
-            lost: fields.u64_if(self.read_format & read_format::LOST != 0)?,
-        })
+        self.counts(bytes)?.first().copied().ok_or(Malformed)
     }
 
+    /// The same, for each event of a group.
+    pub fn counts(&self, bytes: &[u8]) -> Result<Vec<Count>, Malformed> {
+        use read_format::*;
+        let has = |bit| self.read_format & bit != 0;
+        let mut fields = Fields(bytes);
+        let first = fields.u64()?;
+        let enabled_ns = fields.u64_if(has(TOTAL_TIME_ENABLED))?;
+        let running_ns = fields.u64_if(has(TOTAL_TIME_RUNNING))?;
+        let count = |_| {
+            let value = if has(GROUP) { fields.u64()? } else { first };
+            Ok(Count {
+                value,
+                enabled_ns,
+                running_ns,
+                id: fields.u64_if(has(ID))?,
+                lost: fields.u64_if(has(LOST))?,
+            })
+        };
+        (0..if has(GROUP) { first } else { 1 }).map(count).collect()
+    }
+
+    fn size_of_counts(&self, fields: &Fields<'_>) -> Result<u64, Malformed> {
+        use read_format::*;
+        let words = |bits: u64| u64::from((self.read_format & bits).count_ones());
+        let events = if words(GROUP) == 1 { Fields(fields.0).u64()?.min(u16::MAX.into()) } else { 1 };
+        Ok(8 * (words(GROUP | TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING) + events * (1 + words(ID | LOST))))
+    }
+
+    /// The fields after the stack, such as a weight or a data source, are left alone.
     #[inline]
     fn sample<'a>(&self, misc: u16, mut fields: Fields<'a>) -> Result<Sample<'a>, Malformed> {
         use sample_type::*;
         let mut sample = Sample {
-            in_kernel: misc & MISC_MODE == MISC_KERNEL,
+            in_kernel: misc & misc::MODE == misc::KERNEL,
+            id: fields.u64_if(self.has(IDENTIFIER))?,
             ip: fields.u64_if(self.has(IP))?,
             task: if self.has(TID) { fields.task()? } else { Task::default() },
             time: fields.u64_if(self.has(TIME))?,
-            cpu: fields.u64_if(self.has(CPU))? as u32,
-            period: fields.u64_if(self.has(PERIOD))?,
             ..Sample::default()
         };
-        let depth = fields.u64_if(self.has(CALLCHAIN))?;
-        sample.callchain = fields.bytes(depth.checked_mul(8).ok_or(Malformed)?)?.into();
-        let abi = fields.u64_if(self.has(REGS_USER))?;
-        if abi != 0 {
-            let registers = fields.bytes(8 * u64::from(self.registers.count_ones()))?;
-            sample.registers = if abi == REGISTERS_64 { registers } else { &[] }.into();
+        let _address = fields.u64_if(self.has(ADDR))?;
+        sample.id = if self.has(ID) { fields.u64()? } else { sample.id };
+        let _stream = fields.u64_if(self.has(STREAM_ID))?;
+        sample.cpu = fields.u64_if(self.has(CPU))? as u32;
+        sample.period = fields.u64_if(self.has(PERIOD))?;
+        if self.has(READ) {
+            sample.counts = fields.bytes(self.size_of_counts(&fields)?)?.into();
         }
+        sample.callchain = fields.list_if(self.has(CALLCHAIN), 8)?.into();
+        if self.has(RAW) {
+            let size = fields.u32()?;
+            fields.bytes(size.into())?;
+        }
+        if self.has(BRANCH_STACK) {
+            let count = fields.u64()?.min(u16::MAX.into());
+            let _index = fields.u64_if(self.branches & BRANCH_HW_INDEX != 0)?;
+            sample.branches = fields.bytes(24 * count)?.into();
+            fields.bytes(if self.branches & BRANCH_COUNTERS != 0 { 8 * count } else { 0 })?;
+        }
+        if self.has(REGS_USER) {
+            let abi = fields.u64()?;
+            let words = if abi == 0 { 0 } else { self.registers.count_ones() };
+            let registers = fields.bytes(8 * u64::from(words))?;
+            sample.registers = if abi == REGISTERS_64 { registers } else { &[] }.into();
+            (sample.register_mask, sample.kernel_only) = (self.registers, abi == 0 && sample.in_kernel);
+        }
+        fields.list_if(self.has(SERVER_PIDS), 8)?;
         // The record always has room for the whole copy. A word after it says how much was filled.
-        let room = fields.u64_if(self.has(STACK_USER))?;
-        let mut copy = Fields(fields.bytes(room)?);
-        sample.stack = copy.bytes(fields.u64_if(room != 0)?)?.into();
+        let mut copy = Fields(fields.list_if(self.has(STACK_USER), 1)?);
+        sample.stack = copy.bytes(fields.u64_if(!copy.0.is_empty())?)?.into();
         Ok(sample)
     }
 }
 
-fn mapping(misc: u16, mut fields: Fields<'_>) -> Result<Mapping, Malformed> {
+fn mapping(kind: u32, misc: u16, mut fields: Fields<'_>) -> Result<Mapping, Malformed> {
     let [start, len, offset] = [fields.u64()?, fields.u64()?, fields.u64()?];
-    let mut file = Fields(fields.bytes(24)?);
-    let identity = if misc & MISC_MMAP_BUILD_ID != 0 {
-        let [len, ..] = file.array::<4>()?;
-        FileIdentity::BuildId(file.bytes(len.into())?.to_vec())
-    } else {
-        let _device = file.u64()?;
-        FileIdentity::Inode(file.u64()?, file.u64()?)
-    };
-    let _protection_and_flags = fields.u64()?;
-    Ok(Mapping {
-        start,
-        end: start.checked_add(len).ok_or(Malformed)?,
-        offset,
-        path: fields.text()?.into(),
-        identity,
-    })
+    let mut identity = FileIdentity::Unknown;
+    if kind == kind::MMAP2 {
+        let mut file = Fields(fields.bytes(24)?);
+        identity = if misc & misc::MMAP_BUILD_ID != 0 {
+            let [len, ..] = file.array::<4>()?;
+            FileIdentity::BuildId(file.bytes(len.into())?.to_vec())
+        } else {
+            let _device = file.u64()?;
+            FileIdentity::Inode(file.u64()?, file.u64()?)
+        };
+        let _protection_and_flags = fields.u64()?;
+    }
+    let path = fields.text()?.into();
+    Ok(Mapping { start, end: start.saturating_add(len), offset, path, identity })
 }

@@ -1,17 +1,28 @@
 //! The kernel's perf events, as `perf_event_open(2)` describes them.
 //!
-//! Decoding [`Record`]s is pure and works on every system. Opening events and reading rings is for Linux.
+//! Decoding [`Record`]s and reading event names work on every system. Opening events and reading rings is
+//! for Linux.
 
+pub mod abi;
+#[cfg(target_os = "linux")]
+mod attributes;
 mod decode;
 #[cfg(target_os = "linux")]
 mod event;
+mod names;
 mod record;
 #[cfg(target_os = "linux")]
 mod ring;
 
-pub use decode::{Layout, Malformed, read_format, sample_type};
+pub use abi::{read_format, sample_type};
 #[cfg(target_os = "linux")]
-pub use event::{Attributes, Counter, Event, Features, Sampling, Source, Start};
-pub use record::{Count, FileIdentity, Mapping, Record, Sample, Task};
+pub use attributes::{Attributes, Features, Inherit, Purpose, Sampling, Start};
+pub use decode::{Layout, Malformed};
+#[cfg(target_os = "linux")]
+pub use event::{Event, Subject};
+pub use names::{
+    Catalog, Class, Code, Group, Modifiers, NameError, Rate, Selector, Variant, branch_filter, parse_cpus,
+};
+pub use record::{Count, FileIdentity, Mapping, Record, Sample, Switch, Task, context};
 #[cfg(target_os = "linux")]
 pub use ring::Ring;

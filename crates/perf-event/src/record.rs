@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// A thread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Task {
     /// Its process's id.
     pub pid: u32,
@@ -14,6 +14,10 @@ pub struct Task {
 /// One sample. Fields that were not asked for are zero or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
+    /// The kernel's id of the event.
+    pub id: u64,
+    /// The event's position among those being recorded. Whoever knows the ids fills it in.
+    pub event: u16,
     /// The thread that was running.
     pub task: Task,
     /// When.
@@ -28,6 +32,14 @@ pub struct Sample<'a> {
     pub period: u64,
     /// The kernel's own call chain as 64-bit words, innermost first, with context marks.
     pub callchain: Cow<'a, [u8]>,
+    /// The counters that were read with it, for [`Layout::counts`](crate::Layout::counts).
+    pub counts: Cow<'a, [u8]>,
+    /// The latest jumps, 24 bytes each.
+    pub branches: Cow<'a, [u8]>,
+    /// Whether the thread has no user side at all, as the kernel's own have not.
+    pub kernel_only: bool,
+    /// Which user registers were asked for.
+    pub register_mask: u64,
     /// The user registers as 64-bit words. Empty unless the thread is a 64-bit user thread.
     pub registers: Cow<'a, [u8]>,
     /// The bytes of the user stack that the kernel could copy.
@@ -36,14 +48,54 @@ pub struct Sample<'a> {
     pub shortened: bool,
 }
 
+/// The words of a call chain that say whose addresses follow.
+#[allow(missing_docs, reason = "they are the kernel's names")]
+pub mod context {
+    pub const KERNEL: u64 = -128i64 as u64;
+    pub const USER: u64 = -512i64 as u64;
+    pub const MAX: u64 = -4095i64 as u64;
+}
+
 impl Sample<'_> {
+    /// The words of the call chain, marks included.
+    pub fn chain(&self) -> impl DoubleEndedIterator<Item = u64> + '_ {
+        self.callchain.as_chunks().0.iter().copied().map(u64::from_le_bytes)
+    }
+
     /// The kernel's part of the call chain, innermost first.
     pub fn kernel_chain(&self) -> impl Iterator<Item = u64> + '_ {
-        const KERNEL: u64 = -128i64 as u64;
-        const FIRST_MARK: u64 = -4095i64 as u64;
-        let words = self.callchain.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        words.skip_while(|&word| word != KERNEL).skip(1).take_while(|&word| word < FIRST_MARK)
+        self.chain_in(context::KERNEL)
     }
+
+    /// The program's part of the call chain, innermost first.
+    pub fn user_chain(&self) -> impl Iterator<Item = u64> + '_ {
+        self.chain_in(context::USER)
+    }
+
+    fn chain_in(&self, wanted: u64) -> impl Iterator<Item = u64> + '_ {
+        let mut present = if self.in_kernel { context::KERNEL } else { context::USER };
+        self.chain().filter(move |&word| {
+            present = if word >= context::MAX { word } else { present };
+            word < context::MAX && present == wanted
+        })
+    }
+
+    /// The source and the destination of each jump, newest first.
+    pub fn jumps(&self) -> impl Iterator<Item = [u64; 2]> + '_ {
+        let entries = self.branches.as_chunks::<8>().0.as_chunks::<3>().0.iter();
+        entries.map(|&[from, to, _flags]| [from, to].map(u64::from_le_bytes)).filter(|&jump| jump != [0, 0])
+    }
+}
+
+/// What a thread did at a context switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    /// It got a CPU.
+    In,
+    /// It gave its CPU up, to wait for something.
+    Blocked,
+    /// It could have run on.
+    Preempted,
 }
 
 /// How a mapped file can be told from another of the same name.
@@ -53,6 +105,8 @@ pub enum FileIdentity {
     BuildId(Vec<u8>),
     /// By its inode number and, where the file system has one, the inode's generation.
     Inode(u64, u64),
+    /// It cannot: old kernels gave only the name.
+    Unknown,
 }
 
 /// Executable memory.
@@ -89,10 +143,44 @@ impl Mapping {
 pub struct Count {
     /// How often it occurred. For a clock, nanoseconds.
     pub value: u64,
+    /// How long it was meant to count. It is longer than the next if a hardware counter had to be shared.
+    pub enabled_ns: u64,
     /// How long it was counting, which for a thread's event is CPU time.
     pub running_ns: u64,
     /// How many of its records were lost.
     pub lost: u64,
+    /// The kernel's id of the event.
+    pub id: u64,
+}
+
+impl Count {
+    /// The count of a clock that ran for this long.
+    pub fn of_time(ns: u64) -> Self {
+        Self { value: ns, enabled_ns: ns, running_ns: ns, ..Self::default() }
+    }
+
+    /// What was counted after `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            value: self.value.saturating_sub(earlier.value),
+            enabled_ns: self.enabled_ns.saturating_sub(earlier.enabled_ns),
+            running_ns: self.running_ns.saturating_sub(earlier.running_ns),
+            lost: self.lost.saturating_sub(earlier.lost),
+            id: self.id,
+        }
+    }
+}
+
+impl std::iter::Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |sum, count| Self {
+            value: sum.value.saturating_add(count.value),
+            enabled_ns: sum.enabled_ns + count.enabled_ns,
+            running_ns: sum.running_ns + count.running_ns,
+            lost: sum.lost + count.lost,
+            id: 0,
+        })
+    }
 }
 
 /// A record of a ring.
@@ -132,6 +220,15 @@ pub enum Record<'a> {
         /// Its total.
         count: Count,
     },
+    /// A thread came onto a CPU, or left it.
+    Switch {
+        /// The thread.
+        task: Task,
+        /// When.
+        time: u64,
+        /// Which.
+        kind: Switch,
+    },
     /// The ring had no room for this many records.
     Lost(u64),
     /// The kernel stopped sampling for a while.
@@ -148,6 +245,8 @@ impl Record<'_> {
         match self {
             Self::Sample(sample) => Record::Sample(Sample {
                 callchain: sample.callchain.into_owned().into(),
+                counts: sample.counts.into_owned().into(),
+                branches: sample.branches.into_owned().into(),
                 registers: sample.registers.into_owned().into(),
                 stack: sample.stack.into_owned().into(),
                 ..sample
@@ -157,6 +256,7 @@ impl Record<'_> {
             Self::Fork { task, parent } => Record::Fork { task, parent },
             Self::Exit(task) => Record::Exit(task),
             Self::Total { task, count } => Record::Total { task, count },
+            Self::Switch { task, time, kind } => Record::Switch { task, time, kind },
             Self::Lost(count) => Record::Lost(count),
             Self::Throttle => Record::Throttle,
             Self::Unthrottle => Record::Unthrottle,

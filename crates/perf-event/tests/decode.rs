@@ -9,6 +9,8 @@ const LAYOUT: Layout = Layout {
     sample_type: IP | TID | TIME | CPU | PERIOD | CALLCHAIN | REGS_USER | STACK_USER,
     read_format: 0,
     registers: 0b101,
+    branches: 0,
+    trailer: true,
 };
 
 fn record(kind: u64, misc: u64, words: &[u64]) -> Vec<u8> {
@@ -66,15 +68,53 @@ fn a_fork_lists_both_processes_before_both_threads() {
     assert_eq!(LAYOUT.decode(&record(7, 0, &[1 | 2 << 32, 3 | 4 << 32, 0])), Ok(expected));
 }
 
+#[test]
+fn branches_come_after_the_counts_the_chain_and_the_raw_data() {
+    use calor_perf_event::read_format;
+    let layout = Layout {
+        sample_type: IDENTIFIER | IP | READ | CALLCHAIN | RAW | BRANCH_STACK | REGS_USER,
+        read_format: read_format::GROUP | read_format::TOTAL_TIME_ENABLED | read_format::ID,
+        branches: calor_perf_event::branch_filter("any_call,u").unwrap() | 1 << 17,
+        ..LAYOUT
+    };
+    let counts = [2, 500, 10, 71, 20, 72];
+    let branches = [3, 99, 0x10, 0x20, 1, 0x30, 0x40, 2, 0, 0, 0];
+    let bytes = record(
+        9,
+        2,
+        &[&[71, 0xabc][..], &counts, &[1, 0xabc], &[4 | 7 << 32], &branches, &[2, 11, 22]].concat(),
+    );
+    let Ok(Record::Sample(sample)) = layout.decode(&bytes) else { panic!("no sample") };
+    assert_eq!((layout.branches & 0xffff, layout.id(&bytes)), (0b1_0001, Ok(71)));
+    assert_eq!(sample.jumps().collect::<Vec<_>>(), [[0x10, 0x20], [0x30, 0x40]]);
+    let counts: Vec<_> =
+        layout.counts(&sample.counts).unwrap().iter().map(|it| (it.id, it.value, it.enabled_ns)).collect();
+    assert_eq!(counts, [(71, 10, 500), (72, 20, 500)]);
+    assert_eq!(sample.registers[..1], [11]);
+}
+
+#[test]
+fn a_switch_says_whether_the_thread_could_have_run_on() {
+    use calor_perf_event::Switch;
+    let (layout, task) = (Layout { sample_type: TID | TIME, ..LAYOUT }, Task { pid: 5, tid: 6 });
+    for (misc, kind) in [(0, Switch::In), (1 << 13, Switch::Blocked), (3 << 13, Switch::Preempted)] {
+        for bytes in
+            [record(14, misc, &[5 | 6 << 32, 777]), record(15, misc, &[8 | 9 << 32, 5 | 6 << 32, 777])]
+        {
+            assert_eq!(layout.decode(&bytes), Ok(Record::Switch { task, time: 777, kind }));
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..ProptestConfig::default() })]
 
     #[test]
     fn whatever_decodes_lies_within_its_record(
-        kind in 0..12u64, misc: u16, sample_type: u64,
+        kind in 0..16u64, misc: u16, sample_type: u64, read_format: u64,
         words in proptest::collection::vec(prop_oneof![0..4u64, Just(8), any::<u64>()], 0..16),
     ) {
-        let (layout, bytes) = (Layout { sample_type, ..LAYOUT }, record(kind, misc.into(), &words));
+        let (layout, bytes) = (Layout { sample_type, read_format, ..LAYOUT }, record(kind, misc.into(), &words));
         layout.time(&bytes).ok();
         if let Ok(Record::Sample(sample)) = layout.decode(&bytes) {
             prop_assert!(sample.callchain.len() + sample.registers.len() + sample.stack.len() < bytes.len());

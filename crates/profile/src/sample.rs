@@ -112,6 +112,8 @@ pub enum Unsampled {
     Missed,
     /// The kernel had let go of the process: it was exiting, or had run a set-user-id program.
     Unfollowed,
+    /// Other events were having their turn on the hardware counter.
+    Multiplexed,
 }
 
 impl Unsampled {
@@ -123,6 +125,7 @@ impl Unsampled {
             Self::Lost => "[unsampled: lost samples]",
             Self::Throttled => "[unsampled: throttled]",
             Self::Missed => "[unsampled: missed interrupts]",
+            Self::Multiplexed => "[unsampled: counter shared]",
             Self::Unfollowed => "[unsampled: exiting or privileged]",
         }
     }

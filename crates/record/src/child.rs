@@ -3,7 +3,7 @@
 
 use crate::Error;
 use crate::signals::{Received, Signals};
-use nix::sys::resource::{Resource, UsageWho, getrusage, setrlimit};
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid, fork};
@@ -29,8 +29,23 @@ pub(crate) struct Held {
 
 /// What the command must inherit from Calor's caller, not from Calor.
 pub(crate) struct Inheritance<'a> {
-    pub signals: &'a Signals,
-    pub descriptor_limit: (u64, u64),
+    signals: &'a Signals,
+    descriptor_limit: (u64, u64),
+}
+
+impl<'a> Inheritance<'a> {
+    /// Takes note of it, and allows Calor itself all the descriptors that it may have until this is dropped.
+    pub fn new(signals: &'a Signals) -> nix::Result<Self> {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok();
+        Ok(Self { signals, descriptor_limit: (soft, hard) })
+    }
+}
+
+impl Drop for Inheritance<'_> {
+    fn drop(&mut self) {
+        setrlimit(Resource::RLIMIT_NOFILE, self.descriptor_limit.0, self.descriptor_limit.1).ok();
+    }
 }
 
 impl Held {

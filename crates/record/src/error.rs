@@ -17,6 +17,48 @@ pub enum Error {
     /// There is no such process.
     #[error("there is no process with the id {0}")]
     NoProcess(u32),
+    /// No process of that name came.
+    #[error("no process named {name} that this user may profile started within {} s", .waited.as_secs())]
+    NoApp {
+        /// The name.
+        name: String,
+        /// How long Calor waited.
+        waited: std::time::Duration,
+    },
+    /// There is no such control group.
+    #[error("there is no cgroup {name} in {place}")]
+    NoCgroup {
+        /// Its name.
+        name: String,
+        /// Where it was looked for.
+        place: String,
+    },
+    /// There is no such CPU.
+    #[error("there is no CPU {cpu} online; -c takes a list of CPUs from 0 to {last}")]
+    NoCpu {
+        /// Its number.
+        cpu: u32,
+        /// The highest that would do.
+        last: u32,
+    },
+    /// Other users' work may not be looked at.
+    #[error(
+        "looking at the whole system or a cgroup (-a, -C, -G) needs perf events, and root or kernel.perf_event_paranoid of 0 or less"
+    )]
+    SystemWide,
+    /// An event cannot be sampled.
+    #[error("cannot sample {name} ({cause}): {cure}")]
+    Event {
+        /// Its name.
+        name: String,
+        /// What the system said.
+        cause: io::Error,
+        /// What that most likely means.
+        cure: &'static str,
+    },
+    /// An option is beyond ptrace.
+    #[error("{0} needs perf events, and cannot go with --engine ptrace")]
+    NeedsPerfEvents(&'static str),
     /// The process may not be looked at.
     #[error("not allowed to attach to process {0}; run as its user or as root, or launch it under Calor")]
     Forbidden(u32),

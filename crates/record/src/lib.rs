@@ -1,4 +1,4 @@
-//! Records running programs.
+//! Records running programs, or [counts](count) their events.
 //!
 //! ```text
 //! engine ──▶ pipeline ──(in place)──▶ Resolver ──▶ scribe: Namer, Writer ──▶ file
@@ -7,69 +7,49 @@
 #![cfg(target_os = "linux")]
 
 mod child;
+mod control;
+mod count;
 mod engine;
 mod error;
+mod flight;
+mod options;
 mod output;
 mod pipeline;
 mod proc;
 mod relay;
+mod save;
 mod scribe;
 mod session;
+mod settings;
 mod signals;
 mod steering;
 mod system;
+mod target;
 
+pub use calor_resolve::Exclusions;
+pub use control::{Control, Order, Reply};
+pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
 pub use error::Error;
+pub use options::{CallStacks, Clock, Destination, EngineChoice, Options};
 pub use output::Output;
+pub use save::{gzip_privately, is_perf_data, save};
+pub use settings::ChangedSettings;
+pub use target::{AppSearch, Cgroup, Running, Scope, Target};
 
-use calor_binary::Locator;
 use calor_profile::Profile;
-use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
 /// Deeply nested C++ names are demangled by recursion.
 const STACK_SIZE: usize = 16 << 20;
 
-/// What to record.
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// A program to start, and its arguments.
-    Command(Vec<OsString>),
-    /// Processes that are running already.
-    Processes(Vec<u32>),
-}
-
-/// How samples are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EngineChoice {
-    /// Perf events, or ptrace where they are refused.
-    Auto,
-    /// Perf events or nothing.
-    Perf,
-    /// Ptrace.
-    Ptrace,
-}
-
-/// A recording's settings.
-pub struct Options {
-    /// What to record.
-    pub target: Target,
-    /// Samples a second. The default is 4000, or 1000 with ptrace.
-    pub frequency: Option<u64>,
-    /// When to stop, if the target has not.
-    pub duration: Option<Duration>,
-    /// How to sample.
-    pub engine: EngineChoice,
-    /// Where to find debug files.
-    pub locator: Locator,
-}
-
 /// News from a recording in progress.
 #[derive(Clone, Debug)]
 pub enum Update {
     /// Something that the user should know now.
     Notice(String),
+    /// It has hold of its target, and takes orders.
+    Started,
     /// Sent five times a second.
     Progress {
         /// How long it has run.
@@ -81,22 +61,41 @@ pub enum Update {
     },
 }
 
+/// Why a recording or a count ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The target did.
+    Target,
+    /// The time was up.
+    Duration,
+    /// The file reached its limit.
+    Limit,
+    /// A signal said so.
+    Signal,
+    /// [`Order::Stop`] did.
+    Ordered,
+    /// The file took no more.
+    CannotWrite,
+}
+
 /// How a recording ended.
 #[derive(Debug)]
 pub struct Outcome {
     /// The command's status as a shell gives it. `None` after an attach, or if Calor ended the command.
     pub exit_status: Option<i32>,
+    /// Why.
+    pub ending: Ending,
     /// Why the file stops short of the end, if it does.
     pub write_error: Option<std::io::Error>,
 }
 
-/// Records into `output` until the target ends, the time is up or a signal says so. `on_update` runs on
+/// Records into `destination` until the target ends, the time is up or a signal says so. `on_update` runs on
 /// the calling thread, and `on_segment` sees each part of the profile as it is written.
 ///
 /// The signals that ask a program to stop are blocked meanwhile, so no other thread may be running yet.
 pub fn record(
     options: Options,
-    output: Output,
+    destination: Destination,
     mut on_update: impl FnMut(Update),
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<Outcome, Error> {
@@ -105,7 +104,7 @@ pub fn record(
     let (child, mut outcome) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
         let session = thread("recorder")
-            .spawn_scoped(scope, || session::run(options, output, &signals, updates, on_segment))?;
+            .spawn_scoped(scope, || session::run(options, destination, &signals, updates, on_segment))?;
         news.into_iter().for_each(&mut on_update);
         joined(session.join())
     })?;

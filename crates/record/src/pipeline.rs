@@ -7,11 +7,13 @@
 use crate::relay::{self, Effort, Next};
 use crate::scribe::Work;
 use crate::system::now;
+use calor_perf_data::Journal;
 use calor_perf_event::Record;
 use calor_profile::{Account, Run};
 use calor_resolve::{Resolver, Steadiness};
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -27,7 +29,7 @@ const FULL: usize = 40 << 20;
 enum Job {
     Record(Record<'static>),
     Name,
-    EndSegment(Box<(Run, Account)>),
+    EndSegment(Box<(Run, Account)>, u64),
     Send(Work),
 }
 
@@ -44,6 +46,10 @@ struct Shared {
     backlog_bytes: AtomicUsize,
     /// A copy of the resolver's, which can be read without waiting for it.
     steadiness: Mutex<Steadiness>,
+    /// The raw file, if that is where samples go, or why it takes no more.
+    journal: Option<Mutex<io::Result<Journal>>>,
+    journal_size: Arc<AtomicU64>,
+    has_failed: AtomicBool,
 }
 
 impl Shared {
@@ -61,8 +67,9 @@ impl Shared {
             Job::Name => {
                 Some(self.resolver().new_places()).filter(|places| !places.is_empty()).map(Work::Name)
             }
-            Job::EndSegment(about) => {
-                let mut segment = self.resolver().end_segment();
+            Job::EndSegment(about, time) => {
+                self.write_journal(Journal::end_round);
+                let mut segment = self.resolver().end_segment(time);
                 (segment.profile.run, segment.profile.account) = *about;
                 Some(Work::Write(Box::new(segment)))
             }
@@ -72,8 +79,21 @@ impl Shared {
 
     fn accept(&self, record: &Record<'_>) {
         let mut resolver = self.resolver();
-        resolver.accept(record);
+        if resolver.accept(record) {
+            let build_id =
+                || if let Record::Map { mapping, .. } = record { resolver.build_id(mapping) } else { None };
+            self.write_journal(|journal| journal.write(record, build_id()));
+        }
         *self.steadiness.lock().unwrap_or_else(PoisonError::into_inner) = resolver.steadiness();
+    }
+
+    fn write_journal(&self, write: impl FnOnce(&mut Journal) -> io::Result<()>) {
+        let Some(mut state) = self.journal.as_ref().and_then(|journal| journal.lock().ok()) else { return };
+        match state.as_mut().map(|journal| write(journal).map(|()| journal.size())) {
+            Ok(Ok(size)) => self.journal_size.store(size, Ordering::Relaxed),
+            Ok(Err(cause)) => *state = Err(cause),
+            Err(_) => self.has_failed.store(true, Ordering::Relaxed),
+        }
     }
 }
 
@@ -91,13 +111,24 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn start(resolver: Resolver, scribe: SyncSender<Work>) -> std::io::Result<Self> {
+    /// Takes in `opening` first, however long that takes.
+    pub fn start(
+        resolver: Resolver,
+        journal: Option<Journal>,
+        journal_size: Arc<AtomicU64>,
+        scribe: SyncSender<Work>,
+        opening: Vec<Record<'_>>,
+    ) -> io::Result<Self> {
         keep_freed_memory();
         let shared = Arc::new(Shared {
             resolver: resolver.into(),
             backlog_bytes: 0.into(),
             steadiness: Mutex::default(),
+            journal: journal.map(|journal| Ok(journal).into()),
+            journal_size,
+            has_failed: false.into(),
         });
+        opening.iter().for_each(|record| shared.accept(record));
         let (backlog, jobs) = mpsc::channel();
         let (theirs, their_scribe) = (shared.clone(), scribe.clone());
         let mut effort = Effort::default();
@@ -125,7 +156,7 @@ impl Pipeline {
                 (sample.stack, sample.shortened) = (Cow::Owned(sample.stack[..SHORTENED].to_vec()), true);
             }
         }
-        if waiting == 0 && !Resolver::may_block(&record) {
+        if waiting == 0 && self.shared.journal.is_none() && !Resolver::may_block(&record) {
             self.shared.accept(&record);
         } else {
             self.queue(Job::Record(record.into_owned()));
@@ -137,9 +168,19 @@ impl Pipeline {
         self.run_or_queue(Job::Name);
     }
 
-    /// Has everything so far written to the file.
-    pub fn end_segment(&self, run: Run, account: Account) {
-        self.run_or_queue(Job::EndSegment(Box::new((run, account))));
+    /// Has everything up to `time` written to the file.
+    pub fn end_segment(&self, run: Run, account: Account, time: u64) {
+        self.run_or_queue(Job::EndSegment(Box::new((run, account)), time));
+    }
+
+    /// Has the scribe do something after all that it has been given so far.
+    pub fn tell_scribe(&self, work: Work) {
+        self.run_or_queue(Job::Send(work));
+    }
+
+    /// Whether the raw file takes no more.
+    pub fn has_failed(&self) -> bool {
+        self.shared.has_failed.load(Ordering::Relaxed)
     }
 
     /// How the stacks have been lately.
@@ -148,14 +189,17 @@ impl Pipeline {
     }
 
     /// Works off the backlog.
-    pub fn finish(self) -> Option<Resolver> {
+    pub fn finish(self) -> (Resolver, Option<io::Result<Journal>>) {
         drop(self.backlog);
         crate::joined(self.worker.join());
-        Arc::into_inner(self.shared)?.resolver.into_inner().ok()
+        let Shared { resolver, journal, .. } =
+            Arc::into_inner(self.shared).expect("its other holder has ended");
+        let journal = journal.map(|journal| journal.into_inner().unwrap_or_else(PoisonError::into_inner));
+        (resolver.into_inner().unwrap_or_else(PoisonError::into_inner), journal)
     }
 
     fn run_or_queue(&self, job: Job) {
-        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 {
+        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 || self.shared.journal.is_some() {
             self.queue(job);
         } else if let Some(Err(TrySendError::Full(work))) =
             self.shared.run(job).map(|work| self.scribe.try_send(work))

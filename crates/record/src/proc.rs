@@ -1,7 +1,7 @@
 //! What `/proc` says about processes, by `proc(5)`. Paths and names there need not be UTF-8, and a
 //! process may vanish at any moment, so each answer is optional.
 
-use calor_perf_event::{FileIdentity, Mapping, Task};
+use calor_perf_event::{FileIdentity, Mapping, Task, parse_cpus};
 use std::fs;
 
 fn text(path: String) -> Option<String> {
@@ -22,6 +22,38 @@ pub(crate) fn task(tid: u32) -> Option<Task> {
     Some(Task { pid: status_field(tid, "Tgid")?.parse().ok()?, tid })
 }
 
+pub(crate) fn processes() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The first word of a process's command line. The kernel's own threads and zombies have none.
+pub(crate) fn program(pid: u32) -> Option<String> {
+    text(format!("/proc/{pid}/cmdline"))?.split('\0').next().filter(|word| !word.is_empty()).map(Into::into)
+}
+
+/// The user stack pointer and program counter of a thread, unless it is running.
+pub(crate) fn blocked_at(Task { pid, tid }: Task) -> std::io::Result<Option<[u64; 2]>> {
+    let line = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?;
+    let mut last = line
+        .split_whitespace()
+        .rev()
+        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    Ok(last.next().zip(last.next()).map(|(pc, sp)| [sp, pc]))
+}
+
+/// How often a thread has left a CPU.
+pub(crate) fn switches(tid: u32) -> Option<u64> {
+    let status = text(format!("/proc/{tid}/status"))?;
+    let counts = status
+        .lines()
+        .filter_map(|line| line.strip_prefix("non").unwrap_or(line).strip_prefix("voluntary_ctxt_switches:"));
+    counts.map(|count| count.trim().parse::<u64>().ok()).sum()
+}
+
 pub(crate) fn threads(pid: u32) -> Vec<Task> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some(Task { pid, tid: entry.file_name().to_str()?.parse().ok()? })).collect()
@@ -36,7 +68,9 @@ pub(crate) fn cpu_time_ns(Task { pid, tid }: Task) -> Option<u64> {
 pub(crate) struct Stat {
     pub name: String,
     pub state: char,
-    pub faults: u64,
+    pub parent: u32,
+    /// Minor and major page faults.
+    pub faults: [u64; 2],
     /// User and system time in clock ticks, with that of the children that were waited for.
     pub ticks: [u64; 2],
     pub threads: u64,
@@ -52,6 +86,11 @@ impl Stat {
         Self::parse(&text(format!("/proc/{pid}/stat"))?)
     }
 
+    /// Whether it waits for something other than a CPU or its tracer.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.state, 'S' | 'D' | 'T' | 'I')
+    }
+
     fn parse(line: &str) -> Option<Self> {
         let (name, rest) = line.split_once(" (")?.1.rsplit_once(") ")?;
         let fields: Vec<_> = rest.split(' ').collect();
@@ -60,7 +99,8 @@ impl Stat {
         Some(Self {
             name: name.into(),
             state: rest.chars().next()?,
-            faults: number(10)? + number(12)?,
+            parent: number(4)? as u32,
+            faults: [number(10)?, number(12)?],
             ticks: [number(14)? + number(16)?, number(15)? + number(17)?],
             threads: number(20)?,
             cpu: number(39)? as u32,
@@ -71,6 +111,12 @@ impl Stat {
 /// A process whose first thread has ended is a zombie, though its other threads run on.
 pub(crate) fn is_running(pid: u32) -> bool {
     Stat::of_process(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.threads > 1)
+}
+
+/// Whether a thread has ended or given up its memory, after which it has no owner.
+pub(crate) fn is_ending(task: Task) -> bool {
+    areas(task)
+        .map_or_else(|cause| cause.kind() != std::io::ErrorKind::PermissionDenied, |areas| areas.is_empty())
 }
 
 /// A line of `maps`.
@@ -107,11 +153,7 @@ fn area(line: &[u8]) -> Option<Area> {
 /// The CPUs that are online, from a list such as `0-3,8`.
 pub(crate) fn online_cpus() -> std::io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+    parse_cpus(&list).ok_or_else(|| std::io::Error::other("the list of online CPUs cannot be read"))
 }
 
 #[cfg(test)]

@@ -1,18 +1,22 @@
 //! One recording from its start to its last segment.
 
-use crate::child::{Child, Inheritance, reaped_cpu_ns};
+use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
 use crate::engine::{self, Engine, Losses};
+use crate::flight::Flight;
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Effort, Next};
-use crate::scribe::{self, Work};
+use crate::scribe::{self, Sink, Work};
 use crate::signals::Signals;
 use crate::system::{LiveSystem, now};
-use crate::{Error, Options, Outcome, Output, Target, Update, proc};
+use crate::{Clock, Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
+use calor_perf_data::Journal;
+use calor_perf_event::Rate;
 use calor_profile::{Account, Profile, Run};
-use calor_resolve::Resolver;
+use calor_resolve::{Resolver, Unwinding};
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, SystemTime};
 
@@ -21,73 +25,116 @@ const NAME_EVERY: u64 = 50 * MS;
 const PROGRESS_EVERY: u64 = 200 * MS;
 /// With the time that naming and writing take, no sample is more than a second from the disk.
 const SEGMENT_EVERY: u64 = 900 * MS;
+/// A second of a busy compiler takes about 100 KB, so a limit below this calls for shorter segments.
+const SMALL_LIMIT: u64 = 1 << 20;
 
 /// The command is charged less than this for Calor's own fork.
 const LAUNCH_COST: u64 = 10 * MS;
 
 pub(crate) fn run(
-    options: Options,
-    output: Output,
+    mut options: Options,
+    destination: Destination,
     signals: &Signals,
     updates: Sender<Update>,
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<(Option<Child>, Outcome), Error> {
-    let descriptor_limit = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit.1, descriptor_limit.1).ok();
-    let (start_ns, reaped_before) = (now(), reaped_cpu_ns().iter().sum::<u64>());
-    let started = engine::start(&options, &Inheritance { signals, descriptor_limit })?;
+    let inheritance = Inheritance::new(signals)?;
+    let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu_ns().iter().sum::<u64>());
+    let mut started = engine::start(&mut options, &inheritance)?;
     for notice in &started.notices {
         updates.send(Update::Notice(notice.clone())).ok();
     }
-    let run = describe(&options.target, &started, start_ns);
+    let run = describe(&options, &started, start_ns);
+    log::info!(target: "Record", "sampling with {}: {:?}", started.name, started.setup);
+    let is_measured = !run.system_wide;
+    let sees_all = options.target.scope == Scope::Command
+        && engine::sees_all_time(&options)
+        && options.excluded.is_empty();
+    // Beside another scope, the command only says how long to record.
+    let timer = started.child.is_none() && !options.target.command.is_empty();
+    let timer = timer.then(|| Held::fork(&options.target.command, &inheritance)).transpose()?;
+
+    let (sink, journal, limit) = match destination {
+        Destination::Profile { output, limit } => (Sink::File(output), None, limit),
+        Destination::Raw { output, limit } => {
+            let journal = output
+                .begin_private()
+                .and_then(|file| Journal::new(file, &started.setup, &started.descriptions));
+            started.setup.unwinding = Unwinding::Off;
+            (Sink::Nothing, Some(journal?), limit)
+        }
+        Destination::Flight { path, gzip, window } => {
+            // The account by thread is for the whole run, and would grow with it.
+            started.setup.period = None;
+            (Sink::Flight(Flight::new(path, gzip, window.as_nanos() as u64)), None, None)
+        }
+    };
+    let is_flight = matches!(sink, Sink::Flight(_));
+    let system = LiveSystem { locator: std::mem::take(&mut options.locator), clock: options.clock };
+    let size = Arc::new(AtomicU64::new(0));
 
     std::thread::scope(|scope| {
         let (work, queue) = mpsc::sync_channel(scribe::QUEUE);
-        let kernel_frames = run.kernel_frames;
+        let (kernel_frames, file_size) = (run.kernel_frames, &*size);
         let scribe = crate::thread("scribe")
-            .spawn_scoped(scope, move || scribe::run(output, kernel_frames, queue, on_segment))?;
-        let resolver = Resolver::new(started.setup, Box::new(LiveSystem { locator: options.locator }));
+            .spawn_scoped(scope, move || scribe::run(sink, kernel_frames, queue, file_size, on_segment))?;
+        let resolver = Resolver::new(started.setup, Box::new(system));
         let mut session = Session {
-            pipeline: Pipeline::start(resolver, work.clone())?,
+            pipeline: Pipeline::start(resolver, journal, size.clone(), work.clone(), started.opening)?,
             engine: started.engine,
             child: started.child,
-            deadline: options.duration.map(|duration| now().saturating_add(duration.as_nanos() as u64)),
+            deadline: None,
+            has_begun: false,
+            limit: limit.unwrap_or(u64::MAX),
+            size: &size,
             run,
             written: Losses::default(),
+            options,
         };
-        session
-            .pipeline
-            .end_segment(session.run.clone(), Account { notes: started.notices, ..Account::default() });
-        session.sample_until_the_end(signals, &updates, || scribe.is_finished());
+        if !session.options.starts_paused() {
+            session.resume();
+        }
+        session.child = timer.map(Held::release).transpose()?.or(session.child);
+        let notes = Account { notes: started.notices, ..Account::default() };
+        session.pipeline.end_segment(session.run.clone(), notes, 0);
+        updates.send(Update::Started).ok();
+        let ending = session.sample_until_the_end(signals, &updates, || scribe.is_finished());
+        log::info!(target: "Record", "ending: {ending:?}");
 
-        let Session { mut engine, mut pipeline, mut child, mut run, mut written, .. } = session;
+        let Session { mut engine, mut pipeline, mut child, mut run, mut written, options, .. } = session;
         engine.stop(&mut pipeline, child.as_mut());
-        (run.duration_ns, run.finished) = (now() - run.start_ns, true);
+        (run.duration_ns, run.finished) = (options.clock.now().saturating_sub(run.start_ns), true);
         run.exit_status = child.as_ref().and_then(Child::status);
         let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
-        if let Some(resolver) = pipeline.finish() {
+        let (resolver, journal) = pipeline.finish();
+        if !(is_flight && ending == Ending::Ordered) {
             let mut closing = engine.close(&resolver.running(), losses);
             let unfollowed =
                 (reaped_cpu_ns().iter().sum::<u64>() - reaped_before).saturating_sub(closing.all.running_ns);
-            closing.unfollowed_ns = if unfollowed > LAUNCH_COST { unfollowed } else { 0 };
-            let mut segment = resolver.finish(&closing);
+            closing.unfollowed_ns = if sees_all && unfollowed > LAUNCH_COST { unfollowed } else { 0 };
+            let (mut segment, excluded_ns) = resolver.finish(&closing);
+            let cpu_time_ns = (closing.all.running_ns + closing.unfollowed_ns).saturating_sub(excluded_ns);
             segment.profile.run = run;
-            segment.profile.account = Account {
-                cpu_time_ns: Some(closing.all.running_ns + closing.unfollowed_ns),
-                ..written.advance_to(losses)
-            };
+            segment.profile.account =
+                Account { cpu_time_ns: is_measured.then_some(cpu_time_ns), ..written.advance_to(losses) };
             work.send(Work::Write(Box::new(segment))).ok();
         }
         drop((work, engine));
-        Ok((child, Outcome { exit_status, write_error: crate::joined(scribe.join()).err() }))
+        let last = crate::joined(scribe.join());
+        let closed = last.and_then(|last| journal.map_or(Ok(()), |journal| journal?.finish(&last)));
+        Ok((child, Outcome { exit_status, ending, write_error: closed.err() }))
     })
 }
 
-struct Session {
+struct Session<'a> {
+    options: Options,
     engine: Box<dyn Engine>,
     pipeline: Pipeline,
     child: Option<Child>,
+    has_begun: bool,
     deadline: Option<u64>,
+    size: &'a AtomicU64,
+    limit: u64,
     run: Run,
     /// The losses that earlier segments have told of.
     written: Losses,
@@ -107,60 +154,104 @@ impl Every {
     }
 }
 
-impl Session {
+impl Session<'_> {
+    fn resume(&mut self) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.deadline =
+                self.options.duration.map(|duration| now().saturating_add(duration.as_nanos() as u64));
+            if self.child.is_none() || self.options.starts_paused() {
+                (self.run.start_ns, self.run.started_at) = (self.options.clock.now(), unix_seconds());
+            }
+        }
+        self.engine.resume(&mut self.pipeline);
+    }
+
     fn sample_until_the_end(
         &mut self,
         signals: &Signals,
         updates: &Sender<Update>,
         cannot_write: impl Fn() -> bool + Sync,
-    ) {
+    ) -> Ending {
+        let segment_every = if self.limit < SMALL_LIMIT { PROGRESS_EVERY } else { SEGMENT_EVERY };
         let [mut naming, mut progress, mut segment] =
-            [NAME_EVERY, PROGRESS_EVERY, SEGMENT_EVERY].map(|interval| Every { interval, last: now() });
-        let mut named_samples = 0;
-        let mut effort = Effort::default();
-        let mut first = true;
+            [NAME_EVERY, PROGRESS_EVERY, segment_every].map(|interval| Every { interval, last: now() });
+        let (mut named_samples, mut effort, mut first, mut ending) = (0, Effort::default(), true, None);
         relay::run("recorder", &mut || {
             let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
-            let (start, mut over) = (now(), false);
+            let (start, horizon) = (now(), self.options.clock.now());
             while let Some(received) = signalled.then(|| signals.next()).flatten() {
                 match &mut self.child {
                     Some(child) => child.pass_on(received),
-                    None => over |= received.stopping,
+                    None => ending = ending.or(received.stopping.then_some(Ending::Signal)),
                 }
             }
             self.engine.drain(&mut self.pipeline, self.child.as_mut().filter(|_| signalled));
             let time = now();
-            if self.deadline.is_some_and(|deadline| time >= deadline) {
-                over = true;
-                self.child.as_mut().map(Child::give_up);
-            }
-            if over
-                || cannot_write()
-                || self.child.as_ref().is_some_and(|c| c.status().is_some() || c.is_unwanted())
-            {
+            let is_naming_due = naming.is_due(time);
+            ending = ending
+                .or_else(|| self.obey(horizon))
+                .or_else(|| self.ending(time, is_naming_due, cannot_write()));
+            if ending.is_some() {
                 return Next::Done;
             }
-            if naming.is_due(time) {
-                if self.child.is_none() && !self.run.pids.iter().any(|&pid| proc::is_running(pid)) {
-                    return Next::Done;
-                }
-                if std::mem::replace(&mut named_samples, self.pipeline.samples) != self.pipeline.samples {
-                    self.pipeline.name_new_frames();
-                }
+            if is_naming_due
+                && std::mem::replace(&mut named_samples, self.pipeline.samples) != self.pipeline.samples
+            {
+                self.pipeline.name_new_frames();
             }
-            let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
             if progress.is_due(time) {
-                let elapsed = Duration::from_nanos(time - self.run.start_ns);
-                updates
-                    .send(Update::Progress { elapsed, samples: self.pipeline.samples, lost: losses.samples })
-                    .ok();
+                let elapsed = Duration::from_nanos(horizon.saturating_sub(self.run.start_ns));
+                let lost = self.engine.losses().samples + self.pipeline.dropped;
+                updates.send(Update::Progress { elapsed, samples: self.pipeline.samples, lost }).ok();
             }
             if segment.is_due(time) {
-                self.run.duration_ns = time - self.run.start_ns;
-                self.pipeline.end_segment(self.run.clone(), self.written.advance_to(losses));
+                self.end_segment(horizon);
             }
             if self.engine.is_crowded() { effort.add(now() - start) } else { Next::Again }
         });
+        if let (Some(Ending::Duration | Ending::Limit | Ending::Ordered), Some(child)) =
+            (ending, &mut self.child)
+        {
+            child.give_up();
+        }
+        ending.unwrap_or(Ending::Target)
+    }
+
+    fn ending(&self, time: u64, look_at_target: bool, cannot_write: bool) -> Option<Ending> {
+        let is_gone = matches!(&self.options.target.scope, Scope::Running(running) if look_at_target && !running.is_alive());
+        match &self.child {
+            Some(child) if child.status().is_some() => Some(Ending::Target),
+            Some(child) if child.is_unwanted() => Some(Ending::Signal),
+            _ if cannot_write || self.pipeline.has_failed() => Some(Ending::CannotWrite),
+            _ if self.deadline.is_some_and(|deadline| time >= deadline) => Some(Ending::Duration),
+            _ if self.size.load(Ordering::Relaxed) >= self.limit => Some(Ending::Limit),
+            _ => is_gone.then_some(Ending::Target),
+        }
+    }
+
+    /// Carries out the next order, if there is one.
+    fn obey(&mut self, horizon: u64) -> Option<Ending> {
+        let (order, reply) = self.options.control.as_ref()?.orders.try_recv().ok()?;
+        log::info!(target: "Record", "order: {order:?}");
+        match &order {
+            Order::Resume => self.resume(),
+            Order::Pause => self.engine.pause(&mut self.pipeline),
+            Order::Stop => {}
+            Order::Output(path) => {
+                self.end_segment(horizon);
+                self.pipeline.tell_scribe(Work::Output(path.clone(), reply));
+                return None;
+            }
+        }
+        reply.send(Ok(())).ok();
+        (order == Order::Stop).then_some(Ending::Ordered)
+    }
+
+    /// All records up to `horizon` have been handed over.
+    fn end_segment(&mut self, horizon: u64) {
+        let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
+        self.run.duration_ns = horizon.saturating_sub(self.run.start_ns);
+        self.pipeline.end_segment(self.run.clone(), self.written.advance_to(losses), horizon);
     }
 }
 
@@ -174,23 +265,36 @@ pub(crate) fn wait_out(child: &mut Child, signals: &Signals) -> Option<i32> {
     child.status()
 }
 
-fn describe(target: &Target, started: &engine::Started, start_ns: u64) -> Run {
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+fn describe(options: &Options, started: &engine::Started, start_ns: u64) -> Run {
     let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
     let mut run = Run {
+        command: options.target.command.iter().map(|word| text(word)).collect(),
+        cpus: options.target.cpus.clone(),
         arch: std::env::consts::ARCH.into(),
         engine: started.name.into(),
-        frequency: started.frequency,
+        clock: (options.clock != Clock::MONOTONIC).then(|| options.clock.name.into()),
         kernel_frames: started.kernel_frames,
-        started_at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+        started_at: unix_seconds(),
         start_ns,
         ..Run::default()
     };
+    match started.rate {
+        Rate::Frequency(frequency) => run.frequency = frequency,
+        Rate::Period(period) => run.period = Some(period),
+    }
     if let Ok(system) = nix::sys::utsname::uname() {
         (run.host, run.kernel) = (text(system.nodename()), text(system.release()));
     }
-    match target {
-        Target::Command(words) => run.command = words.iter().map(|word| text(word)).collect(),
-        Target::Processes(pids) => run.pids.clone_from(pids),
+    match &options.target.scope {
+        Scope::Command => {}
+        Scope::Running(running) => (run.pids, run.tids) = (running.pids.clone(), running.tids.clone()),
+        Scope::System(cgroup) => {
+            (run.system_wide, run.cgroup) = (true, cgroup.as_ref().map(|it| it.name.clone()))
+        }
     }
     run
 }

@@ -1,24 +1,22 @@
 //! This machine's processes, as the resolver sees them.
 
-use crate::proc;
-use calor_binary::{Binary, Elf, Locator};
+use crate::{Clock, proc};
+use calor_binary::{Binary, Elf, Locator, own_vdso};
 use calor_perf_event::{FileIdentity, Mapping, Task};
 use calor_resolve::Processes;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::time::ClockId;
 use nix::unistd::Pid;
 use std::ffi::OsStr;
 use std::io::IoSliceMut;
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 /// The largest deleted file that is pieced together from a process's memory.
 const MAX_IMAGE: u64 = 256 << 20;
 
-/// `CLOCK_MONOTONIC`, which samples are timed by.
+/// The time that Calor goes by, whatever the clock of the samples.
 pub(crate) fn now() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+    Clock::MONOTONIC.now()
 }
 
 /// Reads as much as it can from the start, and returns how much that was.
@@ -29,11 +27,12 @@ pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize 
 
 pub(crate) struct LiveSystem {
     pub locator: Locator,
+    pub clock: Clock,
 }
 
 impl Processes for LiveSystem {
     fn now(&self) -> u64 {
-        now()
+        self.clock.now()
     }
 
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
@@ -45,7 +44,8 @@ impl Processes for LiveSystem {
         let complete = |elf, root: &Path| self.locator.complete(elf, path, root);
         let our_root = Path::new("/");
         if mapping.path == b"[vdso]" {
-            return vdso(mapping)
+            return own_vdso()
+                .filter(|_| mapping.start > u32::MAX.into())
                 .map(|elf| complete(elf, our_root))
                 .ok_or_else(|| "The vDSO could not be read.".into());
         }
@@ -74,6 +74,7 @@ fn open_if_mapped(path: &Path, task: Task, mapping: &Mapping) -> Option<Elf> {
     let elf = Elf::open(path).ok()?;
     let is_same = match mapping.identity {
         FileIdentity::BuildId(ref id) => elf.build_id() == id,
+        FileIdentity::Unknown => false,
         // Overlay file systems have more than one number for an inode. But a file that has replaced
         // another may have the same code and other names.
         FileIdentity::Inode(inode, _) => {
@@ -106,14 +107,4 @@ fn loaded_image(task: Task, mapping: &Mapping) -> Option<Elf> {
         read_memory(task, part.start, &mut image[part.offset as usize..end]);
     }
     Elf::from_loaded_image(image).ok().filter(|_| code.mapping.file_path() == mapping.file_path())
-}
-
-/// Every 64-bit process has the same vDSO as this one.
-fn vdso(theirs: &Mapping) -> Option<Elf> {
-    let we = Task { pid: std::process::id(), tid: std::process::id() };
-    let ours = proc::areas(we).ok()?.into_iter().find(|area| area.mapping.path == b"[vdso]")?.mapping;
-    let mut image = vec![0; (ours.end - ours.start) as usize];
-    let memory = std::fs::File::open("/proc/self/mem").ok()?;
-    std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, ours.start).ok()?;
-    Elf::parse(image).ok().filter(|_| theirs.start > u32::MAX.into())
 }

@@ -23,7 +23,9 @@ impl CodeId {
     pub const CUT: Self = Self(0);
     pub const KERNEL: Self = Self(1);
     pub const ANONYMOUS: Self = Self(2);
-    pub const UNMAPPED: Self = Self(3);
+    pub const WAITING: Self = Self(3);
+    pub const PREEMPTED: Self = Self(4);
+    pub const UNMAPPED: Self = Self(5);
 }
 
 /// An instruction, the same in every process that maps it.
@@ -32,6 +34,13 @@ pub(crate) struct Place {
     pub code: CodeId,
     /// The offset in the file, or the address where there is no file.
     pub offset: u64,
+}
+
+impl Place {
+    /// The one place of a marker, or of code that is nowhere.
+    pub fn only(code: CodeId) -> Self {
+        Self { code, offset: 0 }
+    }
 }
 
 /// A module and its files.
@@ -60,6 +69,8 @@ impl Codes {
             (CodeId::CUT, ModuleKind::Marker, CUT),
             (CodeId::KERNEL, ModuleKind::Kernel, "[kernel]"),
             (CodeId::ANONYMOUS, ModuleKind::Anonymous, "[anonymous code]"),
+            (CodeId::WAITING, ModuleKind::Marker, "[waiting]"),
+            (CodeId::PREEMPTED, ModuleKind::Marker, "[waiting for a CPU]"),
             (CodeId::UNMAPPED, ModuleKind::Anonymous, "[unknown]"),
         ];
         let code = |(id, kind, name)| {
@@ -95,10 +106,16 @@ impl Codes {
         let id = CodeId(self.next_id);
         self.next_id += 1;
         let module = module_of(mapping, opened.as_ref().ok());
-        let trouble = opened.as_ref().err().cloned();
+        let trouble = opened.as_ref().err().filter(|cause| !cause.is_empty()).cloned();
         self.by_id.insert(id, Arc::new(Code { id, module, binary: opened.ok().map(Arc::new), trouble }));
         self.by_file.insert(key, (id, 0));
         id
+    }
+
+    /// The build id of a file that has been loaded.
+    pub fn build_id(&self, mapping: &Mapping) -> Option<&[u8]> {
+        let &(id, _) = self.by_file.get(&(mapping.path.clone(), mapping.identity.clone()))?;
+        Some(self.get(id).binary.as_ref()?.elf.build_id()).filter(|id| !id.is_empty())
     }
 
     /// How to unwind from `place`, which is an instruction or the byte before a return address.

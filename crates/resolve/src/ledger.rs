@@ -4,7 +4,7 @@
 //! the running period from one to the other, so one thread's figures mean little alone.
 
 use calor_perf_event::{Count, Task};
-use calor_profile::{Thread, Unsampled};
+use calor_profile::{EventId, Id, Thread, Unsampled};
 use std::collections::BTreeMap;
 
 /// More than any processor manages.
@@ -25,6 +25,41 @@ pub struct Closing {
     pub throttled_samples: u64,
     /// For an event that does not count in the kernel, the share of the CPU time that was spent outside it.
     pub user_share: Option<f64>,
+    /// The totals of events that are not accounted for by thread.
+    pub events: Vec<EventTotal>,
+}
+
+/// What is known of an event apart from its samples.
+#[derive(Clone, Copy, Debug)]
+pub struct EventTotal {
+    /// Its position among the events.
+    pub event: usize,
+    /// How often it occurred, if that can be believed.
+    pub counted: Option<u64>,
+    /// Its lost samples.
+    pub lost_samples: u64,
+    /// What else keeps occurrences from being sampled.
+    pub reason: Unsampled,
+    /// The share of the time for which it had a counter.
+    pub coverage: f64,
+}
+
+impl EventTotal {
+    /// Explains the difference from `samples` samples that weigh `sampled` together.
+    pub(crate) fn gaps(&self, samples: u64, sampled: u64) -> impl Iterator<Item = Gap> + use<> {
+        let lost = portion(sampled, self.lost_samples, samples);
+        let missing = self.counted.map_or(lost, |counted| counted.saturating_sub(sampled));
+        let shared = sampled.saturating_add(missing) as f64 * (1.0 / self.coverage.max(f64::EPSILON) - 1.0);
+        let parts = [
+            (Unsampled::Lost, lost.min(missing)),
+            (self.reason, missing.saturating_sub(lost)),
+            (Unsampled::Multiplexed, shared as u64),
+        ];
+        let (name, event) = (String::from("all threads"), EventId::at(self.event));
+        let thread = Thread { pid: 0, tid: 0, process: name.clone(), name };
+        let gap = move |(reason, weight)| Gap { event, thread: thread.clone(), reason, weight };
+        parts.into_iter().filter(|&(_, weight)| weight > 0).map(gap)
+    }
 }
 
 /// How the weight of a sample comes about.
@@ -41,9 +76,17 @@ pub enum Period {
 /// Weight that no sample stands for.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Gap {
+    pub event: EventId,
     pub thread: Thread,
     pub reason: Unsampled,
     pub weight: u64,
+}
+
+impl Gap {
+    /// The ledger is about the first event.
+    fn first(thread: &Thread, reason: Unsampled, weight: u64) -> Self {
+        Self { event: EventId::at(0), thread: thread.clone(), reason, weight }
+    }
 }
 
 /// The figures of a thread, or of all threads of one name.
@@ -53,7 +96,7 @@ pub(crate) struct Tally {
     counted: u64,
     /// What was counted after the last sample was due.
     unfinished: u64,
-    time_ns: u64,
+    pub time_ns: u64,
     has_total: bool,
 }
 
@@ -121,7 +164,7 @@ impl Ledger {
             ] {
                 let weight = left.min(most);
                 (left, weight_of_name) = (left - weight, weight_of_name + weight);
-                gaps.push(Gap { thread: thread.clone(), reason, weight });
+                gaps.push(Gap::first(thread, reason, weight));
             }
             believed.push((thread, tally.time_ns, weight_of_name));
         }
@@ -139,7 +182,7 @@ impl Ledger {
             } else {
                 0
             };
-            let gap = |(reason, weight)| Gap { thread: thread.clone(), reason, weight };
+            let gap = |(reason, weight)| Gap::first(thread, reason, weight);
             gaps.extend([(Unsampled::Unfollowed, unfollowed), (Unsampled::Lost, lost)].map(gap));
         }
         gaps.retain(|gap| gap.weight > 0);
@@ -157,10 +200,7 @@ fn system_cycles(names: &[(&Thread, u64, u64)], user_share: f64) -> Vec<Gap> {
         |&(_, own_time, cycles): &(_, u64, u64)| portion(all_cycles, own_time, time).saturating_sub(cycles);
     let all_lack = names.iter().map(lack).sum();
     let weight = |name| portion(all_cycles.saturating_sub(user_cycles), lack(name), all_lack);
-    names
-        .iter()
-        .map(|name| Gap { thread: name.0.clone(), reason: Unsampled::System, weight: weight(name) })
-        .collect()
+    names.iter().map(|name| Gap::first(name.0, Unsampled::System, weight(name))).collect()
 }
 
 /// `amount` times `part` over `whole`.
@@ -181,7 +221,7 @@ mod tests {
         let mut ledger = Ledger::new(Period::Fixed(1000), sees_kernel);
         for &(name, value, sampled) in threads {
             let mut tally = Tally { sampled, ..Tally::default() };
-            ledger.count(&mut tally, Count { value, running_ns: value, lost: 0 });
+            ledger.count(&mut tally, Count::of_time(value));
             ledger.settle(Thread { pid: 1, tid: 1, name: name.into(), process: "p".into() }, tally);
         }
         ledger.gaps(closing).into_iter().map(|gap| (gap.thread.name, gap.reason, gap.weight)).collect()
@@ -207,12 +247,20 @@ mod tests {
         // Each ran for 1000 ns, at 3 cycles a nanosecond. The second was in the kernel for half of that.
         for (name, sampled, value) in [("a", 2920, 3000 + (1 << 31)), ("b", 1500, 1500)] {
             let mut tally = Tally { sampled, ..Tally::default() };
-            ledger.count(&mut tally, Count { value, running_ns: 1000, lost: 0 });
+            ledger.count(&mut tally, Count { value, ..Count::of_time(1000) });
             ledger.settle(Thread { pid: 1, tid: 1, name: name.into(), process: "p".into() }, tally);
         }
         let gaps = ledger.gaps(&Closing { user_share: Some(0.75), ..Closing::default() });
         let found: Vec<_> = gaps.iter().map(|gap| (&*gap.thread.name, gap.reason, gap.weight)).collect();
         assert_eq!(found, [("a", Unsampled::Short, 80), ("b", Unsampled::System, 1500)]);
+    }
+
+    #[test]
+    fn an_event_that_had_a_counter_for_a_quarter_of_the_time_misses_three_times_its_weight() {
+        let total =
+            EventTotal { event: 1, counted: None, lost_samples: 2, reason: Unsampled::Short, coverage: 0.25 };
+        let found: Vec<_> = total.gaps(8, 800).map(|gap| (gap.reason, gap.weight)).collect();
+        assert_eq!(found, [(Unsampled::Lost, 200), (Unsampled::Multiplexed, 3000)]);
     }
 
     #[test]

@@ -8,6 +8,7 @@
 //! ```
 
 mod code;
+mod hidden;
 mod join;
 mod ledger;
 mod live;
@@ -15,18 +16,22 @@ mod namer;
 mod rename;
 mod resolver;
 mod segment;
+mod setup;
 mod site;
 mod space;
+mod threads;
 mod trust;
 mod user_stack;
+mod waits;
 mod walk;
 
 pub use join::SHORT_COPY;
-pub use ledger::{Closing, Period};
+pub use ledger::{Closing, EventTotal, Period};
 pub use namer::Namer;
 pub use rename::Renamer;
-pub use resolver::{Resolver, Setup};
+pub use resolver::Resolver;
 pub use segment::{Places, Unnamed};
+pub use setup::{Exclusions, Setup, Unwinding};
 pub use user_stack::Steadiness;
 
 use calor_binary::Binary;
@@ -40,6 +45,11 @@ pub trait Processes: Send {
     /// Reads a thread's memory as it is now. Returns how many bytes could be read.
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;
 
-    /// Opens the very file that is mapped, or says why not.
+    /// Whether a mapping is to be a module of its own.
+    fn is_module(&self, mapping: &Mapping) -> bool {
+        !mapping.is_anonymous()
+    }
+
+    /// Opens the very file that is mapped, or says why not. An empty reason is not worth a note.
     fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, String>;
 }

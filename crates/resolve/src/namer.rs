@@ -3,7 +3,7 @@
 use crate::code::{Code, CodeId};
 use crate::segment::{Places, Unnamed};
 use calor_binary::{Named, RunningKernel, Symbolizer};
-use calor_profile::{Frame, Function, Id, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
+use calor_profile::{Frame, Function, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -94,7 +94,7 @@ impl Namer {
             profile.samples.push(Sample {
                 time: time - time % 1000,
                 weight: gap.weight,
-                event: Id::at(0),
+                event: gap.event,
                 thread: profile.threads.intern(gap.thread),
                 stack,
                 cpu: 0,

@@ -45,6 +45,10 @@ impl AddressSpace {
         (region.start <= address).then_some(*region)
     }
 
+    pub fn place_of(&self, address: u64) -> Option<Place> {
+        Some(self.region_of(address)?.place(address))
+    }
+
     pub fn codes(&self) -> impl Iterator<Item = CodeId> + '_ {
         self.0.iter().map(|region| region.code)
     }

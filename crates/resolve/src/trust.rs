@@ -105,8 +105,9 @@ impl History {
         churn.look(latest.time, contradiction.max(other_at));
 
         let nearest = [before, after].into_iter().flatten().map(|seen| seen.time.abs_diff(time)).min();
-        let by_two =
-            before.zip(after).is_some_and(|(before, after)| churn.trusts_two(after.time - before.time));
+        let by_two = before
+            .zip(after)
+            .is_some_and(|(before, after)| churn.trusts_two(after.time.abs_diff(before.time)));
         match contradiction {
             None if by_two || nearest.is_some_and(|distance| churn.trusts_one(distance)) => {
                 Ok((latest, by_two))

@@ -178,6 +178,11 @@ impl Walker<'_> {
         })
     }
 
+    /// Whether `place` is the last byte of a call.
+    pub fn follows_call(&self, place: Place) -> bool {
+        self.codes.arch.ends_in_call(self.codes.get(place.code).around(place.offset.wrapping_add(1)).0)
+    }
+
     /// False if the call at `caller` plainly went to another function than the one at `callee`.
     pub fn may_have_called(&mut self, caller: Place, callee: Place, is_return: bool) -> bool {
         let depth = self.codes.site(callee, is_return).depth;
@@ -195,7 +200,7 @@ impl Walker<'_> {
 /// Why a walk ends at a pc that is no code. The frame is left out, unless it is the only one.
 fn astray(cursor: &Cursor, links: &mut Vec<Link>) -> StackEnd {
     if links.is_empty() {
-        links.push(Link::alone(Place { code: CodeId::UNMAPPED, offset: 0 }));
+        links.push(Link::alone(Place::only(CodeId::UNMAPPED)));
     }
     if cursor.by_frame_pointer { StackEnd::NoUnwindInfo } else { StackEnd::BadAddress }
 }

@@ -1,8 +1,13 @@
 //! One module for each subcommand.
 
+pub mod dump;
 pub mod export;
 pub mod info;
 #[cfg(target_os = "linux")]
+pub mod list;
+#[cfg(target_os = "linux")]
 pub mod record;
 pub mod report;
+#[cfg(target_os = "linux")]
+pub mod stat;
 pub mod symbolize;

@@ -2,15 +2,21 @@
 
 mod perf;
 mod ptrace;
+mod waits;
+
+pub(crate) use perf::{check_descriptors, probe};
 
 use crate::child::{Child, Inheritance};
 use crate::pipeline::Pipeline;
-use crate::{EngineChoice, Error, Options, Target, proc};
-use calor_perf_event::Task;
-use calor_profile::Account;
-use calor_resolve::{Closing, Setup};
+use crate::{CallStacks, Cgroup, EngineChoice, Error, Options, Scope, proc};
+use calor_perf_data::Description;
+use calor_perf_event::{Rate, Record, Task};
+use calor_profile::{Account, Event, OFF_CPU, Unit};
+use calor_resolve::{Closing, Setup, Unwinding};
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
+
+const LOST_SWITCHES: &str = "Records of context switches were lost, so the waiting time is too low.";
 
 pub(crate) trait Engine: Send {
     /// Sleeps until there is work, or for 20 ms at most. True if `signals` may be readable.
@@ -18,6 +24,12 @@ pub(crate) trait Engine: Send {
 
     /// Hands over what has happened, in time order. `child` is given after a signal, and learns if it has ended.
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>);
+
+    /// Takes no more samples for now.
+    fn pause(&mut self, pipeline: &mut Pipeline);
+
+    /// Takes samples, if it is not doing so already.
+    fn resume(&mut self, pipeline: &mut Pipeline);
 
     /// Stops sampling, and hands over the rest.
     fn stop(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>);
@@ -32,13 +44,18 @@ pub(crate) trait Engine: Send {
     fn close(&mut self, running: &[Task], losses: Losses) -> Closing;
 }
 
-/// An engine that is sampling.
+/// An engine that has hold of its target. After an attach it is still paused.
 pub(crate) struct Started {
     pub engine: Box<dyn Engine>,
     pub child: Option<Child>,
+    /// What the resolver needs to know before the first sample.
+    pub opening: Vec<Record<'static>>,
     pub setup: Setup,
+    /// Those of the events, other than waiting time.
+    pub descriptions: Vec<Description>,
     pub name: &'static str,
-    pub frequency: u64,
+    /// That of the first event.
+    pub rate: Rate,
     pub kernel_frames: bool,
     pub notices: Vec<String>,
 }
@@ -47,6 +64,7 @@ pub(crate) struct Started {
 pub(crate) struct Losses {
     pub samples: u64,
     pub records: u64,
+    pub switches: u64,
     pub throttled: u64,
 }
 
@@ -62,38 +80,64 @@ impl Losses {
             lost_samples: later.samples - earlier.samples,
             lost_records: later.records - earlier.records,
             throttled_samples: later.throttled - earlier.throttled,
+            notes: (later.switches > earlier.switches).then(|| LOST_SWITCHES.into()).into_iter().collect(),
             ..Account::default()
         }
     }
 }
 
-/// Starts the command or attaches, with the best engine that is allowed.
-pub(crate) fn start(options: &Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
+/// Starts the command or attaches, with the best engine that is allowed. The target in `options` becomes
+/// the one that is really recorded.
+pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
     let arch = Arch::HOST.ok_or(Error::Architecture)?;
-    let target = match &options.target {
-        Target::Processes(ids) => {
-            let process = |&id: &u32| {
-                proc::task(id).map(|t| t.pid).filter(|&p| proc::is_running(p)).ok_or(Error::NoProcess(id))
-            };
-            let pids: std::collections::BTreeSet<_> = ids.iter().map(process).collect::<Result<_, _>>()?;
-            Target::Processes(pids.into_iter().collect())
+    let mut notices = Vec::new();
+    match &options.target.scope {
+        Scope::Running(running) => options.target.scope = Scope::Running(running.checked()?),
+        Scope::System(cgroup)
+            if options.engine == EngineChoice::Ptrace || !probe::may_see_everyone(&proc::online_cpus()?) =>
+        {
+            let members = cgroup.as_ref().map(Cgroup::members).filter(|members| !members.pids.is_empty());
+            options.target.scope = Scope::Running(members.ok_or(Error::SystemWide)?);
+            notices.push("Recording the cgroup's present processes and what they start. Only root sees those that join later.".into());
         }
-        command => command.clone(),
-    };
-    let by_ptrace = || ptrace::start(arch, &target, options.frequency, inheritance);
-    if options.engine == EngineChoice::Ptrace {
-        return by_ptrace();
+        _ => {}
     }
-    match perf::start(arch, &target, options.frequency, inheritance) {
-        Err(refusal @ Error::Refused { .. }) if options.engine == EngineChoice::Auto => {
+    let by_ptrace = || ptrace::start(arch, options, inheritance);
+    let mut started = match (options.engine, probe::check_allowed()) {
+        (EngineChoice::Ptrace, _) => by_ptrace()?,
+        (EngineChoice::Auto, Err(refusal)) => {
             let mut started = by_ptrace().map_err(|error| match error {
-                Error::NoPtrace(_) => Error::System(std::io::Error::other(format!("{refusal}. And {error}"))),
+                Error::NoPtrace(_) | Error::NeedsPerfEvents(_) => {
+                    Error::System(std::io::Error::other(format!("{refusal}. And {error}")))
+                }
                 other => other,
             })?;
             started.notices.push(format!("Sampling with ptrace, which slows the program more: {refusal}."));
-            Ok(started)
+            started
         }
-        result => result,
+        (_, allowed) => allowed.and_then(|()| perf::start(arch, options, inheritance))?,
+    };
+    started.notices.append(&mut notices);
+    Ok(started)
+}
+
+/// Whether all the CPU time of a thread that begins during the recording is recorded.
+pub(crate) fn sees_all_time(options: &Options) -> bool {
+    let is_whole = !matches!(&options.target.scope, Scope::Running(running) if !running.tids.is_empty());
+    is_whole && options.target.cpus.is_empty() && options.target.inherit && options.control.is_none()
+}
+
+/// What both engines tell the resolver.
+fn setup(arch: Arch, options: &Options, mut events: Vec<Event>) -> Setup {
+    let waits = options.off_cpu.then_some(events.len());
+    events.extend(waits.map(|_| Event { name: OFF_CPU.into(), unit: Unit::Nanoseconds }));
+    let is_joined = !matches!(options.call_stacks, CallStacks::Unwound { joined: false, .. });
+    Setup {
+        waits,
+        kernel_frames: options.kernel_frames,
+        unwinding: if is_joined { Unwinding::Joined } else { Unwinding::CopyOnly },
+        excluded: options.excluded.clone(),
+        ..Setup::new(arch, events)
     }
 }
 

@@ -81,6 +81,18 @@ impl Arch {
         self.layout().perf_mask
     }
 
+    /// The mask of a sample that has only the stack pointer and then the program counter.
+    pub fn perf_mask_of_sp_and_pc(self) -> u64 {
+        let bits = self.layout().perf_order.iter().zip(0..);
+        bits.filter(|&(&number, _)| number == PC || number == self.sp()).map(|(_, bit)| 1 << bit).sum()
+    }
+
+    /// If `code` starts a function that keeps a frame pointer, how many bytes of locals it makes room for.
+    /// Arm's tables go by the stack pointer in any case.
+    pub fn size_of_locals(self, code: &[u8]) -> Option<u64> {
+        (self == Self::X86_64 && self.sets_frame_pointer(code)).then(|| x86_64::size_of_locals(code))
+    }
+
     /// The registers of a perf sample that was taken with `mask`.
     pub fn perf_registers(self, mask: u64, words: &[u8]) -> Registers {
         let order = self.layout().perf_order.iter().enumerate();

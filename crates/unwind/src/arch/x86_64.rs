@@ -31,6 +31,16 @@ pub(super) fn sets_frame_pointer(code: &[u8]) -> bool {
         .any(|w| matches!(w, [0x48, 0x89, 0xe5] | [0x48, 0x8b, 0xec] | [0x48, 0x8d, 0x2c | 0x6c | 0xac]))
 }
 
+pub(super) fn size_of_locals(code: &[u8]) -> u64 {
+    // sub $N, %rsp in both sizes, and add $-128, %rsp.
+    let size = |at| match code[at..] {
+        [0x48, 0x83, 0xec, size, ..] | [0x48, 0x83, 0xc4, size @ 0x80, ..] => Some(size.into()),
+        [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d]).into()),
+        _ => None,
+    };
+    (0..code.len()).find_map(size).unwrap_or(0)
+}
+
 pub(super) fn direct_call_distance(code: &[u8]) -> Option<i64> {
     let &[0xe8, a, b, c, d] = code.last_chunk()? else { return None };
     Some(i32::from_le_bytes([a, b, c, d]).into())

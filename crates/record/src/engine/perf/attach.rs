@@ -1,27 +1,30 @@
 //! Attaches to every thread of processes that go on starting and ending threads meanwhile.
 
 use super::events::Events;
-use crate::{Error, proc};
+use super::plan::Lane;
+use crate::{Error, Running, proc};
 use calor_perf_event::{Record, Task};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 
 /// A process that starts threads without pause is listed again only this often.
 const ROUNDS: usize = 8;
 
-/// The events, and the records that the resolver needs before any from the rings. `open` makes the first
-/// thread's events.
+/// The events, the records that the resolver needs before any from the rings, and the threads. `open` makes
+/// the first thread's events, which take `descriptors`.
 pub(super) fn attach(
-    pids: &[u32],
-    cpus: usize,
+    running: &Running,
+    descriptors: usize,
     open: impl Fn(Task) -> io::Result<Option<Events>>,
-) -> Result<(Events, Vec<Record<'static>>), Error> {
+) -> Result<(Events, Vec<Record<'static>>, Vec<Task>), Error> {
     let mut events: Option<Events> = None;
     let mut covered = HashSet::new();
     let mut meanwhile = Vec::new();
     for _ in 0..ROUNDS {
-        let listed: Vec<_> = pids.iter().flat_map(|&pid| proc::threads(pid)).collect();
-        super::check_descriptors(listed.iter().filter(|task| !covered.contains(*task)).count(), cpus)?;
+        let listed = running.threads();
+        super::check_descriptors(
+            listed.iter().filter(|task| !covered.contains(*task)).count() * descriptors,
+        )?;
         let mut added = false;
         for &task in &listed {
             // A thread that has inherited events would be sampled twice.
@@ -42,7 +45,7 @@ pub(super) fn attach(
             match result.as_ref().map_err(io::Error::raw_os_error) {
                 Ok(()) | Err(Some(libc::ESRCH)) => {}
                 // A thread that is on its way out has no owner any more.
-                Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if is_ending(task) => {}
+                Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if proc::is_ending(task) => {}
                 Err(Some(libc::EACCES | libc::EPERM)) => return Err(Error::Forbidden(task.pid)),
                 Err(_) => result?,
             }
@@ -51,20 +54,23 @@ pub(super) fn attach(
             break;
         }
     }
-    let events = events.ok_or(Error::NoProcess(pids.first().copied().unwrap_or(0)))?;
+    let events = events
+        .ok_or(Error::NoProcess(running.pids.iter().chain(&running.tids).next().copied().unwrap_or(0)))?;
     meanwhile.sort_by_key(|&(time, _)| time);
-    let mut records = present_state(pids)?;
+    let mut records = Vec::new();
+    for pid in covered.iter().map(|task| task.pid).collect::<BTreeSet<_>>() {
+        let (state, true) = present_state(pid) else { return Err(Error::Forbidden(pid)) };
+        // Of a process's other threads only the first matters, which names it.
+        records.extend(state.into_iter().filter(|record| {
+            !matches!(record, Record::Name { task, .. } if task.tid != pid && !covered.contains(task))
+        }));
+    }
     records.extend(meanwhile.into_iter().map(|(_, record)| record));
-    Ok((events, records))
-}
-
-fn is_ending(task: Task) -> bool {
-    proc::areas(task)
-        .map_or_else(|cause| cause.kind() != io::ErrorKind::PermissionDenied, |areas| areas.is_empty())
+    Ok((events, records, covered.into_iter().collect()))
 }
 
 fn take_changes(events: &mut Events, records: &mut Vec<(u64, Record<'static>)>, covered: &mut HashSet<Task>) {
-    for channel in events.channels.iter_mut().filter(|channel| !channel.has_samples) {
+    for channel in events.channels.iter_mut().filter(|channel| channel.lane == Lane::Changes) {
         channel.ring.refresh();
         while let Some(bytes) = channel.ring.peek() {
             if let (Ok(time), Ok(record)) = (channel.layout.time(bytes), channel.layout.decode(bytes)) {
@@ -78,27 +84,23 @@ fn take_changes(events: &mut Events, records: &mut Vec<(u64, Record<'static>)>, 
     }
 }
 
-/// The names and mappings that the kernel would have reported had Calor been there from the start.
-fn present_state(pids: &[u32]) -> Result<Vec<Record<'static>>, Error> {
-    let mut records = Vec::new();
-    for &pid in pids {
-        let threads = proc::threads(pid);
-        let name = |&task| Some(Record::Name { task, name: proc::Stat::of_thread(task)?.name, exec: false });
-        records.extend(threads.iter().filter_map(name));
-        // The first thread has no mappings if it has ended.
-        for &task in &threads {
-            match proc::areas(task) {
-                Ok(areas) if !areas.is_empty() => {
-                    let code = areas.into_iter().filter(|area| area.executable);
-                    records.extend(code.map(|area| Record::Map { task, mapping: area.mapping }));
-                    break;
-                }
-                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                    return Err(Error::Forbidden(pid));
-                }
-                _ => {}
+/// The names and mappings that the kernel would have reported had Calor been there from the start, and
+/// whether the mappings may be seen.
+pub(super) fn present_state(pid: u32) -> (Vec<Record<'static>>, bool) {
+    let threads = proc::threads(pid);
+    let name = |&task| Some(Record::Name { task, name: proc::Stat::of_thread(task)?.name, exec: false });
+    let mut records: Vec<_> = threads.iter().filter_map(name).collect();
+    // The first thread has no mappings if it has ended.
+    for &task in &threads {
+        match proc::areas(task) {
+            Ok(areas) if !areas.is_empty() => {
+                let code = areas.into_iter().filter(|area| area.executable);
+                records.extend(code.map(|area| Record::Map { task, mapping: area.mapping }));
+                break;
             }
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return (records, false),
+            _ => {}
         }
     }
-    Ok(records)
+    (records, true)
 }

@@ -3,84 +3,141 @@
 mod attach;
 mod copy_size;
 mod events;
-mod probe;
+mod plan;
+pub(crate) mod probe;
 mod reader;
 mod totals;
 
-use super::Started;
+use super::{Started, setup, waits::Waits};
 use crate::child::{Held, Inheritance};
-use crate::{Error, Target, proc};
-use calor_perf_event::{Counter, Start, Task};
+use crate::{Error, Options, Scope, proc};
+use calor_perf_data::Description;
+use calor_perf_event::{Code, Rate, Start, Subject, Task};
 use calor_profile::{Event, Unit};
 use calor_resolve::{Period, Setup};
 use calor_unwind::Arch;
 use events::Events;
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{SysconfVar, sysconf};
+use plan::{Plan, Wishes};
+use probe::{Choice, Probe};
 use reader::PerfEngine;
+use std::os::fd::AsFd;
 
-const DEFAULT_FREQUENCY: u64 = 4000;
+pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
+    let online = proc::online_cpus()?;
+    let chosen = options.target.chosen_cpus(&online)?;
+    let mut probe = Probe::new(arch, options, &chosen);
+    let (events, switches) = (probe.events()?, options.off_cpu.then(|| probe.switches()).flatten());
+    let (base, mut notices) = (probe.base, probe.notices);
+    let wishes = Wishes { options, base, events, switches, online, chosen };
+    let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+    let per_thread = wishes.plans(page, Start::Now).next().map_or(0, |plan| plan.items.len());
+    let on_thread =
+        |task: Task, start| Events::open(wishes.plans(page, start), Subject::Thread(task.tid), Some(task));
 
-pub(super) fn start(
-    arch: Arch,
-    target: &Target,
-    frequency: Option<u64>,
-    inheritance: &Inheritance<'_>,
-) -> Result<Started, Error> {
-    let mut notices = Vec::new();
-    let wanted = frequency.unwrap_or(DEFAULT_FREQUENCY);
-    let frequency =
-        wanted.min(proc::sysctl("perf_event_max_sample_rate").map_or(wanted, |most| most.max(1) as u64));
-    if frequency < wanted {
-        notices.push(format!(
-            "Sampling at {frequency} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate."
-        ));
-    }
-    let cpus = proc::online_cpus()?;
-    let (sampling, features) = probe::best(arch, frequency, &cpus)?;
-    let open = |task, start| Events::open(task, sampling, features, &cpus, start);
-    let (events, opening, child, pids) = match target {
-        Target::Command(command) => {
-            check_descriptors(1, cpus.len())?;
-            let held = Held::fork(command, inheritance)?;
+    let (events, opening, child, old_threads) = match &options.target.scope {
+        Scope::Command => {
+            check_descriptors(per_thread)?;
+            let held = Held::fork(&options.target.command, inheritance)?;
+            let events = on_thread(Task { pid: held.pid(), tid: held.pid() }, Start::AtExec)?
+                .ok_or(Error::LockedMemory)?;
+            (events, Vec::new(), Some(held.release()?), Vec::new())
+        }
+        Scope::Running(running) => {
+            let (events, opening, threads) =
+                attach::attach(running, per_thread, |task| on_thread(task, Start::Now))?;
+            (events, opening, None, threads)
+        }
+        Scope::System(cgroup) => {
+            check_descriptors(per_thread)?;
+            let folder = cgroup.as_ref().map(|cgroup| cgroup.open()).transpose()?;
+            let subject = folder.as_ref().map_or(Subject::Everyone, |folder| Subject::Cgroup(folder.as_fd()));
             let events =
-                open(Task { pid: held.pid(), tid: held.pid() }, Start::AtExec)?.ok_or(Error::LockedMemory)?;
-            let child = held.release()?;
-            let pids = vec![child.pid()];
-            (events, Vec::new(), Some(child), pids)
-        }
-        Target::Processes(pids) => {
-            let (events, opening) = attach::attach(pids, cpus.len(), |task| open(task, Start::Now))?;
-            (events, opening, None, pids.clone())
+                Events::open(wishes.plans(page, Start::Now), subject, None)?.ok_or(Error::LockedMemory)?;
+            let everyone: Vec<_> = proc::processes().collect();
+            let is_program = |&pid: &u32| proc::program(pid).is_some();
+            let members = cgroup.as_ref().map_or_else(|| everyone.clone(), |cgroup| cgroup.members().pids);
+            let threads = members.into_iter().filter(is_program).flat_map(proc::threads).collect();
+            (
+                events,
+                everyone.into_iter().flat_map(|pid| attach::present_state(pid).0).collect(),
+                None,
+                threads,
+            )
         }
     };
-    if !events.has_full_copy() {
-        notices.push(format!(
-            "The buffers leave room to copy only {} KB of each stack, so more stacks may be cut. \
-             A higher `ulimit -l` or a lower frequency gives more.",
-            events.stack_bytes >> 10
-        ));
-    }
-    let (name, unit, period) = match sampling.counter {
-        Counter::Cycles => ("cycles", Unit::Cycles, Period::Cycles(1_000_000_000 / frequency)),
-        _ => ("cpu-clock", Unit::Nanoseconds, Period::Fixed(1_000_000_000 / frequency)),
+    notices.extend(shortfalls(&wishes, &events.plan, page));
+    log::info!(target: "Record", "rings of {} KB, and copies of {} bytes", events.plan.ring_bytes >> 10, events.plan.stack_bytes);
+
+    let first = &wishes.events[0];
+    let period = match first.sampling.rate {
+        Rate::Period(period) => Period::Fixed(period),
+        Rate::Frequency(frequency) if first.code.is_clock() => Period::Fixed(1_000_000_000 / frequency),
+        Rate::Frequency(frequency) => Period::Cycles(1_000_000_000 / frequency),
     };
-    let engine = PerfEngine::new(events, sampling, opening, totals::Times::new(pids));
+    let sees_kernel = first.modifiers.kernel;
+    let setup = Setup {
+        period: wishes.accounts_by_thread().then_some(period),
+        sees_kernel,
+        ..setup(arch, options, wishes.events.iter().map(event_of).collect())
+    };
+    let is_paused = child.is_none() || options.starts_paused();
+    let waits = setup.waits.map(|event| Waits::new(arch, event, options, is_paused));
+    let pids = old_threads.iter().filter(|task| task.pid == task.tid).map(|task| task.pid);
+    let totals = totals::Totals::new(&wishes, pids.chain(child.as_ref().map(|child| child.pid())).collect());
+    let describe = |choice: &Choice| Description {
+        code: choice.code,
+        rate: choice.sampling.rate,
+        branches: choice.sampling.branches,
+    };
     Ok(Started {
-        engine: Box::new(engine),
+        engine: Box::new(PerfEngine::new(events, &wishes, totals, waits, old_threads, is_paused)),
         child,
-        setup: Setup { arch, event: Event { name: name.into(), unit }, period, sees_kernel: sampling.kernel },
+        opening,
+        descriptions: wishes.events.iter().map(describe).collect(),
+        setup,
         name: "perf",
-        frequency,
-        kernel_frames: sampling.kernel,
+        rate: first.sampling.rate,
+        kernel_frames: options.kernel_frames
+            && wishes.events.iter().chain(&wishes.switches).any(|choice| choice.modifiers.kernel),
         notices,
     })
 }
 
+fn event_of(choice: &Choice) -> Event {
+    let unit = match choice.code {
+        code if code.is_clock() => Unit::Nanoseconds,
+        Code::CYCLES => Unit::Cycles,
+        _ => Unit::Count,
+    };
+    Event { name: choice.selector.name.clone(), unit }
+}
+
+/// Where the rings that fit are less than was wanted.
+fn shortfalls(wishes: &Wishes<'_>, plan: &Plan, page: usize) -> impl Iterator<Item = String> + use<> {
+    let pages = wishes.options.ring_pages;
+    let smaller_rings = pages.filter(|pages| pages * page > plan.ring_bytes).map(|pages| {
+        format!(
+            "The buffers have {} pages, not {pages}: no more fit within `ulimit -l`.",
+            plan.ring_bytes / page
+        )
+    });
+    let shorter_copy = ((plan.stack_bytes as usize) < wishes.wanted_copy()).then(|| {
+        format!(
+            "The buffers leave room to copy only {} KB of each stack, so more stacks may be cut. \
+             A higher {} or a lower frequency gives more.",
+            plan.stack_bytes >> 10,
+            if pages.is_some() { "-m" } else { "`ulimit -l`" }
+        )
+    });
+    smaller_rings.into_iter().chain(shorter_copy)
+}
+
 /// Refuses at once what would fail halfway, or leave no descriptor to open a binary with.
-fn check_descriptors(threads: usize, cpus: usize) -> Result<(), Error> {
+pub(crate) fn check_descriptors(more: usize) -> Result<(), Error> {
     const SPARE: usize = 10;
     let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-    let (needed, (limit, _)) =
-        (threads * (3 * cpus + 1) + in_use + SPARE, getrlimit(Resource::RLIMIT_NOFILE)?);
+    let (needed, (limit, _)) = (more + in_use + SPARE, getrlimit(Resource::RLIMIT_NOFILE)?);
     if needed as u64 > limit { Err(Error::Descriptors { needed, limit }) } else { Ok(()) }
 }

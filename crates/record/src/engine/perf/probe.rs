@@ -1,23 +1,54 @@
 //! Finds out what this kernel allows this user, by trying.
 
-use crate::{Error, proc};
-use calor_perf_event::{Attributes, Counter, Event, Features, Sampling, Source, Start};
+use crate::{CallStacks, Error, Options, Scope, proc};
+use calor_perf_event::abi::event_type::TRACEPOINT;
+use calor_perf_event::{
+    Attributes, Catalog, Code, Event, Features, Inherit, Modifiers, Purpose, Rate, Sampling, Selector,
+    Subject,
+};
 use calor_unwind::Arch;
 use std::io;
 
-/// The best sampling that every CPU allows: cycles before the clock, and with the kernel before without.
-pub(super) fn best(arch: Arch, frequency: u64, cpus: &[u32]) -> Result<(Sampling, Features), Error> {
-    let mut last = io::Error::other("no CPU is online");
-    for counter in [Counter::Cycles, Counter::CpuClock] {
-        for kernel in [true, false] {
-            let sampling =
-                Sampling { counter, frequency, kernel, registers: arch.perf_mask(), stack_bytes: 8 };
-            match features(sampling, cpus) {
-                Ok(features) => return Ok((sampling, features)),
-                Err(cause) => last = cause,
-            }
-        }
+const DEFAULT_FREQUENCY: u64 = 4000;
+/// The kernel's timer fires no more often than this, whatever period is asked for.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+/// An event that can be sampled, and how.
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub selector: Selector,
+    pub code: Code,
+    pub modifiers: Modifiers,
+    pub sampling: Sampling,
+    /// Whether it is in the group of the one before it.
+    pub follows: bool,
+}
+
+impl Choice {
+    /// Whether it is one of the kernel's own that may occur every microsecond.
+    pub fn comes_in_bursts(&self) -> bool {
+        self.code.is_software() && !self.code.is_clock()
     }
+}
+
+pub(super) struct Probe<'a> {
+    arch: Arch,
+    options: &'a Options,
+    cpus: &'a [u32],
+    subject: Subject<'static>,
+    /// What all events have in common.
+    pub base: Attributes,
+    pub notices: Vec<String>,
+}
+
+/// A plain event that anyone may open where perf events are allowed at all.
+pub(crate) fn plain() -> Attributes {
+    Attributes::new(Code::DUMMY, Modifiers::default().without_kernel())
+}
+
+/// An error if this user gets no perf events.
+pub(crate) fn check_allowed() -> Result<(), Error> {
+    let Err(cause) = Event::open(&plain(), Subject::Thread(0), None, None) else { return Ok(()) };
     let cure = match proc::sysctl("perf_event_paranoid") {
         Some(level) if level > 2 => "`sysctl kernel.perf_event_paranoid=2` would allow them",
         Some(_) => {
@@ -25,18 +56,160 @@ pub(super) fn best(arch: Arch, frequency: u64, cpus: &[u32]) -> Result<(Sampling
         }
         None => "a kernel with CONFIG_PERF_EVENTS would have them",
     };
-    Err(Error::Refused { cause: last, cure: cure.into() })
+    Err(Error::Refused { cause, cure: cure.into() })
 }
 
-fn features(sampling: Sampling, cpus: &[u32]) -> io::Result<Features> {
-    let open = |source, features, cpu| {
-        Event::open(&Attributes { source, features, start: Start::Later, wake_at_bytes: 0 }, 0, cpu).map(drop)
+pub(crate) fn may_see_everyone(cpus: &[u32]) -> bool {
+    Event::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
+}
+
+/// Who is to get copies of a thread's events, and a notice if that is not as the user asked.
+pub(crate) fn inheritance(target: &crate::Target) -> (Inherit, Option<String>) {
+    let has_threads_only = || {
+        Event::open(&Attributes { inherit: Inherit::Threads, ..plain() }, Subject::Thread(0), None, None)
+            .is_ok()
     };
-    let oldest = Features { lost_count: false, build_ids: false };
-    cpus.iter().try_for_each(|&cpu| open(Source::Samples(sampling), oldest, Some(cpu)))?;
-    let has = |features| open(Source::Changes, features, cpus.first().copied()).is_ok();
-    Ok(Features {
-        lost_count: has(Features { lost_count: true, ..oldest }),
-        build_ids: has(Features { build_ids: true, ..oldest }),
-    })
+    match &target.scope {
+        _ if target.inherit => (Inherit::Everything, None),
+        Scope::Running(running) if running.pids.is_empty() => (Inherit::Nothing, None),
+        _ if has_threads_only() => (Inherit::Threads, None),
+        _ => (Inherit::Nothing, Some("Before Linux 5.13, --no-inherit leaves out new threads too.".into())),
+    }
+}
+
+/// The forms of an event to try. Without the kernel, what happens only there would count nothing.
+pub(crate) fn forms(code: Code, modifiers: Modifiers) -> impl Iterator<Item = Modifiers> {
+    let is_kernels = code.is_scheduling() || code.kind == TRACEPOINT && modifiers.kernel;
+    modifiers.with_fallbacks().filter(move |form| form.kernel || !is_kernels)
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(arch: Arch, options: &'a Options, cpus: &'a [u32]) -> Self {
+        let has = |features| {
+            Event::open(
+                &Attributes { features, ..plain().dummy(Purpose::Changes) },
+                Subject::Thread(0),
+                None,
+                None,
+            )
+            .is_ok()
+        };
+        let features = Features {
+            lost_count: has(Features { lost_count: true, ..Features::default() }),
+            build_ids: has(Features { build_ids: true, ..Features::default() }),
+        };
+        let (subject, (inherit, notice)) = match options.target.scope {
+            Scope::System(_) => (Subject::Everyone, (Inherit::Nothing, None)),
+            _ => (Subject::Thread(0), inheritance(&options.target)),
+        };
+        let base = Attributes { features, inherit, clock: options.clock.id.as_raw(), ..plain() };
+        Self { arch, options, cpus, subject, base, notices: notice.into_iter().collect() }
+    }
+
+    /// The events that the user named, or else the best that there is. Times add up only with a clock.
+    pub fn events(&mut self) -> Result<Vec<Choice>, Error> {
+        if self.options.events.is_empty() {
+            let cycles = Catalog::host().parse("cycles").unwrap_or_default().concat();
+            let needs_counter = self.options.branches.is_some();
+            for cycles in cycles.iter().filter(|_| needs_counter || !self.options.off_cpu) {
+                match self.choose(cycles, false) {
+                    Err(_) if !needs_counter => self.notices.retain(|notice| !notice.starts_with("Sampling")),
+                    chosen => return Ok(vec![chosen?]),
+                }
+            }
+            return Ok(vec![self.choose(&Selector::new("cpu-clock", Code::CPU_CLOCK), false)?]);
+        }
+        let members = self.options.events.iter().flat_map(|group| group.iter().enumerate());
+        members.map(|(position, selector)| self.choose(selector, position > 0)).collect()
+    }
+
+    /// The event that gives a stack whenever a thread leaves its CPU, if this user may have it.
+    pub fn switches(&self) -> Option<Choice> {
+        let sampling = Sampling { branches: 0, ..self.sampling(Rate::Period(1)) };
+        self.first_form(&Selector::new(calor_profile::OFF_CPU, Code::CONTEXT_SWITCHES), sampling).ok()
+    }
+
+    fn choose(&mut self, selector: &Selector, follows: bool) -> Result<Choice, Error> {
+        let rate = self.rate(selector);
+        let sampling = self.sampling(rate);
+        let chosen = self.first_form(selector, sampling).map(|choice| Choice { follows, ..choice });
+        chosen.map_err(|cause| {
+            let cure = match cause.raw_os_error() {
+                Some(libc::EACCES | libc::EPERM) => "it needs root, or kernel.perf_event_paranoid of 1 or less",
+                _ if sampling.branches != 0 => "-j needs a hardware event, and a processor that records branches of those kinds",
+                _ if selector.modifiers.precise > 0 => "this machine lacks the event, or cannot sample it so precisely",
+                Some(libc::ENOENT | libc::ENODEV) | None => "this machine has no such counter; `calor list` shows those that it has, and cpu-clock works everywhere",
+                _ => "it can be counted with `calor stat` at most, or only with -a",
+            };
+            Error::Event { name: selector.name.clone(), cause, cure }
+        })
+    }
+
+    fn rate(&mut self, selector: &Selector) -> Rate {
+        let code = selector.code().unwrap_or(Code::DUMMY);
+        let usual =
+            if code.kind == TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(DEFAULT_FREQUENCY) };
+        let most = proc::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |most| most.max(1) as u64);
+        let (rate, notice) = match selector.rate.or(self.options.rate).unwrap_or(usual) {
+            Rate::Frequency(wanted) if wanted > most => (
+                Rate::Frequency(most),
+                format!("Sampling at {most} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate."),
+            ),
+            Rate::Period(wanted) if code.is_clock() && wanted < SHORTEST_CLOCK_PERIOD => (
+                Rate::Period(SHORTEST_CLOCK_PERIOD),
+                format!(
+                    "Sampling the clock every {SHORTEST_CLOCK_PERIOD} ns, not {wanted}: the kernel does no more."
+                ),
+            ),
+            rate => return rate,
+        };
+        if !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+        rate
+    }
+
+    fn sampling(&self, rate: Rate) -> Sampling {
+        let stacks = self.options.call_stacks;
+        let copies = matches!(stacks, CallStacks::Unwound { .. });
+        Sampling {
+            rate,
+            kernel_chain: self.options.kernel_frames && stacks != CallStacks::None,
+            user_chain: stacks == CallStacks::FramePointers,
+            registers: if copies { self.arch.perf_mask() } else { 0 },
+            stack_bytes: if copies { 8 } else { 0 },
+            branches: self.options.branches.unwrap_or(0),
+        }
+    }
+
+    /// The first form of the event that opens on every CPU that has it.
+    fn first_form(&self, selector: &Selector, sampling: Sampling) -> io::Result<Choice> {
+        let places: Vec<_> =
+            self.cpus.iter().filter_map(|&cpu| Some((cpu, selector.code_on(cpu)?))).collect();
+        let code = selector
+            .code()
+            .filter(|_| !places.is_empty())
+            .ok_or(io::Error::other("no CPU here counts it"))?;
+        let mut last = io::Error::other("it happens only in the kernel");
+        for modifiers in forms(code, selector.modifiers) {
+            let sampling = Sampling { kernel_chain: sampling.kernel_chain && modifiers.kernel, ..sampling };
+            let attributes =
+                |code| Attributes { code, modifiers, purpose: Purpose::Samples(sampling), ..self.base };
+            match places.iter().try_for_each(|&(cpu, code)| {
+                Event::open(&attributes(code), self.subject, Some(cpu), None).map(drop)
+            }) {
+                Ok(()) => {
+                    return Ok(Choice {
+                        selector: selector.clone(),
+                        code,
+                        modifiers,
+                        sampling,
+                        follows: false,
+                    });
+                }
+                Err(cause) => last = cause,
+            }
+        }
+        Err(last)
+    }
 }

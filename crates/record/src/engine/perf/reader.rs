@@ -1,14 +1,16 @@
 //! Reads the rings: when, and in what order.
 
 use super::copy_size::CopySize;
-use super::events::{Events, Family};
-use super::totals;
+use super::events::Events;
+use super::plan::{Lane, Role, Wishes, expected_frequency};
+use super::totals::Totals;
+use crate::Clock;
 use crate::child::Child;
+use crate::engine::waits::Waits;
 use crate::engine::{Engine, Losses, jittered};
 use crate::pipeline::Pipeline;
 use crate::steering::Steering;
-use crate::system::now;
-use calor_perf_event::{Record, Sampling, Task};
+use calor_perf_event::{Record, Sample, Task};
 use calor_resolve::Closing;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
@@ -39,43 +41,60 @@ struct Position {
 
 pub(super) struct PerfEngine {
     events: Events,
-    sampling: Sampling,
+    clock: Clock,
+    frequency: u64,
     positions: Vec<Position>,
-    opening: Vec<Record<'static>>,
-    times: totals::Times,
+    totals: Totals,
     losses: Losses,
     steering: Steering,
-    copy_size: CopySize,
+    copy_size: Option<CopySize>,
+    waits: Option<Waits>,
+    /// Whether a wait has a stack only if it is looked at in time.
+    watches_waits: bool,
+    /// The threads that were there before the recording.
+    old_threads: Vec<Task>,
+    paused: bool,
     last_record: u64,
     refilled: bool,
 }
 
 impl PerfEngine {
-    /// `opening` goes to the pipeline before anything from the rings.
     pub fn new(
         events: Events,
-        sampling: Sampling,
-        opening: Vec<Record<'static>>,
-        times: totals::Times,
+        wishes: &Wishes<'_>,
+        totals: Totals,
+        waits: Option<Waits>,
+        old_threads: Vec<Task>,
+        paused: bool,
     ) -> Self {
         Self {
             positions: vec![Position::default(); events.channels.len()],
             events,
-            sampling,
-            opening,
-            times,
+            clock: wishes.options.clock,
+            frequency: expected_frequency(&wishes.events[0]),
+            totals,
             losses: Losses::default(),
             steering: Steering::new(),
-            copy_size: CopySize::new(),
-            last_record: now(),
+            copy_size: wishes.varies_copy().then(CopySize::new),
+            watches_waits: waits.is_some() && wishes.switches.is_none(),
+            waits,
+            old_threads,
+            paused,
+            last_record: wishes.options.clock.now(),
             refilled: false,
         }
+    }
+
+    /// A fork in the middle of a change may inherit the old state, so it is made twice.
+    fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        (0..2).for_each(|_| self.events.switch(!paused, false));
+        self.copy_size = self.copy_size.take().map(|_| CopySize::new());
     }
 
     /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
     /// on, such as a mapping, is in its ring before the other happens, so none is overtaken.
     fn merge(&mut self, pipeline: &mut Pipeline, until: u64) {
-        self.opening.drain(..).for_each(|record| pipeline.push(record));
         let heads: Vec<_> = self.events.channels.iter_mut().map(|channel| channel.ring.refresh()).collect();
         self.events.channels.iter().for_each(|channel| channel.ring.warm(64));
         let mut queue: BinaryHeap<_> =
@@ -86,8 +105,11 @@ impl PerfEngine {
             queue.extend(self.next_due(index, until));
         }
         // A ring that fills up again while it is read, twice running, is more than can be kept up with.
-        let refilled =
-            self.events.channels.iter().any(|channel| channel.has_samples && channel.ring.fullness() > 0.9);
+        let refilled = self
+            .events
+            .channels
+            .iter()
+            .any(|channel| channel.lane == Lane::Samples && channel.ring.fullness() > 0.9);
         pipeline.overrun = std::mem::replace(&mut self.refilled, refilled) && refilled;
         self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
     }
@@ -102,8 +124,25 @@ impl PerfEngine {
 
     fn take(&mut self, index: usize, time: u64, pipeline: &mut Pipeline) {
         let channel = &mut self.events.channels[index];
-        let lost = if channel.has_samples { &mut self.losses.samples } else { &mut self.losses.records };
-        match channel.ring.peek().map(|bytes| channel.layout.decode(bytes)) {
+        let lost = match channel.lane {
+            Lane::Samples => &mut self.losses.samples,
+            Lane::Changes => &mut self.losses.records,
+            Lane::Switches => &mut self.losses.switches,
+            // The wait is still there, with a cut stack.
+            Lane::SwitchSamples => &mut 0,
+        };
+        let record = channel.ring.peek().map(|bytes| {
+            let source = channel.layout.id(bytes).ok().and_then(|id| self.events.sources.get(&id));
+            match (source, source.map_or(channel.layout, |source| source.layout).decode(bytes)) {
+                (Some(source), Ok(Record::Sample(sample))) => Ok(Record::Sample(Sample {
+                    event: source.event,
+                    period: source.period.unwrap_or(sample.period),
+                    ..sample
+                })),
+                (_, other) => other,
+            }
+        });
+        match record {
             Some(Ok(Record::Lost(count))) => *lost += count,
             Some(Ok(Record::Throttle)) => self.positions[index].throttled_since = Some(time),
             Some(Ok(Record::Unthrottle)) => {
@@ -111,14 +150,18 @@ impl PerfEngine {
                     .throttled_since
                     .take()
                     .map_or(0, |since| time.saturating_sub(since));
-                self.losses.throttled +=
-                    (pause.min(LONGEST_TICK) * self.sampling.frequency).div_ceil(1_000_000_000);
+                self.losses.throttled += (pause.min(LONGEST_TICK) * self.frequency).div_ceil(1_000_000_000);
             }
             Some(Ok(record)) => {
-                if let Record::Sample(sample) = &record {
+                if let (Record::Sample(sample), Lane::Samples) = (&record, channel.lane)
+                    && sample.task.pid != 0
+                {
                     self.steering.note_sample_on(sample.cpu);
                 }
-                pipeline.push(record);
+                match &mut self.waits {
+                    Some(waits) => waits.push(record, pipeline),
+                    None => pipeline.push(record),
+                }
             }
             _ => *lost += 1,
         }
@@ -128,15 +171,17 @@ impl PerfEngine {
 
 impl Engine for PerfEngine {
     fn wait(&mut self, signals: BorrowedFd<'_>, pipeline: &Pipeline) -> bool {
-        let time = now();
-        let interval = if time.saturating_sub(self.last_record) > LINGER {
+        let (time, ring_ns) = (self.clock.now(), self.events.plan.ring_ns.max(MS));
+        let interval = if self.watches_waits && !self.paused {
+            JOINING_INTERVAL.min(ring_ns / 5)
+        } else if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
         } else if time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER {
-            BUSY_INTERVAL.min(self.events.ring_ns / if self.is_crowded() { 10 } else { 5 })
+            BUSY_INTERVAL.min(ring_ns / if self.is_crowded() { 10 } else { 5 })
         } else {
-            JOINING_INTERVAL.min(self.events.ring_ns / 5)
+            JOINING_INTERVAL.min(ring_ns / 5)
         };
-        let rings = self.events.families[0].events().zip(&mut self.positions).filter(|(_, at)| !at.hung_up);
+        let rings = self.events.owners().zip(&mut self.positions).filter(|(_, at)| !at.hung_up);
         let (mut fds, positions): (Vec<_>, Vec<_>) =
             rings.map(|(event, at)| (PollFd::new(event.as_fd(), PollFlags::POLLIN), at)).unzip();
         fds.push(PollFd::new(signals, PollFlags::POLLIN));
@@ -149,26 +194,43 @@ impl Engine for PerfEngine {
 
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
         child.map(Child::poll);
-        self.merge(pipeline, now());
+        self.merge(pipeline, self.clock.now());
+        self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         self.steering.steer();
-        if let Some(short) = self.copy_size.decide(pipeline.steadiness()) {
-            self.events.use_short_copy(short);
+        if let Some(short) = self
+            .copy_size
+            .as_mut()
+            .filter(|_| !self.paused)
+            .and_then(|size| size.decide(pipeline.steadiness()))
+        {
+            self.events.switch(true, short);
+        }
+    }
+
+    fn pause(&mut self, pipeline: &mut Pipeline) {
+        self.set_paused(true);
+        self.merge(pipeline, self.clock.now());
+        self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
+    }
+
+    fn resume(&mut self, pipeline: &mut Pipeline) {
+        if self.paused {
+            self.merge(pipeline, self.clock.now());
+            self.set_paused(false);
+            let old_threads = std::mem::take(&mut self.old_threads);
+            self.waits.iter_mut().for_each(|waits| waits.resume(&old_threads, pipeline));
         }
     }
 
     fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
-        for family in &self.events.families {
-            family.all_samplers().chain([&family.own_total]).for_each(|event| drop(event.disable()));
-        }
+        self.pause(pipeline);
         self.steering.release();
         self.merge(pipeline, u64::MAX);
         // A ring that stays full never gets the record that says what was lost.
-        let families = &self.events.families;
-        let lost = |events: &mut dyn Iterator<Item = _>| totals::sum(events).lost;
-        self.losses.samples =
-            self.losses.samples.max(lost(&mut families.iter().flat_map(Family::all_samplers)));
-        self.losses.records =
-            self.losses.records.max(lost(&mut families.iter().flat_map(|family| &family.trackers)));
+        let Losses { samples, records, switches, .. } = &mut self.losses;
+        for (lost, lane) in [(samples, Lane::Samples), (records, Lane::Changes), (switches, Lane::Switches)] {
+            *lost = self.events.total(|role: Role| role.lane() == Some(lane)).lost.max(*lost);
+        }
     }
 
     fn is_crowded(&self) -> bool {
@@ -180,7 +242,9 @@ impl Engine for PerfEngine {
     }
 
     fn close(&mut self, running: &[Task], losses: Losses) -> Closing {
-        let closing = totals::closing(&self.events.families, running, self.sampling, &self.times);
-        Closing { lost_samples: losses.samples, throttled_samples: losses.throttled, ..closing }
+        Closing {
+            throttled_samples: losses.throttled,
+            ..self.totals.closing(&self.events, running, losses.samples)
+        }
     }
 }

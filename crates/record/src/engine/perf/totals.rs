@@ -1,21 +1,46 @@
-//! The CPU time of the threads that did not report their own.
+//! What the events counted, to be compared with their samples.
 
-use super::events::Family;
+use super::events::Events;
+use super::plan::{Role, Wishes};
+use super::probe::Choice;
 use crate::child::reaped_cpu_ns;
+use crate::engine::sees_all_time;
 use crate::proc;
-use calor_perf_event::{Count, Counter, Event, Sampling, Task};
-use calor_resolve::Closing;
+use calor_perf_event::{Count, Task};
+use calor_profile::Unsampled;
+use calor_resolve::{Closing, EventTotal};
+use std::collections::HashMap;
 
-/// Tells what share of the target's time was spent in the kernel.
-pub(super) struct Times {
+/// A counter that ran for this share of the time was not shared. The two times are not taken at once.
+const UNSHARED: f64 = 0.98;
+
+pub(super) struct Totals {
+    choices: Vec<Choice>,
+    by_thread: bool,
+    sees_all_time: bool,
+    has_exclusions: bool,
+    /// These tell what share of the target's time was spent in the kernel.
     pids: Vec<u32>,
     ticks_at_start: [u64; 2],
     reaped_at_start: [u64; 2],
 }
 
-impl Times {
-    pub fn new(pids: Vec<u32>) -> Self {
-        Self { ticks_at_start: ticks(&pids), reaped_at_start: reaped_cpu_ns(), pids }
+fn ticks(pids: &[u32]) -> [u64; 2] {
+    let stats = pids.iter().filter_map(|&pid| proc::Stat::of_process(pid));
+    stats.fold([0, 0], |[user, system], stat| [user + stat.ticks[0], system + stat.ticks[1]])
+}
+
+impl Totals {
+    pub fn new(wishes: &Wishes<'_>, pids: Vec<u32>) -> Self {
+        Self {
+            choices: wishes.events.clone(),
+            by_thread: wishes.accounts_by_thread(),
+            sees_all_time: sees_all_time(wishes.options),
+            has_exclusions: !wishes.options.excluded.is_empty(),
+            ticks_at_start: ticks(&pids),
+            reaped_at_start: reaped_cpu_ns(),
+            pids,
+        }
     }
 
     fn user_share(&self) -> Option<f64> {
@@ -28,35 +53,66 @@ impl Times {
             .find(|&[user, _]| user > 0)
             .map(|[user, system]| user as f64 / (user + system) as f64)
     }
-}
 
-fn ticks(pids: &[u32]) -> [u64; 2] {
-    let stats = pids.iter().filter_map(|&pid| proc::Stat::of_process(pid));
-    stats.fold([0, 0], |[user, system], stat| [user + stat.ticks[0], system + stat.ticks[1]])
-}
-
-pub(super) fn sum<'a>(events: impl Iterator<Item = &'a Event>) -> Count {
-    events.filter_map(|event| event.count().ok()).fold(Count::default(), |sum, count| Count {
-        value: sum.value + count.value,
-        running_ns: sum.running_ns + count.running_ns,
-        lost: sum.lost + count.lost,
-    })
-}
-
-pub(super) fn closing(families: &[Family], running: &[Task], sampling: Sampling, times: &Times) -> Closing {
-    let all = sum(families.iter().flat_map(Family::all_samplers));
-    let is_clock = sampling.counter == Counter::CpuClock;
-    let rate = if is_clock { 1.0 } else { all.value as f64 / all.running_ns.max(1) as f64 };
-    let count = |time: u64| Count { value: (time as f64 * rate) as u64, running_ns: time, lost: 0 };
-
-    let mut totals: std::collections::HashMap<_, _> =
-        families.iter().filter_map(|family| Some((family.task, family.own_total.count().ok()?))).collect();
-    // The others began during the recording, so all their time counts.
-    for &task in running {
-        if let (None, Some(time)) = (totals.get(&task), proc::cpu_time_ns(task)) {
-            totals.insert(task, count(time));
+    /// `lost_samples` are those of all events together.
+    pub fn closing(&self, events: &Events, running: &[Task], lost_samples: u64) -> Closing {
+        let counts: Vec<_> =
+            (0..self.choices.len()).map(|event| events.total(|role| role.event() == Some(event))).collect();
+        let timer = Some(events.total(|role| role == Role::Timer)).filter(|timer| timer.running_ns > 0);
+        let lost = |event: usize| if counts.len() == 1 { lost_samples } else { counts[event].lost };
+        let total = |event: usize| {
+            let (Choice { code, modifiers, selector, .. }, count) = (&self.choices[event], counts[event]);
+            // An event of one kind of core has no counter while the thread is on another.
+            let is_everywhere = selector.variants.len() > 1 || selector.variants[0].cpus.is_none();
+            let coverage = timer
+                .filter(|_| is_everywhere)
+                .map(|timer| count.running_ns as f64 / timer.running_ns as f64);
+            EventTotal {
+                event,
+                counted: (code.is_software() && (modifiers.user || !code.is_clock())).then_some(count.value),
+                lost_samples: lost(event),
+                reason: match code.is_clock() {
+                    true if modifiers.kernel => Unsampled::Missed,
+                    true => Unsampled::System,
+                    false => Unsampled::Short,
+                },
+                coverage: coverage.filter(|&coverage| coverage < UNSHARED).unwrap_or(1.0),
+            }
+        };
+        let rest = (usize::from(self.by_thread)..counts.len()).filter(|_| !self.has_exclusions);
+        let all = Count { running_ns: timer.unwrap_or(counts[0]).running_ns, ..counts[0] };
+        let mut closing =
+            Closing { all, events: rest.map(total).collect(), lost_samples: lost(0), ..Closing::default() };
+        if self.by_thread {
+            let first = &self.choices[0];
+            closing.totals = self.threads(events, running, all);
+            let is_unseen =
+                !first.code.is_clock() && !first.modifiers.kernel && first.selector.modifiers.kernel;
+            closing.user_share = self.user_share().filter(|_| is_unseen);
         }
+        closing
     }
-    let user_share = times.user_share().filter(|_| !is_clock && !sampling.kernel);
-    Closing { totals: totals.into_iter().collect(), all, user_share, ..Closing::default() }
+
+    /// The totals of the threads that did not report their own.
+    fn threads(&self, events: &Events, running: &[Task], all: Count) -> Vec<(Task, Count)> {
+        let own = |family| events.total_of(family, |role| role == Role::OwnTotal);
+        let mut totals: HashMap<_, _> =
+            events.families.iter().filter_map(|family| Some((family.task?, own(family)))).collect();
+        let rate = if self.choices[0].code.is_clock() {
+            1.0
+        } else {
+            all.value as f64 / all.running_ns.max(1) as f64
+        };
+        // The others began during the recording, so all their time counts.
+        let others = running
+            .iter()
+            .filter(|_| self.sees_all_time)
+            .filter_map(|&task| Some((task, proc::cpu_time_ns(task)?)));
+        for (task, time) in others {
+            totals
+                .entry(task)
+                .or_insert(Count { value: (time as f64 * rate) as u64, ..Count::of_time(time) });
+        }
+        totals.into_iter().collect()
+    }
 }

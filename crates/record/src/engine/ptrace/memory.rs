@@ -43,10 +43,10 @@ impl Space {
         *self = Self { areas, has_faulted: false, next_reading: start + (now() - start) * THRIFT };
     }
 
-    /// The stack from `sp` up, read into `buffer`.
-    pub fn copy_stack<'a>(&self, task: Task, sp: u64, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    /// Up to `most` bytes of the stack from `sp` up, read into `buffer`.
+    pub fn copy_stack<'a>(&self, task: Task, sp: u64, most: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
         let to_end = self.area_of(sp).map(|area| area.mapping.end - sp).filter(|&len| len <= WHOLE_STACK);
-        let len = to_end.unwrap_or(PART_OF_STACK) as usize;
+        let len = most.min(to_end.unwrap_or(PART_OF_STACK) as usize);
         buffer.resize(buffer.len().max(len), 0);
         let read = read_memory(task, sp, &mut buffer[..len]);
         &buffer[..read]

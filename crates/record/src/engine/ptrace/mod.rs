@@ -4,27 +4,27 @@
 
 mod calls;
 mod memory;
+mod start;
+mod tracee;
 
-use super::{Engine, Losses, Started, jittered};
-use crate::child::{self, Child, Held, Inheritance};
+pub(super) use start::start;
+
+use super::waits::Waits;
+use super::{Engine, Losses, jittered};
+use crate::child::{self, Child};
 use crate::pipeline::Pipeline;
-use crate::proc::{self, Stat};
 use crate::system::now;
-use crate::{Error, Target};
-use calor_perf_event::{Count, Record, Sample, Task};
-use calor_profile::{Event, Unit};
-use calor_resolve::{Closing, Period, Setup};
-use calor_unwind::Arch;
+use crate::{Clock, Error, Running, proc};
+use calor_perf_event::{Count, Record, Sample, Switch, Task};
+use calor_resolve::Closing;
 use memory::Space;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::ptrace::{self, Options};
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
+use tracee::Tracee;
 
-/// A stop costs the thread several times what a perf sample does.
-const DEFAULT_FREQUENCY: u64 = 1000;
-const MAX_FREQUENCY: u64 = 10_000;
 /// One stack stands for at most this many periods. The rest is owned up to as unsampled.
 const MAX_PERIODS: u64 = 6;
 /// A thread is looked at on every tick until it has been asleep for this many.
@@ -33,79 +33,17 @@ const ALERT_TICKS: u64 = 3;
 const LOOKS_A_TICK: u64 = 8;
 const LONGEST_WAIT: u64 = 20_000_000;
 
-pub(super) fn start(
-    arch: Arch,
-    target: &Target,
-    frequency: Option<u64>,
-    inheritance: &Inheritance<'_>,
-) -> Result<Started, Error> {
-    let mut notices = Vec::new();
-    if frequency > Some(MAX_FREQUENCY) {
-        notices.push(format!("Sampling at {MAX_FREQUENCY} Hz, the most that ptrace can do."));
-    }
-    let frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(MAX_FREQUENCY);
-    let mut engine = PtraceEngine { period: 1_000_000_000 / frequency, ..PtraceEngine::default() };
-    let child = match target {
-        Target::Command(command) => {
-            let held = Held::fork(command, inheritance)?;
-            engine
-                .seize(Task { pid: held.pid(), tid: held.pid() })
-                .map_err(|cause| Error::NoPtrace(cause.into()))?;
-            Some(held.release()?)
-        }
-        Target::Processes(pids) => {
-            pids.iter().try_for_each(|&pid| engine.seize_process(pid)).map(|()| None)?
-        }
-    };
-    let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds };
-    Ok(Started {
-        engine: Box::new(engine),
-        child,
-        // Time in a system call goes to the function that made it.
-        setup: Setup { arch, event, period: Period::Measured, sees_kernel: true },
-        name: "ptrace",
-        frequency,
-        kernel_frames: false,
-        notices,
-    })
-}
-
-#[derive(Default)]
-struct Tracee {
-    task: Task,
-    name: String,
-    cpu: u32,
-    faults: u64,
-    /// Its CPU time when the recording began, and at its last sample.
-    first_cpu_ns: u64,
-    sampled_cpu_ns: u64,
-    /// When it was asked to stop, if it has not stopped since.
-    interrupted_at: Option<u64>,
-    asleep_ticks: u64,
-}
-
-impl Tracee {
-    fn total(&self) -> Count {
-        let time =
-            proc::cpu_time_ns(self.task).unwrap_or(self.sampled_cpu_ns).saturating_sub(self.first_cpu_ns);
-        Count { value: time, running_ns: time, lost: 0 }
-    }
-
-    /// Reads its state, and passes on a new name.
-    fn look(&mut self, pipeline: &mut Pipeline, exec: bool) -> Option<Stat> {
-        let stat = Stat::of_thread(self.task)?;
-        if exec || stat.name != self.name {
-            self.name.clone_from(&stat.name);
-            pipeline.push(Record::Name { task: self.task, name: stat.name.clone(), exec });
-        }
-        Some(stat)
-    }
-}
-
-#[derive(Default)]
 struct PtraceEngine {
     period: u64,
     next_tick: u64,
+    clock: Clock,
+    /// The kinds of descendant to trace too.
+    follow: Options,
+    /// The registers of a sample, or 0 if no callers are wanted, and the most of a stack to copy.
+    register_mask: u64,
+    most_bytes: usize,
+    paused: bool,
+    waits: Option<Waits>,
     tracees: HashMap<u32, Tracee>,
     spaces: HashMap<u32, Space>,
     ended_cpu_ns: u64,
@@ -114,34 +52,30 @@ struct PtraceEngine {
 
 impl PtraceEngine {
     fn seize(&mut self, task: Task) -> nix::Result<()> {
-        let follow =
-            Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK;
         ptrace::seize(
             calls::pid(task.tid),
-            follow | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACEEXIT,
+            self.follow | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACEEXIT,
         )?;
-        let used = proc::cpu_time_ns(task).unwrap_or(0);
-        self.tracees
-            .insert(task.tid, Tracee { task, first_cpu_ns: used, sampled_cpu_ns: used, ..Tracee::default() });
+        self.tracees.insert(task.tid, Tracee::new(task, proc::cpu_time_ns(task).unwrap_or(0), self.paused));
         Ok(())
     }
 
     /// Threads that a seized thread starts are traced already, and refuse a second time.
-    fn seize_process(&mut self, pid: u32) -> Result<(), Error> {
-        let (before, mut refusal) = (self.tracees.len(), None);
-        loop {
-            let known = self.tracees.len();
-            for task in proc::threads(pid) {
+    fn seize_all(&mut self, running: &Running) -> Result<(), Error> {
+        let mut refusal = None;
+        let mut known = usize::MAX;
+        while std::mem::replace(&mut known, self.tracees.len()) != known {
+            for task in running.threads() {
                 if !self.tracees.contains_key(&task.tid) {
                     refusal = self.seize(task).err().or(refusal);
                 }
             }
-            match refusal {
-                _ if self.tracees.len() > known => {}
-                _ if known > before => return Ok(()),
-                Some(cause) => return Err(Error::NoPtrace(cause.into())),
-                None => return Err(Error::NoProcess(pid)),
-            }
+        }
+        let is_seized =
+            |id: &&u32| self.tracees.values().any(|it| it.task.pid == **id || it.task.tid == **id);
+        match running.pids.iter().chain(&running.tids).find(|id| !is_seized(id)) {
+            Some(&id) => Err(refusal.map_or(Error::NoProcess(id), |cause| Error::NoPtrace(cause.into()))),
+            None => Ok(()),
         }
     }
 
@@ -159,6 +93,22 @@ impl PtraceEngine {
             if std::mem::replace(&mut tracee.faults, stat.faults) != stat.faults {
                 self.spaces.entry(tracee.task.pid).or_default().has_faulted = true;
             }
+            if let Some(waits) = &mut self.waits {
+                let (task, time) = (tracee.task, self.clock.now());
+                // A thread that has used CPU time since the last look is in another wait by now.
+                let used = stat.is_blocked().then(|| proc::cpu_time_ns(task)).flatten();
+                if std::mem::replace(&mut tracee.blocked_at_cpu_ns, used) != used
+                    || waits.is_waiting(task) != used.is_some()
+                {
+                    waits.push(Record::Switch { task, time, kind: Switch::In }, pipeline);
+                    if let Ok(Some([sp, pc])) = proc::blocked_at(task) {
+                        self.spaces.entry(task.pid).or_default().update(task, pc, sp, pipeline);
+                    }
+                    used.inspect(|_| {
+                        waits.push(Record::Switch { task, time, kind: Switch::Blocked }, pipeline)
+                    });
+                }
+            }
             if stat.state == 'R' && ptrace::interrupt(calls::pid(tracee.task.tid)).is_ok() {
                 (tracee.interrupted_at, tracee.asleep_ticks, tracee.cpu) = (Some(now()), 0, stat.cpu);
             }
@@ -174,7 +124,7 @@ impl PtraceEngine {
             if event != libc::PTRACE_EVENT_EXEC {
                 pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } });
             }
-            Tracee { task, ..Tracee::default() }
+            Tracee::new(task, 0, self.paused)
         });
         let (task, interrupted_at) = (tracee.task, tracee.interrupted_at.take());
         match event {
@@ -203,6 +153,9 @@ impl PtraceEngine {
                 let count = tracee.total();
                 self.ended_cpu_ns += count.value;
                 self.tracees.remove(&tid);
+                if let Some(waits) = &mut self.waits {
+                    waits.push(Record::Switch { task, time: self.clock.now(), kind: Switch::In }, pipeline);
+                }
                 pipeline.push(Record::Exit(task));
                 pipeline.push(Record::Total { task, count });
             }
@@ -212,8 +165,8 @@ impl PtraceEngine {
     }
 
     fn sample(&mut self, tid: u32, interrupted_at: u64, pipeline: &mut Pipeline) {
-        let time = now();
-        let taken = self.tracees.get_mut(&tid).and_then(|tracee| {
+        let (time, delay) = (self.clock.now(), now() - interrupted_at);
+        let taken = self.tracees.get_mut(&tid).filter(|_| !self.paused).and_then(|tracee| {
             // A thread that was only waiting for a CPU has used next to none.
             let used = proc::cpu_time_ns(tracee.task)?
                 .checked_sub(tracee.sampled_cpu_ns)
@@ -228,8 +181,9 @@ impl PtraceEngine {
                 cpu: tracee.cpu,
                 ip: registers.pc,
                 // A stop that was long in coming was held up by the very call that the stack shows.
-                period: used.min(MAX_PERIODS * self.period + (time - interrupted_at)),
-                stack: space.copy_stack(tracee.task, registers.sp, &mut self.buffer).into(),
+                period: used.min(MAX_PERIODS * self.period + delay),
+                stack: space.copy_stack(tracee.task, registers.sp, self.most_bytes, &mut self.buffer).into(),
+                register_mask: self.register_mask,
                 registers: registers.words.into(),
                 ..Sample::default()
             })
@@ -267,7 +221,20 @@ impl Engine for PtraceEngine {
         if now() >= self.next_tick {
             self.next_tick = now() + jittered(self.period);
             self.interrupt_running_threads(pipeline);
+            self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         }
+    }
+
+    fn pause(&mut self, pipeline: &mut Pipeline) {
+        (self.paused, self.next_tick) = (true, u64::MAX);
+        self.tracees.values_mut().for_each(Tracee::pause);
+        self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
+    }
+
+    fn resume(&mut self, pipeline: &mut Pipeline) {
+        (self.paused, self.next_tick) = (false, 0);
+        self.tracees.values_mut().for_each(Tracee::resume);
+        self.waits.iter_mut().for_each(|waits| waits.resume(&[], pipeline));
     }
 
     fn stop(&mut self, pipeline: &mut Pipeline, mut child: Option<&mut Child>) {
@@ -278,6 +245,7 @@ impl Engine for PtraceEngine {
             std::thread::sleep(Duration::from_micros(100));
             self.drain(pipeline, child.as_deref_mut());
         }
+        self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
     }
 
     fn is_crowded(&self) -> bool {
@@ -292,6 +260,6 @@ impl Engine for PtraceEngine {
     fn close(&mut self, _: &[Task], _: Losses) -> Closing {
         let totals: Vec<_> = self.tracees.values().map(|tracee| (tracee.task, tracee.total())).collect();
         let time = self.ended_cpu_ns + totals.iter().map(|(_, count)| count.value).sum::<u64>();
-        Closing { totals, all: Count { value: time, running_ns: time, lost: 0 }, ..Closing::default() }
+        Closing { totals, all: Count::of_time(time), ..Closing::default() }
     }
 }

@@ -1,0 +1,253 @@
+//! `--control`: a recorder in the background, and the commands that reach it.
+//!
+//! It listens on a socket in the abstract namespace, which is no file and goes when the recorder does,
+//! however it ends. Anyone can connect to such a socket or take its name, so both sides check that the
+//! other is the same user. A request is a word, and for `output` perhaps a path. An answer is a status,
+//! perhaps the path of a recording to report on, a NUL, and text for the user.
+#![allow(unsafe_code)]
+
+use crate::text::say;
+use anyhow::{Context, Result, bail, ensure};
+use calor_profile::printable;
+use calor_record::{Control, Order, Reply};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+const LONGEST_REQUEST: u64 = 8192;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Word {
+    /// Take the target and the options, and wait in the background
+    Prepare,
+    /// Begin
+    Start,
+    /// Take no samples for now
+    Pause,
+    /// Go on
+    Resume,
+    /// Write out what --backtrack has kept, and go on
+    Output,
+    /// End, and wait until the result is written
+    Stop,
+}
+
+impl Word {
+    pub fn text(self) -> String {
+        clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().into()).unwrap_or_default()
+    }
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    (1..=64).contains(&text.len()).then(|| text.into()).ok_or("give 1 to 64 bytes")
+}
+
+/// Where a command's messages go: to standard error, or from the background to whoever waits for an answer.
+#[derive(Default)]
+pub struct Console(Option<Service>);
+
+struct Service {
+    /// The `prepare` that has not been answered yet.
+    caller: Option<UnixStream>,
+    orders: Option<Receiver<(Order, Reply)>>,
+    stoppers: Receiver<UnixStream>,
+    said: Vec<u8>,
+    report: PathBuf,
+}
+
+impl Console {
+    pub fn say(&mut self, message: &str) {
+        writeln!(self, "calor: {}", printable(message)).ok();
+    }
+
+    /// The orders, if this is in the background.
+    pub fn control(&mut self, paused: bool) -> Option<Control> {
+        Some(Control { orders: self.0.as_mut()?.orders.take()?, paused })
+    }
+
+    /// Lets `prepare` return.
+    pub fn ready(&mut self) {
+        if let Some((caller, service)) =
+            self.0.as_mut().and_then(|service| Some((service.caller.take()?, service)))
+        {
+            answer(&caller, 0, Path::new(""), &std::mem::take(&mut service.said));
+        }
+    }
+
+    /// Prints the report of a recording, or has `stop` do so.
+    pub fn report(&mut self, path: &Path) -> Result<()> {
+        match &mut self.0 {
+            Some(service) => service.report = std::path::absolute(path)?,
+            None => crate::commands::report::print_with_call_stacks(path)?,
+        }
+        Ok(())
+    }
+}
+
+impl Write for Console {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.as_mut().map_or_else(|| io::stderr().write(bytes), |service| service.said.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// One of a user's background recorders or counters.
+pub struct Address<'a> {
+    /// `record` or `stat`.
+    pub command: &'a str,
+    pub name: &'a str,
+}
+
+impl Address<'_> {
+    fn socket(&self) -> io::Result<SocketAddr> {
+        SocketAddr::from_abstract_name(format!("calor/{}/{}/{}", geteuid(), self.command, self.name))
+    }
+
+    fn activity(&self) -> &str {
+        if self.command == "stat" { "counting" } else { "sampling" }
+    }
+
+    /// Runs `job` in a new process with no terminal, and returns when it is ready or has failed.
+    pub fn prepare(&self, job: impl FnOnce(&mut Console) -> Result<u8>) -> Result<ExitCode> {
+        let listener = match UnixListener::bind_addr(&self.socket()?) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+                bail!(
+                    "another {} service is running under the name {}; stop it, or give this one another --name",
+                    self.activity(),
+                    self.name
+                )
+            }
+            result => result.context("cannot listen for --control")?,
+        };
+        let (ours, caller) = UnixStream::pair()?;
+        // SAFETY: the process has one thread.
+        if let ForkResult::Parent { .. } = unsafe { fork() }? {
+            drop((listener, caller));
+            return hear(ours, &format!("create control calor {} success.", self.activity()));
+        }
+        drop(ours);
+        let nothing = File::options().read(true).write(true).open("/dev/null")?;
+        setsid().and(dup2_stdin(&nothing)).and(dup2_stdout(&nothing)).and(dup2_stderr(&nothing))?;
+        let ((order_sender, orders), (stopper_sender, stoppers)) = (mpsc::channel(), mpsc::channel());
+        // Signals are for the recorder, so the listener's thread is born with all of them blocked.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        std::thread::spawn(move || serve(listener, &order_sender, &stopper_sender));
+        mask.thread_set_mask()?;
+
+        let service = Service {
+            caller: Some(caller),
+            orders: Some(orders),
+            stoppers,
+            said: Vec::new(),
+            report: PathBuf::new(),
+        };
+        let mut console = Console(Some(service));
+        let status = job(&mut console).map_or_else(
+            |error| {
+                console.say(&format!("{error:#}"));
+                crate::status_of(&error)
+            },
+            |_| 0,
+        );
+        if let Some(Service { caller, stoppers, said, report, .. }) = console.0 {
+            caller
+                .into_iter()
+                .chain(stoppers.try_iter())
+                .for_each(|stream| answer(&stream, status, &report, &said));
+        }
+        Ok(status.into())
+    }
+
+    /// Gives an order, and waits until it has been carried out.
+    pub fn send(&self, word: Word, path: Option<&Path>) -> Result<ExitCode> {
+        let Ok(mut stream) = UnixStream::connect_addr(&self.socket()?) else {
+            bail!(
+                "this user has no {} service named {}: none was prepared, or it has ended with its target or its -d",
+                self.activity(),
+                self.name
+            );
+        };
+        ensure!(
+            is_same_user(&stream),
+            "the name {} has been taken by another user; choose another --name",
+            self.name
+        );
+        let path = path.map(std::path::absolute).transpose()?.unwrap_or_default();
+        stream.write_all(&[word.text().as_bytes(), b" ", path.as_os_str().as_bytes()].concat())?;
+        stream.shutdown(std::net::Shutdown::Write)?;
+        hear(stream, &format!("{} {} success.", word.text(), self.activity()))
+    }
+}
+
+fn is_same_user(stream: &UnixStream) -> bool {
+    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
+}
+
+fn answer(mut stream: &UnixStream, status: u8, report: &Path, said: &[u8]) {
+    stream.write_all(&[&[status], report.as_os_str().as_bytes(), &[0], said].concat()).ok();
+    stream.shutdown(std::net::Shutdown::Both).ok();
+}
+
+fn hear(mut stream: UnixStream, success: &str) -> Result<ExitCode> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).ok();
+    let Some((&status, rest)) = bytes.split_first() else {
+        say("the service in the background ended without an answer");
+        return Ok(ExitCode::FAILURE);
+    };
+    let mut parts = rest.splitn(2, |&byte| byte == 0);
+    let (report, said) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    io::stderr().write_all(said).ok();
+    if !report.is_empty() {
+        crate::commands::report::print_with_call_stacks(Path::new(OsStr::from_bytes(report)))?;
+    }
+    if status == 0 {
+        writeln!(io::stdout(), "{success}")?;
+    }
+    Ok(status.into())
+}
+
+/// Ends after a `stop`, which is answered by the recorder itself when all is written.
+fn serve(listener: UnixListener, orders: &Sender<(Order, Reply)>, stoppers: &Sender<UnixStream>) {
+    let stopper = listener.incoming().flatten().filter(is_same_user).find(|stream| {
+        let mut request = Vec::new();
+        let heard = stream
+            .set_read_timeout(Some(Duration::from_secs(2)))
+            .and_then(|()| stream.take(LONGEST_REQUEST).read_to_end(&mut request));
+        let mut parts = request.splitn(2, |&byte| byte == b' ');
+        let order = match (parts.next().filter(|_| heard.is_ok()), parts.next()) {
+            (Some(b"stop"), _) => return true,
+            (Some(b"start" | b"resume"), _) => Order::Resume,
+            (Some(b"pause"), _) => Order::Pause,
+            (Some(b"output"), path) => {
+                Order::Output(path.filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into()))
+            }
+            _ => return false,
+        };
+        let (reply, result) = mpsc::channel();
+        orders.send((order, reply)).ok();
+        match result.recv().unwrap_or(Err("it has just ended".into())) {
+            Ok(()) => answer(stream, 0, Path::new(""), b""),
+            Err(cause) => {
+                answer(stream, 1, Path::new(""), format!("calor: {}\n", printable(&cause)).as_bytes())
+            }
+        }
+        false
+    });
+    drop(listener);
+    stopper.map(|stream| stoppers.send(stream));
+    orders.send((Order::Stop, mpsc::channel().0)).ok();
+}

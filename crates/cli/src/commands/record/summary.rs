@@ -1,0 +1,72 @@
+//! What is said when a recording has ended.
+
+use crate::files::DEFAULT_PROFILE;
+use crate::text::{module_width, write_quality};
+use calor_analysis::{Digest, amount, duration, percent, run_title, share, short_name};
+use calor_profile::{OFF_CPU, printable};
+use calor_record::Ending;
+use nix::time::ClockId;
+use std::io::{self, Write};
+use std::path::Path;
+
+const HOTTEST: usize = 8;
+
+/// What `--verbose` adds.
+pub(super) fn write_details(out: &mut impl Write, ending: Ending, file: &Path) -> io::Result<()> {
+    let why = match ending {
+        Ending::Target => "with its target",
+        Ending::Duration => "after -d",
+        Ending::Limit => "at --data-limit",
+        Ending::Signal => "by a signal",
+        Ending::Ordered => "by --control stop",
+        Ending::CannotWrite => "when the file took no more",
+    };
+    let cost = std::time::Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?).as_nanos() as u64;
+    let size = amount(file.metadata()?.len(), calor_profile::Unit::Bytes);
+    writeln!(out, "Ended     {why}\nRecorder  {} of CPU time\nFile      {size}", duration(cost))
+}
+
+pub(super) fn write(
+    out: &mut impl Write,
+    digest: &Digest,
+    file: &Path,
+    page: Option<&Path>,
+) -> io::Result<()> {
+    let title: String = run_title(&digest.run).chars().take(100).collect();
+    let (time, name) = (duration(digest.run.duration_ns), file.to_string_lossy());
+    writeln!(out, "\ncalor: recorded {} for {time} into {}\n", printable(&title), printable(&name))?;
+    for event in digest.events.iter().filter(|event| event.weight > 0) {
+        let mut hottest = event.hottest();
+        hottest.truncate(HOTTEST);
+        let width = module_width(hottest.iter().map(|hot| hot.module.name()));
+        if digest.events.len() > 1 {
+            writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
+        }
+        writeln!(out, "   Self  {:width$}  Function", "Module")?;
+        for hot in hottest {
+            let (part, module) = (percent(share(hot.weight, event.weight)), printable(hot.module.name()));
+            writeln!(out, "{part:>7}  {module:width$}  {}", printable(&short_name(hot.name)))?;
+        }
+        writeln!(out)?;
+    }
+    write_quality(out, digest)?;
+    let input =
+        if file == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" -i {}", quoted(file)) };
+    if digest.events.iter().any(|event| event.event.name == OFF_CPU) {
+        writeln!(out, "Wall time calor report{input} --event wall")?;
+    }
+    match page {
+        Some(page) => writeln!(out, "Next      open {}, or run: calor report{input}", quoted(page)),
+        None => writeln!(
+            out,
+            "Next      calor report{input}\n          calor report{input} --html -o profile.html"
+        ),
+    }
+}
+
+/// A path as it can be pasted into a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let text = printable(&text);
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), String::from)
+}

@@ -1,0 +1,89 @@
+//! The flags of the subcommand as they were given, for what applies to all of them alike.
+
+use anyhow::{Result, bail};
+use calor_profile::printable;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command};
+use std::io::{self, Write};
+
+struct Flag {
+    id: String,
+    /// As in `-f` or `--period`.
+    spelling: String,
+    value: String,
+    is_given: bool,
+}
+
+pub struct Flags {
+    command: String,
+    flags: Vec<Flag>,
+}
+
+impl Flags {
+    pub fn new(definition: &Command, matches: &ArgMatches) -> Self {
+        let (command, matches) = matches.subcommand().unwrap_or(("", matches));
+        let flag = |arg: &Arg| {
+            let id = arg.get_id().as_str();
+            let values =
+                matches.try_get_raw(id).ok()?.into_iter().flatten().map(|value| value.to_string_lossy());
+            let short = arg.get_short().map(|letter| format!("-{letter}"));
+            Some(Flag {
+                id: id.into(),
+                spelling: short
+                    .or(arg.get_long().map(|name| format!("--{name}")))
+                    .unwrap_or_else(|| format!("a {id}")),
+                value: values.collect::<Vec<_>>().join(if arg.is_positional() { " " } else { "," }),
+                is_given: matches.value_source(id) == Some(ValueSource::CommandLine),
+            })
+        };
+        let args = definition.find_subcommand(command).into_iter().flat_map(Command::get_arguments);
+        Self {
+            command: command.into(),
+            flags: args
+                .filter(|arg| !arg.is_global_set() && arg.get_id() != "help")
+                .filter_map(flag)
+                .collect(),
+        }
+    }
+
+    /// Logs them, and prints them if `--dumpoptions` is among them.
+    pub fn announce(&self) {
+        let tag = self.command[..1].to_uppercase() + &self.command[1..];
+        let given = self.flags.iter().filter(|flag| flag.is_given);
+        log::info!(target: &tag, "options: {}", given.map(|flag| format!("{}={}", flag.id, flag.value)).collect::<Vec<_>>().join(" "));
+        if self.given("dumpoptions").is_some() {
+            let lines = self
+                .flags
+                .iter()
+                .map(|flag| format!(" {}:\t{}\n", flag.id.replace('_', "-"), printable(&flag.value)));
+            write!(io::stderr(), "DumpOptions:\n{}", lines.collect::<String>()).ok();
+        }
+    }
+
+    fn given(&self, id: &str) -> Option<&Flag> {
+        self.flags.iter().find(|flag| flag.id == id && flag.is_given)
+    }
+
+    /// Each rule is a flag, whether what it needs is there, and what that is. clap would overlook a missing
+    /// flag that conflicts with another.
+    #[cfg(target_os = "linux")]
+    pub fn require(&self, rules: &[(&str, bool, &str)]) -> Result<()> {
+        match rules.iter().find_map(|&(id, holds, need)| Some((self.given(id).filter(|_| !holds)?, need))) {
+            Some((flag, need)) => bail!("{} needs {need}", flag.spelling),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses all but these, because of `what`.
+    #[cfg(target_os = "linux")]
+    pub fn allow_only(&self, ids: &[&str], what: &str) -> Result<()> {
+        match self
+            .flags
+            .iter()
+            .find(|flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions")
+        {
+            Some(flag) => bail!("{} cannot go with {what}; give it to --control prepare", flag.spelling),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The perf.data file, by `tools/perf/Documentation/perf.data-file-format.txt` in Linux, with what hiperf
+//! and simpleperf add to it.
+//!
+//! ```text
+//! header │ attributes and their ids │ records │ a table of features │ features
+//! ```
+//!
+//! In *pipe mode* there is only a short header, and attributes and features come as records.
+
+mod attr;
+mod container;
+mod dump;
+mod features;
+mod format;
+mod read;
+mod records;
+mod write;
+
+pub use dump::{Parts, RawSample, dump, raw_sample, write_frames};
+pub use read::{Surroundings, read};
+pub use write::{Description, Journal, write};
+
+/// Why a file could not be read at all.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The system could not read it.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// It is no perf.data that can be read, for this reason.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The profile that Calor put in it is damaged.
+    #[error(transparent)]
+    Store(#[from] calor_store::Error),
+}

@@ -1,0 +1,122 @@
+//! Decodes records, makes up for what each writer leaves out, and gives them to the resolver.
+
+use super::naming::Kernel;
+use super::stack_table::StackTable;
+use super::symbols::Table;
+use crate::attr::{Attr, flag};
+use crate::container::Ids;
+use crate::format::{Cursor, header_of, user};
+use calor_binary::KernelSymbols;
+use calor_perf_event::abi::{kind, misc};
+use calor_perf_event::{FileIdentity, Record, Sample, sample_type};
+use calor_resolve::Resolver;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, HashMap};
+
+pub(super) struct Feed<'a> {
+    pub resolver: Resolver,
+    pub attrs: &'a [Attr],
+    /// The event that each attribute's samples are of.
+    pub events: &'a [u16],
+    pub tables: &'a BTreeMap<String, Table>,
+    pub build_ids: &'a HashMap<String, Vec<u8>>,
+    pub stack_table: Option<StackTable>,
+    /// False for an architecture whose registers mean nothing to the unwinder.
+    pub unwinds: bool,
+    pub kernel: Kernel,
+    /// The last value of each counter that is read with the samples, by id and thread.
+    pub counters: FxHashMap<(u64, u32), u64>,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub samples: u64,
+    pub unreadable: u64,
+    pub throttles: u64,
+    /// perf tells of the same losses in two ways: as they happen, and at the end.
+    pub lost: [u64; 2],
+}
+
+impl Feed<'_> {
+    pub fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) {
+        let (attr, (kind, misc)) = (&self.attrs[position], header_of(bytes));
+        match attr.layout.decode(bytes) {
+            Ok(Record::Sample(sample)) => self.sample(sample, bytes, position, ids),
+            Ok(Record::Map { mapping, .. }) if misc & misc::MODE == misc::KERNEL => {
+                _ = self.kernel.mappings.insert(mapping.start, mapping)
+            }
+            Ok(Record::Map { task, mut mapping }) => {
+                let path = String::from_utf8_lossy(&mapping.path);
+                let table = self.tables.get(&*path);
+                let build_id = self
+                    .build_ids
+                    .get(&*path)
+                    .or(table.map(|table| &table.build_id))
+                    .filter(|id| !id.is_empty());
+                if let (Some(id), FileIdentity::Inode(..) | FileIdentity::Unknown) =
+                    (build_id, &mapping.identity)
+                {
+                    mapping.identity = FileIdentity::BuildId(id.clone());
+                }
+                // Old kernels gave the vDSO's address for its offset.
+                if table.is_some_and(|table| table.bias.is_none()) || path == "[vdso]" {
+                    mapping.offset = if path == "[vdso]" { 0 } else { mapping.start };
+                }
+                self.resolver.accept(&Record::Map { task, mapping });
+            }
+            Ok(Record::Lost(count)) => self.tally.lost[0] = self.tally.lost[0].saturating_add(count),
+            Ok(Record::Throttle) => self.tally.throttles += 1,
+            Ok(Record::Other) if kind == kind::LOST_SAMPLES => {
+                self.tally.lost[1] =
+                    self.tally.lost[1].saturating_add(Cursor(&bytes[8..]).u64().unwrap_or(0));
+            }
+            Ok(Record::Other) if kind == user::KERNEL_SYMBOLS => {
+                self.kernel.listing =
+                    Cursor(&bytes[8..]).sized().map(|text| KernelSymbols::parse(text.into()));
+            }
+            Ok(record) => _ = self.resolver.accept(&record),
+            Err(_) => self.tally.unreadable += 1,
+        }
+    }
+
+    fn sample(&mut self, mut sample: Sample<'_>, bytes: &[u8], position: usize, ids: &Ids) {
+        let attr = &self.attrs[position];
+        if let Some(table) = self.stack_table.as_ref().filter(|_| sample.callchain.is_empty()) {
+            sample.callchain = table.chain(sample.task.pid, bytes).into();
+        }
+        // A recorder that has unwound a sample leaves it without registers.
+        if !self.unwinds || sample.stack.is_empty() && sample.user_chain().next().is_some() {
+            (sample.register_mask, sample.registers) = (0, Default::default());
+        }
+        sample.event = self.events[position];
+        if attr.layout.sample_type & sample_type::PERIOD == 0 {
+            sample.period = attr.period();
+        }
+        let counts = if sample.counts.is_empty() {
+            Vec::new()
+        } else {
+            attr.layout.counts(&sample.counts).unwrap_or_default()
+        };
+        if counts.iter().all(|count| !ids.contains_key(&count.id)) {
+            self.tally.samples += 1;
+            self.resolver.accept(&Record::Sample(sample));
+            return;
+        }
+        // The sample stands for what each counter has gained since the one before.
+        for count in counts {
+            let thread = if attr.flags & flag::INHERIT != 0 { sample.task.tid } else { 0 };
+            let gain = count
+                .value
+                .saturating_sub(self.counters.insert((count.id, thread), count.value).unwrap_or(0));
+            if let Some(&position) = ids.get(&count.id).filter(|_| gain > 0) {
+                self.tally.samples += 1;
+                self.resolver.accept(&Record::Sample(Sample {
+                    event: self.events[position],
+                    period: gain,
+                    ..sample.clone()
+                }));
+            }
+        }
+    }
+}

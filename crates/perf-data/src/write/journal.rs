@@ -1,0 +1,136 @@
+//! Writes records as they come, with registers and stack bytes, to be unwound later.
+
+use super::encode::{Encoder, FIELDS};
+use super::file::{Frame, KERNEL_TASK, kernel_mapping};
+use crate::attr::{Attr, flag};
+use crate::format::{KERNEL, feature, user};
+use calor_binary::RunningKernel;
+use calor_perf_event::{Code, Layout, Rate, Record, sample_type};
+use calor_profile::Profile;
+use calor_resolve::{Setup, Unwinding};
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
+
+/// What the kernel was asked to sample.
+#[derive(Clone, Copy, Debug)]
+pub struct Description {
+    /// The event.
+    pub code: Code,
+    /// How often.
+    pub rate: Rate,
+    /// The `branch_sample_type`, or 0.
+    pub branches: u64,
+}
+
+/// A perf.data file in the making. One that is never finished still has its samples.
+pub struct Journal {
+    out: BufWriter<File>,
+    frame: Frame,
+    encoder: Encoder,
+    is_joined: bool,
+    head_size: u64,
+    data_size: u64,
+    /// Records that have no time of their own get that of the last that had.
+    time: u64,
+}
+
+impl Journal {
+    /// `descriptions` are those of the events of `setup`, other than waiting time.
+    pub fn new(file: File, setup: &Setup, descriptions: &[Description]) -> io::Result<Self> {
+        let attr = |name: &str, Description { code, rate, branches }, registers| Attr {
+            code,
+            rate,
+            layout: Layout {
+                sample_type: FIELDS
+                    | sample_type::REGS_USER
+                    | sample_type::STACK_USER
+                    | if branches == 0 { 0 } else { sample_type::BRANCH_STACK },
+                read_format: 0,
+                registers,
+                branches,
+                trailer: true,
+            },
+            flags: flag::SAMPLE_ID_ALL
+                | flag::EXCLUDE_CALLCHAIN_USER
+                | if setup.sees_kernel { 0 } else { flag::EXCLUDE_KERNEL },
+            stack_bytes: 65_528,
+            ids: Vec::new(),
+            name: Some(name.into()),
+        };
+        let events = setup
+            .events
+            .iter()
+            .zip(descriptions)
+            .map(|(event, &it)| attr(&event.name, it, setup.arch.perf_mask()));
+        // A wait's stack comes from the kernel with all registers, or from a look with two.
+        let switch = Description { code: Code::CONTEXT_SWITCHES, rate: Rate::Period(1), branches: 0 };
+        let masks = [setup.arch.perf_mask(), setup.arch.perf_mask_of_sp_and_pc()];
+        let waits = setup
+            .waits
+            .into_iter()
+            .flat_map(|event| masks.map(|mask| attr(&setup.events[event].name, switch, mask)));
+        let frame = Frame { attrs: events.chain(waits).collect(), features: Default::default() };
+
+        let (mut out, head) = (BufWriter::with_capacity(1 << 18, file), frame.head(0));
+        out.write_all(&head)?;
+        let is_joined = setup.unwinding == Unwinding::Joined;
+        let mut journal = Self {
+            out,
+            frame,
+            encoder: Encoder::default(),
+            is_joined,
+            head_size: head.len() as u64,
+            data_size: 0,
+            time: 0,
+        };
+        let mapping = kernel_mapping(setup.sees_kernel.then(RunningKernel::load).as_ref());
+        journal.write(&Record::Map { task: KERNEL_TASK, mapping }, None).map(|()| journal)
+    }
+
+    /// Appends a record. `build_id` is that of a mapping's file.
+    pub fn write(&mut self, record: &Record<'_>, build_id: Option<&[u8]>) -> io::Result<()> {
+        let bytes = match record {
+            Record::Sample(sample) => {
+                self.time = self.time.max(sample.time);
+                let first = usize::from(sample.event);
+                let is_look = sample.register_mask != 0
+                    && sample.register_mask != self.frame.attrs[first].layout.registers;
+                let position = first + usize::from(is_look);
+                self.encoder.sample(sample, position as u64 + 1, self.frame.attrs[position].layout)
+            }
+            Record::Map { task, mapping } => self.encoder.mapping(*task, mapping, build_id, self.time),
+            _ => {
+                self.time =
+                    if let Record::Switch { time, .. } = record { self.time.max(*time) } else { self.time };
+                self.encoder.change(record, self.time)
+            }
+        };
+        self.data_size += bytes.len() as u64;
+        self.out.write_all(bytes)
+    }
+
+    /// Hands what has been written to the system.
+    pub fn end_round(&mut self) -> io::Result<()> {
+        self.data_size += 8;
+        self.out.write_all(self.encoder.mark(user::FINISHED_ROUND))?;
+        self.out.flush()
+    }
+
+    /// The size of the file so far.
+    pub fn size(&self) -> u64 {
+        self.head_size + self.data_size
+    }
+
+    /// Completes the file with the run, the account and the unsampled weight of `last`.
+    pub fn finish(mut self, last: &Profile) -> io::Result<()> {
+        let unsampled = last.samples.iter().filter(|sample| sample.count == 0).copied().collect();
+        let mut own = calor_store::Writer::new(vec![u8::from(self.is_joined)])?;
+        own.append(&Profile { samples: unsampled, branches: Vec::new(), ..last.clone() })?;
+        self.frame.features.insert(feature::CALOR_ACCOUNT, own.into_inner());
+        self.frame.describe(&last.run, RunningKernel::build_id().map(|id| (KERNEL, id)).into_iter());
+        self.out.write_all(&self.frame.tail(self.size()))?;
+        self.out.rewind()?;
+        self.out.write_all(&self.frame.head(self.data_size))?;
+        self.out.flush()
+    }
+}

@@ -1,0 +1,198 @@
+//! A profile as a perf.data file with call chains.
+//!
+//! A profile knows files and offsets, not addresses. So each binary is given an address, the same in every
+//! process. A frame with no binary behind it gets a mapping of its own, which is named after its function.
+
+mod encode;
+mod file;
+mod journal;
+
+pub use journal::{Description, Journal};
+
+use crate::attr::{Attr, flag};
+use crate::format::{KERNEL, feature, user};
+use crate::read::files::is_this_machine;
+use calor_binary::RunningKernel;
+use calor_perf_event::abi::event_type::RAW;
+use calor_perf_event::{Catalog, Code, FileIdentity, Layout, Mapping, Rate, Record, Sample, Task, context};
+use calor_profile::{Event, Id, ModuleKind, Profile, Unit};
+use encode::{Encoder, FIELDS};
+use file::{Frame, KERNEL_TASK, kernel_mapping};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::io::{self, Write};
+
+const PAGE: u64 = 4096;
+/// An offset past this is an address of code that has no file.
+const LARGEST_FILE: u64 = 1 << 36;
+const SAMPLES_A_ROUND: usize = 4096;
+
+/// Writes a file that Linux perf reads. It also holds the profile itself, from which Calor reads back what
+/// the records have no place for: names, inlined functions, branches, and weight without samples.
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let (running, layout) = (same_boot(profile), Addresses::new(profile));
+    let mut frame = Frame {
+        attrs: profile.events.values().map(|event| attr(event, profile)).collect(),
+        features: Default::default(),
+    };
+    let files = profile
+        .modules
+        .values()
+        .filter_map(|module| Some((&*module.path, hex::decode(&module.build_id).ok()?)));
+    // With an id that no kernel has, perf does not name the frames from the one that it runs on.
+    let kernel_id = running.as_ref().and_then(|_| RunningKernel::build_id()).unwrap_or(vec![0xff; 20]);
+    frame.describe(&profile.run, files.chain([(KERNEL, kernel_id)]));
+    let mut own = calor_store::Writer::new(Vec::new())?;
+    own.append(profile)?;
+    frame.features.insert(feature::CALOR_PROFILE, own.into_inner());
+
+    // The header has the size of the data, and the output may be a pipe.
+    let (kernel, mut size) = (kernel_mapping(running.as_ref()), 0);
+    records(profile, &layout, &kernel, &mut |bytes| {
+        size += bytes.len() as u64;
+        Ok(())
+    })?;
+    let head = frame.head(size);
+    out.write_all(&head)?;
+    records(profile, &layout, &kernel, &mut |bytes| out.write_all(bytes))?;
+    out.write_all(&frame.tail(head.len() as u64 + size))
+}
+
+fn attr(event: &Event, profile: &Profile) -> Attr {
+    let known = Catalog::at(std::path::Path::new("/dev/null"), false)
+        .parse(&event.name)
+        .ok()
+        .and_then(|groups| groups.concat().first()?.code());
+    Attr {
+        code: known.unwrap_or(if event.unit == Unit::Nanoseconds {
+            Code::CPU_CLOCK
+        } else {
+            Code::new(RAW, 0)
+        }),
+        rate: profile.run.period.map_or(Rate::Frequency(profile.run.frequency.max(1)), Rate::Period),
+        layout: Layout { sample_type: FIELDS, trailer: true, ..Layout::default() },
+        flags: flag::SAMPLE_ID_ALL,
+        stack_bytes: 0,
+        ids: Vec::new(),
+        name: Some(event.name.clone()),
+    }
+}
+
+/// The running kernel, if it gives the profile's kernel frames the names that they have.
+fn same_boot(profile: &Profile) -> Option<RunningKernel> {
+    let in_kernel =
+        profile.frames.values().filter(|frame| profile.modules[frame.module].kind == ModuleKind::Kernel);
+    let mut named = in_kernel
+        .filter_map(|frame| Some((frame.offset, &profile.functions[frame.locations.first()?.function])))
+        .filter(|(_, it)| it.named)
+        .peekable();
+    let mut running = (named.peek().is_some() && is_this_machine(&profile.run.host, &profile.run.kernel))
+        .then(RunningKernel::load)?;
+    named
+        .take(20)
+        .all(|(address, function)| running.find(address).is_some_and(|(name, _)| *name == *function.name))
+        .then_some(running)
+}
+
+struct Addresses {
+    /// With the build ids of their files.
+    mappings: Vec<(Mapping, Vec<u8>)>,
+    /// For each frame, its address and its mapping. The kernel's have none.
+    frames: Vec<(u64, Option<usize>)>,
+}
+
+impl Addresses {
+    fn new(profile: &Profile) -> Self {
+        let mut sizes = vec![0; profile.modules.len()];
+        profile
+            .frames
+            .values()
+            .for_each(|frame| sizes[frame.module.index()] = frame.offset.max(sizes[frame.module.index()]));
+        let (mut mappings, mut known, mut next) = (Vec::new(), FxHashMap::default(), 1 << 32);
+        let place = |frame: &calor_profile::Frame| {
+            let (module, size) = (&profile.modules[frame.module], sizes[frame.module.index()]);
+            if module.kind == ModuleKind::Kernel && frame.offset >> 63 == 1 {
+                return (frame.offset, None);
+            }
+            let is_file = matches!(module.kind, ModuleKind::Program | ModuleKind::Library)
+                && size < LARGEST_FILE
+                && (!module.segments.is_empty() || !module.build_id.is_empty());
+            let function = frame.locations.last().map(|at| at.function).filter(|_| !is_file);
+            let position = *known.entry((frame.module, function)).or_insert_with(|| {
+                let name = function.map(|function| {
+                    format!("[{}]", profile.functions[function].name.trim_matches(['[', ']']))
+                });
+                let (start, end) =
+                    (next, next + if is_file { size.next_multiple_of(PAGE) } else { 0 } + 2 * PAGE);
+                let build_id = hex::decode(&module.build_id).ok().filter(|_| is_file).unwrap_or_default();
+                let path = name.unwrap_or_else(|| module.path.clone()).into();
+                mappings.push((
+                    Mapping { start, end, offset: 0, path, identity: FileIdentity::Unknown },
+                    build_id,
+                ));
+                next = end;
+                mappings.len() - 1
+            });
+            (mappings[position].0.start + if is_file { frame.offset } else { 0 }, Some(position))
+        };
+        let frames = profile.frames.values().map(place).collect();
+        Self { mappings, frames }
+    }
+}
+
+fn records(
+    profile: &Profile,
+    layout: &Addresses,
+    kernel: &Mapping,
+    put: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut samples: Vec<_> = profile.samples.iter().filter(|sample| sample.count > 0).collect();
+    samples.sort_by_key(|sample| sample.time);
+    let (mut encoder, mut chain) = (Encoder::default(), Vec::new());
+    let (mut names, mut mapped) = (FxHashMap::default(), FxHashSet::default());
+    put(encoder.mapping(KERNEL_TASK, kernel, None, 0))?;
+    for (number, sample) in samples.into_iter().enumerate() {
+        let (thread, time) = (&profile.threads[sample.thread], sample.time);
+        let task = Task { pid: thread.pid, tid: thread.tid };
+        let leader = (task.tid != task.pid && !names.contains_key(&task.pid))
+            .then_some((Task { tid: task.pid, ..task }, &thread.process));
+        for (task, name) in leader.into_iter().chain([(task, &thread.name)]) {
+            if names.insert(task.tid, name) != Some(name) {
+                put(encoder.change(&Record::Name { task, name: name.clone(), exec: false }, time))?;
+            }
+        }
+        chain.clear();
+        let (mut mode, mut leaf) = (0, None);
+        for frame in profile.walk(sample.stack) {
+            let (address, mapping) = layout.frames[frame.index()];
+            if let Some((mapping, build_id)) =
+                mapping.filter(|&it| mapped.insert((task.pid, it))).map(|it| &layout.mappings[it])
+            {
+                put(encoder.mapping(task, mapping, Some(build_id), time))?;
+            }
+            let mark = if mapping.is_some() { context::USER } else { context::KERNEL };
+            // The first address after a mark is an instruction, and the others are return addresses.
+            if std::mem::replace(&mut mode, mark) != mark {
+                chain.extend([mark, address].map(u64::to_le_bytes).as_flattened());
+            } else {
+                chain.extend(address.wrapping_add(1).to_le_bytes());
+            }
+            leaf.get_or_insert((address, mapping.is_none()));
+        }
+        let (ip, in_kernel) = leaf.unwrap_or_default();
+        let raw = Sample {
+            task,
+            time,
+            cpu: sample.cpu,
+            ip,
+            in_kernel,
+            period: sample.weight,
+            callchain: chain[..].into(),
+            ..Sample::default()
+        };
+        put(encoder.sample(&raw, sample.event.index() as u64 + 1, Layout::default()))?;
+        if (number + 1) % SAMPLES_A_ROUND == 0 {
+            put(encoder.mark(user::FINISHED_ROUND))?;
+        }
+    }
+    Ok(())
+}

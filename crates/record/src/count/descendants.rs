@@ -1,0 +1,82 @@
+//! The counts of threads that began after the counters were opened.
+//!
+//! The kernel adds them to the counter of the thread that they descend from, but each also reports its own
+//! share as it ends.
+
+use super::counters::Counters;
+use calor_perf_event::{Attributes, Count, Event, Purpose, Record, Ring, Start, Subject, Task};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+
+const RING: usize = 256 << 10;
+
+#[derive(Default)]
+pub(super) struct Descendants {
+    /// One for each CPU, which the first thread's events own.
+    rings: Vec<Ring>,
+    trackers: Vec<Event>,
+    handle_of: HashMap<u64, usize>,
+    /// By thread and handle.
+    pub ended: BTreeMap<(Task, usize), Count>,
+    pub running: BTreeSet<Task>,
+    pub has_lost: bool,
+}
+
+impl Descendants {
+    /// Follows the descendants of a thread, whose handles start at `first`.
+    pub fn follow(&mut self, task: Task, counters: &Counters, first: usize) -> io::Result<()> {
+        let start = if counters.base.start == Start::AtExec { Start::AtExec } else { Start::Now };
+        for (position, &cpu) in counters.cpus.iter().enumerate() {
+            let attributes = Attributes { start, ..counters.base }.dummy(Purpose::Threads);
+            let tracker = Event::open(&attributes, Subject::Thread(task.tid), cpu, None)?;
+            match self.trackers.get(position) {
+                Some(owner) => tracker.share_ring_of(owner)?,
+                None => self.rings.push(Ring::map(&tracker, RING)?),
+            }
+            self.trackers.push(tracker);
+            for (number, handle) in
+                counters.handles.iter().enumerate().skip(first).filter(|(_, handle)| handle.cpu == cpu)
+            {
+                handle.open.share_ring_of(&self.trackers[position])?;
+                self.handle_of.insert(handle.open.id()?, number);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn drain(&mut self, names: &mut BTreeMap<Task, String>) {
+        let mut records = Vec::new();
+        for (ring, owner) in self.rings.iter_mut().zip(&self.trackers) {
+            ring.refresh();
+            while let Some(bytes) = ring.peek() {
+                records.extend(
+                    owner
+                        .layout()
+                        .time(bytes)
+                        .ok()
+                        .zip(owner.layout().decode(bytes).ok().map(Record::into_owned)),
+                );
+                ring.advance();
+            }
+        }
+        records.sort_by_key(|&(time, _)| time);
+        for (_, record) in records {
+            match record {
+                Record::Fork { task, parent } => {
+                    names.insert(task, names.get(&parent).cloned().unwrap_or_default());
+                    self.running.insert(task);
+                }
+                Record::Name { task, name, .. } => _ = names.insert(task, name),
+                Record::Total { task, count } => {
+                    self.running.remove(&task);
+                    if let Some(&handle) = self.handle_of.get(&count.id) {
+                        let sum = self.ended.entry((task, handle)).or_default();
+                        *sum = [*sum, count].into_iter().sum();
+                    }
+                }
+                Record::Lost(_) => self.has_lost = true,
+                _ => {}
+            }
+        }
+    }
+}

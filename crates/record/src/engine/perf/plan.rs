@@ -1,0 +1,323 @@
+//! Which events to open on each thread, and how large their rings are.
+//!
+//! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
+//! A CPU has a ring for each [`Lane`], so that a flood of samples cannot crowd out a mapping or a switch.
+
+use super::probe::Choice;
+use crate::{CallStacks, Options, Scope};
+use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
+use calor_resolve::SHORT_COPY;
+
+/// A record's size is a 16-bit number.
+const MAX_STACK_COPY: usize = 65_528;
+const LARGEST_RING: usize = 8 << 20;
+/// For events that come in bursts.
+const LARGEST_BURST_RING: usize = 32 << 20;
+const SMALLEST_RING: usize = 64 << 10;
+/// For all CPUs together.
+const MAX_RING_MEMORY: usize = 256 << 20;
+/// What is assumed of a counter with a fixed period.
+const GUESSED_FREQUENCY: u64 = 4000;
+/// What a burst comes to.
+const BURST_FREQUENCY: u64 = 100_000;
+/// A sample without its stack copy is hardly ever larger.
+const BARE_SAMPLE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Lane {
+    Samples,
+    Changes,
+    Switches,
+    SwitchSamples,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Samples the event at this position.
+    Sampler(usize),
+    /// Stands in for the only sampler while a short copy is enough.
+    ShortSampler,
+    /// Gives the stacks of waits, the event at this position.
+    SwitchSampler(usize),
+    Switches,
+    Changes,
+    /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
+    Timer,
+    /// The first event's total for the thread alone. Not being inherited, it also keeps the kernel from
+    /// swapping this thread's events with a child's, which would leave the child without a total.
+    OwnTotal,
+}
+
+impl Role {
+    pub fn lane(self) -> Option<Lane> {
+        match self {
+            Self::Sampler(_) | Self::ShortSampler => Some(Lane::Samples),
+            Self::SwitchSampler(_) => Some(Lane::SwitchSamples),
+            Self::Switches => Some(Lane::Switches),
+            Self::Changes => Some(Lane::Changes),
+            Self::Timer | Self::OwnTotal => None,
+        }
+    }
+
+    /// The position of the event that its samples are of.
+    pub fn event(self) -> Option<usize> {
+        match self {
+            Self::Sampler(event) | Self::SwitchSampler(event) => Some(event),
+            role => (role == Self::ShortSampler).then_some(0),
+        }
+    }
+}
+
+/// One event to open.
+#[derive(Clone, Debug)]
+pub(super) struct Item {
+    pub role: Role,
+    pub cpu: Option<u32>,
+    pub attributes: Attributes,
+    /// Whether it joins the group of the last item that does not.
+    pub follows: bool,
+}
+
+/// What has been found possible.
+pub(super) struct Wishes<'a> {
+    pub options: &'a Options,
+    pub base: Attributes,
+    pub events: Vec<Choice>,
+    pub switches: Option<Choice>,
+    pub online: Vec<u32>,
+    pub chosen: Vec<u32>,
+}
+
+pub(super) struct Plan {
+    pub items: Vec<Item>,
+    /// The size of a ring of samples.
+    pub ring_bytes: usize,
+    /// How long one takes to fill.
+    pub ring_ns: u64,
+    pub stack_bytes: u32,
+}
+
+/// Samples a second on a busy CPU.
+pub(super) fn expected_frequency(choice: &Choice) -> u64 {
+    match choice.sampling.rate {
+        Rate::Frequency(frequency) => frequency,
+        Rate::Period(period) if choice.code.is_clock() => (1_000_000_000 / period).max(1),
+        Rate::Period(_) => GUESSED_FREQUENCY,
+    }
+}
+
+impl Wishes<'_> {
+    fn frequency(&self) -> usize {
+        self.events.iter().map(expected_frequency).sum::<u64>() as usize
+    }
+
+    fn has_bursts(&self) -> bool {
+        self.events.iter().any(Choice::comes_in_bursts)
+    }
+
+    /// The size of the copy, if the rings have room. A burst of full ones would overrun any ring.
+    pub fn wanted_copy(&self) -> usize {
+        match self.options.call_stacks {
+            CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
+            CallStacks::Unwound { .. } if self.has_bursts() => SHORT_COPY,
+            CallStacks::Unwound { .. } => MAX_STACK_COPY,
+            CallStacks::FramePointers | CallStacks::None => 0,
+        }
+    }
+
+    /// Plans with ever smaller rings, to be tried until one fits the limit on locked memory.
+    pub fn plans(&self, page: usize, start: Start) -> impl Iterator<Item = Plan> {
+        // Room for 30 ms of samples if it is to be had. A counter starts with a burst at any frequency,
+        // while the kernel searches for its period.
+        let least = if self.events.iter().all(|choice| choice.code.is_clock()) { 16 } else { 128 };
+        let wanted = (self.frequency() * 30 / 1000).max(least) * self.wanted_copy().max(4 * BARE_SAMPLE);
+        let (wanted, largest) =
+            if self.has_bursts() { (LARGEST_BURST_RING, LARGEST_BURST_RING) } else { (wanted, LARGEST_RING) };
+        let most = (MAX_RING_MEMORY / self.online.len()).clamp(SMALLEST_RING, largest);
+        let first = self
+            .options
+            .ring_pages
+            .map_or(wanted.next_power_of_two().min(1 << most.ilog2()), |pages| pages * page);
+        let sizes =
+            std::iter::successors(Some(first), |size| Some(size / 2).filter(|&size| size >= SMALLEST_RING));
+        sizes.map(move |size| self.plan(size, start))
+    }
+
+    /// With less than 8 ms of room, the copy shrinks.
+    fn plan(&self, ring_bytes: usize, start: Start) -> Plan {
+        let room = (ring_bytes / (self.frequency() * 8 / 1000).max(8)).max(1024);
+        let stack_bytes = room.min(self.wanted_copy()) as u32 & !7;
+        let frequency = if self.has_bursts() { BURST_FREQUENCY } else { self.frequency() as u64 };
+        let ring_ns =
+            (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / frequency;
+        let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes };
+        let sampling_start =
+            if start == Start::AtExec && !self.options.starts_paused() { start } else { Start::Later };
+        let on_threads = !matches!(self.options.target.scope, Scope::System(_));
+        let first = &self.events[0];
+        let sampler = |choice: &Choice, stack_bytes| Attributes {
+            code: choice.code,
+            modifiers: choice.modifiers,
+            purpose: Purpose::Samples(Sampling { stack_bytes, ..choice.sampling }),
+            start: sampling_start,
+            ..self.base
+        };
+
+        if on_threads {
+            // A clock counts time in the kernel even when it may not sample there.
+            let own = Attributes { purpose: Purpose::Count, inherit: Inherit::Nothing, ..sampler(first, 0) };
+            match self.accounts_by_thread() {
+                false => plan.add(Role::OwnTotal, None, own.dummy(Purpose::Count), false),
+                true if self.chosen == self.online && first.selector.variants.len() == 1 => {
+                    plan.add(Role::OwnTotal, None, own, false)
+                }
+                true => self
+                    .chosen
+                    .iter()
+                    .for_each(|&cpu| _ = plan.add_on(cpu, Role::OwnTotal, &first.selector, own, false)),
+            }
+        }
+        // In this order, a thread that inherits a sampler is always announced by a fork record.
+        for &cpu in &self.online {
+            let always = Attributes { start, ..self.base };
+            plan.add(Role::Changes, Some(cpu), always.dummy(Purpose::Changes), false);
+            if self.options.off_cpu {
+                plan.add(Role::Switches, Some(cpu), always.dummy(Purpose::Switches), false);
+            }
+            if let Some(choice) = &self.switches {
+                let is_given = matches!(self.options.call_stacks, CallStacks::Unwound { bytes: Some(_), .. });
+                let copy = if is_given { stack_bytes } else { stack_bytes.min(2 * SHORT_COPY as u32) };
+                plan.add(Role::SwitchSampler(self.events.len()), Some(cpu), sampler(choice, copy), false);
+            }
+        }
+        for &cpu in &self.chosen {
+            if self.may_share_counters() {
+                plan.add(Role::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
+            }
+            let mut has_leader = false;
+            for (position, choice) in self.events.iter().enumerate() {
+                let totals =
+                    position == 0 && self.accounts_by_thread() && self.base.inherit != Inherit::Nothing;
+                has_leader &= choice.follows;
+                let attributes = Attributes { totals, ..sampler(choice, stack_bytes) };
+                has_leader |=
+                    plan.add_on(cpu, Role::Sampler(position), &choice.selector, attributes, has_leader);
+                if self.varies_copy() {
+                    let short = sampler(choice, stack_bytes.min(SHORT_COPY as u32));
+                    plan.add(
+                        Role::ShortSampler,
+                        Some(cpu),
+                        Attributes { totals, start: Start::Later, ..short },
+                        false,
+                    );
+                }
+            }
+        }
+        plan
+    }
+
+    /// Whether the first event stands for the threads' CPU time, and can be compared with it.
+    pub fn accounts_by_thread(&self) -> bool {
+        let first = &self.events[0];
+        let is_cycles = first.code == Code::CYCLES
+            && matches!(first.sampling.rate, Rate::Frequency(_))
+            && !self.may_share_counters();
+        !matches!(self.options.target.scope, Scope::System(_))
+            && first.modifiers.user
+            && (first.code.is_clock() || is_cycles)
+    }
+
+    /// Cycles alone have a counter of their own.
+    fn may_share_counters(&self) -> bool {
+        self.events.iter().any(|choice| {
+            !choice.code.is_software() && (choice.code != Code::CYCLES || self.events.len() > 1)
+        })
+    }
+
+    /// A counter would have to find its period afresh in every thread at each change, with a burst of samples.
+    pub fn varies_copy(&self) -> bool {
+        matches!(&self.events[..], [only] if only.code == Code::CPU_CLOCK)
+            && self.options.call_stacks == CallStacks::Unwound { bytes: None, joined: true }
+    }
+}
+
+impl Plan {
+    pub fn size_of(&self, lane: Lane) -> usize {
+        match lane {
+            Lane::Samples => self.ring_bytes,
+            Lane::SwitchSamples => (2 * self.ring_bytes).clamp(SMALLEST_RING, 2 * LARGEST_RING),
+            Lane::Changes | Lane::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
+        }
+    }
+
+    fn add(&mut self, role: Role, cpu: Option<u32>, mut attributes: Attributes, follows: bool) {
+        let part = |lane| if lane == Lane::Samples && self.ring_ns > 8_000_000 { 2 } else { 8 };
+        attributes.wake_at_bytes = role.lane().map_or(0, |lane| self.size_of(lane) / part(lane)) as u32;
+        attributes.start = if follows { Start::Now } else { attributes.start };
+        attributes.modifiers.pinned &= !follows;
+        self.items.push(Item { role, cpu, attributes, follows });
+    }
+
+    /// Adds the event as that CPU's kind of core knows it. False if it does not.
+    fn add_on(
+        &mut self,
+        cpu: u32,
+        role: Role,
+        selector: &Selector,
+        attributes: Attributes,
+        follows: bool,
+    ) -> bool {
+        selector
+            .code_on(cpu)
+            .map(|code| self.add(role, Some(cpu), Attributes { code, ..attributes }, follows))
+            .is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Target;
+    use calor_perf_event::{Modifiers, Variant, abi::event_type::HARDWARE};
+
+    #[test]
+    fn each_kind_of_core_gets_its_own_event_and_a_group_has_a_leader_on_each() {
+        let variant = |pmu: u64, config: u64, cpu| Variant {
+            code: Code::new(HARDWARE, pmu << 32 | config),
+            cpus: Some(vec![cpu]),
+        };
+        let choice = |variants: Vec<Variant>, follows| Choice {
+            code: variants[0].code.on_any_core(),
+            selector: Selector { variants, ..Selector::absent("event") },
+            modifiers: Modifiers::default(),
+            sampling: Sampling {
+                rate: Rate::Period(9),
+                kernel_chain: false,
+                user_chain: false,
+                registers: 1,
+                stack_bytes: 8,
+                branches: 8,
+            },
+            follows,
+        };
+        let wishes = Wishes {
+            options: &Options::new(Target::command(Vec::new())),
+            base: crate::engine::probe::plain(),
+            events: vec![
+                choice(vec![variant(4, 0, 0)], false),
+                choice(vec![variant(4, 1, 0), variant(8, 1, 1)], true),
+            ],
+            switches: None,
+            online: vec![0, 1],
+            chosen: vec![0, 1],
+        };
+        let plan = wishes.plans(4096, Start::AtExec).next().unwrap();
+        let samplers = plan.items.iter().filter(|item| matches!(item.role, Role::Sampler(_)));
+        let found: Vec<_> = samplers
+            .map(|item| (item.cpu, item.attributes.raw()))
+            .map(|(cpu, raw)| (cpu.unwrap(), raw.config, raw.disabled(), raw.branch_sample_type))
+            .collect();
+        assert_eq!(found, [(0, 4 << 32, 1, 8), (0, 4 << 32 | 1, 0, 8), (1, 8 << 32 | 1, 1, 8)]);
+        assert_eq!(plan.items.iter().filter(|item| item.role == Role::Timer).count(), 2);
+    }
+}

@@ -1,0 +1,152 @@
+//! A recording's settings.
+
+use crate::{Control, Output, Target};
+use calor_binary::Locator;
+use calor_perf_event::{Group, Rate};
+use calor_resolve::Exclusions;
+use nix::time::ClockId;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A recording's settings.
+pub struct Options {
+    /// What to record.
+    pub target: Target,
+    /// Whom to leave out of that.
+    pub excluded: Exclusions,
+    /// What to sample. The default is `cycles` where there is a counter for it, and else `cpu-clock`.
+    pub events: Vec<Group>,
+    /// How often. The default is 4000 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
+    pub rate: Option<Rate>,
+    /// How to find callers.
+    pub call_stacks: CallStacks,
+    /// Whether samples in the kernel keep their kernel frames.
+    pub kernel_frames: bool,
+    /// Which jumps to list with each sample, from [`calor_perf_event::branch_filter`].
+    pub branches: Option<u64>,
+    /// Whether to record waiting too.
+    pub off_cpu: bool,
+    /// What samples are timed by.
+    pub clock: Clock,
+    /// The pages of each CPU's ring of samples, a power of two. The default goes by the rate.
+    pub ring_pages: Option<usize>,
+    /// When to stop, if the target has not.
+    pub duration: Option<Duration>,
+    /// How to sample.
+    pub engine: EngineChoice,
+    /// Where to find debug files.
+    pub locator: Locator,
+    /// Who pauses, resumes and stops it.
+    pub control: Option<Control>,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            excluded: Exclusions::default(),
+            events: Vec::new(),
+            rate: None,
+            call_stacks: CallStacks::Unwound { bytes: None, joined: true },
+            kernel_frames: true,
+            branches: None,
+            off_cpu: false,
+            clock: Clock::MONOTONIC,
+            ring_pages: None,
+            duration: None,
+            engine: EngineChoice::Auto,
+            locator: Locator::default(),
+            control: None,
+        }
+    }
+
+    pub(crate) fn starts_paused(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.paused)
+    }
+}
+
+/// How a sample's callers are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallStacks {
+    /// In a copy of the stack.
+    Unwound {
+        /// The size of the copy, a multiple of 8 below 65,536. The default is as much as is needed.
+        bytes: Option<u32>,
+        /// Whether to join on the callers that lie past its end.
+        joined: bool,
+    },
+    /// By the kernel, which follows frame pointers.
+    FramePointers,
+    /// Not at all.
+    None,
+}
+
+/// How samples are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EngineChoice {
+    /// Perf events, or ptrace where they are refused.
+    Auto,
+    /// Perf events or nothing.
+    Perf,
+    /// Ptrace.
+    Ptrace,
+}
+
+/// A clock that the kernel can time samples by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clock {
+    /// hiperf's name for it.
+    pub name: &'static str,
+    pub(crate) id: ClockId,
+}
+
+impl Clock {
+    /// The default.
+    pub const MONOTONIC: Self = Self { name: "monotonic", id: ClockId::CLOCK_MONOTONIC };
+    /// All of them.
+    pub const ALL: [Self; 5] = [
+        Self::MONOTONIC,
+        Self { name: "monotonic_raw", id: ClockId::CLOCK_MONOTONIC_RAW },
+        Self { name: "boottime", id: ClockId::CLOCK_BOOTTIME },
+        Self { name: "realtime", id: ClockId::CLOCK_REALTIME },
+        Self { name: "clock_tai", id: ClockId::CLOCK_TAI },
+    ];
+
+    /// Whether setting the date moves it.
+    pub fn can_jump(self) -> bool {
+        matches!(self.id, ClockId::CLOCK_REALTIME | ClockId::CLOCK_TAI)
+    }
+
+    pub(crate) fn now(self) -> u64 {
+        self.id.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+    }
+}
+
+/// Where a recording goes.
+#[derive(Debug)]
+pub enum Destination {
+    /// Into a `.calor` file, as it is made.
+    Profile {
+        /// The file.
+        output: Output,
+        /// The size at which the recording stops.
+        limit: Option<u64>,
+    },
+    /// Into a perf.data file that only its owner can read, with registers and stack bytes for stacks.
+    Raw {
+        /// The file.
+        output: Output,
+        /// The size at which the recording stops.
+        limit: Option<u64>,
+    },
+    /// Nowhere but into memory, until [`Order::Output`](crate::Order::Output).
+    Flight {
+        /// Where that writes by default.
+        path: PathBuf,
+        /// See [`save`](crate::save).
+        gzip: bool,
+        /// How much history it keeps.
+        window: Duration,
+    },
+}

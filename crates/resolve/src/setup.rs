@@ -1,0 +1,90 @@
+//! What a resolver is told before the first record.
+
+use crate::Period;
+use calor_profile::{Event, Thread};
+use calor_unwind::Arch;
+
+/// The kernel keeps this many bytes of a thread's name.
+const NAME_BYTES: usize = 15;
+
+/// What the records will be about, and what to make of them.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// The architecture of the samples' registers.
+    pub arch: Arch,
+    /// The events, no two alike. Samples name theirs by position.
+    pub events: Vec<Event>,
+    /// Which of them holds waiting time. Its samples weigh nothing, and only give a wait its stack.
+    pub waits: Option<usize>,
+    /// What a sample of the first event weighs, if each thread's CPU time is to be accounted for.
+    pub period: Option<Period>,
+    /// Whether time in the kernel gives samples.
+    pub sees_kernel: bool,
+    /// Whether those keep their kernel frames.
+    pub kernel_frames: bool,
+    /// What to do with stack copies.
+    pub unwinding: Unwinding,
+    /// Whose samples to leave out.
+    pub excluded: Exclusions,
+}
+
+impl Setup {
+    /// Every sample with all that it holds, and no account by thread.
+    pub fn new(arch: Arch, events: Vec<Event>) -> Self {
+        Self {
+            arch,
+            events,
+            waits: None,
+            period: None,
+            sees_kernel: true,
+            kernel_frames: true,
+            unwinding: Unwinding::Joined,
+            excluded: Exclusions::default(),
+        }
+    }
+}
+
+/// What to do with a copy of a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwinding {
+    /// Walk it, and join on the callers that lie past its end.
+    Joined,
+    /// Walk it.
+    CopyOnly,
+    /// Nothing.
+    Off,
+}
+
+/// Threads that are not wanted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exclusions {
+    /// By their process's id.
+    pub pids: Vec<u32>,
+    /// By their own.
+    pub tids: Vec<u32>,
+    /// By their process's name, or the path of its program.
+    pub processes: Vec<String>,
+    /// By their own name.
+    pub threads: Vec<String>,
+}
+
+impl Exclusions {
+    /// Whether everyone is wanted.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn has(&self, thread: &Thread) -> bool {
+        let is = |name: &str, given: &str| {
+            name == String::from_utf8_lossy(&given.as_bytes()[..given.len().min(NAME_BYTES)])
+        };
+        let is_process = |given: &String| {
+            is(&thread.process, given)
+                || given.rsplit_once('/').is_some_and(|(_, name)| is(&thread.process, name))
+        };
+        self.pids.contains(&thread.pid)
+            || self.tids.contains(&thread.tid)
+            || self.processes.iter().any(is_process)
+            || self.threads.iter().any(|given| is(&thread.name, given))
+    }
+}

@@ -1,0 +1,131 @@
+//! Follows threads and processes through forks, execs and exits.
+
+use crate::Exclusions;
+use crate::join::Joiner;
+use crate::ledger::Tally;
+use crate::segment::Trail;
+use crate::space::AddressSpace;
+use crate::waits::Waiting;
+use calor_perf_event::Task;
+use calor_profile::{Profile, Thread, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+#[derive(Default)]
+pub(crate) struct Process {
+    name: String,
+    pub space: AddressSpace,
+    /// False from `execve` until the new program runs, while the registers are the old program's. A launched
+    /// command's first samples come even before the record of its exec.
+    pub started: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct ThreadState {
+    name: String,
+    pub tally: Tally,
+    pub joiner: Joiner,
+    pub waiting: Waiting,
+    /// These two hold ids of the segment in progress. An excluded thread has `Some(None)`.
+    pub trail: Trail,
+    id: Option<Option<ThreadId>>,
+    /// How many segments have ended since the thread did. Its totals arrive after its exit.
+    pub ended: Option<u8>,
+}
+
+impl ThreadState {
+    /// Its id in the segment in progress, unless it is excluded.
+    #[inline]
+    pub fn id(
+        &mut self,
+        task: Task,
+        process: Option<&Process>,
+        excluded: &Exclusions,
+        segment: &mut Profile,
+    ) -> Option<ThreadId> {
+        if self.id.is_none() {
+            let thread = Some(self.describe(task, process)).filter(|thread| !excluded.has(thread));
+            self.id = Some(thread.map(|thread| segment.threads.intern(thread)));
+        }
+        self.id?
+    }
+
+    fn describe(&self, task: Task, process: Option<&Process>) -> Thread {
+        let idle = (task.pid == 0).then(|| "swapper".into());
+        let process = process.map(|process| process.name.clone()).filter(|name| !name.is_empty()).or(idle);
+        let name = Some(self.name.clone()).filter(|name| !name.is_empty()).or_else(|| process.clone());
+        Thread {
+            pid: task.pid,
+            tid: task.tid,
+            name: name.unwrap_or_else(|| task.tid.to_string()),
+            process: process.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    pub processes: FxHashMap<u32, Process>,
+    pub states: FxHashMap<Task, ThreadState>,
+}
+
+impl Threads {
+    /// Forgets a thread, and returns its last name and its figures.
+    pub fn remove(&mut self, task: Task) -> Option<(Thread, Tally)> {
+        let thread = self.states.remove(&task)?;
+        Some((thread.describe(task, self.processes.get(&task.pid)), thread.tally))
+    }
+
+    /// Drops the ids of the segment that has ended, and the threads that ended well before it.
+    pub fn end_segment(&mut self) -> Vec<(Thread, Tally)> {
+        let mut gone = Vec::new();
+        for (&task, thread) in &mut self.states {
+            (thread.trail, thread.id) = (Trail::new(), None);
+            thread.ended = thread.ended.map(|segments| segments + 1);
+            gone.extend(thread.ended.filter(|&segments| segments > 1).map(|_| task));
+        }
+        let gone = gone.into_iter().filter_map(|task| self.remove(task)).collect();
+        let alive: FxHashSet<_> = self.states.keys().map(|task| task.pid).collect();
+        self.processes.retain(|pid, _| alive.contains(pid));
+        gone
+    }
+
+    pub fn exit(&mut self, task: Task) {
+        let thread = self.states.entry(task).or_default();
+        (thread.ended, thread.joiner, thread.trail) = (Some(0), Joiner::default(), Trail::new());
+        thread.waiting = Waiting::default();
+    }
+
+    pub fn rename(&mut self, task: Task, name: &str, exec: bool) {
+        let process = self.processes.entry(task.pid).or_default();
+        if exec {
+            (process.space, process.started) = (AddressSpace::default(), false);
+        }
+        if task.pid == task.tid {
+            process.name = name.into();
+        }
+        let thread = self.states.entry(task).or_default();
+        (thread.name, thread.id) = (name.into(), None);
+        if exec {
+            thread.joiner = Joiner::default();
+            // A thread that calls execve takes the id of the leader, which the kernel has just ended with all
+            // the others. Its total will come under that id, so its samples must count there too.
+            if thread.ended.take().is_some() {
+                let callers = self.states.extract_if(|other, state| {
+                    other.pid == task.pid && *other != task && state.ended.is_none()
+                });
+                let sampled: u64 = callers.map(|(_, state)| state.tally.sampled).sum();
+                self.states.entry(task).or_default().tally.sampled += sampled;
+            }
+        }
+    }
+
+    pub fn fork(&mut self, task: Task, parent: Task) {
+        let name = self.states.get(&parent).map(|thread| thread.name.clone()).unwrap_or_default();
+        if task.pid != parent.pid {
+            let space =
+                self.processes.get(&parent.pid).map(|process| process.space.clone()).unwrap_or_default();
+            self.processes.insert(task.pid, Process { name: name.clone(), space, started: true });
+        }
+        self.states.insert(task, ThreadState { name, ..ThreadState::default() });
+    }
+}
