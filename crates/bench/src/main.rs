@@ -34,6 +34,8 @@ enum Table {
     Split,
     Turns,
     Start,
+Stat,
+Report,
 }
 
 fn main() -> Result<()> {
@@ -57,6 +59,8 @@ fn main() -> Result<()> {
                 Table::Split => figures::split(&bench)?,
                 Table::Turns => figures::turns(&bench)?,
                 Table::Start => figures::start(&bench)?,
+Table::Stat => figures::stat(&bench)?,
+Table::Report => figures::report(&bench, &workloads)?,
             }
         }
     }

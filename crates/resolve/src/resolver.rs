@@ -14,8 +14,8 @@ use calor_profile::{EventId, Id, StackEnd, Thread};
 
 /// The kernel's default limit is 127, but it can be raised.
 const MAX_KERNEL_FRAMES: usize = 1024;
-/// Every wait ends in `__schedule` and one of its wrappers, which say nothing about it.
-const SCHEDULER_FRAMES: usize = 2;
+/// Every wait ends in `schedule` or one of its kin, which says nothing about it.
+const SCHEDULER_FRAMES: usize = 1;
 
 /// Makes segments of unnamed stacks from records.
 pub struct Resolver {

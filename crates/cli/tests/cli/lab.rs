@@ -160,11 +160,7 @@ impl Lab {
     }
 
     pub fn folded(&self, arguments: &str) -> Stacks {
-        let line = |line: &str| {
-            let (stack, weight) = line.rsplit_once(' ').unwrap();
-            (stack.to_owned(), weight.parse().unwrap())
-        };
-        Stacks(self.run(&format!("calor export --format folded {arguments}")).0.lines().map(line).collect())
+        Stacks::parse(&self.run(&format!("calor export --format folded {arguments}")).0)
     }
 
     pub fn info(&self) -> Value {
@@ -190,6 +186,14 @@ impl Lab {
 pub struct Stacks(pub Vec<(String, u64)>);
 
 impl Stacks {
+    pub fn parse(folded: &str) -> Self {
+        let line = |line: &str| {
+            let (stack, weight) = line.rsplit_once(' ').unwrap_or_else(|| panic!("{folded}"));
+            (stack.to_owned(), weight.parse().unwrap_or_else(|_| panic!("{folded}")))
+        };
+        Self(folded.lines().map(line).collect())
+    }
+
     pub fn total(&self) -> u64 {
         self.weight(|_| true)
     }

@@ -3,11 +3,17 @@
 
 mod account;
 mod attaching;
+mod control;
+mod counting;
+mod flags;
+mod guest;
 mod lab;
 mod launching;
 mod limits;
 mod names;
+mod perf_data;
 mod ptrace;
 mod reading;
 mod stacks;
 mod survival;
+mod waiting;

@@ -1,0 +1,78 @@
+use super::{cpus, family, lab_with, unique_app, waiting_for_app};
+use crate::guest::guest;
+use crate::lab::{Stacks, skipped_unless};
+
+/// Which of the two threads and the child of `programs/family.c` have a real share of the samples.
+fn seen(stacks: &Stacks) -> [bool; 3] {
+    ["in_alpha", "in_beta", "in_child"].map(|function| stacks.under(function) > 5)
+}
+
+effects! {
+    "-p -t -d" => fn a_process_a_thread_or_a_family_is_recorded_for_the_time_given() {
+        let Some(lab) = lab_with(&["family"]) else { return };
+        let (process, [alpha, _]) = family(&lab, "family");
+        for engine in ["perf", "ptrace"] {
+            let record = |target: String| seen(&lab.record(&format!("--engine {engine} -d 0.6 {target}")));
+            assert_eq!(record(format!("-p {}", process.pid())), [true, true, false], "{engine}");
+            assert_eq!(record(format!("-p {} --children", process.pid())), [true, true, true], "{engine}");
+            assert_eq!(record(format!("-t {alpha}")), [true, false, false], "{engine}");
+            assert!((0.6e9..5e9).contains(&lab.info()["duration_ns"].as_f64().unwrap()));
+        }
+    }
+
+    "--no-inherit" => fn without_inheritance_threads_are_followed_and_processes_are_not() {
+        let Some(lab) = lab_with(&["family"]) else { return };
+        for engine in ["perf", "ptrace"] {
+            assert_eq!(seen(&lab.record(&format!("--engine {engine} --no-inherit ./family 200"))), [true, true, false]);
+            assert!(lab.folded("").total() < 500_000_000, "{}", lab.folded(""));
+        }
+    }
+
+    "--exclude-tid --exclude-thread" => fn an_excluded_thread_has_neither_samples_nor_time() {
+        let Some(lab) = lab_with(&["family"]) else { return };
+        assert_eq!(seen(&lab.record("--exclude-thread beta,kid ./family 300")), [true, false, false]);
+        assert!(lab.folded("").share_under("in_alpha") > 0.7 && lab.info()["cpu_time_ns"].as_f64() < Some(0.5e9), "{}", lab.folded(""));
+        let (process, [alpha, _]) = family(&lab, "family");
+        assert_eq!(seen(&lab.record(&format!("-p {} -d 0.5 --exclude-tid {alpha}", process.pid()))), [false, true, false]);
+        assert!(lab.folded("").share_under("in_beta") > 0.7, "{}", lab.folded(""));
+    }
+
+    "--app --chkms --restart" => fn an_app_is_waited_for_and_a_restart_passes_over_the_one_that_runs() {
+        let Some(lab) = lab_with(&["family"]) else { return };
+        let app = unique_app(&lab);
+        let mut calor = waiting_for_app(&lab, &format!("record --app {app} --chkms 200 -d 0.5"));
+        let (old, _) = family(&lab, &app);
+        assert!(calor.0.wait().unwrap().success());
+        assert!(lab.info()["pids"].as_array().unwrap().contains(&old.0.id().into()) && lab.stacks().under("in_alpha") > 0);
+
+        lab.setup("rm said");
+        let mut calor = waiting_for_app(&lab, &format!("record --app {app} --chkms 1 --restart -d 0.5"));
+        let (new, _) = family(&lab, &app);
+        assert!(calor.0.wait().unwrap().success());
+        let pids = lab.info()["pids"].as_array().unwrap().clone();
+        assert!(pids.contains(&new.0.id().into()) && !pids.contains(&old.0.id().into()), "{pids:?}");
+    }
+
+    "-c" => fn only_the_chosen_cpus_are_sampled_and_accounted_for() {
+        let (Some(lab), (first, other)) = (lab_with(&["split"]), cpus()) else { return };
+        if skipped_unless(other.is_some(), "two CPUs") {
+            return;
+        }
+        let record = |cpu| lab.run(&format!("taskset -c {first} calor record -c {cpu} ./split 200"));
+        record(first);
+        assert!(lab.stacks().under("sixty") > 50);
+        record(other.unwrap());
+        assert!(lab.folded("").total() < 20_000_000, "{}", lab.folded(""));
+    }
+
+    "-a --exclude-hiperf --exclude-process" => fn the_whole_system_is_recorded_less_what_is_excluded() {
+        let Some(guest) = guest() else { return };
+        let sampled = |name| ["phases", "recursion", "calor"].map(|process| guest.samples_of(name, process) > 0);
+        assert_eq!((sampled("all"), sampled("all-but")), ([true; 3], [true, false, false]), "{}", guest.stacks("all"));
+        assert!(guest.stacks("all").weight(|stack| stack.contains(";_start;") && stack.contains(";main;first")) > 10);
+        assert_eq!(guest.info("all")["system_wide"], true);
+        assert!(guest.said("one-cpu-dump").contains("  cpu 1\n") && guest.info("one-cpu")["cpus"][0] == 1);
+        assert!(guest.said("one-cpu-dump").split("record ").all(|record| !record.starts_with("sample") || record.contains("  cpu 1\n")));
+        assert!(guest.said("all-user").contains("root or kernel.perf_event_paranoid"));
+    }
+}

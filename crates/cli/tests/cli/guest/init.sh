@@ -1,0 +1,73 @@
+#!/bin/sh
+# The first process of the qemu guest. It prints "@@ NAME" before the output of each step.
+export PATH=/lab:/bin:/sbin:/usr/bin:/usr/sbin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs dev /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# Debian's default refuses ordinary users all perf events.
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+# An emulated interrupt is slow, and the kernel would answer that by throttling.
+echo 100 >/proc/sys/kernel/perf_cpu_time_max_percent
+cd /lab
+
+step() {
+  echo "@@ $1"
+  shift
+  "$@" 2>&1
+}
+quietly() { "$@" >/dev/null 2>said || cat said; }
+# record NAME [as_nobody] ARGUMENTS...: the steps NAME, NAME-info and NAME-stacks.
+record() {
+  name=$1 user=
+  shift
+  [ "$1" != as_nobody ] || { user=$1 && shift; }
+  step "$name" quietly $user calor record -o "$name.calor" -f 200 "$@"
+  step "$name-info" calor info --json "$name.calor"
+  echo "@@ $name-stacks"
+  calor export --format folded --weight samples --processes "$name.calor" 2>/dev/null
+}
+
+step list calor list hw raw
+step stat calor stat -x, -e task-clock,hw-cpu-cycles,raw-cpu-cycles,r11,armv8_pmuv3/cpu_cycles/,raw-l1-dcache split 300
+step stat-user as_nobody calor stat -x, -g cycles,task-clock --per-core split 300
+step stat-shared calor stat -x, -e task-clock,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11 split 1000
+
+record cycles recursion 50 100 1500
+record cycles-user as_nobody split 1500
+record group -g cycles,task-clock split 1000
+step branches calor record -j any,u true
+for user in "" as_nobody; do
+  step "waits$user" quietly $user calor record -o "waits$user.calor" -f 200 --offcpu waits quarter
+  step "waits$user-stacks" calor export --format folded --event off-cpu "waits$user.calor"
+done
+
+mkdir /sys/fs/cgroup/job
+as_nobody phases >/dev/null &
+inside=$!
+echo $inside >/sys/fs/cgroup/job/cgroup.procs
+recursion 5 100 100000 &
+outside=$!
+sleep 1
+record all -a -e cpu-clock -d 1.5
+record all-but -a -e cpu-clock --exclude-hiperf --exclude-process recursion sleep 1
+record one-cpu -a -e cpu-clock -c 1 -d 1
+step one-cpu-dump calor dump -d one-cpu.calor
+record cgroup -G job -e cpu-clock -d 1
+record cgroup-user as_nobody -G /sys/fs/cgroup/job -e cpu-clock -d 1
+step all-user as_nobody calor record -a -d 1
+step stat-all calor stat -a -x, -e cpu-clock,cycles -d 0.5
+step stat-cpus calor stat -a -A -x, -e cpu-clock sleep 1
+step stat-cgroup calor stat -x, -e cpu-clock,cpu-clock -G job, -d 0.5
+step stat-threads calor stat -a --per-thread -x, -e task-clock -d 0.5
+kill $inside $outside
+
+mount -t tracefs tracefs /sys/kernel/tracing
+settings="/proc/sys/kernel/perf_cpu_time_max_percent /proc/sys/kernel/perf_event_max_sample_rate"
+settings="$settings /sys/kernel/tracing/saved_cmdlines_size"
+step settings-before cat $settings
+echo "@@ settings-during"
+calor record --cpu-limit 40 --cmdline-size 1024 -f 100 cat $settings 2>/dev/null
+step settings-after cat $settings
+echo "@@ end"
+poweroff -f

@@ -1,0 +1,142 @@
+//! What needs a machine of its own: hardware events, the whole system, kernel settings, Arm and an older
+//! kernel. One boot of Debian's installer kernel in qemu runs `init.sh`, and the tests read what it printed.
+
+use crate::lab::{Lab, Stacks, skipped_unless, text};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+const INSTALLER: &str = "/usr/lib/debian-installer/images/12/arm64/text/debian-installer/arm64";
+
+pub struct Guest(HashMap<String, String>);
+
+static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
+    let (calor, lab) = (std::env::var("CALOR_AARCH64").ok()?, Lab::new());
+    let init = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest/init.sh");
+    lab.setup(&format!(
+        r#"mkdir -p root/lab && chmod 777 root/lab && cp "{init}" root/lab/
+        aarch64-linux-gnu-strip -o root/lab/calor "{calor}"
+        cp /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/lab/
+        for name in as_nobody phases recursion split waits; do
+          aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin -pthread "$PROGRAMS/$name.c" -o root/lab/$name
+        done
+        (zcat {INSTALLER}/initrd.gz && cd root && find lab | cpio --quiet -o -H newc) >initrd"#
+    ));
+    let output = lab
+        .as_anyone(&format!(
+            "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp 2 -m 1500 -nographic -nic none \
+             -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
+             -append 'rdinit=/lab/init.sh LD_LIBRARY_PATH=/lab loglevel=0 panic=-1'"
+        ))
+        .output()
+        .unwrap();
+    let console = text(&output.stdout).replace('\r', "");
+    assert!(console.contains("@@ end"), "{console}\n{}", text(&output.stderr));
+    let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
+    Some(Guest(console.split("@@ ").filter_map(step).collect()))
+});
+
+/// `None`, after saying so, if there is no build for the guest.
+pub fn guest() -> Option<&'static Guest> {
+    skipped_unless(GUEST.is_some(), "CALOR_AARCH64, which scripts/test sets to a build for aarch64");
+    GUEST.as_ref()
+}
+
+impl Guest {
+    pub fn said(&self, step: &str) -> &str {
+        &self.0[step]
+    }
+
+    pub fn info(&self, name: &str) -> Value {
+        assert_eq!(self.said(name), "");
+        serde_json::from_str(self.said(&format!("{name}-info"))).unwrap()
+    }
+
+    /// Each starts with its process.
+    pub fn stacks(&self, name: &str) -> Stacks {
+        assert_eq!(self.said(name), "");
+        Stacks::parse(self.said(&format!("{name}-stacks")))
+    }
+
+    pub fn samples_of(&self, name: &str, process: &str) -> u64 {
+        self.stacks(name).weight(|stack| stack.starts_with(&format!("{process} (pid")))
+    }
+
+    pub fn fields(&self, step: &str) -> Vec<Vec<&str>> {
+        self.said(step).lines().map(|line| line.split(',').collect()).collect()
+    }
+}
+
+fn number(field: &str) -> f64 {
+    field.parse().unwrap_or_else(|_| panic!("{field}"))
+}
+
+#[test]
+fn a_hardware_event_counts_the_same_under_all_its_names() {
+    let Some(guest) = guest() else { return };
+    let listed = guest.said("list");
+    assert!(["\thw-cpu-cycles\n", "\traw-cpu-cycles\n", "\tarmv8_pmuv3/cpu_cycles/\n"].iter().all(|name| listed.contains(name)), "{listed}");
+    assert!(!listed.contains("\traw-l1-dcache\n"));
+    // qemu's processor has a cycle every nanosecond.
+    let rows = guest.fields("stat");
+    assert!(rows[1..5].iter().all(|row| (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3), "{rows:?}");
+    assert_eq!((rows[1][6], rows[5][0]), ("GHz", "<not supported>"));
+}
+
+#[test]
+fn a_thread_that_is_on_another_cpu_is_not_taken_for_a_shared_counter() {
+    let Some(guest) = guest() else { return };
+    let rows = guest.fields("stat-user");
+    let total = |name: &str| rows.iter().filter(|row| row[3] == name).filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>();
+    assert!((0.5..1.3).contains(&(total("cycles:u") / 1e6 / total("task-clock"))), "{rows:?}");
+}
+
+#[test]
+fn events_that_share_counters_are_scaled() {
+    let Some(guest) = guest() else { return };
+    let rows = guest.fields("stat-shared");
+    for row in &rows[1..] {
+        assert!(number(row[4]) < 90.0 && (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3, "{rows:?}");
+    }
+}
+
+#[test]
+fn cycles_are_the_default_and_arm_stacks_are_whole() {
+    let Some(guest) = guest() else { return };
+    for (name, path) in [("cycles", format!(";main;{}leaf", "descend;".repeat(50))), ("cycles-user", ";main;sixty".into())] {
+        let (info, stacks) = (guest.info(name), guest.stacks(name));
+        assert_eq!([&info["arch"], &info["events"][0]["name"], &info["events"][0]["unit"]], ["aarch64", "cycles", "cycles"]);
+        assert_eq!(info["kernel_frames"], name == "cycles");
+        let (whole, all) = (stacks.weight(|it| it.contains(";_start;") && it.contains(&path)), stacks.under(path.rsplit(';').next().unwrap()));
+        assert!(all >= 20 && whole * 100 >= all * 95, "{stacks}");
+    }
+}
+
+#[test]
+fn each_event_of_a_group_has_samples() {
+    let Some(guest) = guest() else { return };
+    let info = guest.info("group");
+    assert!([0, 1].iter().all(|&event| info["events"][event]["samples"].as_u64() > Some(20)), "{info}");
+}
+
+#[test]
+fn waits_have_their_length_and_their_stacks_on_arm() {
+    let Some(guest) = guest() else { return };
+    for name in ["waits", "waitsas_nobody"] {
+        let stacks = guest.stacks(name);
+        let napping = stacks.weight(|stack| stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]"));
+        assert!((0.85e9..2e9).contains(&(napping as f64)), "{stacks}");
+    }
+}
+
+#[test]
+fn a_cgroup_is_recorded_and_counted_without_the_rest() {
+    let Some(guest) = guest() else { return };
+    for name in ["cgroup", "cgroup-user"] {
+        let stacks = guest.stacks(name);
+        assert!(stacks.under("first") > 20 && guest.samples_of(name, "phases") * 100 >= stacks.total() * 97, "{stacks}");
+    }
+    let rows = guest.fields("stat-cgroup");
+    assert_eq!((rows[0][3], rows[1][3]), ("job", ""));
+    assert!((0.1..0.6).contains(&(number(rows[0][0]) / number(rows[1][0]))), "{rows:?}");
+}
