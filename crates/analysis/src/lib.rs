@@ -22,7 +22,7 @@ pub use heading::{machine, title};
 pub use merge::{TooHeavy, merge};
 pub use names::{is_called, short_name, split_names};
 pub use quality::{quality_lines, run_title};
-pub use reshape::{add_thread_frames, weigh_by_samples};
+pub use reshape::{THREAD_MODULE, add_thread_frames, weigh_by_samples};
 pub use rows::{Key, Row, rows};
 pub use tree::{CallTree, Node, TreeBuilder, Weight};
 pub use units::{amount, duration, grouped, percent, share};

@@ -5,6 +5,8 @@ use calor_profile::{
 };
 use rustc_hash::FxHashMap;
 
+/// The module of the frames that [`add_thread_frames`] adds.
+pub const THREAD_MODULE: &str = "[thread]";
 /// The frame of a sample whose every frame is hidden.
 const HIDDEN: &str = "[hidden]";
 
@@ -62,7 +64,7 @@ pub fn add_thread_frames(mut profile: Profile, processes: bool, threads: bool) -
             threads.then(|| format!("{name} (tid {tid})")),
         ];
         roots.push(names.iter().flatten().fold(None, |caller, name| {
-            let frame = profile.marker("[thread]", name.trim_start());
+            let frame = profile.marker(THREAD_MODULE, name.trim_start());
             Some(profile.stacks.intern(StackNode { caller, frame }))
         }));
     }

@@ -7,7 +7,7 @@ pub const MAX_JSON: u64 = 4 << 30;
 /// The most bytes of an input that must be held whole, as pprof's must.
 pub const MAX_WHOLE: u64 = 1 << 30;
 /// The most bytes in a line of text or in one protobuf record.
-pub const MAX_RECORD: usize = 16 << 20;
+pub const MAX_RECORD: usize = 64 << 20;
 /// How many times gzip may expand an input. Profiles expand 5 to 100 times, and gzip can do 1,030.
 pub const MAX_EXPANSION: u64 = 400;
 /// Up to this many unpacked bytes, any expansion is allowed.

@@ -38,6 +38,7 @@ fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
     };
     let frames: Vec<_> = other.frames.values().map(|it| profile.frames.intern(frame(it))).collect();
     let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());
+    profile.stacks.reserve(other.stacks.len());
     for node in other.stacks.values() {
         let caller = node.caller.map(|caller| stacks[caller.index()]);
         stacks.push(profile.stacks.intern(StackNode { caller, frame: frames[node.frame.index()] }));

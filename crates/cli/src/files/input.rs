@@ -81,6 +81,9 @@ impl Input {
         let mut profile =
             paths[1..].iter().try_fold(read(paths[0])?, |sum, path| anyhow::Ok(merge(sum, read(path)?)?))?;
         if !self.symbol_dir.is_empty() {
+            if profile.modules.values().all(|module| module.build_id.is_empty()) {
+                say("warning: the profile has no build ids to check the files under --symbol-dir against");
+            }
             let mut renamer = Renamer::new(locator, None);
             renamer.rename(&mut profile);
             renamer.notes.iter().for_each(|note| say(note));

@@ -103,5 +103,7 @@ fn a_symbol_folder_improves_the_names_without_changing_the_file() {
     desk.run("calor record ./app 200; cp profile.calor before");
     let has_name = |arguments| desk.folded(arguments).iter().any(|line| line.contains(";sixty"));
     assert_eq!((has_name(""), has_name("--symbol-dir symbols")), (false, true));
-    desk.run("cmp before profile.calor");
+    desk.run("cmp before profile.calor; calor export --format pprof -o profile.pb.gz");
+    assert_eq!((has_name("profile.pb.gz"), has_name("profile.pb.gz --symbol-dir symbols")), (false, true));
+    assert!(desk.both("calor report app.folded --symbol-dir symbols").1.contains("no build ids"));
 }

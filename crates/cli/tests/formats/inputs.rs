@@ -18,6 +18,15 @@ fn folded_stacks_are_counts_of_samples() {
 }
 
 #[test]
+fn folded_stacks_in_columns_or_with_colons_are_not_taken_for_perf_script() {
+    let desk = Desk::new();
+    desk.put("columns", "main                    12\nidle                    30\n");
+    assert_eq!(desk.folded("columns"), ["idle 30", "main 12"]);
+    desk.put("colons", "worker 7 task: read;parse 5\n");
+    assert_eq!(desk.folded("colons"), ["worker 7 task: read;parse 5"]);
+}
+
+#[test]
 fn folded_numbers_that_are_no_counts_keep_their_proportions() {
     let desk = Desk::new();
     desk.put("decimals", "a 1.5\nb 0.25\nc 2.0\n");
@@ -129,8 +138,8 @@ fn input_past_a_limit_is_refused() {
     let desk = Desk::new();
     desk.put("deep", "f;".repeat(65_537) + " 1\n");
     desk.assert_fails("calor report deep", "line 1: over the limit of 65,536 frames in a stack");
-    desk.put("long", "a 1\n".repeat(9) + &"f".repeat(17 << 20));
-    desk.assert_fails("calor report long", "line 10: over the limit of 16,777,216 bytes in a line");
+    desk.put("long", "a 1\n".repeat(9) + &"f".repeat(65 << 20));
+    desk.assert_fails("calor report long", "line 10: over the limit of 67,108,864 bytes in a line");
     desk.put("nested", format!("{{\"head\":{}", "{\"children\":[".repeat(70_000)));
     desk.assert_fails("calor report nested", "levels of nesting");
     desk.assert_fails("gzip <app.folded | gzip | gzip | gzip | calor report -", "3 layers of gzip");

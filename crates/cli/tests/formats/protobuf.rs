@@ -90,6 +90,7 @@ fn hiperfs_report_is_read_whatever_the_order_of_its_files_and_even_if_cut_short(
     let records = [
         bytes(5, &[&bytes(1, &[b"sw-page-faults"]), &bytes(1, &[b"hw-cpu-cycles"]), &bytes(2, &[b"./app"])]),
         bytes(4, &[&numbers(&[(1, 8), (2, 7)]), &bytes(3, &[b"io"])]),
+        bytes(4, &[&numbers(&[(1, 9), (2, 7)]), &bytes(3, &[b"cut \xe6\xb8"])]),
         sample(30, &[named(1), named(0)].concat()),
         sample(20, &[named(u64::MAX), message(3, &[(1, 0x99)])].concat()),
         sample(10, &[]),

@@ -1,17 +1,21 @@
 use super::{NUMBER_SIGN, SEMICOLON};
-use calor_analysis::{TreeBuilder, Weight};
-use calor_profile::{EventId, Id, Profile, printable};
+use calor_analysis::{THREAD_MODULE, TreeBuilder, Weight};
+use calor_profile::{EventId, Id, Profile, Sample, printable};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Writes each distinct stack of one event once.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
     let names: Vec<_> =
         profile.functions.values().map(|it| printable(&it.name).replace(';', SEMICOLON)).collect();
-    let samples = profile.samples.iter().filter(|sample| sample.event == event);
+    let mut builder = TreeBuilder::by_name(profile);
+    let nodes = by_thread_frames(profile, event)
+        .into_iter()
+        .flat_map(|samples| builder.build(samples, Weight::Period).nodes);
     let mut line = String::new();
     // Where the name at each depth starts in the line.
     let mut starts = vec![0];
-    for node in TreeBuilder::by_name(profile).build(samples, Weight::Period).nodes {
+    for node in nodes {
         starts.truncate(node.depth as usize + 1);
         line.truncate(starts[node.depth as usize]);
         line += &names[node.function.index()];
@@ -25,4 +29,21 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         starts.push(line.len());
     }
     Ok(())
+}
+
+/// Where stacks start with their process or thread, those come in the order of their names.
+fn by_thread_frames(profile: &Profile, event: EventId) -> Vec<Vec<&Sample>> {
+    let mut prefixes = vec![None; profile.threads.len()];
+    let mut groups = BTreeMap::<String, Vec<&Sample>>::new();
+    for sample in profile.samples.iter().filter(|sample| sample.event == event) {
+        let prefix = prefixes[sample.thread.index()].get_or_insert_with(|| {
+            let is_added = |&frame: &_| profile.modules[profile.frames[frame].module].path == THREAD_MODULE;
+            let prefix =
+                profile.names(sample.stack)[..profile.walk(sample.stack).filter(is_added).count()].join(";");
+            groups.entry(prefix.clone()).or_default();
+            prefix
+        });
+        groups.get_mut(prefix).into_iter().for_each(|group| group.push(sample));
+    }
+    groups.into_values().collect()
 }

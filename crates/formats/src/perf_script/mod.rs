@@ -23,10 +23,14 @@ const INLINED: &str = "inlined";
 /// Whether a line is one that only `perf script` would write.
 pub(crate) fn is_typical(line: &str) -> bool {
     let header = header::parse(line);
-    header.time.is_some()
-        || header.event.is_some() && (header.tid.is_some() || header.period.is_some())
+    // A folded stack can have colons in its names, and its count may stand in a column of its own.
+    let is_count = |word: &Word| is_decimal(word.text) && line[word.end()..].trim().is_empty();
+    let has_fields = header.event.is_some() && (header.tid.is_some() || header.period.is_some())
         || line.contains("PERF_RECORD_")
-        || words(line).any(|word| word.is_padded_address())
+        || words(line).any(|word| word.is_padded_address() && !is_count(&word));
+    header.time.is_some()
+        || has_fields && !line.contains(';')
+        || line.starts_with('\t') && line.ends_with(')')
 }
 
 /// A word of a line.

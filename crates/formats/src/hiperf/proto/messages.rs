@@ -101,9 +101,9 @@ pub struct VirtualThreadInfo {
     /// Its process.
     #[prost(uint32, optional, tag = "2")]
     pub pid: Option<u32>,
-    /// Its name.
-    #[prost(string, optional, tag = "3")]
-    pub name: Option<String>,
+    /// Its name, which the kernel may have cut in the middle of a character.
+    #[prost(bytes = "vec", optional, tag = "3")]
+    pub name: Option<Vec<u8>>,
 }
 
 /// What was recorded.

@@ -96,7 +96,10 @@ impl Reader {
             Record::Statistic(totals) => builder.profile.account.lost_samples = totals.lost(),
             Record::File(file) => _ = self.files.insert(file.id(), file),
             Record::Thread(it) => {
-                _ = self.threads.insert(it.tid(), builder.thread(it.pid(), it.tid(), it.name(), ""))
+                _ = self.threads.insert(
+                    it.tid(),
+                    builder.thread(it.pid(), it.tid(), &String::from_utf8_lossy(it.name()), ""),
+                )
             }
             Record::Info(info) => {
                 builder.profile.run.command =

@@ -37,7 +37,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             put(Record::Thread(VirtualThreadInfo {
                 tid,
                 pid: Some(thread.pid),
-                name: Some(thread.name.clone()),
+                name: Some(thread.name.clone().into()),
             }))?;
         }
         let frames = profile.walk(sample.stack).map(|id| &profile.frames[id]).flat_map(|frame| {
