@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     quality_lines(&digest);
     let tree = TreeBuilder::new(&profile).build(&profile.samples, Weight::Period);
     assert_eq!(tree.total, digest.events.iter().map(|event| event.weight).sum::<u64>());
-    for cost in function_costs(&profile, &tree) {
+    for cost in function_costs(&tree) {
         assert!(cost.own <= cost.total && cost.total <= tree.total);
         short_name(&profile.functions[cost.function].name);
     }

@@ -1,7 +1,8 @@
 //! Self and total weight by function.
 
-use crate::CallTree;
-use calor_profile::{FunctionId, Id, Profile};
+use crate::{CallTree, Node};
+use calor_profile::FunctionId;
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 /// What a function costs.
@@ -16,20 +17,22 @@ pub struct FunctionCost {
 }
 
 /// The functions of a tree, by falling self weight and then total weight.
-pub fn function_costs(profile: &Profile, tree: &CallTree) -> Vec<FunctionCost> {
-    let mut costs: Vec<_> =
-        profile.functions.iter().map(|(function, _)| FunctionCost { function, own: 0, total: 0 }).collect();
-    let mut path: Vec<usize> = Vec::new();
-    let mut times_on_path = vec![0u32; costs.len()];
-    for node in &tree.nodes {
-        path.drain(node.depth as usize..).for_each(|left| times_on_path[left] -= 1);
-        let index = node.function.index();
-        costs[index].own += node.own;
-        costs[index].total += if times_on_path[index] == 0 { node.total } else { 0 };
-        times_on_path[index] += 1;
-        path.push(index);
+pub fn function_costs(tree: &CallTree) -> Vec<FunctionCost> {
+    // Each with the number of times that it is on the path.
+    let mut costs = FxHashMap::<FunctionId, (FunctionCost, u32)>::default();
+    let mut path: Vec<FunctionId> = Vec::new();
+    for &Node { function, depth, own, total, .. } in &tree.nodes {
+        for left in path.drain(depth as usize..) {
+            costs.entry(left).and_modify(|(_, times_on_path)| *times_on_path -= 1);
+        }
+        let (cost, times_on_path) =
+            costs.entry(function).or_insert((FunctionCost { function, own: 0, total: 0 }, 0));
+        cost.own += own;
+        cost.total += if *times_on_path == 0 { total } else { 0 };
+        *times_on_path += 1;
+        path.push(function);
     }
-    costs.retain(|cost| cost.total > 0);
-    costs.sort_by_key(|cost| Reverse((cost.own, cost.total)));
+    let mut costs: Vec<_> = costs.into_values().map(|(cost, _)| cost).collect();
+    costs.sort_unstable_by_key(|cost| (Reverse((cost.own, cost.total)), cost.function));
     costs
 }

@@ -62,7 +62,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut builder = TreeBuilder::new(profile);
     let events = profile.events.iter().map(|(id, event)| {
         let tree = builder.build(profile.samples.iter().filter(|sample| sample.event == id), Weight::Period);
-        event_data(profile, &event.name, event.unit, &tree)
+        event_data(&event.name, event.unit, &tree)
     });
     let functions = || profile.functions.values();
     let short = |name| Some(short_name(name)).filter(|short| short != name).unwrap_or_default();
@@ -84,7 +84,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     [head, &data, tail].iter().try_for_each(|part| out.write_all(part.as_bytes()))
 }
 
-fn event_data<'a>(profile: &Profile, name: &'a str, unit: Unit, tree: &CallTree) -> EventData<'a> {
+fn event_data<'a>(name: &'a str, unit: Unit, tree: &CallTree) -> EventData<'a> {
     let nodes = || tree.nodes.iter();
     EventData {
         name,
@@ -93,7 +93,7 @@ fn event_data<'a>(profile: &Profile, name: &'a str, unit: Unit, tree: &CallTree)
         functions: nodes().map(|node| node.function.index()).collect(),
         own: nodes().map(|node| node.own).collect(),
         inlined: nodes().map(|node| node.inlined.into()).collect(),
-        table: function_costs(profile, tree)
+        table: function_costs(tree)
             .iter()
             .map(|cost| (cost.function.index(), cost.own, cost.total))
             .collect(),

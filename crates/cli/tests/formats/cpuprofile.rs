@@ -106,6 +106,14 @@ fn a_traces_chunks_are_joined_in_order_on_the_thread_that_was_profiled() {
 }
 
 #[test]
+fn profiles_that_overlap_on_one_thread_are_said_to_count_time_twice() {
+    let desk = Desk::new();
+    desk.put("twice", desk.get("trace.json").replace("\"tid\": 7", "\"tid\": 6").replace("1050", "1500"));
+    let is_said = |file| desk.run(&format!("calor info {file}")).contains("counted once for each");
+    assert_eq!((is_said("trace.json"), is_said("twice")), (false, true));
+}
+
+#[test]
 fn a_profile_that_contradicts_itself_is_refused() {
     let desk = Desk::new();
     for (place, value, cause) in [

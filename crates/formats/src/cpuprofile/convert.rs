@@ -37,7 +37,8 @@ struct Tick {
 pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<Profile, Error> {
     let mut builder = Builder::new(format, detail);
     let places = Places::new(tracks);
-    let mut span: Option<(u64, u64)> = None;
+    // The thread, the start and the end of each profile that has times.
+    let mut spans = Vec::new();
     for Track { pid, tid, name, process, document } in tracks {
         let mut tree = Tree::new(document, &places);
         let ticks = if document.samples.is_empty() { hits(document)? } else { ticks(document, &tree)? };
@@ -47,6 +48,7 @@ pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<
         }
         let (event, unit) = if is_timed { ("time", Unit::Nanoseconds) } else { ("samples", Unit::Count) };
         let (event, thread) = (builder.event(event, unit)?, builder.thread(*pid, *tid, name, process));
+        let mut span: Option<(u64, u64)> = None;
         for tick in ticks.into_iter().filter(|tick| !document.nodes[tick.node].is_gap) {
             let stack = tree.stack(tick.node, &mut builder)?;
             let weight = if is_timed { tick.length } else { tick.count.into() };
@@ -58,8 +60,16 @@ pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<
                 span = Some((start.min(time), end.max(time.saturating_add(weight))));
             }
         }
+        spans.extend(span.map(|(start, end)| (thread, start, end)));
     }
-    if let Some((start, end)) = span {
+    spans.sort_unstable();
+    if spans.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[1].1 < pair[0].2) {
+        let note = "Several profilers ran on one thread at once, so that time is counted once for each.";
+        builder.profile.account.note(note);
+    }
+    if let Some((start, end)) =
+        spans.iter().map(|span| span.1).min().zip(spans.iter().map(|span| span.2).max())
+    {
         (builder.profile.run.start_ns, builder.profile.run.duration_ns) = (start, end - start);
     }
     Ok(builder.finish())
@@ -113,7 +123,8 @@ fn ticks(document: &Document, tree: &Tree) -> Result<Vec<Tick>, Error> {
     ticks.sort_by_key(|tick| tick.time);
     let (first, last) = (ticks[0].time, ticks[ticks.len() - 1].time);
     // The old form's end is in whole seconds, and a trace may have none.
-    let has_end = length > 0 && start + length >= last && !(document.is_nested && !given.is_empty());
+    let is_coarse = document.is_nested && !given.is_empty();
+    let has_end = length > 0 && start + length >= last && !is_coarse;
     let mut next =
         if has_end { start + length } else { last + (last - first) / (ticks.len() as i128 - 1).max(1) };
     for tick in ticks.iter_mut().rev() {

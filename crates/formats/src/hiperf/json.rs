@@ -112,7 +112,7 @@ fn libraries(
     tree: &CallTree,
 ) -> BTreeMap<ModuleId, BTreeMap<FunctionId, [u64; 3]>> {
     let mut libraries = BTreeMap::<_, BTreeMap<_, [u64; 3]>>::new();
-    for cost in function_costs(profile, tree) {
+    for cost in function_costs(tree) {
         let functions = libraries.entry(profile.functions[cost.function].module).or_default();
         functions.insert(cost.function, [0, cost.own, cost.total]);
     }

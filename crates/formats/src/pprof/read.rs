@@ -10,6 +10,7 @@ use prost::Message;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
+use std::collections::hash_map::Entry;
 use std::io::Read;
 
 /// Reads a profile. Each sample type is an event, and each record one sample of every event.
@@ -175,13 +176,16 @@ impl<'a> Tables<'a> {
             let offset = location.address.wrapping_add(bias);
             let (mut locations, mut kept) = (Vec::new(), None);
             for line in location.lines.iter().rev().filter(|line| line.function != 0) {
-                if !functions.contains_key(&(module, line.function)) {
-                    let found = self.function(builder, module, line.function)?;
-                    let is_dropped =
-                        found.is_some_and(|at| is_dropped(&builder.profile.functions[at.function].name));
-                    functions.insert((module, line.function), (found, is_dropped));
-                }
-                let (Some(at), is_dropped) = functions[&(module, line.function)] else { continue };
+                let known = match functions.entry((module, line.function)) {
+                    Entry::Occupied(entry) => *entry.get(),
+                    Entry::Vacant(entry) => {
+                        let found = self.function(builder, module, line.function)?;
+                        *entry.insert(
+                            found.map(|at| (at, is_dropped(&builder.profile.functions[at.function].name))),
+                        )
+                    }
+                };
+                let Some((at, is_dropped)) = known else { continue };
                 kept = kept.or(is_dropped.then_some(locations.len()));
                 let line = at.file.and(line.line.try_into().ok()).unwrap_or(0);
                 locations.push(Location { line, ..at });
