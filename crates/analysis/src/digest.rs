@@ -170,6 +170,7 @@ impl Unnamed<'_> {
         let is_packaged = ["/usr/", "/lib", "/bin/", "/sbin/"].iter().any(|folder| path.starts_with(folder));
         match self.module.kind {
             ModuleKind::Kernel => "set kernel.kptr_restrict to 0 or run as root, and record again",
+            _ if path == "[unknown]" => "the recording does not say what code was there",
             ModuleKind::Anonymous => "it was made at run time, as by a JIT, and has no symbols",
             _ if path == "[vdso]" => "the kernel's debug package has its symbols",
             _ if self.module.build_id.is_empty() => {

@@ -29,8 +29,14 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     let account = &digest.account;
     let mut lines = vec![("CPU time", cpu_time(digest))];
     let (taken, lost, throttled) = (digest.samples(), account.lost_samples, account.throttled_samples);
-    let mut samples =
-        format!("{} taken, {} lost, {} throttled", grouped(taken), grouped(lost), grouped(throttled));
+    let mut samples = match &*digest.run.engine {
+        "perf" | "ptrace" => {
+            format!("{} taken, {} lost, {} throttled", grouped(taken), grouped(lost), grouped(throttled))
+        }
+        // Other tools' files tell of some losses at best.
+        _ if lost > 0 => format!("{} lost", grouped(lost)),
+        _ => "the file tells of none that were lost".into(),
+    };
     if lost > 0 || throttled > 0 {
         samples += "; a lower -f would miss fewer";
     }

@@ -218,10 +218,17 @@ pub fn stat(bench: &Bench) -> Result<()> {
         let text = std::fs::read_to_string(bench.folder.join("counts"))?;
         Ok(text.lines().last().and_then(|line| line.split(',').next()).unwrap_or_default().parse()?)
     };
-    let [ours, theirs] = tools(&["stat", "-x,", "-o", "counts", "-e", "page-faults", "python3", "-c", "import json"]).map(faults);
+    let [ours, theirs] =
+        tools(&["stat", "-x,", "-o", "counts", "-e", "page-faults", "python3", "-c", "import json"])
+            .map(faults);
     let (ours, theirs) = (ours?, theirs?);
     let apart = 100.0 * (ours / theirs - 1.0).abs();
-    row(&["Page faults of starting Python".into(), ours.to_string(), theirs.to_string(), judged(format!("{apart:.1}% apart (2%)"), apart <= 2.0)]);
+    row(&[
+        "Page faults of starting Python".into(),
+        ours.to_string(),
+        theirs.to_string(),
+        judged(format!("{apart:.1}% apart (2%)"), apart <= 2.0),
+    ]);
     Ok(())
 }
 
@@ -242,11 +249,20 @@ pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
         Ok([median(times?), std::fs::read_to_string(bench.folder.join("peak"))?.trim().parse::<f64>()? / 1e3])
     };
     let samples = |file| -> Result<String> {
-        let info: serde_json::Value = serde_json::from_str(&bench.output(&bench.calor(&["info", "--json", file]))?)?;
+        let info: serde_json::Value =
+            serde_json::from_str(&bench.output(&bench.calor(&["info", "--json", file]))?)?;
         Ok(info["events"][0]["samples"].to_string())
     };
-    let [their_time, their_memory] = measure(words(&["perf", "report", "--stdio", "--no-children", "-g", "none"]))?;
-    row(&["`perf report`".into(), samples("perf.data")?, format!("{their_time:.2} s"), String::new(), format!("{their_memory:.0} MB"), String::new()]);
+    let [their_time, their_memory] =
+        measure(words(&["perf", "report", "--stdio", "--no-children", "-g", "none"]))?;
+    row(&[
+        "`perf report`".into(),
+        samples("perf.data")?,
+        format!("{their_time:.2} s"),
+        String::new(),
+        format!("{their_memory:.0} MB"),
+        String::new(),
+    ]);
     for (file, time_target, memory_target) in [("perf.data", 5.0, Some(3.0)), ("profile.calor", 30.0, None)] {
         let [time, memory] = measure(bench.calor(&["report", file]))?;
         row(&[
@@ -255,7 +271,9 @@ pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             format!("{time:.3} s"),
             format!("{} (1/{time_target})", fraction(time, their_time, time_target)),
             format!("{memory:.0} MB"),
-            memory_target.map(|target| format!("{} (1/{target})", fraction(memory, their_memory, target))).unwrap_or_default(),
+            memory_target
+                .map(|target| format!("{} (1/{target})", fraction(memory, their_memory, target)))
+                .unwrap_or_default(),
         ]);
     }
     Ok(())

@@ -34,8 +34,8 @@ enum Table {
     Split,
     Turns,
     Start,
-Stat,
-Report,
+    Stat,
+    Report,
 }
 
 fn main() -> Result<()> {
@@ -59,8 +59,8 @@ fn main() -> Result<()> {
                 Table::Split => figures::split(&bench)?,
                 Table::Turns => figures::turns(&bench)?,
                 Table::Start => figures::start(&bench)?,
-Table::Stat => figures::stat(&bench)?,
-Table::Report => figures::report(&bench, &workloads)?,
+                Table::Stat => figures::stat(&bench)?,
+                Table::Report => figures::report(&bench, &workloads)?,
             }
         }
     }

@@ -51,7 +51,8 @@ impl Flags {
         let tag = self.command[..1].to_uppercase() + &self.command[1..];
         let given = self.flags.iter().filter(|flag| flag.is_given);
         log::info!(target: &tag, "options: {}", given.map(|flag| format!("{}={}", flag.id, flag.value)).collect::<Vec<_>>().join(" "));
-        if self.given("dumpoptions").is_some() {
+        // `report` prints its own, with the defaults that depend on other flags.
+        if self.given("dumpoptions").is_some() && self.command != "report" {
             let lines = self
                 .flags
                 .iter()

@@ -6,7 +6,6 @@ mod commands;
 mod files;
 mod flags;
 mod logging;
-mod perf_data;
 #[cfg(target_os = "linux")]
 mod status_line;
 #[cfg(target_os = "linux")]

@@ -1,7 +1,7 @@
 //! Files of other tools, with the figures that independent readers found in them.
 
 use calor_perf_data::{Parts, Surroundings, dump, read};
-use calor_profile::{Profile, Sample};
+use calor_profile::{Detail, Profile, Sample};
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
 
@@ -15,11 +15,17 @@ fn corpus() -> Option<PathBuf> {
 }
 
 fn open(file: &str) -> Profile {
-    read(std::fs::File::open(corpus().unwrap().join(file)).unwrap(), &Surroundings::default()).unwrap()
+    read(
+        std::fs::File::open(corpus().unwrap().join(file)).unwrap(),
+        &Surroundings::default(),
+        Detail::Samples,
+    )
+    .unwrap()
 }
 
 fn rows(table: &str) -> Vec<Vec<String>> {
-    let text = corpus().map(|folder| std::fs::read_to_string(folder.join(table)).unwrap()).unwrap_or_default();
+    let text =
+        corpus().map(|folder| std::fs::read_to_string(folder.join(table)).unwrap()).unwrap_or_default();
     let rows = text.lines().map(|line| line.split('\t').map(String::from).collect::<Vec<_>>());
     rows.filter(|row| row[0].ends_with(".data")).collect()
 }
@@ -27,7 +33,11 @@ fn rows(table: &str) -> Vec<Vec<String>> {
 /// perf adds modifiers to a name, and has its own for cycles.
 fn samples_of<'a>(profile: &'a Profile, event: &str) -> impl Iterator<Item = &'a Sample> {
     let plain = |name: &str| name.trim_end_matches(":HG").replace("cpu-cycles", "cycles");
-    let (id, _) = profile.events.iter().find(|(_, it)| plain(&it.name) == plain(event)).unwrap_or_else(|| panic!("{event}: {:?}", profile.events));
+    let (id, _) = profile
+        .events
+        .iter()
+        .find(|(_, it)| plain(&it.name) == plain(event))
+        .unwrap_or_else(|| panic!("{event}: {:?}", profile.events));
     profile.samples.iter().filter(move |sample| sample.event == id)
 }
 
@@ -43,7 +53,10 @@ fn own_weight(profile: &Profile, event: &str, wanted: impl Fn(&str, &str) -> boo
 fn every_event_has_its_samples_and_its_weight() {
     for row in rows("expected.tsv") {
         let profile = open(&row[0]);
-        let found = [samples_of(&profile, &row[1]).count() as u64, samples_of(&profile, &row[1]).map(|it| it.weight).sum()];
+        let found = [
+            samples_of(&profile, &row[1]).count() as u64,
+            samples_of(&profile, &row[1]).map(|it| it.weight).sum(),
+        ];
         assert_eq!(found.map(|number| number.to_string()), row[2..4], "{row:?}");
         assert!(profile.run.finished, "{row:?}");
     }
@@ -52,7 +65,11 @@ fn every_event_has_its_samples_and_its_weight() {
 #[test]
 fn the_heaviest_modules_have_their_weight() {
     for row in rows("modules.tsv") {
-        assert_eq!(own_weight(&open(&row[0]), &row[1], |module, _| module == row[2]).to_string(), row[3], "{row:?}");
+        assert_eq!(
+            own_weight(&open(&row[0]), &row[1], |module, _| module == row[2]).to_string(),
+            row[3],
+            "{row:?}"
+        );
     }
 }
 
@@ -68,16 +85,26 @@ fn symbols_and_stacks_that_are_in_the_file_are_used() {
         ("ktime_get_ts64", 21_759),
         ("finish_task_switch", 4774),
     ] {
-        assert_eq!(own_weight(&profile, "hw-cpu-cycles", |_, name| name.starts_with(function)), weight, "{function}");
+        assert_eq!(
+            own_weight(&profile, "hw-cpu-cycles", |_, name| name.starts_with(function)),
+            weight,
+            "{function}"
+        );
     }
     for (file, function) in [
         ("hiperf/dwarf.compress.data", "OHOS::MMI::UDSClient::ConnectTo()"),
         ("perf-data/simpleperf-perf_display_bitmaps.data", "android.os.Looper.loop"),
-        ("perf-data/simpleperf-perf_with_trace_offcpu_v2.data", "android.view.ViewGroup.dispatchGetDisplayList"),
+        (
+            "perf-data/simpleperf-perf_with_trace_offcpu_v2.data",
+            "android.view.ViewGroup.dispatchGetDisplayList",
+        ),
         ("perf-data/simpleperf-perf_with_add_counter.data", "__libc_start_main"),
     ] {
         let profile = open(file);
-        assert!(profile.samples.iter().any(|sample| profile.names(sample.stack).contains(&function)), "{file}");
+        assert!(
+            profile.samples.iter().any(|sample| profile.names(sample.stack).contains(&function)),
+            "{file}"
+        );
     }
     // Thirteen samples of up to 32 branches.
     assert!((300..=416).contains(&open("perf-data/branch-4.14.data").branches.len()));
@@ -86,20 +113,28 @@ fn symbols_and_stacks_that_are_in_the_file_are_used() {
 #[test]
 fn a_file_cut_anywhere_gives_an_error_or_says_that_it_is_not_whole() {
     let Some(folder) = corpus() else { return };
-    for file in ["hiperf/report_test.data", "perf-data/branch-4.14.data", "perf-data/sleep.compressed2.data"] {
+    for file in ["hiperf/report_test.data", "perf-data/branch-4.14.data", "perf-data/sleep.compressed2.data"]
+    {
         let bytes = std::fs::read(folder.join(file)).unwrap();
         for len in (0..bytes.len() - 64).step_by(211) {
-            let result = read(Cursor::new(&bytes[..len]), &Surroundings::default());
-            assert!(result.is_err() || result.is_ok_and(|it| it.account.notes[0].contains("not whole")), "{file} at {len}");
+            let result = read(Cursor::new(&bytes[..len]), &Surroundings::default(), Detail::Samples);
+            assert!(
+                result.is_err() || result.is_ok_and(|it| it.account.notes[0].contains("not whole")),
+                "{file} at {len}"
+            );
         }
     }
 }
 
 #[test]
 fn a_dump_has_a_record_for_each_sample() {
-    for row in rows("expected.tsv").into_iter().filter(|row| row[0].starts_with("hiperf") || row[0].contains("compressed")) {
+    for row in rows("expected.tsv")
+        .into_iter()
+        .filter(|row| row[0].starts_with("hiperf") || row[0].contains("compressed"))
+    {
         let (file, mut text) = (std::fs::File::open(corpus().unwrap().join(&row[0])).unwrap(), Vec::new());
-        dump(file, Parts { head: true, data: true, features: true }, &Surroundings::default(), &mut text).unwrap();
+        dump(file, Parts { head: true, data: true, features: true }, &Surroundings::default(), &mut text)
+            .unwrap();
         let text = String::from_utf8(text).unwrap();
         assert_eq!(text.matches("record sample: type 9").count().to_string(), row[2], "{row:?}");
         assert!(text.contains("magic: PERFILE2") && text.contains("feature 4:osrelease"), "{row:?}");

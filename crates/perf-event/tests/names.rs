@@ -6,7 +6,10 @@ use std::fs;
 fn machine(files: &[(&str, &str)]) -> tempfile::TempDir {
     let sys = tempfile::tempdir().unwrap();
     for (path, content) in files {
-        let path = sys.path().join(if path.starts_with("kernel") { "" } else { "bus/event_source/devices" }).join(path);
+        let path = sys
+            .path()
+            .join(if path.starts_with("kernel") { "" } else { "bus/event_source/devices" })
+            .join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, format!("{content}\n")).unwrap();
     }
@@ -57,9 +60,15 @@ fn names_of_both_tools_give_the_kernels_numbers() {
     ] {
         names.split(' ').for_each(|name| assert_eq!(codes(&catalog, name), [code], "{name}"));
     }
-    assert_eq!(one(&catalog, "cpu/mem-loads,ldlat=30/").code(), Some(Code { kind: 4, config: [0x1cd, 30, 0] }));
+    assert_eq!(
+        one(&catalog, "cpu/mem-loads,ldlat=30/").code(),
+        Some(Code { kind: 4, config: [0x1cd, 30, 0] })
+    );
     let energy = one(&catalog, "energy-pkg");
-    assert_eq!((energy.scale.clone(), energy.code_on(1), energy.code_on(16)), (Some((2.5e-10, "Joules".into())), None, Some(Code::new(9, 2))));
+    assert_eq!(
+        (energy.scale.clone(), energy.code_on(1), energy.code_on(16)),
+        (Some((2.5e-10, "Joules".into())), None, Some(Code::new(9, 2)))
+    );
     assert_eq!(catalog.names(Class::Tracepoint).unwrap(), ["sched:sched_switch", "sched:sched_wakeup"]);
     assert_eq!(codes(&catalog, "raw-l1-dcache"), []);
 }
@@ -67,9 +76,19 @@ fn names_of_both_tools_give_the_kernels_numbers() {
 #[test]
 fn a_list_keeps_its_groups_its_modifiers_and_its_terms() {
     let sys = machine(PLAIN);
-    let groups = Catalog::at(sys.path(), false).parse("{cycles:pp, cpu/event=1,umask=2/}:u,sched:*,faults/period=7,name=f/k").unwrap();
+    let groups = Catalog::at(sys.path(), false)
+        .parse("{cycles:pp, cpu/event=1,umask=2/}:u,sched:*,faults/period=7,name=f/k")
+        .unwrap();
     let names: Vec<Vec<_>> = groups.iter().map(|group| group.iter().map(|it| &*it.name).collect()).collect();
-    assert_eq!(names, [vec!["cycles:pp:u", "cpu/event=1,umask=2/:u"], vec!["sched:sched_switch"], vec!["sched:sched_wakeup"], vec!["f"]]);
+    assert_eq!(
+        names,
+        [
+            vec!["cycles:pp:u", "cpu/event=1,umask=2/:u"],
+            vec!["sched:sched_switch"],
+            vec!["sched:sched_wakeup"],
+            vec!["f"]
+        ]
+    );
     let (first, last) = (groups[0][0].modifiers, &groups[3][0]);
     assert_eq!((first.user, first.kernel, first.precise), (true, false, 2));
     assert_eq!((last.modifiers.user, last.modifiers.kernel, last.rate), (false, true, Some(Rate::Period(7))));
@@ -100,7 +119,12 @@ fn a_mistake_is_named_with_what_was_meant() {
 
 #[test]
 fn a_hybrid_processor_counts_on_both_kinds_of_core() {
-    let sys = machine(&[("cpu_atom/type", "8"), ("cpu_atom/cpus", "4-7"), ("cpu_core/type", "4"), ("cpu_core/cpus", "0-3")]);
+    let sys = machine(&[
+        ("cpu_atom/type", "8"),
+        ("cpu_atom/cpus", "4-7"),
+        ("cpu_core/type", "4"),
+        ("cpu_core/cpus", "0-3"),
+    ]);
     let catalog = Catalog::at(sys.path(), false);
     assert_eq!(codes(&catalog, "instructions"), [(0, 8 << 32 | 1), (0, 4 << 32 | 1)]);
     assert_eq!(codes(&catalog, "r3c"), [(8, 0x3c), (4, 0x3c)]);
@@ -113,7 +137,12 @@ fn a_hybrid_processor_counts_on_both_kinds_of_core() {
 
 #[test]
 fn an_arm_event_that_the_processor_does_not_advertise_is_absent() {
-    let sys = machine(&[("armv8/type", "7"), ("armv8/cpus", "0"), ("armv8/format/event", "config:0-15"), ("armv8/events/cpu_cycles", "event=0x0011")]);
+    let sys = machine(&[
+        ("armv8/type", "7"),
+        ("armv8/cpus", "0"),
+        ("armv8/format/event", "config:0-15"),
+        ("armv8/events/cpu_cycles", "event=0x0011"),
+    ]);
     let catalog = Catalog::at(sys.path(), true);
     assert_eq!(codes(&catalog, "raw-cpu-cycles"), [(4, 0x11)]);
     assert_eq!(codes(&catalog, "raw-l1-dcache"), []);
@@ -133,10 +162,27 @@ fn modifiers_and_branch_filters_reach_the_kernels_attributes() {
     use calor_perf_event::{Attributes, Purpose, Sampling, branch_filter, sample_type};
     let selector = one(&Catalog::at(machine(PLAIN).path(), false), "cpu/mem-loads/upp");
     let branches = branch_filter("any_ret,ind_jmp,cond,k").unwrap();
-    let sampling = Sampling { rate: Rate::Period(1000), kernel_chain: false, user_chain: true, registers: 0, stack_bytes: 0, branches };
-    let raw = Attributes { purpose: Purpose::Samples(sampling), ..Attributes::new(selector.code().unwrap(), selector.modifiers) }.raw();
-    assert_eq!((raw.type_, raw.config, raw.precise_ip(), raw.exclude_kernel(), raw.exclude_user(), raw.freq()), (4, 0x1cd, 2, 1, 0, 0));
+    let sampling = Sampling {
+        rate: Rate::Period(1000),
+        kernel_chain: false,
+        user_chain: true,
+        registers: 0,
+        stack_bytes: 0,
+        branches,
+    };
+    let raw = Attributes {
+        purpose: Purpose::Samples(sampling),
+        ..Attributes::new(selector.code().unwrap(), selector.modifiers)
+    }
+    .raw();
+    assert_eq!(
+        (raw.type_, raw.config, raw.precise_ip(), raw.exclude_kernel(), raw.exclude_user(), raw.freq()),
+        (4, 0x1cd, 2, 1, 0, 0)
+    );
     assert_eq!(raw.branch_sample_type, 0x20 | 0x1000 | 0x400 | 0x2);
-    assert_eq!(raw.sample_type & (sample_type::BRANCH_STACK | sample_type::PERIOD), sample_type::BRANCH_STACK);
+    assert_eq!(
+        raw.sample_type & (sample_type::BRANCH_STACK | sample_type::PERIOD),
+        sample_type::BRANCH_STACK
+    );
     assert!(branch_filter("u").is_err() && branch_filter("any,sideways").is_err());
 }

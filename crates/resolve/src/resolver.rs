@@ -100,6 +100,11 @@ impl Resolver {
             .collect()
     }
 
+    /// The samples of the segment in progress, which may be taken away or added up meanwhile.
+    pub fn samples(&mut self) -> &mut Vec<calor_profile::Sample> {
+        &mut self.segment.profile.samples
+    }
+
     /// The frames that are new since the last call.
     pub fn new_places(&mut self) -> Places {
         self.segment.new_places(&self.codes)

@@ -5,7 +5,7 @@
 
 use crate::code::{CodeId, Place};
 use calor_perf_event::Switch;
-use calor_profile::StackEnd;
+use calor_profile::{NO_CPU, StackEnd};
 
 /// A wait that is this old has had the time to get its stack.
 const SETTLED_NS: u64 = 100_000_000;
@@ -72,7 +72,7 @@ impl Waiting {
             Switch::Preempted => StackEnd::HiddenRegister,
             _ => StackEnd::BriefWait,
         };
-        let cut = || Stack { places: vec![Place::only(CodeId::CUT)], end, joined: 0, cpu: 0 };
+        let cut = || Stack { places: vec![Place::only(CodeId::CUT)], end, joined: 0, cpu: NO_CPU };
         let mut stack = self.stack.clone().unwrap_or_else(cut);
         if kind == Switch::Preempted {
             stack.places.push(Place::only(CodeId::PREEMPTED));

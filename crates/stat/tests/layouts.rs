@@ -15,7 +15,11 @@ fn reading(counts: &[(&str, Option<Count>)]) -> Reading {
     };
     Reading {
         counters: counts.iter().map(counter).collect(),
-        rows: counts.iter().enumerate().map(|(number, &(_, count))| ((number, Place::default()), count)).collect(),
+        rows: counts
+            .iter()
+            .enumerate()
+            .map(|(number, &(_, count))| ((number, Place::default()), count))
+            .collect(),
         elapsed_ns: 4 * SECOND,
         ..Reading::default()
     }
@@ -28,7 +32,12 @@ fn counted(value: u64) -> Option<Count> {
 fn printed(style: Style, runs: &[Reading]) -> Vec<String> {
     let mut out = Vec::new();
     Printer::new(&mut out, style).total("'job'", &Summary::of(runs)).unwrap();
-    String::from_utf8(out).unwrap().lines().map(|line| line.trim_end().into()).filter(|line: &String| !line.is_empty()).collect()
+    String::from_utf8(out)
+        .unwrap()
+        .lines()
+        .map(|line| line.trim_end().into())
+        .filter(|line: &String| !line.is_empty())
+        .collect()
 }
 
 fn busy() -> Reading {
@@ -36,7 +45,10 @@ fn busy() -> Reading {
         ("task-clock", counted(2 * SECOND)),
         ("page-faults", counted(3000)),
         // It had a counter for a quarter of the time.
-        ("cycles", Some(Count { value: 1_500_000_000, running_ns: SECOND / 2, ..Count::of_time(2 * SECOND) })),
+        (
+            "cycles",
+            Some(Count { value: 1_500_000_000, running_ns: SECOND / 2, ..Count::of_time(2 * SECOND) }),
+        ),
         ("stalled-cycles-backend", counted(1_500_000_000)),
         ("instructions", counted(3_000_000_000)),
         ("branches", counted(400_000_000)),
@@ -73,7 +85,10 @@ fn separated_fields_are_in_perfs_order() {
     assert_eq!(lines[0], "2000.00,msec,task-clock,2000000000,100.00,0.500,CPUs utilized");
     assert_eq!(lines[2], "6000000000,,cycles,500000000,25.00,3.000,GHz");
     assert_eq!(lines[5], ",,,,,0.50,stalled cycles per insn");
-    assert_eq!(lines[8..], ["<not counted>,,cache-misses,0,0.00,,", "<not supported>,,bus-cycles,0,100.00,,"]);
+    assert_eq!(
+        lines[8..],
+        ["<not counted>,,cache-misses,0,0.00,,", "<not supported>,,bus-cycles,0,100.00,,"]
+    );
 }
 
 #[test]
@@ -90,7 +105,10 @@ fn a_threads_name_stays_one_inert_field() {
     run.rows = [((0, Place { thread: Some(task), cpu: Some(1) }), counted(5))].into();
     run.names.insert(task, "=1,\"\x1b".into());
     let runs = [run];
-    assert_eq!(printed(Style::Separated(",".into()), &runs), ["'=1__\\u{1b}-8,CPU1,5,,page-faults,2000000000,100.00,,"]);
+    assert_eq!(
+        printed(Style::Separated(",".into()), &runs),
+        ["'=1__\\u{1b}-8,CPU1,5,,page-faults,2000000000,100.00,,"]
+    );
     let json: serde_json::Value = serde_json::from_str(&printed(Style::Json, &runs)[0]).unwrap();
     assert_eq!([&json["thread"], &json["cpu"], &json["counter-value"]], ["=1,\"\x1b-8", "1", "5.000000"]);
 }

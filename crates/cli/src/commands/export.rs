@@ -50,6 +50,8 @@ enum Format {
     ChromeTrace,
     /// The text of `perf script`
     PerfScript,
+    /// For Linux perf, with whole call chains
+    PerfData,
     /// A database of every sample
     Sqlite,
 }
@@ -81,12 +83,13 @@ impl Format {
             Self::Cpuprofile => (OneEvent(formats::cpuprofile::write), Detail::Samples),
             Self::ChromeTrace => (OneEvent(formats::chrome_trace::write), Detail::Samples),
             Self::PerfScript => (AllEvents(formats::perf_script::write), Detail::Samples),
+            Self::PerfData => (AllEvents(calor_perf_data::write), Detail::Samples),
             Self::Sqlite => (AllEvents(formats::sqlite::write), Detail::Samples),
         }
     }
 
     fn is_binary(self) -> bool {
-        matches!(self, Self::Pprof | Self::Sqlite)
+        matches!(self, Self::Pprof | Self::PerfData | Self::Sqlite)
     }
 
     fn holds_only_time(self) -> bool {

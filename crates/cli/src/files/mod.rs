@@ -2,10 +2,11 @@
 
 mod filters;
 mod input;
+pub mod perf_data;
 
 pub use input::{Input, Loaded};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use calor_binary::Locator;
 use calor_formats::{Detail, Format, Opened};
 use calor_profile::Profile;
@@ -40,14 +41,13 @@ pub fn read(path: &Path) -> Result<Profile> {
 pub fn read_with(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile> {
     let opened = open(path)?;
     let read = || match opened.format {
-        Format::PerfData => read_perf_data(opened, locator).map(|profile| detail.apply(profile)),
+        Format::PerfData => {
+            let (file, surroundings) = perf_data::open(path, opened, locator)?;
+            anyhow::Ok(calor_perf_data::read(file, &surroundings, detail)?)
+        }
         _ => Ok(opened.read(detail)?),
     };
     read().with_context(|| cannot_read(path))
-}
-
-fn read_perf_data(_: Opened, _: &Locator) -> Result<Profile> {
-    bail!("it is perf.data; give Calor the text that `perf script` makes of it")
 }
 
 pub type Sink = BufWriter<Box<dyn Write>>;

@@ -53,7 +53,12 @@ fn phases(lab: &Lab, arguments: &str) -> [bool; 4] {
 pub fn check_pauses(engine: &str) {
     let Some(lab) = lab_with(&["phases"]) else { return };
     let process = Running::when_ready(&mut lab.sh("./phases"));
-    let recorder = Service::prepare(&lab, "record", engine, &format!("--engine {engine} --offcpu --report -p {}", process.pid()));
+    let recorder = Service::prepare(
+        &lab,
+        "record",
+        engine,
+        &format!("--engine {engine} --offcpu --report -p {}", process.pid()),
+    );
     next_phase(&process);
     assert_eq!(recorder.order("start").0, "start sampling success.\n");
     sleep(Duration::from_millis(300));
@@ -65,17 +70,30 @@ pub fn check_pauses(engine: &str) {
     sleep(Duration::from_millis(300));
     assert_one_line_failure(&lab.output(&recorder.line("output")), "--backtrack");
     let (out, said) = recorder.order("stop");
-    assert!(out.contains("fourth") && out.ends_with("stop sampling success.\n") && said.contains("recorded process"), "{out}{said}");
+    assert!(
+        out.contains("fourth")
+            && out.ends_with("stop sampling success.\n")
+            && said.contains("recorded process"),
+        "{out}{said}"
+    );
 
     assert_eq!(phases(&lab, "--event wall"), [false, true, false, true]);
     let (wall, info) = (lab.folded("--event wall"), lab.info());
-    assert!(info["finished"] == true && wall.total() as f64 <= info["duration_ns"].as_f64().unwrap() - 1.2e9, "{wall}");
+    assert!(
+        info["finished"] == true && wall.total() as f64 <= info["duration_ns"].as_f64().unwrap() - 1.2e9,
+        "{wall}"
+    );
 }
 
 pub fn check_flight() {
     let Some(lab) = lab_with(&["phases"]) else { return };
     let process = Running::when_ready(&mut lab.sh("./phases"));
-    let recorder = Service::prepare(&lab, "record", "flight", &format!("--backtrack --backtrack-sec 5 -p {}", process.pid()));
+    let recorder = Service::prepare(
+        &lab,
+        "record",
+        "flight",
+        &format!("--backtrack --backtrack-sec 5 -p {}", process.pid()),
+    );
     recorder.order("start");
     next_phase(&process);
     assert!(!lab.path("profile.calor").exists());
@@ -87,7 +105,12 @@ pub fn check_flight() {
     recorder.order("stop");
     assert_eq!(phases(&lab, ""), [false, true, false, false]);
     let info = lab.info();
-    assert!(info["duration_ns"] == 5_000_000_000u64 && info["finished"] == true && lab.folded("").total() > 1_000_000_000, "{info}");
+    assert!(
+        info["duration_ns"] == 5_000_000_000u64
+            && info["finished"] == true
+            && lab.folded("").total() > 1_000_000_000,
+        "{info}"
+    );
 }
 
 #[test]
@@ -101,7 +124,8 @@ fn recorders_are_told_apart_by_name_and_a_dead_one_is_in_no_ones_way() {
     let process = Running::when_ready(&mut lab.sh("./phases"));
     let other = Service::prepare(&lab, "record", "other", &format!("-p {}", process.pid()));
     // The command says who its recorder is, and ends when that does.
-    let script = "sh -c 'echo $PPID >pid.tmp; mv pid.tmp pid; while kill -0 $PPID && [ -e pid ]; do sleep 0.1; done'";
+    let script =
+        "sh -c 'echo $PPID >pid.tmp; mv pid.tmp pid; while kill -0 $PPID && [ -e pid ]; do sleep 0.1; done'";
     let doomed = Service::prepare(&lab, "record", "doomed", &format!("-o doomed.calor {script}"));
     assert_one_line_failure(&lab.output(&doomed.line("prepare true")), "another sampling service is running");
     wait_until("the command has run", || lab.path("pid").exists());
@@ -128,7 +152,11 @@ fn another_user_cannot_give_orders() {
     assert_one_line_failure(&lab.as_anyone(&recorder.line("stop")).output().unwrap(), "no sampling service");
     let address = SocketAddr::from_abstract_name(format!("calor/65534/record/{}", recorder.name)).unwrap();
     let (mut stream, mut answer) = (UnixStream::connect_addr(&address).unwrap(), Vec::new());
-    stream.write_all(b"stop ").and_then(|()| stream.shutdown(std::net::Shutdown::Write)).and_then(|()| stream.read_to_end(&mut answer)).ok();
+    stream
+        .write_all(b"stop ")
+        .and_then(|()| stream.shutdown(std::net::Shutdown::Write))
+        .and_then(|()| stream.read_to_end(&mut answer))
+        .ok();
     assert!(answer.is_empty());
     recorder.order("start");
 }
@@ -137,7 +165,12 @@ fn another_user_cannot_give_orders() {
 fn a_count_runs_from_start_to_stop() {
     let Some(lab) = lab_with(&["phases"]) else { return };
     let process = Running::when_ready(&mut lab.sh("./phases"));
-    let count = Service::prepare(&lab, "stat", "count", &format!("-x, -e task-clock,duration_time -p {}", process.pid()));
+    let count = Service::prepare(
+        &lab,
+        "stat",
+        "count",
+        &format!("-x, -e task-clock,duration_time -p {}", process.pid()),
+    );
     sleep(Duration::from_secs(1));
     let start = std::time::Instant::now();
     count.order("start");
@@ -145,5 +178,8 @@ fn a_count_runs_from_start_to_stop() {
     assert!(count.order("stop").1.contains("perf_stat.txt"));
     let (longest, text) = (start.elapsed().as_secs_f64(), lab.run("cat perf_stat.txt").0);
     let counts: Vec<_> = text.lines().skip(2).map(|line| value(line.split(',').next().unwrap())).collect();
-    assert!(counts[0] > 0.0 && counts[0] / 1e3 < longest && (0.2..longest).contains(&(counts[1] / 1e9)), "{text}");
+    assert!(
+        counts[0] > 0.0 && counts[0] / 1e3 < longest && (0.2..longest).contains(&(counts[1] / 1e9)),
+        "{text}"
+    );
 }

@@ -26,9 +26,19 @@ fn page_faults_agree_with_perfs() {
     let Some(lab) = lab_with(&["faults"]).filter(|lab| !lacks_perf(lab)) else { return };
     for command in [Lab::sh, Lab::as_anyone] {
         let [ours, theirs] = ["calor", "perf"].map(|tool| {
-            fields(&succeed(&mut command(&lab, &format!("{tool} stat -x, -e page-faults sh -c './faults 4000; ./faults 4000'"))).1).remove(0)
+            fields(
+                &succeed(&mut command(
+                    &lab,
+                    &format!("{tool} stat -x, -e page-faults sh -c './faults 4000; ./faults 4000'"),
+                ))
+                .1,
+            )
+            .remove(0)
         });
-        assert!(ours[2] == theirs[2] && (value(&ours[0]) / value(&theirs[0]) - 1.0).abs() < 0.02, "{ours:?} {theirs:?}");
+        assert!(
+            ours[2] == theirs[2] && (value(&ours[0]) / value(&theirs[0]) - 1.0).abs() < 0.02,
+            "{ours:?} {theirs:?}"
+        );
     }
 }
 
@@ -37,12 +47,22 @@ fn each_layout_has_the_shape_of_perfs() {
     let Some(lab) = lab_with(&["faults"]).filter(|lab| !lacks_perf(lab)) else { return };
     // What is left when the figures, and the spaces that pad them, are taken out.
     let shape = |text: &str| -> Vec<String> {
-        let words = |line: &str| line.replace(|c: char| c.is_ascii_digit(), "").replace("K/", "/").replace("M/", "/").split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = |line: &str| {
+            line.replace(|c: char| c.is_ascii_digit(), "")
+                .replace("K/", "/")
+                .replace("M/", "/")
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
         text.lines().map(words).collect()
     };
-    for flags in ["", "-x,", "-x '\\t' -r 2", "-j", "-j -r 2", "-I 100000", "-I 100000 -x ';'", "-I 100000 -j"] {
-        let events = "-e task-clock:u,page-faults:u,L1-icache-prefetch-misses:u";
-        let [ours, theirs] = ["calor", "perf"].map(|tool| lab.run(&format!("{tool} stat {flags} {events} ./faults 400")).1);
+    for flags in
+        ["", "-x,", "-x '\\t' -r 2", "-j", "-j -r 2", "-I 100000", "-I 100000 -x ';'", "-I 100000 -j"]
+    {
+        let events = "-e task-clock:u,page-faults:u,minor-faults:u";
+        let [ours, theirs] =
+            ["calor", "perf"].map(|tool| lab.run(&format!("{tool} stat {flags} {events} ./faults 400")).1);
         assert_eq!(shape(&ours), shape(&theirs), "{flags}\n{ours}\n{theirs}");
     }
 }
@@ -53,7 +73,12 @@ fn the_command_keeps_its_output_and_its_status() {
     let output = lab.output("calor stat --detailed sh -c 'echo out; exit 3' -d");
     let said = text(&output.stderr);
     assert_eq!((text(&output.stdout), output.status.code()), ("out\n".into(), Some(3)));
-    assert!(["task-clock", "CPUs utilized", "branch-misses", "LLC-loads", "seconds time elapsed", "seconds user"].iter().all(|it| said.contains(it)), "{said}");
+    assert!(
+        ["task-clock", "CPUs utilized", "branch-misses", "LLC-loads", "seconds time elapsed", "seconds user"]
+            .iter()
+            .all(|it| said.contains(it)),
+        "{said}"
+    );
     assert_eq!(lab.output("calor stat no-such-program").status.code(), Some(127));
     lab.run("calor stat -r 3 sh -c 'echo x >>runs; ulimit -n >>limits'");
     assert_eq!(lab.run("cat runs").0, "x\nx\nx\n");
@@ -70,8 +95,16 @@ fn a_file_gets_a_heading_for_each_run() {
     assert_eq!([headings("-o counts"), headings("-o counts --append"), headings("-o counts")], [1, 2, 1]);
     let file = lab.run("cat counts").0;
     let lines: Vec<_> = file.lines().collect();
-    assert!(lines[0].len() == "# started on Mon Aug 15 19:46:55 2011".len() && lines[1].is_empty() && lines[2].contains(",task-clock,"), "{file}");
-    assert!(lab.run("calor stat -o - -x, -e task-clock true").1.contains(",task-clock,") && !lab.path("-").exists());
+    assert!(
+        lines[0].len() == "# started on Mon Aug 15 19:46:55 2011".len()
+            && lines[1].is_empty()
+            && lines[2].contains(",task-clock,"),
+        "{file}"
+    );
+    assert!(
+        lab.run("calor stat -o - -x, -e task-clock true").1.contains(",task-clock,")
+            && !lab.path("-").exists()
+    );
 }
 
 #[test]
@@ -81,7 +114,10 @@ fn an_ordinary_user_gets_the_true_number_of_context_switches() {
         assert!((200.0..1000.0).contains(&value(&rows(&lab, arguments)[0][0])), "{arguments}");
     }
     let intervals = rows(&lab, "-I 50 -e cs ./waits naps");
-    assert!(intervals.iter().filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>() >= 200.0, "{intervals:?}");
+    assert!(
+        intervals.iter().filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>() >= 200.0,
+        "{intervals:?}"
+    );
     let by_cpu = rows(&lab, "-A -e cs,task-clock ./waits naps");
     assert!(by_cpu.iter().filter(|row| row[3] == "cs").any(|row| row[1] != "0"), "{by_cpu:?}");
 }
@@ -90,8 +126,15 @@ fn an_ordinary_user_gets_the_true_number_of_context_switches() {
 fn where_perf_events_are_refused_accounting_stands_in() {
     let lab = Lab::with("faults");
     lab.cc("without_perf.c", "without_perf", "");
-    let rows = fields(&lab.run("./without_perf calor stat -x, -e task-clock,faults,cs,cycles,migrations ./faults 8000").1);
-    assert!(value(&rows[0][0]) > 1.0 && (8000.0..8400.0).contains(&value(&rows[1][0])) && value(&rows[2][0]) >= 0.0, "{rows:?}");
+    let rows = fields(
+        &lab.run("./without_perf calor stat -x, -e task-clock,faults,cs,cycles,migrations ./faults 8000").1,
+    );
+    assert!(
+        value(&rows[0][0]) > 1.0
+            && (8000.0..8400.0).contains(&value(&rows[1][0]))
+            && value(&rows[2][0]) >= 0.0,
+        "{rows:?}"
+    );
     assert_eq!([&rows[3][0], &rows[4][0]], ["<not supported>", "<not counted>"]);
     assert!(lab.run("./without_perf calor stat true").1.contains("resource accounting"));
 }

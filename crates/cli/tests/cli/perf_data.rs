@@ -22,11 +22,21 @@ fn perfs_totals(lab: &Lab, file: &str) -> [u64; 2] {
 #[test]
 fn perfs_stack_copies_are_unwound_in_every_form_of_its_file() {
     let Some(lab) = lab_with_perf(&["split"]) else { return };
-    for (flags, redirection) in [("", ""), ("-z", ""), ("-o -", ">perf.data"), ("-z -o -", ">perf.data"), ("--buildid-mmap", "")] {
+    for (flags, redirection) in [
+        ("-o perf.data", ""),
+        ("-z -o perf.data", ""),
+        ("-o -", ">perf.data"),
+        ("-z -o -", ">perf.data"),
+        ("--buildid-mmap -o perf.data", ""),
+    ] {
         lab.setup("rm -f perf.data");
         lab.run(&format!("{PERF} --call-graph dwarf {flags} ./split 300 {redirection}"));
-        lab.stacks().assert_exact("main;sixty");
-        assert_eq!([lab.stacks().total(), lab.folded("").total()], perfs_totals(&lab, "perf.data"), "{flags}");
+        lab.stacks().assert_exact("main;round_of_work;sixty");
+        assert_eq!(
+            [lab.stacks().total(), lab.folded("").total()],
+            perfs_totals(&lab, "perf.data"),
+            "{flags}"
+        );
         assert_eq!(lab.info()["events"][0]["name"], "cpu-clock:u");
     }
     let from_file = lab.run("calor export --format folded").0;
@@ -36,8 +46,9 @@ fn perfs_stack_copies_are_unwound_in_every_form_of_its_file() {
 #[test]
 fn the_members_of_a_group_have_the_weights_that_perf_gives_them() {
     let Some(lab) = lab_with_perf(&["faults"]) else { return };
-    lab.run("perf record -N -q -F 999 -e '{cpu-clock:u,page-faults:u}:S' ./faults 20000");
-    let weights: u64 = lab.info()["events"].as_array().unwrap().iter().map(|event| event["weight"].as_u64().unwrap()).sum();
+    lab.run("perf record -N -q -o perf.data -F 999 -e '{cpu-clock:u,page-faults:u}:S' ./faults 20000");
+    let weights: u64 =
+        lab.info()["events"].as_array().unwrap().iter().map(|event| event["weight"].as_u64().unwrap()).sum();
     assert_eq!(weights, perfs_totals(&lab, "perf.data")[1]);
     assert!((lab.folded("--event page-faults:u").share_under("most") - 0.75).abs() < 0.1);
 }
@@ -46,18 +57,25 @@ fn the_members_of_a_group_have_the_weights_that_perf_gives_them() {
 fn tracepoints_and_kernel_frames_have_their_names() {
     let Some(lab) = lab_with_perf(&["waits"]).filter(|_| !skipped_unless(is_root(), "root")) else { return };
     // perf mounts tracefs if it is not, which here no one else is to see.
-    let record = "unshare -m perf record -N -q -e sched:sched_switch --call-graph dwarf -o - ./waits naps >piped.data";
+    let record =
+        "unshare -m perf record -N -q -e sched:sched_switch --call-graph dwarf -o - ./waits naps >piped.data";
     if skipped_unless(lab.as_anyone(record).output().unwrap().status.success(), "tracefs") {
         return;
     }
-    let folded = succeed(&mut lab.as_anyone("calor export --format folded --event sched:sched_switch piped.data")).0;
-    assert!(crate::lab::Stacks::parse(&folded).weight(|stack| stack.contains(";main;nap;") && stack.contains(";do_nanosleep;")) >= 150, "{folded}");
+    let folded =
+        succeed(&mut lab.as_anyone("calor export --format folded --event sched:sched_switch piped.data")).0;
+    assert!(
+        crate::lab::Stacks::parse(&folded)
+            .weight(|stack| stack.contains(";main;nap;") && stack.contains(";do_nanosleep;"))
+            >= 150,
+        "{folded}"
+    );
 }
 
 #[test]
 fn a_binary_that_has_been_rebuilt_lends_no_names() {
     let Some(lab) = lab_with_perf(&["split"]) else { return };
-    lab.run(&format!("{PERF} ./split 100"));
+    lab.run(&format!("{PERF} -o perf.data ./split 100"));
     lab.run(&format!("{PERF} -B -o bare.data ./split 100"));
     assert!(lab.folded("bare.data").under("sixty") > 0);
     lab.setup("mkdir kept && cp split kept/ && sleep 0.1");
@@ -69,10 +87,13 @@ fn a_binary_that_has_been_rebuilt_lends_no_names() {
 #[test]
 fn the_file_of_a_perf_that_was_killed_gives_its_samples() {
     let Some(lab) = lab_with_perf(&["split"]) else { return };
-    let perf = Running(lab.sh(&format!("{PERF} --call-graph dwarf ./split 1500")).spawn().unwrap());
-    wait_until("samples are on disk", || lab.path("perf.data").metadata().is_ok_and(|file| file.len() > 2_000_000));
+    let perf =
+        Running(lab.sh(&format!("{PERF} -o perf.data --call-graph dwarf ./split 1500")).spawn().unwrap());
+    wait_until("samples are on disk", || {
+        lab.path("perf.data").metadata().is_ok_and(|file| file.len() > 2_000_000)
+    });
     perf.signal(Signal::SIGKILL);
-    lab.stacks().assert_exact("main;sixty");
+    lab.stacks().assert_exact("main;round_of_work;sixty");
     assert!(lab.info()["finished"] == false && lab.run("calor report").0.contains("killed"));
 }
 
@@ -81,9 +102,15 @@ fn perf_reads_an_export_with_the_same_totals_and_calor_reads_it_back_whole() {
     let Some(lab) = lab_with_perf(&["split"]) else { return };
     let samples = lab.record("-e cpu-clock sh -c './split 200; ./split 100'");
     lab.run("calor export --format perf-data -o out.data");
-    assert_eq!(perfs_totals(&lab, "out.data"), [samples.total(), lab.folded("").weight(|stack| !stack.starts_with("[unsampled"))]);
+    assert_eq!(
+        perfs_totals(&lab, "out.data"),
+        [samples.total(), lab.folded("").weight(|stack| !stack.starts_with("[unsampled"))]
+    );
     let script = lab.run("perf script -i out.data --no-inline -F comm,ip,sym").0;
-    let is_right = |sample: &&str| sample.starts_with("split") && sample.split_once(" sixty\n").is_some_and(|(_, callers)| callers.contains(" main\n"));
+    let is_right = |sample: &&str| {
+        sample.starts_with("split")
+            && sample.split_once(" sixty\n").is_some_and(|(_, callers)| callers.contains(" main\n"))
+    };
     assert_eq!(script.split("\n\n").filter(is_right).count() as u64, samples.under("sixty"));
     assert_eq!(lab.folded("out.data").0, lab.folded("").0);
 
@@ -98,17 +125,31 @@ fn dump_prints_the_parts_that_are_asked_for() {
     let Some(lab) = lab_with(&["split"]) else { return };
     lab.run("calor record --disable-unwind -o raw.data ./split 100");
     lab.run("calor record ./split 100");
-    for (file, marks) in [("raw.data", ["event_attr: cpu-clock", ": sixty@", "feature 4:osrelease"]), ("profile.calor", ["attr 1:", ": sixty@", "module: "])] {
+    for (file, marks) in [
+        ("raw.data", ["event_attr: cpu-clock", ": sixty@", "feature 4:osrelease"]),
+        ("profile.calor", ["attr 1:", ": sixty@", "module: "]),
+    ] {
         let marks = marks.map(|mark| mark.trim_end_matches("cpu-clock"));
-        for (flags, expected) in [("", [true; 3]), ("--head", [true, false, false]), ("-d", [false, true, false]), ("-d -f", [false, true, true])] {
+        for (flags, expected) in [
+            ("", [true; 3]),
+            ("--head", [true, false, false]),
+            ("-d", [false, true, false]),
+            ("-d -f", [false, true, true]),
+        ] {
             let text = lab.run(&format!("calor dump -i {file} {flags}")).0;
             assert_eq!(marks.map(|mark| text.contains(mark)), expected, "{file} {flags}");
         }
         lab.run(&format!("calor dump {file} -o text"));
-        assert_eq!(lab.run("cat text").0.matches("record sample:").count() as u64, lab.folded(&format!("--weight samples {file}")).total());
+        assert_eq!(
+            lab.run("cat text").0.matches("record sample:").count() as u64,
+            lab.folded(&format!("--weight samples {file}")).total()
+        );
     }
     lab.setup("mkdir symbols && mv split symbols/");
-    assert!(!lab.run("calor dump raw.data").0.contains(": sixty@") && lab.run("calor dump raw.data --sympath symbols").0.contains(": sixty@"));
+    assert!(
+        !lab.run("calor dump raw.data").0.contains(": sixty@")
+            && lab.run("calor dump raw.data --sympath symbols").0.contains(": sixty@")
+    );
     assert!(lab.run("calor dump --elf symbols/split").0.contains("]  sixty\n"));
     lab.run("calor report --proto -o perf.proto");
     assert!(lab.run("calor dump --proto perf.proto").0.contains("  function_name: sixty\n"));
@@ -122,7 +163,17 @@ fn dump_exports_one_samples_bytes_for_their_owner_alone() {
     lab.run("calor record --disable-unwind -o raw.data ./split 100");
     lab.run("calor dump raw.data --export 0");
     let files = lab.run("ls hiperf_*").0;
-    assert!(["sample_record_0_", "user_data_0.dump", "user_regs_0.dump"].iter().zip(files.lines()).filter(|(part, file)| file.contains(*part)).count() == 3, "{files}");
-    assert!(files.lines().all(|file| lab.path(file).metadata().unwrap().permissions().mode() & 0o777 == 0o600));
+    assert!(
+        ["sample_record_0_", "user_data_0.dump", "user_regs_0.dump"]
+            .iter()
+            .zip(files.lines())
+            .filter(|(part, file)| file.contains(*part))
+            .count()
+            == 3,
+        "{files}"
+    );
+    assert!(
+        files.lines().all(|file| lab.path(file).metadata().unwrap().permissions().mode() & 0o777 == 0o600)
+    );
     assert_one_line_failure(&lab.output("calor dump raw.data --export 999999"), "--export 999999");
 }

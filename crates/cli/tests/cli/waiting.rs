@@ -10,12 +10,19 @@ pub fn check_quarter(command: impl Fn(&Lab, &str) -> Command, engine: &str) {
     succeed(&mut command(&lab, &format!("calor record --engine {engine} --offcpu ./waits quarter")));
     let info = lab.info();
     assert_eq!([&info["events"][1]["name"], &info["events"][1]["unit"]], ["off-cpu", "nanoseconds"]);
-    let (running, waiting, wall) = (lab.folded("--event cpu-clock"), lab.folded("--event off-cpu"), lab.folded("--event wall"));
-    let napping = waiting.weight(|stack| stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]"));
+    let (running, waiting, wall) =
+        (lab.folded("--event cpu-clock"), lab.folded("--event off-cpu"), lab.folded("--event wall"));
+    let napping = waiting.weight(|stack| {
+        stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]")
+    });
     assert!((2.3..4.5).contains(&(napping as f64 / running.under("compute") as f64)), "{running}\n{waiting}");
     assert_eq!(wall.total(), running.total() + waiting.total());
     // ptrace does not see a thread wait for a CPU.
-    assert!(engine == "ptrace" || (wall.total() as f64 / info["duration_ns"].as_f64().unwrap() - 1.0).abs() < 0.25, "{wall}");
+    assert!(
+        engine == "ptrace"
+            || (wall.total() as f64 / info["duration_ns"].as_f64().unwrap() - 1.0).abs() < 0.25,
+        "{wall}"
+    );
 }
 
 #[test]
@@ -33,7 +40,10 @@ fn root_gets_the_stack_of_every_wait_however_brief() {
     succeed(&mut lab.as_anyone("calor record --offcpu ./waits naps"));
     let stacks = lab.folded("--event off-cpu --weight samples");
     stacks.assert_exact("main;nap");
-    assert!(stacks.under("nap") >= 190 && stacks.weight(|stack| stack.contains("do_nanosleep")) >= 190, "{stacks}");
+    assert!(
+        stacks.under("nap") >= 190 && stacks.weight(|stack| stack.contains("do_nanosleep")) >= 190,
+        "{stacks}"
+    );
 }
 
 #[test]
@@ -41,11 +51,22 @@ fn brief_waits_have_their_true_length_and_say_why_they_are_cut() {
     let Some(lab) = lab_with(&["waits"]) else { return };
     let truth: f64 = lab.run("calor record --offcpu ./waits brief").0.trim().parse().unwrap();
     let stacks = lab.folded("--event off-cpu --threads");
-    let first_thread = stacks.0.iter().map(|(stack, _)| stack.split(';').next().unwrap()).min_by_key(|name| (name.len(), *name)).unwrap();
+    let first_thread = stacks
+        .0
+        .iter()
+        .map(|(stack, _)| stack.split(';').next().unwrap())
+        .min_by_key(|name| (name.len(), *name))
+        .unwrap();
     let waited = stacks.weight(|stack| stack.starts_with(first_thread)) as f64;
     assert!((waited / truth - 1.0).abs() < 0.25, "{waited} for {truth}");
     // A stack is never that of another wait.
-    assert_eq!(stacks.weight(|stack| stack.contains(";nap;") && !stack.contains("nanosleep") && !stack.ends_with("CPU]")), 0, "{stacks}");
+    assert_eq!(
+        stacks.weight(|stack| stack.contains(";nap;")
+            && !stack.contains("nanosleep")
+            && !stack.ends_with("CPU]")),
+        0,
+        "{stacks}"
+    );
     let info = lab.info();
     assert!(info["kernel_frames"] == true || info["cut_stacks"]["brief-wait"].as_u64() > Some(100), "{info}");
 }
@@ -61,7 +82,10 @@ fn threads_that_were_blocked_already_have_whole_stacks_with_or_without_frame_poi
         let (stacks, duration) = (lab.folded("--event off-cpu"), lab.info()["duration_ns"].as_f64().unwrap());
         for path in ["main;nap", "parked;receive"] {
             stacks.assert_exact(path);
-            assert!((stacks.weight(|stack| stack.contains(path)) as f64 / duration - 1.0).abs() < 0.25, "{program}\n{stacks}");
+            assert!(
+                (stacks.weight(|stack| stack.contains(path)) as f64 / duration - 1.0).abs() < 0.25,
+                "{program}\n{stacks}"
+            );
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::format::{Cursor, PIPE_HEADER_SIZE, header_of};
 use crate::{Error, Surroundings};
 use calor_perf_event::abi::kind;
 use calor_perf_event::{Rate, Record};
-use calor_profile::printable;
+use calor_profile::{Detail, printable};
 use std::io::{self, Read, Seek, Write};
 
 /// Which parts to print.
@@ -32,7 +32,7 @@ pub fn dump(
     surroundings: &Surroundings,
     out: &mut impl Write,
 ) -> Result<(), Error> {
-    let profile = parts.data.then(|| crate::read(&mut input, surroundings)).transpose()?;
+    let profile = parts.data.then(|| crate::read(&mut input, surroundings, Detail::Samples)).transpose()?;
     let mut file = Container::open(input)?;
     if parts.head {
         header(&file, out)?;

@@ -9,6 +9,7 @@ use crate::format::{Cursor, header_of, user};
 use calor_binary::KernelSymbols;
 use calor_perf_event::abi::{kind, misc};
 use calor_perf_event::{FileIdentity, Record, Sample, sample_type};
+use calor_profile::{NO_CPU, Totals};
 use calor_resolve::Resolver;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, HashMap};
@@ -26,12 +27,16 @@ pub(super) struct Feed<'a> {
     pub kernel: Kernel,
     /// The last value of each counter that is read with the samples, by id and thread.
     pub counters: FxHashMap<(u64, u32), u64>,
+    /// Where the samples go if they need not be kept one by one.
+    pub totals: Option<Totals>,
     pub tally: Tally,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
     pub samples: u64,
+    /// Those of the first and the last.
+    pub times: Option<(u64, u64)>,
     pub unreadable: u64,
     pub throttles: u64,
     /// perf tells of the same losses in two ways: as they happen, and at the end.
@@ -39,6 +44,16 @@ pub(super) struct Tally {
 }
 
 impl Feed<'_> {
+    /// Adds up the samples so far, and at the end gives the sums back to the resolver.
+    pub fn take_stock(&mut self, is_last: bool) {
+        if let Some(totals) = &mut self.totals {
+            self.resolver.samples().drain(..).for_each(|sample| totals.add(sample));
+        }
+        if let Some(totals) = self.totals.take_if(|_| is_last) {
+            *self.resolver.samples() = totals.into_rows();
+        }
+    }
+
     pub fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) {
         let (attr, (kind, misc)) = (&self.attrs[position], header_of(bytes));
         match attr.layout.decode(bytes) {
@@ -90,6 +105,9 @@ impl Feed<'_> {
             (sample.register_mask, sample.registers) = (0, Default::default());
         }
         sample.event = self.events[position];
+        sample.cpu = if attr.layout.sample_type & sample_type::CPU == 0 { NO_CPU } else { sample.cpu };
+        let (first, last) = self.tally.times.unwrap_or((u64::MAX, 0));
+        self.tally.times = Some((first.min(sample.time - sample.time % 1000), last.max(sample.time)));
         if attr.layout.sample_type & sample_type::PERIOD == 0 {
             sample.period = attr.period();
         }

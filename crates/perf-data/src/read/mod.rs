@@ -14,7 +14,7 @@ use crate::features::Features;
 use crate::format::{Cursor, KERNEL, feature, header_of, user};
 use calor_binary::{Locator, RunningKernel};
 use calor_perf_event::{Code, Rate};
-use calor_profile::{Event, Id, OFF_CPU, Profile, Run, Table, Unit};
+use calor_profile::{Detail, Event, Id, OFF_CPU, Profile, Run, Table, Unit};
 use calor_resolve::{Closing, Namer, Resolver, Setup, Unwinding};
 use calor_unwind::Arch;
 use feed::{Feed, Tally};
@@ -39,11 +39,11 @@ pub struct Surroundings {
 
 /// Reads a file in either mode, unwinds its stack copies, and names its frames. What is missing from it is
 /// said in the profile's notes.
-pub fn read(input: impl Read + Seek, surroundings: &Surroundings) -> Result<Profile, Error> {
+pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail) -> Result<Profile, Error> {
     let mut file = Container::open(input)?;
     let (attrs, features) = (file.attrs.clone(), std::mem::take(&mut file.features));
     if let Some(profile) = features.get(feature::CALOR_PROFILE) {
-        return Ok(calor_store::read(profile.0)?);
+        return Ok(calor_store::Reader::new(profile.0)?.read_all(detail)?);
     }
     let mut own = features.get(feature::CALOR_ACCOUNT);
     let is_joined = own.as_mut().and_then(|own| own.bytes(1)) != Some(&[0]);
@@ -80,18 +80,19 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings) -> Result<Prof
         unwinds: arch.is_some(),
         kernel: Kernel { is_running_here, ..Kernel::default() },
         counters: Default::default(),
+        totals: (detail < Detail::Samples).then(Default::default),
         tally: Tally::default(),
     };
     let is_whole = feed_in_order(&mut file, &mut feed)?;
 
+    feed.take_stock(true);
     let mut profile =
         Namer::new(RunningKernel::default).complete(feed.resolver.finish(&Closing::default()).0);
     naming::name_frames(&mut profile, &feed.kernel, &tables);
     if !profile.samples.is_sorted_by_key(|sample| sample.time) {
         profile.samples.sort_by_key(|sample| sample.time);
     }
-    let [first, last] = [profile.samples.first(), profile.samples.last()]
-        .map(|sample| sample.map_or(0, |sample| sample.time));
+    let (first, last) = feed.tally.times.unwrap_or_default();
     profile.run =
         Run { start_ns: first, duration_ns: last - first, finished: file.is_finished && is_whole, ..run };
     account_for(&mut profile, &feed.tally);
@@ -100,7 +101,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings) -> Result<Prof
         None => drop_unused_events(&mut profile),
     }
     let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
-    total.map(|_| profile).ok_or(calor_store::Error::Overflow.into())
+    total.map(|_| detail.apply(profile)).ok_or(calor_store::Error::Overflow.into())
 }
 
 /// Without times on all records, their order in the file is the best that there is.
@@ -127,6 +128,7 @@ fn feed_in_order(file: &mut Container<impl Read + Seek>, feed: &mut Feed<'_>) ->
         if ends_round {
             order.end_round(false, |record, position| feed.take(record, position, ids));
         }
+        feed.take_stock(false);
         if feed.tally.samples > MAX_SAMPLES {
             Err(Error::Invalid("it has more samples than the limit of 100 million"))
         } else {

@@ -50,10 +50,9 @@ impl Kernel {
         let holds = |mapping: &&Mapping| address < mapping.end || mapping.start == mapping.end;
         let nearest = self.mappings.range(..=address).next_back().map(|(_, mapping)| mapping);
         let own = || self.mappings.values().find(|mapping| mapping.path.starts_with(b"[kernel"));
-        match nearest.filter(holds).or_else(|| own().filter(|own| own.start <= address).filter(holds)) {
-            Some(mapping) => Some((String::from_utf8_lossy(&mapping.path).into(), address - mapping.start)),
-            None => (own().is_none() && address >> 31 != 0).then(|| (KERNEL.into(), address)),
-        }
+        let mapping =
+            nearest.filter(holds).or_else(|| own().filter(|own| own.start <= address).filter(holds))?;
+        Some((String::from_utf8_lossy(&mapping.path).into(), address - mapping.start))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::read::files::is_this_machine;
 use calor_binary::RunningKernel;
 use calor_perf_event::abi::event_type::RAW;
 use calor_perf_event::{Catalog, Code, FileIdentity, Layout, Mapping, Rate, Record, Sample, Task, context};
-use calor_profile::{Event, Id, ModuleKind, Profile, Unit};
+use calor_profile::{Event, Id, ModuleKind, NO_CPU, Profile, Unit};
 use encode::{Encoder, FIELDS};
 use file::{Frame, KERNEL_TASK, kernel_mapping};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -182,7 +182,7 @@ fn records(
         let raw = Sample {
             task,
             time,
-            cpu: sample.cpu,
+            cpu: if sample.cpu == NO_CPU { 0 } else { sample.cpu },
             ip,
             in_kernel,
             period: sample.weight,

@@ -99,7 +99,8 @@ impl Waits {
         self.looks.drain().for_each(|(_, look)| pipeline.push(Record::Sample(look)));
         let (deadline, mut again) = (now() + BUDGET_NS, Vec::new());
         while let Some(task) = (!self.paused && now() < deadline).then(|| self.unseen.pop_first()).flatten() {
-            let mut look = Sample { event: self.event, task, ..Sample::default() };
+            let mut look =
+                Sample { event: self.event, task, cpu: calor_profile::NO_CPU, ..Sample::default() };
             match proc::blocked_at(task) {
                 Ok(Some([sp, pc])) => {
                     let len =

@@ -46,7 +46,7 @@ fn record(record: Record, out: &mut impl Write) -> io::Result<()> {
         Record::Thread(it) => writeln!(out, "thread:")
             .and(field(out, "tid", it.tid))
             .and(field(out, "pid", it.pid))
-            .and(field(out, "name", it.name)),
+            .and(field(out, "name", it.name.as_deref().map(String::from_utf8_lossy))),
         Record::Info(it) => {
             writeln!(out, "info:").and(field(out, "workload_cmd", it.workload_cmd))?;
             it.config_name.iter().try_for_each(|name| field(out, "config_name", Some(name)))

@@ -44,7 +44,6 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Prints what `calor report -s FILE` does.
-#[allow(dead_code, reason = "it is there for other commands")]
 pub fn print_with_call_stacks(path: &Path) -> Result<()> {
     run(&Args::with_call_stacks(Input::of(path)))
 }

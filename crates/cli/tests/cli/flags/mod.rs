@@ -31,8 +31,12 @@ const STAT: &str = "--help -a -c -d -i -e -g --no-inherit -p -t --app --chkms --
 
 #[test]
 fn every_flag_of_the_manual_has_its_effect_checked() {
-    let record = [record_targets::CHECKED, record_sampling::CHECKED, record_stacks::CHECKED, general::CHECKED].concat();
-    for (manual, checked) in [(GLOBAL, general::CHECKED), (LIST, general::CHECKED), (RECORD, &record), (STAT, stat::CHECKED)] {
+    let record =
+        [record_targets::CHECKED, record_sampling::CHECKED, record_stacks::CHECKED, general::CHECKED]
+            .concat();
+    for (manual, checked) in
+        [(GLOBAL, general::CHECKED), (LIST, general::CHECKED), (RECORD, &record), (STAT, stat::CHECKED)]
+    {
         let checked: Vec<_> = checked.iter().flat_map(|flags| flags.split(' ')).collect();
         let missing: Vec<_> = manual.split_whitespace().filter(|flag| !checked.contains(flag)).collect();
         assert_eq!(missing, [""; 0]);
@@ -65,7 +69,9 @@ pub fn unique_app(lab: &Lab) -> String {
 /// Starts `calor ARGUMENTS`, and returns when it has said that it is waiting for its app.
 pub fn waiting_for_app(lab: &Lab, arguments: &str) -> Running {
     let calor = Running(lab.sh(&format!("calor {arguments} 2>said")).spawn().unwrap());
-    crate::lab::wait_until("it waits", || std::fs::read_to_string(lab.path("said")).is_ok_and(|said| said.contains("waiting up to")));
+    crate::lab::wait_until("it waits", || {
+        std::fs::read_to_string(lab.path("said")).is_ok_and(|said| said.contains("waiting up to"))
+    });
     calor
 }
 

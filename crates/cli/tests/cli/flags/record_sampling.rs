@@ -54,7 +54,7 @@ effects! {
         for (name, clock) in [("monotonic_raw", ClockId::CLOCK_MONOTONIC_RAW), ("realtime", ClockId::CLOCK_REALTIME), ("boottime", ClockId::CLOCK_BOOTTIME)] {
             let now = || std::time::Duration::from(clock.now().unwrap()).as_nanos();
             let before = now();
-            lab.record(&format!("--clockid {name} ./split 100")).assert_exact("main;sixty");
+            lab.record(&format!("--clockid {name} ./split 100")).assert_exact("main;round_of_work;sixty");
             let (dump, after) = (lab.run("calor dump -d").0, now());
             assert!(dump.lines().filter_map(|line| line.strip_prefix("  time ")).all(|time| (before..after).contains(&time.parse().unwrap())));
             assert_eq!(lab.info()["clock"], name);

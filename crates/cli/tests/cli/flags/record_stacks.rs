@@ -56,7 +56,7 @@ effects! {
         assert!(!has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") != 0o600);
         lab.run(&format!("env KEY={SECRET} calor record --disable-unwind ./split 200"));
         assert!(has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") == 0o600);
-        lab.stacks().assert_exact("main;sixty");
+        lab.stacks().assert_exact("main;round_of_work;sixty");
         assert!(lab.info()["cpu_time_ns"].as_f64() > Some(0.15e9) && lab.info()["finished"] == true);
     }
 
@@ -70,7 +70,7 @@ effects! {
         lab.setup("touch go");
         assert!(calor.0.wait().unwrap().success());
         assert!(!lab.path("profile.calor.tmp").exists() && !has_secret(&lab, "profile.calor"));
-        lab.stacks().assert_exact("main;sixty");
+        lab.stacks().assert_exact("main;round_of_work;sixty");
         assert!(lab.folded("--event off-cpu").weight(|stack| stack.contains("wait")) > 200_000_000);
     }
 

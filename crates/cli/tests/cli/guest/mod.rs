@@ -75,11 +75,19 @@ fn number(field: &str) -> f64 {
 fn a_hardware_event_counts_the_same_under_all_its_names() {
     let Some(guest) = guest() else { return };
     let listed = guest.said("list");
-    assert!(["\thw-cpu-cycles\n", "\traw-cpu-cycles\n", "\tarmv8_pmuv3/cpu_cycles/\n"].iter().all(|name| listed.contains(name)), "{listed}");
+    assert!(
+        ["\thw-cpu-cycles\n", "\traw-cpu-cycles\n", "\tarmv8_pmuv3/cpu_cycles/\n"]
+            .iter()
+            .all(|name| listed.contains(name)),
+        "{listed}"
+    );
     assert!(!listed.contains("\traw-l1-dcache\n"));
     // qemu's processor has a cycle every nanosecond.
     let rows = guest.fields("stat");
-    assert!(rows[1..5].iter().all(|row| (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3), "{rows:?}");
+    assert!(
+        rows[1..5].iter().all(|row| (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3),
+        "{rows:?}"
+    );
     assert_eq!((rows[1][6], rows[5][0]), ("GHz", "<not supported>"));
 }
 
@@ -87,7 +95,9 @@ fn a_hardware_event_counts_the_same_under_all_its_names() {
 fn a_thread_that_is_on_another_cpu_is_not_taken_for_a_shared_counter() {
     let Some(guest) = guest() else { return };
     let rows = guest.fields("stat-user");
-    let total = |name: &str| rows.iter().filter(|row| row[3] == name).filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>();
+    let total = |name: &str| {
+        rows.iter().filter(|row| row[3] == name).filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>()
+    };
     assert!((0.5..1.3).contains(&(total("cycles:u") / 1e6 / total("task-clock"))), "{rows:?}");
 }
 
@@ -96,18 +106,30 @@ fn events_that_share_counters_are_scaled() {
     let Some(guest) = guest() else { return };
     let rows = guest.fields("stat-shared");
     for row in &rows[1..] {
-        assert!(number(row[4]) < 90.0 && (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3, "{rows:?}");
+        assert!(
+            number(row[4]) < 90.0 && (number(row[0]) / 1e6 / number(rows[0][0]) - 1.0).abs() < 0.3,
+            "{rows:?}"
+        );
     }
 }
 
 #[test]
 fn cycles_are_the_default_and_arm_stacks_are_whole() {
     let Some(guest) = guest() else { return };
-    for (name, path) in [("cycles", format!(";main;{}leaf", "descend;".repeat(50))), ("cycles-user", ";main;sixty".into())] {
+    for (name, path) in [
+        ("cycles", format!(";main;{}leaf", "descend;".repeat(50))),
+        ("cycles-user", ";main;round_of_work;sixty".into()),
+    ] {
         let (info, stacks) = (guest.info(name), guest.stacks(name));
-        assert_eq!([&info["arch"], &info["events"][0]["name"], &info["events"][0]["unit"]], ["aarch64", "cycles", "cycles"]);
+        assert_eq!(
+            [&info["arch"], &info["events"][0]["name"], &info["events"][0]["unit"]],
+            ["aarch64", "cycles", "cycles"]
+        );
         assert_eq!(info["kernel_frames"], name == "cycles");
-        let (whole, all) = (stacks.weight(|it| it.contains(";_start;") && it.contains(&path)), stacks.under(path.rsplit(';').next().unwrap()));
+        let (whole, all) = (
+            stacks.weight(|it| it.contains(";_start;") && it.contains(&path)),
+            stacks.under(path.rsplit(';').next().unwrap()),
+        );
         assert!(all >= 20 && whole * 100 >= all * 95, "{stacks}");
     }
 }
@@ -124,7 +146,9 @@ fn waits_have_their_length_and_their_stacks_on_arm() {
     let Some(guest) = guest() else { return };
     for name in ["waits", "waitsas_nobody"] {
         let stacks = guest.stacks(name);
-        let napping = stacks.weight(|stack| stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]"));
+        let napping = stacks.weight(|stack| {
+            stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]")
+        });
         assert!((0.85e9..2e9).contains(&(napping as f64)), "{stacks}");
     }
 }
@@ -134,7 +158,10 @@ fn a_cgroup_is_recorded_and_counted_without_the_rest() {
     let Some(guest) = guest() else { return };
     for name in ["cgroup", "cgroup-user"] {
         let stacks = guest.stacks(name);
-        assert!(stacks.under("first") > 20 && guest.samples_of(name, "phases") * 100 >= stacks.total() * 97, "{stacks}");
+        assert!(
+            stacks.under("first") > 20 && guest.samples_of(name, "phases") * 100 >= stacks.total() * 97,
+            "{stacks}"
+        );
     }
     let rows = guest.fields("stat-cgroup");
     assert_eq!((rows[0][3], rows[1][3]), ("job", ""));
