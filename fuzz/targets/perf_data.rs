@@ -13,5 +13,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         write(&profile, &mut sink())?;
         Ok(profile)
     });
-    dump(Cursor::new(data), Parts { head: true, data: true, features: true }, &surroundings, &mut sink()).ok();
+    dump(Cursor::new(data), Parts { head: true, data: true, features: true }, &surroundings, &mut sink())
+        .ok();
 });

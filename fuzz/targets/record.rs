@@ -9,8 +9,8 @@ libfuzzer_sys::fuzz_target!(|input: (u32, u8, u8, u32, bool, &[u8])| {
         sample_type: sample_type.into(),
         read_format: read_format.into(),
         registers: registers.into(),
-branches: branches.into(),
-trailer,
+        branches: branches.into(),
+        trailer,
     };
     layout.time(bytes).and(layout.id(bytes)).ok();
     match layout.decode(bytes) {

@@ -1,6 +1,7 @@
 //! Pure functions of a profile: where the weight is, and how far it can be trusted.
 
 mod callers;
+mod diff;
 mod digest;
 mod filter;
 mod functions;
@@ -11,10 +12,12 @@ mod quality;
 mod reshape;
 mod rows;
 mod tree;
+mod tuning;
 mod units;
 mod wall;
 
 pub use callers::{Caller, CallerLine, Callers};
+pub use diff::{Change, Diff, DiffNode, DiffTree, NoCommonEvent};
 pub use digest::{Digest, EventDigest, Hot, Unnamed};
 pub use filter::{Filter, FilterError, Pattern, TimeRange};
 pub use functions::{FunctionCost, function_costs};
@@ -25,5 +28,6 @@ pub use quality::{quality_lines, run_title};
 pub use reshape::{THREAD_MODULE, add_thread_frames, weigh_by_samples};
 pub use rows::{Key, Row, rows};
 pub use tree::{CallTree, Node, TreeBuilder, Weight};
+pub use tuning::{Finding, findings, heaviest_path};
 pub use units::{amount, duration, grouped, percent, share};
 pub use wall::{WALL, keep_wall_time};

@@ -36,6 +36,7 @@ enum Table {
     Start,
     Stat,
     Report,
+    Alarms,
 }
 
 fn main() -> Result<()> {
@@ -59,6 +60,7 @@ fn main() -> Result<()> {
                 Table::Split => figures::split(&bench)?,
                 Table::Turns => figures::turns(&bench)?,
                 Table::Start => figures::start(&bench)?,
+                Table::Alarms => figures::alarms(&bench)?,
                 Table::Stat => figures::stat(&bench)?,
                 Table::Report => figures::report(&bench, &workloads)?,
             }

@@ -17,7 +17,7 @@ pub struct Workload {
 /// Builds the C programs in the bench's folder, and lists the six workloads.
 pub fn prepare(bench: &Bench) -> Result<Vec<Workload>> {
     let source = |name: &str| format!("{ROOT}/programs/{name}");
-    for name in ["split", "recursion", "turns", "stolen_time"] {
+    for name in ["split", "recursion", "turns", "stolen_time", "lines"] {
         bench.output(&words(&[
             "cc",
             "-O2",

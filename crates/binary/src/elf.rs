@@ -7,7 +7,7 @@ use calor_unwind::{Arch, Section, Sections};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
 use std::io::{self, Read};
-use std::{fs::File, ops::Range, path::Path};
+use std::{fs::File, ops::Range, path::Path, time::SystemTime};
 
 /// The most that one compressed section may unpack to. Chromium's `.debug_info` is about 2 GB.
 const MAX_SECTION: u64 = 4 << 30;
@@ -39,6 +39,7 @@ pub struct Elf {
     cell: Cell,
     build_id: Vec<u8>,
     head_checksum: u32,
+    modified_at: Option<SystemTime>,
     /// The sections of stubs through which calls reach other modules.
     plts: Vec<Range<u64>>,
 }
@@ -47,10 +48,11 @@ impl Elf {
     /// Maps the regular file at `path`.
     pub fn open(path: &Path) -> Result<Self, Error> {
         // Opening a FIFO or a device could block, or have effects.
-        if !path.metadata()?.is_file() {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() {
             return Err(io::Error::other("not a regular file").into());
         }
-        Self::parse(mapped::map(&File::open(path)?)?)
+        Ok(Self { modified_at: metadata.modified().ok(), ..Self::parse(mapped::map(&File::open(path)?)?)? })
     }
 
     /// Reads an image that is already in memory.
@@ -62,7 +64,7 @@ impl Elf {
             .into_iter()
             .filter_map(|name| cell.borrow_dependent().section_by_name(name));
         let plts = plts.map(|plt| plt.address()..plt.address().saturating_add(plt.size())).collect();
-        Ok(Self { cell, build_id, head_checksum, plts })
+        Ok(Self { cell, build_id, head_checksum, modified_at: None, plts })
     }
 
     /// Reads a file that was pieced together from a process's mappings, and so has no section headers.
@@ -86,6 +88,11 @@ impl Elf {
     /// The GNU build id. Empty if there is none.
     pub fn build_id(&self) -> &[u8] {
         &self.build_id
+    }
+
+    /// When its file was last written, if it has one.
+    pub fn modified_at(&self) -> Option<SystemTime> {
+        self.modified_at
     }
 
     /// False once the file has been overwritten in place.

@@ -108,6 +108,17 @@ impl Symbolizer {
             .collect()
     }
 
+    /// The addresses of the machine function at `address`, by its symbol or else by its unwind table.
+    pub fn extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let by_symbol = self.symbols.extent(address).filter(|range| range.contains(&address));
+        by_symbol.or_else(|| self.binary.tables.as_ref()?.function_at(address))
+    }
+
+    /// The file that has the code.
+    pub fn elf(&self) -> &Elf {
+        &self.binary.elf
+    }
+
     fn symbols_file(&self) -> &Elf {
         self.binary.debug.as_ref().filter(|_| self.symbols_in_debug).unwrap_or(&self.binary.elf)
     }

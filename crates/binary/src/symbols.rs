@@ -59,6 +59,13 @@ impl SymbolTable {
         aliases.filter_map(|entry| self.ranked(elf, entry)).min().map(|(_, name)| name)
     }
 
+    /// The addresses of the last function with a size that starts at or before `address`.
+    pub fn extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
+        let entry = before.iter().rfind(|entry| entry.size > 0)?;
+        Some(entry.address..entry.address.saturating_add(entry.size.into()))
+    }
+
     /// The address, the size and the name of each, aliases included.
     pub fn all<'a>(&self, elf: &'a Elf) -> impl Iterator<Item = (u64, u32, &'a [u8])> {
         self.entries.iter().filter_map(|entry| Some((entry.address, entry.size, self.ranked(elf, entry)?.1)))

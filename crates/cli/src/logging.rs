@@ -10,7 +10,20 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-const TAGS: [&str; 9] = ["Record", "Stat", "List", "Events", "Report", "Export", "Info", "Dump", "Symbolize"];
+const TAGS: [&str; 12] = [
+    "Record",
+    "Stat",
+    "List",
+    "Hotspot",
+    "Events",
+    "Report",
+    "Annotate",
+    "Diff",
+    "Export",
+    "Info",
+    "Dump",
+    "Symbolize",
+];
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -58,9 +71,15 @@ fn tag(text: &str) -> Result<(&'static str, Option<LevelFilter>), String> {
 }
 
 impl Args {
-    pub fn start(&self) -> Result<()> {
-        let is_asked =
-            self.debug || self.log_more || self.much || self.mixlog || self.hilog || self.logpath.is_some();
+    /// `is_asked` says that a command's own flag wants the log.
+    pub fn start(&self, is_asked: bool) -> Result<()> {
+        let is_asked = is_asked
+            || self.debug
+            || self.log_more
+            || self.much
+            || self.mixlog
+            || self.hilog
+            || self.logpath.is_some();
         if self.nodebug || !is_asked && self.logtag.is_empty() {
             return Ok(());
         }

@@ -35,7 +35,11 @@ enum Command {
     Stat(Box<commands::stat::Args>),
     #[cfg(target_os = "linux")]
     List(commands::list::Args),
+    #[cfg(target_os = "linux")]
+    Hotspot(Box<commands::hotspot::Args>),
     Report(Box<commands::report::Args>),
+    Annotate(Box<commands::annotate::Args>),
+    Diff(Box<commands::diff::Args>),
     Export(Box<commands::export::Args>),
     Info(Box<commands::info::Args>),
     Dump(commands::dump::Args),
@@ -43,7 +47,11 @@ enum Command {
 }
 
 fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
-    cli.logging.start()?;
+    #[cfg(target_os = "linux")]
+    let is_asked = matches!(&cli.command, Command::Hotspot(args) if args.log_level == 0);
+    #[cfg(not(target_os = "linux"))]
+    let is_asked = false;
+    cli.logging.start(is_asked)?;
     flags.announce();
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match cli.command {
@@ -53,6 +61,10 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Stat(args) => commands::stat::run(&args, flags),
         #[cfg(target_os = "linux")]
         Command::List(args) => done(commands::list::run(&args)),
+        #[cfg(target_os = "linux")]
+        Command::Hotspot(args) => commands::hotspot::run(&args),
+        Command::Annotate(args) => done(commands::annotate::run(*args)),
+        Command::Diff(args) => commands::diff::run(&args),
         Command::Report(args) => done(commands::report::run(&args)),
         Command::Export(args) => done(commands::export::run(&args)),
         Command::Info(args) => done(commands::info::run(&args)),

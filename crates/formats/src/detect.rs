@@ -17,6 +17,8 @@ pub enum Format {
     Calor,
     /// The recordings of Linux perf, hiperf and simpleperf, in either byte order.
     PerfData,
+    /// A tar archive, as `calor hotspot --package` writes.
+    Package,
     /// A .cpuprofile or a Chrome trace, which only the whole of their JSON tells apart.
     Json,
     /// Folded stacks.
@@ -41,7 +43,9 @@ pub(crate) fn by_magic(head: &[u8]) -> Option<Format> {
 
 /// For the formats that have no magic. `is_whole` says that nothing follows `head`.
 pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
-    if pprof::is_pprof(head) {
+    if matches!(head.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")) {
+        return Ok(Format::Package);
+    } else if pprof::is_pprof(head) {
         return Ok(Format::Pprof);
     }
     let mut text = String::new();

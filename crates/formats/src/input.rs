@@ -44,11 +44,13 @@ pub fn open<'a>(input: impl Read + Send + 'a) -> Result<Opened<'a>, Error> {
 }
 
 impl Opened<'_> {
-    /// Reads any format but perf.data, whose reader needs the recorded binaries and lives in another crate.
+    /// Reads any format but perf.data and packages, whose readers live in other crates.
     pub fn read(self, detail: Detail) -> Result<Profile, Error> {
         match self.format {
             Format::Calor => Ok(calor_store::Reader::new(self.stream)?.read_all(detail)?),
-            Format::PerfData => Err(Error::invalid("it is perf.data, which this reader does not take")),
+            Format::PerfData | Format::Package => {
+                Err(Error::invalid("it is perf.data or a package, which this reader does not take"))
+            }
             Format::Json => cpuprofile::read(self.stream, detail),
             Format::Folded => folded::read(self.stream),
             Format::PerfScript => perf_script::read(self.stream, detail),

@@ -1,6 +1,6 @@
 //! A flame graph as a picture. It has no script, so it can go anywhere that an image can.
 
-use calor_analysis::{TreeBuilder, Weight, amount, grouped, share, short_name, title};
+use calor_analysis::{Diff, DiffTree, TreeBuilder, Weight, amount, grouped, share, short_name, title};
 use calor_profile::{EventId, ModuleKind, Profile, Unit, printable};
 use std::io::{self, Write};
 
@@ -13,14 +13,24 @@ const LETTER: f64 = 7.3;
 /// Frames narrower than this are left out.
 const THINNEST: f64 = 0.1;
 
+/// A frame to draw. They come in the order of a depth-first walk, after one for the whole at depth 0.
+struct Bar<'a> {
+    name: &'a str,
+    depth: u32,
+    /// Its share of the width.
+    size: f64,
+    tip: String,
+    colour: String,
+}
+
+fn is_visible(size: f64) -> bool {
+    (WIDTH - 2.0 * MARGIN) * size >= THINNEST
+}
+
 /// Writes one event, with the root at the bottom.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
     let samples = profile.samples.iter().filter(|sample| sample.event == event);
     let tree = TreeBuilder::new(profile).build(samples, Weight::Period);
-    let pixels = |weight| (WIDTH - 2.0 * MARGIN) * share(weight, tree.total);
-    let drawn = || tree.nodes.iter().filter(|node| pixels(node.total) >= THINNEST);
-    let rows = drawn().map(|node| node.depth + 2).max().unwrap_or(1);
-    let height = HEADING + rows * ROW + MARGIN as u32;
     let event = &profile.events[event];
     let unit = match event.unit {
         Unit::Nanoseconds => "ns",
@@ -28,43 +38,76 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         Unit::Bytes => "bytes",
         Unit::Count => &event.name,
     };
-
+    let bar = |name, kind, depth, weight| {
+        let size = share(weight, tree.total);
+        Bar {
+            name,
+            depth,
+            size,
+            tip: format!("{} {unit}, {:.2}%", grouped(weight), 100.0 * size),
+            colour: colour(name, kind),
+        }
+    };
+    let frames = tree.nodes.iter().filter(|node| is_visible(share(node.total, tree.total))).map(|node| {
+        let function = &profile.functions[node.function];
+        bar(&function.name, profile.modules[function.module].kind, node.depth + 1, node.total)
+    });
+    let bars: Vec<_> = [bar("all", ModuleKind::Marker, 0, tree.total)].into_iter().chain(frames).collect();
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    draw([&title(&profile.run), &format!("{}: {}", event.name, amount(tree.total, event.unit))], &bars, out)
+}
+
+/// Writes a differential graph, as an element that may also stand in a page. A frame is as wide as both its
+/// sides together, so that what has gone is seen as well as what is new.
+pub fn write_difference(diff: &Diff, tree: &DiffTree, out: &mut impl Write) -> io::Result<()> {
+    let whole = diff.total.before + diff.total.after;
+    let bar = |name, depth, [before, after]: [f64; 2]| {
+        let [old, new] = [before, after].map(|weight| amount(weight.round() as u64, diff.event.unit));
+        let change =
+            if before > 0.0 { format!("{:+.1}%", 100.0 * (after / before - 1.0)) } else { "new".into() };
+        // Twice or half the weight has two thirds of the full colour.
+        let pale = (235.0 - 300.0 * (after - before).abs() / (after + before)).max(85.0) as u8;
+        let [red, blue] = if after > before { [235, pale] } else { [pale, 235] };
+        let colour = format!("#{red:02x}{pale:02x}{blue:02x}");
+        Bar { name, depth, size: (before + after) / whole, tip: format!("{old} → {new}, {change}"), colour }
+    };
+    let frames = tree.0.iter().filter(|node| is_visible(node.totals.iter().sum::<f64>() / whole));
+    let all = (whole > 0.0).then(|| bar("all", 0, [diff.total.before, diff.total.after]));
+    let bars: Vec<_> =
+        all.into_iter().chain(frames.map(|node| bar(&node.name, node.depth + 1, node.totals))).collect();
+    draw(
+        [&diff.event.name, "Red has grown and blue has shrunk, with its callees. Noise is coloured too."],
+        &bars,
+        out,
+    )
+}
+
+fn draw(headings: [&str; 2], bars: &[Bar<'_>], out: &mut impl Write) -> io::Result<()> {
+    let rows = bars.iter().map(|bar| bar.depth + 1).max().unwrap_or(1);
+    let height = HEADING + rows * ROW + MARGIN as u32;
     writeln!(
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12">"#
     )?;
     writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    let heading = escaped(&fitted(&title(&profile.run), WIDTH - 2.0 * MARGIN));
-    writeln!(out, r#"<text x="{MARGIN}" y="20" font-weight="bold">{heading}</text>"#)?;
-    let total = escaped(&format!("{}: {}", event.name, amount(tree.total, event.unit)));
-    writeln!(out, r#"<text x="{MARGIN}" y="36">{total}</text>"#)?;
-    let mut draw = |name: &str, kind, row: u32, before: u64, weight: u64| {
-        let (x, y, width) = (MARGIN + pixels(before), HEADING + (rows - 1 - row) * ROW, pixels(weight));
-        let tip = format!("{name} ({} {unit}, {:.2}%)", grouped(weight), 100.0 * share(weight, tree.total));
-        write!(out, "<g><title>{}</title>", escaped(&tip))?;
-        write!(
-            out,
-            r#"<rect x="{x:.1}" y="{y}" width="{width:.1}" height="{}" fill="{}"/>"#,
-            ROW - 1,
-            colour(name, kind)
-        )?;
+    let [first, second] = headings.map(|heading| escaped(&fitted(heading, WIDTH - 2.0 * MARGIN)));
+    writeln!(out, r#"<text x="{MARGIN}" y="20" font-weight="bold">{first}</text>"#)?;
+    writeln!(out, r#"<text x="{MARGIN}" y="36">{second}</text>"#)?;
+    // The left edge of the next frame at each depth.
+    let mut lefts = vec![MARGIN];
+    for Bar { name, depth, size, tip, colour } in bars {
+        lefts.truncate(*depth as usize + 1);
+        let (x, y, width) =
+            (lefts[*depth as usize], HEADING + (rows - 1 - depth) * ROW, (WIDTH - 2.0 * MARGIN) * size);
+        lefts[*depth as usize] += width;
+        lefts.push(x);
+        write!(out, "<g><title>{}</title>", escaped(&format!("{name} ({tip})")))?;
+        write!(out, r#"<rect x="{x:.1}" y="{y}" width="{width:.1}" height="{}" fill="{colour}"/>"#, ROW - 1)?;
         let label = fitted(&short_name(name), width - 4.0);
         if !label.is_empty() {
             write!(out, r#"<text x="{:.1}" y="{}">{}</text>"#, x + 2.0, y + ROW - 4, escaped(&label))?;
         }
-        writeln!(out, "</g>")
-    };
-    draw("all", ModuleKind::Marker, 0, 0, tree.total)?;
-    // The weight to the left of the next frame at each depth.
-    let mut lefts = vec![0];
-    for node in drawn() {
-        lefts.truncate(node.depth as usize + 1);
-        let before = lefts[node.depth as usize];
-        lefts[node.depth as usize] += node.total;
-        lefts.push(before);
-        let function = &profile.functions[node.function];
-        draw(&function.name, profile.modules[function.module].kind, node.depth + 1, before, node.total)?;
+        writeln!(out, "</g>")?;
     }
     writeln!(out, "</svg>")
 }
@@ -79,8 +122,8 @@ fn fitted(text: &str, width: f64) -> String {
     }
 }
 
-/// XML allows no control characters, nor the last two characters of the basic plane.
-fn escaped(text: &str) -> String {
+/// Text for an element. XML allows no control characters, nor the last two characters of the basic plane.
+pub fn escaped(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

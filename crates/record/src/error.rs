@@ -25,6 +25,11 @@ pub enum Error {
         /// How long Calor waited.
         waited: std::time::Duration,
     },
+    /// The kernel keeps no perf events for this control group.
+    #[error(
+        "the cgroup {0} has no perf_event controller; enabling any controller at the hierarchy's root gives it one, as `echo +pids >cgroup.subtree_control` does"
+    )]
+    NoController(String),
     /// There is no such control group.
     #[error("there is no cgroup {name} in {place}")]
     NoCgroup {

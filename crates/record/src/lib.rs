@@ -32,6 +32,7 @@ pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
 pub use error::Error;
 pub use options::{CallStacks, Clock, Destination, EngineChoice, Options};
 pub use output::Output;
+pub use proc::online_cpus;
 pub use save::{gzip_privately, is_perf_data, save};
 pub use settings::ChangedSettings;
 pub use target::{AppSearch, Cgroup, Running, Scope, Target};
@@ -72,6 +73,8 @@ pub enum Ending {
     Limit,
     /// A signal said so.
     Signal,
+    /// SIGQUIT did, with [`Options::ends_on_signal`].
+    Cancelled,
     /// [`Order::Stop`] did.
     Ordered,
     /// The file took no more.

@@ -2,7 +2,7 @@
 
 use crate::{Control, Output, Target};
 use calor_binary::Locator;
-use calor_perf_event::{Group, Rate};
+use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
 use nix::time::ClockId;
 use std::path::PathBuf;
@@ -16,6 +16,8 @@ pub struct Options {
     pub excluded: Exclusions,
     /// What to sample. The default is `cycles` where there is a counter for it, and else `cpu-clock`.
     pub events: Vec<Group>,
+    /// Where the default event counts.
+    pub modifiers: Modifiers,
     /// How often. The default is 4000 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
     pub rate: Option<Rate>,
     /// How to find callers.
@@ -32,6 +34,10 @@ pub struct Options {
     pub ring_pages: Option<usize>,
     /// When to stop, if the target has not.
     pub duration: Option<Duration>,
+    /// A segment ends at each multiple of this, beside the usual ones.
+    pub interval: Option<Duration>,
+    /// Whether a stopping signal ends the recording at once, and is not left to the command.
+    pub ends_on_signal: bool,
     /// How to sample.
     pub engine: EngineChoice,
     /// Where to find debug files.
@@ -47,6 +53,7 @@ impl Options {
             target,
             excluded: Exclusions::default(),
             events: Vec::new(),
+            modifiers: Modifiers::default(),
             rate: None,
             call_stacks: CallStacks::Unwound { bytes: None, joined: true },
             kernel_frames: true,
@@ -55,6 +62,8 @@ impl Options {
             clock: Clock::MONOTONIC,
             ring_pages: None,
             duration: None,
+            interval: None,
+            ends_on_signal: false,
             engine: EngineChoice::Auto,
             locator: Locator::default(),
             control: None,

@@ -150,8 +150,8 @@ fn area(line: &[u8]) -> Option<Area> {
     Some(Area { executable: permissions.contains('x'), mapping })
 }
 
-/// The CPUs that are online, from a list such as `0-3,8`.
-pub(crate) fn online_cpus() -> std::io::Result<Vec<u32>> {
+/// The CPUs that are online.
+pub fn online_cpus() -> std::io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
     parse_cpus(&list).ok_or_else(|| std::io::Error::other("the list of online CPUs cannot be read"))
 }

@@ -63,8 +63,13 @@ pub(crate) fn run(
                     let is_last_chance = profile.run.finished && !flight.has_written;
                     flight.add(profile);
                     is_last_chance.then(|| flight.write(None)).transpose()?;
-                } else if std::mem::take(&mut first) || is_news || profile.run.finished {
-                    writer.as_mut().map(|writer| writer.append(&profile)).transpose()?;
+                } else {
+                    let is_needed = std::mem::take(&mut first) || is_news || profile.run.finished;
+                    writer
+                        .as_mut()
+                        .filter(|_| is_needed)
+                        .map(|writer| writer.append(&profile))
+                        .transpose()?;
                     if let Some(Ok(position)) = file.as_ref().map(|mut file| file.stream_position()) {
                         size.store(position, Ordering::Relaxed);
                     }

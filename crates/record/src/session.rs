@@ -14,6 +14,7 @@ use calor_perf_event::Rate;
 use calor_profile::{Account, Profile, Run};
 use calor_resolve::{Resolver, Unwinding};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::Signal;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -181,6 +182,13 @@ impl Session<'_> {
             let (start, horizon) = (now(), self.options.clock.now());
             while let Some(received) = signalled.then(|| signals.next()).flatten() {
                 match &mut self.child {
+                    _ if self.options.ends_on_signal && received.stopping => {
+                        ending = Some(if received.signal == Signal::SIGQUIT {
+                            Ending::Cancelled
+                        } else {
+                            Ending::Signal
+                        });
+                    }
                     Some(child) => child.pass_on(received),
                     None => ending = ending.or(received.stopping.then_some(Ending::Signal)),
                 }
@@ -204,13 +212,15 @@ impl Session<'_> {
                 let lost = self.engine.losses().samples + self.pipeline.dropped;
                 updates.send(Update::Progress { elapsed, samples: self.pipeline.samples, lost }).ok();
             }
-            if segment.is_due(time) {
+            if self.ends_interval(horizon) || segment.is_due(time) {
                 self.end_segment(horizon);
             }
             if self.engine.is_crowded() { effort.add(now() - start) } else { Next::Again }
         });
-        if let (Some(Ending::Duration | Ending::Limit | Ending::Ordered), Some(child)) =
-            (ending, &mut self.child)
+        if let (
+            Some(Ending::Duration | Ending::Limit | Ending::Ordered | Ending::Signal | Ending::Cancelled),
+            Some(child),
+        ) = (ending, &mut self.child)
         {
             child.give_up();
         }
@@ -250,8 +260,21 @@ impl Session<'_> {
     /// All records up to `horizon` have been handed over.
     fn end_segment(&mut self, horizon: u64) {
         let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
-        self.run.duration_ns = horizon.saturating_sub(self.run.start_ns);
+        self.run.duration_ns = self.elapsed_at(horizon);
         self.pipeline.end_segment(self.run.clone(), self.written.advance_to(losses), horizon);
+    }
+
+    /// The last interval of a recording with a duration ends with the recording.
+    fn elapsed_at(&self, horizon: u64) -> u64 {
+        let longest =
+            self.options.duration.map_or(u64::MAX, |duration| (duration.as_nanos() as u64).saturating_sub(1));
+        if self.has_begun { horizon.saturating_sub(self.run.start_ns).min(longest) } else { 0 }
+    }
+
+    fn ends_interval(&self, horizon: u64) -> bool {
+        let number =
+            |elapsed: u64| self.options.interval.map(|interval| u128::from(elapsed) / interval.as_nanos());
+        number(self.elapsed_at(horizon)) > number(self.run.duration_ns)
     }
 }
 

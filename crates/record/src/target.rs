@@ -1,10 +1,12 @@
 //! Whom to record or count.
 
+use crate::engine::probe;
 use crate::{Error, proc};
 use calor_perf_event::Task;
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -179,8 +181,10 @@ impl Cgroup {
         }
     }
 
-    pub(crate) fn open(&self) -> std::io::Result<File> {
-        File::open(&self.folder)
+    pub(crate) fn open(&self) -> Result<File, Error> {
+        let folder = File::open(&self.folder)?;
+        let is_usable = probe::has_controller(folder.as_fd(), &proc::online_cpus()?);
+        is_usable.then_some(folder).ok_or_else(|| Error::NoController(self.name.clone()))
     }
 
     /// The processes in it and below it, other than this one.

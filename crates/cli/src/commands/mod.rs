@@ -1,7 +1,11 @@
 //! One module for each subcommand.
 
+pub mod annotate;
+pub mod diff;
 pub mod dump;
 pub mod export;
+#[cfg(target_os = "linux")]
+pub mod hotspot;
 pub mod info;
 #[cfg(target_os = "linux")]
 pub mod list;

@@ -1,10 +1,11 @@
 //! The arguments that every reading command has, and the one profile that they stand for.
 
 use super::filters::Filters;
-use super::{Sink, cannot_write, default_input, finish, is_same_file, read_with};
+use super::{Sink, cannot_write, default_input, finish, is_same_file, open, read_all};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::merge;
+use calor_annotate::Material;
 use calor_binary::Locator;
 use calor_formats::Detail;
 use calor_profile::Profile;
@@ -24,7 +25,7 @@ pub struct Input {
     files: Vec<PathBuf>,
     /// Look for unstripped binaries and debug files under these folders
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
-    symbol_dir: Vec<PathBuf>,
+    pub symbol_dir: Vec<PathBuf>,
     #[command(flatten)]
     pub filters: Filters,
 }
@@ -33,6 +34,8 @@ pub struct Input {
 pub struct Loaded {
     /// Freeing a large profile takes a while, and the process is about to end.
     pub profile: ManuallyDrop<Profile>,
+    /// The code and the sources that came in packages.
+    pub material: Material,
     /// The notes that came with the inputs.
     warnings: Vec<String>,
 }
@@ -50,7 +53,17 @@ impl Input {
         Self { input: vec![path.into()], ..Self::default() }
     }
 
-    fn paths(&self) -> Vec<&Path> {
+    /// Takes out the one bare argument that is no profile, if there is one.
+    pub fn take_word(&mut self) -> Result<Option<String>> {
+        let is_profile = |path: &PathBuf| {
+            path == "-" || path.exists() && (!path.is_file() && !path.is_dir() || open(path).is_ok())
+        };
+        let position = self.files.iter().position(|path| !is_profile(path));
+        let word = position.map(|position| self.files.remove(position).into_os_string().into_string());
+        word.transpose().or_else(|word| bail!("{} is neither a profile nor text", word.display()))
+    }
+
+    pub fn paths(&self) -> Vec<&Path> {
         let given: Vec<_> = self.input.iter().chain(&self.files).map(PathBuf::as_path).collect();
         if given.is_empty() { vec![default_input()] } else { given }
     }
@@ -63,7 +76,12 @@ impl Input {
     }
 
     pub fn read(&self, detail: Detail) -> Result<Loaded> {
-        let (paths, filter) = (self.paths(), self.filters.filter());
+        self.read_from(&self.paths(), detail)
+    }
+
+    /// The same, of other files.
+    pub fn read_from(&self, paths: &[&Path], detail: Detail) -> Result<Loaded> {
+        let (filter, mut material) = (self.filters.filter(), Material::default());
         if paths.iter().filter(|&&path| path == "-").count() > 1 {
             bail!("standard input can be read only once");
         }
@@ -71,8 +89,8 @@ impl Input {
         // Better names are found by address.
         let needed =
             detail.max(filter.detail()).max(if self.symbol_dir.is_empty() { detail } else { Detail::Totals });
-        let read = |path: &Path| {
-            let profile = read_with(path, &locator, needed)?;
+        let mut read = |path: &Path| {
+            let profile = read_all(path, &locator, needed, &mut material)?;
             if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
                 bail!("--time needs the time of each sample, which {} does not hold", path.display());
             }
@@ -96,7 +114,7 @@ impl Input {
         if filter.time.is_some() {
             profile = detail.apply(profile);
         }
-        Ok(Loaded { profile: ManuallyDrop::new(profile), warnings })
+        Ok(Loaded { profile: ManuallyDrop::new(profile), material, warnings })
     }
 
     /// Writes a result to `output`, which must not be an input, or else to standard output.

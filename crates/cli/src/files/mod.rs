@@ -7,6 +7,7 @@ pub mod perf_data;
 pub use input::{Input, Loaded};
 
 use anyhow::{Context, Result};
+use calor_annotate::{Material, package};
 use calor_binary::Locator;
 use calor_formats::{Detail, Format, Opened};
 use calor_profile::Profile;
@@ -39,11 +40,22 @@ pub fn read(path: &Path) -> Result<Profile> {
 
 /// The same, with a say in where binaries are looked for and in how much is kept.
 pub fn read_with(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile> {
+    read_all(path, locator, detail, &mut Material::default())
+}
+
+/// The same, and adds a package's code and sources to `material`.
+fn read_all(path: &Path, locator: &Locator, detail: Detail, material: &mut Material) -> Result<Profile> {
     let opened = open(path)?;
     let read = || match opened.format {
         Format::PerfData => {
             let (file, surroundings) = perf_data::open(path, opened, locator)?;
             anyhow::Ok(calor_perf_data::read(file, &surroundings, detail)?)
+        }
+        Format::Package => {
+            let (profile, packed) = package::read(opened.stream)?;
+            material.bodies.extend(packed.bodies);
+            material.sources.extend(packed.sources);
+            Ok(calor_store::Reader::new(&profile[..])?.read_all(detail)?)
         }
         _ => Ok(opened.read(detail)?),
     };

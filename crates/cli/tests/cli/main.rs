@@ -2,11 +2,14 @@
 #![cfg(target_os = "linux")]
 
 mod account;
+mod annotating;
 mod attaching;
+mod comparing;
 mod control;
 mod counting;
 mod flags;
 mod guest;
+mod hotspots;
 mod lab;
 mod launching;
 mod limits;

@@ -146,6 +146,6 @@ fn write_tree(
 
 /// Unix seconds as C's `ctime` gives them, in UTC.
 fn date(seconds: u64) -> String {
-    let time = i64::try_from(seconds).ok().and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0));
-    time.map(|time| time.format("%a %b %e %H:%M:%S %Y").to_string()).unwrap_or_default()
+    let time = i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.map(|time| time.strftime("%a %b %e %H:%M:%S %Y").to_string()).unwrap_or_default()
 }

@@ -65,6 +65,14 @@ impl Arch {
         }
     }
 
+    /// Its name as `uname -m` gives it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+
     /// The stack pointer's number.
     #[inline]
     pub fn sp(self) -> u16 {

@@ -14,9 +14,10 @@ pub(super) fn write(input: impl Read, out: &mut impl Write) -> Result<()> {
     let mut records = Records::new(input)?;
     writeln!(out, "magic: HIPERF_PB_\nversion: {VERSION}")?;
     records.by_ref().try_for_each(|it| anyhow::Ok(record(it?, out)?))?;
-    Ok(if !records.is_whole {
-        writeln!(out, "the file is cut short here")?
-    })
+    if !records.is_whole {
+        writeln!(out, "the file is cut short here")?;
+    }
+    Ok(())
 }
 
 fn record(record: Record, out: &mut impl Write) -> io::Result<()> {

@@ -199,7 +199,8 @@ fn complete(
     calor_record::save(path, &profile, args.gzip)
         .with_context(|| format!("{}; the recording is in {}", cannot_write(path), first.display()))?;
     *digest = Digest::of(&profile);
-    Ok(if args.delay_unwind {
-        std::fs::remove_file(first)?
-    })
+    if args.delay_unwind {
+        std::fs::remove_file(first)?;
+    }
+    Ok(())
 }

@@ -17,7 +17,7 @@ pub(super) fn write_details(out: &mut impl Write, ending: Ending, file: &Path) -
         Ending::Target => "with its target",
         Ending::Duration => "after -d",
         Ending::Limit => "at --data-limit",
-        Ending::Signal => "by a signal",
+        Ending::Signal | Ending::Cancelled => "by a signal",
         Ending::Ordered => "by --control stop",
         Ending::CannotWrite => "when the file took no more",
     };

@@ -56,6 +56,9 @@ pub struct Args {
     /// Do not shorten long names
     #[arg(long)]
     full_names: bool,
+    /// Compare with this later profile, as `calor diff` does
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sort", "branches", "hide_count", "full_names", "csv", "html", "proto"])]
+    pub(super) diff: Option<PathBuf>,
     /// Write the rows as CSV, with their event, samples and weight
     #[arg(long)]
     csv: bool,
@@ -64,7 +67,7 @@ pub struct Args {
     html: bool,
     /// Write hiperf's JSON report
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
     /// Write hiperf's protobuf report
     #[arg(long)]
     proto: bool,
@@ -208,6 +211,7 @@ impl Args {
         let values = [
             ("output", self.output.as_deref().map(|path| path.display().to_string()).unwrap_or_default()),
             ("sort", self.keys().iter().map(|key| key.name()).collect::<Vec<_>>().join(",")),
+            ("diff", self.diff.as_deref().map(|path| path.display().to_string()).unwrap_or_default()),
             ("limit-percent", self.limit_percent.unwrap_or(0.0).to_string()),
             ("call-stack-limit-percent", self.branch_percent().to_string()),
             ("callers", self.callers.clone().unwrap_or_default()),

@@ -20,6 +20,15 @@ pub fn run(args: &Args) -> Result<()> {
     if args.dumpoptions {
         dump_options(&mut io::stderr().lock(), args).ok();
     }
+    if let Some(after) = &args.diff {
+        return super::diff::for_report(
+            &args.input,
+            after,
+            args.limit_percent,
+            args.json,
+            args.output.as_deref(),
+        );
+    }
     let at_terminal = args.output.is_none() && io::stdout().is_terminal();
     let form = args.form(at_terminal)?;
     let loaded = args.input.read(form.detail())?;

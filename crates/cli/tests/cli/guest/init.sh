@@ -43,6 +43,8 @@ for user in "" as_nobody; do
 done
 
 mkdir /sys/fs/cgroup/job
+step cgroup-bare calor stat -G job -e cpu-clock -d 0.1
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 as_nobody phases >/dev/null &
 inside=$!
 echo $inside >/sys/fs/cgroup/job/cgroup.procs
@@ -60,9 +62,15 @@ step stat-all calor stat -a -x, -e cpu-clock,cycles -d 0.5
 step stat-cpus calor stat -a -A -x, -e cpu-clock sleep 1
 step stat-cgroup calor stat -x, -e cpu-clock,cpu-clock -G job, -d 0.5
 step stat-threads calor stat -a --per-thread -x, -e task-clock -d 0.5
+mkdir -p /home
+step hotspot calor hotspot -c 0-127 -d 3 -i 1 -o /home/hotspot_cpu -g --package --long-name
 kill $inside $outside
+step hotspot-files ls /home
+step annotate calor annotate first /home/hotspot_cpu.tar
 
 mount -t tracefs tracefs /sys/kernel/tracing
+# The kernel rounds the size up, to over 6,000 at the least.
+echo 20000 >/sys/kernel/tracing/saved_cmdlines_size
 settings="/proc/sys/kernel/perf_cpu_time_max_percent /proc/sys/kernel/perf_event_max_sample_rate"
 settings="$settings /sys/kernel/tracing/saved_cmdlines_size"
 step settings-before cat $settings

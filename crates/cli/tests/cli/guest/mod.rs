@@ -163,6 +163,7 @@ fn a_cgroup_is_recorded_and_counted_without_the_rest() {
             "{stacks}"
         );
     }
+    assert!(guest.said("cgroup-bare").contains("job has no perf_event controller"));
     let rows = guest.fields("stat-cgroup");
     assert_eq!((rows[0][3], rows[1][3]), ("job", ""));
     assert!((0.1..0.6).contains(&(number(rows[0][0]) / number(rows[1][0]))), "{rows:?}");

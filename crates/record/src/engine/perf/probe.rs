@@ -8,6 +8,7 @@ use calor_perf_event::{
 };
 use calor_unwind::Arch;
 use std::io;
+use std::os::fd::BorrowedFd;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The kernel's timer fires no more often than this, whatever period is asked for.
@@ -63,6 +64,13 @@ pub(crate) fn may_see_everyone(cpus: &[u32]) -> bool {
     Event::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
 }
 
+/// Whether the kernel has given this cgroup the perf_event controller. Linux 6.1 gives it to none in the unified
+/// hierarchy until some controller has been enabled there.
+pub(crate) fn has_controller(cgroup: BorrowedFd<'_>, cpus: &[u32]) -> bool {
+    let opened = Event::open(&plain(), Subject::Cgroup(cgroup), cpus.first().copied(), None);
+    opened.err().and_then(|cause| cause.raw_os_error()) != Some(libc::ENOENT)
+}
+
 /// Who is to get copies of a thread's events, and a notice if that is not as the user asked.
 pub(crate) fn inheritance(target: &crate::Target) -> (Inherit, Option<String>) {
     let has_threads_only = || {
@@ -110,14 +118,17 @@ impl<'a> Probe<'a> {
     pub fn events(&mut self) -> Result<Vec<Choice>, Error> {
         if self.options.events.is_empty() {
             let cycles = Catalog::host().parse("cycles").unwrap_or_default().concat();
+            let usual = |selector: Selector| Selector { modifiers: self.options.modifiers, ..selector };
+            let (cycles, clock) =
+                (cycles.into_iter().next().map(usual), usual(Selector::new("cpu-clock", Code::CPU_CLOCK)));
             let needs_counter = self.options.branches.is_some();
-            for cycles in cycles.iter().filter(|_| needs_counter || !self.options.off_cpu) {
-                match self.choose(cycles, false) {
+            if let Some(cycles) = cycles.filter(|_| needs_counter || !self.options.off_cpu) {
+                match self.choose(&cycles, false) {
                     Err(_) if !needs_counter => self.notices.retain(|notice| !notice.starts_with("Sampling")),
                     chosen => return Ok(vec![chosen?]),
                 }
             }
-            return Ok(vec![self.choose(&Selector::new("cpu-clock", Code::CPU_CLOCK), false)?]);
+            return Ok(vec![self.choose(&clock, false)?]);
         }
         let members = self.options.events.iter().flat_map(|group| group.iter().enumerate());
         members.map(|(position, selector)| self.choose(selector, position > 0)).collect()

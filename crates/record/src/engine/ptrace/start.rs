@@ -22,6 +22,7 @@ fn clock_event(options: &Options) -> Result<Selector, &'static str> {
     let beyond = [
         (options.branches.is_some(), "-j"),
         (options.ring_pages.is_some(), "-m"),
+        (!options.modifiers.user || !options.modifiers.kernel, "-r"),
         (!options.target.cpus.is_empty(), "-c"),
         (options.call_stacks == CallStacks::FramePointers, "-s fp"),
     ];

@@ -1,0 +1,53 @@
+//! The call trees of two sides as one.
+
+use super::{Diff, event_in, stable_name};
+use crate::{TreeBuilder, Weight};
+use calor_profile::Profile;
+use std::collections::BTreeMap;
+
+/// A function under one path of callers.
+#[derive(Clone, Debug)]
+pub struct DiffNode {
+    /// Its name.
+    pub name: String,
+    /// The number of its callers.
+    pub depth: u32,
+    /// Its mean weight with that of its callees, before and after.
+    pub totals: [f64; 2],
+}
+
+/// The nodes in the order of a depth-first walk that takes callees by name.
+#[derive(Clone, Debug)]
+pub struct DiffTree(pub Vec<DiffNode>);
+
+impl DiffTree {
+    /// The tree of the event that `diff` compares.
+    pub fn of(diff: &Diff, sides: [&[Profile]; 2]) -> Self {
+        // The first is the root, which is no function.
+        let mut nodes = vec![([0.0; 2], BTreeMap::<String, usize>::new())];
+        for (side, profile) in
+            sides.into_iter().enumerate().flat_map(|(side, all)| all.iter().map(move |it| (side, it)))
+        {
+            let event = event_in(profile, &diff.event);
+            let tree = TreeBuilder::new(profile)
+                .build(profile.samples.iter().filter(|it| Some(it.event) == event), Weight::Period);
+            let mut places = Vec::with_capacity(tree.nodes.len());
+            for node in &tree.nodes {
+                let (parent, next) = (node.parent.map_or(0, |parent| places[parent as usize]), nodes.len());
+                let place = *nodes[parent].1.entry(stable_name(profile, node.function)).or_insert(next);
+                nodes.resize_with(nodes.len().max(place + 1), Default::default);
+                nodes[place].0[side] += node.total as f64 / diff.runs[side] as f64;
+                places.push(place);
+            }
+        }
+        let callees = |place: usize, depth: u32| {
+            nodes[place].1.iter().rev().map(move |(name, &callee)| (name, callee, depth))
+        };
+        let (mut pending, mut walk): (Vec<_>, _) = (callees(0, 0).collect(), Vec::new());
+        while let Some((name, place, depth)) = pending.pop() {
+            walk.push(DiffNode { name: name.clone(), depth, totals: nodes[place].0 });
+            pending.extend(callees(place, depth + 1));
+        }
+        Self(walk)
+    }
+}
