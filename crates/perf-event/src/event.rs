@@ -40,8 +40,8 @@ impl Event {
         };
         let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), (flags | abi::PERF_FLAG_FD_CLOEXEC).into());
         let leader = leader.map_or(-1, |leader| leader.file.as_raw_fd());
-        // SAFETY: the attributes are initialised, and no smaller than the size that they state.
         let open = |attributes: &Attributes| {
+            // SAFETY: the attributes are initialised, and no smaller than the size that they state.
             checked(unsafe { perf_event_open(&mut attributes.raw(), pid, cpu, leader, flags) })
         };
         // Arm takes a PMU's number in a generic event only from Linux 6.6, but finds the PMU by the CPU.

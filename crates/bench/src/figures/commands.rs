@@ -1,0 +1,131 @@
+//! The tables about `stat`, `report` and `diff`.
+
+use super::{fraction, heading, judged, median, row};
+use crate::run::{Bench, words};
+use crate::workloads::Workload;
+use anyhow::Result;
+
+pub fn stat(bench: &Bench) -> Result<()> {
+    const ROUNDS: usize = 101;
+    heading("Counting", &["", "Calor", "perf", "Target"]);
+    let tools = |arguments: &[&str]| [bench.calor(arguments), words(&[&["perf"], arguments].concat())];
+    let mut times = [const { Vec::new() }; 2];
+    for _ in 0..ROUNDS {
+        for (times, command) in times.iter_mut().zip(tools(&["stat", "true"])) {
+            times.push(bench.timed(&command)?.1.as_secs_f64() * 1e3);
+        }
+    }
+    let [ours, theirs] = times.map(median);
+    let ratio = format!("{} (1/3)", fraction(ours, theirs, 3.0));
+    row(&["`stat true`".into(), format!("{ours:.1} ms"), format!("{theirs:.1} ms"), ratio]);
+
+    let faults = |command: Vec<String>| -> Result<f64> {
+        bench.output(&command)?;
+        let text = std::fs::read_to_string(bench.folder.join("counts"))?;
+        Ok(text.lines().last().and_then(|line| line.split(',').next()).unwrap_or_default().parse()?)
+    };
+    let [ours, theirs] =
+        tools(&["stat", "-x,", "-o", "counts", "-e", "page-faults", "python3", "-c", "import json"])
+            .map(faults);
+    let (ours, theirs) = (ours?, theirs?);
+    let apart = 100.0 * (ours / theirs - 1.0).abs();
+    row(&[
+        "Page faults of starting Python".into(),
+        ours.to_string(),
+        theirs.to_string(),
+        judged(format!("{apart:.1}% apart (2%)"), apart <= 2.0),
+    ]);
+    Ok(())
+}
+
+pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    const SECONDS: &str = "50";
+    const ROUNDS: usize = 5;
+    heading("Reporting on a million samples", &["", "Samples", "Time", "Of perf's", "Memory", "Of perf's"]);
+    let bench = &Bench { frequency: 20_000, calor: bench.calor.clone(), folder: bench.folder.clone() };
+    let Some(workload) = workloads.first() else { return Ok(()) };
+    let script = format!("end=$((SECONDS + {SECONDS})); while [ $SECONDS -lt $end ]; do \"$@\"; done");
+    let program = [words(&["bash", "-c", &script, "bash"]), workload.command.clone()].concat();
+    bench.output(&bench.perf_record(&["-g"], &program))?;
+    bench.output(&bench.calor_record(&[], &program))?;
+
+    let measure = |command: Vec<String>| -> Result<[f64; 2]> {
+        let command = [words(&["time", "-f", "%M", "-o", "peak"]), command].concat();
+        let times: Result<Vec<_>> = (0..ROUNDS).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64())).collect();
+        Ok([median(times?), std::fs::read_to_string(bench.folder.join("peak"))?.trim().parse::<f64>()? / 1e3])
+    };
+    let samples = |file| -> Result<String> {
+        let info: serde_json::Value =
+            serde_json::from_str(&bench.output(&bench.calor(&["info", "--json", file]))?)?;
+        Ok(info["events"][0]["samples"].to_string())
+    };
+    let [their_time, their_memory] =
+        measure(words(&["perf", "report", "--stdio", "--no-children", "-g", "none"]))?;
+    row(&[
+        "`perf report`".into(),
+        samples("perf.data")?,
+        format!("{their_time:.2} s"),
+        String::new(),
+        format!("{their_memory:.0} MB"),
+        String::new(),
+    ]);
+    for (file, time_target, memory_target) in [("perf.data", 5.0, Some(3.0)), ("profile.calor", 30.0, None)] {
+        let [time, memory] = measure(bench.calor(&["report", file]))?;
+        row(&[
+            format!("`calor report {file}`"),
+            samples(file)?,
+            format!("{time:.3} s"),
+            format!("{} (1/{time_target})", fraction(time, their_time, time_target)),
+            format!("{memory:.0} MB"),
+            memory_target
+                .map(|target| format!("{} (1/{target})", fraction(memory, their_memory, target)))
+                .unwrap_or_default(),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn alarms(bench: &Bench) -> Result<()> {
+    const RUNS: usize = 60;
+    const DRAWS: usize = 400;
+    heading(
+        "False alarms of `diff`",
+        &["Program", "One run a side", "Five, taking turns (5%)", "Five, one side after the other"],
+    );
+    let script =
+        "import json; [json.loads(json.dumps([{'a': str(n)} for n in range(999)])) for _ in range(200)]";
+    for (name, program) in [
+        ("C, 3 functions", words(&["./lines", "200", "100", "100"])),
+        ("Python", words(&["python3", "-c", script])),
+    ] {
+        for run in 0..RUNS {
+            bench.output(&bench.calor_record(&["-o", &run.to_string()], &program))?;
+        }
+        let rate = |sides: Vec<Vec<usize>>| -> Result<f64> {
+            let mut alarms = 0.0;
+            for runs in &sides {
+                let names: Vec<_> = runs.iter().map(usize::to_string).collect();
+                let (before, after) = names.split_at(names.len() / 2);
+                let command =
+                    [&bench.calor(&["diff", "--json", "--before"]), before, &words(&["--after"]), after]
+                        .concat();
+                alarms += f64::from(bench.output(&command)?.contains("\"significant\": true"));
+            }
+            Ok(100.0 * alarms / sides.len() as f64)
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut drawn = |count: usize| {
+            let mut runs: Vec<_> = (0..RUNS).collect();
+            (0..DRAWS).map(|_| (random.shuffle(&mut runs), runs[..2 * count].to_vec()).1).collect()
+        };
+        let (lone, mixed) = (rate(drawn(1))?, rate(drawn(5))?);
+        let in_order = rate((0..=RUNS - 10).map(|first| (first..first + 10).collect()).collect())?;
+        row(&[
+            name.into(),
+            format!("{lone:.1}%"),
+            judged(format!("{mixed:.1}%"), mixed < 5.0),
+            format!("{in_order:.1}%"),
+        ]);
+    }
+    Ok(())
+}

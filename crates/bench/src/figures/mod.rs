@@ -1,0 +1,29 @@
+//! One function for each table. A figure that misses its target is marked.
+
+mod commands;
+mod recording;
+
+pub use commands::{alarms, report, stat};
+pub use recording::{recorder, split, start, stolen_time, turns, workloads};
+
+fn heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn row(cells: &[String]) {
+    println!("| {} |", cells.join(" | "));
+}
+
+fn judged(figure: String, holds: bool) -> String {
+    if holds { figure } else { format!("**{figure} (missed)**") }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// `ours` as a fraction of `theirs`, which should be one `target`th at most.
+fn fraction(ours: f64, theirs: f64, target: f64) -> String {
+    judged(format!("1/{:.1$}", theirs / ours, usize::from(theirs < 10.0 * ours)), ours * target <= theirs)
+}
