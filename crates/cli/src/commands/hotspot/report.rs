@@ -5,7 +5,7 @@ use calor_analysis::{Digest, Hot, findings, grouped, heaviest_path, percent, sha
 use calor_profile::{EventId, Id, ModuleKind, Profile, Unit, printable};
 use std::io::{self, Write};
 
-/// A longer path loses its middle.
+/// A longer path loses the functions that pass the most of their weight on.
 const LONGEST_PATH: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -77,17 +77,20 @@ pub(super) fn write_tuning_path(
         return writeln!(out, "\nTuning path: there are no samples to go by.");
     }
     writeln!(out, "\nTuning path\n  The heaviest call path:")?;
-    let hidden = LONGEST_PATH / 2..path.len().saturating_sub(LONGEST_PATH / 2);
+    let left_behind = |depth: usize| path.get(depth + 1).map_or(1.0, |callee| path[depth].1 - callee.1);
+    let mut shown: Vec<_> = (0..path.len()).rev().collect();
+    shown.sort_by(|&a, &b| left_behind(b).total_cmp(&left_behind(a)));
+    shown.truncate(LONGEST_PATH);
     for (depth, &(function, share)) in path.iter().enumerate() {
-        if !hidden.contains(&depth) {
+        if shown.contains(&depth) {
             writeln!(
                 out,
                 "  {:>8}  {}",
                 percent(share),
                 printable(&short_name(&profile.functions[function].name))
             )?;
-        } else if depth == hidden.start {
-            writeln!(out, "{:12}… {} more", "", hidden.len())?;
+        } else if depth == 0 || shown.contains(&(depth - 1)) {
+            writeln!(out, "{:12}…", "")?;
         }
     }
     for finding in findings(profile, EventId::at(0), faults) {
