@@ -22,7 +22,15 @@ impl ChangedSettings {
 
     /// Sets how many thread names the kernel's tracer remembers. `tracefs` must last as long as `self`.
     pub fn size_cmdlines(&mut self, tracefs: &Path, size: u32) -> io::Result<()> {
-        self.set(&tracefs.join("saved_cmdlines_size"), size).map(drop)
+        // The kernel rounds a size up, also to more than it accepts. Its largest then gives the same size again.
+        const LARGEST: u32 = 32_768;
+        if self.set(&tracefs.join("saved_cmdlines_size"), size)?
+            && let Some((_, old)) = self.0.last_mut()
+            && old.trim().parse().is_ok_and(|old: u32| old > LARGEST)
+        {
+            *old = LARGEST.to_string();
+        }
+        Ok(())
     }
 
     /// False if it has that value already.
@@ -40,8 +48,8 @@ impl ChangedSettings {
 
 impl Drop for ChangedSettings {
     fn drop(&mut self) {
-        // In this order, because the rate cannot be set while the limit is 100.
-        for (path, old) in &self.0 {
+        // The rate goes first, because it cannot be set once the limit is 100 again.
+        for (path, old) in self.0.iter().rev() {
             if fs::read_to_string(path).is_ok_and(|now| now != *old) {
                 fs::write(path, old).ok();
             }

@@ -72,7 +72,7 @@ fn moved_sources_are_found_and_a_changed_one_is_warned_of() {
     assert!(
         listing.contains("--src-dir")
             && !listing.contains("/* three */")
-            && share_at(&listing, "%      9") > 60.0,
+            && share_at(&listing, "%     12") > 60.0,
         "{listing}"
     );
     for flag in ["--src-dir elsewhere", "-s flat", "--path-map $PWD/src=flat"] {

@@ -54,7 +54,9 @@ effects! {
         let Some(lab) = lab_with(&["split"]) else { return };
         lab.run(&format!("env KEY={SECRET} calor record ./split 200"));
         assert!(!has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") != 0o600);
-        lab.run(&format!("env KEY={SECRET} calor record --disable-unwind ./split 200"));
+        // A copy ends at an untouched page, and some processes have one below their environment.
+        let runs = "./split 100;".repeat(12);
+        lab.run(&format!("env KEY={SECRET} calor record --disable-unwind -f 500 sh -c '{runs}'"));
         assert!(has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") == 0o600);
         lab.stacks().assert_exact("main;round_of_work;sixty");
         assert!(lab.info()["cpu_time_ns"].as_f64() > Some(0.15e9) && lab.info()["finished"] == true);

@@ -63,7 +63,9 @@ step stat-cpus calor stat -a -A -x, -e cpu-clock sleep 1
 step stat-cgroup calor stat -x, -e cpu-clock,cpu-clock -G job, -d 0.5
 step stat-threads calor stat -a --per-thread -x, -e task-clock -d 0.5
 mkdir -p /home
-step hotspot calor hotspot -c 0-127 -d 3 -i 1 -o /home/hotspot_cpu -g --package --long-name
+# The console is a terminal, which would get only the top of each table.
+calor hotspot -c 0-127 -d 3 -i 1 -o /home/hotspot_cpu -g --package --long-name >hotspot.out 2>&1
+step hotspot cat hotspot.out
 kill $inside $outside
 step hotspot-files ls /home
 step annotate calor annotate first /home/hotspot_cpu.tar
