@@ -9,9 +9,6 @@ use calor_profile::{Event, EventId, FunctionId, Id, ModuleKind, Profile};
 use noise::{Run, critical_interval};
 use std::collections::BTreeMap;
 
-/// The chance of a false alarm is shared among the total and the functions with this share of a side.
-const NOTABLE: f64 = 0.01;
-
 /// Two sides cannot be compared.
 #[derive(Debug, thiserror::Error)]
 #[error("the profiles have no event in common: {0}")]
@@ -145,9 +142,8 @@ impl Diff {
             }
         }
         let mean = |runs: &[Run]| runs.iter().map(|run| run.weight).sum::<f64>() / runs.len() as f64;
-        let is_notable =
-            |runs: &&[Vec<Run>; 2]| (0..2).any(|side| mean(&runs[side]) > NOTABLE * mean(&total[side]));
-        let comparisons = 1 + by_name.values().filter(is_notable).count();
+        // The total and any function, however small, could raise a false alarm.
+        let comparisons = 1 + by_name.len();
         let change = |name: String, runs: &[Vec<Run>; 2]| Change {
             name,
             before: mean(&runs[0]),
