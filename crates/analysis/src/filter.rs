@@ -153,9 +153,12 @@ impl Filter {
         let threads: Vec<_> = profile.threads.values().map(is_kept).collect();
         if threads.contains(&false) {
             keep(profile, |_, sample| threads[sample.thread.index()]);
+            profile.markers.retain(|marker| threads[marker.thread.index()]);
         }
         if let Some(TimeRange { start, end }) = self.time {
             keep(profile, |profile, it| (start..end).contains(&it.time.saturating_sub(profile.run.start_ns)));
+            let [start, end] = [start, end].map(|ns| profile.run.start_ns.saturating_add(ns));
+            profile.markers.retain(|marker| marker.time < end && marker.end() >= start);
         }
     }
 

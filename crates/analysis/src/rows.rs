@@ -33,10 +33,12 @@ pub enum Key {
     FromDso,
     /// The function that a branch came from.
     FromFunc,
+    /// The kind of work, which in a runtime is the innermost tag of the stack.
+    Category,
 }
 
 /// Each key's name, and then the names that perf has for it.
-const NAMES: [(Key, &[&str]); 10] = [
+const NAMES: [(Key, &[&str]); 11] = [
     (Key::Comm, &["comm"]),
     (Key::Pid, &["pid"]),
     (Key::Tid, &["tid"]),
@@ -47,6 +49,7 @@ const NAMES: [(Key, &[&str]); 10] = [
     (Key::SrcLine, &["srcline", "line"]),
     (Key::FromDso, &["from_dso", "dso_from"]),
     (Key::FromFunc, &["from_func", "symbol_from"]),
+    (Key::Category, &["category", "tag"]),
 ];
 
 impl Key {
@@ -107,6 +110,7 @@ impl<'a> Row<'a> {
             Key::Pid => (thread.pid as i32).to_string().into(),
             Key::Tid => (thread.tid as i32).to_string().into(),
             Key::Cpu => Some(self.example.cpu).filter(|&cpu| cpu != NO_CPU)?.to_string().into(),
+            Key::Category => profile.stack_category(self.example.stack).label().into(),
             Key::Dso => path(self.at.function).into(),
             Key::Func => name(self.at.function).into(),
             Key::SrcFile => (*profile.files[self.at.file?]).into(),
@@ -153,12 +157,14 @@ pub fn rows<'a>(profile: &'a Profile, keys: &[Key]) -> Vec<Vec<Row<'a>>> {
         .collect();
     let sources = (has(Key::FromDso) || has(Key::FromFunc)).then(|| by_function(Key::FromDso, Key::FromFunc));
 
+    let categories = has(Key::Category).then(|| profile.stack_categories());
     let (cpu, mut numbers) = (has(Key::Cpu), Numbers::new());
     let mut groups: Vec<Vec<&Sample>> = Vec::new();
     for sample in &profile.samples {
         let from = sources.as_ref().and_then(|sources| Some(sources[source(profile, sample.stack)?.index()]));
-        let group =
-            numbers.of((sample.event, threads[sample.thread.index()], cpu.then_some(sample.cpu), from));
+        let category = categories.as_ref().map(|categories| categories[sample.stack.index()]);
+        let thread = threads[sample.thread.index()];
+        let group = numbers.of((sample.event, thread, cpu.then_some(sample.cpu), from, category));
         groups.resize_with(numbers.0.len(), Vec::new);
         groups[group as usize].push(sample);
     }

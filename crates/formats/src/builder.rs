@@ -135,7 +135,8 @@ impl Builder {
     pub fn frame(&mut self, module: ModuleId, offset: u64, locations: &[Location]) -> Result<FrameId, Error> {
         within(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
         within(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
-        let mut intern = || self.profile.frames.intern(Frame { module, offset, locations: locations.into() });
+        let mut intern =
+            || self.profile.frames.intern(Frame { module, offset, locations: locations.into(), tag: None });
         Ok(match locations {
             [Location { function, file: None, .. }] if offset == 0 => {
                 self.plain_frames.resize(self.profile.functions.len(), None);
@@ -207,6 +208,7 @@ fn name_processes(profile: &mut Profile) {
     });
     let new: Vec<_> = named.collect();
     profile.samples.iter_mut().for_each(|sample| sample.thread = new[sample.thread.index()]);
+    profile.markers.iter_mut().for_each(|marker| marker.thread = new[marker.thread.index()]);
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! One profile's samples moved into the tables of another.
 
-use crate::{Frame, Function, Id, Location, Profile, Sample, StackId, StackNode};
+use crate::{Frame, Function, Id, Location, Marker, Profile, Sample, StackId, StackNode};
 
 impl Profile {
-    /// Adds the samples and the branches of `other` after its own. The run and the account stay as they are.
+    /// Adds the samples, branches and markers of `other` after its own. The run and the account stay as they are.
     pub fn absorb(&mut self, other: &Profile) {
         let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
         let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
@@ -16,6 +16,8 @@ impl Profile {
         };
         self.samples.extend(other.samples.iter().map(moved));
         self.branches.extend(other.branches.iter().map(moved));
+        let marker = |it: &Marker| Marker { thread: threads[it.thread.index()], ..it.clone() };
+        self.markers.extend(other.markers.iter().map(marker));
     }
 }
 
@@ -33,8 +35,8 @@ fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
     };
     let frame = |it: &Frame| Frame {
         module: modules[it.module.index()],
-        offset: it.offset,
         locations: it.locations.iter().map(location).collect(),
+        ..*it
     };
     let frames: Vec<_> = other.frames.values().map(|it| profile.frames.intern(frame(it))).collect();
     let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());

@@ -1,6 +1,6 @@
 //! Where a sample was: modules, functions, frames and stacks.
 
-use crate::{FileId, FrameId, FunctionId, ModuleId, StackId};
+use crate::{Category, FileId, FrameId, FunctionId, ModuleId, StackId};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -101,6 +101,8 @@ pub struct Frame {
     pub offset: u64,
     /// The machine function, then each function inlined there. Empty until the frame is named.
     pub locations: Box<[Location]>,
+    /// What a language runtime was doing there, such as interpreting or collecting garbage.
+    pub tag: Option<Category>,
 }
 
 /// A frame under its callers.

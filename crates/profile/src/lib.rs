@@ -10,14 +10,18 @@
 //! A recording is a stream of small profiles, each complete in itself, which readers add together.
 
 mod absorb;
+mod category;
 mod code;
+mod marker;
 mod run;
 mod sample;
 mod table;
 mod text;
 mod totals;
 
+pub use category::Category;
 pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use marker::{Marker, MarkerKind};
 pub use run::{Account, Event, Run, Thread, Unit};
 pub use sample::{Sample, StackEnd, Unsampled};
 pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
@@ -67,6 +71,8 @@ pub struct Profile {
     /// The jumps that the processor remembered at each sample. Each has a weight of 1 and a stack of two
     /// frames: its source, and under that its destination.
     pub branches: Vec<Sample>,
+    /// The spans and counters that the program wrote.
+    pub markers: Vec<Marker>,
 }
 
 impl Profile {
@@ -117,7 +123,7 @@ impl Profile {
         let module = self.modules.intern(Module::bare(ModuleKind::Marker, group));
         let function = self.functions.intern(Function { module, name: name.into(), named: true });
         let locations = Box::new([Location { function, file: None, line: 0 }]);
-        self.frames.intern(Frame { module, offset: 0, locations })
+        self.frames.intern(Frame { module, offset: 0, locations, tag: None })
     }
 
     /// Interns the stack `[unsampled: REASON];NAME`.

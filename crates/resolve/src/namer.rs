@@ -66,7 +66,7 @@ impl Namer {
                     &[only(&code.module.path, kind == ModuleKind::Marker)],
                 ),
             };
-            self.frames.push(Frame { module, offset, locations });
+            self.frames.push(Frame { module, offset, locations, tag: None });
         }
     }
 

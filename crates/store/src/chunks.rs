@@ -27,12 +27,15 @@ pub(crate) enum Tag {
     SampleCounts = 19,
     SampleJoins = 20,
     SampleEnds = 21,
+    TagLabels = 31,
+    FrameTags = 32,
+    Markers = 33,
 }
 
 /// Branches have the same columns as samples, under tags that are this much higher.
 pub(crate) const BRANCHES: usize = 9;
 
-pub(crate) const TAGS: usize = Tag::SampleEnds as usize + BRANCHES + 1;
+pub(crate) const TAGS: usize = Tag::Markers as usize + 1;
 
 /// The small tables, as JSON so that later releases can add fields.
 #[derive(Serialize, Deserialize)]

@@ -2,8 +2,8 @@
 
 use crate::chunks::{BRANCHES, Header, TAGS, Tag, sums};
 use calor_profile::{
-    Detail, EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH, ModuleId,
-    NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId, Totals,
+    Category, Detail, EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
+    Marker, ModuleId, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId, Totals,
 };
 use serde::Deserialize;
 
@@ -36,6 +36,11 @@ impl<'a> Chunks<'a> {
     /// serde grows a vector as its items arrive, so a false count cannot ask for memory.
     fn list<T: Deserialize<'a>>(&self, tag: Tag) -> Option<Vec<T>> {
         postcard::from_bytes(self.0[tag as usize]).ok()
+    }
+
+    /// A list whose chunk is left out when there is nothing to say.
+    fn optional<T: Deserialize<'a>>(&self, tag: Tag) -> Option<Vec<T>> {
+        if self.0[tag as usize].is_empty() { Some(Vec::new()) } else { self.list(tag) }
     }
 
     fn column<T: Deserialize<'a>>(&self, tag: Tag, len: usize) -> Option<Vec<T>> {
@@ -115,6 +120,11 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decode
     let ids = Ids { events: &events, threads: &threads, stacks: &stacks, time_step: header.time_step };
     let mut branches = chunks.of_branches().map_or(Some(Vec::new()), |chunks| samples(&chunks, &ids))?;
     let mut samples = samples(&chunks, &ids)?;
+    let marker = |(thread, name, time, kind): (u64, &str, _, _)| {
+        Some(Marker { thread: pick(&threads, thread)?, name: name.into(), time, kind })
+    };
+    let markers: Vec<_> = chunks.optional(Tag::Markers)?.into_iter().map(marker).collect::<Option<_>>()?;
+    profile.markers.extend(markers);
     profile.branches.append(&mut branches);
     profile.events = all_events;
     match detail {
@@ -201,11 +211,14 @@ fn frames(
     let function_numbers = sums(chunks.list(Tag::LocationFunctions)?);
     let ([mut module_numbers, mut offsets, mut depths], len) =
         chunks.numbers([Tag::FrameModules, Tag::FrameOffsets, Tag::FrameDepths])?;
+    let labels: Vec<_> = chunks.optional(Tag::TagLabels)?.into_iter().map(Category::from_label).collect();
+    let mut tags = chunks.optional::<usize>(Tag::FrameTags)?.into_iter();
     let mut rest = &function_numbers[..];
     let mut next_frame = || {
         let depth =
             usize::try_from(depths.next()?).ok().filter(|depth| (1..=MAX_INLINE_DEPTH).contains(depth))?;
-        Some((pick(modules, module_numbers.next()?)?, rest.split_off(..depth)?))
+        let tag = tags.next().and_then(|number| *labels.get(number.checked_sub(1)?)?);
+        Some((pick(modules, module_numbers.next()?)?, rest.split_off(..depth)?, tag))
     };
     let mut frames = Vec::with_capacity(len);
 
@@ -213,11 +226,11 @@ fn frames(
         let location = |&number| Some(Location { function: pick(&functions, number)?, file: None, line: 0 });
         let mut last = None;
         for _ in 0..len {
-            let code @ (module, numbers) = next_frame()?;
+            let code @ (module, numbers, tag) = next_frame()?;
             // Frames come by address, so most have the functions of the one before them.
             if last.is_none_or(|(known, _)| known != code) {
                 let locations = numbers.iter().map(location).collect::<Option<_>>()?;
-                last = Some((code, profile.frames.intern(Frame { module, offset: 0, locations })));
+                last = Some((code, profile.frames.intern(Frame { module, offset: 0, locations, tag })));
             }
             frames.push(last?.1);
         }
@@ -241,9 +254,14 @@ fn frames(
         })
     };
     for _ in 0..len {
-        let (module, numbers) = next_frame()?;
+        let (module, numbers, tag) = next_frame()?;
         let locations = numbers.iter().map(&mut location).collect::<Option<_>>()?;
-        frames.push(profile.frames.intern(Frame { module, offset: offsets.add_to(&mut offset)?, locations }));
+        frames.push(profile.frames.intern(Frame {
+            module,
+            offset: offsets.add_to(&mut offset)?,
+            locations,
+            tag,
+        }));
     }
     Some(frames)
 }

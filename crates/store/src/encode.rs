@@ -1,7 +1,7 @@
 //! A profile as columns of small numbers, ordered so that they compress well.
 
 use crate::chunks::{BRANCHES, Header, Tag, differences};
-use calor_profile::{Frame, Id, Profile, Sample};
+use calor_profile::{Category, Frame, Id, Profile, Sample};
 use serde::Serialize;
 use std::io;
 
@@ -26,6 +26,10 @@ pub(crate) fn chunks(profile: &Profile) -> io::Result<Vec<Chunk>> {
         let first = out.0.len();
         out.samples(&profile.branches, header.time_step)?;
         out.0[first..].iter_mut().for_each(|(tag, _)| *tag += BRANCHES);
+    }
+    if !profile.markers.is_empty() {
+        let markers = profile.markers.iter().map(|it| (it.thread.index(), &*it.name, it.time, it.kind));
+        out.put(Tag::Markers, markers)?;
     }
     Ok(out.0)
 }
@@ -71,6 +75,10 @@ impl Columns {
         self.put(Tag::FrameModules, frames().map(|frame| frame.module.index()))?;
         self.put(Tag::FrameOffsets, differences(frames().map(|frame| frame.offset)))?;
         self.put(Tag::FrameDepths, frames().map(|frame| frame.locations.len()))?;
+        if frames().any(|frame| frame.tag.is_some()) {
+            self.put(Tag::TagLabels, Category::all().map(Category::label))?;
+            self.put(Tag::FrameTags, frames().map(|frame| frame.tag.map_or(0, |tag| tag as usize + 1)))?;
+        }
 
         let locations = || frames().flat_map(|frame| &frame.locations);
         let mut functions = Numbering::new(profile.functions.len());

@@ -36,7 +36,8 @@ fn segment(samples: &[Plain]) -> Profile {
                 file: file.map(|file| profile.files.intern(file.into())),
                 line,
             };
-            let frame = Frame { module, offset, locations: places.into_iter().map(location).collect() };
+            let frame =
+                Frame { module, offset, locations: places.into_iter().map(location).collect(), tag: None };
             stack =
                 Some(profile.stacks.intern(StackNode { caller: stack, frame: profile.frames.intern(frame) }));
         }
@@ -160,4 +161,29 @@ fn a_huge_count_asks_for_no_memory() {
 #[test]
 fn weights_that_overflow_are_refused() {
     assert!(matches!(read(&file_of(&[one_sample(u64::MAX), one_sample(1)])[..]), Err(Error::Overflow)));
+}
+
+#[test]
+fn tags_and_markers_come_back_at_every_detail() {
+    let frames = (0..3).map(|offset| (offset, vec![("same".into(), None, 0)])).collect();
+    let mut profile = segment(&[([0, 1, 0, 0, 0], "main".into(), frames)]);
+    let tags = [Some(Category::Interpreted), None, Some(Category::Jit)];
+    let frames = profile.frames.values().zip(tags).map(|(frame, tag)| Frame { tag, ..frame.clone() });
+    profile.set_frames(frames.collect());
+    let kinds = [
+        MarkerKind::Slice { duration: 5 },
+        MarkerKind::Async { duration: u64::MAX, task: -1 },
+        MarkerKind::Counter { value: i64::MIN },
+    ];
+    let thread = profile.samples[0].thread;
+    profile.markers = kinds.map(|kind| Marker { thread, name: "é".into(), time: 7, kind }).into();
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.append(&profile).unwrap();
+    let file = writer.into_inner();
+    for detail in [Detail::Functions, Detail::Totals, Detail::Samples] {
+        let back = calor_store::Reader::new(&file[..]).unwrap().read_all(detail).unwrap();
+        let found: Vec<_> = back.walk(back.samples[0].stack).map(|frame| back.frames[frame].tag).collect();
+        assert_eq!(found, [tags[2], tags[1], tags[0]]);
+        assert_eq!(back.markers, profile.markers);
+    }
 }

@@ -18,7 +18,7 @@ fn lab_with(samples: &[(&str, &[&str], u64)]) -> Lab {
         let stack = names.iter().fold(None, |caller, &name| {
             let function = profile.functions.intern(Function { module, name: name.into(), named: true });
             let locations = Box::new([Location { function, file: None, line: 0 }]);
-            let frame = profile.frames.intern(Frame { module, offset: 0, locations });
+            let frame = profile.frames.intern(Frame { module, offset: 0, locations, tag: None });
             Some(profile.stacks.intern(StackNode { caller, frame }))
         });
         let end = if names[0] == "[cut]" { StackEnd::CopyEnded } else { StackEnd::Root };

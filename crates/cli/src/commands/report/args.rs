@@ -26,7 +26,7 @@ pub struct Args {
     /// Where to write the report [default: standard output; at a terminal profile.html, perf.json or perf.proto]
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
-    /// What tells rows apart: comm, pid, tid, cpu, dso, func, srcfile, srcline, from_dso, from_func [default: dso,func]
+    /// What tells rows apart: comm, pid, tid, cpu, dso, func, srcfile, srcline, category, from_dso, from_func [default: dso,func]
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     sort: Vec<Key>,
     /// Hide rows with less self share than this [default: 0, or the top 30 at a terminal]
