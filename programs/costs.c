@@ -28,13 +28,14 @@ KEEP void copying(long work) {
     }
 }
 
+/* Reading maps the page of zeros. Writing would take new pages, which a hypervisor may be slow to supply. */
 KEEP void faulting(int afresh) {
     volatile char *memory = NULL;
     REPEAT(afresh ? 1 : 100) {
         if (afresh && memory) munmap((void *)memory, SIZE);
         if (afresh || !memory) memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (afresh) madvise((void *)memory, SIZE, MADV_NOHUGEPAGE);
-        for (long at = 0; at < SIZE; at += 4096) memory[at] = 1;
+        for (long at = 0; at < SIZE; at += 4096) (void)memory[at];
     }
 }
 

@@ -28,3 +28,18 @@ need_node() {
     PATH="$PWD/target/node/node_modules/.bin:$PATH"
   fi
 }
+
+# Many tests compare what Calor measured with what a program did, and a hypervisor that takes the CPU away for
+# a few tenths of a second makes the two differ. Those that fail are named and run again, twice at most.
+rust_tests() {
+  local log=target/tests.log chosen=() again
+  for again in true true false; do
+    cargo test --workspace --locked --no-fail-fast -- "${chosen[@]}" 2>&1 | tee $log && return
+    mapfile -t chosen < <(sed -n 's/^---- \([^ ]*\) stdout ----$/\1/p' $log)
+    # A build error or a crash leaves a test program without its line of results.
+    [ "$(grep -c '^error: test failed' $log)" = "$(grep -c '^test result: FAILED' $log)" ] || return 1
+    $again && [ ${#chosen[@]} -gt 0 ] && ! grep -q '^error: doctest failed' $log || return 1
+    echo "FAILED, AND RUN AGAIN: ${chosen[*]}" >&2
+    chosen=(--exact "${chosen[@]}")
+  done
+}

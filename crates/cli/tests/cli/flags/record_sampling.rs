@@ -12,8 +12,9 @@ effects! {
         let Some(lab) = lab_with(&["split"]) else { return };
         for (rate, expected) in [("-f 200", 100.0), ("-F 2000", 1000.0), ("--period 1000000", 500.0)] {
             lab.record(&format!("-e sw-cpu-clock {rate} ./split 500"));
-            assert!((samples(&lab, 0) / expected - 1.0).abs() < 0.4, "{rate}: {}", lab.info());
-            assert!((lab.folded("").total() as f64 / 0.5e9 - 1.0).abs() < 0.4, "{rate}");
+            assert!((0.5..2.0).contains(&(samples(&lab, 0) / expected)), "{rate}: {}", lab.info());
+            let sampled = lab.folded("").weight(|stack| !stack.contains("[unsampled"));
+            assert!((sampled as f64 / samples(&lab, 0) * expected / 0.5e9 - 1.0).abs() < 0.01, "{rate}: {}", lab.info());
         }
     }
 

@@ -1,10 +1,18 @@
 use super::{cpus, family, lab_with, unique_app, waiting_for_app};
 use crate::guest::guest;
-use crate::lab::{Stacks, skipped_unless};
+use crate::lab::{Lab, Stacks, skipped_unless};
 
 /// Which of the two threads and the child of `programs/family.c` have a real share of the samples.
 fn seen(stacks: &Stacks) -> [bool; 3] {
     ["in_alpha", "in_beta", "in_child"].map(|function| stacks.under(function) > 5)
+}
+
+/// Whether neither samples nor unsampled time stand under these threads' names, and the CPU time is that of the rest.
+fn has_no_time_of(lab: &Lab, threads: &[&str]) -> bool {
+    let (rows, weights) = (lab.run("calor report --sort comm --csv").0, lab.folded(""));
+    let cpu_time = lab.info()["cpu_time_ns"].as_f64().unwrap();
+    threads.iter().all(|name| !rows.contains(name))
+        && (0.6..1.4).contains(&(cpu_time / weights.total() as f64))
 }
 
 effects! {
@@ -24,17 +32,17 @@ effects! {
         let Some(lab) = lab_with(&["family"]) else { return };
         for engine in ["perf", "ptrace"] {
             assert_eq!(seen(&lab.record(&format!("--engine {engine} --no-inherit ./family 200"))), [true, true, false]);
-            assert!(lab.folded("").total() < 500_000_000, "{}", lab.folded(""));
+            assert!(has_no_time_of(&lab, &["kid"]), "{}", lab.folded(""));
         }
     }
 
     "--exclude-tid --exclude-thread" => fn an_excluded_thread_has_neither_samples_nor_time() {
         let Some(lab) = lab_with(&["family"]) else { return };
         assert_eq!(seen(&lab.record("--exclude-thread beta,kid ./family 300")), [true, false, false]);
-        assert!(lab.folded("").share_under("in_alpha") > 0.7 && lab.info()["cpu_time_ns"].as_f64() < Some(0.5e9), "{}", lab.folded(""));
+        assert!(has_no_time_of(&lab, &["beta", "kid"]), "{}", lab.folded(""));
         let (process, [alpha, _]) = family(&lab, "family");
         assert_eq!(seen(&lab.record(&format!("-p {} -d 0.5 --exclude-tid {alpha}", process.pid()))), [false, true, false]);
-        assert!(lab.folded("").share_under("in_beta") > 0.7, "{}", lab.folded(""));
+        assert!(has_no_time_of(&lab, &["alpha"]), "{}", lab.folded(""));
     }
 
     "--app --chkms --restart" => fn an_app_is_waited_for_and_a_restart_passes_over_the_one_that_runs() {
