@@ -40,20 +40,21 @@ const NO_ROW: u32 = u32::MAX;
 #[derive(Default)]
 pub struct Totals {
     rows: Vec<Sample>,
-    /// The first row of each stack. Most stacks have no other, and their samples need no hashing.
-    firsts: Vec<u32>,
+    /// The row that each stack had last. Its next sample is most often of that kind, and needs no hashing.
+    lasts: Vec<u32>,
     others: FxHashMap<Kind, u32>,
 }
 
 impl Totals {
     /// Adds a sample to its row, or starts another row if that one is full.
     pub fn add(&mut self, sample: Sample) {
-        if self.firsts.len() <= sample.stack.index() {
-            self.firsts.resize(sample.stack.index() + 1, NO_ROW);
+        if self.lasts.len() <= sample.stack.index() {
+            self.lasts.resize(sample.stack.index() + 1, NO_ROW);
         }
-        let mut place = &mut self.firsts[sample.stack.index()];
-        if self.rows.get(*place as usize).is_some_and(|first| kind(first) != kind(&sample)) {
-            place = self.others.entry(kind(&sample)).or_insert(NO_ROW);
+        let place = &mut self.lasts[sample.stack.index()];
+        if let Some(last) = self.rows.get(*place as usize).map(kind).filter(|&last| last != kind(&sample)) {
+            self.others.insert(last, *place);
+            *place = self.others.get(&kind(&sample)).copied().unwrap_or(NO_ROW);
         }
         if let Some(row) = self.rows.get_mut(*place as usize)
             && let Some(sums) = row.count.checked_add(sample.count).zip(row.weight.checked_add(sample.weight))

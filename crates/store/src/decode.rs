@@ -118,8 +118,9 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decode
     }
 
     let ids = Ids { events: &events, threads: &threads, stacks: &stacks, time_step: header.time_step };
-    let mut branches = chunks.of_branches().map_or(Some(Vec::new()), |chunks| samples(&chunks, &ids))?;
-    let mut samples = samples(&chunks, &ids)?;
+    let mut branches =
+        chunks.of_branches().map_or(Some(Vec::new()), |chunks| samples(&chunks, &ids, Detail::Samples))?;
+    let mut samples = samples(&chunks, &ids, *detail)?;
     let marker = |(thread, name, time, kind): (u64, &str, _, _)| {
         Some(Marker { thread: pick(&threads, thread)?, name: name.into(), time, kind })
     };
@@ -129,10 +130,7 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decode
     profile.events = all_events;
     match detail {
         Detail::Samples => profile.samples.append(&mut samples),
-        Detail::Totals => samples.into_iter().for_each(|sample| totals.add(sample)),
-        Detail::Functions => {
-            samples.into_iter().for_each(|sample| totals.add(Sample { cpu: NO_CPU, ..sample }))
-        }
+        _ => samples.into_iter().for_each(|sample| totals.add(sample)),
     }
     profile.account.add(&header.account);
     profile.run = header.run;
@@ -147,7 +145,9 @@ struct Ids<'a> {
     time_step: u64,
 }
 
-fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
+/// Below [`Detail::Samples`], one that is like the last with its stack is added to that, which spares most of
+/// them a look into the profile's large tables.
+fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>, detail: Detail) -> Option<Vec<Sample>> {
     use Tag::*;
     let (columns, len) = chunks.numbers([
         SampleTimes,
@@ -171,7 +171,9 @@ fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
         mut joins,
         mut ends,
     ] = columns;
-    let mut samples = Vec::with_capacity(len);
+    let mut samples: Vec<Sample> = Vec::with_capacity(if detail == Detail::Samples { len } else { 0 });
+    // For each stack, its last row, and the numbers that made it.
+    let mut rows = vec![(usize::MAX, [0; 5]); if detail == Detail::Samples { 0 } else { ids.stacks.len() }];
     let (mut time, mut weight, mut newest) = (0, 0, 0u64);
     for _ in 0..len {
         let code = stacks.next()?;
@@ -180,16 +182,36 @@ fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>) -> Option<Vec<Sample>> {
             newest = newest.checked_add(stack + 1)?;
             stack = newest;
         }
+        let (time, weight) = (times.add_to(&mut time)?, weights.add_to(&mut weight)?);
+        let (cpu, count, joined) = (cpus.next()?, u32::try_from(counts.next()?).ok()?, joins.next()?);
+        let cpu = if detail == Detail::Functions { NO_CPU.into() } else { cpu };
+        let kind @ [event, thread, _, end, _] = [
+            events.next()?,
+            threads.next()?,
+            cpu,
+            ends.next()?,
+            u64::from(joined > 0) * 2 + u64::from(count > 0),
+        ];
+        if let Some((row, known)) = rows.get_mut(stack as usize) {
+            if let Some(sum) =
+                samples.get_mut(*row).filter(|_| known.iter().zip(kind).all(|(one, other)| *one == other))
+                && let Some(sums) = sum.count.checked_add(count).zip(sum.weight.checked_add(weight))
+            {
+                (sum.count, sum.weight) = sums;
+                continue;
+            }
+            (*row, *known) = (samples.len(), kind);
+        }
         samples.push(Sample {
-            time: times.add_to(&mut time)?.checked_mul(ids.time_step)?,
-            weight: weights.add_to(&mut weight)?,
-            event: pick(ids.events, events.next()?)?,
-            thread: pick(ids.threads, threads.next()?)?,
+            time: time.checked_mul(ids.time_step)?,
+            weight,
+            event: pick(ids.events, event)?,
+            thread: pick(ids.threads, thread)?,
             stack: pick(ids.stacks, stack)?,
-            cpu: cpus.next()?.try_into().ok()?,
-            count: counts.next()?.try_into().ok()?,
-            joined: joins.next()?.try_into().ok()?,
-            end: StackEnd::from_code(ends.next()?),
+            cpu: cpu.try_into().ok()?,
+            count,
+            joined: joined.try_into().ok()?,
+            end: StackEnd::from_code(end),
         });
     }
     Some(samples)

@@ -1,6 +1,7 @@
 //! Decodes records, makes up for what each writer leaves out, and gives them to the resolver.
 
 use super::naming::Kernel;
+use super::repeats::Repeats;
 use super::stack_table::StackTable;
 use super::symbols::Table;
 use crate::attr::{Attr, flag};
@@ -29,6 +30,7 @@ pub(super) struct Feed<'a> {
     pub counters: FxHashMap<(u64, u32), u64>,
     /// Where the samples go if they need not be kept one by one.
     pub totals: Option<Totals>,
+    pub repeats: Repeats,
     pub tally: Tally,
 }
 
@@ -43,9 +45,19 @@ pub(super) struct Tally {
     pub lost: [u64; 2],
 }
 
+impl Tally {
+    fn note_time(&mut self, time: u64) {
+        let (first, last) = self.times.unwrap_or((u64::MAX, 0));
+        self.times = Some((first.min(time - time % 1000), last.max(time)));
+    }
+}
+
 impl Feed<'_> {
     /// Adds up the samples so far, and at the end gives the sums back to the resolver.
     pub fn take_stock(&mut self, is_last: bool) {
+        if is_last {
+            self.forget_repeats();
+        }
         if let Some(totals) = &mut self.totals {
             self.resolver.samples().drain(..).for_each(|sample| totals.add(sample));
         }
@@ -54,7 +66,46 @@ impl Feed<'_> {
         }
     }
 
+    fn forget_repeats(&mut self) {
+        self.resolver.samples().extend(self.repeats.forget());
+    }
+
+    #[inline]
     pub fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) {
+        let (attr, (kind, _)) = (&self.attrs[position], header_of(bytes));
+        let in_hand =
+            (kind == kind::SAMPLE).then(|| self.repeats.take_in_hand(bytes, &attr.layout, position));
+        let Some((time, period)) = in_hand.flatten() else {
+            if ![kind::SAMPLE, kind::LOST, user::FINISHED_ROUND].contains(&kind) {
+                self.forget_repeats();
+            }
+            return self.decode(bytes, position, ids);
+        };
+        let Some(earlier) = self.repeats.earlier() else {
+            let before = self.resolver.samples().len();
+            self.decode(bytes, position, ids);
+            if let [sample] = self.resolver.samples()[before..]
+                && self.repeats.remember(sample)
+            {
+                self.forget_repeats();
+            }
+            return;
+        };
+        let weight = period.unwrap_or_else(|| attr.period());
+        match earlier.weight.checked_add(weight).filter(|_| self.totals.is_some()) {
+            Some(sum) => (earlier.weight, earlier.count) = (sum, earlier.count + 1),
+            None => self.resolver.samples().push(calor_profile::Sample {
+                time: time - time % 1000,
+                weight,
+                count: 1,
+                ..*earlier
+            }),
+        }
+        self.tally.note_time(time);
+        self.tally.samples += 1;
+    }
+
+    fn decode(&mut self, bytes: &[u8], position: usize, ids: &Ids) {
         let (attr, (kind, misc)) = (&self.attrs[position], header_of(bytes));
         match attr.layout.decode(bytes) {
             Ok(Record::Sample(sample)) => self.sample(sample, bytes, position, ids),
@@ -106,8 +157,7 @@ impl Feed<'_> {
         }
         sample.event = self.events[position];
         sample.cpu = if attr.layout.sample_type & sample_type::CPU == 0 { NO_CPU } else { sample.cpu };
-        let (first, last) = self.tally.times.unwrap_or((u64::MAX, 0));
-        self.tally.times = Some((first.min(sample.time - sample.time % 1000), last.max(sample.time)));
+        self.tally.note_time(sample.time);
         if attr.layout.sample_type & sample_type::PERIOD == 0 {
             sample.period = attr.period();
         }

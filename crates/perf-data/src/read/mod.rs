@@ -4,6 +4,7 @@ mod feed;
 pub(crate) mod files;
 mod naming;
 mod order;
+mod repeats;
 pub(crate) mod stack_table;
 pub(crate) mod symbols;
 
@@ -15,7 +16,7 @@ use crate::format::{Cursor, KERNEL, feature, header_of, user};
 use calor_binary::{Locator, RunningKernel};
 use calor_perf_event::{Code, Rate};
 use calor_profile::{Detail, Event, Id, OFF_CPU, Profile, Run, Table, Unit};
-use calor_resolve::{Closing, Namer, Resolver, Setup, Unwinding};
+use calor_resolve::{Closing, JitLogs, Namer, Resolver, Setup, Unwinding};
 use calor_unwind::Arch;
 use feed::{Feed, Tally};
 use files::{Files, is_this_machine};
@@ -27,6 +28,9 @@ use std::time::SystemTime;
 
 /// They take 4 GB.
 const MAX_SAMPLES: u64 = 100_000_000;
+
+/// Samples are added up this many at a time.
+const STOCK: usize = 1024;
 
 /// What helps to find a recording's binaries.
 #[derive(Clone, Default)]
@@ -55,7 +59,9 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         other => ["aarch64", "arm64"].contains(&other).then_some(Arch::Aarch64),
     };
     let (events, positions) = events_of(&attrs, own_run.is_some());
+    let is_from_here = is_this_machine(&run.host, &run.kernel);
     let setup = Setup {
+        jit_logs: is_from_here.then(JitLogs::default),
         waits: events.iter().position(|event| event.name == OFF_CPU).filter(|_| own_run.is_some()),
         sees_kernel: run.kernel_frames,
         kernel_frames: own_run.is_none() || run.kernel_frames,
@@ -64,7 +70,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     };
     let (tables, build_ids) =
         (symbols::tables(&features), features.build_ids().into_iter().collect::<HashMap<_, _>>());
-    let is_from_here = is_this_machine(&run.host, &run.kernel);
+
     let is_running_here =
         build_ids.get(KERNEL).map_or(is_from_here, |id| Some(id) == RunningKernel::build_id().as_ref());
     let mut feed = Feed {
@@ -81,6 +87,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         kernel: Kernel { is_running_here, ..Kernel::default() },
         counters: Default::default(),
         totals: (detail < Detail::Samples).then(Default::default),
+        repeats: Default::default(),
         tally: Tally::default(),
     };
     let is_whole = feed_in_order(&mut file, &mut feed)?;
@@ -128,7 +135,9 @@ fn feed_in_order(file: &mut Container<impl Read + Seek>, feed: &mut Feed<'_>) ->
         if ends_round {
             order.end_round(false, |record, position| feed.take(record, position, ids));
         }
-        feed.take_stock(false);
+        if feed.resolver.samples().len() >= STOCK {
+            feed.take_stock(false);
+        }
         if feed.tally.samples > MAX_SAMPLES {
             Err(Error::Invalid("it has more samples than the limit of 100 million"))
         } else {
