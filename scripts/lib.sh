@@ -43,3 +43,14 @@ rust_tests() {
     chosen=(--exact "${chosen[@]}")
   done
 }
+
+# The newest Node, and a Python with `-X perf`, from conda-forge. They go where the tests' ordinary user can run
+# them. Without micromamba, the tests that need them say that they were skipped.
+need_new_runtimes() {
+  command -v micromamba >/dev/null || return 0
+  local folder="${TMPDIR:-/tmp}/calor-test-runtimes-$(id -u)"
+  mkdir -p -m 755 "$folder"
+  [ -O "$folder" ] || { echo "$folder belongs to someone else" >&2; return 1; }
+  [ -x "$folder/env/bin/node" ] || micromamba create -q -y -p "$folder/env" -c conda-forge nodejs python=3.12
+  export CALOR_RUNTIMES="$folder/env/bin"
+}

@@ -171,7 +171,12 @@ impl Unnamed<'_> {
         match self.module.kind {
             ModuleKind::Kernel => "set kernel.kptr_restrict to 0 or run as root, and record again",
             _ if path == "[unknown]" => "the recording does not say what code was there",
-            ModuleKind::Anonymous => "it was made at run time, as by a JIT, and has no symbols",
+            _ if path == "[interpreted JS]" => {
+                "Calor's agent was not in that Node; start it under `calor record`, or give its pid to -p"
+            }
+            ModuleKind::Anonymous => {
+                "it was made at run time; have the runtime write a perf map or a jitdump"
+            }
             _ if path == "[vdso]" => "the kernel's debug package has its symbols",
             _ if self.module.build_id.is_empty() => {
                 "rebuild it with -g and without stripping, and record again"

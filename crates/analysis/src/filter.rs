@@ -267,6 +267,7 @@ fn first_event_totals(profile: &Profile) -> (u64, u64) {
 fn note_what_is_left(profile: &mut Profile, (all_samples, all_weight): (u64, u64)) {
     // The CPU time was measured for the whole recording, and not for this part of it.
     profile.account.cpu_time_ns = None;
+    profile.account.stated_ns.clear();
     let (samples, weight) = first_event_totals(profile);
     let event = profile.events.values().next().map_or("", |event| &event.name);
     profile.account.notes.push(format!(

@@ -78,6 +78,11 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
             }
         }
     }
+    let stated = account.stated_ns.iter().filter(|&(_, &time)| time > 0);
+    let stated: Vec<_> = stated.map(|(label, &time)| format!("{label} {}", duration(time))).collect();
+    if !stated.is_empty() {
+        lines.push(("Tags", format!("the file's own totals: {}", stated.join(", "))));
+    }
     lines.extend(account.notes.iter().map(|note| ("Note", note.clone())));
     lines
 }

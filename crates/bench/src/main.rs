@@ -37,6 +37,7 @@ enum Table {
     Stat,
     Report,
     Alarms,
+    Javascript,
 }
 
 fn main() -> Result<()> {
@@ -61,6 +62,7 @@ fn main() -> Result<()> {
                 Table::Turns => figures::turns(&bench)?,
                 Table::Start => figures::start(&bench)?,
                 Table::Alarms => figures::alarms(&bench)?,
+                Table::Javascript => figures::javascript(&bench)?,
                 Table::Stat => figures::stat(&bench)?,
                 Table::Report => figures::report(&bench, &workloads)?,
             }

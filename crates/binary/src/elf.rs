@@ -5,7 +5,7 @@ use bytes::Bytes;
 use calor_profile::LoadSegment;
 use calor_unwind::{Arch, Section, Sections};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
-use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
+use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 use std::io::{self, Read};
 use std::{fs::File, ops::Range, path::Path, time::SystemTime};
 
@@ -136,6 +136,11 @@ impl Elf {
             object::File::Elf64(file) => of(file),
             _ => None,
         }
+    }
+
+    /// Whether it defines a dynamic symbol of this name.
+    pub fn exports(&self, name: &str) -> bool {
+        self.object().dynamic_symbols().any(|symbol| symbol.name() == Ok(name) && symbol.is_definition())
     }
 
     /// Whether there is a section of this name with something in it.

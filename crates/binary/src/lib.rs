@@ -7,6 +7,7 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
+pub mod jit;
 mod kallsyms;
 mod kernel;
 mod locator;

@@ -43,6 +43,11 @@ pub enum Word {
 }
 
 impl Word {
+    /// What other flags cannot go with, and the cure.
+    pub fn as_obstacle(self) -> String {
+        format!("--control {}; give it to --control prepare", self.text())
+    }
+
     pub fn text(self) -> String {
         clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().into()).unwrap_or_default()
     }

@@ -5,6 +5,7 @@ use calor_profile::printable;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 use std::io::{self, Write};
+use std::time::Duration;
 
 struct Flag {
     id: String,
@@ -76,15 +77,20 @@ impl Flags {
     }
 
     /// Refuses all but these, because of `what`.
-    #[cfg(target_os = "linux")]
     pub fn allow_only(&self, ids: &[&str], what: &str) -> Result<()> {
         match self
             .flags
             .iter()
             .find(|flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions")
         {
-            Some(flag) => bail!("{} cannot go with {what}; give it to --control prepare", flag.spelling),
+            Some(flag) => bail!("{} cannot go with {what}", flag.spelling),
             None => Ok(()),
         }
     }
+}
+
+/// The value of a flag that says for how long.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001, such as 2.5")
 }

@@ -31,6 +31,8 @@ struct Cli {
 enum Command {
     #[cfg(target_os = "linux")]
     Record(Box<commands::record::Args>),
+    #[cfg(not(target_os = "linux"))]
+    Record(commands::inspect::Args),
     #[cfg(target_os = "linux")]
     Stat(Box<commands::stat::Args>),
     #[cfg(target_os = "linux")]
@@ -57,6 +59,12 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
     match cli.command {
         #[cfg(target_os = "linux")]
         Command::Record(args) => commands::record::run(&args, flags),
+        #[cfg(not(target_os = "linux"))]
+        Command::Record(args) if args.inspect.is_empty() => {
+            anyhow::bail!("recording this machine's programs needs Linux; here, give --inspect")
+        }
+        #[cfg(not(target_os = "linux"))]
+        Command::Record(args) => done(commands::inspect::run(&args, flags)),
         #[cfg(target_os = "linux")]
         Command::Stat(args) => commands::stat::run(&args, flags),
         #[cfg(target_os = "linux")]

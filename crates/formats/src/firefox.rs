@@ -3,19 +3,26 @@
 use crate::json;
 use crate::timeline::{self, Nodes};
 use calor_analysis::title;
-use calor_profile::{EventId, ModuleKind, OFF_CPU, Profile, Unit};
+use calor_profile::{Category, EventId, OFF_CPU, Profile, Unit};
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 use std::io::{self, Write};
 
-const CATEGORIES: [(ModuleKind, &str, fx::CategoryColor); 5] = [
-    (ModuleKind::Program, "Program", fx::CategoryColor::Yellow),
-    (ModuleKind::Library, "Library", fx::CategoryColor::LightBlue),
-    (ModuleKind::Kernel, "Kernel", fx::CategoryColor::Orange),
-    (ModuleKind::Anonymous, "Generated code", fx::CategoryColor::Green),
-    (ModuleKind::Marker, "Cut or unsampled", fx::CategoryColor::Gray),
-];
+fn colour(category: Category) -> fx::CategoryColor {
+    use {Category::*, fx::CategoryColor as Colour};
+    match category {
+        Application | Script | Interpreted | Deoptimised | CInterpreted => Colour::Yellow,
+        Aot | Jit => Colour::Green,
+        Library | Builtin => Colour::LightBlue,
+        Napi | Native | ArkUiEngine => Colour::Blue,
+        Kernel => Colour::Orange,
+        Gc => Colour::Red,
+        Runtime | Program => Colour::Purple,
+        Idle => Colour::Transparent,
+        Waiting | Unsampled | Other | Root => Colour::Gray,
+    }
+}
 
 /// Writes one event, with a track for each thread. Time is weighed in milliseconds.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
@@ -26,8 +33,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
     let started = fx::ReferenceTimestamp::from_millis_since_unix_epoch(run.started_at as f64 * 1e3);
     let mut written = fx::Profile::new(&title(run), started, interval);
     written.set_symbolicated(true);
-    let categories = CATEGORIES.map(|(kind, name, colour)| (kind, written.add_category(name, colour)));
-    let categories: FxHashMap<_, _> = categories.into_iter().collect();
+    let categories: Vec<_> = Category::all().map(|it| written.add_category(it.label(), colour(it))).collect();
     let is_cpu_time =
         unit == Unit::Nanoseconds && ![OFF_CPU, calor_analysis::WALL].contains(&&*profile.events[event].name);
     let (has_times, at) = (profile.has_times(), fx::Timestamp::from_nanos_since_reference);
@@ -52,7 +58,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
                 let function = &profile.functions[node.function];
                 let frame = fx::FrameInfo {
                     frame: fx::Frame::Label(written.intern_string(&function.name)),
-                    category_pair: categories[&profile.modules[function.module].kind].into(),
+                    category_pair: categories[node.category as usize].into(),
                     flags: fx::FrameFlags::empty(),
                 };
                 let frame = written.intern_frame(track, frame);

@@ -1,6 +1,6 @@
 //! Samples as spans of time, and stacks as paths of functions, for the formats that draw a chart.
 
-use calor_profile::{EventId, FunctionId, Profile, Sample, StackId, ThreadId, Unit};
+use calor_profile::{Category, EventId, FunctionId, Profile, Sample, StackId, ThreadId, Unit};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -76,11 +76,14 @@ pub(crate) fn spans<'a>(
     spans
 }
 
-/// A function under one path of callers.
+/// A function with one tag, under one path of callers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Node {
     pub parent: Option<u32>,
     pub function: FunctionId,
+    pub tag: Option<Category>,
+    /// What its self time counts under.
+    pub category: Category,
 }
 
 /// The tree of the stacks that are asked for, with inlined functions as nodes of their own.
@@ -88,6 +91,7 @@ pub(crate) struct Node {
 pub(crate) struct Nodes {
     /// A parent comes before its children.
     pub all: Vec<Node>,
+    innermost_tags: Vec<Option<Category>>,
     positions: FxHashMap<Node, u32>,
     of_stack: FxHashMap<StackId, u32>,
 }
@@ -99,10 +103,14 @@ impl Nodes {
         let missing: Vec<_> = outwards.take_while(|stack| !self.of_stack.contains_key(stack)).collect();
         for stack in missing.into_iter().rev() {
             let mut parent = profile.stacks[stack].caller.map(|caller| self.of_stack[&caller]);
-            for at in &profile.frames[profile.stacks[stack].frame].locations {
-                let node = Node { parent, function: at.function };
+            let frame = &profile.frames[profile.stacks[stack].frame];
+            let inherited = frame.tag.or(parent.and_then(|parent| self.innermost_tags[parent as usize]));
+            let category = inherited.unwrap_or_else(|| profile.category(profile.stacks[stack].frame));
+            for at in &frame.locations {
+                let node = Node { parent, function: at.function, tag: frame.tag, category };
                 parent = Some(*self.positions.entry(node).or_insert_with(|| {
                     self.all.push(node);
+                    self.innermost_tags.push(inherited);
                     self.all.len() as u32 - 1
                 }));
             }

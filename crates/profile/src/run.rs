@@ -1,6 +1,7 @@
 //! The circumstances of a recording.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// What was recorded, where and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +59,9 @@ pub struct Account {
     pub throttled_samples: u64,
     /// The CPU time that the recorded threads really used, where it was measured.
     pub cpu_time_ns: Option<u64>,
+    /// The time under each tag, by its label, as an ArkTS file states it. Its names may not show their tags.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub stated_ns: BTreeMap<String, u64>,
     /// Whatever else a reader should know, a sentence each.
     pub notes: Vec<String>,
 }
@@ -71,7 +75,14 @@ impl Account {
         if let Some(time) = other.cpu_time_ns {
             self.cpu_time_ns = Some(self.cpu_time_ns.unwrap_or(0).saturating_add(time));
         }
+        other.stated_ns.iter().for_each(|(label, &time)| self.state(label, time));
         other.notes.iter().for_each(|note| self.note(note));
+    }
+
+    /// Adds to the time that is stated for a tag.
+    pub fn state(&mut self, label: &str, time: u64) {
+        let sum = self.stated_ns.entry(label.into()).or_default();
+        *sum = sum.saturating_add(time);
     }
 
     /// Adds a note, unless it is there already or there are more than anyone would read.

@@ -31,6 +31,8 @@ pub(crate) struct Held {
 pub(crate) struct Inheritance<'a> {
     signals: &'a Signals,
     descriptor_limit: (u64, u64),
+    /// One that the command gets in the place of Calor's own.
+    pub variable: Option<(OsString, OsString)>,
 }
 
 impl<'a> Inheritance<'a> {
@@ -38,7 +40,7 @@ impl<'a> Inheritance<'a> {
     pub fn new(signals: &'a Signals) -> nix::Result<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok();
-        Ok(Self { signals, descriptor_limit: (soft, hard) })
+        Ok(Self { signals, descriptor_limit: (soft, hard), variable: None })
     }
 }
 
@@ -50,11 +52,21 @@ impl Drop for Inheritance<'_> {
 
 impl Held {
     pub fn fork(command: &[OsString], inheritance: &Inheritance<'_>) -> Result<Self, Error> {
-        let words: Result<Vec<_>, _> = command.iter().map(|word| CString::new(word.as_bytes())).collect();
-        let words = words.map_err(io::Error::from)?;
+        let is_kept =
+            |(name, _): &(OsString, _)| inheritance.variable.as_ref().is_none_or(|(other, _)| other != name);
+        let variables = std::env::vars_os().filter(is_kept).chain(inheritance.variable.clone());
+        let variables: Vec<_> = variables.map(|(name, value)| [name, value].join("=".as_ref())).collect();
+        let [words, variables] = [command, &variables].map(|texts| {
+            texts
+                .iter()
+                .map(|text| CString::new(text.as_bytes()).map_err(io::Error::from))
+                .collect::<Result<Vec<_>, _>>()
+        });
+        let (words, variables) = (words?, variables?);
         let name =
             command.first().ok_or(io::Error::other("the command is empty"))?.to_string_lossy().into_owned();
-        let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let [argv, envp] = [&words, &variables]
+            .map(|texts| Vec::from_iter(texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()])));
         let ((mut wait, go), (failure, mut report)) = (io::pipe()?, io::pipe()?);
 
         // SAFETY: setting a default disposition involves no handler. Where SIGCHLD is ignored the kernel
@@ -69,13 +81,13 @@ impl Held {
         if wait.read_exact(&mut [0]).is_ok() {
             let (soft, hard) = inheritance.descriptor_limit;
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard).ok();
-            // SAFETY: these restore dispositions (Rust's runtime ignores SIGPIPE), and `argv` is a
-            // null-terminated list of strings that outlive the call.
+            // SAFETY: these restore dispositions (Rust's runtime ignores SIGPIPE), and `argv` and `envp` are
+            // null-terminated lists of strings that outlive the call.
             unsafe {
                 signal(Signal::SIGPIPE, SigHandler::SigDfl).ok();
                 signal(Signal::SIGCHLD, on_child).ok();
                 inheritance.signals.original_mask.thread_set_mask().ok();
-                libc::execvp(argv[0], argv.as_ptr());
+                libc::execvpe(argv[0], argv.as_ptr(), envp.as_ptr());
             }
             report.write_all(&nix::Error::last_raw().to_ne_bytes()).ok();
         }

@@ -12,6 +12,7 @@ mod count;
 mod engine;
 mod error;
 mod flight;
+mod node;
 mod options;
 mod output;
 mod pipeline;
@@ -102,12 +103,18 @@ pub fn record(
     mut on_update: impl FnMut(Update),
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<Outcome, Error> {
-    let signals = signals::Signals::block()?;
+    let signals = signals::Signals::block_with(options.toggle_signal)?;
+    // A raw recording is named when it is read, and the agent's logs are gone by then.
+    let wants_agent = options.node_agent
+        && !matches!(destination, Destination::Raw { .. })
+        && !matches!(options.target.scope, Scope::System(_));
+    let agent = wants_agent.then(node::Agent::unpack).and_then(Result::ok);
     let (updates, news) = mpsc::channel();
-    let (child, mut outcome) = std::thread::scope(|scope| {
+    let (child, mut outcome, survivors) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
-        let session = thread("recorder")
-            .spawn_scoped(scope, || session::run(options, destination, &signals, updates, on_segment))?;
+        let session = thread("recorder").spawn_scoped(scope, || {
+            session::run(options, destination, &signals, agent.as_ref(), updates, on_segment)
+        })?;
         news.into_iter().for_each(&mut on_update);
         joined(session.join())
     })?;
@@ -122,6 +129,7 @@ pub fn record(
             on_update(Update::Notice("The command was still running, and has been terminated.".into()));
         }
     }
+    agent.into_iter().for_each(|agent| agent.remove(&survivors));
     Ok(outcome)
 }
 

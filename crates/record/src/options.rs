@@ -44,6 +44,11 @@ pub struct Options {
     pub locator: Locator,
     /// Who pauses, resumes and stops it.
     pub control: Option<Control>,
+    /// A signal to Calor that starts a profile, and then ends it with a finished segment, again and again.
+    /// The segments between two profiles have no duration.
+    pub toggle_signal: Option<i32>,
+    /// Whether to load an agent into Node, which gives JavaScript its names.
+    pub node_agent: bool,
 }
 
 impl Options {
@@ -67,11 +72,13 @@ impl Options {
             engine: EngineChoice::Auto,
             locator: Locator::default(),
             control: None,
+            toggle_signal: None,
+            node_agent: true,
         }
     }
 
     pub(crate) fn starts_paused(&self) -> bool {
-        self.control.as_ref().is_some_and(|control| control.paused)
+        self.toggle_signal.is_some() || self.control.as_ref().is_some_and(|control| control.paused)
     }
 }
 
@@ -149,6 +156,8 @@ pub enum Destination {
         /// The size at which the recording stops.
         limit: Option<u64>,
     },
+    /// Only to whoever asked for it, a segment at a time.
+    Caller,
     /// Nowhere but into memory, until [`Order::Output`](crate::Order::Output).
     Flight {
         /// Where that writes by default.

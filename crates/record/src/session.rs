@@ -3,6 +3,7 @@
 use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
 use crate::engine::{self, Engine, Losses};
 use crate::flight::Flight;
+use crate::node::Agent;
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Effort, Next};
 use crate::scribe::{self, Sink, Work};
@@ -12,9 +13,10 @@ use crate::{Clock, Destination, Ending, Error, Options, Order, Outcome, Scope, U
 use calor_perf_data::Journal;
 use calor_perf_event::Rate;
 use calor_profile::{Account, Profile, Run};
-use calor_resolve::{Resolver, Unwinding};
+use calor_resolve::{JitLogs, Resolver, Unwinding};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
+use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -32,22 +34,31 @@ const SMALL_LIMIT: u64 = 1 << 20;
 /// The command is charged less than this for Calor's own fork.
 const LAUNCH_COST: u64 = 10 * MS;
 
+/// Also returns the processes that have not been seen to end.
 pub(crate) fn run(
     mut options: Options,
     destination: Destination,
     signals: &Signals,
+    agent: Option<&Agent>,
     updates: Sender<Update>,
     on_segment: impl FnMut(&Profile) + Send,
-) -> Result<(Option<Child>, Outcome), Error> {
-    let inheritance = Inheritance::new(signals)?;
+) -> Result<(Option<Child>, Outcome, Vec<u32>), Error> {
+    let mut inheritance = Inheritance::new(signals)?;
+    inheritance.variable = agent.filter(|_| options.target.scope == Scope::Command).map(Agent::variable);
     let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu_ns().iter().sum::<u64>());
     let mut started = engine::start(&mut options, &inheritance)?;
+    // Only now, so that no process is disturbed for a recording that cannot be made.
+    if let (Some(agent), Scope::Running(running)) = (agent, &options.target.scope) {
+        let pids: BTreeSet<_> = running.threads().iter().map(|task| task.pid).collect();
+        started.notices.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
+    }
+    started.setup.jit_logs = Some(jit_logs(&options, agent));
     for notice in &started.notices {
         updates.send(Update::Notice(notice.clone())).ok();
     }
     let run = describe(&options, &started, start_ns);
     log::info!(target: "Record", "sampling with {}: {:?}", started.name, started.setup);
-    let is_measured = !run.system_wide;
+    let is_measured = !run.system_wide && options.toggle_signal.is_none();
     let sees_all = options.target.scope == Scope::Command
         && engine::sees_all_time(&options)
         && options.excluded.is_empty();
@@ -63,6 +74,10 @@ pub(crate) fn run(
                 .and_then(|file| Journal::new(file, &started.setup, &started.descriptions));
             started.setup.unwinding = Unwinding::Off;
             (Sink::Nothing, Some(journal?), limit)
+        }
+        Destination::Caller => {
+            started.setup.period = started.setup.period.filter(|_| options.toggle_signal.is_none());
+            (Sink::Nothing, None, None)
         }
         Destination::Flight { path, gzip, window } => {
             // The account by thread is for the whole run, and would grow with it.
@@ -102,14 +117,21 @@ pub(crate) fn run(
         let ending = session.sample_until_the_end(signals, &updates, || scribe.is_finished());
         log::info!(target: "Record", "ending: {ending:?}");
 
-        let Session { mut engine, mut pipeline, mut child, mut run, mut written, options, .. } = session;
+        let Session { mut engine, mut pipeline, mut child, mut run, mut written, options, has_begun, .. } =
+            session;
         engine.stop(&mut pipeline, child.as_mut());
         (run.duration_ns, run.finished) = (options.clock.now().saturating_sub(run.start_ns), true);
+        if options.toggle_signal.is_some() && !has_begun {
+            run.duration_ns = 0;
+        }
         run.exit_status = child.as_ref().and_then(Child::status);
         let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
         let (resolver, journal) = pipeline.finish();
+        let survivors: BTreeSet<_> = resolver.running().iter().map(|task| task.pid).collect();
         if !(is_flight && ending == Ending::Ordered) {
             let mut closing = engine.close(&resolver.running(), losses);
+            // The totals are of all the profiles of a series together.
+            closing.events.retain(|_| options.toggle_signal.is_none());
             let unfollowed =
                 (reaped_cpu_ns().iter().sum::<u64>() - reaped_before).saturating_sub(closing.all.running_ns);
             closing.unfollowed_ns = if sees_all && unfollowed > LAUNCH_COST { unfollowed } else { 0 };
@@ -123,7 +145,7 @@ pub(crate) fn run(
         drop((work, engine));
         let last = crate::joined(scribe.join());
         let closed = last.and_then(|last| journal.map_or(Ok(()), |journal| journal?.finish(&last)));
-        Ok((child, Outcome { exit_status, ending, write_error: closed.err() }))
+        Ok((child, Outcome { exit_status, ending, write_error: closed.err() }, Vec::from_iter(survivors)))
     })
 }
 
@@ -167,6 +189,18 @@ impl Session<'_> {
         self.engine.resume(&mut self.pipeline);
     }
 
+    fn toggle(&mut self, updates: &Sender<Update>) {
+        if self.has_begun {
+            self.engine.pause(&mut self.pipeline);
+            self.run.finished = true;
+            self.end_segment(self.options.clock.now());
+            (self.run.finished, self.has_begun) = (false, false);
+        } else {
+            self.resume();
+            updates.send(Update::Notice("recording".into())).ok();
+        }
+    }
+
     fn sample_until_the_end(
         &mut self,
         signals: &Signals,
@@ -194,7 +228,10 @@ impl Session<'_> {
                 }
             }
             self.engine.drain(&mut self.pipeline, self.child.as_mut().filter(|_| signalled));
-            let time = now();
+            if signals.take_toggle() {
+                self.toggle(updates);
+            }
+            let (time, horizon) = (now(), horizon.max(self.run.start_ns));
             let is_naming_due = naming.is_due(time);
             ending = ending
                 .or_else(|| self.obey(horizon))
@@ -286,6 +323,17 @@ pub(crate) fn wait_out(child: &mut Child, signals: &Signals) -> Option<i32> {
         child.poll();
     }
     child.status()
+}
+
+fn jit_logs(options: &Options, agent: Option<&Agent>) -> JitLogs {
+    let since_boot = nix::time::ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from);
+    let age = if options.target.scope == Scope::Command { Duration::ZERO } else { since_boot };
+    let offset = || now().wrapping_sub(options.clock.now()) as i64;
+    JitLogs {
+        agent: agent.map(Agent::logs),
+        to_monotonic: Some(if options.clock == Clock::MONOTONIC { 0 } else { offset() }),
+        not_before: SystemTime::now().checked_sub(age),
+    }
 }
 
 fn unix_seconds() -> u64 {

@@ -4,6 +4,7 @@
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
@@ -25,27 +26,51 @@ pub(crate) struct Signals {
     /// The mask that Calor was started with.
     pub original_mask: SigSet,
     ignored: u64,
+    toggle: Option<i32>,
+    /// How often that has come and not been seen to.
+    toggles: AtomicU32,
 }
 
 impl Signals {
     pub fn block() -> nix::Result<Self> {
+        Self::block_with(None)
+    }
+
+    /// Also one more, which may be a real-time signal, and is only counted.
+    pub fn block_with(toggle: Option<i32>) -> nix::Result<Self> {
         // With SIGXFSZ blocked, a file size limit is an error from `write` like a full disk.
         let set: SigSet =
             STOPPING.into_iter().chain(PASSED_ON).chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
+        let set = toggle.map_or(Ok(set), |number| with_number(set, number))?;
         let ignored = crate::proc::status_field(std::process::id(), "SigIgn");
         let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { fd, original_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?, ignored })
+        Ok(Self {
+            fd,
+            original_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
+            ignored,
+            toggle,
+            toggles: 0.into(),
+        })
     }
 
     pub fn was_ignored(&self, signal: Signal) -> bool {
         self.ignored >> (signal as i32 - 1) & 1 == 1
     }
 
+    /// Whether [`next`](Self::next) has come across the toggle more often than this has said so.
+    pub fn take_toggle(&self) -> bool {
+        self.toggles.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1)).is_ok()
+    }
+
     /// The next signal that calls for action. SIGCHLD only ends a wait.
     pub fn next(&self) -> Option<Received> {
         loop {
             let info = self.fd.read_signal().ok()??;
+            if self.toggle == Some(info.ssi_signo as i32) {
+                self.toggles.fetch_add(1, Ordering::Relaxed);
+                continue;
+            }
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
             let (stopping, ignored) = (STOPPING.contains(&signal), self.was_ignored(signal));
             let under_nohup = signal == Signal::SIGHUP && ignored;
@@ -55,6 +80,17 @@ impl Signals {
                 return Some(Received { signal, stopping, from_terminal, ignored });
             }
         }
+    }
+}
+
+/// nix has no names for the real-time signals.
+#[allow(unsafe_code)]
+fn with_number(set: SigSet, number: i32) -> nix::Result<SigSet> {
+    let mut raw = *set.as_ref();
+    // SAFETY: `raw` is an initialised set, before the call and after it.
+    unsafe {
+        nix::Error::result(libc::sigaddset(&raw mut raw, number))
+            .map(|_| SigSet::from_sigset_t_unchecked(raw))
     }
 }
 

@@ -16,6 +16,10 @@ const IDLE_SEGMENTS: u32 = 30;
 /// Or sooner, once this many are open.
 const MANY_FILES: usize = 2000;
 
+/// The modules of code and of V8's bytecode that no log has named. Their frames have addresses for offsets.
+pub(crate) const GENERATED_MODULE: &str = "[anonymous code]";
+pub(crate) const BYTECODE_MODULE: &str = "[interpreted JS]";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CodeId(pub u32);
 
@@ -25,7 +29,8 @@ impl CodeId {
     pub const ANONYMOUS: Self = Self(2);
     pub const WAITING: Self = Self(3);
     pub const PREEMPTED: Self = Self(4);
-    pub const UNMAPPED: Self = Self(5);
+    pub const BYTECODE: Self = Self(5);
+    pub const UNMAPPED: Self = Self(6);
 }
 
 /// An instruction, the same in every process that maps it.
@@ -68,7 +73,8 @@ impl Codes {
         let fixed = [
             (CodeId::CUT, ModuleKind::Marker, CUT),
             (CodeId::KERNEL, ModuleKind::Kernel, "[kernel]"),
-            (CodeId::ANONYMOUS, ModuleKind::Anonymous, "[anonymous code]"),
+            (CodeId::ANONYMOUS, ModuleKind::Anonymous, GENERATED_MODULE),
+            (CodeId::BYTECODE, ModuleKind::Anonymous, BYTECODE_MODULE),
             (CodeId::WAITING, ModuleKind::Marker, "[waiting]"),
             (CodeId::PREEMPTED, ModuleKind::Marker, "[waiting for a CPU]"),
             (CodeId::UNMAPPED, ModuleKind::Anonymous, "[unknown]"),
@@ -121,7 +127,9 @@ impl Codes {
     /// How to unwind from `place`, which is an instruction or the byte before a return address.
     #[inline]
     pub fn site(&mut self, place: Place, is_return: bool) -> Site {
-        let (Ok(offset), false) = (u32::try_from(place.offset), place.code == CodeId::ANONYMOUS) else {
+        let (Ok(offset), false) =
+            (u32::try_from(place.offset), matches!(place.code, CodeId::ANONYMOUS | CodeId::BYTECODE))
+        else {
             return Site::UNKNOWN;
         };
         let key = (place.code.0 << 1 | u32::from(is_return), offset);

@@ -1,6 +1,7 @@
 //! Gives the frames of a segment their names and lines, as they come.
 
 use crate::code::{Code, CodeId};
+use crate::script::Scripts;
 use crate::segment::{Places, Unnamed};
 use calor_binary::{Named, RunningKernel, Symbolizer};
 use calor_profile::{Frame, Function, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
@@ -22,6 +23,7 @@ pub struct Namer {
     tables: Profile,
     modules: FxHashMap<CodeId, ModuleId>,
     frames: Vec<Frame>,
+    scripts: Scripts,
 }
 
 impl Namer {
@@ -34,6 +36,7 @@ impl Namer {
             tables: Profile::default(),
             modules: FxHashMap::default(),
             frames: Vec::new(),
+            scripts: Scripts::default(),
         }
     }
 
@@ -87,6 +90,8 @@ impl Namer {
             notes.for_each(|note| profile.account.note(note));
         }
         self.symbolizers.retain(|_, (code, _)| Arc::strong_count(code) > 1);
+
+        self.scripts.name(&mut profile, unnamed.news);
 
         let time = profile.run.start_ns + profile.run.duration_ns;
         for gap in unnamed.gaps {

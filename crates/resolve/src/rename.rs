@@ -1,6 +1,9 @@
 //! Names the frames of a stored profile again, from symbols that were not at hand when it was recorded.
 
+use crate::JitLogs;
+use crate::code::GENERATED_MODULE;
 use crate::namer::locations;
+use crate::script::{News, Scripts};
 use calor_binary::{Binary, Debuginfod, Locator, Symbolizer};
 use calor_profile::{Frame, Id, Module, ModuleKind, Profile};
 use rustc_hash::FxHashMap;
@@ -12,6 +15,8 @@ pub struct Renamer {
     locator: Locator,
     debuginfod: Option<Debuginfod>,
     symbolizers: FxHashMap<String, Option<Symbolizer>>,
+    scripts: Scripts,
+    jit_logs: Option<JitLogs>,
     /// Files that were refused and servers that failed, a sentence each.
     pub notes: Vec<String>,
     /// The paths of the modules in which some frame got a better name.
@@ -25,9 +30,16 @@ impl Renamer {
             locator,
             debuginfod,
             symbolizers: FxHashMap::default(),
+            scripts: Scripts::default(),
+            jit_logs: None,
             notes: Vec::new(),
             improved: [].into(),
         }
+    }
+
+    /// Looks for perf maps too, as befits a profile that was made on this machine just now.
+    pub fn with_jit_logs(self, jit_logs: Option<JitLogs>) -> Self {
+        Self { jit_logs, ..self }
     }
 
     /// Renames the frames of `profile` for which more is known now.
@@ -64,6 +76,8 @@ impl Renamer {
             }
         }
         profile.set_frames(frames);
+        self.scripts.name(profile, News { logs: self.jit_logs.clone(), ..News::default() });
+        self.improved.extend(self.scripts.has_named.then(|| GENERATED_MODULE.into()));
         // What was said about a module's missing names no longer holds.
         let outdated = |note: &str| self.improved.iter().any(|path| note.contains(path));
         profile.account.notes.retain(|note| !outdated(note));

@@ -121,6 +121,7 @@ impl Resolver {
         waits.collect::<Vec<_>>().into_iter().for_each(|(task, piece)| self.add_wait(task, piece));
         let unnamed = self.take_segment(Vec::new());
         let gone = self.threads.end_segment();
+        self.segment.news.ended.extend(gone.iter().map(|(thread, _)| (thread.pid, thread.tid)));
         self.settle(gone);
         self.codes
             .sweep(&self.threads.processes.values().flat_map(|process| process.space.codes()).collect());
@@ -149,6 +150,7 @@ impl Resolver {
         for event in &self.setup.events {
             self.segment.profile.events.intern(event.clone());
         }
+        self.segment.news.logs.clone_from(&self.setup.jit_logs);
         self.segment.finish(&self.codes, gaps)
     }
 
@@ -163,6 +165,10 @@ impl Resolver {
     }
 
     fn map(&mut self, task: Task, mapping: &Mapping) {
+        let path = String::from_utf8_lossy(mapping.file_path());
+        if path.rsplit('/').next().is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump")) {
+            self.segment.news.dumps.push((task.pid, path.into_owned().into()));
+        }
         let (code, offset) = match self.system.is_module(mapping) {
             true => (self.codes.load(task, mapping, &*self.system), mapping.offset),
             false => (CodeId::ANONYMOUS, mapping.start),

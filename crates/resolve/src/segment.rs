@@ -2,6 +2,7 @@
 
 use crate::code::{Code, Codes, Place};
 use crate::ledger::Gap;
+use crate::script::News;
 use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub struct Unnamed {
     pub(crate) stacks: Vec<StackNode>,
     pub(crate) last_places: Places,
     pub(crate) gaps: Vec<Gap>,
+    pub(crate) news: News,
 }
 
 /// A thread's last stack from the root inwards. Most of the next one is the same, and needs no lookup.
@@ -31,6 +33,7 @@ pub(crate) type Trail = Vec<(Place, StackId)>;
 #[derive(Default)]
 pub(crate) struct Segment {
     pub profile: Profile,
+    pub news: News,
     /// Keyed by place, so that a stack which is known takes one lookup.
     stack_ids: FxHashMap<(Option<StackId>, Place), StackId>,
     stacks: Vec<StackNode>,
@@ -69,6 +72,12 @@ impl Segment {
         self.stack_ids.clear();
         self.frame_ids.clear();
         let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));
-        Unnamed { profile, stacks, last_places: self.new_places(codes), gaps }
+        Unnamed {
+            profile,
+            stacks,
+            last_places: self.new_places(codes),
+            gaps,
+            news: std::mem::take(&mut self.news),
+        }
     }
 }

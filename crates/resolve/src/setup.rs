@@ -1,6 +1,6 @@
 //! What a resolver is told before the first record.
 
-use crate::Period;
+use crate::{JitLogs, Period};
 use calor_profile::{Event, Thread};
 use calor_unwind::Arch;
 
@@ -26,6 +26,8 @@ pub struct Setup {
     pub unwinding: Unwinding,
     /// Whose samples to leave out.
     pub excluded: Exclusions,
+    /// Where runtimes tell of their code. `None` if the processes ran on another machine.
+    pub jit_logs: Option<JitLogs>,
 }
 
 impl Setup {
@@ -40,6 +42,7 @@ impl Setup {
             kernel_frames: true,
             unwinding: Unwinding::Joined,
             excluded: Exclusions::default(),
+            jit_logs: None,
         }
     }
 }

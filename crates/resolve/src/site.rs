@@ -1,6 +1,7 @@
 //! What there is to know about unwinding from one address. It is worked out once.
 
 use crate::code::Code;
+use crate::runtimes;
 use calor_unwind::{Arch, CompactRule, Rule, Scratch};
 
 /// The longest call instruction.
@@ -16,6 +17,9 @@ pub(crate) enum Step {
     Signal,
     /// By the frame pointer, for want of a table.
     FramePointer,
+    /// The same, from a frame of V8's interpreter.
+    Interpreter,
+
     /// No call made this return address. It is the start of a function, put there by whoever made the
     /// stack: `makecontext`, a coroutine library, Go's scheduler. Whatever lies beyond is no caller.
     Planted,
@@ -44,6 +48,9 @@ impl Site {
         let (before, after) = code.around(offset + u64::from(is_return));
         if (is_return || found.is_none()) && arch.is_signal_return(after) {
             return only(Step::Signal);
+        }
+        if is_return && found.is_none() && runtimes::is_v8_interpreter(arch, after) {
+            return only(Step::Interpreter);
         }
         if is_return
             && !arch.ends_in_call(before)

@@ -1,10 +1,13 @@
 //! Walks a stack, choosing for each frame between unwind tables and the frame pointer.
 
 use crate::code::{CodeId, Codes, Place};
+use crate::runtimes;
 use crate::site::{Site, Step};
 use crate::space::{AddressSpace, Region};
 use calor_profile::StackEnd;
-use calor_unwind::{CompactRule, Evidence, Memory, Registers, Rule, Stop, frame_pointer_step, signal_step};
+use calor_unwind::{
+    Arch, CompactRule, Evidence, Memory, Registers, Rule, Stop, frame_pointer_step, signal_step,
+};
 
 /// The most user frames in a walk. Two walks and the kernel's frames fit the model's limit.
 pub(crate) const MAX_FRAMES: usize = 32_000;
@@ -78,6 +81,10 @@ impl Walker<'_> {
             match site.step {
                 Step::Astray => return astray(cursor, links),
                 Step::Signal | Step::Planted | Step::Table(Rule::FullSignal) => place = region.place(pc),
+                Step::Interpreter => {
+                    let bytecodes = runtimes::v8_bytecodes(arch, &cursor.registers, memory);
+                    place = bytecodes.map_or(place, |offset| Place { code: CodeId::BYTECODE, offset });
+                }
                 _ => {}
             }
             let position = sp.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ address.wrapping_sub(site.depth.into());
@@ -96,10 +103,17 @@ impl Walker<'_> {
                 Step::FramePointer if cursor.by_frame_pointer && registers.get(arch.fp()) == Some(0) => {
                     return StackEnd::Root;
                 }
-                Step::FramePointer => {
-                    match (!cursor.is_return).then(|| self.frameless(place, registers, memory)) {
-                        Some(Some(rule)) => rule.step(arch, registers, memory),
-                        _ => {
+                Step::FramePointer | Step::Interpreter => {
+                    let without_frame = match &links[..] {
+                        _ if !cursor.is_return => self.frameless(place, registers, memory),
+                        [.., callee, _] if place.code == CodeId::ANONYMOUS => {
+                            self.trampoline(callee.place, registers)
+                        }
+                        _ => None,
+                    };
+                    match without_frame {
+                        Some(rule) => rule.step(arch, registers, memory),
+                        None => {
                             by_frame_pointer = true;
                             frame_pointer_step(arch, registers, memory)
                         }
@@ -156,10 +170,43 @@ impl Walker<'_> {
             None if memory.word(sp) == registers.get(arch.fp()) => (1, memory.word(sp.wrapping_add(8))?),
             None => (0, memory.word(sp)?),
         };
+        if code.binary.is_some()
+            && pushed == 0
+            && self.is_called_from_script(return_address, registers, memory)
+        {
+            return Some(CompactRule::at_entry(arch, 0));
+        }
         let length = registers.pc.wrapping_sub(self.direct_callee(return_address)?);
         let body = code.bytes(leaf.offset.checked_sub(length)?, leaf.offset);
         (length < FRAMELESS_BYTES && code.binary.is_some() && !arch.sets_frame_pointer(body))
             .then(|| CompactRule::at_entry(arch, pushed))
+    }
+
+    /// V8 calls its stubs through a register, and most of them set up no frame.
+    fn is_called_from_script(
+        &self,
+        return_address: u64,
+        registers: &Registers,
+        memory: &mut impl Memory,
+    ) -> bool {
+        let arch = self.codes.arch;
+        let is_script = |place: Place| {
+            place.code == CodeId::ANONYMOUS
+                || runtimes::is_v8_interpreter(arch, self.codes.get(place.code).around(place.offset).1)
+        };
+        self.space.place_of(return_address).is_some_and(is_script)
+            && runtimes::is_in_v8_function(arch, registers, memory)
+            && registers.get(arch.fp()).and_then(|fp| memory.word(fp.wrapping_add(8))) != Some(return_address)
+    }
+
+    /// The rule for generated code that has called CPython and has no frame.
+    fn trampoline(&self, callee: Place, registers: &Registers) -> Option<CompactRule> {
+        let arch = self.codes.arch;
+        let is_trampoline = arch == Arch::X86_64
+            && callee.code != CodeId::ANONYMOUS
+            && registers.get(arch.fp()) != registers.get(arch.sp())
+            && runtimes::may_be_python(self.codes.get(callee.code).module.name());
+        is_trampoline.then(|| CompactRule::at_entry(arch, 1))
     }
 
     /// Where the call before `return_address` went, if it is a direct one.

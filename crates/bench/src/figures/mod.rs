@@ -1,9 +1,11 @@
 //! One function for each table. A figure that misses its target is marked.
 
 mod commands;
+mod javascript;
 mod recording;
 
 pub use commands::{alarms, report, stat};
+pub use javascript::javascript;
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};
 
 fn heading(title: &str, columns: &[&str]) {

@@ -1,14 +1,16 @@
 //! `calor export`
 
+use super::recorded::numbered;
 use crate::files::{Input, Sink};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::{add_thread_frames, weigh_by_samples};
 use calor_formats::{self as formats, Detail};
 use calor_profile::{EventId, Profile, Unit};
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
 use std::mem::ManuallyDrop;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Write a profile in another tool's format
 #[derive(clap::Args)]
@@ -44,7 +46,7 @@ enum Format {
     Firefox,
     /// For speedscope
     Speedscope,
-    /// For Chrome's DevTools and VS Code
+    /// For Chrome's DevTools and VS Code. With -o, a file for each thread
     Cpuprofile,
     /// Each thread on a timeline, for Perfetto and Chrome's DevTools
     ChromeTrace,
@@ -117,9 +119,37 @@ pub fn run(args: &Args) -> Result<()> {
         Writer::AllEvents(write) => args.input.write_result(output, |out| write(&profile, out)),
         Writer::OneEvent(write) => {
             let event = first_event(&profile, args.format)?;
-            args.input.write_result(output, |out| write(&profile, event, out))
+            let is_plain_file = |path: &&Path| *path != "-" && (path.is_file() || !path.exists());
+            match (args.format, output.filter(is_plain_file)) {
+                (Format::Cpuprofile, Some(path)) if !args.processes && !args.threads => {
+                    write_threads(args, &profile, event, path)
+                }
+                _ => args.input.write_result(output, |out| write(&profile, event, out)),
+            }
         }
     }
+}
+
+/// The main thread gets the name that was given, and each other has its id added.
+fn write_threads(args: &Args, profile: &Profile, event: EventId, path: &Path) -> Result<()> {
+    let mut threads = formats::cpuprofile::threads(profile, event);
+    threads.resize(threads.len().max(1), Vec::new());
+    let mut taken = HashSet::new();
+    for samples in &threads {
+        let thread =
+            samples.first().filter(|_| threads.len() > 1).map(|first| &profile.threads[first.thread]);
+        let mut path = path.to_owned();
+        // Files from several machines may have one thread id in several processes.
+        while let Some(thread) = thread.filter(|_| !taken.insert(path.clone())) {
+            path = numbered(&path, thread.tid);
+        }
+        args.input
+            .write_result(Some(&path), |out| formats::cpuprofile::write_thread(profile, samples, out))?;
+        thread
+            .into_iter()
+            .for_each(|it| say(&format!("wrote {} with thread {} {}", path.display(), it.tid, it.name)));
+    }
+    Ok(())
 }
 
 /// Also says what the format cannot hold.

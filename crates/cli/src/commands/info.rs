@@ -117,6 +117,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
         "events": events.collect::<Value>(),
         "cpu_time_ns": account.cpu_time_ns,
         "cpu_time_covered": digest.coverage(),
+        "stated_ns": account.stated_ns,
         "lost_samples": account.lost_samples,
         "lost_records": account.lost_records,
         "throttled_samples": account.throttled_samples,

@@ -7,10 +7,12 @@ pub mod export;
 #[cfg(target_os = "linux")]
 pub mod hotspot;
 pub mod info;
+pub mod inspect;
 #[cfg(target_os = "linux")]
 pub mod list;
 #[cfg(target_os = "linux")]
 pub mod record;
+mod recorded;
 pub mod report;
 #[cfg(target_os = "linux")]
 pub mod stat;

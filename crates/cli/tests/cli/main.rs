@@ -10,6 +10,7 @@ mod counting;
 mod flags;
 mod guest;
 mod hotspots;
+mod javascript;
 mod lab;
 mod launching;
 mod limits;

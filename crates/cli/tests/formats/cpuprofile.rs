@@ -81,10 +81,29 @@ fn arkts_has_its_thread_its_own_line_numbers_and_quotes_that_it_does_not_escape(
     let desk = Desk::new();
     let rows = [
         "4242,\"get \"\"x\"\"(NAPI)\",entry/Index.ets:14,time,1,1100000",
-        "4242,draw(AOT),entry/Index.ets:12,time,1,500000",
+        "4242,draw,entry/Index.ets:12,time,1,500000",
         "4242,(program),,time,1,0",
     ];
     assert_eq!(desk.rows("arkts.cpuprofile --sort tid,func,srcline"), rows);
+}
+
+#[test]
+fn arkts_keeps_its_tags_and_its_own_totals_through_an_export() {
+    let desk = Desk::new();
+    let rows = ["NAPI,time,1,1100000", "AOT,time,1,500000", "(program),time,1,0"];
+    assert_eq!(desk.rows("arkts.cpuprofile --sort category"), rows);
+    // With the VM's tags off, only the totals tell the tiers apart.
+    desk.put("untagged", desk.get("arkts.cpuprofile").replace("draw(AOT)", "draw"));
+    assert!(desk.run("report untagged").contains("the file's own totals: AOT 500"));
+    for (input, name) in [("arkts.cpuprofile", "draw(AOT)"), ("untagged", "draw")] {
+        let text = desk.run(&format!("export --format cpuprofile {input}"));
+        let file: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(
+            ["tid", "aotTime", "napiTime", "gcTime"].map(|key| file[key].as_u64().unwrap()),
+            [4242, 500, 1100, 0]
+        );
+        assert!(text.contains(&format!("\"{name}\"")), "{text}");
+    }
 }
 
 #[test]

@@ -4,18 +4,20 @@
 //! takes extra samples, so counting them would give wrong shares.
 
 use super::ROOT;
-use super::document::{Call, Document};
+use super::document::{Document, Node};
 use super::values::Number;
 use crate::builder::{Builder, sample};
 use crate::error::within;
+use crate::limits::MAX_NAMES;
 use crate::{Detail, Error};
-use calor_profile::{FrameId, MAX_STACK_DEPTH, Profile, Sample, StackId, StackNode, Unit};
+use calor_binary::jit::placed_name;
+use calor_profile::{Category, Frame, FrameId, MAX_STACK_DEPTH, Profile, Sample, StackId, StackNode, Unit};
 use rustc_hash::FxHashMap;
 
 /// The module of the engine's own nodes and of native functions.
 const NO_SCRIPT: &str = "[no script]";
 /// ArkTS gives functions with these tags the place of their caller.
-const NATIVE_TAGS: [&str; 3] = ["(BUILTIN)", "(NAPI)", "(ARKUI_ENGINE)"];
+const NATIVE_TAGS: [Category; 3] = [Category::Builtin, Category::Napi, Category::ArkUiEngine];
 
 /// The profile of one thread.
 pub(crate) struct Track<'a> {
@@ -40,6 +42,12 @@ pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<
     // The thread, the start and the end of each profile that has times.
     let mut spans = Vec::new();
     for Track { pid, tid, name, process, document } in tracks {
+        // Calor's own totals say no more than its nodes do.
+        for (tag, time) in
+            document.totals.iter().filter(|_| document.nodes.iter().all(|it| it.own_tag.is_none()))
+        {
+            builder.profile.account.state(tag.label(), time.nanoseconds().clamp(0, u64::MAX.into()) as u64);
+        }
         let mut tree = Tree::new(document, &places);
         let ticks = if document.samples.is_empty() { hits(document)? } else { ticks(document, &tree)? };
         let is_timed = ticks.iter().any(|tick| tick.length > 0);
@@ -139,27 +147,21 @@ struct Places<'a>(FxHashMap<(&'a str, &'a str), Option<(u32, u32)>>);
 impl<'a> Places<'a> {
     fn new(tracks: &'a [Track]) -> Self {
         let mut places = FxHashMap::default();
-        for call in tracks.iter().flat_map(|track| &track.document.nodes).map(|node| &node.call) {
+        for node @ Node { call, .. } in tracks.iter().flat_map(|track| &track.document.nodes) {
             let here = Some((call.line, call.column));
-            let place = places.entry((&*call.url, &*call.name)).or_insert(here);
+            let place = places.entry((&*call.url, node.function().0)).or_insert(here);
             *place = place.filter(|_| *place == here);
         }
         Self(places)
     }
 
     /// A name that another function of the script does or might have gets the function's place.
-    fn name(&self, call: &Call) -> String {
-        let name = if call.name.is_empty() { "(anonymous)" } else { &call.name };
+    fn name(&self, node: &Node) -> String {
+        let (call, (given, tag)) = (&node.call, node.function());
+        let name = if given.is_empty() { "(anonymous)" } else { given };
         let is_shared = ["(anonymous)", "anonymous"].contains(&name)
-            || self.0[&(&*call.url, &*call.name)].is_none()
-                && !NATIVE_TAGS.iter().any(|tag| name.ends_with(tag));
-        let script = call.url.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        match (call.line, call.column) {
-            _ if !is_shared || script.is_empty() => name.into(),
-            (0, _) => format!("{name} {script}"),
-            (line, 0) => format!("{name} {script}:{line}"),
-            (line, column) => format!("{name} {script}:{line}:{column}"),
-        }
+            || self.0[&(&*call.url, given)].is_none() && !tag.is_some_and(|tag| NATIVE_TAGS.contains(&tag));
+        if is_shared { placed_name(name, &call.url, call.line, call.column) } else { name.into() }
     }
 }
 
@@ -228,18 +230,24 @@ impl<'a> Tree<'a> {
                 let (caller, depth) =
                     (known.map(|(stack, _)| stack), known.map_or(1, |(_, depth)| depth + 1));
                 within(depth, MAX_STACK_DEPTH, "frames in a stack")?;
-                let frame = self.frame(&self.document.nodes[node].call, builder)?;
+                let frame = self.frame(&self.document.nodes[node], builder)?;
                 known = Some((builder.profile.stacks.intern(StackNode { caller, frame }), depth));
                 self.stacks[node] = known;
             }
         }
     }
 
-    fn frame(&self, call: &Call, builder: &mut Builder) -> Result<FrameId, Error> {
-        let url = call.url.trim_end_matches('/');
+    fn frame(&self, node: &Node, builder: &mut Builder) -> Result<FrameId, Error> {
+        let url = node.call.url.trim_end_matches('/');
         let module = builder.module(if url.is_empty() { NO_SCRIPT } else { url });
-        let function = builder.function(module, &self.places.name(call));
-        let location = builder.location(function, url, call.line);
-        builder.frame(module, 0, &[location])
+        let function = builder.function(module, &self.places.name(node));
+        let location = builder.location(function, url, node.call.line);
+        within(builder.profile.frames.len(), MAX_NAMES, "frames")?;
+        Ok(builder.profile.frames.intern(Frame {
+            module,
+            offset: 0,
+            locations: [location].into(),
+            tag: node.function().1,
+        }))
     }
 }

@@ -1,10 +1,10 @@
 //! The JSON of one profile, in any of its forms, with its tree laid flat.
 
-use super::GAP_KEY;
 use super::values::{List, Number, Text};
+use super::{GAP_KEY, TAG_KEY, tags};
 use crate::error::within;
 use crate::limits::MAX_NAMES;
-use calor_profile::MAX_STACK_DEPTH;
+use calor_profile::{Category, MAX_STACK_DEPTH};
 use serde::de::value::StrDeserializer;
 use serde::de::{
     Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
@@ -28,6 +28,8 @@ pub(crate) struct Document {
     pub timestamps: Vec<Number>,
     /// The thread, in ArkTS.
     pub tid: Option<Number>,
+    /// The time under each tag, in ArkTS.
+    pub totals: Vec<(Category, Number)>,
 }
 
 #[derive(Default)]
@@ -40,6 +42,8 @@ pub(crate) struct Node {
     /// The position of the node that it is nested in.
     pub outer: Option<usize>,
     pub is_gap: bool,
+    /// The tag, or that there is none, if Calor wrote the node.
+    pub own_tag: Option<Option<Category>>,
 }
 
 /// A function. Its line and column count from 1, and are 0 if unknown.
@@ -90,7 +94,12 @@ impl Document {
             "timeDeltas" => self.deltas = list(map)?,
             "timestamps" => self.timestamps = list(map)?,
             "tid" => self.tid = map.next_value()?,
-            _ => _ = map.next_value::<IgnoredAny>()?,
+            _ => match tags::TOTALS.iter().find(|&&(known, _)| known == key) {
+                Some(&(_, tag)) => {
+                    self.totals.extend(map.next_value::<Option<Number>>()?.map(|time| (tag, time)))
+                }
+                None => _ = map.next_value::<IgnoredAny>()?,
+            },
         }
         Ok(())
     }
@@ -187,6 +196,12 @@ impl<'de> Visitor<'de> for Nodes<'_> {
 }
 
 impl Node {
+    /// The name of its function, and its tag.
+    pub fn function(&self) -> (&str, Option<Category>) {
+        let (name, tag) = tags::split(&self.call.name, !self.call.url.is_empty());
+        self.own_tag.map_or((name, Some(tag)), |own| (tags::unjoin(&self.call.name, own), own))
+    }
+
     fn take<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
         let number = |map: &mut A| map.next_value::<Option<Number>>();
         let text = |map: &mut A| map.next_value::<Option<Text>>().map(|text| text.unwrap_or_default().0);
@@ -200,6 +215,7 @@ impl Node {
             "url" => self.call.url = text(map)?,
             "lineNumber" => self.call.line = number(map)?.map_or(0, |line| line.0 as u32),
             "columnNumber" => self.call.column = number(map)?.map_or(0, |column| column.0 as u32),
+            TAG_KEY => self.own_tag = Some(Category::from_label(&text(map)?)),
             GAP_KEY => self.is_gap = map.next_value()?,
             _ => _ = map.next_value::<IgnoredAny>()?,
         }

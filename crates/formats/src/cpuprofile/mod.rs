@@ -3,13 +3,18 @@
 pub(crate) mod convert;
 pub(crate) mod document;
 mod read;
+mod tags;
+mod threads;
 pub(crate) mod values;
 pub(crate) mod write;
 
 pub use read::read;
-pub use write::write;
+pub use threads::from_threads;
+pub use write::{threads, write, write_thread};
 
 /// The name of the node above all stacks.
 const ROOT: &str = "(root)";
 /// The key that marks a node of Calor's own, whose samples only fill the time between real ones.
 const GAP_KEY: &str = "calorGap";
+/// The key with the label of a node's tag, or nothing, in Calor's own files.
+const TAG_KEY: &str = "calorTag";

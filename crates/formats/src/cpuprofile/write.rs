@@ -1,8 +1,11 @@
-use super::{GAP_KEY, ROOT};
+use super::{GAP_KEY, ROOT, TAG_KEY, tags};
 use crate::json;
-use crate::timeline::{self, Nodes, Spacing, Span};
-use calor_profile::{EventId, FunctionId, Id, Profile};
+use crate::timeline::{self, Node, Nodes, Spacing, Span};
+use calor_profile::{Category, EventId, Id, Profile, Sample};
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// The ids of the two nodes that stand for no function.
@@ -12,9 +15,55 @@ const GAP_ID: u32 = 2;
 /// Writes one event. The format has one thread and no weights, so the threads follow one another, and each
 /// sample lasts as long as it weighs.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
-    let samples = timeline::by_thread(profile, event).into_values().flatten();
-    let spans = timeline::spans(profile, samples, Spacing::EndToEnd);
-    json::write(out, &Chart::new(profile).document(&spans, false))?;
+    write_thread(
+        profile,
+        &timeline::by_thread(profile, event).into_values().flatten().collect::<Vec<_>>(),
+        out,
+    )
+}
+
+/// The samples of an event, in order, for each thread. Main threads come first, and among them the heaviest.
+pub fn threads(profile: &Profile, event: EventId) -> Vec<Vec<&Sample>> {
+    let mut threads: Vec<_> = timeline::by_thread(profile, event).into_iter().collect();
+    threads.sort_by_cached_key(|((pid, tid), samples)| {
+        (pid != tid, Reverse(samples.iter().map(|it| it.weight).sum::<u64>()))
+    });
+    threads.into_iter().map(|(_, samples)| samples).collect()
+}
+
+/// Writes these samples, and the time under each tag as ArkTS does.
+pub fn write_thread(profile: &Profile, samples: &[&Sample], out: &mut impl Write) -> io::Result<()> {
+    #[derive(serde::Serialize)]
+    struct File {
+        #[serde(flatten)]
+        totals: BTreeMap<&'static str, u64>,
+        #[serde(flatten)]
+        document: Written,
+    }
+    let spans = timeline::spans(profile, samples.iter().copied(), Spacing::EndToEnd);
+    let key_of =
+        |category| tags::TOTALS.iter().find(|&&(_, tag)| tag == category).unwrap_or(&tags::TOTALS[10]).0;
+    let (mut totals, stated) =
+        (BTreeMap::from(tags::TOTALS.map(|(key, _)| (key, 0))), &profile.account.stated_ns);
+    if !stated.is_empty() && profile.threads.len() == 1 {
+        totals.extend(
+            stated
+                .iter()
+                .filter_map(|(label, time)| Some((key_of(Category::from_label(label)?), time / 1000))),
+        );
+    } else {
+        let mut categories = FxHashMap::default();
+        for span in &spans {
+            let key =
+                categories.entry(span.stack).or_insert_with(|| key_of(profile.stack_category(span.stack)));
+            *totals.entry(key).or_default() += span.end - span.start;
+        }
+    }
+    let tid = samples.first().map(|first| first.thread).filter(|&first| {
+        samples.iter().all(|it| profile.threads[it.thread].tid == profile.threads[first].tid)
+    });
+    totals.extend(tid.map(|thread| ("tid", profile.threads[thread].tid.into())));
+    json::write(out, &File { totals, document: Chart::new(profile).document(&spans, false) })?;
     writeln!(out)
 }
 
@@ -83,8 +132,9 @@ impl<'a> Chart<'a> {
             passed += u128::from(length);
             let before =
                 std::mem::replace(&mut hits, ((passed * spans.len() as u128 + all / 2) / all) as u64);
-            let (frame, children) = (self.call_frame(node.function), &children[index as usize + 1]);
+            let (frame, children) = (self.call_frame(node), &children[index as usize + 1]);
             let mut value = json!({ "id": id(index), "callFrame": frame, "hitCount": hits - before, "children": children });
+            value[TAG_KEY] = node.tag.map_or("", Category::label).into();
             if marks_ends {
                 value["parent"] = node.parent.map_or(ROOT_ID, id).into();
             }
@@ -102,10 +152,10 @@ impl<'a> Chart<'a> {
         }
     }
 
-    fn call_frame(&self, id: FunctionId) -> Value {
+    fn call_frame(&self, &Node { function: id, tag, .. }: &Node) -> Value {
         let function = &self.profile.functions[id];
         json!({
-            "functionName": &*function.name,
+            "functionName": tags::join(&function.name, tag),
             "scriptId": (function.module.index() + 1).to_string(),
             "url": self.profile.modules[function.module].path,
             "lineNumber": i64::from(self.lines[id.index()]) - 1,

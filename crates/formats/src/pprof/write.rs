@@ -86,6 +86,7 @@ fn samples<'a>(
         values[0] += if has_counts { sample.count.into() } else { 0 };
         values[first_event + sample.event.index()] += sample.weight;
     }
+    let categories = profile.stack_categories();
     let record = |((thread, stack), values): ((ThreadId, StackId), Vec<u64>)| {
         let thread = &profile.threads[thread];
         let all = [
@@ -93,6 +94,7 @@ fn samples<'a>(
             ("tid", "", thread.tid),
             ("thread", &thread.name, 0),
             ("process", &thread.process, 0),
+            ("category", categories[stack.index()].label(), 0),
         ];
         let known = all.into_iter().filter(|&(_, text, number)| !text.is_empty() || number > 0);
         let label = |(key, text, number): (&'a str, &'a str, u32)| wire::Label {

@@ -85,10 +85,10 @@ fn put_code(database: &Connection, profile: &Profile) -> Result<()> {
         })
     });
     insert(database, "locations VALUES (?, ?, ?, ?, ?)", locations)?;
-    let stacks = profile.stacks.iter();
-    let stacks =
-        stacks.map(|(stack, it)| (id(stack), it.caller.map(id), id(it.frame), profile.leaf(stack).map(id)));
-    insert(database, "stacks VALUES (?, ?, ?, ?)", stacks)
+    let stacks = profile.stacks.iter().zip(profile.stack_categories()).map(|((stack, it), category)| {
+        (id(stack), it.caller.map(id), id(it.frame), profile.leaf(stack).map(id), category.label())
+    });
+    insert(database, "stacks VALUES (?, ?, ?, ?, ?)", stacks)
 }
 
 fn put_samples(database: &Connection, profile: &Profile) -> Result<()> {

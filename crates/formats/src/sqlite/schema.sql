@@ -17,7 +17,8 @@ CREATE TABLE stacks (
   id INTEGER PRIMARY KEY,
   caller_id INTEGER REFERENCES stacks,
   frame_id INTEGER NOT NULL REFERENCES frames,
-  function_id INTEGER REFERENCES functions
+  function_id INTEGER REFERENCES functions,
+  category TEXT NOT NULL
 );
 CREATE TABLE samples (
   time_ns INTEGER,

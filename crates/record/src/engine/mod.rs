@@ -124,7 +124,11 @@ pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Res
 /// Whether all the CPU time of a thread that begins during the recording is recorded.
 pub(crate) fn sees_all_time(options: &Options) -> bool {
     let is_whole = !matches!(&options.target.scope, Scope::Running(running) if !running.tids.is_empty());
-    is_whole && options.target.cpus.is_empty() && options.target.inherit && options.control.is_none()
+    is_whole
+        && options.target.cpus.is_empty()
+        && options.target.inherit
+        && options.control.is_none()
+        && options.toggle_signal.is_none()
 }
 
 /// What both engines tell the resolver.

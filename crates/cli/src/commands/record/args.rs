@@ -1,10 +1,12 @@
 //! The flags of `calor record`, and the options that they stand for.
 
 use crate::background::{self, Word};
-use crate::flags::Flags;
+use crate::commands::inspect;
+use crate::flags::{Flags, seconds};
 use crate::target;
 use anyhow::{Result, bail};
 use calor_binary::Locator;
+use calor_inspector::Endpoint;
 use calor_perf_event::{Catalog, Rate, branch_filter};
 use calor_profile::OFF_CPU;
 use calor_record::{CallStacks, Clock, EngineChoice, Exclusions, Options, Target};
@@ -20,7 +22,7 @@ const MAX_EVENTS: usize = 1024;
 /// Run a command, or attach to processes, and record where the time goes
 #[derive(clap::Args)]
 #[command(override_usage = "calor record [OPTIONS] [--] COMMAND [ARG]...
-       calor record [OPTIONS] (-p PID | -t TID | --app NAME | -a | -G CGROUP)
+       calor record [OPTIONS] (-p PID | -t TID | --app NAME | -a | -G CGROUP | --inspect ADDRESS)
        calor record --control (start | pause | resume | output | stop) [--name NAME]")]
 pub struct Args {
     /// Where to write the profile. A name that ends in .data gets perf.data [default: profile.calor]
@@ -56,6 +58,9 @@ pub struct Args {
     /// A control group and those below it. A command then only says for how long
     #[arg(short = 'G', long, value_name = "NAME", conflicts_with_all = ["pid", "tid", "app", "no_inherit"])]
     pub(super) cgroup: Option<String>,
+    /// The JavaScript behind a debugger of Node, Chromium or ArkTS: HOST:PORT, or a ws:// URL
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    inspect: Vec<Endpoint>,
     /// With -a, leave out Calor itself
     #[arg(long, visible_aliases = ["exclude-calor", "exclude-perf"])]
     exclude_hiperf: bool,
@@ -130,6 +135,9 @@ pub struct Args {
         help_heading = "Stacks"
     )]
     symbol_dir: Vec<PathBuf>,
+    /// Do not load Calor's agent into Node, by NODE_OPTIONS or the inspector. JavaScript then has no names
+    #[arg(long, help_heading = "Stacks")]
+    no_node_agent: bool,
     /// Calor always reads the symbols in .gnu_debugdata
     #[arg(long, help_heading = "Stacks")]
     enable_debuginfo_symbolic: bool,
@@ -140,6 +148,10 @@ pub struct Args {
     /// Prepare a recorder in the background, or give it an order
     #[arg(long, value_enum, value_name = "WORD", help_heading = "Control")]
     pub(super) control: Option<Word>,
+    /// Wait for this signal to Calor, such as USR2 or 39. Each pair of them gives the next of FILE_1, FILE_2, ...
+    #[arg(long, value_name = "SIGNAL", value_parser = super::toggle::signal, help_heading = "Control",
+        conflicts_with_all = ["control", "html", "report", "duration", "data_limit", "gzip", "verbose", "delay_unwind", "disable_unwind"])]
+    pub(super) toggle_signal: Option<i32>,
     /// Which of this user's recorders
     #[arg(long, default_value = "default", value_parser = background::name, help_heading = "Control")]
     pub(super) name: String,
@@ -159,11 +171,6 @@ enum Engine {
     Perf,
     /// Stop each running thread to read its stack
     Ptrace,
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001, such as 2.5")
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -204,6 +211,18 @@ impl Args {
         self.output.as_deref().unwrap_or(Path::new(crate::files::DEFAULT_PROFILE))
     }
 
+    /// The flags that are for --inspect, if that is given.
+    pub(super) fn inspection(&self) -> Option<inspect::Args> {
+        (!self.inspect.is_empty()).then(|| inspect::Args {
+            inspect: self.inspect.clone(),
+            output: self.output.clone(),
+            html: self.html.clone(),
+            duration: self.duration,
+            frequency: self.frequency,
+            toggle_signal: self.toggle_signal,
+        })
+    }
+
     /// Everything but the target, which may have to be waited for.
     pub(super) fn options(&self, flags: &Flags, catalog: &Catalog) -> Result<Options> {
         let groups: Vec<_> = self.group.iter().filter(|list| !list.is_empty()).cloned().collect();
@@ -238,6 +257,8 @@ impl Args {
             kernel_frames: !self.callchain_useronly,
             branches: self.branches,
             off_cpu: self.offcpu,
+            node_agent: !self.no_node_agent,
+            toggle_signal: self.toggle_signal,
             clock: self.clockid,
             ring_pages: self.mmap_pages.map(|pages| pages as usize),
             duration: self.duration,

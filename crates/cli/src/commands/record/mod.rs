@@ -1,39 +1,40 @@
 //! `calor record`
 
 mod args;
-mod summary;
+mod toggle;
 
 pub use args::Args;
 
-use super::symbolize;
+use super::{inspect, recorded, symbolize};
 use crate::background::{Address, Console, Word};
 use crate::files::{self, cannot_write};
 use crate::flags::Flags;
 use crate::status_line::StatusLine;
 use anyhow::{Context, Result, bail};
-use calor_analysis::{Digest, grouped};
+use calor_analysis::{Digest, amount, duration, grouped, share};
 use calor_binary::{Debuginfod, Locator};
 use calor_formats::Detail;
 use calor_perf_event::Catalog;
+use calor_profile::ModuleKind;
 use calor_record::{
     Cgroup, ChangedSettings, Destination, Ending, Options, Output, Scope, Update, is_perf_data,
 };
-use calor_resolve::Renamer;
+use calor_resolve::{JitLogs, Renamer};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
+    if let Some(inspection) = args.inspection() {
+        return inspect::run(&inspection, flags).map(|()| ExitCode::SUCCESS);
+    }
     let address = Address { command: "record", name: &args.name };
     match args.control {
         None => record(args, flags, &mut Console::default()).map(Into::into),
         Some(Word::Prepare) => address.prepare(|console| record(args, flags, console)),
         Some(word) => {
             let allowed = ["control", "name", "output"];
-            flags.allow_only(
-                &allowed[..if word == Word::Output { 3 } else { 2 }],
-                &format!("--control {}", word.text()),
-            )?;
+            flags.allow_only(&allowed[..if word == Word::Output { 3 } else { 2 }], &word.as_obstacle())?;
             address.send(word, args.output.as_deref())
         }
     }
@@ -45,6 +46,11 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     let options = args.options(flags, &catalog)?;
     let cgroup =
         args.cgroup.as_deref().map(Cgroup::find).transpose()?.map(|cgroup| Scope::System(Some(cgroup)));
+    if let Some(signal) = args.toggle_signal {
+        let (target, _settings) =
+            (args.target.find(cgroup, console)?, change_settings(args, &catalog, console));
+        return toggle::record(Options { target, ..options }, signal, args.output());
+    }
     // Once to fail early, and again after the wait for an app, which a signal may end at any moment.
     drop(reserve(args)?);
     let target = args.target.find(cgroup, console)?;
@@ -95,8 +101,8 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         std::mem::forget(profile);
     }
     digest.account.notes.retain(|note| !said.contains(note));
-    summary::write(console, &digest, args.output(), args.html.as_deref()).ok();
-    args.verbose.then(|| summary::write_details(console, outcome.ending, args.output()).ok());
+    recorded::write_summary(console, &digest, args.output(), args.html.as_deref()).ok();
+    args.verbose.then(|| write_details(console, outcome.ending, args.output()).ok());
     if args.report {
         console.report(args.output())?;
     }
@@ -160,6 +166,17 @@ fn change_settings(args: &Args, catalog: &Catalog, console: &mut Console) -> Cha
     settings
 }
 
+/// Java can write its perf map as it exits. That is worth a second pass if generated code is short of names.
+fn late_jit_logs(digest: &Digest) -> Option<JitLogs> {
+    const WORTH_IT: f64 = 0.005;
+    let is_short = digest.events.iter().any(|event| {
+        let generated = event.unnamed().into_iter().filter(|it| it.module.kind == ModuleKind::Anonymous);
+        share(generated.map(|it| it.weight).sum(), event.weight) >= WORTH_IT
+    });
+    let started = SystemTime::UNIX_EPOCH + Duration::from_secs(digest.run.started_at);
+    is_short.then(|| JitLogs { not_before: Some(started), ..JitLogs::default() })
+}
+
 /// Makes the file that was asked for out of the one that was recorded.
 fn complete(
     args: &Args,
@@ -180,21 +197,25 @@ fn complete(
             .with_context(|| cannot_write(path));
     }
     let debuginfod = Debuginfod::from_environment().filter(|_| path.is_file());
+    let jit_logs = late_jit_logs(digest);
+    let renamer = |debuginfod| Renamer::new(locator.clone(), debuginfod).with_jit_logs(jit_logs.clone());
     if !args.delay_unwind && !is_perf_data(path) {
         if debuginfod.is_some() {
             console.say(
                 "asking the servers in DEBUGINFOD_URLS for missing debug files; the profile is already saved",
             );
-            symbolize::rewrite(path, path, &mut Renamer::new(locator.clone(), debuginfod))?;
+        }
+        if debuginfod.is_some() || jit_logs.is_some() && path.is_file() {
+            symbolize::rewrite(path, path, &mut renamer(debuginfod))?;
             *digest = Digest::of(&files::read(path)?);
         }
         return Ok(());
     }
     let first: &Path = &first_file(args);
     let mut profile = files::read_with(first, locator, Detail::Samples)?;
-    debuginfod
-        .into_iter()
-        .for_each(|debuginfod| Renamer::new(locator.clone(), Some(debuginfod)).rename(&mut profile));
+    if debuginfod.is_some() || jit_logs.is_some() {
+        renamer(debuginfod).rename(&mut profile);
+    }
     drop(reserved);
     calor_record::save(path, &profile, args.gzip)
         .with_context(|| format!("{}; the recording is in {}", cannot_write(path), first.display()))?;
@@ -203,4 +224,19 @@ fn complete(
         std::fs::remove_file(first)?;
     }
     Ok(())
+}
+
+/// What `--verbose` adds.
+fn write_details(out: &mut impl std::io::Write, ending: Ending, file: &Path) -> std::io::Result<()> {
+    let why = match ending {
+        Ending::Target => "with its target",
+        Ending::Duration => "after -d",
+        Ending::Limit => "at --data-limit",
+        Ending::Signal | Ending::Cancelled => "by a signal",
+        Ending::Ordered => "by --control stop",
+        Ending::CannotWrite => "when the file took no more",
+    };
+    let cost = Duration::from(nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?).as_nanos() as u64;
+    let size = amount(file.metadata()?.len(), calor_profile::Unit::Bytes);
+    writeln!(out, "Ended     {why}\nRecorder  {} of CPU time\nFile      {size}", duration(cost))
 }

@@ -23,7 +23,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
         None => stat(args, flags, &mut Console::default()).map(Into::into),
         Some(Word::Prepare) => address.prepare(|console| stat(args, flags, console)),
         Some(word @ (Word::Start | Word::Stop)) => {
-            flags.allow_only(&["control", "name"], &format!("--control {}", word.text()))?;
+            flags.allow_only(&["control", "name"], &word.as_obstacle())?;
             address.send(word, None)
         }
         Some(_) => bail!("for stat, --control takes prepare, start or stop"),

@@ -1,32 +1,26 @@
-//! What is said when a recording has ended.
+//! What is said about a recording, however it was made.
 
 use crate::files::DEFAULT_PROFILE;
 use crate::text::{module_width, write_quality};
 use calor_analysis::{Digest, amount, duration, percent, run_title, share, short_name};
 use calor_profile::{OFF_CPU, printable};
-use calor_record::Ending;
-use nix::time::ClockId;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const HOTTEST: usize = 8;
 
-/// What `--verbose` adds.
-pub(super) fn write_details(out: &mut impl Write, ending: Ending, file: &Path) -> io::Result<()> {
-    let why = match ending {
-        Ending::Target => "with its target",
-        Ending::Duration => "after -d",
-        Ending::Limit => "at --data-limit",
-        Ending::Signal | Ending::Cancelled => "by a signal",
-        Ending::Ordered => "by --control stop",
-        Ending::CannotWrite => "when the file took no more",
-    };
-    let cost = std::time::Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?).as_nanos() as u64;
-    let size = amount(file.metadata()?.len(), calor_profile::Unit::Bytes);
-    writeln!(out, "Ended     {why}\nRecorder  {} of CPU time\nFile      {size}", duration(cost))
+/// The name of one of a series of profiles, as in `profile_1.calor`.
+pub(super) fn numbered(path: &Path, number: u32) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("_{number}"));
+    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
 }
 
-pub(super) fn write(
+pub(super) fn how_to_toggle(signal: i32) -> String {
+    format!("ready. `kill -{signal} {}` starts a profile, and ends it.", std::process::id())
+}
+
+pub(super) fn write_summary(
     out: &mut impl Write,
     digest: &Digest,
     file: &Path,

@@ -1,0 +1,154 @@
+use super::{js_lab, nodes, once_it_says, said, shares, toggle_twice};
+use crate::lab::{Lab, Running, assert_one_line_failure, skipped_unless, wait_until};
+use serde_json::{Value, json};
+use std::net::TcpListener;
+
+/// Starts a program that prints the URL of its debugger, and returns that and its `HOST:PORT`.
+fn with_debugger(lab: &Lab, line: &str) -> (Running, String, String) {
+    let process = once_it_says(lab, line, "log", "ws://");
+    let log = said(lab, "log");
+    let url = log[log.find("ws://").unwrap()..].lines().next().unwrap();
+    (process, url.into(), url.split('/').nth(2).unwrap().into())
+}
+
+#[test]
+fn node_is_profiled_from_its_first_line_to_its_end_with_its_worker() {
+    let lab = js_lab();
+    for node in nodes() {
+        let (mut process, _, place) = with_debugger(&lab, &format!("{node} --inspect-brk=0 mixed.cjs 1500"));
+        lab.run(&format!("calor record --inspect {place}"));
+        assert!(process.0.wait().unwrap().success());
+        let [main, worker] =
+            ["main", "'worker 1'"].map(|name| lab.folded(&format!("--weight samples --comms {name}")));
+        assert!(main.under("onMainThread") > 50 && main.under("inWorker") == 0, "{node}\n{main}");
+        assert!(
+            worker.under("inWorker") > 50 && lab.info()["notes"] == json!([]),
+            "{node}\n{worker}\n{}",
+            lab.info()
+        );
+        assert!(shares(&lab, "category", "")["JS"] > 0.05);
+    }
+}
+
+#[test]
+fn a_running_node_is_profiled_for_a_time_or_between_signals() {
+    let lab = js_lab();
+    let (mut process, url, _) = with_debugger(&lab, "node --inspect=0 mixed.cjs 200000");
+    lab.run(&format!("calor record --inspect {url} -d 2 -f 500 --html page.html"));
+    assert!(
+        lab.stacks().under("onMainThread") > 20
+            && lab.stacks().under("inWorker") > 20
+            && lab.path("page.html").exists(),
+        "{}",
+        lab.stacks()
+    );
+
+    let mut calor =
+        once_it_says(&lab, &format!("calor record --inspect {url} --toggle-signal USR1"), "said", "ready.");
+    for stacks in toggle_twice(&lab, &calor, "USR1") {
+        assert!(stacks.under("onMainThread") > 5 && stacks.under("inWorker") > 5, "{stacks}");
+    }
+    calor.signal(nix::sys::signal::SIGINT);
+    assert!(calor.0.wait().unwrap().success() && process.0.try_wait().unwrap().is_none());
+
+    assert_one_line_failure(
+        &lab.output(&format!("calor record --inspect {url} --offcpu")),
+        "--offcpu cannot go with --inspect",
+    );
+    let mut calor =
+        once_it_says(&lab, &format!("calor record --inspect {url} -o killed.calor"), "said", "recording");
+    drop(process);
+    assert!(
+        !calor.0.wait().unwrap().success() && said(&lab, "said").contains("The profile of main is missing")
+    );
+    assert!(!lab.path("killed.calor").exists());
+}
+
+#[test]
+fn a_page_of_chromium_is_profiled_with_its_worker() {
+    let lab = Lab::new();
+    if skipped_unless(lab.output("chromium --version").status.success(), "chromium") {
+        return;
+    }
+    let spin = |name| {
+        format!(
+            "function {name}() {{ for (let i = 0; i < 2e7; i++); }} setInterval({name}, 5); console.log('{name} runs');"
+        )
+    };
+    let page = format!(
+        "<script>new Worker(URL.createObjectURL(new Blob([`{}`]))); {}</script>",
+        spin("inWorker"),
+        spin("onPage")
+    );
+    std::fs::write(lab.path("page.html"), page).unwrap();
+    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+        --disable-component-update --disable-sync --enable-logging=stderr --user-data-dir=data --remote-debugging-port=0";
+    let (mut browser, _, place) = with_debugger(&lab, &format!("env HOME=. chromium {flags} page.html"));
+    super::wait_for_words(&lab, "log", " runs", 2);
+    let stacks = lab.record(&format!("--inspect {place} -d 3"));
+    browser.signal(nix::sys::signal::SIGTERM);
+    wait_until("it has ended", || browser.0.try_wait().unwrap().is_some());
+    assert!(stacks.under("onPage") > 20 && stacks.under("inWorker") > 20, "{stacks}");
+}
+
+/// Behaves as ArkTS's sources say that its debugger does. Returns its address.
+fn arkts_stand_in(tid: u32, refuses: &'static str) -> (String, std::thread::JoinHandle<Vec<String>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let place = listener.local_addr().unwrap().to_string();
+    let mut profile: Value =
+        serde_json::from_str(&include_str!("../../formats/fixtures/arkts.cpuprofile").replace("\"x\"", "x"))
+            .unwrap();
+    profile["tid"] = tid.into();
+    let serve = move || {
+        // It reads a request in one go, knows headers in one spelling, and hangs up on plain HTTP.
+        let is_handshake = |stream: &std::net::TcpStream| {
+            let mut bytes = [0; 1024];
+            let length = stream.peek(&mut bytes).unwrap();
+            let request = String::from_utf8_lossy(&bytes[..length]);
+            ["\r\nConnection: ", "\r\nUpgrade: ", "\r\nSec-WebSocket-Key: ", "\r\n\r\n"]
+                .iter()
+                .all(|part| request.contains(part))
+                && !request.contains("Origin:")
+        };
+        let mut socket =
+            tungstenite::accept(listener.incoming().flatten().find(is_handshake).unwrap()).unwrap();
+        let mut calls = Vec::new();
+        while let Ok(tungstenite::Message::Text(text)) = socket.read() {
+            let call: Value = serde_json::from_str(&text).unwrap();
+            let result = match call["method"].as_str().unwrap() {
+                method if method == refuses => json!({ "code": 1, "message": "it is busy" }),
+                "Profiler.enable" => json!({ "protocols": ["enableSerializationTimeoutCheck"] }),
+                "Profiler.stop" => json!({ "profile": profile }),
+                _ => json!({}),
+            };
+            calls.push(format!("{} {}", call["method"].as_str().unwrap(), call["params"]));
+            socket.send(json!({ "id": call["id"], "result": result }).to_string().into()).unwrap();
+        }
+        calls
+    };
+    (place, std::thread::spawn(serve))
+}
+
+#[test]
+fn arkts_threads_are_profiled_through_a_port_each_and_keep_their_tags() {
+    let lab = Lab::new();
+    let [(main, calls), (worker, _)] = [11, 12].map(|tid| arkts_stand_in(tid, ""));
+    lab.run(&format!("calor record --inspect {main} --inspect ws://{worker} -f 2000 -d 0.1"));
+    assert_eq!(
+        calls.join().unwrap(),
+        [
+            "Profiler.enable {}",
+            "Profiler.setSamplingInterval {\"interval\":500}",
+            "Profiler.start {}",
+            "Profiler.stop {}"
+        ]
+    );
+    assert_eq!(shares(&lab, "tid", ""), [("11".into(), 0.5), ("12".into(), 0.5)].into());
+    assert!(shares(&lab, "category", "").contains_key("AOT"));
+
+    let (busy, _) = arkts_stand_in(11, "Profiler.start");
+    assert_one_line_failure(
+        &lab.output(&format!("calor record --inspect {busy}")),
+        "refused Profiler.start: it is busy",
+    );
+}

@@ -1,0 +1,175 @@
+//! Messages to and from the threads behind one WebSocket.
+
+use crate::{Endpoint, Error, PATIENCE};
+use serde_json::{Value, json};
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+use tungstenite::protocol::WebSocketConfig;
+use tungstenite::{Message, WebSocket};
+
+/// A profile comes in one message. Hours of a large program take a tenth of this.
+const MAX_MESSAGE: usize = 1 << 30;
+/// How long one look for a message lasts.
+const GLANCE: Duration = Duration::from_millis(10);
+
+/// Whom a message is for, or from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// The owner of the socket.
+    Direct,
+    /// A page or a worker of Chromium's, by an id beside the message.
+    Session(String),
+    /// A worker of Node's, by a message inside one to the main thread.
+    NodeWorker(String),
+}
+
+/// An answer or an event.
+pub(crate) struct Incoming {
+    pub route: Route,
+    pub body: Value,
+}
+
+impl Incoming {
+    /// ArkTS puts an error where the result belongs.
+    pub fn into_result(mut self, method: &str) -> Result<Value, Error> {
+        let failure = [&self.body["error"], &self.body["result"]]
+            .into_iter()
+            .find(|it| it["code"].as_i64().is_some_and(|code| code != 0));
+        match failure {
+            Some(failure) => {
+                Err(Error::Refused(method.into(), failure["message"].as_str().unwrap_or_default().into()))
+            }
+            None => Ok(take(&mut self.body, "result")),
+        }
+    }
+}
+
+/// Takes a field out of what ought to be an object.
+pub(crate) fn take(object: &mut Value, key: &str) -> Value {
+    object.get_mut(key).map(Value::take).unwrap_or_default()
+}
+
+pub(crate) struct Connection {
+    socket: WebSocket<TcpStream>,
+    last_id: u64,
+    /// What came while an answer was awaited.
+    passed_over: VecDeque<Incoming>,
+}
+
+impl Connection {
+    pub fn open(endpoint: &Endpoint) -> Result<Self, Error> {
+        let url = endpoint.socket_url();
+        let connect = || {
+            let mut attempts = url
+                .socket_addrs(|| None)?
+                .into_iter()
+                .map(|address| TcpStream::connect_timeout(&address, PATIENCE));
+            let first = attempts.next().unwrap_or(Err(ErrorKind::NotFound.into()));
+            let stream = first.or_else(|cause| attempts.find(Result::is_ok).unwrap_or(Err(cause)))?;
+            stream.set_nodelay(true)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_write_timeout(Some(PATIENCE))?;
+            let config = WebSocketConfig::default()
+                .max_message_size(Some(MAX_MESSAGE))
+                .max_frame_size(Some(MAX_MESSAGE));
+            let (socket, _) = tungstenite::client::client_with_config(url.as_str(), stream, Some(config))?;
+            socket.get_ref().set_read_timeout(Some(GLANCE))?;
+            Ok::<_, Box<dyn std::error::Error>>(socket)
+        };
+        let socket = connect().map_err(|cause| Error::Connect(cause.to_string()))?;
+        Ok(Self { socket, last_id: 0, passed_over: VecDeque::new() })
+    }
+
+    /// Returns the id that the answer will have.
+    pub fn send(&mut self, route: &Route, method: &str, params: Value) -> Result<u64, Error> {
+        self.last_id += 1;
+        let id = self.last_id;
+        let mut message = json!({ "id": id, "method": method, "params": params });
+        match route {
+            Route::Direct => {}
+            Route::Session(session) => message["sessionId"] = session.as_str().into(),
+            Route::NodeWorker(session) => {
+                let params = json!({ "sessionId": session, "message": message.to_string() });
+                return self.send(&Route::Direct, "NodeWorker.sendMessageToWorker", params).map(|_| id);
+            }
+        }
+        self.socket.send(Message::text(message.to_string())).map_err(failure).map(|()| id)
+    }
+
+    /// Sends to the owner of the socket, and waits for the answer.
+    pub fn call(&mut self, method: &str, params: Value) -> Result<Value, Error> {
+        let (id, start) = (self.send(&Route::Direct, method, params)?, Instant::now());
+        while start.elapsed() < PATIENCE {
+            match self.read()? {
+                Some(incoming) if incoming.body["id"] == id => return incoming.into_result(method),
+                other => self.passed_over.extend(other),
+            }
+        }
+        Err(Error::Silent(method.into()))
+    }
+
+    /// The next message, if one comes within a few milliseconds.
+    pub fn next(&mut self) -> Result<Option<Incoming>, Error> {
+        self.passed_over.pop_front().map_or_else(|| self.read(), |incoming| Ok(Some(incoming)))
+    }
+
+    fn read(&mut self) -> Result<Option<Incoming>, Error> {
+        let parse = |text: &[u8]| {
+            serde_json::from_slice::<Value>(text).map_err(|cause| Error::Broken(cause.to_string()))
+        };
+        let body = match self.socket.read() {
+            Ok(Message::Close(_)) => return Err(Error::Closed),
+            Ok(message @ (Message::Text(_) | Message::Binary(_))) => parse(&message.into_data())?,
+            Err(tungstenite::Error::Io(cause))
+                if [ErrorKind::WouldBlock, ErrorKind::TimedOut, ErrorKind::Interrupted]
+                    .contains(&cause.kind()) =>
+            {
+                return Ok(None);
+            }
+            other => return other.map(|_| None).map_err(failure),
+        };
+        let session = |object: &Value| object["sessionId"].as_str().map(String::from);
+        Ok(Some(match (session(&body["params"]), body["params"]["message"].as_str()) {
+            (Some(session), Some(inner)) if body["method"] == "NodeWorker.receivedMessageFromWorker" => {
+                Incoming { route: Route::NodeWorker(session), body: parse(inner.as_bytes())? }
+            }
+            _ => Incoming { route: session(&body).map_or(Route::Direct, Route::Session), body },
+        }))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.socket.close(None).ok();
+    }
+}
+
+fn failure(cause: tungstenite::Error) -> Error {
+    use tungstenite::Error::*;
+    match cause {
+        ConnectionClosed
+        | AlreadyClosed
+        | Protocol(tungstenite::error::ProtocolError::ResetWithoutClosingHandshake) => Error::Closed,
+        Io(cause) if [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe].contains(&cause.kind()) => {
+            Error::Closed
+        }
+        other => Error::Broken(other.to_string()),
+    }
+}
+
+/// Has Node's main thread evaluate an expression, which may use `require`, and returns its value. `last_word`
+/// is sent whatever comes of that, and its answer is not needed.
+pub fn evaluate(endpoint: &Endpoint, expression: &str, last_word: Option<&str>) -> Result<Value, Error> {
+    const METHOD: &str = "Runtime.evaluate";
+    let params = |expression| json!({ "expression": expression, "includeCommandLineAPI": true, "returnByValue": true });
+    let mut connection = Connection::open(endpoint)?;
+    let answer = connection.call(METHOD, params(expression));
+    last_word.map(|expression| connection.call(METHOD, params(expression)));
+    let answer = answer?;
+    match answer["exceptionDetails"]["exception"]["description"].as_str() {
+        Some(thrown) => Err(Error::Refused(METHOD.into(), thrown.lines().next().unwrap_or_default().into())),
+        None => Ok(answer["result"]["value"].clone()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a debugger listens, and the path of its WebSocket there.
+
+use serde_json::Value;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+use url::{Host, Url};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A `HOST:PORT`, or the whole `ws://` URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    url: Url,
+    is_whole: bool,
+}
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "give HOST:PORT, such as 127.0.0.1:9229, or a ws:// URL";
+        let (text, is_whole) = (text.trim(), text.trim().starts_with("ws://"));
+        let place = text.strip_prefix("ws://").or(text.strip_prefix("http://")).unwrap_or(text);
+        let place = if place.parse::<u16>().is_ok() { format!("127.0.0.1:{place}") } else { place.into() };
+        let url = Url::parse(&format!("ws://{place}")).or(Err(FORM))?;
+        let has_port = url.port().is_some() || place.trim_end_matches('/').ends_with(":80");
+        if !is_whole && (!has_port || url.path() != "/") || place.contains("://") {
+            return Err(FORM);
+        }
+        Ok(Self { is_whole: is_whole && url.path() != "/", url })
+    }
+}
+
+/// The path is left out, since knowing it is all that a debugger asks of a client.
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "{}:{}",
+            self.url.host_str().unwrap_or_default(),
+            self.url.port_or_known_default().unwrap_or(0)
+        )
+    }
+}
+
+impl Endpoint {
+    /// Whether it is on this machine, or forwarded to it.
+    pub fn is_loopback(&self) -> bool {
+        match self.url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        }
+    }
+
+    /// Chromium has one socket for all its pages and Node one for all its threads, and both say where. ArkTS
+    /// says nothing, and takes any path. Only the path is taken from the answer, as the port may be forwarded.
+    pub(crate) fn socket_url(&self) -> Url {
+        let config =
+            ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(PATIENCE));
+        let agent = ureq::Agent::from(config.build());
+        let ask = |path: &str| -> Option<Value> {
+            serde_json::from_slice(
+                &agent.get(format!("http://{self}{path}")).call().ok()?.body_mut().read_to_vec().ok()?,
+            )
+            .ok()
+        };
+        let told = || {
+            let of = |target: &Value| Url::parse(target["webSocketDebuggerUrl"].as_str()?).ok();
+            of(&ask("/json/version")?).or_else(|| of(&ask("/json/list")?[0]))
+        };
+        let mut url = self.url.clone();
+        (!self.is_whole).then(told).flatten().into_iter().for_each(|told| url.set_path(told.path()));
+        url
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Endpoint;
+
+    #[test]
+    fn an_endpoint_is_taken_as_people_type_it() {
+        for (text, place, is_whole, is_loopback) in [
+            ("9229", "127.0.0.1:9229", false, true),
+            ("http://localhost:9222/", "localhost:9222", false, true),
+            ("[::1]:80", "[::1]:80", false, true),
+            ("ws://device.test:9006", "device.test:9006", false, false),
+            (" ws://127.0.0.1:9229/0f2c ", "127.0.0.1:9229", true, true),
+        ] {
+            let endpoint: Endpoint = text.parse().unwrap();
+            assert_eq!(
+                (&*endpoint.to_string(), endpoint.is_whole, endpoint.is_loopback()),
+                (place, is_whole, is_loopback)
+            );
+        }
+        for wrong in ["", "app.js", "host:port", "wss://host:1/x", "host:1/path"] {
+            assert!(wrong.parse::<Endpoint>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A client of the Chrome DevTools Protocol, as far as profiling needs it.
+//!
+//! Node, Chromium and ArkTS speak it with differences, which `docs/javascript.md` lists.
+
+mod connection;
+mod endpoint;
+mod profiler;
+
+pub use connection::evaluate;
+pub use endpoint::Endpoint;
+pub use profiler::{Profiler, ThreadProfile};
+
+use std::time::Duration;
+
+/// How long an answer may take. A thread answers between two pieces of work.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Why a debugger gave no profile.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing listens there, or it is no debugger.
+    #[error(
+        "cannot connect: {0}. Start Node with --inspect, or Chromium with --remote-debugging-port, or forward the port"
+    )]
+    Connect(String),
+    /// The other side hung up.
+    #[error("the debugger closed the connection")]
+    Closed,
+    /// The method that was called, and the debugger's message.
+    #[error("the debugger refused {0}: {1}")]
+    Refused(String, String),
+    /// The method that was called.
+    #[error("the debugger did not answer {0} within {seconds} s", seconds = PATIENCE.as_secs())]
+    Silent(String),
+    /// The connection broke, or carried something else.
+    #[error("the connection to the debugger failed: {0}")]
+    Broken(String),
+}

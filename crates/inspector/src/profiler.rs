@@ -1,0 +1,282 @@
+//! Runs the engine's own profiler on every thread behind a debugger, those that start later too.
+
+use crate::connection::{Connection, Incoming, Route, take};
+use crate::{Endpoint, Error, PATIENCE};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// What Chromium runs scripts in.
+const KINDS_WITH_SCRIPTS: [&str; 5] = ["page", "iframe", "worker", "shared_worker", "service_worker"];
+
+/// What one thread did.
+#[derive(Debug)]
+pub struct ThreadProfile {
+    /// `main`, or what the debugger calls the worker or the page.
+    pub name: String,
+    /// The value of a .cpuprofile.
+    pub profile: Value,
+}
+
+struct Thread {
+    route: Route,
+    name: String,
+    /// Chromium's pages may share one, and each would then get the same profile.
+    isolate: Option<String>,
+    is_profiled: bool,
+    /// A worker of Node's that has finished waits until it is let go.
+    is_leaving: bool,
+}
+
+/// A connection to one debugger.
+pub struct Profiler {
+    connection: Connection,
+    interval: Duration,
+    threads: Vec<Thread>,
+    /// The calls whose answers matter, by their ids.
+    awaited: HashMap<u64, (Route, &'static str)>,
+    is_running: bool,
+    /// ArkTS has no workers behind the same socket, and never waits for a debugger.
+    is_arkts: bool,
+    has_ended: bool,
+    profiles: Vec<(Option<String>, ThreadProfile)>,
+    notes: Vec<String>,
+}
+
+impl Profiler {
+    /// Connects, and gets ready to sample at this interval.
+    pub fn connect(endpoint: &Endpoint, interval: Duration) -> Result<Self, Error> {
+        let mut connection = Connection::open(endpoint)?;
+        let enabled = connection.call("Profiler.enable", json!({}));
+        let is_arkts = enabled.as_ref().is_ok_and(|answer| answer["protocols"].is_array());
+        if !is_arkts {
+            let is_node =
+                connection.call("NodeWorker.enable", json!({ "waitForDebuggerOnStart": true })).is_ok();
+            let (method, params) = if is_node { stay_at_the_end() } else { attach_to_all() };
+            // A browser has pages, and no profiler of its own.
+            if let (Err(_), Err(cause)) = (connection.call(method, params), &enabled) {
+                return Err(Error::Broken(cause.to_string()));
+            }
+        }
+        let (threads, awaited, profiles, notes) = Default::default();
+        let mut profiler = Self {
+            connection,
+            interval,
+            threads,
+            awaited,
+            is_running: false,
+            is_arkts,
+            has_ended: false,
+            profiles,
+            notes,
+        };
+        if enabled.is_ok() {
+            profiler.add(Route::Direct, "main".into());
+        }
+        Ok(profiler)
+    }
+
+    /// Starts on every thread, and lets a program that waits for its debugger run.
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.is_running = true;
+        if self.threads.first().is_some_and(|thread| thread.route == Route::Direct) {
+            self.connection.call("Profiler.setSamplingInterval", self.interval())?;
+            self.connection.call("Profiler.start", json!({}))?;
+            self.threads[0].is_profiled = true;
+        }
+        (0..self.threads.len()).try_for_each(|index| self.begin(index))?;
+        self.let_run()
+    }
+
+    /// Lets a program that waits for its debugger run.
+    pub fn let_run(&mut self) -> Result<(), Error> {
+        if !self.is_arkts {
+            self.connection.send(&Route::Direct, "Runtime.runIfWaitingForDebugger", json!({}))?;
+        }
+        Ok(())
+    }
+
+    /// Attends to threads that start and end, for a few milliseconds. False once the program has ended.
+    pub fn attend(&mut self) -> bool {
+        if let Err(cause) = self.take_next() {
+            self.lose_all(&cause);
+        }
+        !self.has_ended
+    }
+
+    /// The profiles since [`start`](Self::start), and a sentence for each that was lost.
+    pub fn stop(&mut self) -> (Vec<ThreadProfile>, Vec<String>) {
+        self.is_running = false;
+        if let Err(cause) = self.collect() {
+            self.lose_all(&cause);
+        }
+        let mut profiles = std::mem::take(&mut self.profiles);
+        let mut seen = std::collections::HashSet::new();
+        profiles.sort_by_key(|(_, thread)| thread.profile["startTime"].as_u64());
+        profiles.retain(|(isolate, _)| isolate.clone().is_none_or(|isolate| seen.insert(isolate)));
+        (profiles.into_iter().map(|(_, profile)| profile).collect(), std::mem::take(&mut self.notes))
+    }
+
+    fn collect(&mut self) -> Result<(), Error> {
+        (0..self.threads.len())
+            .filter(|&index| self.threads[index].is_profiled && !self.threads[index].is_leaving)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|index| self.ask(index, "Profiler.stop"))?;
+        let mut last_news = Instant::now();
+        while self.threads.iter().any(|thread| thread.is_profiled) {
+            if self.take_next()? {
+                last_news = Instant::now();
+            } else if last_news.elapsed() > PATIENCE {
+                return Err(Error::Silent("Profiler.stop".into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn interval(&self) -> Value {
+        json!({ "interval": self.interval.as_micros().max(1) as u64 })
+    }
+
+    fn add(&mut self, route: Route, name: String) {
+        self.threads.push(Thread { route, name, isolate: None, is_profiled: false, is_leaving: false });
+    }
+
+    fn ask(&mut self, index: usize, method: &'static str) -> Result<(), Error> {
+        let route = self.threads[index].route.clone();
+        self.awaited.insert(self.connection.send(&route, method, json!({}))?, (route, method));
+        Ok(())
+    }
+
+    fn begin(&mut self, index: usize) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.threads[index].is_profiled, true) {
+            let (route, interval) = (&self.threads[index].route, self.interval());
+            self.connection.send(route, "Profiler.enable", json!({}))?;
+            self.connection.send(route, "Profiler.setSamplingInterval", interval)?;
+            self.ask(index, "Profiler.start")?;
+        }
+        Ok(())
+    }
+
+    fn position(&self, route: &Route) -> Option<usize> {
+        self.threads.iter().position(|thread| thread.route == *route)
+    }
+
+    fn lose(&mut self, index: usize, why: &str) {
+        let thread = &mut self.threads[index];
+        if std::mem::take(&mut thread.is_profiled) {
+            self.notes.push(format!("The profile of {} is missing: {why}.", thread.name));
+        }
+    }
+
+    fn lose_all(&mut self, cause: &Error) {
+        (0..self.threads.len()).for_each(|index| self.lose(index, &cause.to_string()));
+        self.has_ended = true;
+    }
+
+    /// False if no message came.
+    fn take_next(&mut self) -> Result<bool, Error> {
+        let Some(incoming) = self.connection.next()? else { return Ok(false) };
+        match incoming.body["id"].as_u64() {
+            Some(id) => self
+                .awaited
+                .remove(&id)
+                .map_or(Ok(()), |(route, method)| self.answered(&route, method, incoming))?,
+            None => self.told(&incoming)?,
+        }
+        Ok(true)
+    }
+
+    fn answered(&mut self, route: &Route, method: &str, answer: Incoming) -> Result<(), Error> {
+        let Some(index) = self.position(route) else { return Ok(()) };
+        let thread = &mut self.threads[index];
+        match (method, answer.into_result(method)) {
+            ("Runtime.getIsolateId", result) => {
+                thread.isolate = result.ok().and_then(|it| it["id"].as_str().map(Into::into))
+            }
+            ("Profiler.stop", Ok(mut result)) => {
+                let profile =
+                    ThreadProfile { name: thread.name.clone(), profile: take(&mut result, "profile") };
+                self.profiles.push((thread.isolate.clone(), profile));
+                thread.is_profiled = false;
+            }
+            (_, Ok(_)) => {}
+            (_, Err(cause)) => self.lose(index, &cause.to_string()),
+        }
+        self.let_go(index)
+    }
+
+    fn let_go(&mut self, index: usize) -> Result<(), Error> {
+        if let Thread { route: Route::NodeWorker(session), is_leaving: true, is_profiled: false, .. } =
+            &self.threads[index]
+        {
+            self.connection.send(&Route::Direct, "NodeWorker.detach", json!({ "sessionId": session }))?;
+            self.threads.remove(index);
+        }
+        Ok(())
+    }
+
+    fn told(&mut self, Incoming { route, body }: &Incoming) -> Result<(), Error> {
+        let (params, text) = (&body["params"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let session = text(&params["sessionId"]);
+        match &*text(&body["method"]) {
+            "NodeWorker.attachedToWorker" => {
+                let name = format!("worker {}", text(&params["workerInfo"]["workerId"]));
+                self.welcome(Route::NodeWorker(session), Some(name), stay_at_the_end())
+            }
+            "Target.attachedToTarget" => {
+                let (kind, url) = (text(&params["targetInfo"]["type"]), text(&params["targetInfo"]["url"]));
+                let is_wanted = KINDS_WITH_SCRIPTS.contains(&&*kind) && !url.starts_with("chrome");
+                let name = format!("{kind} {}", url.split(['?', '#']).next().unwrap_or_default());
+                self.welcome(Route::Session(session), is_wanted.then_some(name), attach_to_all())
+            }
+            "NodeRuntime.waitingForDisconnect" if *route == Route::Direct => {
+                self.has_ended = true;
+                Ok(())
+            }
+            "NodeRuntime.waitingForDisconnect" => self.position(route).map_or(Ok(()), |index| {
+                self.threads[index].is_leaving = true;
+                if self.threads[index].is_profiled && self.is_running {
+                    self.ask(index, "Profiler.stop")
+                } else {
+                    self.let_go(index)
+                }
+            }),
+            "NodeWorker.detachedFromWorker" | "Target.detachedFromTarget" => {
+                let routes = [Route::NodeWorker(session.clone()), Route::Session(session)];
+                if let Some(index) = routes.iter().find_map(|route| self.position(route)) {
+                    self.lose(index, "it was ended before the recording was");
+                    self.threads.remove(index);
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A new thread waits until it is told to run, even one that is not wanted.
+    fn welcome(
+        &mut self,
+        route: Route,
+        name: Option<String>,
+        (method, params): (&str, Value),
+    ) -> Result<(), Error> {
+        if let Some(name) = name {
+            self.connection.send(&route, method, params)?;
+            self.add(route.clone(), name);
+            let index = self.threads.len() - 1;
+            self.ask(index, "Runtime.getIsolateId")?;
+            self.is_running.then(|| self.begin(index)).transpose()?;
+        }
+        self.connection.send(&route, "Runtime.runIfWaitingForDebugger", json!({})).map(drop)
+    }
+}
+
+/// Has a thread of Node's wait at its end, so that its profile can still be had.
+fn stay_at_the_end() -> (&'static str, Value) {
+    ("NodeRuntime.notifyWhenWaitingForDisconnect", json!({ "enabled": true }))
+}
+
+fn attach_to_all() -> (&'static str, Value) {
+    ("Target.setAutoAttach", json!({ "autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true }))
+}

@@ -1,0 +1,190 @@
+//! Loads the agent into a Node that is running, through its inspector.
+
+use super::Agent;
+use crate::proc;
+use calor_binary::Elf;
+use calor_inspector::{Endpoint, evaluate};
+use calor_perf_event::Task;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// `node::Start`, which Node exports from its program or from libnode.
+const NODE_START: &str = "_ZN4node5StartEiPPc";
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9229);
+const PATIENCE: Duration = Duration::from_secs(5);
+const CLOSE: &str = "process._debugEnd()";
+
+impl Agent {
+    /// Returns what the user is to be told, or `None` if the process is not Node.
+    pub fn attach(&self, pid: u32) -> Option<String> {
+        is_node(pid).then(|| match self.load_into(pid) {
+            Ok(None) => format!("Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already."),
+            Ok(Some(address)) => format!(
+                "Process {pid} is Node. Its inspector was opened on {address} to load Calor's agent, and has been closed again."
+            ),
+            Err(cause) => format!("Process {pid} is Node, but its JavaScript will have no names: {cause}."),
+        })
+    }
+
+    /// Returns the address that was opened for it, if one was.
+    fn load_into(&self, pid: u32) -> Result<Option<SocketAddr>, String> {
+        let script = self.script();
+        let network = |who: &str| fs::read_link(format!("/proc/{who}/ns/net")).ok();
+        if network("self") != network(&pid.to_string()) {
+            return Err("it is in another network namespace, so run Calor there".into());
+        } else if !Path::new(&format!("/proc/{pid}/root{}", script.display())).exists() {
+            return Err("it cannot see Calor's temporary folder, so set TMPDIR to one that it can".into());
+        }
+        let (wanted, before) = (inspector_address(&options(pid))?, listeners(pid));
+        let load = format!("require({}).attach()", serde_json::Value::from(script.to_string_lossy()));
+        let run = |address: SocketAddr, expression: &str, last_word| {
+            let endpoint: Endpoint = address.to_string().parse()?;
+            let is_loaded =
+                evaluate(&endpoint, expression, last_word).map_err(|cause| cause.to_string())? == true;
+            is_loaded.then_some(()).ok_or(String::from("the agent could not start there"))
+        };
+        if before.contains(&wanted) {
+            return run(wanted, &load, None).map(|()| None);
+        } else if !catches(pid, Signal::SIGUSR1) {
+            return Err("it was started with --disable-sigusr1, or has only just started".into());
+        }
+        kill(Pid::from_raw(pid as i32), Signal::SIGUSR1)
+            .map_err(|cause| format!("it cannot be signalled ({cause})"))?;
+        // A program can change the address, and its title can hide the options.
+        let opened = wait_for(|| listeners(pid).difference(&before).copied().min_by_key(|&it| it != wanted));
+        let address = opened.ok_or(format!(
+            "its inspector did not open; {wanted} may be taken, or the program has its own use for SIGUSR1"
+        ))?;
+        let outcome = if address.ip().is_loopback() {
+            run(address, &load, Some(CLOSE))
+        } else {
+            run(address, CLOSE, None).ok();
+            Err(format!("its inspector opened on {address}, which is not loopback, and was closed at once"))
+        };
+        wait_for(|| (!listeners(pid).contains(&address)).then_some(()))
+            .ok_or(format!("its inspector on {address} IS STILL OPEN"))?;
+        outcome.map(|()| Some(address))
+    }
+}
+
+fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match look() {
+            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            found => return found,
+        }
+    }
+}
+
+/// By its code, and not by its name, since SIGUSR1 ends most other programs.
+fn is_node(pid: u32) -> bool {
+    let areas = proc::areas(Task { pid, tid: pid }).unwrap_or_default();
+    let paths = areas.iter().map(|area| String::from_utf8_lossy(area.mapping.file_path()));
+    let library = paths
+        .into_iter()
+        .find(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("libnode.so")));
+    let files =
+        library.map(|path| format!("/proc/{pid}/root{path}")).into_iter().chain([format!("/proc/{pid}/exe")]);
+    files.into_iter().any(|path| Elf::open(Path::new(&path)).is_ok_and(|elf| elf.exports(NODE_START)))
+}
+
+fn catches(pid: u32, signal: Signal) -> bool {
+    let mask = proc::status_field(pid, "SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
+}
+
+/// The words of `NODE_OPTIONS`, and then those of the command line.
+fn options(pid: u32) -> Vec<String> {
+    let parts = |file| {
+        let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect::<Vec<_>>()
+    };
+    let variable =
+        parts("environ").into_iter().find_map(|entry| entry.strip_prefix("NODE_OPTIONS=").map(String::from));
+    let words = variable.iter().flat_map(|value| value.split_whitespace()).map(|word| word.replace('"', ""));
+    words.chain(parts("cmdline")).collect()
+}
+
+/// Where the inspector listens, or would.
+fn inspector_address(options: &[String]) -> Result<SocketAddr, String> {
+    let mut address = DEFAULT_ADDRESS;
+    for (index, option) in options.iter().enumerate() {
+        let (name, value) =
+            option.split_once('=').map_or((&**option, None), |(name, value)| (name, Some(value)));
+        let value = match &*name.replace('_', "-") {
+            "--inspect-port" | "--debug-port" => value.or(options.get(index + 1).map(String::as_str)),
+            "--inspect" | "--inspect-brk" | "--inspect-wait" => value,
+            _ => None,
+        };
+        let Some(value) = value.map(|value| value.replace("localhost", "127.0.0.1")) else { continue };
+        let by_port = value.parse().map(|port| SocketAddr::new(address.ip(), port)).ok();
+        let by_host =
+            || value.trim_matches(['[', ']']).parse().map(|host| SocketAddr::new(host, address.port())).ok();
+        let given =
+            by_port.or_else(|| value.parse().ok()).or_else(by_host).filter(|it| it.ip().is_loopback());
+        address = given.ok_or(format!(
+            "its inspector is set to listen on {value}, and Calor uses one only on loopback"
+        ))?;
+    }
+    Ok(address)
+}
+
+/// The TCP addresses that a process listens on.
+fn listeners(pid: u32) -> BTreeSet<SocketAddr> {
+    const LISTEN: &str = "0A";
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let own: BTreeSet<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+    let tables =
+        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default());
+    let listener = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let is_own =
+            *fields.get(3)? == LISTEN && own.contains(Path::new(&format!("socket:[{}]", fields.get(9)?)));
+        let (host, port) = fields[1].split_once(':').filter(|_| is_own)?;
+        // The address is printed as 32-bit words in the machine's order.
+        let words = (0..host.len() / 8)
+            .map(|index| u32::from_str_radix(&host[index * 8..][..8], 16).map(u32::to_ne_bytes));
+        let bytes = words.collect::<Result<Vec<_>, _>>().ok()?.concat();
+        let host = <[u8; 4]>::try_from(&*bytes)
+            .map(IpAddr::from)
+            .or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
+        Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inspector_that_would_listen_beyond_loopback_is_not_opened() {
+        let address =
+            |line: &str| inspector_address(&line.split(' ').map(String::from).collect::<Vec<_>>()).ok();
+        for (line, expected) in [
+            ("node app.js", "127.0.0.1:9229"),
+            ("node --inspect-port 0 app.js", "127.0.0.1:0"),
+            ("--inspect=localhost:1 node --inspect_port=2", "127.0.0.1:2"),
+            ("node --inspect=[::1]", "[::1]:9229"),
+        ] {
+            assert_eq!(address(line), expected.parse().ok(), "{line}");
+        }
+        for line in ["node --inspect-port=0.0.0.0:9229", "node --debug-port ::", "node --inspect=host.test:1"]
+        {
+            assert_eq!(address(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_process_listens_where_it_has_bound() {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(listeners(std::process::id()).contains(&socket.local_addr().unwrap()));
+        assert!(!is_node(std::process::id()));
+    }
+}

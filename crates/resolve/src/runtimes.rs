@@ -1,0 +1,40 @@
+//! Frames of language runtimes that have no unwind tables, and that a frame pointer alone does not explain.
+
+use calor_unwind::{Arch, Memory, Registers};
+
+/// Where a frame of V8's keeps its context, or a stub its kind, below the frame pointer.
+const CONTEXT: u64 = 8;
+/// Where a frame of V8's interpreter keeps its array of bytecodes.
+const BYTECODES: u64 = 32;
+
+/// Whether this is the code that V8's interpreter returns to. It begins by loading the array of bytecodes
+/// from the frame, and so itself vouches for where that is.
+pub(crate) fn is_v8_interpreter(arch: Arch, code: &[u8]) -> bool {
+    code.starts_with(match arch {
+        // mov r12, [rbp - 32]; mov r9d, [rbp - 36]
+        Arch::X86_64 => &[0x4c, 0x8b, 0x65, 0xe0, 0x44, 0x8b, 0x4d, 0xdc],
+        // ldur x20, [x29, -32]; ldursw x19, [x29, -36]
+        Arch::Aarch64 => &[0xb4, 0x03, 0x5e, 0xf8, 0xb3, 0xc3, 0x9d, 0xb8],
+    })
+}
+
+/// V8's pointers to its heap are odd.
+fn heap_pointer(arch: Arch, registers: &Registers, memory: &mut impl Memory, below: u64) -> Option<u64> {
+    memory.word(registers.get(arch.fp())?.wrapping_sub(below)).filter(|word| word % 2 == 1)
+}
+
+/// What tells the function of a frame of V8's interpreter, whose code is the same for all.
+pub(crate) fn v8_bytecodes(arch: Arch, registers: &Registers, memory: &mut impl Memory) -> Option<u64> {
+    heap_pointer(arch, registers, memory, BYTECODES)
+}
+
+/// Whether the frame pointer is that of a JavaScript function, and not of a stub.
+pub(crate) fn is_in_v8_function(arch: Arch, registers: &Registers, memory: &mut impl Memory) -> bool {
+    heap_pointer(arch, registers, memory, CONTEXT).is_some()
+}
+
+/// Whether a module may be CPython, whose `-X perf` calls each function through a trampoline of its own. On
+/// x86-64 the older ones push a word of padding where the newer push the frame pointer.
+pub(crate) fn may_be_python(name: &str) -> bool {
+    name.starts_with("python") || name.starts_with("libpython")
+}

@@ -1,0 +1,185 @@
+//! Finds the logs that tell of a thread's generated code.
+
+use calor_binary::jit::{CodeMap, Format, Log, perf_map_of};
+use calor_profile::Account;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+/// Node runs scripts of its own for some tens of milliseconds before it loads the agent.
+const AGENT_DELAY: Duration = Duration::from_secs(2);
+/// Files are stamped by a clock that lags.
+const STAMP_SLACK: Duration = Duration::from_secs(2);
+
+/// Where the logs of this machine's runtimes are to be found, beside their perf maps and jitdumps.
+#[derive(Clone, Debug, Default)]
+pub struct JitLogs {
+    /// Where Calor's agent in Node writes `PID-TID-TIME.log`. A log is removed once its thread has ended.
+    pub agent: Option<PathBuf>,
+    /// What takes a sample's time to the monotonic clock. `None` if the two cannot be compared.
+    pub to_monotonic: Option<i64>,
+    /// A perf map that is older was left by an earlier process of the same id.
+    pub not_before: Option<SystemTime>,
+}
+
+/// What a segment's records say about logs.
+#[derive(Default)]
+pub(crate) struct News {
+    /// `None` if the processes ran on another machine.
+    pub logs: Option<JitLogs>,
+    /// The jitdumps that processes have mapped, which is how they announce them.
+    pub dumps: Vec<(u32, PathBuf)>,
+    /// The processes and threads that will have no more samples.
+    pub ended: Vec<(u32, u32)>,
+}
+
+/// A file that is opened when it is first needed.
+struct Source {
+    path: PathBuf,
+    format: Format,
+    log: Option<Log>,
+}
+
+impl Source {
+    fn new(path: PathBuf, format: Format) -> Self {
+        Self { path, format, log: None }
+    }
+
+    fn read_on(&mut self, account: &mut Account, on_label: impl FnMut(&str)) {
+        self.log = self.log.take().or_else(|| Log::open(&self.path, self.format).ok());
+        let Some(log) = &mut self.log else { return };
+        log.read_on(on_label);
+        if log.is_damaged() {
+            account.note(&format!(
+                "Some of {} could not be read, so some code may have no name.",
+                self.path.display()
+            ));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Logs {
+    places: Option<JitLogs>,
+    /// By process, thread and start.
+    of_threads: BTreeMap<(u32, u32, u64), Source>,
+    /// A jitdump, and then a perf map.
+    of_processes: FxHashMap<u32, [Option<Source>; 2]>,
+    waited_for: FxHashSet<(u32, u32)>,
+}
+
+impl Logs {
+    /// Returns the threads that have ended.
+    pub fn take_in(&mut self, news: News) -> Vec<(u32, u32)> {
+        self.places = news.logs;
+        for (pid, path) in news.dumps.into_iter().filter(|_| self.places.is_some()) {
+            let known = &mut self.of_processes.entry(pid).or_default()[0];
+            if known.as_ref().is_none_or(|known| known.path != path) {
+                *known = Some(Source::new(path, Format::JitDump));
+            }
+        }
+        news.ended
+    }
+
+    /// Reads what is new about these threads. Each comes with whether it has been in V8's interpreter.
+    pub fn read_on(
+        &mut self,
+        threads: &FxHashMap<(u32, u32), bool>,
+        account: &mut Account,
+        mut on_label: impl FnMut(&str),
+    ) {
+        let Some(JitLogs { agent, not_before, .. }) = self.places.clone() else { return };
+        if let Some(folder) = agent {
+            let new = threads.iter().filter(|&(&thread, &is_v8)| is_v8 && self.waited_for.insert(thread));
+            let new = new.map(|(&thread, _)| thread).collect();
+            self.wait_for(&folder, new);
+        }
+        let mut pids = FxHashSet::default();
+        for &(pid, tid) in threads.keys() {
+            let own = self.of_threads.range_mut((pid, tid, 0)..=(pid, tid, u64::MAX));
+            if own.map(|(_, source)| source.read_on(account, &mut on_label)).count() == 0 {
+                pids.insert(pid);
+            }
+        }
+        for pid in pids {
+            let sources = self.of_processes.entry(pid).or_default();
+            if sources[1].is_none() {
+                let is_new = |path: &PathBuf| {
+                    not_before.is_none_or(|start| stamp(path).is_some_and(|it| it + STAMP_SLACK >= start))
+                };
+                sources[1] = perf_map_of(pid).filter(is_new).map(|path| Source::new(path, Format::PerfMap));
+            }
+            sources.iter_mut().flatten().for_each(|source| source.read_on(account, &mut on_label));
+        }
+    }
+
+    /// Lists the agent's logs, again and again while one of these threads may be about to write its own.
+    fn wait_for(&mut self, folder: &Path, mut threads: Vec<(u32, u32)>) {
+        let start = Instant::now();
+        loop {
+            self.list(folder);
+            threads.retain(|&(pid, tid)| {
+                let mut own = self.of_threads.range((pid, tid, 0)..=(pid, tid, u64::MAX));
+                let is_written =
+                    own.any(|(_, source)| source.path.metadata().is_ok_and(|file| file.len() > 0));
+                !is_written && Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
+            });
+            if threads.is_empty() || start.elapsed() > AGENT_DELAY {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn list(&mut self, folder: &Path) {
+        for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let key = || {
+                let mut parts = path.file_name()?.to_str()?.strip_suffix(".log")?.split('-');
+                Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+            };
+            if let Some(key) = key() {
+                self.of_threads.entry(key).or_insert_with(|| Source::new(path, Format::JitDump));
+            }
+        }
+    }
+
+    /// The maps of a thread at the time of a sample, the most trusted first.
+    pub fn maps_at(&mut self, pid: u32, tid: u32, time: u64) -> Vec<&CodeMap> {
+        let offset = self.places.as_ref().and_then(|places| places.to_monotonic);
+        // The time has been rounded down to a microsecond.
+        let time = offset.map_or(u64::MAX, |offset| time.saturating_add_signed(offset).saturating_add(999));
+        let own = self.of_threads.range_mut((pid, tid, 0)..=(pid, tid, u64::MAX));
+        let own =
+            own.reduce(|first, next| if next.0.2 <= time { next } else { first }).map(|(_, source)| source);
+        let sources = own.into_iter().chain(self.of_processes.get_mut(&pid).into_iter().flatten().flatten());
+        let logs = sources.filter_map(|source| source.log.as_mut());
+        logs.map(|log| {
+            log.advance(time);
+            log.map()
+        })
+        .collect()
+    }
+
+    pub fn forget(&mut self, ended: &[(u32, u32)]) {
+        if let Some(folder) =
+            self.places.as_ref().and_then(|places| places.agent.clone()).filter(|_| !ended.is_empty())
+        {
+            self.list(&folder);
+        }
+        for &(pid, tid) in ended {
+            for (_, source) in self.of_threads.extract_if((pid, tid, 0)..=(pid, tid, u64::MAX), |_, _| true) {
+                fs::remove_file(source.path).ok();
+            }
+            self.waited_for.remove(&(pid, tid));
+            if pid == tid {
+                self.of_processes.remove(&pid);
+            }
+        }
+    }
+}
+
+fn stamp(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
