@@ -4,17 +4,21 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, OpKind};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
+/// One instruction.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Instruction {
+pub struct Instruction {
+    /// Where it starts.
     pub address: u64,
+    /// Its length in bytes.
     pub len: u64,
+    /// As an assembler would take it.
     pub text: String,
     /// Where it jumps to or calls, if it says so itself.
     pub target: Option<u64>,
 }
 
 /// Empty for an unknown architecture.
-pub(crate) fn disassemble(arch: &str, address: u64, code: &[u8]) -> Vec<Instruction> {
+pub fn disassemble(arch: &str, address: u64, code: &[u8]) -> Vec<Instruction> {
     match arch {
         "x86_64" => x86_64(address, code),
         "aarch64" => code

@@ -63,7 +63,8 @@ pub fn gather(
 }
 
 impl Material {
-    pub(crate) fn body_of(&self, module: &Module, frame: &Frame) -> Option<&Body> {
+    /// The machine code that a frame lies in.
+    pub fn body_of(&self, module: &Module, frame: &Frame) -> Option<&Body> {
         let holds = |body: &&Body| frame.offset.wrapping_sub(body.offset) < body.code.len() as u64;
         self.bodies
             .iter()

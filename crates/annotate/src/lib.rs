@@ -12,6 +12,7 @@ pub mod package;
 mod sources;
 mod subject;
 
+pub use disassemble::{Instruction, disassemble};
 pub use gather::gather;
 pub use listing::{Views, write_listing};
 pub use sources::SourceFinder;

@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 const EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def cu cuh m mm s asm rs go zig swift d adb ads \
-    f f77 f90 f95 f03 for pas nim ml hs cj y l";
+    f f77 f90 f95 f03 for pas nim ml hs cj y l js mjs cjs jsx ts mts cts tsx ets";
 /// SQLite's amalgamation has 9 MB.
 const MAX_SOURCE: u64 = 64 << 20;
 /// Lines this near to code are kept.
@@ -63,12 +63,7 @@ impl SourceFinder {
     }
 
     /// The lines around `wanted`. `built_at` is when the binary that names the file was built, if there is one.
-    pub(crate) fn read(
-        &self,
-        path: &str,
-        wanted: &BTreeSet<u32>,
-        built_at: Option<SystemTime>,
-    ) -> Option<Source> {
+    pub fn read(&self, path: &str, wanted: &BTreeSet<u32>, built_at: Option<SystemTime>) -> Option<Source> {
         let real = self.find(Path::new(path), built_at.is_some())?;
         let metadata = real.metadata().ok().filter(|metadata| metadata.len() <= MAX_SOURCE)?;
         let bytes = fs::read(real).ok()?;

@@ -2,7 +2,7 @@
 
 use crate::Place;
 use calor_analysis::is_called;
-use calor_profile::{EventId, Frame, FrameId, FunctionId, Location, ModuleKind, Profile};
+use calor_profile::{EventId, Frame, FrameId, FunctionId, Id, Location, ModuleKind, Profile};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -45,6 +45,16 @@ impl Subject {
         let mut subjects: Vec<_> = subjects.into_values().collect();
         subjects.sort_by_key(|subject| Reverse(subject.weight()));
         subjects
+    }
+
+    /// A function at some frames that have it, with no weights: enough to [`gather`](crate::gather) for.
+    pub fn at(function: FunctionId, frames: &[FrameId]) -> Self {
+        Self {
+            function,
+            event: EventId::at(0),
+            frames: frames.iter().map(|&id| (id, 0)).collect(),
+            samples: 0,
+        }
     }
 
     /// The weight of its samples.

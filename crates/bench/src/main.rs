@@ -36,6 +36,7 @@ enum Table {
     Start,
     Stat,
     Report,
+    Viewer,
     Alarms,
     Javascript,
 }
@@ -63,6 +64,7 @@ fn main() -> Result<()> {
                 Table::Start => figures::start(&bench)?,
                 Table::Alarms => figures::alarms(&bench)?,
                 Table::Javascript => figures::javascript(&bench)?,
+                Table::Viewer => figures::viewer(&bench, &workloads)?,
                 Table::Stat => figures::stat(&bench)?,
                 Table::Report => figures::report(&bench, &workloads)?,
             }

@@ -40,6 +40,7 @@ enum Command {
     #[cfg(target_os = "linux")]
     Hotspot(Box<commands::hotspot::Args>),
     Report(Box<commands::report::Args>),
+    View(Box<commands::view::Args>),
     Annotate(Box<commands::annotate::Args>),
     Diff(Box<commands::diff::Args>),
     Export(Box<commands::export::Args>),
@@ -74,6 +75,7 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Annotate(args) => done(commands::annotate::run(*args)),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Report(args) => done(commands::report::run(&args)),
+        Command::View(args) => done(commands::view::run(&args)),
         Command::Export(args) => done(commands::export::run(&args)),
         Command::Info(args) => done(commands::info::run(&args)),
         Command::Dump(args) => done(commands::dump::run(&args)),

@@ -9,7 +9,7 @@ function bundle(entry) {
 }
 
 const page = readFileSync("src/page.html", "utf8")
-  .replace("/* STYLE */", () => bundle("src/style.css"))
+  .replace("/* STYLE */", () => bundle("src/styles/all.css"))
   .replace("/* SCRIPT */", () => bundle("src/main.ts"));
 
 if (!process.argv.includes("--check")) {

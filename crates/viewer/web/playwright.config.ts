@@ -1,16 +1,11 @@
 import { defineConfig } from "@playwright/test";
-import { execFileSync } from "node:child_process";
-
-const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+import { launchOptions } from "./tools/browser.js";
 
 export default defineConfig({
   testDir: "tests",
   workers: 1,
-  timeout: 120_000,
-  expect: { timeout: 20_000 },
+  timeout: 60_000,
+  expect: { timeout: 4_000 },
   reporter: "list",
-  use: {
-    viewport: { width: 1280, height: 800 },
-    launchOptions: { executablePath, args: ["--disable-gpu", "--disable-quic"] },
-  },
+  use: { viewport: { width: 1280, height: 800 }, contextOptions: { reducedMotion: "reduce" }, launchOptions },
 });

@@ -3,10 +3,12 @@
 mod commands;
 mod javascript;
 mod recording;
+mod viewer;
 
 pub use commands::{alarms, report, stat};
 pub use javascript::javascript;
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};
+pub use viewer::viewer;
 
 fn heading(title: &str, columns: &[&str]) {
     println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));

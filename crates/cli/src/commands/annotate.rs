@@ -43,7 +43,7 @@ pub fn folder(text: &str) -> Result<PathBuf, &'static str> {
     Path::new(text).is_dir().then(|| text.into()).ok_or("there is no such folder")
 }
 
-fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+pub fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
     let (old, new) = text.split_once('=').ok_or("give two folders with = between them")?;
     Ok((old.into(), folder(new)?))
 }

@@ -17,3 +17,4 @@ pub mod report;
 #[cfg(target_os = "linux")]
 pub mod stat;
 pub mod symbolize;
+pub mod view;

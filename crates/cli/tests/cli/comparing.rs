@@ -104,23 +104,21 @@ fn names_stay_text_in_markdown_and_in_the_graph_where_growth_is_red() {
         markdown.contains("| +200.0% | 1,000 | 3,000 | 25.0% → 75.0% | more | `` <script>\\|`x `` |\n"),
         "{markdown}"
     );
-    for form in ["--svg", "--html"] {
-        let graph = lab.run(&format!("calor diff a b {form}")).0;
-        let fill = |name: &str| {
-            let colour = graph
-                .lines()
-                .find(|line| line.contains(&format!("<title>{name}")))
-                .unwrap()
-                .split_once("fill=\"#")
-                .unwrap()
-                .1;
-            (colour[..2].to_owned(), colour[4..6].to_owned())
-        };
-        let [(red, blue), (other_red, other_blue), (same_red, same_blue)] =
-            ["&lt;script&gt;", "shrinks", "main"].map(fill);
-        assert!(
-            !graph.contains("<script>") && red > blue && other_red < other_blue && same_red == same_blue,
-            "{graph}"
-        );
-    }
+    let graph = lab.run("calor diff a b --svg").0;
+    let fill = |name: &str| {
+        let colour = graph
+            .lines()
+            .find(|line| line.contains(&format!("<title>{name}")))
+            .unwrap()
+            .split_once("fill=\"#")
+            .unwrap()
+            .1;
+        (colour[..2].to_owned(), colour[4..6].to_owned())
+    };
+    let [(red, blue), (other_red, other_blue), (same_red, same_blue)] =
+        ["&lt;script&gt;", "shrinks", "main"].map(fill);
+    assert!(
+        !graph.contains("<script>") && red > blue && other_red < other_blue && same_red == same_blue,
+        "{graph}"
+    );
 }

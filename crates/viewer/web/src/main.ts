@@ -1,78 +1,113 @@
-/** Reads the embedded profile, and ties the views to the search and to each other. */
+/** Unpacks the data, puts the page together, and binds the keys that work everywhere. */
 
-import { kindColour, KINDS } from "./colours";
-import { at, listFunctions, type PageData } from "./data";
-import { find, make } from "./dom";
-import { Flame } from "./flame";
-import { amount, percent } from "./format";
-import { search } from "./search";
-import { Table } from "./table";
-import { showTooltip } from "./tooltip";
-import { Tree } from "./tree";
+import { App, type View } from "./app";
+import type { DiffData, PageData } from "./data/page";
+import { Profile } from "./data/profile";
+import { inflateJson } from "./data/unpack";
+import type { State, ViewName } from "./state";
+import { isDark, setDark } from "./ui/colours";
+import { fill, make } from "./ui/dom";
+import { hideTip, tooltip } from "./ui/tooltip";
+import { actionsFor, closeMenu, menu, toggleStep } from "./views/actions";
+import { ChartView } from "./views/chart";
+import { diffView } from "./views/diff";
+import { flameView } from "./views/flame";
+import { footer } from "./views/footer";
+import { functionView } from "./views/function";
+import { helpSheet } from "./views/help";
+import { sourceView } from "./views/source";
+import { summaryView } from "./views/summary";
+import { timelineView } from "./views/timeline";
+import { REPEATS, Toolbar } from "./views/toolbar";
+import { Tracks } from "./views/tracks";
+import { heavyView, treeView } from "./views/trees";
 
-function showHeading(data: PageData): void {
-  document.title = `${data.title} · Calor`;
-  const title = find("#title", HTMLElement);
-  title.textContent = title.title = data.title;
-  data.facts.forEach(([topic, sentence], index) => {
-    const repeated = data.facts[index - 1]?.[0] === topic;
-    find("#facts", HTMLElement).append(make("dt", repeated ? "" : topic), make("dd", sentence));
-  });
-  for (const kind of new Set(data.modules.map(([, kind]) => kind).sort())) {
-    const item = find("#legend", HTMLElement).appendChild(make("li"));
-    item.appendChild(make("span")).style.background = kindColour(kind);
-    item.append(KINDS[kind].label);
-  }
+const MAKERS: Record<ViewName, (app: App) => View> = {
+  summary: summaryView,
+  timeline: timelineView,
+  flame: flameView,
+  chart: (app) => new ChartView(app),
+  tree: treeView,
+  heavy: heavyView,
+  function: functionView,
+  source: sourceView,
+  diff: diffView,
+};
+
+/** Escape takes back one thing at a time. */
+function escaped({ query, zoom, diffZoom, chartSpan, timelineSpan, range, threads }: State, view: ViewName): Partial<State> {
+  if (query) return { query: "" };
+  if (zoom.length > 0 && (view === "flame" || view === "summary")) return { zoom: [] };
+  if (diffZoom.length > 0 && view === "diff") return { diffZoom: [] };
+  if (chartSpan && view === "chart") return { chartSpan: undefined };
+  if (timelineSpan && view === "timeline") return { timelineSpan: undefined };
+  return range ? { range: undefined } : threads.length > 0 ? { threads: [] } : { func: undefined };
 }
 
-function showViews(data: PageData): void {
-  const functions = listFunctions(data);
-  const query = find("#search", HTMLInputElement);
-  const reset = find("#reset", HTMLButtonElement);
-  const events = find("#event", HTMLSelectElement);
-  let tree = new Tree(at(data.events, 0));
-
-  const flame = new Flame(tree, functions, {
-    hover: (node, pointer): void => showTooltip(tree, functions, node, pointer),
-    zoomed: (isZoomed): void => void (reset.hidden = !isZoomed),
-  });
-  const highlight = (matches: boolean[] | undefined): void => {
-    flame.highlight(matches);
-    const weight = matches ? tree.matchedWeight(matches) : 0;
-    const text = `${percent(weight, tree.total)} matched (${amount(weight, tree.event.unit)})`;
-    find("#matched", HTMLElement).textContent = matches ? text : "";
+function start(app: App): void {
+  const views = new Map<ViewName, View>();
+  const current = (): View => views.get(app.view) ?? views.set(app.view, MAKERS[app.view](app)).get(app.view)!;
+  const setTheme = (dark: boolean): void => {
+    setDark(dark);
+    app.onChange();
   };
-  const table = new Table(tree, functions, (chosen): void => {
-    highlight(functions.map((_, index) => index === chosen));
-    find("nav", HTMLElement).scrollIntoView({ block: "nearest" });
-  });
-  const applySearch = (): void => {
-    const matches = query.value === "" ? undefined : search(functions, query.value);
-    highlight(matches);
-    table.show(tree, matches);
-  };
+  const sheet = helpSheet();
+  const toolbar = new Toolbar(app, { help: () => sheet.showModal(), theme: () => setTheme(!isDark()), leave: () => current().focus() });
+  const [strip, foot, main] = [new Tracks(app, false), footer(app), make("main", { role: "tabpanel" })];
+  strip.pane.element.id = "strip";
+  fill(document.body, toolbar.element, strip.pane.element, main, toolbar.chips, foot.element, tooltip, menu, sheet);
 
-  query.addEventListener("input", applySearch);
-  reset.addEventListener("click", () => flame.zoom(undefined));
-  events.append(...data.events.map(({ name }) => make("option", name)));
-  events.hidden = data.events.length < 2;
-  events.addEventListener("change", () => {
-    tree = new Tree(at(data.events, events.selectedIndex));
-    flame.show(tree);
-    applySearch();
-  });
-  document.addEventListener("keydown", (key) => {
-    if (key.key === "/" && key.target !== query) {
-      key.preventDefault();
-      query.select();
-    } else if (key.key === "Escape") {
-      query.value = "";
-      flame.zoom(undefined);
-      applySearch();
-    }
+  app.onChange = (): void => {
+    const view = current();
+    const isNew = !view.element.isConnected || view.element.hidden;
+    toolbar.render();
+    foot.render();
+    strip.pane.element.hidden = !app.profile.data.hasTimes || app.view === "timeline" || app.view === "diff";
+    strip.pane.element.style.height = `${strip.height}px`;
+    // Views stay in the document, and so keep how far they were scrolled.
+    for (const other of views.values()) other.element.hidden = other !== view;
+    if (!view.element.isConnected) main.append(view.element);
+    if (isNew) hideTip();
+    strip.draw();
+    view.render();
+    if (isNew || document.activeElement === document.body) view.focus();
+  };
+  const scheme = matchMedia("(prefers-color-scheme: dark)");
+  scheme.addEventListener("change", () => setTheme(scheme.matches));
+  setTheme(scheme.matches);
+  requestAnimationFrame(() => setTimeout(() => performance.mark("shown")));
+
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || sheet.open || event.target === toolbar.search) return;
+    const { state, profile } = app;
+    const func = state.func ?? (app.view === "function" || app.view === "source" ? app.subject : undefined);
+    const keys: Record<string, () => void> = {
+      "/": () => toolbar.search.select(),
+      "?": () => sheet.showModal(),
+      Escape: () => app.set(escaped(state, app.view)),
+      b: () => app.showSide((state.side + 1) % app.profiles.length),
+      d: () => setTheme(!isDark()),
+      e: () => app.set({ event: (state.event + 1) % Math.max(1, profile.data.events.length) }),
+      i: () => app.set({ inverted: !state.inverted, zoom: [] }),
+      R: () => toggleStep(app, REPEATS),
+      t: () => app.set({ apart: !state.apart, zoom: [] }),
+      u: () => app.set({ steps: state.steps.slice(0, -1), zoom: [] }),
+    };
+    if (app.profiles.length < 2) delete keys.b;
+    app.views.forEach((view, index) => (keys[index + 1] = (): void => app.set({ view })));
+    for (const { key, act } of func === undefined ? [] : actionsFor(app, func)) keys[key] = act;
+    if (!Object.hasOwn(keys, event.key)) return;
+    event.preventDefault();
+    closeMenu();
+    hideTip();
+    keys[event.key]!();
   });
 }
 
-const data = JSON.parse(find("#data", HTMLScriptElement).text) as PageData;
-showHeading(data);
-if (data.events.length > 0) showViews(data);
+async function load(): Promise<App> {
+  const data = JSON.parse(document.getElementById("data")!.textContent) as PageData;
+  const profiles = await Promise.all(data.profiles.map((profile) => Profile.load(profile)));
+  return new App(profiles, data.diffs === null ? [] : await inflateJson<DiffData[]>(data.diffs), data.served);
+}
+
+load().then(start, (error: unknown) => fill(document.body, make("p", "empty", `The profile in this page cannot be read: ${String(error)}`)));

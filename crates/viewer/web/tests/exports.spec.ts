@@ -76,7 +76,8 @@ test("the page of another tool's profile claims no rate or machine, and shows by
   run("report", "heap", "--html", "-o", "heap.html");
   await page.goto(pathToFileURL(join(folder, "heap.html")).href);
   await expect(page.locator("h1")).toHaveText("pprof profile");
-  await expect(page.locator("#facts dd").first()).toHaveText("space/bytes: 1 samples, 100 bytes");
+  await expect(page.locator("#weight")).toHaveText("1 samples, 100 bytes");
+  await expect(page.locator("#run")).not.toContainText(/Recorded|Machine/);
   await page.locator("#search").fill("stack");
   await expect(page.locator("#matched")).toHaveText("100.00% matched (100 bytes)");
 });

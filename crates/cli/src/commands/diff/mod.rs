@@ -1,15 +1,17 @@
 //! `calor diff`
 
+mod compared;
 mod print;
 
+pub use compared::Compared;
+
+use super::view::Embedding;
 use crate::files::{self, Input};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::{Diff, DiffTree, share};
 use calor_formats::{Detail, svg};
-use calor_profile::Profile;
 use std::io::{self, IsTerminal};
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -49,12 +51,14 @@ pub struct Args {
     /// Write a differential flame graph
     #[arg(long)]
     svg: bool,
-    /// Write a page with the verdict and that graph
+    /// Write the viewer as one offline page, with the verdict, that graph and both sides
     #[arg(long)]
     html: bool,
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    embedding: Embedding,
     #[command(flatten)]
     input: Input,
 }
@@ -92,6 +96,7 @@ fn runs(sides: &[&Path]) -> Result<Vec<PathBuf>> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    args.embedding.check(args.html)?;
     let [before, after] =
         [&args.before, &args.after].map(|side| side.iter().map(PathBuf::as_path).collect::<Vec<_>>());
     let sides = match args.input.paths()[..] {
@@ -135,14 +140,14 @@ fn compare(args: &Args, input: &Input, sides: [&[&Path]; 2]) -> Result<Diff> {
     {
         bail!("{} is one of the profiles; give -o another name", path.display());
     }
-    let read = |path: &PathBuf| -> Result<Profile> {
-        let loaded = input.read_from(&[path], Detail::Functions)?;
-        loaded.warn();
-        Ok(ManuallyDrop::into_inner(loaded.profile))
-    };
-    let [before, after] = paths.each_ref().map(|side| side.iter().map(read).collect::<Result<Vec<_>>>());
-    let profiles = [&before?[..], &after?];
-    let diff = Diff::of(profiles)?;
+    let mut compared =
+        Compared::read(input, sides, if args.html { Detail::Samples } else { Detail::Functions })?;
+    let diff = Diff::of(compared.sides())?;
+    if args.html {
+        let code = args.embedding.code(input, std::mem::take(&mut compared.material))?;
+        compared.with_page(|page| input.write_result(output, |out| page.write(code.as_ref(), out)))?;
+        return Ok(diff);
+    }
 
     let is_short = args.markdown || !args.json && output.is_none() && io::stdout().is_terminal();
     let is_large = |change: &calor_analysis::Change, limit| {
@@ -155,8 +160,7 @@ fn compare(args: &Args, input: &Input, sides: [&[&Path]; 2]) -> Result<Diff> {
     input.write_result(output, |out| match args {
         Args { json: true, .. } => print::json(out, &diff, shown),
         Args { markdown: true, .. } => print::markdown(out, &diff, shown),
-        Args { svg: true, .. } => svg::write_difference(&diff, &DiffTree::of(&diff, profiles), out),
-        Args { html: true, .. } => print::page(out, &diff, &DiffTree::of(&diff, profiles)),
+        Args { svg: true, .. } => svg::write_difference(&diff, &DiffTree::of(&diff, compared.sides()), out),
         _ => print::text(out, &diff, shown),
     })?;
     Ok(diff)

@@ -1,7 +1,6 @@
-//! A comparison as text, Markdown, JSON and a page.
+//! A comparison as text, Markdown and JSON.
 
-use calor_analysis::{Change, Diff, DiffTree, duration, grouped, short_name};
-use calor_formats::svg;
+use calor_analysis::{Change, Diff, duration, grouped, short_name};
 use calor_profile::{Unit, printable};
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -41,7 +40,7 @@ fn shares(diff: &Diff, change: &Change) -> [f64; 2] {
         .map(|(part, whole)| if whole > 0.0 { part / whole } else { 0.0 })
 }
 
-fn cells(diff: &Diff, change: &Change) -> [String; 8] {
+pub(super) fn cells(diff: &Diff, change: &Change) -> [String; 8] {
     let [before, after] = shares(diff, change).map(|share| 100.0 * share);
     [
         signed(diff, change.difference()),
@@ -56,12 +55,12 @@ fn cells(diff: &Diff, change: &Change) -> [String; 8] {
 }
 
 /// The verdict on the total, after the event's name.
-fn headline(diff: &Diff) -> String {
+pub(super) fn headline(diff: &Diff) -> String {
     let [change, margin, relative, before, after, _, verdict, _] = cells(diff, &diff.total);
     format!("{before} → {after}, {change} {margin} ({relative}): {verdict}")
 }
 
-fn method(diff: &Diff) -> String {
+pub(super) fn method(diff: &Diff) -> String {
     let runs = format!("Runs: {} before, {} after.", diff.runs[0], diff.runs[1]);
     match diff.runs.contains(&1) {
         true => {
@@ -128,16 +127,4 @@ pub(super) fn json(out: &mut impl Write, diff: &Diff, shown: usize) -> io::Resul
         "functions": diff.functions[..shown].iter().map(change).collect::<Value>(),
     });
     writeln!(out, "{all:#}")
-}
-
-pub(super) fn page(out: &mut impl Write, diff: &Diff, tree: &DiffTree) -> io::Result<()> {
-    let mut table = Vec::new();
-    text(&mut table, diff, diff.functions.len().min(super::SCREENFUL))?;
-    let table: Vec<_> = String::from_utf8_lossy(&table).lines().map(svg::escaped).collect();
-    writeln!(
-        out,
-        "<!doctype html>\n<meta charset=\"utf-8\">\n<title>calor diff</title>\n<pre>{}</pre>",
-        table.join("\n")
-    )?;
-    svg::write_difference(diff, tree, out)
 }

@@ -15,6 +15,7 @@ use calor_annotate::{Material, SourceFinder, Subject, Views, gather, package};
 use calor_binary::Locator;
 use calor_profile::{EventId, Id, Profile};
 use calor_record::{Control, Destination, Ending, Options, Order, Outcome, Output, Update};
+use calor_viewer::{Code, Page, Side};
 use nix::sys::resource::{UsageWho, getrusage};
 use report::Layout;
 use std::io::{self, IsTerminal, Write};
@@ -65,14 +66,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let profile = files::read(&recorded)?;
     let is_whole_run = outcome.exit_status.is_some() && args.delay.is_zero() && profile.run.cpus.is_empty();
     let (shown, material) = (text.len(), gather_material(args, &profile));
-    write_report(
-        &mut text,
-        args,
-        &profile,
-        &material,
-        layout,
-        is_whole_run.then(|| page_faults() - faults_before),
-    )?;
+    let faults = is_whole_run.then(|| page_faults() - faults_before);
+    write_report(&mut text, args, &profile, &material, layout, faults)?;
 
     // The files come first, in case standard output has been closed.
     let mut written = Vec::new();
@@ -95,7 +90,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let [log, page] = [format!("callstack-{time}.log"), format!("Flamegraph-{time}.html")]
             .map(|name| path.with_file_name(name));
         write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::at(0), out))?;
-        write("flame graph", &page, &|out| calor_viewer::write(&profile, out))?;
+        let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
+        let (side, code) =
+            (Side { faults, ..Side::new(&profile) }, Code { finder, material, ..Code::default() });
+        write("flame graph", &page, &|out| Page::of(side).write(Some(&code), out))?;
     }
     io::stdout().write_all(&text[shown..])?;
     written.iter().filter(|_| args.log_level <= 1).for_each(|line| say(line));

@@ -1,5 +1,6 @@
 //! The flags of `report`, and the one report that they ask for.
 
+use crate::commands::view::Embedding;
 use crate::files::Input;
 use anyhow::{Result, bail};
 use calor_analysis::Key;
@@ -62,9 +63,11 @@ pub struct Args {
     /// Write the rows as CSV, with their event, samples and weight
     #[arg(long)]
     csv: bool,
-    /// Write one offline page with a flame graph and the function table
+    /// Write the viewer as one offline page
     #[arg(long)]
-    html: bool,
+    pub(super) html: bool,
+    #[command(flatten)]
+    pub(super) embedding: Embedding,
     /// Write hiperf's JSON report
     #[arg(long)]
     pub(super) json: bool,
@@ -95,11 +98,11 @@ impl Form {
     /// How much of a profile it must see.
     pub fn detail(&self) -> Detail {
         match self {
-            Self::Proto => Detail::Samples,
+            Self::Html | Self::Proto => Detail::Samples,
             Self::Csv(keys) | Self::Text(View::Table(Table { keys, .. }), _) => {
                 keys.iter().map(|key| key.detail()).fold(Detail::Functions, Detail::max)
             }
-            Self::Text(..) | Self::Html | Self::Json => Detail::Functions,
+            Self::Text(..) | Self::Json => Detail::Functions,
         }
     }
 

@@ -13,10 +13,12 @@ use args::{Form, Style, View};
 use calor_analysis::{Digest, TreeBuilder, Weight, amount, grouped, rows, short_name, title};
 use calor_formats::{csv, hiperf};
 use calor_profile::{Profile, printable};
+use calor_viewer::{Page, Side};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 pub fn run(args: &Args) -> Result<()> {
+    args.embedding.check(args.html)?;
     if args.dumpoptions {
         dump_options(&mut io::stderr().lock(), args).ok();
     }
@@ -40,11 +42,13 @@ pub fn run(args: &Args) -> Result<()> {
     if let Form::Text(View::Around { callers, callees }, _) = &form {
         callers.iter().chain(callees).try_for_each(|name| trees::check_name(profile, name))?;
     }
+    let code =
+        if matches!(form, Form::Html) { args.embedding.code(&args.input, loaded.material)? } else { None };
     let default = form.default_file().filter(|_| at_terminal);
     args.input.write_result(default.map(Path::new).or(args.output.as_deref()), |out| match &form {
         Form::Text(view, style) => write_text(out, profile, view, style),
         Form::Csv(keys) => csv::write(profile, keys, args.limit_percent.unwrap_or(0.0), out),
-        Form::Html => calor_viewer::write(profile, out),
+        Form::Html => Page::of(Side::new(profile)).write(code.as_ref(), out),
         Form::Json => hiperf::json::write(profile, out),
         Form::Proto => hiperf::proto::write(profile, out),
     })?;

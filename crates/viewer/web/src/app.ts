@@ -1,0 +1,153 @@
+/** The state, its history, and what follows from it. Views read from here, and change it with `set`. */
+
+import type { DiffData, EventData, Span } from "./data/page";
+import type { Profile } from "./data/profile";
+import { memo } from "./memo";
+import { reshape, threadsApart, type Step } from "./model/reshape";
+import { Found } from "./model/search";
+import { wholeTree, type Tree } from "./model/tree";
+import { Weights } from "./model/weights";
+import { format, parse, VIEWS, type State, type ViewName } from "./state";
+
+/** Browsers limit how often the URL may change. */
+const SETTLE_MS = 250;
+const NO_EVENT: EventData = { name: "", unit: "count", parts: [], nanoseconds: 0, isWait: false, findings: [] };
+
+export interface View {
+  readonly element: HTMLElement;
+  /** Called after every change while the view is shown. */
+  render(): void;
+  /** Takes the keyboard. */
+  focus(): void;
+}
+
+export class App {
+  state: State;
+  onChange = (): void => {};
+  /** The gesture that made the last change. All of its changes are one step for Back. */
+  private gesture: string | undefined;
+  private pending: number | undefined;
+  private spent: Weights | undefined;
+
+  private readonly wholeTree = memo(wholeTree);
+  private readonly shaped = memo((profile: Profile, steps: readonly Step[], apart: boolean) => {
+    const tree = steps.reduce((before, step) => reshape(profile, before, step), this.wholeTree(profile));
+    return apart ? threadsApart(profile, tree) : tree;
+  });
+  private readonly weighed = memo((tree: Tree, event: EventData, threads: readonly number[], range: Span | undefined) => {
+    return (this.spent = new Weights(this.profile, tree, { event, threads, range }, this.spent));
+  });
+  private readonly searched = memo((tree: Tree, query: string) => (query ? new Found(this.profile, tree, query) : undefined));
+  private readonly matchedOf = memo((found: Found | undefined, weights: Weights) => found?.weigh(weights));
+
+  constructor(readonly profiles: Profile[], readonly diffs: DiffData[], readonly served: boolean) {
+    this.state = this.fromUrl();
+    addEventListener("popstate", () => {
+      clearTimeout(this.pending);
+      this.pending = this.gesture = undefined;
+      // What is the same stays the same object, so that nothing is worked out again for it.
+      const [old, next] = [this.state, this.fromUrl()];
+      const changed = Object.entries(next).filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(old[name as keyof State]));
+      this.state = { ...old, ...Object.fromEntries(changed) };
+      this.onChange();
+    });
+  }
+
+  get profile(): Profile {
+    return this.profiles[this.state.side]!;
+  }
+
+  get event(): EventData {
+    return this.profile.data.events[this.state.event] ?? NO_EVENT;
+  }
+
+  get tree(): Tree {
+    return this.shaped(this.profile, this.state.steps, this.state.apart);
+  }
+
+  get weights(): Weights {
+    return this.weighed(this.tree, this.event, this.state.threads, this.state.range);
+  }
+
+  get found(): Found | undefined {
+    return this.searched(this.tree, this.state.query);
+  }
+
+  /** By node, the weight whose stacks have a match. */
+  get matched(): Float64Array | undefined {
+    return this.matchedOf(this.found, this.weights);
+  }
+
+  /** The selected function, or else the hottest. */
+  get subject(): number | undefined {
+    return this.state.func ?? this.weights.costs().find(({ func }) => this.profile.functions[func]!.isCode)?.func;
+  }
+
+  /** The views that make sense for the profile. */
+  get views(): ViewName[] {
+    const { hasTimes, hasStacks, series } = this.profile.data;
+    const hasSamples = series.length > 0;
+    const isUseful: Record<ViewName, boolean> = {
+      summary: true,
+      timeline: hasTimes,
+      flame: hasStacks,
+      chart: hasTimes && hasStacks,
+      tree: hasStacks,
+      heavy: hasSamples,
+      function: hasStacks,
+      source: hasSamples,
+      diff: this.diffs.length > 0,
+    };
+    return VIEWS.filter((view) => isUseful[view]);
+  }
+
+  get view(): ViewName {
+    return this.views.includes(this.state.view) ? this.state.view : "summary";
+  }
+
+  set(change: Partial<State>, gesture?: string): void {
+    const goesOn = gesture !== undefined && gesture === this.gesture;
+    if (!goesOn && this.pending !== undefined) this.settle();
+    const before = format(this.state, this.profiles);
+    this.state = { ...this.state, ...change };
+    const after = format(this.state, this.profiles);
+    if (goesOn) {
+      this.pending ??= setTimeout(() => this.settle(), SETTLE_MS);
+    } else if (after !== before) {
+      history.pushState(null, "", after);
+      this.gesture = gesture;
+    }
+    this.onChange();
+  }
+
+  endGesture(): void {
+    if (this.pending !== undefined) this.settle();
+    this.gesture = undefined;
+  }
+
+  select(func: number): void {
+    if (func !== this.profile.root) this.set({ func }, "select");
+  }
+
+  /** Shows the source of a function, or what there is to show of a frame that is no code. */
+  open(func: number): void {
+    if (this.profile.functions[func]!.isCode) this.set({ func, view: "source" });
+    else if (func !== this.profile.root && this.views.includes("function")) this.set({ func, view: "function" });
+  }
+
+  /** The other profile numbers its threads and functions in its own way, so only names carry over. */
+  showSide(side: number): void {
+    const fields = new URLSearchParams({ side: `${side}`, view: this.state.view, event: this.event.name, search: this.state.query });
+    this.set(parse(`#${fields}`, this.profiles, "summary"));
+  }
+
+  private settle(): void {
+    clearTimeout(this.pending);
+    this.pending = undefined;
+    history.replaceState(null, "", format(this.state, this.profiles));
+  }
+
+  private fromUrl(): State {
+    return parse(location.hash, this.profiles, this.diffs.length > 0 ? "diff" : "summary");
+  }
+}

@@ -1,0 +1,146 @@
+/** A profile as columns: sample → stack → frame → locations → function. No sample or stack is an object. */
+
+import type { Listing, ProfileData, Texts } from "./page";
+import { Columns, inflate, inflateJson, signed } from "./unpack";
+
+export interface FunctionInfo {
+  name: string;
+  short: string;
+  /** -1 for none. */
+  module: number;
+  moduleName: string;
+  category: number;
+  /** The first place in its source that was recorded. */
+  file: string;
+  line: number;
+  isCut: boolean;
+  isCode: boolean;
+}
+
+/** The samples of one event and thread. */
+export interface Series {
+  event: number;
+  thread: number;
+  from: number;
+  to: number;
+}
+
+export class Profile {
+  /** The recorded functions, then those that stand for a module, a thread, hidden frames and the root. */
+  readonly functions: FunctionInfo[];
+  readonly firstModule: number;
+  readonly firstThread: number;
+  readonly hidden: number;
+  readonly root: number;
+  /** Those of the profile, and a last one for what is in none. */
+  readonly categories: string[];
+  readonly series: Series[] = [];
+  /** A frame's locations run from its `first` to the next frame's. */
+  readonly frames: { offset: Float64Array; category: Uint8Array; first: Int32Array };
+  /** `file` is 0 for none, and otherwise counts from 1. */
+  readonly locations: { func: Int32Array; file: Int32Array; line: Float64Array };
+  /** In depth-first order. A root's parent is -1, and its depth 0. */
+  readonly stacks: { depth: Int32Array; parent: Int32Array; frame: Int32Array };
+  readonly samples: { stack: Int32Array; time: Float64Array; weight: Float64Array; count: Uint32Array; joined: Uint16Array; category: Uint8Array };
+  private listings?: Promise<Record<number, Listing>>;
+
+  static async load(data: ProfileData): Promise<Profile> {
+    const [texts, bytes] = await Promise.all([inflateJson<Texts>(data.texts), inflate(data.columns)]);
+    return new Profile(data, texts, new Columns(bytes));
+  }
+
+  private constructor(readonly data: ProfileData, readonly texts: Texts, columns: Columns) {
+    const modules = columns.plain(Int32Array);
+    this.frames = { offset: columns.differences(Float64Array), category: columns.plain(Uint8Array), first: columns.differences(Int32Array) };
+    this.locations = { func: columns.differences(Int32Array), file: columns.differences(Int32Array), line: columns.differences(Float64Array) };
+    this.stacks = readStacks(columns, this.frames.offset.length);
+    const [stackCategory, stack] = [columns.plain(Uint8Array), columns.differences(Int32Array)];
+    this.samples = {
+      stack,
+      category: pick(stackCategory, stack),
+      time: columns.differences(Float64Array),
+      weight: columns.plain(Float64Array),
+      count: columns.plain(Uint32Array),
+      joined: columns.plain(Uint16Array),
+    };
+    let from = 0;
+    for (const [event, thread, length] of data.series) {
+      this.series.push({ event, thread, from, to: from + length });
+      from += length;
+    }
+
+    this.categories = [...data.categories, ""];
+    const none = data.categories.length;
+    const standIn = (name: string, module = -1): FunctionInfo => {
+      const moduleName = data.modules[module]?.[0] ?? "";
+      return { name, short: name, module, moduleName, category: none, file: "", line: 0, isCut: false, isCode: false };
+    };
+    this.functions = data.names.map((short, index) => {
+      const module = modules[index]!;
+      const isCode = data.modules[module]![1] !== "marker";
+      return { ...standIn(short, module), name: texts.fullNames[index] || short, isCut: !isCode && short === "[cut]", isCode };
+    });
+    this.firstModule = this.functions.length;
+    data.modules.forEach(([name], module) => this.functions.push(standIn(name, module)));
+    this.firstThread = this.functions.length;
+    data.threads.forEach((_, thread) => this.functions.push(standIn(this.threadName(thread))));
+    this.hidden = this.functions.push(standIn("[hidden]")) - 1;
+    this.root = this.functions.push(standIn("all")) - 1;
+    this.placeFunctions();
+  }
+
+  threadName(thread: number): string {
+    const { name, tid } = this.data.threads[thread]!;
+    return tid === 0 ? name || "all threads" : `${name} (tid ${tid})`.trimStart();
+  }
+
+  /** The category of something that has been seen in two. A script's function that ran in several tiers is just JS. */
+  blend(known: number, next: number): number {
+    if (known === next || known === this.categories.length - 1) return next;
+    return this.data.scriptCategories.includes(known) ? this.data.scriptCategories[0]! : known;
+  }
+
+  /** The listing that came in the page, if one did. */
+  async embeddedListing(func: number): Promise<Listing | undefined> {
+    return (await (this.listings ??= inflateJson(this.data.listings)))[func];
+  }
+
+  private placeFunctions(): void {
+    const { first, category } = this.frames;
+    for (let frame = 0; frame < category.length; frame++) {
+      for (let at = first[frame]!; at < first[frame + 1]!; at++) {
+        const info = this.functions[this.locations.func[at]!]!;
+        const library = this.functions[this.firstModule + info.module]!;
+        info.category = this.blend(info.category, category[frame]!);
+        library.category = this.blend(library.category, category[frame]!);
+        if (this.locations.file[at] === 0) continue;
+        const file = this.texts.files[this.locations.file[at]! - 1]!;
+        const line = this.locations.line[at]!;
+        if (info.line === 0 || (file === info.file && line > 0 && line < info.line)) [info.file, info.line] = [file, line];
+      }
+    }
+  }
+}
+
+function pick(values: Uint8Array, places: Int32Array): Uint8Array {
+  const picked = new Uint8Array(places.length);
+  for (let index = 0; index < places.length; index++) picked[index] = values[places[index]!]!;
+  return picked;
+}
+
+/** A stack's frame is given as the difference from the last frame that its caller's frame called. */
+function readStacks(columns: Columns, frameCount: number): Profile["stacks"] {
+  const [depth, frame] = [columns.differences(Int32Array), columns.plain(Int32Array)];
+  const parent = new Int32Array(depth.length);
+  const lastCallee = new Int32Array(frameCount + 1);
+  const path: number[] = [];
+  for (let stack = 0; stack < depth.length; stack++) {
+    const level = depth[stack]!;
+    const caller = level === 0 ? -1 : path[level - 1]!;
+    const slot = caller < 0 ? frameCount : frame[caller]!;
+    frame[stack] = lastCallee[slot] = lastCallee[slot]! + signed(frame[stack]!);
+    parent[stack] = caller;
+    path[level] = stack;
+  }
+  return { depth, parent, frame };
+}

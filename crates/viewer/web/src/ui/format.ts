@@ -1,0 +1,49 @@
+/** Numbers as `calor report` prints them. */
+
+import type { Span, Unit } from "../data/page";
+
+const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+
+/** Rust rounds an exact half to the even digit, and `toFixed` rounds it up. */
+function fixed(value: number, digits: number): string {
+  const isHalf = (value * 2 ** (digits + 1)) % 2 === 1;
+  return (isHalf ? (2 * Math.round((value * 10 ** digits) / 2)) / 10 ** digits : value).toFixed(digits);
+}
+
+export function grouped(value: number): string {
+  return GROUPED.format(value);
+}
+
+export function share(part: number, whole: number): number {
+  return whole === 0 ? 0 : part / whole;
+}
+
+export function percent(part: number, whole: number): string {
+  return `${fixed(100 * share(part, whole), 2)}%`;
+}
+
+export function amount(weight: number, unit: Unit): string {
+  if (unit !== "nanoseconds") return grouped(weight) + (unit === "count" ? "" : ` ${unit}`);
+  if (weight >= 1e9) return `${fixed(weight / 1e9, 2)} s`;
+  return weight >= 1e6 ? `${fixed(weight / 1e6, 1)} ms` : `${fixed(weight / 1e3, 0)} µs`;
+}
+
+/** For a column, whose heading tells the unit. */
+export function bare(weight: number, unit: Unit): string {
+  return amount(weight, unit === "nanoseconds" ? unit : "count");
+}
+
+export function duration(microseconds: number): string {
+  return amount(microseconds * 1000, "nanoseconds");
+}
+
+/** A moment, with enough digits to tell it from one that is `step` away. */
+export function moment(microseconds: number, step: number): string {
+  const [scale, unit] = microseconds < 1e6 && step < 1e5 ? [1e3, "ms"] : [1e6, "s"];
+  return `${(microseconds / scale).toFixed(Math.max(0, Math.ceil(Math.log10(scale / Math.max(1, step)) - 1e-9)))} ${unit}`;
+}
+
+export function spanText([start, end]: Span): string {
+  const step = (end - start) / 20;
+  return `${moment(start, step)} – ${moment(end, step)}`;
+}

@@ -1,0 +1,125 @@
+/** How functions and frames look and are described, the same in every view. */
+
+import type { App } from "../app";
+import type { FunctionInfo } from "../data/profile";
+import type { Look } from "../ui/boxes";
+import { categoryColour, frameColour, swatch, varied } from "../ui/colours";
+import { make } from "../ui/dom";
+import { amount, bare, percent, share } from "../ui/format";
+import type { Column } from "../ui/grid";
+import type { Tip } from "../ui/tooltip";
+
+export interface Frame {
+  func: number;
+  category: number;
+  inlined: boolean;
+  total: number;
+  joined: number;
+  waiting: number;
+}
+
+/** In wall time, a frame that only waits has the colour of waiting. */
+function categoryOf(app: App, { category, total, waiting }: Frame): string {
+  return total > 0 && waiting === total ? "waiting" : app.profile.categories[category]!;
+}
+
+export function lookOf(app: App, frame: Frame): Look {
+  const { short, isCut, module } = app.profile.functions[frame.func]!;
+  const isLit = app.found?.functions[frame.func] ?? true;
+  const { inlined } = frame;
+  const colour = frameColour(varied(categoryColour(categoryOf(app, frame)), module, frame.func), inlined, isLit);
+  return { colour, label: short, isLit, isInlined: inlined, isCut, joined: share(frame.joined, frame.total) };
+}
+
+export function placeOf({ file, line }: FunctionInfo): string {
+  return line > 0 ? `${file}:${line}` : file;
+}
+
+/** A weight, and its share of the selection. */
+export function figure(app: App, label: string, weight: number): string[] {
+  return [label, amount(weight, app.event.unit), percent(weight, app.weights.whole)];
+}
+
+export function tipOf(app: App, frame: Frame, figures: string[][]): Tip {
+  const info = app.profile.functions[frame.func]!;
+  const [tag, place] = [app.profile.categories[frame.category]!, placeOf(info)];
+  const isTagged = !tag || info.name.endsWith(tag) || info.name.endsWith(`(${tag})`);
+  return {
+    title: isTagged ? info.name : `${info.name} (${tag})`,
+    mark: swatch(categoryColour(categoryOf(app, frame))),
+    figures: frame.waiting > 0 ? [...figures, figure(app, "Waiting", frame.waiting)] : figures,
+    notes: [
+      info.isCode && !place.includes(info.moduleName) && info.moduleName,
+      place,
+      frame.inlined && "Inlined into its caller.",
+      frame.joined > 0 && `Joined on in ${percent(frame.joined, frame.total)} of this: read after the sample, and checked against it.`,
+      info.isCut && "The callers of these stacks are not known. The summary says why.",
+    ],
+  };
+}
+
+export function functionSwatch(app: App, func: number, category = app.profile.functions[func]!.category): HTMLElement {
+  return swatch(categoryColour(app.profile.categories[category]!), app.profile.functions[func]!.isCut ? "cut" : "");
+}
+
+interface Named {
+  func: number;
+  category?: number;
+  inlined?: boolean;
+}
+
+export function nameColumn<T extends Named>(app: App, title = "Function"): Column<T> {
+  const info = ({ func }: T): FunctionInfo => app.profile.functions[func]!;
+  const name = (item: T): HTMLElement => make(app.found?.functions[item.func] ? "mark" : "span", { title: info(item).name }, info(item).short);
+  return {
+    title,
+    width: "minmax(120px, 1fr)",
+    kind: "name",
+    cell: (item) => [functionSwatch(app, item.func, item.category), name(item), ...(item.inlined ? [make("small", "", "inlined")] : [])],
+    order: (item) => info(item).short.toLowerCase(),
+  };
+}
+
+export function moduleColumn<T extends Named>(app: App): Column<T> {
+  const name = ({ func }: T): string => app.profile.functions[func]!.moduleName;
+  return { title: "Module", width: "minmax(60px, 16%)", kind: "faint", cell: name, order: name };
+}
+
+/** A share of the selection with a bar, and unless it is `narrow` the weight too. */
+export function weightColumn<T>(app: App, title: string, weight: (item: T) => number | undefined, narrow = false): Column<T> {
+  const cell = (value: number): HTMLElement[] => [
+    ...(narrow ? [] : [make("span", "weight", bare(value, app.event.unit))]),
+    make("span", "share", percent(value, app.weights.whole)),
+  ];
+  return {
+    title,
+    width: narrow ? "72px" : "var(--weight-column)",
+    kind: "number",
+    cell: (item) => (weight(item) ? cell(weight(item)!) : ""),
+    order: (item) => weight(item) ?? 0,
+    bar: (item) => share(weight(item) ?? 0, app.weights.whole),
+  };
+}
+
+/** The colours and marks that the selection has. */
+export function legendOf(app: App, showsJoins = true): HTMLElement[] {
+  const { tree, weights, profile } = app;
+  const categories = new Set<number>();
+  let [inlined, cut, joined] = [false, false, false];
+  for (let node = 1; node < tree.size; node++) {
+    if (weights.total[node]! * 2000 <= weights.whole) {
+      node = tree.end[node]! - 1;
+      continue;
+    }
+    categories.add(tree.category[node]!);
+    inlined ||= tree.inlined[node] === 1;
+    joined ||= showsJoins && weights.joined[node]! > 0;
+    cut ||= profile.functions[tree.func[node]!]!.isCut;
+  }
+  const names = profile.categories.filter((name, index) => name && (categories.has(index) || (name === "waiting" && weights.waiting[0])));
+  const marks = Object.entries({ inlined, joined, cut }).flatMap(([name, isThere]) => (isThere ? [name] : []));
+  return [
+    ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)),
+    ...marks.map((name) => make("li", name, swatch(frameColour(categoryColour(""), name === "inlined", true), name), name)),
+  ];
+}

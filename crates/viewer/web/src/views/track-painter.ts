@@ -1,0 +1,86 @@
+/** Paints what is on the tracks of the timeline. */
+
+import type { Span } from "../data/page";
+import type { Activity } from "../model/activity";
+import { lowerBound } from "../model/selection";
+import type { Marker, MarkerLane, Track } from "../model/tracks";
+import { fitted } from "../ui/boxes";
+import { categoryColour, css, INK, mix, pixel, theme, type Rgb } from "../ui/colours";
+import { grouped } from "../ui/format";
+
+const SLICE: Rgb = [160, 200, 220];
+const ASYNC: Rgb = [206, 184, 236];
+const COUNTER: Rgb = [64, 150, 170];
+
+/** In CSS pixels. */
+export interface Area {
+  left: number;
+  top: number;
+  width: number;
+  height: number;
+}
+
+/** What ran is stacked by category, so that `full` reaches the top. Waits are a band along the foot. */
+export function activityImage({ running, waiting }: Activity, categories: string[], height: number, full: number, fullWait: number): ImageData {
+  const columns = waiting.length;
+  const image = new ImageData(columns, height);
+  const pixels = new Int32Array(image.data.buffer);
+  const colours = categories.map((name) => pixel(name ? categoryColour(name) : theme().unlit));
+  const band = Math.max(3, Math.round(height / 4));
+  for (let column = 0; column < columns; column++) {
+    const waited = Math.min(1, waiting[column]! / fullWait);
+    const waitColour = waited > 0.02 ? pixel(mix(theme().back, categoryColour("waiting"), 0.15 + 0.65 * waited)) : 0;
+    for (let y = height - band; y < height; y++) pixels[y * columns + column] = waitColour;
+    let [sum, filled] = [0, 0];
+    for (let kind = 0; kind < colours.length; kind++) {
+      const weight = running[column * colours.length + kind]!;
+      if (weight === 0) continue;
+      sum += weight;
+      for (const reach = Math.min(height, Math.max(1, Math.round((sum / full) * height))); filled < reach; filled++) {
+        pixels[(height - 1 - filled) * columns + column] = colours[kind]!;
+      }
+    }
+  }
+  return image;
+}
+
+export function markerAt({ markers, reach }: MarkerLane, time: number, slack: number): Marker | undefined {
+  const exact = markers[lowerBound(reach, time)];
+  const marker = exact && exact[2] <= time ? exact : markers[lowerBound(reach, time - slack)];
+  return marker && marker[2] <= time + slack ? marker : undefined;
+}
+
+export function paintLane(context: CanvasRenderingContext2D, { markers, reach }: MarkerLane, names: string[], [start, end]: Span, area: Area, isLit: (name: string) => boolean): void {
+  const scale = area.width / (end - start);
+  for (let index = lowerBound(reach, start); index < markers.length && markers[index]![2] < end; ) {
+    const [, name, time, length, task] = markers[index]!;
+    const left = Math.max(0, (time - start) * scale);
+    const width = Math.max(1, Math.min(area.width, (time + length - start) * scale) - left);
+    const lit = isLit(names[name]!);
+    context.fillStyle = css(lit ? mix(task === null ? SLICE : ASYNC, [255, 255, 255], (name % 3) * 0.14) : theme().unlit);
+    context.fillRect(area.left + left, area.top, width > 3 ? width - 1 : width, area.height - 1);
+    context.fillStyle = lit ? INK : theme().faint;
+    if (width > 22 && area.height > 12) context.fillText(fitted(context, names[name]!, width - 7), area.left + left + 4, area.top + area.height / 2);
+    index = lowerBound(reach, start + (left + width) / scale, index + 1);
+  }
+}
+
+/** Each column has the largest value that held in it, so that no peak is lost. */
+export function paintCounter(context: CanvasRenderingContext2D, counter: NonNullable<Track["counter"]>, [start, end]: Span, area: Area): void {
+  const { times, values, least, most } = counter;
+  const y = (value: number): number => Math.round(area.top + area.height - 1 - ((value - least) / (most - least || 1)) * (area.height - 2));
+  let next = lowerBound(times, start);
+  for (let column = 0; column < area.width; column++) {
+    let value = values[next - 1];
+    for (const until = start + ((column + 1) / area.width) * (end - start); next < times.length && times[next]! < until; next++) {
+      if (value === undefined || Math.abs(values[next]!) > Math.abs(value)) value = values[next];
+    }
+    if (value === undefined) continue;
+    context.fillStyle = css(mix(theme().back, COUNTER, 0.35));
+    context.fillRect(area.left + column, y(value), 1, y(0) - y(value));
+    context.fillStyle = css(COUNTER);
+    context.fillRect(area.left + column, y(value) - 1, 1, 2);
+  }
+  context.fillStyle = theme().faint;
+  if (area.height > 24) context.fillText(`up to ${grouped(most)}`, area.left + 4, area.top + 8);
+}
