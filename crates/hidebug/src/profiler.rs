@@ -1,0 +1,137 @@
+//! The resource profiler and async contexts.
+
+use crate::code::Code;
+use crate::{c_path, guarded};
+use calor_sdk::context::{self, AsyncContext};
+use calor_sdk::profiler::{self, Options, Resource, Setting};
+use calor_sdk::{Boundary, Error};
+use libc::c_char;
+
+/// The fields of `OH_HiDebug_ResProfilerConfig`.
+const CONFIG: [Setting; 5] = {
+    use Setting::*;
+    [MaxDuration, FilterSize, MaxStackDepth, StatisticsInterval, SampleInterval]
+};
+
+#[repr(C)]
+struct ProfilingResult {
+    resource: u32,
+    path: *const c_char,
+}
+
+type Callback = extern "C" fn(&mut ProfilingResult);
+
+fn code(error: Error) -> Code {
+    match error {
+        Error::OutOfRange(Setting::MaxDuration) => Code::InvalidMaxDuration,
+        Error::OutOfRange(Setting::FilterSize) => Code::InvalidFilterSize,
+        Error::OutOfRange(Setting::MaxStackDepth) => Code::InvalidMaxStackDepth,
+        Error::OutOfRange(Setting::StatisticsInterval) => Code::InvalidStatisticsInterval,
+        Error::OutOfRange(Setting::SampleInterval) => Code::InvalidSampleInterval,
+        Error::OutOfRange(Setting::MaxAsyncNestingDepth) => Code::InvalidMaxAsyncNestingDepth,
+        Error::OutOfRange(Setting::MaxAsyncTaskStackDepth) => Code::InvalidMaxAsyncTaskStackDepth,
+        Error::Folder { .. } => Code::PermissionDenied,
+        Error::Busy => Code::AlreadyStarted,
+        Error::NotRunning => Code::NotStarted,
+        Error::TooManyProcesses => Code::ProcessOverlimit,
+        Error::Conflict => Code::Conflict,
+        Error::DailyQuota => Code::DailyQuotaExceeded,
+        Error::CpuOverloaded => Code::CpuOverloaded,
+        Error::MemoryPressure => Code::MemoryPressure,
+        Error::StoragePressure => Code::StoragePressure,
+        _ => Code::ProfilerFailure,
+    }
+}
+
+fn start(kind: u32, options: Option<Result<Options, Error>>, callback: Option<Callback>) -> Code {
+    let Some((options, callback)) = options.zip(callback) else { return Code::ProfilerInvalidArgument };
+    let resource = match kind {
+        0 => Resource::Descriptors,
+        1 => Resource::Threads,
+        2 => Resource::Heap,
+        1000 => Resource::Cpu,
+        _ => return Code::InvalidResourceType,
+    };
+    let done = move |path: Result<_, _>| {
+        let path = path.map(c_path);
+        callback(&mut ProfilingResult { resource: kind, path: path.as_ref().map_or(std::ptr::null(), |it| it.as_ptr()) });
+    };
+    guarded(Code::ProfilerFailure, || {
+        options.and_then(|options| profiler::start(resource, options, done)).map_or_else(code, |()| Code::ProfilerSuccess)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_StartProfiler(kind: u32, config: Option<&[u32; 5]>, callback: Option<Callback>) -> Code {
+    let options = |config: &[u32; 5]| {
+        CONFIG.into_iter().zip(config).try_fold(Options::default(), |all, (setting, &value)| all.with(setting, value))
+    };
+    start(kind, config.map(options), callback)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_StartProfilerWithOptions(kind: u32, options: Option<&Options>, callback: Option<Callback>) -> Code {
+    start(kind, options.copied().map(Ok), callback)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_StopProfiler() -> Code {
+    guarded(Code::ProfilerFailure, || profiler::stop().map_or_else(code, |()| Code::ProfilerSuccess))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_CreateProfilerOptions() -> Box<Options> {
+    Box::default()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_DestroyProfilerOptions(options: Option<Box<Options>>) -> Code {
+    options.map_or(Code::ProfilerInvalidArgument, |_| Code::Success)
+}
+
+/// Unlike the struct, no setter takes 0.
+fn set(options: Option<&mut Options>, setting: Setting, value: u32) -> Code {
+    let Some(options) = options else { return Code::ProfilerInvalidArgument };
+    let changed = if value == 0 { Err(Error::OutOfRange(setting)) } else { options.with(setting, value) };
+    Code::of(changed.map(|changed| *options = changed), code)
+}
+
+macro_rules! setters {
+    ($($name:ident $setting:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(options: Option<&mut Options>, value: u32) -> Code {
+            set(options, Setting::$setting, value)
+        }
+    )*};
+}
+
+setters! {
+    OH_HiDebug_SetMaxDurationSec MaxDuration
+    OH_HiDebug_SetFilterSize FilterSize
+    OH_HiDebug_SetMaxStackDepth MaxStackDepth
+    OH_HiDebug_SetStatisticsIntervalSec StatisticsInterval
+    OH_HiDebug_SetSampleIntervalBytes SampleInterval
+    OH_HiDebug_SetMaxAsyncNestingDepth MaxAsyncNestingDepth
+    OH_HiDebug_SetMaxAsyncTaskStackDepth MaxAsyncTaskStackDepth
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_AcquireAsyncContext() -> u64 {
+    let boundary = Boundary::default();
+    guarded(0, || AsyncContext::acquire_above(&boundary).and_then(AsyncContext::into_handle).unwrap_or(0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_PushAsyncContext(handle: u64) {
+    guarded((), || context::push(handle));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_PopAsyncContext(handle: u64) {
+    guarded((), || context::pop(handle));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OH_HiDebug_ReleaseAsyncContext(handle: u64) {
+    guarded((), || context::release(handle));
+}

@@ -1,0 +1,47 @@
+//! Lets a program measure itself. `docs/library.md` describes what each part does on Linux.
+//!
+//! | Module | For |
+//! |---|---|
+//! | [`usage`] | CPU, memory and graphics memory |
+//! | [`trace`] | Markers, and captures of them |
+//! | [`backtrace`] | Frame-pointer walks, and names for addresses |
+//! | [`sampling`] | A call tree of some threads, as text |
+//! | [`profiler`] | Profiles of the heap, descriptors, threads or CPU time |
+//! | [`context`] | Ties work to the code that asked for it |
+//! | [`crash`] | Crash reports |
+//! | [`memdump`] | Listeners for memory pressure and `calor memdump` |
+//! | [`dispatch`] | The process's `malloc` |
+//!
+//! Nothing happens until it is asked for: no thread is started, and no handler or hook installed. A forked
+//! child starts with no capture, profile or listener.
+#![cfg(target_os = "linux")]
+
+pub mod backtrace;
+pub mod context;
+pub mod crash;
+pub mod memdump;
+pub mod preload;
+pub mod profiler;
+pub mod sampling;
+pub mod trace;
+pub mod usage;
+
+mod error;
+mod folder;
+mod hooks;
+mod ledger;
+mod quota;
+mod script;
+mod stack;
+mod sys;
+mod timers;
+
+pub use error::Error;
+pub use folder::{folder, set_folder};
+pub use hooks::dispatch;
+#[doc(hidden)]
+pub use stack::Boundary;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Examples;

@@ -1,0 +1,74 @@
+//! Keeps a timer on every thread, and accounts for the CPU time that none of them saw.
+
+use crate::Error;
+use crate::sys;
+use crate::timers::{self, Purpose, Timer};
+use calor_profile::{EventId, Id, NO_CPU, Profile, Sample, StackEnd, StackNode, Thread};
+use nix::time::ClockId;
+use rustc_hash::FxHashMap;
+use std::time::Duration;
+
+/// How often new threads are looked for.
+pub(super) const RESCAN: Duration = Duration::from_millis(20);
+/// Shorter than a tick on most kernels, so each tick gives a sample.
+const PERIOD_NS: u64 = 1_000_000;
+const UNSAMPLED: &str = "[unsampled: new threads or blocked signals]";
+
+pub(super) struct Watch {
+    signal: i32,
+    used_before: u64,
+    /// Each thread's timer, or how often it was found not to take the signal.
+    threads: FxHashMap<u32, Result<Timer, u32>>,
+}
+
+impl Watch {
+    pub fn start() -> Result<Self, Error> {
+        let used_before = sys::now(ClockId::CLOCK_PROCESS_CPUTIME_ID);
+        let mut watch = Self { signal: timers::claim_signal()?, used_before, threads: FxHashMap::default() };
+        watch.rescan();
+        Ok(watch)
+    }
+
+    pub fn rescan(&mut self) {
+        let Ok(alive) = sys::thread_ids() else { return };
+        self.threads.retain(|tid, _| alive.binary_search(tid).is_ok());
+        for tid in alive {
+            let state = self.threads.entry(tid).or_insert(Err(0));
+            if let Err(looks) = state {
+                *looks += 1;
+                if looks.is_power_of_two() && timers::takes_signal(tid, self.signal) {
+                    *state = Timer::start(tid, self.signal, PERIOD_NS, Purpose::Profiler).map_err(|_| *looks);
+                }
+            }
+        }
+    }
+
+    /// Returns the CPU time that the process has used meanwhile.
+    pub fn stop(self) -> u64 {
+        sys::now(ClockId::CLOCK_PROCESS_CPUTIME_ID) - self.used_before
+    }
+}
+
+/// Makes the samples add up to the CPU time that was `used`.
+pub(super) fn account(profile: &mut Profile, process: &str, used: u64) {
+    profile.account.cpu_time_ns = Some(used);
+    let sampled = profile.samples.iter().map(|sample| sample.weight).sum();
+    let Some(weight) = used.checked_sub(sampled).filter(|&missed| missed > 0) else { return };
+    let stack = [UNSAMPLED, process].into_iter().fold(None, |caller, name| {
+        let frame = profile.marker(UNSAMPLED, name);
+        Some(profile.stacks.intern(StackNode { caller, frame }))
+    });
+    let (pid, time) = (std::process::id(), profile.run.start_ns + profile.run.duration_ns);
+    let thread = profile.threads.intern(Thread { pid, tid: pid, name: process.into(), process: process.into() });
+    profile.samples.extend(stack.map(|stack| Sample {
+        time: time - time % 1000,
+        weight,
+        event: EventId::at(0),
+        thread,
+        stack,
+        cpu: NO_CPU,
+        count: 0,
+        joined: 0,
+        end: StackEnd::Root,
+    }));
+}

@@ -1,0 +1,180 @@
+//! Walks a stack of this process by its unwind tables, or else by frame pointers. A walk takes no lock,
+//! does not call `malloc`, and reads only memory that is there.
+
+use super::{ARCH, Loaded, Start};
+use crate::sys::{Map, OwnMemory, Pages};
+use calor_profile::{MAX_STACK_DEPTH, StackEnd};
+use calor_unwind::{CompactRule, Memory, Registers, Rule, Scratch, Stop, frame_pointer_step, signal_step};
+
+/// Leaves room within the model's limit for async contexts.
+const MAX_FRAMES: usize = 60_000;
+/// Bounds the cache of rules at about 13 MB.
+const MAX_RULES: usize = 130_000;
+/// How far past its entry point a program's start-up code may reach without a table, as ld.so's does.
+const ENTRY_BYTES: u64 = 128;
+
+/// An instruction. In a caller it is the last byte of the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    /// The [key](Loaded::key) of its file, or 0 for code without one.
+    pub file: u64,
+    pub address: u64,
+}
+
+impl Frame {
+    /// Stands for callers that are missing.
+    pub const CUT: Self = Self { file: 2, address: 0 };
+    /// Lies between the stack that acquired an async context and the work that was done under it.
+    pub const ASYNC: Self = Self { file: 4, address: 0 };
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Table(Rule),
+    /// Through the registers that the kernel saved for a signal handler.
+    Signal,
+    FramePointer,
+    /// The address is not that of any code.
+    Astray,
+}
+
+pub(crate) struct Walker {
+    scratch: Scratch,
+    steps: Map<Step>,
+    /// The file and the address of each frame of the last walk, from its leaf.
+    frames: Pages<[u64; 2]>,
+    depth: usize,
+}
+
+impl Walker {
+    /// This much does allocate.
+    pub fn new() -> Option<Self> {
+        let frames = Pages::new(MAX_STACK_DEPTH)?;
+        Some(Self { scratch: Scratch::default(), steps: Map::default(), frames, depth: 0 })
+    }
+
+    /// The frames of the last walk, from its leaf.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = Frame> + ExactSizeIterator {
+        self.frames[..self.depth].iter().map(|&[file, address]| Frame { file, address })
+    }
+
+    pub fn frame_from_root(&self, level: usize) -> Option<Frame> {
+        let [file, address] = self.frames[self.depth.checked_sub(level + 1)?];
+        Some(Frame { file, address })
+    }
+
+    /// Adds a caller to the last walk.
+    #[inline]
+    pub fn push(&mut self, frame: Frame) {
+        if let Some(place) = self.frames.get_mut(self.depth) {
+            *place = [frame.file, frame.address];
+            self.depth += 1;
+        }
+    }
+
+    /// Walks at most `most` frames. A stack that does not reach its root ends in [`Frame::CUT`].
+    #[inline(never)]
+    pub fn walk(&mut self, start: Start<'_>, most: usize) -> StackEnd {
+        let (mut registers, own_frames) = start.registers();
+        self.depth = 0;
+        let end = self.follow(&mut registers, own_frames, most.min(MAX_FRAMES));
+        if end.is_cut() || self.depth == 0 {
+            self.push(Frame::CUT);
+        }
+        end
+    }
+
+    fn follow(&mut self, registers: &mut Registers, mut own_frames: u64, most: usize) -> StackEnd {
+        let (mut memory, mut loaded) = (OwnMemory::default(), None::<Loaded>);
+        let (mut is_return, mut by_frame_pointer) = (false, false);
+        for _ in 0..MAX_STACK_DEPTH {
+            let (pc, sp) = (registers.pc, registers.get(ARCH.sp()).unwrap_or(0));
+            let address = pc.wrapping_sub(is_return.into());
+            if !loaded.as_ref().is_some_and(|it| it.range.contains(&address)) {
+                loaded = Loaded::at(address);
+            }
+            let step = self.step_at(loaded.as_ref(), address, is_return);
+            if matches!(step, Step::Astray) {
+                return if by_frame_pointer { StackEnd::NoUnwindInfo } else { StackEnd::BadAddress };
+            } else if sp > own_frames {
+                if self.depth >= most {
+                    return StackEnd::TooDeep;
+                }
+                own_frames = 0;
+                self.push(Frame { file: loaded.as_ref().map_or(0, |it| it.key), address });
+            }
+            let stepped = match step {
+                Step::Table(Rule::Compact(rule)) => rule.step(ARCH, registers, &mut memory),
+                Step::Table(Rule::Full | Rule::FullSignal) => {
+                    let tables = loaded.as_ref().and_then(|it| it.image.tables()).ok_or(Stop::Broken);
+                    tables.and_then(|it| it.step(address, registers, &mut memory, &mut self.scratch))
+                }
+                Step::Table(Rule::Root) | Step::Astray => return StackEnd::Root,
+                Step::Signal => signal_step(ARCH, registers, &mut memory),
+                // A chain of frame pointers ends in zero. Elsewhere zero is just a value.
+                Step::FramePointer if by_frame_pointer && registers.get(ARCH.fp()) == Some(0) => {
+                    return StackEnd::Root;
+                }
+                Step::FramePointer => frame_pointer_step(ARCH, registers, &mut memory),
+            };
+            if stepped.is_err() {
+                return StackEnd::NoUnwindInfo;
+            } else if registers.pc == pc && registers.get(ARCH.sp()) == Some(sp) {
+                return StackEnd::BadAddress;
+            }
+            is_return = !matches!(step, Step::Signal | Step::Table(Rule::FullSignal));
+            by_frame_pointer = matches!(step, Step::FramePointer);
+        }
+        StackEnd::TooDeep
+    }
+
+    #[inline]
+    fn step_at(&mut self, loaded: Option<&Loaded>, address: u64, is_return: bool) -> Step {
+        // Code without a file may change at any time.
+        let Some(file) = loaded else { return self.examine(None, address, is_return) };
+        let key = [file.key, address << 1 | u64::from(is_return)];
+        self.steps.get(key).unwrap_or_else(|| {
+            if self.steps.len() >= MAX_RULES {
+                self.steps = Map::default();
+            }
+            let step = self.examine(loaded, address, is_return);
+            self.steps.insert(key, step);
+            step
+        })
+    }
+
+    #[inline(never)]
+    fn examine(&mut self, loaded: Option<&Loaded>, address: u64, is_return: bool) -> Step {
+        let (pc, mut memory) = (address.wrapping_add(is_return.into()), OwnMemory::default());
+        let no_frame_yet = Step::Table(Rule::Compact(CompactRule::at_entry(ARCH, 0)));
+        let after: [u8; 9] = memory.read(pc, 9).and_then(|code| code.try_into().ok()).unwrap_or_default();
+        if ARCH.is_signal_return(&after) {
+            return Step::Signal;
+        }
+        let tables = loaded.and_then(|it| it.image.tables());
+        let rule = tables.as_ref().and_then(|it| it.rule_at(address, &mut self.scratch)).map(|it| it.0);
+        let follows_call = memory.read(pc.wrapping_sub(8), 8).map(|code| ARCH.ends_in_call(code));
+        if is_return && follows_call != Some(true) && !matches!(rule, Some(Rule::FullSignal | Rule::Root)) {
+            // `makecontext` and coroutine libraries plant the start of a function as a return address.
+            return match tables.and_then(|it| it.function_at(pc)) {
+                Some(function) if pc - function.start <= 4 => Step::Table(Rule::Root),
+                None if follows_call.is_some() => Step::FramePointer,
+                _ => Step::Astray,
+            };
+        }
+        let entry = loaded.and_then(|it| it.image.entry());
+        // A PLT stub of x86-64 starts with an indirect jump. Only GNU ld writes tables for them.
+        let is_stub = cfg!(target_arch = "x86_64") && after.starts_with(&[0xff, 0x25]);
+        match rule {
+            Some(rule) => Step::Table(rule),
+            None if entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_BYTES) => {
+                Step::Table(Rule::Root)
+            }
+            // The last is a call through a wild pointer.
+            None if !is_return && (is_stub || ARCH.is_return(&after) || memory.read(pc, 1).is_none()) => {
+                no_frame_yet
+            }
+            None => Step::FramePointer,
+        }
+    }
+}
