@@ -47,7 +47,12 @@ extern "C" fn OH_HiDebug_DestroyBacktraceObject(object: Option<Box<Object>>) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn OH_HiDebug_BacktraceFromFp(object: *const Object, start: usize, addresses: *mut usize, size: c_int) -> c_int {
+unsafe extern "C" fn OH_HiDebug_BacktraceFromFp(
+    object: *const Object,
+    start: usize,
+    addresses: *mut usize,
+    size: c_int,
+) -> c_int {
     if object.is_null() || addresses.is_null() || size <= 0 {
         return 0;
     }
@@ -64,7 +69,9 @@ extern "C" fn OH_HiDebug_SymbolicAddress(
     argument: *mut c_void,
     callback: Option<extern "C" fn(usize, *mut c_void, &StackFrame)>,
 ) -> Code {
-    let Some((object, callback)) = object.zip(callback).filter(|_| pc != 0) else { return Code::InvalidArgument };
+    let Some((object, callback)) = object.zip(callback).filter(|_| pc != 0) else {
+        return Code::InvalidArgument;
+    };
     guarded(Code::InvalidSymbolicAddress, || {
         let named = object.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).name(pc);
         let called = named.map(|frame| match frame {
@@ -72,12 +79,21 @@ extern "C" fn OH_HiDebug_SymbolicAddress(
                 let names = [it.path, it.function, it.build_id].map(c_string);
                 let (relative_pc, function_offset) = (it.relative_pc, it.function_offset);
                 let (names, reserved) = (names.each_ref().map(|name| name.as_ptr()), std::ptr::null());
-                callback(pc, argument, &StackFrame::Native(NativeFrame { relative_pc, function_offset, names, reserved }));
+                callback(
+                    pc,
+                    argument,
+                    &StackFrame::Native(NativeFrame { relative_pc, function_offset, names, reserved }),
+                );
             }
             Frame::Script(it) => {
                 let names = [it.map, it.function, it.url, it.package].map(c_string);
-                let (names, line, column) = (names.each_ref().map(|name| name.as_ptr()), it.line as i32, it.column as i32);
-                callback(pc, argument, &StackFrame::Js(JsFrame { relative_pc: it.relative_pc, line, column, names }));
+                let (names, line, column) =
+                    (names.each_ref().map(|name| name.as_ptr()), it.line as i32, it.column as i32);
+                callback(
+                    pc,
+                    argument,
+                    &StackFrame::Js(JsFrame { relative_pc: it.relative_pc, line, column, names }),
+                );
             }
         });
         Code::of(called, |_| Code::InvalidSymbolicAddress)

@@ -67,7 +67,9 @@ extern "C" fn on_load(_: c_int, _: *const Text, environment: *const Text) {
     }
     // SAFETY: the list is read up to the NULL that ends it.
     let entries = (0..).map_while(|index| unsafe { &*environment.add(index) }.bytes());
-    let value = entries.filter_map(|it| it.strip_prefix(calor_sdk::preload::VARIABLE.as_bytes())?.strip_prefix(b"=")).next();
+    let value = entries
+        .filter_map(|it| it.strip_prefix(calor_sdk::preload::VARIABLE.as_bytes())?.strip_prefix(b"="))
+        .next();
     value.and_then(|value| guarded(None, || calor_sdk::preload::start(value)));
 }
 

@@ -22,5 +22,7 @@ extern "C" fn OH_HiDebug_RegisterMemDumpListener(name: Text, listener: Option<Li
 
 #[unsafe(no_mangle)]
 extern "C" fn OH_HiDebug_UnregisterMemDumpListener(name: Text) -> Code {
-    guarded(Code::Abnormal, || Code::of(memdump::unregister(&name.get().unwrap_or_default()), |_| Code::Abnormal))
+    guarded(Code::Abnormal, || {
+        Code::of(memdump::unregister(&name.get().unwrap_or_default()), |_| Code::Abnormal)
+    })
 }

@@ -54,23 +54,39 @@ fn start(kind: u32, options: Option<Result<Options, Error>>, callback: Option<Ca
     };
     let done = move |path: Result<_, _>| {
         let path = path.map(c_path);
-        callback(&mut ProfilingResult { resource: kind, path: path.as_ref().map_or(std::ptr::null(), |it| it.as_ptr()) });
+        callback(&mut ProfilingResult {
+            resource: kind,
+            path: path.as_ref().map_or(std::ptr::null(), |it| it.as_ptr()),
+        });
     };
     guarded(Code::ProfilerFailure, || {
-        options.and_then(|options| profiler::start(resource, options, done)).map_or_else(code, |()| Code::ProfilerSuccess)
+        options
+            .and_then(|options| profiler::start(resource, options, done))
+            .map_or_else(code, |()| Code::ProfilerSuccess)
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_StartProfiler(kind: u32, config: Option<&[u32; 5]>, callback: Option<Callback>) -> Code {
+extern "C" fn OH_HiDebug_StartProfiler(
+    kind: u32,
+    config: Option<&[u32; 5]>,
+    callback: Option<Callback>,
+) -> Code {
     let options = |config: &[u32; 5]| {
-        CONFIG.into_iter().zip(config).try_fold(Options::default(), |all, (setting, &value)| all.with(setting, value))
+        CONFIG
+            .into_iter()
+            .zip(config)
+            .try_fold(Options::default(), |all, (setting, &value)| all.with(setting, value))
     };
     start(kind, config.map(options), callback)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_StartProfilerWithOptions(kind: u32, options: Option<&Options>, callback: Option<Callback>) -> Code {
+extern "C" fn OH_HiDebug_StartProfilerWithOptions(
+    kind: u32,
+    options: Option<&Options>,
+    callback: Option<Callback>,
+) -> Code {
     start(kind, options.copied().map(Ok), callback)
 }
 

@@ -16,14 +16,22 @@ struct Config {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn OH_HiDebug_RequestThreadLiteSampling(config: Option<&Config>, callback: Option<extern "C" fn(*const c_char)>) -> Code {
+unsafe extern "C" fn OH_HiDebug_RequestThreadLiteSampling(
+    config: Option<&Config>,
+    callback: Option<extern "C" fn(*const c_char)>,
+) -> Code {
     let Some((config, callback)) = config.filter(|it| !it.tids.is_null()).zip(callback) else {
         return Code::InvalidArgument;
     };
     // SAFETY: the caller has `size` ids there.
-    let tids = unsafe { std::slice::from_raw_parts(config.tids, sampling::MAX_THREADS.min(config.size as usize)) };
+    let tids =
+        unsafe { std::slice::from_raw_parts(config.tids, sampling::MAX_THREADS.min(config.size as usize)) };
     guarded(Code::ResourceUnavailable, || {
-        let text = sampling::sample_threads(tids, config.frequency, Duration::from_millis(config.duration_ms.into()));
+        let text = sampling::sample_threads(
+            tids,
+            config.frequency,
+            Duration::from_millis(config.duration_ms.into()),
+        );
         Code::of(text.map(|text| callback(c_string(text).as_ptr())), |error| match error {
             Error::Unsupported => Code::NotSupported,
             Error::Busy => Code::UnderSampling,

@@ -16,7 +16,13 @@ struct RequestConfig {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn OH_HiDebug_StartAppTraceCapture(flag: u32, tags: u64, limit: u32, name: *mut c_char, room: u32) -> Code {
+unsafe extern "C" fn OH_HiDebug_StartAppTraceCapture(
+    flag: u32,
+    tags: u64,
+    limit: u32,
+    name: *mut c_char,
+    room: u32,
+) -> Code {
     let threads = match flag {
         _ if name.is_null() => return Code::InvalidArgument,
         1 => Threads::Main,
@@ -50,13 +56,17 @@ extern "C" fn OH_HiDebug_StopAppTraceCapture() -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_RequestTrace(config: Option<&RequestConfig>, callback: Option<extern "C" fn(Code, *const c_char)>) -> Code {
+extern "C" fn OH_HiDebug_RequestTrace(
+    config: Option<&RequestConfig>,
+    callback: Option<extern "C" fn(Code, *const c_char)>,
+) -> Code {
     let Some((config, callback)) = config.zip(callback) else { return Code::InvalidArgument };
     let done = move |path: Result<_, _>| match path.map(c_path) {
         Ok(path) => callback(Code::Success, path.as_ptr()),
         Err(_) => callback(Code::Abnormal, std::ptr::null()),
     };
-    let (limit, duration) = (u64::from(config.buffer_size_kb) << 10, Duration::from_millis(config.duration_ms.into()));
+    let (limit, duration) =
+        (u64::from(config.buffer_size_kb) << 10, Duration::from_millis(config.duration_ms.into()));
     guarded(Code::Abnormal, || {
         let requested = trace::request(&config.identifier.get().unwrap_or_default(), limit, duration, done);
         Code::of(requested, |error| match error {

@@ -64,7 +64,8 @@ extern "C" fn OH_HiDebug_GetSystemMemInfo(out: Out<'_, [u32; 3]>) {
 fn native_memory(out: Out<'_, [u32; 7]>, max_age: u64) {
     fill(out, || {
         let it = usage::process_memory(Duration::from_secs(max_age))?;
-        Ok([it.pss, it.vss, it.rss, it.shared_dirty, it.private_dirty, it.shared_clean, it.private_clean].map(narrow))
+        Ok([it.pss, it.vss, it.rss, it.shared_dirty, it.private_dirty, it.shared_clean, it.private_clean]
+            .map(narrow))
     });
 }
 

@@ -27,7 +27,11 @@ pub fn from_frame_pointer(start: usize, addresses: &mut [usize]) -> usize {
         // A function without a frame pointer leaves any value in the chain.
         (Loaded::at(registers.pc).is_some() || code.read(registers.pc, 1).is_some()).then_some(registers.pc)
     };
-    addresses.iter_mut().zip(std::iter::from_fn(next)).map(|(place, address)| *place = address as usize).count()
+    addresses
+        .iter_mut()
+        .zip(std::iter::from_fn(next))
+        .map(|(place, address)| *place = address as usize)
+        .count()
 }
 
 /// What is at an address.

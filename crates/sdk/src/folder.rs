@@ -68,9 +68,17 @@ pub(crate) fn create(folder: &Path, stem: &str, extension: &str) -> Result<(File
     let attempt = |number| {
         let suffix = if number > 1 { format!("_{number}") } else { String::new() };
         let path = folder.join(format!("{stem}{suffix}.{extension}"));
-        File::options().read(true).write(true).create_new(true).mode(0o644).open(&path).map(|file| (file, path))
+        File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o644)
+            .open(&path)
+            .map(|file| (file, path))
     };
-    let is_taken = |made: &io::Result<_>| matches!(made, Err(cause) if cause.kind() == ErrorKind::AlreadyExists);
+    let is_taken =
+        |made: &io::Result<_>| matches!(made, Err(cause) if cause.kind() == ErrorKind::AlreadyExists);
     let made = (1..100_000).map(attempt).find(|made| !is_taken(made));
-    made.unwrap_or(Err(ErrorKind::AlreadyExists.into())).map_err(|cause| Error::Folder { folder: folder.into(), cause })
+    made.unwrap_or(Err(ErrorKind::AlreadyExists.into()))
+        .map_err(|cause| Error::Folder { folder: folder.into(), cause })
 }

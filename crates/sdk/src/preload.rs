@@ -43,7 +43,8 @@ pub(crate) fn recorder() -> Option<Box<Recorder>> {
     let (interval, folder) = ORDERS.get()?;
     let name = format!("/{:020}-{}", sys::now(ClockId::CLOCK_MONOTONIC), std::process::id());
     let book = Book::in_file(CString::new([folder, name.as_bytes()].concat()).ok()?);
-    let mut recorder = Recorder::new(Settings { interval: *interval, ..Settings::new(Resource::Heap) }, book)?;
+    let mut recorder =
+        Recorder::new(Settings { interval: *interval, ..Settings::new(Resource::Heap) }, book)?;
     heap::note_allocator(&mut recorder);
     Some(Box::new(recorder))
 }
@@ -70,12 +71,14 @@ impl<'a> Recording<'a> {
     /// The profile of all its processes, or `None` if the library got into none.
     pub fn collect(&self, command: Vec<String>, locator: Locator) -> io::Result<Option<Profile>> {
         let mut converter = Converter::new(Resource::Heap, Symbols::new(locator), command, self.start_ns);
-        let mut paths = self.folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        let mut paths =
+            self.folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         paths.sort_unstable();
         // The latest first: an earlier ledger of a process is that of the program which it ran before.
         let (mut pids, mut unread) = (rustc_hash::FxHashSet::default(), 0);
         for path in paths.iter().rev() {
-            let words = std::fs::read(path).map(|bytes| bytes.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it)).collect());
+            let words = std::fs::read(path)
+                .map(|bytes| bytes.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it)).collect());
             match words.ok().and_then(|words: Vec<_>| Ledger::parse(&words)) {
                 Some(ledger) => stacker::maybe_grow(sys::NAMING_STACK / 16, sys::NAMING_STACK, || {
                     converter.add(&ledger, !pids.insert(ledger.pid));
@@ -85,10 +88,15 @@ impl<'a> Recording<'a> {
         }
         let account = &mut converter.profile.account;
         if unread > 0 {
-            account.note(&format!("{unread} of the processes found no room for their samples, or were killed at once."));
+            account.note(&format!(
+                "{unread} of the processes found no room for their samples, or were killed at once."
+            ));
         }
         if pids.len() > 1 {
-            account.note(&format!("peak-bytes adds up the peaks of {} processes, each at its own time.", pids.len()));
+            account.note(&format!(
+                "peak-bytes adds up the peaks of {} processes, each at its own time.",
+                pids.len()
+            ));
         }
         Ok((!pids.is_empty()).then(|| converter.finish()))
     }

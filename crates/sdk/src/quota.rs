@@ -36,7 +36,8 @@ pub(crate) fn spend(name: &str, most: usize) -> Result<(), Error> {
     file.read_to_end(&mut text)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
     let text = String::from_utf8_lossy(&text);
-    let recent: Vec<u64> = text.lines().flat_map(str::parse).filter(|&time| now.abs_diff(time) < DAY).collect();
+    let recent: Vec<u64> =
+        text.lines().flat_map(str::parse).filter(|&time| now.abs_diff(time) < DAY).collect();
     if recent.len() >= most {
         return Err(Error::DailyQuota);
     }

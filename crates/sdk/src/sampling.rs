@@ -37,7 +37,9 @@ pub fn sample_threads(tids: &[u32], frequency: u32, duration: Duration) -> Resul
     let period_ns = 1_000_000_000 / u64::from(if (1..=200).contains(&frequency) { frequency } else { 100 });
     let signal = timers::claim_signal()?;
     let settings = Settings { period_ns: u64::MAX, ..Settings::new(Resource::Cpu) };
-    SAMPLER.start(Recorder::new(settings, Book::default()).ok_or_else(Error::no_memory)?).ok_or(Error::Busy)?;
+    SAMPLER
+        .start(Recorder::new(settings, Book::default()).ok_or_else(Error::no_memory)?)
+        .ok_or(Error::Busy)?;
     let threads = quota::spend("sampling", DAILY_QUOTA)
         .and_then(|()| watch(tids, signal, period_ns, duration.min(Duration::from_secs(10))));
     let ledger = SAMPLER.stop().and_then(|recorder| recorder.finish());
@@ -80,9 +82,9 @@ fn text(ledger: &Ledger, threads: &[Watched], period_ns: u64) -> String {
     let mut labels = FxHashMap::default();
     let mut label = |place| match place {
         Place::InFile(file, address) => symbols.file(&ledger.files[file]).name(address).to_string(),
-        Place::Anonymous(relative_pc) => {
-            scripts.at(relative_pc).map_or_else(|| Name { relative_pc, ..Name::default() }.to_string(), |it| it.to_string())
-        }
+        Place::Anonymous(relative_pc) => scripts
+            .at(relative_pc)
+            .map_or_else(|| Name { relative_pc, ..Name::default() }.to_string(), |it| it.to_string()),
         Place::Cut | Place::Async => {
             let path = if place == Place::Cut { CUT } else { crate::ledger::ASYNC };
             Name { path: path.into(), ..Name::default() }.to_string()

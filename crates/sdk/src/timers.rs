@@ -75,8 +75,12 @@ pub(crate) struct Timer(c_int);
 impl Timer {
     /// The first sample comes at a random point of the first period, so a brief thread has its fair chance.
     pub fn start(tid: u32, signal: c_int, period_ns: u64, purpose: Purpose) -> nix::Result<Self> {
-        let time = |ns: u64| libc::timespec { tv_sec: (ns / 1_000_000_000) as _, tv_nsec: (ns % 1_000_000_000) as _ };
-        let first = fastrand::Rng::with_seed(sys::now(nix::time::ClockId::CLOCK_MONOTONIC)).u64(1..=period_ns);
+        let time = |ns: u64| libc::timespec {
+            tv_sec: (ns / 1_000_000_000) as _,
+            tv_nsec: (ns % 1_000_000_000) as _,
+        };
+        let first =
+            fastrand::Rng::with_seed(sys::now(nix::time::ClockId::CLOCK_MONOTONIC)).u64(1..=period_ns);
         let times = libc::itimerspec { it_interval: time(period_ns), it_value: time(first) };
         // SAFETY: a zeroed `sigevent` is valid, and each pointer is to a value of the type that the call takes.
         unsafe {

@@ -53,8 +53,9 @@ pub fn run(args: &Args) -> Result<()> {
         Word::Nothing => Action::Nothing,
     };
     let [wanted, argument] = [&args.listener, &args.arg].map(|text| text.as_deref().unwrap_or_default());
-    let dumps = memdump::request(args.pid, action, wanted, argument, Duration::from_secs(args.timeout.into()))
-        .with_context(|| format!("cannot ask process {}", args.pid))?;
+    let dumps =
+        memdump::request(args.pid, action, wanted, argument, Duration::from_secs(args.timeout.into()))
+            .with_context(|| format!("cannot ask process {}", args.pid))?;
     if dumps.is_empty() {
         bail!("process {} has no dump listener named \"{wanted}\"", args.pid);
     }

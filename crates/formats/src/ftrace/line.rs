@@ -26,7 +26,8 @@ pub(super) enum Mark {
 pub(super) fn parse(text: &str) -> Option<Line<'_>> {
     // A thread's name may hold anything, so the line is split at the first place where the rest fits.
     static MIDDLE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)-\d+\s+(\(\s*(\d+|-+)\)\s+)?\[\d+\]\s+([.\w]{4,5}\s+)?\d+\.\d{1,9}:\s").expect("it is valid")
+        Regex::new(r"(?-u)-\d+\s+(\(\s*(\d+|-+)\)\s+)?\[\d+\]\s+([.\w]{4,5}\s+)?\d+\.\d{1,9}:\s")
+            .expect("it is valid")
     });
     let middle = MIDDLE.find(text)?;
     let (before_cpu, after_cpu) = middle.as_str()[1..].split_once('[')?;
@@ -53,9 +54,13 @@ pub(super) fn mark(payload: &str) -> Result<Option<(Option<u32>, Mark)>, &'stati
     let whole = |name: &str| name.replace(BAR, "|");
     let numbered = || {
         // Older releases of hitrace put a space before the number.
-        let spaced = |name: &str| name.rsplit_once(' ').and_then(|(name, it)| Some((whole(name), it.parse().ok()?)));
+        let spaced =
+            |name: &str| name.rsplit_once(' ').and_then(|(name, it)| Some((whole(name), it.parse().ok()?)));
         let name = name?;
-        number.map(|number| (whole(name), number)).or_else(|| spaced(name)).ok_or("the marker has no whole number")
+        number
+            .map(|number| (whole(name), number))
+            .or_else(|| spaced(name))
+            .ok_or("the marker has no whole number")
     };
     let mark = match kind {
         "B" => Mark::Begin(whole(name?)),

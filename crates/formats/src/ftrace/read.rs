@@ -5,8 +5,8 @@ use crate::limits::{MAX_NAMES, MAX_ROWS};
 use crate::lines::{self, complaint};
 use crate::{Detail, Error};
 use calor_profile::{
-    EventId, MAX_STACK_DEPTH, Marker, MarkerKind, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd, StackId,
-    StackNode, ThreadId, Unit,
+    EventId, MAX_STACK_DEPTH, Marker, MarkerKind, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd,
+    StackId, StackNode, ThreadId, Unit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
@@ -53,13 +53,18 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         let text = text.trim();
         if text == "# the capture stopped at its size limit" {
             reader.builder.profile.account.note("The capture stopped early, at its size limit.");
-        } else if !(text.is_empty() || text == "TRACE:" || text.starts_with('#') && line::parse(text).is_none()) {
+        } else if !(text.is_empty()
+            || text == "TRACE:"
+            || text.starts_with('#') && line::parse(text).is_none())
+        {
             if let Some((number, problem)) = broken.take() {
                 return Err(Error::Line(number, problem));
             }
             let parsed = line::parse(text).ok_or("expected a thread, a CPU, a time and an event");
             match parsed.and_then(|line| Ok((line.payload.map(line::mark).transpose()?.flatten(), line))) {
-                Ok((Some((pid, mark)), line)) => reader.take(&line, line.pid.or(pid).unwrap_or(line.tid), mark)?,
+                Ok((Some((pid, mark)), line)) => {
+                    reader.take(&line, line.pid.or(pid).unwrap_or(line.tid), mark)?
+                }
                 Ok((None, _)) => reader.oddities.other_events += 1,
                 Err(problem) => broken = Some((number, complaint(problem, text))),
             }
@@ -123,7 +128,11 @@ impl Reader {
 
     fn close(&mut self, marker: Option<usize>, time: u64) {
         match marker.map(|index| &mut self.builder.profile.markers[index]) {
-            Some(Marker { time: start, kind: MarkerKind::Slice { duration } | MarkerKind::Async { duration, .. }, .. }) => {
+            Some(Marker {
+                time: start,
+                kind: MarkerKind::Slice { duration } | MarkerKind::Async { duration, .. },
+                ..
+            }) => {
                 *duration = time.saturating_sub(*start);
             }
             _ => self.oddities.never_begun += 1,
@@ -136,9 +145,11 @@ impl Reader {
         let time = track.since;
         track.since = now.max(time);
         match track.slices.last() {
-            Some(&(_, stack)) if now > time => {
-                self.builder.add(Sample { time, end: StackEnd::Root, ..sample(self.event, track.thread, stack, now - time) })
-            }
+            Some(&(_, stack)) if now > time => self.builder.add(Sample {
+                time,
+                end: StackEnd::Root,
+                ..sample(self.event, track.thread, stack, now - time)
+            }),
             _ => Ok(()),
         }
     }

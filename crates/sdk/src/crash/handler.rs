@@ -21,8 +21,15 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock};
 
-const FAULTS: [Signal; 7] =
-    [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT, Signal::SIGTRAP, Signal::SIGSYS];
+const FAULTS: [Signal; 7] = [
+    Signal::SIGSEGV,
+    Signal::SIGBUS,
+    Signal::SIGILL,
+    Signal::SIGFPE,
+    Signal::SIGABRT,
+    Signal::SIGTRAP,
+    Signal::SIGSYS,
+];
 /// Earlier handlers run on it too.
 const SIGNAL_STACK: usize = 256 << 10;
 /// After this long the report stays as it is, without names.
@@ -104,7 +111,9 @@ impl Drop for SignalStack {
     fn drop(&mut self) {
         let off = libc::stack_t { ss_sp: null_mut(), ss_flags: libc::SS_DISABLE, ss_size: SIGNAL_STACK };
         // SAFETY: having no alternate stack is always valid. It fails if a handler on it is calling `exit`.
-        if Self::current().ss_sp == self.0.as_mut_ptr().cast() && unsafe { libc::sigaltstack(&off, null_mut()) } != 0 {
+        if Self::current().ss_sp == self.0.as_mut_ptr().cast()
+            && unsafe { libc::sigaltstack(&off, null_mut()) } != 0
+        {
             std::mem::take(&mut self.0).leak();
         }
     }
@@ -142,7 +151,8 @@ extern "C-unwind" fn on_fault(number: c_int, info: *mut siginfo_t, context: *mut
             Errno::set_raw(saved);
             is_one_shot.then(|| set_handler(crash.signal, libc::SIG_DFL));
             call(earlier, crash.signal, info, context);
-            let is_fatal = action_of(crash.signal).sa_sigaction == libc::SIG_DFL || crash.signal == Signal::SIGABRT;
+            let is_fatal =
+                action_of(crash.signal).sa_sigaction == libc::SIG_DFL || crash.signal == Signal::SIGABRT;
             if is_fatal && !is_reported {
                 write_report(setup, &crash);
             } else if is_reported && !is_fatal {
@@ -163,7 +173,8 @@ fn raise_again(crash: &Crash, info: *mut siginfo_t) {
     set_handler(crash.signal, libc::SIG_DFL);
     // SAFETY: `info` is the kernel's own, and a thread may send itself any signal.
     unsafe {
-        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, crash.pid, crash.tid, crash.signal as c_int, info) != 0 {
+        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, crash.pid, crash.tid, crash.signal as c_int, info) != 0
+        {
             libc::raise(crash.signal as c_int);
         }
     }
@@ -177,7 +188,8 @@ fn call(earlier: &sigaction, signal: Signal, info: *mut siginfo_t, context: *mut
         let itself = u64::from(earlier.sa_flags & libc::SA_NODEFER == 0) << (signal as u32 - 1);
         let mask = *interrupted | *(&raw const earlier.sa_mask).cast::<u64>() | itself;
         libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, 0usize, 8usize);
-        let handler: extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void) = std::mem::transmute(earlier.sa_sigaction);
+        let handler: extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void) =
+            std::mem::transmute(earlier.sa_sigaction);
         handler(signal as c_int, info, context);
     }
     SigSet::all().thread_block().ok();
@@ -223,7 +235,9 @@ fn write_report(setup: &Setup, crash: &Crash) {
         unsafe {
             let child = libc::clone(run, setup.stack_top as _, flags, (&raw mut job).cast());
             if child > 0 {
-                while libc::syscall(libc::SYS_wait4, child, 0usize, libc::__WALL, 0usize) == -1 && Errno::last() == Errno::EINTR {}
+                while libc::syscall(libc::SYS_wait4, child, 0usize, libc::__WALL, 0usize) == -1
+                    && Errno::last() == Errno::EINTR
+                {}
                 break;
             }
         }

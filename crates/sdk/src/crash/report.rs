@@ -53,7 +53,12 @@ impl fmt::Display for Text<'_> {
 }
 
 /// `may_allocate` says that this is a copy of the process, whose imports may be changed.
-pub(super) fn write(crash: &Crash, path: Option<&CStr>, walker: &mut Walker, may_allocate: bool) -> Option<()> {
+pub(super) fn write(
+    crash: &Crash,
+    path: Option<&CStr>,
+    walker: &mut Walker,
+    may_allocate: bool,
+) -> Option<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let file = path.and_then(|path| rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR).ok());
     let standard_error = std::io::stderr();
@@ -78,7 +83,10 @@ pub(super) fn write(crash: &Crash, path: Option<&CStr>, walker: &mut Walker, may
     })
     .ok()?;
     match start {
-        Some(start) => _ = rustix::fs::seek(out.0, SeekFrom::Start(start)).and_then(|_| rustix::fs::ftruncate(out.0, start)),
+        Some(start) => {
+            _ = rustix::fs::seek(out.0, SeekFrom::Start(start))
+                .and_then(|_| rustix::fs::ftruncate(out.0, start))
+        }
         None => out.write_str("With names:\n").ok()?,
     }
     out.write_str(&named).ok()
@@ -102,7 +110,11 @@ fn object(out: &mut impl Write) -> fmt::Result {
     if kind == Kind::Text {
         let is_text = |&at: &u64| memory.read(at, 1).is_some_and(|byte| byte != [0]);
         let len = (address..).take(kind.len()).take_while(is_text).count();
-        return writeln!(out, "LastFatalMessage: {}", Text(memory.read(address, len).unwrap_or(b"(unreadable)")));
+        return writeln!(
+            out,
+            "LastFatalMessage: {}",
+            Text(memory.read(address, len).unwrap_or(b"(unreadable)"))
+        );
     }
     writeln!(out, "ExtraCrashInfo(Memory start address {address:016x}):")?;
     for offset in (0..kind.len() as u64).step_by(32) {
@@ -118,7 +130,11 @@ fn object(out: &mut impl Write) -> fmt::Result {
     Ok(())
 }
 
-fn frames<W: Write>(out: &mut W, walker: &Walker, mut code: impl FnMut(&mut W, Frame) -> fmt::Result) -> fmt::Result {
+fn frames<W: Write>(
+    out: &mut W,
+    walker: &Walker,
+    mut code: impl FnMut(&mut W, Frame) -> fmt::Result,
+) -> fmt::Result {
     walker.frames().enumerate().try_for_each(|(level, frame)| {
         write!(out, "#{level:02} ")?;
         match frame {
@@ -132,7 +148,9 @@ fn frames<W: Write>(out: &mut W, walker: &Walker, mut code: impl FnMut(&mut W, F
 
 /// A frame by its file and its build id, which is enough to name it by hand.
 fn bare(out: &mut Out<'_>, frame: Frame) -> fmt::Result {
-    let Some(loaded) = Loaded::at(frame.address) else { return write!(out, "pc {:016x} [Unknown]", frame.address) };
+    let Some(loaded) = Loaded::at(frame.address) else {
+        return write!(out, "pc {:016x} [Unknown]", frame.address);
+    };
     write!(out, "pc {:016x} {}(", frame.address - loaded.image.bias, Text(loaded.path(&mut [0; 4096])))?;
     loaded.image.build_id().iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
     out.write_str(")")

@@ -66,7 +66,8 @@ extern "C-unwind" fn hook<const WHICH: usize>(a: usize, b: usize, c: usize, d: u
         before(FUNCTIONS[WHICH].1, a);
     }
     // SAFETY: the original is set before its hook can be reached, and gets what the hook got.
-    let result = unsafe { std::mem::transmute::<usize, Function>(ORIGINALS[WHICH].load(Acquire))(a, b, c, d) };
+    let result =
+        unsafe { std::mem::transmute::<usize, Function>(ORIGINALS[WHICH].load(Acquire))(a, b, c, d) };
     if is_watched && !local().own.get() {
         after(FUNCTIONS[WHICH].1, [a, b, c, d], result, &Boundary::default());
     }
@@ -75,7 +76,9 @@ extern "C-unwind" fn hook<const WHICH: usize>(a: usize, b: usize, c: usize, d: u
 
 /// A child of `vfork` shares the recorder, but not the descriptors.
 fn with_recorder(work: impl FnOnce(&mut Recorder)) {
-    PROFILER.with(|it| (it.settings.resource == Resource::Descriptors && it.pid == std::process::id()).then(|| work(it)));
+    PROFILER.with(|it| {
+        (it.settings.resource == Resource::Descriptors && it.pid == std::process::id()).then(|| work(it))
+    });
 }
 
 /// A close is noted first: afterwards another thread might have the number already.
@@ -129,8 +132,11 @@ pub(crate) fn install() -> Result<(), Error> {
         0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37
         38 39 40 41 42 43 44 45 46 47
     );
-    let hooks: [Hook; FUNCTIONS.len()] =
-        std::array::from_fn(|at| Hook { name: FUNCTIONS[at].0, replacement: replacements[at], original: &ORIGINALS[at] });
+    let hooks: [Hook; FUNCTIONS.len()] = std::array::from_fn(|at| Hook {
+        name: FUNCTIONS[at].0,
+        replacement: replacements[at],
+        original: &ORIGINALS[at],
+    });
     imports::find(&hooks);
     imports::redirect(&hooks).ok_or(Error::Unsupported)
 }

@@ -111,8 +111,14 @@ extern "C" fn realloc(old: Block, size: usize) -> Block {
 }
 
 extern "C" fn free(block: Block) {
-    if heap::may_be_sampled(block as usize) {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn release_and_free(block: Block) {
         heap::release(block as usize);
+        call!(NEXT[FREE], block: Block => ())
+    }
+    if heap::may_be_sampled(block as usize) {
+        return release_and_free(block);
     }
     call!(NEXT[FREE], block: Block => ())
 }

@@ -14,11 +14,38 @@ use nix::time::ClockId;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-/// Unless it is fixed, the interval is this fraction of all that the process has allocated, within the
-/// bounds below. A small program is then measured nearly exactly, and a busy one cheaply.
-const FINENESS: u64 = 4096;
-const SHORTEST: u64 = 64;
-const LONGEST: u64 = 128 << 10;
+/// Unless it is fixed, the interval is this fraction of what the process has lately allocated, within the
+/// bounds below. That comes to some 8,000 samples for each second of CPU time, so a program is measured as
+/// finely as that cost allows.
+const FINENESS: f64 = 4096.0;
+/// Over this much CPU time, earlier allocations fade to 1/e.
+const MEMORY_NS: f64 = 5e8;
+const SHORTEST: usize = 256;
+const LONGEST: usize = 128 << 10;
+
+/// How fast the process allocates.
+#[derive(Default)]
+pub(crate) struct Pace {
+    recent_bytes: f64,
+    samples: u64,
+    faded_at: u64,
+}
+
+impl Pace {
+    /// Takes in a sample, and returns the next interval.
+    fn after(&mut self, bytes: u64) -> usize {
+        // Reading this clock is a system call.
+        if self.samples.is_multiple_of(32) {
+            let now = sys::now(ClockId::CLOCK_PROCESS_CPUTIME_ID);
+            self.recent_bytes *= (-(now.saturating_sub(self.faded_at) as f64) / MEMORY_NS).exp();
+            self.faded_at = now;
+        }
+        self.samples += 1;
+        // One huge block costs one sample, and must not coarsen all that follow.
+        self.recent_bytes += bytes.min(16 * INTERVAL.load(Relaxed) as u64) as f64;
+        ((self.recent_bytes / FINENESS) as usize).clamp(SHORTEST, LONGEST)
+    }
+}
 
 /// The number of the profile that is running, or 0.
 static SESSION: AtomicU64 = AtomicU64::new(0);
@@ -42,7 +69,7 @@ fn count(address: usize, change: i8) {
 /// Starts sampling into the profiler's recorder. The hooks must be in place.
 pub(crate) fn start(interval: Option<usize>) {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    INTERVAL.store(interval.unwrap_or(SHORTEST as usize), Relaxed);
+    INTERVAL.store(interval.unwrap_or(SHORTEST), Relaxed);
     SESSION.store(LAST.fetch_add(1, Relaxed) + 1, Relaxed);
 }
 
@@ -61,7 +88,8 @@ pub(crate) fn note_allocator(recorder: &mut Recorder) {
 pub(crate) fn passes(size: usize) -> bool {
     let thread = local();
     let left = thread.bytes_left.get();
-    let passes = size < left && size < thread.interval.get() && thread.heap_session.get() == SESSION.load(Relaxed);
+    let passes =
+        size < left && size < thread.interval.get() && thread.heap_session.get() == SESSION.load(Relaxed);
     if passes {
         // One more, so that empty blocks are sampled too.
         thread.bytes_left.set(left - size - 1);
@@ -97,7 +125,8 @@ pub(crate) fn sample(address: usize, size: usize, boundary: &Boundary) {
         }
     }
     let interval = thread.interval.get();
-    let blocks = if size >= interval { 1.0 } else { -1.0 / (-((size + 1) as f64) / interval as f64).exp_m1() };
+    let blocks =
+        if size >= interval { 1.0 } else { -1.0 / (-((size + 1) as f64) / interval as f64).exp_m1() };
     if address != 0 && !thread.own.get() {
         PROFILER.place(|place| {
             if place.is_none() {
@@ -107,10 +136,11 @@ pub(crate) fn sample(address: usize, size: usize, boundary: &Boundary) {
             }
             let recorder = place.as_mut().filter(|it| it.settings.resource == Resource::Heap)?;
             (size >= recorder.settings.smallest).then_some(())?;
-            let held = recorder.add(Start::Above(boundary), (size as f64 * blocks).round() as u64, blocks);
+            let bytes = (size as f64 * blocks).round() as u64;
+            let held = recorder.add(Start::Above(boundary), bytes, blocks);
             recorder.note_interval(interval);
             if recorder.settings.interval.is_none() {
-                INTERVAL.store((recorder.total / FINENESS).clamp(SHORTEST, LONGEST) as usize, Relaxed);
+                INTERVAL.store(recorder.pace.after(bytes), Relaxed);
             }
             recorder.hold(address as u64, held?).then(|| count(address, 1))
         });

@@ -63,7 +63,9 @@ impl Dynamic {
     /// The loader has added the bias, unless the section is read-only.
     fn address(&self, tag: u64) -> Option<u64> {
         let value = self.value(tag)?;
-        [value, value.wrapping_add(self.image.bias)].into_iter().find(|&it| self.image.segment_of(it).is_some())
+        [value, value.wrapping_add(self.image.bias)]
+            .into_iter()
+            .find(|&it| self.image.segment_of(it).is_some())
     }
 
     fn symbol(&self, index: u32) -> (*const Elf64_Sym, &'static CStr) {
@@ -80,10 +82,13 @@ impl Dynamic {
             Some(u32::from_le_bytes(*self.image.bytes_from(table + 4 * u64::from(index))?.first_chunk()?))
         };
         let Some(table) = self.address(DT_GNU_HASH) else { return Some(0..word(self.address(DT_HASH)?, 1)?) };
-        let hash = name.to_bytes().iter().fold(5381u32, |hash, &it| hash.wrapping_mul(33).wrapping_add(it.into()));
+        let hash =
+            name.to_bytes().iter().fold(5381u32, |hash, &it| hash.wrapping_mul(33).wrapping_add(it.into()));
         let (buckets, unhashed, filter) = (word(table, 0)?, word(table, 1)?, 4 + 2 * word(table, 2)?);
-        let first = word(table, filter + hash.checked_rem(buckets)?).filter(|&it| it != 0 && it >= unhashed)?;
-        let is_last = |&index: &u32| word(table, filter + buckets + index - unhashed).is_none_or(|it| it & 1 == 1);
+        let first =
+            word(table, filter + hash.checked_rem(buckets)?).filter(|&it| it != 0 && it >= unhashed)?;
+        let is_last =
+            |&index: &u32| word(table, filter + buckets + index - unhashed).is_none_or(|it| it & 1 == 1);
         Some(first..(first..).find(is_last)? + 1)
     }
 
@@ -140,7 +145,8 @@ fn each_file(mut visit: impl FnMut(&Dynamic)) {
             (Image { bias: (*info).dlpi_addr, headers }, &mut *visit.cast::<&mut dyn FnMut(&Dynamic)>())
         };
         // A panic would leave the loader locked.
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| Dynamic::of(image).map(|it| visit(&it)))).ok();
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| Dynamic::of(image).map(|it| visit(&it))))
+            .ok();
         0
     }
     let mut visit: &mut dyn FnMut(&Dynamic) = &mut visit;
@@ -176,7 +182,8 @@ pub(crate) fn redirect(hooks: &[Hook]) -> Option<()> {
             for (at, symbol) in file.definitions(hook.name) {
                 if file.image.bias.wrapping_add(symbol.st_value) == original {
                     let field = at as u64 + std::mem::offset_of!(Elf64_Sym, st_value) as u64;
-                    whole &= file.store(field, (hook.replacement as u64).wrapping_sub(file.image.bias)).is_some();
+                    whole &=
+                        file.store(field, (hook.replacement as u64).wrapping_sub(file.image.bias)).is_some();
                 }
             }
         }
@@ -201,8 +208,10 @@ pub(crate) fn redirect(hooks: &[Hook]) -> Option<()> {
 /// Rebinds imports of one file, without a lock. Only for a process with one thread.
 pub(crate) fn rebind(image: Image, functions: &[(&CStr, usize)]) -> Option<()> {
     let file = Dynamic::of(image)?;
-    file.slots().try_for_each(|(slot, symbol)| match functions.iter().find(|it| it.0 == file.symbol(symbol).1) {
-        Some(&(_, function)) => file.store(slot, function as u64),
-        None => Some(()),
+    file.slots().try_for_each(|(slot, symbol)| {
+        match functions.iter().find(|it| it.0 == file.symbol(symbol).1) {
+            Some(&(_, function)) => file.store(slot, function as u64),
+            None => Some(()),
+        }
     })
 }

@@ -69,7 +69,9 @@ extern "C" fn pthread_create(
         let error = create(thread, attributes, begin, launch.cast());
         if error == 0 {
             let boundary = Boundary::default();
-            with_recorder(|it| it.add(Start::Above(&boundary), 1, 1.0).map(|held| it.hold(launch as u64, held)));
+            with_recorder(|it| {
+                it.add(Start::Above(&boundary), 1, 1.0).map(|held| it.hold(launch as u64, held))
+            });
             let_go(launch.cast());
         } else {
             drop(Box::from_raw(launch));
@@ -87,7 +89,11 @@ pub(crate) fn install() -> Result<(), Error> {
         }
         KEY.compare_exchange(0, key + 1, Release, Relaxed).ok();
     }
-    let hooks = [Hook { name: c"pthread_create", replacement: pthread_create as *const () as usize, original: &ORIGINAL }];
+    let hooks = [Hook {
+        name: c"pthread_create",
+        replacement: pthread_create as *const () as usize,
+        original: &ORIGINAL,
+    }];
     imports::find(&hooks);
     imports::redirect(&hooks).ok_or(Error::Unsupported)
 }

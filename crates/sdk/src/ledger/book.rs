@@ -83,8 +83,11 @@ fn extend(path: &CStr, chunk: usize) -> Option<Pages<u64>> {
     let (start, end) = (8 * start_of(chunk) as u64, 8 * start_of(chunk + 1) as u64);
     (end <= file_size_limit()).then_some(())?;
     let first = if chunk == 0 { OFlags::CREATE | OFlags::EXCL } else { OFlags::empty() };
-    let file = rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC | first, Mode::RUSR | Mode::WUSR).ok()?;
-    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(&file, FallocateFlags::empty(), start, end - start)) {
+    let file =
+        rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC | first, Mode::RUSR | Mode::WUSR).ok()?;
+    match rustix::io::retry_on_intr(|| {
+        rustix::fs::fallocate(&file, FallocateFlags::empty(), start, end - start)
+    }) {
         Err(Errno::OPNOTSUPP) => rustix::fs::ftruncate(&file, end).ok()?,
         reserved => reserved.ok()?,
     }

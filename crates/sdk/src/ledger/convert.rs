@@ -7,8 +7,8 @@ use crate::script::Scripts;
 use crate::stack::Symbols;
 use calor_binary::Named;
 use calor_profile::{
-    CUT, Event, EventId, Frame, FrameId, Function, Location, Module, ModuleId, ModuleKind, NO_CPU, Profile, Run,
-    Sample, StackId, StackNode, Thread, Unit,
+    CUT, Event, EventId, Frame, FrameId, Function, Location, Module, ModuleId, ModuleKind, NO_CPU, Profile,
+    Run, Sample, StackId, StackNode, Thread, Unit,
 };
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
@@ -37,9 +37,11 @@ fn figures(resource: Resource) -> &'static [(Figure, &'static str, Unit)] {
         Resource::Descriptors => {
             &[(Total, "opened-fds", Count), (Peak, "peak-fds", Count), (Live, "leaked-fds", Count)]
         }
-        Resource::Threads => {
-            &[(Total, "started-threads", Count), (Peak, "peak-threads", Count), (Live, "leaked-threads", Count)]
-        }
+        Resource::Threads => &[
+            (Total, "started-threads", Count),
+            (Peak, "peak-threads", Count),
+            (Live, "leaked-threads", Count),
+        ],
         Resource::Cpu => &[(Total, "cpu-clock", Nanoseconds)],
     }
 }

@@ -82,7 +82,8 @@ impl Ledger {
             interval: first[head::INTERVAL],
             ..Self::default()
         };
-        let mut reader = Reader { ledger, epoch: first[head::EPOCH], biases: Vec::new(), indexes: <_>::default() };
+        let mut reader =
+            Reader { ledger, epoch: first[head::EPOCH], biases: Vec::new(), indexes: <_>::default() };
         let mut at = 1 + head::LEN;
         while let Some(&tag) = words.get(at) {
             let (kind, position) = (tag & 0xff, at + 1);
@@ -198,7 +199,8 @@ mod tests {
     fn the_peak_is_what_was_live_when_the_total_was_highest() {
         let steps = [(1, Some(10)), (2, Some(20)), (1, None), (3, Some(40)), (2, None), (4, Some(5))];
         let ledger = Ledger::parse(&words_after(&steps)).unwrap();
-        let rows: Vec<_> = ledger.rows.iter().map(|it| [it.total, it.peak, it.live].map(|it| it.amount)).collect();
+        let rows: Vec<_> =
+            ledger.rows.iter().map(|it| [it.total, it.peak, it.live].map(|it| it.amount)).collect();
         assert_eq!(rows, [[10, 0, 0], [20, 20, 0], [40, 40, 40], [5, 0, 5]]);
         assert!(ledger.lost == 0 && ledger.rows.iter().all(|row| row.end == StackEnd::Root));
     }

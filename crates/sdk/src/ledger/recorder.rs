@@ -2,6 +2,7 @@
 
 use super::{Book, Ledger, head, kind, row};
 use crate::context::{self, Depths};
+use crate::hooks::heap::Pace;
 use crate::profiler::Resource;
 use crate::stack::{Frame, Loaded, Start, Walker};
 use crate::sys::{self, Map, Pages};
@@ -25,7 +26,14 @@ pub(crate) struct Settings {
 impl Settings {
     /// Whole stacks of everything.
     pub fn new(resource: Resource) -> Self {
-        Self { resource, max_depth: usize::MAX, contexts: Depths::ALL, period_ns: 0, interval: None, smallest: 0 }
+        Self {
+            resource,
+            max_depth: usize::MAX,
+            contexts: Depths::ALL,
+            period_ns: 0,
+            interval: None,
+            smallest: 0,
+        }
     }
 }
 
@@ -39,8 +47,7 @@ pub(crate) struct Held {
 pub(crate) struct Recorder {
     pub settings: Settings,
     pub pid: u32,
-    /// The amounts of all samples so far.
-    pub total: u64,
+    pub pace: Pace,
     pub start_ns: u64,
     walker: Walker,
     book: Book,
@@ -85,7 +92,7 @@ impl Recorder {
         Some(Self {
             settings,
             pid,
-            total: 0,
+            pace: Pace::default(),
             start_ns,
             walker: Walker::new()?,
             book,
@@ -112,7 +119,6 @@ impl Recorder {
         words[row::TOTAL] += amount;
         words[row::TOTAL + 1] += 1;
         words[row::BLOCKS] = (f64::from_bits(words[row::BLOCKS]) + blocks).to_bits();
-        self.total += amount;
         Some(Held { row: position, amount })
     }
 
@@ -176,14 +182,19 @@ impl Recorder {
     fn row(&mut self, start: Start<'_>) -> Option<u32> {
         let end = self.walker.walk(start, self.settings.max_depth) as u64;
         context::append_current(&mut self.walker, self.settings.contexts);
-        let (node, thread) = (self.node()?, self.thread()?);
         let elapsed = sys::now(ClockId::CLOCK_MONOTONIC).saturating_sub(self.start_ns);
+        let (node, stamp) = (self.node()?, [self.start_ns, elapsed / 1_000_000]);
+        // Asking for the thread's id and name costs as much as a walk.
+        let thread = match sys::local().identity.get() {
+            [start, time, thread] if [start, time] == stamp => thread,
+            _ => self.thread().inspect(|&thread| sys::local().identity.set([stamp[0], stamp[1], thread]))?,
+        };
         let period = match self.settings.period_ns {
             0 => 1_000_000 * (elapsed / 64_000_000).next_power_of_two(),
             period => period,
         };
         let since = elapsed - elapsed % period;
-        let key = [node << 32 | thread, since / 1000 << 8 | end];
+        let key = [node << 32 | thread, (since / 1000) << 8 | end];
         let book = &mut self.book;
         known(&mut self.rows, key, || {
             book.append(kind::ROW, row::LEN, |words| {
@@ -228,7 +239,9 @@ impl Recorder {
         if let Some(known) = self.files.get([frame.file, 1]) {
             return Some(known.into());
         }
-        let Some(loaded) = Loaded::at(frame.address).filter(|it| it.key == frame.file) else { return Some(0) };
+        let Some(loaded) = Loaded::at(frame.address).filter(|it| it.key == frame.file) else {
+            return Some(0);
+        };
         let (image, path) = (loaded.image, loaded.path(&mut self.path));
         let (segments, build_id) = (image.code_segments(), image.build_id());
         let lengths = [segments.clone().count(), build_id.len(), path.len()].map(|len| len as u64);

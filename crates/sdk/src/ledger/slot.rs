@@ -59,8 +59,8 @@ impl Slot {
     pub fn in_handler(&self, work: impl FnOnce(&mut Recorder)) {
         exclusively(|| {
             let mutex = self.0.get()?;
-            let mut contents =
-                (0..PATIENCE).find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::yield_now()).ok())?;
+            let mut contents = (0..PATIENCE)
+                .find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::yield_now()).ok())?;
             let Contents { recorder, stack } = &mut *contents;
             let recorder = recorder.as_mut()?;
             if stack.is_empty() {

@@ -21,19 +21,26 @@ pub struct Dump {
 
 /// Anyone can take any name for a socket, so the kernel is asked who is listening.
 fn connect(pid: u32) -> io::Result<UnixStream> {
-    let status = read_text(format!("/proc/{pid}/status")).map_err(|_| io::Error::other("there is no such process"))?;
+    let status =
+        read_text(format!("/proc/{pid}/status")).map_err(|_| io::Error::other("there is no such process"))?;
     let own_pid = field(&status, "NSpid").and_then(|all| all.split_whitespace().last()?.parse().ok());
     let (prefix, sockets) = (format!("{SOCKET}-{}-", own_pid.unwrap_or(pid)), read_text("/proc/net/unix")?);
     let names = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
     let open = |name| UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).ok()?).ok();
     let mut streams = names.filter(|name| name.starts_with(&prefix)).filter_map(open);
-    streams.find(|it| getsockopt(it, PeerCredentials).is_ok_and(|peer| peer.pid() as u32 == pid)).ok_or_else(|| {
-        io::Error::other("it has registered no dump listener, or is in another network namespace")
-    })
+    streams.find(|it| getsockopt(it, PeerCredentials).is_ok_and(|peer| peer.pid() as u32 == pid)).ok_or_else(
+        || io::Error::other("it has registered no dump listener, or is in another network namespace"),
+    )
 }
 
 /// Calls the listeners of process `pid`, or only the one that is `wanted`, and waits up to `patience` for each.
-pub fn request(pid: u32, action: Action, wanted: &str, argument: &str, patience: Duration) -> io::Result<Vec<Dump>> {
+pub fn request(
+    pid: u32,
+    action: Action,
+    wanted: &str,
+    argument: &str,
+    patience: Duration,
+) -> io::Result<Vec<Dump>> {
     if [wanted, argument].iter().any(|text| text.len() > MAX_TEXT || text.contains('\0')) {
         return Err(io::Error::other(format!("a name or an argument has at most {MAX_TEXT} bytes")));
     }

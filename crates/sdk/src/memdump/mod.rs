@@ -80,7 +80,8 @@ pub fn register(
 pub fn unregister(name: &str) -> Result<(), Error> {
     let mut registry = REGISTRY.lock()?;
     let position = registry.listeners.iter().position(|(known, _)| known == name);
-    let removed = registry.listeners.remove(position.ok_or(Error::Invalid("there is no listener of this name"))?);
+    let removed =
+        registry.listeners.remove(position.ok_or(Error::Invalid("there is no listener of this name"))?);
     if registry.listeners.is_empty() {
         registry.server = None;
     }

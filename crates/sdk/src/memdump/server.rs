@@ -70,7 +70,9 @@ fn serve(socket: &UnixListener) {
 }
 
 fn send(mut client: &UnixStream, kind: u8, name: &str, len: u64) -> io::Result<()> {
-    client.write_all(&[&[kind][..], &(name.len() as u64).to_le_bytes(), &len.to_le_bytes(), name.as_bytes()].concat())
+    client.write_all(
+        &[&[kind][..], &(name.len() as u64).to_le_bytes(), &len.to_le_bytes(), name.as_bytes()].concat(),
+    )
 }
 
 fn answer(mut client: &UnixStream) -> io::Result<()> {
@@ -132,8 +134,10 @@ fn dump(action: Action, cause: &str) -> io::Result<()> {
     let argument = CString::new(cause)?;
     for (name, listener) in listeners() {
         let name: String = printable(&name).replace('/', "_").chars().take(30).collect();
-        let stem = format!("{}-{}-{}-{name}", folder::program_name(), std::process::id(), folder::timestamp());
-        let create = || folder::subfolder("memdump").and_then(|folder| folder::create(&folder, &stem, "dump"));
+        let stem =
+            format!("{}-{}-{}-{name}", folder::program_name(), std::process::id(), folder::timestamp());
+        let create =
+            || folder::subfolder("memdump").and_then(|folder| folder::create(&folder, &stem, "dump"));
         match (action == Action::Snapshot).then(create) {
             Some(Ok((file, path))) => {
                 call(|| listener(&file, action, &argument));

@@ -59,7 +59,8 @@ pub(super) fn account(profile: &mut Profile, process: &str, used: u64) {
         Some(profile.stacks.intern(StackNode { caller, frame }))
     });
     let (pid, time) = (std::process::id(), profile.run.start_ns + profile.run.duration_ns);
-    let thread = profile.threads.intern(Thread { pid, tid: pid, name: process.into(), process: process.into() });
+    let thread =
+        profile.threads.intern(Thread { pid, tid: pid, name: process.into(), process: process.into() });
     profile.samples.extend(stack.map(|stack| Sample {
         time: time - time % 1000,
         weight,

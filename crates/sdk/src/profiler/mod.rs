@@ -61,7 +61,11 @@ pub fn start(
     })
 }
 
-fn begin(resource: Resource, options: Options, done: Box<dyn FnOnce(Result<PathBuf, Error>) + Send>) -> Result<(), Error> {
+fn begin(
+    resource: Resource,
+    options: Options,
+    done: Box<dyn FnOnce(Result<PathBuf, Error>) + Send>,
+) -> Result<(), Error> {
     quota::check_load()?;
     let place = quota::take_place()?;
     match resource {

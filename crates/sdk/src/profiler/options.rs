@@ -30,8 +30,8 @@ pub enum Setting {
     MaxStackDepth,
     /// Seconds whose samples are added together. With 0, the default, it is a 32nd of the time so far.
     StatisticsInterval,
-    /// The mean number of bytes between heap samples. Larger blocks are all kept. By default it grows with
-    /// what has been allocated.
+    /// The mean number of bytes between heap samples. Larger blocks are all kept. By default it follows
+    /// how fast the process allocates.
     SampleInterval,
     /// How many async contexts of a chain are shown. The default is 16.
     MaxAsyncNestingDepth,

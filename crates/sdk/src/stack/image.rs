@@ -39,7 +39,8 @@ impl Image {
     }
 
     pub fn code_segments(self) -> impl Iterator<Item = LoadSegment> + Clone {
-        let code = self.headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0);
+        let code =
+            self.headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0);
         code.map(|it| LoadSegment { offset: it.p_offset, size: it.p_filesz, address: it.p_vaddr })
     }
 
@@ -66,7 +67,9 @@ impl Image {
     pub fn tables(self) -> Option<Tables<&'static [u8]>> {
         let address = self.segments(libc::PT_GNU_EH_FRAME).next()?.0.start;
         let header = Section { address, bytes: self.bytes_from(address)? };
-        let &[[1, 0x1b, 0x03, 0x3b], distance] = header.bytes.as_chunks().0.first_chunk()? else { return None };
+        let &[[1, 0x1b, 0x03, 0x3b], distance] = header.bytes.as_chunks().0.first_chunk()? else {
+            return None;
+        };
         let address = (address + 4).wrapping_add_signed(i32::from_le_bytes(distance).into());
         let eh_frame = Some(Section { address, bytes: self.bytes_from(address)? });
         Some(Tables::new(ARCH, Sections { eh_frame, eh_frame_hdr: Some(header), debug_frame: None }))
@@ -165,7 +168,10 @@ impl Loaded {
         // SAFETY: the kernel writes no more than it is told, and returns the length with the final zero.
         let folder = unsafe { libc::syscall(libc::SYS_getcwd, room.as_mut_ptr(), room.len()) };
         let name = self.name.strip_prefix(b"./").unwrap_or(self.name);
-        match usize::try_from(folder).ok().and_then(|folder| Some((folder, room.get_mut(..folder + name.len())?))) {
+        match usize::try_from(folder)
+            .ok()
+            .and_then(|folder| Some((folder, room.get_mut(..folder + name.len())?)))
+        {
             Some((folder @ 1.., path)) => {
                 path[folder - 1] = b'/';
                 path[folder..].copy_from_slice(name);

@@ -119,7 +119,8 @@ impl Symbols {
     }
 
     fn find(&self, identity: &Identity, path: &Path) -> Option<Binary> {
-        let is_it = |elf: &Elf| elf.build_id() == identity.build_id && elf.code_segments() == identity.segments;
+        let is_it =
+            |elf: &Elf| elf.build_id() == identity.build_id && elf.code_segments() == identity.segments;
         let at = |path: &Path| Elf::open(path).ok().filter(is_it);
         let elf = match path == "[vdso]" {
             true => calor_binary::own_vdso(),

@@ -12,6 +12,8 @@ const MAX_FRAMES: usize = 60_000;
 const MAX_RULES: usize = 130_000;
 /// How far past its entry point a program's start-up code may reach without a table, as ld.so's does.
 const ENTRY_BYTES: u64 = 128;
+/// A longer step may have led to another stack.
+const ORDINARY_FRAME: u64 = 32 << 10;
 
 /// An instruction. In a caller it is the last byte of the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +87,10 @@ impl Walker {
     }
 
     fn follow(&mut self, registers: &mut Registers, mut own_frames: u64, most: usize) -> StackEnd {
-        let (mut memory, mut loaded) = (OwnMemory::default(), None::<Loaded>);
+        let (mut stack, mut memory, mut loaded) =
+            (OwnMemory::of_stack(), OwnMemory::default(), None::<Loaded>);
+        // Where the present run of ordinary frames began. Such a run lies on one stack.
+        let mut run_start = registers.get(ARCH.sp()).unwrap_or(0);
         let (mut is_return, mut by_frame_pointer) = (false, false);
         for _ in 0..MAX_STACK_DEPTH {
             let (pc, sp) = (registers.pc, registers.get(ARCH.sp()).unwrap_or(0));
@@ -104,12 +109,15 @@ impl Walker {
                 self.push(Frame { file: loaded.as_ref().map_or(0, |it| it.key), address });
             }
             let stepped = match step {
-                Step::Table(Rule::Compact(rule)) => rule.step(ARCH, registers, &mut memory),
+                Step::Table(Rule::Compact(rule)) => rule.step(ARCH, registers, &mut stack),
                 Step::Table(Rule::Full | Rule::FullSignal) => {
                     let tables = loaded.as_ref().and_then(|it| it.image.tables()).ok_or(Stop::Broken);
                     tables.and_then(|it| it.step(address, registers, &mut memory, &mut self.scratch))
                 }
-                Step::Table(Rule::Root) | Step::Astray => return StackEnd::Root,
+                Step::Table(Rule::Root) | Step::Astray => {
+                    OwnMemory::note_stack(run_start, sp);
+                    return StackEnd::Root;
+                }
                 Step::Signal => signal_step(ARCH, registers, &mut memory),
                 // A chain of frame pointers ends in zero. Elsewhere zero is just a value.
                 Step::FramePointer if by_frame_pointer && registers.get(ARCH.fp()) == Some(0) => {
@@ -121,6 +129,10 @@ impl Walker {
                 return StackEnd::NoUnwindInfo;
             } else if registers.pc == pc && registers.get(ARCH.sp()) == Some(sp) {
                 return StackEnd::BadAddress;
+            }
+            let outer = registers.get(ARCH.sp()).unwrap_or(0);
+            if !matches!(step, Step::Table(Rule::Compact(_))) || outer.wrapping_sub(sp) > ORDINARY_FRAME {
+                run_start = outer;
             }
             is_return = !matches!(step, Step::Signal | Step::Table(Rule::FullSignal));
             by_frame_pointer = matches!(step, Step::FramePointer);

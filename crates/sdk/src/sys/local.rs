@@ -18,6 +18,10 @@ pub(crate) struct Local {
     /// The mean that `bytes_left` was drawn with.
     pub interval: Cell<usize>,
     pub random: Cell<u64>,
+    /// A recorder's start, the millisecond in which it last asked who this thread is, and its record of that.
+    pub identity: Cell<[u64; 3]>,
+    /// The addresses that an earlier walk found to be this thread's stack.
+    pub stack: Cell<[u64; 2]>,
     pub crash_object: Cell<u64>,
     pub trace_tags: Cell<u64>,
     pub context: AtomicPtr<Pushed>,

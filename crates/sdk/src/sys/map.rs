@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn it_agrees_with_the_standard_map() {
-        let (mut random, mut ours, mut theirs) = (fastrand::Rng::with_seed(9), Map::default(), HashMap::new());
+        let (mut random, mut ours, mut theirs) =
+            (fastrand::Rng::with_seed(9), Map::default(), HashMap::new());
         for value in 0..100_000 {
             let key = [random.u64(1..3000) * 16, random.u64(..2)];
             assert_eq!(ours.get(key), theirs.get(&key).copied());

@@ -12,6 +12,8 @@ const GRAIN: u64 = 4096;
 pub(crate) struct OwnMemory {
     /// The last run of grains that proved readable.
     readable: std::ops::Range<u64>,
+    /// Addresses that are known to be readable.
+    trusted: std::ops::Range<u64>,
 }
 
 /// The kernel copies the mask before it looks at `how`, so the error tells whether it could. Sandboxes that
@@ -26,6 +28,20 @@ fn is_readable(address: u64) -> bool {
 }
 
 impl OwnMemory {
+    /// Spares the questions about what an earlier walk found to be the calling thread's stack. That may have
+    /// been a coroutine's, so this is only for addresses that unwind tables have given.
+    pub fn of_stack() -> Self {
+        let [start, end] = super::local().stack.get();
+        Self { trusted: start..end, ..Self::default() }
+    }
+
+    /// Takes note that the thread's stack reaches at least from `start` to `end`.
+    pub fn note_stack(start: u64, end: u64) {
+        let stack = &super::local().stack;
+        let [known_start, known_end] = stack.get();
+        stack.set([if end == known_end { start.min(known_start) } else { start }, end]);
+    }
+
     #[cold]
     fn admit(&mut self, grain: u64) -> Option<()> {
         is_readable(grain * GRAIN).then_some(())?;
@@ -38,9 +54,11 @@ impl Memory for OwnMemory {
     #[inline]
     fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
         let last = address.checked_add(len.saturating_sub(1) as u64).filter(|_| address >= GRAIN)?;
-        for grain in address / GRAIN..last / GRAIN + 1 {
-            if !self.readable.contains(&grain) {
-                self.admit(grain)?;
+        if address < self.trusted.start || last >= self.trusted.end {
+            for grain in address / GRAIN..last / GRAIN + 1 {
+                if !self.readable.contains(&grain) {
+                    self.admit(grain)?;
+                }
             }
         }
         // SAFETY: the kernel has just read from each of these pages.

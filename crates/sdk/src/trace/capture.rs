@@ -62,14 +62,32 @@ fn field(name: &str) -> String {
 }
 
 impl Capture {
-    pub fn create(folder: &Path, prefix: &str, threads: Threads, tags: u64, limit: u64) -> Result<Self, Error> {
+    pub fn create(
+        folder: &Path,
+        prefix: &str,
+        threads: Threads,
+        tags: u64,
+        limit: u64,
+    ) -> Result<Self, Error> {
         let joint = if prefix.is_empty() { "" } else { "_" };
         let stem = format!("{prefix}{joint}{}_{}", folder::program_name(), folder::timestamp());
-        let ((file, path), limit) = (folder::create(folder, &stem, "trace")?, limit.min(sys::file_size_limit()));
+        let ((file, path), limit) =
+            (folder::create(folder, &stem, "trace")?, limit.min(sys::file_size_limit()));
         let header = header(0, limit);
         file.write_all_at(header.as_bytes(), 0)?;
         let (pid, len) = (std::process::id(), header.len() as u64);
-        Ok(Self { path, file, state: State::Open, threads, tags, pid, limit, len, entries: 0, line: String::new() })
+        Ok(Self {
+            path,
+            file,
+            state: State::Open,
+            threads,
+            tags,
+            pid,
+            limit,
+            len,
+            entries: 0,
+            line: String::new(),
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -92,7 +110,11 @@ impl Capture {
         let (cpu, time) = (nix::sched::sched_getcpu().unwrap_or(0), sys::now(ClockId::CLOCK_BOOTTIME) / 1000);
         let (seconds, micros, line) = (time / 1_000_000, time % 1_000_000, &mut self.line);
         line.clear();
-        write!(line, "  {name:>14}-{tid:<7} ({pid:>7}) [{cpu:03}] .... {seconds}.{micros:06}: tracing_mark_write: ").ok();
+        write!(
+            line,
+            "  {name:>14}-{tid:<7} ({pid:>7}) [{cpu:03}] .... {seconds}.{micros:06}: tracing_mark_write: "
+        )
+        .ok();
         match event {
             Event::Begin(name) => write!(line, "B|{pid}|H:{}|I", field(name)),
             Event::End => write!(line, "E|{pid}|I"),

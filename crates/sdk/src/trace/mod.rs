@@ -84,13 +84,15 @@ pub fn request(
     let prefix = if prefix.chars().all(|c| c.is_ascii_alphabetic() || c == '_') { &prefix } else { "" };
     let folder = folder::subfolder("requested-trace")?;
     let path = with_captures(|captures| {
-        let stored = folder.read_dir()?.flatten().filter(|it| it.path().extension().is_some_and(|it| it == "trace"));
+        let stored =
+            folder.read_dir()?.flatten().filter(|it| it.path().extension().is_some_and(|it| it == "trace"));
         if captures[REQUESTED].is_some() {
             return Err(Error::Busy);
         } else if stored.count() >= MAX_REQUESTED && !quota::are_lifted() {
             return Err(Error::TooManyTraces);
         }
-        let capture = Capture::create(&folder, prefix, Threads::All, u64::MAX, limit.clamp(1 << 20, 15 << 20))?;
+        let capture =
+            Capture::create(&folder, prefix, Threads::All, u64::MAX, limit.clamp(1 << 20, 15 << 20))?;
         Ok(captures[REQUESTED].insert(capture).path.clone())
     })?;
     let take = || with_captures(|captures| captures[REQUESTED].take().ok_or(Error::NotRunning));

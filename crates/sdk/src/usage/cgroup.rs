@@ -15,14 +15,18 @@ pub(super) struct Group {
 
 /// This process's group and those above it, as far as they have a limit.
 pub(super) fn limited() -> Vec<Group> {
-    let [groups, mounts] = ["/proc/self/cgroup", "/proc/self/mountinfo"].map(|it| read_text(it).unwrap_or_default());
+    let [groups, mounts] =
+        ["/proc/self/cgroup", "/proc/self/mountinfo"].map(|it| read_text(it).unwrap_or_default());
     let has_memory = |list: &str| list.split(',').any(|name| name == "memory");
     let mut found = Vec::new();
     for (mount, filesystem) in mounts.lines().filter_map(|line| line.split_once(" - ")) {
-        let (mount, filesystem): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
+        let (mount, filesystem): (Vec<_>, Vec<_>) =
+            (mount.split(' ').collect(), filesystem.split(' ').collect());
         let (root, point, is_first) = match (&mount[..], &filesystem[..]) {
             ([_, _, _, root, point, ..], ["cgroup2", ..]) => (root, point, false),
-            ([_, _, _, root, point, ..], ["cgroup", _, options]) if has_memory(options) => (root, point, true),
+            ([_, _, _, root, point, ..], ["cgroup", _, options]) if has_memory(options) => {
+                (root, point, true)
+            }
             _ => continue,
         };
         let own = groups.lines().find_map(|line| {
@@ -38,7 +42,9 @@ pub(super) fn limited() -> Vec<Group> {
 
 fn read(folder: &Path, is_first_version: bool) -> Option<Group> {
     let (limit, used, caches) = match is_first_version {
-        true => ("memory.limit_in_bytes", "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
+        true => {
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"])
+        }
         false => ("memory.max", "memory.current", ["active_file", "inactive_file"]),
     };
     let number = |name| read_text(folder.join(name)).ok()?.trim().parse::<u64>().ok();

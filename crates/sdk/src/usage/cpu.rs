@@ -63,7 +63,8 @@ pub fn system_cpu() -> Result<f64, Error> {
         _ => system_ticks().inspect(|_| std::thread::sleep(Duration::from_nanos(SHORTEST_NS)))?,
     };
     let after = system_ticks()?;
-    let usage = (after.1.saturating_sub(before.1) as f64 / after.0.saturating_sub(before.0).max(1) as f64).min(1.0);
+    let usage =
+        (after.1.saturating_sub(before.1) as f64 / after.0.saturating_sub(before.0).max(1) as f64).min(1.0);
     *last = Some((now(), after, usage));
     Ok(usage)
 }
@@ -73,7 +74,8 @@ pub fn process_cpu() -> Result<f64, Error> {
     static LAST: PerProcess<Option<Reading>> = PerProcess::new();
     let mut last = LAST.lock()?;
     let reading = (now(), sys::now(ClockId::CLOCK_PROCESS_CPUTIME_ID));
-    let before = last.replace(reading).map_or_else(|| started("/proc/self/stat").map(|time| (time, 0)), Ok)?;
+    let before =
+        last.replace(reading).map_or_else(|| started("/proc/self/stat").map(|time| (time, 0)), Ok)?;
     Ok(share(before, reading))
 }
 
@@ -82,7 +84,8 @@ pub fn process_cpu() -> Result<f64, Error> {
 pub fn thread_cpu() -> Result<Vec<ThreadCpu>, Error> {
     static LAST: PerProcess<Option<(u64, FxHashMap<u32, u64>)>> = PerProcess::new();
     let mut last = LAST.lock()?;
-    let (then, known) = last.take().map_or_else(|| started("/proc/self/stat").map(|it| (it, <_>::default())), Ok)?;
+    let (then, known) =
+        last.take().map_or_else(|| started("/proc/self/stat").map(|it| (it, <_>::default())), Ok)?;
     let used = |tid| Some((tid, Duration::from(sys::thread_clock(tid).now().ok()?).as_nanos() as u64));
     let (readings, now): (Vec<_>, _) = (sys::thread_ids()?.into_iter().filter_map(used).collect(), now());
     let usage = |&(tid, used): &(u32, u64)| {

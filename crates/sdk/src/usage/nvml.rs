@@ -24,7 +24,11 @@ type List = extern "C" fn(Device, &mut u32, *mut Process) -> i32;
 /// `F` must be the function's type.
 unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
     // SAFETY: the library is open, and `F` is a pointer.
-    unsafe { Some(libc::dlsym(library, name.as_ptr())).filter(|it| !it.is_null()).map(|it| std::mem::transmute_copy(&it)) }
+    unsafe {
+        Some(libc::dlsym(library, name.as_ptr()))
+            .filter(|it| !it.is_null())
+            .map(|it| std::mem::transmute_copy(&it))
+    }
 }
 
 /// This process's memory on all of NVIDIA's GPUs.

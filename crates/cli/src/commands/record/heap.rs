@@ -41,7 +41,10 @@ fn preload(library: PathBuf, scratch: &Path) -> Result<OsString> {
     if is_plain(&library) {
         list.push(library);
     } else {
-        ensure!(is_plain(scratch), "the loader takes no path with a space, a colon or a $; set TMPDIR to one without");
+        ensure!(
+            is_plain(scratch),
+            "the loader takes no path with a space, a colon or a $; set TMPDIR to one without"
+        );
         std::os::unix::fs::symlink(library, scratch.join(LIBRARY))?;
         list.push(scratch.join(LIBRARY));
     }
@@ -56,13 +59,20 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
     }
     ensure!(!command.is_empty(), "--heap needs a command, as in `calor record --heap -- ./program`");
     ensure!(path != "-", "standard output belongs to the command; give -o a file name");
-    ensure!(!is_perf_data(path), "--heap writes a .calor file, which `calor export` turns into other formats");
+    ensure!(
+        !is_perf_data(path),
+        "--heap writes a .calor file, which `calor export` turns into other formats"
+    );
     let (library, locator) = (find_library()?, Locator::new(&args.symbol_dir)?);
     let (output, page) = (Output::reserve(path)?, args.html.as_deref().map(Output::reserve).transpose()?);
-    ensure!(!args.html.as_deref().is_some_and(|page| files::is_same_file(page, path)), "-o and --html name the same file");
+    ensure!(
+        !args.html.as_deref().is_some_and(|page| files::is_same_file(page, path)),
+        "-o and --html name the same file"
+    );
     ensure!(!args.report || path.is_file(), "for --report, -o must be a regular file");
 
-    let scratch = tempfile::Builder::new().prefix("calor-heap-").tempdir().context("cannot make a folder in TMPDIR")?;
+    let scratch =
+        tempfile::Builder::new().prefix("calor-heap-").tempdir().context("cannot make a folder in TMPDIR")?;
     let ledgers = scratch.path().canonicalize()?.join("ledgers");
     std::fs::create_dir(&ledgers)?;
     let recording = Recording::new(&ledgers);
@@ -83,7 +93,9 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
     };
     profile.run.exit_status = outcome.exit_status;
     if outcome.exit_status.is_none_or(|status| status > 128) {
-        profile.account.note("The command was ended by a signal, so leaked-bytes is all that it held at that moment.");
+        profile
+            .account
+            .note("The command was ended by a signal, so leaked-bytes is all that it held at that moment.");
     }
     if let Some(debuginfod) = Debuginfod::from_environment() {
         console.say("asking the servers in DEBUGINFOD_URLS for missing debug files");
@@ -92,7 +104,9 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
     let written = output.begin().and_then(|file| calor_store::Writer::new(file)?.append(&profile));
     written.with_context(|| cannot_write(path))?;
     if let Some((path, page)) = args.html.as_deref().zip(page) {
-        let written = page.begin().and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
+        let written = page
+            .begin()
+            .and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
         written.with_context(|| cannot_write(path))?;
     }
     summary::write(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
