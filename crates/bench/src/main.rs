@@ -39,6 +39,8 @@ enum Table {
     Viewer,
     Alarms,
     Javascript,
+    Heap,
+    Markers,
 }
 
 fn main() -> Result<()> {
@@ -65,6 +67,8 @@ fn main() -> Result<()> {
                 Table::Alarms => figures::alarms(&bench)?,
                 Table::Javascript => figures::javascript(&bench)?,
                 Table::Viewer => figures::viewer(&bench, &workloads)?,
+                Table::Heap => figures::heap(&bench)?,
+                Table::Markers => figures::markers(&bench)?,
                 Table::Stat => figures::stat(&bench)?,
                 Table::Report => figures::report(&bench, &workloads)?,
             }

@@ -23,6 +23,7 @@ pub use elf::{Elf, Error};
 pub use kallsyms::KernelSymbols;
 pub use kernel::RunningKernel;
 pub use locator::{Binary, Locator};
+pub use mapped::leave_signals_alone;
 pub use symbolizer::{Named, Symbolizer};
 pub use vdso::own_vdso;
 

@@ -6,7 +6,14 @@
 #![allow(unsafe_code)]
 
 use bytes::Bytes;
-use std::{fs::File, io};
+use std::{fs::File, io, sync::Once};
+
+static GUARD: Once = Once::new();
+
+/// Does without the handler of SIGBUS from now on, for a library whose host owns the signals.
+pub fn leave_signals_alone() {
+    GUARD.call_once(|| ());
+}
 
 pub(crate) fn map(file: &File) -> io::Result<Bytes> {
     #[cfg(target_os = "linux")]
@@ -25,12 +32,10 @@ pub(crate) fn read_ahead(bytes: &[u8]) {
 #[cfg(target_os = "linux")]
 mod guard {
     use libc::{c_int, c_void, siginfo_t};
-    use std::sync::Once;
 
     pub(super) fn install() {
-        static ONCE: Once = Once::new();
         // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that SA_SIGINFO asks for.
-        ONCE.call_once(|| unsafe {
+        super::GUARD.call_once(|| unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = fill_with_zeros as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO;

@@ -76,14 +76,17 @@ impl Flags {
         }
     }
 
+    /// The first flag that was given and is not one of these.
+    pub fn other_than(&self, ids: &[&str]) -> Option<&str> {
+        let is_other = |flag: &&Flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions";
+        self.flags.iter().find(is_other).map(|flag| &*flag.spelling)
+    }
+
     /// Refuses all but these, because of `what`.
     pub fn allow_only(&self, ids: &[&str], what: &str) -> Result<()> {
-        match self
-            .flags
-            .iter()
-            .find(|flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions")
-        {
-            Some(flag) => bail!("{} cannot go with {what}", flag.spelling),
+        
+        match self.other_than(ids) {
+            Some(flag) => bail!("{flag} cannot go with {what}"),
             None => Ok(()),
         }
     }

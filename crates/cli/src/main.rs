@@ -47,6 +47,8 @@ enum Command {
     Info(Box<commands::info::Args>),
     Dump(commands::dump::Args),
     Symbolize(commands::symbolize::Args),
+    #[cfg(target_os = "linux")]
+    Memdump(commands::memdump::Args),
 }
 
 fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -80,6 +82,8 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Info(args) => done(commands::info::run(&args)),
         Command::Dump(args) => done(commands::dump::run(&args)),
         Command::Symbolize(args) => done(commands::symbolize::run(&args)),
+        #[cfg(target_os = "linux")]
+        Command::Memdump(args) => done(commands::memdump::run(&args)),
     }
 }
 

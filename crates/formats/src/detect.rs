@@ -1,6 +1,6 @@
 //! Tells a format from the start of an input. A file's name plays no part.
 
-use crate::{Error, folded, hiperf, lines, perf_script, pprof};
+use crate::{Error, folded, ftrace, hiperf, lines, perf_script, pprof};
 use std::io::Read;
 
 /// Enough for the longest magic.
@@ -25,6 +25,8 @@ pub enum Format {
     Folded,
     /// The text of `perf script`.
     PerfScript,
+    /// ftrace's text, as the library's captures are.
+    Ftrace,
     /// pprof's protobuf.
     Pprof,
     /// What `hiperf report --proto` writes.
@@ -63,6 +65,8 @@ pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
         || after('[').is_some_and(|rest| rest.starts_with(['{', ']']))
     {
         return Ok(Format::Json);
+    } else if ftrace::is_trace(&text) {
+        return Ok(Format::Ftrace);
     }
     let content = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
     let judged: Vec<_> = content.take(JUDGED_LINES).collect();

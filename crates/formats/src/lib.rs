@@ -8,6 +8,7 @@ pub mod cpuprofile;
 pub mod csv;
 pub mod firefox;
 pub mod folded;
+pub mod ftrace;
 pub mod hiperf;
 pub mod limits;
 pub mod perf_script;

@@ -2,11 +2,13 @@
 
 mod commands;
 mod javascript;
+mod library;
 mod recording;
 mod viewer;
 
 pub use commands::{alarms, report, stat};
 pub use javascript::javascript;
+pub use library::{heap, markers};
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};
 pub use viewer::viewer;
 

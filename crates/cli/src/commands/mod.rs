@@ -11,6 +11,8 @@ pub mod inspect;
 #[cfg(target_os = "linux")]
 pub mod list;
 #[cfg(target_os = "linux")]
+pub mod memdump;
+#[cfg(target_os = "linux")]
 pub mod record;
 mod recorded;
 pub mod report;

@@ -36,7 +36,7 @@ pub struct Args {
     pub(super) report: bool,
     /// Stop after this long. A command that is still running is terminated
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
-    duration: Option<Duration>,
+    pub(super) duration: Option<Duration>,
     /// Stop when the file has this size, such as 200K, 50M or 1G
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(super) data_limit: Option<u64>,
@@ -134,7 +134,7 @@ pub struct Args {
         conflicts_with = "disable_unwind",
         help_heading = "Stacks"
     )]
-    symbol_dir: Vec<PathBuf>,
+    pub(super) symbol_dir: Vec<PathBuf>,
     /// Do not load Calor's agent into Node, by NODE_OPTIONS or the inspector. JavaScript then has no names
     #[arg(long, help_heading = "Stacks")]
     no_node_agent: bool,
@@ -144,6 +144,13 @@ pub struct Args {
     /// Calor always names frames on a thread of their own
     #[arg(long, help_heading = "Stacks")]
     parallel_symbolic: bool,
+
+    /// Record a command's allocations instead: alloc-bytes, alloc-count, peak-bytes and leaked-bytes
+    #[arg(long, help_heading = "Heap")]
+    pub(super) heap: bool,
+    /// The mean number of bytes between samples. 1 keeps every block [default: from 256 to 131072, by how fast the program allocates]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u64).range(1..=1 << 32), help_heading = "Heap")]
+    pub(super) heap_interval: Option<u64>,
 
     /// Prepare a recorder in the background, or give it an order
     #[arg(long, value_enum, value_name = "WORD", help_heading = "Control")]
@@ -290,6 +297,7 @@ impl Args {
             ("delay_unwind", unwinds, "-s dwarf"),
             ("disable_unwind", unwinds, "-s dwarf"),
             ("disable_callstack_expand", unwinds, "-s dwarf"),
+            ("heap_interval", self.heap, "--heap"),
             ("name", self.control.is_some(), "--control"),
             ("backtrack", self.control.is_some(), "--control prepare"),
             ("backtrack", !self.clockid.can_jump(), "a --clockid of monotonic, monotonic_raw or boottime"),

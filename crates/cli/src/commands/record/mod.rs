@@ -2,6 +2,7 @@
 
 mod args;
 mod toggle;
+mod heap;
 
 pub use args::Args;
 
@@ -30,6 +31,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
     }
     let address = Address { command: "record", name: &args.name };
     match args.control {
+        _ if args.heap => heap::record(args, flags).map(Into::into),
         None => record(args, flags, &mut Console::default()).map(Into::into),
         Some(Word::Prepare) => address.prepare(|console| record(args, flags, console)),
         Some(word) => {

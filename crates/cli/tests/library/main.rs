@@ -1,0 +1,81 @@
+//! Builds C and C++ programs against `libohhidebug.so`, and opens what they write with `calor`.
+#![cfg(target_os = "linux")]
+
+#[path = "../cli/lab.rs"]
+#[allow(dead_code)]
+mod lab;
+
+mod crashes;
+mod headers;
+mod heap;
+mod listeners;
+mod profiles;
+mod traces;
+mod values;
+
+use lab::{Lab, Stacks};
+use std::path::PathBuf;
+
+const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../hidebug/include");
+
+/// Cargo builds it beside this test.
+fn library() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libohhidebug.so")
+}
+
+fn link_flags() -> String {
+    format!("-I'{INCLUDE}' -L. -lohhidebug -Wl,-rpath,'$ORIGIN'")
+}
+
+/// A lab with the library beside `calor`.
+fn with_library() -> Lab {
+    let lab = Lab::new();
+    lab.setup(&format!("cp '{}' .", library().display()));
+    lab
+}
+
+/// The same, with `programs/hidebug` as `hidebug`. That is built once.
+fn with_cases() -> Lab {
+    static PROGRAM: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
+    let lab = with_library();
+    let program = PROGRAM.get_or_init(|| {
+        let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("hidebug");
+        lab.setup(&format!(
+            "gcc -O2 -fno-builtin -pthread -Wall -Wextra -Werror \"$PROGRAMS\"/hidebug/*.c -o '{}' {}",
+            program.display(),
+            link_flags()
+        ));
+        program
+    });
+    lab.setup(&format!("cp '{}' .", program.display()));
+    lab
+}
+
+/// The line that runs a case with its files in `out`. A busy machine must not trip the load guards.
+fn line(case: &str) -> String {
+    format!("env CALOR_OUTPUT_DIR=out CALOR_NO_QUOTAS=1 ./hidebug {case}")
+}
+
+/// Runs a case, which checks what it can itself, and returns what it printed.
+fn run(lab: &Lab, case: &str) -> String {
+    lab.run(&line(case)).0.trim().into()
+}
+
+fn run_with_quotas(case: &str) {
+    with_cases().run(&line(case).replace("CALOR_NO_QUOTAS=1", ""));
+}
+
+fn event(lab: &Lab, file: &str, name: &str) -> Stacks {
+    lab.folded(&format!("--event {name} {file}"))
+}
+
+/// The weight of the stacks that reach the root and end in `path`.
+fn weight(stacks: &Stacks, path: &str) -> u64 {
+    stacks.weight(|stack| !stack.contains("[cut]") && stack.ends_with(&format!(";{path}")))
+}
+
+#[track_caller]
+fn assert_within_a_tenth(stacks: &Stacks, path: &str, truth: u64) {
+    let found = weight(stacks, path);
+    assert!(found.abs_diff(truth) * 10 <= truth, "{path:.200} has {found}, not {truth}\n{stacks}");
+}

@@ -1,0 +1,39 @@
+//! Runs a command that records itself, with the same care for signals as any other.
+
+use crate::child::{Held, Inheritance};
+use crate::signals::Signals;
+use crate::{Ending, Error, Outcome};
+use nix::poll::{PollFd, PollFlags, poll};
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+/// Runs `command` until it ends or the time is up. `variables` are added to this process's environment, so
+/// no other thread may be running yet.
+#[allow(unsafe_code)]
+pub fn run(
+    command: &[OsString],
+    variables: &[(&str, OsString)],
+    duration: Option<Duration>,
+) -> Result<Outcome, Error> {
+    // SAFETY: no other thread reads the environment.
+    variables.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
+    let signals = Signals::block()?;
+    let mut child = Held::fork(command, &Inheritance::new(&signals)?)?.release()?;
+    let start = Instant::now();
+    while child.status().is_none() && !child.is_unwanted() && duration.is_none_or(|it| start.elapsed() < it) {
+        poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 20u8).ok();
+        std::iter::from_fn(|| signals.next()).for_each(|received| child.pass_on(received));
+        child.poll();
+    }
+    let ending = match child.terminate() {
+        false => Ending::Target,
+        true if child.is_unwanted() => Ending::Signal,
+        true => Ending::Duration,
+    };
+    Ok(Outcome {
+        exit_status: child.status().filter(|_| ending == Ending::Target),
+        ending,
+        write_error: None,
+    })
+}
