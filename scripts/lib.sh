@@ -29,6 +29,22 @@ need_node() {
   fi
 }
 
+# The server's package is only unpacked, because installing it would start a system service.
+need_clickhouse() {
+  need_packages clickhouse-common
+  [ ! -x target/clickhouse/usr/sbin/clickhouse-server ] && command -v dpkg-deb >/dev/null || return 0
+  mkdir -p target/clickhouse
+  (cd target/clickhouse && apt-get download -qq clickhouse-server && dpkg-deb -x clickhouse-server_*.deb .)
+}
+
+# A current ClickHouse, as a Python library. chdb-core is chdb without its data frames.
+need_chdb() {
+  target/chdb/bin/python -c 'import chdb' 2>/dev/null && return
+  need_packages python3-venv
+  /usr/bin/python3 -m venv --clear target/chdb
+  target/chdb/bin/pip install -q --no-deps 'chdb-core>=26'
+}
+
 # Many tests compare what Calor measured with what a program did, and a hypervisor that takes the CPU away for
 # a few tenths of a second makes the two differ. Those that fail are named and run again, twice at most.
 rust_tests() {

@@ -41,6 +41,7 @@ enum Table {
     Javascript,
     Heap,
     Markers,
+    Fleet,
 }
 
 fn main() -> Result<()> {
@@ -69,6 +70,7 @@ fn main() -> Result<()> {
                 Table::Viewer => figures::viewer(&bench, &workloads)?,
                 Table::Heap => figures::heap(&bench)?,
                 Table::Markers => figures::markers(&bench)?,
+                Table::Fleet => figures::fleet(&bench, &workloads)?,
                 Table::Stat => figures::stat(&bench)?,
                 Table::Report => figures::report(&bench, &workloads)?,
             }

@@ -25,8 +25,8 @@ impl Flags {
         let (command, matches) = matches.subcommand().unwrap_or(("", matches));
         let flag = |arg: &Arg| {
             let id = arg.get_id().as_str();
-            let values =
-                matches.try_get_raw(id).ok()?.into_iter().flatten().map(|value| value.to_string_lossy());
+            let values = matches.try_get_raw(id).ok()?.into_iter().flatten();
+            let values = values.map(|value| calor_fleet::redacted(&value.to_string_lossy()));
             let short = arg.get_short().map(|letter| format!("-{letter}"));
             Some(Flag {
                 id: id.into(),
@@ -84,7 +84,6 @@ impl Flags {
 
     /// Refuses all but these, because of `what`.
     pub fn allow_only(&self, ids: &[&str], what: &str) -> Result<()> {
-        
         match self.other_than(ids) {
             Some(flag) => bail!("{flag} cannot go with {what}"),
             None => Ok(()),

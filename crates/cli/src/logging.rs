@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-const TAGS: [&str; 12] = [
+const TAGS: [&str; 13] = [
     "Record",
     "Stat",
     "List",
@@ -21,6 +21,7 @@ const TAGS: [&str; 12] = [
     "Diff",
     "Export",
     "Info",
+    "Push",
     "Dump",
     "Symbolize",
 ];

@@ -45,6 +45,7 @@ enum Command {
     Diff(Box<commands::diff::Args>),
     Export(Box<commands::export::Args>),
     Info(Box<commands::info::Args>),
+    Push(commands::push::Args),
     Dump(commands::dump::Args),
     Symbolize(commands::symbolize::Args),
     #[cfg(target_os = "linux")]
@@ -80,6 +81,7 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::View(args) => done(commands::view::run(&args)),
         Command::Export(args) => done(commands::export::run(&args)),
         Command::Info(args) => done(commands::info::run(&args)),
+        Command::Push(args) => done(commands::push::run(&args)),
         Command::Dump(args) => done(commands::dump::run(&args)),
         Command::Symbolize(args) => done(commands::symbolize::run(&args)),
         #[cfg(target_os = "linux")]

@@ -1,6 +1,6 @@
 //! A recording's settings.
 
-use crate::{Control, Output, Target};
+use crate::{Control, Folder, Output, Target};
 use calor_binary::Locator;
 use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
@@ -36,6 +36,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// A segment ends at each multiple of this, beside the usual ones.
     pub interval: Option<Duration>,
+    /// Whether costing little matters more than a prompt file, and a prompt look at a stack.
+    pub is_unhurried: bool,
     /// Whether a stopping signal ends the recording at once, and is not left to the command.
     pub ends_on_signal: bool,
     /// How to sample.
@@ -68,6 +70,7 @@ impl Options {
             ring_pages: None,
             duration: None,
             interval: None,
+            is_unhurried: false,
             ends_on_signal: false,
             engine: EngineChoice::Auto,
             locator: Locator::default(),
@@ -158,6 +161,8 @@ pub enum Destination {
     },
     /// Only to whoever asked for it, a segment at a time.
     Caller,
+    /// Into a new `.calor` file at each [`Options::interval`].
+    Folder(Folder),
     /// Nowhere but into memory, until [`Order::Output`](crate::Order::Output).
     Flight {
         /// Where that writes by default.

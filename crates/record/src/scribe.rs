@@ -1,6 +1,7 @@
 //! The thread that waits for debug information and for the disk.
 
 use crate::flight::Flight;
+use crate::intervals::Intervals;
 use crate::{Output, Reply};
 use calor_binary::RunningKernel;
 use calor_profile::{Account, Profile};
@@ -24,6 +25,7 @@ pub(crate) enum Work {
 pub(crate) enum Sink {
     File(Output),
     Flight(Flight),
+    Intervals(Intervals),
     /// The samples are in a raw file already.
     Nothing,
 }
@@ -39,10 +41,11 @@ pub(crate) fn run(
 ) -> io::Result<Profile> {
     let listing = kernel_frames.then(|| crate::thread("kallsyms").spawn(RunningKernel::load)).transpose()?;
     let mut namer = Namer::new(move || listing.and_then(|thread| thread.join().ok()).unwrap_or_default());
-    let (file, mut flight) = match sink {
-        Sink::File(output) => (Some(output.begin()?), None),
-        Sink::Flight(flight) => (None, Some(flight)),
-        Sink::Nothing => (None, None),
+    let (file, mut flight, mut intervals) = match sink {
+        Sink::File(output) => (Some(output.begin()?), None, None),
+        Sink::Flight(flight) => (None, Some(flight), None),
+        Sink::Intervals(intervals) => (None, None, Some(intervals)),
+        Sink::Nothing => (None, None, None),
     };
     let mut writer = file.as_ref().map(Writer::new).transpose()?;
     let (mut first, mut account, mut last) = (true, Account::default(), Profile::default());
@@ -63,6 +66,8 @@ pub(crate) fn run(
                     let is_last_chance = profile.run.finished && !flight.has_written;
                     flight.add(profile);
                     is_last_chance.then(|| flight.write(None)).transpose()?;
+                } else if let Some(intervals) = &mut intervals {
+                    intervals.add(profile)?;
                 } else {
                     let is_needed = std::mem::take(&mut first) || is_news || profile.run.finished;
                     writer

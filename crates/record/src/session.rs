@@ -3,6 +3,7 @@
 use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
 use crate::engine::{self, Engine, Losses};
 use crate::flight::Flight;
+use crate::intervals::Intervals;
 use crate::node::Agent;
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Effort, Next};
@@ -28,6 +29,8 @@ const NAME_EVERY: u64 = 50 * MS;
 const PROGRESS_EVERY: u64 = 200 * MS;
 /// With the time that naming and writing take, no sample is more than a second from the disk.
 const SEGMENT_EVERY: u64 = 900 * MS;
+/// The same three for a recording that is not in a hurry.
+const UNHURRIED: [u64; 3] = [1000 * MS, 1000 * MS, 5000 * MS];
 /// A second of a busy compiler takes about 100 KB, so a limit below this calls for shorter segments.
 const SMALL_LIMIT: u64 = 1 << 20;
 
@@ -79,6 +82,10 @@ pub(crate) fn run(
             started.setup.period = started.setup.period.filter(|_| options.toggle_signal.is_none());
             (Sink::Nothing, None, None)
         }
+        Destination::Folder(folder) => {
+            started.setup.period = None;
+            (Sink::Intervals(Intervals::new(folder, options.interval, options.clock)), None, None)
+        }
         Destination::Flight { path, gzip, window } => {
             // The account by thread is for the whole run, and would grow with it.
             started.setup.period = None;
@@ -86,6 +93,7 @@ pub(crate) fn run(
         }
     };
     let is_flight = matches!(sink, Sink::Flight(_));
+    let tells_cpu_time = matches!(sink, Sink::Intervals(_)) && is_measured && options.excluded.is_empty();
     let system = LiveSystem { locator: std::mem::take(&mut options.locator), clock: options.clock };
     let size = Arc::new(AtomicU64::new(0));
 
@@ -101,6 +109,7 @@ pub(crate) fn run(
             child: started.child,
             deadline: None,
             has_begun: false,
+            tells_cpu_time,
             limit: limit.unwrap_or(u64::MAX),
             size: &size,
             run,
@@ -155,6 +164,8 @@ struct Session<'a> {
     pipeline: Pipeline,
     child: Option<Child>,
     has_begun: bool,
+    /// Whether the last segment of each interval has the CPU time so far.
+    tells_cpu_time: bool,
     deadline: Option<u64>,
     size: &'a AtomicU64,
     limit: u64,
@@ -208,8 +219,9 @@ impl Session<'_> {
         cannot_write: impl Fn() -> bool + Sync,
     ) -> Ending {
         let segment_every = if self.limit < SMALL_LIMIT { PROGRESS_EVERY } else { SEGMENT_EVERY };
-        let [mut naming, mut progress, mut segment] =
-            [NAME_EVERY, PROGRESS_EVERY, segment_every].map(|interval| Every { interval, last: now() });
+        let pace =
+            if self.options.is_unhurried { UNHURRIED } else { [NAME_EVERY, PROGRESS_EVERY, segment_every] };
+        let [mut naming, mut progress, mut segment] = pace.map(|interval| Every { interval, last: now() });
         let (mut named_samples, mut effort, mut first, mut ending) = (0, Effort::default(), true, None);
         relay::run("recorder", &mut || {
             let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
@@ -297,8 +309,12 @@ impl Session<'_> {
     /// All records up to `horizon` have been handed over.
     fn end_segment(&mut self, horizon: u64) {
         let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
+        let mut account = self.written.advance_to(losses);
+        if self.tells_cpu_time && self.ends_interval(horizon) {
+            account.cpu_time_ns = Some(self.engine.close(&[], losses).all.running_ns);
+        }
         self.run.duration_ns = self.elapsed_at(horizon);
-        self.pipeline.end_segment(self.run.clone(), self.written.advance_to(losses), horizon);
+        self.pipeline.end_segment(self.run.clone(), account, horizon);
     }
 
     /// The last interval of a recording with a duration ends with the recording.

@@ -1,12 +1,14 @@
 //! One function for each table. A figure that misses its target is marked.
 
 mod commands;
+mod fleet;
 mod javascript;
 mod library;
 mod recording;
 mod viewer;
 
 pub use commands::{alarms, report, stat};
+pub use fleet::fleet;
 pub use javascript::javascript;
 pub use library::{heap, markers};
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};

@@ -12,6 +12,7 @@ pub mod inspect;
 pub mod list;
 #[cfg(target_os = "linux")]
 pub mod memdump;
+pub mod push;
 #[cfg(target_os = "linux")]
 pub mod record;
 mod recorded;

@@ -63,8 +63,12 @@ impl Sources {
 impl Embedding {
     /// clap waives a requirement for `--html` as soon as another form is given.
     pub fn check(&self, is_page: bool) -> Result<()> {
-        let is_given = self.no_source || !self.sources.src_dir.is_empty() || !self.sources.path_map.is_empty();
-        ensure!(is_page || !is_given, "--no-source, --src-dir and --path-map are about the page, and need --html");
+        let is_given =
+            self.no_source || !self.sources.src_dir.is_empty() || !self.sources.path_map.is_empty();
+        ensure!(
+            is_page || !is_given,
+            "--no-source, --src-dir and --path-map are about the page, and need --html"
+        );
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! The arguments that every reading command has, and the one profile that they stand for.
 
 use super::filters::Filters;
+use super::server::{self, Choice};
 use super::{Sink, cannot_write, default_input, finish, is_same_file, open, read_all};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::merge;
 use calor_annotate::Material;
 use calor_binary::Locator;
+use calor_fleet::redacted;
 use calor_formats::Detail;
 use calor_profile::Profile;
 use calor_resolve::Renamer;
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Default)]
 pub struct Input {
-    /// A profile of any format, or - for standard input. Several are merged [default: profile.calor, else perf.data]
+    /// A profile of any format, a clickhouse:// URL, or - for standard input. Several are merged [default: profile.calor, else perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Vec<PathBuf>,
     /// The same as -i
@@ -28,6 +30,8 @@ pub struct Input {
     pub symbol_dir: Vec<PathBuf>,
     #[command(flatten)]
     pub filters: Filters,
+    #[command(flatten)]
+    pub choice: Choice,
 }
 
 /// What the inputs and the filters come to.
@@ -56,7 +60,9 @@ impl Input {
     /// Takes out the one bare argument that is no profile, if there is one.
     pub fn take_word(&mut self) -> Result<Option<String>> {
         let is_profile = |path: &PathBuf| {
-            path == "-" || path.exists() && (!path.is_file() && !path.is_dir() || open(path).is_ok())
+            path == "-"
+                || server::url(path).is_some()
+                || path.exists() && (!path.is_file() && !path.is_dir() || open(path).is_ok())
         };
         let position = self.files.iter().position(|path| !is_profile(path));
         let word = position.map(|position| self.files.remove(position).into_os_string().into_string());
@@ -70,12 +76,18 @@ impl Input {
 
     /// Each option and its value.
     pub fn options(&self) -> Vec<(&'static str, String)> {
-        let paths = self.paths().iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
+        let paths =
+            self.paths().iter().map(|path| redacted(&path.to_string_lossy())).collect::<Vec<_>>().join(",");
         let folders = self.symbol_dir.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",");
-        [("input", paths), ("symbol-dir", folders)].into_iter().chain(self.filters.options()).collect()
+        [("input", paths), ("symbol-dir", folders)]
+            .into_iter()
+            .chain(self.filters.options())
+            .chain(self.choice.options())
+            .collect()
     }
 
     pub fn read(&self, detail: Detail) -> Result<Loaded> {
+        self.choice.check(self.paths())?;
         self.read_from(&self.paths(), detail)
     }
 
@@ -89,7 +101,14 @@ impl Input {
         // Better names are found by address.
         let needed =
             detail.max(filter.detail()).max(if self.symbol_dir.is_empty() { detail } else { Detail::Totals });
+        let (mut origins, mut recorded) = (Vec::new(), Vec::new());
         let mut read = |path: &Path| {
+            if let Some(url) = server::url(path) {
+                let fetched = self.choice.fetch(url, &self.filters, needed)?;
+                origins.push(self.choice.describe(&fetched));
+                recorded.push(fetched.recorded);
+                return Ok(fetched.profile);
+            }
             let profile = read_all(path, &locator, needed, &mut material)?;
             if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
                 bail!("--time needs the time of each sample, which {} does not hold", path.display());
@@ -98,6 +117,9 @@ impl Input {
         };
         let mut profile =
             paths[1..].iter().try_fold(read(paths[0])?, |sum, path| anyhow::Ok(merge(sum, read(path)?)?))?;
+        if !recorded.is_empty() {
+            self.choice.compare_length(recorded.into_iter().sum());
+        }
         if !self.symbol_dir.is_empty() {
             if profile.modules.values().all(|module| module.build_id.is_empty()) {
                 say("warning: the profile has no build ids to check the files under --symbol-dir against");
@@ -107,6 +129,7 @@ impl Input {
             renamer.notes.iter().for_each(|note| say(note));
         }
         let (warnings, had_samples) = (profile.account.notes.clone(), !profile.samples.is_empty());
+        profile.account.notes.append(&mut origins);
         let mut profile = filter.apply(profile)?;
         if had_samples && profile.samples.is_empty() {
             say("warning: no sample passes the filters");

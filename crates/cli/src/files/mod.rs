@@ -3,6 +3,7 @@
 mod filters;
 mod input;
 pub mod perf_data;
+pub mod server;
 
 pub use input::{Input, Loaded};
 
@@ -75,7 +76,8 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 pub fn cannot_read(path: &Path) -> String {
-    if path == "-" { "cannot read standard input".into() } else { format!("cannot read {}", path.display()) }
+    let name = calor_fleet::redacted(&path.to_string_lossy());
+    if path == "-" { "cannot read standard input".into() } else { format!("cannot read {name}") }
 }
 
 pub fn cannot_write(path: &Path) -> String {

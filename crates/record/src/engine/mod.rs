@@ -19,7 +19,7 @@ use std::os::fd::BorrowedFd;
 const LOST_SWITCHES: &str = "Records of context switches were lost, so the waiting time is too low.";
 
 pub(crate) trait Engine: Send {
-    /// Sleeps until there is work, or for 20 ms at most. True if `signals` may be readable.
+    /// Sleeps until there is work, or for 20 ms at most (90 if unhurried). True if `signals` may be readable.
     fn wait(&mut self, signals: BorrowedFd<'_>, pipeline: &Pipeline) -> bool;
 
     /// Hands over what has happened, in time order. `child` is given after a signal, and learns if it has ended.
@@ -40,7 +40,7 @@ pub(crate) trait Engine: Send {
     /// What has been missed so far.
     fn losses(&self) -> Losses;
 
-    /// The final figures, given the threads that have not ended.
+    /// The figures so far, given the threads that have not ended.
     fn close(&mut self, running: &[Task], losses: Losses) -> Closing;
 }
 

@@ -172,6 +172,6 @@ mod tests {
     fn the_known_tags_are_those_of_the_header() {
         let bits = [13, 16, 18, 23, 24, 27].into_iter().chain(29..=36).chain(38..=42).chain(46..=48);
         let bits = bits.chain(50..=57).chain([59, 60, 62]);
-        assert_eq!(super::KNOWN_TAGS, bits.map(|bit| 1 << bit).sum());
+        assert_eq!(super::KNOWN_TAGS, bits.map(|bit| 1 << bit).sum::<u64>());
     }
 }

@@ -134,6 +134,7 @@ pub fn for_report(
 
 fn compare(args: &Args, input: &Input, sides: [&[&Path]; 2]) -> Result<Diff> {
     let paths = [runs(sides[0])?, runs(sides[1])?];
+    input.choice.check(sides.concat())?;
     let output = args.output.as_deref();
     if let Some(path) =
         output.filter(|output| paths.iter().flatten().any(|path| files::is_same_file(path, output)))

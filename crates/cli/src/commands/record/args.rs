@@ -168,6 +168,9 @@ pub struct Args {
     /// How many seconds to keep, from 5 to 30
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(5..=30), help_heading = "Control")]
     pub(super) backtrack_sec: u64,
+
+    #[command(flatten)]
+    pub(super) every: super::every::Every,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -180,7 +183,7 @@ enum Engine {
     Ptrace,
 }
 
-fn size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     let in_unit = |(unit, shift): (char, u32)| {
         text.to_uppercase().strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << shift)
     };

@@ -1,8 +1,10 @@
 //! `calor record`
 
 mod args;
-mod toggle;
+mod every;
 mod heap;
+mod sender;
+mod toggle;
 
 pub use args::Args;
 
@@ -52,6 +54,9 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         let (target, _settings) =
             (args.target.find(cgroup, console)?, change_settings(args, &catalog, console));
         return toggle::record(Options { target, ..options }, signal, args.output());
+    }
+    if args.every.interval.is_some() {
+        return every::record(args, options, cgroup, &catalog);
     }
     // Once to fail early, and again after the wait for an app, which a signal may end at any moment.
     drop(reserve(args)?);

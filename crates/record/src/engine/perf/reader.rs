@@ -24,6 +24,8 @@ const MS: u64 = 1_000_000;
 const JOINING_INTERVAL: u64 = MS;
 const BUSY_INTERVAL: u64 = 8 * MS;
 const IDLE_INTERVAL: u64 = 12 * MS;
+/// A wake-up costs as much as unwinding several samples, so a recording that is not in a hurry has few.
+const UNHURRIED_INTERVAL: u64 = 60 * MS;
 /// How long the quicker paces last after their cause.
 const LINGER: u64 = 100 * MS;
 /// The kernel lifts a throttle at its next tick, but says so only when the thread runs again.
@@ -51,6 +53,7 @@ pub(super) struct PerfEngine {
     waits: Option<Waits>,
     /// Whether a wait has a stack only if it is looked at in time.
     watches_waits: bool,
+    is_unhurried: bool,
     /// The threads that were there before the recording.
     old_threads: Vec<Task>,
     paused: bool,
@@ -77,6 +80,7 @@ impl PerfEngine {
             steering: Steering::new(),
             copy_size: wishes.varies_copy().then(CopySize::new),
             watches_waits: waits.is_some() && wishes.switches.is_none(),
+            is_unhurried: wishes.options.is_unhurried,
             waits,
             old_threads,
             paused,
@@ -174,6 +178,9 @@ impl Engine for PerfEngine {
         let (time, ring_ns) = (self.clock.now(), self.events.plan.ring_ns.max(MS));
         let interval = if self.watches_waits && !self.paused {
             JOINING_INTERVAL.min(ring_ns / 5)
+        } else if self.is_unhurried && time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER
+        {
+            UNHURRIED_INTERVAL.min(ring_ns / 3)
         } else if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
         } else if time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER {

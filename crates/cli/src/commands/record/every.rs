@@ -1,0 +1,119 @@
+//! `calor record --every`
+
+use super::args::{self, Args};
+use super::sender::Sender;
+use crate::background::Console;
+use crate::commands::push;
+use crate::files::{cannot_write, server::counted};
+use crate::text::say;
+use anyhow::{Context, Result, ensure};
+use calor_fleet::{Label, outbox};
+use calor_perf_event::{Catalog, Rate, abi::event_type::TRACEPOINT};
+use calor_record::{CallStacks, Destination, Filing, Folder, Options, Scope, Update};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+const DEFAULT_FOLDER: &str = "profiles";
+/// Low enough to go unnoticed, and out of step with what programs do every 10 ms.
+const FREQUENCY: u64 = 99;
+/// Rings are read so seldom that a short copy could rarely be joined on, and at this rate it saves nothing.
+const WHOLE_COPY: u32 = 65_528;
+
+#[derive(clap::Args)]
+#[group(requires = "every", conflicts_with_all = ["html", "report", "data_limit", "gzip", "delay_unwind", "disable_unwind", "control"])]
+pub struct Every {
+    /// Record without gaps, at 99 Hz by default, and close a profile this often. -o then names a folder [default: profiles]
+    #[arg(id = "every", long, value_name = "SECONDS", value_parser = interval, help_heading = "Continuous")]
+    pub interval: Option<Duration>,
+    /// The size of that folder, past which its oldest profiles are deleted
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = args::size, help_heading = "Continuous")]
+    folder_limit: u64,
+    /// Also send each profile to clickhouse://HOST:PORT/DATABASE, as `calor push` does
+    #[arg(long, value_name = "URL", help_heading = "Continuous")]
+    push: Option<String>,
+    /// A label to select the pushed profiles by, such as release=1.2
+    #[arg(long, value_name = "KEY=VALUE", requires = "push", help_heading = "Continuous")]
+    label: Vec<Label>,
+    /// How long the server keeps them
+    #[arg(long, value_name = "DAYS", default_value_t = push::RETENTION, value_parser = push::days(), requires = "push", help_heading = "Continuous")]
+    retention: u16,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.1 to 86400, such as 60")
+}
+
+/// Returns the command's status.
+pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catalog: &Catalog) -> Result<u8> {
+    let Every { interval, folder_limit, push, label, retention } = &args.every;
+    ensure!(!options.clock.can_jump(), "--every needs a --clockid of monotonic, monotonic_raw or boottime");
+    let path = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER));
+    let mut sender = push.as_deref().map(|url| Sender::new(url, path, *retention)).transpose()?;
+    hide_password();
+
+    let closed = Arc::new(AtomicU64::new(0));
+    let (count, bell, labels, is_verbose) =
+        (closed.clone(), sender.as_ref().map(Sender::bell), label.clone(), args.verbose);
+    let folder = Folder::open(path, *folder_limit, move |filing, profile| {
+        match filing {
+            Filing::Begins if bell.is_some() => outbox::add(profile, &labels)?,
+            Filing::Closed => {
+                count.fetch_add(1, Ordering::Relaxed);
+                is_verbose.then(|| say(&format!("closed {}", profile.display())));
+                bell.iter().for_each(|ring| ring());
+            }
+            Filing::Deleted if outbox::remove(profile) => {
+                say(&format!(
+                    "--folder-limit is reached: {} is deleted, and was never sent",
+                    profile.display()
+                ));
+            }
+            Filing::Begins | Filing::Deleted => {}
+        }
+        Ok(())
+    })?;
+
+    let console = &mut Console::default();
+    let mut variants = options.events.iter().flatten().flat_map(|event| &event.variants);
+    let has_tracepoints = variants.any(|variant| variant.code.kind == TRACEPOINT);
+    let options = Options {
+        target: args.target.find(cgroup, console)?,
+        rate: options.rate.or((!has_tracepoints).then_some(Rate::Frequency(FREQUENCY))),
+        call_stacks: match options.call_stacks {
+            CallStacks::Unwound { bytes: None, joined } => {
+                CallStacks::Unwound { bytes: Some(WHOLE_COPY), joined }
+            }
+            other => other,
+        },
+        interval: *interval,
+        is_unhurried: true,
+        ..options
+    };
+    let settings = super::change_settings(args, catalog, console);
+    let on_update = |update| match update {
+        Update::Notice(notice) => say(&notice),
+        Update::Started => {
+            let seconds = interval.unwrap_or_default().as_secs_f64();
+            say(&format!("recording into {}, a profile every {seconds} s", path.display()));
+            // Only now are signals blocked, as they must be in every thread.
+            sender.iter_mut().for_each(Sender::start);
+        }
+        Update::Progress { .. } => {}
+    };
+    let outcome = calor_record::record(options, Destination::Folder(folder), on_update, |_| {})?;
+    drop(settings);
+    say(&format!("recorded {} into {}", counted(closed.load(Ordering::Relaxed), "profile"), path.display()));
+    sender.into_iter().for_each(Sender::finish);
+    outcome.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(path))?;
+    Ok(outcome.exit_status.unwrap_or(0) as u8)
+}
+
+/// Keeps the password from the command that is recorded.
+#[allow(unsafe_code)]
+fn hide_password() {
+    // SAFETY: no other thread has been started yet.
+    unsafe { std::env::remove_var(calor_fleet::PASSWORD_VARIABLE) };
+}

@@ -1,0 +1,138 @@
+//! Has the server add up the samples, and then asks for the stacks and names that the sums refer to.
+
+use crate::client::Client;
+use crate::entries::{DICTIONARIES, Entry, Frame, NONE, Stack};
+use crate::rebuild::{Found, Sum, rebuild};
+use crate::schema::Schema;
+use crate::summary::{Scope, Summary};
+use crate::wire::Row;
+use crate::{Access, Address, Error, Moment};
+use calor_profile::{Detail, Profile};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(900);
+/// How often the sums are taken before a difference from the receipts is believed.
+const ATTEMPTS: usize = 3;
+/// After this long, the pushes of a second have arrived.
+const SETTLING: Duration = Duration::from_millis(1200);
+/// Adding up this many rows a second time takes longer than waiting for that.
+const SLOW_TO_REPEAT: u64 = 50_000_000;
+
+/// The sum of some stored profiles.
+pub struct Fetched {
+    /// Its samples have no times, and its threads are numbered by their names.
+    pub profile: Profile,
+    /// How many profiles it was added up from.
+    pub profiles: u64,
+    /// How many hosts those came from.
+    pub hosts: u64,
+    /// The start of the first time bucket, and the end of the last.
+    pub span: [Moment; 2],
+    /// Their lengths together.
+    pub recorded: Duration,
+}
+
+/// Reads what `address` selects. Frames have addresses and lines unless `detail` is [`Detail::Functions`].
+pub fn fetch(address: &Address, access: &Access, detail: Detail) -> Result<Fetched, Error> {
+    if address.selection.since.zip(address.selection.until).is_some_and(|(since, until)| since >= until) {
+        return Err(Error::Usage("--since must be before --until".into()));
+    }
+    let client = Client { patience: PATIENCE, ..first_to_answer(address, access)? };
+    let (summary, sums) =
+        add_up(Scope { client, selection: &address.selection, pushed_by: u32::MAX }, detail)?;
+    let mut profile = summary.profile();
+    if size_of_all(&sums) != summary.size {
+        let note = format!(
+            "The server has {} rows for these profiles, where {} were pushed, so the totals are wrong. \
+             It may have lost data, or a replica may be behind.",
+            size_of_all(&sums),
+            summary.size
+        );
+        profile.account.notes.insert(0, note);
+    }
+    Ok(Fetched {
+        profile: rebuild(profile, &sums, &look_up(&client, &sums)?)?,
+        profiles: summary.profiles,
+        hosts: summary.hosts,
+        span: [Moment(summary.first), Moment(summary.end.try_into().unwrap_or(u32::MAX))],
+        recorded: Duration::from_nanos(summary.recorded_ns),
+    })
+}
+
+fn first_to_answer<'a>(address: &'a Address, access: &'a Access) -> Result<Client<'a>, Error> {
+    let mut silence = None;
+    for client in Client::each(address, access) {
+        match Schema::read(&client) {
+            Err(error @ Error::Connection { .. }) => silence = silence.or(Some(error)),
+            other => return other.map(|_| client),
+        }
+    }
+    Err(silence.unwrap_or(Error::NoTables))
+}
+
+fn size_of_all(sums: &[Sum]) -> u64 {
+    sums.iter().fold(0, |size, sum| sum.size.saturating_add(size))
+}
+
+/// Pushes go on between two queries. So the second keeps to the profiles that had arrived by the second of
+/// the first, and both are repeated if more came within that second.
+fn add_up(mut scope: Scope<'_>, detail: Detail) -> Result<(Summary, Vec<Sum>), Error> {
+    let (columns, keys) = match detail {
+        Detail::Functions => ("stack, toUInt64(0)", "stack"),
+        _ => ("callers, leaf", "callers, leaf"),
+    };
+    let mut attempt = 1;
+    loop {
+        let mut summary = scope.summary()?;
+        scope.pushed_by = summary.pushed;
+        if summary.is_recent && summary.size > SLOW_TO_REPEAT {
+            std::thread::sleep(SETTLING);
+            summary = scope.summary()?;
+        }
+        let mut sums: Vec<Sum> = scope.client.select(&format!(
+            "SELECT {} FROM {} WHERE {} GROUP BY series, {keys}",
+            Sum::expressions().replace("STACK, LEAF", columns),
+            scope.client.table("samples"),
+            scope.samples(),
+        ))?;
+        if size_of_all(&sums) == summary.size || attempt == ATTEMPTS {
+            // The server's order differs from one query to the next.
+            sums.sort_unstable_by_key(|sum| (sum.series, sum.stack, sum.leaf));
+            return Ok((summary, sums));
+        }
+        attempt += 1;
+        std::thread::sleep(SETTLING);
+    }
+}
+
+fn entries<T: Entry>(
+    client: &Client<'_>,
+    ids: impl Iterator<Item = u64>,
+) -> Result<FxHashMap<u64, T>, Error> {
+    let ids = Vec::from_iter(ids.filter(|&id| id != NONE).collect::<FxHashSet<_>>());
+    let table = client.table(DICTIONARIES[T::KIND].name);
+    let query = format!("SELECT id, {} FROM {table} WHERE id IN wanted", T::names());
+    Ok(client.select_among(&query, &ids)?.into_iter().collect())
+}
+
+fn look_up(client: &Client<'_>, sums: &[Sum]) -> Result<Found, Error> {
+    let mut stacks = FxHashMap::<u64, Stack>::default();
+    let mut wanted: Vec<_> = sums.iter().map(|sum| sum.stack).collect();
+    while !wanted.is_empty() {
+        let more = entries::<Stack>(client, wanted.into_iter().filter(|id| !stacks.contains_key(id)))?;
+        wanted = more.values().map(|stack| stack.caller).collect();
+        stacks.extend(more);
+    }
+    let in_stacks = stacks.values().flat_map(|stack| &stack.frames).copied();
+    let frames = entries::<Frame>(client, in_stacks.chain(sums.iter().map(|sum| sum.leaf)))?;
+    let names = frames.values().flat_map(|frame| frame.functions.iter().chain(&frame.files));
+    let modules = frames.values().flat_map(|frame| frame.modules.iter().chain([&frame.module]));
+    Ok(Found {
+        series: entries(client, sums.iter().map(|sum| sum.series))?,
+        names: entries(client, names.copied())?,
+        modules: entries(client, modules.copied())?,
+        stacks,
+        frames,
+    })
+}
