@@ -1,7 +1,8 @@
 //! `calor record --heap`
 
-use super::{Args, summary};
+use super::{Args, write_details};
 use crate::background::Console;
+use crate::commands::recorded;
 use crate::files::{self, cannot_write};
 use crate::flags::Flags;
 use anyhow::{Context, Result, bail, ensure};
@@ -109,8 +110,8 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
             .and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
         written.with_context(|| cannot_write(path))?;
     }
-    summary::write(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
-    args.verbose.then(|| summary::write_details(&mut console, outcome.ending, path).ok());
+    recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
+    args.verbose.then(|| write_details(&mut console, outcome.ending, path).ok());
     if args.report {
         console.report(path)?;
     }
