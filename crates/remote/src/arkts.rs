@@ -1,0 +1,179 @@
+//! The steps on a device that make an ArkTS app give CPU profiles.
+
+use crate::{Hdc, Interrupts, Link, failure, quote};
+use std::io;
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+/// The virtual machine's switches. A change takes a reboot.
+pub const PROPERTIES: &str = "persist.ark.properties";
+/// The app whose cold start is profiled.
+pub const BUNDLE: &str = "persist.ark.arkbundlename";
+/// What [`PROPERTIES`] holds unless it was set.
+pub const USUAL: u32 = 0x105c;
+/// Signal 39 starts and stops the profiler of the main thread and of the workers.
+pub const ON_SIGNAL: u32 = 0x6505c;
+/// Their profilers start with the app, and signal 39 stops them.
+pub const COLD_START: u32 = 0x1705c;
+const SIGNAL: u32 = 39;
+const SUFFIX: &str = "PandaDebugger";
+
+/// Asks until there is an answer. Errors count as none, since a device is away while it reboots.
+fn wait_for<T>(what: &str, seconds: u64, interrupts: &Interrupts, mut ask: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        let cause = match ask() {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => String::new(),
+            Err(cause) => format!(" ({cause})"),
+        };
+        if start.elapsed().as_secs() >= seconds {
+            return failure(format!("waited {seconds} s for {what}{cause}"));
+        } else if interrupts.wait(Some(Duration::from_millis(400))) {
+            return failure(format!("stopped waiting for {what}"));
+        }
+    }
+}
+
+/// The app's first process, once it has one.
+pub fn wait_for_app(hdc: &Hdc, bundle: &str, interrupts: &Interrupts) -> io::Result<u32> {
+    wait_for(&format!("{bundle} to start"), 120, interrupts, || Ok(hdc.pids(bundle)?.into_iter().min()))
+}
+
+/// A port of this machine that leads to a thread's debugger, until this is dropped.
+pub struct Forward<'a> {
+    hdc: &'a Hdc,
+    ends: [String; 2],
+    /// The port, on 127.0.0.1.
+    pub port: u16,
+}
+
+impl Drop for Forward<'_> {
+    fn drop(&mut self) {
+        self.hdc.call(&["fport", "rm", &self.ends[0], &self.ends[1]]).ok();
+    }
+}
+
+/// The sockets of a process in what `netstat -anp` printed, the main thread's first. A worker's name has the
+/// process id and then its own, so another process's can start with the same digits.
+fn sockets(netstat: &str, pid: u32, threads: &str) -> Vec<String> {
+    let (pid, owner) = (pid.to_string(), format!("{pid}/"));
+    let of_line = |line: &str| {
+        let name = line.split_whitespace().last()?.trim_start_matches('@');
+        let thread = name.strip_suffix(SUFFIX)?.strip_prefix(&pid).filter(|id| id.bytes().all(|it| it.is_ascii_digit()))?;
+        let is_its_own = thread.is_empty()
+            || line.split_whitespace().any(|column| column.starts_with(&owner))
+            || threads.split_whitespace().any(|id| id == thread);
+        is_its_own.then(|| name.to_owned())
+    };
+    let mut names: Vec<_> = netstat.lines().filter_map(of_line).collect();
+    names.sort_by_key(|name| (name.len(), name.clone()));
+    names.dedup();
+    names
+}
+
+/// Forwards a port to each thread of a process that has a debugger.
+pub fn forward_debuggers<'a>(hdc: &'a Hdc, pid: u32, interrupts: &Interrupts) -> io::Result<Vec<Forward<'a>>> {
+    let what = format!("a {SUFFIX} socket of process {pid}; only a debug build has one, and --js=signal needs none");
+    let names = wait_for(&what, 5, interrupts, || {
+        let netstat = hdc.shell(&format!("netstat -anp | grep {SUFFIX}; true"))?;
+        let names = sockets(&netstat, pid, &hdc.shell(&format!("ls /proc/{pid}/task; true"))?);
+        Ok((!names.is_empty()).then_some(names))
+    })?;
+    let forward = |name| {
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let ends = [format!("tcp:{port}"), format!("localabstract:{name}")];
+        hdc.expect(&["fport", &ends[0], &ends[1]], "Forwardport result:OK")?;
+        Ok(Forward { hdc, ends, port })
+    };
+    names.into_iter().map(forward).collect()
+}
+
+/// A system parameter, if it is set.
+pub fn parameter(hdc: &Hdc, name: &str) -> io::Result<Option<String>> {
+    let said = hdc.shell(&format!("param get {name}; true"))?;
+    // Where there is no value, there is a sentence.
+    Ok(Some(said.trim().to_owned()).filter(|value| !value.is_empty() && !value.contains(char::is_whitespace)))
+}
+
+/// Sets a system parameter.
+pub fn set_parameter(hdc: &Hdc, name: &str, value: &str) -> io::Result<()> {
+    let said = hdc.shell(&format!("param set {name} {}; true", quote(value)))?;
+    if parameter(hdc, name)?.unwrap_or_default() == value {
+        return Ok(());
+    }
+    failure(format!("cannot set {name}, which needs root mode: {}", crate::one_line(&said)))
+}
+
+/// Whether [`PROPERTIES`] lets a signal start the main thread's profiler.
+pub fn takes_signals(hdc: &Hdc) -> io::Result<bool> {
+    const MAIN_THREAD: u32 = 0x20000;
+    let number = |text: String| text.strip_prefix("0x").map_or(text.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok());
+    Ok(parameter(hdc, PROPERTIES)?.and_then(number).is_some_and(|bits| bits & MAIN_THREAD != 0))
+}
+
+/// Returns when the device can start apps again.
+pub fn reboot(hdc: &Hdc, interrupts: &Interrupts) -> io::Result<()> {
+    let boot = || hdc.shell("cat /proc/sys/kernel/random/boot_id");
+    let before = boot()?;
+    hdc.call(&["shell", "reboot"])?;
+    wait_for("the device to reboot", 300, interrupts, || {
+        Ok((boot()? != before && parameter(hdc, "bootevent.boot.completed")?.as_deref() == Some("true")).then_some(()))
+    })?;
+    hdc.greet()
+}
+
+/// Starts or stops the profiler. A process that does not catch the signal would die of it, and is not sent it.
+pub fn toggle(hdc: &Hdc, pid: u32, interrupts: &Interrupts) -> io::Result<()> {
+    let what = format!("process {pid} to catch signal {SIGNAL}; the device may need a reboot");
+    wait_for(&what, 5, interrupts, || {
+        let said = hdc.shell(&format!("grep SigCgt /proc/{pid}/status"))?;
+        let caught = said.split_whitespace().last().and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        Ok(caught.filter(|mask| mask >> (SIGNAL - 1) & 1 == 1))
+    })?;
+    hdc.shell(&format!("kill -{SIGNAL} {pid}")).map(drop)
+}
+
+/// The profiles in an app's folders at one moment: the size, time and path of each.
+pub struct Listing(Vec<String>);
+
+impl Listing {
+    /// An ordinary app belongs to user 100, and a system app to user 0.
+    pub fn of(hdc: &Hdc, bundle: &str) -> io::Result<Self> {
+        let patterns = [100, 0].map(|user| format!("/data/app/el2/{user}/base/{}/files/*.cpuprofile", quote(bundle)));
+        let said = hdc.shell(&format!("stat -c %s:%Y:%n {} 2>/dev/null; true", patterns.join(" ")))?;
+        Ok(Self(said.lines().map(Into::into).collect()))
+    }
+
+    /// The paths of the profiles that are new since, once the app has stopped writing them.
+    pub fn wait_for_new(&self, hdc: &Hdc, bundle: &str, interrupts: &Interrupts) -> io::Result<Vec<String>> {
+        let (mut last, mut since) = (Vec::new(), Instant::now());
+        wait_for(&format!("{bundle} to write a .cpuprofile"), 60, interrupts, || {
+            let mut new = Self::of(hdc, bundle)?.0;
+            new.retain(|line| !self.0.contains(line));
+            if new != last {
+                (last, since) = (new, Instant::now());
+            }
+            let written = last.iter().filter(|line| !line.starts_with("0:"));
+            let paths: Vec<_> = written.filter_map(|line| line.splitn(3, ':').nth(2)).map(Into::into).collect();
+            Ok((!paths.is_empty() && since.elapsed() > Duration::from_secs(1)).then_some(paths))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_process_whose_id_starts_alike_keeps_its_sockets() {
+        let netstat = "unix 2 [ ACC ] STREAM LISTENING 71 217/app @217230PandaDebugger
+unix 2 [ ACC ] STREAM LISTENING 72 2172/other @2172PandaDebugger
+unix 3 [ ] STREAM CONNECTED 73 217/app @217PandaDebugger
+unix 2 [ ACC ] STREAM LISTENING 74 - @217PandaDebugger
+unix 2 [ ACC ] STREAM LISTENING 75 - @217231PandaDebugger
+unix 2 [ ACC ] STREAM LISTENING 76 - @21722180PandaDebugger";
+        assert_eq!(
+            super::sockets(netstat, 217, "217\n231\n"),
+            ["217PandaDebugger", "217230PandaDebugger", "217231PandaDebugger"]
+        );
+    }
+}

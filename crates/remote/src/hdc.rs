@@ -1,0 +1,155 @@
+//! A link to an OpenHarmony device. hdc's status is 0 whatever happens, so everything is judged by its output.
+
+use crate::{Companion, Interrupts, Job, Link, cannot_start, failure, hiperf, one_line, quote};
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+/// The one folder that a device's shell user may write to.
+const SCRATCH: &str = "/data/local/tmp";
+/// The device's shell prints this, and then the status of a script.
+pub(crate) const MARK: &str = "calor-status:";
+
+/// A device that the user's `hdc` reaches.
+pub struct Hdc {
+    key: Option<String>,
+    wants_root: bool,
+    /// The ability to start an app with.
+    pub ability: Option<String>,
+}
+
+impl Hdc {
+    /// With `wants_root`, puts the device's daemon in root mode if it allows that.
+    pub fn connect(key: Option<&str>, wants_root: bool, ability: Option<&str>) -> io::Result<Self> {
+        let hdc = Self { key: key.map(Into::into), wants_root, ability: ability.map(Into::into) };
+        hdc.greet().map(|()| hdc)
+    }
+
+    pub(crate) fn greet(&self) -> io::Result<()> {
+        if self.shell("whoami")?.trim() != "root" && self.wants_root && !is_failure(&self.call(&["smode"])?) {
+            // The daemon restarts, and for a moment the old one may still answer.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            self.call(&["wait"])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new("hdc");
+        command.args(self.key.iter().flat_map(|key| ["-t", key])).args(words).stdin(Stdio::null());
+        log::debug!(target: "Remote", "{command:?}");
+        command
+    }
+
+    /// What hdc printed, with plain line ends.
+    pub(crate) fn call(&self, words: &[impl AsRef<OsStr>]) -> io::Result<String> {
+        let output = self.command(words).output().map_err(|cause| cannot_start("hdc", cause))?;
+        Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).replace('\r', ""))
+    }
+
+    /// Makes a call that prints `success` if it works.
+    pub(crate) fn expect(&self, words: &[impl AsRef<OsStr>], success: &str) -> io::Result<()> {
+        let said = self.call(words)?;
+        if said.contains(success) && !is_failure(&said) { Ok(()) } else { Err(refusal(&said)) }
+    }
+
+    /// Writes a file there.
+    pub(crate) fn put(&self, text: &str, remote: &str) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new()?;
+        file.write_all(text.as_bytes())?;
+        self.send(&file.into_temp_path(), remote)
+    }
+
+    /// The ids of the processes of this name.
+    pub fn pids(&self, name: &str) -> io::Result<Vec<u32>> {
+        let said = self.shell(&format!("pidof {}; true", quote(name)))?;
+        Ok(said.split_whitespace().filter_map(|pid| pid.parse().ok()).collect())
+    }
+
+    /// Ends an app, if it is running.
+    pub fn stop_app(&self, bundle: &str) -> io::Result<()> {
+        self.shell(&format!("aa force-stop {}; true", quote(bundle))).map(drop)
+    }
+
+    /// hiperf's scripts and `aa`'s own help spell this differently, and `aa`'s status says nothing.
+    pub fn start_app(&self, bundle: &str, ability: &str) -> io::Result<()> {
+        let spellings = [
+            format!("-a {} -b {}", quote(ability), quote(bundle)),
+            format!("-a {}", quote(&format!("{bundle}/{ability}"))),
+        ];
+        let mut refusals = Vec::new();
+        for spelling in spellings {
+            match self.shell(&format!("aa start {spelling}; true"))? {
+                said if said.contains("successfully") => return Ok(()),
+                said => refusals.push(one_line(&said)),
+            }
+        }
+        failure(format!("cannot start {ability} of {bundle}: {}", refusals[0]))
+    }
+}
+
+fn is_failure(said: &str) -> bool {
+    said.lines().any(|line| line.starts_with("[Fail]") || line.starts_with("Connect server failed"))
+}
+
+/// hdc's own words for a failure, and the cure where one is known.
+pub(crate) fn refusal(said: &str) -> io::Error {
+    let is_about_key = ["connect-key", "Not match target", "not found or connected", "No any connected"]
+        .iter()
+        .any(|part| said.contains(part));
+    let cure = if is_about_key { ". `hdc list targets` shows the devices, and --remote hdc://KEY chooses one" } else { "" };
+    io::Error::other(match one_line(said) {
+        text if text.is_empty() => "the connection broke".into(),
+        text => format!("hdc says: {text}{cure}"),
+    })
+}
+
+fn new_path() -> String {
+    format!("{SCRATCH}/calor-{:08x}", fastrand::u32(..))
+}
+
+impl Link for Hdc {
+    fn shell(&self, script: &str) -> io::Result<String> {
+        // hdc splits and joins its command line again, which loses double quotes and more.
+        let line = if script.contains(|it: char| "\"\\".contains(it) || it.is_control() || !it.is_ascii()) {
+            let path = new_path();
+            self.put(script, &path)?;
+            format!("sh {path} 2>&1; echo {MARK}$?; rm {path}")
+        } else {
+            format!("({script}) 2>&1; echo {MARK}$?")
+        };
+        let said = self.call(&["shell", &line])?;
+        match said.rsplit_once(MARK) {
+            Some((output, status)) if status.lines().next() == Some("0") => Ok(output.into()),
+            Some((output, _)) => failure(format!("`{script}` failed: {}", one_line(output))),
+            None => Err(refusal(&said)),
+        }
+    }
+
+    fn send(&self, local: &Path, remote: &str) -> io::Result<()> {
+        let local = std::path::absolute(local)?;
+        self.expect(&["file".as_ref(), "send".as_ref(), local.as_os_str(), remote.as_ref()], "FileTransfer finish")
+    }
+
+    fn fetch(&self, remote: &str, local: &Path) -> io::Result<()> {
+        let local = std::path::absolute(local)?;
+        self.expect(&["file".as_ref(), "recv".as_ref(), remote.as_ref(), local.as_os_str()], "FileTransfer finish")
+    }
+
+    fn make_folder(&self) -> io::Result<String> {
+        let folder = new_path();
+        self.shell(&format!("mkdir {folder}")).map(|_| folder)
+    }
+
+    fn profiler(&self, _: Option<&Path>, _: &Companion) -> io::Result<String> {
+        match self.shell("command -v hiperf; true")?.trim() {
+            "" => failure("the device has no hiperf"),
+            _ => Ok("hiperf".into()),
+        }
+    }
+
+    fn run(&self, job: &Job, interrupts: &Interrupts) -> io::Result<u8> {
+        hiperf::run(self, job, interrupts)
+    }
+}

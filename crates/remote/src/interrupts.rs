@@ -1,0 +1,70 @@
+//! Ctrl-C must stop the far recorder, and leave Calor and its connection alive to fetch the profile.
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use std::io;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// How often a wait looks for news.
+pub(crate) const TICK: Duration = Duration::from_millis(20);
+
+/// While this exists, SIGINT and SIGTERM are noted instead of ending the process.
+pub struct Interrupts {
+    has_come: Arc<AtomicBool>,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Interrupts {
+    /// Starts to note them.
+    pub fn catch() -> io::Result<Self> {
+        let interrupts = Self { has_come: Arc::default(), is_over: Arc::default() };
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_shutdown(signal, 128 + signal, interrupts.is_over.clone())?;
+            flag::register(signal, interrupts.has_come.clone())?;
+        }
+        Ok(interrupts)
+    }
+
+    /// Whether one has come since the last call.
+    pub fn take(&self) -> bool {
+        self.has_come.swap(false, Ordering::Relaxed)
+    }
+
+    /// Waits for one, but no longer than `limit`. True if it came.
+    pub fn wait(&self, limit: Option<Duration>) -> bool {
+        let start = Instant::now();
+        while limit.is_none_or(|limit| start.elapsed() < limit) {
+            if self.take() {
+                return true;
+            }
+            std::thread::sleep(TICK);
+        }
+        false
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Starts a program that Ctrl-C does not reach. It stays in the terminal's process group, where it can still
+/// ask for a password.
+#[cfg(unix)]
+pub(crate) fn spawn_shielded(command: &mut Command) -> io::Result<Child> {
+    use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+    let mask = SigSet::from(Signal::SIGINT).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let child = command.spawn();
+    mask.thread_set_mask()?;
+    child
+}
+
+#[cfg(windows)]
+pub(crate) fn spawn_shielded(command: &mut Command) -> io::Result<Child> {
+    const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+    std::os::windows::process::CommandExt::creation_flags(command, CREATE_NEW_PROCESS_GROUP).spawn()
+}
