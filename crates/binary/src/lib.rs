@@ -22,13 +22,13 @@ pub use demangle::demangle;
 pub use elf::{Elf, Error};
 pub use kallsyms::KernelSymbols;
 pub use kernel::RunningKernel;
-pub use locator::{Binary, Locator};
+pub use locator::{Binary, Locator, build_id_spellings};
 pub use mapped::leave_signals_alone;
 pub use symbolizer::{Named, Symbolizer};
 pub use vdso::own_vdso;
 
 /// The folder for this user's caches.
-fn user_cache() -> Option<std::path::PathBuf> {
+pub fn user_cache() -> Option<std::path::PathBuf> {
     let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     chosen.map(Into::into).or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }

@@ -85,6 +85,21 @@ impl Locator {
         }
     }
 
+    /// The ELF files in its folders, those of one name together.
+    pub fn by_name(&self) -> impl Iterator<Item = &[PathBuf]> {
+        self.by_name.values().map(Vec::as_slice)
+    }
+
+    /// Whether any file in its folders has a build id.
+    pub fn has_build_ids(&self) -> bool {
+        !self.by_build_id.is_empty()
+    }
+
+    /// The files in its folders that have a recorded build id.
+    pub fn indexed(&self, build_id: &[u8]) -> impl Iterator<Item = &PathBuf> {
+        build_id_spellings(build_id).filter_map(|id| self.by_build_id.get(id)).flatten()
+    }
+
     /// Gathers the debug files of `elf`, which a process with the root folder `root` knows as `path`.
     pub fn complete(&self, elf: Elf, path: &Path, root: &Path) -> Binary {
         let mut notes = Vec::new();
@@ -115,9 +130,10 @@ impl Locator {
         }
         let root = Path::new("/");
         let original = path.is_absolute().then(|| path.to_path_buf());
-        let candidates =
-            original.into_iter().chain(self.lookalikes(path)).chain(self.with_id(build_id, root));
-        let mut matches = matching(candidates, path, |elf| elf.build_id() == build_id, notes);
+        let with_id = build_id_spellings(build_id).flat_map(|id| self.with_id(id, root));
+        let candidates = original.into_iter().chain(self.lookalikes(path)).chain(with_id);
+        let belongs = |elf: &Elf| build_id_spellings(build_id).any(|id| id == elf.build_id());
+        let mut matches = matching(candidates, path, belongs, notes);
         let best = matches.iter().position(|(_, elf)| elf.has_section(".text")).unwrap_or(0);
         let (found, elf) = (!matches.is_empty()).then(|| matches.swap_remove(best))?;
         Some(self.complete(elf, &found, root))
@@ -181,6 +197,13 @@ impl Locator {
     fn lookalikes(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
         self.named_like(path).chain(self.named_like(&with_suffix(path, ".debug"))).cloned()
     }
+}
+
+/// What a file's own build id may be, given a recorded one: perf pads a short id with zeros.
+pub fn build_id_spellings(recorded: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let shorter = [8, 16].into_iter().filter_map(|len| recorded.split_at_checked(len));
+    let unpadded = shorter.filter(|(_, rest)| !rest.is_empty() && rest.iter().all(|&byte| byte == 0));
+    unpadded.map(|(id, _)| id).chain([recorded])
 }
 
 /// Opens the candidates that belong. If none does, those that exist get a note.

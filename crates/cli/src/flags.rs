@@ -1,9 +1,11 @@
 //! The flags of the subcommand as they were given, for what applies to all of them alike.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use calor_profile::printable;
+use calor_remote::Given;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -13,6 +15,10 @@ struct Flag {
     spelling: String,
     value: String,
     is_given: bool,
+    /// As in `--freq` or `-c`. `None` for what follows the flags.
+    name: Option<String>,
+    /// The values of each time that it was given. A switch has none.
+    uses: Vec<Vec<OsString>>,
 }
 
 pub struct Flags {
@@ -28,7 +34,19 @@ impl Flags {
             let values = matches.try_get_raw(id).ok()?.into_iter().flatten();
             let values = values.map(|value| calor_fleet::redacted(&value.to_string_lossy()));
             let short = arg.get_short().map(|letter| format!("-{letter}"));
+            let uses = match arg.get_action() {
+                ArgAction::Count => vec![Vec::new(); matches.get_count(id).into()],
+                ArgAction::SetTrue => vec![Vec::new()],
+                _ => matches
+                    .get_raw_occurrences(id)
+                    .into_iter()
+                    .flatten()
+                    .map(|it| it.map(Into::into).collect())
+                    .collect(),
+            };
             Some(Flag {
+                name: arg.get_long().map(|name| format!("--{name}")).or(short.clone()),
+                uses,
                 id: id.into(),
                 spelling: short
                     .or(arg.get_long().map(|name| format!("--{name}")))
@@ -62,13 +80,16 @@ impl Flags {
         }
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.given(id).is_some()
+    }
+
     fn given(&self, id: &str) -> Option<&Flag> {
         self.flags.iter().find(|flag| flag.id == id && flag.is_given)
     }
 
     /// Each rule is a flag, whether what it needs is there, and what that is. clap would overlook a missing
     /// flag that conflicts with another.
-    #[cfg(target_os = "linux")]
     pub fn require(&self, rules: &[(&str, bool, &str)]) -> Result<()> {
         match rules.iter().find_map(|&(id, holds, need)| Some((self.given(id).filter(|_| !holds)?, need))) {
             Some((flag, need)) => bail!("{} needs {need}", flag.spelling),
@@ -80,6 +101,39 @@ impl Flags {
     pub fn other_than(&self, ids: &[&str]) -> Option<&str> {
         let is_other = |flag: &&Flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions";
         self.flags.iter().find(is_other).map(|flag| &*flag.spelling)
+    }
+
+    /// Refuses these, because of `what`.
+    pub fn refuse(&self, ids: &[&str], what: &str) -> Result<()> {
+        match ids.iter().find_map(|id| self.given(id)) {
+            Some(flag) => bail!("{} cannot go with {what}", flag.spelling),
+            None => Ok(()),
+        }
+    }
+
+    /// The flags that were given, but for these, and the words that follow them.
+    pub fn to_pass_on(&self, kept: &[&str]) -> Result<(Vec<Given>, Vec<String>)> {
+        let (mut flags, mut words) = (Vec::new(), Vec::new());
+        let as_text = |value: &OsString| {
+            let text = value.to_str().map(String::from);
+            text.with_context(|| {
+                format!("{} is not UTF-8, and cannot go to another machine", value.display())
+            })
+        };
+        for flag in self.flags.iter().filter(|flag| flag.is_given && !kept.contains(&&*flag.id)) {
+            for values in &flag.uses {
+                let values = values.iter().map(as_text).collect::<Result<Vec<_>>>()?;
+                match flag.name.clone() {
+                    Some(name) => flags.push(Given {
+                        id: flag.id.clone(),
+                        name,
+                        value: (!values.is_empty()).then(|| values.join(",")),
+                    }),
+                    None => words.extend(values),
+                }
+            }
+        }
+        Ok((flags, words))
     }
 
     /// Refuses all but these, because of `what`.

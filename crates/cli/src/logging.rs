@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-const TAGS: [&str; 13] = [
+const TAGS: [&str; 18] = [
     "Record",
     "Stat",
     "List",
@@ -24,6 +24,11 @@ const TAGS: [&str; 13] = [
     "Push",
     "Dump",
     "Symbolize",
+    "Symbols",
+    "View",
+    "Memdump",
+    "Doctor",
+    "Remote",
 ];
 
 #[derive(clap::Args)]

@@ -1,14 +1,18 @@
 //! The `calor` command: arguments and printing, a module for each subcommand.
+// Elsewhere, most flags of `record` and `stat` are only passed on.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 #[cfg(target_os = "linux")]
 mod background;
 mod commands;
+mod control;
 mod files;
 mod flags;
+mod library;
 mod logging;
+mod remote;
 #[cfg(target_os = "linux")]
 mod status_line;
-#[cfg(target_os = "linux")]
 mod target;
 mod text;
 
@@ -29,16 +33,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    #[cfg(target_os = "linux")]
     Record(Box<commands::record::Args>),
-    #[cfg(not(target_os = "linux"))]
-    Record(commands::inspect::Args),
-    #[cfg(target_os = "linux")]
     Stat(Box<commands::stat::Args>),
-    #[cfg(target_os = "linux")]
     List(commands::list::Args),
     #[cfg(target_os = "linux")]
     Hotspot(Box<commands::hotspot::Args>),
+    #[cfg(not(target_os = "linux"))]
+    #[command(alias = "memdump", hide = true)]
+    Hotspot {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<std::ffi::OsString>,
+    },
     Report(Box<commands::report::Args>),
     View(Box<commands::view::Args>),
     Annotate(Box<commands::annotate::Args>),
@@ -48,8 +53,19 @@ enum Command {
     Push(commands::push::Args),
     Dump(commands::dump::Args),
     Symbolize(commands::symbolize::Args),
+    Symbols(commands::symbols::Args),
     #[cfg(target_os = "linux")]
     Memdump(commands::memdump::Args),
+    Doctor(commands::doctor::Args),
+    Completions(commands::manual::CompletionArgs),
+    Manual(commands::manual::ManualArgs),
+    /// The other end of --remote ssh://
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    FarEnd {
+        #[arg(long)]
+        hello: bool,
+    },
 }
 
 fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -61,20 +77,15 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
     flags.announce();
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match cli.command {
-        #[cfg(target_os = "linux")]
         Command::Record(args) => commands::record::run(&args, flags),
-        #[cfg(not(target_os = "linux"))]
-        Command::Record(args) if args.inspect.is_empty() => {
-            anyhow::bail!("recording this machine's programs needs Linux; here, give --inspect")
-        }
-        #[cfg(not(target_os = "linux"))]
-        Command::Record(args) => done(commands::inspect::run(&args, flags)),
-        #[cfg(target_os = "linux")]
         Command::Stat(args) => commands::stat::run(&args, flags),
-        #[cfg(target_os = "linux")]
-        Command::List(args) => done(commands::list::run(&args)),
+        Command::List(args) => commands::list::run(&args, flags),
         #[cfg(target_os = "linux")]
         Command::Hotspot(args) => commands::hotspot::run(&args),
+        #[cfg(not(target_os = "linux"))]
+        Command::Hotspot { .. } => {
+            anyhow::bail!("looking at this machine's programs needs Linux; here, use `calor record --remote`")
+        }
         Command::Annotate(args) => done(commands::annotate::run(*args)),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Report(args) => done(commands::report::run(&args)),
@@ -86,11 +97,24 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Symbolize(args) => done(commands::symbolize::run(&args)),
         #[cfg(target_os = "linux")]
         Command::Memdump(args) => done(commands::memdump::run(&args)),
+        Command::Symbols(args) => done(commands::symbols::run(&args, flags)),
+        Command::Doctor(args) => done(commands::doctor::run(&args)),
+        Command::Completions(args) => done(commands::manual::print_completions(&args, Cli::command())),
+        Command::Manual(args) => done(commands::manual::write_pages(&args, Cli::command())),
+        #[cfg(target_os = "linux")]
+        Command::FarEnd { hello: true } => {
+            io::Write::write_all(&mut io::stdout(), format!("{}\n", calor_remote::GREETING).as_bytes())?;
+            Ok(ExitCode::SUCCESS)
+        }
+        #[cfg(target_os = "linux")]
+        Command::FarEnd { hello: false } => Ok(calor_remote::far_end::serve()?.into()),
     }
 }
 
 /// The status that goes with an error. One in starting a command is a shell's.
 fn status_of(error: &anyhow::Error) -> u8 {
+    #[cfg(not(target_os = "linux"))]
+    let _ = error;
     #[cfg(target_os = "linux")]
     if let Some(calor_record::Error::Launch { cause, .. }) = error.downcast_ref() {
         return if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
@@ -98,9 +122,25 @@ fn status_of(error: &anyhow::Error) -> u8 {
     1
 }
 
+/// hiperf's scripts spell `--lib` with one dash, which to clap is three letters.
+fn parse(definition: &mut clap::Command) -> clap::ArgMatches {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    definition.try_get_matches_from_mut(&words).unwrap_or_else(|error| {
+        match words
+            .iter_mut()
+            .find(|word| *word == "-lib")
+            .filter(|_| error.kind() == clap::error::ErrorKind::UnknownArgument)
+        {
+            Some(word) => *word = "--lib".into(),
+            None => error.exit(),
+        }
+        definition.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit())
+    })
+}
+
 fn main() -> ExitCode {
     let mut definition = Cli::command();
-    let matches = definition.get_matches_mut();
+    let matches = parse(&mut definition);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(cli, &Flags::new(&definition, &matches)).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {

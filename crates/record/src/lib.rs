@@ -27,6 +27,7 @@ mod session;
 mod settings;
 mod signals;
 mod steering;
+mod survey;
 mod system;
 mod target;
 
@@ -41,6 +42,7 @@ pub use plain::run;
 pub use proc::online_cpus;
 pub use save::{gzip_privately, is_perf_data, save};
 pub use settings::ChangedSettings;
+pub use survey::Survey;
 pub use target::{AppSearch, Cgroup, Running, Scope, Target};
 
 use calor_profile::Profile;

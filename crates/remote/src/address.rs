@@ -27,7 +27,9 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "give ssh://[USER@]HOST[:PORT], hdc, or hdc://KEY";
         let is_plain = |word: &str| {
-            !word.is_empty() && !word.starts_with('-') && !word.contains(|it: char| it.is_whitespace() || it.is_control())
+            !word.is_empty()
+                && !word.starts_with('-')
+                && !word.contains(|it: char| it.is_whitespace() || it.is_control())
         };
         let (scheme, rest) = text.trim().split_once("://").unwrap_or((text.trim(), ""));
         match (&*scheme.to_lowercase(), rest.trim_end_matches('/')) {
@@ -83,7 +85,19 @@ mod tests {
 
     #[test]
     fn nothing_in_an_address_can_become_an_option() {
-        for wrong in ["", "host", "ssh", "ssh://", "ssh://-V", "ssh://-l@host", "ssh://a%20b", "ssh://h:99999", "ssh://h/x", "ssh://u:p@h", "hdc://-s"] {
+        for wrong in [
+            "",
+            "host",
+            "ssh",
+            "ssh://",
+            "ssh://-V",
+            "ssh://-l@host",
+            "ssh://a%20b",
+            "ssh://h:99999",
+            "ssh://h/x",
+            "ssh://u:p@h",
+            "hdc://-s",
+        ] {
             assert!(wrong.parse::<Address>().is_err(), "{wrong}");
         }
     }

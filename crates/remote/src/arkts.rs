@@ -19,7 +19,12 @@ const SIGNAL: u32 = 39;
 const SUFFIX: &str = "PandaDebugger";
 
 /// Asks until there is an answer. Errors count as none, since a device is away while it reboots.
-fn wait_for<T>(what: &str, seconds: u64, interrupts: &Interrupts, mut ask: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {
+fn wait_for<T>(
+    what: &str,
+    seconds: u64,
+    interrupts: &Interrupts,
+    mut ask: impl FnMut() -> io::Result<Option<T>>,
+) -> io::Result<T> {
     let start = Instant::now();
     loop {
         let cause = match ask() {
@@ -60,7 +65,10 @@ fn sockets(netstat: &str, pid: u32, threads: &str) -> Vec<String> {
     let (pid, owner) = (pid.to_string(), format!("{pid}/"));
     let of_line = |line: &str| {
         let name = line.split_whitespace().last()?.trim_start_matches('@');
-        let thread = name.strip_suffix(SUFFIX)?.strip_prefix(&pid).filter(|id| id.bytes().all(|it| it.is_ascii_digit()))?;
+        let thread = name
+            .strip_suffix(SUFFIX)?
+            .strip_prefix(&pid)
+            .filter(|id| id.bytes().all(|it| it.is_ascii_digit()))?;
         let is_its_own = thread.is_empty()
             || line.split_whitespace().any(|column| column.starts_with(&owner))
             || threads.split_whitespace().any(|id| id == thread);
@@ -73,8 +81,13 @@ fn sockets(netstat: &str, pid: u32, threads: &str) -> Vec<String> {
 }
 
 /// Forwards a port to each thread of a process that has a debugger.
-pub fn forward_debuggers<'a>(hdc: &'a Hdc, pid: u32, interrupts: &Interrupts) -> io::Result<Vec<Forward<'a>>> {
-    let what = format!("a {SUFFIX} socket of process {pid}; only a debug build has one, and --js=signal needs none");
+pub fn forward_debuggers<'a>(
+    hdc: &'a Hdc,
+    pid: u32,
+    interrupts: &Interrupts,
+) -> io::Result<Vec<Forward<'a>>> {
+    let what =
+        format!("a {SUFFIX} socket of process {pid}; only a debug build has one, and --js=signal needs none");
     let names = wait_for(&what, 5, interrupts, || {
         let netstat = hdc.shell(&format!("netstat -anp | grep {SUFFIX}; true"))?;
         let names = sockets(&netstat, pid, &hdc.shell(&format!("ls /proc/{pid}/task; true"))?);
@@ -108,7 +121,9 @@ pub fn set_parameter(hdc: &Hdc, name: &str, value: &str) -> io::Result<()> {
 /// Whether [`PROPERTIES`] lets a signal start the main thread's profiler.
 pub fn takes_signals(hdc: &Hdc) -> io::Result<bool> {
     const MAIN_THREAD: u32 = 0x20000;
-    let number = |text: String| text.strip_prefix("0x").map_or(text.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok());
+    let number = |text: String| {
+        text.strip_prefix("0x").map_or(text.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok())
+    };
     Ok(parameter(hdc, PROPERTIES)?.and_then(number).is_some_and(|bits| bits & MAIN_THREAD != 0))
 }
 
@@ -118,7 +133,8 @@ pub fn reboot(hdc: &Hdc, interrupts: &Interrupts) -> io::Result<()> {
     let before = boot()?;
     hdc.call(&["shell", "reboot"])?;
     wait_for("the device to reboot", 300, interrupts, || {
-        Ok((boot()? != before && parameter(hdc, "bootevent.boot.completed")?.as_deref() == Some("true")).then_some(()))
+        Ok((boot()? != before && parameter(hdc, "bootevent.boot.completed")?.as_deref() == Some("true"))
+            .then_some(()))
     })?;
     hdc.greet()
 }
@@ -140,7 +156,8 @@ pub struct Listing(Vec<String>);
 impl Listing {
     /// An ordinary app belongs to user 100, and a system app to user 0.
     pub fn of(hdc: &Hdc, bundle: &str) -> io::Result<Self> {
-        let patterns = [100, 0].map(|user| format!("/data/app/el2/{user}/base/{}/files/*.cpuprofile", quote(bundle)));
+        let patterns =
+            [100, 0].map(|user| format!("/data/app/el2/{user}/base/{}/files/*.cpuprofile", quote(bundle)));
         let said = hdc.shell(&format!("stat -c %s:%Y:%n {} 2>/dev/null; true", patterns.join(" ")))?;
         Ok(Self(said.lines().map(Into::into).collect()))
     }
@@ -155,7 +172,8 @@ impl Listing {
                 (last, since) = (new, Instant::now());
             }
             let written = last.iter().filter(|line| !line.starts_with("0:"));
-            let paths: Vec<_> = written.filter_map(|line| line.splitn(3, ':').nth(2)).map(Into::into).collect();
+            let paths: Vec<_> =
+                written.filter_map(|line| line.splitn(3, ':').nth(2)).map(Into::into).collect();
             Ok((!paths.is_empty() && since.elapsed() > Duration::from_secs(1)).then_some(paths))
         })
     }

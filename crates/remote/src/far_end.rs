@@ -35,7 +35,12 @@ pub fn serve() -> io::Result<u8> {
     let status_file = folder.join(STATUS_FILE);
     std::fs::write(&status_file, "lost")?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(arguments).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(arguments)
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let has_ended = Arc::new(AtomicBool::new(false));
     let relays = [
@@ -43,7 +48,9 @@ pub fn serve() -> io::Result<u8> {
         child.stderr.take().map(|pipe| relay(pipe.into(), io::stderr(), has_ended.clone())),
     ];
     let (sender, signs) = mpsc::channel();
-    thread::spawn(move || io::stdin().lock().bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte)));
+    thread::spawn(move || {
+        io::stdin().lock().bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte))
+    });
 
     let mut last_sign = Instant::now();
     while last_sign.elapsed() < Duration::from_millis(patience) {

@@ -98,7 +98,11 @@ pub(crate) fn refusal(said: &str) -> io::Error {
     let is_about_key = ["connect-key", "Not match target", "not found or connected", "No any connected"]
         .iter()
         .any(|part| said.contains(part));
-    let cure = if is_about_key { ". `hdc list targets` shows the devices, and --remote hdc://KEY chooses one" } else { "" };
+    let cure = if is_about_key {
+        ". `hdc list targets` shows the devices, and --remote hdc://KEY chooses one"
+    } else {
+        ""
+    };
     io::Error::other(match one_line(said) {
         text if text.is_empty() => "the connection broke".into(),
         text => format!("hdc says: {text}{cure}"),
@@ -129,12 +133,18 @@ impl Link for Hdc {
 
     fn send(&self, local: &Path, remote: &str) -> io::Result<()> {
         let local = std::path::absolute(local)?;
-        self.expect(&["file".as_ref(), "send".as_ref(), local.as_os_str(), remote.as_ref()], "FileTransfer finish")
+        self.expect(
+            &["file".as_ref(), "send".as_ref(), local.as_os_str(), remote.as_ref()],
+            "FileTransfer finish",
+        )
     }
 
     fn fetch(&self, remote: &str, local: &Path) -> io::Result<()> {
         let local = std::path::absolute(local)?;
-        self.expect(&["file".as_ref(), "recv".as_ref(), remote.as_ref(), local.as_os_str()], "FileTransfer finish")
+        self.expect(
+            &["file".as_ref(), "recv".as_ref(), remote.as_ref(), local.as_os_str()],
+            "FileTransfer finish",
+        )
     }
 
     fn make_folder(&self) -> io::Result<String> {

@@ -34,7 +34,8 @@ impl Ssh {
         options.extend(user.into_iter().flat_map(|user| ["-l".into(), user.into()]));
         options.extend(port.into_iter().flat_map(|port| ["-p".into(), port.to_string()]));
         let asked = Command::new("ssh").args(&options).args(["-G", "--", host]).stdin(Stdio::null()).output();
-        let settings = String::from_utf8_lossy(&asked.map_err(|cause| cannot_start("ssh", cause))?.stdout).into_owned();
+        let settings =
+            String::from_utf8_lossy(&asked.map_err(|cause| cannot_start("ssh", cause))?.stdout).into_owned();
         let has = |start| settings.lines().any(|line| line.starts_with(start));
         if has("serveraliveinterval 0") {
             options.push("-oServerAliveInterval=10".into());
@@ -45,7 +46,9 @@ impl Ssh {
         }
         // A socket's path is short, and macOS's TMPDIR is long. Windows' ssh shares no connections.
         let can_share = cfg!(unix) && has("controlmaster ") && !has("controlpath ");
-        let shared = can_share.then(|| tempfile::Builder::new().prefix("calor-ssh-").tempdir_in("/tmp").ok()).flatten();
+        let shared = can_share
+            .then(|| tempfile::Builder::new().prefix("calor-ssh-").tempdir_in("/tmp").ok())
+            .flatten();
         if let Some(folder) = &shared {
             let path = format!("-oControlPath={}/socket", folder.path().display());
             options.extend(["-oControlMaster=auto".into(), "-oControlPersist=10".into(), path]);
@@ -92,7 +95,8 @@ impl Ssh {
 
     /// Each build has a folder of its own, and is sent once.
     fn upload(&self, build: &Path, companion: &Companion) -> io::Result<String> {
-        let bytes = fs::read(build).map_err(|cause| io::Error::other(format!("{}: {cause}", build.display())))?;
+        let bytes =
+            fs::read(build).map_err(|cause| io::Error::other(format!("{}: {cause}", build.display())))?;
         let hash = twox_hash::XxHash3_128::oneshot(&bytes);
         let folder = self.shell(&format!(
             r#"folder="${{XDG_CACHE_HOME:-$HOME/.cache}}/calor/bin/{hash:032x}"; mkdir -p "$folder" && printf %s "$folder""#
@@ -163,11 +167,15 @@ impl Link for Ssh {
         let mut lines = found.lines();
         match (lines.next().unwrap_or_default(), lines.next()) {
             (_, Some(installed)) => Ok(installed.into()),
-            (system, _) if !system.starts_with("Linux ") => failure(format!("recording needs Linux, and that is {system}")),
+            (system, _) if !system.starts_with("Linux ") => {
+                failure(format!("recording needs Linux, and that is {system}"))
+            }
             (system, _) if cfg!(target_os = "linux") && system.ends_with(std::env::consts::ARCH) => {
                 self.upload(&std::env::current_exe()?, companion)
             }
-            (system, _) => failure(format!("Calor is not installed there; install it, or give --upload a build for {system}")),
+            (system, _) => failure(format!(
+                "Calor is not installed there; install it, or give --upload a build for {system}"
+            )),
         }
     }
 
@@ -177,10 +185,16 @@ impl Link for Ssh {
             Some(value) => format!("{}={value}", flag.name),
             None => flag.name.clone(),
         });
-        let arguments: Vec<_> = [job.verb.clone()].into_iter().chain(flags).chain(["--".into()]).chain(job.words.clone()).collect();
+        let arguments: Vec<_> = [job.verb.clone()]
+            .into_iter()
+            .chain(flags)
+            .chain(["--".into()])
+            .chain(job.words.clone())
+            .collect();
         let order = serde_json::to_string(&(arguments, &job.folder, job.patience.as_millis() as u64))?;
         let mut command = self.command(&format!("exec {} far-end", quote(&job.program)));
-        let mut child = spawn_shielded(command.stdin(Stdio::piped())).map_err(|cause| cannot_start("ssh", cause))?;
+        let mut child =
+            spawn_shielded(command.stdin(Stdio::piped())).map_err(|cause| cannot_start("ssh", cause))?;
         let Some(mut input) = child.stdin.take() else { return failure("ssh has no input") };
         // A write fails only if ssh has ended, and then its status says why.
         writeln!(input, "{order}").ok();
@@ -200,6 +214,8 @@ impl Link for Ssh {
         }
         // The command may have had that status itself.
         let told = self.shell(&format!("cat {}/{STATUS_FILE}", quote(&job.folder)));
-        told.ok().and_then(|status| status.trim().parse().ok()).map_or_else(|| failure("the connection broke"), Ok)
+        told.ok()
+            .and_then(|status| status.trim().parse().ok())
+            .map_or_else(|| failure("the connection broke"), Ok)
     }
 }

@@ -17,6 +17,7 @@ pub struct Renamer {
     symbolizers: FxHashMap<String, Option<Symbolizer>>,
     scripts: Scripts,
     jit_logs: Option<JitLogs>,
+    only_from_folders: bool,
     /// Files that were refused and servers that failed, a sentence each.
     pub notes: Vec<String>,
     /// The paths of the modules in which some frame got a better name.
@@ -32,6 +33,7 @@ impl Renamer {
             symbolizers: FxHashMap::default(),
             scripts: Scripts::default(),
             jit_logs: None,
+            only_from_folders: false,
             notes: Vec::new(),
             improved: [].into(),
         }
@@ -40,6 +42,11 @@ impl Renamer {
     /// Looks for perf maps too, as befits a profile that was made on this machine just now.
     pub fn with_jit_logs(self, jit_logs: Option<JitLogs>) -> Self {
         Self { jit_logs, ..self }
+    }
+
+    /// Passes over the modules of which the locator's folders have no file, and so does not read the system's again.
+    pub fn only_from_folders(self, only_from_folders: bool) -> Self {
+        Self { only_from_folders, ..self }
     }
 
     /// Renames the frames of `profile` for which more is known now.
@@ -85,6 +92,9 @@ impl Renamer {
 
     fn find(&mut self, module: &Module) -> Option<Binary> {
         let build_id = hex::decode(&module.build_id).ok()?;
+        if self.only_from_folders {
+            self.locator.indexed(&build_id).next()?;
+        }
         let mut refused = Vec::new();
         let mut found = self.locator.find(Path::new(&module.path), &build_id, &mut refused);
         // First the debug file, and then the dwz file that it may turn out to need.

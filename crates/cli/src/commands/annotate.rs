@@ -4,7 +4,6 @@ use crate::files::Input;
 use crate::text::say;
 use anyhow::{Result, bail};
 use calor_annotate::{Material, SourceFinder, Subject, Views, gather, write_listing};
-use calor_binary::Locator;
 use calor_formats::Detail;
 use calor_profile::{EventId, Id, Profile};
 use std::io::{self, Write};
@@ -69,7 +68,7 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let mut material = loaded.material;
     let finder = SourceFinder { folders: args.src_dir, remaps: args.path_map };
-    gather(&mut material, profile, &subjects, &Locator::new(&args.input.symbol_dir)?, &finder);
+    gather(&mut material, profile, &subjects, &crate::files::locator(&args.input.symbol_dir)?, &finder);
     for (path, _) in material.sources.iter().filter(|(_, source)| source.is_newer && args.output.is_some()) {
         say(&format!("warning: {path} is newer than its binary"));
     }

@@ -1,17 +1,13 @@
 //! `calor record --inspect`, which needs nothing of this machine but a socket.
 
 use super::recorded::{self, numbered};
-use crate::files::{DEFAULT_PROFILE, cannot_write};
-use crate::flags::{Flags, seconds};
+use crate::files::DEFAULT_PROFILE;
 use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
-use calor_analysis::Digest;
 use calor_binary::jit::SourceMaps;
 use calor_inspector::{Endpoint, Profiler};
-use calor_profile::Profile;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,47 +16,36 @@ use std::time::{Duration, Instant, SystemTime};
 /// V8's own.
 const DEFAULT_FREQUENCY: u64 = 1000;
 
-/// Record JavaScript through a debugger's port. Recording this machine's programs needs Linux
-#[derive(clap::Args)]
+/// The flags of `calor record` that apply.
 pub struct Args {
-    /// The debugger of a Node, a Chromium or an ArkTS thread: HOST:PORT, or a ws:// URL
-    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     pub inspect: Vec<Endpoint>,
-    /// Where to write the profile [default: profile.calor]
-    #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Also write a page with the flame graph
-    #[arg(long, value_name = "PAGE")]
     pub html: Option<PathBuf>,
-    /// Stop after this long
-    #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
     pub duration: Option<Duration>,
-    /// Samples a second [default: 1000]
-    #[arg(short, short_alias = 'F', long = "freq", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..=100_000))]
     pub frequency: Option<u64>,
-    #[arg(skip)]
     pub toggle_signal: Option<i32>,
 }
 
-pub fn run(args: &Args, flags: &Flags) -> Result<()> {
-    flags
-        .allow_only(&["inspect", "output", "html", "duration", "frequency", "toggle_signal"], "--inspect")?;
-    let output = args.output.as_deref().unwrap_or(Path::new(DEFAULT_PROFILE));
-    if output == "-" || output.extension().is_some_and(|it| it == "data") {
-        bail!(
-            "--inspect writes a .calor file, which `calor export` turns into other formats; give -o such a name"
-        );
+impl Args {
+    /// The profile's file, once it is known that it and the page can be written.
+    pub fn checked_output(&self) -> Result<&Path> {
+        let output = self.output.as_deref().unwrap_or(Path::new(DEFAULT_PROFILE));
+        if output == "-" || output.extension().is_some_and(|it| it == "data") {
+            bail!(
+                "--inspect and --js write a .calor file, which `calor export` turns into other formats; give -o such a name"
+            );
+        }
+        recorded::check_outputs(output, self.html.as_deref()).map(|()| output)
     }
-    // Before the work, and without touching what is there.
-    for path in [output].into_iter().chain(args.html.as_deref()) {
-        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-        let opened = if path.exists() {
-            File::options().write(true).open(path)
-        } else {
-            tempfile::tempfile_in(folder)
-        };
-        opened.with_context(|| cannot_write(path))?;
-    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    run_through(args, args.inspect.iter().all(Endpoint::is_loopback))
+}
+
+/// `has_local_scripts` says that the scripts and their source maps are this machine's.
+pub fn run_through(args: &Args, has_local_scripts: bool) -> Result<()> {
+    let output = args.checked_output()?;
     let frequency = args.frequency.unwrap_or(DEFAULT_FREQUENCY);
     let connect = |endpoint| {
         Profiler::connect(endpoint, Duration::from_secs(1) / frequency as u32)
@@ -69,6 +54,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
     let mut session = Session {
         args,
         frequency,
+        has_local_scripts,
         profilers: args.inspect.iter().map(connect).collect::<Result<_>>()?,
         stop: Arc::default(),
         toggle: Arc::default(),
@@ -92,6 +78,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
 struct Session<'a> {
     args: &'a Args,
     frequency: u64,
+    has_local_scripts: bool,
     profilers: Vec<Profiler>,
     stop: Arc<AtomicBool>,
     toggle: Arc<AtomicBool>,
@@ -134,29 +121,13 @@ impl Session<'_> {
         if threads.is_empty() {
             return Err(anyhow!("no thread gave a profile. {}", notes.join(" ")));
         }
-        let mut maps = self.args.inspect.iter().all(Endpoint::is_loopback).then(SourceMaps::default);
+        let mut maps = self.has_local_scripts.then(SourceMaps::default);
         let mut profile = calor_formats::cpuprofile::from_threads(threads, maps.as_mut())
             .context("the debugger's profile is not valid")?;
         notes.iter().for_each(|note| profile.account.note(note));
         (profile.run.command, profile.run.frequency, profile.run.started_at) =
             (places, self.frequency, started_at);
-        self.save(&profile, output).map(|()| is_toggled)
-    }
-
-    fn save(&self, profile: &Profile, output: &Path) -> Result<()> {
-        let write = |file| calor_store::Writer::new(file)?.append(profile);
-        File::create(output).and_then(write).with_context(|| cannot_write(output))?;
-        if let Some(page) = &self.args.html {
-            let write = |file| crate::files::finish(Box::new(file), |out| calor_viewer::write(profile, out));
-            File::create(page).and_then(write).with_context(|| cannot_write(page))?;
-        }
-        recorded::write_summary(
-            &mut std::io::stderr(),
-            &Digest::of(profile),
-            output,
-            self.args.html.as_deref(),
-        )
-        .ok();
-        Ok(())
+        recorded::save(&profile, output)?;
+        recorded::present(&profile, output, self.args.html.as_deref(), false).map(|()| is_toggled)
     }
 }

@@ -2,22 +2,22 @@
 
 pub mod annotate;
 pub mod diff;
+pub mod doctor;
 pub mod dump;
 pub mod export;
 #[cfg(target_os = "linux")]
 pub mod hotspot;
 pub mod info;
 pub mod inspect;
-#[cfg(target_os = "linux")]
 pub mod list;
+pub mod manual;
 #[cfg(target_os = "linux")]
 pub mod memdump;
 pub mod push;
-#[cfg(target_os = "linux")]
 pub mod record;
-mod recorded;
+pub mod recorded;
 pub mod report;
-#[cfg(target_os = "linux")]
 pub mod stat;
 pub mod symbolize;
+pub mod symbols;
 pub mod view;

@@ -3,7 +3,7 @@
 use crate::files::{self, cannot_read, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
-use calor_binary::{Debuginfod, Locator};
+use calor_binary::Debuginfod;
 use calor_formats::{Detail, Format};
 use calor_profile::Profile;
 use calor_resolve::Renamer;
@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 /// Name a profile again from better symbols
 ///
 /// Binaries and debug files are matched by build id. They are looked for at their recorded paths, in
-/// /usr/lib/debug, under --symbol-dir, and on the servers in DEBUGINFOD_URLS if that is set.
+/// /usr/lib/debug, under --symbol-dir and binary_cache, and on the servers in DEBUGINFOD_URLS if that is set.
 #[derive(clap::Args)]
 pub struct Args {
     /// The profile to name again [default: profile.calor, else perf.data]
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
     if input == "-" || output == "-" {
         bail!("symbolize works on files, not on standard input or output");
     }
-    let locator = Locator::new(&args.symbol_dir)?;
+    let locator = files::locator(&args.symbol_dir)?;
     let mut renamer = Renamer::new(locator.clone(), Debuginfod::from_environment());
     if files::open(input)?.format == Format::Calor {
         rewrite(input, output, &mut renamer)?;
@@ -96,7 +96,7 @@ impl<'a> Draft<'a> {
         if target.exists() && !target.is_file() {
             bail!("{}: not a regular file", cannot_write(output));
         }
-        let folder = target.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+        let folder = files::folder_of(&target);
         let writer =
             NamedTempFile::new_in(folder).and_then(Writer::new).with_context(|| cannot_write(output))?;
         Ok(Self { output, target, writer })

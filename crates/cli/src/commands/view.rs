@@ -6,7 +6,6 @@ use crate::files::Input;
 use crate::text::say;
 use anyhow::{Context, Result, ensure};
 use calor_annotate::{Material, SourceFinder};
-use calor_binary::Locator;
 use calor_formats::Detail;
 use calor_viewer::{Code, Page, Server, Side};
 use std::io::{self, Write};
@@ -56,7 +55,7 @@ pub struct Embedding {
 impl Sources {
     fn code(&self, input: &Input, material: Material) -> Result<Code> {
         let finder = SourceFinder { folders: self.src_dir.clone(), remaps: self.path_map.clone() };
-        Ok(Code { locator: Locator::new(&input.symbol_dir)?, finder, material })
+        Ok(Code { locator: crate::files::locator(&input.symbol_dir)?, finder, material })
     }
 }
 

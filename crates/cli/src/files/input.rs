@@ -7,7 +7,6 @@ use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::merge;
 use calor_annotate::Material;
-use calor_binary::Locator;
 use calor_fleet::redacted;
 use calor_formats::Detail;
 use calor_profile::Profile;
@@ -97,10 +96,10 @@ impl Input {
         if paths.iter().filter(|&&path| path == "-").count() > 1 {
             bail!("standard input can be read only once");
         }
-        let locator = Locator::new(&self.symbol_dir)?;
+        let locator = super::locator(&self.symbol_dir)?;
         // Better names are found by address.
-        let needed =
-            detail.max(filter.detail()).max(if self.symbol_dir.is_empty() { detail } else { Detail::Totals });
+        let renames = !self.symbol_dir.is_empty() || locator.has_build_ids();
+        let needed = detail.max(filter.detail()).max(if renames { Detail::Totals } else { detail });
         let (mut origins, mut recorded) = (Vec::new(), Vec::new());
         let mut read = |path: &Path| {
             if let Some(url) = server::url(path) {
@@ -120,11 +119,13 @@ impl Input {
         if !recorded.is_empty() {
             self.choice.compare_length(recorded.into_iter().sum());
         }
-        if !self.symbol_dir.is_empty() {
-            if profile.modules.values().all(|module| module.build_id.is_empty()) {
+        if renames {
+            if !self.symbol_dir.is_empty()
+                && profile.modules.values().all(|module| module.build_id.is_empty())
+            {
                 say("warning: the profile has no build ids to check the files under --symbol-dir against");
             }
-            let mut renamer = Renamer::new(locator, None);
+            let mut renamer = Renamer::new(locator, None).only_from_folders(self.symbol_dir.is_empty());
             renamer.rename(&mut profile);
             renamer.notes.iter().for_each(|note| say(note));
         }

@@ -14,15 +14,22 @@ use calor_formats::{Detail, Format, Opened};
 use calor_profile::Profile;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const DEFAULT_PROFILE: &str = "profile.calor";
+pub const BINARY_CACHE: &str = "binary_cache";
 const PERF_DEFAULT: &str = "perf.data";
 
 /// `profile.calor`, unless there is only a `perf.data`.
 pub fn default_input() -> &'static Path {
     let all = [DEFAULT_PROFILE, PERF_DEFAULT].map(Path::new);
     all.into_iter().find(|path| path.exists()).unwrap_or(all[0])
+}
+
+/// Looks under these folders, and in the one that `calor symbols` fills.
+pub fn locator(folders: &[PathBuf]) -> io::Result<Locator> {
+    let cache = Some(PathBuf::from(BINARY_CACHE)).filter(|cache| cache.is_dir());
+    Locator::new(&folders.iter().cloned().chain(cache).collect::<Vec<_>>())
 }
 
 /// Opens a file, or standard input for `-`, takes off any gzip, and tells the format.
@@ -69,6 +76,10 @@ pub fn finish(out: Box<dyn Write>, write: impl FnOnce(&mut Sink) -> io::Result<(
     let mut out = BufWriter::with_capacity(1 << 16, out);
     write(&mut out)?;
     out.flush()
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
 }
 
 pub fn is_same_file(one: &Path, other: &Path) -> bool {

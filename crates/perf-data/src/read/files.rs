@@ -1,7 +1,7 @@
 //! Finds the binaries of a recording on this machine. Another file at the same path is not one of them.
 
 use crate::read::Surroundings;
-use calor_binary::{Binary, Elf, Locator, own_vdso};
+use calor_binary::{Binary, Elf, Locator, build_id_spellings, own_vdso};
 use calor_perf_event::{FileIdentity, Mapping, Task};
 use calor_resolve::Processes;
 use std::collections::HashSet;
@@ -36,13 +36,9 @@ impl Files {
         }
     }
 
-    /// perf keeps copies under `~/.debug`, and pads a short id with zeros.
+    /// perf keeps copies under `~/.debug`.
     fn by_build_id(&self, path: &Path, id: &[u8]) -> Option<Binary> {
-        let shorter = [8, 16].into_iter().filter_map(|len| id.split_at_checked(len));
-        let unpadded = shorter
-            .filter(|(_, rest)| !rest.is_empty() && rest.iter().all(|&byte| byte == 0))
-            .map(|(id, _)| id);
-        unpadded.chain([id]).find_map(|id| {
+        build_id_spellings(id).find_map(|id| {
             let name = hex::encode(id);
             let copy = name.split_at_checked(2).zip(std::env::home_dir()).map(|((head, tail), home)| {
                 home.join(".debug/.build-id").join(head).join(tail).join(if path == "[vdso]" {

@@ -41,7 +41,8 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
     let value = |id: &str| job.flags.iter().find(|flag| flag.id == id).and_then(|flag| flag.value.as_deref());
     let (folder, app) = (&job.folder, value("app").zip(hdc.ability.as_deref()));
     // With --restart, hiperf would wait for an app that is running to end.
-    let flags: Vec<_> = job.flags.iter().filter(|flag| flag.id != "restart" || app.is_none()).cloned().collect();
+    let flags: Vec<_> =
+        job.flags.iter().filter(|flag| flag.id != "restart" || app.is_none()).cloned().collect();
     let mut words = words::of(&job.verb, &flags)?;
     if job.words.iter().any(|word| word.starts_with('-')) {
         // hiperf picks its own options out of the workload's, and has no `--`.
@@ -55,7 +56,8 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
     app.map(|(bundle, _)| hdc.stop_app(bundle)).transpose()?;
 
     let mut command = hdc.command(&["shell", &format!("sh {folder}/run.sh 2>&1; echo {MARK}$?")]);
-    let mut child = spawn_shielded(command.stdout(Stdio::piped())).map_err(|cause| cannot_start("hdc", cause))?;
+    let mut child =
+        spawn_shielded(command.stdout(Stdio::piped())).map_err(|cause| cannot_start("hdc", cause))?;
     // hiperf is waiting for the app by now, and so sees it start.
     let started = app.map_or(Ok(()), |(bundle, ability)| {
         hdc.shell(&format!("[ -s {folder}/pid ] || sleep 1")).and_then(|_| hdc.start_app(bundle, ability))
@@ -78,10 +80,19 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
 }
 
 /// Passes on what hiperf prints until it ends. True if `success` was among that.
-fn attend(hdc: &Hdc, job: &Job, child: &mut Child, interrupts: &Interrupts, mut must_stop: bool, success: &str) -> io::Result<bool> {
+fn attend(
+    hdc: &Hdc,
+    job: &Job,
+    child: &mut Child,
+    interrupts: &Interrupts,
+    mut must_stop: bool,
+    success: &str,
+) -> io::Result<bool> {
     let Some(output) = child.stdout.take() else { return failure("hdc has no output") };
     let (sender, lines) = mpsc::channel();
-    std::thread::spawn(move || BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    std::thread::spawn(move || {
+        BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
     let (mut last_beat, mut has_succeeded, mut complaint) = (Instant::now(), false, String::new());
     loop {
         // These fail only if the link does, which the long call shows too.

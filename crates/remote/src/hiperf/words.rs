@@ -30,7 +30,8 @@ const SAME: &str = "app backtrack backtrack_sec callchain_useronly chkms clockid
 
 /// The words that follow `hiperf VERB`, up to the workload.
 pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
-    let value = |id: &str| flags.iter().find(|flag| flag.id == id).map(|flag| flag.value.as_deref().unwrap_or(""));
+    let value =
+        |id: &str| flags.iter().find(|flag| flag.id == id).map(|flag| flag.value.as_deref().unwrap_or(""));
     if verb == "stat" && value("output").is_some() && value("control").is_none() {
         return failure("hiperf's stat takes -o only with --control prepare");
     }
@@ -53,11 +54,16 @@ pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
             (_, value) => taken.push((name, value)),
         }
     }
-    if value("system_cpu").is_some() && ["all_cpus", "pid", "tid", "app"].into_iter().all(|id| value(id).is_none()) {
+    if value("system_cpu").is_some()
+        && ["all_cpus", "pid", "tid", "app"].into_iter().all(|id| value(id).is_none())
+    {
         taken.push(("-a", None));
     }
     // Left to itself, hiperf records no callers.
-    if verb == "record" && value("call_stack").is_none() && value("control").is_none_or(|word| word == "prepare") {
+    if verb == "record"
+        && value("call_stack").is_none()
+        && value("control").is_none_or(|word| word == "prepare")
+    {
         taken.push(("-s", Some("dwarf".into())));
     }
     Ok(taken.into_iter().flat_map(|(name, value)| [name.into()].into_iter().chain(value)).collect())
@@ -68,7 +74,9 @@ mod tests {
     use crate::Given;
 
     fn words(verb: &str, flags: &str) -> Result<String, String> {
-        let given = |flag: &str| flag.split_once('=').map_or(Given::new(flag, None), |(id, value)| Given::new(id, Some(value)));
+        let given = |flag: &str| {
+            flag.split_once('=').map_or(Given::new(flag, None), |(id, value)| Given::new(id, Some(value)))
+        };
         let flags: Vec<_> = flags.split(' ').map(given).collect();
         super::of(verb, &flags).map(|words| words.join(" ")).map_err(|cause| cause.to_string())
     }

@@ -1,28 +1,23 @@
-//! The flags of `calor record`, and the options that they stand for.
+//! The flags of `calor record`.
 
-use crate::background::{self, Word};
 use crate::commands::inspect;
+use crate::control::{self, Word};
 use crate::flags::{Flags, seconds};
-use crate::target;
+use crate::{remote, target};
 use anyhow::{Result, bail};
-use calor_binary::Locator;
+use calor_fleet::Label;
 use calor_inspector::Endpoint;
-use calor_perf_event::{Catalog, Rate, branch_filter};
-use calor_profile::OFF_CPU;
-use calor_record::{CallStacks, Clock, EngineChoice, Exclusions, Options, Target};
+use calor_perf_event::branch_filter;
 use clap::value_parser;
-use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-/// Each takes a descriptor for every CPU, and has a table in every report.
-const MAX_EVENTS: usize = 1024;
 
 /// Run a command, or attach to processes, and record where the time goes
 #[derive(clap::Args)]
 #[command(override_usage = "calor record [OPTIONS] [--] COMMAND [ARG]...
        calor record [OPTIONS] (-p PID | -t TID | --app NAME | -a | -G CGROUP | --inspect ADDRESS)
+       calor record --remote ADDRESS [OPTIONS] ...
        calor record --control (start | pause | resume | output | stop) [--name NAME]")]
 pub struct Args {
     /// Where to write the profile. A name that ends in .data gets perf.data [default: profile.calor]
@@ -49,6 +44,9 @@ pub struct Args {
     /// Also say why the recording ended, what it cost and how large it is
     #[arg(short, long)]
     pub(super) verbose: bool,
+    /// Print no summary
+    #[arg(short, long, conflicts_with_all = ["inspect", "toggle_signal", "every"])]
+    pub(super) quiet: bool,
     /// First print the options to standard error
     #[arg(long)]
     dumpoptions: bool,
@@ -63,41 +61,41 @@ pub struct Args {
     inspect: Vec<Endpoint>,
     /// With -a, leave out Calor itself
     #[arg(long, visible_aliases = ["exclude-calor", "exclude-perf"])]
-    exclude_hiperf: bool,
+    pub(super) exclude_hiperf: bool,
     /// With -a, leave out the processes of these names
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    exclude_process: Vec<String>,
+    pub(super) exclude_process: Vec<String>,
     /// Leave out these threads
     #[arg(long, value_name = "TID", value_delimiter = ',', conflicts_with_all = ["all_cpus", "exclude_thread"], value_parser = value_parser!(u32).range(1..))]
-    exclude_tid: Vec<u32>,
+    pub(super) exclude_tid: Vec<u32>,
     /// Leave out the threads of these names
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "all_cpus")]
-    exclude_thread: Vec<String>,
+    pub(super) exclude_thread: Vec<String>,
 
     /// The events to sample, by the names that `calor list` shows [default: cycles, or else cpu-clock]
     #[arg(short, long, value_name = "EVENTS", help_heading = "Sampling")]
-    event: Vec<String>,
+    pub(super) event: Vec<String>,
     /// Events to sample as one group. With no value, perf's -g: record call stacks, as is the default
     #[arg(short, value_name = "EVENTS", num_args = 0..=1, default_missing_value = "", help_heading = "Sampling")]
-    group: Vec<String>,
+    pub(super) group: Vec<String>,
     /// Samples a second of CPU time, from 1 to 100000 [default: 4000, or 1000 with ptrace]
     #[arg(short, short_alias = 'F', long = "freq", value_name = "HZ", value_parser = value_parser!(u64).range(1..=100_000), help_heading = "Sampling")]
-    frequency: Option<u64>,
+    pub(super) frequency: Option<u64>,
     /// Take a sample after this many events instead [default for tracepoints: 1]
     #[arg(long, alias = "count", value_name = "N", conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..1 << 63), help_heading = "Sampling")]
-    period: Option<u64>,
+    pub(super) period: Option<u64>,
     /// Also record where threads wait, and for how long, as the event off-cpu
     #[arg(long, alias = "off-cpu", help_heading = "Sampling")]
-    offcpu: bool,
+    pub(super) offcpu: bool,
     /// Record the latest branches with each sample: any, any_call, any_ret, ind_call, ind_jmp, cond or call, and u or k
     #[arg(short = 'j', alias = "branch-filter", value_name = "KINDS", value_parser = branch_filter, help_heading = "Sampling")]
-    branches: Option<u64>,
+    pub(super) branches: Option<u64>,
     /// The clock of the samples: monotonic, monotonic_raw, boottime, realtime or clock_tai
     #[arg(long, short_alias = 'k', value_name = "CLOCK", default_value = "monotonic", value_parser = clock, help_heading = "Sampling")]
-    clockid: Clock,
+    pub(super) clockid: &'static str,
     /// Pages in each CPU's buffer, a power of two from 2 to 1024 [default: what the rate needs]
     #[arg(short, long, value_name = "PAGES", value_parser = |text: &str| power_of_two(text, 2..=1024), help_heading = "Sampling")]
-    mmap_pages: Option<u32>,
+    pub(super) mmap_pages: Option<u32>,
     /// The percentage of CPU time that sampling may take, from 1 to 100. Sets kernel.perf_cpu_time_max_percent meanwhile, as only root can
     #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100), help_heading = "Sampling")]
     pub(super) cpu_limit: Option<u8>,
@@ -106,17 +104,17 @@ pub struct Args {
     pub(super) cmdline_size: Option<u32>,
     /// How to take samples
     #[arg(long, value_enum, default_value = "auto", help_heading = "Sampling")]
-    engine: Engine,
+    pub(super) engine: Engine,
 
     /// How to find callers: dwarf[,BYTES] in a copy of the stack, fp by frame pointers, or none
     #[arg(short = 's', long, aliases = ["callstack", "call-graph"], value_name = "MODE", default_value = "dwarf", value_parser = call_stacks, help_heading = "Stacks")]
-    call_stack: CallStacks,
+    pub(super) call_stack: Callers,
     /// Keep kernel frames, as Calor always does where it may. Says so if it may not
     #[arg(long, help_heading = "Stacks")]
     pub(super) kernel_callchain: bool,
     /// Leave out kernel frames. Their time goes to the function that entered the kernel
     #[arg(long, alias = "user-callchains", conflicts_with = "kernel_callchain", help_heading = "Stacks")]
-    callchain_useronly: bool,
+    pub(super) callchain_useronly: bool,
     /// Unwind after the recording, by way of FILE.tmp, which holds stack bytes and only its owner can read
     #[arg(long, conflicts_with = "disable_unwind", help_heading = "Stacks")]
     pub(super) delay_unwind: bool,
@@ -125,7 +123,7 @@ pub struct Args {
     pub(super) disable_unwind: bool,
     /// Cut a stack where its copy ends, instead of joining on the outer frames
     #[arg(long, help_heading = "Stacks")]
-    disable_callstack_expand: bool,
+    pub(super) disable_callstack_expand: bool,
     /// Look for unstripped binaries and debug files under these folders too
     #[arg(
         long,
@@ -137,7 +135,7 @@ pub struct Args {
     pub(super) symbol_dir: Vec<PathBuf>,
     /// Do not load Calor's agent into Node, by NODE_OPTIONS or the inspector. JavaScript then has no names
     #[arg(long, help_heading = "Stacks")]
-    no_node_agent: bool,
+    pub(super) no_node_agent: bool,
     /// Calor always reads the symbols in .gnu_debugdata
     #[arg(long, help_heading = "Stacks")]
     enable_debuginfo_symbolic: bool,
@@ -156,11 +154,11 @@ pub struct Args {
     #[arg(long, value_enum, value_name = "WORD", help_heading = "Control")]
     pub(super) control: Option<Word>,
     /// Wait for this signal to Calor, such as USR2 or 39. Each pair of them gives the next of FILE_1, FILE_2, ...
-    #[arg(long, value_name = "SIGNAL", value_parser = super::toggle::signal, help_heading = "Control",
-        conflicts_with_all = ["control", "html", "report", "duration", "data_limit", "gzip", "verbose", "delay_unwind", "disable_unwind"])]
+    #[arg(long, value_name = "SIGNAL", value_parser = toggle_signal, help_heading = "Control",
+        conflicts_with_all = ["control", "every", "html", "report", "duration", "data_limit", "gzip", "verbose", "delay_unwind", "disable_unwind"])]
     pub(super) toggle_signal: Option<i32>,
     /// Which of this user's recorders
-    #[arg(long, default_value = "default", value_parser = background::name, help_heading = "Control")]
+    #[arg(long, default_value = "default", value_parser = control::name, help_heading = "Control")]
     pub(super) name: String,
     /// With prepare: start at once, and keep only the last seconds, in memory, until `--control output`
     #[arg(long, conflicts_with_all = ["html", "report", "data_limit", "delay_unwind", "disable_unwind"], help_heading = "Control")]
@@ -170,11 +168,40 @@ pub struct Args {
     pub(super) backtrack_sec: u64,
 
     #[command(flatten)]
-    pub(super) every: super::every::Every,
+    pub(super) every: Every,
+    #[command(flatten)]
+    pub(super) remote: remote::Args,
+    #[command(flatten)]
+    pub(super) device: remote::RecordArgs,
+}
+
+#[derive(clap::Args)]
+#[group(requires = "every", conflicts_with_all = ["html", "report", "data_limit", "gzip", "delay_unwind", "disable_unwind", "control"])]
+pub struct Every {
+    /// Record without gaps, at 99 Hz by default, and close a profile this often. -o then names a folder [default: profiles]
+    #[arg(id = "every", long, value_name = "SECONDS", value_parser = interval, help_heading = "Continuous")]
+    pub interval: Option<Duration>,
+    /// The size of that folder, past which its oldest profiles are deleted
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size, help_heading = "Continuous")]
+    pub folder_limit: u64,
+    /// Also send each profile to clickhouse://HOST:PORT/DATABASE, as `calor push` does
+    #[arg(long, value_name = "URL", help_heading = "Continuous")]
+    pub push: Option<String>,
+    /// A label to select the pushed profiles by, such as release=1.2
+    #[arg(long, value_name = "KEY=VALUE", requires = "push", help_heading = "Continuous")]
+    pub label: Vec<Label>,
+    /// How long the server keeps them
+    #[arg(long, value_name = "DAYS", default_value_t = crate::commands::push::RETENTION, value_parser = crate::commands::push::days(), requires = "push", help_heading = "Continuous")]
+    pub retention: u16,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.1 to 86400, such as 60")
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Engine {
+pub(super) enum Engine {
     /// Perf events, or ptrace where they are refused
     Auto,
     /// Perf events only
@@ -196,24 +223,54 @@ fn power_of_two(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     number.ok_or_else(|| format!("give a power of two from {} to {}", range.start(), range.end()))
 }
 
-fn clock(text: &str) -> Result<Clock, String> {
+fn clock(text: &str) -> Result<&'static str, String> {
+    const CLOCKS: [&str; 5] = ["monotonic", "monotonic_raw", "boottime", "realtime", "clock_tai"];
     let lower = text.to_lowercase();
-    let found = Clock::ALL
+    let found = CLOCKS
         .into_iter()
-        .find(|clock| clock.name.trim_start_matches("clock_") == lower.trim_start_matches("clock_"));
-    found.ok_or_else(|| format!("give one of {}", Clock::ALL.map(|clock| clock.name).join(", ")))
+        .find(|name| name.trim_start_matches("clock_") == lower.trim_start_matches("clock_"));
+    found.ok_or_else(|| format!("give one of {}", CLOCKS.join(", ")))
 }
 
-fn call_stacks(text: &str) -> Result<CallStacks, &'static str> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Callers {
+    None,
+    FramePointers,
+    /// With the size of the copy.
+    Unwound(Option<u32>),
+}
+
+fn call_stacks(text: &str) -> Result<Callers, &'static str> {
     match (text, text.strip_prefix("dwarf,").map(str::parse)) {
-        ("fp", _) => Ok(CallStacks::FramePointers),
-        ("none", _) => Ok(CallStacks::None),
-        ("dwarf", _) => Ok(CallStacks::Unwound { bytes: None, joined: true }),
-        (_, Some(Ok(bytes @ 8..=65_528))) if bytes % 8 == 0 => {
-            Ok(CallStacks::Unwound { bytes: Some(bytes), joined: true })
-        }
+        ("fp", _) => Ok(Callers::FramePointers),
+        ("none", _) => Ok(Callers::None),
+        ("dwarf", _) => Ok(Callers::Unwound(None)),
+        (_, Some(Ok(bytes @ 8..=65_528))) if bytes % 8 == 0 => Ok(Callers::Unwound(Some(bytes))),
         _ => Err("give fp, none, dwarf, or dwarf,BYTES with a multiple of 8 from 8 to 65528"),
     }
+}
+
+/// One that means nothing else to Calor, by name or number.
+#[cfg(target_os = "linux")]
+fn toggle_signal(text: &str) -> Result<i32, String> {
+    use nix::libc;
+    let (upper, first, last) = (text.trim().to_uppercase(), libc::SIGRTMIN(), libc::SIGRTMAX());
+    let number = match upper.trim_start_matches("SIG") {
+        "USR1" => Some(libc::SIGUSR1),
+        "USR2" => Some(libc::SIGUSR2),
+        "RTMIN" => Some(first),
+        name => name
+            .strip_prefix("RTMIN+")
+            .map_or(name.parse().ok(), |more| first.checked_add(more.parse().ok()?)),
+    };
+    let is_free =
+        |number: &i32| [libc::SIGUSR1, libc::SIGUSR2].contains(number) || (first..=last).contains(number);
+    number.filter(is_free).ok_or(format!("give USR1, USR2, RTMIN+N, or a number from {first} to {last}"))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn toggle_signal(_: &str) -> Result<i32, &'static str> {
+    Err("it needs Linux")
 }
 
 impl Args {
@@ -221,9 +278,21 @@ impl Args {
         self.output.as_deref().unwrap_or(Path::new(crate::files::DEFAULT_PROFILE))
     }
 
-    /// The flags that are for --inspect, if that is given.
+    /// What is to come back from another machine.
+    pub(super) fn wish(&self) -> remote::Wish {
+        let profile = remote::ProfileWish {
+            html: self.html.clone(),
+            report: self.report,
+            quiet: self.quiet,
+            is_raw: self.disable_unwind,
+            libraries: self.device.lib.clone(),
+        };
+        remote::Wish { output: self.output.clone(), result: remote::Outcome::Profile(profile) }
+    }
+
+    /// The flags that are for --inspect or --js, if one of them is given.
     pub(super) fn inspection(&self) -> Option<inspect::Args> {
-        (!self.inspect.is_empty()).then(|| inspect::Args {
+        (!self.inspect.is_empty() || self.device.js.is_some()).then(|| inspect::Args {
             inspect: self.inspect.clone(),
             output: self.output.clone(),
             html: self.html.clone(),
@@ -233,60 +302,11 @@ impl Args {
         })
     }
 
-    /// Everything but the target, which may have to be waited for.
-    pub(super) fn options(&self, flags: &Flags, catalog: &Catalog) -> Result<Options> {
-        let groups: Vec<_> = self.group.iter().filter(|list| !list.is_empty()).cloned().collect();
-        let perfs_g = "For perf's -g, which records call stacks as Calor does anyway, write `-g -- COMMAND`";
-        let mut events = target::events(catalog, &self.event, &groups, perfs_g)?;
-        self.check(flags)?;
-        let mut names = HashSet::from([String::from(OFF_CPU)]);
-        if let Some(twice) = events.iter_mut().flatten().find(|selector| !names.insert(selector.name.clone()))
-        {
-            bail!(
-                "two events are named {}; tell them apart with a term, as in cycles/name=other/",
-                twice.name
-            );
-        } else if names.len() > MAX_EVENTS {
-            bail!("-e names {} events, and the limit is {MAX_EVENTS}", names.len() - 1);
-        }
-        Ok(Options {
-            excluded: Exclusions {
-                pids: Vec::from_iter(self.exclude_hiperf.then(std::process::id)),
-                tids: self.exclude_tid.clone(),
-                processes: self.exclude_process.clone(),
-                threads: self.exclude_thread.clone(),
-            },
-            events,
-            rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
-            call_stacks: match self.call_stack {
-                CallStacks::Unwound { bytes, .. } => {
-                    CallStacks::Unwound { bytes, joined: !self.disable_callstack_expand }
-                }
-                other => other,
-            },
-            kernel_frames: !self.callchain_useronly,
-            branches: self.branches,
-            off_cpu: self.offcpu,
-            node_agent: !self.no_node_agent,
-            toggle_signal: self.toggle_signal,
-            clock: self.clockid,
-            ring_pages: self.mmap_pages.map(|pages| pages as usize),
-            duration: self.duration,
-            engine: match self.engine {
-                Engine::Auto => EngineChoice::Auto,
-                Engine::Perf => EngineChoice::Perf,
-                Engine::Ptrace => EngineChoice::Ptrace,
-            },
-            locator: Locator::new(&self.symbol_dir)?,
-            ..Options::new(Target::command(Vec::new()))
-        })
-    }
-
-    fn check(&self, flags: &Flags) -> Result<()> {
+    pub(super) fn check(&self, flags: &Flags) -> Result<()> {
         self.target.check(flags, "record", self.cgroup.is_some())?;
         let is_wide = self.target.is_system_wide() || self.cgroup.is_some();
         let (has_callers, unwinds) =
-            (self.call_stack != CallStacks::None, matches!(self.call_stack, CallStacks::Unwound { .. }));
+            (self.call_stack != Callers::None, matches!(self.call_stack, Callers::Unwound(_)));
         flags.require(&[
             ("exclude_hiperf", is_wide, "-a"),
             ("exclude_process", is_wide, "-a"),
@@ -303,7 +323,11 @@ impl Args {
             ("heap_interval", self.heap, "--heap"),
             ("name", self.control.is_some(), "--control"),
             ("backtrack", self.control.is_some(), "--control prepare"),
-            ("backtrack", !self.clockid.can_jump(), "a --clockid of monotonic, monotonic_raw or boottime"),
+            (
+                "backtrack",
+                !["realtime", "clock_tai"].contains(&self.clockid),
+                "a --clockid of monotonic, monotonic_raw or boottime",
+            ),
             ("backtrack_sec", self.backtrack, "--backtrack"),
         ])?;
         if self.target.is_attach() && !self.target.command.is_empty() {

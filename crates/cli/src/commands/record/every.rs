@@ -1,50 +1,23 @@
 //! `calor record --every`
 
-use super::args::{self, Args};
+use super::args::{Args, Every};
 use super::sender::Sender;
 use crate::background::Console;
-use crate::commands::push;
 use crate::files::{cannot_write, server::counted};
 use crate::text::say;
 use anyhow::{Context, Result, ensure};
-use calor_fleet::{Label, outbox};
+use calor_fleet::outbox;
 use calor_perf_event::{Catalog, Rate, abi::event_type::TRACEPOINT};
 use calor_record::{CallStacks, Destination, Filing, Folder, Options, Scope, Update};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 const DEFAULT_FOLDER: &str = "profiles";
 /// Low enough to go unnoticed, and out of step with what programs do every 10 ms.
 const FREQUENCY: u64 = 99;
 /// Rings are read so seldom that a short copy could rarely be joined on, and at this rate it saves nothing.
 const WHOLE_COPY: u32 = 65_528;
-
-#[derive(clap::Args)]
-#[group(requires = "every", conflicts_with_all = ["html", "report", "data_limit", "gzip", "delay_unwind", "disable_unwind", "control"])]
-pub struct Every {
-    /// Record without gaps, at 99 Hz by default, and close a profile this often. -o then names a folder [default: profiles]
-    #[arg(id = "every", long, value_name = "SECONDS", value_parser = interval, help_heading = "Continuous")]
-    pub interval: Option<Duration>,
-    /// The size of that folder, past which its oldest profiles are deleted
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = args::size, help_heading = "Continuous")]
-    folder_limit: u64,
-    /// Also send each profile to clickhouse://HOST:PORT/DATABASE, as `calor push` does
-    #[arg(long, value_name = "URL", help_heading = "Continuous")]
-    push: Option<String>,
-    /// A label to select the pushed profiles by, such as release=1.2
-    #[arg(long, value_name = "KEY=VALUE", requires = "push", help_heading = "Continuous")]
-    label: Vec<Label>,
-    /// How long the server keeps them
-    #[arg(long, value_name = "DAYS", default_value_t = push::RETENTION, value_parser = push::days(), requires = "push", help_heading = "Continuous")]
-    retention: u16,
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.1 to 86400, such as 60")
-}
 
 /// Returns the command's status.
 pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catalog: &Catalog) -> Result<u8> {
@@ -92,7 +65,7 @@ pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catal
         is_unhurried: true,
         ..options
     };
-    let settings = super::change_settings(args, catalog, console);
+    let settings = super::local::change_settings(args, catalog, console);
     let on_update = |update| match update {
         Update::Notice(notice) => say(&notice),
         Update::Started => {

@@ -1,10 +1,12 @@
 //! `calor record --heap`
 
-use super::{Args, write_details};
+use super::Args;
+use super::local::write_details;
 use crate::background::Console;
 use crate::commands::recorded;
 use crate::files::{self, cannot_write};
 use crate::flags::Flags;
+use crate::library::{self, LIBRARY};
 use anyhow::{Context, Result, bail, ensure};
 use calor_analysis::Digest;
 use calor_binary::{Debuginfod, Locator};
@@ -14,24 +16,19 @@ use calor_sdk::preload::{Recording, VARIABLE};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-const LIBRARY: &str = "libohhidebug.so";
 /// The other flags are about perf events, or about attaching.
-const FLAGS: [&str; 9] =
-    ["heap", "heap_interval", "output", "html", "report", "duration", "verbose", "symbol_dir", "command"];
-
-fn find_library() -> Result<PathBuf> {
-    let program = std::env::current_exe().context("cannot tell where calor is")?;
-    let beside = program.parent().unwrap_or(Path::new("/"));
-    let above = beside.parent().unwrap_or(beside).join("lib");
-    [beside, &above].map(|folder| folder.join(LIBRARY)).into_iter().find(|path| path.is_file()).with_context(|| {
-        format!(
-            "--heap needs {LIBRARY} in {} or {}; in Calor's source, run `cargo build --release -p calor-hidebug` \
-             and copy target/release/{LIBRARY} there",
-            beside.display(),
-            above.display()
-        )
-    })
-}
+const FLAGS: [&str; 10] = [
+    "heap",
+    "heap_interval",
+    "output",
+    "html",
+    "report",
+    "duration",
+    "verbose",
+    "quiet",
+    "symbol_dir",
+    "command",
+];
 
 /// `LD_PRELOAD` with the library added. The loader splits it at spaces and colons, so a path with those
 /// gets a link in `scratch`.
@@ -64,7 +61,7 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
         !is_perf_data(path),
         "--heap writes a .calor file, which `calor export` turns into other formats"
     );
-    let (library, locator) = (find_library()?, Locator::new(&args.symbol_dir)?);
+    let (library, locator) = (library::find()?, Locator::new(&args.symbol_dir)?);
     let (output, page) = (Output::reserve(path)?, args.html.as_deref().map(Output::reserve).transpose()?);
     ensure!(
         !args.html.as_deref().is_some_and(|page| files::is_same_file(page, path)),
@@ -110,7 +107,9 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
             .and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
         written.with_context(|| cannot_write(path))?;
     }
-    recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
+    if !args.quiet {
+        recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
+    }
     args.verbose.then(|| write_details(&mut console, outcome.ending, path).ok());
     if args.report {
         console.report(path)?;

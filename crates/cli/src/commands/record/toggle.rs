@@ -8,25 +8,8 @@ use calor_analysis::Digest;
 use calor_profile::Profile;
 use calor_record::{Destination, Options, Output, Update, is_perf_data};
 use calor_store::Writer;
-use nix::libc;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-
-/// One that means nothing else to Calor, by name or number.
-pub(super) fn signal(text: &str) -> Result<i32, String> {
-    let (upper, first, last) = (text.trim().to_uppercase(), libc::SIGRTMIN(), libc::SIGRTMAX());
-    let number = match upper.trim_start_matches("SIG") {
-        "USR1" => Some(libc::SIGUSR1),
-        "USR2" => Some(libc::SIGUSR2),
-        "RTMIN" => Some(first),
-        name => name
-            .strip_prefix("RTMIN+")
-            .map_or(name.parse().ok(), |more| first.checked_add(more.parse().ok()?)),
-    };
-    let is_free =
-        |number: &i32| [libc::SIGUSR1, libc::SIGUSR2].contains(number) || (first..=last).contains(number);
-    number.filter(is_free).ok_or(format!("give USR1, USR2, RTMIN+N, or a number from {first} to {last}"))
-}
 
 /// Returns the command's status.
 pub(super) fn record(options: Options, signal: i32, output: &Path) -> Result<u8> {

@@ -1,116 +1,39 @@
 //! `calor stat`
 
 mod args;
+#[cfg(target_os = "linux")]
+mod local;
+#[cfg(target_os = "linux")]
+mod options;
 
 pub use args::Args;
 
-use crate::background::{Address, Console, Word};
-use crate::files::cannot_write;
+use crate::control::Word;
 use crate::flags::Flags;
-use anyhow::{Context, Result, bail};
-use calor_profile::printable;
-use calor_record::{CountOptions, CountUpdate, Ending, Output, Scope, Target};
-use calor_stat::{Printer, Reading, Summary};
-use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use crate::remote::{Outcome, Request, Wish};
+use anyhow::{Result, bail};
 use std::process::ExitCode;
 
 pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
-    let address = Address { command: "stat", name: &args.name };
-    match args.control {
-        None => stat(args, flags, &mut Console::default()).map(Into::into),
-        Some(Word::Prepare) => address.prepare(|console| stat(args, flags, console)),
-        Some(word @ (Word::Start | Word::Stop)) => {
-            flags.allow_only(&["control", "name"], &word.as_obstacle())?;
-            address.send(word, None)
+    args.remote.check(flags)?;
+    if matches!(args.control, Some(Word::Pause | Word::Resume | Word::Output)) {
+        bail!("for stat, --control takes prepare, start or stop");
+    }
+    match &args.remote.address {
+        Some(address) => {
+            if args.control.is_none_or(|word| word == Word::Prepare) {
+                args.check(flags)?;
+            }
+            let control = args.control.map(|word| (word, &*args.name));
+            let wish = Wish {
+                output: args.output().map(Into::into),
+                result: Outcome::Counts { append: args.append },
+            };
+            Request { verb: "stat", address, args: &args.remote, flags, control, ability: None }.run(wish)
         }
-        Some(_) => bail!("for stat, --control takes prepare, start or stop"),
-    }
-}
-
-/// The console, which the printer and the count both write to.
-struct Shared<'a, 'b>(&'a RefCell<&'b mut Console>);
-
-impl Write for Shared<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.borrow_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn open(path: &Path, append: bool) -> io::Result<File> {
-    let mut file = File::options().write(true).create(true).append(append).truncate(!append).open(path)?;
-    writeln!(file, "# started on {}\n", jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y"))?;
-    Ok(file)
-}
-
-/// Returns the status of the command's last run.
-fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
-    let options = args.options(flags)?;
-    let path = args
-        .output
-        .as_deref()
-        .or(args.control.map(|_| Path::new("perf_stat.txt")))
-        .filter(|&path| path != "-");
-    path.map(Output::reserve).transpose()?;
-    let target = args.target.find((!args.cgroup.is_empty()).then_some(Scope::System(None)), console)?;
-    let options = CountOptions { target, control: console.control(!args.target.restart), ..options };
-
-    let console = RefCell::new(console);
-    let file = path.map(|path| open(path, args.append).with_context(|| cannot_write(path))).transpose()?;
-    let out: Box<dyn Write> =
-        file.map_or_else(|| Box::new(Shared(&console)) as Box<dyn Write>, |file| Box::new(file));
-    let mut printer = Printer::new(BufWriter::new(out), args.style());
-    let (mut runs, mut status, mut last, mut written) = (Vec::new(), 0, Reading::default(), Ok(()));
-    let mut print_interval = |printer: &mut Printer<_>, reading: Reading| {
-        let result = printer.interval(reading.elapsed_ns, &Summary::of(&[reading.since(&last)]));
-        last = reading;
-        result
-    };
-    while runs.len() < args.repeat as usize {
-        let counted = calor_record::count(&options, |update| match update {
-            CountUpdate::Started => console.borrow_mut().ready(),
-            CountUpdate::Interval(reading) => written = print_interval(&mut printer, reading),
-        })?;
-        for line in counted.details.iter().filter(|_| args.verbose) {
-            writeln!(console.borrow_mut(), "{}", printable(line)).ok();
-        }
-        status = counted.exit_status.unwrap_or(0) as u8;
-        // A run that was cut short is not like the others.
-        let is_interrupted = counted.ending == Ending::Signal;
-        runs.extend((!is_interrupted || runs.is_empty()).then_some(counted.reading));
-        if is_interrupted {
-            break;
-        }
-    }
-    let summary = Summary::of(&runs);
-    let printed = match runs.pop().filter(|_| options.interval.is_some()) {
-        Some(reading) => print_interval(&mut printer, reading).and_then(|()| printer.notes(&summary)),
-        None => printer.total(&title(&options.target), &summary),
-    };
-    written.and(printed).with_context(|| cannot_write(path.unwrap_or(Path::new("standard error"))))?;
-    if let Some(path) = path.filter(|_| args.control.is_some()) {
-        console.borrow_mut().say(&format!("the counts are in {}", path.display()));
-    }
-    Ok(status)
-}
-
-/// In perf's words.
-fn title(target: &Target) -> String {
-    let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    match &target.scope {
-        Scope::Command => format!(
-            "'{}'",
-            target.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
-        ),
-        Scope::Running(running) if running.pids.is_empty() => format!("thread id '{}'", list(&running.tids)),
-        Scope::Running(running) => format!("process id '{}'", list(&running.pids)),
-        Scope::System(_) if target.cpus.is_empty() => "'system wide'".into(),
-        Scope::System(_) => format!("'CPU(s) {}'", list(&target.cpus)),
+        #[cfg(target_os = "linux")]
+        None => local::run(args, flags),
+        #[cfg(not(target_os = "linux"))]
+        None => bail!("counting this machine's events needs Linux; here, give --remote"),
     }
 }

@@ -64,6 +64,23 @@ pub(crate) fn may_see_everyone(cpus: &[u32]) -> bool {
     Event::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
 }
 
+/// What this kernel has of what newer ones add.
+pub(crate) fn features() -> Features {
+    let has = |features| {
+        Event::open(
+            &Attributes { features, ..plain().dummy(Purpose::Changes) },
+            Subject::Thread(0),
+            None,
+            None,
+        )
+        .is_ok()
+    };
+    Features {
+        lost_count: has(Features { lost_count: true, ..Features::default() }),
+        build_ids: has(Features { build_ids: true, ..Features::default() }),
+    }
+}
+
 /// Whether the kernel has given this cgroup the perf_event controller. Linux 6.1 gives it to none in the unified
 /// hierarchy until some controller has been enabled there.
 pub(crate) fn has_controller(cgroup: BorrowedFd<'_>, cpus: &[u32]) -> bool {
@@ -93,24 +110,11 @@ pub(crate) fn forms(code: Code, modifiers: Modifiers) -> impl Iterator<Item = Mo
 
 impl<'a> Probe<'a> {
     pub fn new(arch: Arch, options: &'a Options, cpus: &'a [u32]) -> Self {
-        let has = |features| {
-            Event::open(
-                &Attributes { features, ..plain().dummy(Purpose::Changes) },
-                Subject::Thread(0),
-                None,
-                None,
-            )
-            .is_ok()
-        };
-        let features = Features {
-            lost_count: has(Features { lost_count: true, ..Features::default() }),
-            build_ids: has(Features { build_ids: true, ..Features::default() }),
-        };
         let (subject, (inherit, notice)) = match options.target.scope {
             Scope::System(_) => (Subject::Everyone, (Inherit::Nothing, None)),
             _ => (Subject::Thread(0), inheritance(&options.target)),
         };
-        let base = Attributes { features, inherit, clock: options.clock.id.as_raw(), ..plain() };
+        let base = Attributes { features: features(), inherit, clock: options.clock.id.as_raw(), ..plain() };
         Self { arch, options, cpus, subject, base, notices: notice.into_iter().collect() }
     }
 

@@ -139,7 +139,8 @@ class Callers extends Branch {
   get waiting(): number {
     const { weights, above } = this.siblings;
     if (weights.waiting.length === 0) return 0;
-    return (this.onlyWaits ??= !!above?.waiting || this.every((node) => weights.waiting[node] === weights.total[node])) ? this.total : 0;
+    this.onlyWaits ??= !!above?.waiting || this.every((node) => weights.waiting[node] === weights.total[node]);
+    return this.onlyWaits ? this.total : 0;
   }
 
   protected split(): Siblings {

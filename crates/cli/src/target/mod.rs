@@ -1,12 +1,15 @@
 //! The flags that `record` and `stat` share: whom to look at, and for which events.
 
-use crate::background::Console;
+#[cfg(target_os = "linux")]
+mod find;
+
+#[cfg(target_os = "linux")]
+pub use find::events;
+
 use crate::flags::Flags;
-use anyhow::{Result, anyhow, bail};
-use calor_perf_event::{Catalog, Group, parse_cpus};
-use calor_record::{AppSearch, Running, Scope, Target};
+use anyhow::{Result, bail};
+use calor_perf_event::parse_cpus;
 use std::ffi::OsString;
-use std::time::Duration;
 
 #[derive(clap::Args)]
 #[group(id = "target")]
@@ -14,7 +17,7 @@ use std::time::Duration;
 pub struct Args {
     /// These processes, which go on running afterwards
     #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
-    pid: Vec<u32>,
+    pub pid: Vec<u32>,
     /// These threads
     #[arg(short, long, value_name = "TID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     tid: Vec<u32>,
@@ -23,7 +26,7 @@ pub struct Args {
     children: bool,
     /// The processes of this name. Calor waits 20 s for one
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["pid", "tid"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    app: Vec<String>,
+    pub app: Vec<String>,
     /// Milliseconds between looks for the app, from 1 to 200
     #[arg(long, value_name = "MS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=200))]
     chkms: u64,
@@ -82,43 +85,4 @@ impl Args {
         }
         Ok(())
     }
-
-    /// Waits for the app, if there is one. `system` is the scope that other flags call for.
-    pub fn find(&self, system: Option<Scope>, console: &mut Console) -> Result<Target> {
-        let mut pids = self.pid.clone();
-        if !self.app.is_empty() {
-            let search = AppSearch::new(self.app.clone(), self.restart);
-            pids = search.wait(Duration::from_millis(self.chkms), |patience| {
-                let again = if self.restart { " again" } else { "" };
-                console.say(&format!(
-                    "waiting up to {} s for {} to start{again}",
-                    patience.as_secs(),
-                    self.app.join(", ")
-                ));
-                // Whoever is to start it again may be waiting for this command to return.
-                self.restart.then(|| console.ready());
-            })?;
-        }
-        let scope = system.unwrap_or(match self.is_attach() {
-            true => Scope::Running(Running { pids, tids: self.tid.clone(), children: self.children }),
-            false if self.is_system_wide() => Scope::System(None),
-            false => Scope::Command,
-        });
-        let cpus =
-            self.cpu.as_ref().or(self.system_cpu.as_ref()).map(|cpus| cpus.0.clone()).unwrap_or_default();
-        Ok(Target { scope, command: self.command.clone(), cpus, inherit: !self.no_inherit })
-    }
-}
-
-/// The events of `-e` and then of `-g`. `perfs_g` says what to write for perf's meaning of `-g`.
-pub fn events(catalog: &Catalog, lists: &[String], groups: &[String], perfs_g: &str) -> Result<Vec<Group>> {
-    let mut events = Vec::new();
-    for list in lists {
-        events.extend(catalog.parse(list).map_err(|cause| anyhow!("-e: {cause}"))?);
-    }
-    for list in groups {
-        let explained = |cause| anyhow!("-g takes a group of events, as in hiperf, and {cause}. {perfs_g}");
-        events.push(catalog.parse(list).map_err(explained)?.concat());
-    }
-    Ok(events)
 }

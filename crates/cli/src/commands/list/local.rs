@@ -1,5 +1,6 @@
-//! `calor list`
+//! `calor list` on this machine.
 
+use super::{Args, Kind};
 use crate::files::finish;
 use anyhow::Result;
 use calor_perf_event::{Catalog, Class};
@@ -9,39 +10,7 @@ use std::io::{self, Write};
 
 const WIDTH: usize = 100;
 
-/// Show the events that this machine supports, and those that it does not
-///
-/// The names are for -e and -g. perf's names work too, such as cycles for hw-cpu-cycles.
-#[derive(clap::Args)]
-pub struct Args {
-    /// Only these kinds [default: all]
-    #[arg(value_enum)]
-    kinds: Vec<Kind>,
-    /// First print the options to standard error
-    #[arg(long)]
-    dumpoptions: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
-    /// What most processors count
-    #[value(alias = "hardware")]
-    Hw,
-    /// What the kernel counts
-    #[value(alias = "software")]
-    Sw,
-    /// Tracepoints
-    #[value(alias = "tracepoint")]
-    Tp,
-    /// The use of the processor's caches
-    #[value(alias = "hwcache")]
-    Cache,
-    /// Arm's events, and those that sysfs lists
-    #[value(alias = "pmu")]
-    Raw,
-}
-
-pub fn run(args: &Args) -> Result<()> {
+pub(super) fn run(args: &Args) -> Result<()> {
     let kinds = if args.kinds.is_empty() { clap::ValueEnum::value_variants() } else { &args.kinds[..] };
     let catalog = Catalog::host();
     Ok(finish(Box::new(io::stdout().lock()), |out| {

@@ -1,0 +1,123 @@
+//! What becomes of a far result on this machine.
+
+use crate::commands::{recorded, report, symbolize};
+use crate::files::{self, DEFAULT_PROFILE, cannot_write};
+use crate::text::say;
+use anyhow::{Context, Result, ensure};
+use calor_formats::{Detail, Format};
+use calor_remote::Link;
+use calor_resolve::Renamer;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf, absolute};
+
+#[derive(Serialize, Deserialize)]
+pub struct Wish {
+    pub output: Option<PathBuf>,
+    pub result: Outcome,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    /// It is printed, and there is no file.
+    Text,
+    Counts {
+        append: bool,
+    },
+    Profile(ProfileWish),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ProfileWish {
+    pub html: Option<PathBuf>,
+    pub report: bool,
+    pub quiet: bool,
+    /// It holds stack bytes.
+    pub is_raw: bool,
+    pub libraries: Vec<PathBuf>,
+}
+
+fn is_perf_data(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "data")
+}
+
+impl Wish {
+    /// Fails if the files cannot be written. With `is_for_later`, the paths hold in any folder.
+    pub(super) fn checked(mut self, is_for_later: bool) -> Result<Self> {
+        let mut paths: Vec<&mut PathBuf> = Vec::new();
+        if let Outcome::Profile(profile) = &mut self.result {
+            let output = self.output.get_or_insert(DEFAULT_PROFILE.into());
+            ensure!(
+                output != "-" && (output.is_file() || !output.exists()),
+                "with --remote, -o must be a regular file"
+            );
+            recorded::check_outputs(output, profile.html.as_deref())?;
+            paths.extend(profile.html.iter_mut().chain(&mut profile.libraries));
+        } else if let Some(output) = &self.output {
+            recorded::check_outputs(output, None)?;
+        }
+        for path in paths.into_iter().chain(&mut self.output).filter(|_| is_for_later) {
+            *path = absolute(&*path)?;
+        }
+        Ok(self)
+    }
+
+    /// What the far side is to call its file. Calor goes by that for the format.
+    pub(super) fn far_name(&self, is_device: bool) -> Option<&'static str> {
+        self.output.as_deref().map(|output| match self.result {
+            Outcome::Profile(_) if is_device || is_perf_data(output) => "perf.data",
+            Outcome::Profile(_) => DEFAULT_PROFILE,
+            _ => "counts.txt",
+        })
+    }
+
+    /// What is at the output stays there until all of the file has come.
+    pub(super) fn fetch(&self, link: &dyn Link, file: &str, is_device: bool) -> Result<()> {
+        let Some(output) = &self.output else { return Ok(()) };
+        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let fetched = folder.path().join("result");
+        link.fetch(file, &fetched).context("cannot fetch the result")?;
+        match &self.result {
+            Outcome::Profile(wish) => wish.settle(&fetched, output, is_device),
+            result => {
+                copy(&fetched, output, matches!(result, Outcome::Counts { append: true }), false)?;
+                say(&format!("the counts have come to {}", output.display()));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn copy(from: &Path, to: &Path, append: bool, is_private: bool) -> Result<()> {
+    let write = || {
+        let mut file = File::options().write(true).create(true).append(append).truncate(!append).open(to)?;
+        if is_private {
+            #[cfg(unix)]
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        }
+        io::copy(&mut File::open(from)?, &mut file).map(drop)
+    };
+    write().with_context(|| cannot_write(to))
+}
+
+impl ProfileWish {
+    fn settle(&self, fetched: &Path, output: &Path, is_device: bool) -> Result<()> {
+        let locator = files::locator(&self.libraries)?;
+        let mut renamer = Renamer::new(locator.clone(), None).only_from_folders(true);
+        let is_converted = is_device && !is_perf_data(output) && !self.is_raw;
+        if !is_converted {
+            copy(fetched, output, false, self.is_raw)?;
+            if locator.has_build_ids() && files::open(output)?.format == Format::Calor {
+                symbolize::rewrite(output, output, &mut renamer)?;
+            }
+        }
+        if is_converted || !self.quiet || self.html.is_some() {
+            let mut profile = files::read_with(fetched, &locator, Detail::Samples)?;
+            renamer.rename(&mut profile);
+            is_converted.then(|| recorded::save(&profile, output)).transpose()?;
+            recorded::present(&profile, output, self.html.as_deref(), self.quiet)?;
+        }
+        self.report.then(|| report::print_with_call_stacks(output)).transpose().map(drop)
+    }
+}

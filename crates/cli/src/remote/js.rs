@@ -1,0 +1,156 @@
+//! `calor record --remote hdc --js`
+
+use super::args::{Args, JsWay, RecordArgs};
+use crate::commands::{inspect, recorded};
+use crate::flags::Flags;
+use crate::target;
+use crate::text::say;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use calor_remote::arkts::{self, BUNDLE, Listing, PROPERTIES};
+use calor_remote::{Address, Hdc, Interrupts, Link};
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+const FLAGS: [&str; 10] =
+    ["remote", "not_hdc_root", "js", "yes", "app", "pid", "ability", "output", "html", "duration"];
+
+pub fn record_js(
+    address: &Address,
+    args: &Args,
+    device: &RecordArgs,
+    target: &target::Args,
+    inspection: inspect::Args,
+    flags: &Flags,
+) -> Result<()> {
+    let (Address::Hdc(key), Some(way)) = (address, device.js) else { bail!("--js needs --remote hdc") };
+    flags.allow_only(&[&FLAGS[..], &["frequency"]].concat(), "--js")?;
+    flags.require(&[
+        ("frequency", way == JsWay::Debugger, "--js=debugger"),
+        ("pid", way == JsWay::Debugger, "--js=debugger; the other ways need --app, to find its files"),
+        ("yes", way != JsWay::Debugger, "--js=signal or --js=cold-start"),
+    ])?;
+    ensure!(target.app.len() + target.pid.len() == 1, "--js needs one app: give --app BUNDLE");
+    inspection.checked_output()?;
+    let hdc = args.device(key.as_deref(), device.ability.as_deref()).with_context(|| address.to_string())?;
+    let bundle = target.app.first().map_or("", String::as_str);
+    let app = App { hdc: &hdc, bundle, may_reboot: device.yes, inspection };
+    match way {
+        JsWay::Debugger => app.through_debuggers(target.pid.first().copied()),
+        JsWay::Signal => app.between_signals(),
+        JsWay::ColdStart => app.cold_start(),
+    }
+    .with_context(|| address.to_string())
+}
+
+struct App<'a> {
+    hdc: &'a Hdc,
+    bundle: &'a str,
+    may_reboot: bool,
+    inspection: inspect::Args,
+}
+
+impl App<'_> {
+    /// Returns its process.
+    fn start(&self, interrupts: &Interrupts) -> Result<u32> {
+        if let Some(ability) = &self.hdc.ability {
+            self.hdc.stop_app(self.bundle)?;
+            self.hdc.start_app(self.bundle, ability)?;
+        } else if self.hdc.pids(self.bundle)?.is_empty() {
+            say(&format!("start {} on the device; --ability would do that", self.bundle));
+        }
+        Ok(arkts::wait_for_app(self.hdc, self.bundle, interrupts)?)
+    }
+
+    fn through_debuggers(self, pid: Option<u32>) -> Result<()> {
+        let interrupts = Interrupts::catch()?;
+        let pid = pid.map_or_else(|| self.start(&interrupts), Ok)?;
+        let forwards = arkts::forward_debuggers(self.hdc, pid, &interrupts)?;
+        let endpoints = forwards.iter().map(|forward| format!("ws://127.0.0.1:{}", forward.port).parse());
+        let inspect = endpoints.collect::<Result<_, _>>().map_err(|form: &str| anyhow!(form))?;
+        inspect::run_through(&inspect::Args { inspect, ..self.inspection }, false)
+    }
+
+    fn ask_to_reboot(&self) -> Result<()> {
+        if self.may_reboot {
+            return Ok(());
+        }
+        write!(io::stderr(), "calor: this sets {PROPERTIES} and reboots the device. Go on? [y/N] ")?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
+            "the device is left as it was; --yes answers for you"
+        );
+        Ok(())
+    }
+
+    fn between_signals(&self) -> Result<()> {
+        let is_ready = arkts::takes_signals(self.hdc)?;
+        (!is_ready).then(|| self.ask_to_reboot()).transpose()?;
+        let interrupts = Interrupts::catch()?;
+        if !is_ready {
+            arkts::set_parameter(self.hdc, PROPERTIES, &format!("{:#x}", arkts::ON_SIGNAL))?;
+            say(&format!(
+                "rebooting. The device stays ready until `hdc shell param set {PROPERTIES} {:#x}`",
+                arkts::USUAL
+            ));
+            arkts::reboot(self.hdc, &interrupts)?;
+        }
+        let (pid, before) = (self.start(&interrupts)?, Listing::of(self.hdc, self.bundle)?);
+        arkts::toggle(self.hdc, pid, &interrupts)?;
+        self.finish(pid, &before, 1, &interrupts)
+    }
+
+    fn cold_start(&self) -> Result<()> {
+        self.ask_to_reboot()?;
+        let (interrupts, hdc) = (Interrupts::catch()?, self.hdc);
+        let earlier = arkts::parameter(hdc, PROPERTIES)?.unwrap_or(format!("{:#x}", arkts::USUAL));
+        let earlier_bundle = arkts::parameter(hdc, BUNDLE)?;
+        arkts::set_parameter(hdc, PROPERTIES, &format!("{:#x}", arkts::COLD_START))?;
+        let record = || {
+            arkts::set_parameter(hdc, BUNDLE, self.bundle)?;
+            say("rebooting");
+            arkts::reboot(hdc, &interrupts)?;
+            let before = Listing::of(hdc, self.bundle)?;
+            self.finish(self.start(&interrupts)?, &before, 0, &interrupts)
+        };
+        let recorded = record();
+        // The bundle's name does nothing by itself, and a parameter cannot be unset.
+        let restored = arkts::set_parameter(hdc, PROPERTIES, &earlier).and_then(|()| {
+            earlier_bundle.map_or(Ok(()), |bundle| arkts::set_parameter(hdc, BUNDLE, &bundle))
+        });
+        match restored {
+            Ok(()) => say(&format!("{PROPERTIES} is {earlier} again, from the next reboot on")),
+            Err(cause) => say(&format!("{cause}; run `hdc shell param set {PROPERTIES} {earlier}`")),
+        }
+        recorded
+    }
+
+    /// Stops the profiler that is running, and makes one profile of its files. Their names have a worker's id,
+    /// and then so many `counts`.
+    fn finish(&self, pid: u32, before: &Listing, counts: usize, interrupts: &Interrupts) -> Result<()> {
+        let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+        say(&format!("recording {}. Ctrl-C stops.", self.bundle));
+        interrupts.wait(self.inspection.duration);
+        arkts::toggle(self.hdc, pid, interrupts)?;
+        let (paths, folder) = (before.wait_for_new(self.hdc, self.bundle, interrupts)?, tempfile::tempdir()?);
+        let read = |path: &String| {
+            let local = folder.path().join("thread");
+            self.hdc.fetch(path, &local)?;
+            let numbers =
+                path.rsplit_once(self.bundle).map_or("", |(_, rest)| rest.trim_end_matches(".cpuprofile"));
+            let name = match numbers.split('_').skip(1).collect::<Vec<_>>() {
+                numbers if numbers.len() > counts => format!("worker {}", numbers[0]),
+                _ => "main".into(),
+            };
+            anyhow::Ok((name, serde_json::from_slice(&std::fs::read(local)?)?))
+        };
+        let threads = paths.iter().map(|path| read(path).with_context(|| format!("cannot read {path}")));
+        let mut profile = calor_formats::cpuprofile::from_threads(threads.collect::<Result<_>>()?, None)
+            .with_context(|| format!("cannot read {}", paths.join(", ")))?;
+        (profile.run.command, profile.run.started_at) = (vec![self.bundle.into()], started_at);
+        let output = self.inspection.checked_output()?;
+        recorded::save(&profile, output)?;
+        recorded::present(&profile, output, self.inspection.html.as_deref(), false)
+    }
+}
