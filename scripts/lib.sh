@@ -29,12 +29,21 @@ need_node() {
   fi
 }
 
-# The server's package is only unpacked, because installing it would start a system service.
+# unpack PACKAGE FOLDER: a server's package is only unpacked, because installing it would start a system service.
+unpack() {
+  [ ! -d "$2/usr/sbin" ] && command -v dpkg-deb >/dev/null || return 0
+  mkdir -p "$2"
+  (cd "$2" && apt-get download -qq "$1" && dpkg-deb -x "$1"_*.deb .)
+}
+
 need_clickhouse() {
   need_packages clickhouse-common
-  [ ! -x target/clickhouse/usr/sbin/clickhouse-server ] && command -v dpkg-deb >/dev/null || return 0
-  mkdir -p target/clickhouse
-  (cd target/clickhouse && apt-get download -qq clickhouse-server && dpkg-deb -x clickhouse-server_*.deb .)
+  unpack clickhouse-server target/clickhouse
+}
+
+need_sshd() {
+  need_packages openssh-client libwrap0 libnss-wrapper
+  unpack openssh-server target/openssh
 }
 
 # A current ClickHouse, as a Python library. chdb-core is chdb without its data frames.

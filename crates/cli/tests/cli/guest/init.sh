@@ -70,7 +70,25 @@ kill $inside $outside
 step hotspot-files ls /home
 step annotate calor annotate first /home/hotspot_cpu.tar
 
-mount -t tracefs tracefs /sys/kernel/tracing
+for program in hard hard-signed; do
+  for case in array-above array-within realigned noreturn signal alternate-stack vdso plt fork; do
+    record "$program-$case" as_nobody -e cpu-clock -d 1 $program $case
+  done
+done
+record deep-signed as_nobody recursion-signed 1000 1000 1500
+record ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 1000
+echo "@@ profile"
+od -An -v -tx1 cycles-user.calor
+
+ulimit -l 64
+step doctor as_nobody calor doctor
+# The last value of a setting is the one that allows most.
+as_nobody calor doctor | sed -n 's/^ *\$ sudo sysctl //p' | tr ' ' '\n' | while IFS== read -r name value; do
+  echo "$value" >"/proc/sys/$(echo "$name" | tr . /)"
+done
+eval "$(as_nobody calor doctor | sed -n 's/^ *\$ sudo \(sh .*\)/\1/p')"
+step doctor-cured as_nobody calor doctor
+
 # The kernel rounds the size up, to over 6,000 at the least.
 echo 20000 >/sys/kernel/tracing/saved_cmdlines_size
 settings="/proc/sys/kernel/perf_cpu_time_max_percent /proc/sys/kernel/perf_event_max_sample_rate"

@@ -1,6 +1,8 @@
 //! What needs a machine of its own: hardware events, the whole system, kernel settings, Arm and an older
 //! kernel. One boot of Debian's installer kernel in qemu runs `init.sh`, and the tests read what it printed.
 
+mod arm;
+
 use crate::lab::{Lab, Stacks, skipped_unless, text};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -8,7 +10,10 @@ use std::sync::LazyLock;
 
 const INSTALLER: &str = "/usr/lib/debian-installer/images/12/arm64/text/debian-installer/arm64";
 
-pub struct Guest(HashMap<String, String>);
+const CROSS: &str = "aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -fno-builtin -pthread";
+
+/// The output of each step, and the guest's build of `split`.
+pub struct Guest(HashMap<String, String>, Vec<u8>);
 
 static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
     let (calor, lab) = (std::env::var("CALOR_AARCH64").ok()?, Lab::new());
@@ -17,8 +22,11 @@ static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
         r#"mkdir -p root/lab && chmod 777 root/lab && cp "{init}" root/lab/
         aarch64-linux-gnu-strip -o root/lab/calor "{calor}"
         cp /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/lab/
-        for name in as_nobody phases recursion split waits; do
-          aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin -pthread "$PROGRAMS/$name.c" -o root/lab/$name
+        for name in as_nobody hard phases recursion split waits; do
+          {CROSS} "$PROGRAMS/$name.c" -o root/lab/$name
+        done
+        for name in hard recursion; do
+          {CROSS} -mbranch-protection=pac-ret+leaf "$PROGRAMS/$name.c" -o root/lab/$name-signed
         done
         (zcat {INSTALLER}/initrd.gz && cd root && find lab | cpio --quiet -o -H newc) >initrd"#
     ));
@@ -33,7 +41,10 @@ static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
     let console = text(&output.stdout).replace('\r', "");
     assert!(console.contains("@@ end"), "{console}\n{}", text(&output.stderr));
     let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
-    Some(Guest(console.split("@@ ").filter_map(step).collect()))
+    Some(Guest(
+        console.split("@@ ").filter_map(step).collect(),
+        std::fs::read(lab.path("root/lab/split")).unwrap(),
+    ))
 });
 
 /// `None`, after saying so, if there is no build for the guest.

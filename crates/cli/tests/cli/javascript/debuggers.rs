@@ -92,7 +92,7 @@ fn a_page_of_chromium_is_profiled_with_its_worker() {
 }
 
 /// Behaves as ArkTS's sources say that its debugger does. Returns its address.
-fn arkts_stand_in(tid: u32, refuses: &'static str) -> (String, std::thread::JoinHandle<Vec<String>>) {
+pub fn arkts_stand_in(tid: u32, refuses: &'static str) -> (String, std::thread::JoinHandle<Vec<String>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let place = listener.local_addr().unwrap().to_string();
     let mut profile: Value =

@@ -1,7 +1,7 @@
 //! Scripts and generated code, on real runtimes.
 
 mod attaching;
-mod debuggers;
+pub mod debuggers;
 mod launching;
 mod others;
 

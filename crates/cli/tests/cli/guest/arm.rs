@@ -1,0 +1,51 @@
+//! The hard stacks on aarch64, with and without signed return addresses.
+
+use super::guest;
+use crate::lab::{Lab, Stacks};
+
+fn stacks(name: &str) -> Option<Stacks> {
+    let without_process =
+        |(stack, weight): (String, u64)| (stack.split_once(';').unwrap().1.to_owned(), weight);
+    Some(Stacks(guest()?.stacks(name).0.into_iter().map(without_process).collect()))
+}
+
+#[test]
+fn awkward_frames_are_whole() {
+    for program in ["hard", "hard-signed"] {
+        for (case, path) in [
+            ("array-above", "main;array_above;leaf"),
+            ("array-within", "main;array_within;array_leaf"),
+            ("realigned", "main;realigned;leaf"),
+            ("noreturn", "main;last_call;never_returns;leaf"),
+            ("signal", "main;signalled;interrupted;*;handler;leaf"),
+            ("alternate-stack", "main;signalled;interrupted;*;handler;leaf"),
+            ("vdso", "main;in_vdso"),
+            ("plt", "main;through_plt"),
+            ("fork", "main;forked;leaf"),
+        ] {
+            let Some(stacks) = stacks(&format!("{program}-{case}")) else { return };
+            println!("{program} {case}");
+            stacks.assert_exact(path);
+        }
+    }
+}
+
+#[test]
+fn signed_return_addresses_are_stripped_by_both_engines() {
+    for (name, frames) in [("deep-signed", 1000), ("ptrace-signed", 50)] {
+        let Some(stacks) = stacks(name) else { return };
+        stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(frames)));
+    }
+}
+
+#[test]
+fn this_machine_reads_and_annotates_an_aarch64_recording() {
+    let (Some(guest), lab) = (guest(), Lab::new()) else { return };
+    let profile = hex::decode(guest.said("profile").split_whitespace().collect::<String>()).unwrap();
+    std::fs::write(lab.path("profile.calor"), profile).unwrap();
+    lab.run("mkdir build");
+    std::fs::write(lab.path("build/split"), &guest.1).unwrap();
+    assert!(lab.run("calor symbols -l build").0.contains("/lab/split: from build/split"));
+    let listing = lab.run("calor annotate --asm --full sixty").0;
+    assert!(listing.contains(" x0") && listing.contains("b.") && listing.contains('%'), "{listing}");
+}

@@ -1,0 +1,18 @@
+//! `--remote` and `calor symbols`: through a real sshd on loopback, and against a stand-in for hdc.
+
+mod hdc;
+mod ssh;
+
+use crate::lab::{Lab, wait_until};
+
+fn wait_for_file(lab: &Lab, name: &str) -> String {
+    let read = || std::fs::read_to_string(lab.path(name)).unwrap_or_default();
+    wait_until(name, || read().ends_with('\n'));
+    read().trim().into()
+}
+
+fn wait_for_end(pid: &str) {
+    let is_running =
+        || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    wait_until("the far process has ended", || !is_running());
+}
