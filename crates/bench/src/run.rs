@@ -32,6 +32,10 @@ pub fn words(words: &[&str]) -> Vec<String> {
 }
 
 impl Bench {
+    pub fn at(&self, frequency: u32) -> Self {
+        Self { frequency, calor: self.calor.clone(), folder: self.folder.clone() }
+    }
+
     pub fn calor(&self, arguments: &[&str]) -> Vec<String> {
         words(&[&[&*self.calor.to_string_lossy()], arguments].concat())
     }
@@ -78,6 +82,17 @@ impl Bench {
     pub fn timed(&self, words: &[String]) -> Result<(String, Duration)> {
         let start = Instant::now();
         Ok((self.output(words)?, start.elapsed()))
+    }
+
+    /// The median seconds of five runs, and the peak of resident memory in MB.
+    pub fn time_and_memory(&self, command: &[String]) -> Result<[f64; 2]> {
+        let command = [&words(&["time", "-f", "%M", "-o", "peak"]), command].concat();
+        let mut times = (0..5).map(|_| Ok(self.timed(&command)?.1)).collect::<Result<Vec<_>>>()?;
+        times.sort();
+        Ok([
+            times[2].as_secs_f64(),
+            fs::read_to_string(self.folder.join("peak"))?.trim().parse::<f64>()? / 1e3,
+        ])
     }
 
     pub fn size(&self, file: &str) -> Result<u64> {

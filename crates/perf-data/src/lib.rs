@@ -20,6 +20,20 @@ pub use dump::{Parts, RawSample, dump, raw_sample, write_frames};
 pub use read::{Surroundings, read};
 pub use write::{Description, Journal, write};
 
+/// Visits the records that can be decoded, in the file's order, which is not that of time.
+pub fn for_each_record(
+    input: impl std::io::Read + std::io::Seek,
+    mut visit: impl FnMut(calor_perf_event::Record<'_>),
+) -> Result<(), Error> {
+    let mut file = container::Container::open(input)?;
+    let attrs = file.attrs.clone();
+    let decode = |bytes: &[u8], attr: Option<usize>, _: &_| {
+        attr.and_then(|attr| attrs[attr].layout.decode(bytes).ok()).into_iter().for_each(&mut visit);
+        Ok(())
+    };
+    file.for_each_record(decode).map(drop)
+}
+
 /// Why a file could not be read at all.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

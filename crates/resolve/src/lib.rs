@@ -23,6 +23,7 @@ mod site;
 mod space;
 mod threads;
 mod trust;
+mod unwinder;
 mod user_stack;
 mod waits;
 mod walk;
@@ -35,6 +36,7 @@ pub use resolver::Resolver;
 pub use script::JitLogs;
 pub use segment::{Places, Unnamed};
 pub use setup::{Exclusions, Setup, Unwinding};
+pub use unwinder::Unwinder;
 pub use user_stack::Steadiness;
 
 use calor_binary::Binary;

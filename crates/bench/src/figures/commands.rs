@@ -40,20 +40,15 @@ pub fn stat(bench: &Bench) -> Result<()> {
 
 pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
     const SECONDS: &str = "50";
-    const ROUNDS: usize = 5;
     heading("Reporting on a million samples", &["", "Samples", "Time", "Of perf's", "Memory", "Of perf's"]);
-    let bench = &Bench { frequency: 20_000, calor: bench.calor.clone(), folder: bench.folder.clone() };
+    let bench = &bench.at(20_000);
     let Some(workload) = workloads.first() else { return Ok(()) };
     let script = format!("end=$((SECONDS + {SECONDS})); while [ $SECONDS -lt $end ]; do \"$@\"; done");
     let program = [words(&["bash", "-c", &script, "bash"]), workload.command.clone()].concat();
     bench.output(&bench.perf_record(&["-g"], &program))?;
     bench.output(&bench.calor_record(&[], &program))?;
 
-    let measure = |command: Vec<String>| -> Result<[f64; 2]> {
-        let command = [words(&["time", "-f", "%M", "-o", "peak"]), command].concat();
-        let times: Result<Vec<_>> = (0..ROUNDS).map(|_| Ok(bench.timed(&command)?.1.as_secs_f64())).collect();
-        Ok([median(times?), std::fs::read_to_string(bench.folder.join("peak"))?.trim().parse::<f64>()? / 1e3])
-    };
+    let measure = |command: Vec<String>| bench.time_and_memory(&command);
     let samples = |file| -> Result<String> {
         let info: serde_json::Value =
             serde_json::from_str(&bench.output(&bench.calor(&["info", "--json", file]))?)?;

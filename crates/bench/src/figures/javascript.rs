@@ -34,7 +34,7 @@ pub fn javascript(bench: &Bench) -> Result<()> {
         "JavaScript",
         &["Node", "Program", "Alone", "With `--cpu-prof`", "With Calor", "Shares apart (3 points)"],
     );
-    let bench = &Bench { frequency: 1000, calor: bench.calor.clone(), folder: bench.folder.clone() };
+    let bench = &bench.at(1000);
     let newest = std::env::var("CALOR_RUNTIMES").map(|folder| format!("{folder}/node"));
     for node in ["node".to_owned()].into_iter().chain(newest) {
         for (script, size) in [("shares.cjs", "200000"), ("words.cjs", "40")] {

@@ -5,6 +5,8 @@ mod fleet;
 mod javascript;
 mod library;
 mod recording;
+mod scale;
+mod unwinder;
 mod viewer;
 
 pub use commands::{alarms, report, stat};
@@ -12,6 +14,8 @@ pub use fleet::fleet;
 pub use javascript::javascript;
 pub use library::{heap, markers};
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};
+pub use scale::{flat_out, ten_million};
+pub use unwinder::unwinder;
 pub use viewer::viewer;
 
 fn heading(title: &str, columns: &[&str]) {

@@ -9,7 +9,7 @@ use anyhow::Result;
 const DWARF: [&str; 2] = ["--call-graph", "dwarf,65528"];
 
 /// The number of samples in Calor's last recording, and how many it lost.
-fn sample_counts(bench: &Bench) -> Result<[u64; 2]> {
+pub(super) fn sample_counts(bench: &Bench) -> Result<[u64; 2]> {
     let info = bench.info()?;
     Ok([&info["events"][0]["samples"], &info["lost_samples"]].map(|count| count.as_u64().unwrap_or(0)))
 }
@@ -93,20 +93,36 @@ pub fn recorder(bench: &Bench, workloads: &[Workload]) -> Result<()> {
 
 pub fn stolen_time(bench: &Bench) -> Result<()> {
     const ROUNDS: usize = 9;
-    heading("Time taken from the program", &["Live stack", "Unprofiled", "Calor", "perf", "Ratio", "Target"]);
+    heading(
+        "Time taken from the program",
+        &[
+            "Live stack",
+            "Unprofiled",
+            "Calor",
+            "perf",
+            "Ratio",
+            "Target",
+            "The floor",
+            "Calor's cost over the floor's",
+        ],
+    );
     for (bytes, label, peer, target) in
         [("2048", "under 8 KB", &["-g"][..], 1.25), ("65536", "64 KB", &DWARF, 1.1)]
     {
         let program = words(&["./stolen_time", bytes, "1000"]);
-        let mut shares = [const { Vec::new() }; 3];
+        let mut shares = [const { Vec::new() }; 4];
         for _ in 0..ROUNDS {
-            let commands =
-                [program.clone(), bench.calor_record(&[], &program), bench.perf_record(peer, &program)];
+            let commands = [
+                program.clone(),
+                bench.calor_record(&[], &program),
+                bench.perf_record(peer, &program),
+                bench.perf_record(&[], &program),
+            ];
             for (shares, command) in shares.iter_mut().zip(commands) {
                 shares.push(bench.output(&command)?.trim().parse()?);
             }
         }
-        let [none, ours, theirs] = shares.map(median);
+        let [none, ours, theirs, floor] = shares.map(median);
         row(&[
             label.into(),
             format!("{none:.2}%"),
@@ -114,6 +130,8 @@ pub fn stolen_time(bench: &Bench) -> Result<()> {
             format!("{theirs:.2}% (`{}`)", peer.last().unwrap_or(&"")),
             judged(format!("{:.2}", ours / theirs), ours <= target * theirs),
             format!("{target}"),
+            format!("{floor:.2}%"),
+            format!("{:.2}", (ours - none) / (floor - none)),
         ]);
     }
     Ok(())

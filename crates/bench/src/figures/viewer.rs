@@ -46,7 +46,7 @@ pub fn viewer(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             "Zoom, slowest view (60 a second)",
         ],
     );
-    let bench = &Bench { frequency: 20_000, calor: bench.calor.clone(), folder: bench.folder.clone() };
+    let bench = &bench.at(20_000);
     for workload in workloads.iter().filter(|workload| WORKLOADS.contains(&workload.name)) {
         let samples = record(bench, workload)?;
         bench.output(&bench.calor(&["report", "--html", "-o", "page.html"]))?;

@@ -1,0 +1,75 @@
+//! Recording at 20,000 Hz on every core, and reading ten million samples.
+
+use super::recording::sample_counts;
+use super::{heading, judged, row};
+use crate::run::{Bench, words};
+use crate::stacks::Stacks;
+use crate::workloads::Workload;
+use anyhow::Result;
+
+const FLAT_OUT: u32 = 20_000;
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// A copy of the command for each core, again and again for at least this long.
+fn on_every_core(command: &[String], seconds: usize) -> Vec<String> {
+    let script = format!(
+        "for _ in $(seq {}); do (until \"$@\" >/dev/null; [ $SECONDS -ge {seconds} ]; do :; done) & done; wait",
+        cores()
+    );
+    [words(&["bash", "-c", &script, "bash"]), command.into()].concat()
+}
+
+pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    heading("20,000 Hz on every core", &["", "Samples", "Lost (none)", "Whole stacks", "At 999 Hz"]);
+    for Workload { name, command } in workloads {
+        let record = |frequency| -> Result<f64> {
+            bench.output(&bench.at(frequency).calor_record(&[], &on_every_core(command, 0)))?;
+            Ok(Stacks::of_calor(bench)?.percent_whole())
+        };
+        let (slow, fast, [samples, lost]) = (record(999)?, record(FLAT_OUT)?, sample_counts(bench)?);
+        row(&[
+            (*name).into(),
+            samples.to_string(),
+            judged(format!("{lost} ({:.1}%)", 100.0 * lost as f64 / (lost + samples) as f64), lost == 0),
+            // A tenth of a point is what two runs at one rate differ by.
+            judged(format!("{fast:.2}%"), fast >= slow - 0.1),
+            format!("{slow:.2}%"),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    const READERS: [&str; 3] = ["report", "export --format=pprof -o out", "report --html -o out"];
+    let Some(workload) = workloads.first() else { return Ok(()) };
+    let measure = |samples: usize| -> Result<(f64, Vec<[f64; 2]>)> {
+        let program = on_every_core(&workload.command, samples / FLAT_OUT as usize / cores());
+        let recorded = bench.watch(&bench.at(FLAT_OUT).calor_record(&[], &program))?;
+        let read = |line: &str| bench.time_and_memory(&bench.calor(&line.split(' ').collect::<Vec<_>>()));
+        let recorder = [recorded.cpu.as_secs_f64(), recorded.heap_bytes as f64 / 1e6];
+        let figures = [Ok(recorder)].into_iter().chain(READERS.map(read)).collect::<Result<_>>()?;
+        Ok((sample_counts(bench)?[0] as f64, figures))
+    };
+    let ((few, small), (many, large)) = (measure(1_000_000)?, measure(10_000_000)?);
+    let growth = many / few;
+    heading(
+        &format!("{:.1} million samples, and {growth:.1} times as many", few / 1e6),
+        &["", "Time", &format!("Growth ({growth:.1})"), "Memory", &format!("Growth ({growth:.1})")],
+    );
+    for ((name, small), large) in ["record"].into_iter().chain(READERS).zip(small).zip(large) {
+        let grown = |which: usize| {
+            judged(format!("{:.1}", large[which] / small[which]), large[which] <= growth * small[which])
+        };
+        row(&[
+            format!("`{}`", name.trim_end_matches(" -o out")),
+            format!("{:.2} s, {:.2} s", small[0], large[0]),
+            grown(0),
+            format!("{:.0} MB, {:.0} MB", small[1], large[1]),
+            grown(1),
+        ]);
+    }
+    Ok(())
+}
