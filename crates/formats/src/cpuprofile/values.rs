@@ -62,6 +62,9 @@ impl<'de> Deserialize<'de> for Text {
             fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
                 out.write_str("a string")
             }
+            fn visit_str<E>(self, text: &str) -> Result<String, E> {
+                Ok(text.into())
+            }
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
                 Ok(String::from_utf8_lossy(bytes).into_owned())
             }

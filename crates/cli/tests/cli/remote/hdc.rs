@@ -54,11 +54,11 @@ fn a_real_hiperf_recording_comes_back_with_all_its_samples() {
         return;
     }
     let lab = lab();
-    for name in ["dwarf.compress", "fp.uncompress"] {
+    for (name, samples) in [("dwarf.compress", 16), ("fp.uncompress", 497)] {
         lab.setup(&format!("cp {corpus}/hiperf/{name}.data device/served"));
         let direct = lab.folded("--weight samples device/served");
         let stacks = lab.record("--remote hdc://KEY1 -a -d 1");
-        assert!(stacks.total() > 100 && stacks.0 == direct.0, "{stacks}");
+        assert!(stacks.total() == samples && stacks.0 == direct.0, "{stacks}");
         lab.run("calor record --remote hdc -a -d 1 -o perf.data && cmp perf.data device/served");
     }
 }

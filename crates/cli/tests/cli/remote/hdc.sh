@@ -40,7 +40,9 @@ if os.fork() == 0:
                 ends[1 - ends.index(ready)].sendall(data)
         except ConnectionError:
             pass
-        listener.settimeout(3)
+        for end in ends:
+            end.close()
+        listener.settimeout(10)
 ' "${2#tcp:}" "$(cat "$DEVICE/${3#localabstract:}")" >/dev/null 2>&1
   say 'Forwardport result:OK'
   ;;

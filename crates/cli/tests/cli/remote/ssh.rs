@@ -38,7 +38,7 @@ impl Server {
     fn start_recording(&self, flags: &str) -> (Running, String) {
         let line =
             format!("calor record --remote ssh://box {flags} -- sh -c 'echo $$ >pid; exec ./split 100000'");
-        let near = Running(self.lab.sh(&line).process_group(0).stderr(Stdio::piped()).spawn().unwrap());
+        let near = Running(self.lab.sh(&line).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
         let pid = wait_for_file(&self.lab, "far/pid");
         wait_until("there are samples", || {
             self.lab.output("sh -c 'calor report far/tmp/*/profile.calor | grep -q sixty'").status.success()
@@ -72,7 +72,7 @@ fn stripped_programs_over_there_get_their_names_from_builds_here() {
             && listed.contains("libc.so.6: from the other machine\n"),
         "{listed}"
     );
-    lab.run("rm -r build far/split");
+    lab.setup("rm -r build far/split");
     lab.stacks().assert_exact("main;round_of_work;sixty");
     assert!(lab.run("calor annotate sixty").0.contains("split.c"));
 }
