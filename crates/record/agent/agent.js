@@ -23,6 +23,15 @@ function start(folder, atEnd) {
 }
 
 /**
+ * V8's list of the code that exists leaves out the code of a loop that was optimised while it ran, which is often
+ * the hottest. Turning coverage on and off has all optimised code made again, and so logged. It would also end a
+ * coverage run.
+ */
+const FORGET_OPTIMISED = process.env.NODE_V8_COVERAGE
+  ? []
+  : ["Profiler.enable", "Profiler.startPreciseCoverage", "Profiler.stopPreciseCoverage", "Profiler.disable"];
+
+/**
  * In a running process, workers are reached through a session with the inspector that needs no port.
  * @returns {boolean}
  */
@@ -30,10 +39,11 @@ function attach() {
   const session = new (require("inspector").Session)();
   if (!start(__dirname, () => session.disconnect())) return false;
   const expression = `(${start})(${JSON.stringify(__dirname)})`;
-  const message = JSON.stringify({ id: 1, method: "Runtime.evaluate", params: { expression, silent: true } });
   session.connect();
+  for (const method of FORGET_OPTIMISED) session.post(method);
+  const calls = [{ method: "Runtime.evaluate", params: { expression, silent: true } }, ...FORGET_OPTIMISED.map((method) => ({ method }))];
   session.on("NodeWorker.attachedToWorker", ({ params: { sessionId } }) => {
-    session.post("NodeWorker.sendMessageToWorker", { sessionId, message });
+    calls.forEach((call, id) => session.post("NodeWorker.sendMessageToWorker", { sessionId, message: JSON.stringify({ id, ...call }) }));
   });
   session.post("NodeWorker.enable", { waitForDebuggerOnStart: false });
   return true;

@@ -18,6 +18,9 @@ pub(crate) fn is_v8_interpreter(arch: Arch, code: &[u8]) -> bool {
     })
 }
 
+/// How far before and after that code the loop reaches that runs the bytecodes, with the frame in place.
+pub(crate) const DISPATCH_LOOP: [u64; 2] = [18, 122];
+
 /// V8's pointers to its heap are odd.
 fn heap_pointer(arch: Arch, registers: &Registers, memory: &mut impl Memory, below: u64) -> Option<u64> {
     memory.word(registers.get(arch.fp())?.wrapping_sub(below)).filter(|word| word % 2 == 1)

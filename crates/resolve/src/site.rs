@@ -52,6 +52,14 @@ impl Site {
         if is_return && found.is_none() && runtimes::is_v8_interpreter(arch, after) {
             return only(Step::Interpreter);
         }
+        let [reach_before, reach_after] = runtimes::DISPATCH_LOOP;
+        let mut nearby = offset.saturating_sub(reach_after)..=offset + reach_before;
+        if !is_return
+            && found.is_none()
+            && nearby.any(|at| runtimes::is_v8_interpreter(arch, code.around(at).1))
+        {
+            return only(Step::Interpreter);
+        }
         if is_return
             && !arch.ends_in_call(before)
             && !matches!(found, Some((Rule::FullSignal | Rule::Root, _)))

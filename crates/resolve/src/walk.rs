@@ -105,6 +105,7 @@ impl Walker<'_> {
                 }
                 Step::FramePointer | Step::Interpreter => {
                     let without_frame = match &links[..] {
+                        _ if site.step == Step::Interpreter => None,
                         _ if !cursor.is_return => self.frameless(place, registers, memory),
                         [.., callee, _] if place.code == CodeId::ANONYMOUS => {
                             self.trampoline(callee.place, registers)
@@ -190,13 +191,17 @@ impl Walker<'_> {
         memory: &mut impl Memory,
     ) -> bool {
         let arch = self.codes.arch;
-        let is_script = |place: Place| {
-            place.code == CodeId::ANONYMOUS
-                || runtimes::is_v8_interpreter(arch, self.codes.get(place.code).around(place.offset).1)
+        let Some(place) = self.space.place_of(return_address) else { return false };
+        // All interpreted functions return to one address. In compiled code, a second copy of the frame's own
+        // return address is a leftover.
+        let is_script = match place.code {
+            CodeId::ANONYMOUS => {
+                registers.get(arch.fp()).and_then(|fp| memory.word(fp.wrapping_add(8)))
+                    != Some(return_address)
+            }
+            code => runtimes::is_v8_interpreter(arch, self.codes.get(code).around(place.offset).1),
         };
-        self.space.place_of(return_address).is_some_and(is_script)
-            && runtimes::is_in_v8_function(arch, registers, memory)
-            && registers.get(arch.fp()).and_then(|fp| memory.word(fp.wrapping_add(8))) != Some(return_address)
+        is_script && runtimes::is_in_v8_function(arch, registers, memory)
     }
 
     /// The rule for generated code that has called CPython and has no frame.

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 /// What V8 puts before a function's name.
 const V8_FUNCTIONS: [&str; 6] = ["JS", "LazyCompile", "Function", "InterpretedFunction", "Eval", "Script"];
 /// Both a function's name and a script's may hold spaces. These begin a script's.
-const SCRIPT_STARTS: [&str; 5] = [" /", " file:", " node:", " http:", " https:"];
+const SCRIPT_STARTS: [&str; 6] = [" /", " file:", " node:", " http:", " https:", " [worker eval]"];
 
 /// A label taken apart.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -106,6 +106,7 @@ mod tests {
         for (label, expected) in [
             ("JS:~fib /app/a.js:1:13", ("fib", "/app/a.js", 1, 13, Some(Interpreted))),
             ("JS:o*'fib /app/a.js:1:13", ("fib", "/app/a.js", 1, 13, Some(Jit))),
+            ("JS:late [worker eval]:1:14", ("late", "[worker eval]", 1, 14, Some(Interpreted))),
             ("JS:open node:fs:7:2", ("open", "node:fs", 7, 2, Some(Interpreted))),
             ("JS:^get size file:///my app/a.mjs:2:3", ("get size", "file:///my app/a.mjs", 2, 3, Some(Jit))),
             ("Eval:~ [eval]:1:1", ("", "[eval]", 1, 1, Some(Interpreted))),

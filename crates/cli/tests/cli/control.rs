@@ -125,7 +125,7 @@ fn recorders_are_told_apart_by_name_and_a_dead_one_is_in_no_ones_way() {
     let other = Service::prepare(&lab, "record", "other", &format!("-p {}", process.pid()));
     // The command says who its recorder is, and ends when that does.
     let script =
-        "sh -c 'echo $PPID >pid.tmp; mv pid.tmp pid; while kill -0 $PPID && [ -e pid ]; do sleep 0.1; done'";
+        "sh -c 'echo $PPID >pid.tmp; mv pid.tmp pid; while [ -d /proc/$PPID -a -e pid ]; do sleep 0.1; done'";
     let doomed = Service::prepare(&lab, "record", "doomed", &format!("-o doomed.calor {script}"));
     assert_one_line_failure(&lab.output(&doomed.line("prepare true")), "another sampling service is running");
     wait_until("the command has run", || lab.path("pid").exists());

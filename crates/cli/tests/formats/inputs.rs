@@ -2,7 +2,12 @@
 
 use crate::desk::{APP, Desk, total};
 
-const TEXTS: [&str; 5] = [APP, "app.folded", "v8.cpuprofile", "arkts.cpuprofile", "trace.json"];
+const TEXTS: [&str; 6] = [APP, "app.folded", "app.ftrace", "v8.cpuprofile", "arkts.cpuprofile", "trace.json"];
+
+#[test]
+fn a_slice_weighs_the_time_in_which_it_was_innermost() {
+    assert_eq!(Desk::new().folded("app.ftrace"), ["load größe 7000000", "load größe;parse 3000000"]);
+}
 
 #[test]
 fn folded_stacks_are_counts_of_samples() {

@@ -17,15 +17,16 @@ use std::time::{Duration, Instant};
 const NODE_START: &str = "_ZN4node5StartEiPPc";
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9229);
 const PATIENCE: Duration = Duration::from_secs(5);
+const REOPTIMISED: &str = "V8 optimises its code anew at the start.";
 const CLOSE: &str = "process._debugEnd()";
 
 impl Agent {
     /// Returns what the user is to be told, or `None` if the process is not Node.
     pub fn attach(&self, pid: u32) -> Option<String> {
         is_node(pid).then(|| match self.load_into(pid) {
-            Ok(None) => format!("Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already."),
+            Ok(None) => format!("Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already. {REOPTIMISED}"),
             Ok(Some(address)) => format!(
-                "Process {pid} is Node. Its inspector was opened on {address} to load Calor's agent, and has been closed again."
+                "Process {pid} is Node. Its inspector was opened on {address} to load Calor's agent, and has been closed again. {REOPTIMISED}"
             ),
             Err(cause) => format!("Process {pid} is Node, but its JavaScript will have no names: {cause}."),
         })

@@ -78,7 +78,7 @@ done
 record deep-signed as_nobody recursion-signed 1000 1000 1500
 record ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 1000
 echo "@@ profile"
-od -An -v -tx1 cycles-user.calor
+base64 cycles-user.calor
 
 ulimit -l 64
 step doctor as_nobody calor doctor

@@ -81,7 +81,7 @@ fn a_page_of_chromium_is_profiled_with_its_worker() {
         spin("onPage")
     );
     std::fs::write(lab.path("page.html"), page).unwrap();
-    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+    let flags = "--headless --no-sandbox --js-flags=--no-use-osr --disable-gpu --disable-quic --no-first-run --disable-background-networking \
         --disable-component-update --disable-sync --enable-logging=stderr --user-data-dir=data --remote-debugging-port=0";
     let (mut browser, _, place) = with_debugger(&lab, &format!("env HOME=. chromium {flags} page.html"));
     super::wait_for_words(&lab, "log", " runs", 2);

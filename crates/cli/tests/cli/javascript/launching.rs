@@ -44,7 +44,7 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
         ] {
             assert!(categories.get(category) > Some(&least), "{node}: {category} in {categories:?}");
         }
-        let lines = lab.run("calor report --sort func,srcline --func compute").0;
+        let lines = lab.run("calor report --sort func,srcline --funcs compute").0;
         assert_eq!(
             lines.lines().filter(|line| line.contains(" compute ") && line.ends_with("/mixed.cjs:5")).count(),
             1,

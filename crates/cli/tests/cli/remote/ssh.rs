@@ -38,7 +38,9 @@ impl Server {
     fn start_recording(&self, flags: &str) -> (Running, String) {
         let line =
             format!("calor record --remote ssh://box {flags} -- sh -c 'echo $$ >pid; exec ./split 100000'");
-        let near = Running(self.lab.sh(&line).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+        let near = Running(
+            self.lab.sh(&line).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap(),
+        );
         let pid = wait_for_file(&self.lab, "far/pid");
         wait_until("there are samples", || {
             self.lab.output("sh -c 'calor report far/tmp/*/profile.calor | grep -q sixty'").status.success()
