@@ -123,9 +123,11 @@ impl Digest {
     pub fn coverage(&self) -> Option<f64> {
         let (event, time) = self.events.first().zip(self.account.cpu_time_ns)?;
         let is_time = matches!(event.event.unit, Unit::Nanoseconds | Unit::Cycles);
-        (is_time && event.event.name != OFF_CPU).then(|| match event.weight {
-            0 => f64::from(time == 0),
-            weight => 1.0 - share(event.unsampled.values().sum(), weight),
+        (is_time && event.event.name != OFF_CPU && (time > 0 || event.weight > 0)).then(|| {
+            match event.weight {
+                0 => 0.0,
+                weight => 1.0 - share(event.unsampled.values().sum(), weight),
+            }
         })
     }
 }

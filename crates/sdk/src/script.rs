@@ -1,5 +1,7 @@
 //! Names for the code that a JIT has made, from the process's perf map.
 
+use calor_binary::jit::{Format, Label, Log, perf_map_of, script_path};
+
 /// A frame of a script.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script {
@@ -26,14 +28,51 @@ impl std::fmt::Display for Script {
     }
 }
 
-pub(crate) struct Scripts;
+/// The perf map of one process, which may appear and grow at any time.
+pub(crate) struct Scripts {
+    pid: u32,
+    log: Option<(String, Log)>,
+}
 
 impl Scripts {
-    pub fn of(_pid: u32) -> Self {
-        Self
+    pub fn of(pid: u32) -> Self {
+        Self { pid, log: None }
     }
 
-    pub fn at(&mut self, _address: u64) -> Option<Script> {
-        None
+    pub fn at(&mut self, address: u64) -> Option<Script> {
+        if self.log.is_none() {
+            let log = Log::open(&perf_map_of(self.pid)?, Format::PerfMap).ok()?;
+            self.log = Some((format!("/tmp/perf-{}.map", self.pid), log));
+        }
+        let (map, log) = self.log.as_mut()?;
+        log.read_on(|_| {});
+        let (code, relative_pc) = log.map().find(address)?;
+        let Label { around: [before, after], name, script, line, column, .. } = Label::parse(&code.label);
+        let name = if name.is_empty() { "(anonymous)" } else { name };
+        let url = script_path(script).into_owned();
+        let (function, package) = (format!("{before}{name}{after}"), package_of(&url).into());
+        Some(Script { relative_pc, function, url, line, column, package, map: map.clone() })
+    }
+}
+
+/// As in `yaml` or `@scope/yaml`.
+fn package_of(path: &str) -> &str {
+    let Some((_, inside)) = path.rsplit_once("/node_modules/") else { return "" };
+    let end = inside.match_indices('/').nth(inside.starts_with('@').into());
+    end.map_or("", |(end, _)| &inside[..end])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_belongs_to_the_innermost_package_around_it() {
+        for (path, package) in [
+            ("/app/node_modules/a/node_modules/b/lib/x.js", "b"),
+            ("/app/node_modules/@scope/c/x.js", "@scope/c"),
+            ("/app/node_modules/x.js", ""),
+            ("/app/x.js", ""),
+        ] {
+            assert_eq!(super::package_of(path), package);
+        }
     }
 }

@@ -94,9 +94,9 @@ fn arkts_keeps_its_tags_and_its_own_totals_through_an_export() {
     assert_eq!(desk.rows("arkts.cpuprofile --sort category"), rows);
     // With the VM's tags off, only the totals tell the tiers apart.
     desk.put("untagged", desk.get("arkts.cpuprofile").replace("draw(AOT)", "draw"));
-    assert!(desk.run("report untagged").contains("the file's own totals: AOT 500"));
+    assert!(desk.run("calor report untagged").contains("the file's own totals: AOT 500"));
     for (input, name) in [("arkts.cpuprofile", "draw(AOT)"), ("untagged", "draw")] {
-        let text = desk.run(&format!("export --format cpuprofile {input}"));
+        let text = desk.run(&format!("calor export --format cpuprofile {input}"));
         let file: serde_json::Value = serde_json::from_str(&text).unwrap();
         assert_eq!(
             ["tid", "aotTime", "napiTime", "gcTime"].map(|key| file[key].as_u64().unwrap()),

@@ -50,10 +50,11 @@ fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
             assert_eq!(desk.folded("written"), expected, "{how}");
         }
     }
-    for format in ["cpuprofile", "chrome-trace"] {
+    // A .cpuprofile holds one thread.
+    for (format, files) in [("chrome-trace", "written"), ("cpuprofile", "written*")] {
         desk.run(&format!("calor export --format {format} {APP} -o written"));
-        assert_eq!(desk.folded("written"), desk.folded(APP), "{format}");
-        assert_eq!(desk.totals("written"), [total("time", 4, 10_000_000)]);
+        assert_eq!(desk.folded(files), desk.folded(APP), "{format}");
+        assert_eq!(desk.totals(files), [total("time", 4, 10_000_000)]);
     }
 }
 

@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 
 fn is_function(word: &str) -> bool {
     ["OH_HiDebug_", "OH_HiTrace_", "Calor_"].iter().any(|prefix| word.starts_with(prefix))
+        // The type of a callback is declared as `(*name)(`.
+        && !word.ends_with(')')
 }
 
 #[test]
