@@ -9,7 +9,7 @@ use calor_analysis::merge;
 use calor_annotate::Material;
 use calor_fleet::redacted;
 use calor_formats::Detail;
-use calor_profile::Profile;
+use calor_profile::{Profile, Thread};
 use calor_resolve::Renamer;
 use std::fs::File;
 use std::io;
@@ -108,7 +108,10 @@ impl Input {
                 recorded.push(fetched.recorded);
                 return Ok(fetched.profile);
             }
-            let profile = read_all(path, &locator, needed, &mut material)?;
+            let mut profile = read_all(path, &locator, needed, &mut material)?;
+            if paths.len() > 1 {
+                name_thread_by_file(&mut profile, path);
+            }
             if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
                 bail!("--time needs the time of each sample, which {} does not hold", path.display());
             }
@@ -154,5 +157,16 @@ impl Input {
             bail!("{} is the profile itself; give -o another name", path.display());
         }
         File::create(path).and_then(|file| finish(Box::new(file), write)).with_context(|| cannot_write(path))
+    }
+}
+
+/// V8 writes a file for each thread, and nothing in it says which. Merged, they would all be one.
+fn name_thread_by_file(profile: &mut Profile, path: &Path) {
+    let is_nameless = |thread: &Thread| thread.tid == 0 && thread.name.is_empty();
+    if profile.run.engine == "cpuprofile" && profile.threads.values().all(is_nameless) {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        for thread in std::mem::take(&mut profile.threads).values() {
+            profile.threads.intern(Thread { name: name.to_string(), ..thread.clone() });
+        }
     }
 }

@@ -25,7 +25,7 @@ interface Saved {
 /** Opens an export, and has speedscope save what it understood. Returns each function's self weight. */
 async function selfWeights(page: Page, format: string, ...words: string[]) {
   const file = join(folder, `export-${format}`);
-  run("export", "--format", format, "-o", file, ...words);
+  writeFileSync(file, run("export", "--format", format, "-o", "-", ...words));
   await page.goto(SPEEDSCOPE);
   await page.locator("input[type=file]").setInputFiles(file);
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("⤴️Export").click()]);

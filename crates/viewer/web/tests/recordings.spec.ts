@@ -114,9 +114,9 @@ test("Node with a worker", async ({ page }) => {
   await page.keyboard.press("t");
   await show(page, "Tree");
   const [worker, ...below] = await cells(grid(page, "Call tree"));
-  expect(worker[2]).toMatch(/\(tid \d+\)$/);
-  expect(below.filter(([, , name]) => name.includes("(tid "))).toEqual([]);
-  expect(lab.rows("report", ...files, "--sort", "tid").map(([share, , tid]) => `${share} ${tid}`)).toContain(`${worker[0]} ${/(\d+)\)$/.exec(worker[2])?.[1]}`);
+  expect(worker[2]).toMatch(/^CPU\.[\d.]+\.1\.\d+$/);
+  expect(below.filter(([, , name]) => name.startsWith("CPU."))).toEqual([]);
+  expect(lab.rows("report", ...files, "--sort", "comm").map(([share, , name]) => `${share} ${name}`)).toContain(`${worker[0]} ${worker[2]}`);
 });
 
 test("a run with its waits", async ({ page }) => {
