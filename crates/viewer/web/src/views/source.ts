@@ -46,7 +46,7 @@ function sourceLines(places: Places, listing: Listing): Line[] {
     const file = listing.files.find((each) => each.path === path);
     const texts = new Map(file?.lines);
     const lines = [plain("heading", path)];
-    if (!file && listing.trouble !== NOT_EMBEDDED) lines.push(plain("note", "The file was not found. `calor view --src-dir DIR` says where to look."));
+    if (!file && listing.trouble !== NOT_EMBEDDED) lines.push(plain("note", "The file was not found. --src-dir says where to look, and scripts are looked for only there."));
     if (file?.isNewer) lines.push(plain("note", "The file is newer than the binary, so its lines may have moved."));
     let last = Infinity;
     for (const number of [...new Set([...texts.keys(), ...costs.keys()])].sort((a, b) => a - b)) {
