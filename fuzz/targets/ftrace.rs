@@ -3,4 +3,6 @@
 
 mod check;
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| check::reader(data, |detail| calor_formats::ftrace::read(data, detail)));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check::reader(data, |detail| calor_formats::ftrace::read(
+    data, detail
+)));

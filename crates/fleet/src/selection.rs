@@ -41,8 +41,7 @@ pub struct Moment(pub u32);
 impl Moment {
     fn parse(text: &str, now: &Zoned) -> Option<Self> {
         let absolute = || {
-            let local =
-                || Some(text.parse::<civil::DateTime>().ok()?.to_zoned(now.time_zone().clone()).ok()?);
+            let local = || text.parse::<civil::DateTime>().ok()?.to_zoned(now.time_zone().clone()).ok();
             text.parse().ok().or_else(|| Some(local()?.timestamp()))
         };
         let ago = || Some(now.checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());

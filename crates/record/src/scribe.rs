@@ -25,7 +25,7 @@ pub(crate) enum Work {
 pub(crate) enum Sink {
     File(Output),
     Flight(Flight),
-    Intervals(Intervals),
+    Intervals(Box<Intervals>),
     /// The samples are in a raw file already.
     Nothing,
 }
@@ -44,7 +44,7 @@ pub(crate) fn run(
     let (file, mut flight, mut intervals) = match sink {
         Sink::File(output) => (Some(output.begin()?), None, None),
         Sink::Flight(flight) => (None, Some(flight), None),
-        Sink::Intervals(intervals) => (None, None, Some(intervals)),
+        Sink::Intervals(intervals) => (None, None, Some(*intervals)),
         Sink::Nothing => (None, None, None),
     };
     let mut writer = file.as_ref().map(Writer::new).transpose()?;

@@ -84,7 +84,7 @@ pub(crate) fn run(
         }
         Destination::Folder(folder) => {
             started.setup.period = None;
-            (Sink::Intervals(Intervals::new(folder, options.interval, options.clock)), None, None)
+            (Sink::Intervals(Intervals::new(folder, options.interval, options.clock).into()), None, None)
         }
         Destination::Flight { path, gzip, window } => {
             // The account by thread is for the whole run, and would grow with it.

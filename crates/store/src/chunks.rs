@@ -27,7 +27,7 @@ pub(crate) enum Tag {
     SampleCounts = 19,
     SampleJoins = 20,
     SampleEnds = 21,
-    TagLabels = 31,
+    Categories = 31,
     FrameTags = 32,
     Markers = 33,
 }

@@ -233,7 +233,7 @@ fn frames(
     let function_numbers = sums(chunks.list(Tag::LocationFunctions)?);
     let ([mut module_numbers, mut offsets, mut depths], len) =
         chunks.numbers([Tag::FrameModules, Tag::FrameOffsets, Tag::FrameDepths])?;
-    let labels: Vec<_> = chunks.optional(Tag::TagLabels)?.into_iter().map(Category::from_label).collect();
+    let labels: Vec<_> = chunks.optional(Tag::Categories)?.into_iter().map(Category::from_label).collect();
     let mut tags = chunks.optional::<usize>(Tag::FrameTags)?.into_iter();
     let mut rest = &function_numbers[..];
     let mut next_frame = || {

@@ -76,7 +76,7 @@ impl Columns {
         self.put(Tag::FrameOffsets, differences(frames().map(|frame| frame.offset)))?;
         self.put(Tag::FrameDepths, frames().map(|frame| frame.locations.len()))?;
         if frames().any(|frame| frame.tag.is_some()) {
-            self.put(Tag::TagLabels, Category::all().map(Category::label))?;
+            self.put(Tag::Categories, Category::all().map(Category::label))?;
             self.put(Tag::FrameTags, frames().map(|frame| frame.tag.map_or(0, |tag| tag as usize + 1)))?;
         }
 

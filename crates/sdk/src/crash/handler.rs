@@ -110,10 +110,9 @@ impl SignalStack {
 impl Drop for SignalStack {
     fn drop(&mut self) {
         let off = libc::stack_t { ss_sp: null_mut(), ss_flags: libc::SS_DISABLE, ss_size: SIGNAL_STACK };
+        let is_in_use = Self::current().ss_sp == self.0.as_mut_ptr().cast();
         // SAFETY: having no alternate stack is always valid. It fails if a handler on it is calling `exit`.
-        if Self::current().ss_sp == self.0.as_mut_ptr().cast()
-            && unsafe { libc::sigaltstack(&off, null_mut()) } != 0
-        {
+        if is_in_use && unsafe { libc::sigaltstack(&off, null_mut()) } != 0 {
             std::mem::take(&mut self.0).leak();
         }
     }
