@@ -5,7 +5,6 @@
 use crate::hooks::imports;
 use crate::stack::Loaded;
 use crate::sys::Pages;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CHUNK: usize = 16 << 20;
@@ -32,7 +31,7 @@ fn take(size: usize, alignment: usize) -> Option<*mut u8> {
 }
 
 extern "C" fn malloc(size: usize) -> *mut u8 {
-    take(size, HEADER).unwrap_or(null_mut())
+    take(size, HEADER).unwrap_or_default()
 }
 
 extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {

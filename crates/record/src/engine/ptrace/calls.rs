@@ -1,6 +1,7 @@
 //! The ptrace requests that nix lacks or restricts, and those that differ between processors.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
@@ -39,9 +40,15 @@ pub(super) fn registers(tid: u32) -> Option<Registers> {
 
 #[cfg(target_arch = "aarch64")]
 pub(super) fn registers(tid: u32) -> Option<Registers> {
-    let r = ptrace::getregs(pid(tid)).ok()?;
-    let words = r.regs.into_iter().chain([r.sp, r.pc]).flat_map(u64::to_le_bytes).collect();
-    Some(Registers { pc: r.pc, sp: r.sp, words })
+    const NT_PRSTATUS: usize = 1;
+    // x0 to x30, sp, pc and pstate.
+    let mut r = [0u64; 34];
+    let mut room = libc::iovec { iov_base: r.as_mut_ptr().cast(), iov_len: size_of_val(&r) };
+    // SAFETY: the kernel writes no more than `room` describes, and says there how much it wrote.
+    let result =
+        unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid as libc::pid_t, NT_PRSTATUS, &raw mut room) };
+    let words = r[..33].iter().flat_map(|word| word.to_le_bytes()).collect();
+    (result == 0 && room.iov_len == size_of_val(&r)).then_some(Registers { pc: r[32], sp: r[31], words })
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
