@@ -7,7 +7,9 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#ifndef WORK_US
 #define WORK_US 300000
+#endif
 
 KEEP void leaf(void) { BURN_US(WORK_US); }
 KEEP void plain(void) { leaf(); BARRIER(); }

@@ -72,7 +72,9 @@ step annotate calor annotate first /home/hotspot_cpu.tar
 
 for program in hard hard-signed; do
   for case in array-above array-within realigned noreturn signal alternate-stack vdso plt fork; do
-    record "$program-$case" as_nobody -e cpu-clock -d 1 $program $case
+    # A stack can only be joined while its program runs, and an emulated recorder is slow to start.
+    case $case in array-* | alternate-*) seconds=3 ;; *) seconds=1 ;; esac
+    record "$program-$case" as_nobody -e cpu-clock -d $seconds $program $case
   done
 done
 record deep-signed as_nobody recursion-signed 1000 1000 1500

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 const INSTALLER: &str = "/usr/lib/debian-installer/images/12/arm64/text/debian-installer/arm64";
 
-const CROSS: &str = "aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin -pthread";
+const CROSS: &str = "aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin -pthread -DWORK_US=3000000";
 
 /// The output of each step, and the guest's build of `split`.
 pub struct Guest(HashMap<String, String>, Vec<u8>);
