@@ -94,7 +94,8 @@ pub enum Error {
     LockedMemory,
     /// There are too many threads for the descriptors allowed.
     #[error(
-        "this needs {needed} file descriptors, and the hard limit is {limit}; raise it with `ulimit -Hn`, or use --engine ptrace"
+        "this needs {needed} file descriptors, and the hard limit is {limit}; raise it with `ulimit -Hn`, \
+         choose fewer events with -e, or record with --engine ptrace"
     )]
     Descriptors {
         /// About how many it takes.

@@ -56,6 +56,9 @@ pub(crate) fn run(
         started.notices.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
     }
     started.setup.jit_logs = Some(jit_logs(&options, agent));
+    if let Scope::Running(running) = &options.target.scope {
+        started.notices.extend(running.left_out().filter(|_| options.target.inherit));
+    }
     for notice in &started.notices {
         updates.send(Update::Notice(notice.clone())).ok();
     }

@@ -22,7 +22,9 @@ effects! {
         for engine in ["perf", "ptrace"] {
             let record = |target: String| seen(&lab.record(&format!("--engine {engine} -d 0.6 {target}")));
             assert_eq!(record(format!("-p {}", process.pid())), [true, true, false], "{engine}");
+            assert!(lab.run("calor info").0.contains("left out (1)"));
             assert_eq!(record(format!("-p {} --children", process.pid())), [true, true, true], "{engine}");
+            assert!(!lab.run("calor info").0.contains("left out"));
             assert_eq!(record(format!("-t {alpha}")), [true, false, false], "{engine}");
             assert!((0.6e9..5e9).contains(&lab.info()["duration_ns"].as_f64().unwrap()));
         }
