@@ -60,6 +60,13 @@ static void ready(void) {
     fflush(stdout);
 }
 
+static _Atomic int has_ended;
+static void *nothing(void *unused) { return unused; }
+KEEP void *end_threads(void *unused) {
+    while (!has_ended) pthread_join(start(nothing), NULL);
+    return unused;
+}
+
 int main(int argc, char **argv) {
     const char *name = argv[argc - 1];
     if (!strcmp(name, "brief")) {
@@ -101,6 +108,11 @@ int main(int argc, char **argv) {
             for (int count = 0; count < 8; count++) pthread_detach(start(brief));
             steady(3000);
         }
+    } else if (!strcmp(name, "endings")) {
+        pthread_t ender = start(end_threads);
+        steady(1500000);
+        has_ended = 1;
+        pthread_join(ender, NULL);
     } else if (!strcmp(name, "serve")) {
         ready();
         steady(60000000);

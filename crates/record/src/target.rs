@@ -94,8 +94,11 @@ impl Running {
 
     /// Says so if the processes have descendants that do not belong. A server's work is often all in those.
     pub(crate) fn left_out(&self) -> Option<String> {
-        let family = (!self.children && !self.pids.is_empty()).then(|| Self { children: true, ..self.clone() })?;
-        let is_child = |task: &Task| task.tid == task.pid && !self.pids.contains(&task.pid) && !self.tids.contains(&task.tid);
+        let family =
+            (!self.children && !self.pids.is_empty()).then(|| Self { children: true, ..self.clone() })?;
+        let is_child = |task: &Task| {
+            task.tid == task.pid && !self.pids.contains(&task.pid) && !self.tids.contains(&task.tid)
+        };
         let count = family.threads().into_iter().filter(is_child).count();
         (count > 0).then(|| format!("Child processes that were running already are left out ({count}). `calor record --children` includes them."))
     }

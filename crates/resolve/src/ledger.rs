@@ -21,6 +21,8 @@ pub struct Closing {
     pub unfollowed_ns: u64,
     /// Samples that were lost.
     pub lost_samples: u64,
+    /// Other records that were lost, which may have been totals.
+    pub lost_records: u64,
     /// Samples that the kernel throttled.
     pub throttled_samples: u64,
     /// For an event that does not count in the kernel, the share of the CPU time that was spent outside it.
@@ -176,8 +178,8 @@ impl Ledger {
                 (sum(&|tally| tally.time_ns), sampled + gaps.iter().map(|gap| gap.weight).sum::<u64>());
             let unfollowed =
                 if is_clock { closing.unfollowed_ns } else { portion(weight, closing.unfollowed_ns, time) };
-            // Totals travel with the samples, and are lost with them.
-            let lost = if is_clock && closing.lost_samples > 0 {
+            // What is missing of a thread without a total shows only in that of all.
+            let lost = if is_clock && closing.lost_samples + closing.lost_records > 0 {
                 closing.all.value.saturating_sub(counted.max(sampled))
             } else {
                 0

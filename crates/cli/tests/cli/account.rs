@@ -95,3 +95,11 @@ fn samples_lost_while_the_recorder_is_stopped_are_counted_and_weighed() {
     let share = lab.folded("").share_under("[unsampled: lost samples]");
     assert!((share - lost / (taken + lost)).abs() < 0.2, "{info}");
 }
+
+#[test]
+fn threads_that_end_on_one_cpu_do_not_stop_the_samples_of_another() {
+    let lab = Lab::with("threads");
+    let stacks = lab.record("./threads endings");
+    // It runs for 1.5 s.
+    assert!(stacks.under("steady") > 4000, "{}\n{stacks}", lab.info());
+}

@@ -1,19 +1,23 @@
 //! The counts of threads that began after the counters were opened.
 //!
 //! The kernel adds them to the counter of the thread that they descend from, but each also reports its own
-//! share as it ends.
+//! share as it ends. It writes that to the rings of all CPUs, and a ring bears only one writer at a time. The
+//! kernel takes a lock for each counter, so each has a ring of its own.
 
 use super::counters::Counters;
-use calor_perf_event::{Attributes, Count, Event, Purpose, Record, Ring, Start, Subject, Task};
+use calor_perf_event::{Attributes, Count, Event, Layout, Purpose, Record, Ring, Start, Subject, Task};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
-const RING: usize = 256 << 10;
+const THREADS_RING: usize = 128 << 10;
+const TOTALS_RING: usize = 32 << 10;
 
 #[derive(Default)]
 pub(super) struct Descendants {
-    /// One for each CPU, which the first thread's events own.
-    rings: Vec<Ring>,
+    /// The first thread's events own them.
+    rings: Vec<(Ring, Layout)>,
+    /// The handle with the ring, by the position among a thread's handles and by CPU.
+    owners: HashMap<(usize, Option<u32>), usize>,
     trackers: Vec<Event>,
     handle_of: HashMap<u64, usize>,
     /// By thread and handle.
@@ -31,31 +35,27 @@ impl Descendants {
             let tracker = Event::open(&attributes, Subject::Thread(task.tid), cpu, None)?;
             match self.trackers.get(position) {
                 Some(owner) => tracker.share_ring_of(owner)?,
-                None => self.rings.push(Ring::map(&tracker, RING)?),
+                None => self.rings.push((Ring::map(&tracker, THREADS_RING)?, tracker.layout())),
             }
             self.trackers.push(tracker);
-            for (number, handle) in
-                counters.handles.iter().enumerate().skip(first).filter(|(_, handle)| handle.cpu == cpu)
-            {
-                handle.open.share_ring_of(&self.trackers[position])?;
-                self.handle_of.insert(handle.open.id()?, number);
+        }
+        for (number, handle) in counters.handles.iter().enumerate().skip(first) {
+            match *self.owners.entry((number - first, handle.cpu)).or_insert(number) {
+                owner if owner != number => handle.open.share_ring_of(&counters.handles[owner].open)?,
+                _ => self.rings.push((Ring::map(&handle.open, TOTALS_RING)?, handle.open.layout())),
             }
+            self.handle_of.insert(handle.open.id()?, number);
         }
         Ok(())
     }
 
     pub fn drain(&mut self, names: &mut BTreeMap<Task, String>) {
         let mut records = Vec::new();
-        for (ring, owner) in self.rings.iter_mut().zip(&self.trackers) {
+        for (ring, layout) in &mut self.rings {
             ring.refresh();
             while let Some(bytes) = ring.peek() {
-                records.extend(
-                    owner
-                        .layout()
-                        .time(bytes)
-                        .ok()
-                        .zip(owner.layout().decode(bytes).ok().map(Record::into_owned)),
-                );
+                records
+                    .extend(layout.time(bytes).ok().zip(layout.decode(bytes).ok().map(Record::into_owned)));
                 ring.advance();
             }
         }

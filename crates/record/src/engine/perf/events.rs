@@ -131,7 +131,7 @@ impl Events {
             Role::Changes | Role::Switches => None,
             Role::Sampler(_) => Some(on && !short),
             Role::ShortSampler => Some(on && short),
-            Role::SwitchSampler(_) | Role::Timer | Role::OwnTotal => Some(on),
+            Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => Some(on),
         };
         for family in &self.families {
             for state in [false, true] {

@@ -29,6 +29,9 @@ pub(super) enum Lane {
     Changes,
     Switches,
     SwitchSamples,
+    /// A ring bears only one writer at a time, and an ending thread writes its totals to those of all CPUs. In a
+    /// ring that its own CPU writes too, that garbles records or stops the ring for good.
+    Totals,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,8 @@ pub(super) enum Role {
     SwitchSampler(usize),
     Switches,
     Changes,
+    /// Counts the first event, for each descendant to report as it ends.
+    Totals,
     /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
     Timer,
     /// The first event's total for the thread alone. Not being inherited, it also keeps the kernel from
@@ -55,6 +60,7 @@ impl Role {
             Self::SwitchSampler(_) => Some(Lane::SwitchSamples),
             Self::Switches => Some(Lane::Switches),
             Self::Changes => Some(Lane::Changes),
+            Self::Totals => Some(Lane::Totals),
             Self::Timer | Self::OwnTotal => None,
         }
     }
@@ -163,9 +169,12 @@ impl Wishes<'_> {
             ..self.base
         };
 
+        // A clock counts time in the kernel even when it may not sample there.
+        let mut counter = Attributes { purpose: Purpose::Count, ..sampler(first, 0) };
+        counter.modifiers.precise = 0;
+
         if on_threads {
-            // A clock counts time in the kernel even when it may not sample there.
-            let own = Attributes { purpose: Purpose::Count, inherit: Inherit::Nothing, ..sampler(first, 0) };
+            let own = Attributes { inherit: Inherit::Nothing, ..counter };
             match self.accounts_by_thread() {
                 false => plan.add(Role::OwnTotal, None, own.dummy(Purpose::Count), false),
                 true if self.chosen == self.online && first.selector.variants.len() == 1 => {
@@ -194,12 +203,19 @@ impl Wishes<'_> {
             if self.may_share_counters() {
                 plan.add(Role::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
+            if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
+                plan.add_on(
+                    cpu,
+                    Role::Totals,
+                    &first.selector,
+                    Attributes { totals: true, ..counter },
+                    false,
+                );
+            }
             let mut has_leader = false;
             for (position, choice) in self.events.iter().enumerate() {
-                let totals =
-                    position == 0 && self.accounts_by_thread() && self.base.inherit != Inherit::Nothing;
                 has_leader &= choice.follows;
-                let attributes = Attributes { totals, ..sampler(choice, stack_bytes) };
+                let attributes = sampler(choice, stack_bytes);
                 has_leader |=
                     plan.add_on(cpu, Role::Sampler(position), &choice.selector, attributes, has_leader);
                 if self.varies_copy() {
@@ -207,7 +223,7 @@ impl Wishes<'_> {
                     plan.add(
                         Role::ShortSampler,
                         Some(cpu),
-                        Attributes { totals, start: Start::Later, ..short },
+                        Attributes { start: Start::Later, ..short },
                         false,
                     );
                 }
@@ -247,6 +263,7 @@ impl Plan {
             Lane::Samples => self.ring_bytes,
             Lane::SwitchSamples => (2 * self.ring_bytes).clamp(SMALLEST_RING, 2 * LARGEST_RING),
             Lane::Changes | Lane::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
+            Lane::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
         }
     }
 

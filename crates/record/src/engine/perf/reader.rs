@@ -130,7 +130,7 @@ impl PerfEngine {
         let channel = &mut self.events.channels[index];
         let lost = match channel.lane {
             Lane::Samples => &mut self.losses.samples,
-            Lane::Changes => &mut self.losses.records,
+            Lane::Changes | Lane::Totals => &mut self.losses.records,
             Lane::Switches => &mut self.losses.switches,
             // The wait is still there, with a cut stack.
             Lane::SwitchSamples => &mut 0,
@@ -235,9 +235,10 @@ impl Engine for PerfEngine {
         self.merge(pipeline, u64::MAX);
         // A ring that stays full never gets the record that says what was lost.
         let Losses { samples, records, switches, .. } = &mut self.losses;
-        for (lost, lane) in [(samples, Lane::Samples), (records, Lane::Changes), (switches, Lane::Switches)] {
-            *lost = self.events.total(|role: Role| role.lane() == Some(lane)).lost.max(*lost);
-        }
+        let lost_in = |lane| self.events.total(|role: Role| role.lane() == Some(lane)).lost;
+        *samples = lost_in(Lane::Samples).max(*samples);
+        *records = (lost_in(Lane::Changes) + lost_in(Lane::Totals)).max(*records);
+        *switches = lost_in(Lane::Switches).max(*switches);
     }
 
     fn is_crowded(&self) -> bool {
@@ -251,6 +252,7 @@ impl Engine for PerfEngine {
     fn close(&mut self, running: &[Task], losses: Losses) -> Closing {
         Closing {
             throttled_samples: losses.throttled,
+            lost_records: losses.records,
             ..self.totals.closing(&self.events, running, losses.samples)
         }
     }
