@@ -5,7 +5,7 @@ mod run;
 mod stacks;
 mod workloads;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use std::path::PathBuf;
 
@@ -59,28 +59,37 @@ fn main() -> Result<()> {
     workloads.retain(|workload| {
         args.workload.is_empty() || args.workload.iter().any(|name| name == workload.name)
     });
+    let mut failures = 0;
     for &table in <Table as clap::ValueEnum>::value_variants() {
-        if args.tables.is_empty() || args.tables.contains(&table) {
-            match table {
-                Table::Workloads => figures::workloads(&bench, &workloads)?,
-                Table::Recorder => figures::recorder(&bench, &workloads)?,
-                Table::Stolen => figures::stolen_time(&bench)?,
-                Table::Unwinder => figures::unwinder(&bench, &workloads)?,
-                Table::FlatOut => figures::flat_out(&bench, &workloads)?,
-                Table::TenMillion => figures::ten_million(&bench, &workloads)?,
-                Table::Split => figures::split(&bench)?,
-                Table::Turns => figures::turns(&bench)?,
-                Table::Start => figures::start(&bench)?,
-                Table::Alarms => figures::alarms(&bench)?,
-                Table::Javascript => figures::javascript(&bench)?,
-                Table::Viewer => figures::viewer(&bench, &workloads)?,
-                Table::Heap => figures::heap(&bench)?,
-                Table::Markers => figures::markers(&bench)?,
-                Table::Fleet => figures::fleet(&bench, &workloads)?,
-                Table::Stat => figures::stat(&bench)?,
-                Table::Report => figures::report(&bench, &workloads)?,
-            }
+        if (args.tables.is_empty() || args.tables.contains(&table))
+            && let Err(cause) = measure(table, &bench, &workloads)
+        {
+            println!("\nFAILED: {cause:#}");
+            failures += 1;
         }
     }
+    ensure!(failures == 0, "{failures} of the tables failed");
     Ok(())
+}
+
+fn measure(table: Table, bench: &run::Bench, workloads: &[workloads::Workload]) -> Result<()> {
+    match table {
+        Table::Workloads => figures::workloads(bench, workloads),
+        Table::Recorder => figures::recorder(bench, workloads),
+        Table::Stolen => figures::stolen_time(bench),
+        Table::Unwinder => figures::unwinder(bench, workloads),
+        Table::FlatOut => figures::flat_out(bench, workloads),
+        Table::TenMillion => figures::ten_million(bench, workloads),
+        Table::Split => figures::split(bench),
+        Table::Turns => figures::turns(bench),
+        Table::Start => figures::start(bench),
+        Table::Alarms => figures::alarms(bench),
+        Table::Javascript => figures::javascript(bench),
+        Table::Viewer => figures::viewer(bench, workloads),
+        Table::Heap => figures::heap(bench),
+        Table::Markers => figures::markers(bench),
+        Table::Fleet => figures::fleet(bench, workloads),
+        Table::Stat => figures::stat(bench),
+        Table::Report => figures::report(bench, workloads),
+    }
 }

@@ -34,18 +34,23 @@ pub fn heap(bench: &Bench) -> Result<()> {
             [Vec::new(), bench.calor(&["record", "--heap", "--"]), words(&["heaptrack", "-o", "heaptrack"])];
         let mut times = [const { Vec::new() }; 3];
         for round in 0..ROUNDS {
-            for (times, tool) in times.iter_mut().zip(&tools).take(2 + usize::from(round < HEAPTRACK_ROUNDS))
-            {
-                times.push(
-                    bench.timed(&[words(setting), tool.clone(), words(program)].concat())?.1.as_secs_f64(),
-                );
+            let time = |tool: usize| {
+                let line = [words(setting), tools[tool].clone(), words(program)].concat();
+                bench.timed(&line).map(|(_, time)| time.as_secs_f64())
+            };
+            times[0].push(time(0)?);
+            times[1].push(time(1)?);
+            // heaptrack 1.4 dies on some programs.
+            if round < HEAPTRACK_ROUNDS && times[2].len() == round {
+                times[2].extend(time(2).inspect_err(|cause| eprintln!("{cause}")));
             }
         }
         // Each run is held against the plain one of its round, which met the same machine.
         let added = |tool: usize| {
             median(times[tool].iter().zip(&times[0]).map(|(with, alone)| with / alone - 1.0).collect())
         };
-        let (ours, theirs, alone) = (added(1), added(2), median(times[0].clone()));
+        let (ours, theirs, alone) =
+            (added(1), (!times[2].is_empty()).then(|| added(2)), median(times[0].clone()));
         let info = bench.info()?;
         let count = info["events"].as_array().into_iter().flatten().find(|it| it["name"] == "alloc-count");
         let count =
@@ -55,8 +60,10 @@ pub fn heap(bench: &Bench) -> Result<()> {
             format!("{:.1} million", count / alone / 1e6),
             format!("{alone:.1} s"),
             judged(format!("{:.1}%", 100.0 * ours), ours <= 0.10),
-            format!("{:.0}%", 100.0 * theirs),
-            if ours > 0.0 { fraction(ours, theirs, 5.0) } else { "below the noise".into() },
+            theirs.map_or("fails".into(), |theirs| format!("{:.0}%", 100.0 * theirs)),
+            theirs.map_or_else(String::new, |theirs| {
+                if ours > 0.0 { fraction(ours, theirs, 5.0) } else { "below the noise".into() }
+            }),
         ]);
     }
     Ok(())

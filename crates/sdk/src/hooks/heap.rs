@@ -15,9 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 /// Unless it is fixed, the interval is this fraction of what the process has lately allocated, within the
-/// bounds below. That comes to some 8,000 samples for each second of CPU time, so a program is measured as
+/// bounds below. That comes to some 4,000 samples for each second of CPU time, so a program is measured as
 /// finely as that cost allows.
-const FINENESS: f64 = 4096.0;
+const FINENESS: f64 = 2048.0;
 /// Over this much CPU time, earlier allocations fade to 1/e.
 const MEMORY_NS: f64 = 5e8;
 const SHORTEST: usize = 256;

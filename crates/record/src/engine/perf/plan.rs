@@ -10,9 +10,7 @@ use calor_resolve::SHORT_COPY;
 
 /// A record's size is a 16-bit number.
 const MAX_STACK_COPY: usize = 65_528;
-const LARGEST_RING: usize = 8 << 20;
-/// For events that come in bursts.
-const LARGEST_BURST_RING: usize = 32 << 20;
+const LARGEST_RING: usize = 32 << 20;
 const SMALLEST_RING: usize = 64 << 10;
 /// For all CPUs together.
 const MAX_RING_MEMORY: usize = 256 << 20;
@@ -137,9 +135,8 @@ impl Wishes<'_> {
         // while the kernel searches for its period.
         let least = if self.events.iter().all(|choice| choice.code.is_clock()) { 16 } else { 128 };
         let wanted = (self.frequency() * 30 / 1000).max(least) * self.wanted_copy().max(4 * BARE_SAMPLE);
-        let (wanted, largest) =
-            if self.has_bursts() { (LARGEST_BURST_RING, LARGEST_BURST_RING) } else { (wanted, LARGEST_RING) };
-        let most = (MAX_RING_MEMORY / self.online.len()).clamp(SMALLEST_RING, largest);
+        let wanted = if self.has_bursts() { LARGEST_RING } else { wanted };
+        let most = (MAX_RING_MEMORY / self.online.len()).clamp(SMALLEST_RING, LARGEST_RING);
         let first = self
             .options
             .ring_pages
@@ -261,7 +258,7 @@ impl Plan {
     pub fn size_of(&self, lane: Lane) -> usize {
         match lane {
             Lane::Samples => self.ring_bytes,
-            Lane::SwitchSamples => (2 * self.ring_bytes).clamp(SMALLEST_RING, 2 * LARGEST_RING),
+            Lane::SwitchSamples => (2 * self.ring_bytes).clamp(SMALLEST_RING, LARGEST_RING / 2),
             Lane::Changes | Lane::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
             Lane::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
         }
