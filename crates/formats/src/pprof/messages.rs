@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-/// Only written whole. A reader takes its [`Fields`] one at a time, so that it never holds all the samples.
+/// Only for writing. A reader takes its [`Fields`] one at a time, so that it never holds all the samples.
 #[derive(Message)]
 pub(super) struct Profile {
     #[prost(message, repeated, tag = "1")]

@@ -4,8 +4,7 @@ use calor_profile::{Event, FileId, FunctionId, Id, ModuleKind, Profile, StackId,
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 /// The table of strings, which starts with the empty one.
 #[derive(Default)]
@@ -44,12 +43,19 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         sample_types.insert(0, counts);
     }
     let samples = samples(profile, has_counts, &mut strings)?;
+    // Messages in a row are read as one, so the samples, which are most of it, need not be held.
+    let mut packer = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::default()));
+    let mut append = |part: wire::Profile| packer.write_all(&part.encode_to_vec());
+    append(wire::Profile { sample_types, ..Default::default() })?;
+    for sample in samples {
+        append(wire::Profile { samples: vec![sample], ..Default::default() })?;
+    }
     let (locations, functions) = locations(profile, &mut strings);
     let run = &profile.run;
     let is_time =
         profile.events.values().next().is_some_and(|event| event.unit == calor_profile::Unit::Nanoseconds);
     let period = run.period.or(1_000_000_000u64.checked_div(run.frequency).filter(|_| is_time));
-    let message = wire::Profile {
+    append(wire::Profile {
         mappings: mappings(profile, &mut strings),
         comments: profile.account.notes.iter().map(|note| strings.index(note)).collect(),
         time_nanos: run.started_at.saturating_mul(1_000_000_000),
@@ -58,14 +64,11 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         period: period.unwrap_or(0),
         default_sample_type: first.map_or(0, |first| first.name),
         strings: strings.all,
-        sample_types,
-        samples,
         locations,
         functions,
-    };
-    let mut packer = GzEncoder::new(out, Compression::default());
-    packer.write_all(&message.encode_to_vec())?;
-    packer.finish().map(drop)
+        ..Default::default()
+    })?;
+    packer.into_inner()?.finish().map(drop)
 }
 
 /// pprof keeps the id 0 for nothing.
@@ -73,21 +76,31 @@ fn id(id: impl Id) -> u64 {
     id.index() as u64 + 1
 }
 
+/// A record for each thread and stack.
 fn samples<'a>(
     profile: &'a Profile,
     has_counts: bool,
     strings: &mut Strings<'a>,
-) -> io::Result<Vec<wire::Sample>> {
-    let mut rows = BTreeMap::<(ThreadId, StackId), Vec<u64>>::new();
+) -> io::Result<impl Iterator<Item = wire::Sample>> {
+    let mut sorted: Vec<_> = profile.samples.iter().collect();
+    sorted.sort_unstable_by_key(|sample| (sample.thread, sample.stack));
     let first_event = usize::from(has_counts);
-    for sample in &profile.samples {
-        let row = rows.entry((sample.thread, sample.stack));
-        let values = row.or_insert_with(|| vec![0; first_event + profile.events.len()]);
-        values[0] += if has_counts { sample.count.into() } else { 0 };
-        values[first_event + sample.event.index()] += sample.weight;
+    let width = first_event + profile.events.len();
+    let (mut rows, mut values) = (Vec::new(), Vec::<i64>::new());
+    for alike in sorted.chunk_by(|a, b| (a.thread, a.stack) == (b.thread, b.stack)) {
+        values.resize(values.len() + width, 0);
+        let row = &mut values[rows.len() * width..];
+        rows.push((alike[0].thread, alike[0].stack));
+        for sample in alike {
+            row[0] += if has_counts { sample.count.into() } else { 0 };
+            let total = &mut row[first_event + sample.event.index()];
+            *total = total
+                .checked_add_unsigned(sample.weight)
+                .ok_or_else(|| io::Error::other("a weight is more than pprof's 63 bits hold"))?;
+        }
     }
     let categories = profile.stack_categories();
-    let record = |((thread, stack), values): ((ThreadId, StackId), Vec<u64>)| {
+    let record = move |(row, (thread, stack)): (usize, (ThreadId, StackId))| {
         let thread = &profile.threads[thread];
         let all = [
             ("pid", "", thread.pid),
@@ -102,14 +115,13 @@ fn samples<'a>(
             text: strings.index(text),
             number: number.into(),
         };
-        let values = values.into_iter().map(i64::try_from).collect::<Result<_, _>>();
-        Ok(wire::Sample {
+        wire::Sample {
             locations: profile.walk(stack).map(id).collect(),
-            values: values.map_err(|_| io::Error::other("a weight is more than pprof's 63 bits hold"))?,
+            values: values[row * width..][..width].into(),
             labels: known.map(label).collect(),
-        })
+        }
     };
-    rows.into_iter().map(record).collect()
+    Ok(rows.into_iter().enumerate().map(record))
 }
 
 /// Each module is mapped whole at 0, so that an address is an offset in its file.
