@@ -12,6 +12,9 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+/// The longest record, and one before it that tells of losses.
+const MOST_WRITTEN_AT_ONCE: u64 = (64 << 10) + 128;
+
 /// The mapped ring of an event.
 pub struct Ring {
     mapping: MmapRaw,
@@ -20,6 +23,9 @@ pub struct Ring {
     size: usize,
     head: u64,
     tail: u64,
+    /// Where the tail was at the last refresh.
+    earlier_tail: u64,
+    may_hide_losses: bool,
     /// The record at `joined_at`, which wraps around the ring's end, in one piece.
     joined: Vec<u8>,
     joined_at: Option<u64>,
@@ -32,7 +38,17 @@ impl Ring {
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let size = size.max(page);
         let mapping = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
-        Ok(Self { mapping, page, size, head: 0, tail: 0, joined: Vec::new(), joined_at: None })
+        Ok(Self {
+            mapping,
+            page,
+            size,
+            head: 0,
+            tail: 0,
+            earlier_tail: 0,
+            may_hide_losses: false,
+            joined: Vec::new(),
+            joined_at: None,
+        })
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
@@ -42,8 +58,17 @@ impl Ring {
 
     /// Takes note of what the kernel has written. Returns the position after the last record.
     pub fn refresh(&mut self) -> u64 {
-        self.head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        self.head
+        let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        if head != self.head {
+            self.may_hide_losses = head - self.earlier_tail + MOST_WRITTEN_AT_ONCE >= self.size as u64;
+        }
+        (self.head, self.earlier_tail) = (head, self.tail);
+        head
+    }
+
+    /// Whether it may have been full after its last record. The kernel tells of losses only before the next.
+    pub fn may_hide_losses(&self) -> bool {
+        self.may_hide_losses
     }
 
     /// The position of the next record.

@@ -97,6 +97,19 @@ fn samples_lost_while_the_recorder_is_stopped_are_counted_and_weighed() {
 }
 
 #[test]
+fn ticks_whose_time_is_in_a_later_sample_are_not_also_lost() {
+    let lab = Lab::with("split");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    // At this rate the timer is often late.
+    lab.record("-f 40000 sh -c './split 700 & ./split 700; wait'");
+    let (info, sampled) = (lab.info(), lab.folded("").weight(|stack| !stack.contains("[unsampled")));
+    let lost = info["lost_samples"].as_f64().unwrap() * 1e9 / info["frequency"].as_f64().unwrap();
+    assert!(sampled as f64 + lost < 1.02 * info["cpu_time_ns"].as_f64().unwrap(), "{sampled} ns: {info}");
+}
+
+#[test]
 fn threads_that_end_on_one_cpu_do_not_stop_the_samples_of_another() {
     let lab = Lab::with("threads");
     let stacks = lab.record("./threads endings");

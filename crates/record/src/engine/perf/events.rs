@@ -27,6 +27,15 @@ pub(super) struct Source {
     pub layout: Layout,
     /// The weight of a sample that does not give its own.
     pub period: Option<u64>,
+    /// The time between the samples of a clock that do.
+    pub tick_ns: Option<u64>,
+}
+
+impl Source {
+    /// How many earlier ticks a sample of this weight also stands for.
+    pub fn merged_ticks(&self, weight: u64) -> u64 {
+        self.tick_ns.and_then(|tick| weight.checked_div(tick)).map_or(0, |ticks| ticks.saturating_sub(1))
+    }
 }
 
 pub(super) struct Events {
@@ -34,6 +43,9 @@ pub(super) struct Events {
     pub families: Vec<Family>,
     pub channels: Vec<Channel>,
     pub sources: HashMap<u64, Source>,
+    /// By event, the ticks that a late timer has merged into its next sample, as on Linux 7.3. The kernel
+    /// counts them as lost, but no ring was full and their time is in that sample's weight.
+    pub merged_ticks: Vec<u64>,
 }
 
 impl Events {
@@ -44,8 +56,18 @@ impl Events {
         task: Option<Task>,
     ) -> io::Result<Option<Self>> {
         for plan in plans {
-            let mut events =
-                Self { plan, families: Vec::new(), channels: Vec::new(), sources: HashMap::new() };
+            let merged_ticks =
+                vec![
+                    0;
+                    plan.items.iter().filter_map(|item| item.role.event()).max().map_or(0, |last| last + 1)
+                ];
+            let mut events = Self {
+                plan,
+                families: Vec::new(),
+                channels: Vec::new(),
+                sources: HashMap::new(),
+                merged_ticks,
+            };
             let family = events.open_family(subject, task)?;
             match events.map_rings(&family) {
                 Ok(()) => return events.adopt(family).map(|()| Some(events)),
@@ -99,9 +121,14 @@ impl Events {
                 .transpose()?;
             if let (Some(position), Purpose::Samples(sampling)) = (item.role.event(), item.attributes.purpose)
             {
-                let period = if let Rate::Period(period) = sampling.rate { Some(period) } else { None };
-                self.sources
-                    .insert(event.id()?, Source { event: position as u16, layout: event.layout(), period });
+                let (period, tick_ns) = match sampling.rate {
+                    Rate::Period(period) => (Some(period), None),
+                    Rate::Frequency(rate) => {
+                        (None, 1_000_000_000u64.checked_div(rate).filter(|_| item.attributes.code.is_clock()))
+                    }
+                };
+                let source = Source { event: position as u16, layout: event.layout(), period, tick_ns };
+                self.sources.insert(event.id()?, source);
             }
         }
         self.families.push(family);
@@ -119,9 +146,11 @@ impl Events {
         events.filter_map(|(_, event)| event.count().ok()).sum()
     }
 
-    /// The same, of all families.
+    /// The same, of all families. Merged ticks do not count as lost.
     pub fn total(&self, wanted: impl Fn(Role) -> bool) -> Count {
-        self.families.iter().map(|family| self.total_of(family, &wanted)).sum()
+        let total: Count = self.families.iter().map(|family| self.total_of(family, &wanted)).sum();
+        let merged = self.merged_ticks.iter().enumerate().filter(|&(event, _)| wanted(Role::Sampler(event)));
+        Count { lost: total.lost.saturating_sub(merged.map(|(_, ticks)| ticks).sum()), ..total }
     }
 
     /// Turns sampling on or off. The two kinds of sampler are never on together. Records of changes and of

@@ -138,11 +138,11 @@ impl PerfEngine {
         let record = channel.ring.peek().map(|bytes| {
             let source = channel.layout.id(bytes).ok().and_then(|id| self.events.sources.get(&id));
             match (source, source.map_or(channel.layout, |source| source.layout).decode(bytes)) {
-                (Some(source), Ok(Record::Sample(sample))) => Ok(Record::Sample(Sample {
-                    event: source.event,
-                    period: source.period.unwrap_or(sample.period),
-                    ..sample
-                })),
+                (Some(source), Ok(Record::Sample(sample))) => {
+                    self.events.merged_ticks[usize::from(source.event)] += source.merged_ticks(sample.period);
+                    let period = source.period.unwrap_or(sample.period);
+                    Ok(Record::Sample(Sample { event: source.event, period, ..sample }))
+                }
                 (_, other) => other,
             }
         });
@@ -233,9 +233,14 @@ impl Engine for PerfEngine {
         self.pause(pipeline);
         self.steering.release();
         self.merge(pipeline, u64::MAX);
-        // A ring that stays full never gets the record that says what was lost.
+        // A ring that stays full never gets the record that says what was lost. The events' own count is
+        // only the second choice, because it includes a few ticks of a late timer that no sample took over.
         let Losses { samples, records, switches, .. } = &mut self.losses;
-        let lost_in = |lane| self.events.total(|role: Role| role.lane() == Some(lane)).lost;
+        let lost_in = |lane| {
+            let is_unsure =
+                self.events.channels.iter().any(|it| it.lane == lane && it.ring.may_hide_losses());
+            if is_unsure { self.events.total(|role: Role| role.lane() == Some(lane)).lost } else { 0 }
+        };
         *samples = lost_in(Lane::Samples).max(*samples);
         *records = (lost_in(Lane::Changes) + lost_in(Lane::Totals)).max(*records);
         *switches = lost_in(Lane::Switches).max(*switches);
