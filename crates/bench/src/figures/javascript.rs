@@ -8,19 +8,19 @@ use std::collections::HashMap;
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../programs");
 const ROUNDS: usize = 5;
 
-/// For each script's function, the percentage of the main thread's scripts' time in which it was innermost.
-fn shares(bench: &Bench, file: &str) -> Result<HashMap<String, f64>> {
+/// The shares of its time that `shares.cjs` is written to give its functions.
+const SPLIT: [(&str, f64); 3] = [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)];
+
+/// For each function of a script, the percentage of the script's time in which it was the innermost of them.
+fn shares(bench: &Bench, file: &str, script: &str) -> Result<HashMap<String, f64>> {
     let mut weights = HashMap::<String, f64>::new();
-    let scripts = bench.output(&bench.calor(&["report", "--csv", "--sort", "dso,func", file]))?;
-    let own: Vec<_> =
-        scripts.lines().filter_map(|line| line.split_once("js,")?.1.split(',').next()).collect();
+    let source = std::fs::read_to_string(format!("{PROGRAMS}/js/{script}"))?;
+    let is_own = |frame: &&str| frame.contains(script) || source.contains(&format!("function {frame}("));
     for line in bench.output(&bench.calor(&["export", "--format", "folded", file]))?.lines() {
         let Some((stack, weight)) = line.rsplit_once(' ') else { continue };
         // V8 shows the collector apart from the function that needed it.
-        if let Some(function) = stack
-            .rsplit(';')
-            .find(|frame| own.contains(frame))
-            .filter(|_| !stack.contains("Heap::CollectGarbage"))
+        if let Some(function) =
+            stack.rsplit(';').find(is_own).filter(|_| !stack.contains("Heap::CollectGarbage"))
         {
             *weights.entry(function.into()).or_default() += weight.parse::<f64>()?;
         }
@@ -32,7 +32,15 @@ fn shares(bench: &Bench, file: &str) -> Result<HashMap<String, f64>> {
 pub fn javascript(bench: &Bench) -> Result<()> {
     heading(
         "JavaScript",
-        &["Node", "Program", "Alone", "With `--cpu-prof`", "With Calor", "Shares apart (3 points)"],
+        &[
+            "Node",
+            "Program",
+            "Alone",
+            "With `--cpu-prof`",
+            "With Calor",
+            "Shares apart (3 points)",
+            "From the known split: Calor / V8",
+        ],
     );
     let bench = &bench.at(1000);
     let newest = std::env::var("CALOR_RUNTIMES").map(|folder| format!("{folder}/node"));
@@ -42,20 +50,26 @@ pub fn javascript(bench: &Bench) -> Result<()> {
             let alone = words(&[&node, &path, size]);
             let theirs = words(&[&node, "--cpu-prof", "--cpu-prof-name=v8.cpuprofile", &path, size]);
             let commands = [alone.clone(), theirs, bench.calor_record(&[], &alone)];
-            let (mut times, mut gaps) = ([const { Vec::new() }; 3], HashMap::<String, f64>::new());
+            let mut times = [const { Vec::new() }; 3];
+            let mut means = HashMap::<String, [f64; 2]>::new();
             for _ in 0..ROUNDS {
                 for (times, command) in times.iter_mut().zip(&commands) {
                     times.push(bench.timed(command)?.1.as_secs_f64());
                 }
-                for (file, sign) in [("profile.calor", 1.0), ("v8.cpuprofile", -1.0)] {
-                    for (function, share) in shares(bench, file)? {
-                        *gaps.entry(function).or_default() += sign * share / ROUNDS as f64;
+                for (tool, file) in ["profile.calor", "v8.cpuprofile"].into_iter().enumerate() {
+                    for (function, share) in shares(bench, file, script)? {
+                        means.entry(function).or_default()[tool] += share / ROUNDS as f64;
                     }
                 }
             }
             let [alone, theirs, ours] = times.map(median);
             let slowdown = |time: f64| format!("{:+.1}%", 100.0 * (time / alone - 1.0));
-            let gap = gaps.into_values().map(f64::abs).fold(0.0, f64::max);
+            let gap = means.values().map(|[ours, theirs]| (ours - theirs).abs()).fold(0.0, f64::max);
+            let error = |tool: usize| {
+                let off =
+                    |(name, truth): (&str, f64)| (means.get(name).map_or(0.0, |it| it[tool]) - truth).abs();
+                SPLIT.map(off).into_iter().fold(0.0, f64::max)
+            };
             row(&[
                 bench.output(&words(&[&node, "--version"]))?.trim().into(),
                 script.into(),
@@ -63,6 +77,11 @@ pub fn javascript(bench: &Bench) -> Result<()> {
                 slowdown(theirs),
                 slowdown(ours),
                 judged(format!("{gap:.1}"), gap <= 3.0),
+                if script == "shares.cjs" {
+                    format!("{:.1} / {:.1}", error(0), error(1))
+                } else {
+                    String::new()
+                },
             ]);
         }
     }

@@ -6,6 +6,7 @@ use crate::run::{Bench, words};
 use crate::stacks::Stacks;
 use crate::workloads::Workload;
 use anyhow::Result;
+use std::fs::File;
 
 const FLAT_OUT: u32 = 20_000;
 
@@ -22,14 +23,27 @@ fn on_every_core(command: &[String], seconds: usize) -> Vec<String> {
     [words(&["bash", "-c", &script, "bash"]), command.into()].concat()
 }
 
+/// The share of the timer's ticks that came too late for a sample of their own, by the samples' weights.
+fn merged(weights: impl Iterator<Item = u64>) -> String {
+    let ticks: Vec<_> = weights.map(|weight| weight * u64::from(FLAT_OUT) / 1_000_000_000).collect();
+    format!("{:.1}%", 100.0 * (1.0 - ticks.len() as f64 / ticks.iter().sum::<u64>() as f64))
+}
+
 pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
-    heading("20,000 Hz on every core", &["", "Samples", "Lost (none)", "Whole stacks", "At 999 Hz"]);
+    heading(
+        "20,000 Hz on every core",
+        &["", "Samples", "Lost (none)", "Whole stacks", "At 999 Hz", "Ticks merged", "At the floor"],
+    );
     for Workload { name, command } in workloads {
         let record = |frequency| -> Result<f64> {
             bench.output(&bench.at(frequency).calor_record(&[], &on_every_core(command, 0)))?;
             Ok(Stacks::of_calor(bench)?.percent_whole())
         };
         let (slow, fast, [samples, lost]) = (record(999)?, record(FLAT_OUT)?, sample_counts(bench)?);
+        let recorded = calor_store::read(File::open(bench.folder.join("profile.calor"))?)?;
+        let ours = recorded.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.weight);
+        bench.output(&bench.at(FLAT_OUT).perf_record(&[], &on_every_core(command, 0)))?;
+        let floor = bench.output(&words(&["perf", "script", "-F", "period"]))?;
         row(&[
             (*name).into(),
             samples.to_string(),
@@ -37,6 +51,8 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             // A tenth of a point is what two runs at one rate differ by.
             judged(format!("{fast:.2}%"), fast >= slow - 0.1),
             format!("{slow:.2}%"),
+            merged(ours),
+            merged(floor.split_whitespace().flat_map(str::parse)),
         ]);
     }
     Ok(())
