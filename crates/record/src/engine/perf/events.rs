@@ -21,20 +21,24 @@ pub(super) struct Channel {
 }
 
 /// What an id in a sample stands for.
-#[derive(Clone, Copy)]
 pub(super) struct Source {
     pub event: u16,
     pub layout: Layout,
     /// The weight of a sample that does not give its own.
-    pub period: Option<u64>,
+    period: Option<u64>,
     /// The time between the samples of a clock that do.
-    pub tick_ns: Option<u64>,
+    tick_ns: Option<u64>,
+    /// The ticks that a late timer has merged into its next sample, as on Linux 7.3. The kernel counts them
+    /// as lost, but no ring was full and their time is in that sample's weight.
+    merged_ticks: u64,
 }
 
 impl Source {
-    /// How many earlier ticks a sample of this weight also stands for.
-    pub fn merged_ticks(&self, weight: u64) -> u64 {
-        self.tick_ns.and_then(|tick| weight.checked_div(tick)).map_or(0, |ticks| ticks.saturating_sub(1))
+    /// The weight of a sample that gives this period. Takes note of the ticks that are merged into it.
+    pub fn weigh(&mut self, period: u64) -> u64 {
+        let ticks = self.tick_ns.and_then(|tick| period.checked_div(tick));
+        self.merged_ticks += ticks.map_or(0, |ticks| ticks.saturating_sub(1));
+        self.period.unwrap_or(period)
     }
 }
 
@@ -43,9 +47,6 @@ pub(super) struct Events {
     pub families: Vec<Family>,
     pub channels: Vec<Channel>,
     pub sources: HashMap<u64, Source>,
-    /// By event, the ticks that a late timer has merged into its next sample, as on Linux 7.3. The kernel
-    /// counts them as lost, but no ring was full and their time is in that sample's weight.
-    pub merged_ticks: Vec<u64>,
 }
 
 impl Events {
@@ -56,18 +57,8 @@ impl Events {
         task: Option<Task>,
     ) -> io::Result<Option<Self>> {
         for plan in plans {
-            let merged_ticks =
-                vec![
-                    0;
-                    plan.items.iter().filter_map(|item| item.role.event()).max().map_or(0, |last| last + 1)
-                ];
-            let mut events = Self {
-                plan,
-                families: Vec::new(),
-                channels: Vec::new(),
-                sources: HashMap::new(),
-                merged_ticks,
-            };
+            let mut events =
+                Self { plan, families: Vec::new(), channels: Vec::new(), sources: HashMap::new() };
             let family = events.open_family(subject, task)?;
             match events.map_rings(&family) {
                 Ok(()) => return events.adopt(family).map(|()| Some(events)),
@@ -127,7 +118,13 @@ impl Events {
                         (None, 1_000_000_000u64.checked_div(rate).filter(|_| item.attributes.code.is_clock()))
                     }
                 };
-                let source = Source { event: position as u16, layout: event.layout(), period, tick_ns };
+                let source = Source {
+                    event: position as u16,
+                    layout: event.layout(),
+                    period,
+                    tick_ns,
+                    merged_ticks: 0,
+                };
                 self.sources.insert(event.id()?, source);
             }
         }
@@ -149,8 +146,8 @@ impl Events {
     /// The same, of all families. Merged ticks do not count as lost.
     pub fn total(&self, wanted: impl Fn(Role) -> bool) -> Count {
         let total: Count = self.families.iter().map(|family| self.total_of(family, &wanted)).sum();
-        let merged = self.merged_ticks.iter().enumerate().filter(|&(event, _)| wanted(Role::Sampler(event)));
-        Count { lost: total.lost.saturating_sub(merged.map(|(_, ticks)| ticks).sum()), ..total }
+        let sources = self.sources.values().filter(|source| wanted(Role::Sampler(source.event.into())));
+        Count { lost: total.lost.saturating_sub(sources.map(|source| source.merged_ticks).sum()), ..total }
     }
 
     /// Turns sampling on or off. The two kinds of sampler are never on together. Records of changes and of

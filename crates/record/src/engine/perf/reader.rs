@@ -136,11 +136,11 @@ impl PerfEngine {
             Lane::SwitchSamples => &mut 0,
         };
         let record = channel.ring.peek().map(|bytes| {
-            let source = channel.layout.id(bytes).ok().and_then(|id| self.events.sources.get(&id));
-            match (source, source.map_or(channel.layout, |source| source.layout).decode(bytes)) {
+            let source = channel.layout.id(bytes).ok().and_then(|id| self.events.sources.get_mut(&id));
+            let layout = source.as_ref().map_or(channel.layout, |source| source.layout);
+            match (source, layout.decode(bytes)) {
                 (Some(source), Ok(Record::Sample(sample))) => {
-                    self.events.merged_ticks[usize::from(source.event)] += source.merged_ticks(sample.period);
-                    let period = source.period.unwrap_or(sample.period);
+                    let period = source.weigh(sample.period);
                     Ok(Record::Sample(Sample { event: source.event, period, ..sample }))
                 }
                 (_, other) => other,
