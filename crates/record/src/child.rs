@@ -3,12 +3,14 @@
 
 use crate::Error;
 use crate::signals::{Received, Signals};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid, fork};
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
@@ -200,6 +202,16 @@ impl Child {
         }
         true
     }
+}
+
+/// Waits for a command that is no longer recorded, and returns its status if it ended by itself.
+pub(crate) fn wait_out(child: &mut Child, signals: &Signals) -> Option<i32> {
+    while child.status().is_none() && !child.is_unwanted() {
+        poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 100u8).ok();
+        std::iter::from_fn(|| signals.next()).for_each(|received| child.pass_on(received));
+        child.poll();
+    }
+    child.status()
 }
 
 /// The user and system time of the children that have been waited for, and of theirs. It does not start at

@@ -9,6 +9,7 @@
 mod child;
 mod control;
 mod count;
+mod describe;
 mod engine;
 mod error;
 mod flight;
@@ -130,7 +131,7 @@ pub fn record(
             on_update(Update::Notice(
                 "The profile cannot be written any more. Waiting for the command to end.".into(),
             ));
-            outcome.exit_status = session::wait_out(&mut child, &signals);
+            outcome.exit_status = child::wait_out(&mut child, &signals);
         }
         if child.terminate() {
             on_update(Update::Notice("The command was still running, and has been terminated.".into()));

@@ -1,6 +1,7 @@
 //! One recording from its start to its last segment.
 
 use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
+use crate::describe::{describe, jit_logs, unix_seconds};
 use crate::engine::{self, Engine, Losses};
 use crate::flight::Flight;
 use crate::intervals::Intervals;
@@ -10,19 +11,17 @@ use crate::relay::{self, Effort, Next};
 use crate::scribe::{self, Sink, Work};
 use crate::signals::Signals;
 use crate::system::{LiveSystem, now};
-use crate::{Clock, Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
+use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
 use calor_perf_data::Journal;
-use calor_perf_event::Rate;
 use calor_profile::{Account, Profile, Run};
-use calor_resolve::{JitLogs, Resolver, Unwinding};
-use nix::poll::{PollFd, PollFlags, poll};
+use calor_resolve::{Resolver, Unwinding};
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const MS: u64 = 1_000_000;
 const NAME_EVERY: u64 = 50 * MS;
@@ -332,59 +331,4 @@ impl Session<'_> {
             |elapsed: u64| self.options.interval.map(|interval| u128::from(elapsed) / interval.as_nanos());
         number(self.elapsed_at(horizon)) > number(self.run.duration_ns)
     }
-}
-
-/// Waits for a command that is no longer recorded, and returns its status if it ended by itself.
-pub(crate) fn wait_out(child: &mut Child, signals: &Signals) -> Option<i32> {
-    while child.status().is_none() && !child.is_unwanted() {
-        poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 100u8).ok();
-        std::iter::from_fn(|| signals.next()).for_each(|received| child.pass_on(received));
-        child.poll();
-    }
-    child.status()
-}
-
-fn jit_logs(options: &Options, agent: Option<&Agent>) -> JitLogs {
-    let since_boot = nix::time::ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from);
-    let age = if options.target.scope == Scope::Command { Duration::ZERO } else { since_boot };
-    let offset = || now().wrapping_sub(options.clock.now()) as i64;
-    JitLogs {
-        agent: agent.map(Agent::logs),
-        to_monotonic: Some(if options.clock == Clock::MONOTONIC { 0 } else { offset() }),
-        not_before: SystemTime::now().checked_sub(age),
-    }
-}
-
-fn unix_seconds() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
-}
-
-fn describe(options: &Options, started: &engine::Started, start_ns: u64) -> Run {
-    let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
-    let mut run = Run {
-        command: options.target.command.iter().map(|word| text(word)).collect(),
-        cpus: options.target.cpus.clone(),
-        arch: std::env::consts::ARCH.into(),
-        engine: started.name.into(),
-        clock: (options.clock != Clock::MONOTONIC).then(|| options.clock.name.into()),
-        kernel_frames: started.kernel_frames,
-        started_at: unix_seconds(),
-        start_ns,
-        ..Run::default()
-    };
-    match started.rate {
-        Rate::Frequency(frequency) => run.frequency = frequency,
-        Rate::Period(period) => run.period = Some(period),
-    }
-    if let Ok(system) = nix::sys::utsname::uname() {
-        (run.host, run.kernel) = (text(system.nodename()), text(system.release()));
-    }
-    match &options.target.scope {
-        Scope::Command => {}
-        Scope::Running(running) => (run.pids, run.tids) = (running.pids.clone(), running.tids.clone()),
-        Scope::System(cgroup) => {
-            (run.system_wide, run.cgroup) = (true, cgroup.as_ref().map(|it| it.name.clone()))
-        }
-    }
-    run
 }

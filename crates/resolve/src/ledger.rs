@@ -4,7 +4,7 @@
 //! the running period from one to the other, so one thread's figures mean little alone.
 
 use calor_perf_event::{Count, Task};
-use calor_profile::{EventId, Id, Thread, Unsampled};
+use calor_profile::{EventId, Id, Profile, Sample, StackEnd, Thread, Unsampled};
 use std::collections::BTreeMap;
 
 /// More than any processor manages.
@@ -88,6 +88,24 @@ impl Gap {
     /// The ledger is about the first event.
     fn first(thread: &Thread, reason: Unsampled, weight: u64) -> Self {
         Self { event: EventId::at(0), thread: thread.clone(), reason, weight }
+    }
+}
+
+pub(crate) fn add_gaps(profile: &mut Profile, gaps: Vec<Gap>) {
+    let time = profile.run.start_ns + profile.run.duration_ns;
+    for gap in gaps {
+        let stack = profile.unsampled_stack(gap.reason, &gap.thread.name);
+        profile.samples.push(Sample {
+            time: time - time % 1000,
+            weight: gap.weight,
+            event: gap.event,
+            thread: profile.threads.intern(gap.thread),
+            stack,
+            cpu: 0,
+            count: 0,
+            joined: 0,
+            end: StackEnd::Root,
+        });
     }
 }
 

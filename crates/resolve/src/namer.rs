@@ -1,10 +1,11 @@
 //! Gives the frames of a segment their names and lines, as they come.
 
 use crate::code::{Code, CodeId};
+use crate::ledger;
 use crate::script::Scripts;
 use crate::segment::{Places, Unnamed};
 use calor_binary::{Named, RunningKernel, Symbolizer};
-use calor_profile::{Frame, Function, Location, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd};
+use calor_profile::{Frame, Function, Location, Module, ModuleId, ModuleKind, Profile};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -93,21 +94,7 @@ impl Namer {
 
         self.scripts.name(&mut profile, unnamed.news);
 
-        let time = profile.run.start_ns + profile.run.duration_ns;
-        for gap in unnamed.gaps {
-            let stack = profile.unsampled_stack(gap.reason, &gap.thread.name);
-            profile.samples.push(Sample {
-                time: time - time % 1000,
-                weight: gap.weight,
-                event: gap.event,
-                thread: profile.threads.intern(gap.thread),
-                stack,
-                cpu: 0,
-                count: 0,
-                joined: 0,
-                end: StackEnd::Root,
-            });
-        }
+        ledger::add_gaps(&mut profile, unnamed.gaps);
         profile
     }
 

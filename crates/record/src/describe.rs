@@ -1,0 +1,54 @@
+//! What a profile says of how it was made, and where its runtimes' logs are.
+
+use crate::node::Agent;
+use crate::system::now;
+use crate::{Clock, Options, Scope, engine};
+use calor_perf_event::Rate;
+use calor_profile::Run;
+use calor_resolve::JitLogs;
+use std::time::{Duration, SystemTime};
+
+pub(crate) fn jit_logs(options: &Options, agent: Option<&Agent>) -> JitLogs {
+    let since_boot = nix::time::ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from);
+    let age = if options.target.scope == Scope::Command { Duration::ZERO } else { since_boot };
+    let offset = || now().wrapping_sub(options.clock.now()) as i64;
+    JitLogs {
+        agent: agent.map(Agent::logs),
+        to_monotonic: Some(if options.clock == Clock::MONOTONIC { 0 } else { offset() }),
+        not_before: SystemTime::now().checked_sub(age),
+    }
+}
+
+pub(crate) fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+pub(crate) fn describe(options: &Options, started: &engine::Started, start_ns: u64) -> Run {
+    let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
+    let mut run = Run {
+        command: options.target.command.iter().map(|word| text(word)).collect(),
+        cpus: options.target.cpus.clone(),
+        arch: std::env::consts::ARCH.into(),
+        engine: started.name.into(),
+        clock: (options.clock != Clock::MONOTONIC).then(|| options.clock.name.into()),
+        kernel_frames: started.kernel_frames,
+        started_at: unix_seconds(),
+        start_ns,
+        ..Run::default()
+    };
+    match started.rate {
+        Rate::Frequency(frequency) => run.frequency = frequency,
+        Rate::Period(period) => run.period = Some(period),
+    }
+    if let Ok(system) = nix::sys::utsname::uname() {
+        (run.host, run.kernel) = (text(system.nodename()), text(system.release()));
+    }
+    match &options.target.scope {
+        Scope::Command => {}
+        Scope::Running(running) => (run.pids, run.tids) = (running.pids.clone(), running.tids.clone()),
+        Scope::System(cgroup) => {
+            (run.system_wide, run.cgroup) = (true, cgroup.as_ref().map(|it| it.name.clone()))
+        }
+    }
+    run
+}
