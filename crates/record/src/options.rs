@@ -14,7 +14,7 @@ pub struct Options {
     pub target: Target,
     /// Whom to leave out of that.
     pub excluded: Exclusions,
-    /// What to sample. The default is `cycles` where there is a counter for it, and else `cpu-clock`.
+    /// What to sample. The default is `cpu-clock`.
     pub events: Vec<Group>,
     /// Where the default event counts.
     pub modifiers: Modifiers,
@@ -34,6 +34,8 @@ pub struct Options {
     pub ring_pages: Option<usize>,
     /// When to stop, if the target has not.
     pub duration: Option<Duration>,
+    /// Whether to record until the last of the command's descendants has ended, and not only the command.
+    pub wait_all: bool,
     /// A segment ends at each multiple of this, beside the usual ones.
     pub interval: Option<Duration>,
     /// Whether costing little matters more than a prompt file, and a prompt look at a stack.
@@ -69,6 +71,7 @@ impl Options {
             clock: Clock::MONOTONIC,
             ring_pages: None,
             duration: None,
+            wait_all: false,
             interval: None,
             is_unhurried: false,
             ends_on_signal: false,

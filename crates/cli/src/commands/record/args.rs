@@ -32,6 +32,9 @@ pub struct Args {
     /// Stop after this long. A command that is still running is terminated
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
     pub(super) duration: Option<Duration>,
+    /// Record until the last process that the command started has ended, as for a daemon
+    #[arg(long)]
+    pub(super) wait_all: bool,
     /// Stop when the file has this size, such as 200K, 50M or 1G
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(super) data_limit: Option<u64>,
@@ -72,7 +75,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "all_cpus")]
     pub(super) exclude_thread: Vec<String>,
 
-    /// The events to sample, by the names that `calor list` shows [default: cycles, or else cpu-clock]
+    /// The events to sample, by the names that `calor list` shows [default: cpu-clock]
     #[arg(short, long, value_name = "EVENTS", help_heading = "Sampling")]
     pub(super) event: Vec<String>,
     /// Events to sample as one group. With no value, perf's -g: record call stacks, as is the default
@@ -121,7 +124,7 @@ pub struct Args {
     /// Write perf.data with registers and stack bytes, for its owner alone. It is unwound when it is read
     #[arg(long, help_heading = "Stacks")]
     pub(super) disable_unwind: bool,
-    /// Cut a stack where its copy ends, instead of joining on the outer frames
+    /// Use only the kernel's copy of a stack: cut a deeper one, and never trace a thread for it
     #[arg(long, help_heading = "Stacks")]
     pub(super) disable_callstack_expand: bool,
     /// Look for unstripped binaries and debug files under these folders too

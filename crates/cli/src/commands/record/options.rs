@@ -57,6 +57,7 @@ impl Args {
                 .context("there is no such clock")?,
             ring_pages: self.mmap_pages.map(|pages| pages as usize),
             duration: self.duration,
+            wait_all: self.wait_all,
             engine: match self.engine {
                 Engine::Auto => EngineChoice::Auto,
                 Engine::Perf => EngineChoice::Perf,

@@ -1,0 +1,1 @@
+//! Stacks that the kernel's copy does not hold.

@@ -1,0 +1,1 @@
+//! Code with odd or missing unwind tables, and names that could mislead.
