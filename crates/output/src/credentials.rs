@@ -1,0 +1,249 @@
+//! Masks the credentials in a command line.
+//!
+//! Only what is plainly one is masked: the value of an option, variable, query parameter or header whose name
+//! says so, and the password in a URL. A word may be a whole script, as after `sh -c`.
+
+const MASK: &str = "***";
+
+/// What the name of a credential ends in, without separators. `PGPASSWORD` and `--api-key` are two.
+const ENDINGS: [&str; 14] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "accountkey",
+    "licensekey",
+    "credential",
+    "credentials",
+    "authorization",
+];
+/// These are too short to count unless they are the name's whole last word: `--bypass` is none.
+const LAST_WORDS: [&str; 6] = ["pass", "pwd", "auth", "cookie", "bearer", "signature"];
+/// Options whose value may be `USER:PASSWORD`, as for curl.
+const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
+/// Programs that take a password as `-pVALUE`.
+const MYSQL_CLIENTS: [&str; 2] = ["mysql", "mariadb"];
+
+/// The words of a command, with `***` for each credential. Masking them again changes nothing.
+pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
+    let (mut masked, mut context) = (Vec::new(), Context::default());
+    for word in words {
+        masked.push(context.mask_word(word.as_ref()));
+    }
+    masked
+}
+
+/// What the earlier words of a command say about the next.
+#[derive(Default)]
+struct Context {
+    expects_credential: bool,
+    expects_user: bool,
+    is_mysql: bool,
+    is_sshpass: bool,
+}
+
+impl Context {
+    fn mask_word(&mut self, word: &str) -> String {
+        let expects_credential = std::mem::take(&mut self.expects_credential);
+        let expects_user = std::mem::replace(&mut self.expects_user, USER_OPTIONS.contains(&word));
+        if expects_credential && !word.starts_with("--") {
+            return MASK.into();
+        } else if let Some(user) = user_with_password(word, expects_user) {
+            return format!("{user}:{MASK}");
+        } else if self.is_mysql && word.len() > 2 && word.starts_with("-p") {
+            return format!("-p{MASK}");
+        } else if let Some(start) = value_of_credential(word) {
+            return format!("{}{MASK}", &word[..start]);
+        } else if word.contains(char::is_whitespace) && !word.starts_with("{\"") {
+            return mask_script(word);
+        }
+        let program = word.rsplit('/').next().unwrap_or(word);
+        self.is_mysql |= MYSQL_CLIENTS.iter().any(|client| program.starts_with(client));
+        let was_sshpass = std::mem::replace(&mut self.is_sshpass, program == "sshpass");
+        self.expects_credential = was_sshpass && word == "-p"
+            || word.starts_with('-') && word.chars().all(is_of_name) && is_credential(word);
+        mask_parameters(&mask_url_passwords(word))
+    }
+}
+
+fn is_of_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "-_.".contains(letter)
+}
+
+fn is_credential(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    let words: Vec<_> = lower.split(['-', '_', '.']).filter(|word| !word.is_empty()).collect();
+    // A switch such as `--no-password` has no value, and PWD is the shell's folder.
+    let is_switch = words.len() > 1 && ["no", "ask", "skip", "disable", "enable", "use"].contains(&words[0]);
+    let joined = words.concat();
+    let says_so = ENDINGS.iter().any(|ending| joined.ends_with(ending))
+        || words.last().is_some_and(|last| LAST_WORDS.contains(last));
+    says_so && !is_switch && name != "PWD"
+}
+
+/// The part before the colon, if `word` is or holds the `USER:PASSWORD` of an option for that.
+fn user_with_password(word: &str, expects_user: bool) -> Option<&str> {
+    let is_for_user = expects_user || word.split_once('=').is_some_and(|it| USER_OPTIONS.contains(&it.0));
+    let (user, password) = word.split_once(':').filter(|_| is_for_user)?;
+    // `docker run -u 1000:1000` names a group, and `-u https://host` a server.
+    let is_other = password.bytes().all(|it| it.is_ascii_digit()) || password.starts_with("//");
+    (!is_other && !word.contains(char::is_whitespace)).then_some(user)
+}
+
+/// Where the value starts, if the whole word is `NAME=VALUE` or `NAME: VALUE` with the name of a credential.
+fn value_of_credential(word: &str) -> Option<usize> {
+    let end = word.find(|letter| !is_of_name(letter))?;
+    let (name, rest) = word.split_at(end);
+    let separator = [": ", "="].into_iter().find(|separator| rest.starts_with(separator))?;
+    // In a script the value ends at a space, and the command that follows is no secret.
+    let is_script = separator == "=" && !name.starts_with('-') && rest.contains(char::is_whitespace);
+    (is_credential(name) && !is_script && rest.len() > separator.len()).then_some(end + separator.len())
+}
+
+/// Masks each word of a script in place. A quoted part is one word, as it is to a shell.
+fn mask_script(script: &str) -> String {
+    let (mut masked, mut context, mut rest) = (String::new(), Context::default(), script);
+    while let Some(start) = rest.find(|letter: char| !letter.is_whitespace()) {
+        masked.push_str(&rest[..start]);
+        let (word, after) = rest[start..].split_at(word_length(&rest[start..]));
+        let quote = word.chars().next().filter(|&first| "'\"".contains(first));
+        match quote.and_then(|quote| Some((quote, word.strip_prefix(quote)?.strip_suffix(quote)?))) {
+            // Quotes of one kind do not nest, so this goes two levels deep at most.
+            Some((quote, inside)) if !inside.contains(quote) => {
+                masked.push_str(&format!("{quote}{}{quote}", context.mask_word(inside)));
+            }
+            _ if word.contains(char::is_whitespace) && !context.expects_credential => {
+                masked.push_str(&mask_parameters(&mask_url_passwords(word)));
+            }
+            _ => masked.push_str(&context.mask_word(word)),
+        }
+        rest = after;
+    }
+    masked + rest
+}
+
+fn word_length(text: &str) -> usize {
+    let mut quote = None;
+    for (at, letter) in text.char_indices() {
+        match quote {
+            None if letter.is_whitespace() => return at,
+            None if "'\"".contains(letter) => quote = Some(letter),
+            Some(open) if letter == open => quote = None,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+/// Masks the password in each `SCHEME://USER:PASSWORD@HOST`.
+fn mask_url_passwords(word: &str) -> String {
+    let mut parts = word.split("://");
+    let mut masked = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        masked.push_str("://");
+        // A password may hold a slash that should have been escaped, but what starts with digits is a port.
+        let login = part.split_once(':').and_then(|(user, rest)| {
+            let end = rest.find(char::is_whitespace).unwrap_or(rest.len());
+            let password = &rest[..rest[..end].rfind('@')?];
+            let is_port = password.split_once('/').is_some_and(|it| it.0.parse::<u16>().is_ok());
+            (!user.contains(['/', '[']) && !is_port).then_some((user, &rest[password.len()..]))
+        });
+        match login {
+            Some((user, from_host)) => masked.push_str(&format!("{user}:{MASK}{from_host}")),
+            None => masked.push_str(part),
+        }
+    }
+    masked
+}
+
+/// Masks each `NAME=VALUE` and `"NAME":"VALUE"` within a word, as in a query, a connection string or JSON.
+fn mask_parameters(word: &str) -> String {
+    let (mut masked, mut rest) = (String::new(), word);
+    while let Some(at) = rest.find(['=', ':']) {
+        let (before, separator) = (&rest[..at], &rest[at..=at]);
+        let key = before.strip_suffix('"');
+        let name = key.unwrap_or(before).rsplit(|letter| !is_of_name(letter)).next().unwrap_or_default();
+        masked.push_str(&rest[..=at]);
+        rest = &rest[at + 1..];
+        if !is_credential(name) || separator == ":" && key.is_none() {
+            continue;
+        }
+        let spaces = if separator == ":" { rest.len() - rest.trim_start().len() } else { 0 };
+        let quote = rest[spaces..].chars().next().filter(|&first| "'\"".contains(first));
+        let start = spaces + usize::from(quote.is_some());
+        let ends_value = |letter: char| match quote {
+            Some(quote) => letter == quote,
+            None => "&;,}'\"".contains(letter) || letter.is_whitespace(),
+        };
+        let end = rest[start..].find(ends_value).map_or(rest.len(), |length| start + length);
+        if end > start {
+            masked.push_str(&rest[..start]);
+            masked.push_str(MASK);
+            rest = &rest[end..];
+        }
+    }
+    masked + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::mask_credentials;
+
+    /// Words are separated by `|`.
+    fn masked(line: &str) -> String {
+        mask_credentials(&line.split('|').collect::<Vec<_>>()).join("|")
+    }
+
+    #[test]
+    fn what_is_plainly_a_credential_is_masked() {
+        for (line, expected) in [
+            ("db|--password=hunter2|x", "db|--password=***|x"),
+            ("db|--password=two words; & more", "db|--password=***"),
+            ("db|--token|abc|x", "db|--token|***|x"),
+            (
+                "db|-password|-abc|--apiKey|k|--client_secret=s",
+                "db|-password|***|--apiKey|***|--client_secret=***",
+            ),
+            (
+                "env|PGPASSWORD=p|AWS_SECRET_ACCESS_KEY=k|psql",
+                "env|PGPASSWORD=***|AWS_SECRET_ACCESS_KEY=***|psql",
+            ),
+            ("java|-Djavax.net.ssl.keyStorePassword=p", "java|-Djavax.net.ssl.keyStorePassword=***"),
+            ("psql|postgres://ann:p@s/s@db:5432/x", "psql|postgres://ann:***@db:5432/x"),
+            ("app|--url=redis://:pw@host", "app|--url=redis://:***@host"),
+            ("curl|http://h/?a=1&access_token=t&b=2", "curl|http://h/?a=1&access_token=***&b=2"),
+            ("curl|-H|Authorization: Bearer t|-u|ann:pw", "curl|-H|Authorization: ***|-u|ann:***"),
+            ("app|Server=s;Password=p;Port=1", "app|Server=s;Password=***;Port=1"),
+            (r#"app|{"user": "a", "password": "p q"}"#, r#"app|{"user": "a", "password": "***"}"#),
+            ("/usr/bin/mysql|-uroot|-psecret|db", "/usr/bin/mysql|-uroot|-p***|db"),
+            ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
+            ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
+            (
+                "sh|-c|app --secret=\"a b\" -H 'X-Api-Key: k' x",
+                "sh|-c|app --secret=*** -H 'X-Api-Key: ***' x",
+            ),
+        ] {
+            assert_eq!(masked(line), expected);
+            assert_eq!(masked(expected), expected);
+        }
+    }
+
+    #[test]
+    fn other_arguments_stay() {
+        for line in [
+            "llm|--max-tokens=100|--tokenizer|bpe|--bypass|x|--passes|3",
+            "app|--password-file|/etc/pw|--no-password|db|--token|--verbose",
+            "curl|https://host:8443/a@b|ssh://git@host:22/x|http://[::1]:80/@me",
+            "docker|run|-u|1000:1000|-p|80:80|-e|PWD=/home",
+            "sh|-c|grep password  notes.txt; echo 'it''s \"odd",
+            "python3|-u|-c|print('token', x[1:])|é=ü",
+        ] {
+            assert_eq!(masked(line), line);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The steps on single files that outputs and temporary folders are made of.
+
+use same_file::Handle;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The folder that holds `path`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+/// Whether two paths lead to one regular file, by any links. `-` stands for standard input.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    regular_file(one).is_some_and(|one| regular_file(other).is_some_and(|other| one == other))
+}
+
+/// Opens nothing but regular files, since opening a FIFO would block.
+fn regular_file(path: &Path) -> Option<Handle> {
+    if path == "-" {
+        return Handle::stdin().ok();
+    } else if !path.is_file() {
+        return None;
+    }
+    Handle::from_path(path).ok()
+}
+
+/// Whether a recording holds the file at `path`.
+pub fn is_being_recorded(path: &Path) -> bool {
+    path.is_file()
+        && File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Writes a new file, which takes the place of `path` once it is whole. A symbolic link is followed. The file
+/// is for its owner alone, unless `write` sets another mode, and never gets a right that the old one lacked.
+pub fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<File> {
+    let target = resolved(path);
+    let old = target.metadata().ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let draft = tempfile::NamedTempFile::new_in(folder_of(&target))?;
+    write(draft.as_file())?;
+    if let Some(old) = old {
+        narrow(draft.as_file(), mode(&old))?;
+    }
+    // A full disk may only show now, and the old file must not go for one that is not there.
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(target)?)
+}
+
+/// The file that `path` leads to, so that replacing it leaves a symbolic link in place.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
+/// Options that make a new file for its owner alone.
+pub(crate) fn private() -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// Takes the lock that marks a file as one recording's. False if another has it. On a file system without locks
+/// there is no telling, and on Windows a lock would keep Calor itself from reading the file.
+pub(crate) fn lock(file: &File) -> bool {
+    cfg!(not(unix)) || !matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
+/// Whether `path` still leads to the open `file`.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    file.try_clone().and_then(Handle::from_file).is_ok_and(|open| regular_file(path) == Some(open))
+}
+
+#[cfg(unix)]
+pub(crate) fn mode(metadata: &fs::Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o777
+}
+
+#[cfg(not(unix))]
+pub(crate) fn mode(_: &fs::Metadata) -> u32 {
+    0o600
+}
+
+/// Takes from `file` every right that is not in `allowed`.
+pub(crate) fn narrow(file: &File, allowed: u32) -> io::Result<()> {
+    let now = mode(&file.metadata()?);
+    if now & !allowed != 0 {
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(now & allowed))?;
+    }
+    Ok(())
+}
