@@ -42,6 +42,7 @@ type Paths = Vec<(u32, u64)>;
 pub struct Callers<'a> {
     tree: &'a CallTree,
     least: u64,
+    levels: u32,
     pending: Vec<(Caller, Paths)>,
 }
 
@@ -72,9 +73,15 @@ impl<'a> Callers<'a> {
     }
 
     fn from(tree: &'a CallTree, paths: impl Iterator<Item = (u32, u64)>, least: u64) -> Self {
-        let mut callers = Self { tree, least, pending: Vec::new() };
+        let mut callers = Self { tree, least, levels: u32::MAX, pending: Vec::new() };
         callers.branch(paths, None);
         callers
+    }
+
+    /// Goes no further outwards than `levels` nodes. The weight of a last node that is not `ending` came from
+    /// callers that are left out.
+    pub fn to_depth(self, levels: u32) -> Self {
+        Self { levels, ..self }
     }
 
     /// Lines that show a weight only where it changes, and a run of one function once.
@@ -122,6 +129,9 @@ impl Iterator for Callers<'_> {
 
     fn next(&mut self) -> Option<Caller> {
         let (caller, paths) = self.pending.pop()?;
+        if caller.depth + 1 >= self.levels {
+            return Some(caller);
+        }
         let nodes = &self.tree.nodes;
         let outer =
             paths.into_iter().filter_map(|(node, weight)| Some((nodes[node as usize].parent?, weight)));

@@ -1,7 +1,7 @@
 //! Pure functions of a profile: where the weight is, and how far it can be trusted.
 
 mod callers;
-mod diff;
+pub mod diff;
 mod digest;
 mod filter;
 mod functions;
@@ -17,7 +17,7 @@ mod units;
 mod wall;
 
 pub use callers::{Caller, CallerLine, Callers};
-pub use diff::{Change, Diff, DiffNode, DiffTree, NoCommonEvent};
+pub use diff::{Change, Diff, DiffNode, DiffTree};
 pub use digest::{Digest, EventDigest, Hot, Unnamed};
 pub use filter::{Filter, FilterError, Pattern, TimeRange};
 pub use functions::{FunctionCost, function_costs};

@@ -12,6 +12,9 @@ pub fn short_name(name: &str) -> Cow<'_, str> {
     if name.len() <= FITS {
         return name.into();
     }
+    if let Some((bare, qualifier)) = split_qualifier(name) {
+        return format!("{} [{qualifier}]", short_name(bare)).into();
+    }
     let short = Some(elide(name, 1)).filter(|short| short.len() <= FITS).unwrap_or_else(|| elide(name, 0));
     if short.len() <= LONGEST {
         return short.into();
@@ -22,11 +25,21 @@ pub fn short_name(name: &str) -> Cow<'_, str> {
 }
 
 /// Whether a user who types `wanted` means the function `name`: in full, as reports shorten it, or without
-/// its parameters.
+/// its parameters. A static function also answers to its name without its file (`init [a.c]`), and folded
+/// code to each of its names (`apples | pears [shared code]`).
 pub fn is_called(name: &str, wanted: &str) -> bool {
-    name.strip_prefix(wanted)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with('(') && !rest.contains(")::"))
-        || wanted.contains('…') && short_name(name) == wanted
+    let answers = |name: &str| {
+        name.strip_prefix(wanted)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('(') && !rest.contains(")::"))
+            || wanted.contains('…') && short_name(name) == wanted
+    };
+    answers(name) || split_qualifier(name).is_some_and(|(names, _)| names.split(" | ").any(answers))
+}
+
+/// A name, and the remark in brackets that tells it from others of that name.
+fn split_qualifier(name: &str) -> Option<(&str, &str)> {
+    let (bare, qualifier) = name.strip_suffix(']')?.rsplit_once(" [")?;
+    (qualifier.len() <= FITS && !bare.ends_with(']')).then_some((bare, qualifier))
 }
 
 /// Splits a list of names at the commas that are outside all brackets.

@@ -44,7 +44,7 @@ pub(crate) mod feature {
     pub const HIPERF_STACKS: u8 = 197;
     /// A `.calor` file with all that the records hold, and what they cannot.
     pub const CALOR_PROFILE: u8 = 250;
-    /// For a raw recording: a byte that is 1 if stacks are to be joined, then a `.calor` file with the run,
+    /// For a raw recording: a byte that has no meaning, then a `.calor` file with the run,
     /// its account and the weight that no sample stands for.
     pub const CALOR_ACCOUNT: u8 = 251;
 }

@@ -9,6 +9,7 @@
 
 mod attr;
 mod container;
+mod convert;
 mod dump;
 mod features;
 mod format;
@@ -16,6 +17,7 @@ mod read;
 mod records;
 mod write;
 
+pub use convert::{sample_to_input, to_input};
 pub use dump::{Parts, RawSample, dump, raw_sample, write_frames};
 pub use read::{Surroundings, read};
 pub use write::{Description, Journal, write};

@@ -44,8 +44,6 @@ pub struct Sample<'a> {
     pub registers: Cow<'a, [u8]>,
     /// The bytes of the user stack that the kernel could copy.
     pub stack: Cow<'a, [u8]>,
-    /// Whether the recorder dropped some of those bytes.
-    pub shortened: bool,
 }
 
 /// The words of a call chain that say whose addresses follow.
@@ -80,10 +78,10 @@ impl Sample<'_> {
         })
     }
 
-    /// The source and the destination of each jump, newest first.
-    pub fn jumps(&self) -> impl Iterator<Item = [u64; 2]> + '_ {
+    /// The source, the destination and the flags of each jump, newest first.
+    pub fn jumps(&self) -> impl Iterator<Item = [u64; 3]> + '_ {
         let entries = self.branches.as_chunks::<8>().0.as_chunks::<3>().0.iter();
-        entries.map(|&[from, to, _flags]| [from, to].map(u64::from_le_bytes)).filter(|&jump| jump != [0, 0])
+        entries.map(|entry| entry.map(u64::from_le_bytes)).filter(|&[from, to, _]| from != 0 || to != 0)
     }
 }
 

@@ -86,7 +86,10 @@ fn branches_come_after_the_counts_the_chain_and_the_raw_data() {
     );
     let Ok(Record::Sample(sample)) = layout.decode(&bytes) else { panic!("no sample") };
     assert_eq!((layout.branches & 0xffff, layout.id(&bytes)), (0b1_0001, Ok(71)));
-    assert_eq!(sample.jumps().collect::<Vec<_>>(), [[0x10, 0x20], [0x30, 0x40]]);
+    assert_eq!(
+        sample.jumps().map(|[from, to, _]| [from, to]).collect::<Vec<_>>(),
+        [[0x10, 0x20], [0x30, 0x40]]
+    );
     let counts: Vec<_> =
         layout.counts(&sample.counts).unwrap().iter().map(|it| (it.id, it.value, it.enabled_ns)).collect();
     assert_eq!(counts, [(71, 10, 500), (72, 20, 500)]);

@@ -30,9 +30,9 @@ pub struct Sample {
 pub enum StackEnd {
     /// It reached the root of its thread or coroutine.
     Root = 0,
-    /// The copy ended early, and the rest of the stack was gone when it was read.
+    /// The stack goes on past the memory that was copied.
     CopyEnded = 1,
-    /// The copy ended early, and the outer frames were changing too quickly to be joined on.
+    /// The same, where the outer frames were seen to change. Only files of version 1 have it.
     OuterChanging = 2,
     /// The code has no unwind table and keeps no frame pointer.
     NoUnwindInfo = 3,
@@ -54,6 +54,10 @@ pub enum StackEnd {
     Unchecked = 11,
     /// No callers were asked for.
     LeafOnly = 12,
+    /// The other tool's file has lost them, as a trace does whose buffer wrapped.
+    NotInFile = 13,
+    /// It is deeper than the copy, and the thread could not be stopped to read the rest.
+    Untraceable = 14,
     /// A reason that this release does not know.
     Other = 255,
 }
@@ -64,7 +68,7 @@ impl StackEnd {
         use StackEnd::*;
         [Root, CopyEnded, OuterChanging, NoUnwindInfo, BadAddress, TooDeep, Pressure, NoRegisters]
             .into_iter()
-            .chain([BriefWait, HiddenRegister, Unreadable, Unchecked, LeafOnly])
+            .chain([BriefWait, HiddenRegister, Unreadable, Unchecked, LeafOnly, NotInFile, Untraceable])
             .find(|&end| end as u64 == code)
             .unwrap_or(Other)
     }
@@ -78,7 +82,7 @@ impl StackEnd {
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Root => ("root", "reached the root"),
-            Self::CopyEnded => ("copy-ended", "the outer frames were gone before they could be read"),
+            Self::CopyEnded => ("copy-ended", "the outer frames lay past the copy of the stack"),
             Self::OuterChanging => ("outer-changing", "the outer frames changed too quickly to be trusted"),
             Self::NoUnwindInfo => ("no-unwind-info", "code with neither unwind tables nor frame pointers"),
             Self::BadAddress => ("bad-address", "a return address led to no code"),
@@ -92,6 +96,10 @@ impl StackEnd {
                 ("unchecked", "from frame pointers or another tool, so callers may be missing")
             }
             Self::LeafOnly => ("leaf-only", "recorded without callers"),
+            Self::NotInFile => ("not-in-file", "the file lacks their outer frames"),
+            Self::Untraceable => {
+                ("untraceable", "deeper than the copy, in a thread that could not be stopped without harm")
+            }
             Self::Other => ("other", "a reason that this release does not know"),
         }
     }

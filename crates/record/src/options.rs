@@ -64,7 +64,7 @@ impl Options {
             events: Vec::new(),
             modifiers: Modifiers::default(),
             rate: None,
-            call_stacks: CallStacks::Unwound { bytes: None, joined: true },
+            call_stacks: CallStacks::Unwound { bytes: None, expand: true },
             kernel_frames: true,
             branches: None,
             off_cpu: false,
@@ -95,8 +95,8 @@ pub enum CallStacks {
     Unwound {
         /// The size of the copy, a multiple of 8 below 65,536. The default is as much as is needed.
         bytes: Option<u32>,
-        /// Whether to join on the callers that lie past its end.
-        joined: bool,
+        /// Whether Calor may read what the kernel's copy leaves out, and stop a thread for that.
+        expand: bool,
     },
     /// By the kernel, which follows frame pointers.
     FramePointers,

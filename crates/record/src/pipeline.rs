@@ -8,9 +8,8 @@ use crate::relay::{self, Effort, Next};
 use crate::scribe::Work;
 use crate::system::now;
 use calor_perf_data::Journal;
-use calor_perf_event::Record;
 use calor_profile::{Account, Run};
-use calor_resolve::{Resolver, Steadiness};
+use calor_resolve::{Record, Resolver, Sample, ShortCopy, UserStack};
 use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -35,8 +34,13 @@ enum Job {
 
 impl Job {
     fn size(&self) -> usize {
-        size_of::<Self>()
-            + if let Self::Record(Record::Sample(sample)) = self { sample.stack.len() } else { 0 }
+        match self {
+            Self::Record(Record::Sample(sample) | Record::Stop { sample, .. }) => match &sample.user {
+                UserStack::Snapshot(snapshot) => size_of::<Self>() + snapshot.size(),
+                _ => size_of::<Self>(),
+            },
+            _ => size_of::<Self>(),
+        }
     }
 }
 
@@ -44,8 +48,8 @@ struct Shared {
     /// The backlog thread holds this only while `backlog_bytes` is above zero.
     resolver: Mutex<Resolver>,
     backlog_bytes: AtomicUsize,
-    /// A copy of the resolver's, which can be read without waiting for it.
-    steadiness: Mutex<Steadiness>,
+    /// What the resolver has lacked, for the engine to take without waiting for it.
+    short_copies: Mutex<Vec<ShortCopy>>,
     /// The raw file, if that is where samples go, or why it takes no more.
     journal: Option<Mutex<io::Result<Journal>>>,
     journal_size: Arc<AtomicU64>,
@@ -84,7 +88,9 @@ impl Shared {
                 || if let Record::Map { mapping, .. } = record { resolver.build_id(mapping) } else { None };
             self.write_journal(|journal| journal.write(record, build_id()));
         }
-        *self.steadiness.lock().unwrap_or_else(PoisonError::into_inner) = resolver.steadiness();
+        if let Some(short) = resolver.take_short_copy() {
+            self.short_copies.lock().unwrap_or_else(PoisonError::into_inner).push(short);
+        }
     }
 
     fn write_journal(&self, write: impl FnOnce(&mut Journal) -> io::Result<()>) {
@@ -123,7 +129,7 @@ impl Pipeline {
         let shared = Arc::new(Shared {
             resolver: resolver.into(),
             backlog_bytes: 0.into(),
-            steadiness: Mutex::default(),
+            short_copies: Mutex::default(),
             journal: journal.map(|journal| Ok(journal).into()),
             journal_size,
             has_failed: false.into(),
@@ -147,14 +153,24 @@ impl Pipeline {
     /// Takes in the next record.
     pub fn push(&mut self, mut record: Record<'_>) {
         let waiting = self.shared.backlog_bytes.load(Ordering::Acquire);
-        if let Record::Sample(sample) = &mut record {
+        if let Record::Sample(_) = record {
             self.samples += 1;
-            if waiting >= FULL {
+        }
+        match &mut record {
+            Record::Sample(_) if waiting >= FULL => {
                 self.dropped += 1;
                 return;
-            } else if (waiting >= CROWDED || self.overrun) && sample.stack.len() > SHORTENED {
-                (sample.stack, sample.shortened) = (Cow::Owned(sample.stack[..SHORTENED].to_vec()), true);
             }
+            // The samples that it would have stood for keep their weight.
+            Record::Stop { .. } if waiting >= CROWDED => return,
+            Record::Sample(Sample { user: UserStack::Snapshot(snapshot), .. })
+                if (waiting >= CROWDED || self.overrun) && snapshot.stack.len() > SHORTENED =>
+            {
+                snapshot.stack = Cow::Owned(snapshot.stack[..SHORTENED].to_vec());
+                snapshot.others.clear();
+                snapshot.shortened = true;
+            }
+            _ => {}
         }
         if waiting == 0 && self.shared.journal.is_none() && !Resolver::may_block(&record) {
             self.shared.accept(&record);
@@ -183,9 +199,9 @@ impl Pipeline {
         self.shared.has_failed.load(Ordering::Relaxed)
     }
 
-    /// How the stacks have been lately.
-    pub fn steadiness(&self) -> Steadiness {
-        *self.shared.steadiness.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The snapshots that have turned out too short since the last call.
+    pub fn take_short_copies(&self) -> Vec<ShortCopy> {
+        std::mem::take(&mut self.shared.short_copies.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Works off the backlog.

@@ -14,7 +14,7 @@ use crate::system::{LiveSystem, now};
 use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
 use calor_perf_data::Journal;
 use calor_profile::{Account, Profile, Run};
-use calor_resolve::{Resolver, Unwinding};
+use calor_resolve::Resolver;
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
@@ -77,7 +77,7 @@ pub(crate) fn run(
             let journal = output
                 .begin_private()
                 .and_then(|file| Journal::new(file, &started.setup, &started.descriptions));
-            started.setup.unwinding = Unwinding::Off;
+            started.setup.unwinds = false;
             (Sink::Nothing, Some(journal?), limit)
         }
         Destination::Caller => {
@@ -96,7 +96,7 @@ pub(crate) fn run(
     };
     let is_flight = matches!(sink, Sink::Flight(_));
     let tells_cpu_time = matches!(sink, Sink::Intervals(_)) && is_measured && options.excluded.is_empty();
-    let system = LiveSystem { locator: std::mem::take(&mut options.locator), clock: options.clock };
+    let system = LiveSystem { locator: std::mem::take(&mut options.locator) };
     let size = Arc::new(AtomicU64::new(0));
 
     std::thread::scope(|scope| {

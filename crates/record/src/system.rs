@@ -27,14 +27,9 @@ pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize 
 
 pub(crate) struct LiveSystem {
     pub locator: Locator,
-    pub clock: Clock,
 }
 
 impl Processes for LiveSystem {
-    fn now(&self) -> u64 {
-        self.clock.now()
-    }
-
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
         read_memory(task, address, buffer)
     }

@@ -30,7 +30,8 @@ impl CodeId {
     pub const WAITING: Self = Self(3);
     pub const PREEMPTED: Self = Self(4);
     pub const BYTECODE: Self = Self(5);
-    pub const UNMAPPED: Self = Self(6);
+    pub const STOPPED: Self = Self(6);
+    pub const UNMAPPED: Self = Self(7);
 }
 
 /// An instruction, the same in every process that maps it.
@@ -77,6 +78,7 @@ impl Codes {
             (CodeId::BYTECODE, ModuleKind::Anonymous, BYTECODE_MODULE),
             (CodeId::WAITING, ModuleKind::Marker, "[waiting]"),
             (CodeId::PREEMPTED, ModuleKind::Marker, "[waiting for a CPU]"),
+            (CodeId::STOPPED, ModuleKind::Marker, "[waiting for Calor to read its stack]"),
             (CodeId::UNMAPPED, ModuleKind::Anonymous, "[unknown]"),
         ];
         let code = |(id, kind, name)| {

@@ -1,4 +1,4 @@
-//! Turns kernel records, in time order, into profiles.
+//! Turns an engine's records, in time order, into profiles.
 //!
 //! The work has two halves so that they can run on two threads. The [`Resolver`] follows address spaces
 //! and unwinds, in microseconds a sample. The [`Namer`] reads symbols and DWARF, which may take a while.
@@ -8,10 +8,10 @@
 //! ```
 
 mod code;
+mod deep;
 mod hidden;
-mod join;
+mod input;
 mod ledger;
-mod live;
 mod namer;
 mod rename;
 mod resolver;
@@ -22,32 +22,27 @@ mod setup;
 mod site;
 mod space;
 mod threads;
-mod trust;
 mod unwinder;
 mod user_stack;
 mod waits;
 mod walk;
 
-pub use join::SHORT_COPY;
+pub use input::{Jump, KernelStack, Record, Region, Sample, Snapshot, Stopping, UserStack};
 pub use ledger::{Closing, EventTotal, Period};
 pub use namer::Namer;
 pub use rename::Renamer;
-pub use resolver::Resolver;
+pub use resolver::{Resolver, ShortCopy};
 pub use script::JitLogs;
 pub use segment::{Places, Unnamed};
-pub use setup::{Exclusions, Setup, Unwinding};
+pub use setup::{Exclusions, Setup};
 pub use unwinder::Unwinder;
-pub use user_stack::Steadiness;
 
 use calor_binary::Binary;
 use calor_perf_event::{Mapping, Task};
 
 /// The recorded processes, as far as they can still be looked at.
 pub trait Processes: Send {
-    /// The time on the samples' clock.
-    fn now(&self) -> u64;
-
-    /// Reads a thread's memory as it is now. Returns how many bytes could be read.
+    /// Reads a thread's memory as it is now, which serves for code and never for a stack. Returns how many bytes could be read.
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;
 
     /// Whether a mapping is to be a module of its own.

@@ -1,21 +1,37 @@
 //! Gives each sample its thread and its stack.
 
 use crate::code::{CodeId, Codes, Place};
+use crate::deep::{DeepSamples, Unwound};
 use crate::ledger::{Closing, Gap, Ledger, Tally};
 use crate::segment::{Places, Segment, Trail, Unnamed};
 use crate::space::Region;
 use crate::threads::Threads;
-use crate::user_stack::{Steadiness, UserStack};
+use crate::user_stack::{self, Walk};
 use crate::waits::{Piece, Stack};
 use crate::walk::{Link, Walker};
-use crate::{Processes, Setup};
-use calor_perf_event::{Mapping, Record, Sample, Switch, Task};
+use crate::{Processes, Record, Sample, Setup, Stopping, UserStack};
+use calor_perf_event::{Mapping, Switch, Task};
 use calor_profile::{EventId, Id, StackEnd, Thread};
 
 /// The kernel's default limit is 127, but it can be raised.
 const MAX_KERNEL_FRAMES: usize = 1024;
 /// Every wait ends in `schedule` or one of its kin, which says nothing about it.
 const SCHEDULER_FRAMES: usize = 1;
+
+/// A snapshot that lacked memory which its walk needed. An engine can do better for the thread's next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShortCopy {
+    /// The thread.
+    pub task: Task,
+    /// Its stack pointer.
+    pub sp: u64,
+    /// How many bytes from there upwards the walk wanted so far.
+    pub wanted: u64,
+    /// Whether it was the stack of a wait.
+    pub is_wait: bool,
+    /// Whether it was read at a [stop](Record::Stop).
+    pub is_stop: bool,
+}
 
 /// Makes segments of unnamed stacks from records.
 pub struct Resolver {
@@ -30,8 +46,9 @@ pub struct Resolver {
     excluded_ns: u64,
     /// The frames of the sample in hand, from the inside out.
     links: Vec<Link>,
-    kernel: Vec<u64>,
-    steadiness: Steadiness,
+    /// The same with the kernel's frames, from the root inwards.
+    places: Vec<Place>,
+    short_copy: Option<ShortCopy>,
 }
 
 impl Resolver {
@@ -46,8 +63,8 @@ impl Resolver {
             sampled: vec![(0, 0); setup.events.len()],
             excluded_ns: 0,
             links: Vec::new(),
-            kernel: Vec::new(),
-            steadiness: Steadiness::default(),
+            places: Vec::new(),
+            short_copy: None,
             setup,
         }
     }
@@ -61,21 +78,30 @@ impl Resolver {
     pub fn accept(&mut self, record: &Record<'_>) -> bool {
         match record {
             Record::Sample(sample) => return self.sample(sample),
+            Record::Stop { sample, samples_per_stop } => self.stop(sample, *samples_per_stop),
+            Record::Stopping { task, state } => {
+                self.with_deep(*task, |deep, done| deep.set_state(*state, done))
+            }
             Record::Switch { task, time, kind } => return self.switch(*task, *time, *kind),
             Record::Map { task, mapping } => self.map(*task, mapping),
-            Record::Name { task, name, exec } => self.threads.rename(*task, name, *exec),
+            Record::Name { task, name, exec } => {
+                self.with_deep(*task, DeepSamples::close);
+                self.threads.rename(*task, name, *exec);
+            }
             Record::Fork { task, parent } => {
                 let former = self.threads.remove(*task);
                 self.settle(former);
                 self.threads.fork(*task, *parent);
             }
-            Record::Exit(task) => self.threads.exit(*task),
+            Record::Exit(task) => {
+                self.with_deep(*task, DeepSamples::close);
+                self.threads.exit(*task);
+            }
             Record::Total { task, count } => {
                 if let Some(ledger) = &self.ledger {
                     ledger.count(&mut self.threads.states.entry(*task).or_default().tally, *count);
                 }
             }
-            Record::Lost(_) | Record::Throttle | Record::Unthrottle | Record::Other => {}
         }
         true
     }
@@ -85,9 +111,9 @@ impl Resolver {
         self.codes.build_id(mapping)
     }
 
-    /// How the stacks have been lately.
-    pub fn steadiness(&self) -> Steadiness {
-        self.steadiness
+    /// What the last record's snapshot lacked, if anything.
+    pub fn take_short_copy(&mut self) -> Option<ShortCopy> {
+        self.short_copy.take()
     }
 
     /// The threads that have not been seen to end.
@@ -112,6 +138,7 @@ impl Resolver {
 
     /// Ends the segment in progress at `time`, up to which all records are in, and forgets what has ended.
     pub fn end_segment(&mut self, time: u64) -> Unnamed {
+        self.close_deep();
         let sampled = self.setup.sees_kernel;
         let waits = self
             .threads
@@ -131,6 +158,7 @@ impl Resolver {
     /// Ends the last segment, which also gets the weight that no sample stands for. Returns it, and the
     /// CPU time of the threads that were excluded.
     pub fn finish(mut self, closing: &Closing) -> (Unnamed, u64) {
+        self.close_deep();
         for &(task, count) in &closing.totals {
             self.accept(&Record::Total { task, count });
         }
@@ -211,7 +239,7 @@ impl Resolver {
                 stack: interned,
                 cpu: stack.cpu,
                 count: 1,
-                joined: stack.joined.try_into().unwrap_or(u16::MAX),
+                joined: 0,
                 end: stack.end,
             });
         }
@@ -233,9 +261,9 @@ impl Resolver {
         let process = self.threads.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.states.entry(sample.task).or_default();
         let Some((samples, weight)) = self.sampled.get_mut(event) else { return false };
-        (*samples, *weight) = (*samples + 1, weight.saturating_add(sample.period));
+        (*samples, *weight) = (*samples + 1, weight.saturating_add(sample.weight));
         if let Some(ledger) = self.ledger.as_mut().filter(|_| event == 0) {
-            thread.tally.sampled += sample.period;
+            thread.tally.sampled += sample.weight;
             ledger.samples += 1;
         }
         let Some(id) = thread.id(sample.task, Some(process), &self.setup.excluded, &mut self.segment.profile)
@@ -243,72 +271,172 @@ impl Resolver {
             return false;
         };
 
-        self.links.clear();
-        let walker = Walker { codes: &mut self.codes, space: &process.space };
-        let unwinding = self.setup.unwinding;
-        let mut user = UserStack { walker, joiner: &mut thread.joiner, links: &mut self.links, unwinding };
-        process.started = process.started || !user.predates_program(sample);
-        let (end, joined) = match process.started {
-            true if is_wait && sample.ip == 0 => (StackEnd::Unreadable, 0),
-            true if is_wait => user.unwind(sample, &*self.system, &mut Steadiness::default()),
-            true => user.unwind(sample, &*self.system, &mut self.steadiness),
-            false if sample.register_mask == 0 => (StackEnd::Unchecked, 0),
-            false => (StackEnd::Root, 0),
-        };
-
-        // All but the innermost kernel frame are return addresses.
-        let chain = sample.kernel_chain().take(MAX_KERNEL_FRAMES).enumerate();
-        let chain = chain.map(|(depth, address)| if depth > 0 { address.wrapping_sub(1) } else { sample.ip });
-        self.kernel.clear();
-        if self.setup.kernel_frames && sample.in_kernel {
-            self.kernel.extend(chain.skip(if is_wait { SCHEDULER_FRAMES } else { 0 }));
-        }
-        if self.kernel.is_empty()
-            && sample.in_kernel
-            && !is_wait
-            && (self.setup.kernel_frames || self.links.is_empty())
-        {
-            self.kernel.push(if self.setup.kernel_frames { sample.ip } else { 0 });
-        }
-        let in_kernel = |offset| Place { code: CodeId::KERNEL, offset };
-        let cut = end.is_cut().then_some(Place::only(CodeId::CUT));
-        let user = self.links.iter().rev().map(|link| link.place);
-        let places = cut.into_iter().chain(user).chain(self.kernel.iter().rev().copied().map(in_kernel));
+        let walk = self.unwind(sample, false);
+        let thread = self.threads.states.entry(sample.task).or_default();
         if is_wait {
-            thread.waiting.saw(Stack { places: places.collect(), end, joined, cpu: sample.cpu });
+            thread.waiting.saw(Stack { places: self.places.clone(), end: walk.end, cpu: sample.cpu });
             return true;
         }
-        let Some(stack) = self.segment.intern(places, &mut thread.trail) else { return false };
+        if let Some(deep_from) = self.setup.deep_from.filter(|_| event == 0 && sample.jumps.is_empty()) {
+            if walk.reach > deep_from && thread.deep.state() != Stopping::Refused {
+                let (unwound, in_kernel) = (self.unwound(sample, walk), sample.kernel.is_some());
+                self.with_deep(sample.task, |deep, done| deep.add_sample(unwound, in_kernel, done));
+                return true;
+            }
+            if !thread.deep.is_empty() {
+                self.with_deep(sample.task, DeepSamples::saw_shallow_sample);
+            }
+        }
+        let thread = self.threads.states.entry(sample.task).or_default();
+        let Some(stack) = self.segment.intern(self.places.iter().copied(), &mut thread.trail) else {
+            return false;
+        };
+        let is_refused = walk.end == StackEnd::CopyEnded && thread.deep.state() == Stopping::Refused;
         let taken = calor_profile::Sample {
             time: rounded(sample.time),
-            weight: sample.period,
+            weight: sample.weight,
             event: EventId::at(event),
             thread: id,
             stack,
             cpu: sample.cpu,
             count: 1,
-            joined: joined.try_into().unwrap_or(u16::MAX),
-            end,
+            joined: 0,
+            end: if is_refused { StackEnd::Untraceable } else { walk.end },
         };
         self.segment.profile.samples.push(taken);
-
-        let place = |address| match process.space.place_of(address) {
-            None if address >> 63 == 1 => in_kernel(address),
-            place => place.unwrap_or(Place::only(CodeId::UNMAPPED)),
-        };
-        for jump in sample.jumps() {
-            let stack = self.segment.intern(jump.into_iter().map(place), &mut Trail::new());
-            let branch = |stack| calor_profile::Sample {
-                stack,
-                weight: 1,
-                joined: 0,
-                end: StackEnd::LeafOnly,
-                ..taken
-            };
-            self.segment.profile.branches.extend(stack.map(branch));
+        if !sample.jumps.is_empty() {
+            self.add_jumps(sample, taken);
         }
         true
     }
+
+    /// Finds a sample's frames, and leaves them in `self.places`.
+    fn unwind(&mut self, sample: &Sample<'_>, is_stop: bool) -> Walk {
+        let is_wait = self.setup.waits == Some(sample.event.into());
+        let process = self.threads.processes.entry(sample.task.pid).or_default();
+        let thread = self.threads.states.entry(sample.task).or_default();
+        let mut walker = Walker {
+            codes: &mut self.codes,
+            space: &process.space,
+            system: &*self.system,
+            task: sample.task,
+        };
+        process.started = process.started
+            || sample.kernel.is_none()
+            || !user_stack::predates_program(&walker, &sample.user);
+        self.links.clear();
+        let walk = match &sample.user {
+            UserStack::Walked { end: StackEnd::Unchecked | StackEnd::LeafOnly, .. } if !process.started => {
+                Walk::without_memory(StackEnd::Unchecked)
+            }
+            _ if !process.started => Walk::without_memory(StackEnd::Root),
+            UserStack::Snapshot(snapshot) if !self.setup.unwinds => {
+                user_stack::take_as_given(&walker, &[snapshot.registers.pc], &mut self.links);
+                Walk::without_memory(StackEnd::LeafOnly)
+            }
+            user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.links),
+        };
+        if walk.end == StackEnd::CopyEnded
+            && let Some(leaf) = self.links.first()
+        {
+            self.short_copy =
+                Some(ShortCopy { task: sample.task, sp: leaf.sp, wanted: walk.reach, is_wait, is_stop });
+        }
+
+        self.places.clear();
+        if walk.end.is_cut() {
+            self.places.push(Place::only(CodeId::CUT));
+        }
+        self.places.extend(self.links.iter().rev().map(|link| link.place));
+        let Some(kernel) = &sample.kernel else { return walk };
+        let user_frames = self.places.len();
+        if self.setup.kernel_frames {
+            let chain = kernel.chain.iter().take(MAX_KERNEL_FRAMES).enumerate();
+            for (depth, address) in chain.skip(if is_wait { SCHEDULER_FRAMES } else { 0 }).rev() {
+                // All but the innermost frame are return addresses.
+                self.places.push(in_kernel(if depth > 0 { address.wrapping_sub(1) } else { kernel.ip }));
+            }
+        }
+        if self.places.len() == user_frames && !is_wait {
+            if self.setup.kernel_frames {
+                self.places.push(in_kernel(kernel.ip));
+            } else if self.links.is_empty() {
+                self.places.push(Place::only(CodeId::KERNEL));
+            }
+        }
+        walk
+    }
+
+    fn unwound(&self, sample: &Sample<'_>, walk: Walk) -> Unwound {
+        let Sample { time, weight, cpu, .. } = *sample;
+        Unwound { time, weight, count: 1, cpu, end: walk.end, places: self.places.clone() }
+    }
+
+    fn stop(&mut self, sample: &Sample<'_>, samples_per_stop: u32) {
+        let walk = self.unwind(sample, true);
+        if self.setup.waits.is_some() {
+            // The thread is off its CPU while it is stopped, and that is no wait of the program's.
+            let places = vec![Place::only(CodeId::STOPPED)];
+            let thread = self.threads.states.entry(sample.task).or_default();
+            thread.waiting.saw(Stack { places, end: StackEnd::Root, cpu: sample.cpu });
+        }
+        if self.setup.deep_from.is_some_and(|deep_from| walk.reach > deep_from) {
+            let (stop, in_kernel) = (self.unwound(sample, walk), sample.kernel.is_some());
+            self.with_deep(sample.task, |deep, done| deep.add_stop(stop, in_kernel, samples_per_stop, done));
+        }
+    }
+
+    /// Does something with a thread's deep samples, and stores those that are settled by it.
+    fn with_deep(&mut self, task: Task, change: impl FnOnce(&mut DeepSamples, &mut Vec<Unwound>)) {
+        let Some(thread) = self.threads.states.get_mut(&task) else { return };
+        let mut done = Vec::new();
+        change(&mut thread.deep, &mut done);
+        let process = self.threads.processes.get(&task.pid);
+        for Unwound { time, weight, count, cpu, end, places } in done {
+            if let Some(id) = thread.id(task, process, &self.setup.excluded, &mut self.segment.profile)
+                && let Some(stack) = self.segment.intern(places.into_iter(), &mut thread.trail)
+            {
+                self.segment.profile.samples.push(calor_profile::Sample {
+                    time: rounded(time),
+                    weight,
+                    event: EventId::at(0),
+                    thread: id,
+                    stack,
+                    cpu,
+                    count,
+                    joined: 0,
+                    end,
+                });
+            }
+        }
+    }
+
+    fn close_deep(&mut self) {
+        let waiting = self.threads.states.iter().filter(|(_, thread)| !thread.deep.is_empty());
+        for task in waiting.map(|(&task, _)| task).collect::<Vec<_>>() {
+            self.with_deep(task, DeepSamples::close);
+        }
+    }
+
+    fn add_jumps(&mut self, sample: &Sample<'_>, taken: calor_profile::Sample) {
+        let space = &self.threads.processes.entry(sample.task.pid).or_default().space;
+        let place = |address| match space.place_of(address) {
+            None if address >> 63 == 1 => in_kernel(address),
+            place => place.unwrap_or(Place::only(CodeId::UNMAPPED)),
+        };
+        for jump in &sample.jumps {
+            if let Some(stack) =
+                self.segment.intern([jump.from, jump.to].into_iter().map(place), &mut Trail::new())
+            {
+                let branch = calor_profile::Sample { stack, weight: 1, end: StackEnd::LeafOnly, ..taken };
+                self.segment.profile.branches.push(branch);
+            }
+        }
+    }
+}
+
+fn in_kernel(address: u64) -> Place {
+    Place { code: CodeId::KERNEL, offset: address }
 }
 
 /// The interrupt's own delay is longer than a microsecond, and noise does not compress.

@@ -22,8 +22,11 @@ pub struct Setup {
     pub sees_kernel: bool,
     /// Whether those keep their kernel frames.
     pub kernel_frames: bool,
-    /// What to do with stack copies.
-    pub unwinding: Unwinding,
+    /// Whether to walk snapshots. A raw recording leaves that to its reader.
+    pub unwinds: bool,
+    /// If the engine stops threads for their deep stacks, the bytes that every full copy has. A sample of the
+    /// first event whose walk reaches further is deep.
+    pub deep_from: Option<u64>,
     /// Whose samples to leave out.
     pub excluded: Exclusions,
     /// Where runtimes tell of their code. `None` if the processes ran on another machine.
@@ -40,22 +43,12 @@ impl Setup {
             period: None,
             sees_kernel: true,
             kernel_frames: true,
-            unwinding: Unwinding::Joined,
+            unwinds: true,
+            deep_from: None,
             excluded: Exclusions::default(),
             jit_logs: None,
         }
     }
-}
-
-/// What to do with a copy of a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unwinding {
-    /// Walk it, and join on the callers that lie past its end.
-    Joined,
-    /// Walk it.
-    CopyOnly,
-    /// Nothing.
-    Off,
 }
 
 /// Threads that are not wanted.

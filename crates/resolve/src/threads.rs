@@ -1,7 +1,7 @@
 //! Follows threads and processes through forks, execs and exits.
 
 use crate::Exclusions;
-use crate::join::Joiner;
+use crate::deep::DeepSamples;
 use crate::ledger::Tally;
 use crate::segment::Trail;
 use crate::space::AddressSpace;
@@ -23,7 +23,9 @@ pub(crate) struct Process {
 pub(crate) struct ThreadState {
     name: String,
     pub tally: Tally,
-    pub joiner: Joiner,
+    pub deep: DeepSamples,
+    /// The stack pointers of its last stack's frames.
+    pub last_frames: Vec<u64>,
     pub waiting: Waiting,
     /// These two hold ids of the segment in progress. An excluded thread has `Some(None)`.
     pub trail: Trail,
@@ -91,7 +93,7 @@ impl Threads {
 
     pub fn exit(&mut self, task: Task) {
         let thread = self.states.entry(task).or_default();
-        (thread.ended, thread.joiner, thread.trail) = (Some(0), Joiner::default(), Trail::new());
+        (thread.ended, thread.last_frames, thread.trail) = (Some(0), Vec::new(), Trail::new());
         thread.waiting = Waiting::default();
     }
 
@@ -106,7 +108,6 @@ impl Threads {
         let thread = self.states.entry(task).or_default();
         (thread.name, thread.id) = (name.into(), None);
         if exec {
-            thread.joiner = Joiner::default();
             // A thread that calls execve takes the id of the leader, which the kernel has just ended with all
             // the others. Its total will come under that id, so its samples must count there too.
             if thread.ended.take().is_some() {

@@ -1,4 +1,4 @@
-//! The walk by itself, for one process: no joining, no interning and no names.
+//! The walk by itself, for one process: no interning and no names.
 
 use crate::Processes;
 use crate::code::Codes;
@@ -12,24 +12,30 @@ use calor_unwind::{Arch, Registers, StackCopy};
 pub struct Unwinder {
     codes: Codes,
     space: AddressSpace,
+    processes: Box<dyn Processes>,
     links: Vec<Link>,
 }
 
 impl Unwinder {
     /// For a process that has these mappings of files.
-    pub fn new(arch: Arch, mappings: &[Mapping], processes: &dyn Processes) -> Self {
+    pub fn new(arch: Arch, mappings: &[Mapping], processes: Box<dyn Processes>) -> Self {
         let (mut codes, mut space) = (Codes::new(arch), AddressSpace::default());
         for mapping in mappings {
-            let code = codes.load(Task::default(), mapping, processes);
+            let code = codes.load(Task::default(), mapping, &*processes);
             space.map(Region { start: mapping.start, end: mapping.end, offset: mapping.offset, code });
         }
-        Self { codes, space, links: Vec::new() }
+        Self { codes, space, processes, links: Vec::new() }
     }
 
     /// The number of frames, and why there are no more.
     pub fn walk(&mut self, registers: Registers, mut stack: StackCopy<'_>) -> (usize, StackEnd) {
         self.links.clear();
-        let mut walker = Walker { codes: &mut self.codes, space: &self.space };
+        let mut walker = Walker {
+            codes: &mut self.codes,
+            space: &self.space,
+            system: &*self.processes,
+            task: Task::default(),
+        };
         let end = walker.walk(&mut Cursor::new(registers), &mut stack, &mut self.links);
         (self.links.len(), end)
     }

@@ -1,114 +1,103 @@
-//! The user frames of one sample: a walk in the kernel's copy, and a join where that ends early.
+//! The user frames of one sample. They come from the sample's own snapshot, and from nowhere else.
 
 use crate::code::{CodeId, Place};
-use crate::join::{Joiner, SHORT_COPY};
 use crate::walk::{Cursor, Link, Walker};
-use crate::{Processes, Unwinding, hidden, live};
-use calor_perf_event::Sample;
+use crate::{Snapshot, UserStack, hidden};
 use calor_profile::StackEnd;
-use calor_unwind::{Registers, StackCopy};
+use calor_unwind::{Memory, StackCopy};
 
-/// How much the outer frames of deep stacks have been changing, which tells an engine how to sample.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Steadiness {
-    /// How many deep stacks in a row a copy of [`SHORT_COPY`] bytes would have been enough for.
-    pub streak: u64,
-    /// The time of the last sample whose outer frames were past the copy, and new or unknown. The sooner
-    /// such samples arrive, the more of them can be completed.
-    pub last_doubtful_join: u64,
+/// How the walk of a sample went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Walk {
+    pub end: StackEnd,
+    /// How many bytes from the stack pointer upwards hold all that the walk asked for, found or not. It is
+    /// enormous if the walk crossed to another stack.
+    pub reach: u64,
 }
 
-pub(crate) struct UserStack<'a> {
-    pub walker: Walker<'a>,
-    pub joiner: &'a mut Joiner,
-    pub unwinding: Unwinding,
-    /// Where the frames go, from the inside out.
-    pub links: &'a mut Vec<Link>,
+impl Walk {
+    pub fn without_memory(end: StackEnd) -> Self {
+        Self { end, reach: 0 }
+    }
 }
 
-impl UserStack<'_> {
-    fn registers(&self, sample: &Sample<'_>) -> Registers {
-        self.walker.codes.arch.perf_registers(sample.register_mask, &sample.registers)
-    }
+/// The regions of a snapshot, which take note of how far a walk reaches.
+struct Regions<'a> {
+    snapshot: &'a Snapshot<'a>,
+    sp: u64,
+    reach: u64,
+}
 
-    /// Whether a sample after `execve` still has the registers of the old program.
-    pub fn predates_program(&self, sample: &Sample<'_>) -> bool {
-        let pc = match sample.user_chain().next() {
-            _ if !sample.in_kernel => return false,
-            None if sample.stack.is_empty() => return sample.register_mask != 0,
-            pc => pc.unwrap_or_else(|| self.registers(sample).pc),
-        };
-        self.walker.space.region_of(pc).is_none()
+impl Memory for Regions<'_> {
+    #[inline]
+    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
+        let part = |start: u64, bytes| StackCopy { start, bytes }.part(address, len);
+        self.reach = self.reach.max(address.wrapping_sub(self.sp).saturating_add(len as u64));
+        part(self.sp, &self.snapshot.stack)
+            .or_else(|| self.snapshot.others.iter().find_map(|region| part(region.start, &region.bytes)))
     }
+}
 
-    /// Takes the callers that the sample lists, if any, or else its own instruction.
-    fn take_as_given(&mut self, sample: &Sample<'_>) {
-        let space = self.walker.space;
-        let link = |address| Link::alone(space.place_of(address).unwrap_or(Place::only(CodeId::UNMAPPED)));
-        let mut chain = sample.user_chain();
-        // A precise event's instruction is a little earlier than the first in the chain.
-        let leaf = (!sample.in_kernel).then_some(sample.ip).or(chain.next());
-        self.links.extend(leaf.into_iter().chain(chain.map(|address| address.wrapping_sub(1))).map(link));
-        // Code without frame pointers ends the kernel's walk with words that are no addresses.
-        let known = self.links.iter().rposition(|link| link.place.code != CodeId::UNMAPPED);
-        self.links.truncate(known.map_or(1, |last| last + 1));
-    }
+/// Whether a sample in the kernel after `execve` still has the registers of the old program.
+pub(crate) fn predates_program(walker: &Walker<'_>, user: &UserStack<'_>) -> bool {
+    let pc = match user {
+        UserStack::Snapshot(snapshot) if !snapshot.stack.is_empty() => Some(snapshot.registers.pc),
+        UserStack::Walked { frames, .. } => frames.first().copied(),
+        _ => None,
+    };
+    pc.is_none_or(|pc| walker.space.region_of(pc).is_none())
+}
 
-    /// Returns why the stack ends, and how many of its frames were joined on.
-    pub fn unwind(
-        &mut self,
-        sample: &Sample<'_>,
-        system: &dyn Processes,
-        steadiness: &mut Steadiness,
-    ) -> (StackEnd, usize) {
-        let arch = self.walker.codes.arch;
-        let mut cursor = Cursor::new(self.registers(sample));
-        let start = cursor.registers.get(arch.sp()).filter(|_| self.unwinding != Unwinding::Off);
-        let Some(start) = start else {
-            self.take_as_given(sample);
-            let end = match sample.register_mask {
-                _ if sample.user_chain().next().is_some() => StackEnd::Unchecked,
-                _ if sample.kernel_only => StackEnd::Root,
-                1.. if sample.registers.is_empty() => StackEnd::NoRegisters,
-                0 if !sample.callchain.is_empty() => StackEnd::Unchecked,
-                _ => StackEnd::LeafOnly,
-            };
-            return (end, 0);
-        };
-        let mut copy = StackCopy { start, bytes: &sample.stack };
-        self.warm(copy);
-        let mut end = self.walker.walk(&mut cursor, &mut copy, self.links);
-        if end == StackEnd::NoUnwindInfo && sample.register_mask == arch.perf_mask_of_sp_and_pc() {
-            end = hidden::walk_on(&mut self.walker, &mut cursor, &mut copy, self.links);
+/// Appends the frames to `links`, from the inside out. `last_frames` holds the stack pointers of the thread's
+/// last stack, and is brought up to date.
+pub(crate) fn unwind(
+    walker: &mut Walker<'_>,
+    user: &UserStack<'_>,
+    last_frames: &mut Vec<u64>,
+    links: &mut Vec<Link>,
+) -> Walk {
+    let snapshot = match user {
+        UserStack::Snapshot(snapshot) => snapshot,
+        UserStack::Walked { frames, end } => {
+            take_as_given(walker, frames, links);
+            return Walk::without_memory(*end);
         }
-        match end {
-            StackEnd::Root => {
-                let streak = steadiness.streak + u64::from(sample.stack.len() > 2 * SHORT_COPY);
-                steadiness.streak = if self.joiner.saw_whole(self.links, sample.time) { streak } else { 0 };
-                (StackEnd::Root, 0)
-            }
-            StackEnd::CopyEnded if sample.shortened => (StackEnd::Pressure, 0),
-            StackEnd::CopyEnded if self.unwinding == Unwinding::Joined => {
-                let function = self.walker.function_key(&cursor, self.links);
-                let read_live =
-                    |known: [&[Link]; 2]| live::callers(system, sample, &mut self.walker, cursor, known);
-                let result = self.joiner.join(self.links, sample.time, function, read_live);
-                *steadiness = match result {
-                    Ok((_, true)) => Steadiness { streak: steadiness.streak + 1, ..*steadiness },
-                    _ => Steadiness { streak: 0, last_doubtful_join: sample.time },
-                };
-                result.map_or_else(|end| (end, 0), |(joined, _)| (StackEnd::Root, joined))
-            }
-            end => (end, 0),
-        }
+        UserStack::Unreadable => return Walk::without_memory(StackEnd::Unreadable),
+    };
+    let arch = walker.codes.arch;
+    let Some(sp) = snapshot.registers.get(arch.sp()) else {
+        take_as_given(walker, &[snapshot.registers.pc], links);
+        return Walk::without_memory(StackEnd::NoRegisters);
+    };
+    warm(StackCopy { start: sp, bytes: &snapshot.stack }, last_frames);
+    let mut cursor = Cursor::new((*snapshot.registers).clone());
+    let mut memory = Regions { snapshot, sp, reach: 0 };
+    let mut end = walker.walk(&mut cursor, &mut memory, links);
+    if end == StackEnd::NoUnwindInfo && snapshot.registers.get(arch.fp()).is_none() {
+        end = hidden::walk_on(walker, &mut cursor, &mut memory, links);
     }
+    if end == StackEnd::CopyEnded && snapshot.shortened {
+        end = StackEnd::Pressure;
+    }
+    last_frames.clear();
+    last_frames.extend(links.iter().map(|link| link.sp));
+    Walk { end, reach: memory.reach }
+}
 
-    /// The copy was written by another CPU, so each frame of the walk would wait for memory in turn. Most
-    /// are where they were last time, and loads that do not depend on each other wait together.
-    fn warm(&self, copy: StackCopy<'_>) {
-        let below = self.joiner.recent_frames().skip_while(|&sp| sp <= copy.start);
-        let bytes =
-            below.map_while(|sp| copy.bytes.get((sp.wrapping_sub(copy.start) as usize).wrapping_sub(1)));
-        std::hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
+pub(crate) fn take_as_given(walker: &Walker<'_>, frames: &[u64], links: &mut Vec<Link>) {
+    for (depth, &frame) in frames.iter().enumerate() {
+        let address = if depth == 0 { frame } else { frame.wrapping_sub(1) };
+        links.push(Link::alone(walker.space.place_of(address).unwrap_or(Place::only(CodeId::UNMAPPED))));
     }
+    // Code without frame pointers ends the kernel's walk with words that are no addresses.
+    let known = links.iter().rposition(|link| link.place.code != CodeId::UNMAPPED);
+    links.truncate(known.map_or(1, |last| last + 1));
+}
+
+/// The copy was written by another CPU, so each frame of the walk would wait for memory in turn. Most
+/// are where they were last time, and loads that do not depend on each other wait together.
+fn warm(copy: StackCopy<'_>, last_frames: &[u64]) {
+    let above = last_frames.iter().skip_while(|&&sp| sp <= copy.start);
+    let bytes = above.map_while(|sp| copy.bytes.get((sp.wrapping_sub(copy.start) as usize).wrapping_sub(1)));
+    std::hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
 }

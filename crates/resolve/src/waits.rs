@@ -17,7 +17,6 @@ const SWITCHING_NS: u64 = 1_000_000;
 pub(crate) struct Stack {
     pub places: Vec<Place>,
     pub end: StackEnd,
-    pub joined: usize,
     pub cpu: u32,
 }
 
@@ -72,7 +71,7 @@ impl Waiting {
             Switch::Preempted => StackEnd::HiddenRegister,
             _ => StackEnd::BriefWait,
         };
-        let cut = || Stack { places: vec![Place::only(CodeId::CUT)], end, joined: 0, cpu: NO_CPU };
+        let cut = || Stack { places: vec![Place::only(CodeId::CUT)], end, cpu: NO_CPU };
         let mut stack = self.stack.clone().unwrap_or_else(cut);
         if kind == Switch::Preempted {
             stack.places.push(Place::only(CodeId::PREEMPTED));
@@ -97,7 +96,7 @@ mod tests {
         assert_eq!(span(waiting.switch(5, Switch::In, false)), None);
         waiting.switch(10, Switch::Blocked, false);
         assert_eq!(span(waiting.so_far(20, false)), None);
-        waiting.saw(Stack { places: vec![Place::only(CodeId(9))], end: StackEnd::Root, joined: 0, cpu: 0 });
+        waiting.saw(Stack { places: vec![Place::only(CodeId(9))], end: StackEnd::Root, cpu: 0 });
         assert_eq!(span(waiting.so_far(30, false)), Some((10, 20, StackEnd::Root)));
         assert_eq!(span(waiting.switch(45, Switch::In, false)), Some((30, 15, StackEnd::Root)));
         waiting.switch(50, Switch::Blocked, false);

@@ -1,16 +1,17 @@
 //! Walks a stack, choosing for each frame between unwind tables and the frame pointer.
 
 use crate::code::{CodeId, Codes, Place};
-use crate::runtimes;
 use crate::site::{Site, Step};
 use crate::space::{AddressSpace, Region};
+use crate::{Processes, runtimes};
+use calor_perf_event::Task;
 use calor_profile::StackEnd;
 use calor_unwind::{
     Arch, CompactRule, Evidence, Memory, Registers, Rule, Stop, frame_pointer_step, signal_step,
 };
 
-/// The most user frames in a walk. Two walks and the kernel's frames fit the model's limit.
-pub(crate) const MAX_FRAMES: usize = 32_000;
+/// The most user frames in a walk. With the kernel's frames they fit the model's limit.
+pub(crate) const MAX_FRAMES: usize = 64_000;
 /// How far into a function with no table it is worth looking for the lack of a prologue.
 const FRAMELESS_BYTES: u64 = 4096;
 
@@ -18,20 +19,14 @@ const FRAMELESS_BYTES: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Link {
     pub place: Place,
-    /// A hash of its stack pointer and its function.
-    pub position: u64,
-    /// A hash of the stack words that led to it, which stay the same while its present call lasts.
-    pub fingerprint: u64,
     /// Its stack pointer.
     pub sp: u64,
-    /// A hash of its place and those of all its callers. The joiner fills it in.
-    pub path: u64,
 }
 
 impl Link {
     /// A frame of which only the code is known.
     pub fn alone(place: Place) -> Self {
-        Self { place, position: 0, fingerprint: 0, sp: 0, path: 0 }
+        Self { place, sp: 0 }
     }
 }
 
@@ -41,21 +36,23 @@ pub(crate) struct Cursor {
     pub registers: Registers,
     /// Whether the pc is a return address, and not an instruction that was interrupted.
     pub is_return: bool,
-    /// What the step to this frame read.
-    pub evidence: Evidence,
-    /// Whether that step followed the frame pointer.
+    /// Whether the step to this frame followed the frame pointer.
     pub by_frame_pointer: bool,
 }
 
 impl Cursor {
     pub fn new(registers: Registers) -> Self {
-        Self { registers, is_return: false, evidence: Evidence::default(), by_frame_pointer: false }
+        Self { registers, is_return: false, by_frame_pointer: false }
     }
 }
 
 pub(crate) struct Walker<'a> {
     pub codes: &'a mut Codes,
     pub space: &'a AddressSpace,
+    #[expect(dead_code, reason = "for code that has no file")]
+    pub system: &'a dyn Processes,
+    #[expect(dead_code, reason = "for code that has no file")]
+    pub task: Task,
 }
 
 impl Walker<'_> {
@@ -87,8 +84,7 @@ impl Walker<'_> {
                 }
                 _ => {}
             }
-            let position = sp.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ address.wrapping_sub(site.depth.into());
-            links.push(Link { place, position, fingerprint: cursor.evidence.fingerprint, sp, path: 0 });
+            links.push(Link { place, sp });
 
             let registers = &mut cursor.registers;
             let mut by_frame_pointer = false;
@@ -130,11 +126,11 @@ impl Walker<'_> {
             {
                 return StackEnd::Root;
             }
-            cursor.evidence = match stepped {
-                Ok(evidence) => evidence,
+            match stepped {
+                Ok(_) => {}
                 Err(Stop::Memory) => return StackEnd::CopyEnded,
                 Err(Stop::Broken) => return StackEnd::NoUnwindInfo,
-            };
+            }
             cursor.is_return = !matches!(site.step, Step::Signal | Step::Table(Rule::FullSignal));
             cursor.by_frame_pointer = by_frame_pointer;
             if registers.pc == pc && registers.get(arch.sp()) == Some(sp) {
@@ -220,14 +216,6 @@ impl Walker<'_> {
         let distance =
             self.codes.arch.direct_call_distance(self.codes.get(place.code).around(place.offset).0)?;
         Some(return_address.wrapping_add_signed(distance))
-    }
-
-    /// Identifies the function that a walk has stopped in.
-    pub fn function_key(&mut self, cursor: &Cursor, links: &[Link]) -> u64 {
-        links.last().map_or(0, |&Link { place, .. }| {
-            let start = place.offset.wrapping_sub(self.codes.site(place, cursor.is_return).depth.into());
-            start ^ u64::from(place.code.0) << 48
-        })
     }
 
     /// Whether `place` is the last byte of a call.

@@ -21,9 +21,17 @@ pub struct StackCopy<'a> {
     pub bytes: &'a [u8],
 }
 
+impl<'a> StackCopy<'a> {
+    /// Exactly `len` bytes from `address`, if the copy has them all.
+    #[inline]
+    pub fn part(self, address: u64, len: usize) -> Option<&'a [u8]> {
+        self.bytes.get(usize::try_from(address.wrapping_sub(self.start)).ok()?..)?.get(..len)
+    }
+}
+
 impl Memory for StackCopy<'_> {
     #[inline]
     fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
-        self.bytes.get(usize::try_from(address.wrapping_sub(self.start)).ok()?..)?.get(..len)
+        self.part(address, len)
     }
 }

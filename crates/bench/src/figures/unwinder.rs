@@ -54,10 +54,6 @@ fn open(mapping: &Mapping) -> Option<Elf> {
 struct Files;
 
 impl Processes for Files {
-    fn now(&self) -> u64 {
-        0
-    }
-
     fn read(&self, _: Task, _: u64, _: &mut [u8]) -> usize {
         0
     }
@@ -100,7 +96,7 @@ fn time(process: &Process, mut walk: impl FnMut(&Registers, StackCopy<'_>) -> us
 }
 
 fn time_calor(process: &Process) -> [f64; 2] {
-    let mut unwinder = Unwinder::new(ARCH, &process.mappings, &Files);
+    let mut unwinder = Unwinder::new(ARCH, &process.mappings, Box::new(Files));
     time(process, |registers, stack| unwinder.walk(registers.clone(), stack).0)
 }
 

@@ -85,7 +85,7 @@ fn sample(sample: &Sample<'_>, layout: Layout, out: &mut impl Write) -> io::Resu
     }
     if !sample.branches.is_empty() {
         writeln!(out, "  branch_stack nr={}", sample.jumps().count())?;
-        sample.jumps().try_for_each(|[from, to]| writeln!(out, "    from {from:#x}, to {to:#x}"))?;
+        sample.jumps().try_for_each(|[from, to, _]| writeln!(out, "    from {from:#x}, to {to:#x}"))?;
     }
     if !sample.registers.is_empty() {
         let values: Vec<_> = sample

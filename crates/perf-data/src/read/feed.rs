@@ -6,17 +6,22 @@ use super::stack_table::StackTable;
 use super::symbols::Table;
 use crate::attr::{Attr, flag};
 use crate::container::Ids;
+use crate::convert::to_input;
 use crate::format::{Cursor, header_of, user};
 use calor_binary::KernelSymbols;
 use calor_perf_event::abi::{kind, misc};
 use calor_perf_event::{FileIdentity, Record, Sample, sample_type};
 use calor_profile::{NO_CPU, Totals};
-use calor_resolve::Resolver;
+use calor_resolve::{Resolver, UserStack};
+use calor_unwind::Arch;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, HashMap};
 
 pub(super) struct Feed<'a> {
     pub resolver: Resolver,
+    pub arch: Arch,
+    /// The event that holds waiting time, in one of Calor's own raw recordings.
+    pub own_waits: Option<usize>,
     pub attrs: &'a [Attr],
     /// The event that each attribute's samples are of.
     pub events: &'a [u16],
@@ -129,7 +134,7 @@ impl Feed<'_> {
                 if table.is_some_and(|table| table.bias.is_none()) || path == "[vdso]" {
                     mapping.offset = if path == "[vdso]" { 0 } else { mapping.start };
                 }
-                self.resolver.accept(&Record::Map { task, mapping });
+                self.accept(Record::Map { task, mapping });
             }
             Ok(Record::Lost(count)) => self.tally.lost[0] = self.tally.lost[0].saturating_add(count),
             Ok(Record::Throttle) => self.tally.throttles += 1,
@@ -141,9 +146,19 @@ impl Feed<'_> {
                 self.kernel.listing =
                     Cursor(&bytes[8..]).sized().map(|text| KernelSymbols::parse(text.into()));
             }
-            Ok(record) => _ = self.resolver.accept(&record),
+            Ok(record) => self.accept(record),
             Err(_) => self.tally.unreadable += 1,
         }
+    }
+
+    fn accept(&mut self, record: Record<'_>) {
+        let is_unreadable =
+            matches!(&record, Record::Sample(it) if it.ip == 0 && self.own_waits == Some(it.event.into()));
+        let Some(mut input) = to_input(self.arch, record) else { return };
+        if is_unreadable && let calor_resolve::Record::Sample(sample) = &mut input {
+            sample.user = UserStack::Unreadable;
+        }
+        self.resolver.accept(&input);
     }
 
     fn sample(&mut self, mut sample: Sample<'_>, bytes: &[u8], position: usize, ids: &Ids) {
@@ -168,7 +183,7 @@ impl Feed<'_> {
         };
         if counts.iter().all(|count| !ids.contains_key(&count.id)) {
             self.tally.samples += 1;
-            self.resolver.accept(&Record::Sample(sample));
+            self.accept(Record::Sample(sample));
             return;
         }
         // The sample stands for what each counter has gained since the one before.
@@ -179,7 +194,7 @@ impl Feed<'_> {
                 .saturating_sub(self.counters.insert((count.id, thread), count.value).unwrap_or(0));
             if let Some(&position) = ids.get(&count.id).filter(|_| gain > 0) {
                 self.tally.samples += 1;
-                self.resolver.accept(&Record::Sample(Sample {
+                self.accept(Record::Sample(Sample {
                     event: self.events[position],
                     period: gain,
                     ..sample.clone()

@@ -80,10 +80,6 @@ impl Files {
 }
 
 impl Processes for Files {
-    fn now(&self) -> u64 {
-        0
-    }
-
     /// The processes are long gone.
     fn read(&self, _: Task, _: u64, _: &mut [u8]) -> usize {
         0

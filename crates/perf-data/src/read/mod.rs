@@ -16,7 +16,7 @@ use crate::format::{Cursor, KERNEL, feature, header_of, user};
 use calor_binary::{Locator, RunningKernel};
 use calor_perf_event::{Code, Rate};
 use calor_profile::{Detail, Event, Id, OFF_CPU, Profile, Run, Table, Unit};
-use calor_resolve::{Closing, JitLogs, Namer, Resolver, Setup, Unwinding};
+use calor_resolve::{Closing, JitLogs, Namer, Resolver, Setup};
 use calor_unwind::Arch;
 use feed::{Feed, Tally};
 use files::{Files, is_this_machine};
@@ -50,7 +50,9 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         return Ok(calor_store::Reader::new(profile.0)?.read_all(detail)?);
     }
     let mut own = features.get(feature::CALOR_ACCOUNT);
-    let is_joined = own.as_mut().and_then(|own| own.bytes(1)) != Some(&[0]);
+    if let Some(own) = &mut own {
+        let _unused = own.bytes(1);
+    }
     let own_run = own.as_ref().map(|own| calor_store::read(own.0)).transpose()?.map(|profile| profile.run);
     let run = own_run.clone().unwrap_or_else(|| describe(&attrs, &features));
     let arch = match &*run.arch {
@@ -65,7 +67,6 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         waits: events.iter().position(|event| event.name == OFF_CPU).filter(|_| own_run.is_some()),
         sees_kernel: run.kernel_frames,
         kernel_frames: own_run.is_none() || run.kernel_frames,
-        unwinding: if is_joined { Unwinding::Joined } else { Unwinding::CopyOnly },
         ..Setup::new(arch.unwrap_or(Arch::X86_64), events)
     };
     let (tables, build_ids) =
@@ -74,6 +75,8 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     let is_running_here =
         build_ids.get(KERNEL).map_or(is_from_here, |id| Some(id) == RunningKernel::build_id().as_ref());
     let mut feed = Feed {
+        arch: setup.arch,
+        own_waits: setup.waits,
         resolver: Resolver::new(
             setup,
             Box::new(Files::new(surroundings, is_from_here, tables.keys().cloned().collect())),

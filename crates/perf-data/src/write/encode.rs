@@ -1,7 +1,8 @@
 //! Records as bytes. Every record that Calor writes ends in its thread, its time, its CPU and an id.
 
 use calor_perf_event::abi::{kind, misc};
-use calor_perf_event::{Layout, Mapping, Record, Sample, Switch, Task, sample_type::*};
+use calor_perf_event::{Layout, Mapping, Sample, Switch, Task, sample_type::*};
+use calor_resolve::Record;
 
 /// What every sample has.
 pub(super) const FIELDS: u64 = IDENTIFIER | IP | TID | TIME | CPU | PERIOD | CALLCHAIN;

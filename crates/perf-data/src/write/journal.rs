@@ -3,11 +3,13 @@
 use super::encode::{Encoder, FIELDS};
 use super::file::{Frame, KERNEL_TASK, kernel_mapping};
 use crate::attr::{Attr, flag};
+use crate::convert::sample_from_input;
 use crate::format::{KERNEL, feature, user};
 use calor_binary::RunningKernel;
-use calor_perf_event::{Code, Layout, Rate, Record, sample_type};
+use calor_perf_event::{Code, Layout, Rate, sample_type};
 use calor_profile::Profile;
-use calor_resolve::{Setup, Unwinding};
+use calor_resolve::{Record, Setup};
+use calor_unwind::Arch;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
@@ -27,7 +29,7 @@ pub struct Journal {
     out: BufWriter<File>,
     frame: Frame,
     encoder: Encoder,
-    is_joined: bool,
+    arch: Arch,
     head_size: u64,
     data_size: u64,
     /// Records that have no time of their own get that of the last that had.
@@ -73,12 +75,11 @@ impl Journal {
 
         let (mut out, head) = (BufWriter::with_capacity(1 << 18, file), frame.head(0));
         out.write_all(&head)?;
-        let is_joined = setup.unwinding == Unwinding::Joined;
         let mut journal = Self {
             out,
             frame,
             encoder: Encoder::default(),
-            is_joined,
+            arch: setup.arch,
             head_size: head.len() as u64,
             data_size: 0,
             time: 0,
@@ -91,6 +92,7 @@ impl Journal {
     pub fn write(&mut self, record: &Record<'_>, build_id: Option<&[u8]>) -> io::Result<()> {
         let bytes = match record {
             Record::Sample(sample) => {
+                let sample = &sample_from_input(self.arch, sample);
                 self.time = self.time.max(sample.time);
                 let first = usize::from(sample.event);
                 let is_look = sample.register_mask != 0
@@ -124,7 +126,7 @@ impl Journal {
     /// Completes the file with the run, the account and the unsampled weight of `last`.
     pub fn finish(mut self, last: &Profile) -> io::Result<()> {
         let unsampled = last.samples.iter().filter(|sample| sample.count == 0).copied().collect();
-        let mut own = calor_store::Writer::new(vec![u8::from(self.is_joined)])?;
+        let mut own = calor_store::Writer::new(vec![0])?;
         own.append(&Profile { samples: unsampled, branches: Vec::new(), ..last.clone() })?;
         self.frame.features.insert(feature::CALOR_ACCOUNT, own.into_inner());
         self.frame.describe(&last.run, RunningKernel::build_id().map(|id| (KERNEL, id)).into_iter());

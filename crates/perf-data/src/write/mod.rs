@@ -14,7 +14,7 @@ use crate::format::{KERNEL, feature, user};
 use crate::read::files::is_this_machine;
 use calor_binary::RunningKernel;
 use calor_perf_event::abi::event_type::RAW;
-use calor_perf_event::{Catalog, Code, FileIdentity, Layout, Mapping, Rate, Record, Sample, Task, context};
+use calor_perf_event::{Catalog, Code, FileIdentity, Layout, Mapping, Rate, Sample, Task, context};
 use calor_profile::{Event, Id, ModuleKind, NO_CPU, Profile, Unit};
 use encode::{Encoder, FIELDS};
 use file::{Frame, KERNEL_TASK, kernel_mapping};
@@ -157,7 +157,8 @@ fn records(
             .then_some((Task { tid: task.pid, ..task }, &thread.process));
         for (task, name) in leader.into_iter().chain([(task, &thread.name)]) {
             if names.insert(task.tid, name) != Some(name) {
-                put(encoder.change(&Record::Name { task, name: name.clone(), exec: false }, time))?;
+                put(encoder
+                    .change(&calor_resolve::Record::Name { task, name: name.clone(), exec: false }, time))?;
             }
         }
         chain.clear();

@@ -1,4 +1,4 @@
-//! The ways of taking samples, behind one interface. Each speaks in the kernel's records.
+//! The ways of taking samples, behind one interface. Each speaks in the resolver's records.
 
 mod perf;
 mod ptrace;
@@ -8,11 +8,11 @@ pub(crate) use perf::{check_descriptors, probe};
 
 use crate::child::{Child, Inheritance};
 use crate::pipeline::Pipeline;
-use crate::{CallStacks, Cgroup, EngineChoice, Error, Options, Scope, proc};
+use crate::{Cgroup, EngineChoice, Error, Options, Scope, proc};
 use calor_perf_data::Description;
-use calor_perf_event::{Rate, Record, Task};
+use calor_perf_event::{Rate, Task};
 use calor_profile::{Account, Event, OFF_CPU, Unit};
-use calor_resolve::{Closing, Setup, Unwinding};
+use calor_resolve::{Closing, Record, Setup};
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
 
@@ -135,11 +135,9 @@ pub(crate) fn sees_all_time(options: &Options) -> bool {
 fn setup(arch: Arch, options: &Options, mut events: Vec<Event>) -> Setup {
     let waits = options.off_cpu.then_some(events.len());
     events.extend(waits.map(|_| Event { name: OFF_CPU.into(), unit: Unit::Nanoseconds }));
-    let is_joined = !matches!(options.call_stacks, CallStacks::Unwound { joined: false, .. });
     Setup {
         waits,
         kernel_frames: options.kernel_frames,
-        unwinding: if is_joined { Unwinding::Joined } else { Unwinding::CopyOnly },
         excluded: options.excluded.clone(),
         ..Setup::new(arch, events)
     }

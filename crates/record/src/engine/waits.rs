@@ -7,8 +7,10 @@
 use crate::pipeline::Pipeline;
 use crate::system::{now, read_memory};
 use crate::{CallStacks, Clock, Options, proc};
-use calor_perf_event::{Record, Sample, Switch, Task};
-use calor_unwind::Arch;
+use calor_perf_event::{Switch, Task};
+use calor_profile::StackEnd;
+use calor_resolve::{Record, Sample, Snapshot, UserStack};
+use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 const COPY: usize = 64 << 10;
@@ -17,8 +19,8 @@ const BUDGET_NS: u64 = 1_000_000;
 
 pub(super) struct Waits {
     event: u16,
-    /// The registers of a look, or 0 if no callers are wanted.
-    register_mask: u64,
+    arch: Arch,
+    wants_callers: bool,
     clock: Clock,
     paused: bool,
     waiting: HashMap<Task, Switch>,
@@ -34,11 +36,8 @@ impl Waits {
     pub fn new(arch: Arch, event: usize, options: &Options, paused: bool) -> Self {
         Self {
             event: event as u16,
-            register_mask: if options.call_stacks == CallStacks::None {
-                0
-            } else {
-                arch.perf_mask_of_sp_and_pc()
-            },
+            arch,
+            wants_callers: options.call_stacks != CallStacks::None,
             clock: options.clock,
             paused,
             waiting: HashMap::new(),
@@ -102,12 +101,15 @@ impl Waits {
             let mut look =
                 Sample { event: self.event, task, cpu: calor_profile::NO_CPU, ..Sample::default() };
             match proc::blocked_at(task) {
-                Ok(Some([sp, pc])) => {
-                    let len =
-                        if self.register_mask == 0 { 0 } else { read_memory(task, sp, &mut self.buffer) };
-                    (look.ip, look.register_mask, look.stack) =
-                        (pc, self.register_mask, self.buffer[..len].to_vec().into());
-                    look.registers = [sp, pc].map(u64::to_le_bytes).concat().into();
+                Ok(Some([sp, pc])) if self.wants_callers => {
+                    let len = read_memory(task, sp, &mut self.buffer);
+                    let mut registers = Registers::default();
+                    registers.pc = pc;
+                    registers.set(self.arch.sp(), sp);
+                    look.user = UserStack::Snapshot(Snapshot::new(registers, self.buffer[..len].to_vec()));
+                }
+                Ok(Some([_, pc])) => {
+                    look.user = UserStack::Walked { frames: vec![pc], end: StackEnd::LeafOnly }
                 }
                 // It has been woken, or has not quite left its CPU.
                 Ok(None) => {

@@ -107,6 +107,15 @@ impl Arch {
         load(order.filter(|(bit, _)| mask >> bit & 1 == 1).map(|(_, &number)| number), words)
     }
 
+    /// The words that a perf sample with `mask` would have for these registers. Unknown ones are 0.
+    pub fn perf_words(self, mask: u64, registers: &Registers) -> impl Iterator<Item = u64> {
+        let order = self.layout().perf_order.iter().enumerate();
+        order.filter(move |(bit, _)| mask >> bit & 1 == 1).map(|(_, &number)| match number {
+            PC => registers.pc,
+            _ => registers.get(number).unwrap_or(0),
+        })
+    }
+
     /// Whether `code` starts with the call to `rt_sigreturn` that ends a signal handler.
     pub fn is_signal_return(self, code: &[u8]) -> bool {
         code.starts_with(self.layout().signal_return)

@@ -8,7 +8,7 @@ use crate::text::say;
 use anyhow::{Context, Result, ensure};
 use calor_fleet::outbox;
 use calor_perf_event::{Catalog, Rate, abi::event_type::TRACEPOINT};
-use calor_record::{CallStacks, Destination, Filing, Folder, Options, Scope, Update};
+use calor_record::{Destination, Filing, Folder, Options, Scope, Update};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,8 +16,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const DEFAULT_FOLDER: &str = "profiles";
 /// Low enough to go unnoticed, and out of step with what programs do every 10 ms.
 const FREQUENCY: u64 = 99;
-/// Rings are read so seldom that a short copy could rarely be joined on, and at this rate it saves nothing.
-const WHOLE_COPY: u32 = 65_528;
 
 /// Returns the command's status.
 pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catalog: &Catalog) -> Result<u8> {
@@ -55,12 +53,6 @@ pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catal
     let options = Options {
         target: args.target.find(cgroup, console)?,
         rate: options.rate.or((!has_tracepoints).then_some(Rate::Frequency(FREQUENCY))),
-        call_stacks: match options.call_stacks {
-            CallStacks::Unwound { bytes: None, joined } => {
-                CallStacks::Unwound { bytes: Some(WHOLE_COPY), joined }
-            }
-            other => other,
-        },
         interval: *interval,
         is_unhurried: true,
         ..options

@@ -41,7 +41,7 @@ impl Args {
             rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             call_stacks: match self.call_stack {
                 Callers::Unwound(bytes) => {
-                    CallStacks::Unwound { bytes, joined: !self.disable_callstack_expand }
+                    CallStacks::Unwound { bytes, expand: !self.disable_callstack_expand }
                 }
                 Callers::FramePointers => CallStacks::FramePointers,
                 Callers::None => CallStacks::None,

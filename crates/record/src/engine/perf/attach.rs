@@ -3,7 +3,10 @@
 use super::events::Events;
 use super::plan::Lane;
 use crate::{Error, Running, proc};
-use calor_perf_event::{Record, Task};
+use calor_perf_data::to_input;
+use calor_perf_event::Task;
+use calor_resolve::Record;
+use calor_unwind::Arch;
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 
@@ -13,6 +16,7 @@ const ROUNDS: usize = 8;
 /// The events, the records that the resolver needs before any from the rings, and the threads. `open` makes
 /// the first thread's events, which take `descriptors`.
 pub(super) fn attach(
+    arch: Arch,
     running: &Running,
     descriptors: usize,
     open: impl Fn(Task) -> io::Result<Option<Events>>,
@@ -29,7 +33,7 @@ pub(super) fn attach(
         for &task in &listed {
             // A thread that has inherited events would be sampled twice.
             if let Some(events) = &mut events {
-                take_changes(events, &mut meanwhile, &mut covered);
+                take_changes(arch, events, &mut meanwhile, &mut covered);
             }
             if !covered.insert(task) {
                 continue;
@@ -69,11 +73,18 @@ pub(super) fn attach(
     Ok((events, records, covered.into_iter().collect()))
 }
 
-fn take_changes(events: &mut Events, records: &mut Vec<(u64, Record<'static>)>, covered: &mut HashSet<Task>) {
+fn take_changes(
+    arch: Arch,
+    events: &mut Events,
+    records: &mut Vec<(u64, Record<'static>)>,
+    covered: &mut HashSet<Task>,
+) {
     for channel in events.channels.iter_mut().filter(|channel| channel.lane == Lane::Changes) {
         channel.ring.refresh();
         while let Some(bytes) = channel.ring.peek() {
-            if let (Ok(time), Ok(record)) = (channel.layout.time(bytes), channel.layout.decode(bytes)) {
+            if let (Ok(time), Ok(record)) = (channel.layout.time(bytes), channel.layout.decode(bytes))
+                && let Some(record) = to_input(arch, record)
+            {
                 if let Record::Fork { task, .. } = record {
                     covered.insert(task);
                 }

@@ -150,14 +150,13 @@ impl Events {
         Count { lost: total.lost.saturating_sub(sources.map(|source| source.merged_ticks).sum()), ..total }
     }
 
-    /// Turns sampling on or off. The two kinds of sampler are never on together. Records of changes and of
-    /// switches never stop.
-    pub fn switch(&self, on: bool, short: bool) {
+    /// Turns sampling on or off. Records of changes and of switches never stop.
+    pub fn switch(&self, on: bool) {
         let wanted = |role| match role {
             Role::Changes | Role::Switches => None,
-            Role::Sampler(_) => Some(on && !short),
-            Role::ShortSampler => Some(on && short),
-            Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => Some(on),
+            Role::Sampler(_) | Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => {
+                Some(on)
+            }
         };
         for family in &self.families {
             for state in [false, true] {

@@ -1,7 +1,6 @@
 //! Sampling by perf events: the kernel interrupts the program, and copies its registers and its stack.
 
 mod attach;
-mod copy_size;
 mod events;
 mod plan;
 pub(crate) mod probe;
@@ -46,7 +45,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         }
         Scope::Running(running) => {
             let (events, opening, threads) =
-                attach::attach(running, per_thread, |task| on_thread(task, Start::Now))?;
+                attach::attach(arch, running, per_thread, |task| on_thread(task, Start::Now))?;
             (events, opening, None, threads)
         }
         Scope::System(cgroup) => {
@@ -92,7 +91,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         branches: choice.sampling.branches,
     };
     Ok(Started {
-        engine: Box::new(PerfEngine::new(events, &wishes, totals, waits, old_threads, is_paused)),
+        engine: Box::new(PerfEngine::new(arch, events, &wishes, totals, waits, old_threads, is_paused)),
         child,
         opening,
         descriptions: wishes.events.iter().map(describe).collect(),

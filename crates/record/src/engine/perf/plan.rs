@@ -6,10 +6,11 @@
 use super::probe::Choice;
 use crate::{CallStacks, Options, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
-use calor_resolve::SHORT_COPY;
 
 /// A record's size is a 16-bit number.
 const MAX_STACK_COPY: usize = 65_528;
+/// The copy of an event that comes in bursts, such as a page fault.
+const BURST_STACK_COPY: usize = 8 << 10;
 const LARGEST_RING: usize = 32 << 20;
 const SMALLEST_RING: usize = 64 << 10;
 /// For all CPUs together.
@@ -36,8 +37,6 @@ pub(super) enum Lane {
 pub(super) enum Role {
     /// Samples the event at this position.
     Sampler(usize),
-    /// Stands in for the only sampler while a short copy is enough.
-    ShortSampler,
     /// Gives the stacks of waits, the event at this position.
     SwitchSampler(usize),
     Switches,
@@ -54,7 +53,7 @@ pub(super) enum Role {
 impl Role {
     pub fn lane(self) -> Option<Lane> {
         match self {
-            Self::Sampler(_) | Self::ShortSampler => Some(Lane::Samples),
+            Self::Sampler(_) => Some(Lane::Samples),
             Self::SwitchSampler(_) => Some(Lane::SwitchSamples),
             Self::Switches => Some(Lane::Switches),
             Self::Changes => Some(Lane::Changes),
@@ -67,7 +66,7 @@ impl Role {
     pub fn event(self) -> Option<usize> {
         match self {
             Self::Sampler(event) | Self::SwitchSampler(event) => Some(event),
-            role => (role == Self::ShortSampler).then_some(0),
+            _ => None,
         }
     }
 }
@@ -123,7 +122,7 @@ impl Wishes<'_> {
     pub fn wanted_copy(&self) -> usize {
         match self.options.call_stacks {
             CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
-            CallStacks::Unwound { .. } if self.has_bursts() => SHORT_COPY,
+            CallStacks::Unwound { .. } if self.has_bursts() => BURST_STACK_COPY,
             CallStacks::Unwound { .. } => MAX_STACK_COPY,
             CallStacks::FramePointers | CallStacks::None => 0,
         }
@@ -191,9 +190,12 @@ impl Wishes<'_> {
                 plan.add(Role::Switches, Some(cpu), always.dummy(Purpose::Switches), false);
             }
             if let Some(choice) = &self.switches {
-                let is_given = matches!(self.options.call_stacks, CallStacks::Unwound { bytes: Some(_), .. });
-                let copy = if is_given { stack_bytes } else { stack_bytes.min(2 * SHORT_COPY as u32) };
-                plan.add(Role::SwitchSampler(self.events.len()), Some(cpu), sampler(choice, copy), false);
+                plan.add(
+                    Role::SwitchSampler(self.events.len()),
+                    Some(cpu),
+                    sampler(choice, stack_bytes),
+                    false,
+                );
             }
         }
         for &cpu in &self.chosen {
@@ -215,15 +217,6 @@ impl Wishes<'_> {
                 let attributes = sampler(choice, stack_bytes);
                 has_leader |=
                     plan.add_on(cpu, Role::Sampler(position), &choice.selector, attributes, has_leader);
-                if self.varies_copy() {
-                    let short = sampler(choice, stack_bytes.min(SHORT_COPY as u32));
-                    plan.add(
-                        Role::ShortSampler,
-                        Some(cpu),
-                        Attributes { start: Start::Later, ..short },
-                        false,
-                    );
-                }
             }
         }
         plan
@@ -245,12 +238,6 @@ impl Wishes<'_> {
         self.events.iter().any(|choice| {
             !choice.code.is_software() && (choice.code != Code::CYCLES || self.events.len() > 1)
         })
-    }
-
-    /// A counter would have to find its period afresh in every thread at each change, with a burst of samples.
-    pub fn varies_copy(&self) -> bool {
-        matches!(&self.events[..], [only] if only.code == Code::CPU_CLOCK)
-            && self.options.call_stacks == CallStacks::Unwound { bytes: None, joined: true }
     }
 }
 

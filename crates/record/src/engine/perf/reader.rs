@@ -1,6 +1,5 @@
 //! Reads the rings: when, and in what order.
 
-use super::copy_size::CopySize;
 use super::events::Events;
 use super::plan::{Lane, Role, Wishes, expected_frequency};
 use super::totals::Totals;
@@ -10,8 +9,10 @@ use crate::engine::waits::Waits;
 use crate::engine::{Engine, Losses, jittered};
 use crate::pipeline::Pipeline;
 use crate::steering::Steering;
+use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
 use calor_resolve::Closing;
+use calor_unwind::Arch;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -19,9 +20,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 const MS: u64 = 1_000_000;
-/// How often the rings are read: while stacks are being joined, while samples flow, and while none do.
+/// How often the rings are read: while a prompt look matters, while samples flow, and while none do.
 /// A timer costs the program nothing, whereas a wake-up by the kernel is an interrupt on its CPU.
-const JOINING_INTERVAL: u64 = MS;
+const PROMPT_INTERVAL: u64 = MS;
 const BUSY_INTERVAL: u64 = 8 * MS;
 const IDLE_INTERVAL: u64 = 12 * MS;
 /// A wake-up costs as much as unwinding several samples, so a recording that is not in a hurry has few.
@@ -42,6 +43,7 @@ struct Position {
 }
 
 pub(super) struct PerfEngine {
+    arch: Arch,
     events: Events,
     clock: Clock,
     frequency: u64,
@@ -49,7 +51,6 @@ pub(super) struct PerfEngine {
     totals: Totals,
     losses: Losses,
     steering: Steering,
-    copy_size: Option<CopySize>,
     waits: Option<Waits>,
     /// Whether a wait has a stack only if it is looked at in time.
     watches_waits: bool,
@@ -63,6 +64,7 @@ pub(super) struct PerfEngine {
 
 impl PerfEngine {
     pub fn new(
+        arch: Arch,
         events: Events,
         wishes: &Wishes<'_>,
         totals: Totals,
@@ -71,6 +73,7 @@ impl PerfEngine {
         paused: bool,
     ) -> Self {
         Self {
+            arch,
             positions: vec![Position::default(); events.channels.len()],
             events,
             clock: wishes.options.clock,
@@ -78,7 +81,6 @@ impl PerfEngine {
             totals,
             losses: Losses::default(),
             steering: Steering::new(),
-            copy_size: wishes.varies_copy().then(CopySize::new),
             watches_waits: waits.is_some() && wishes.switches.is_none(),
             is_unhurried: wishes.options.is_unhurried,
             waits,
@@ -92,8 +94,7 @@ impl PerfEngine {
     /// A fork in the middle of a change may inherit the old state, so it is made twice.
     fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
-        (0..2).for_each(|_| self.events.switch(!paused, false));
-        self.copy_size = self.copy_size.take().map(|_| CopySize::new());
+        (0..2).for_each(|_| self.events.switch(!paused));
     }
 
     /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
@@ -162,9 +163,10 @@ impl PerfEngine {
                 {
                     self.steering.note_sample_on(sample.cpu);
                 }
-                match &mut self.waits {
-                    Some(waits) => waits.push(record, pipeline),
-                    None => pipeline.push(record),
+                match (to_input(self.arch, record), &mut self.waits) {
+                    (Some(input), Some(waits)) => waits.push(input, pipeline),
+                    (Some(input), None) => pipeline.push(input),
+                    (None, _) => {}
                 }
             }
             _ => *lost += 1,
@@ -174,19 +176,16 @@ impl PerfEngine {
 }
 
 impl Engine for PerfEngine {
-    fn wait(&mut self, signals: BorrowedFd<'_>, pipeline: &Pipeline) -> bool {
+    fn wait(&mut self, signals: BorrowedFd<'_>, _: &Pipeline) -> bool {
         let (time, ring_ns) = (self.clock.now(), self.events.plan.ring_ns.max(MS));
         let interval = if self.watches_waits && !self.paused {
-            JOINING_INTERVAL.min(ring_ns / 5)
-        } else if self.is_unhurried && time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER
-        {
+            PROMPT_INTERVAL.min(ring_ns / 5)
+        } else if self.is_unhurried {
             UNHURRIED_INTERVAL.min(ring_ns / 3)
         } else if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
-        } else if time.saturating_sub(pipeline.steadiness().last_doubtful_join) > LINGER {
-            BUSY_INTERVAL.min(ring_ns / if self.is_crowded() { 10 } else { 5 })
         } else {
-            JOINING_INTERVAL.min(ring_ns / 5)
+            BUSY_INTERVAL.min(ring_ns / if self.is_crowded() { 10 } else { 5 })
         };
         let rings = self.events.owners().zip(&mut self.positions).filter(|(_, at)| !at.hung_up);
         let (mut fds, positions): (Vec<_>, Vec<_>) =
@@ -204,14 +203,7 @@ impl Engine for PerfEngine {
         self.merge(pipeline, self.clock.now());
         self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         self.steering.steer();
-        if let Some(short) = self
-            .copy_size
-            .as_mut()
-            .filter(|_| !self.paused)
-            .and_then(|size| size.decide(pipeline.steadiness()))
-        {
-            self.events.switch(true, short);
-        }
+        pipeline.take_short_copies();
     }
 
     fn pause(&mut self, pipeline: &mut Pipeline) {

@@ -4,7 +4,8 @@
 use crate::pipeline::Pipeline;
 use crate::proc::{self, Area};
 use crate::system::{now, read_memory};
-use calor_perf_event::{Record, Task};
+use calor_perf_event::Task;
+use calor_resolve::Record;
 
 /// A stack is copied whole if its mapping ends within this many bytes.
 const WHOLE_STACK: u64 = 2 << 20;

@@ -15,8 +15,8 @@ use crate::child::{self, Child};
 use crate::pipeline::Pipeline;
 use crate::system::now;
 use crate::{Clock, Error, Running, proc};
-use calor_perf_event::{Count, Record, Sample, Switch, Task};
-use calor_resolve::Closing;
+use calor_perf_event::{Count, Sample, Switch, Task};
+use calor_resolve::{Closing, Record};
 use memory::Space;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::ptrace::{self, Options};
@@ -34,6 +34,7 @@ const LOOKS_A_TICK: u64 = 8;
 const LONGEST_WAIT: u64 = 20_000_000;
 
 struct PtraceEngine {
+    arch: calor_unwind::Arch,
     period: u64,
     next_tick: u64,
     clock: Clock,
@@ -190,7 +191,7 @@ impl PtraceEngine {
         });
         calls::resume(tid, 0);
         if let Some(sample) = taken {
-            pipeline.push(Record::Sample(sample));
+            pipeline.push(Record::Sample(calor_perf_data::sample_to_input(self.arch, sample)));
         }
     }
 }

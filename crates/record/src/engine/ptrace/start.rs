@@ -69,6 +69,7 @@ pub(in crate::engine) fn start(
     };
     let paused = options.starts_paused() || options.target.scope != Scope::Command;
     let mut engine = PtraceEngine {
+        arch,
         period,
         next_tick: if paused { u64::MAX } else { 0 },
         clock: options.clock,

@@ -2,7 +2,8 @@
 
 use crate::pipeline::Pipeline;
 use crate::proc::{self, Stat};
-use calor_perf_event::{Count, Record, Task};
+use calor_perf_event::{Count, Task};
+use calor_resolve::Record;
 
 #[derive(Default)]
 pub(super) struct Tracee {

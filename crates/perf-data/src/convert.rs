@@ -1,0 +1,115 @@
+//! Between the kernel's records and the resolver's input.
+
+use calor_perf_event::{self as perf, context};
+use calor_profile::StackEnd;
+use calor_resolve::{Jump, KernelStack, Record, Sample, Snapshot, UserStack};
+use calor_unwind::Arch;
+
+/// What the resolver is to be told of a record, if anything. A sample's `event` and `period` must have been
+/// filled in.
+#[inline]
+pub fn to_input(arch: Arch, record: perf::Record<'_>) -> Option<Record<'_>> {
+    Some(match record {
+        perf::Record::Sample(sample) => Record::Sample(sample_to_input(arch, sample)),
+        perf::Record::Map { task, mapping } => Record::Map { task, mapping },
+        perf::Record::Name { task, name, exec } => Record::Name { task, name, exec },
+        perf::Record::Fork { task, parent } => Record::Fork { task, parent },
+        perf::Record::Exit(task) => Record::Exit(task),
+        perf::Record::Total { task, count } => Record::Total { task, count },
+        perf::Record::Switch { task, time, kind } => Record::Switch { task, time, kind },
+        perf::Record::Lost(_) | perf::Record::Throttle | perf::Record::Unthrottle | perf::Record::Other => {
+            return None;
+        }
+    })
+}
+
+/// The same, for a sample.
+#[inline]
+pub fn sample_to_input(arch: Arch, sample: perf::Sample<'_>) -> Sample<'_> {
+    let registers = arch.perf_registers(sample.register_mask, &sample.registers);
+    let mut input = Sample {
+        event: sample.event,
+        task: sample.task,
+        time: sample.time,
+        cpu: sample.cpu,
+        weight: sample.period,
+        kernel: None,
+        user: UserStack::Unreadable,
+        jumps: sample.jumps().map(|[from, to, flags]| Jump { from, to, flags }).collect(),
+    };
+    if sample.in_kernel {
+        input.kernel = Some(KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() });
+    }
+    input.user = match registers.get(arch.sp()) {
+        Some(_) => UserStack::Snapshot(Snapshot::new(registers, sample.stack)),
+        None => walked(&sample),
+    };
+    input
+}
+
+/// The callers that a sample lists, if any, or else its own instruction.
+fn walked(sample: &perf::Sample<'_>) -> UserStack<'static> {
+    let mut frames: Vec<_> = sample.user_chain().collect();
+    let end = if !frames.is_empty() {
+        StackEnd::Unchecked
+    } else if sample.kernel_only {
+        StackEnd::Root
+    } else if sample.register_mask != 0 && sample.registers.is_empty() {
+        StackEnd::NoRegisters
+    } else if sample.register_mask == 0 && !sample.callchain.is_empty() {
+        StackEnd::Unchecked
+    } else {
+        StackEnd::LeafOnly
+    };
+    if !sample.in_kernel {
+        // A precise event's instruction is a little earlier than the first in the chain.
+        frames.splice(..frames.len().min(1), [sample.ip]);
+    }
+    UserStack::Walked { frames, end }
+}
+
+/// A sample as the kernel would have given it. Only its first stack is kept. One whose user frames may not be
+/// looked at has the address 0.
+pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a Sample<'_>) -> perf::Sample<'a> {
+    let mut chain = Vec::new();
+    if let Some(kernel) = sample.kernel.as_ref().filter(|kernel| !kernel.chain.is_empty()) {
+        chain.push(context::KERNEL);
+        chain.extend(&kernel.chain);
+    }
+    let mut raw = perf::Sample {
+        event: sample.event,
+        task: sample.task,
+        time: sample.time,
+        cpu: sample.cpu,
+        period: sample.weight,
+        in_kernel: sample.kernel.is_some(),
+        branches: bytes_of(sample.jumps.iter().flat_map(|jump| [jump.from, jump.to, jump.flags])).into(),
+        ..perf::Sample::default()
+    };
+    match &sample.user {
+        UserStack::Snapshot(snapshot) => {
+            let is_blocked = snapshot.registers.get(arch.fp()).is_none();
+            raw.register_mask = if is_blocked { arch.perf_mask_of_sp_and_pc() } else { arch.perf_mask() };
+            raw.registers = bytes_of(arch.perf_words(raw.register_mask, &snapshot.registers)).into();
+            raw.stack = (&*snapshot.stack).into();
+            raw.ip = snapshot.registers.pc;
+        }
+        UserStack::Walked { frames, end } => {
+            raw.ip = frames.first().copied().unwrap_or(0);
+            if *end == StackEnd::Unchecked {
+                chain.push(context::USER);
+                chain.extend(frames);
+            }
+        }
+        UserStack::Unreadable => {}
+    }
+    if let Some(kernel) = &sample.kernel {
+        raw.ip = kernel.ip;
+    }
+    raw.callchain = bytes_of(chain.into_iter()).into();
+    raw
+}
+
+fn bytes_of(words: impl Iterator<Item = u64>) -> Vec<u8> {
+    words.flat_map(u64::to_le_bytes).collect()
+}

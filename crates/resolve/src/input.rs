@@ -1,0 +1,206 @@
+//! What the resolver takes in. Every engine, and the reader of perf.data, converts to these types.
+
+use calor_perf_event::{Count, Mapping, Switch, Task};
+use calor_profile::StackEnd;
+use calor_unwind::Registers;
+use std::borrow::Cow;
+
+/// Something that happened to a recorded thread. Records are given in the order of their times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    /// A thread was sampled.
+    Sample(Sample<'a>),
+    /// A thread was stopped to read a stack that may be too deep for the kernel's copy. The sample has no
+    /// weight of its own: it shares that of the thread's samples whose copy was too short.
+    Stop {
+        /// What was read.
+        sample: Sample<'a>,
+        /// How many of the thread's ordinary samples are taken for each stop.
+        samples_per_stop: u32,
+    },
+    /// The engine has begun or ceased to stop a thread.
+    Stopping {
+        /// The thread.
+        task: Task,
+        /// Whether its stops are coming.
+        state: Stopping,
+    },
+    /// A process mapped code.
+    Map {
+        /// The thread that did it.
+        task: Task,
+        /// What it mapped.
+        mapping: Mapping,
+    },
+    /// A thread got a name.
+    Name {
+        /// The thread.
+        task: Task,
+        /// Its name.
+        name: String,
+        /// Whether by `execve`, which also empties the address space.
+        exec: bool,
+    },
+    /// A thread or a process began.
+    Fork {
+        /// The new thread.
+        task: Task,
+        /// The thread that made it.
+        parent: Task,
+    },
+    /// A thread ended.
+    Exit(Task),
+    /// A thread's total on one CPU, sent when it ends.
+    Total {
+        /// The thread.
+        task: Task,
+        /// Its total.
+        count: Count,
+    },
+    /// A thread came onto a CPU, or left it.
+    Switch {
+        /// The thread.
+        task: Task,
+        /// The time of the switch.
+        time: u64,
+        /// Its direction and cause.
+        kind: Switch,
+    },
+}
+
+/// Whether a thread is being stopped for its deep stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stopping {
+    /// It is not.
+    #[default]
+    Off,
+    /// It is.
+    On,
+    /// It cannot be, or not without harm.
+    Refused,
+}
+
+/// A thread at one instant.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sample<'a> {
+    /// The event's position in [`Setup::events`](crate::Setup::events).
+    pub event: u16,
+    /// The thread.
+    pub task: Task,
+    /// The instant, in nanoseconds.
+    pub time: u64,
+    /// The CPU that it was on, or [`NO_CPU`](calor_profile::NO_CPU).
+    pub cpu: u32,
+    /// How much of the event the sample stands for.
+    pub weight: u64,
+    /// Where it was in the kernel, if it was there.
+    pub kernel: Option<KernelStack>,
+    /// Where it was in the program.
+    pub user: UserStack<'a>,
+    /// The latest jumps, newest first.
+    pub jumps: Vec<Jump>,
+}
+
+/// The kernel's frames of a sample.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KernelStack {
+    /// The instruction that was interrupted.
+    pub ip: u64,
+    /// The kernel's own walk, innermost first. It is empty if none was asked for.
+    pub chain: Vec<u64>,
+}
+
+/// A jump that the processor remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Jump {
+    /// The address of the jump.
+    pub from: u64,
+    /// Its destination.
+    pub to: u64,
+    /// The flags of `perf_branch_entry`, which a raw recording keeps.
+    pub flags: u64,
+}
+
+/// What is known of a thread's user frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum UserStack<'a> {
+    /// Registers and memory, to be walked.
+    Snapshot(Snapshot<'a>),
+    /// Frames that someone else has found.
+    Walked {
+        /// The instruction that was running, and then the return addresses.
+        frames: Vec<u64>,
+        /// Why there are no more.
+        end: StackEnd,
+    },
+    /// The thread may not be looked at.
+    #[default]
+    Unreadable,
+}
+
+/// A thread's registers, and regions of its memory as they were at the same instant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot<'a> {
+    /// Of a blocked thread, only the stack pointer and the program counter may be known.
+    pub registers: Box<Registers>,
+    /// The bytes from the stack pointer upwards.
+    pub stack: Cow<'a, [u8]>,
+    /// Other stacks of the thread, such as the one that a signal interrupted.
+    pub others: Vec<Region>,
+    /// Whether the recorder had fallen behind, and dropped some of the bytes.
+    pub shortened: bool,
+}
+
+/// Some bytes of a process's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// The address of the first.
+    pub start: u64,
+    /// The bytes.
+    pub bytes: Vec<u8>,
+}
+
+impl<'a> Snapshot<'a> {
+    /// A snapshot of one stack.
+    pub fn new(registers: Registers, stack: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self { registers: Box::new(registers), stack: stack.into(), others: Vec::new(), shortened: false }
+    }
+
+    /// How many bytes of memory it holds.
+    pub fn size(&self) -> usize {
+        self.stack.len() + self.others.iter().map(|region| region.bytes.len()).sum::<usize>()
+    }
+}
+
+impl Sample<'_> {
+    /// A copy that outlives the buffer that it was read from.
+    pub fn into_owned(self) -> Sample<'static> {
+        let user = match self.user {
+            UserStack::Snapshot(snapshot) => {
+                UserStack::Snapshot(Snapshot { stack: snapshot.stack.into_owned().into(), ..snapshot })
+            }
+            UserStack::Walked { frames, end } => UserStack::Walked { frames, end },
+            UserStack::Unreadable => UserStack::Unreadable,
+        };
+        Sample { user, ..self }
+    }
+}
+
+impl Record<'_> {
+    /// A copy that outlives the buffer that it was read from.
+    pub fn into_owned(self) -> Record<'static> {
+        match self {
+            Self::Sample(sample) => Record::Sample(sample.into_owned()),
+            Self::Stop { sample, samples_per_stop } => {
+                Record::Stop { sample: sample.into_owned(), samples_per_stop }
+            }
+            Self::Stopping { task, state } => Record::Stopping { task, state },
+            Self::Map { task, mapping } => Record::Map { task, mapping },
+            Self::Name { task, name, exec } => Record::Name { task, name, exec },
+            Self::Fork { task, parent } => Record::Fork { task, parent },
+            Self::Exit(task) => Record::Exit(task),
+            Self::Total { task, count } => Record::Total { task, count },
+            Self::Switch { task, time, kind } => Record::Switch { task, time, kind },
+        }
+    }
+}
