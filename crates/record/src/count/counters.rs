@@ -44,7 +44,8 @@ pub(super) struct Handle {
     pub cpu: Option<u32>,
     pub open: Event,
     is_leader: bool,
-    is_software: bool,
+    /// Whether its group has a hardware event. No other group ever has to wait for a counter.
+    needs_counter: bool,
     /// A thread's event on one CPU is "enabled" while the thread runs on any. The handle of an event that
     /// runs exactly while the thread is on this one.
     timer: Option<usize>,
@@ -113,13 +114,14 @@ impl Counters {
                     cpu,
                     open,
                     is_leader: true,
-                    is_software: true,
+                    needs_counter: false,
                     timer: None,
                 });
             }
             let mut event = 0;
             for (number, group) in options.events.iter().enumerate() {
                 let first = self.handles.len();
+                let needs_counter = group.iter().filter_map(Selector::code).any(|code| !code.is_software());
                 for selector in group {
                     let code = cpu.map_or(selector.variants.first().map(|variant| variant.code), |cpu| {
                         selector.code_on(cpu)
@@ -127,15 +129,15 @@ impl Counters {
                     let opened = code
                         .map(|code| self.open(event, selector, code, subject_of(number), cpu, first))
                         .transpose()?;
-                    if let Some((open, code)) = opened.flatten().zip(code) {
-                        let (is_leader, is_software) = (self.handles.len() == first, code.is_software());
+                    if let Some(open) = opened.flatten() {
+                        let is_leader = self.handles.len() == first;
                         self.handles.push(Handle {
                             event: Some(event),
                             task,
                             cpu,
                             open,
                             is_leader,
-                            is_software,
+                            needs_counter,
                             timer,
                         });
                     }
@@ -191,18 +193,20 @@ impl Counters {
 
     /// A handle's count with the time that it was really meant to run, given the counts of all handles.
     pub fn corrected(&self, handle: usize, count_of: impl Fn(usize) -> Count) -> Count {
-        let (Handle { is_software, timer, .. }, count) = (&self.handles[handle], count_of(handle));
-        match timer {
-            // One that shares a group with a counter takes turns with it.
-            Some(timer) => {
-                Count { enabled_ns: within_noise(count.running_ns, count_of(*timer).running_ns), ..count }
-            }
-            None if *is_software && self.handles[handle].task.is_some() && self.cpus != [None] => {
-                Count { enabled_ns: count.running_ns, ..count }
-            }
-            None => count,
-        }
+        let Handle { needs_counter, timer, .. } = self.handles[handle];
+        with_meant_time(count_of(handle), needs_counter, timer.map(count_of))
     }
+}
+
+/// The kernel's enabled time cannot be trusted to say that an event missed something. It includes a thread's time
+/// on other CPUs, and in a control group on Linux 6.1 it can be many times the running time.
+fn with_meant_time(count: Count, needs_counter: bool, timer: Option<Count>) -> Count {
+    let enabled_ns = match timer {
+        _ if !needs_counter => count.running_ns,
+        Some(timer) => within_noise(count.running_ns, timer.running_ns),
+        None => count.enabled_ns,
+    };
+    Count { enabled_ns, ..count }
 }
 
 /// Two events are not started, stopped or read at the same instant.
@@ -217,5 +221,19 @@ pub(super) fn may_count(task: Task) -> Result<Option<Event>, Error> {
         Err(_) if proc::is_ending(task) => Ok(None),
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Err(Error::Forbidden(task.pid)),
         Err(cause) => Err(cause.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_event_that_needs_a_hardware_counter_is_scaled() {
+        let count = Count { value: 500, running_ns: 500, enabled_ns: 12_350, ..Count::default() };
+        assert_eq!(with_meant_time(count, false, None).enabled_ns, 500);
+        assert_eq!(with_meant_time(count, false, Some(Count::of_time(1000))).enabled_ns, 500);
+        assert_eq!(with_meant_time(count, true, Some(Count::of_time(1000))).enabled_ns, 1000);
+        assert_eq!(with_meant_time(count, true, None).enabled_ns, 12_350);
     }
 }
