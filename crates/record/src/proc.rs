@@ -2,6 +2,8 @@
 //! process may vanish at any moment, so each answer is optional.
 
 use calor_perf_event::{FileIdentity, Mapping, Task, parse_cpus};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 use std::fs;
 
 fn text(path: String) -> Option<String> {
@@ -150,10 +152,33 @@ fn area(line: &[u8]) -> Option<Area> {
     Some(Area { executable: permissions.contains('x'), mapping })
 }
 
-/// The CPUs that are online.
+/// The CPUs that are online, in ascending order.
+///
+/// In a container, lxcfs renumbers the kernel's list from 0, while perf events go by the true numbers. So the list
+/// is completed with the CPUs that the scheduler lets this process have.
 pub fn online_cpus() -> std::io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse_cpus(&list).ok_or_else(|| std::io::Error::other("the list of online CPUs cannot be read"))
+    let mut cpus =
+        parse_cpus(&list).ok_or_else(|| std::io::Error::other("the list of online CPUs cannot be read"))?;
+    cpus.extend(allowed_cpus().unwrap_or_default());
+    cpus.sort_unstable();
+    cpus.dedup();
+    Ok(cpus)
+}
+
+/// The CPUs of this thread's cpuset. Its affinity may be narrower than that of the program to be recorded, so it
+/// asks for every CPU, reads what the kernel has granted, and puts its affinity back.
+fn allowed_cpus() -> nix::Result<Vec<u32>> {
+    let this_thread = Pid::from_raw(0);
+    let own = sched_getaffinity(this_thread)?;
+    let mut every = CpuSet::new();
+    for cpu in 0..CpuSet::count() {
+        every.set(cpu)?;
+    }
+    let granted = sched_setaffinity(this_thread, &every).and_then(|()| sched_getaffinity(this_thread));
+    sched_setaffinity(this_thread, &own).ok();
+    let granted = granted.unwrap_or(own);
+    Ok((0..CpuSet::count()).filter(|&cpu| granted.is_set(cpu) == Ok(true)).map(|cpu| cpu as u32).collect())
 }
 
 #[cfg(test)]
