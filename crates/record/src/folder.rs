@@ -7,6 +7,7 @@ use crate::Error;
 use jiff::{SignedDuration, Timestamp, civil};
 use std::collections::VecDeque;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -85,14 +86,16 @@ impl Folder {
         open().map_err(|cause| Error::Output { path: path.into(), cause })
     }
 
-    /// A new profile, and the name that it will have.
+    /// A new profile that only its owner can read, and the name that it will have.
     pub(crate) fn begin(&mut self, start: Timestamp) -> io::Result<(PathBuf, File)> {
         let times =
             std::iter::successors(Some(start), |time| time.checked_add(SignedDuration::from_millis(1)).ok());
         let mut names = times.map(|time| self.path.join(time.strftime(NAME).to_string()));
         let path = names.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
         (self.watcher)(Filing::Begins, &path)?;
-        File::create_new(draft(&path)).map(|file| (path, file))
+        // A recording of a whole machine shows everyone's commands and kernel addresses.
+        let file = File::options().write(true).create_new(true).mode(0o600).open(draft(&path))?;
+        Ok((path, file))
     }
 
     /// Deletes the oldest profiles until there is room for an open one of `size`. True if that has grown so

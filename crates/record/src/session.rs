@@ -28,8 +28,8 @@ const NAME_EVERY: u64 = 50 * MS;
 const PROGRESS_EVERY: u64 = 200 * MS;
 /// With the time that naming and writing take, no sample is more than a second from the disk.
 const SEGMENT_EVERY: u64 = 900 * MS;
-/// The same three for a recording that is not in a hurry.
-const UNHURRIED: [u64; 3] = [1000 * MS, 1000 * MS, 5000 * MS];
+/// The same three for a recording that is not in a hurry. It wakes less often, so its segments are due sooner.
+const UNHURRIED: [u64; 3] = [400 * MS, 1000 * MS, 800 * MS];
 /// A second of a busy compiler takes about 100 KB, so a limit below this calls for shorter segments.
 const SMALL_LIMIT: u64 = 1 << 20;
 
