@@ -3,7 +3,7 @@
 
 use crate::share;
 use calor_profile::{
-    Account, Event, FunctionId, Id, Module, ModuleKind, OFF_CPU, Profile, Run, StackEnd, Unit,
+    Account, Event, Id, Module, ModuleKind, OFF_CPU, Profile, Run, StackEnd, Unit, Unsampled,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -21,7 +21,7 @@ pub struct Digest {
     pub events: Vec<EventDigest>,
     /// Samples by how their stacks end.
     pub ends: BTreeMap<StackEnd, u64>,
-    /// Samples whose outer frames were joined on.
+    /// Samples whose outer frames were inferred.
     pub joined: u64,
 }
 
@@ -34,8 +34,12 @@ pub struct EventDigest {
     pub samples: u64,
     /// Their weight, and the unsampled weight.
     pub weight: u64,
-    /// The unsampled weight by the name of its root frame.
-    pub unsampled: BTreeMap<String, u64>,
+    /// The unsampled weight by its reason.
+    pub unsampled: BTreeMap<Unsampled, u64>,
+    /// The weight of the samples by how their stacks end.
+    pub ends: BTreeMap<StackEnd, u64>,
+    /// The weight of the samples whose outer frames were inferred.
+    pub joined: u64,
     modules: FxHashSet<Arc<Module>>,
     own: FxHashMap<(Arc<Module>, Arc<str>, bool), u64>,
 }
@@ -76,29 +80,56 @@ impl Digest {
         let slots: Vec<_> = profile.events.values().map(|event| self.slot(event)).collect();
         for sample in &profile.samples {
             let (slot, count) = (slots[sample.event.index()], u64::from(sample.count));
-            self.events[slot].samples += count;
-            self.events[slot].weight += sample.weight;
-            *leaves.entry((slot, profile.leaf(sample.stack), count == 0)).or_default() += sample.weight;
-            if count > 0 {
-                *self.ends.entry(sample.end).or_default() += count;
-                self.joined += if sample.joined > 0 { count } else { 0 };
+            let totals = &mut self.events[slot];
+            totals.samples += count;
+            totals.weight += sample.weight;
+            *leaves.entry((slot, profile.leaf(sample.stack))).or_default() += sample.weight;
+            if let Some(reason) = profile.unsampled(sample) {
+                *totals.unsampled.entry(reason).or_default() += sample.weight;
+                continue;
+            }
+            *self.ends.entry(sample.end).or_default() += count;
+            *totals.ends.entry(sample.end).or_default() += sample.weight;
+            if sample.joined > 0 {
+                self.joined += count;
+                totals.joined += sample.weight;
             }
         }
-        for ((slot, leaf, unsampled), weight) in leaves {
-            leaf.into_iter().for_each(|leaf| self.events[slot].add_leaf(profile, leaf, weight, unsampled));
+        for ((slot, leaf), weight) in leaves {
+            let Some(leaf) = leaf else { continue };
+            let function = &profile.functions[leaf];
+            let module = &profile.modules[function.module];
+            self.events[slot].add_leaf(module, function.name.clone(), function.named, weight);
+        }
+        for gap in &profile.gaps {
+            let totals = &mut self.events[slots[gap.event.index()]];
+            totals.weight += gap.weight;
+            *totals.unsampled.entry(gap.reason).or_default() += gap.weight;
+            let module = Module::bare(ModuleKind::Marker, gap.reason.label());
+            totals.add_leaf(&module, profile.threads[gap.thread].name.as_str().into(), true, gap.weight);
+        }
+    }
+
+    /// Makes every stack count as one that was recorded without callers, as those of a raw recording are until
+    /// it is read.
+    pub fn forget_stack_ends(&mut self) {
+        let all_ends = self.events.iter_mut().map(|totals| &mut totals.ends);
+        for ends in all_ends.chain([&mut self.ends]) {
+            *ends = [(StackEnd::LeafOnly, ends.values().sum())].into();
         }
     }
 
     fn slot(&mut self, event: &Event) -> usize {
         self.events.iter().position(|known| known.event == *event).unwrap_or_else(|| {
-            let (unsampled, modules, own) = Default::default();
             self.events.push(EventDigest {
                 event: event.clone(),
                 samples: 0,
                 weight: 0,
-                unsampled,
-                modules,
-                own,
+                unsampled: BTreeMap::new(),
+                ends: BTreeMap::new(),
+                joined: 0,
+                modules: FxHashSet::default(),
+                own: FxHashMap::default(),
             });
             self.events.len() - 1
         })
@@ -119,7 +150,7 @@ impl Digest {
         self.ends.iter().filter(|(end, _)| end.is_cut()).map(|(&end, &count)| (end, count))
     }
 
-    /// The share of the CPU time that samples stand for, if the recorder lived to measure it.
+    /// The share of the CPU time that samples stand for, if that was measured.
     pub fn coverage(&self) -> Option<f64> {
         let (event, time) = self.events.first().zip(self.account.cpu_time_ns)?;
         let is_time = matches!(event.event.unit, Unit::Nanoseconds | Unit::Cycles);
@@ -133,15 +164,25 @@ impl Digest {
 }
 
 impl EventDigest {
-    fn add_leaf(&mut self, profile: &Profile, leaf: FunctionId, weight: u64, unsampled: bool) {
-        let function = &profile.functions[leaf];
-        let module = &profile.modules[function.module];
-        if unsampled {
-            *self.unsampled.entry(module.path.clone()).or_default() += weight;
-        }
+    fn add_leaf(&mut self, module: &Module, name: Arc<str>, named: bool, weight: u64) {
         let module = self.modules.get(module).cloned().unwrap_or_else(|| Arc::new(module.clone()));
         self.modules.insert(module.clone());
-        *self.own.entry((module, function.name.clone(), function.named)).or_default() += weight;
+        *self.own.entry((module, name, named)).or_default() += weight;
+    }
+
+    /// The weight that samples stand for.
+    pub fn sampled(&self) -> u64 {
+        self.ends.values().sum()
+    }
+
+    /// The share of the sampled weight whose stack reaches its root. With no samples, none was cut.
+    pub fn complete_stacks(&self) -> f64 {
+        1.0 - share(self.sampled() - self.ends.get(&StackEnd::Root).unwrap_or(&0), self.sampled())
+    }
+
+    /// The reasons why stacks were cut, with their weights.
+    pub fn cuts(&self) -> impl Iterator<Item = (StackEnd, u64)> {
+        self.ends.iter().filter(|(end, _)| end.is_cut()).map(|(&end, &weight)| (end, weight))
     }
 
     /// The functions by falling self weight.

@@ -1,12 +1,19 @@
 //! The account of a recording in words, the same in a terminal and on a page.
 
+use crate::digest::EventDigest;
 use crate::{Digest, duration, grouped, percent, share};
-use calor_profile::{Run, StackEnd};
+use calor_profile::{Run, StackEnd, Unsampled};
 use std::cmp::Reverse;
 
 /// Modules with less than this share of nameless weight are not worth a line.
 const LEAST_UNNAMED: f64 = 0.005;
 const MOST_UNNAMED_LINES: usize = 3;
+/// A reason with less than this share of an event's weight is not named.
+const LEAST_UNSAMPLED: f64 = 0.001;
+/// From this share of unsampled system time on, the account says how to get stacks for it.
+const MUCH_SYSTEM_TIME: f64 = 0.2;
+const SYSTEM_TIME_ADVICE: &str = "For the stacks of the system time, record as root or after `sudo sysctl \
+    kernel.perf_event_paranoid=1`. Without either, `--engine ptrace` shows the calls that spent it.";
 
 /// What was recorded, in a few words.
 pub fn run_title(run: &Run) -> String {
@@ -28,6 +35,12 @@ pub fn run_title(run: &Run) -> String {
 pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     let account = &digest.account;
     let mut lines = vec![("CPU time", cpu_time(digest))];
+    if let Some(first) = digest.events.first()
+        && let Some(&system) = first.unsampled.get(&Unsampled::System)
+        && share(system, first.weight) >= MUCH_SYSTEM_TIME
+    {
+        lines.push(("CPU time", SYSTEM_TIME_ADVICE.into()));
+    }
     let (taken, lost, throttled) = (digest.samples(), account.lost_samples, account.throttled_samples);
     let mut samples = match &*digest.run.engine {
         "perf" | "ptrace" => {
@@ -49,23 +62,20 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         ));
     }
 
-    let mut judged = taken;
-    for (end, &count) in digest.ends.iter().filter(|&(&end, _)| end != StackEnd::Root && !end.is_cut()) {
-        lines.push(("Stacks", format!("{} {}", percent(share(count, taken)), end.describe().1)));
-        judged -= count;
-    }
-    if judged > 0 {
-        let mut whole = format!("{} reach the root", percent(digest.complete_stacks()));
-        if digest.joined > 0 {
-            whole += &format!(" ({} with joined outer frames)", percent(share(digest.joined, taken)));
+    // The line about the CPU time has told of the first event's gaps, if it tells of a share at all.
+    for totals in digest.events.iter().skip(usize::from(digest.coverage().is_some())) {
+        let gaps = unsampled_shares(totals);
+        if !gaps.is_empty() {
+            lines.push(("Samples", format!("{}: {}", totals.event.name, gaps.join(", "))));
         }
-        lines.push(("Stacks", whole));
     }
-    let mut cuts: Vec<_> = digest.cuts().collect();
-    cuts.sort_by_key(|&(_, count)| Reverse(count));
-    let cut =
-        |(end, count): (StackEnd, _)| format!("{} cut: {}", percent(share(count, taken)), end.describe().1);
-    lines.extend(cuts.into_iter().map(|entry| ("Stacks", cut(entry))));
+
+    // The weights of two events have different units, so each has its own shares.
+    let sampled: Vec<_> = digest.events.iter().filter(|totals| totals.sampled() > 0).collect();
+    for totals in &sampled {
+        let prefix = if sampled.len() > 1 { format!("{}: ", totals.event.name) } else { String::new() };
+        lines.extend(stack_shares(totals).into_iter().map(|line| ("Stacks", format!("{prefix}{line}"))));
+    }
 
     for event in digest.events.iter().take(1) {
         for unnamed in event.unnamed().into_iter().take(MOST_UNNAMED_LINES) {
@@ -94,12 +104,42 @@ fn cpu_time(digest: &Digest) -> String {
         let unknown = "not measured, so the share that the samples cover is unknown";
         return digest.account.cpu_time_ns.map_or(unknown.into(), |time| format!("{} used", duration(time)));
     };
-    let mut gaps: Vec<_> =
-        event.unsampled.iter().map(|(label, &weight)| (label, share(weight, event.weight))).collect();
-    gaps.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let gaps = gaps
-        .into_iter()
-        .filter(|&(_, part)| part >= 0.001)
-        .map(|(label, part)| format!(", {} {label}", percent(part)));
-    format!("{} used, {} covered by samples{}", duration(time), percent(covered), gaps.collect::<String>())
+    let mut parts = vec![format!("{} used, {} covered by samples", duration(time), percent(covered))];
+    parts.extend(unsampled_shares(event));
+    parts.join(", ")
+}
+
+/// Each reason for gaps with its share of the event's weight, the heaviest first.
+fn unsampled_shares(totals: &EventDigest) -> Vec<String> {
+    let mut gaps: Vec<_> = totals.unsampled.iter().map(|(&reason, &weight)| (reason, weight)).collect();
+    gaps.retain(|&(_, weight)| share(weight, totals.weight) >= LEAST_UNSAMPLED);
+    gaps.sort_by_key(|&(_, weight)| Reverse(weight));
+    let words = |(reason, weight): (Unsampled, u64)| {
+        format!("{} {}", percent(share(weight, totals.weight)), reason.label())
+    };
+    gaps.into_iter().map(words).collect()
+}
+
+/// How the stacks of an event end, as shares of its sampled weight.
+fn stack_shares(totals: &EventDigest) -> Vec<String> {
+    let part = |weight| percent(share(weight, totals.sampled()));
+    let mut lines = Vec::new();
+    let mut checked = totals.sampled();
+    for (&end, &weight) in &totals.ends {
+        if end != StackEnd::Root && !end.is_cut() {
+            lines.push(format!("{} {}", part(weight), end.describe().1));
+            checked -= weight;
+        }
+    }
+    if checked > 0 {
+        let mut whole = format!("{} reach the root", percent(totals.complete_stacks()));
+        if totals.joined > 0 {
+            whole += &format!(" ({} with inferred outer frames)", part(totals.joined));
+        }
+        lines.push(whole);
+    }
+    let mut cuts: Vec<_> = totals.cuts().collect();
+    cuts.sort_by_key(|&(_, weight)| Reverse(weight));
+    lines.extend(cuts.into_iter().map(|(end, weight)| format!("{} cut: {}", part(weight), end.describe().1)));
+    lines
 }

@@ -125,9 +125,7 @@ pub fn findings(profile: &Profile, event: EventId, faults: Option<u64>) -> Vec<F
         if sample.count > 0 {
             *stacks.entry(sample.stack).or_default() += sample.weight;
             *threads.entry(profile.threads[sample.thread].tid).or_default() += sample.weight;
-        } else if profile.modules[profile.frames[profile.stacks[sample.stack].frame].module].path
-            == Unsampled::System.label()
-        {
+        } else if profile.unsampled(sample) == Some(Unsampled::System) {
             unseen_kernel += sample.weight;
         }
     }

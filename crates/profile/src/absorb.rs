@@ -1,9 +1,9 @@
 //! One profile's samples moved into the tables of another.
 
-use crate::{Frame, Function, Id, Location, Marker, Profile, Sample, StackId, StackNode};
+use crate::{Frame, Function, Gap, Id, Location, Marker, Profile, Sample, StackId, StackNode};
 
 impl Profile {
-    /// Adds the samples, branches and markers of `other` after its own. The run and the account stay as they are.
+    /// Adds the samples, gaps, branches and markers of `other` after its own. The run and the account stay as they are.
     pub fn absorb(&mut self, other: &Profile) {
         let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
         let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
@@ -18,6 +18,16 @@ impl Profile {
         self.branches.extend(other.branches.iter().map(moved));
         let marker = |it: &Marker| Marker { thread: threads[it.thread.index()], ..it.clone() };
         self.markers.extend(other.markers.iter().map(marker));
+        self.absorb_gaps(other);
+    }
+
+    /// Adds only the gaps of `other`.
+    pub fn absorb_gaps(&mut self, other: &Profile) {
+        for gap in &other.gaps {
+            let event = self.events.intern(other.events[gap.event].clone());
+            let thread = self.threads.intern(other.threads[gap.thread].clone());
+            self.gaps.push(Gap { event, thread, ..*gap });
+        }
     }
 }
 

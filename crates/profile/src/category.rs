@@ -1,6 +1,6 @@
 //! What kind of work a frame stands for.
 
-use crate::{FrameId, Id, ModuleKind, Profile, StackId};
+use crate::{FrameId, Id, ModuleKind, PREEMPTED, Profile, StackId, WAITING};
 
 /// A kind of work. The first six follow from a frame's module, and the others are a runtime's tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -105,8 +105,8 @@ impl Profile {
             ModuleKind::Program => Category::Application,
             ModuleKind::Library => Category::Library,
             ModuleKind::Kernel => Category::Kernel,
-            ModuleKind::Marker if module.path.starts_with("[waiting") => Category::Waiting,
-            ModuleKind::Marker if module.path.starts_with("[unsampled") => Category::Unsampled,
+            ModuleKind::Marker if [WAITING, PREEMPTED].contains(&&*module.path) => Category::Waiting,
+            ModuleKind::Marker if module.unsampled().is_some() => Category::Unsampled,
             ModuleKind::Marker | ModuleKind::Anonymous => Category::Other,
         })
     }

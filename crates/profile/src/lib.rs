@@ -12,6 +12,7 @@
 mod absorb;
 mod category;
 mod code;
+mod gap;
 mod marker;
 mod run;
 mod sample;
@@ -21,9 +22,10 @@ mod totals;
 
 pub use category::Category;
 pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use gap::{Gap, Unsampled, portion};
 pub use marker::{Marker, MarkerKind};
 pub use run::{Account, Event, Run, Thread, Unit};
-pub use sample::{Sample, StackEnd, Unsampled};
+pub use sample::{Sample, StackEnd};
 pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
 pub use totals::{Detail, Totals};
@@ -38,6 +40,12 @@ pub const MAX_INLINE_DEPTH: usize = 256;
 
 /// The name of the root frame of a stack that did not reach its thread's root.
 pub const CUT: &str = "[cut]";
+
+/// The innermost frame of a wait that has no stack.
+pub const WAITING: &str = "[waiting]";
+
+/// The innermost frame of a thread that could have run, but had no CPU.
+pub const PREEMPTED: &str = "[waiting for a CPU]";
 
 /// The name of the event that holds the time that threads spent waiting.
 pub const OFF_CPU: &str = "off-cpu";
@@ -68,6 +76,9 @@ pub struct Profile {
     pub stacks: Table<StackId, StackNode>,
     /// The samples, in the order they were taken.
     pub samples: Vec<Sample>,
+    /// Weight that no sample saw. Segments hold it here. Opening a profile moves it to `samples`, by
+    /// [`show_gaps`](Self::show_gaps).
+    pub gaps: Vec<Gap>,
     /// The jumps that the processor remembered at each sample. Each has a weight of 1 and a stack of two
     /// frames: its source, and under that its destination.
     pub branches: Vec<Sample>,
@@ -124,13 +135,5 @@ impl Profile {
         let function = self.functions.intern(Function { module, name: name.into(), named: true });
         let locations = Box::new([Location { function, file: None, line: 0 }]);
         self.frames.intern(Frame { module, offset: 0, locations, tag: None })
-    }
-
-    /// Interns the stack `[unsampled: REASON];NAME`.
-    pub fn unsampled_stack(&mut self, reason: Unsampled, name: &str) -> StackId {
-        let root = self.marker(reason.label(), reason.label());
-        let caller = Some(self.stacks.intern(StackNode { caller: None, frame: root }));
-        let frame = self.marker(reason.label(), name);
-        self.stacks.intern(StackNode { caller, frame })
     }
 }

@@ -1,7 +1,7 @@
 //! The circumstances of a recording.
 
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// What was recorded, where and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +76,11 @@ impl Account {
             self.cpu_time_ns = Some(self.cpu_time_ns.unwrap_or(0).saturating_add(time));
         }
         other.stated_ns.iter().for_each(|(label, &time)| self.state(label, time));
-        other.notes.iter().for_each(|note| self.note(note));
+        if !other.notes.is_empty() {
+            let mut known: HashSet<&str> = self.notes.iter().map(String::as_str).collect();
+            let new: Vec<_> = other.notes.iter().filter(|note| known.insert(note)).cloned().collect();
+            self.notes.extend(new);
+        }
     }
 
     /// Adds to the time that is stated for a tag.
@@ -85,10 +89,9 @@ impl Account {
         *sum = sum.saturating_add(time);
     }
 
-    /// Adds a note, unless it is there already or there are more than anyone would read.
+    /// Adds a note, unless it is there already.
     pub fn note(&mut self, note: &str) {
-        const MOST: usize = 100;
-        if self.notes.len() < MOST && !self.notes.iter().any(|known| known == note) {
+        if !self.notes.iter().any(|known| known == note) {
             self.notes.push(note.into());
         }
     }

@@ -1,8 +1,8 @@
-//! Samples, and the reasons why a stack or some time is missing.
+//! Samples, and the reasons why a stack ends.
 
 use crate::{EventId, StackId, ThreadId};
 
-/// One observation, or weight that is known to have escaped observation.
+/// One observation, or a row that shows part of a [`Gap`](crate::Gap).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
     /// When, in nanoseconds of the run's clock. For a wait, when it began.
@@ -17,9 +17,10 @@ pub struct Sample {
     pub stack: StackId,
     /// The CPU that it ran on.
     pub cpu: u32,
-    /// How many samples this is: 1 when recorded, 0 for unsampled weight.
+    /// How many samples this is: 1 when recorded, 0 in a row that shows a gap.
     pub count: u32,
-    /// How many frames at the root end were not in the kernel's copy, and were joined on.
+    /// How many frames at the root end were inferred from another moment, and may be wrong. Only recordings
+    /// that were stored as version 1 have any.
     pub joined: u16,
     /// Why the stack ends where it does.
     pub end: StackEnd,
@@ -101,40 +102,6 @@ impl StackEnd {
                 ("untraceable", "deeper than the copy, in a thread that could not be stopped without harm")
             }
             Self::Other => ("other", "a reason that this release does not know"),
-        }
-    }
-}
-
-/// Why sampling did not see some CPU time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Unsampled {
-    /// A thread ended, or the recording did, before its next sample was due.
-    Short,
-    /// It was spent in the kernel, which this user may not sample.
-    System,
-    /// Its samples were lost.
-    Lost,
-    /// The kernel throttled its samples.
-    Throttled,
-    /// Samples were due but the interrupt came late or not at all, as under a busy hypervisor.
-    Missed,
-    /// The kernel had let go of the process: it was exiting, or had run a set-user-id program.
-    Unfollowed,
-    /// Other events were having their turn on the hardware counter.
-    Multiplexed,
-}
-
-impl Unsampled {
-    /// The name of the root frame that such time is shown under.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Short => "[unsampled: shorter than a period]",
-            Self::System => "[unsampled: system time]",
-            Self::Lost => "[unsampled: lost samples]",
-            Self::Throttled => "[unsampled: throttled]",
-            Self::Missed => "[unsampled: missed interrupts]",
-            Self::Multiplexed => "[unsampled: counter shared]",
-            Self::Unfollowed => "[unsampled: exiting or privileged]",
         }
     }
 }

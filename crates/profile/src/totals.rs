@@ -15,8 +15,9 @@ pub enum Detail {
 }
 
 impl Detail {
-    /// Brings a profile that has each sample towards this detail.
+    /// Brings a profile that has each sample towards this detail, and shows its gaps.
     pub fn apply(self, mut profile: Profile) -> Profile {
+        profile.show_gaps(self);
         if self < Self::Samples {
             let mut totals = Totals::default();
             profile.samples.iter().for_each(|&sample| totals.add(sample));

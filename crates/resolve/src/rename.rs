@@ -85,8 +85,13 @@ impl Renamer {
         profile.set_frames(frames);
         self.scripts.name(profile, News { logs: self.jit_logs.clone(), ..News::default() });
         self.improved.extend(self.scripts.has_named.then(|| GENERATED_MODULE.into()));
-        // What was said about a module's missing names no longer holds.
-        let outdated = |note: &str| self.improved.iter().any(|path| note.contains(path));
+        // What was said about a module's missing names no longer holds. Such a note has the module's path as its
+        // first or its last word. Any other note stays, also one about a longer path.
+        let outdated = |note: &str| {
+            let is_about =
+                |path| note.starts_with(&format!("{path} ")) || note.ends_with(&format!(" {path}."));
+            self.improved.iter().any(is_about)
+        };
         profile.account.notes.retain(|note| !outdated(note));
     }
 

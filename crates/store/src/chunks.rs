@@ -30,12 +30,13 @@ pub(crate) enum Tag {
     Categories = 31,
     FrameTags = 32,
     Markers = 33,
+    Gaps = 34,
 }
 
 /// Branches have the same columns as samples, under tags that are this much higher.
 pub(crate) const BRANCHES: usize = 9;
 
-pub(crate) const TAGS: usize = Tag::Markers as usize + 1;
+pub(crate) const TAGS: usize = Tag::Gaps as usize + 1;
 
 /// The small tables, as JSON so that later releases can add fields.
 #[derive(Serialize, Deserialize)]

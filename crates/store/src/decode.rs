@@ -1,6 +1,7 @@
 //! A segment's columns back into a profile. Nothing in them is trusted.
 
 use crate::chunks::{BRANCHES, Header, TAGS, Tag, sums};
+use crate::gaps;
 use calor_profile::{
     Category, Detail, EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
     Marker, ModuleId, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId, Totals,
@@ -9,6 +10,9 @@ use serde::Deserialize;
 
 /// Reports go through the samples once for each event.
 pub(crate) const MAX_EVENTS: usize = 4096;
+
+const INFERRED_FRAMES: &str = "An earlier Calor made this recording, and inferred the outer frames of some stacks \
+                               from another moment. Those callers may be wrong. Record again to be sure of them.";
 
 /// The chunks of one payload, by tag.
 struct Chunks<'a>([&'a [u8]; TAGS]);
@@ -87,6 +91,7 @@ fn pick<I: Id>(ids: &[I], number: u64) -> Option<I> {
 
 /// What lasts from one segment of a profile to the next.
 pub(crate) struct Decoder {
+    version: u32,
     detail: Detail,
     /// Where the samples go below [`Detail::Samples`].
     pub totals: Totals,
@@ -95,15 +100,15 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(detail: Detail) -> Self {
-        Self { detail, totals: Totals::default(), last_callees: Vec::new() }
+    pub fn new(version: u32, detail: Detail) -> Self {
+        Self { version, detail, totals: Totals::default(), last_callees: Vec::new() }
     }
 }
 
 /// Adds a segment to `profile`. If the segment is not valid, the result is `None`, and `profile` has
 /// gained at most some table entries that no sample uses.
 pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decoder) -> Option<()> {
-    let Decoder { detail, totals, last_callees } = decoder;
+    let Decoder { version, detail, totals, last_callees } = decoder;
     let chunks = Chunks::split(payload)?;
     let header: Header = serde_json::from_slice(chunks.0[Tag::Header as usize]).ok()?;
     let threads: Vec<_> = header.threads.into_iter().map(|thread| profile.threads.intern(thread)).collect();
@@ -125,15 +130,27 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decode
         Some(Marker { thread: pick(&threads, thread)?, name: name.into(), time, kind })
     };
     let markers: Vec<_> = chunks.optional(Tag::Markers)?.into_iter().map(marker).collect::<Option<_>>()?;
+    let gaps = gaps::decode(chunks.optional(Tag::Gaps)?, &events, &threads)?;
+
     profile.markers.extend(markers);
+    profile.gaps.extend(gaps);
     profile.branches.append(&mut branches);
     profile.events = all_events;
-    match detail {
-        Detail::Samples => profile.samples.append(&mut samples),
-        _ => samples.into_iter().for_each(|sample| totals.add(sample)),
-    }
     profile.account.add(&header.account);
     profile.run = header.run;
+    if *version == 1 && samples.iter().any(|sample| sample.joined > 0) {
+        profile.account.note(INFERRED_FRAMES);
+    }
+    let first = profile.samples.len();
+    profile.samples.append(&mut samples);
+    if *version == 1 {
+        profile.gather_gaps(first);
+    }
+    if *detail < Detail::Samples {
+        for sample in profile.samples.drain(first..) {
+            totals.add(sample);
+        }
+    }
     Some(())
 }
 

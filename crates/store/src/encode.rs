@@ -1,6 +1,7 @@
 //! A profile as columns of small numbers, ordered so that they compress well.
 
 use crate::chunks::{BRANCHES, Header, Tag, differences};
+use crate::gaps;
 use calor_profile::{Category, Frame, Id, Profile, Sample};
 use serde::Serialize;
 use std::io;
@@ -30,6 +31,9 @@ pub(crate) fn chunks(profile: &Profile) -> io::Result<Vec<Chunk>> {
     if !profile.markers.is_empty() {
         let markers = profile.markers.iter().map(|it| (it.thread.index(), &*it.name, it.time, it.kind));
         out.put(Tag::Markers, markers)?;
+    }
+    if !profile.gaps.is_empty() {
+        out.put(Tag::Gaps, gaps::encode(&profile.gaps))?;
     }
     Ok(out.0)
 }

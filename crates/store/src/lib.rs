@@ -6,14 +6,15 @@
 mod chunks;
 mod decode;
 mod encode;
+mod gaps;
 mod reader;
 mod writer;
 
 pub use reader::{Reader, read};
 pub use writer::Writer;
 
-/// The format version that this release writes.
-pub const VERSION: u32 = 1;
+/// The format version that this release writes. It reads all earlier ones too.
+pub const VERSION: u32 = 2;
 
 const FILE_MAGIC: &[u8; 8] = b"\x89CALOR\r\n";
 const SEGMENT_MAGIC: &[u8; 8] = b"\x89CALSEG\n";

@@ -16,6 +16,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
 
 /// Reads a file a segment at a time.
 pub struct Reader {
+    version: u32,
     bytes: Vec<u8>,
     progress: Progress,
 }
@@ -34,33 +35,42 @@ impl Reader {
         let mut bytes = Vec::new();
         input.by_ref().take(FILE_MAGIC.len() as u64 + 4).read_to_end(&mut bytes)?;
         let version = bytes.strip_prefix(FILE_MAGIC).ok_or(Error::NotAProfile)?;
-        match word(version, 0).ok_or(Error::NothingWhole)? {
-            VERSION => bytes.clear(),
-            other => return Err(Error::Version(other)),
+        let version = word(version, 0).ok_or(Error::NothingWhole)?;
+        if !(1..=VERSION).contains(&version) {
+            return Err(Error::Version(version));
         }
+        bytes.clear();
         input.read_to_end(&mut bytes)?;
-        Ok(Self { bytes, progress: Progress::default() })
+        Ok(Self { version, bytes, progress: Progress::default() })
     }
 
-    /// Adds the next whole segment to `profile`. False at the end of the file.
+    /// The version of the format that the file has.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Adds the next whole segment to `profile`, with its gaps in their own table. False at the end of the file.
     pub fn append_next(&mut self, profile: &mut Profile) -> bool {
-        self.progress
-            .next(&self.bytes, |payload| decode::append(payload, profile, &mut Decoder::new(Detail::Samples)))
+        let version = self.version;
+        self.progress.next(&self.bytes, |payload| {
+            decode::append(payload, profile, &mut Decoder::new(version, Detail::Samples))
+        })
     }
 
-    /// Reads the rest of the file, a part on each core. What is missing is said in the profile's notes.
+    /// Reads the rest of the file, a part on each core, and shows its gaps. What is missing is said in the profile's notes.
     pub fn read_all(mut self, detail: Detail) -> Result<Profile, Error> {
         let parts = split(&self.bytes[self.progress.position..], detail);
+        let version = self.version;
+        let read_part = move |bytes| read_part(bytes, Decoder::new(version, detail));
         let mut profile = Profile::default();
         std::thread::scope(|scope| {
             // A part that gets no thread of its own is read on this one.
-            let spawn =
-                |&part| std::thread::Builder::new().spawn_scoped(scope, move || read_part(part, detail)).ok();
+            let spawn = |&part| std::thread::Builder::new().spawn_scoped(scope, move || read_part(part)).ok();
             let threads: Vec<_> = [None].into_iter().chain(parts[1..].iter().map(spawn)).collect();
             for (&bytes, thread) in parts.iter().zip(threads) {
                 let joined = thread
                     .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-                let (part, progress) = joined.unwrap_or_else(|| read_part(bytes, detail));
+                let (part, progress) = joined.unwrap_or_else(|| read_part(bytes));
                 let new_events =
                     part.events.values().filter(|&new| !profile.events.values().any(|known| known == new));
                 if progress.whole_segments == 0
@@ -87,6 +97,7 @@ impl Reader {
                         was full, or this copy is cut short. Everything up to that point is shown.";
             profile.account.notes.insert(0, note.into());
         }
+        profile.show_gaps(detail);
         let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
         total.map(|_| profile).ok_or(Error::Overflow)
     }
@@ -143,13 +154,10 @@ fn split(mut bytes: &[u8], detail: Detail) -> Vec<&[u8]> {
     parts
 }
 
-fn read_part(bytes: &[u8], detail: Detail) -> (Profile, Progress) {
-    let (mut profile, mut progress, mut decoder) =
-        (Profile::default(), Progress::default(), Decoder::new(detail));
+fn read_part(bytes: &[u8], mut decoder: Decoder) -> (Profile, Progress) {
+    let (mut profile, mut progress) = (Profile::default(), Progress::default());
     while progress.next(bytes, |payload| decode::append(payload, &mut profile, &mut decoder)) {}
-    if detail < Detail::Samples {
-        profile.samples = decoder.totals.into_rows();
-    }
+    profile.samples.extend(decoder.totals.into_rows());
     (profile, progress)
 }
 

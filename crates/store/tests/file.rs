@@ -85,7 +85,7 @@ fn framed(payload: &[u8]) -> Vec<u8> {
     let head =
         [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
             .concat();
-    [&b"\x89CALOR\r\n\x01\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
+    [&b"\x89CALOR\r\n\x02\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
 }
 
 fn payload_of(samples: Vec<Plain>) -> Vec<u8> {
@@ -186,4 +186,73 @@ fn tags_and_markers_come_back_at_every_detail() {
         assert_eq!(found, [tags[2], tags[1], tags[0]]);
         assert_eq!(back.markers, profile.markers);
     }
+}
+
+#[test]
+fn gaps_come_back_in_their_table_and_are_shown_at_every_detail() {
+    let mut profile = segment(&one_sample(5));
+    let Sample { event, thread, .. } = profile.samples[0];
+    let gap = Gap {
+        event,
+        thread,
+        reason: Unsampled::System,
+        weight: 900_000,
+        from: 9_000_000,
+        to: 12_000_000,
+        cpu: NO_CPU,
+    };
+    profile.gaps =
+        vec![gap, Gap { reason: Unsampled::Short, weight: 7, from: 3000, to: 3000, cpu: 1, ..gap }];
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.append(&profile).unwrap();
+    let file = writer.into_inner();
+
+    let mut back = Profile::default();
+    assert!(calor_store::Reader::new(&file[..]).unwrap().append_next(&mut back));
+    assert_eq!((back.gaps, back.samples), (profile.gaps, profile.samples));
+    for detail in [Detail::Functions, Detail::Totals, Detail::Samples] {
+        let shown = calor_store::Reader::new(&file[..]).unwrap().read_all(detail).unwrap();
+        let weight = |reason| -> u64 {
+            shown.samples.iter().filter(|row| shown.unsampled(row) == reason).map(|row| row.weight).sum()
+        };
+        assert_eq!([None, Some(Unsampled::System), Some(Unsampled::Short)].map(weight), [5, 900_000, 7]);
+    }
+}
+
+#[test]
+fn the_unsampled_rows_of_version_1_become_gaps_over_the_whole_run_and_its_joins_get_a_note() {
+    let mut profile = segment(&one_sample(5));
+    (profile.run.start_ns, profile.run.duration_ns) = (1000, 8000);
+    profile.samples[0].joined = 1;
+    let stack = profile.unsampled_stack(Unsampled::System, "t");
+    let row = Sample { time: 9000, weight: 40, stack, cpu: 0, count: 0, joined: 0, ..profile.samples[0] };
+    profile.samples.push(row);
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.append(&profile).unwrap();
+    let mut file = writer.into_inner();
+    file[8] = 1;
+
+    let mut back = Profile::default();
+    assert!(calor_store::Reader::new(&file[..]).unwrap().append_next(&mut back));
+    let Sample { event, thread, .. } = row;
+    assert_eq!(
+        back.gaps,
+        [Gap { event, thread, reason: Unsampled::System, weight: 40, from: 1000, to: 9000, cpu: NO_CPU }]
+    );
+    assert_eq!(back.samples, profile.samples[..1]);
+    assert!(back.account.notes[0].contains("inferred"));
+}
+
+#[test]
+fn no_note_is_dropped() {
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    for numbers in [0..150, 100..300] {
+        let mut profile = segment(&[]);
+        for number in numbers {
+            profile.account.note(&format!("Note {number}."));
+        }
+        writer.append(&profile).unwrap();
+    }
+    let expected: Vec<_> = (0..300).map(|number| format!("Note {number}.")).collect();
+    assert_eq!(read(&writer.into_inner()[..]).unwrap().account.notes, expected);
 }

@@ -5,7 +5,7 @@ use crate::text::{write_quality, write_topics};
 use anyhow::Result;
 use calor_analysis::{Digest, amount, duration, grouped, machine, title};
 use calor_formats::{Detail, inert_json};
-use calor_profile::{ModuleKind, Profile};
+use calor_profile::{ModuleKind, Profile, StackEnd};
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -75,6 +75,10 @@ fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::R
     write_quality(out, digest)
 }
 
+fn by_reason(cuts: impl Iterator<Item = (StackEnd, u64)>) -> Map<String, Value> {
+    cuts.map(|(end, amount)| (end.describe().0.into(), amount.into())).collect()
+}
+
 fn as_json(profile: &Profile, digest: &Digest) -> Value {
     let (run, account) = (&profile.run, &profile.account);
     let events = digest.events.iter().map(|totals| {
@@ -83,7 +87,9 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
             "unit": totals.event.unit,
             "samples": totals.samples,
             "weight": totals.weight,
-            "unsampled": totals.unsampled,
+            "unsampled": totals.unsampled.iter().map(|(reason, &weight)| (reason.label().into(), weight.into())).collect::<Map<_, _>>(),
+            "complete_weight": totals.ends.get(&StackEnd::Root).unwrap_or(&0),
+            "cut_weight": by_reason(totals.cuts()),
         })
     });
 
@@ -123,7 +129,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
         "throttled_samples": account.throttled_samples,
         "complete_stacks": digest.complete_stacks(),
         "joined_stacks": digest.joined,
-        "cut_stacks": digest.cuts().map(|(end, count)| (end.describe().0.into(), count.into())).collect::<Map<_, _>>(),
+        "cut_stacks": by_reason(digest.cuts()),
         "modules": modules.map(|module| json!({ "path": module.path, "build_id": module.build_id })).collect::<Value>(),
         "unnamed_modules": unnamed.collect::<Value>(),
         "notes": account.notes,

@@ -121,10 +121,20 @@ fn folded_output_is_root_first_and_keeps_events_apart() {
 fn info_gives_each_events_totals_and_the_share_of_whole_stacks() {
     let lab = example();
     let info = lab.info();
-    let event = |name, unit, samples, weight| json!({"name": name, "unit": unit, "samples": samples, "weight": weight, "unsampled": {}});
     assert_eq!(
         info["events"],
-        json!([event("cpu-clock", "nanoseconds", 5, 1000), event("page-faults", "count", 1, 3)])
+        json!([
+            {"name": "cpu-clock", "unit": "nanoseconds", "samples": 5, "weight": 1000, "unsampled": {},
+             "complete_weight": 900, "cut_weight": {"copy-ended": 100}},
+            {"name": "page-faults", "unit": "count", "samples": 1, "weight": 3, "unsampled": {},
+             "complete_weight": 3, "cut_weight": {}},
+        ])
+    );
+    // One stack in five is cut, but it has a tenth of the weight.
+    let text = lab.run("calor info").0;
+    assert!(
+        text.contains("cpu-clock: 90.0% reach the root") && text.contains("cpu-clock: 10.0% cut"),
+        "{text}"
     );
     assert_eq!((&info["lost_samples"], &info["cut_stacks"]), (&json!(0), &json!({"copy-ended": 1})));
     assert!((info["complete_stacks"].as_f64().unwrap() - 5.0 / 6.0).abs() < 1e-9);
@@ -180,5 +190,7 @@ fn a_profile_of_format_version_1_opens_whole() {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
     std::fs::copy(format!("{fixtures}/version-1.calor"), lab.path("profile.calor")).unwrap();
     let expected = std::fs::read_to_string(format!("{fixtures}/version-1.folded")).unwrap();
-    assert_eq!(lab.run("calor export --format folded --threads"), (expected, String::new()));
+    let (folded, said) = lab.run("calor export --format folded --threads");
+    assert_eq!(folded, expected);
+    assert!(said.lines().count() == 1 && said.contains("inferred the outer frames"), "{said}");
 }
