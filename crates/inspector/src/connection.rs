@@ -1,16 +1,13 @@
 //! Messages to and from the threads behind one WebSocket.
 
-use crate::{Endpoint, Error, PATIENCE};
+use crate::{Endpoint, Error, PATIENCE, socket};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
-use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
-/// A profile comes in one message. Hours of a large program take a tenth of this.
-const MAX_MESSAGE: usize = 1 << 30;
 /// How long one look for a message lasts.
 const GLANCE: Duration = Duration::from_millis(10);
 
@@ -60,25 +57,8 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn open(endpoint: &Endpoint) -> Result<Self, Error> {
-        let url = endpoint.socket_url();
-        let connect = || {
-            let mut attempts = url
-                .socket_addrs(|| None)?
-                .into_iter()
-                .map(|address| TcpStream::connect_timeout(&address, PATIENCE));
-            let first = attempts.next().unwrap_or(Err(ErrorKind::NotFound.into()));
-            let stream = first.or_else(|cause| attempts.find(Result::is_ok).unwrap_or(Err(cause)))?;
-            stream.set_nodelay(true)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.set_write_timeout(Some(PATIENCE))?;
-            let config = WebSocketConfig::default()
-                .max_message_size(Some(MAX_MESSAGE))
-                .max_frame_size(Some(MAX_MESSAGE));
-            let (socket, _) = tungstenite::client::client_with_config(url.as_str(), stream, Some(config))?;
-            socket.get_ref().set_read_timeout(Some(GLANCE))?;
-            Ok::<_, Box<dyn std::error::Error>>(socket)
-        };
-        let socket = connect().map_err(|cause| Error::Connect(cause.to_string()))?;
+        let socket = socket::open(endpoint, PATIENCE)?;
+        socket.get_ref().set_read_timeout(Some(GLANCE)).map_err(|cause| Error::Broken(cause.to_string()))?;
         Ok(Self { socket, last_id: 0, passed_over: VecDeque::new() })
     }
 
@@ -146,7 +126,7 @@ impl Drop for Connection {
     }
 }
 
-fn failure(cause: tungstenite::Error) -> Error {
+pub(crate) fn failure(cause: tungstenite::Error) -> Error {
     use tungstenite::Error::*;
     match cause {
         ConnectionClosed

@@ -45,6 +45,11 @@ impl fmt::Display for Endpoint {
 }
 
 impl Endpoint {
+    /// A port of 127.0.0.1.
+    pub fn loopback(port: u16) -> Self {
+        port.to_string().parse().expect("a port is an endpoint")
+    }
+
     /// Whether it is on this machine, or forwarded to it.
     pub fn is_loopback(&self) -> bool {
         match self.url.host() {
@@ -54,25 +59,32 @@ impl Endpoint {
         }
     }
 
-    /// Chromium has one socket for all its pages and Node one for all its threads, and both say where. ArkTS
-    /// says nothing, and takes any path. Only the path is taken from the answer, as the port may be forwarded.
-    pub(crate) fn socket_url(&self) -> Url {
+    /// The URL to try first. ArkTS takes a handshake on any path.
+    pub(crate) fn given_url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Asks over HTTP where the socket is. Chromium has one for all its pages, and Node one for all its threads.
+    /// Only the path is taken from the answer, as the port may be forwarded.
+    ///
+    /// A request that is no handshake ends ArkTS's server until the app restarts, so this is only for a server
+    /// that has declined one.
+    pub(crate) fn advertised_url(&self) -> Option<Url> {
+        if self.is_whole {
+            return None;
+        }
         let config =
             ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(PATIENCE));
         let agent = ureq::Agent::from(config.build());
-        let ask = |path: &str| -> Option<Value> {
-            serde_json::from_slice(
-                &agent.get(format!("http://{self}{path}")).call().ok()?.body_mut().read_to_vec().ok()?,
-            )
-            .ok()
+        let get = |path: &str| -> Option<Value> {
+            let mut response = agent.get(format!("http://{self}{path}")).call().ok()?;
+            serde_json::from_slice(&response.body_mut().read_to_vec().ok()?).ok()
         };
-        let told = || {
-            let of = |target: &Value| Url::parse(target["webSocketDebuggerUrl"].as_str()?).ok();
-            of(&ask("/json/version")?).or_else(|| of(&ask("/json/list")?[0]))
-        };
+        let socket_of = |target: &Value| Url::parse(target["webSocketDebuggerUrl"].as_str()?).ok();
+        let advertised = socket_of(&get("/json/version")?).or_else(|| socket_of(&get("/json/list")?[0]))?;
         let mut url = self.url.clone();
-        (!self.is_whole).then(told).flatten().into_iter().for_each(|told| url.set_path(told.path()));
-        url
+        url.set_path(advertised.path());
+        Some(url)
     }
 }
 

@@ -2,10 +2,13 @@
 //!
 //! Node, Chromium and ArkTS speak it with differences, which `docs/javascript.md` lists.
 
+mod connect_server;
 mod connection;
 mod endpoint;
 mod profiler;
+mod socket;
 
+pub use connect_server::list_arkts_workers;
 pub use connection::evaluate;
 pub use endpoint::Endpoint;
 pub use profiler::{Profiler, ThreadProfile};
@@ -23,6 +26,11 @@ pub enum Error {
         "cannot connect: {0}. Start Node with --inspect, or Chromium with --remote-debugging-port, or forward the port"
     )]
     Connect(String),
+    /// The server took the connection, and did not answer the handshake within this many seconds.
+    #[error(
+        "the debugger did not answer within {0} s. ArkTS's serves one client at a time, in debug builds only"
+    )]
+    NoHandshake(u64),
     /// The other side hung up.
     #[error("the debugger closed the connection")]
     Closed,

@@ -36,18 +36,18 @@ pub struct Profiler {
     /// The calls whose answers matter, by their ids.
     awaited: HashMap<u64, (Route, &'static str)>,
     is_running: bool,
-    /// ArkTS has no workers behind the same socket, and never waits for a debugger.
-    is_arkts: bool,
     has_ended: bool,
     profiles: Vec<(Option<String>, ThreadProfile)>,
     notes: Vec<String>,
 }
 
 impl Profiler {
-    /// Connects, and gets ready to sample at this interval.
-    pub fn connect(endpoint: &Endpoint, interval: Duration) -> Result<Self, Error> {
+    /// Connects, and gets ready to sample at this interval. The thread that owns the socket is called `name`, or
+    /// else `main`.
+    pub fn connect(endpoint: &Endpoint, name: Option<&str>, interval: Duration) -> Result<Self, Error> {
         let mut connection = Connection::open(endpoint)?;
         let enabled = connection.call("Profiler.enable", json!({}));
+        // ArkTS has no workers behind the same socket.
         let is_arkts = enabled.as_ref().is_ok_and(|answer| answer["protocols"].is_array());
         if !is_arkts {
             let is_node =
@@ -65,13 +65,12 @@ impl Profiler {
             threads,
             awaited,
             is_running: false,
-            is_arkts,
             has_ended: false,
             profiles,
             notes,
         };
         if enabled.is_ok() {
-            profiler.add(Route::Direct, "main".into());
+            profiler.add(Route::Direct, name.unwrap_or("main").into());
         }
         Ok(profiler)
     }
@@ -90,10 +89,7 @@ impl Profiler {
 
     /// Lets a program that waits for its debugger run.
     pub fn let_run(&mut self) -> Result<(), Error> {
-        if !self.is_arkts {
-            self.connection.send(&Route::Direct, "Runtime.runIfWaitingForDebugger", json!({}))?;
-        }
-        Ok(())
+        self.connection.send(&Route::Direct, "Runtime.runIfWaitingForDebugger", json!({})).map(drop)
     }
 
     /// Attends to threads that start and end, for a few milliseconds. False once the program has ended.

@@ -1,8 +1,8 @@
 //! The steps on a device that make an ArkTS app give CPU profiles.
 
+use crate::interrupts::wait_for;
 use crate::{Hdc, Interrupts, Link, failure, quote};
 use std::io;
-use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 /// The virtual machine's switches. A change takes a reboot.
@@ -16,90 +16,10 @@ pub const ON_SIGNAL: u32 = 0x6505c;
 /// Their profilers start with the app, and signal 39 stops them.
 pub const COLD_START: u32 = 0x1705c;
 const SIGNAL: u32 = 39;
-const SUFFIX: &str = "PandaDebugger";
-
-/// Asks until there is an answer. Errors count as none, since a device is away while it reboots.
-fn wait_for<T>(
-    what: &str,
-    seconds: u64,
-    interrupts: &Interrupts,
-    mut ask: impl FnMut() -> io::Result<Option<T>>,
-) -> io::Result<T> {
-    let start = Instant::now();
-    loop {
-        let cause = match ask() {
-            Ok(Some(answer)) => return Ok(answer),
-            Ok(None) => String::new(),
-            Err(cause) => format!(" ({cause})"),
-        };
-        if start.elapsed().as_secs() >= seconds {
-            return failure(format!("waited {seconds} s for {what}{cause}"));
-        } else if interrupts.wait(Some(Duration::from_millis(400))) {
-            return failure(format!("stopped waiting for {what}"));
-        }
-    }
-}
 
 /// The app's first process, once it has one.
 pub fn wait_for_app(hdc: &Hdc, bundle: &str, interrupts: &Interrupts) -> io::Result<u32> {
     wait_for(&format!("{bundle} to start"), 120, interrupts, || Ok(hdc.pids(bundle)?.into_iter().min()))
-}
-
-/// A port of this machine that leads to a thread's debugger, until this is dropped.
-pub struct Forward<'a> {
-    hdc: &'a Hdc,
-    ends: [String; 2],
-    /// The port, on 127.0.0.1.
-    pub port: u16,
-}
-
-impl Drop for Forward<'_> {
-    fn drop(&mut self) {
-        self.hdc.call(&["fport", "rm", &self.ends[0], &self.ends[1]]).ok();
-    }
-}
-
-/// The sockets of a process in what `netstat -anp` printed, the main thread's first. A worker's name has the
-/// process id and then its own, so another process's can start with the same digits.
-fn sockets(netstat: &str, pid: u32, threads: &str) -> Vec<String> {
-    let (pid, owner) = (pid.to_string(), format!("{pid}/"));
-    let of_line = |line: &str| {
-        let name = line.split_whitespace().last()?.trim_start_matches('@');
-        let thread = name
-            .strip_suffix(SUFFIX)?
-            .strip_prefix(&pid)
-            .filter(|id| id.bytes().all(|it| it.is_ascii_digit()))?;
-        let is_its_own = thread.is_empty()
-            || line.split_whitespace().any(|column| column.starts_with(&owner))
-            || threads.split_whitespace().any(|id| id == thread);
-        is_its_own.then(|| name.to_owned())
-    };
-    let mut names: Vec<_> = netstat.lines().filter_map(of_line).collect();
-    names.sort_by_key(|name| (name.len(), name.clone()));
-    names.dedup();
-    names
-}
-
-/// Forwards a port to each thread of a process that has a debugger.
-pub fn forward_debuggers<'a>(
-    hdc: &'a Hdc,
-    pid: u32,
-    interrupts: &Interrupts,
-) -> io::Result<Vec<Forward<'a>>> {
-    let what =
-        format!("a {SUFFIX} socket of process {pid}; only a debug build has one, and --js=signal needs none");
-    let names = wait_for(&what, 5, interrupts, || {
-        let netstat = hdc.shell(&format!("netstat -anp | grep {SUFFIX}; true"))?;
-        let names = sockets(&netstat, pid, &hdc.shell(&format!("ls /proc/{pid}/task; true"))?);
-        Ok((!names.is_empty()).then_some(names))
-    })?;
-    let forward = |name| {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let ends = [format!("tcp:{port}"), format!("localabstract:{name}")];
-        hdc.expect(&["fport", &ends[0], &ends[1]], "Forwardport result:OK")?;
-        Ok(Forward { hdc, ends, port })
-    };
-    names.into_iter().map(forward).collect()
 }
 
 /// A system parameter, if it is set.
@@ -176,22 +96,5 @@ impl Listing {
                 written.filter_map(|line| line.splitn(3, ':').nth(2)).map(Into::into).collect();
             Ok((!paths.is_empty() && since.elapsed() > Duration::from_secs(1)).then_some(paths))
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_process_whose_id_starts_alike_keeps_its_sockets() {
-        let netstat = "unix 2 [ ACC ] STREAM LISTENING 71 217/app @217230PandaDebugger
-unix 2 [ ACC ] STREAM LISTENING 72 2172/other @2172PandaDebugger
-unix 3 [ ] STREAM CONNECTED 73 217/app @217PandaDebugger
-unix 2 [ ACC ] STREAM LISTENING 74 - @217PandaDebugger
-unix 2 [ ACC ] STREAM LISTENING 75 - @217231PandaDebugger
-unix 2 [ ACC ] STREAM LISTENING 76 - @21722180PandaDebugger";
-        assert_eq!(
-            super::sockets(netstat, 217, "217\n231\n"),
-            ["217PandaDebugger", "217230PandaDebugger", "217231PandaDebugger"]
-        );
     }
 }

@@ -27,12 +27,16 @@ impl Hdc {
     }
 
     pub(crate) fn greet(&self) -> io::Result<()> {
-        if self.shell("whoami")?.trim() != "root" && self.wants_root && !is_failure(&self.call(&["smode"])?) {
+        if !self.is_root()? && self.wants_root && !is_failure(&self.call(&["smode"])?) {
             // The daemon restarts, and for a moment the old one may still answer.
             std::thread::sleep(std::time::Duration::from_secs(1));
             self.call(&["wait"])?;
         }
         Ok(())
+    }
+
+    pub(crate) fn is_root(&self) -> io::Result<bool> {
+        Ok(self.shell("whoami")?.trim() == "root")
     }
 
     pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {

@@ -1,5 +1,6 @@
 //! Ctrl-C must stop the far recorder, and leave Calor and its connection alive to fetch the profile.
 
+use crate::failure;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use std::io;
@@ -49,6 +50,28 @@ impl Interrupts {
 impl Drop for Interrupts {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Asks until there is an answer. Errors count as none, since a device is away while it reboots.
+pub(crate) fn wait_for<T>(
+    what: &str,
+    seconds: u64,
+    interrupts: &Interrupts,
+    mut ask: impl FnMut() -> io::Result<Option<T>>,
+) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        let cause = match ask() {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => String::new(),
+            Err(cause) => format!(" ({cause})"),
+        };
+        if start.elapsed().as_secs() >= seconds {
+            return failure(format!("waited {seconds} s for {what}{cause}"));
+        } else if interrupts.wait(Some(Duration::from_millis(400))) {
+            return failure(format!("stopped waiting for {what}"));
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod address;
 pub mod arkts;
+pub mod debuggers;
 #[cfg(target_os = "linux")]
 pub mod far_end;
 mod hdc;

@@ -39,23 +39,58 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    run_through(args, args.inspect.iter().all(Endpoint::is_loopback))
+/// A debugger to profile through.
+pub struct Source {
+    pub endpoint: Endpoint,
+    /// The name of its only thread, where that is known beforehand.
+    pub thread: Option<String>,
+    /// The recording goes on without it if it cannot be reached, as when a worker has just ended.
+    pub is_optional: bool,
 }
 
-/// `has_local_scripts` says that the scripts and their source maps are this machine's.
-pub fn run_through(args: &Args, has_local_scripts: bool) -> Result<()> {
+impl std::fmt::Display for Source {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.thread {
+            Some(name) => write!(out, "{name}"),
+            None => write!(out, "{}", self.endpoint),
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let source =
+        |endpoint: &Endpoint| Source { endpoint: endpoint.clone(), thread: None, is_optional: false };
+    let sources = args.inspect.iter().map(source).collect();
+    let command = args.inspect.iter().map(Endpoint::to_string).collect();
+    run_through(args, sources, command, args.inspect.iter().all(Endpoint::is_loopback))
+}
+
+/// `command` says in the profile what was recorded. `has_local_scripts` says that the scripts and their source
+/// maps are this machine's.
+pub fn run_through(
+    args: &Args,
+    sources: Vec<Source>,
+    command: Vec<String>,
+    has_local_scripts: bool,
+) -> Result<()> {
     let output = args.checked_output()?;
     let frequency = args.frequency.unwrap_or(DEFAULT_FREQUENCY);
-    let connect = |endpoint| {
-        Profiler::connect(endpoint, Duration::from_secs(1) / frequency as u32)
-            .with_context(|| format!("{endpoint}"))
-    };
+    let interval = Duration::from_secs(1) / frequency as u32;
+    let (mut profilers, mut unreachable) = (Vec::new(), Vec::new());
+    for source in sources {
+        match Profiler::connect(&source.endpoint, source.thread.as_deref(), interval) {
+            Ok(profiler) => profilers.push((source, profiler)),
+            Err(cause) if source.is_optional => unreachable.push(missing(&source, &cause)),
+            Err(cause) => return Err(cause).context(source.to_string()),
+        }
+    }
     let mut session = Session {
         args,
+        command,
         frequency,
         has_local_scripts,
-        profilers: args.inspect.iter().map(connect).collect::<Result<_>>()?,
+        profilers,
+        unreachable,
         stop: Arc::default(),
         toggle: Arc::default(),
     };
@@ -66,7 +101,9 @@ pub fn run_through(args: &Args, has_local_scripts: bool) -> Result<()> {
     }
     let Some(signal) = args.toggle_signal else { return session.record(output).map(drop) };
     flag::register(signal, session.toggle.clone())?;
-    session.profilers.iter_mut().try_for_each(Profiler::let_run)?;
+    for (_, profiler) in &mut session.profilers {
+        profiler.let_run()?;
+    }
     say(&recorded::how_to_toggle(signal));
     let mut number = 1;
     while session.wait(None) && session.record(&numbered(output, number))? {
@@ -75,11 +112,18 @@ pub fn run_through(args: &Args, has_local_scripts: bool) -> Result<()> {
     Ok(())
 }
 
+fn missing(source: &Source, cause: &calor_inspector::Error) -> String {
+    format!("The profile of {source} is missing: {cause}.")
+}
+
 struct Session<'a> {
     args: &'a Args,
+    command: Vec<String>,
     frequency: u64,
     has_local_scripts: bool,
-    profilers: Vec<Profiler>,
+    profilers: Vec<(Source, Profiler)>,
+    /// A note for each optional source that could not be reached.
+    unreachable: Vec<String>,
     stop: Arc<AtomicBool>,
     toggle: Arc<AtomicBool>,
 }
@@ -92,9 +136,12 @@ impl Session<'_> {
         {
             if self.toggle.swap(false, Ordering::Relaxed) {
                 return true;
-            } else if self.profilers.iter_mut().map(Profiler::attend).filter(|&is_alive| is_alive).count()
-                == 0
-            {
+            }
+            let mut is_any_alive = false;
+            for (_, profiler) in &mut self.profilers {
+                is_any_alive |= profiler.attend();
+            }
+            if !is_any_alive {
                 break;
             }
         }
@@ -104,18 +151,25 @@ impl Session<'_> {
     /// True if it was the toggle that ended the profile.
     fn record(&mut self, output: &Path) -> Result<bool> {
         let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
-        let places: Vec<_> = self.args.inspect.iter().map(Endpoint::to_string).collect();
-        for (profiler, place) in self.profilers.iter_mut().zip(&places) {
-            profiler.start().with_context(|| place.clone())?;
+        let (mut threads, mut notes) = (Vec::new(), self.unreachable.clone());
+        for (source, profiler) in &mut self.profilers {
+            match profiler.start() {
+                Ok(()) => {}
+                Err(cause) if source.is_optional => notes.push(missing(source, &cause)),
+                Err(cause) => return Err(cause).context(source.to_string()),
+            }
         }
-        say(&format!("recording through {}. Ctrl-C stops.", places.join(", ")));
+        say(&format!("recording {}. Ctrl-C stops.", self.command.join(", ")));
         let is_toggled = self.wait(self.args.duration);
 
-        let (mut threads, mut notes) = (Vec::new(), Vec::new());
-        for (profiler, place) in self.profilers.iter_mut().zip(&places) {
+        let has_several = self.profilers.len() > 1;
+        for (source, profiler) in &mut self.profilers {
             let (profiles, lost) = profiler.stop();
-            let name = |name| if places.len() > 1 { format!("{name} at {place}") } else { name };
-            threads.extend(profiles.into_iter().map(|thread| (name(thread.name), thread.profile)));
+            for thread in profiles {
+                let is_ambiguous = has_several && source.thread.is_none();
+                let name = if is_ambiguous { format!("{} at {source}", thread.name) } else { thread.name };
+                threads.push((name, thread.profile));
+            }
             notes.extend(lost);
         }
         if threads.is_empty() {
@@ -126,7 +180,7 @@ impl Session<'_> {
             .context("the debugger's profile is not valid")?;
         notes.iter().for_each(|note| profile.account.note(note));
         (profile.run.command, profile.run.frequency, profile.run.started_at) =
-            (places, self.frequency, started_at);
+            (self.command.clone(), self.frequency, started_at);
         recorded::save(&profile, output)?;
         recorded::present(&profile, output, self.args.html.as_deref(), false).map(|()| is_toggled)
     }

@@ -5,9 +5,9 @@ use crate::commands::{inspect, recorded};
 use crate::flags::Flags;
 use crate::target;
 use crate::text::say;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use calor_remote::arkts::{self, BUNDLE, Listing, PROPERTIES};
-use calor_remote::{Address, Hdc, Interrupts, Link};
+use calor_remote::{Address, Hdc, Interrupts, Link, debuggers};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
@@ -64,10 +64,14 @@ impl App<'_> {
     fn through_debuggers(self, pid: Option<u32>) -> Result<()> {
         let interrupts = Interrupts::catch()?;
         let pid = pid.map_or_else(|| self.start(&interrupts), Ok)?;
-        let forwards = arkts::forward_debuggers(self.hdc, pid, &interrupts)?;
-        let endpoints = forwards.iter().map(|forward| format!("ws://127.0.0.1:{}", forward.port).parse());
-        let inspect = endpoints.collect::<Result<_, _>>().map_err(|form: &str| anyhow!(form))?;
-        inspect::run_through(&inspect::Args { inspect, ..self.inspection }, false)
+        let forwards = debuggers::forward_all(self.hdc, pid, &interrupts)?;
+        let sources = forwards.iter().map(|forward| inspect::Source {
+            endpoint: forward.endpoint(),
+            thread: Some(forward.worker.map_or("main".into(), |id| format!("worker {id}"))),
+            is_optional: forward.worker.is_some(),
+        });
+        let command = if self.bundle.is_empty() { format!("process {pid}") } else { self.bundle.into() };
+        inspect::run_through(&self.inspection, sources.collect(), vec![command], false)
     }
 
     fn ask_to_reboot(&self) -> Result<()> {

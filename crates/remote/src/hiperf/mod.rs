@@ -1,74 +1,44 @@
 //! Runs a job with a device's hiperf, whose status is 0 even after an error.
 
+mod plan;
 mod words;
 
 use crate::hdc::{MARK, refusal};
 use crate::interrupts::{TICK, spawn_shielded};
-use crate::{Hdc, Interrupts, Job, Link, cannot_start, failure, quote};
+use crate::{Hdc, Interrupts, Job, Link, cannot_start, failure};
 use calor_profile::printable;
+use plan::{Mode, Plan, find};
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-/// Seconds that hiperf has to finish its file once the link is lost.
-const WINDING_UP: u64 = 600;
-
-/// hiperf takes the script's place. Beside it a loop eats the file `beat`, which this side keeps making.
-fn script(job: &Job, words: &[String]) -> String {
-    let (folder, patience) = (&job.folder, job.patience.as_secs());
-    let command = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-    format!(
-        "trap '' HUP
-echo $$ >{folder}/pid
-(
-  quiet=0
-  while sleep 1; kill -0 $$; do
-    if rm {folder}/beat; then quiet=0; else quiet=$((quiet + 1)); fi
-    [ $quiet != {patience} ] || kill -2 $$
-    [ $quiet != {} ] || kill -9 $$
-  done
-) >/dev/null 2>&1 </dev/null &
-exec {} {} {command}
-",
-        patience + WINDING_UP,
-        job.program,
-        job.verb
-    )
-}
-
 pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u8> {
-    let value = |id: &str| job.flags.iter().find(|flag| flag.id == id).and_then(|flag| flag.value.as_deref());
-    let (folder, app) = (&job.folder, value("app").zip(hdc.ability.as_deref()));
-    // With --restart, hiperf would wait for an app that is running to end.
-    let flags: Vec<_> =
-        job.flags.iter().filter(|flag| flag.id != "restart" || app.is_none()).cloned().collect();
-    let mut words = words::of(&job.verb, &flags)?;
-    if job.words.iter().any(|word| word.starts_with('-')) {
-        // hiperf picks its own options out of the workload's, and has no `--`.
-        let command = job.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        hdc.put(&format!("exec {command}\n"), &format!("{folder}/workload.sh"))?;
-        words.extend(["sh".into(), format!("{folder}/workload.sh")]);
-    } else {
-        words.extend(job.words.iter().cloned());
+    let (plan, folder) = (Plan::new(hdc, job, interrupts)?, &job.folder);
+    if let Some((name, text)) = &plan.workload {
+        hdc.put(text, &format!("{folder}/{name}"))?;
     }
-    hdc.put(&script(job, &words), &format!("{folder}/run.sh"))?;
-    app.map(|(bundle, _)| hdc.stop_app(bundle)).transpose()?;
+    hdc.put(&plan.script, &format!("{folder}/run.sh"))?;
+    let app = find(&job.flags, "app").and_then(|flag| flag.value.as_deref()).zip(hdc.ability.as_deref());
+    if let Some((bundle, _)) = app {
+        hdc.stop_app(bundle)?;
+    }
 
     let mut command = hdc.command(&["shell", &format!("sh {folder}/run.sh 2>&1; echo {MARK}$?")]);
     let mut child =
         spawn_shielded(command.stdout(Stdio::piped())).map_err(|cause| cannot_start("hdc", cause))?;
-    // hiperf is waiting for the app by now, and so sees it start.
-    let started = app.map_or(Ok(()), |(bundle, ability)| {
-        hdc.shell(&format!("[ -s {folder}/pid ] || sleep 1")).and_then(|_| hdc.start_app(bundle, ability))
-    });
-    let success = match &*job.verb {
-        _ if value("control").is_some() => " success.",
-        "list" => "Supported events",
-        "stat" => "coverage",
-        _ => "hiperf record: Captured",
-    };
-    let has_succeeded = attend(hdc, job, &mut child, interrupts, started.is_err(), success);
+    let session = Session { hdc, job, mode: plan.mode };
+    let mut started = Ok(());
+    if let Some((bundle, ability)) = app {
+        // hiperf is waiting for the app by now, and so sees it start.
+        started = hdc
+            .shell(&format!("[ -s {folder}/pid ] || sleep 1"))
+            .and_then(|_| hdc.start_app(bundle, ability));
+    }
+    if started.is_err() {
+        session.stop();
+    }
+    let has_succeeded = session.attend(&mut child, interrupts);
     // A recorder in the background can keep the device's terminal open.
     let start = Instant::now();
     while child.try_wait()?.is_none() && start.elapsed() < Duration::from_secs(2) {
@@ -79,45 +49,84 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
     Ok(if has_succeeded? { 0 } else { 1 })
 }
 
-/// Passes on what hiperf prints until it ends. True if `success` was among that.
-fn attend(
-    hdc: &Hdc,
-    job: &Job,
-    child: &mut Child,
-    interrupts: &Interrupts,
-    mut must_stop: bool,
-    success: &str,
-) -> io::Result<bool> {
-    let Some(output) = child.stdout.take() else { return failure("hdc has no output") };
-    let (sender, lines) = mpsc::channel();
-    std::thread::spawn(move || {
-        BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
-    });
-    let (mut last_beat, mut has_succeeded, mut complaint) = (Instant::now(), false, String::new());
-    loop {
-        // These fail only if the link does, which the long call shows too.
-        if std::mem::take(&mut must_stop) || interrupts.take() {
-            hdc.shell(&format!("[ -s {0}/pid ] || sleep 1; kill -2 $(cat {0}/pid)", job.folder)).ok();
-        } else if last_beat.elapsed() > job.patience / 4 {
-            hdc.shell(&format!("touch {}/beat", job.folder)).ok();
-            last_beat = Instant::now();
-        }
-        let line = match lines.recv_timeout(TICK) {
-            Ok(line) => String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned(),
-            Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return Err(refusal(&complaint)),
+/// A job that is running on the device. Its short calls fail only if the link does, which the long call shows too.
+struct Session<'a> {
+    hdc: &'a Hdc,
+    job: &'a Job,
+    mode: Mode,
+}
+
+impl Session<'_> {
+    fn stop(&self) {
+        let folder = &self.job.folder;
+        let script = match self.mode {
+            Mode::Signals => format!("[ -s {folder}/pid ] || sleep 1; kill -2 $(cat {folder}/pid)"),
+            Mode::Control => format!("touch {folder}/stop"),
+            Mode::Timed => {
+                let notice = "calor: without root, this device's hiperf stat runs until -d ends";
+                writeln!(io::stderr(), "{notice}").ok();
+                return;
+            }
         };
-        let (text, is_last) = line.rsplit_once(MARK).map_or((&*line, false), |(text, _)| (text, true));
-        has_succeeded |= text.contains(success);
-        if text.starts_with("[Fail]") {
-            complaint = text.into();
+        self.hdc.shell(&script).ok();
+    }
+
+    /// What a hiperf in the foreground prints only if it has worked.
+    fn sign_of_success(&self) -> &'static str {
+        match &*self.job.verb {
+            _ if find(&self.job.flags, "control").is_some() => " success.",
+            "list" => "Supported events",
+            "stat" => "coverage",
+            _ => "hiperf record: Captured",
         }
-        if !is_last || !text.is_empty() {
-            let columns: Vec<_> = text.split('\t').map(printable).collect();
-            writeln!(io::stdout(), "{}", columns.join("\t")).ok();
-        }
-        if is_last {
-            return Ok(has_succeeded);
+    }
+
+    /// Whether a line only reports on the `--control` orders that Calor gave by itself.
+    fn is_noise(&self, line: &str) -> bool {
+        self.mode == Mode::Control
+            && (line.contains(" control hiperf ") && line.ends_with(" success.")
+                || line.starts_with("stat result will saved in "))
+    }
+
+    /// Passes on what the script prints until it ends, and returns whether hiperf has worked.
+    fn attend(&self, child: &mut Child, interrupts: &Interrupts) -> io::Result<bool> {
+        let Some(output) = child.stdout.take() else { return failure("hdc has no output") };
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        let (mut last_beat, mut has_sign, mut complaint) = (Instant::now(), false, String::new());
+        loop {
+            if interrupts.take() {
+                self.stop();
+            } else if last_beat.elapsed() > self.job.patience / 4 {
+                self.hdc.shell(&format!("touch {}/beat", self.job.folder)).ok();
+                last_beat = Instant::now();
+            }
+            let line = match lines.recv_timeout(TICK) {
+                Ok(line) => String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned(),
+                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Disconnected) => return Err(refusal(&complaint)),
+            };
+            let (text, status) = match line.rsplit_once(MARK) {
+                Some((text, status)) => (text, Some(status)),
+                None => (&*line, None),
+            };
+            has_sign |= text.contains(self.sign_of_success());
+            if text.starts_with("[Fail]") {
+                complaint = text.into();
+            }
+            if (status.is_none() || !text.is_empty()) && !self.is_noise(text) {
+                let columns: Vec<_> = text.split('\t').map(printable).collect();
+                writeln!(io::stdout(), "{}", columns.join("\t")).ok();
+            }
+            match status {
+                Some(status) if self.mode == Mode::Control && self.job.verb == "record" => {
+                    return Ok(status == "0");
+                }
+                Some(_) => return Ok(has_sign),
+                None => {}
+            }
         }
     }
 }

@@ -27,6 +27,9 @@ const SAME: &str = "app backtrack backtrack_sec callchain_useronly chkms clockid
     data_limit dedup_stack delay_unwind disable_callstack_expand disable_unwind enable_debuginfo_symbolic \
     exclude_hiperf exclude_process exclude_thread exclude_tid kernel_callchain no_inherit offcpu \
     parallel_symbolic per_core per_thread period restart symbol_dir verbose";
+/// The options that can end in `hiperf`, in the order in which hiperf takes them off its command line.
+const PARSING_ORDER: [&str; 5] =
+    ["--exclude-hiperf", "--symbol-dir", "--app", "--exclude-thread", "--exclude-process"];
 
 /// The words that follow `hiperf VERB`, up to the workload.
 pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
@@ -66,6 +69,11 @@ pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
     {
         taken.push(("-s", Some("dwarf".into())));
     }
+    // hiperf sees no option that follows a word ending in `hiperf`, until it has taken that word off the line.
+    taken.sort_by_key(|(name, value)| {
+        let hides_the_rest = value.as_deref().unwrap_or(name).ends_with("hiperf");
+        hides_the_rest.then(|| PARSING_ORDER.iter().position(|known| known == name))
+    });
     Ok(taken.into_iter().flat_map(|(name, value)| [name.into()].into_iter().chain(value)).collect())
 }
 
@@ -85,7 +93,12 @@ mod tests {
     fn flags_are_spelt_as_hiperfs_manual_has_them() {
         for (verb, flags, expected) in [
             ("record", "pid=1,2 pid=3 frequency=99 group=", "-p 1,2,3 -f 99 -s dwarf"),
-            ("record", "system_cpu=0,2-3 call_stack=none exclude_hiperf", "-c 0,2,3 --exclude-hiperf -a"),
+            ("record", "system_cpu=0,2-3 call_stack=none exclude_hiperf", "-c 0,2,3 -a --exclude-hiperf"),
+            (
+                "record",
+                "exclude_process=hiperf exclude_hiperf all_cpus",
+                "-a -s dwarf --exclude-hiperf --exclude-process hiperf",
+            ),
             ("record", "control=stop", "--control stop"),
             ("stat", "event=a event=b group=c,d group=e interval=100 cpu=-1", "-e a,b -g c,d -g e -i 100"),
         ] {

@@ -4,8 +4,8 @@ cd "$DEVICE" || exit
 app=$(cat app.pid 2>/dev/null)
 case ${0##*/} in
 whoami) cat user ;;
-pidof) [ "$1" = com.example.app ] && [ -n "$app" ] && echo "$app" ;;
-netstat) for name in *PandaDebugger; do echo "unix  2      [ ACC ]     STREAM     LISTENING     9 $app/com.example.app @$name"; done ;;
+pidof) if [ "$1" = com.example.app ]; then echo "$app"; else cat "$1.pid" 2>/dev/null; fi ;;
+netstat) for name in *PandaDebugger; do [ ! -e "$name" ] || echo "unix  2      [ ACC ]     STREAM     LISTENING     9 $app/com.example.app @$name"; done ;;
 param)
   case $1 in
   get) cat "$2" 2>/dev/null || echo "Get parameter \"$2\" fail! errNum is:106!" ;;
@@ -37,27 +37,11 @@ app)
   esac
   while sleep 0.1; [ "$(cat app.pid)" = $$ ]; do :; done
   ;;
-hiperf)
-  printf '[%s]' "$@" >>hiperf.log
-  echo >>hiperf.log
-  line="$* " output=$(printf '%s\n' "$@" | sed -n '/^-o$/{n;p;}')
-  case $line in
-  list*) printf 'Supported events for hardware:\n\thw-cpu-cycles\n' ;;
-  *"-p 99999 "*) echo 'not exist pid 99999' ;;
-  *"--control prepare"*) echo "$output" >prepared && echo 'create control hiperf sampling success.' ;;
-  *"--control stop"*) cp served "$(cat prepared)" && echo 'stop sampling success.' ;;
-  *--control*) echo "$3 sampling success." ;;
-  stat*) printf '%24s  %-30s | %-32s | %s\n' count name comment coverage 1,000 hw-cpu-cycles '' '(100%)' ;;
-  *)
-    trap 'line="-d 0"' INT
-    echo $$ >hiperf.pid
-    echo 'Start Profiling...'
-    while [ "${line#*-d }" = "$line" ] && [ -e hiperf.pid ]; do sleep 0.1; done
-    for word; do case $word in *local_libs*) ls "$word" >>libraries ;; *workload.sh) sh "$word" ;; esac; done
-    cp served "$output"
-    echo '[ hiperf record: Captured 0.100 MB perf data. ]'
-    ;;
-  esac
+kill)
+  # SELinux forbids the shell user to send hiperf any signal.
+  if [ "$(cat user)" != root ] && grep -qs bin/hiperf "/proc/$2/cmdline"; then exit 1; fi
+  kill "$@"
+  exit
   ;;
 esac
 exit 0

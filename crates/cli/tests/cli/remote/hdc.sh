@@ -3,7 +3,7 @@
 # [Fail], lines end in CR LF, and double quotes do not survive. The device is the folder `device` beside it.
 export DEVICE="${0%/*}/device"
 say() { printf '%s\r\n' "$*"; exit 0; }
-inward() { sed "s|/data/|$DEVICE/data/|g; s|/proc/sys/kernel/random/boot_id|$DEVICE/boot_id|g"; }
+inward() { sed "s|/data/|$DEVICE/data/|g; s|/proc/sys/kernel/random/boot_id|$DEVICE/boot_id|g; s|\bkill -|$DEVICE/bin/&|g"; }
 echo "$*" >>"$DEVICE/calls"
 if [ "$1" = -t ]; then
   [ "$2" = KEY1 ] || say '[Fail]Not match target founded, check connect-key please'
@@ -27,8 +27,14 @@ shell*)
 "wait ") ;;
 "fport rm") say "Remove forward ruler success, ruler:$3 $4" ;;
 fport*)
-  [ -e "$DEVICE/${3#localabstract:}" ] || say '[Fail]Forwardport result:Failed'
-  /usr/bin/python3 -c '
+  # A file of the far end's name has the port that serves it. An `ark:` rule serves one connection.
+  case $3 in
+  ark:*@Debugger) far=$3 ;;
+  ark:*) far=${3%@*}@connect ;;
+  *) far=${3#localabstract:} ;;
+  esac
+  [ -e "$DEVICE/$far" ] || say "[Fail]$3 pid invalid"
+  /usr/bin/python3 -ISc '
 import os, select, socket, sys
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 if os.fork() == 0:
@@ -42,8 +48,10 @@ if os.fork() == 0:
             pass
         for end in ends:
             end.close()
+        if sys.argv[3].startswith("ark:"):
+            break
         listener.settimeout(10)
-' "${2#tcp:}" "$(cat "$DEVICE/${3#localabstract:}")" >/dev/null 2>&1
+' "${2#tcp:}" "$(cat "$DEVICE/$far")" "$3" >/dev/null 2>&1
   say 'Forwardport result:OK'
   ;;
 *) say 'Unknown operation command...' ;;

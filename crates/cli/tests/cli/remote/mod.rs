@@ -1,5 +1,7 @@
-//! `--remote` and `calor symbols`: through a real sshd on loopback, and against a stand-in for hdc.
+//! Other machines: a real sshd on loopback, and stand-ins for an OpenHarmony device and a debuginfod server.
 
+mod arkts;
+mod arkts_server;
 mod hdc;
 mod ssh;
 
