@@ -1,12 +1,12 @@
 //! Statements over HTTP.
 
+use crate::settings::Overrides;
 use crate::wire::{Wire, decoded, encoded};
 use crate::{Address, Error};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{PemItem, RootCerts};
 
 pub(crate) const USER_VARIABLE: &str = "CALOR_CLICKHOUSE_USER";
 /// The environment variable that may hold the password.
@@ -40,7 +40,7 @@ fn file_in(name: &str) -> Result<Option<String>, Error> {
 }
 
 fn authorities() -> Result<RootCerts, Error> {
-    let Some(pem) = file_in(CA_VARIABLE)? else { return Ok(RootCerts::WebPki) };
+    let Some(pem) = file_in(CA_VARIABLE)? else { return Ok(calor_tls::system_roots()) };
     let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
     match ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect::<Vec<_>>() {
         none if none.is_empty() => {
@@ -61,12 +61,8 @@ impl Access {
             }
             (given, from_file) => given.or(from_file).unwrap_or_default(),
         };
-        #[expect(deprecated, reason = "it lacks only post-quantum key exchange, as docs/fleet.md says")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls =
-            TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(authorities()?);
         let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(calor_tls::config(authorities()?))
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_resolve(Some(CONNECTING))
@@ -91,12 +87,17 @@ pub(crate) struct Client<'a> {
     pub host: &'a str,
     /// How long a statement may take.
     pub patience: Duration,
+    pub overrides: Overrides,
 }
 
 impl<'a> Client<'a> {
-    /// One for each host of the address. They soon give up, so that the next one gets its turn.
-    pub fn each(address: &'a Address, access: &'a Access) -> impl Iterator<Item = Self> {
-        address.hosts.iter().map(move |host| Self { access, address, host, patience: 3 * CONNECTING })
+    /// Greets each host of the address when its turn comes. They soon give up, so that the next one gets its turn.
+    pub fn each(address: &'a Address, access: &'a Access) -> impl Iterator<Item = Result<Self, Error>> {
+        address.hosts.iter().map(move |host| {
+            let plain =
+                Self { access, address, host, patience: 3 * CONNECTING, overrides: Overrides::default() };
+            Ok(Self { overrides: Overrides::read(&plain)?, ..plain })
+        })
     }
 
     /// The full name of one of Calor's tables.
@@ -134,6 +135,11 @@ impl<'a> Client<'a> {
         let parameters = [("query", &*query), ("insert_distributed_sync", "1")];
         if rows.is_empty() {
             Ok(())
+        } else if self.overrides.cannot_wait_for_inserts {
+            Err(Error::Usage(format!(
+                "{} would not say whether rows are stored; let this user change async_insert or wait_for_async_insert",
+                self.host
+            )))
         } else {
             self.post(&parameters, "application/octet-stream", rows).map(drop)
         }
@@ -146,6 +152,7 @@ impl<'a> Client<'a> {
             .post(format!("{scheme}://{}/", self.host))
             // Without this, a query that fails halfway has the status of a success, and a part of its rows.
             .query("wait_end_of_query", "1")
+            .query_pairs(self.overrides.parameters())
             .query_pairs(parameters.iter().copied())
             .header(
                 "Authorization",
@@ -185,6 +192,8 @@ impl<'a> Client<'a> {
         let code = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
         if BAD_CREDENTIALS.contains(&code) || status == 401 {
             return Error::Credentials(self.host.into());
+        } else if code == 0 && (502..=504).contains(&status.as_u16()) {
+            text = format!("{status}, as from a proxy whose server is away");
         } else if code == 0 && !text.contains("clickhouse-client") {
             // It is not ClickHouse that speaks, and a proxy's page may repeat the request's headers.
             text = format!("{status}; is this ClickHouse's HTTP port?");

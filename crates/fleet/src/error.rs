@@ -48,6 +48,11 @@ pub enum Error {
     /// Nothing has been pushed there.
     #[error("the database has no profiles; `calor push` creates its tables")]
     NoTables,
+    /// A replica did not get what was pushed. The text is its host and port.
+    #[error(
+        "the replica {0} lacks what was just stored; it is behind, or the cluster has internal_replication on, which Calor's tables need off"
+    )]
+    NotReplicated(String),
     /// A later release made the tables.
     #[error("schema version {0} is not known to this Calor, which uses {VERSION}; upgrade Calor")]
     Version(u32),
@@ -57,4 +62,36 @@ pub enum Error {
     /// The totals cannot be represented.
     #[error("the weights add up to more than 64 bits hold; choose less with --since or --label")]
     TooHeavy,
+}
+
+impl Error {
+    /// Whether another host of the same cluster might succeed.
+    pub(crate) fn is_about_one_host(&self) -> bool {
+        match self {
+            Self::Connection { .. }
+            | Self::Untrusted { .. }
+            | Self::Credentials(_)
+            | Self::Server { .. }
+            | Self::Garbled
+            | Self::NoTables => true,
+            Self::Usage(_)
+            | Self::NotReplicated(_)
+            | Self::Version(_)
+            | Self::NoMatch(_)
+            | Self::TooHeavy => false,
+        }
+    }
+}
+
+/// Makes one attempt after another, each on its own host, until one succeeds or fails in a way that all would.
+/// If all fail, the error is the first.
+pub(crate) fn first_success<T>(attempts: impl Iterator<Item = Result<T, Error>>) -> Result<T, Error> {
+    let mut first_error = None;
+    for attempt in attempts {
+        match attempt {
+            Err(error) if error.is_about_one_host() => first_error = first_error.or(Some(error)),
+            result => return result,
+        }
+    }
+    Err(first_error.unwrap_or(Error::NoTables))
 }

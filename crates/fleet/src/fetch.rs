@@ -2,6 +2,7 @@
 
 use crate::client::Client;
 use crate::entries::{DICTIONARIES, Entry, Frame, NONE, Stack};
+use crate::error::first_success;
 use crate::rebuild::{Found, Sum, rebuild};
 use crate::schema::Schema;
 use crate::summary::{Scope, Summary};
@@ -38,9 +39,14 @@ pub fn fetch(address: &Address, access: &Access, detail: Detail) -> Result<Fetch
     if address.selection.since.zip(address.selection.until).is_some_and(|(since, until)| since >= until) {
         return Err(Error::Usage("--since must be before --until".into()));
     }
-    let client = Client { patience: PATIENCE, ..first_to_answer(address, access)? };
+    first_success(Client::each(address, access).map(|client| fetch_from(client?, detail)))
+}
+
+fn fetch_from(client: Client<'_>, detail: Detail) -> Result<Fetched, Error> {
+    Schema::read(&client)?;
+    let client = Client { patience: PATIENCE, ..client };
     let (summary, sums) =
-        add_up(Scope { client, selection: &address.selection, pushed_by: u32::MAX }, detail)?;
+        add_up(Scope { client, selection: &client.address.selection, pushed_by: u32::MAX }, detail)?;
     let mut profile = summary.profile();
     if size_of_all(&sums) != summary.size {
         let note = format!(
@@ -58,17 +64,6 @@ pub fn fetch(address: &Address, access: &Access, detail: Detail) -> Result<Fetch
         span: [Moment(summary.first), Moment(summary.end.try_into().unwrap_or(u32::MAX))],
         recorded: Duration::from_nanos(summary.recorded_ns),
     })
-}
-
-fn first_to_answer<'a>(address: &'a Address, access: &'a Access) -> Result<Client<'a>, Error> {
-    let mut silence = None;
-    for client in Client::each(address, access) {
-        match Schema::read(&client) {
-            Err(error @ Error::Connection { .. }) => silence = silence.or(Some(error)),
-            other => return other.map(|_| client),
-        }
-    }
-    Err(silence.unwrap_or(Error::NoTables))
 }
 
 fn size_of_all(sums: &[Sum]) -> u64 {

@@ -16,6 +16,7 @@ mod push;
 mod rebuild;
 mod schema;
 mod selection;
+mod settings;
 mod summary;
 mod wire;
 

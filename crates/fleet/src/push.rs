@@ -6,14 +6,17 @@
 
 use crate::client::Client;
 use crate::entries::{DICTIONARIES, Receipt, Total};
-use crate::schema::Schema;
+use crate::error::first_success;
+use crate::schema::{Schema, has_replicas};
 use crate::wire::{Row, Wire};
 use crate::{Access, Address, Error, Parcel, Selection};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a replica may take to show what was pushed.
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 /// So many profiles' ids fit into the text of one query.
 const MOST_IDS: usize = 1000;
 /// Profiles are sent together until they take this many bytes, as each insert costs the server some files.
@@ -33,7 +36,9 @@ pub enum Pushed {
 
 /// A connection to a database whose tables are there.
 pub struct Pusher<'a> {
-    client: Client<'a>,
+    /// The hosts that have answered, in the order of the URL.
+    clients: Vec<Client<'a>>,
+    has_replicas: bool,
     today: u16,
     /// Why expired rows could not be dropped, if they could not. That keeps nothing from being stored.
     pub expiry_error: Option<Error>,
@@ -69,21 +74,33 @@ fn prepare(client: &Client<'_>) -> Result<Schema, Error> {
 }
 
 impl<'a> Pusher<'a> {
-    /// Makes the tables on each host that lacks them, and keeps to the first host that answers.
+    /// Makes the tables on each host that lacks them. A host that fails is left out, unless all do.
     pub fn connect(address: &'a Address, access: &'a Access) -> Result<Self, Error> {
-        let (mut chosen, mut silence, mut expiry_error) = (None, None, None);
+        let mut pusher = Self { clients: Vec::new(), has_replicas: false, today: 0, expiry_error: None };
+        let mut first_error = None;
         for client in Client::each(address, access) {
-            match prepare(&client) {
-                Ok(schema) => {
-                    expiry_error = expiry_error.or(schema.drop_expired(&client).err());
-                    chosen.get_or_insert((Client { patience: PATIENCE, ..client }, schema.today));
-                }
-                Err(error @ Error::Connection { .. }) => silence = silence.or(Some(error)),
-                Err(other) => return Err(other),
+            match client.and_then(|client| pusher.add(client)) {
+                Err(error) if error.is_about_one_host() => first_error = first_error.or(Some(error)),
+                result => result?,
             }
         }
-        let (client, today) = chosen.ok_or_else(|| silence.unwrap_or(Error::NoTables))?;
-        Ok(Self { client, today, expiry_error })
+        match first_error {
+            Some(error) if pusher.clients.is_empty() => Err(error),
+            _ => Ok(pusher),
+        }
+    }
+
+    fn add(&mut self, client: Client<'a>) -> Result<(), Error> {
+        let schema = prepare(&client)?;
+        if self.clients.is_empty() {
+            self.today = schema.today;
+            self.has_replicas = has_replicas(&client, &schema.cluster)?;
+        }
+        if let Err(error) = schema.drop_expired(&client) {
+            self.expiry_error.get_or_insert(error);
+        }
+        self.clients.push(Client { patience: PATIENCE, ..client });
+        Ok(())
     }
 
     /// Stores the profiles that are not there yet, for `days` more days after this one. After an error, each
@@ -95,7 +112,7 @@ impl<'a> Pusher<'a> {
         days: u16,
         mut on_done: impl FnMut(T, Pushed),
     ) -> Result<(), Error> {
-        let mut parcels = parcels.peekable();
+        let (mut parcels, mut current) = (parcels.peekable(), 0);
         while parcels.peek().is_some() {
             let (mut tickets, mut load, mut size) = (Vec::new(), Vec::new(), 0);
             while size < LOAD
@@ -106,16 +123,31 @@ impl<'a> Pusher<'a> {
                 tickets.push(ticket);
                 load.push(parcel);
             }
-            tickets
-                .into_iter()
-                .zip(self.push_load(&load, days)?)
-                .for_each(|(ticket, it)| on_done(ticket, it));
+            // A host that has failed is tried again only after the others.
+            let hosts = (0..self.clients.len()).cycle().skip(current).take(self.clients.len());
+            let outcomes = first_success(hosts.map(|host| {
+                current = host;
+                self.push_load(&self.clients[host], &load, days)
+            }))?;
+            for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
+                on_done(ticket, outcome);
+            }
         }
         Ok(())
     }
 
-    fn push_load(&self, parcels: &[Parcel], days: u16) -> Result<Vec<Pushed>, Error> {
-        let mut stored = self.stored(parcels)?;
+    /// The hosts beside `client` that must have a row before it counts as stored. An insert that fails may have
+    /// reached some replicas and not others, and each host answers from its own.
+    fn witnesses(&self, client: &Client<'_>) -> impl Iterator<Item = &Client<'a>> {
+        self.clients.iter().filter(|other| self.has_replicas && other.host != client.host)
+    }
+
+    fn push_load(&self, client: &Client<'_>, parcels: &[Parcel], days: u16) -> Result<Vec<Pushed>, Error> {
+        let mut stored = stored_samples(client, parcels.iter())?;
+        for witness in self.witnesses(client) {
+            let Ok(theirs) = stored_samples(witness, parcels.iter()) else { continue };
+            stored.retain(|id, samples| theirs.get(id).is_some_and(|theirs| theirs >= samples));
+        }
         let (mut outcomes, mut new) = (Vec::new(), Vec::new());
         for parcel @ Parcel { receipt, .. } in parcels {
             let is_known = stored.get(&receipt.id).is_some_and(|&samples| samples >= receipt.samples);
@@ -128,52 +160,81 @@ impl<'a> Pusher<'a> {
         let expires = self.today.saturating_add(days).saturating_add(1);
         // Entries outlive the samples that refer to them. Rounding up lets one copy serve for many days.
         let step = days.clamp(8, 4096).next_power_of_two();
-        self.store_entries(&new, expires.checked_next_multiple_of(step).unwrap_or(u16::MAX))?;
+        self.store_entries(client, &new, expires.checked_next_multiple_of(step).unwrap_or(u16::MAX))?;
 
         let (mut totals, mut receipts) = (Vec::new(), Vec::new());
-        for parcel in new {
+        for parcel in &new {
             // Its keys come from the system, whereas a generator's seed could be the same on two machines.
             let batch = RandomState::new().hash_one(parcel.receipt.id);
             parcel.totals.iter().for_each(|total| (expires, Total { batch, ..*total }).put(&mut totals));
             (expires, Receipt { batch, ..parcel.receipt.clone() }).put(&mut receipts);
         }
-        self.client.insert("samples", &format!("expires, {}", Total::names()), &totals)?;
-        self.client.insert("profiles", &format!("expires, {}", Receipt::names()), &receipts)?;
+        client.insert("samples", &format!("expires, {}", Total::names()), &totals)?;
+        client.insert("profiles", &format!("expires, {}", Receipt::names()), &receipts)?;
+        if self.has_replicas && !new.is_empty() {
+            for replica in &self.clients {
+                await_receipts(replica, &new)?;
+            }
+        }
         Ok(outcomes)
     }
 
-    /// The number of samples that the server has of each of these profiles that it knows.
-    fn stored(&self, parcels: &[Parcel]) -> Result<FxHashMap<u128, u64>, Error> {
-        let id = |it: &Parcel| format!("'{}'", hex::encode_upper(it.receipt.id.to_le_bytes()));
-        let earliest = parcels.iter().map(|it| if it.is_dated { it.receipt.first } else { 0 }).min();
-        let rows = self.client.select(&format!(
-            "SELECT id, max(samples) FROM {} WHERE last >= toDateTime({}) AND expires > today() \
-             AND hex(id) IN ({}) GROUP BY id",
-            self.client.table("profiles"),
-            earliest.unwrap_or(0),
-            parcels.iter().map(id).collect::<Vec<_>>().join(", "),
-        ))?;
-        Ok(rows.into_iter().collect())
-    }
-
-    /// Sends the entries that the server lacks, or would drop before `expires`.
-    fn store_entries(&self, parcels: &[&Parcel], expires: u16) -> Result<(), Error> {
+    /// Sends the entries that the servers lack, or would drop before `expires`.
+    fn store_entries(&self, client: &Client<'_>, parcels: &[&Parcel], expires: u16) -> Result<(), Error> {
         let entries: FxHashMap<_, _> = parcels.iter().flat_map(|parcel| &parcel.entries.0).collect();
         let ids: Vec<_> = entries.keys().map(|&&id| id).collect();
         let look_up = |name| {
-            let table = self.client.table(name);
+            let table = client.table(name);
             format!("SELECT id FROM {table} WHERE id IN wanted AND expires >= toDate({expires})")
         };
         let query = DICTIONARIES.map(|dictionary| look_up(dictionary.name)).join(" UNION ALL ");
-        let known: FxHashSet<u64> = self.client.select_among(&query, &ids)?.into_iter().collect();
+        let mut known: Vec<u64> = client.select_among(&query, &ids)?;
+        for witness in self.witnesses(client) {
+            known = witness.select_among(&query, &known).unwrap_or(known);
+        }
+        let known: FxHashSet<u64> = known.into_iter().collect();
         let mut rows = DICTIONARIES.map(|_| Vec::new());
         for (&id, (kind, bytes)) in entries.into_iter().filter(|(id, _)| !known.contains(id)) {
             (expires, id).put(&mut rows[*kind]);
             rows[*kind].extend(bytes);
         }
-        DICTIONARIES.iter().zip(rows).try_for_each(|(dictionary, rows)| {
+        for (dictionary, rows) in DICTIONARIES.iter().zip(rows) {
             let columns: String = dictionary.columns.iter().map(|(name, _)| format!(", {name}")).collect();
-            self.client.insert(dictionary.name, &format!("expires, id{columns}"), &rows)
-        })
+            client.insert(dictionary.name, &format!("expires, id{columns}"), &rows)?;
+        }
+        Ok(())
     }
+}
+
+/// The number of samples that a server has of each of these profiles that it knows.
+fn stored_samples<'a>(
+    client: &Client<'_>,
+    parcels: impl Iterator<Item = &'a Parcel> + Clone,
+) -> Result<FxHashMap<u128, u64>, Error> {
+    let id = |it: &Parcel| format!("'{}'", hex::encode_upper(it.receipt.id.to_le_bytes()));
+    let earliest = parcels.clone().map(|it| if it.is_dated { it.receipt.first } else { 0 }).min();
+    let rows = client.select(&format!(
+        "SELECT id, max(samples) FROM {} WHERE last >= toDateTime({}) AND expires > today() \
+         AND hex(id) IN ({}) GROUP BY id",
+        client.table("profiles"),
+        earliest.unwrap_or(0),
+        parcels.map(id).collect::<Vec<_>>().join(", "),
+    ))?;
+    Ok(rows.into_iter().collect())
+}
+
+/// Returns once a reader that asks this replica would see the profiles. One that cannot be asked serves no reader.
+fn await_receipts(replica: &Client<'_>, parcels: &[&Parcel]) -> Result<(), Error> {
+    let start = Instant::now();
+    while let Ok(stored) = stored_samples(replica, parcels.iter().copied()) {
+        let is_there =
+            |it: &&Parcel| stored.get(&it.receipt.id).is_some_and(|&count| count >= it.receipt.samples);
+        if parcels.iter().all(is_there) {
+            break;
+        } else if start.elapsed() > REPLICA_TIMEOUT {
+            return Err(Error::NotReplicated(replica.host.into()));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
 }

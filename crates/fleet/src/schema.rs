@@ -10,6 +10,7 @@ use crate::wire::{Row, encoded, row};
 /// The schema version that this release reads and writes.
 pub(crate) const VERSION: u32 = 1;
 
+const UNKNOWN_IDENTIFIER: u32 = 47;
 const UNKNOWN_TABLE: u32 = 60;
 const UNKNOWN_DATABASE: u32 = 81;
 /// From this release of ClickHouse, the server drops expired rows by itself.
@@ -66,6 +67,28 @@ fn local(name: &str, cluster: &str) -> String {
     if cluster.is_empty() { name.into() } else { format!("{name}_local") }
 }
 
+/// Whether a shard of the cluster has more than one server.
+pub(crate) fn has_replicas(client: &Client<'_>, cluster: &str) -> Result<bool, Error> {
+    if cluster.is_empty() {
+        return Ok(false);
+    }
+    let query =
+        format!("SELECT 1 FROM system.clusters WHERE cluster = {} AND replica_num > 1", literal(cluster));
+    Ok(!client.select::<bool>(&query)?.is_empty())
+}
+
+/// Whether the cluster has `internal_replication` on. Older servers do not say.
+fn expects_tables_to_replicate(client: &Client<'_>, cluster: &str) -> Result<bool, Error> {
+    let query = format!(
+        "SELECT 1 FROM system.clusters WHERE cluster = {} AND internal_replication",
+        literal(cluster)
+    );
+    match client.select::<bool>(&query) {
+        Err(Error::Server { code: UNKNOWN_IDENTIFIER, .. }) => Ok(false),
+        rows => Ok(!rows?.is_empty()),
+    }
+}
+
 impl Schema {
     pub fn read(client: &Client<'_>) -> Result<Self, Error> {
         let query = format!("SELECT {} FROM {}", Self::expressions(), client.table("schema"));
@@ -88,6 +111,12 @@ impl Schema {
         };
         if !cluster.is_empty() && !has("clusters", "cluster", &cluster)? {
             return Err(Error::Usage(format!("{} has no cluster {cluster} in remote_servers", client.host)));
+        }
+        if has_replicas(client, &cluster)? && expects_tables_to_replicate(client, &cluster)? {
+            return Err(Error::Usage(format!(
+                "the cluster {cluster} has internal_replication on, so each row would reach only one replica; \
+                 define a cluster of the same servers that has it off"
+            )));
         }
         // A user may have the right to make tables, and not databases.
         if !has("databases", "name", database)? {

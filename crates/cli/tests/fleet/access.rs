@@ -37,8 +37,10 @@ fn tls_works_with_a_trusted_certificate_and_no_other() {
     }
     assert_eq!(server.number("SELECT count() FROM system.databases WHERE name = 'db'"), 0);
     lab.run(&push("ca.pem"));
-    let read = format!("env CALOR_CLICKHOUSE_CA_FILE=ca.pem calor info --json {url}");
-    assert_eq!(lab.json(&read)["events"][0]["weight"], 321_000_000);
+    for variable in ["CALOR_CLICKHOUSE_CA_FILE", "SSL_CERT_FILE"] {
+        let read = format!("env {variable}=ca.pem calor info --json {url}");
+        assert_eq!(lab.json(&read)["events"][0]["weight"], 321_000_000);
+    }
 }
 
 #[test]
@@ -59,7 +61,8 @@ fn credentials_come_from_the_environment_or_a_file_and_go_nowhere_else() {
         format!("calor record --much --dumpoptions --every 1 --push {url} -- sh -c './split 200; env'");
     let (environment, log) = succeed(&mut as_user("writer", PASSWORD, &line));
     assert!(environment.contains("PATH=") && log.contains("Stored"), "{log}");
-    let stored = server.sql("SELECT * FROM db.calor_profiles") + &lab.run("calor dump profiles/*").0;
+    let stored = server.sql("SELECT * FROM db.calor_profiles")
+        + &lab.run("find profiles -name '*.calor' -exec calor dump {} ';'").0;
     assert!([environment, log, stored].iter().all(|text| !text.contains("sésame")));
 
     std::fs::write(lab.path("secret"), format!("{PASSWORD}\r\n")).unwrap();

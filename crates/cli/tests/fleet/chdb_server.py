@@ -1,7 +1,12 @@
 """chdb_server.py PORT: as much of ClickHouse's HTTP interface as Calor uses, in front of chdb.
 
 chdb is a current ClickHouse without its servers. Statements reach it as they were sent, but for their
-data, which goes by way of a file. The cluster `alone` has this instance as its one shard.
+data, which goes by way of a file. The cluster `alone` has this instance as its one shard, and `internal`
+has it twice, as replicas with internal_replication.
+
+A SET statement stands for the user's profile, and a setting in the URL holds for one request. Rows that are
+inserted asynchronously with no wait, or after SYSTEM STOP FETCHES, stay out of sight, as they may for a while on
+a real server or on another replica. Only select_sequential_consistency brings the latter.
 """
 
 import sys
@@ -12,10 +17,14 @@ from urllib.parse import parse_qsl, urlsplit
 from chdb import session
 
 PORT = int(sys.argv[1])
+REPLICA = f"<replica><host>127.0.0.1</host><port>{PORT}</port></replica>"
 Path("config.xml").write_text(
-    f"""<clickhouse><tcp_port>{PORT}</tcp_port><remote_servers><alone><shard><replica>
-    <host>127.0.0.1</host><port>{PORT}</port></replica></shard></alone></remote_servers></clickhouse>"""
+    f"""<clickhouse><tcp_port>{PORT}</tcp_port><remote_servers><alone><shard>{REPLICA}</shard></alone>
+    <internal><shard><internal_replication>true</internal_replication>{REPLICA * 2}</shard></internal>
+    </remote_servers></clickhouse>"""
 )
+# The inserts that this replica has not fetched yet, or None while it keeps up.
+unfetched = None
 DATABASE = session.Session("data?config-file=config.xml")
 
 
@@ -29,16 +38,40 @@ def insert(statement, rows):
     return run(statement.replace(" FORMAT RowBinary", f" FROM INFILE '{Path('rows').resolve()}' FORMAT RowBinary"))
 
 
+def setting(name):
+    return run(f"SELECT value FROM system.settings WHERE name = '{name}'").decode().strip()
+
+
 def answer(parameters, content_type, body):
     parameters.pop("wait_end_of_query", None)
     query = parameters.pop("query", None)
     structure, form = parameters.pop("wanted_structure", None), parameters.pop("wanted_format", None)
-    for name, value in parameters.items():
-        run(f"SET {name} = {value}")
+    before = {name: setting(name) for name in parameters}
+    try:
+        for name, value in parameters.items():
+            run(f"SET {name} = {value}")
+        return execute(query, structure, form, content_type, body)
+    finally:
+        for name, value in before.items():
+            run(f"SET {name} = {value}")
+
+
+def execute(query, structure, form, content_type, body):
+    global unfetched
+    if body == b"SYSTEM STOP FETCHES":
+        unfetched = []
+        return b""
+    if query and not structure:
+        if setting("async_insert") == "1" and setting("wait_for_async_insert") == "0":
+            return b""
+        if unfetched is None:
+            return insert(query, body)
+        unfetched.append((query, body))
+        return b""
+    while unfetched and setting("select_sequential_consistency") == "1":
+        insert(*unfetched.pop(0))
     if query is None:
         return run(body.decode())
-    if structure is None:
-        return insert(query, body)
     boundary = content_type.split("boundary=")[1].encode()
     run("DROP TEMPORARY TABLE IF EXISTS wanted")
     run(f"CREATE TEMPORARY TABLE wanted ({structure})")

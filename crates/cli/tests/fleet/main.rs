@@ -4,6 +4,7 @@
 mod access;
 mod cluster;
 mod exactness;
+mod failover;
 mod kit;
 #[allow(dead_code)]
 #[path = "../cli/lab.rs"]

@@ -60,6 +60,21 @@ impl Server {
         ports.map(|port| Self::with(port, &cluster))
     }
 
+    /// Two replicas of one shard. They know themselves as the cluster `mirror`, and as `internal`, which has
+    /// `internal_replication` on.
+    #[allow(dead_code, reason = "the benchmark does not use it")]
+    pub fn replicas() -> [Self; 2] {
+        let ports = [free_port(), free_port()];
+        let replicas = ports
+            .map(|port| format!("<replica><host>127.0.0.1</host><port>{port}</port></replica>"))
+            .concat();
+        let clusters = format!(
+            "<remote_servers><mirror><shard>{replicas}</shard></mirror>
+             <internal><shard><internal_replication>true</internal_replication>{replicas}</shard></internal></remote_servers>"
+        );
+        ports.map(|port| Self::with(port, &clusters))
+    }
+
     /// `native_port` is the one that shards reach each other by, and `more` goes into the configuration.
     pub fn with(native_port: u16, more: &str) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
