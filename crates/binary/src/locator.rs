@@ -1,6 +1,7 @@
 //! Finds the debug files that belong to a binary, and refuses those that do not.
 
 use crate::Elf;
+use crate::debuginfod::Cache;
 use bytes::Bytes;
 use calor_unwind::Tables;
 use object::Object;
@@ -47,7 +48,8 @@ impl Binary {
     }
 }
 
-/// Knows where debug files may be: beside a binary, in `/usr/lib/debug`, and in the user's folders.
+/// Knows where debug files may be: beside a binary, in `/usr/lib/debug`, in the user's folders, and among
+/// those that debuginfod has given before.
 #[derive(Clone, Default)]
 pub struct Locator {
     folders: Vec<PathBuf>,
@@ -186,7 +188,8 @@ impl Locator {
             .split_at_checked(2)
             .map(|(head, tail)| format!("{SYSTEM_DEBUG}/.build-id/{head}/{tail}.debug"));
         let system = name.into_iter().flat_map(|name| [root.join(&name), Path::new("/").join(name)]);
-        self.by_build_id.get(build_id).into_iter().flatten().cloned().chain(system)
+        let downloaded = Cache::from_environment().map(|cache| cache.path(build_id));
+        self.by_build_id.get(build_id).into_iter().flatten().cloned().chain(system).chain(downloaded)
     }
 
     fn named_like(&self, path: &Path) -> impl Iterator<Item = &PathBuf> + use<'_> {

@@ -2,6 +2,7 @@
 
 mod arkts;
 mod arkts_server;
+mod debuginfod;
 mod hdc;
 mod ssh;
 
