@@ -17,7 +17,7 @@ mod symbolizer;
 mod symbols;
 mod vdso;
 
-pub use debuginfod::Debuginfod;
+pub use debuginfod::{Debuginfod, Download, modules_worth_fetching};
 pub use demangle::demangle;
 pub use elf::{Elf, Error};
 pub use kallsyms::KernelSymbols;

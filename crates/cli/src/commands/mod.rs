@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod annotate;
+pub mod debuginfod;
 pub mod diff;
 pub mod doctor;
 pub mod dump;

@@ -3,7 +3,6 @@
 use crate::files::{self, cannot_read, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
-use calor_binary::Debuginfod;
 use calor_formats::{Detail, Format};
 use calor_profile::Profile;
 use calor_resolve::Renamer;
@@ -39,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("symbolize works on files, not on standard input or output");
     }
     let locator = files::locator(&args.symbol_dir)?;
-    let mut renamer = Renamer::new(locator.clone(), Debuginfod::from_environment());
+    let mut renamer = Renamer::new(locator.clone(), super::debuginfod::with_progress());
     if files::open(input)?.format == Format::Calor {
         rewrite(input, output, &mut renamer)?;
     } else if files::is_same_file(input, output) {

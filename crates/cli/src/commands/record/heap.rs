@@ -9,9 +9,8 @@ use crate::flags::Flags;
 use crate::library::{self, LIBRARY};
 use anyhow::{Context, Result, bail, ensure};
 use calor_analysis::Digest;
-use calor_binary::{Debuginfod, Locator};
+use calor_binary::Locator;
 use calor_record::{Ending, Output, is_perf_data};
-use calor_resolve::Renamer;
 use calor_sdk::preload::{Recording, VARIABLE};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -82,7 +81,7 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
     }
 
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let Some(mut profile) = recording.collect(words, locator.clone())? else {
+    let Some(mut profile) = recording.collect(words, locator)? else {
         bail!(
             "{LIBRARY} did not start in {}; --heap needs a program that is linked dynamically with glibc 2.35 or \
              later and is not set-user-id, and room in TMPDIR",
@@ -94,10 +93,6 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
         profile
             .account
             .note("The command was ended by a signal, so leaked-bytes is all that it held at that moment.");
-    }
-    if let Some(debuginfod) = Debuginfod::from_environment() {
-        console.say("asking the servers in DEBUGINFOD_URLS for missing debug files");
-        Renamer::new(locator, Some(debuginfod)).rename(&mut profile);
     }
     let written = output.begin().and_then(|file| calor_store::Writer::new(file)?.append(&profile));
     written.with_context(|| cannot_write(path))?;
@@ -111,6 +106,13 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
         recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
     }
     args.verbose.then(|| write_details(&mut console, outcome.ending, path).ok());
+    crate::commands::debuginfod::improve_recording(
+        path,
+        args.html.as_deref(),
+        false,
+        args.quiet,
+        &mut console,
+    );
     if args.report {
         console.report(path)?;
     }

@@ -9,7 +9,7 @@ use crate::flags::Flags;
 use crate::status_line::StatusLine;
 use anyhow::{Context, Result, bail};
 use calor_analysis::{Digest, amount, duration, grouped, share};
-use calor_binary::{Debuginfod, Locator};
+use calor_binary::Locator;
 use calor_formats::Detail;
 use calor_perf_event::Catalog;
 use calor_profile::ModuleKind;
@@ -88,7 +88,7 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     if args.kernel_callchain && !digest.run.kernel_frames {
         console.say("--kernel-callchain needs root, or kernel.perf_event_paranoid of 1 or less; there are no kernel frames");
     }
-    complete(args, &locator, last_output, &mut digest, console)?;
+    complete(args, &locator, last_output, &mut digest)?;
     if let Some((path, page)) = args.html.as_deref().zip(page) {
         let profile = files::read_with(args.output(), &locator, Detail::Samples)?;
         let written = page
@@ -103,6 +103,15 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         recorded::write_summary(console, &digest, args.output(), args.html.as_deref()).ok();
     }
     args.verbose.then(|| write_details(console, outcome.ending, args.output()).ok());
+    if !args.disable_unwind {
+        crate::commands::debuginfod::improve_recording(
+            args.output(),
+            args.html.as_deref(),
+            args.gzip,
+            args.quiet,
+            console,
+        );
+    }
     if args.report {
         console.report(args.output())?;
     }
@@ -178,13 +187,7 @@ fn late_jit_logs(digest: &Digest) -> Option<JitLogs> {
 }
 
 /// Makes the file that was asked for out of the one that was recorded.
-fn complete(
-    args: &Args,
-    locator: &Locator,
-    reserved: Option<Output>,
-    digest: &mut Digest,
-    console: &mut Console,
-) -> Result<()> {
+fn complete(args: &Args, locator: &Locator, reserved: Option<Output>, digest: &mut Digest) -> Result<()> {
     let path = args.output();
     if args.disable_unwind {
         digest.account.note("The stacks are unwound when the file is read, which needs the same binaries.");
@@ -196,25 +199,19 @@ fn complete(
             .map(drop)
             .with_context(|| cannot_write(path));
     }
-    let debuginfod = Debuginfod::from_environment().filter(|_| path.is_file());
-    let jit_logs = late_jit_logs(digest);
-    let renamer = |debuginfod| Renamer::new(locator.clone(), debuginfod).with_jit_logs(jit_logs.clone());
+    let mut renamer =
+        late_jit_logs(digest).map(|logs| Renamer::new(locator.clone(), None).with_jit_logs(Some(logs)));
     if !args.delay_unwind && !is_perf_data(path) {
-        if debuginfod.is_some() {
-            console.say(
-                "asking the servers in DEBUGINFOD_URLS for missing debug files; the profile is already saved",
-            );
-        }
-        if debuginfod.is_some() || jit_logs.is_some() && path.is_file() {
-            symbolize::rewrite(path, path, &mut renamer(debuginfod))?;
+        if let Some(renamer) = renamer.as_mut().filter(|_| path.is_file()) {
+            symbolize::rewrite(path, path, renamer)?;
             *digest = Digest::of(&files::read(path)?);
         }
         return Ok(());
     }
     let first: &Path = &first_file(args);
     let mut profile = files::read_with(first, locator, Detail::Samples)?;
-    if debuginfod.is_some() || jit_logs.is_some() {
-        renamer(debuginfod).rename(&mut profile);
+    if let Some(renamer) = &mut renamer {
+        renamer.rename(&mut profile);
     }
     drop(reserved);
     calor_record::save(path, &profile, args.gzip)

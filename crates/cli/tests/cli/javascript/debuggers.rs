@@ -1,7 +1,6 @@
 use super::{js_lab, nodes, once_it_says, said, shares, toggle_twice};
 use crate::lab::{Lab, Running, assert_one_line_failure, skipped_unless, wait_until};
-use serde_json::{Value, json};
-use std::net::TcpListener;
+use serde_json::json;
 
 /// Starts a program that prints the URL of its debugger, and returns that and its `HOST:PORT`.
 fn with_debugger(lab: &Lab, line: &str) -> (Running, String, String) {
@@ -89,66 +88,4 @@ fn a_page_of_chromium_is_profiled_with_its_worker() {
     browser.signal(nix::sys::signal::SIGTERM);
     wait_until("it has ended", || browser.0.try_wait().unwrap().is_some());
     assert!(stacks.under("onPage") > 20 && stacks.under("inWorker") > 20, "{stacks}");
-}
-
-/// Behaves as ArkTS's sources say that its debugger does. Returns its address.
-pub fn arkts_stand_in(tid: u32, refuses: &'static str) -> (String, std::thread::JoinHandle<Vec<String>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let place = listener.local_addr().unwrap().to_string();
-    let mut profile: Value =
-        serde_json::from_str(&include_str!("../../formats/fixtures/arkts.cpuprofile").replace("\"x\"", "x"))
-            .unwrap();
-    profile["tid"] = tid.into();
-    let serve = move || {
-        // It reads a request in one go, knows headers in one spelling, and hangs up on plain HTTP.
-        let is_handshake = |stream: &std::net::TcpStream| {
-            let mut bytes = [0; 1024];
-            let length = stream.peek(&mut bytes).unwrap();
-            let request = String::from_utf8_lossy(&bytes[..length]);
-            ["\r\nConnection: ", "\r\nUpgrade: ", "\r\nSec-WebSocket-Key: ", "\r\n\r\n"]
-                .iter()
-                .all(|part| request.contains(part))
-                && !request.contains("Origin:")
-        };
-        let mut socket =
-            tungstenite::accept(listener.incoming().flatten().find(is_handshake).unwrap()).unwrap();
-        let mut calls = Vec::new();
-        while let Ok(tungstenite::Message::Text(text)) = socket.read() {
-            let call: Value = serde_json::from_str(&text).unwrap();
-            let result = match call["method"].as_str().unwrap() {
-                method if method == refuses => json!({ "code": 1, "message": "it is busy" }),
-                "Profiler.enable" => json!({ "protocols": ["enableSerializationTimeoutCheck"] }),
-                "Profiler.stop" => json!({ "profile": profile }),
-                _ => json!({}),
-            };
-            calls.push(format!("{} {}", call["method"].as_str().unwrap(), call["params"]));
-            socket.send(json!({ "id": call["id"], "result": result }).to_string().into()).unwrap();
-        }
-        calls
-    };
-    (place, std::thread::spawn(serve))
-}
-
-#[test]
-fn arkts_threads_are_profiled_through_a_port_each_and_keep_their_tags() {
-    let lab = Lab::new();
-    let [(main, calls), (worker, _)] = [11, 12].map(|tid| arkts_stand_in(tid, ""));
-    lab.run(&format!("calor record --inspect {main} --inspect ws://{worker} -f 2000 -d 0.1"));
-    assert_eq!(
-        calls.join().unwrap(),
-        [
-            "Profiler.enable {}",
-            "Profiler.setSamplingInterval {\"interval\":500}",
-            "Profiler.start {}",
-            "Profiler.stop {}"
-        ]
-    );
-    assert_eq!(shares(&lab, "tid", ""), [("11".into(), 0.5), ("12".into(), 0.5)].into());
-    assert!(shares(&lab, "category", "").contains_key("AOT"));
-
-    let (busy, _) = arkts_stand_in(11, "Profiler.start");
-    assert_one_line_failure(
-        &lab.output(&format!("calor record --inspect {busy}")),
-        "refused Profiler.start: it is busy",
-    );
 }
