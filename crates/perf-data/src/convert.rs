@@ -15,9 +15,12 @@ pub fn to_input(arch: Arch, record: perf::Record<'_>) -> Option<Record<'_>> {
         perf::Record::Name { task, name, exec } => Record::Name { task, name, exec },
         perf::Record::Fork { task, parent } => Record::Fork { task, parent },
         perf::Record::Exit(task) => Record::Exit(task),
-        perf::Record::Total { task, count } => Record::Total { task, count },
         perf::Record::Switch { task, time, kind } => Record::Switch { task, time, kind },
-        perf::Record::Lost(_) | perf::Record::Throttle | perf::Record::Unthrottle | perf::Record::Other => {
+        perf::Record::Total { .. }
+        | perf::Record::Lost(_)
+        | perf::Record::Throttle
+        | perf::Record::Unthrottle
+        | perf::Record::Other => {
             return None;
         }
     })

@@ -131,11 +131,16 @@ impl Attributes {
             ..Layout::default()
         };
         if let Purpose::Samples(sampling) = self.purpose {
-            // A software event that is asked for its period samples every occurrence, whatever was set.
+            // A software event that is asked for its period samples every occurrence, whatever was set. Where
+            // that is wanted, the period tells a tracepoint's own count, such as sched_stat_runtime's nanoseconds.
+            let has_period = match sampling.rate {
+                Rate::Frequency(_) => true,
+                Rate::Period(period) => period == 1 && self.code.kind == crate::abi::event_type::TRACEPOINT,
+            };
             layout.sample_type |= IDENTIFIER
                 | IP
                 | CPU
-                | only_if(matches!(sampling.rate, Rate::Frequency(_)), PERIOD)
+                | only_if(has_period, PERIOD)
                 | only_if(sampling.kernel_chain || sampling.user_chain, CALLCHAIN)
                 | only_if(sampling.registers != 0, REGS_USER | STACK_USER)
                 | only_if(sampling.branches != 0, BRANCH_STACK);

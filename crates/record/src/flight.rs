@@ -1,8 +1,7 @@
 //! The flight recorder's memory: the last few seconds of a recording that has no end.
 
 use crate::save;
-use calor_profile::{Id, OFF_CPU, Profile, Sample};
-use calor_store::Writer;
+use calor_profile::{Id, OFF_CPU, Profile, Sample, portion};
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -42,43 +41,53 @@ impl Flight {
             (run.start_ns + skipped, run.duration_ns - skipped, true);
         run.started_at += skipped / 1_000_000_000;
         let path = path.unwrap_or(&self.path);
-        let merged = || {
-            let mut writer = Writer::new(Vec::new())?;
-            for segment in &self.segments {
-                let mut segment = Profile { run: run.clone(), ..segment.clone() };
-                keep_from(&mut segment, run.start_ns);
-                self.notes.iter().flatten().for_each(|note| segment.account.note(note));
-                writer.append(&segment)?;
-            }
-            calor_store::read(&writer.into_inner()[..]).map_err(io::Error::other)
-        };
-        let written = merged().and_then(|profile| save(path, &profile, self.gzip));
+        let mut merged = Profile::default();
+        merged.account.notes = self.notes.clone().unwrap_or_default();
+        for segment in &self.segments {
+            let mut segment = segment.clone();
+            keep_from(&mut segment, run.start_ns);
+            merged.absorb(&segment);
+            merged.account.add(&segment.account);
+        }
+        let written = save(path, &Profile { run, ..merged }, self.gzip);
         self.has_written |= written.is_ok();
         written.map_err(|cause| io::Error::other(format!("cannot write {}: {cause}", path.display())))
     }
 }
 
-/// A wait that began earlier keeps its later part. The totals of the whole run do not apply.
+/// The weight of the first event, sampled or not.
+fn first_weight(segment: &Profile) -> u64 {
+    let samples = segment.samples.iter().map(|sample| (sample.event, sample.weight));
+    let gaps = segment.gaps.iter().map(|gap| (gap.event, gap.weight));
+    samples.chain(gaps).filter(|(event, _)| event.index() == 0).map(|(_, weight)| weight).sum()
+}
+
+/// A wait or a gap that began earlier keeps its later part, and the CPU time shrinks with the weight.
 fn keep_from(segment: &mut Profile, start: u64) {
+    let before = first_weight(segment);
     let is_wait: Vec<_> = segment.events.values().map(|event| event.name == OFF_CPU).collect();
     let keep = |sample: &mut Sample| {
         if is_wait[sample.event.index()] && sample.time < start && sample.time + sample.weight > start {
             (sample.weight, sample.time) = (sample.time + sample.weight - start, start);
         }
-        sample.time >= start && sample.count > 0
+        sample.time >= start
     };
     segment.samples.retain_mut(keep);
     segment.branches.retain_mut(keep);
-    segment.account.cpu_time_ns = None;
+    segment.gaps = segment.gaps.iter().filter_map(|gap| gap.since(start)).collect();
+    let after = first_weight(segment);
+    if after < before {
+        segment.account.cpu_time_ns = segment.account.cpu_time_ns.map(|time| portion(time, after, before));
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use calor_profile::{Event, Run, StackEnd, Thread, Unit, Unsampled};
+    use calor_profile::{Event, Gap, NO_CPU, Run, StackEnd, Thread, Unit, Unsampled};
 
     #[test]
-    fn a_day_of_segments_leaves_only_the_window_and_a_wait_is_cut_at_its_edge() {
+    fn a_day_of_segments_leaves_only_the_window_and_a_wait_and_a_gap_are_cut_at_its_edge() {
         let folder = tempfile::tempdir().unwrap();
         let mut flight = Flight::new(folder.path().join("out"), false, 2500);
         for second in 0..86_400 {
@@ -101,12 +110,17 @@ mod tests {
                 end: StackEnd::Root,
             };
             segment.samples.push(sample);
+            let (Sample { event, thread, time: from, .. }, reason) = (sample, Unsampled::System);
+            segment.gaps.push(Gap { event, thread, reason, weight: 60, from, to: from + 1000, cpu: NO_CPU });
             flight.add(segment);
             assert!(flight.segments.len() <= 3);
         }
         flight.write(None).unwrap();
         let profile = calor_store::read(std::fs::File::open(folder.path().join("out")).unwrap()).unwrap();
-        assert_eq!(profile.samples.iter().map(|sample| sample.weight).collect::<Vec<_>>(), [500, 1000, 1000]);
+        let weights = |count| {
+            Vec::from_iter(profile.samples.iter().filter(|row| row.count == count).map(|row| row.weight))
+        };
+        assert_eq!((weights(1), weights(0)), (vec![500, 1000, 1000], vec![30, 60, 60]));
         assert_eq!((profile.run.duration_ns, profile.run.finished), (2500, true));
     }
 }

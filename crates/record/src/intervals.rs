@@ -1,17 +1,13 @@
 //! Makes a row of profiles out of one recording that has no end. Each begins where the last one ended.
 
 use crate::{Clock, Folder};
-use calor_profile::{EventId, Id, Profile, Sample, StackEnd, StackNode, Thread, Unit};
+use calor_profile::{Gap, Id, Profile, Unit, Unsampled};
 use calor_store::Writer;
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
-
-/// The reasons are worked out by thread when a recording ends, and so are not known here.
-const UNSAMPLED: &str = "[unsampled]";
-const ALL_THREADS: &str = "all threads";
 
 struct Open {
     path: PathBuf,
@@ -20,18 +16,13 @@ struct Open {
     started_at: u64,
 }
 
-/// Takes segments whose CPU time, where they have one, is that of the whole recording so far.
 pub(crate) struct Intervals {
     folder: Folder,
     interval_ns: u64,
     clock: Clock,
     open: Option<Open>,
-    /// How long the recording had run when the open profile began, and how much CPU time it had seen.
+    /// How long the recording had run when the open profile began.
     elapsed_ns: u64,
-    cpu_time_ns: Option<u64>,
-    /// The weight of the first event so far. It includes what has been written as unsampled, so a sample
-    /// that falls just past a profile's end is made up for in the next.
-    accounted_ns: u64,
     /// What was said when the recording began.
     notes: Option<Vec<String>>,
 }
@@ -39,16 +30,7 @@ pub(crate) struct Intervals {
 impl Intervals {
     pub fn new(folder: Folder, interval: Option<Duration>, clock: Clock) -> Self {
         let interval_ns = interval.map_or(u64::MAX, |interval| interval.as_nanos() as u64);
-        Self {
-            folder,
-            interval_ns,
-            clock,
-            open: None,
-            elapsed_ns: 0,
-            cpu_time_ns: Some(0),
-            accounted_ns: 0,
-            notes: None,
-        }
+        Self { folder, interval_ns, clock, open: None, elapsed_ns: 0, notes: None }
     }
 
     pub fn add(&mut self, mut segment: Profile) -> io::Result<()> {
@@ -68,8 +50,9 @@ impl Intervals {
         let run = &mut segment.run;
         (run.start_ns, run.duration_ns) = (start_ns, elapsed_ns.saturating_sub(self.elapsed_ns));
         (run.started_at, run.finished) = (open.started_at, is_last);
-        self.account_for(&mut segment);
-        if is_first || is_last || !segment.samples.is_empty() || segment.account != Default::default() {
+        fit_gaps(&mut segment);
+        let has_weight = !segment.samples.is_empty() || !segment.gaps.is_empty();
+        if is_first || is_last || has_weight || segment.account != Default::default() {
             open.writer.append(&segment)?;
         }
         let size = open.file.metadata()?.len();
@@ -94,49 +77,35 @@ impl Intervals {
             started_at: start.as_second().max(0) as u64,
         })
     }
+}
 
-    /// Gives the last segment of a profile that profile's CPU time, and the part of it that was not sampled.
-    fn account_for(&mut self, segment: &mut Profile) {
-        // The last segment of all tells what the whole recording missed.
-        segment.samples.retain(|sample| sample.count > 0);
-        let event = EventId::at(0);
-        let sampled = segment.samples.iter().filter(|sample| sample.event == event);
-        self.accounted_ns = sampled.fold(self.accounted_ns, |sum, sample| sum.saturating_add(sample.weight));
-        let is_clock = segment.events.values().next().is_some_and(|event| event.unit == Unit::Nanoseconds);
-        let total = segment.account.cpu_time_ns.take().filter(|_| is_clock);
-        if !segment.run.finished {
-            return;
+/// Deals with the gaps that began before the segment's profile did, since the one before it is closed.
+fn fit_gaps(segment: &mut Profile) {
+    let start = segment.run.start_ns;
+    for gap in std::mem::take(&mut segment.gaps) {
+        // What is known only at the end, of the whole recording, counts here for this profile's part of the time.
+        // A thread's own gap is late by about a period, like a sample that stands for time before the start.
+        let kept = match segment.threads[gap.thread].tid == 0 || gap.reason == Unsampled::Unfollowed {
+            true => gap.since(start),
+            false => Some(Gap { from: gap.from.max(start), to: gap.to.max(start), ..gap }),
+        };
+        if gap.event.index() == 0
+            && segment.events[gap.event].unit == Unit::Nanoseconds
+            && let Some(cpu_time_ns) = &mut segment.account.cpu_time_ns
+        {
+            *cpu_time_ns = cpu_time_ns.saturating_sub(gap.weight - kept.map_or(0, |kept| kept.weight));
         }
-        let before = std::mem::replace(&mut self.cpu_time_ns, total);
-        let Some(total) = total else { return };
-        let weight = total.saturating_sub(self.accounted_ns);
-        self.accounted_ns += weight;
-        segment.account.cpu_time_ns = before.map(|before| total.saturating_sub(before));
-        if weight > 0 && before.is_some() {
-            let (frame, name) = (segment.marker(UNSAMPLED, UNSAMPLED), String::from(ALL_THREADS));
-            let end = segment.run.start_ns + segment.run.duration_ns;
-            segment.samples.push(Sample {
-                time: end - end % 1000,
-                weight,
-                event,
-                thread: segment.threads.intern(Thread { pid: 0, tid: 0, process: name.clone(), name }),
-                stack: segment.stacks.intern(StackNode { caller: None, frame }),
-                cpu: 0,
-                count: 0,
-                joined: 0,
-                end: StackEnd::Root,
-            });
-        }
+        segment.gaps.extend(kept);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use calor_profile::{Account, Event, Run, Unsampled};
+    use calor_profile::{Account, Event, NO_CPU, Run, Sample, StackEnd, Thread};
 
-    /// Gives a second's segment for each of `seconds`, with 0.7 s of samples and, every tenth, 1 s of CPU time
-    /// for each so far. Returns the profiles that are left.
+    /// Gives a second's segment for each of `seconds`, with 0.7 s of samples and a gap of 0.3 s that began in the
+    /// second before. Returns the profiles that are left.
     fn record(seconds: u64, interval: u64, limit: u64) -> Vec<Profile> {
         const SECOND: u64 = 1_000_000_000;
         let place = tempfile::tempdir().unwrap();
@@ -150,8 +119,7 @@ mod tests {
                 finished: second == seconds,
                 ..Run::default()
             };
-            let account =
-                Account { cpu_time_ns: (second % 10 == 0).then_some(run.duration_ns), ..Account::default() };
+            let account = Account { cpu_time_ns: Some(SECOND), ..Account::default() };
             let mut segment = Profile { run, account, ..Profile::default() };
             let sample = Sample {
                 time: second * SECOND - 1000,
@@ -170,6 +138,10 @@ mod tests {
                 end: StackEnd::Root,
             };
             segment.samples.push(sample);
+            let (Sample { event, thread, .. }, to) = (sample, second * SECOND);
+            let (reason, weight, from) =
+                (Unsampled::System, SECOND / 10 * 3, to.saturating_sub(SECOND + 1000));
+            segment.gaps.push(Gap { event, thread, reason, weight, from, to, cpu: NO_CPU });
             intervals.add(segment).unwrap();
         }
         std::fs::remove_file(place.path().join("mine.calor")).unwrap();
@@ -182,6 +154,7 @@ mod tests {
         assert!(profiles.windows(2).all(|pair| end(&pair[0]) == pair[1].run.start_ns));
         assert_eq!(profiles.last().map(end), Some(seconds * SECOND));
         assert!(profiles.iter().all(|profile| profile.run.finished));
+        assert!(profiles.iter().all(|it| it.samples.iter().all(|row| row.time >= it.run.start_ns)));
         profiles
     }
 
@@ -202,8 +175,6 @@ mod tests {
     fn a_profile_that_would_fill_the_folder_is_closed_early_and_claims_no_cpu_time_of_another() {
         let profiles = record(1000, 86_400, 64 << 10);
         assert!(profiles.len() >= 2);
-        assert!(
-            profiles.iter().all(|it| it.account.cpu_time_ns.is_none_or(|time| time == it.run.duration_ns))
-        );
+        assert!(profiles.iter().all(|it| it.account.cpu_time_ns == Some(it.run.duration_ns)));
     }
 }

@@ -7,6 +7,7 @@
 #![cfg(target_os = "linux")]
 
 mod child;
+mod closing_notes;
 mod control;
 mod count;
 mod describe;

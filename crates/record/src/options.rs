@@ -16,6 +16,8 @@ pub struct Options {
     pub excluded: Exclusions,
     /// What to sample. The default is `cpu-clock`.
     pub events: Vec<Group>,
+    /// Whether the default is cycles instead, where they can be sampled.
+    pub prefers_cycles: bool,
     /// Where the default event counts.
     pub modifiers: Modifiers,
     /// How often. The default is 4000 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
@@ -62,6 +64,7 @@ impl Options {
             target,
             excluded: Exclusions::default(),
             events: Vec::new(),
+            prefers_cycles: false,
             modifiers: Modifiers::default(),
             rate: None,
             call_stacks: CallStacks::Unwound { bytes: None, expand: true },

@@ -9,7 +9,7 @@ use crate::scribe::Work;
 use crate::system::now;
 use calor_perf_data::Journal;
 use calor_profile::{Account, Run};
-use calor_resolve::{Record, Resolver, Sample, ShortCopy, UserStack};
+use calor_resolve::{Record, Resolver, Sample, ShortCopy, Usage, UserStack};
 use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -27,6 +27,7 @@ const FULL: usize = 40 << 20;
 
 enum Job {
     Record(Record<'static>),
+    Usage(Usage),
     Name,
     EndSegment(Box<(Run, Account)>, u64),
     Send(Work),
@@ -66,6 +67,10 @@ impl Shared {
         match job {
             Job::Record(record) => {
                 self.accept(&record);
+                None
+            }
+            Job::Usage(usage) => {
+                self.resolver().account(usage);
                 None
             }
             Job::Name => {
@@ -177,6 +182,11 @@ impl Pipeline {
         } else {
             self.queue(Job::Record(record.into_owned()));
         }
+    }
+
+    /// Takes in what an engine knows apart from its samples, in order with the records.
+    pub fn account(&self, usage: Usage) {
+        self.run_or_queue(Job::Usage(usage));
     }
 
     /// Has the frames that are new named, so that little is left to do when the recording ends.

@@ -181,6 +181,11 @@ fn allowed_cpus() -> nix::Result<Vec<u32>> {
     Ok((0..CpuSet::count()).filter(|&cpu| granted.is_set(cpu) == Ok(true)).map(|cpu| cpu as u32).collect())
 }
 
+/// Whether the kernel knows of no such thread. Unlike a look into `/proc`, this needs no right to the thread.
+pub(crate) fn is_gone(tid: u32) -> bool {
+    sched_getaffinity(Pid::from_raw(tid as i32)) == Err(nix::Error::ESRCH)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -60,7 +60,9 @@ pub(crate) fn run(
             Work::Write(segment) => {
                 let profile = namer.complete(*segment);
                 log::debug!(target: "Record", "a segment of {} samples and {} frames", profile.samples.len(), profile.frames.len());
-                let is_news = !profile.samples.is_empty() || profile.account != Account::default();
+                let is_news = !profile.samples.is_empty()
+                    || !profile.gaps.is_empty()
+                    || profile.account != Account::default();
                 if let Some(flight) = &mut flight {
                     // A target that ends takes its last seconds with it, and they may be the ones that matter.
                     let is_last_chance = profile.run.finished && !flight.has_written;

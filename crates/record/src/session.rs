@@ -1,6 +1,7 @@
 //! One recording from its start to its last segment.
 
 use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
+use crate::closing_notes::{self, RateLimit};
 use crate::describe::{describe, jit_logs, unix_seconds};
 use crate::engine::{self, Engine, Losses};
 use crate::flight::Flight;
@@ -13,14 +14,14 @@ use crate::signals::Signals;
 use crate::system::{LiveSystem, now};
 use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
 use calor_perf_data::Journal;
-use calor_profile::{Account, Profile, Run};
-use calor_resolve::Resolver;
+use calor_profile::{Account, Profile, Run, Unsampled};
+use calor_resolve::{Resolver, Usage};
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 const MS: u64 = 1_000_000;
@@ -33,8 +34,8 @@ const UNHURRIED: [u64; 3] = [400 * MS, 1000 * MS, 800 * MS];
 /// A second of a busy compiler takes about 100 KB, so a limit below this calls for shorter segments.
 const SMALL_LIMIT: u64 = 1 << 20;
 
-/// The command is charged less than this for Calor's own fork.
-const LAUNCH_COST: u64 = 10 * MS;
+const WAITING_FOR_ALL: &str =
+    "The command has ended. Recording until the processes that it started have too.";
 
 /// Also returns the processes that have not been seen to end.
 pub(crate) fn run(
@@ -43,8 +44,14 @@ pub(crate) fn run(
     signals: &Signals,
     agent: Option<&Agent>,
     updates: Sender<Update>,
-    on_segment: impl FnMut(&Profile) + Send,
+    mut on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<(Option<Child>, Outcome, Vec<u32>), Error> {
+    if options.wait_all && (!options.target.inherit || matches!(options.target.scope, Scope::System(_))) {
+        return Err(Error::System(std::io::Error::other(
+            "--wait-all waits for the processes that the target starts, and cannot go with -a, -G or --no-inherit",
+        )));
+    }
+    let rate_limit = RateLimit::read();
     let mut inheritance = Inheritance::new(signals)?;
     inheritance.variable = agent.filter(|_| options.target.scope == Scope::Command).map(Agent::variable);
     let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu_ns().iter().sum::<u64>());
@@ -63,9 +70,11 @@ pub(crate) fn run(
     }
     let run = describe(&options, &started, start_ns);
     log::info!(target: "Record", "sampling with {}: {:?}", started.name, started.setup);
-    let is_measured = !run.system_wide && options.toggle_signal.is_none();
+    let rate_limit =
+        rate_limit.filter(|_| started.descriptions.iter().any(|event| !event.code.is_software()));
     let sees_all = options.target.scope == Scope::Command
         && engine::sees_all_time(&options)
+        && started.setup.period.is_some()
         && options.excluded.is_empty();
     // Beside another scope, the command only says how long to record.
     let timer = started.child.is_none() && !options.target.command.is_empty();
@@ -80,22 +89,23 @@ pub(crate) fn run(
             started.setup.unwinds = false;
             (Sink::Nothing, Some(journal?), limit)
         }
-        Destination::Caller => {
-            started.setup.period = started.setup.period.filter(|_| options.toggle_signal.is_none());
-            (Sink::Nothing, None, None)
-        }
+        Destination::Caller => (Sink::Nothing, None, None),
         Destination::Folder(folder) => {
-            started.setup.period = None;
             (Sink::Intervals(Intervals::new(folder, options.interval, options.clock).into()), None, None)
         }
         Destination::Flight { path, gzip, window } => {
-            // The account by thread is for the whole run, and would grow with it.
-            started.setup.period = None;
             (Sink::Flight(Flight::new(path, gzip, window.as_nanos() as u64)), None, None)
         }
     };
     let is_flight = matches!(sink, Sink::Flight(_));
-    let tells_cpu_time = matches!(sink, Sink::Intervals(_)) && is_measured && options.excluded.is_empty();
+    // A raw file has no segments, and gets all its gaps at its end.
+    let (is_raw, raw_gaps) = (journal.is_some(), Mutex::new(Profile::default()));
+    let on_segment = |segment: &Profile| {
+        if is_raw && let Ok(mut gaps) = raw_gaps.lock() {
+            gaps.absorb_gaps(segment);
+        }
+        on_segment(segment);
+    };
     let system = LiveSystem { locator: std::mem::take(&mut options.locator) };
     let size = Arc::new(AtomicU64::new(0));
 
@@ -111,7 +121,7 @@ pub(crate) fn run(
             child: started.child,
             deadline: None,
             has_begun: false,
-            tells_cpu_time,
+            waits_for_all: options.wait_all,
             limit: limit.unwrap_or(u64::MAX),
             size: &size,
             run,
@@ -131,31 +141,40 @@ pub(crate) fn run(
         let Session { mut engine, mut pipeline, mut child, mut run, mut written, options, has_begun, .. } =
             session;
         engine.stop(&mut pipeline, child.as_mut());
+        engine.measure(&mut pipeline, true);
         (run.duration_ns, run.finished) = (options.clock.now().saturating_sub(run.start_ns), true);
         if options.toggle_signal.is_some() && !has_begun {
             run.duration_ns = 0;
         }
         run.exit_status = child.as_ref().and_then(Child::status);
         let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
+        if sees_all {
+            let cpu_ns = reaped_cpu_ns().iter().sum::<u64>() - reaped_before;
+            let (from, to) = (run.start_ns, run.start_ns + run.duration_ns);
+            pipeline.account(Usage::Whole { from, to, cpu_ns, reason: Unsampled::Unfollowed });
+        }
+        let mut account = written.advance_to(losses);
+        if exit_status.is_some() {
+            account.notes.extend(closing_notes::survivors(&engine.processes(), options.wait_all));
+        }
+        account.notes.extend(rate_limit.and_then(|limit| limit.note()));
         let (resolver, journal) = pipeline.finish();
         let survivors: BTreeSet<_> = resolver.running().iter().map(|task| task.pid).collect();
         if !(is_flight && ending == Ending::Ordered) {
-            let mut closing = engine.close(&resolver.running(), losses);
-            // The totals are of all the profiles of a series together.
-            closing.events.retain(|_| options.toggle_signal.is_none());
-            let unfollowed =
-                (reaped_cpu_ns().iter().sum::<u64>() - reaped_before).saturating_sub(closing.all.running_ns);
-            closing.unfollowed_ns = if sees_all && unfollowed > LAUNCH_COST { unfollowed } else { 0 };
-            let (mut segment, excluded_ns) = resolver.finish(&closing);
-            let cpu_time_ns = (closing.all.running_ns + closing.unfollowed_ns).saturating_sub(excluded_ns);
-            segment.profile.run = run;
-            segment.profile.account =
-                Account { cpu_time_ns: is_measured.then_some(cpu_time_ns), ..written.advance_to(losses) };
+            let mut segment = resolver.finish();
+            (segment.profile.run, segment.profile.account) = (run, account);
             work.send(Work::Write(Box::new(segment))).ok();
         }
         drop((work, engine));
         let last = crate::joined(scribe.join());
-        let closed = last.and_then(|last| journal.map_or(Ok(()), |journal| journal?.finish(&last)));
+        let closed = last.and_then(|mut last| {
+            let Some(journal) = journal else { return Ok(()) };
+            if let Ok(gaps) = raw_gaps.lock() {
+                last.gaps.clear();
+                last.absorb_gaps(&gaps);
+            }
+            journal?.finish(&last)
+        });
         Ok((child, Outcome { exit_status, ending, write_error: closed.err() }, Vec::from_iter(survivors)))
     })
 }
@@ -166,8 +185,8 @@ struct Session<'a> {
     pipeline: Pipeline,
     child: Option<Child>,
     has_begun: bool,
-    /// Whether the last segment of each interval has the CPU time so far.
-    tells_cpu_time: bool,
+    /// Whether the target's descendants keep the recording going. A signal to stop ends that.
+    waits_for_all: bool,
     deadline: Option<u64>,
     size: &'a AtomicU64,
     limit: u64,
@@ -206,7 +225,8 @@ impl Session<'_> {
         if self.has_begun {
             self.engine.pause(&mut self.pipeline);
             self.run.finished = true;
-            self.end_segment(self.options.clock.now());
+            self.pipeline.account(Usage::Closed);
+            self.end_segment(self.options.clock.now(), true);
             (self.run.finished, self.has_begun) = (false, false);
         } else {
             self.resume();
@@ -225,10 +245,12 @@ impl Session<'_> {
             if self.options.is_unhurried { UNHURRIED } else { [NAME_EVERY, PROGRESS_EVERY, segment_every] };
         let [mut naming, mut progress, mut segment] = pace.map(|interval| Every { interval, last: now() });
         let (mut named_samples, mut effort, mut first, mut ending) = (0, Effort::default(), true, None);
+        let mut has_told_of_waiting = false;
         relay::run("recorder", &mut || {
             let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
             let (start, horizon) = (now(), self.options.clock.now());
             while let Some(received) = signalled.then(|| signals.next()).flatten() {
+                self.waits_for_all &= !received.stopping;
                 match &mut self.child {
                     _ if self.options.ends_on_signal && received.stopping => {
                         ending = Some(if received.signal == Signal::SIGQUIT {
@@ -253,6 +275,10 @@ impl Session<'_> {
             if ending.is_some() {
                 return Next::Done;
             }
+            if self.child.as_ref().is_some_and(|child| child.status().is_some()) && !has_told_of_waiting {
+                has_told_of_waiting = true;
+                updates.send(Update::Notice(WAITING_FOR_ALL.into())).ok();
+            }
             if is_naming_due
                 && std::mem::replace(&mut named_samples, self.pipeline.samples) != self.pipeline.samples
             {
@@ -263,8 +289,9 @@ impl Session<'_> {
                 let lost = self.engine.losses().samples + self.pipeline.dropped;
                 updates.send(Update::Progress { elapsed, samples: self.pipeline.samples, lost }).ok();
             }
-            if self.ends_interval(horizon) || segment.is_due(time) {
-                self.end_segment(horizon);
+            let ends_interval = self.ends_interval(horizon);
+            if ends_interval || segment.is_due(time) {
+                self.end_segment(horizon, ends_interval);
             }
             if self.engine.is_crowded() { effort.add(now() - start) } else { Next::Again }
         });
@@ -280,13 +307,14 @@ impl Session<'_> {
 
     fn ending(&self, time: u64, look_at_target: bool, cannot_write: bool) -> Option<Ending> {
         let is_gone = matches!(&self.options.target.scope, Scope::Running(running) if look_at_target && !running.is_alive());
+        let is_awaited = || self.waits_for_all && !self.engine.processes().is_empty();
         match &self.child {
-            Some(child) if child.status().is_some() => Some(Ending::Target),
+            Some(child) if child.status().is_some() && !is_awaited() => Some(Ending::Target),
             Some(child) if child.is_unwanted() => Some(Ending::Signal),
             _ if cannot_write || self.pipeline.has_failed() => Some(Ending::CannotWrite),
             _ if self.deadline.is_some_and(|deadline| time >= deadline) => Some(Ending::Duration),
             _ if self.size.load(Ordering::Relaxed) >= self.limit => Some(Ending::Limit),
-            _ => is_gone.then_some(Ending::Target),
+            _ => (is_gone && !is_awaited()).then_some(Ending::Target),
         }
     }
 
@@ -299,7 +327,7 @@ impl Session<'_> {
             Order::Pause => self.engine.pause(&mut self.pipeline),
             Order::Stop => {}
             Order::Output(path) => {
-                self.end_segment(horizon);
+                self.end_segment(horizon, true);
                 self.pipeline.tell_scribe(Work::Output(path.clone(), reply));
                 return None;
             }
@@ -308,13 +336,11 @@ impl Session<'_> {
         (order == Order::Stop).then_some(Ending::Ordered)
     }
 
-    /// All records up to `horizon` have been handed over.
-    fn end_segment(&mut self, horizon: u64) {
+    /// All records up to `horizon` have been handed over. `ends_profile` is whether a file or a report ends there.
+    fn end_segment(&mut self, horizon: u64, ends_profile: bool) {
+        self.engine.measure(&mut self.pipeline, ends_profile);
         let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
-        let mut account = self.written.advance_to(losses);
-        if self.tells_cpu_time && self.ends_interval(horizon) {
-            account.cpu_time_ns = Some(self.engine.close(&[], losses).all.running_ns);
-        }
+        let account = self.written.advance_to(losses);
         self.run.duration_ns = self.elapsed_at(horizon);
         self.pipeline.end_segment(self.run.clone(), account, horizon);
     }

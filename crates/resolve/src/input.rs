@@ -1,6 +1,6 @@
 //! What the resolver takes in. Every engine, and the reader of perf.data, converts to these types.
 
-use calor_perf_event::{Count, Mapping, Switch, Task};
+use calor_perf_event::{Mapping, Switch, Task};
 use calor_profile::StackEnd;
 use calor_unwind::Registers;
 use std::borrow::Cow;
@@ -50,13 +50,6 @@ pub enum Record<'a> {
     },
     /// A thread ended.
     Exit(Task),
-    /// A thread's total on one CPU, sent when it ends.
-    Total {
-        /// The thread.
-        task: Task,
-        /// Its total.
-        count: Count,
-    },
     /// A thread came onto a CPU, or left it.
     Switch {
         /// The thread.
@@ -199,7 +192,6 @@ impl Record<'_> {
             Self::Name { task, name, exec } => Record::Name { task, name, exec },
             Self::Fork { task, parent } => Record::Fork { task, parent },
             Self::Exit(task) => Record::Exit(task),
-            Self::Total { task, count } => Record::Total { task, count },
             Self::Switch { task, time, kind } => Record::Switch { task, time, kind },
         }
     }

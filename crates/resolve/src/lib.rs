@@ -28,7 +28,7 @@ mod waits;
 mod walk;
 
 pub use input::{Jump, KernelStack, Record, Region, Sample, Snapshot, Stopping, UserStack};
-pub use ledger::{Closing, EventTotal, Period};
+pub use ledger::{EventTotal, Period, Shortfall, Usage};
 pub use namer::Namer;
 pub use rename::Renamer;
 pub use resolver::{Resolver, ShortCopy};

@@ -2,7 +2,7 @@
 
 use crate::code::{CodeId, Codes, Place};
 use crate::deep::{DeepSamples, Unwound};
-use crate::ledger::{Closing, Gap, Ledger, Tally};
+use crate::ledger::{Ledger, Usage};
 use crate::segment::{Places, Segment, Trail, Unnamed};
 use crate::space::Region;
 use crate::threads::Threads;
@@ -11,7 +11,7 @@ use crate::waits::{Piece, Stack};
 use crate::walk::{Link, Walker};
 use crate::{Processes, Record, Sample, Setup, Stopping, UserStack};
 use calor_perf_event::{Mapping, Switch, Task};
-use calor_profile::{EventId, Id, StackEnd, Thread};
+use calor_profile::{EventId, Id, StackEnd};
 
 /// The kernel's default limit is 127, but it can be raised.
 const MAX_KERNEL_FRAMES: usize = 1024;
@@ -40,10 +40,7 @@ pub struct Resolver {
     codes: Codes,
     threads: Threads,
     segment: Segment,
-    ledger: Option<Ledger>,
-    /// For each event, the number of its samples and their weight.
-    sampled: Vec<(u64, u64)>,
-    excluded_ns: u64,
+    ledger: Ledger,
     /// The frames of the sample in hand, from the inside out.
     links: Vec<Link>,
     /// The same with the kernel's frames, from the root inwards.
@@ -59,9 +56,7 @@ impl Resolver {
             codes: Codes::new(setup.arch),
             threads: Threads::default(),
             segment: Segment::default(),
-            ledger: setup.period.map(|period| Ledger::new(period, setup.sees_kernel)),
-            sampled: vec![(0, 0); setup.events.len()],
-            excluded_ns: 0,
+            ledger: Ledger::new(&setup),
             links: Vec::new(),
             places: Vec::new(),
             short_copy: None,
@@ -88,22 +83,18 @@ impl Resolver {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.rename(*task, name, *exec);
             }
-            Record::Fork { task, parent } => {
-                let former = self.threads.remove(*task);
-                self.settle(former);
-                self.threads.fork(*task, *parent);
-            }
+            Record::Fork { task, parent } => self.threads.fork(*task, *parent),
             Record::Exit(task) => {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.exit(*task);
             }
-            Record::Total { task, count } => {
-                if let Some(ledger) = &self.ledger {
-                    ledger.count(&mut self.threads.states.entry(*task).or_default().tally, *count);
-                }
-            }
         }
         true
+    }
+
+    /// Takes in what the engine knows of the threads' CPU time and the events' counts, in order with the records.
+    pub fn account(&mut self, usage: Usage) {
+        self.ledger.accept(usage, |task| self.threads.describe(task));
     }
 
     /// The build id of a file whose mapping has been taken in.
@@ -146,50 +137,30 @@ impl Resolver {
             .iter_mut()
             .filter_map(|(&task, thread)| Some((task, thread.waiting.so_far(time, sampled)?)));
         waits.collect::<Vec<_>>().into_iter().for_each(|(task, piece)| self.add_wait(task, piece));
-        let unnamed = self.take_segment(Vec::new());
+        let unnamed = self.take_segment();
         let gone = self.threads.end_segment();
-        self.segment.news.ended.extend(gone.iter().map(|(thread, _)| (thread.pid, thread.tid)));
-        self.settle(gone);
+        for task in gone {
+            self.segment.news.ended.push((task.pid, task.tid));
+            self.account(Usage::Ended { task, unfinished_ns: None });
+        }
         self.codes
             .sweep(&self.threads.processes.values().flat_map(|process| process.space.codes()).collect());
         unnamed
     }
 
-    /// Ends the last segment, which also gets the weight that no sample stands for. Returns it, and the
-    /// CPU time of the threads that were excluded.
-    pub fn finish(mut self, closing: &Closing) -> (Unnamed, u64) {
+    /// Ends the last segment.
+    pub fn finish(mut self) -> Unnamed {
         self.close_deep();
-        for &(task, count) in &closing.totals {
-            self.accept(&Record::Total { task, count });
-        }
-        let mut tasks: Vec<_> = self.threads.states.keys().copied().collect();
-        tasks.sort_by_key(|task| task.tid);
-        let rest: Vec<_> = tasks.into_iter().filter_map(|task| self.threads.remove(task)).collect();
-        self.settle(rest);
-        let by_thread = self.ledger.iter().flat_map(|ledger| ledger.gaps(closing));
-        let by_event = closing.events.iter().flat_map(|total| {
-            let (samples, weight) = self.sampled[total.event];
-            total.gaps(samples, weight)
-        });
-        (self.take_segment(by_thread.chain(by_event).collect()), self.excluded_ns)
+        self.account(Usage::Closed);
+        self.take_segment()
     }
 
-    fn take_segment(&mut self, gaps: Vec<Gap>) -> Unnamed {
+    fn take_segment(&mut self) -> Unnamed {
         for event in &self.setup.events {
             self.segment.profile.events.intern(event.clone());
         }
         self.segment.news.logs.clone_from(&self.setup.jit_logs);
-        self.segment.finish(&self.codes, gaps)
-    }
-
-    fn settle(&mut self, threads: impl IntoIterator<Item = (Thread, Tally)>) {
-        for (thread, tally) in threads {
-            if self.setup.excluded.has(&thread) {
-                self.excluded_ns += tally.time_ns;
-            } else if let Some(ledger) = &mut self.ledger {
-                ledger.settle(thread, tally);
-            }
-        }
+        self.segment.finish(&self.codes, self.ledger.statement())
     }
 
     fn map(&mut self, task: Task, mapping: &Mapping) {
@@ -260,16 +231,12 @@ impl Resolver {
         }
         let process = self.threads.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.states.entry(sample.task).or_default();
-        let Some((samples, weight)) = self.sampled.get_mut(event) else { return false };
-        (*samples, *weight) = (*samples + 1, weight.saturating_add(sample.weight));
-        if let Some(ledger) = self.ledger.as_mut().filter(|_| event == 0) {
-            thread.tally.sampled += sample.weight;
-            ledger.samples += 1;
-        }
-        let Some(id) = thread.id(sample.task, Some(process), &self.setup.excluded, &mut self.segment.profile)
-        else {
+        if event >= self.setup.events.len() {
             return false;
-        };
+        }
+        let id = thread.id(sample.task, Some(process), &self.setup.excluded, &mut self.segment.profile);
+        self.ledger.sample(event, sample.task, sample.time, sample.cpu, sample.weight, id.is_some());
+        let Some(id) = id else { return false };
 
         let walk = self.unwind(sample, false);
         let thread = self.threads.states.entry(sample.task).or_default();

@@ -1,7 +1,7 @@
 //! Collects about a second of samples, with their stacks as yet unnamed.
 
 use crate::code::{Code, Codes, Place};
-use crate::ledger::Gap;
+use crate::ledger::Statement;
 use crate::script::News;
 use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
 use rustc_hash::FxHashMap;
@@ -23,7 +23,7 @@ pub struct Unnamed {
     pub profile: Profile,
     pub(crate) stacks: Vec<StackNode>,
     pub(crate) last_places: Places,
-    pub(crate) gaps: Vec<Gap>,
+    pub(crate) gaps: Statement,
     pub(crate) news: News,
 }
 
@@ -68,7 +68,7 @@ impl Segment {
         Places(self.new_places.drain(..).map(|place| (codes.get(place.code).clone(), place.offset)).collect())
     }
 
-    pub fn finish(&mut self, codes: &Codes, gaps: Vec<Gap>) -> Unnamed {
+    pub fn finish(&mut self, codes: &Codes, gaps: Statement) -> Unnamed {
         self.stack_ids.clear();
         self.frame_ids.clear();
         let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));

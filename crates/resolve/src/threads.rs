@@ -2,7 +2,6 @@
 
 use crate::Exclusions;
 use crate::deep::DeepSamples;
-use crate::ledger::Tally;
 use crate::segment::Trail;
 use crate::space::AddressSpace;
 use crate::waits::Waiting;
@@ -22,7 +21,6 @@ pub(crate) struct Process {
 #[derive(Default)]
 pub(crate) struct ThreadState {
     name: String,
-    pub tally: Tally,
     pub deep: DeepSamples,
     /// The stack pointers of its last stack's frames.
     pub last_frames: Vec<u64>,
@@ -71,21 +69,23 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    /// Forgets a thread, and returns its last name and its figures.
-    pub fn remove(&mut self, task: Task) -> Option<(Thread, Tally)> {
-        let thread = self.states.remove(&task)?;
-        Some((thread.describe(task, self.processes.get(&task.pid)), thread.tally))
+    /// A thread under the name that it has now.
+    pub fn describe(&self, task: Task) -> Thread {
+        let process = self.processes.get(&task.pid);
+        self.states.get(&task).unwrap_or(&ThreadState::default()).describe(task, process)
     }
 
-    /// Drops the ids of the segment that has ended, and the threads that ended well before it.
-    pub fn end_segment(&mut self) -> Vec<(Thread, Tally)> {
+    /// Drops the ids of the segment that has ended, and the threads that ended well before it, which it returns.
+    pub fn end_segment(&mut self) -> Vec<Task> {
         let mut gone = Vec::new();
         for (&task, thread) in &mut self.states {
             (thread.trail, thread.id) = (Trail::new(), None);
             thread.ended = thread.ended.map(|segments| segments + 1);
             gone.extend(thread.ended.filter(|&segments| segments > 1).map(|_| task));
         }
-        let gone = gone.into_iter().filter_map(|task| self.remove(task)).collect();
+        for task in &gone {
+            self.states.remove(task);
+        }
         let alive: FxHashSet<_> = self.states.keys().map(|task| task.pid).collect();
         self.processes.retain(|pid, _| alive.contains(pid));
         gone
@@ -109,13 +109,10 @@ impl Threads {
         (thread.name, thread.id) = (name.into(), None);
         if exec {
             // A thread that calls execve takes the id of the leader, which the kernel has just ended with all
-            // the others. Its total will come under that id, so its samples must count there too.
+            // the others.
             if thread.ended.take().is_some() {
-                let callers = self.states.extract_if(|other, state| {
-                    other.pid == task.pid && *other != task && state.ended.is_none()
-                });
-                let sampled: u64 = callers.map(|(_, state)| state.tally.sampled).sum();
-                self.states.entry(task).or_default().tally.sampled += sampled;
+                self.states
+                    .retain(|other, state| other.pid != task.pid || *other == task || state.ended.is_some());
             }
         }
     }

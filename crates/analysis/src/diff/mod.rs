@@ -90,7 +90,7 @@ fn stable_name(profile: &Profile, function: FunctionId) -> String {
     let (function, module) =
         (&profile.functions[function], &profile.modules[profile.functions[function].module]);
     match module.kind {
-        ModuleKind::Marker if module.path.starts_with("[unsampled") => module.path.clone(),
+        ModuleKind::Marker if module.unsampled().is_some() => module.path.clone(),
         ModuleKind::Program if !function.named => "[no name: the program]".into(),
         ModuleKind::Library if !function.named => {
             format!("[no name: {}]", module.name().split(".so").next().unwrap_or_default())

@@ -6,6 +6,7 @@ mod javascript;
 mod library;
 mod recording;
 mod scale;
+mod shares;
 mod unwinder;
 mod viewer;
 
@@ -15,6 +16,7 @@ pub use javascript::javascript;
 pub use library::{heap, markers};
 pub use recording::{recorder, split, start, stolen_time, turns, workloads};
 pub use scale::{flat_out, ten_million};
+pub use shares::shares;
 pub use unwinder::unwinder;
 pub use viewer::viewer;
 

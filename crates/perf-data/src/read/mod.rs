@@ -16,7 +16,7 @@ use crate::format::{Cursor, KERNEL, feature, header_of, user};
 use calor_binary::{Locator, RunningKernel};
 use calor_perf_event::{Code, Rate};
 use calor_profile::{Detail, Event, Id, OFF_CPU, Profile, Run, Table, Unit};
-use calor_resolve::{Closing, JitLogs, Namer, Resolver, Setup};
+use calor_resolve::{JitLogs, Namer, Resolver, Setup};
 use calor_unwind::Arch;
 use feed::{Feed, Tally};
 use files::{Files, is_this_machine};
@@ -96,8 +96,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     let is_whole = feed_in_order(&mut file, &mut feed)?;
 
     feed.take_stock(true);
-    let mut profile =
-        Namer::new(RunningKernel::default).complete(feed.resolver.finish(&Closing::default()).0);
+    let mut profile = Namer::new(RunningKernel::default).complete(feed.resolver.finish());
     naming::name_frames(&mut profile, &feed.kernel, &tables);
     if !profile.samples.is_sorted_by_key(|sample| sample.time) {
         profile.samples.sort_by_key(|sample| sample.time);

@@ -123,11 +123,10 @@ impl Journal {
         self.head_size + self.data_size
     }
 
-    /// Completes the file with the run, the account and the unsampled weight of `last`.
+    /// Completes the file with the run, the account and the gaps of `last`.
     pub fn finish(mut self, last: &Profile) -> io::Result<()> {
-        let unsampled = last.samples.iter().filter(|sample| sample.count == 0).copied().collect();
         let mut own = calor_store::Writer::new(vec![0])?;
-        own.append(&Profile { samples: unsampled, branches: Vec::new(), ..last.clone() })?;
+        own.append(&Profile { samples: Vec::new(), branches: Vec::new(), ..last.clone() })?;
         self.frame.features.insert(feature::CALOR_ACCOUNT, own.into_inner());
         self.frame.describe(&last.run, RunningKernel::build_id().map(|id| (KERNEL, id)).into_iter());
         self.out.write_all(&self.frame.tail(self.size()))?;

@@ -1,5 +1,6 @@
 //! The ways of taking samples, behind one interface. Each speaks in the resolver's records.
 
+mod clocks;
 mod perf;
 mod ptrace;
 mod waits;
@@ -10,9 +11,9 @@ use crate::child::{Child, Inheritance};
 use crate::pipeline::Pipeline;
 use crate::{Cgroup, EngineChoice, Error, Options, Scope, proc};
 use calor_perf_data::Description;
-use calor_perf_event::{Rate, Task};
+use calor_perf_event::Rate;
 use calor_profile::{Account, Event, OFF_CPU, Unit};
-use calor_resolve::{Closing, Record, Setup};
+use calor_resolve::{Record, Setup};
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
 
@@ -40,8 +41,12 @@ pub(crate) trait Engine: Send {
     /// What has been missed so far.
     fn losses(&self) -> Losses;
 
-    /// The figures so far, given the threads that have not ended.
-    fn close(&mut self, running: &[Task], losses: Losses) -> Closing;
+    /// Tells the ledger what only the engine knows, before a segment ends. If `is_thorough`, a profile ends with
+    /// it, and no thread's time may be left for the next.
+    fn measure(&mut self, pipeline: &mut Pipeline, is_thorough: bool);
+
+    /// The processes that are followed, and have not been seen to end.
+    fn processes(&self) -> Vec<u32>;
 }
 
 /// An engine that has hold of its target. After an attach it is still paused.

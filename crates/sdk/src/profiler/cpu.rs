@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::sys;
 use crate::timers::{self, Purpose, Timer};
-use calor_profile::{EventId, Id, NO_CPU, Profile, Sample, StackEnd, StackNode, Thread};
+use calor_profile::{EventId, Gap, Id, NO_CPU, Profile, Thread, Unsampled};
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
@@ -12,7 +12,6 @@ use std::time::Duration;
 pub(super) const RESCAN: Duration = Duration::from_millis(20);
 /// Shorter than a tick on most kernels, so each tick gives a sample.
 const PERIOD_NS: u64 = 1_000_000;
-const UNSAMPLED: &str = "[unsampled: new threads or blocked signals]";
 
 pub(super) struct Watch {
     signal: i32,
@@ -54,22 +53,15 @@ pub(super) fn account(profile: &mut Profile, process: &str, used: u64) {
     profile.account.cpu_time_ns = Some(used);
     let sampled = profile.samples.iter().map(|sample| sample.weight).sum();
     let Some(weight) = used.checked_sub(sampled).filter(|&missed| missed > 0) else { return };
-    let stack = [UNSAMPLED, process].into_iter().fold(None, |caller, name| {
-        let frame = profile.marker(UNSAMPLED, name);
-        Some(profile.stacks.intern(StackNode { caller, frame }))
-    });
-    let (pid, time) = (std::process::id(), profile.run.start_ns + profile.run.duration_ns);
-    let thread =
-        profile.threads.intern(Thread { pid, tid: pid, name: process.into(), process: process.into() });
-    profile.samples.extend(stack.map(|stack| Sample {
-        time: time - time % 1000,
-        weight,
+    // Which threads spent it is not known, and the id 0 says so.
+    let thread = Thread { pid: std::process::id(), tid: 0, name: process.into(), process: process.into() };
+    profile.gaps.push(Gap {
         event: EventId::at(0),
-        thread,
-        stack,
+        thread: profile.threads.intern(thread),
+        reason: Unsampled::NoTimer,
+        weight,
+        from: profile.run.start_ns,
+        to: profile.run.start_ns + profile.run.duration_ns,
         cpu: NO_CPU,
-        count: 0,
-        joined: 0,
-        end: StackEnd::Root,
-    }));
+    });
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use calor_binary::Locator;
 use calor_perf_data::Parts;
-use calor_profile::{Profile, Sample, printable};
+use calor_profile::{Gap, NO_CPU, Profile, Sample, printable};
 use calor_resolve::Renamer;
 use calor_store::Reader;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ pub(super) fn write(
 ) -> Result<()> {
     let (mut reader, mut renamer) = (Reader::new(input)?, locator.map(|locator| Renamer::new(locator, None)));
     if parts.head {
-        writeln!(out, "magic: CALOR\nversion: {}", calor_store::VERSION)?;
+        writeln!(out, "magic: CALOR\nversion: {}", reader.version())?;
     }
     let (mut segment, mut count) = (Profile::default(), 0);
     while reader.append_next(&mut segment) {
@@ -36,6 +36,7 @@ pub(super) fn write(
             segment.samples.iter().try_for_each(|it| {
                 sample(&segment, it, if it.count == 0 { "unsampled" } else { "sample" }, out)
             })?;
+            segment.gaps.iter().try_for_each(|it| gap(&segment, it, out))?;
             segment.branches.iter().try_for_each(|it| sample(&segment, it, "branch", out))?;
         }
         if parts.features {
@@ -69,6 +70,16 @@ fn sample(segment: &Profile, sample: &Sample, kind: &str, out: &mut impl Write) 
     )?;
     writeln!(out, "  period {}\n  end {}, joined {}", sample.weight, sample.end.describe().0, sample.joined)?;
     calor_perf_data::write_frames(segment, sample.stack, out)
+}
+
+fn gap(segment: &Profile, gap: &Gap, out: &mut impl Write) -> io::Result<()> {
+    let (thread, event) = (&segment.threads[gap.thread], printable(&segment.events[gap.event].name));
+    writeln!(out, "record unsampled: {event}\n  pid {}, tid {}", thread.pid, thread.tid)?;
+    writeln!(out, "  time {} to {}", gap.from, gap.to)?;
+    if gap.cpu != NO_CPU {
+        writeln!(out, "  cpu {}", gap.cpu)?;
+    }
+    writeln!(out, "  period {}\n  reason {}", gap.weight, gap.reason.label())
 }
 
 fn tables(segment: &Profile, out: &mut impl Write) -> io::Result<()> {

@@ -129,6 +129,7 @@ impl Args {
             duration: self.duration,
             interval: self.interval,
             ends_on_signal: true,
+            prefers_cycles: true,
             ..Options::new(Target {
                 scope,
                 cpus: if cpus == online { Vec::new() } else { cpus },

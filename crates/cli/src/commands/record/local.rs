@@ -191,7 +191,7 @@ fn complete(args: &Args, locator: &Locator, reserved: Option<Output>, digest: &m
     let path = args.output();
     if args.disable_unwind {
         digest.account.note("The stacks are unwound when the file is read, which needs the same binaries.");
-        digest.ends = [(calor_profile::StackEnd::LeafOnly, digest.samples())].into();
+        digest.forget_stack_ends();
         return args
             .gzip
             .then(|| calor_record::gzip_privately(path))

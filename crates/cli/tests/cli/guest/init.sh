@@ -33,8 +33,17 @@ step stat calor stat -x, -e task-clock,hw-cpu-cycles,raw-cpu-cycles,r11,armv8_pm
 step stat-user as_nobody calor stat -x, -g cycles,task-clock --per-core split 300
 step stat-shared calor stat -x, -e task-clock,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11 split 1000
 
-record cycles recursion 50 100 1500
-record cycles-user as_nobody split 1500
+record cycles -e cycles recursion 50 100 1500
+record cycles-user as_nobody -e cycles split 1500
+record default split 300
+# Another program's events take all the counters for part of the time.
+calor stat -a -e r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11,r11 -d 600 >/dev/null 2>&1 &
+rival=$!
+sleep 2
+record cycles-shared -e cycles split 1000
+kill $rival
+wait $rival
+step cycles-precise calor record -o precise.calor -f 200 -e cycles:p true
 record group -g cycles,task-clock split 1000
 step branches calor record -j any,u true
 for user in "" as_nobody; do

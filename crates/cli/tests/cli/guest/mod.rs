@@ -125,7 +125,7 @@ fn events_that_share_counters_are_scaled() {
 }
 
 #[test]
-fn cycles_are_the_default_and_arm_stacks_are_whole() {
+fn arm_stacks_of_cycles_are_whole() {
     let Some(guest) = guest() else { return };
     for (name, path) in [
         ("cycles", format!(";main;{}leaf", "descend;".repeat(50))),
@@ -143,6 +143,26 @@ fn cycles_are_the_default_and_arm_stacks_are_whole() {
         );
         assert!(all >= 20 && whole * 100 >= all * 95, "{stacks}");
     }
+}
+
+#[test]
+fn the_clock_is_the_default_also_where_there_are_counters() {
+    let Some(guest) = guest() else { return };
+    assert_eq!(guest.info("default")["events"][0]["name"], "cpu-clock");
+}
+
+#[test]
+fn cycles_that_share_their_counter_with_another_program_say_so() {
+    let Some(guest) = guest() else { return };
+    let event = &guest.info("cycles-shared")["events"][0];
+    let shared = event["unsampled"]["[unsampled: counter shared]"].as_f64().unwrap_or(0.0);
+    assert!(shared > 0.1 * event["weight"].as_f64().unwrap(), "{event}");
+}
+
+#[test]
+fn a_stack_is_not_unwound_from_the_registers_of_a_precise_sample() {
+    let Some(guest) = guest() else { return };
+    assert!(guest.said("cycles-precise").contains("sampled without precision"));
 }
 
 #[test]

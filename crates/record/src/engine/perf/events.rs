@@ -1,7 +1,7 @@
 //! The open events of a recording, and their rings.
 
 use super::plan::{Item, Lane, Plan, Role};
-use calor_perf_event::{Count, Event, Layout, Purpose, Rate, Ring, Subject, Task};
+use calor_perf_event::{Count, Event, Layout, Purpose, Rate, Ring, Subject, Task, sample_type};
 use std::collections::HashMap;
 use std::io;
 
@@ -113,6 +113,7 @@ impl Events {
             if let (Some(position), Purpose::Samples(sampling)) = (item.role.event(), item.attributes.purpose)
             {
                 let (period, tick_ns) = match sampling.rate {
+                    Rate::Period(_) if event.layout().sample_type & sample_type::PERIOD != 0 => (None, None),
                     Rate::Period(period) => (Some(period), None),
                     Rate::Frequency(rate) => {
                         (None, 1_000_000_000u64.checked_div(rate).filter(|_| item.attributes.code.is_clock()))

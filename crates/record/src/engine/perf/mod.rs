@@ -1,7 +1,9 @@
 //! Sampling by perf events: the kernel interrupts the program, and copies its registers and its stack.
 
+mod anchors;
 mod attach;
 mod events;
+mod followed;
 mod plan;
 pub(crate) mod probe;
 mod reader;
@@ -16,6 +18,7 @@ use calor_profile::{Event, Unit};
 use calor_resolve::{Period, Setup};
 use calor_unwind::Arch;
 use events::Events;
+use followed::Followed;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 use plan::{Plan, Wishes};
@@ -35,18 +38,20 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
     let on_thread =
         |task: Task, start| Events::open(wishes.plans(page, start), Subject::Thread(task.tid), Some(task));
 
-    let (events, opening, child, old_threads) = match &options.target.scope {
+    let (events, followed, opening, child, old_threads) = match &options.target.scope {
         Scope::Command => {
             check_descriptors(per_thread)?;
             let held = Held::fork(&options.target.command, inheritance)?;
-            let events = on_thread(Task { pid: held.pid(), tid: held.pid() }, Start::AtExec)?
-                .ok_or(Error::LockedMemory)?;
-            (events, Vec::new(), Some(held.release()?), Vec::new())
+            let task = Task { pid: held.pid(), tid: held.pid() };
+            let events = on_thread(task, Start::AtExec)?.ok_or(Error::LockedMemory)?;
+            let followed = Followed::new(&wishes, &events, &[task]);
+            (events, followed, Vec::new(), Some(held.release()?), Vec::new())
         }
         Scope::Running(running) => {
             let (events, opening, threads) =
                 attach::attach(arch, running, per_thread, |task| on_thread(task, Start::Now))?;
-            (events, opening, None, threads)
+            let followed = Followed::new(&wishes, &events, &threads);
+            (events, followed, opening, None, threads)
         }
         Scope::System(cgroup) => {
             check_descriptors(per_thread)?;
@@ -58,8 +63,10 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
             let is_program = |&pid: &u32| proc::program(pid).is_some();
             let members = cgroup.as_ref().map_or_else(|| everyone.clone(), |cgroup| cgroup.members().pids);
             let threads = members.into_iter().filter(is_program).flat_map(proc::threads).collect();
+            let followed = Followed::new(&wishes, &events, &[]);
             (
                 events,
+                followed,
                 everyone.into_iter().flat_map(|pid| attach::present_state(pid).0).collect(),
                 None,
                 threads,
@@ -81,8 +88,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         sees_kernel,
         ..setup(arch, options, wishes.events.iter().map(event_of).collect())
     };
-    let is_paused = child.is_none() || options.starts_paused();
-    let waits = setup.waits.map(|event| Waits::new(arch, event, options, is_paused));
+    let waits = setup.waits.map(|event| Waits::new(arch, event, options, wishes.starts_paused()));
     let pids = old_threads.iter().filter(|task| task.pid == task.tid).map(|task| task.pid);
     let totals = totals::Totals::new(&wishes, pids.chain(child.as_ref().map(|child| child.pid())).collect());
     let describe = |choice: &Choice| Description {
@@ -91,7 +97,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         branches: choice.sampling.branches,
     };
     Ok(Started {
-        engine: Box::new(PerfEngine::new(arch, events, &wishes, totals, waits, old_threads, is_paused)),
+        engine: Box::new(PerfEngine::new(arch, events, &wishes, totals, followed, waits, old_threads)),
         child,
         opening,
         descriptions: wishes.events.iter().map(describe).collect(),

@@ -41,11 +41,11 @@ pub(super) enum Role {
     SwitchSampler(usize),
     Switches,
     Changes,
-    /// Counts the first event, for each descendant to report as it ends.
+    /// Counts CPU time, for each descendant to report as it ends.
     Totals,
     /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
     Timer,
-    /// The first event's total for the thread alone. Not being inherited, it also keeps the kernel from
+    /// The CPU time of the thread alone. Not being inherited, it also keeps the kernel from
     /// swapping this thread's events with a child's, which would leave the child without a total.
     OwnTotal,
 }
@@ -114,6 +114,11 @@ impl Wishes<'_> {
         self.events.iter().map(expected_frequency).sum::<u64>() as usize
     }
 
+    /// Only the events of a launched command can start by themselves, at its `execve`.
+    pub fn starts_paused(&self) -> bool {
+        self.options.target.scope != Scope::Command || self.options.starts_paused()
+    }
+
     fn has_bursts(&self) -> bool {
         self.events.iter().any(Choice::comes_in_bursts)
     }
@@ -166,20 +171,16 @@ impl Wishes<'_> {
         };
 
         // A clock counts time in the kernel even when it may not sample there.
-        let mut counter = Attributes { purpose: Purpose::Count, ..sampler(first, 0) };
-        counter.modifiers.precise = 0;
+        let counter = Attributes { code: Code::CPU_CLOCK, ..sampler(first, 0).dummy(Purpose::Count) };
 
         if on_threads {
             let own = Attributes { inherit: Inherit::Nothing, ..counter };
-            match self.accounts_by_thread() {
-                false => plan.add(Role::OwnTotal, None, own.dummy(Purpose::Count), false),
-                true if self.chosen == self.online && first.selector.variants.len() == 1 => {
-                    plan.add(Role::OwnTotal, None, own, false)
+            if self.chosen == self.online || !self.accounts_by_thread() {
+                plan.add(Role::OwnTotal, None, own, false);
+            } else {
+                for &cpu in &self.chosen {
+                    plan.add(Role::OwnTotal, Some(cpu), own, false);
                 }
-                true => self
-                    .chosen
-                    .iter()
-                    .for_each(|&cpu| _ = plan.add_on(cpu, Role::OwnTotal, &first.selector, own, false)),
             }
         }
         // In this order, a thread that inherits a sampler is always announced by a fork record.
@@ -203,13 +204,7 @@ impl Wishes<'_> {
                 plan.add(Role::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
             if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
-                plan.add_on(
-                    cpu,
-                    Role::Totals,
-                    &first.selector,
-                    Attributes { totals: true, ..counter },
-                    false,
-                );
+                plan.add(Role::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
             }
             let mut has_leader = false;
             for (position, choice) in self.events.iter().enumerate() {
@@ -227,17 +222,15 @@ impl Wishes<'_> {
         let first = &self.events[0];
         let is_cycles = first.code == Code::CYCLES
             && matches!(first.sampling.rate, Rate::Frequency(_))
-            && !self.may_share_counters();
+            && first.is_on_every_core();
         !matches!(self.options.target.scope, Scope::System(_))
             && first.modifiers.user
             && (first.code.is_clock() || is_cycles)
     }
 
-    /// Cycles alone have a counter of their own.
+    /// Any hardware event may have to take turns on the counters, also with the events of other programs.
     fn may_share_counters(&self) -> bool {
-        self.events.iter().any(|choice| {
-            !choice.code.is_software() && (choice.code != Code::CYCLES || self.events.len() > 1)
-        })
+        self.events.iter().any(|choice| !choice.code.is_software())
     }
 }
 

@@ -30,6 +30,11 @@ impl Choice {
     pub fn comes_in_bursts(&self) -> bool {
         self.code.is_software() && !self.code.is_clock()
     }
+
+    /// False for the event of one kind of core, on a processor that has two.
+    pub fn is_on_every_core(&self) -> bool {
+        self.selector.variants.len() > 1 || self.selector.variants[0].cpus.is_none()
+    }
 }
 
 pub(super) struct Probe<'a> {
@@ -102,10 +107,15 @@ pub(crate) fn inheritance(target: &crate::Target) -> (Inherit, Option<String>) {
     }
 }
 
-/// The forms of an event to try. Without the kernel, what happens only there would count nothing.
+/// The forms of an event to try. Without the kernel, what happens only there would count nothing. Some processors,
+/// such as Apple's, cannot count inside virtual machines, and refuse an event that does not leave those out.
 pub(crate) fn forms(code: Code, modifiers: Modifiers) -> impl Iterator<Item = Modifiers> {
     let is_kernels = code.is_scheduling() || code.kind == TRACEPOINT && modifiers.kernel;
-    modifiers.with_fallbacks().filter(move |form| form.kernel || !is_kernels)
+    let may_leave_guests = !code.is_software() && modifiers.guest && modifiers.host;
+    let forms = modifiers.with_fallbacks().filter(move |form| form.kernel || !is_kernels);
+    forms.flat_map(move |form| {
+        [form].into_iter().chain(may_leave_guests.then_some(Modifiers { guest: false, ..form }))
+    })
 }
 
 impl<'a> Probe<'a> {
@@ -118,7 +128,7 @@ impl<'a> Probe<'a> {
         Self { arch, options, cpus, subject, base, notices: notice.into_iter().collect() }
     }
 
-    /// The events that the user named, or else the best that there is. Times add up only with a clock.
+    /// The events that the user named, or else the CPU clock. Only a hardware event has branches.
     pub fn events(&mut self) -> Result<Vec<Choice>, Error> {
         if self.options.events.is_empty() {
             let cycles = Catalog::host().parse("cycles").unwrap_or_default().concat();
@@ -126,9 +136,10 @@ impl<'a> Probe<'a> {
             let (cycles, clock) =
                 (cycles.into_iter().next().map(usual), usual(Selector::new("cpu-clock", Code::CPU_CLOCK)));
             let needs_counter = self.options.branches.is_some();
-            if let Some(cycles) = cycles.filter(|_| needs_counter || !self.options.off_cpu) {
+            if let Some(cycles) = cycles.filter(|_| needs_counter || self.options.prefers_cycles) {
+                let notices = self.notices.len();
                 match self.choose(&cycles, false) {
-                    Err(_) if !needs_counter => self.notices.retain(|notice| !notice.starts_with("Sampling")),
+                    Err(_) if !needs_counter => self.notices.truncate(notices),
                     chosen => return Ok(vec![chosen?]),
                 }
             }
@@ -147,7 +158,17 @@ impl<'a> Probe<'a> {
     fn choose(&mut self, selector: &Selector, follows: bool) -> Result<Choice, Error> {
         let rate = self.rate(selector);
         let sampling = self.sampling(rate);
-        let chosen = self.first_form(selector, sampling).map(|choice| Choice { follows, ..choice });
+        let mut selector = selector.clone();
+        // The processor notes a precise sample's registers, and the interrupt that copies the stack comes later.
+        if selector.modifiers.precise > 0 && sampling.stack_bytes > 0 {
+            selector.modifiers.precise = 0;
+            self.notices.push(format!(
+                "{} is sampled without precision, because a precise sample's registers and stack are of different \
+                 instants, and would give false callers. `-s none` and `-s fp` keep the precision.",
+                selector.name
+            ));
+        }
+        let chosen = self.first_form(&selector, sampling).map(|choice| Choice { follows, ..choice });
         chosen.map_err(|cause| {
             let cure = match cause.raw_os_error() {
                 Some(libc::EACCES | libc::EPERM) => "it needs root, or kernel.perf_event_paranoid of 1 or less",
@@ -226,5 +247,18 @@ impl<'a> Probe<'a> {
             }
         }
         Err(last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hardware_event_is_also_tried_without_guests_before_it_gives_up_the_kernel() {
+        let tried =
+            |code| Vec::from_iter(forms(code, Modifiers::default()).map(|form| (form.kernel, form.guest)));
+        assert_eq!(tried(Code::CYCLES), [(true, true), (true, false), (false, true), (false, false)]);
+        assert_eq!(tried(Code::CPU_CLOCK), [(true, true), (false, true)]);
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the rings: when, and in what order.
 
 use super::events::Events;
+use super::followed::Followed;
 use super::plan::{Lane, Role, Wishes, expected_frequency};
 use super::totals::Totals;
 use crate::Clock;
@@ -11,7 +12,6 @@ use crate::pipeline::Pipeline;
 use crate::steering::Steering;
 use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
-use calor_resolve::Closing;
 use calor_unwind::Arch;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
@@ -49,6 +49,7 @@ pub(super) struct PerfEngine {
     frequency: u64,
     positions: Vec<Position>,
     totals: Totals,
+    followed: Followed,
     losses: Losses,
     steering: Steering,
     waits: Option<Waits>,
@@ -68,9 +69,9 @@ impl PerfEngine {
         events: Events,
         wishes: &Wishes<'_>,
         totals: Totals,
+        followed: Followed,
         waits: Option<Waits>,
         old_threads: Vec<Task>,
-        paused: bool,
     ) -> Self {
         Self {
             arch,
@@ -79,13 +80,14 @@ impl PerfEngine {
             clock: wishes.options.clock,
             frequency: expected_frequency(&wishes.events[0]),
             totals,
+            followed,
             losses: Losses::default(),
             steering: Steering::new(),
             watches_waits: waits.is_some() && wishes.switches.is_none(),
             is_unhurried: wishes.options.is_unhurried,
             waits,
             old_threads,
-            paused,
+            paused: wishes.starts_paused(),
             last_record: wishes.options.clock.now(),
             refilled: false,
         }
@@ -147,8 +149,21 @@ impl PerfEngine {
                 (_, other) => other,
             }
         });
+        let mut deliver = |record: Record<'_>, pipeline: &mut Pipeline| match (
+            to_input(self.arch, record),
+            &mut self.waits,
+        ) {
+            (Some(input), Some(waits)) => waits.push(input, pipeline),
+            (Some(input), None) => pipeline.push(input),
+            (None, _) => {}
+        };
         match record {
-            Some(Ok(Record::Lost(count))) => *lost += count,
+            Some(Ok(Record::Lost(count))) => {
+                *lost += count;
+                if channel.lane == Lane::Switches {
+                    self.followed.clocks.lost_switches();
+                }
+            }
             Some(Ok(Record::Throttle)) => self.positions[index].throttled_since = Some(time),
             Some(Ok(Record::Unthrottle)) => {
                 let pause = self.positions[index]
@@ -157,21 +172,28 @@ impl PerfEngine {
                     .map_or(0, |since| time.saturating_sub(since));
                 self.losses.throttled += (pause.min(LONGEST_TICK) * self.frequency).div_ceil(1_000_000_000);
             }
-            Some(Ok(record)) => {
-                if let (Record::Sample(sample), Lane::Samples) = (&record, channel.lane)
-                    && sample.task.pid != 0
-                {
+            Some(Ok(Record::Sample(sample))) => {
+                if channel.lane == Lane::Samples && sample.task.pid != 0 {
                     self.steering.note_sample_on(sample.cpu);
                 }
-                match (to_input(self.arch, record), &mut self.waits) {
-                    (Some(input), Some(waits)) => waits.push(input, pipeline),
-                    (Some(input), None) => pipeline.push(input),
-                    (None, _) => {}
-                }
+                deliver(Record::Sample(sample), pipeline);
+            }
+            Some(Ok(record)) => {
+                let record = record.into_owned();
+                self.followed.take(record, time, &self.events, pipeline, deliver);
             }
             _ => *lost += 1,
         }
-        channel.ring.advance();
+        self.events.channels[index].ring.advance();
+    }
+
+    /// Reads the rings, and reports every thread's CPU time up to now.
+    fn merge_and_report_all(&mut self, pipeline: &mut Pipeline) {
+        let (readings, own_totals) =
+            (self.followed.clocks.read_all(), self.followed.read_own_totals(&self.events));
+        let time = self.clock.now();
+        self.merge(pipeline, time);
+        self.followed.clocks.report_all(readings, own_totals, time, pipeline);
     }
 }
 
@@ -200,7 +222,10 @@ impl Engine for PerfEngine {
 
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
         child.map(Child::poll);
-        self.merge(pipeline, self.clock.now());
+        let (readings, time) = (self.followed.clocks.read_due(), self.clock.now());
+        self.merge(pipeline, time);
+        self.followed.clocks.report(readings, time, pipeline);
+        self.followed.anchors.open_wanted();
         self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         self.steering.steer();
         pipeline.take_short_copies();
@@ -208,16 +233,23 @@ impl Engine for PerfEngine {
 
     fn pause(&mut self, pipeline: &mut Pipeline) {
         self.set_paused(true);
-        self.merge(pipeline, self.clock.now());
+        self.merge_and_report_all(pipeline);
+        self.followed.clocks.pause(pipeline);
         self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
     }
 
     fn resume(&mut self, pipeline: &mut Pipeline) {
         if self.paused {
             self.merge(pipeline, self.clock.now());
+            self.followed.clocks.resume();
+            self.totals.resume(self.clock.now());
             self.set_paused(false);
             let old_threads = std::mem::take(&mut self.old_threads);
-            self.waits.iter_mut().for_each(|waits| waits.resume(&old_threads, pipeline));
+            if let Some(waits) = &mut self.waits {
+                let time = self.clock.now();
+                waits.resume(&old_threads, pipeline);
+                self.followed.began_with(old_threads, |task| waits.is_waiting(task), time);
+            }
         }
     }
 
@@ -236,6 +268,9 @@ impl Engine for PerfEngine {
         *samples = lost_in(Lane::Samples).max(*samples);
         *records = (lost_in(Lane::Changes) + lost_in(Lane::Totals)).max(*records);
         *switches = lost_in(Lane::Switches).max(*switches);
+        if let Some(whole) = self.totals.whole(&self.events, self.losses, self.clock.now()) {
+            pipeline.account(whole);
+        }
     }
 
     fn is_crowded(&self) -> bool {
@@ -246,11 +281,20 @@ impl Engine for PerfEngine {
         self.losses
     }
 
-    fn close(&mut self, running: &[Task], losses: Losses) -> Closing {
-        Closing {
-            throttled_samples: losses.throttled,
-            lost_records: losses.records,
-            ..self.totals.closing(&self.events, running, losses.samples)
+    fn measure(&mut self, pipeline: &mut Pipeline, is_thorough: bool) {
+        let counts = self.totals.read(&self.events);
+        if is_thorough || !self.followed.clocks.reads() {
+            self.merge_and_report_all(pipeline);
+        } else {
+            self.merge(pipeline, self.clock.now());
         }
+        let losses = self.losses.with_dropped(pipeline.dropped);
+        for usage in self.totals.report(&counts, &self.events, losses, self.clock.now()) {
+            pipeline.account(usage);
+        }
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        self.followed.clocks.processes().into_iter().collect()
     }
 }

@@ -1,28 +1,41 @@
-//! What the events counted, to be compared with their samples.
+//! What the events have counted for all threads together, to be compared with their samples.
 
 use super::events::Events;
 use super::plan::{Role, Wishes};
 use super::probe::Choice;
 use crate::child::reaped_cpu_ns;
-use crate::engine::sees_all_time;
-use crate::proc;
-use calor_perf_event::{Count, Task};
+use crate::engine::Losses;
+use crate::{Scope, proc};
+use calor_perf_event::Count;
+use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_profile::Unsampled;
-use calor_resolve::{Closing, EventTotal};
-use std::collections::HashMap;
+use calor_resolve::{EventTotal, Shortfall, Usage};
 
 /// A counter that ran for this share of the time was not shared. The two times are not taken at once.
 const UNSHARED: f64 = 0.98;
 
 pub(super) struct Totals {
     choices: Vec<Choice>,
+    /// Whether the first event has an account for each thread.
     by_thread: bool,
-    sees_all_time: bool,
+    is_system_wide: bool,
+    has_all_cpus: bool,
     has_exclusions: bool,
+    /// The start of the recording, and of the stretch that the next report is about.
+    began: u64,
+    reported_at: u64,
     /// These tell what share of the target's time was spent in the kernel.
     pids: Vec<u32>,
     ticks_at_start: [u64; 2],
     reaped_at_start: [u64; 2],
+}
+
+/// The counts at one moment.
+pub(super) struct Counts {
+    /// One for each event. That of a clock with an account for each thread is not needed, and is left at 0.
+    events: Vec<Count>,
+    /// How long the samplers were meant to run, if they may have had to wait for a counter.
+    meant_ns: Option<u64>,
 }
 
 fn ticks(pids: &[u32]) -> [u64; 2] {
@@ -32,87 +45,125 @@ fn ticks(pids: &[u32]) -> [u64; 2] {
 
 impl Totals {
     pub fn new(wishes: &Wishes<'_>, pids: Vec<u32>) -> Self {
+        let options = wishes.options;
         Self {
             choices: wishes.events.clone(),
             by_thread: wishes.accounts_by_thread(),
-            sees_all_time: sees_all_time(wishes.options),
-            has_exclusions: !wishes.options.excluded.is_empty(),
+            is_system_wide: matches!(options.target.scope, Scope::System(_)),
+            has_all_cpus: options.target.cpus.is_empty(),
+            has_exclusions: !options.excluded.is_empty(),
+            began: options.clock.now(),
+            reported_at: options.clock.now(),
             ticks_at_start: ticks(&pids),
             reaped_at_start: reaped_cpu_ns(),
             pids,
         }
     }
 
-    fn user_share(&self) -> Option<f64> {
-        let since = |now: [u64; 2], start: [u64; 2]| [0, 1].map(|kind| now[kind].saturating_sub(start[kind]));
-        // A command that has ended is in the first, and processes that still run are in the second.
-        let times =
-            [since(reaped_cpu_ns(), self.reaped_at_start), since(ticks(&self.pids), self.ticks_at_start)];
-        times
-            .into_iter()
-            .find(|&[user, _]| user > 0)
-            .map(|[user, system]| user as f64 / (user + system) as f64)
+    /// Nothing has been counted between the last report and `time`.
+    pub fn resume(&mut self, time: u64) {
+        self.reported_at = time;
     }
 
-    /// `lost_samples` are those of all events together.
-    pub fn closing(&self, events: &Events, running: &[Task], lost_samples: u64) -> Closing {
-        let counts: Vec<_> =
-            (0..self.choices.len()).map(|event| events.total(|role| role.event() == Some(event))).collect();
-        let timer = Some(events.total(|role| role == Role::Timer)).filter(|timer| timer.running_ns > 0);
-        let lost = |event: usize| if counts.len() == 1 { lost_samples } else { counts[event].lost };
-        let total = |event: usize| {
-            let (Choice { code, modifiers, selector, .. }, count) = (&self.choices[event], counts[event]);
-            // An event of one kind of core has no counter while the thread is on another.
-            let is_everywhere = selector.variants.len() > 1 || selector.variants[0].cpus.is_none();
-            let coverage = timer
-                .filter(|_| is_everywhere)
-                .map(|timer| count.running_ns as f64 / timer.running_ns as f64);
-            EventTotal {
+    /// The rings are to be read next, so that a count is never ahead of its samples.
+    pub fn read(&self, events: &Events) -> Counts {
+        let count = |(event, choice): (usize, &Choice)| match event == 0
+            && self.by_thread
+            && choice.code.is_clock()
+        {
+            true => Count::default(),
+            false => events.total(|role| role.event() == Some(event)),
+        };
+        let meant_ns = events.total(|role| role == Role::Timer).running_ns;
+        Counts {
+            events: self.choices.iter().enumerate().map(count).collect(),
+            meant_ns: (meant_ns > 0).then_some(meant_ns),
+        }
+    }
+
+    /// What the ledger is to know at `time`. `losses` are those of all events together.
+    pub fn report(&mut self, counts: &Counts, events: &Events, losses: Losses, time: u64) -> Vec<Usage> {
+        let from = std::mem::replace(&mut self.reported_at, time);
+        let lost = |event: usize| match self.choices.len() {
+            1 => losses.samples,
+            _ if event == 0 => events.total(|role| role.event() == Some(0)).lost,
+            _ => counts.events[event].lost,
+        };
+        let mut reports = Vec::new();
+        if self.by_thread {
+            reports.push(Usage::Shortfall(Shortfall {
+                lost_samples: lost(0),
+                throttled_samples: losses.throttled,
+                user_share: self.user_share().unwrap_or(1.0),
+                coverage: self.coverage(counts, 0),
+            }));
+        } else if !self.is_system_wide && !self.has_exclusions {
+            let cpu_ns = counts.meant_ns.unwrap_or(counts.events[0].running_ns);
+            reports.push(Usage::Whole { from: self.began, to: time, cpu_ns, reason: Unsampled::Unknown });
+        }
+        // A count has the excluded threads' part too.
+        if self.has_exclusions {
+            return reports;
+        }
+        for (event, Choice { code, modifiers, .. }) in
+            self.choices.iter().enumerate().skip(self.by_thread.into())
+        {
+            // A tracepoint about another thread, such as sched_waking, is also counted for that thread, without a
+            // sample. A hardware counter can gain 2^31 at a stroke, as qemu's does.
+            let is_believed =
+                code.is_software() && code.kind != TRACEPOINT && (modifiers.user || !code.is_clock());
+            reports.push(Usage::Event(EventTotal {
                 event,
-                counted: (code.is_software() && (modifiers.user || !code.is_clock())).then_some(count.value),
+                from,
+                to: time,
+                counted: is_believed.then_some(counts.events[event].value),
                 lost_samples: lost(event),
                 reason: match code.is_clock() {
                     true if modifiers.kernel => Unsampled::Missed,
                     true => Unsampled::System,
                     false => Unsampled::Short,
                 },
-                coverage: coverage.filter(|&coverage| coverage < UNSHARED).unwrap_or(1.0),
-            }
-        };
-        let rest = (usize::from(self.by_thread)..counts.len()).filter(|_| !self.has_exclusions);
-        let all = Count { running_ns: timer.unwrap_or(counts[0]).running_ns, ..counts[0] };
-        let mut closing =
-            Closing { all, events: rest.map(total).collect(), lost_samples: lost(0), ..Closing::default() };
-        if self.by_thread {
-            let first = &self.choices[0];
-            closing.totals = self.threads(events, running, all);
-            let is_unseen =
-                !first.code.is_clock() && !first.modifiers.kernel && first.selector.modifiers.kernel;
-            closing.user_share = self.user_share().filter(|_| is_unseen);
+                coverage: self.coverage(counts, event),
+            }));
         }
-        closing
+        reports
     }
 
-    /// The totals of the threads that did not report their own.
-    fn threads(&self, events: &Events, running: &[Task], all: Count) -> Vec<(Task, Count)> {
-        let own = |family| events.total_of(family, |role| role == Role::OwnTotal);
-        let mut totals: HashMap<_, _> =
-            events.families.iter().filter_map(|family| Some((family.task?, own(family)))).collect();
-        let rate = if self.choices[0].code.is_clock() {
-            1.0
-        } else {
-            all.value as f64 / all.running_ns.max(1) as f64
-        };
-        // The others began during the recording, so all their time counts.
-        let others = running
-            .iter()
-            .filter(|_| self.sees_all_time)
-            .filter_map(|&task| Some((task, proc::cpu_time_ns(task)?)));
-        for (task, time) in others {
-            totals
-                .entry(task)
-                .or_insert(Count { value: (time as f64 * rate) as u64, ..Count::of_time(time) });
+    /// The CPU time of all threads at the end, if that of some could not be reported: because their totals were
+    /// lost, or because they run on, and their own clocks count on CPUs that are not recorded.
+    pub fn whole(&self, events: &Events, losses: Losses, time: u64) -> Option<Usage> {
+        if !self.by_thread || self.has_exclusions || self.has_all_cpus && losses.records == 0 {
+            return None;
         }
-        totals.into_iter().collect()
+        let cpu_ns = events.total(|role| role == Role::Totals).value;
+        let reason = if losses.records > 0 { Unsampled::Lost } else { Unsampled::Unknown };
+        Some(Usage::Whole { from: self.began, to: time, cpu_ns, reason })
+    }
+
+    /// The share of the time for which an event had a counter.
+    fn coverage(&self, counts: &Counts, event: usize) -> f64 {
+        let choice = &self.choices[event];
+        let is_unread = event == 0 && self.by_thread && choice.code.is_clock();
+        // An event of one kind of core has no counter while the thread is on another.
+        let Some(meant_ns) = counts.meant_ns.filter(|_| choice.is_on_every_core() && !is_unread) else {
+            return 1.0;
+        };
+        let coverage = counts.events[event].running_ns as f64 / meant_ns as f64;
+        if coverage < UNSHARED { coverage } else { 1.0 }
+    }
+
+    /// The share of the CPU time that was spent outside the kernel, if the first event is cycles that were wanted
+    /// there too, but may not be counted there.
+    fn user_share(&self) -> Option<f64> {
+        let first = &self.choices[0];
+        if first.code.is_clock() || first.modifiers.kernel || !first.selector.modifiers.kernel {
+            return None;
+        }
+        let since = |now: [u64; 2], start: [u64; 2]| [0, 1].map(|kind| now[kind].saturating_sub(start[kind]));
+        // A command that has ended is in the first, and processes that still run are in the second.
+        let times =
+            [since(reaped_cpu_ns(), self.reaped_at_start), since(ticks(&self.pids), self.ticks_at_start)];
+        let [user, system] = times.into_iter().find(|&[user, _]| user > 0)?;
+        Some(user as f64 / (user + system) as f64)
     }
 }

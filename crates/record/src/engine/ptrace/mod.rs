@@ -15,12 +15,12 @@ use crate::child::{self, Child};
 use crate::pipeline::Pipeline;
 use crate::system::now;
 use crate::{Clock, Error, Running, proc};
-use calor_perf_event::{Count, Sample, Switch, Task};
-use calor_resolve::{Closing, Record};
+use calor_perf_event::{Sample, Switch, Task};
+use calor_resolve::{Record, Usage};
 use memory::Space;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::ptrace::{self, Options};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 use tracee::Tracee;
@@ -47,7 +47,8 @@ struct PtraceEngine {
     waits: Option<Waits>,
     tracees: HashMap<u32, Tracee>,
     spaces: HashMap<u32, Space>,
-    ended_cpu_ns: u64,
+    /// New processes that may not have had their first stop yet.
+    announced: Vec<u32>,
     buffer: Vec<u8>,
 }
 
@@ -57,7 +58,8 @@ impl PtraceEngine {
             calls::pid(task.tid),
             self.follow | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACEEXIT,
         )?;
-        self.tracees.insert(task.tid, Tracee::new(task, proc::cpu_time_ns(task).unwrap_or(0), self.paused));
+        let used_ns = proc::cpu_time_ns(task).unwrap_or(0);
+        self.tracees.insert(task.tid, Tracee::new(task, used_ns, self.paused, self.clock.now()));
         Ok(())
     }
 
@@ -125,7 +127,7 @@ impl PtraceEngine {
             if event != libc::PTRACE_EVENT_EXEC {
                 pipeline.push(Record::Fork { task, parent: Task { pid: task.pid, tid: 0 } });
             }
-            Tracee::new(task, 0, self.paused)
+            Tracee::new(task, 0, self.paused, self.clock.now())
         });
         let (task, interrupted_at) = (tracee.task, tracee.interrupted_at.take());
         match event {
@@ -144,6 +146,9 @@ impl PtraceEngine {
                 // A thread that calls execve takes over the leader's id.
                 let former = ptrace::getevent(calls::pid(tid)).map_or(tid, |former| former as u32);
                 let mut tracee = self.tracees.remove(&former).unwrap_or_default();
+                if tracee.task != task {
+                    pipeline.account(Usage::Renumbered { former: tracee.task, task });
+                }
                 (tracee.task, tracee.interrupted_at) = (task, None);
                 tracee.look(pipeline, true);
                 self.tracees.insert(tid, tracee);
@@ -151,14 +156,18 @@ impl PtraceEngine {
             }
             libc::PTRACE_EVENT_EXIT => {
                 tracee.look(pipeline, false);
-                let count = tracee.total();
-                self.ended_cpu_ns += count.value;
+                tracee.report_all(self.clock.now(), pipeline);
                 self.tracees.remove(&tid);
                 if let Some(waits) = &mut self.waits {
                     waits.push(Record::Switch { task, time: self.clock.now(), kind: Switch::In }, pipeline);
                 }
                 pipeline.push(Record::Exit(task));
-                pipeline.push(Record::Total { task, count });
+                pipeline.account(Usage::Ended { task, unfinished_ns: None });
+            }
+            libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
+                let child = ptrace::getevent(calls::pid(tid)).map(|pid| pid as u32);
+                self.announced.retain(|pid| !self.tracees.contains_key(pid) && proc::is_running(*pid));
+                self.announced.extend(child);
             }
             _ => {}
         }
@@ -192,6 +201,9 @@ impl PtraceEngine {
         calls::resume(tid, 0);
         if let Some(sample) = taken {
             pipeline.push(Record::Sample(calor_perf_data::sample_to_input(self.arch, sample)));
+            if let Some(tracee) = self.tracees.get_mut(&tid) {
+                tracee.report_sampled(time, pipeline);
+            }
         }
     }
 }
@@ -228,13 +240,18 @@ impl Engine for PtraceEngine {
 
     fn pause(&mut self, pipeline: &mut Pipeline) {
         (self.paused, self.next_tick) = (true, u64::MAX);
-        self.tracees.values_mut().for_each(Tracee::pause);
+        for tracee in self.tracees.values_mut() {
+            tracee.report_all(self.clock.now(), pipeline);
+            tracee.pause();
+        }
         self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
     }
 
     fn resume(&mut self, pipeline: &mut Pipeline) {
         (self.paused, self.next_tick) = (false, 0);
-        self.tracees.values_mut().for_each(Tracee::resume);
+        for tracee in self.tracees.values_mut() {
+            tracee.resume(self.clock.now());
+        }
         self.waits.iter_mut().for_each(|waits| waits.resume(&[], pipeline));
     }
 
@@ -246,7 +263,7 @@ impl Engine for PtraceEngine {
             std::thread::sleep(Duration::from_micros(100));
             self.drain(pipeline, child.as_deref_mut());
         }
-        self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
+        self.pause(pipeline);
     }
 
     fn is_crowded(&self) -> bool {
@@ -258,9 +275,12 @@ impl Engine for PtraceEngine {
         Losses::default()
     }
 
-    fn close(&mut self, _: &[Task], _: Losses) -> Closing {
-        let totals: Vec<_> = self.tracees.values().map(|tracee| (tracee.task, tracee.total())).collect();
-        let time = self.ended_cpu_ns + totals.iter().map(|(_, count)| count.value).sum::<u64>();
-        Closing { totals, all: Count::of_time(time), ..Closing::default() }
+    fn measure(&mut self, _: &mut Pipeline, _: bool) {
+        // A thread's next sample stands for all its time since the last.
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        let pids = self.tracees.values().map(|tracee| tracee.task.pid).chain(self.announced.iter().copied());
+        BTreeSet::from_iter(pids).into_iter().filter(|&pid| proc::is_running(pid)).collect()
     }
 }

@@ -86,7 +86,7 @@ pub(in crate::engine) fn start(
         waits: setup.waits.map(|event| Waits::new(arch, event, options, paused)),
         tracees: HashMap::new(),
         spaces: HashMap::new(),
-        ended_cpu_ns: 0,
+        announced: Vec::new(),
         buffer: Vec::new(),
     };
     let child = match &options.target.scope {

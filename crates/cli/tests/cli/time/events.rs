@@ -1,0 +1,34 @@
+//! Events other than the clock, and CPUs under other numbers.
+
+use crate::lab::{Lab, is_root, skipped_unless, succeed};
+
+#[test]
+fn a_tracepoint_weighs_as_much_as_it_has_hits() {
+    let lab = Lab::with("waits");
+    let has_it = is_root() && succeed(&mut lab.as_anyone("calor list tp")).0.contains("sched:sched_waking");
+    if skipped_unless(has_it, "root, and tracepoints") {
+        return;
+    }
+    // The kernel counts this one for the thread that is woken too.
+    succeed(&mut lab.as_anyone("calor record -s none -e sched:sched_waking ./waits brief"));
+    let info = lab.info();
+    let (event, lost) = (&info["events"][0], info["lost_samples"].as_u64().unwrap());
+    assert!(event["samples"].as_u64() > Some(100), "{info}");
+    assert_eq!(event["weight"].as_u64().unwrap(), event["samples"].as_u64().unwrap() + lost, "{info}");
+}
+
+#[test]
+fn a_program_has_samples_where_lxcfs_hides_its_cpu() {
+    let lab = Lab::with("split");
+    let is_possible = is_root() && lab.as_anyone("unshare -m taskset -c 1 true").status().unwrap().success();
+    if skipped_unless(is_possible, "root, a mount namespace and a second CPU") {
+        return;
+    }
+    // This is what lxcfs shows to a container that has CPU 1 alone.
+    lab.setup(
+        "echo 0 >online
+         unshare -m sh -ec 'mount --bind online /sys/devices/system/cpu/online
+                            ./calor record -q taskset -c 1 ./split 200' >/dev/null",
+    );
+    assert!(lab.stacks().under("sixty") > 50, "{}", lab.info());
+}
