@@ -62,6 +62,17 @@ fn every_event_has_its_samples_and_its_weight() {
     }
 }
 
+/// The figure is from a separate walk over the file's sample and switch records, in nanoseconds.
+#[test]
+fn simpleperfs_off_cpu_samples_weigh_the_time_until_the_thread_ran_again() {
+    let Some(_) = corpus() else { return };
+    let profile = open("perf-data/simpleperf-perf_with_trace_offcpu_v2.data");
+    let weights: Vec<_> = samples_of(&profile, "off-cpu").map(|sample| sample.weight).collect();
+    assert_eq!(weights.len(), 96);
+    // Each wait is rounded to microseconds.
+    assert!(weights.iter().sum::<u64>().abs_diff(361_082_277) < 96 * 1000, "{weights:?}");
+}
+
 #[test]
 fn the_heaviest_modules_have_their_weight() {
     for row in rows("modules.tsv") {

@@ -1,6 +1,7 @@
 //! Decodes records, makes up for what each writer leaves out, and gives them to the resolver.
 
 use super::naming::Kernel;
+use super::off_cpu::OffCpu;
 use super::repeats::Repeats;
 use super::stack_table::StackTable;
 use super::symbols::Table;
@@ -35,6 +36,8 @@ pub(super) struct Feed<'a> {
     pub counters: FxHashMap<(u64, u32), u64>,
     /// Where the samples go if they need not be kept one by one.
     pub totals: Option<Totals>,
+    /// For another tool's off-CPU recording.
+    pub off_cpu: Option<OffCpu>,
     pub repeats: Repeats,
     pub tally: Tally,
 }
@@ -146,7 +149,12 @@ impl Feed<'_> {
                 self.kernel.listing =
                     Cursor(&bytes[8..]).sized().map(|text| KernelSymbols::parse(text.into()));
             }
-            Ok(record) => self.accept(record),
+            Ok(record) => {
+                if let Some(off_cpu) = &mut self.off_cpu {
+                    off_cpu.observe(&record, bytes);
+                }
+                self.accept(record);
+            }
             Err(_) => self.tally.unreadable += 1,
         }
     }

@@ -3,6 +3,7 @@
 mod feed;
 pub(crate) mod files;
 mod naming;
+mod off_cpu;
 mod order;
 mod repeats;
 pub(crate) mod stack_table;
@@ -21,6 +22,7 @@ use calor_unwind::Arch;
 use feed::{Feed, Tally};
 use files::{Files, is_this_machine};
 use naming::Kernel;
+use off_cpu::OffCpu;
 use order::Order;
 use std::collections::HashMap;
 use std::io::{Read, Seek};
@@ -74,6 +76,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
 
     let is_running_here =
         build_ids.get(KERNEL).map_or(is_from_here, |id| Some(id) == RunningKernel::build_id().as_ref());
+    let off_cpu = OffCpu::of(&features);
     let mut feed = Feed {
         arch: setup.arch,
         own_waits: setup.waits,
@@ -89,7 +92,8 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         unwinds: arch.is_some(),
         kernel: Kernel { is_running_here, ..Kernel::default() },
         counters: Default::default(),
-        totals: (detail < Detail::Samples).then(Default::default),
+        totals: (detail < Detail::Samples && off_cpu.is_none()).then(Default::default),
+        off_cpu,
         repeats: Default::default(),
         tally: Tally::default(),
     };
@@ -105,6 +109,9 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     profile.run =
         Run { start_ns: first, duration_ns: last - first, finished: file.is_finished && is_whole, ..run };
     account_for(&mut profile, &feed.tally);
+    if let Some(off_cpu) = feed.off_cpu {
+        off_cpu.add_waits(&mut profile);
+    }
     match own {
         Some(own) => _ = calor_store::Reader::new(own.0)?.append_next(&mut profile),
         None => drop_unused_events(&mut profile),
