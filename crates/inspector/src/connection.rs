@@ -1,6 +1,7 @@
 //! Messages to and from the threads behind one WebSocket.
 
 use crate::{Endpoint, Error, PATIENCE, socket};
+use regex::bytes::{Captures, Regex};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -96,9 +97,6 @@ impl Connection {
     }
 
     fn read(&mut self) -> Result<Option<Incoming>, Error> {
-        let parse = |text: &[u8]| {
-            serde_json::from_slice::<Value>(text).map_err(|cause| Error::Broken(cause.to_string()))
-        };
         let body = match self.socket.read() {
             Ok(Message::Close(_)) => return Err(Error::Closed),
             Ok(message @ (Message::Text(_) | Message::Binary(_))) => parse(&message.into_data())?,
@@ -126,6 +124,21 @@ impl Drop for Connection {
     }
 }
 
+/// A JavaScript string, such as a function's name, may hold half a surrogate pair. It becomes U+FFFD.
+fn parse(text: &[u8]) -> Result<Value, Error> {
+    if let Ok(value) = serde_json::from_slice(text) {
+        return Ok(value);
+    }
+    // This matches a whole pair, a lone half, or any other escape, so that `\\ud800` is not taken for one.
+    let escape = Regex::new(r"(?i-u)\\(?:ud[89ab]..\\ud[c-f]..|(?<lone>ud[89a-f]..)|.)")
+        .expect("the pattern is valid");
+    let mended = escape.replace_all(text, |found: &Captures<'_>| match found.name("lone") {
+        Some(_) => br"\ufffd".to_vec(),
+        None => found[0].to_vec(),
+    });
+    serde_json::from_slice(&mended).map_err(|cause| Error::Broken(cause.to_string()))
+}
+
 pub(crate) fn failure(cause: tungstenite::Error) -> Error {
     use tungstenite::Error::*;
     match cause {
@@ -151,5 +164,14 @@ pub fn evaluate(endpoint: &Endpoint, expression: &str, last_word: Option<&str>) 
     match answer["exceptionDetails"]["exception"]["description"].as_str() {
         Some(thrown) => Err(Error::Refused(METHOD.into(), thrown.lines().next().unwrap_or_default().into())),
         None => Ok(answer["result"]["value"].clone()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn half_a_surrogate_pair_does_not_lose_the_message() {
+        let value = super::parse(br#"["a\uD83D", "\ude00\ud83d\ude00", "\\ud83d"]"#).unwrap();
+        assert_eq!(value, serde_json::json!(["a\u{fffd}", "\u{fffd}\u{1f600}", "\\ud83d"]));
     }
 }
