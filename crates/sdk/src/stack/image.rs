@@ -1,6 +1,8 @@
 //! The ELF files that the loader has mapped, as they lie in memory. Nothing here locks or allocates.
 #![allow(unsafe_code)]
 
+mod link_map;
+
 use super::ARCH;
 use calor_profile::LoadSegment;
 use calor_unwind::{Section, Sections, Tables};
@@ -24,6 +26,13 @@ impl Image {
             let start = self.bias.wrapping_add(header.p_vaddr);
             (start..start + header.p_memsz, header.p_flags)
         })
+    }
+
+    /// The addresses from its first segment to the end of its last.
+    fn span(self) -> Range<u64> {
+        let mut ranges = self.segments(libc::PT_LOAD).map(|(range, _)| range);
+        let first = ranges.next().unwrap_or_default();
+        first.start..ranges.last().map_or(first.end, |last| last.end)
     }
 
     /// The loaded segment that holds `address`.
@@ -100,10 +109,75 @@ struct Found {
     rest: [u64; 12],
 }
 
+/// `_dl_find_object`, which glibc 2.35 made for unwinders. Unlike `dl_iterate_phdr` it takes no lock, so it cannot
+/// deadlock with `dlopen` or a C++ exception.
+type FindObject = unsafe extern "C" fn(address: u64, found: *mut Found) -> c_int;
+
+// The reference is weak, so that the library also loads with an older glibc. Rust has no way to say that, and
+// `dlsym` may not be called in a signal handler.
+#[cfg(target_env = "gnu")]
+std::arch::global_asm!(
+    ".weak _dl_find_object",
+    ".pushsection .data.rel.ro.calor_find_object, \"aw\"",
+    ".balign 8",
+    ".globl CALOR_FIND_OBJECT",
+    ".hidden CALOR_FIND_OBJECT",
+    "CALOR_FIND_OBJECT: .quad _dl_find_object",
+    ".popsection",
+);
+
+#[cfg(target_env = "gnu")]
 unsafe extern "C" {
-    /// glibc 2.35 made this for unwinders. Unlike `dl_iterate_phdr` it takes no lock, so it cannot deadlock
-    /// with `dlopen` or a C++ exception.
-    fn _dl_find_object(address: u64, found: *mut Found) -> c_int;
+    safe static CALOR_FIND_OBJECT: Option<FindObject>;
+}
+
+#[cfg(not(target_env = "gnu"))]
+static CALOR_FIND_OBJECT: Option<FindObject> = None;
+
+fn program_headers() -> &'static [Elf64_Phdr] {
+    // SAFETY: the kernel says where the program's headers are, and they stay there.
+    unsafe {
+        std::slice::from_raw_parts(
+            libc::getauxval(libc::AT_PHDR) as _,
+            libc::getauxval(libc::AT_PHNUM) as usize,
+        )
+    }
+}
+
+/// The program headers of the library whose mapping begins at `start`.
+///
+/// # Safety
+///
+/// The page at `start` must be readable.
+unsafe fn headers_at(start: u64) -> Option<&'static [Elf64_Phdr]> {
+    if !start.is_multiple_of(4096) {
+        return None;
+    }
+    // SAFETY: the caller vouches for the page.
+    let header = unsafe { (start as *const Elf64_Ehdr).as_ref() }?;
+    let count = usize::from(header.e_phnum);
+    let end = header.e_phoff.saturating_add((count * size_of::<Elf64_Phdr>()) as u64);
+    if !header.e_ident.starts_with(b"\x7fELF") || end > 4096 || !header.e_phoff.is_multiple_of(8) {
+        return None;
+    }
+    // SAFETY: the headers lie within that page.
+    Some(unsafe { std::slice::from_raw_parts((start + header.e_phoff) as *const Elf64_Phdr, count) })
+}
+
+/// Asks glibc for the file at an address, its name and its range.
+fn ask_glibc(find_object: FindObject, address: u64) -> Option<(Image, &'static [u8], Range<u64>)> {
+    let mut found = Found { flags: 0, start: 0, end: 0, link_map: std::ptr::null(), rest: [0; 12] };
+    // SAFETY: `found` is large enough. The link map and the headers stay while the file is loaded, and a
+    // library's mapping starts with its headers.
+    unsafe {
+        if find_object(address, &mut found) != 0 {
+            return None;
+        }
+        let link_map = found.link_map.as_ref()?;
+        let name = link_map.name.as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
+        let headers = if name.is_empty() { program_headers() } else { headers_at(found.start)? };
+        Some((Image { bias: link_map.bias, headers }, name, found.start..found.end))
+    }
 }
 
 /// A file that the loader knows.
@@ -119,30 +193,23 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     pub fn at(address: u64) -> Option<Self> {
-        let mut found = Found { flags: 0, start: 0, end: 0, link_map: std::ptr::null(), rest: [0; 12] };
-        // SAFETY: `found` is large enough. The link map and the headers stay while the file is loaded. The
-        // kernel says where the program's headers are, and a library's mapping starts with its own.
-        let (bias, name, headers) = unsafe {
-            (_dl_find_object(address, &mut found) == 0).then_some(())?;
-            let link_map = found.link_map.as_ref()?;
-            let name = link_map.name.as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
-            let (headers, count) = if name.is_empty() {
-                (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM) as usize)
-            } else {
-                let header = (found.start as *const Elf64_Ehdr).as_ref()?;
-                let count = usize::from(header.e_phnum);
-                let is_mapped = header.e_phoff + (count * size_of::<Elf64_Phdr>()) as u64 <= 4096;
-                (header.e_ident.starts_with(b"\x7fELF") && is_mapped).then_some(())?;
-                (found.start + header.e_phoff, count)
-            };
-            (link_map.bias, name, std::slice::from_raw_parts(headers as *const Elf64_Phdr, count))
+        let (image, name, range) = match CALOR_FIND_OBJECT {
+            Some(find_object) => ask_glibc(find_object, address)?,
+            None => link_map::find(address).map(|(image, name)| (image, name, image.span()))?,
         };
-        let image = Image { bias, headers };
         let identity = Some(image.build_id()).filter(|id| !id.is_empty()).unwrap_or(name);
-        let key = rustc_hash::FxBuildHasher.hash_one((bias, identity)) | 1;
-        Some(Self { image, range: found.start..found.end, name, key })
+        let key = rustc_hash::FxBuildHasher.hash_one((image.bias, identity)) | 1;
+        Some(Self { image, range, name, key })
     }
 
+    /// musl's loader is its C library.
+    #[cfg(not(target_env = "gnu"))]
+    pub fn c_library() -> Option<Self> {
+        // SAFETY: it only reads the auxiliary vector.
+        Self::at(unsafe { libc::getauxval(libc::AT_BASE) })
+    }
+
+    #[cfg(target_env = "gnu")]
     pub fn c_library() -> Option<Self> {
         unsafe extern "C" {
             safe fn gnu_get_libc_version() -> *const c_char;
