@@ -13,6 +13,8 @@ use tempfile::TempDir;
 const MARK: &str = "calor-output-follows";
 /// ssh's status when the connection fails.
 const BROKEN: i32 = 255;
+/// The glibc that `scripts/package` builds for.
+const RELEASE_GLIBC: &str = "2.28";
 /// The far end's cue that this one is still there.
 pub(crate) const BEAT: u8 = b'.';
 pub(crate) const INTERRUPT: u8 = b'i';
@@ -93,6 +95,23 @@ impl Ssh {
         Ok(if said.trim() == GREETING { Ok(()) } else { Err(one_line(&said)) })
     }
 
+    /// Why an uploaded build does not start, and the cure. `said` is what the loader or the shell printed.
+    fn explain_no_start(&self, said: &str) -> String {
+        let there = self.shell("getconf GNU_LIBC_VERSION 2>/dev/null; true").unwrap_or_default();
+        let versions = said.split("`GLIBC_").skip(1).filter_map(|rest| rest.split('\'').next());
+        let numbers =
+            |version: &&str| version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
+        match (versions.max_by_key(numbers), there.trim()) {
+            (Some(needed), there) if !there.is_empty() => format!(
+                "needs glibc {needed}, and that machine has {there}; give --upload the bin/calor of a release's \
+                 tarball, which needs only {RELEASE_GLIBC}, or build Calor there"
+            ),
+            _ => format!(
+                "does not run there ({said}); install Calor there, or give --upload a build for that machine"
+            ),
+        }
+    }
+
     /// Each build has a folder of its own, and is sent once.
     fn upload(&self, build: &Path, companion: &Companion) -> io::Result<String> {
         let bytes =
@@ -112,10 +131,7 @@ impl Ssh {
         let program = format!("{folder}/calor");
         if let Err(said) = self.greets(&program)? {
             self.remove_folder(&folder)?;
-            return failure(format!(
-                "{} does not run there ({said}); install Calor there, or give --upload a build for that machine",
-                build.display()
-            ));
+            return failure(format!("{} {}", build.display(), self.explain_no_start(&said)));
         }
         Ok(program)
     }

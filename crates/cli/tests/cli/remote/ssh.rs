@@ -118,6 +118,12 @@ fn calor_is_uploaded_once_where_it_is_not_installed() {
         &lab.output(&format!("{line} --upload /bin/true")),
         "/bin/true does not run there",
     );
+    // This is how a build for a newer system looks to the loader.
+    lab.run("sed 's/GLIBC_2\\.[3-9][0-9]/GLIBC_2.99/g' /bin/true >newer");
+    assert_one_line_failure(
+        &lab.output(&format!("{line} --upload newer")),
+        "newer needs glibc 2.99, and that machine has glibc 2.",
+    );
 }
 
 #[test]
