@@ -28,7 +28,7 @@ pub fn reader(data: &[u8], read: impl Fn(Detail) -> Result<Profile, Error>) {
         5 => formats::cpuprofile::write(&profile, event, out),
         6 => formats::chrome_trace::write(&profile, event, out),
         7 => formats::perf_script::write(&profile, out),
-        8 => formats::hiperf::json::write(&profile, out),
+        8 => formats::hiperf::json::write(&profile, out).map(drop),
         _ => formats::hiperf::proto::write(&profile, out),
     };
 }

@@ -3,16 +3,18 @@
 use crate::error::within;
 use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_ROWS};
 use crate::{Detail, Error};
+use calor_binary::jit::placed_name;
 use calor_profile::{
-    Event, EventId, Frame, FrameId, Function, FunctionId, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
-    Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackId, StackNode, Thread,
-    ThreadId, Totals, Unit,
+    CUT, Category, Event, EventId, Frame, FrameId, Function, FunctionId, Id, Location, MAX_INLINE_DEPTH,
+    MAX_STACK_DEPTH, Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackId,
+    StackNode, Thread, ThreadId, Totals, Unit,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The name of a module or a function of which the file says nothing.
 pub(crate) const UNKNOWN: &str = "[unknown]";
+const ANONYMOUS: &str = "(anonymous)";
 /// The frame of a sample that came without one.
 pub(crate) const NO_STACK: &str = "[no stack]";
 
@@ -66,6 +68,8 @@ pub(crate) struct Builder {
     modules: FxHashMap<Box<str>, ModuleId>,
     /// For each module, its functions by the names that the file gives them.
     functions: Vec<FxHashMap<Arc<str>, FunctionId>>,
+    /// The function of each name in each script that has said where it is defined, or `None` if there are several.
+    definitions: FxHashMap<(ModuleId, Arc<str>), Option<FunctionId>>,
     /// For each function, its frame that has no address and no line.
     plain_frames: Vec<Option<FrameId>>,
 }
@@ -75,8 +79,8 @@ impl Builder {
         let mut profile = Profile::default();
         (profile.run.engine, profile.run.finished) = (format.into(), true);
         let totals = (detail < Detail::Samples).then(Totals::default);
-        let (modules, functions, plain_frames) = Default::default();
-        Self { profile, totals, weight: 0, span: None, modules, functions, plain_frames }
+        let (modules, functions, definitions, plain_frames) = Default::default();
+        Self { profile, totals, weight: 0, span: None, modules, functions, definitions, plain_frames }
     }
 
     pub fn event(&mut self, name: &str, unit: Unit) -> Result<EventId, Error> {
@@ -117,6 +121,30 @@ impl Builder {
         })
     }
 
+    /// A script's function that is defined at a known place. If it has no name of its own, or turns out to share
+    /// its name with another of the script, the place becomes part of the name.
+    pub fn defined_function(&mut self, script: ModuleId, name: &str, line: u32, column: u32) -> FunctionId {
+        let name = if name.is_empty() { ANONYMOUS } else { name };
+        let path = &self.profile.modules[script].path;
+        let placed = placed_name(name, if path.starts_with('[') { "" } else { path }, line, column);
+        let function = self.function(script, &placed);
+        if name != ANONYMOUS && name != "anonymous" {
+            let only = self.definitions.entry((script, name.into())).or_insert(Some(function));
+            if *only != Some(function) {
+                *only = None;
+            }
+        }
+        function
+    }
+
+    /// Code of which the file gives nothing but its address.
+    pub fn bare_address(&mut self, module: ModuleId, address: u64) -> FunctionId {
+        if self.profile.modules[module].name() != UNKNOWN {
+            return self.unnamed(module, address);
+        }
+        self.profile.functions.intern(Function { module, name: format!("{address:#x}").into(), named: false })
+    }
+
     /// Code with no symbol, which is known by its module and its address there.
     pub fn unnamed(&mut self, module: ModuleId, address: u64) -> FunctionId {
         let name = match self.profile.modules[module].name() {
@@ -155,6 +183,19 @@ impl Builder {
         )
     }
 
+    /// The frame of some functions, outermost first, with what the runtime was doing there.
+    pub fn tagged_frame(&mut self, locations: &[Location], tag: Option<Category>) -> Result<FrameId, Error> {
+        within(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
+        within(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
+        let module = self.profile.functions[locations[0].function].module;
+        Ok(self.profile.frames.intern(Frame { module, offset: 0, locations: locations.into(), tag }))
+    }
+
+    /// The root frame of a stack whose outer frames are missing.
+    pub fn cut(&mut self) -> FrameId {
+        self.profile.marker(CUT, CUT)
+    }
+
     /// The stack of `frames`, which start at the root.
     pub fn stack(&mut self, frames: impl ExactSizeIterator<Item = FrameId>) -> Result<StackId, Error> {
         within(frames.len(), MAX_STACK_DEPTH, "frames in a stack")?;
@@ -182,7 +223,32 @@ impl Builder {
         within(self.profile.threads.len(), MAX_NAMES, "threads")
     }
 
-    pub fn finish(self) -> Profile {
+    /// Takes the place off the name of each defined function that has its name to itself.
+    fn shorten_names(&mut self) {
+        let mut short = FxHashMap::default();
+        for ((script, name), only) in self.definitions.drain() {
+            if let Some(function) = only
+                && !self.functions[script.index()].contains_key(&name)
+            {
+                short.insert(function, name);
+            }
+        }
+        if short.is_empty() {
+            return;
+        }
+        let old = std::mem::take(&mut self.profile.functions);
+        for (id, function) in old.iter() {
+            let name = short.remove(&id).unwrap_or_else(|| function.name.clone());
+            self.profile.functions.intern(Function { name, ..*function });
+        }
+        // Frames know functions by their positions, so none may have merged with another.
+        if self.profile.functions.len() < old.len() {
+            self.profile.functions = old;
+        }
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.shorten_names();
         let Self { mut profile, totals, span, .. } = self;
         if let Some(totals) = totals {
             profile.samples = totals.into_rows();

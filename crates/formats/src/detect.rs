@@ -1,5 +1,6 @@
 //! Tells a format from the start of an input. A file's name plays no part.
 
+use crate::aggregation::{bpftrace, dtrace};
 use crate::{Error, folded, ftrace, hiperf, lines, perf_script, pprof};
 use std::io::Read;
 
@@ -19,12 +20,16 @@ pub enum Format {
     PerfData,
     /// A tar archive, as `calor hotspot --package` writes.
     Package,
-    /// A .cpuprofile or a Chrome trace, which only the whole of their JSON tells apart.
+    /// The formats of V8, Chrome, speedscope and the Firefox Profiler, which only the whole of a file tells apart.
     Json,
     /// Folded stacks.
     Folded,
     /// The text of `perf script`.
     PerfScript,
+    /// The stacks that DTrace prints.
+    Dtrace,
+    /// The stacks that bpftrace prints.
+    Bpftrace,
     /// ftrace's text, as the library's captures are.
     Ftrace,
     /// pprof's protobuf.
@@ -69,15 +74,26 @@ pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
         return Ok(Format::Ftrace);
     }
     let content = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    // A script may print any amount before its stacks.
+    if content.clone().any(bpftrace::is_typical) {
+        return Ok(Format::Bpftrace);
+    }
     let judged: Vec<_> = content.take(JUDGED_LINES).collect();
-    let count = |test: fn(&str) -> bool| judged.iter().filter(|line| test(line)).count();
-    let perf = count(perf_script::is_typical);
-    let folded = count(|line| folded::is_stack(line) && !perf_script::is_typical(line));
+    // Under a sample's first line, a frame needs no particular indentation.
+    let has_sample = judged.iter().any(|line| perf_script::starts_sample(line));
+    let is_perf = |line: &str| perf_script::is_typical(line) || has_sample && perf_script::is_frame(line);
+    let perf = judged.iter().filter(|line| is_perf(line)).count();
+    let folded = judged.iter().filter(|line| folded::is_stack(line) && !is_perf(line)).count();
+    let dtrace = judged.iter().filter(|line| dtrace::is_typical(line)).count();
+    // DTrace's counts and the rows of its histograms end in a number too.
+    let is_named = |line: &str| line.trim().parse::<u64>().is_err() && !line.contains('|');
+    let named = judged.iter().filter(|line| folded::is_stack(line) && is_named(line)).count();
     match judged[..] {
         [] if text.trim().is_empty() => Err(Error::Unknown("empty, ")),
         [] => Err(Error::Unknown("nothing but comments, ")),
         // One stack so deep that its weight is out of sight.
         [line] if !is_whole && line.contains(';') => Ok(Format::Folded),
+        _ if dtrace > perf && !has_sample && dtrace * 2 > named => Ok(Format::Dtrace),
         _ if perf > 0 && perf >= folded && perf * 4 >= judged.len() => Ok(Format::PerfScript),
         _ if folded * 3 >= judged.len() => Ok(Format::Folded),
         _ => Err(Error::Unknown("")),

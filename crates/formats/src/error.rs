@@ -13,8 +13,9 @@ pub enum Error {
     Store(#[from] calor_store::Error),
     /// It is in none of the formats. The text says what it is instead.
     #[error(
-        "it is {0}not a Calor profile, perf.data, a .cpuprofile, a Chrome trace, pprof, folded stacks, \
-         `perf script` text or hiperf's protobuf"
+        "it is {0}not a Calor profile, perf.data, pprof, folded stacks, a .cpuprofile or .heapprofile, \
+         a Chrome trace, a speedscope or Firefox profile, hiperf's protobuf, or the text of `perf script`, \
+         ftrace, DTrace or bpftrace"
     )]
     Unknown(&'static str),
     /// The line with this number, from 1, could not be read.

@@ -2,7 +2,7 @@
 
 use crate::detect::{self, Format};
 use crate::limits::{FREE_EXPANSION, MAX_EXPANSION, MAX_GZIP_LAYERS, MAX_INPUT, MAX_WHOLE};
-use crate::{Detail, Error, cpuprofile, error, folded, ftrace, hiperf, perf_script, pprof};
+use crate::{Detail, Error, aggregation, error, folded, ftrace, hiperf, json, perf_script, pprof};
 use calor_profile::Profile;
 use flate2::read::MultiGzDecoder;
 use std::io::{self, Cursor, Read};
@@ -51,9 +51,11 @@ impl Opened<'_> {
             Format::PerfData | Format::Package => {
                 Err(Error::invalid("it is perf.data or a package, which this reader does not take"))
             }
-            Format::Json => cpuprofile::read(self.stream, detail),
+            Format::Json => json::read(self.stream, detail),
             Format::Folded => folded::read(self.stream),
             Format::PerfScript => perf_script::read(self.stream, detail),
+            Format::Dtrace => aggregation::dtrace::read(self.stream, detail),
+            Format::Bpftrace => aggregation::bpftrace::read(self.stream, detail),
             Format::Ftrace => ftrace::read(self.stream, detail),
             Format::Pprof => pprof::read(self.stream, detail),
             Format::HiperfProto => hiperf::proto::read(self.stream, detail),

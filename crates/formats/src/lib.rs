@@ -3,6 +3,7 @@
 //! [`open`] takes off any gzip and tells the format from the content, and [`Opened::read`] makes the profile.
 //! Each module's `write` goes the other way.
 
+pub mod aggregation;
 pub mod chrome_trace;
 pub mod cpuprofile;
 pub mod csv;
@@ -10,6 +11,7 @@ pub mod firefox;
 pub mod folded;
 pub mod ftrace;
 pub mod hiperf;
+pub mod json;
 pub mod limits;
 pub mod perf_script;
 pub mod pprof;
@@ -22,9 +24,9 @@ mod builder;
 mod detect;
 mod error;
 mod input;
-mod json;
 mod lines;
 mod timeline;
+mod weights;
 
 pub use builder::event_unit;
 pub use calor_profile::Detail;

@@ -27,18 +27,38 @@ pub(crate) fn for_each(
     input: impl Read,
     mut take: impl FnMut(u64, &str) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let at = |number, cause| match cause {
+    match for_each_finished(input, &mut take)? {
+        Some((number, line)) => take(number, &line).map_err(|cause| at(number, cause)),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn at(number: u64, cause: Error) -> Error {
+    match cause {
         Error::Line(..) => cause,
         _ => Error::Line(number, cause.to_string()),
-    };
+    }
+}
+
+/// The note on a text that stops within a line, with what was done about that.
+pub(crate) fn cut_short(number: u64, outcome: &str) -> String {
+    format!("The text ends in the middle of line {number}, so it may have been cut short. {outcome}")
+}
+
+/// The same as [`for_each`], but a last line that has no line end is returned instead, with its number.
+pub(crate) fn for_each_finished(
+    input: impl Read,
+    mut take: impl FnMut(u64, &str) -> Result<(), Error>,
+) -> Result<Option<(u64, String)>, Error> {
     let mut input = decoded(input);
     let (mut buffer, mut number, mut after_return) = (Vec::new(), 1, false);
     loop {
         let known = buffer.len();
         within(known, MAX_RECORD, "bytes in a line").map_err(|cause| at(number, cause))?;
-        let is_over = input.by_ref().take(CHUNK).read_to_end(&mut buffer)? == 0;
-        if is_over && known > 0 {
-            buffer.push(b'\n');
+        if input.by_ref().take(CHUNK).read_to_end(&mut buffer)? == 0 {
+            let rest = String::from_utf8(buffer).map_err(Error::invalid)?;
+            let rest = rest.trim_start_matches('\u{feff}');
+            return Ok((!rest.is_empty()).then(|| (number, rest.into())));
         }
         let whole = memchr::memrchr2(b'\n', b'\r', &buffer[known..]).map_or(0, |last| known + last + 1);
         let text = std::str::from_utf8(&buffer[..whole]).map_err(Error::invalid)?;
@@ -51,9 +71,6 @@ pub(crate) fn for_each(
                 take(number, line.trim_start_matches('\u{feff}')).map_err(|cause| at(number, cause))?;
                 number += 1;
             }
-        }
-        if is_over {
-            return Ok(());
         }
         buffer.drain(..whole);
     }

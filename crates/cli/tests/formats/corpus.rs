@@ -22,7 +22,7 @@ fn every_file_that_is_not_perf_data_gives_its_expected_figures() {
         let [file, event, samples, weight, ..] = row[..] else { panic!("{row:?}") };
         let totals = desk.totals(&format!("'{folder}/{file}'"));
         let found = totals.iter().find(|(name, ..)| event.is_empty() || name == event).unwrap();
-        assert_eq!(found.1.to_string(), samples, "{file} {event}");
+        assert!(samples.is_empty() || found.1.to_string() == samples, "{file} {event}: {found:?}");
         assert!(weight.is_empty() || found.2.to_string() == weight, "{file} {event}: {found:?}");
         // The rows of the report add up to the same.
         let rows = desk.rows(&format!("'{folder}/{file}' --event '{}'", found.0));

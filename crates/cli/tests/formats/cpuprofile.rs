@@ -146,3 +146,50 @@ fn a_profile_that_contradicts_itself_is_refused() {
         desk.assert_fails("calor report changed", cause);
     }
 }
+
+#[test]
+fn samples_whose_nodes_a_trace_has_lost_are_marked_as_cut() {
+    let node = |id: u32, parent: u32, name: &str| json!({ "id": id, "parent": parent, "callFrame": { "functionName": name } });
+    // The buffer has wrapped: the start of the profile is gone, and so are the nodes 1 to 3.
+    let profile = json!({ "nodes": [node(4, 3, "parse"), node(5, 4, "lex")], "samples": [5, 2, 4, 5] });
+    let data = json!({ "cpuProfile": profile, "timeDeltas": [0, 10, 20, 30] });
+    let desk = Desk::new();
+    desk.put(
+        "wrapped",
+        json!([{ "name": "ProfileChunk", "pid": 1, "tid": 2, "ts": 7, "args": { "data": data } }])
+            .to_string(),
+    );
+    assert_eq!(desk.folded("wrapped"), ["[cut] 20000", "[cut];parse 30000", "[cut];parse;lex 30000"]);
+    assert!(desk.run("calor info wrapped").contains("cut: the file lacks their outer frames"));
+}
+
+#[test]
+fn a_heap_profile_has_the_bytes_of_its_tree_and_counts_the_samples_behind_them() {
+    let desk = Desk::new();
+    assert_eq!(desk.folded("v8.heapprofile"), [format!("{TOP} 1024"), format!("{TOP};grow 8192")]);
+    assert!(desk.run("calor report v8.heapprofile").contains("heap: 3 samples, "));
+    assert_eq!(desk.rows("v8.heapprofile --sort srcline")[0], "file:///srv/app.js:5,heap,2,8192");
+}
+
+#[test]
+fn nodes_own_heap_profile_gives_the_sum_of_its_tree() {
+    let desk = Desk::new();
+    if desk.lacks("node --version", "Node") {
+        return;
+    }
+    desk.put(
+        "keep.js",
+        "globalThis.kept = [];\nfunction fill() { while (kept.length < 50000) kept.push({}); }\nfill();",
+    );
+    desk.run("node --heap-prof --heap-prof-interval 4096 --heap-prof-name made keep.js");
+    let file: Value = serde_json::from_str(&desk.get("made")).unwrap();
+    let (mut pending, mut all, mut in_fill) = (vec![&file["head"]], 0, 0);
+    while let Some(node) = pending.pop() {
+        let bytes = node["selfSize"].as_u64().unwrap();
+        all += bytes;
+        in_fill += if node["callFrame"]["functionName"] == "fill" { bytes } else { 0 };
+        pending.extend(node["children"].as_array().unwrap());
+    }
+    assert!(in_fill > 0);
+    assert_eq!((desk.totals("made")[0].2, desk.totals("made --funcs fill")[0].2), (all, in_fill));
+}

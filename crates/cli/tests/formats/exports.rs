@@ -44,6 +44,8 @@ fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
             "export --format folded",
             "export --format pprof",
             "export --format perf-script",
+            "export --format speedscope",
+            "export --format firefox",
             "report --proto",
         ] {
             desk.run(&format!("calor {how} {input} -o written"));

@@ -2,7 +2,20 @@
 
 use crate::desk::{APP, Desk, total};
 
-const TEXTS: [&str; 6] = [APP, "app.folded", "app.ftrace", "v8.cpuprofile", "arkts.cpuprofile", "trace.json"];
+const TEXTS: [&str; 12] = [
+    APP,
+    "app.folded",
+    "app.ftrace",
+    "app.dtrace",
+    "app.bpftrace",
+    "v8.cpuprofile",
+    "v8.heapprofile",
+    "arkts.cpuprofile",
+    "trace.json",
+    "speedscope.json",
+    "gecko.json",
+    "processed.json",
+];
 
 #[test]
 fn a_slice_weighs_the_time_in_which_it_was_innermost() {
@@ -77,9 +90,48 @@ fn comments_are_passed_over_and_one_that_could_be_a_stack_is_mentioned() {
 }
 
 #[test]
+fn a_folded_line_that_ends_before_its_count_is_left_out_with_a_note() {
+    let desk = Desk::new();
+    desk.put("cut", "a;b 2\na;c 1\na;lon");
+    let (stacks, said) = desk.both("calor export --format folded cut");
+    assert_eq!(stacks, "a;b 2\na;c 1\n");
+    assert!(said.contains("ends in the middle of line 3"), "{said}");
+}
+
+#[test]
+fn half_a_surrogate_pair_is_no_reason_to_refuse_json() {
+    let desk = Desk::new();
+    for (name, function) in [
+        ("v8.cpuprofile", "a"),
+        ("trace.json", "a"),
+        ("v8.heapprofile", "grow"),
+        ("speedscope.json", "hash"),
+        ("gecko.json", "Reflow"),
+        ("processed.json", "mix"),
+    ] {
+        let expected = desk.folded(name).join("\n");
+        let text = desk.get(name).replace(&format!("\"{function}\""), &format!("\"{function}\\ud83d\""));
+        // Every object gets a key with the other half.
+        let text = text.replace("{\"", "{\"\\ude00\": 0, \"");
+        desk.put("halves", text);
+        let found = desk.folded("halves").join("\n");
+        assert!(found.contains(&format!("{function}\u{fffd}")), "{name}: {found}");
+        assert_eq!(found.replace('\u{fffd}', ""), expected, "{name}");
+    }
+}
+
+#[test]
 fn a_line_that_cannot_be_read_is_named() {
     let desk = Desk::new();
-    for (name, number) in [("app.folded", 1), ("app.folded", 3), (APP, 1), (APP, 9), (APP, 17)] {
+    for (name, number) in [
+        ("app.folded", 1),
+        ("app.folded", 3),
+        (APP, 1),
+        (APP, 9),
+        (APP, 17),
+        ("app.dtrace", 7),
+        ("app.bpftrace", 6),
+    ] {
         let text = desk.get(name);
         let mut lines: Vec<_> = text.lines().collect();
         lines.insert(number - 1, "Warning: something else");
@@ -143,6 +195,25 @@ fn input_past_a_limit_is_refused() {
     let desk = Desk::new();
     desk.put("deep", "f;".repeat(65_537) + " 1\n");
     desk.assert_fails("calor report deep", "line 1: over the limit of 65,536 frames in a stack");
+    let frames = |frame: &str| frame.repeat(65_537);
+    let prefixes: Vec<_> = (-1..65_536).collect();
+    for text in [
+        frames("    app`f+0x1\n") + "  1\n",
+        format!("@[\n{}]: 1\n", frames("    f+1\n")),
+        format!(
+            r#"{{"shared": {{"frames": [{{"name": "f"}}]}},
+                "profiles": [{{"type": "sampled", "samples": [[{}0]], "weights": [1]}}]}}"#,
+            frames("0,")
+        ),
+        format!(
+            r#"{{"meta": {{}}, "threads": [{{"stringArray": ["f"], "funcTable": {{"name": [0]}},
+                "frameTable": {{"func": [0]}}, "stackTable": {{"frame": {:?}, "prefix": {prefixes:?}}}}}]}}"#,
+            [0; 65_537]
+        ),
+    ] {
+        desk.put("deep", text);
+        desk.assert_fails("calor report deep", "over the limit of 65,536 frames in a stack");
+    }
     desk.put("long", "a 1\n".repeat(9) + &"f".repeat(65 << 20));
     desk.assert_fails("calor report long", "line 10: over the limit of 67,108,864 bytes in a line");
     desk.put("nested", format!("{{\"head\":{}", "{\"children\":[".repeat(70_000)));
@@ -160,7 +231,7 @@ fn the_deepest_stack_that_is_allowed_goes_through_every_report_and_export() {
     {
         assert!(desk.output(&format!("calor report deep {flag}")).stdout.len() > 65_536, "{flag}");
     }
-    for format in ["folded", "pprof", "cpuprofile", "perf-script"] {
+    for format in ["folded", "pprof", "cpuprofile", "perf-script", "speedscope", "firefox"] {
         let back = desk.run(&format!("calor export deep --format {format} | calor export - --format folded"));
         assert_eq!(back.matches(';').count(), 65_535, "{format}");
     }

@@ -1,11 +1,13 @@
 //! Runs the `calor` binary on other tools' files, and other tools on Calor's.
 #![cfg(target_os = "linux")]
 
+mod aggregations;
 mod corpus;
 mod cpuprofile;
 mod desk;
 mod exports;
 mod filters;
+mod firefox;
 mod inputs;
 #[allow(dead_code)]
 #[path = "../cli/lab.rs"]
@@ -13,3 +15,4 @@ mod lab;
 mod perf_script;
 mod protobuf;
 mod report;
+mod speedscope;

@@ -91,3 +91,61 @@ fn every_choice_of_fields_gives_what_perf_report_does() {
         assert_eq!(desk.totals("<(perf script) --comms 'my app 2'")[0].1, all);
     }
 }
+
+#[test]
+fn frames_are_read_however_they_are_indented() {
+    let desk = Desk::new();
+    let frames = [
+        "a1 [unknown] (/lib/x.so)",
+        "4005d0 JS:draw /app.js:12 (/tmp/perf-7.map)",
+        "dead\tmain() (/bin/cc1)",
+    ];
+    for header in [
+        "cc1\t7 [000] 10.000000:\t\t1000 task-clock:u:",
+        "\tcc1 7 10.0: 1000 task-clock:u:",
+        "cc1 7 [000]       1000 task-clock:u:",
+    ] {
+        for indent in ["\t", "\t      ", "\t\t", "        ", "    ", "  ", " ", ""] {
+            let chain: String = frames.iter().map(|frame| format!("{indent}{frame}\n")).collect();
+            desk.put("text", format!("{header}\n{}\n", chain.repeat(2)).repeat(2));
+            let stack = "main();JS:draw /app.js:12;x.so+0xa1";
+            assert_eq!(desk.folded("text"), [format!("{stack};{stack} 2000")], "{header:?} {indent:?}");
+        }
+    }
+}
+
+#[test]
+fn a_frame_that_is_only_an_address_is_called_by_it() {
+    let desk = Desk::new();
+    for indent in ["\t            ", "    ", ""] {
+        desk.put("text", format!("app 100 10.000000: \n{indent}2447\n{indent}1601\n{indent}ab\n\n"));
+        assert_eq!(desk.folded("text"), ["0xab;0x1601;0x2447 1"], "{indent:?}");
+    }
+}
+
+/// Whatever is left of a name must not pass for a function, a module or an event.
+#[test]
+fn text_that_ends_within_a_line_gets_a_note_and_no_false_names() {
+    let first = "app 7 1.000000: 5 cpu-clock:u: \n\t 11a0 parse(char*)+0x8 (/bin/app)\n\t 11b0 main+0x8 (/bin/app)\n\n";
+    let text = first.repeat(2);
+    for length in first.len()..text.len() {
+        let part = &text[..length];
+        let profile =
+            calor_formats::open(part.as_bytes()).unwrap().read(calor_profile::Detail::Samples).unwrap();
+        let is_within_line = !part.ends_with('\n') && !part.ends_with("app)");
+        assert_eq!(
+            profile.account.notes.iter().any(|note| note.contains("middle of line")),
+            is_within_line,
+            "{part}"
+        );
+        assert_eq!(profile.events.len(), 1, "{part}");
+        assert_eq!(profile.names(profile.samples[0].stack), ["main", "parse(char*)"]);
+        if let Some(last) = profile.samples.get(1).filter(|_| is_within_line) {
+            let names = profile.names(last.stack);
+            assert!(
+                last.end.is_cut() && (names == ["[cut]"] || names == ["[cut]", "parse(char*)"]),
+                "{part}"
+            );
+        }
+    }
+}

@@ -127,3 +127,67 @@ fn report_proto_has_hiperfs_order_of_records() {
     };
     assert_eq!(Records::new(&file[..]).unwrap().map(letter).collect::<String>(), "iffftssststsz");
 }
+
+/// A profile with these sample types, and one record that has these values and no stack.
+fn one_record(types: &[(&str, &str, u64)]) -> Vec<u8> {
+    let mut file = bytes(6, &[]);
+    for (&(name, unit, _), first) in types.iter().zip((1..).step_by(2)) {
+        file.extend(
+            [
+                message(1, &[(1, first), (2, first + 1)]),
+                bytes(6, &[name.as_bytes()]),
+                bytes(6, &[unit.as_bytes()]),
+            ]
+            .concat(),
+        );
+    }
+    file.extend(message(2, &types.iter().map(|&(.., value)| (2, value)).collect::<Vec<_>>()));
+    file
+}
+
+#[test]
+fn a_pprof_record_is_as_many_samples_as_it_says() {
+    let desk = Desk::new();
+    desk.put("go", one_record(&[("samples", "count", 30), ("cpu", "nanoseconds", 300)]));
+    assert_eq!(desk.totals("go"), [total("cpu/nanoseconds", 30, 300), total("samples/count", 30, 30)]);
+    let types =
+        [("a_samples", "samples", 2), ("a", "count", 20), ("b_sample", "count", 3), ("b_event", "count", 30)];
+    desk.put("converted", one_record(&types));
+    assert_eq!(
+        desk.totals("converted").iter().map(|it| (it.1, it.2)).collect::<Vec<_>>(),
+        [(3, 30), (2, 2), (2, 20), (3, 3)]
+    );
+    assert_eq!(desk.totals(&format!("<(calor export --format pprof {APP} --event cpu-clock)"))[0].1, 4);
+}
+
+#[test]
+fn pprofs_units_of_time_and_memory_are_converted() {
+    let desk = Desk::new();
+    for (unit, event, weight) in [
+        ("microseconds", "wall/nanoseconds", 7000),
+        ("Milliseconds", "wall/nanoseconds", 7_000_000),
+        ("ms", "wall/nanoseconds", 7_000_000),
+        ("seconds", "wall/nanoseconds", 7_000_000_000),
+        ("kilobytes", "wall/bytes", 7168),
+        ("samples", "wall/samples", 7),
+    ] {
+        desk.put("units", one_record(&[("wall", unit, 7)]));
+        assert_eq!(desk.totals("units"), [total(event, 1, weight)], "{unit}");
+    }
+    desk.put("units", one_record(&[("wall", "milliseconds", 1500)]));
+    assert_eq!(desk.json("calor info --json units")["events"][0]["unit"], "nanoseconds");
+}
+
+#[test]
+fn diff_sees_a_change_between_two_go_profiles() {
+    let desk = Desk::new();
+    for (name, samples) in [("before", 1000), ("after", 2000)] {
+        desk.put(
+            name,
+            one_record(&[("samples", "count", samples), ("cpu", "nanoseconds", samples * 10_000_000)]),
+        );
+    }
+    let status = |line| desk.output(line).status.code();
+    assert_eq!(status("calor diff --fail-above 5 before before"), Some(0));
+    assert_eq!(status("calor diff --fail-above 5 before after"), Some(1));
+}

@@ -145,3 +145,29 @@ fn a_flag_that_would_do_nothing_is_refused() {
         assert_eq!(desk.output(&format!("calor report {APP} {flags}")).status.code(), Some(2), "{flags}");
     }
 }
+
+/// Each of 6,000 functions in a chain has time of its own, so the whole tree of callers has 18 million nodes.
+#[test]
+fn json_grows_no_faster_than_its_input_and_keeps_every_weight() {
+    let desk = Desk::new();
+    let node = |id: u32| {
+        format!(r#"{{"id":{id},"parent":{},"hitCount":1,"callFrame":{{"functionName":"f{id}"}}}}"#, id - 1)
+    };
+    desk.put("chain", format!("{{\"nodes\":[{}]}}", (1..=6000).map(node).collect::<Vec<_>>().join(",")));
+    let (json, said) = desk.both("calor report --json chain");
+    assert!(json.len() < 40 << 20, "{}", json.len());
+    assert!(
+        said.contains("CalledOrder stops after") && json.contains(r#""symbol":"[more callers]""#),
+        "{said}"
+    );
+    let (calls, callers) = json.split_once("CalledOrder").unwrap();
+    for tree in [calls, callers] {
+        let own = tree
+            .split("\"selfEvents\":")
+            .skip(1)
+            .map(|rest| rest[..rest.find(',').unwrap()].parse::<u64>().unwrap());
+        assert_eq!(own.sum::<u64>(), 6000);
+    }
+    assert_eq!(calls.matches("selfEvents").count(), 6001);
+    assert!(!desk.run(&format!("calor report --json {APP}")).contains("more callers"));
+}

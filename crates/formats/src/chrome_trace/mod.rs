@@ -1,5 +1,5 @@
 //! Chrome's trace events. V8 and ArkTS put a CPU profile into a trace whole, or as a `Profile` event and then
-//! `ProfileChunk` events. [`cpuprofile::read`](crate::cpuprofile::read) reads both.
+//! `ProfileChunk` events. [`json::read`](crate::json::read) reads both.
 
 mod read;
 mod write;

@@ -1,7 +1,7 @@
 use crate::cpuprofile::convert::{Track, convert};
 use crate::cpuprofile::document::Document;
-use crate::cpuprofile::values::{List, Number, Text};
 use crate::error::within;
+use crate::json::values::{List, Number, Text};
 use crate::limits::{MAX_NAMES, MAX_ROWS};
 use crate::{Detail, Error};
 use calor_profile::Profile;
@@ -159,7 +159,11 @@ struct Joined {
 impl Joined {
     fn begin(&mut self, part: &Part) -> usize {
         let (start, profile) = (part.time.or(part.data.start_time), self.documents.len());
-        self.documents.push((part.pid, part.tid, Document { start, ..Document::default() }));
+        self.documents.push((
+            part.pid,
+            part.tid,
+            Document { start, may_lack_nodes: true, ..Document::default() },
+        ));
         self.shifts.push(start.zip(part.data.start_time).map_or(0.0, |(trace, own)| trace.0 - own.0));
         for tid in [Some(part.tid), None] {
             self.starts

@@ -1,11 +1,11 @@
 //! The JSON of one profile, in any of its forms, with its tree laid flat.
 
-use super::values::{List, Number, Text};
 use super::{GAP_KEY, TAG_KEY, tags};
 use crate::error::within;
+use crate::json::values::{List, Number, Text};
 use crate::limits::MAX_NAMES;
 use calor_profile::{Category, MAX_STACK_DEPTH};
-use serde::de::value::StrDeserializer;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{
     Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
 };
@@ -21,9 +21,11 @@ pub(crate) struct Document {
     pub nodes: Vec<Node>,
     /// Whether it has the old form, with the root in `head`.
     pub is_nested: bool,
+    /// Whether it came in chunks, of which a trace may have lost some.
+    pub may_lack_nodes: bool,
     pub start: Option<Number>,
     pub end: Option<Number>,
-    pub samples: Vec<Number>,
+    pub samples: Vec<NodeId>,
     pub deltas: Vec<Number>,
     pub timestamps: Vec<Number>,
     /// The thread, in ArkTS.
@@ -37,6 +39,8 @@ pub(crate) struct Node {
     pub id: Option<i64>,
     pub call: Call,
     pub hits: Option<Number>,
+    /// The bytes that it allocated, in a .heapprofile.
+    pub self_size: Option<Number>,
     pub parent: Option<i64>,
     pub children: Vec<i64>,
     /// The position of the node that it is nested in.
@@ -90,7 +94,7 @@ impl Document {
             }
             "startTime" => self.start = map.next_value()?,
             "endTime" => self.end = map.next_value()?,
-            "samples" => self.samples = list(map)?,
+            "samples" => self.samples = map.next_value::<Option<List<NodeId>>>()?.unwrap_or_default().0,
             "timeDeltas" => self.deltas = list(map)?,
             "timestamps" => self.timestamps = list(map)?,
             "tid" => self.tid = map.next_value()?,
@@ -123,6 +127,43 @@ impl<'de> Deserialize<'de> for Document {
             }
         }
         input.deserialize_map(Keys)
+    }
+}
+
+/// The node of a sample. A .cpuprofile gives its id, and a .heapprofile an object that holds the id.
+pub(crate) struct NodeId(pub i64);
+
+impl<'de> Deserialize<'de> for NodeId {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Allocation {
+            node_id: Number,
+        }
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = i64;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("the id of a node")
+            }
+            fn visit_i64<E>(self, id: i64) -> Result<i64, E> {
+                Ok(id)
+            }
+            fn visit_u64<E>(self, id: u64) -> Result<i64, E> {
+                Ok(id as i64)
+            }
+            fn visit_f64<E>(self, id: f64) -> Result<i64, E> {
+                Ok(Number(id).id())
+            }
+            fn visit_str<E: Error>(self, id: &str) -> Result<i64, E> {
+                Number::deserialize(StrDeserializer::new(id)).map(Number::id)
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<i64, A::Error> {
+                Ok(Allocation::deserialize(MapAccessDeserializer::new(map))?.node_id.id())
+            }
+        }
+        input.deserialize_any(Either).map(Self)
     }
 }
 
@@ -209,6 +250,7 @@ impl Node {
             "id" => self.id = number(map)?.map(Number::id),
             "parent" => self.parent = number(map)?.map(Number::id),
             "hitCount" => self.hits = number(map)?,
+            "selfSize" => self.self_size = number(map)?,
             "callFrame" => self.call = map.next_value::<CallFrame>()?.into(),
             // In the old form these sit on the node, and count from 1.
             "functionName" => self.call.name = text(map)?,

@@ -1,14 +1,14 @@
-//! The .cpuprofile of V8 and ArkTS: a tree of calls, and the node and the time of each sample.
+//! The .cpuprofile of V8 and ArkTS: a tree of calls, and the node and the time of each sample. V8's
+//! .heapprofile has the same tree, with bytes in its nodes.
 
 pub(crate) mod convert;
 pub(crate) mod document;
-mod read;
+pub(crate) mod heap;
 mod tags;
 mod threads;
-pub(crate) mod values;
+mod tree;
 pub(crate) mod write;
 
-pub use read::read;
 pub use threads::from_threads;
 pub use write::{threads, write, write_thread};
 

@@ -3,6 +3,7 @@ use crate::builder::{Builder, sample};
 use crate::error::within;
 use crate::limits::MAX_ROWS;
 use crate::lines::{self, complaint};
+use crate::weights::scaling_note;
 use crate::{Detail, Error};
 use calor_profile::{Id, MAX_STACK_DEPTH, Module, ModuleKind, Profile, Sample, StackId, Unit};
 use std::borrow::Cow;
@@ -43,13 +44,13 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
     let mut builder = Builder::new("folded", Detail::Samples);
     let module = builder.profile.modules.intern(Module::bare(ModuleKind::Program, "[folded]"));
     let (mut frames, mut sums, mut have_two_numbers) = (Vec::new(), Vec::<Sum>::new(), true);
-    lines::for_each(input, |number, line| {
+    // How many comments could be stacks, and the first one's line.
+    let mut suspect_comments = (0, u64::MAX);
+    let mut take = |builder: &mut Builder, number, line: &str| {
         if let Some(comment) = line.trim_start().strip_prefix('#') {
             if is_stack(comment) && !comment.starts_with([' ', '\t', '#']) {
-                builder
-                    .profile
-                    .account
-                    .note(&format!("Line {number} starts with #, and is taken for a comment."));
+                suspect_comments.0 += 1;
+                suspect_comments.1 = suspect_comments.1.min(number);
             }
             return Ok(());
         } else if line.trim().is_empty() {
@@ -71,7 +72,28 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         let sum = &mut sums[stack.index()];
         *sum = Sum { millionths: sum.millionths + value, lines: sum.lines.saturating_add(1) };
         within(sums.len(), MAX_ROWS, "frames in all stacks")
-    })?;
+    };
+    if let Some((number, line)) =
+        lines::for_each_finished(input, |number, line| take(&mut builder, number, line))?
+    {
+        // Many writers leave the last line end out, so only a line that lacks its count is suspect.
+        if is_stack(&line) || line.trim().is_empty() || line.trim_start().starts_with('#') {
+            take(&mut builder, number, &line).map_err(|cause| lines::at(number, cause))?;
+        } else {
+            builder.profile.account.note(&lines::cut_short(number, "That line is left out."));
+        }
+    }
+    if let (count @ 1.., first) = suspect_comments {
+        let others = if count > 1 {
+            format!(" So are {} more that could be stacks.", count - 1)
+        } else {
+            String::new()
+        };
+        builder
+            .profile
+            .account
+            .note(&format!("Line {first} starts with #, and is taken for a comment.{others}"));
+    }
     if have_two_numbers && sums.iter().map(|sum| u64::from(sum.lines)).sum::<u64>() > 1 {
         builder
             .profile
@@ -96,9 +118,7 @@ fn add_samples(builder: &mut Builder, sums: &[Sum]) -> Result<(), Error> {
         step /= 10;
     }
     if step < ONE {
-        let note =
-            format!("The numbers have decimals, so the weights are {} times what the file says.", ONE / step);
-        builder.profile.account.note(&note);
+        builder.profile.account.note(&scaling_note((ONE / step) as u64));
     }
     let are_counts = step == ONE && sums.iter().all(|sum| u32::try_from(sum.millionths / ONE).is_ok());
     let (event, thread) = (builder.event("samples", Unit::Count)?, builder.thread(0, 0, "", ""));

@@ -3,15 +3,23 @@
 use crate::json::{self, write_list};
 use calor_analysis::{CallTree, Callers, TreeBuilder, Weight, function_costs};
 use calor_profile::{FunctionId, Id, ModuleId, Profile, Sample};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Samples by process and then by thread.
 type Processes<'a> = BTreeMap<u32, BTreeMap<u32, Vec<&'a Sample>>>;
 
+/// A tree of callers can have as many nodes as the square of the tree of calls that it inverts. It may have this
+/// many for each of that tree's nodes, and the trees of a report may have [`FREE_CALLERS`] more between them.
+const CALLERS_PER_NODE: u64 = 32;
+const FREE_CALLERS: u64 = 250_000;
+/// The symbol, and the file, that stands for the callers that are left out.
+const MORE_CALLERS: &str = "[more callers]";
+
 /// Writes one object on one line. A symbol's id is its function's, and a file's is its module's.
-pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<()> {
+/// If some tree of callers had to be shortened, returns the fewest levels that one has kept.
+pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<Option<u32>> {
     let mut events = vec![Processes::new(); profile.events.len()];
     let (mut process_names, mut thread_names) = (BTreeMap::new(), BTreeMap::new());
     for sample in &profile.samples {
@@ -26,9 +34,6 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<()> {
         thread_names.insert(thread.tid, &thread.name);
     }
     let run = &profile.run;
-    let symbols = profile.functions.iter().map(|(id, function)| {
-        (id.index().to_string(), json!({ "file": function.module.index(), "symbol": &*function.name }))
-    });
     let fields = [
         ("deviceTime", json!(if run.started_at == 0 { String::new() } else { date(run.started_at) })),
         ("deviceType", json!([&*run.host, &run.kernel, &run.arch].join(" ").trim())),
@@ -37,15 +42,15 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<()> {
         ("totalRecordSamples", json!(count(&profile.samples))),
         ("processNameMap", json!(process_names)),
         ("threadNameMap", json!(thread_names)),
-        ("symbolsFileList", profile.modules.values().map(|module| &*module.path).collect()),
-        ("SymbolMap", Value::Object(symbols.collect::<Map<_, _>>())),
     ];
     for (index, (key, value)) in fields.iter().enumerate() {
         write!(out, "{}\"{key}\":", if index == 0 { "{" } else { "," })?;
         json::write(out, value)?;
     }
     write!(out, ",\"recordSampleInfo\":")?;
-    let mut trees = TreeBuilder::new(profile);
+    let threads: usize = events.iter().flat_map(BTreeMap::values).map(BTreeMap::len).sum();
+    let free_callers = FREE_CALLERS / threads.max(1) as u64;
+    let (mut trees, mut fewest_levels) = (TreeBuilder::new(profile), None);
     write_list(out, profile.events.values().zip(&events), |out, (event, processes)| {
         write!(out, "{{\"eventConfigName\":")?;
         json::write(out, &event.name)?;
@@ -59,13 +64,49 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<()> {
                 weight(threads.values())
             )?;
             write_list(out, threads, |out, (&tid, samples)| {
-                write_thread(out, profile, tid, samples, &mut trees)
+                let tree = trees.build(samples.iter().copied(), Weight::Period);
+                let levels = affordable_levels(&tree, free_callers);
+                fewest_levels = fewest_levels.into_iter().chain(levels).min();
+                write_thread(out, profile, tid, samples, &tree, levels.unwrap_or(u32::MAX))
             })?;
             write!(out, "}}")
         })?;
         write!(out, "}}")
     })?;
-    writeln!(out, "}}")
+    write_symbols(out, profile, fewest_levels.is_some())?;
+    writeln!(out, "}}")?;
+    Ok(fewest_levels)
+}
+
+fn write_symbols(out: &mut impl Write, profile: &Profile, has_more_callers: bool) -> io::Result<()> {
+    let mut files: Vec<&str> = profile.modules.values().map(|module| &*module.path).collect();
+    let mut symbols: Vec<_> = profile.functions.values().map(|it| (it.module.index(), &*it.name)).collect();
+    if has_more_callers {
+        symbols.push((files.len(), MORE_CALLERS));
+        files.push(MORE_CALLERS);
+    }
+    let mut map = Map::new();
+    for (id, (file, name)) in symbols.into_iter().enumerate() {
+        map.insert(id.to_string(), json!({ "file": file, "symbol": name }));
+    }
+    write!(out, ",\"symbolsFileList\":")?;
+    json::write(out, &files)?;
+    write!(out, ",\"SymbolMap\":")?;
+    json::write(out, &map)
+}
+
+/// How many levels of the tree of callers fit its allowance, or `None` if all do.
+fn affordable_levels(tree: &CallTree, free_callers: u64) -> Option<u32> {
+    let mut left = free_callers + CALLERS_PER_NODE * tree.nodes.len() as u64;
+    let mut depths: Vec<_> = tree.nodes.iter().filter(|node| node.own > 0).map(|node| node.depth).collect();
+    depths.sort_unstable();
+    for level in 0..=*depths.last()? {
+        // Each stack that is deep enough may have a node of its own on this level.
+        let stacks = depths.len() - depths.partition_point(|&depth| depth < level);
+        let Some(rest) = left.checked_sub(stacks as u64) else { return Some(level) };
+        left = rest;
+    }
+    None
 }
 
 fn count<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> u64 {
@@ -81,12 +122,12 @@ fn write_thread<W: Write>(
     profile: &Profile,
     tid: u32,
     samples: &[&Sample],
-    trees: &mut TreeBuilder,
+    tree: &CallTree,
+    levels: u32,
 ) -> io::Result<()> {
-    let tree = trees.build(samples.iter().copied(), Weight::Period);
     let (tid, total, count) = (tid as i32, tree.total, count(samples.iter().copied()));
     write!(out, "{{\"tid\":{tid},\"eventCount\":{total},\"sampleCount\":{count},\"libs\":")?;
-    write_list(out, libraries(profile, samples, &tree), |out, (module, functions)| {
+    write_list(out, libraries(profile, samples, tree), |out, (module, functions)| {
         let own: u64 = functions.values().map(|[_, own, _]| own).sum();
         write!(out, "{{\"fileId\":{},\"eventCount\":{own},\"functions\":", module.index())?;
         write_list(out, functions, |out, (function, [samples, own, total])| {
@@ -95,13 +136,18 @@ fn write_thread<W: Write>(
         write!(out, "}}")
     })?;
     write!(out, ",\"CallOrder\":")?;
-    write_tree(out, total, tree.nodes.iter().map(|node| (node.depth, node.function, node.own, node.total)))?;
-    write!(out, ",\"CalledOrder\":")?;
     write_tree(
         out,
         total,
-        Callers::of_leaves(&tree, 0).map(|it| (it.depth, it.function, it.ending, it.weight)),
+        tree.nodes.iter().map(|node| (node.depth, node.function.index(), node.own, node.total)),
     )?;
+    write!(out, ",\"CalledOrder\":")?;
+    let callers = Callers::of_leaves(tree, 0).to_depth(levels).flat_map(|caller| {
+        let beyond = if caller.depth + 1 == levels { caller.weight - caller.ending } else { 0 };
+        let more = (beyond > 0).then_some((levels, profile.functions.len(), beyond, beyond));
+        [(caller.depth, caller.function.index(), caller.ending, caller.weight)].into_iter().chain(more)
+    });
+    write_tree(out, total, callers)?;
     write!(out, "}}")
 }
 
@@ -124,17 +170,17 @@ fn libraries(
     libraries
 }
 
-/// Nests nodes that come depth first, each with its depth, without recursing.
+/// Nests nodes that come depth first, each with its depth and its symbol, without recursing.
 fn write_tree(
     out: &mut impl Write,
     total: u64,
-    nodes: impl Iterator<Item = (u32, FunctionId, u64, u64)>,
+    nodes: impl Iterator<Item = (u32, usize, u64, u64)>,
 ) -> io::Result<()> {
     write!(out, "{{\"selfEvents\":0,\"subEvents\":{total},\"symbol\":-1,\"callStack\":[")?;
     let mut open = 0;
-    for (depth, function, own, total) in nodes {
+    for (depth, symbol, own, total) in nodes {
         (depth..open).try_for_each(|_| out.write_all(b"]}"))?;
-        let (comma, symbol) = (if depth < open { "," } else { "" }, function.index());
+        let comma = if depth < open { "," } else { "" };
         write!(
             out,
             "{comma}{{\"selfEvents\":{own},\"subEvents\":{total},\"symbol\":{symbol},\"callStack\":["

@@ -13,7 +13,7 @@ pub(super) struct FrameLine<'a> {
 
 pub(super) fn parse(line: &str) -> Option<FrameLine<'_>> {
     let word = words(line).next()?;
-    let address = word.address()?;
+    let address = word.address().or_else(|| u64::from_str_radix(word.text.strip_prefix("0x")?, 16).ok())?;
     let (symbol, module) = split_module(line[word.end()..].trim_end());
     let symbol = without_offset(symbol.trim());
     let symbol = if ["[unknown]", "unknown"].contains(&symbol) { "" } else { symbol };
@@ -39,7 +39,7 @@ pub(super) fn after_event(rest: &str, may_have_fields: bool) -> Option<FrameLine
 }
 
 /// Both a symbol and a path can hold brackets, as in `f(int) (/opt/app (deleted))`.
-fn split_module(text: &str) -> (&str, &str) {
+pub(crate) fn split_module(text: &str) -> (&str, &str) {
     let Some(inner) = text.strip_suffix(')') else { return (text, "") };
     let mut depth = 1;
     let balanced = inner.bytes().rposition(|byte| {
@@ -52,7 +52,7 @@ fn split_module(text: &str) -> (&str, &str) {
     open.map_or((text, ""), |open| (&inner[..open], &inner[open + 1..]))
 }
 
-pub(super) fn without_offset(name: &str) -> &str {
+pub(crate) fn without_offset(name: &str) -> &str {
     let digits = name.trim_end_matches(|digit: char| digit.is_ascii_hexdigit());
     digits.strip_suffix("+0x").filter(|_| digits.len() < name.len()).unwrap_or(name)
 }

@@ -58,6 +58,11 @@ pub(super) fn parse(line: &str) -> Header<'_> {
 }
 
 impl<'a> Header<'a> {
+    /// No frame has both.
+    pub fn has_thread_and_time(&self) -> bool {
+        self.tid.is_some() && self.time.is_some()
+    }
+
     /// Reads `COMM PID/TID [CPU]` from its end.
     fn take_names(&mut self, mut text: &'a str) {
         if let Some((before, cpu)) = Some(last_word(text)).filter(|(_, word)| cpu(word).is_some()) {

@@ -14,6 +14,7 @@ mod header;
 mod read;
 mod write;
 
+pub(crate) use frame::{split_module, without_offset};
 pub use read::read;
 pub use write::write;
 
@@ -31,6 +32,21 @@ pub(crate) fn is_typical(line: &str) -> bool {
     header.time.is_some()
         || has_fields && !line.contains(';')
         || line.starts_with('\t') && line.ends_with(')')
+}
+
+/// Whether a line has the fields that start a sample: a time, or an event after a thread or a period.
+pub(crate) fn starts_sample(line: &str) -> bool {
+    let header = header::parse(line);
+    let has_event = header.event.is_some() && (header.tid.is_some() || header.period.is_some());
+    (header.time.is_some() || has_event) && !line.contains(';')
+}
+
+/// Whether a line is a frame by its words alone, however it is indented. Many words are also addresses, as in
+/// `a bad line`, so it takes a module, or an address that no prose would have.
+pub(crate) fn is_frame(line: &str) -> bool {
+    let Some((frame, address)) = frame::parse(line).zip(words(line).next()) else { return false };
+    let is_long = address.text.len() >= 4 && address.text.contains(|digit: char| digit.is_ascii_digit());
+    is_long || frame.module.starts_with(['/', '[']) || frame.module == INLINED || line.trim() == address.text
 }
 
 /// A word of a line.

@@ -1,11 +1,11 @@
 use super::frame::{self, FrameLine};
-use super::{INLINED, header, words};
+use super::{INLINED, header, is_frame, words};
 use crate::builder::{Builder, event_unit, sample};
 use crate::error::within;
 use crate::lines::{self, complaint};
 use crate::{Detail, Error};
 use calor_profile::{
-    EventId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample, ThreadId, Unit,
+    EventId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample, StackEnd, ThreadId, Unit,
 };
 use std::io::Read;
 use std::ops::Range;
@@ -19,12 +19,17 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         last_thread: None,
         last_event: None,
         in_record: false,
+        has_chains: false,
+        has_modules: false,
+        is_after_blank: false,
         names: String::new(),
         lines: Vec::new(),
         frames: Vec::new(),
         locations: Vec::new(),
     };
-    lines::for_each(input, |number, line| reader.take(number, line))?;
+    if let Some((number, line)) = lines::for_each_finished(input, |number, line| reader.take(number, line))? {
+        reader.take_unfinished(number, &line).map_err(|cause| lines::at(number, cause))?;
+    }
     reader.close()?;
     if matches!(reader.layout, Some(Layout::FramesOnly | Layout::Header { has_event: false, .. })) {
         let note = "The text names no event. If several were recorded, they are added together here.";
@@ -55,6 +60,8 @@ struct Open {
     has_header_frame: bool,
     /// The error to give if no frames follow, for a header that any text could pass for.
     doubt: Option<Error>,
+    /// Whether the text stops within its call chain.
+    is_cut: bool,
 }
 
 /// A frame's line, with its texts as parts of [`Reader::names`].
@@ -63,6 +70,8 @@ struct Line {
     symbol: Range<usize>,
     module: Option<ModuleId>,
     is_inlined: bool,
+    /// Whether the line has nothing but the address.
+    is_bare: bool,
     file: Range<usize>,
     line: u32,
 }
@@ -75,6 +84,10 @@ struct Reader {
     last_event: Option<(EventId, bool)>,
     /// Whether indented lines belong to something other than a call chain.
     in_record: bool,
+    /// Whether any sample so far had a call chain, and whether any frame had a module.
+    has_chains: bool,
+    has_modules: bool,
+    is_after_blank: bool,
     names: String,
     /// The frames of the open sample, innermost first.
     lines: Vec<Line>,
@@ -84,11 +97,13 @@ struct Reader {
 
 impl Reader {
     fn take(&mut self, number: u64, line: &str) -> Result<(), Error> {
+        self.is_after_blank = words(line).next().is_none();
         let Some(first) = words(line).next() else {
             return if self.layout == Some(Layout::FramesOnly) { self.close() } else { Ok(()) };
         };
-        if line.starts_with('\t') {
-            self.in_record |= line.trim() == "tracing data:";
+        self.in_record |= line.trim() == "tracing data:";
+        // An editor may have turned the spaces before a command's name into a tab.
+        if line.starts_with('\t') && !(line.contains(':') && header::parse(line).has_thread_and_time()) {
             if self.in_record {
                 return Ok(());
             } else if let Some(frame) = frame::parse(line) {
@@ -108,24 +123,65 @@ impl Reader {
             return self.take_record(record);
         }
         let header = header::parse(line);
-        if header.time.is_none() {
-            if first.text.starts_with('#') {
-                return Ok(());
-            } else if let Some((source, last)) = frame::parse_source(line).zip(self.lines.last_mut()) {
-                (last.file, last.line) = (keep(&mut self.names, source.file), source.line);
-                last.is_inlined |= source.is_inlined;
-                return Ok(());
-            }
-            // Tabs turn into spaces on their way through editors and terminals. perf's own spaces end a
-            // command's name at column 16, and the address of a sample with no other field at 17.
-            let is_timed = matches!(self.layout, Some(Layout::Header { has_time: true, .. }));
-            if let Some(frame) =
-                frame::parse(line).filter(|_| first.start > 0 && (is_timed || first.width > 17))
-            {
-                return self.take_frame(&frame, line);
-            }
+        if header.time.is_some() {
+            return self.take_header(&header, number, line);
+        } else if first.text.starts_with('#') {
+            return Ok(());
         }
-        self.take_header(&header, number, line)
+        // Editors, terminals and web pages change or drop the tab before a frame. A line that lacks a field that
+        // the samples have is no sample, however it is indented.
+        let (is_timed, has_event) = match self.layout {
+            Some(Layout::Header { has_time, has_event }) => (has_time, has_event),
+            _ => (false, false),
+        };
+        let is_no_sample = is_timed || has_event && header.event.is_none();
+        if self.in_record && is_no_sample && first.start > 0 {
+            return Ok(());
+        }
+        if let Some(frame) = frame::parse(line).filter(|_| is_no_sample && is_frame(line)) {
+            return self.take_frame(&frame, line);
+        }
+        if let Some((source, last)) = frame::parse_source(line).zip(self.lines.last_mut()) {
+            (last.file, last.line) = (keep(&mut self.names, source.file), source.line);
+            last.is_inlined |= source.is_inlined;
+            return Ok(());
+        }
+        // perf's own spaces end a command's name at column 16, and the address of a sample with no other field at 17.
+        match frame::parse(line) {
+            Some(frame) if first.start > 0 && (is_timed || first.width > 17) => self.take_frame(&frame, line),
+            _ => self.take_header(&header, number, line),
+        }
+    }
+
+    /// Takes a last line that has no line end. What is left of a name would pass for another name, so the line
+    /// counts only if it has all that the lines before it have.
+    fn take_unfinished(&mut self, number: u64, line: &str) -> Result<(), Error> {
+        let is_in_chain =
+            !self.is_after_blank && self.open.as_ref().is_some_and(|open| !open.has_header_frame);
+        if line.trim().is_empty() && !is_in_chain || line.starts_with('#') {
+            return self.take(number, line);
+        }
+        let header = header::parse(line);
+        let is_header = !is_in_chain || header.has_thread_and_time();
+        let frame = if is_header { frame::after_event(header.rest, false) } else { frame::parse(line) };
+        let has_module = frame.is_some_and(|frame| frame.module.starts_with(['/', '[']));
+        let is_source = is_in_chain && frame::parse_source(line).is_some();
+        let outcome = if is_header && self.has_chains {
+            "That line's sample is left out."
+        } else if has_module {
+            return self.take(number, line);
+        } else if !is_header && (self.has_modules && !is_source || line.trim().is_empty()) {
+            if let Some(open) = &mut self.open {
+                open.is_cut = true;
+            }
+            "The last sample's stack is marked as cut."
+        } else if self.has_modules && !is_source || self.take(number, line).is_err() {
+            "That line is left out."
+        } else {
+            "That line is taken as it is."
+        };
+        self.builder.profile.account.note(&lines::cut_short(number, outcome));
+        Ok(())
     }
 
     fn take_comment(&mut self, line: &str) {
@@ -170,6 +226,7 @@ impl Reader {
             weight: header.period.unwrap_or(1),
             has_header_frame: frame.is_some(),
             doubt: (!is_certain).then(wrong),
+            is_cut: false,
         });
         self.in_record = false;
         frame.map_or(Ok(()), |frame| self.push(&frame))
@@ -214,10 +271,12 @@ impl Reader {
                     weight: 1,
                     has_header_frame: false,
                     doubt: None,
+                    is_cut: false,
                 });
             }
             None => return Err(Error::Invalid(complaint("a frame that belongs to no sample", line))),
         }
+        self.has_chains = true;
         self.push(frame)
     }
 
@@ -225,12 +284,22 @@ impl Reader {
         let is_inlined = frame.module == INLINED;
         let module = (!is_inlined && !frame.module.is_empty()).then(|| self.builder.module(frame.module));
         let symbol = keep(&mut self.names, frame.symbol);
-        self.lines.push(Line { address: frame.address, symbol, module, is_inlined, file: 0..0, line: 0 });
+        let is_bare = frame.symbol.is_empty() && frame.module.is_empty();
+        self.has_modules |= !frame.module.is_empty();
+        self.lines.push(Line {
+            address: frame.address,
+            symbol,
+            module,
+            is_inlined,
+            is_bare,
+            file: 0..0,
+            line: 0,
+        });
         within(self.lines.len(), MAX_STACK_DEPTH, "frames in a stack")
     }
 
     fn close(&mut self) -> Result<(), Error> {
-        let Some(Open { event, thread, time, cpu, weight, doubt, .. }) = self.open.take() else {
+        let Some(Open { event, thread, time, cpu, weight, doubt, is_cut, .. }) = self.open.take() else {
             return Ok(());
         };
         if let Some(doubt) = doubt.filter(|_| self.lines.is_empty()) {
@@ -243,6 +312,7 @@ impl Reader {
             self.locations.clear();
             for line in lines.iter().rev() {
                 let function = match &self.names[line.symbol.clone()] {
+                    "" if line.is_bare => self.builder.bare_address(module, line.address),
                     "" => self.builder.unnamed(module, line.address),
                     symbol => self.builder.function(module, symbol),
                 };
@@ -257,8 +327,13 @@ impl Reader {
         }
         self.lines.clear();
         self.names.clear();
+        let mut end = StackEnd::Unchecked;
+        if is_cut {
+            self.frames.push(self.builder.cut());
+            end = StackEnd::NotInFile;
+        }
         let stack = self.builder.stack(self.frames.iter().rev().copied())?;
-        self.builder.add(Sample { time, cpu, ..sample(event, thread, stack, weight) })
+        self.builder.add(Sample { time, cpu, end, ..sample(event, thread, stack, weight) })
     }
 }
 

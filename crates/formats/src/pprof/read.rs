@@ -1,11 +1,11 @@
-use super::UNITS;
+use super::converted_unit;
 use super::messages::{self as wire, Field, Fields};
 use crate::builder::{Builder, module_kind, sample};
 use crate::error::within;
 use crate::input::read_whole;
-use crate::limits::{MAX_NAMES, MAX_RECORD};
+use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_RECORD};
 use crate::{Detail, Error};
-use calor_profile::{EventId, FrameId, Location, Module, ModuleId, NO_CPU, Profile, Sample, ThreadId, Unit};
+use calor_profile::{EventId, FrameId, Location, Module, ModuleId, NO_CPU, Profile, Sample, ThreadId};
 use prost::Message;
 use regex::Regex;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::collections::hash_map::Entry;
 use std::io::Read;
 
-/// Reads a profile. Each sample type is an event, and each record one sample of every event.
+/// Reads a profile. Each sample type is an event, and each record a row of every event.
 pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     // The strings and the locations may come after the samples that use them.
     let bytes = read_whole(input)?;
@@ -21,14 +21,14 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let mut builder = Builder::new("pprof", detail);
     let run = &mut builder.profile.run;
     (run.started_at, run.duration_ns) = (tables.numbers[TIME] / 1_000_000_000, tables.numbers[DURATION]);
-    let events = tables.events(&mut builder)?;
+    let columns = tables.columns(&mut builder)?;
     let places = tables.places(&mut builder)?;
     let mut frames = Vec::new();
     for field in Fields(&bytes).flatten() {
         let (2, Field::Bytes(record)) = field else { continue };
         let record: wire::Sample = decode(record)?;
-        if record.values.len() != events.len() {
-            let (values, types) = (record.values.len(), events.len());
+        if record.values.len() != columns.len() {
+            let (values, types) = (record.values.len(), columns.len());
             return Err(Error::Invalid(format!(
                 "a pprof sample has {values} values for {types} sample types"
             )));
@@ -47,10 +47,19 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         }
         let stack = builder.stack(frames.iter().copied())?;
         let (thread, cpu) = tables.thread_and_cpu(&record.labels, &mut builder)?;
-        for (&event, value) in events.iter().zip(record.values) {
+        let value = |index: usize| {
             let negative = "a pprof sample has a negative value, as in a difference of two profiles";
-            let weight = value.try_into().map_err(|_| Error::invalid(negative))?;
-            builder.add(Sample { cpu, ..sample(event, thread, stack, weight) })?;
+            u64::try_from(record.values[index]).map_err(|_| Error::invalid(negative))
+        };
+        for (index, column) in columns.iter().enumerate() {
+            let weight = value(index)?.checked_mul(column.factor).ok_or(calor_store::Error::Overflow)?;
+            let count = match column.counted_by {
+                Some(counts) => value(counts)?.try_into().unwrap_or(u32::MAX),
+                None => 1,
+            };
+            if weight > 0 || count > 0 {
+                builder.add(Sample { cpu, count, ..sample(column.event, thread, stack, weight) })?;
+            }
         }
     }
     Ok(builder.finish())
@@ -71,6 +80,23 @@ const KEEP_FRAMES: usize = 8;
 const TIME: usize = 9;
 const DURATION: usize = 10;
 const DEFAULT_SAMPLE_TYPE: usize = 14;
+
+/// What the values of one sample type become.
+struct Column {
+    event: EventId,
+    /// How many of the event's unit one of the file's is.
+    factor: u64,
+    /// The sample type that says how many samples a record is the sum of.
+    counted_by: Option<usize>,
+}
+
+/// The names that the count of a type's samples goes by: simpleperf's and perf_to_profile's, which have one for
+/// each event, and then Go's.
+fn counting_types(name: &str) -> [String; 3] {
+    let event =
+        ["_samples", "_sample", "_event"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+    [format!("{event}_samples"), format!("{event}_sample"), "samples".into()]
+}
 
 /// What a location of pprof's becomes.
 struct Place {
@@ -118,27 +144,38 @@ impl<'a> Tables<'a> {
         bytes.map(|bytes| String::from_utf8_lossy(bytes)).ok_or_else(|| missing("string", index))
     }
 
-    /// The event of each sample type. The one that pprof would show becomes the first.
-    fn events(&self, builder: &mut Builder) -> Result<Vec<EventId>, Error> {
+    /// A column for each sample type. The event of the one that pprof would show becomes the first.
+    fn columns(&self, builder: &mut Builder) -> Result<Vec<Column>, Error> {
         let last =
             self.types.len().checked_sub(1).ok_or(Error::invalid("the pprof profile has no sample types"))?;
+        within(self.types.len(), MAX_EVENTS, "events")?;
+        let names = self.types.iter().map(|it| self.string(it.name)).collect::<Result<Vec<_>, _>>()?;
         let default = self.string(self.numbers[DEFAULT_SAMPLE_TYPE])?;
-        let is_default = |it: &wire::ValueType| {
-            !default.is_empty() && self.string(it.name).is_ok_and(|name| name == default)
-        };
-        let first = self.types.iter().position(is_default).unwrap_or(last);
-        let mut events = Vec::new();
+        let first = names.iter().position(|name| !default.is_empty() && *name == default).unwrap_or(last);
+        let mut counts = FxHashMap::default();
+        for (index, (name, kind)) in names.iter().zip(&self.types).enumerate() {
+            if ["count", "samples"].contains(&&*self.string(kind.unit)?) {
+                counts.insert(&**name, index);
+            }
+        }
+        let mut columns = Vec::new();
         for index in [first].into_iter().chain((0..=last).filter(|&index| index != first)) {
-            let (name, unit) = (self.string(self.types[index].name)?, self.string(self.types[index].unit)?);
-            let known = UNITS.iter().find(|(_, known)| *known == unit).map_or(Unit::Count, |&(unit, _)| unit);
-            let name = if unit.is_empty() { name.into() } else { format!("{name}/{unit}") };
-            events.push(builder.event(&name, known)?);
-            if builder.profile.events.len() < events.len() {
+            let given = self.string(self.types[index].unit)?;
+            let (unit, unit_name, factor) = converted_unit(&given);
+            let name = if given.is_empty() {
+                names[index].to_string()
+            } else {
+                format!("{}/{unit_name}", names[index])
+            };
+            let counted_by =
+                counting_types(&names[index]).iter().find_map(|name| counts.get(&**name).copied());
+            columns.push(Column { event: builder.event(&name, unit)?, factor, counted_by });
+            if builder.profile.events.len() < columns.len() {
                 return Err(Error::Invalid(format!("the pprof profile has two sample types called {name}")));
             }
         }
-        events[..=first].rotate_left(1);
-        Ok(events)
+        columns[..=first].rotate_left(1);
+        Ok(columns)
     }
 
     /// A pattern that must match a whole name.

@@ -1,7 +1,7 @@
 /** Calor's exports in the viewers that they are for. */
 
 import { expect, test, type Page } from "@playwright/test";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -11,6 +11,7 @@ const HOSTILE = "</title><script>alert(1)</script>&amp";
 const SPEEDSCOPE = pathToFileURL(resolve("node_modules/speedscope/dist/release/index.html")).href;
 /** Four samples of 1, 2, 3 and 4 ms on three threads. The Rust tests of the formats describe them. */
 const APP = resolve("../../cli/tests/formats/fixtures/app.perf-script");
+const FIREFOX = resolve("node_modules/@firefox-devtools/profiler-cli/dist/profiler-cli.js");
 const RECORDING = resolve("../../cli/tests/fixtures/version-1.calor");
 const calor = process.env.CALOR ?? resolve("../../../target/debug/calor");
 const folder = mkdtempSync(join(tmpdir(), "calor-"));
@@ -59,6 +60,64 @@ for (const format of ["speedscope", "chrome-trace", "folded"]) {
 test("speedscope finds every sample of a cpuprofile but the last, to which it gives no time", async ({ page }) => {
   expect(await selfWeights(page, "cpuprofile", APP)).toEqual({ hash: 1e6, mix: 2e6, copy_page: 3e6 });
 });
+
+interface FirefoxThreads {
+  threads: { threadHandle: string; tid: string | number }[];
+}
+
+interface FirefoxFunctions {
+  weightType: string;
+  functions: { name: string; selfSamples: number; totalSamples: number }[];
+}
+
+/** Opens a file in the Firefox Profiler's own code. Returns the self and total weight of each thread's functions. */
+async function firefoxWeights(file: string) {
+  const env = { ...process.env, PROFILER_CLI_SESSION_DIR: mkdtempSync(join(folder, "sessions-")) };
+  const profiler = (...words: string[]) => execFileSync(process.execPath, [FIREFOX, ...words], { env, encoding: "utf8", stdio: "pipe" });
+  const weights: Record<string, [number, number]> = {};
+  // The command `load` gives its daemon half a second to start, which is too little on a busy machine.
+  const daemon = spawn(process.execPath, [FIREFOX, "--daemon", file], { env, stdio: "ignore" });
+  try {
+    await expect(() => profiler("status")).toPass({ timeout: 40_000 });
+    for (const thread of (JSON.parse(profiler("thread", "list", "--json")) as FirefoxThreads).threads) {
+      const words = ["thread", "functions", "--thread", thread.threadHandle, "--limit", "0", "--include-idle", "--json"];
+      const { weightType, functions } = JSON.parse(profiler(...words)) as FirefoxFunctions;
+      const scale = weightType === "tracing-ms" ? 1e6 : 1;
+      for (const { name, selfSamples, totalSamples } of functions) {
+        weights[`${thread.tid} ${name}`] = [Math.round(selfSamples * scale), Math.round(totalSamples * scale)];
+      }
+    }
+  } finally {
+    daemon.kill();
+  }
+  return weights;
+}
+
+/** The same, from Calor's folded stacks. */
+function calorWeights(...words: string[]) {
+  const weights: Record<string, [number, number]> = {};
+  for (const line of run("export", "--format", "folded", "--threads", ...words).trimEnd().split("\n")) {
+    const space = line.lastIndexOf(" ");
+    const [thread, ...names] = line.slice(0, space).split(";");
+    const weight = Number(line.slice(space));
+    for (const name of new Set(names)) {
+      const sums = (weights[`${/tid (\d+)/.exec(thread)?.[1]} ${name}`] ??= [0, 0]);
+      if (name === names.at(-1)) sums[0] += weight;
+      sums[1] += weight;
+    }
+  }
+  return weights;
+}
+
+for (const [name, words] of Object.entries({ "a recording": [RECORDING], "three threads": [APP], counts: [APP, "--event", "page-faults"] })) {
+  test(`the Firefox Profiler finds Calor's self and total weights in ${name}`, async () => {
+    const file = join(folder, "firefox.json");
+    run("export", "--format", "firefox", "-o", file, ...words);
+    const expected = calorWeights(...words);
+    expect(Object.keys(expected).length).toBeGreaterThan(1);
+    expect(await firefoxWeights(file)).toEqual(expected);
+  });
+}
 
 test("the picture has a frame for each path, as wide as its weight, and names stay text", async ({ page }) => {
   writeFileSync(join(folder, "stacks"), `main;${HOSTILE} 3\nmain 1\n`);

@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
         Form::Text(view, style) => write_text(out, profile, view, style),
         Form::Csv(keys) => csv::write(profile, keys, args.limit_percent.unwrap_or(0.0), out),
         Form::Html => Page::of(Side::new(profile)).write(code.as_ref(), out),
-        Form::Json => hiperf::json::write(profile, out),
+        Form::Json => write_json(out, profile),
         Form::Proto => hiperf::proto::write(profile, out),
     })?;
     default.into_iter().for_each(|name| say(&format!("wrote {name}")));
@@ -59,6 +59,16 @@ pub fn run(args: &Args) -> Result<()> {
 /// Prints what `calor report -s FILE` does.
 pub fn print_with_call_stacks(path: &Path) -> Result<()> {
     run(&Args::with_call_stacks(Input::of(path)))
+}
+
+fn write_json(out: &mut Sink, profile: &Profile) -> io::Result<()> {
+    if let Some(levels) = hiperf::json::write(profile, out)? {
+        say(&format!(
+            "warning: the stacks are so deep that CalledOrder stops after {levels} levels, at [more callers]; \
+             CallOrder is whole"
+        ));
+    }
+    Ok(())
 }
 
 fn dump_options(out: &mut impl Write, args: &Args) -> io::Result<()> {

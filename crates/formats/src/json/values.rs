@@ -3,6 +3,7 @@
 use crate::error::within;
 use crate::limits::MAX_ROWS;
 use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -49,7 +50,7 @@ impl<'de> Deserialize<'de> for Number {
     }
 }
 
-/// A string of JavaScript's, which may hold half a surrogate pair.
+/// A string, which may hold control characters that its writer did not escape.
 #[derive(Default)]
 pub(crate) struct Text(pub String);
 
@@ -76,6 +77,12 @@ impl<'de> Deserialize<'de> for Text {
 /// An array of no more items than the limit on samples.
 pub(crate) struct List<T>(pub Vec<T>);
 
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Items<T>(PhantomData<T>);
@@ -89,11 +96,29 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
                 let mut all = Vec::new();
                 while let Some(item) = items.next_element()? {
                     all.push(item);
-                    within(all.len(), MAX_ROWS, "samples").map_err(Error::custom)?;
+                    within(all.len(), MAX_ROWS, "samples or other items in an array")
+                        .map_err(Error::custom)?;
                 }
                 Ok(all)
             }
         }
         input.deserialize_seq(Items(PhantomData)).map(Self)
     }
+}
+
+/// Reads a part of a file that was kept as text. `what` names the part in an error.
+pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a RawValue, what: &str) -> Result<T, crate::Error> {
+    serde_json::from_str(text.get()).map_err(|cause| {
+        // The line and the column count from the start of the part, and would mislead.
+        let message = cause.to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        crate::Error::Invalid(format!("in {what}, {problem}"))
+    })
+}
+
+/// The row of a table that another table refers to.
+pub(crate) fn row<'a, T>(table: &'a [T], index: usize, what: &str) -> Result<&'a T, crate::Error> {
+    let missing =
+        || crate::Error::Invalid(format!("the profile refers to {what} {index}, which it does not have"));
+    table.get(index).ok_or_else(missing)
 }

@@ -1,7 +1,8 @@
-//! The processed format of the Firefox Profiler.
+//! Writes the processed format.
 
 use crate::json;
 use crate::timeline::{self, Nodes};
+use crate::weights::EVENT_KEY;
 use calor_analysis::title;
 use calor_profile::{Category, EventId, OFF_CPU, Profile, Unit};
 use fxprof_processed_profile as fx;
@@ -85,6 +86,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         let weight = *weight.ok_or_else(|| io::Error::other("a sample has lost its weight"))?;
         *value = if unit == Unit::Nanoseconds { Value::from(weight as f64 / 1e6) } else { weight.into() };
     }
+    document["meta"][EVENT_KEY] = serde_json::to_value(&profile.events[event])?;
     json::write(out, &document)?;
     writeln!(out)
 }

@@ -1,7 +1,6 @@
-//! speedscope's own format: a table of frames, and for each thread its stacks and their weights.
-
 use crate::json::{self, write_list};
 use crate::timeline::{self, Nodes};
+use crate::weights::EVENT_KEY;
 use calor_analysis::title;
 use calor_profile::{EventId, Id, Profile, Unit};
 use serde_json::json;
@@ -20,6 +19,8 @@ pub fn write<W: Write>(profile: &Profile, event: EventId, out: &mut W) -> io::Re
     };
     write!(out, "{{\"$schema\":\"{SCHEMA}\",\"exporter\":\"calor\",\"activeProfileIndex\":0,\"name\":")?;
     json::write(out, &title(&profile.run))?;
+    write!(out, ",\"{EVENT_KEY}\":")?;
+    json::write(out, &profile.events[event])?;
     write!(out, ",\"shared\":{{\"frames\":")?;
     write_list(out, profile.functions.values(), |out, function| {
         json::write(out, &json!({ "name": &*function.name, "file": profile.modules[function.module].path }))

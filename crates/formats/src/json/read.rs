@@ -1,25 +1,36 @@
-use super::convert::{Track, convert};
-use super::document::Document;
+//! Reads JSON in one pass, and tells its format by the keys at its top.
+
+use super::surrogates::WellFormed;
 use crate::chrome_trace::Trace;
+use crate::cpuprofile::convert::{Track, convert};
+use crate::cpuprofile::document::Document;
+use crate::cpuprofile::heap;
 use crate::input::{Limited, read_whole};
 use crate::limits::MAX_JSON;
-use crate::{Detail, Error, lines};
+use crate::{Detail, Error, firefox, lines, speedscope};
 use calor_profile::Profile;
 use regex::bytes::{Captures, Regex};
+use rustc_hash::FxHashMap;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 use std::fmt;
 use std::io::{BufReader, Cursor, Read};
 
 /// How the files of ArkTS start, and no others.
 const ARKTS_START: &[u8] = b"{\"tid\":";
 
-/// Reads a .cpuprofile, a debugger's reply that holds one, or the profiles in a Chrome trace.
+/// The values of the keys of speedscope and of the Firefox Profiler. Their tables may come in any order, and
+/// both have a key `shared`, so they are kept as text until the format is known.
+pub(crate) type Parts = FxHashMap<String, Box<RawValue>>;
+
+/// Reads a .cpuprofile or a .heapprofile, a debugger's reply that holds one, the profiles in a Chrome trace,
+/// or a file of speedscope or of the Firefox Profiler.
 pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let (mut text, mut head) = (lines::decoded(Limited::new(input, MAX_JSON)), Vec::new());
     text.by_ref().take(1024).read_to_end(&mut head)?;
     let is_arkts = head.trim_ascii_start().starts_with(ARKTS_START);
     let text = Cursor::new(head).chain(text);
-    let Content { document, trace } = if is_arkts {
+    let Content { document, trace, parts } = if is_arkts {
         let text = read_whole(text)?;
         parse(&mut &text[..]).or_else(|cause| parse(&mut &with_escapes(&text)?[..]).or(Err(cause)))?
     } else {
@@ -27,8 +38,18 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     };
     if let Some(trace) = trace {
         return trace.into_profile(detail);
-    } else if document.nodes.is_empty() {
+    }
+    if document.nodes.is_empty() {
+        let has = |key| parts.contains_key(key);
+        if has("meta") && has("threads") {
+            return firefox::read(&parts, detail);
+        } else if has("profiles") && has("shared") {
+            return speedscope::read(&parts, detail);
+        }
         return Err(Error::Unknown("JSON, but "));
+    }
+    if document.nodes.iter().any(|node| node.self_size.is_some()) {
+        return heap::convert(&document, detail);
     }
     let tid = document.tid.map_or(0, |tid| tid.0 as u32);
     convert("cpuprofile", &[Track { pid: 0, tid, name: "", process: "", document }], detail)
@@ -48,10 +69,12 @@ fn with_escapes(text: &[u8]) -> Result<Vec<u8>, Error> {
 struct Content {
     document: Document,
     trace: Option<Trace>,
+    parts: Parts,
 }
 
 fn parse(text: &mut dyn Read) -> Result<Content, Error> {
-    let mut json = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, text));
+    let mut json =
+        serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, WellFormed::new(text)));
     // Only nodes nest, and they have a limit of their own.
     json.disable_recursion_limit();
     let mut content = Content::default();
@@ -63,12 +86,12 @@ fn parse(text: &mut dyn Read) -> Result<Content, Error> {
             Ok(content)
         }
         Err(cause) if cause.is_eof() => Err(Error::Invalid(format!("its JSON is cut short: {cause}"))),
-        Err(cause) => Err(Error::Invalid(format!("its JSON is no .cpuprofile or Chrome trace: {cause}"))),
+        Err(cause) => Err(Error::Invalid(format!("its JSON is damaged, or is no profile: {cause}"))),
         Ok(()) => Ok(content),
     }
 }
 
-/// Reads the top of the file, or what a debugger's reply has under `result` and `profile`.
+/// Reads the top of the file, or what a debugger's reply or Firefox's DevTools have under `result` and `profile`.
 struct Level<'a> {
     content: &'a mut Content,
     wrappers: usize,
@@ -101,6 +124,9 @@ impl<'de> Visitor<'de> for Level<'_> {
                     map.next_value_seed(Level { content: self.content, wrappers: self.wrappers + 1 })?
                 }
                 _ if self.content.trace.is_some() => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                _ if firefox::KEYS.contains(&&*key) || speedscope::KEYS.contains(&&*key) => {
+                    self.content.parts.insert(key, map.next_value()?);
+                }
                 _ => self.content.document.take(&key, &mut map)?,
             }
         }
