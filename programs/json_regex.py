@@ -1,7 +1,8 @@
-"""A Python workload: JSON, regular expressions and recursion."""
+"""A Python workload: JSON, regular expressions and recursion. An argument gives the number of rounds."""
 
 import json
 import re
+import sys
 
 
 def fib(n: int) -> int:
@@ -17,7 +18,7 @@ def main() -> None:
     users = tree(11)
     address = re.compile(r"(\w+)@(\w+)\.com")
     total = 0
-    for _ in range(90):
+    for _ in range(int(sys.argv[1]) if len(sys.argv) > 1 else 90):
         text = json.dumps(users)
         json.loads(text)
         total += len(address.findall(text)) + len(address.sub(lambda match: match.group(2), text)) + fib(25)

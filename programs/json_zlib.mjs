@@ -1,5 +1,5 @@
-// A Node workload: JSON, regular expressions, zlib and recursion.
-import { stdout } from "node:process";
+// A Node workload: JSON, regular expressions, zlib and recursion. An argument gives the number of rounds.
+import { argv, stdout } from "node:process";
 import { deflateSync, inflateSync } from "node:zlib";
 
 /** @param {number} depth @returns {object} */
@@ -12,9 +12,10 @@ function fib(n) {
   return n < 2 ? n : fib(n - 1) + fib(n - 2);
 }
 
+const rounds = Number(argv[2] ?? 130);
 const users = tree(12);
 let total = 0;
-for (let round = 0; round < 130; round++) {
+for (let round = 0; round < rounds; round++) {
   const text = JSON.stringify(users);
   JSON.parse(text);
   total += text.replace(/(\w+)@(\w+)\.com/g, (_, user, host) => host + user).length;

@@ -24,6 +24,8 @@ struct Args {
     /// Only these tables
     #[arg(value_enum)]
     tables: Vec<Table>,
+    #[command(flatten)]
+    effort: figures::Effort,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -41,7 +43,8 @@ enum Table {
     Report,
     TenMillion,
     Viewer,
-    Alarms,
+    #[value(alias = "alarms")]
+    Verdicts,
     Javascript,
     Heap,
     Markers,
@@ -63,7 +66,7 @@ fn main() -> Result<()> {
     let mut failures = 0;
     for &table in <Table as clap::ValueEnum>::value_variants() {
         if (args.tables.is_empty() || args.tables.contains(&table))
-            && let Err(cause) = measure(table, &bench, &workloads)
+            && let Err(cause) = measure(table, &args, &bench, &workloads)
         {
             println!("\nFAILED: {cause:#}");
             failures += 1;
@@ -73,7 +76,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn measure(table: Table, bench: &run::Bench, workloads: &[workloads::Workload]) -> Result<()> {
+fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads::Workload]) -> Result<()> {
     match table {
         Table::Workloads => figures::workloads(bench, workloads),
         Table::Recorder => figures::recorder(bench, workloads),
@@ -85,7 +88,7 @@ fn measure(table: Table, bench: &run::Bench, workloads: &[workloads::Workload]) 
         Table::Shares => figures::shares(bench),
         Table::Turns => figures::turns(bench),
         Table::Start => figures::start(bench),
-        Table::Alarms => figures::alarms(bench),
+        Table::Verdicts => figures::verdicts(bench, &args.effort),
         Table::Javascript => figures::javascript(bench),
         Table::Viewer => figures::viewer(bench, workloads),
         Table::Heap => figures::heap(bench),

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-const TAGS: [&str; 18] = [
+const TAGS: [&str; 19] = [
     "Record",
     "Stat",
     "List",
@@ -19,6 +19,7 @@ const TAGS: [&str; 18] = [
     "Report",
     "Annotate",
     "Diff",
+    "Compare",
     "Export",
     "Info",
     "Push",

@@ -29,6 +29,10 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     logging: logging::Args,
+    /// For `calor compare`: write what the recorded command used to this new file
+    #[cfg(target_os = "linux")]
+    #[arg(long, hide = true, value_name = "FILE")]
+    usage_file: Option<std::path::PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -39,7 +43,7 @@ enum Command {
     #[cfg(target_os = "linux")]
     Hotspot(Box<commands::hotspot::Args>),
     #[cfg(not(target_os = "linux"))]
-    #[command(alias = "memdump", hide = true)]
+    #[command(aliases = ["memdump", "compare"], hide = true)]
     Hotspot {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<std::ffi::OsString>,
@@ -48,6 +52,8 @@ enum Command {
     View(Box<commands::view::Args>),
     Annotate(Box<commands::annotate::Args>),
     Diff(Box<commands::diff::Args>),
+    #[cfg(target_os = "linux")]
+    Compare(Box<commands::compare::Args>),
     Export(Box<commands::export::Args>),
     Info(Box<commands::info::Args>),
     Push(commands::push::Args),
@@ -77,7 +83,14 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
     flags.announce();
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match cli.command {
-        Command::Record(args) => commands::record::run(&args, flags),
+        Command::Record(args) => {
+            let status = commands::record::run(&args, flags)?;
+            #[cfg(target_os = "linux")]
+            if let Some(path) = &cli.usage_file {
+                commands::compare::Usage::write_of_children(path)?;
+            }
+            Ok(status)
+        }
         Command::Stat(args) => commands::stat::run(&args, flags),
         Command::List(args) => commands::list::run(&args, flags),
         #[cfg(target_os = "linux")]
@@ -88,6 +101,8 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         }
         Command::Annotate(args) => done(commands::annotate::run(*args)),
         Command::Diff(args) => commands::diff::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Compare(args) => commands::compare::run(&args),
         Command::Report(args) => done(commands::report::run(&args)),
         Command::View(args) => done(commands::view::run(&args)),
         Command::Export(args) => done(commands::export::run(&args)),
@@ -122,6 +137,11 @@ fn status_of(error: &anyhow::Error) -> u8 {
     1
 }
 
+/// Whether whoever was reading the output has gone, which is no failure.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// hiperf's scripts spell `--lib` with one dash, which to clap is three letters.
 fn parse(definition: &mut clap::Command) -> clap::ArgMatches {
     let mut words: Vec<_> = std::env::args_os().collect();
@@ -142,11 +162,13 @@ fn main() -> ExitCode {
     let mut definition = Cli::command();
     let matches = parse(&mut definition);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // These keep the status 1 for a regression, and see to a closed pipe before they give their verdict.
+    let is_gate = matches!(matches.subcommand_name(), Some("diff" | "compare"));
     run(cli, &Flags::new(&definition, &matches)).unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        if is_closed_pipe(&error) && !is_gate {
             return ExitCode::SUCCESS;
         }
         text::say(&format!("{error:#}"));
-        status_of(&error).into()
+        ExitCode::from(if is_gate { 2 } else { status_of(&error) })
     })
 }

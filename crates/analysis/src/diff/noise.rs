@@ -1,74 +1,203 @@
-//! How large a change noise alone could make.
+//! The confidence interval of the difference between two sides' means.
 //!
-//! A run's weight is uncertain by its sampling, as a Poisson count is. Runs also differ from each other, and
-//! with several of them that spread is measured. It includes the sampling, so the larger of the two is taken.
-//! The margin is Welch's, widened by Bonferroni's rule so that a whole comparison errs once in twenty times.
+//! Sampling gives a weight the variance of a Poisson count, and the machine multiplies it by a random factor.
+//! Tests are therefore made on the scale where both are constant, which is the negative binomial's
+//! variance-stabilising transform: a square root for a few samples, and a logarithm for many. Limits that are
+//! found there go back to weights by the method of variance estimates recovery (Zou and Donner's MOVER).
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-const FALSE_ALARMS: f64 = 0.05;
-/// With this many degrees of freedom, Student's distribution is the normal one.
-const MANY: f64 = 1000.0;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Run {
-    pub weight: f64,
-    pub samples: f64,
+/// How the runs of the two sides came about, which decides the test.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Test {
+    /// Student's test for two samples, with this chance of a false alarm.
+    Independent(f64),
+    /// Student's test on the differences within pairs.
+    Paired(f64),
+    /// The same at a moment that was chosen with an eye on the results.
+    Sequential(f64),
 }
 
-impl Run {
-    pub fn add(&mut self, other: Run) {
-        (self.weight, self.samples) = (self.weight + other.weight, self.samples + other.samples);
+/// What is known of a figure's noise before its runs are looked at.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Noise {
+    /// The weight of one sample.
+    pub period: f64,
+    /// The relative standard deviation between runs that is assumed where there are too few to measure it.
+    pub allowance: f64,
+    /// How much more of a difference the machine is known to explain, in weight.
+    pub excuse: f64,
+}
+
+/// The lowest and the highest difference that the runs leave possible.
+pub(super) type Interval = [f64; 2];
+
+pub(super) fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+pub(super) fn intersection(one: Interval, other: Interval) -> Interval {
+    [one[0].max(other[0]), one[1].min(other[1])]
+}
+
+fn squared_deviations(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    values.iter().map(|value| (value - mean).powi(2)).sum()
+}
+
+impl Noise {
+    /// A weight on the scale where sampling and the allowance together have a variance of 1. One sample is
+    /// added, since a function with none could have had one.
+    fn stabilise(&self, weight: f64) -> f64 {
+        2.0 / self.allowance * (self.allowance * (weight / self.period + 1.0).sqrt()).asinh()
+    }
+
+    fn restore(&self, value: f64) -> f64 {
+        // Past this a margin says "anything", and further on it would not be finite.
+        const MAX_EXPONENT: f64 = 100.0;
+        let root = (value * self.allowance / 2.0).clamp(0.0, MAX_EXPONENT).sinh() / self.allowance;
+        self.period * (root * root - 1.0)
+    }
+
+    /// The part of that variance of 1 that is due to sampling.
+    fn sampling_variance(&self, weight: f64) -> f64 {
+        1.0 / (1.0 + self.allowance.powi(2) * weight / self.period)
+    }
+
+    /// The interval of the mean after less the mean before. Each side has at least one run.
+    pub fn interval(&self, sides: [&[f64]; 2], test: Test) -> Interval {
+        let stable = sides.map(|side| side.iter().map(|&weight| self.stabilise(weight)).collect::<Vec<_>>());
+        let (Test::Independent(chance) | Test::Paired(chance) | Test::Sequential(chance)) = test;
+        let mut interval = [f64::NEG_INFINITY, f64::INFINITY];
+
+        let measured = measured_threshold(&stable, test);
+        if let Some(threshold) = measured {
+            // Runs that agree better than sampling allows do so by luck.
+            let variance = |side: &[f64]| self.sampling_variance(mean(side)) / side.len() as f64;
+            let sampling = normal_quantile(chance) * (variance(sides[0]) + variance(sides[1])).sqrt();
+            interval = self.recover(sides, &stable, threshold.max(sampling));
+        }
+
+        // What one run a side would show, two or three must show too, though Student's test has little power
+        // there. That holds only while their spread bears the allowance out.
+        let assumed = normal_quantile(chance) * std::f64::consts::SQRT_2;
+        let is_calm = |side: &Vec<f64>| squared_deviations(side) <= (side.len() - 1) as f64;
+        if measured.is_none() || !matches!(test, Test::Sequential(_)) && stable.iter().all(is_calm) {
+            let [low, high] = self.recover(sides, &stable, assumed);
+            interval = intersection(interval, [low - self.excuse, high + self.excuse]);
+        }
+        interval
+    }
+
+    /// The interval in weights, given the smallest significant difference on the stable scale.
+    fn recover(&self, sides: [&[f64]; 2], stable: &[Vec<f64>; 2], threshold: f64) -> Interval {
+        let means = sides.map(mean);
+        let centres = means.map(|mean| self.stabilise(mean));
+        // The test is about the means on the stable scale. Where an outlier pulls the plain means further
+        // apart than those, the limits widen by as much.
+        let (apart, tested) = (centres[1] - centres[0], mean(&stable[1]) - mean(&stable[0]));
+        let threshold = threshold + (apart.abs() - apart.signum() * tested).max(0.0);
+
+        let all_runs = (sides[0].len() + sides[1].len()) as f64;
+        let [[before_down, before_up], [after_down, after_up]] = [0, 1].map(|side| {
+            let reach = threshold * (sides[1 - side].len() as f64 / all_runs).sqrt();
+            [-reach, reach].map(|step| self.restore(centres[side] + step) - means[side])
+        });
+        let difference = means[1] - means[0];
+        [difference - after_down.hypot(before_up), difference + after_up.hypot(before_down)]
     }
 }
 
-fn sum(runs: &[Run]) -> Run {
-    runs.iter().fold(Run::default(), |sum, run| Run {
-        weight: sum.weight + run.weight,
-        samples: sum.samples + run.samples,
-    })
+/// The smallest significant difference of means by the spread of the runs. `None` with one run a side.
+fn measured_threshold([before, after]: &[Vec<f64>; 2], test: Test) -> Option<f64> {
+    let runs = [before.len() as f64, after.len() as f64];
+    if runs == [1.0, 1.0] {
+        return None;
+    }
+    let error_of_pairs = || {
+        let differences: Vec<_> = before.iter().zip(after).map(|(before, after)| after - before).collect();
+        (squared_deviations(&differences) / (runs[0] - 1.0) / runs[0]).sqrt()
+    };
+    match test {
+        Test::Independent(chance) => {
+            let freedom = runs[0] + runs[1] - 2.0;
+            let variance = (squared_deviations(before) + squared_deviations(after)) / freedom;
+            Some(student_quantile(chance, freedom) * (variance / runs[0] + variance / runs[1]).sqrt())
+        }
+        Test::Paired(chance) => Some(student_quantile(chance, runs[0] - 1.0) * error_of_pairs()),
+        Test::Sequential(chance) => Some(sequential_quantile(chance, runs[0])? * error_of_pairs()),
+    }
 }
 
-/// The variance of a side's mean, and its degrees of freedom.
-fn variance(runs: &[Run], totals: &[Run]) -> (f64, f64) {
-    let (count, own, all) = (runs.len() as f64, sum(runs), sum(totals));
-    // What has no samples is judged as if it had been sampled like the rest. None at all could have been one.
-    let period =
-        [own, all].into_iter().find(|it| it.samples > 0.0).map_or(own.weight, |it| it.weight / it.samples);
-    let mean = own.weight / count;
-    let sampling = period * (mean + period);
-    let spread = runs.iter().map(|run| (run.weight - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
-    if spread > sampling { (spread / count, count - 1.0) } else { (sampling / count, MANY) }
+/// Quantiles of smaller chances lose their precision, and would make no practical difference.
+const MIN_CHANCE: f64 = 1e-9;
+
+/// The size that a standard normal value exceeds with this chance.
+pub(super) fn normal_quantile(chance: f64) -> f64 {
+    Normal::standard().inverse_cdf(1.0 - chance.max(MIN_CHANCE) / 2.0)
 }
 
-/// The margin of the difference between two sides' means, for one of so many `comparisons`.
-pub(super) fn critical_interval(runs: &[Vec<Run>; 2], totals: &[Vec<Run>; 2], comparisons: usize) -> f64 {
-    let [(first, first_freedom), (second, second_freedom)] =
-        [0, 1].map(|side| variance(&runs[side], &totals[side]));
-    let freedom =
-        (first + second).powi(2) / (first.powi(2) / first_freedom + second.powi(2) / second_freedom);
-    let student = StudentsT::new(0.0, 1.0, freedom.min(MANY));
-    student.map_or(0.0, |student| student.inverse_cdf(1.0 - FALSE_ALARMS / 2.0 / comparisons as f64))
-        * (first + second).sqrt()
+fn student_quantile(chance: f64, freedom: f64) -> f64 {
+    let student = StudentsT::new(0.0, 1.0, freedom).expect("there are three runs or more");
+    student.inverse_cdf(1.0 - chance.max(MIN_CHANCE) / 2.0)
+}
+
+/// The size that Student's t exceeds with this chance after *any* number of pairs, however often it is looked
+/// at. `None` while there are too few pairs for any size to be enough.
+///
+/// This is the t-test martingale with a Gaussian prior on the effect size (Lai; Wang and Ramdas). For the sum S
+/// and the sum of squares V of n differences it is `sqrt(c / (n + c)) * (1 - S² / ((n + c) V)) ^ (-n / 2)`, and by
+/// Ville's inequality it ever reaches `1 / chance` with at most that chance.
+fn sequential_quantile(chance: f64, pairs: f64) -> Option<f64> {
+    /// The prior's precision, c. It favours changes of a few standard deviations, which are worth stopping for.
+    const PRECISION: f64 = 0.1;
+    let remainder = (chance * chance * PRECISION / (pairs + PRECISION)).powf(1.0 / pairs);
+    // This is the least S² / V, which equals n t² / (n - 1 + t²).
+    let ratio = (pairs + PRECISION) * (1.0 - remainder);
+    (ratio < pairs).then(|| (ratio * (pairs - 1.0) / (pairs - ratio)).sqrt())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn margin(before: &[f64], after: &[f64], comparisons: usize) -> f64 {
-        let runs =
-            [before, after].map(|side| side.iter().map(|&weight| Run { weight, samples: weight }).collect());
-        critical_interval(&runs, &runs, comparisons)
+    #[track_caller]
+    fn assert_near(found: f64, expected: f64) {
+        assert!((found / expected - 1.0).abs() < 0.01, "{found} is not {expected}");
     }
 
     #[test]
-    fn margins_are_those_of_the_tables() {
-        // 1.96 times the root of 401 + 401, and 2.81 times for a tenth of the chance.
-        assert!((margin(&[400.0], &[400.0], 1) - 55.5).abs() < 0.2);
-        assert!((margin(&[400.0], &[400.0], 10) - 79.6).abs() < 0.3);
-        // Each mean has a variance of 5000, and t is 2.306 with 8 degrees of freedom.
-        let side = [800.0, 900.0, 1000.0, 1100.0, 1200.0];
-        assert!((margin(&side, &side, 1) - 230.6).abs() < 0.1);
+    fn quantiles_are_those_of_the_tables() {
+        assert_near(normal_quantile(0.05), 1.960);
+        assert_near(student_quantile(0.05, 8.0), 2.306);
+        assert_near(student_quantile(0.001, 4.0), 8.610);
+        // With two degrees of freedom, t² is 2 (1 - p)² / (1 - (1 - p)²), or about 1 / p.
+        assert_near(student_quantile(1e-8, 2.0), 1e4);
+    }
+
+    #[test]
+    fn one_run_a_side_without_an_allowance_has_the_margin_of_two_poisson_counts() {
+        let noise = Noise { period: 1.0, allowance: 1e-6, excuse: 0.0 };
+        let [low, high] = noise.interval([&[40_000.0], &[40_000.0]], Test::Independent(0.05));
+        assert_near(high, 1.96 * 80_000f64.sqrt());
+        assert_near(low, -high);
+    }
+
+    #[test]
+    fn a_small_spread_gives_students_margin() {
+        // Each mean has a variance of 5,000, and t is 2.306 with 8 degrees of freedom.
+        let side = [99_800.0, 99_900.0, 100_000.0, 100_100.0, 100_200.0];
+        let noise = Noise { period: 0.001, allowance: 0.1, excuse: 0.0 };
+        assert_near(noise.interval([&side, &side], Test::Independent(0.05))[1], 230.6);
+    }
+
+    #[test]
+    fn at_the_sequential_quantile_the_martingale_is_the_inverse_of_the_chance() {
+        let (pairs, t) = (10.0f64, sequential_quantile(0.01, 10.0).unwrap());
+        // Differences with a variance of 1 and this t.
+        let (sum, squares) = (t * pairs.sqrt(), pairs - 1.0 + t * t);
+        let martingale = (0.1 / 10.1f64).sqrt() * (1.0 - sum * sum / (10.1 * squares)).powf(-pairs / 2.0);
+        assert_near(martingale, 100.0);
+        assert_eq!(sequential_quantile(0.01, 2.0), None);
     }
 }

@@ -1,8 +1,8 @@
 //! The call trees of two sides as one.
 
-use super::{Diff, event_in, stable_name};
+use super::names::{is_same_event, stable_name};
 use crate::{TreeBuilder, Weight};
-use calor_profile::Profile;
+use calor_profile::{Event, Profile};
 use std::collections::BTreeMap;
 
 /// A function under one path of callers.
@@ -21,22 +21,22 @@ pub struct DiffNode {
 pub struct DiffTree(pub Vec<DiffNode>);
 
 impl DiffTree {
-    /// The tree of the event that `diff` compares.
-    pub fn of(diff: &Diff, sides: [&[Profile]; 2]) -> Self {
+    /// The tree of one event, with each side's weights divided by its `work`.
+    pub fn of(event: &Event, sides: [&[Profile]; 2], work: [f64; 2]) -> Self {
         // The first is the root, which is no function.
         let mut nodes = vec![([0.0; 2], BTreeMap::<String, usize>::new())];
         for (side, profile) in
             sides.into_iter().enumerate().flat_map(|(side, all)| all.iter().map(move |it| (side, it)))
         {
-            let event = event_in(profile, &diff.event);
+            let id = profile.events.iter().find(|(_, other)| is_same_event(other, event)).map(|(id, _)| id);
             let tree = TreeBuilder::new(profile)
-                .build(profile.samples.iter().filter(|it| Some(it.event) == event), Weight::Period);
+                .build(profile.samples.iter().filter(|it| Some(it.event) == id), Weight::Period);
             let mut places = Vec::with_capacity(tree.nodes.len());
             for node in &tree.nodes {
                 let (parent, next) = (node.parent.map_or(0, |parent| places[parent as usize]), nodes.len());
                 let place = *nodes[parent].1.entry(stable_name(profile, node.function)).or_insert(next);
                 nodes.resize_with(nodes.len().max(place + 1), Default::default);
-                nodes[place].0[side] += node.total as f64 / diff.runs[side] as f64;
+                nodes[place].0[side] += node.total as f64 / sides[side].len() as f64 / work[side];
                 places.push(place);
             }
         }

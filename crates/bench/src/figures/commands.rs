@@ -1,4 +1,4 @@
-//! The tables about `stat`, `report` and `diff`.
+//! The tables about `stat` and `report`.
 
 use super::{fraction, heading, judged, median, row};
 use crate::run::{Bench, words};
@@ -75,51 +75,6 @@ pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             memory_target
                 .map(|target| format!("{} (1/{target})", fraction(memory, their_memory, target)))
                 .unwrap_or_default(),
-        ]);
-    }
-    Ok(())
-}
-
-pub fn alarms(bench: &Bench) -> Result<()> {
-    const RUNS: usize = 60;
-    const DRAWS: usize = 400;
-    heading(
-        "False alarms of `diff`",
-        &["Program", "One run a side", "Five, taking turns (5%)", "Five, one side after the other"],
-    );
-    let script =
-        "import json; [json.loads(json.dumps([{'a': str(n)} for n in range(999)])) for _ in range(200)]";
-    for (name, program) in [
-        ("C, 3 functions", words(&["./lines", "200", "100", "100"])),
-        ("Python", words(&["python3", "-c", script])),
-    ] {
-        for run in 0..RUNS {
-            bench.output(&bench.calor_record(&["-o", &run.to_string()], &program))?;
-        }
-        let rate = |sides: Vec<Vec<usize>>| -> Result<f64> {
-            let mut alarms = 0.0;
-            for runs in &sides {
-                let names: Vec<_> = runs.iter().map(usize::to_string).collect();
-                let (before, after) = names.split_at(names.len() / 2);
-                let command =
-                    [&bench.calor(&["diff", "--json", "--before"]), before, &words(&["--after"]), after]
-                        .concat();
-                alarms += f64::from(bench.output(&command)?.contains("\"significant\": true"));
-            }
-            Ok(100.0 * alarms / sides.len() as f64)
-        };
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut drawn = |count: usize| {
-            let mut runs: Vec<_> = (0..RUNS).collect();
-            (0..DRAWS).map(|_| (random.shuffle(&mut runs), runs[..2 * count].to_vec()).1).collect()
-        };
-        let (lone, mixed) = (rate(drawn(1))?, rate(drawn(5))?);
-        let in_order = rate((0..=RUNS - 10).map(|first| (first..first + 10).collect()).collect())?;
-        row(&[
-            name.into(),
-            format!("{lone:.1}%"),
-            judged(format!("{mixed:.1}%"), mixed < 5.0),
-            format!("{in_order:.1}%"),
         ]);
     }
     Ok(())

@@ -8,9 +8,10 @@ mod recording;
 mod scale;
 mod shares;
 mod unwinder;
+mod verdicts;
 mod viewer;
 
-pub use commands::{alarms, report, stat};
+pub use commands::{report, stat};
 pub use fleet::fleet;
 pub use javascript::javascript;
 pub use library::{heap, markers};
@@ -18,6 +19,7 @@ pub use recording::{recorder, split, start, stolen_time, turns, workloads};
 pub use scale::{flat_out, ten_million};
 pub use shares::shares;
 pub use unwinder::unwinder;
+pub use verdicts::{Effort, verdicts};
 pub use viewer::viewer;
 
 fn heading(title: &str, columns: &[&str]) {

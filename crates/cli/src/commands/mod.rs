@@ -1,6 +1,8 @@
 //! One module for each subcommand.
 
 pub mod annotate;
+#[cfg(target_os = "linux")]
+pub mod compare;
 pub mod debuginfod;
 pub mod diff;
 pub mod doctor;

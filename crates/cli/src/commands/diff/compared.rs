@@ -1,72 +1,126 @@
 //! The runs of two sides, and their page.
 
-use super::{print, runs};
-use crate::files::Input;
-use anyhow::{Context, Result};
-use calor_analysis::{Diff, DiffTree, Filter, merge};
+use crate::files::{self, Input, server};
+use anyhow::{Context, Result, bail};
+use calor_analysis::diff::{Design, DiffTree, Run, Sides};
+use calor_analysis::merge;
 use calor_annotate::Material;
 use calor_formats::Detail;
-use calor_profile::Profile;
+use calor_profile::{Event, Profile};
 use calor_viewer::{Comparison, Page, Side};
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct Compared {
-    runs: [Vec<Profile>; 2],
+    pub runs: [Vec<Run>; 2],
+    /// The profile of each run, if a graph or a page needs them.
+    pub profiles: [Vec<Profile>; 2],
     /// The code and the sources that came in packages.
     pub material: Material,
+    pub design: Design,
+    /// How much work a run of each side did, if the user has said.
+    pub work: Option<[f64; 2]>,
+}
+
+/// The files of a side: those that are given, and those in the folders that are given.
+pub fn files_of(side: &[&Path]) -> Result<Vec<PathBuf>> {
+    let mut all = Vec::new();
+    for &path in side {
+        if !path.is_dir() {
+            all.push(path.into());
+            continue;
+        }
+        let mut found = Vec::new();
+        for entry in path.read_dir().with_context(|| files::cannot_read(path))? {
+            let entry = entry.with_context(|| files::cannot_read(path))?;
+            let (file, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+            // Recording over a profile keeps the earlier one as NAME.old, which is no run of this side.
+            let is_replaced =
+                file.extension().is_some_and(|it| it == "old") && file.with_extension("").exists();
+            if file.is_file() && !is_hidden && !is_replaced {
+                found.push(file);
+            }
+        }
+        if found.is_empty() {
+            bail!("{} has no profiles", path.display());
+        }
+        found.sort();
+        all.extend(found);
+    }
+    Ok(all)
 }
 
 impl Compared {
+    pub fn new(design: Design) -> Self {
+        let (runs, profiles) = Default::default();
+        Self { runs, profiles, material: Material::default(), design, work: None }
+    }
+
+    /// Reads both sides, and keeps their profiles at this detail.
     pub fn read(input: &Input, sides: [&[&Path]; 2], detail: Detail) -> Result<Self> {
-        let (mut profiles, mut material) = ([Vec::new(), Vec::new()], Material::default());
-        for (side, profiles) in sides.into_iter().zip(&mut profiles) {
-            for path in runs(side)? {
-                let loaded = input.read_from(&[&path], detail)?;
+        Self::read_keeping(input, sides, Some(detail))
+    }
+
+    /// The same, but with `None` only one profile is in memory at a time.
+    pub fn read_keeping(input: &Input, sides: [&[&Path]; 2], kept: Option<Detail>) -> Result<Self> {
+        let paths = [files_of(sides[0])?, files_of(sides[1])?];
+        let is_filtered = input.filters.options() != Input::default().filters.options();
+        let mut compared = Self::new(Design::Independent);
+        for (side, paths) in paths.iter().enumerate() {
+            for path in paths {
+                let loaded = input.read_from(&[path], kept.unwrap_or(Detail::Functions))?;
                 loaded.warn();
-                profiles.push(ManuallyDrop::into_inner(loaded.profile));
-                material.bodies.extend(loaded.material.bodies);
-                // The sides may have different texts for one path, and then neither can be shown for both.
-                for (path, source) in loaded.material.sources {
-                    let known = material.sources.entry(path).or_insert(source.clone());
-                    known.lines.retain(|line, text| source.lines.get(line).is_none_or(|other| other == text));
+                let profile = ManuallyDrop::into_inner(loaded.profile);
+                let name = calor_fleet::redacted(&path.to_string_lossy());
+                let is_selection = server::url(path).is_some();
+                compared.runs[side].push(Run::of(&name, &profile, is_filtered || is_selection));
+                if is_selection {
+                    // A fleet is recorded for stretches of time by design, and not until its commands end.
+                    compared.work = Some([1.0; 2]);
+                }
+                if kept.is_some() {
+                    compared.profiles[side].push(profile);
+                    compared.add_material(loaded.material);
                 }
             }
         }
-        Ok(Self { runs: profiles, material })
+        Ok(compared)
     }
 
-    pub fn sides(&self) -> [&[Profile]; 2] {
-        self.runs.each_ref().map(Vec::as_slice)
+    fn add_material(&mut self, material: Material) {
+        self.material.bodies.extend(material.bodies);
+        // The sides may have different texts for one path, and then neither can be shown for both.
+        for (path, source) in material.sources {
+            let known = self.material.sources.entry(path).or_insert(source.clone());
+            known.lines.retain(|line, text| source.lines.get(line).is_none_or(|other| other == text));
+        }
+    }
+
+    pub fn sides(&self) -> Sides<'_> {
+        Sides {
+            runs: self.runs.each_ref().map(Vec::as_slice),
+            design: self.design,
+            work: self.work.unwrap_or([1.0; 2]),
+            is_work_known: self.work.is_some(),
+        }
+    }
+
+    pub fn tree(&self, event: &Event) -> DiffTree {
+        DiffTree::of(event, self.profiles.each_ref().map(Vec::as_slice), self.sides().work)
     }
 
     /// Its other views show the runs of a side added up.
     pub fn with_page(self, show: impl FnOnce(&Page) -> Result<()>) -> Result<()> {
-        let [before, after] = self.sides();
-        let mut diffs = vec![Diff::of([before, after])?];
-        let first = diffs[0].event.clone();
-        for event in before[0].events.values().filter(|&event| *event != first) {
-            // The event that is compared is the first that the first run shares with the others.
-            let filter = Filter { event: Some(event.name.clone()), ..Filter::default() };
-            let Ok(alone) = filter.apply(before[0].clone()) else { continue };
-            diffs.extend(Diff::of([&[&[alone], &before[1..]].concat(), after]));
-        }
-        let comparison = |diff: &Diff| {
-            let tree = DiffTree::of(diff, [before, after]);
-            Comparison::new(diff, &tree, print::headline(diff), print::method(diff), |it| {
-                print::cells(diff, it)
-            })
-        };
-        let comparisons = diffs.iter().map(comparison).collect();
+        let sides = self.sides();
+        let main = sides.main_event()?;
+        let others = sides.common_events().into_iter().filter(|&event| event != main);
+        let comparison = |event| Comparison::new(&sides.report_on(event), &self.tree(event));
+        let comparisons = [main].into_iter().chain(others).map(comparison).collect();
         let mut merged = Vec::new();
-        for runs in self.runs {
-            let (count, mut runs) = (runs.len(), runs.into_iter());
-            merged.push((
-                runs.next()
-                    .context("a side has no runs")
-                    .and_then(|first| Ok(runs.try_fold(first, merge)?))?,
-                count,
-            ));
+        for profiles in self.profiles {
+            let (count, mut profiles) = (profiles.len(), profiles.into_iter());
+            let first = profiles.next().context("a side has no runs")?;
+            merged.push((profiles.try_fold(first, merge)?, count));
         }
         let sides = merged.iter().map(|(profile, runs)| Side { runs: *runs, ..Side::new(profile) });
         show(&Page { sides: sides.collect(), comparisons })

@@ -89,10 +89,11 @@ export interface Instruction {
 export interface DiffData {
   event: string;
   unit: Unit;
-  headline: string;
+  /** A line for each total. The event's own comes first. */
+  headlines: string[];
   method: string;
   /** The cells are those of `calor diff`. */
-  rows: { name: string; before: number; after: number; margin: number; cells: string[] }[];
+  rows: { name: string; rank: number; withCallees: boolean; before: number; after: number; margin: number; isSignificant: boolean; cells: string[] }[];
   names: [full: string, short: string][];
   /** The merged call tree, callers first. */
   nodes: [name: number, depth: number, before: number, after: number][];

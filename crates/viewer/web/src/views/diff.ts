@@ -68,21 +68,20 @@ export function diffView(app: App): View {
   });
 
   const column = (title: string, index: number, width: number, order: (row: Row) => number): Column<Row> => ({ title, width: `${width}px`, kind: "number", cell: ({ cells }) => cells[index]!, order });
-  const isSignificant = ({ before, after, margin }: Row): boolean => Math.abs(after - before) > margin;
   const columns: Column<Row>[] = [
-    column("Change", 0, 124, ({ before, after }) => Math.abs(after - before)),
+    column("Change", 0, 124, ({ rank }) => -rank),
     column("Margin", 1, 116, ({ margin }) => margin),
     column("Relative", 2, 88, ({ before, after }) => after / before),
     column("Before", 3, 116, ({ before }) => before),
     column("After", 4, 116, ({ after }) => after),
     column("Share", 5, 136, ({ after }) => after),
     { title: "Verdict", width: "108px", cell: ({ cells }) => cells[6]!, order: ({ cells }) => cells[6]! },
-    { title: "Function", width: "minmax(120px, 1fr)", kind: "name", cell: ({ name, cells }) => [make("span", { title: name }, cells[7])], order: ({ name }) => name },
+    { title: "Function", width: "minmax(120px, 1fr)", kind: "name", cell: ({ name, withCallees, cells }) => [make("span", { title: name }, withCallees ? `${cells[7]!}, with callees` : cells[7])], order: ({ name }) => name },
   ];
   const table = new Grid<Row>("Changes by function", {
     columns,
-    key: ({ name }) => name,
-    mark: (row) => (isSignificant(row) ? (row.after > row.before ? "grown" : "shrunk") : "unchanged"),
+    key: ({ name, withCallees }) => `${withCallees ? "total" : "self"} ${name}`,
+    mark: (row) => (row.isSignificant ? (row.after > row.before ? "grown" : "shrunk") : "unchanged"),
     select: ([row]) => withFunction(row!.name, (func) => app.select(func)),
     open: ({ name }) => withFunction(name, (func) => app.open(func)),
   }, 0);
@@ -91,8 +90,8 @@ export function diffView(app: App): View {
   const reset = button({ title: "0" }, () => app.set({ diffZoom: [] }), "Reset zoom");
   const widths = make("span", "faint");
   const legend = make("ul", "legend", ...Object.entries({ grown: GROWN, unchanged: UNCHANGED, shrunk: SHRUNK }).map(([name, colour]) => make("li", "", swatch(colour), name)));
-  const showText = memo(({ event, headline, method, rows }: DiffData, query: string) => {
-    fill(verdict, make("h2", "", `${event}: ${headline}`), make("p", "faint", method));
+  const showText = memo(({ headlines, method, rows }: DiffData, query: string) => {
+    fill(verdict, make("h2", "", headlines[0]), ...headlines.slice(1).map((line) => make("p", "", line)), make("p", "faint", method));
     table.show(rows.filter(({ name }) => search(query)(name)), "No function matches.");
   });
   return {

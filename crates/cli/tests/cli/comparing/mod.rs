@@ -1,10 +1,19 @@
-//! `calor diff`
+//! `calor diff` and `calor compare`
+
+mod commands;
+mod gate;
 
 use crate::lab::{Lab, assert_one_line_failure, text};
 use serde_json::Value;
 
 fn diff(lab: &Lab, arguments: &str) -> Value {
     serde_json::from_str(&lab.run(&format!("calor diff --json {arguments}")).0).unwrap()
+}
+
+/// The names of the changes in a list that are more than noise.
+fn significant(changes: &Value) -> Vec<&str> {
+    let changes = changes.as_array().unwrap().iter().filter(|change| change["significant"] == true);
+    changes.map(|change| change["name"].as_str().unwrap()).collect()
 }
 
 fn write(lab: &Lab, name: &str, folded: &str) {
@@ -41,7 +50,7 @@ fn a_doubled_function_comes_first_across_a_rebuild_and_a_new_name() {
 fn a_change_is_noise_by_its_sample_counts_or_by_the_spread_of_the_runs() {
     let lab = Lab::new();
     write(&lab, "a", "main;big 10000\nmain;few 10\nmain;work.constprop.0 5000\nmain;gone 300\n");
-    write(&lab, "b", "main;big 11000\nmain;few 20\nmain;work.constprop.3 5010\nmain;new 200\n");
+    write(&lab, "b", "main;big 31000\nmain;few 20\nmain;work.constprop.3 5010\nmain;new 200\n");
     let rows = |found: Value| -> Vec<_> {
         let row = |it: &Value| {
             (
@@ -53,7 +62,7 @@ fn a_change_is_noise_by_its_sample_counts_or_by_the_spread_of_the_runs() {
         found["functions"].as_array().unwrap().iter().map(row).collect()
     };
     let expected = [
-        ("big", 1000.0, true),
+        ("big", 21000.0, true),
         ("gone", -300.0, true),
         ("new", 200.0, true),
         ("few", 10.0, false),
@@ -81,9 +90,9 @@ fn a_change_is_noise_by_its_sample_counts_or_by_the_spread_of_the_runs() {
 fn the_status_says_whether_the_total_has_grown_too_much() {
     let lab = Lab::new();
     write(&lab, "a", "main 10000\n");
-    write(&lab, "b", "main 12000\n");
+    write(&lab, "b", "main 20000\n");
     for (arguments, status) in
-        [("a b --fail-above 10", 1), ("a b --fail-above 25", 0), ("b a --fail-above 0", 0), ("a b", 0)]
+        [("a b --fail-above 10", 1), ("a b --fail-above 125", 0), ("b a --fail-above 0", 0), ("a b", 0)]
     {
         let output = lab.output(&format!("calor diff {arguments}"));
         assert!(output.status.code() == Some(status) && text(&output.stdout).contains("main"), "{arguments}");
@@ -121,4 +130,75 @@ fn names_stay_text_in_markdown_and_in_the_graph_where_growth_is_red() {
         !graph.contains("<script>") && red > blue && other_red < other_blue && same_red == same_blue,
         "{graph}"
     );
+}
+
+#[test]
+fn one_run_a_side_tells_a_changed_function_from_a_slower_machine() {
+    let lab = Lab::new();
+    let profile = |slowness: f64, parse: f64| {
+        let others = (1..=6).map(|number| format!("main;step{number} {}\n", (3000.0 * slowness).round()));
+        format!("main;parse {}\n{}", (parse * slowness).round(), others.collect::<String>())
+    };
+    write(&lab, "before", &profile(1.0, 2000.0));
+    write(&lab, "slow-machine", &profile(1.4, 2000.0));
+    write(&lab, "changed", &profile(1.1, 5000.0));
+    for (after, expected) in [("slow-machine", vec![]), ("changed", vec!["parse"])] {
+        let found = diff(&lab, &format!("before {after}"));
+        assert_eq!(significant(&found["functions"]), expected, "{found}");
+        assert!(
+            found["total"]["verdict"] == "cannot tell" && found["total"]["significant"] == false,
+            "{found}"
+        );
+    }
+}
+
+#[test]
+fn a_function_whose_time_is_all_in_its_callees_is_listed_before_its_callers() {
+    let lab = Lab::new();
+    for (side, each) in [("before", 400), ("after", 100)] {
+        for run in 0..3 {
+            let callees =
+                (0..10).map(|number| format!("start;main;fixed;fixed;callee{number} {}\n", each + run));
+            write(
+                &lab,
+                &format!("{side}/{run}"),
+                &format!("start;main;rest 3000\n{}", callees.collect::<String>()),
+            );
+        }
+    }
+    let found = diff(&lab, "before after");
+    assert_eq!(significant(&found["with_callees"]), ["fixed", "main", "start"]);
+    assert_eq!(
+        (&found["with_callees"][0]["before"], &found["with_callees"][0]["after"]),
+        (&4010.0.into(), &1010.0.into())
+    );
+    assert_eq!(found["functions"].as_array().unwrap().len(), 11);
+    let text = lab.run("calor diff before after").0;
+    let first_caller = text.lines().skip_while(|line| *line != "With callees:").nth(2);
+    assert!(first_caller.is_some_and(|row| row.ends_with("  fixed")), "{text}");
+}
+
+#[test]
+fn a_server_that_did_three_times_the_work_is_judged_by_the_unit_of_work() {
+    let lab = Lab::new();
+    write(&lab, "a", "serve;query 80000\nserve;reply 20000\n");
+    write(&lab, "b", "serve;query 78000\nserve;reply 60000\n");
+    let found = diff(&lab, "a b --work 1000,3000 --fail-above 5");
+    let total = &found["total"];
+    assert!(total["before"] == 100.0 && total["after"] == 46.0 && total["verdict"] == "fewer", "{found}");
+    assert_eq!(significant(&found["functions"]), ["query"]);
+    assert!(lab.run("calor diff a b --work 1000,3000 --svg").0.contains("query (80 → 26, -67.5%)"));
+    for bad in ["3", "0,1", "1,-2", "1,2,3", "nan,1"] {
+        assert_eq!(lab.output(&format!("calor diff a b --work={bad}")).status.code(), Some(2), "{bad}");
+    }
+}
+
+#[test]
+fn a_profile_that_was_recorded_over_is_not_one_of_a_folders_runs() {
+    let lab = Lab::new();
+    for (name, weight) in [("a/1", 100), ("a/1.old", 9000), ("b/1", 100)] {
+        write(&lab, name, &format!("main {weight}\n"));
+    }
+    let found = diff(&lab, "a b");
+    assert!(found["runs"]["before"] == 1 && found["total"]["before"] == 100.0, "{found}");
 }

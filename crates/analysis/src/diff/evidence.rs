@@ -1,0 +1,128 @@
+//! Whether the runs say anything about the program at all.
+
+use super::Sides;
+use super::run::Run;
+use crate::percent;
+use std::fmt;
+
+/// A run that lost more of its samples than this may have lost them in one phase of the program.
+const MAX_LOST: f64 = 0.1;
+/// A shell gives a command that a signal ended this status plus the signal's number.
+const SIGNALLED: i32 = 128;
+const MAX_SIGNAL: i32 = 64;
+const SIGINT: i32 = 2;
+const SIGTERM: i32 = 15;
+
+/// A run that is no evidence, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flaw {
+    /// The name of the run.
+    pub run: String,
+    /// What is wrong with it.
+    pub reason: Reason,
+}
+
+/// Why a run is no evidence.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// Its recorder never wrote the end.
+    Unfinished,
+    /// A signal with this number ended its command.
+    Killed(i32),
+    /// Its command had a shell's status for one that cannot be found or run.
+    NotRun(i32),
+    /// Its command ended with another status than that of other runs.
+    Failed {
+        /// Its own status.
+        status: i32,
+        /// That of the others.
+        expected: i32,
+    },
+    /// The recording ended before its command did.
+    CutShort,
+    /// This share of its samples was lost.
+    Lost(f64),
+    /// It was recorded by another engine or tool than the first run.
+    OtherEngine {
+        /// Its own engine.
+        engine: String,
+        /// That of the first run.
+        expected: String,
+    },
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} is no evidence: ", self.run)?;
+        match &self.reason {
+            Reason::Unfinished => write!(out, "its recording was not finished"),
+            Reason::Killed(signal) => write!(out, "its command was killed by signal {signal}"),
+            Reason::NotRun(status) => write!(out, "its command could not be found or run (status {status})"),
+            Reason::Failed { status, expected } => {
+                write!(out, "its command exited with status {status}, and another run's with {expected}")
+            }
+            Reason::CutShort => write!(
+                out,
+                "its recording ended before its command, so the work that it did is unknown (--work gives it)"
+            ),
+            Reason::Lost(share) => write!(out, "{} of its samples were lost", percent(*share)),
+            Reason::OtherEngine { engine, expected } => {
+                write!(
+                    out,
+                    "it comes from {engine} and the first run from {expected}, which weigh differently"
+                )
+            }
+        }
+    }
+}
+
+impl Sides<'_> {
+    /// The runs that are no evidence.
+    pub fn flaws(&self) -> Vec<Flaw> {
+        // A command may fail in every run, as a linter with findings does.
+        let mut statuses =
+            self.all().filter_map(|run| run.facts.exit_status).filter(|&it| signal_of(it).is_none());
+        let expected =
+            if statuses.clone().any(|status| status == 0) { 0 } else { statuses.next().unwrap_or(0) };
+        let engine = self.all().next().map_or("", |run| &run.facts.engine);
+        let flaw =
+            |run: &Run| Some(Flaw { run: run.name.clone(), reason: self.reason(run, expected, engine)? });
+        self.all().filter_map(flaw).collect()
+    }
+
+    fn reason(&self, run: &Run, expected: i32, engine: &str) -> Option<Reason> {
+        let facts = &run.facts;
+        if !facts.finished {
+            return Some(Reason::Unfinished);
+        }
+        if let Some(status) = facts.exit_status {
+            match signal_of(status) {
+                // A server ends when it is told to.
+                Some(SIGINT | SIGTERM) if self.is_work_known => {}
+                Some(signal) => return Some(Reason::Killed(signal)),
+                None if status == 126 || status == 127 => return Some(Reason::NotRun(status)),
+                None if status != expected => return Some(Reason::Failed { status, expected }),
+                None => {}
+            }
+        } else if !self.is_work_known && !facts.command.is_empty() && tells_status(run) {
+            return Some(Reason::CutShort);
+        }
+        if run.lost > MAX_LOST {
+            return Some(Reason::Lost(run.lost));
+        }
+        if facts.engine != engine {
+            return Some(Reason::OtherEngine { engine: facts.engine.clone(), expected: engine.into() });
+        }
+        None
+    }
+}
+
+fn signal_of(status: i32) -> Option<i32> {
+    Some(status.saturating_sub(SIGNALLED)).filter(|signal| (1..=MAX_SIGNAL).contains(signal))
+}
+
+/// Whether the run would have a status had its command ended. Other tools' files name a command and never do.
+fn tells_status(run: &Run) -> bool {
+    let is_heap = run.events().any(|event| event.name == "alloc-bytes") && run.facts.engine == "library";
+    is_heap || matches!(&*run.facts.engine, "perf" | "ptrace")
+}

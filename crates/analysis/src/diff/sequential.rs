@@ -1,0 +1,40 @@
+//! In which order `calor compare` runs two commands, and when it has seen enough.
+
+use super::run::Run;
+use super::{Change, Design, Figure, Sides, Stop};
+
+/// With fewer pairs, no result is clear enough to stop for.
+pub const MIN_PAIRS: usize = 5;
+/// A change that is known to be smaller than this share is as good as none.
+const NEGLIGIBLE: f64 = 0.01;
+
+/// The sides of the next two pairs of runs. Each side goes first once, so a steady drift of the machine cancels,
+/// and a coin says which starts, so no rhythm of the machine can keep in step.
+pub fn next_two_pairs(coin: bool) -> [[usize; 2]; 2] {
+    if coin { [[0, 1], [1, 0]] } else { [[1, 0], [0, 1]] }
+}
+
+/// Whether the pairs so far settle the verdict, or with a `limit` whether the growth is above that share. It may
+/// be asked after every pair, since it rests on intervals that hold at all times at once.
+pub fn is_clear(runs: [&[Run]; 2], limit: Option<f64>) -> bool {
+    let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new(runs) };
+    if runs[0].len() < MIN_PAIRS {
+        return false;
+    }
+    let Ok(event) = sides.main_event() else { return false };
+    let total = sides.total(event);
+    let measures = sides.measures();
+    let wall = measures.iter().find(|it| it.figure == Figure::WallTime && super::gates_wall_time(event));
+    let wall = wall.map(|measure| &measure.change);
+    let mut both = [Some(&total), wall].into_iter().flatten();
+
+    if let Some(limit) = limit {
+        let is_above = |change: &Change| change.interval[0] > limit * change.before;
+        let is_below = |change: &Change| change.interval[1] < limit * change.before;
+        return both.clone().any(is_above) || both.all(is_below);
+    }
+    let most = |change: &Change| change.interval[0].abs().max(change.interval[1].abs());
+    // More waiting is a verdict too. A change of wall time that CPU time may explain waits for that to be clear.
+    let is_waiting = wall.is_some_and(|wall| wall.difference().abs() - wall.margin() > most(&total));
+    total.is_significant() || is_waiting || both.all(|change| most(change) < NEGLIGIBLE * change.before)
+}

@@ -1,0 +1,151 @@
+//! Records one run of one side.
+
+use super::Args;
+use super::process::{self, Ended, Interruption};
+use super::usage::Usage;
+use crate::files::{self, cannot_write};
+use anyhow::{Context, Result, bail};
+use calor_analysis::diff::Run;
+use calor_binary::Locator;
+use calor_formats::Detail;
+use calor_profile::Profile;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub const SIDES: [&str; 2] = ["before", "after"];
+const SHELL: &str = "/bin/sh";
+
+pub struct Runner<'a> {
+    args: &'a Args,
+    interruption: &'a Interruption,
+    calor: PathBuf,
+    /// Holds a run's files until its pair is whole. With `-o` it is in that folder, so that they can be renamed.
+    scratch: TempDir,
+}
+
+/// A run that has been made.
+pub struct Recorded {
+    pub run: Run,
+    pub profile: Profile,
+    pub ended: Ended,
+}
+
+/// The words that run a line of shell. A plain command needs no shell, which would be in its profile, and
+/// would not pass a signal on.
+fn words_of(line: &OsStr) -> Vec<OsString> {
+    let is_plain = |letter: char| letter.is_alphanumeric() || " _-./,:+@%=".contains(letter);
+    if let Some(text) = line.to_str().filter(|text| text.chars().all(is_plain))
+        && let Some(program) = text.split(' ').find(|word| !word.is_empty())
+        && is_program(program)
+    {
+        return text.split(' ').filter(|word| !word.is_empty()).map(Into::into).collect();
+    }
+    vec![SHELL.into(), "-c".into(), line.into()]
+}
+
+/// Whether a word names an executable file, and not one of the shell's own commands or an assignment.
+fn is_program(word: &str) -> bool {
+    let is_executable =
+        |path: &Path| path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok();
+    if word.contains('=') {
+        false
+    } else if word.contains('/') {
+        is_executable(Path::new(word))
+    } else {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&folders).any(|folder| is_executable(&folder.join(word)))
+    }
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(args: &'a Args, interruption: &'a Interruption) -> Result<Self> {
+        let mut scratch = tempfile::Builder::new();
+        scratch.prefix(".calor-compare-");
+        let scratch = match &args.output {
+            Some(folder) => {
+                for side in SIDES.map(|side| folder.join(side)) {
+                    if side.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+                        bail!("{} is not empty; remove it, or give -o another folder", side.display());
+                    }
+                }
+                for side in SIDES.map(|side| folder.join(side)) {
+                    std::fs::create_dir_all(&side).with_context(|| cannot_write(&side))?;
+                }
+                scratch.tempdir_in(folder).with_context(|| cannot_write(folder))?
+            }
+            None => scratch.tempdir().context("cannot make a folder in TMPDIR")?,
+        };
+        Ok(Self { args, interruption, calor: std::env::current_exe()?, scratch })
+    }
+
+    fn file_of(&self, side: usize) -> PathBuf {
+        self.scratch.path().join(SIDES[side]).with_extension("calor")
+    }
+
+    /// Prepares and records a run, and reads its profile. `None` if an interruption has spoilt it.
+    pub fn record(&self, side: usize, name: &str, detail: Detail) -> Result<Option<Recorded>> {
+        if let Some(line) = &self.args.prepare {
+            let words = words_of(line);
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]);
+            let ended = process::run(command, self.interruption).context("cannot run --prepare")?;
+            if self.interruption.signal().is_some() {
+                return Ok(None);
+            }
+            if !ended.status.success() {
+                ended.show_output();
+                bail!("--prepare failed with {}", ended.status);
+            }
+        }
+
+        let (file, usage_file) = (self.file_of(side), self.scratch.path().join("usage"));
+        let ended = process::run(self.recorder(side, &file, &usage_file), self.interruption)?;
+        if self.interruption.signal().is_some() {
+            return Ok(None);
+        }
+        let Ok(usage) = Usage::take(&usage_file) else {
+            ended.show_output();
+            bail!("{name} could not be recorded");
+        };
+        let profile = files::read_with(&file, &Locator::default(), detail)?;
+        let mut run = Run::of(name, &profile, false);
+        run.wall_ns = Some(profile.run.duration_ns);
+        run.peak_bytes = Some(usage.peak_bytes);
+        // Any other profile has CPU time as its total.
+        run.cpu_ns = self.args.heap.then_some(usage.cpu_ns);
+        Ok(Some(Recorded { run, profile, ended }))
+    }
+
+    fn recorder(&self, side: usize, file: &Path, usage_file: &Path) -> Command {
+        let mut command = Command::new(&self.calor);
+        command.arg("--usage-file").arg(usage_file).args(["record", "--quiet", "-o"]).arg(file);
+        if self.args.heap {
+            command.arg("--heap");
+        }
+        if self.args.offcpu {
+            command.arg("--offcpu");
+        }
+        if let Some(frequency) = self.args.frequency {
+            command.args(["-f", &frequency.to_string()]);
+        }
+        command.arg("--").args(words_of([&self.args.before, &self.args.after][side]));
+        command
+    }
+
+    /// Moves the files of the latest pair to the folder of `-o` under this number, or else removes them.
+    pub fn clear(&self, number: Option<usize>) -> Result<()> {
+        for (side, name) in SIDES.into_iter().enumerate() {
+            let file = self.file_of(side);
+            match (&self.args.output, number) {
+                (Some(folder), Some(number)) => {
+                    let kept = folder.join(name).join(format!("{number:04}.calor"));
+                    std::fs::rename(&file, &kept).with_context(|| cannot_write(&kept))?;
+                }
+                _ => std::fs::remove_file(&file).with_context(|| cannot_write(&file))?,
+            }
+        }
+        Ok(())
+    }
+}

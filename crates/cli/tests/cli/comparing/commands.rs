@@ -1,0 +1,147 @@
+//! `calor compare`
+
+use super::{diff, significant};
+use crate::lab::{Lab, Running, text, wait_until};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use std::fs;
+
+fn compare(lab: &Lab, arguments: &str) -> Value {
+    serde_json::from_str(&lab.run(&format!("calor compare --json {arguments}")).0).unwrap()
+}
+
+fn lines(lab: &Lab, file: &str) -> Vec<String> {
+    fs::read_to_string(lab.path(file)).unwrap_or_default().lines().map(String::from).collect()
+}
+
+/// A command that burns so much CPU time in `added_work`, however busy the machine is.
+fn burning(milliseconds: u32) -> String {
+    format!("'LD_PRELOAD=./added_work.so ADDED_WORK_US={milliseconds}000 /bin/true'")
+}
+
+#[test]
+fn a_clear_regression_stops_the_runs_fails_the_gate_and_names_its_function() {
+    let lab = Lab::new();
+    lab.cc("added_work.c", "added_work.so", "-shared -fPIC");
+    let (before, after) = (burning(40), burning(160));
+    let output = lab.output(&format!("calor compare --max-time 600 --fail-above 5 -o kept {before} {after}"));
+    let said = text(&output.stdout);
+    assert_eq!(output.status.code(), Some(1), "{said}{}", text(&output.stderr));
+    let lines: Vec<_> = said.lines().collect();
+    assert!(lines[0].starts_with("CPU time:") && lines[0].ends_with("slower"), "{said}");
+    assert!(lines[1].starts_with("wall time:") && lines[2].starts_with("peak memory:"), "{said}");
+    assert!(lines[5].ends_with("added_work") && said.contains("stopped early"), "{said}");
+
+    let kept = diff(&lab, "kept/before kept/after");
+    let runs = kept["runs"]["before"].as_u64().unwrap();
+    assert!(said.contains(&format!("Runs: {runs} before, {runs} after")), "{said}");
+    assert!((kept["total"]["change"].as_f64().unwrap() / 120e6 - 1.0).abs() < 0.25, "{kept}");
+    assert_eq!(lab.setup("ls -A kept"), "after\nbefore\n");
+
+    let again = lab.output("calor compare -o kept 'touch ran' true");
+    assert!(
+        again.status.code() == Some(2)
+            && text(&again.stderr).contains("not empty")
+            && !lab.path("ran").exists()
+    );
+}
+
+#[test]
+fn the_sides_warm_up_and_take_turns_in_a_balanced_order_each_after_its_preparation() {
+    let lab = Lab::new();
+    let (out, said) = lab.run(
+        "calor compare --runs 6 --prepare 'echo p >>log; echo noise' 'echo a >>log; echo noise' 'echo b >>log; echo noise >&2'",
+    );
+    assert!(
+        out.contains("Runs: 6 before, 6 after") && !said.contains("noise\n") && !out.contains("\nnoise"),
+        "{out}{said}"
+    );
+    let log = lines(&lab, "log").concat();
+    assert_eq!((log.len(), &log[..4]), (28, "papb"));
+    assert!(log.as_bytes()[4..].chunks(8).all(|block| block == b"papbpbpa" || block == b"pbpapapb"), "{log}");
+}
+
+#[test]
+fn the_time_limit_ends_the_runs_after_one_pair_at_least() {
+    let found = compare(&Lab::new(), "--max-time 0.01 true true");
+    assert!(found["runs"]["after"] == 1 && found["peak_memory"]["verdict"] == "cannot tell", "{found}");
+}
+
+#[test]
+fn a_failure_shows_the_output_and_gives_no_verdict() {
+    let lab = Lab::new();
+    for (arguments, shown, cause) in [
+        (
+            "true 'echo broken; exit 3'",
+            "broken",
+            "command after is no evidence: its command exited with status 3",
+        ),
+        ("'echo broken; exit 1' true", "broken", "command before is no evidence"),
+        ("true 'echo dying; kill -9 $$'", "dying", "signal 9"),
+        ("missing missing", "not found", "could not be found"),
+        ("true 'mkdir once'", "exists", "run 1 of the command after"),
+        ("--prepare 'echo unready; false' true true", "unready", "--prepare failed"),
+        ("true ' '", "", "empty"),
+    ] {
+        let output = lab.output(&format!("calor compare {arguments}"));
+        let said = text(&output.stderr);
+        assert!(output.status.code() == Some(2) && output.stdout.is_empty(), "{arguments}: {said}");
+        assert!(said.contains(shown) && said.contains(cause), "{arguments}: {said}");
+    }
+    let (out, said) = lab.run("calor compare --runs 2 'echo finding; exit 1' 'exit 1'");
+    assert!(
+        out.contains("Runs: 2 before") && said.contains("finding") && said.contains("status 1"),
+        "{said}"
+    );
+}
+
+#[test]
+fn an_added_sleep_fails_the_gate_even_into_a_closed_pipe_and_offcpu_says_where() {
+    let lab = Lab::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let line = "calor compare --max-time 600 --offcpu --fail-above 50 -o kept 'sleep 0.01' 'sleep 0.5'";
+    let output = lab.sh(line).stdout(writer).output().unwrap();
+    let said = text(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("wall time has grown"), "{said}");
+    let found = diff(&lab, "kept/before kept/after");
+    let waits = significant(&found["waits"]["functions"]);
+    assert!(waits.first().is_some_and(|name| name.contains("sleep")), "{found}");
+}
+
+#[test]
+fn peak_memory_is_the_commands_own_and_heap_compares_allocations() {
+    let lab = Lab::new();
+    let library = std::env::current_exe().unwrap().with_file_name("libohhidebug.so");
+    lab.setup(&format!("cp {} .", library.display()));
+    let reading = |megabytes| format!("'dd if=/dev/zero of=/dev/null count=1 bs={megabytes}MB'");
+    let found = compare(&lab, &format!("--heap --runs 2 {} {}", reading(10), reading(50)));
+    for figure in ["total", "peak_memory"] {
+        let change = &found[figure];
+        assert!((change["change"].as_f64().unwrap() / 40e6 - 1.0).abs() < 0.05, "{found}");
+        assert!(change["verdict"] == "more" && change["before"].as_f64() < Some(20e6), "{found}");
+    }
+    assert!(found["event"] == "alloc-bytes" && found["cpu_time"]["after"].as_f64() > Some(0.0), "{found}");
+}
+
+#[test]
+fn every_output_of_diff_is_there() {
+    let lab = Lab::new();
+    for (form, start) in [("--markdown", "`CPU time`: **"), ("--svg", "<svg"), ("--html", "<!doctype html")] {
+        let out = lab.run(&format!("calor compare --runs 1 {form} true true")).0;
+        assert!(out.to_lowercase().starts_with(&start.to_lowercase()), "{out:.100}");
+    }
+}
+
+#[test]
+fn a_signal_ends_the_command_and_leaves_no_files() {
+    let lab = Lab::new();
+    lab.setup("mkdir -m 777 scratch");
+    let line = "env TMPDIR=scratch calor compare 'echo $$ >pid; exec sleep 600' true";
+    let mut running = Running(lab.sh(line).spawn().unwrap());
+    wait_until("the command runs", || !lines(&lab, "pid").is_empty());
+    running.signal(Signal::SIGTERM);
+    assert_eq!(running.0.wait().unwrap().code(), Some(143));
+    assert!(!std::path::Path::new("/proc").join(&lines(&lab, "pid")[0]).exists());
+    assert_eq!(lab.setup("ls -A scratch"), "");
+}

@@ -1,0 +1,197 @@
+//! The status of `calor diff --fail-above`, and the runs that it accepts as evidence.
+
+use super::{diff, significant, write};
+use crate::lab::{Lab, assert_one_line_failure, text};
+use calor_profile::{Event, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Thread, Unit};
+use std::fs::File;
+
+const MS: u64 = 1_000_000;
+
+/// Adds so many samples of one weight in `function`.
+fn add(profile: &mut Profile, event: &str, function: &str, count: usize, weight: u64) {
+    let unit = if event.ends_with("bytes") { Unit::Bytes } else { Unit::Nanoseconds };
+    let event = profile.events.intern(Event { name: event.into(), unit });
+    let thread = profile.threads.intern(Thread { pid: 1, tid: 1, name: "app".into(), process: "app".into() });
+    let frame = profile.marker("app", function);
+    let stack = profile.stacks.intern(StackNode { caller: None, frame });
+    let sample = Sample {
+        time: MS,
+        weight,
+        event,
+        thread,
+        stack,
+        cpu: NO_CPU,
+        count: 1,
+        joined: 0,
+        end: StackEnd::Root,
+    };
+    profile.samples.extend(vec![sample; count]);
+    profile.run.duration_ns += count as u64 * weight;
+}
+
+/// A whole run of a command that computed for a second.
+fn good_run() -> Profile {
+    let mut profile = Profile::default();
+    let run = &mut profile.run;
+    (run.command, run.engine, run.exit_status, run.finished) =
+        (vec!["app".into()], "perf".into(), Some(0), true);
+    add(&mut profile, "cpu-clock", "compute", 1000, MS);
+    profile
+}
+
+fn save(lab: &Lab, name: &str, change: impl FnOnce(&mut Profile)) {
+    let mut profile = good_run();
+    change(&mut profile);
+    calor_store::Writer::new(File::create(lab.path(name)).unwrap()).unwrap().append(&profile).unwrap();
+}
+
+fn status(lab: &Lab, arguments: &str) -> i32 {
+    lab.output(&format!("calor diff --fail-above 5 {arguments}")).status.code().unwrap()
+}
+
+fn write_regression(lab: &Lab, other_functions: usize) {
+    let others: String = (0..other_functions).map(|number| format!("main;f{number} 1\n")).collect();
+    for (run, weight) in [97_000, 100_000, 103_000].into_iter().enumerate() {
+        write(lab, &format!("before/{run}"), &format!("main;hot {weight}\n{others}"));
+        write(lab, &format!("after/{run}"), &format!("main;hot {}\n{others}", weight * 3 / 2));
+    }
+}
+
+#[test]
+fn thousands_of_functions_do_not_hide_a_regression() {
+    let lab = Lab::new();
+    for other_functions in [1, 2000] {
+        write_regression(&lab, other_functions);
+        assert_eq!((status(&lab, "before after"), status(&lab, "after before")), (1, 0));
+        assert_eq!(significant(&diff(&lab, "before after")["functions"]), ["hot"]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_does_not_change_the_status() {
+    let lab = Lab::new();
+    write_regression(&lab, 2000);
+    for form in ["", "--json", "--markdown", "--svg", "--html"] {
+        for (sides, expected) in [("before after", 1), ("after before", 0), ("before missing", 2)] {
+            let (reader, writer) = std::io::pipe().unwrap();
+            drop(reader);
+            let output =
+                lab.sh(&format!("calor diff --fail-above 5 {form} {sides}")).stdout(writer).output().unwrap();
+            assert_eq!(output.status.code(), Some(expected), "{form} {sides}");
+            assert!(!text(&output.stderr).contains("pipe"), "{}", text(&output.stderr));
+        }
+    }
+}
+
+#[test]
+fn a_run_that_is_no_evidence_stops_the_gate_with_its_name() {
+    type Spoil = fn(&mut Profile);
+    let cases: [(Spoil, &str); 7] = [
+        (|it| it.run.exit_status = Some(3), "status 3"),
+        (|it| it.run.exit_status = Some(139), "signal 11"),
+        (|it| it.run.exit_status = Some(127), "could not be found"),
+        (|it| it.run.exit_status = None, "ended before its command"),
+        (|it| it.account.lost_samples = 1000, "50.0% of its samples"),
+        (|it| it.account.throttled_samples = 250, "20.0% of its samples"),
+        (|it| it.run.engine = "ptrace".into(), "ptrace"),
+    ];
+    let lab = Lab::new();
+    save(&lab, "good", |_| {});
+    for (spoil, cause) in cases {
+        save(&lab, "bad", |profile| {
+            profile.samples.iter_mut().for_each(|sample| sample.weight /= 10);
+            spoil(profile);
+        });
+        let output = lab.output("calor diff --fail-above 5 --before good good --after good bad");
+        assert_one_line_failure(&output, cause);
+        assert!(
+            output.status.code() == Some(2) && text(&output.stderr).contains("bad is no evidence"),
+            "{cause}"
+        );
+
+        let found = diff(&lab, "good bad");
+        assert!(
+            found["total"]["verdict"] == "no evidence" && significant(&found["functions"]).is_empty(),
+            "{found}"
+        );
+    }
+
+    save(&lab, "unfinished", |profile| profile.run.finished = false);
+    let output = lab.output("calor diff --fail-above 5 good unfinished");
+    assert!(output.status.code() == Some(2) && text(&output.stderr).contains("unfinished is no evidence"));
+}
+
+#[test]
+fn a_command_may_fail_alike_on_both_sides_but_not_crash() {
+    let lab = Lab::new();
+    for (exit_status, arguments, expected) in [
+        (Some(1), "", 0),
+        (Some(139), "", 2),
+        (Some(139), "--work 1,1", 2),
+        (Some(130), "", 2),
+        (Some(130), "--work 1,1", 0),
+        (None, "", 2),
+        (None, "--work 1,1", 0),
+    ] {
+        save(&lab, "run", |profile| profile.run.exit_status = exit_status);
+        assert_eq!(status(&lab, &format!("run run {arguments}")), expected, "{exit_status:?} {arguments}");
+    }
+}
+
+#[test]
+fn waits_do_not_stand_in_for_events_that_differ() {
+    let lab = Lab::new();
+    save(&lab, "clock", |profile| add(profile, OFF_CPU, "sleep", 1, MS));
+    save(&lab, "other", |profile| {
+        (profile.events, profile.samples) = Default::default();
+        add(profile, "cpu-clock:u", "compute", 1000, MS);
+        add(profile, OFF_CPU, "sleep", 1, MS);
+    });
+    let output = lab.output("calor diff --fail-above 5 clock other");
+    assert_one_line_failure(&output, "other has cpu-clock:u");
+    assert_eq!(output.status.code(), Some(2));
+}
+
+#[test]
+fn waits_are_measured_and_wall_time_is_gated() {
+    let lab = Lab::new();
+    save(&lab, "short", |profile| add(profile, OFF_CPU, "nap", 6, 100 * MS));
+    save(&lab, "long", |profile| add(profile, OFF_CPU, "nap", 6, 200 * MS));
+    let found = diff(&lab, "long short --event off-cpu");
+    assert!(found["total"]["verdict"] == "faster" && significant(&found["functions"]) == ["nap"], "{found}");
+    assert_eq!(significant(&diff(&lab, "long short")["waits"]["functions"]), ["nap"]);
+
+    save(&lab, "plain", |profile| add(profile, OFF_CPU, "read", 1, MS));
+    save(&lab, "sleeps", |profile| add(profile, OFF_CPU, "sleep", 1, 1000 * MS));
+    let found = diff(&lab, "plain sleeps");
+    assert!(found["total"]["change"] == 0.0 && found["wall_time"]["change"] == 999e6, "{found}");
+    assert_eq!((status(&lab, "plain sleeps"), status(&lab, "sleeps plain")), (1, 0));
+    assert_eq!(status(&lab, "plain sleeps --focus compute"), 0);
+
+    // The same delay is the machine's doing if it was spent waiting for a CPU.
+    save(&lab, "crowded", |profile| add(profile, OFF_CPU, "[waiting for a CPU]", 250, 4 * MS));
+    assert_eq!(status(&lab, "plain crowded"), 0);
+}
+
+#[test]
+fn one_large_block_is_no_mere_sample() {
+    let lab = Lab::new();
+    for (name, megabytes) in [("a", 100), ("b", 130)] {
+        save(&lab, name, |profile| add(profile, "alloc-bytes", "load", 1, megabytes << 20));
+    }
+    assert_eq!(status(&lab, "a b --event alloc-bytes"), 1);
+}
+
+#[test]
+fn heavier_samples_give_wider_margins() {
+    let lab = Lab::new();
+    let margin = |count: usize| {
+        save(&lab, "run", |profile| add(profile, "cpu-clock", "other", count, 1000 * MS / count as u64));
+        let found = diff(&lab, "--before run run run --after run run run");
+        let other = found["functions"].as_array().unwrap().iter().find(|it| it["name"] == "other").unwrap();
+        other["interval"][1].as_f64().unwrap()
+    };
+    // A hundredth of the samples has ten times the error.
+    let ratio = margin(100) / margin(10_000);
+    assert!((9.0..11.0).contains(&ratio), "{ratio}");
+}
