@@ -30,7 +30,8 @@ pub fn demangle(symbol: &[u8]) -> String {
     out.text
 }
 
-fn without_clone_marks(symbol: &str) -> &str {
+/// The symbol of the function that a specialised copy or a split-off part was made from.
+pub(crate) fn without_clone_marks(symbol: &str) -> &str {
     let is_mark = |rest: &str| {
         let whole_word = |mark: &str, tail: &str| match mark.ends_with('.') {
             true => tail.starts_with(|c: char| c.is_ascii_hexdigit()),
@@ -42,10 +43,15 @@ fn without_clone_marks(symbol: &str) -> &str {
     &symbol[..first.unwrap_or(symbol.len())]
 }
 
+/// Whether a symbol without clone marks is in one of Rust's schemes. The older is a subset of C++'s, told
+/// apart by its last component: `17h` and 16 hex digits.
+pub(crate) fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R")
+        || symbol.as_bytes().last_chunk::<20>().is_some_and(|end| end.starts_with(b"17h"))
+}
+
 fn rust(symbol: &str, out: &mut Bounded) -> bool {
-    // The older scheme is a subset of C++'s, told apart by its last component: `17h` and 16 hex digits.
-    let hashed = symbol.as_bytes().last_chunk::<20>().is_some_and(|end| end.starts_with(b"17h"));
-    (symbol.starts_with("_R") || hashed)
+    is_rust(symbol)
         && rustc_demangle::try_demangle(symbol).is_ok_and(|name| write!(out, "{name:#}").is_ok() || out.full)
 }
 

@@ -1,5 +1,6 @@
 //! Lines and inlined calls from DWARF, wherever its parts are kept.
 
+use crate::definitions::Definitions;
 use crate::{Binary, Elf};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use bytes::Bytes;
@@ -7,16 +8,18 @@ use calor_profile::MAX_INLINE_DEPTH;
 use elsa::FrozenVec;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use object::Object;
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
+pub(crate) type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// Keeps sections alive for as long as the parsed DWARF points into them.
 #[derive(Default)]
 struct Pool(FrozenVec<Box<Bytes>>);
 
 struct Parsed<'a> {
+    dwarf: Arc<Dwarf<Slice<'a>>>,
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
 }
@@ -30,16 +33,17 @@ self_cell::self_cell! {
 }
 
 /// One function at an address.
-pub(crate) struct SourceFrame<'a> {
+pub(crate) struct SourceFrame<'a, 'f> {
     /// The linkage name if there is one, else the plain name.
     pub name: Option<&'a [u8]>,
-    pub file: Option<&'a str>,
+    pub file: Option<&'f str>,
     pub line: u32,
 }
 
 pub(crate) struct DebugInfo {
     cell: Cell,
     split_folders: Vec<PathBuf>,
+    definitions: OnceCell<Option<Definitions>>,
 }
 
 impl DebugInfo {
@@ -54,13 +58,31 @@ impl DebugInfo {
                 let empty = Slice::new(&[], endian(package));
                 DwarfPackage::load(|id| pool.section(package, id, id.dwo_name()), empty).ok()
             });
-            Ok::<_, gimli::Error>(Parsed { context: Context::from_dwarf(dwarf)?, package })
+            let dwarf = Arc::new(dwarf);
+            Ok::<_, gimli::Error>(Parsed { context: Context::from_arc_dwarf(dwarf.clone())?, dwarf, package })
         });
-        Some(Self { cell: cell.ok()?, split_folders: binary.split_folders.clone() })
+        Some(Self {
+            cell: cell.ok()?,
+            split_folders: binary.split_folders.clone(),
+            definitions: OnceCell::new(),
+        })
+    }
+
+    /// The functions that the source defines. They are read when first asked for, unless that is too much work.
+    pub fn definitions(&self) -> Option<&Definitions> {
+        let read = || self.cell.with_dependent(|_, parsed| Definitions::read(&parsed.dwarf));
+        self.definitions.get_or_init(read).as_ref()
+    }
+
+    /// The source file of the machine function at `address`.
+    pub fn file_at(&self, address: u64) -> Option<String> {
+        let mut file = None;
+        self.frames(address, |frame| file = frame.file.map(String::from));
+        file
     }
 
     /// Calls `visit` for the functions at `address`, from the innermost inlined one outwards.
-    pub fn frames(&self, address: u64, mut visit: impl FnMut(SourceFrame<'_>)) {
+    pub fn frames<'a>(&'a self, address: u64, mut visit: impl FnMut(SourceFrame<'a, '_>)) {
         self.cell.with_dependent(|pool, parsed| {
             let mut lookup = parsed.context.find_frames(address);
             let frames = loop {

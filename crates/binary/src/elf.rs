@@ -42,6 +42,7 @@ pub struct Elf {
     modified_at: Option<SystemTime>,
     /// The sections of stubs through which calls reach other modules.
     plts: Vec<Range<u64>>,
+    code_segments: Vec<LoadSegment>,
 }
 
 impl Elf {
@@ -64,7 +65,9 @@ impl Elf {
             .into_iter()
             .filter_map(|name| cell.borrow_dependent().section_by_name(name));
         let plts = plts.map(|plt| plt.address()..plt.address().saturating_add(plt.size())).collect();
-        Ok(Self { cell, build_id, head_checksum, modified_at: None, plts })
+        let code = cell.borrow_dependent().segments().filter(|segment| segment.permissions().executable());
+        let code_segments = code.map(load_segment).collect();
+        Ok(Self { cell, build_id, head_checksum, modified_at: None, plts, code_segments })
     }
 
     /// Reads a file that was pieced together from a process's mappings, and so has no section headers.
@@ -116,12 +119,24 @@ impl Elf {
 
     /// The executable segments.
     pub fn code_segments(&self) -> Vec<LoadSegment> {
-        let code = self.object().segments().filter(|segment| segment.permissions().executable());
-        code.map(|segment| {
-            let (offset, size) = segment.file_range();
-            LoadSegment { offset, size, address: segment.address() }
-        })
-        .collect()
+        self.code_segments.clone()
+    }
+
+    /// All segments that are loaded.
+    pub fn segments(&self) -> impl Iterator<Item = LoadSegment> {
+        self.object().segments().map(load_segment)
+    }
+
+    /// The link-time address and the bytes of the executable segment that holds `address`.
+    pub fn code_around(&self, address: u64) -> Option<(u64, &[u8])> {
+        let segment = self.code_segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;
+        let rest = self.bytes().get(usize::try_from(segment.offset).ok()?..)?;
+        Some((segment.address, rest.get(..usize::try_from(segment.size).ok()?)?))
+    }
+
+    /// Whether Go's linker made it, or linked Go code into it.
+    pub fn is_go(&self) -> bool {
+        [".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| self.has_section(name))
     }
 
     /// The name that programs link against, such as `liblzma.so.5`.
@@ -216,6 +231,11 @@ impl Elf {
         let address = parsed.eh_frame_ptr().direct().ok()?;
         Some((Section { address, bytes: self.loaded(address)? }, header))
     }
+}
+
+fn load_segment(segment: object::Segment<'_, '_>) -> LoadSegment {
+    let (offset, size) = segment.file_range();
+    LoadSegment { offset, size, address: segment.address() }
 }
 
 /// Covers the headers and, where linkers put it, the build id.

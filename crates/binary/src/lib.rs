@@ -4,14 +4,17 @@
 //! cheap. A [`Symbolizer`] reads the symbols and DWARF of a binary, which is not.
 
 mod debuginfod;
+mod definitions;
 mod demangle;
 mod dwarf;
 mod elf;
+mod folded;
 pub mod jit;
 mod kallsyms;
 mod kernel;
 mod locator;
 mod mapped;
+mod namesakes;
 mod plt;
 mod symbolizer;
 mod symbols;

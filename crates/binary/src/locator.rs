@@ -2,13 +2,17 @@
 
 use crate::Elf;
 use crate::debuginfod::Cache;
+use crate::plt::{Plt, Target};
+use crate::symbols::SymbolTable;
 use bytes::Bytes;
 use calor_unwind::Tables;
 use object::Object;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 const SYSTEM_DEBUG: &str = "usr/lib/debug";
 /// The most files that the symbol folders may hold together.
@@ -28,12 +32,46 @@ pub struct Binary {
     pub(crate) package: Option<Elf>,
     /// Folders that may hold `.dwo` files that have left their build folder.
     pub(crate) split_folders: Vec<PathBuf>,
+    pub(crate) functions: OnceLock<SymbolTable>,
+    pub(crate) plt: OnceLock<Plt>,
 }
 
 impl Binary {
     /// The file that has the DWARF, if any has.
     pub(crate) fn dwarf_file(&self) -> Option<&Elf> {
         self.debug.iter().chain([&self.elf]).find(|elf| elf.has_section(".debug_info"))
+    }
+
+    /// The file that has the most symbols.
+    pub(crate) fn symbols_file(&self) -> &Elf {
+        self.debug.as_ref().filter(|debug| debug.has_section(".symtab")).unwrap_or(&self.elf)
+    }
+
+    /// The symbols of that file. They are sorted when they are first asked for.
+    pub(crate) fn symbols(&self) -> &SymbolTable {
+        self.functions.get_or_init(|| SymbolTable::new(self.symbols_file()))
+    }
+
+    /// The bounds of the function that holds `address`, by its symbol. The cold part of a function has none,
+    /// because it is not entered at its start.
+    pub fn entered_function_at(&self, address: u64) -> Option<Range<u64>> {
+        let bounds = self.symbols().extent(address).filter(|bounds| bounds.contains(&address))?;
+        let name = self.symbols().find(self.symbols_file(), bounds.start, |_| false)?;
+        memchr::memmem::find(name, b".cold").is_none().then_some(bounds)
+    }
+
+    /// What the PLT stub at `address` leads to.
+    pub(crate) fn plt_target(&self, address: u64) -> Option<&Target> {
+        let section = self.elf.plt_around(address)?;
+        self.plt.get_or_init(|| Plt::new(&self.elf)).target(&self.elf, section, address)
+    }
+
+    /// The symbol of the function that the PLT stub at `address` calls.
+    pub fn imported_at(&self, address: u64) -> Option<&[u8]> {
+        match self.plt_target(address)? {
+            Target::Symbol(symbol) => Some(symbol),
+            Target::ChosenBy(_) => None,
+        }
     }
 
     /// Whether lines and inline frames can be had.
@@ -121,7 +159,8 @@ impl Locator {
         let tables = elf.arch().map(|arch| Tables::new(arch, sections));
         let split_folders =
             beside.parent().map(Path::to_path_buf).into_iter().chain(self.folders.clone()).collect();
-        Binary { elf, tables, notes, debug, shared, package, split_folders }
+        let (functions, plt) = (OnceLock::new(), OnceLock::new());
+        Binary { elf, tables, notes, debug, shared, package, split_folders, functions, plt }
     }
 
     /// Finds a recorded module again, or at least its debug file. Without a build id nothing could be

@@ -1,13 +1,14 @@
 //! Names addresses from the best that a binary has: DWARF, symbols, MiniDebugInfo, its unwind tables.
 
 use crate::dwarf::DebugInfo;
-use crate::plt::{Plt, Target};
-use crate::symbols::SymbolTable;
-use crate::{Binary, Elf, demangle};
+use crate::namesakes::Namesakes;
+use crate::plt::Target;
+use crate::symbols::{Symbol, SymbolTable};
+use crate::{Binary, Elf, demangle, folded};
 use calor_unwind::Arch;
 use object::{Object, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// The most that MiniDebugInfo may unpack to.
@@ -30,11 +31,9 @@ pub struct Named {
 pub struct Symbolizer {
     binary: Arc<Binary>,
     label: String,
-    symbols: SymbolTable,
-    symbols_in_debug: bool,
     /// `.gnu_debugdata`: the symbols that `.dynsym` lacks, in a small ELF file packed with xz.
     mini: Option<(Elf, SymbolTable)>,
-    plt: OnceCell<Plt>,
+    namesakes: Namesakes,
     dwarf: Option<DebugInfo>,
     texts: RefCell<Texts>,
 }
@@ -44,22 +43,29 @@ pub struct Symbolizer {
 struct Texts {
     names: FxHashMap<(usize, usize), Arc<str>>,
     files: FxHashSet<Arc<str>>,
+    /// By the start of a function that has a symbol.
+    functions: FxHashMap<u64, FunctionName>,
+}
+
+#[derive(Clone)]
+struct FunctionName {
+    text: Arc<str>,
+    /// Whether the code stands for several functions.
+    is_shared: bool,
 }
 
 impl Symbolizer {
     /// Reads the symbols and indexes the DWARF. `file_name` labels addresses if there is no soname.
     pub fn new(binary: Arc<Binary>, file_name: &str) -> Self {
-        let debug = binary.debug.as_ref().filter(|debug| debug.has_section(".symtab"));
-        let mini = mini_debug_info(debug.unwrap_or(&binary.elf)).map(|elf| {
+        binary.symbols();
+        let mini = mini_debug_info(binary.symbols_file()).map(|elf| {
             let symbols = SymbolTable::new(&elf);
             (elf, symbols)
         });
         Self {
             label: binary.elf.soname().unwrap_or_else(|| file_name.into()),
-            symbols: SymbolTable::new(debug.unwrap_or(&binary.elf)),
-            symbols_in_debug: debug.is_some(),
             mini,
-            plt: OnceCell::new(),
+            namesakes: Namesakes::default(),
             dwarf: DebugInfo::load(&binary),
             texts: RefCell::default(),
             binary,
@@ -68,27 +74,32 @@ impl Symbolizer {
 
     /// The function at a link-time address, then each function inlined there. Never empty.
     pub fn name(&self, address: u64) -> Vec<Named> {
-        if let Some(section) = self.binary.elf.plt_around(address) {
-            let name = format!("{}@plt", self.plt_target(section, address).unwrap_or(self.label.clone()));
+        if self.binary.elf.plt_around(address).is_some() {
+            let name = format!("{}@plt", self.plt_target(address).unwrap_or(self.label.clone()));
             return vec![Named { name: name.into(), named: true, file: None, line: 0 }];
+        }
+        let by_symbol = self.function_name(address);
+        // The lines and the inlined calls of shared code are those of just one of its functions.
+        if let Some(FunctionName { text, is_shared: true }) = by_symbol {
+            return vec![Named { name: text, named: true, file: None, line: 0 }];
         }
         let mut frames = Vec::new();
         if let Some(dwarf) = &self.dwarf {
             dwarf.frames(address, |frame| {
-                let file = frame.file.map(|path| self.file(path));
-                frames.push((frame.name.map(|name| self.demangled(name)), file, frame.line));
+                frames.push((frame.name, frame.file.map(|path| self.file(path)), frame.line));
             });
         }
         // The symbol is preferred for the machine function: DWARF has `__GI___libc_malloc` for `malloc`.
         let (in_dwarf, file, line) = frames.pop().unwrap_or_default();
-        let name = self.symbol(address).map(|symbol| self.demangled(symbol)).or(in_dwarf);
+        let name =
+            by_symbol.map(|name| name.text).or_else(|| Some(self.source_name(in_dwarf?, file.as_deref())));
         let name = name.or_else(|| self.jumped_to_from(address));
         let unnamed =
             || format!("{}+{:#x}", self.label, self.function_start(address).unwrap_or(address)).into();
         let outermost = Named { named: name.is_some(), name: name.unwrap_or_else(unnamed), file, line };
-        let inlined = frames.into_iter().rev();
-        let inlined =
-            inlined.filter_map(|(name, file, line)| Some(Named { name: name?, named: true, file, line }));
+        let inlined = frames.into_iter().rev().filter_map(|(name, file, line)| {
+            Some(Named { name: self.source_name(name?, file.as_deref()), named: true, file, line })
+        });
         [outermost].into_iter().chain(inlined).collect()
     }
 
@@ -101,8 +112,9 @@ impl Symbolizer {
     /// The address, the size and the name of each function that has a symbol.
     pub fn functions(&self) -> Vec<(u64, u32, String)> {
         let in_mini = self.mini.iter().flat_map(|(elf, symbols)| symbols.all(elf));
-        self.symbols
-            .all(self.symbols_file())
+        self.binary
+            .symbols()
+            .all(self.binary.symbols_file())
             .chain(in_mini)
             .map(|(address, size, name)| (address, size, demangle(name)))
             .collect()
@@ -110,7 +122,7 @@ impl Symbolizer {
 
     /// The addresses of the machine function at `address`, by its symbol or else by its unwind table.
     pub fn extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
-        let by_symbol = self.symbols.extent(address).filter(|range| range.contains(&address));
+        let by_symbol = self.binary.symbols().extent(address).filter(|range| range.contains(&address));
         by_symbol.or_else(|| self.binary.tables.as_ref()?.function_at(address))
     }
 
@@ -119,21 +131,61 @@ impl Symbolizer {
         &self.binary.elf
     }
 
-    fn symbols_file(&self) -> &Elf {
-        self.binary.debug.as_ref().filter(|_| self.symbols_in_debug).unwrap_or(&self.binary.elf)
-    }
-
     fn function_start(&self, address: u64) -> Option<u64> {
         Some(self.binary.tables.as_ref()?.function_at(address)?.start)
     }
 
-    fn symbol(&self, address: u64) -> Option<&[u8]> {
+    /// The symbols of the function at `address`, the best known first.
+    fn aliases(&self, address: u64) -> Vec<Symbol<'_>> {
         let may_reach = |start| match self.function_start(address) {
             Some(function) => start >= function,
             None => self.function_start(start).is_none(),
         };
-        let in_mini = || self.mini.as_ref().and_then(|(elf, symbols)| symbols.find(elf, address, may_reach));
-        self.symbols.find(self.symbols_file(), address, may_reach).or_else(in_mini)
+        match (self.binary.symbols().aliases(self.binary.symbols_file(), address, may_reach), &self.mini) {
+            (found, Some((elf, symbols))) if found.is_empty() => symbols.aliases(elf, address, may_reach),
+            (found, _) => found,
+        }
+    }
+
+    fn symbol(&self, address: u64) -> Option<&[u8]> {
+        Some(self.aliases(address).first()?.name)
+    }
+
+    /// What to call the machine function at `address`, if it has a symbol.
+    fn function_name(&self, address: u64) -> Option<FunctionName> {
+        let aliases = self.aliases(address);
+        let best = aliases.first()?;
+        if let Some(known) = self.texts.borrow().functions.get(&best.address) {
+            return Some(known.clone());
+        }
+        let dwarf = self.dwarf.as_ref();
+        let name = if let Some(shared) = folded::name(&aliases, &self.binary, dwarf) {
+            FunctionName { text: shared.into(), is_shared: true }
+        } else {
+            let elf = match &self.mini {
+                Some((elf, _)) => elf,
+                None => self.binary.symbols_file(),
+            };
+            let file = self.namesakes.file_of_symbol(best, elf, dwarf);
+            FunctionName { text: self.qualified(best.name, file), is_shared: false }
+        };
+        self.texts.borrow_mut().functions.insert(best.address, name.clone());
+        Some(name)
+    }
+
+    /// What to call a function that DWARF names, and that has code from `file` at the address in hand.
+    fn source_name(&self, name: &[u8], file: Option<&str>) -> Arc<str> {
+        let label =
+            self.dwarf.as_ref().zip(file).and_then(|(dwarf, file)| dwarf.definitions()?.label(name, file));
+        self.qualified(name, label)
+    }
+
+    fn qualified(&self, symbol: &[u8], file: Option<String>) -> Arc<str> {
+        let name = self.demangled(symbol);
+        match file {
+            Some(file) => format!("{name} [{file}]").into(),
+            None => name,
+        }
     }
 
     /// The vDSO is stripped, and its exports are often a single jump to the function that does the work.
@@ -155,9 +207,8 @@ impl Symbolizer {
         Some(self.demangled(self.symbol(export.address())?))
     }
 
-    fn plt_target(&self, section: u64, address: u64) -> Option<String> {
-        let elf = &self.binary.elf;
-        Some(match self.plt.get_or_init(|| Plt::new(elf)).target(elf, section, address)? {
+    fn plt_target(&self, address: u64) -> Option<String> {
+        Some(match self.binary.plt_target(address)? {
             Target::Symbol(symbol) => demangle(symbol),
             Target::ChosenBy(resolver) => demangle(self.symbol(*resolver)?),
         })

@@ -2,13 +2,32 @@
 
 use crate::Elf;
 use object::{Object, ObjectSymbol, SymbolIndex, SymbolKind};
-use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
 struct Entry {
     address: u64,
     size: u32,
     index: u32,
+}
+
+/// One name of a function.
+pub(crate) struct Symbol<'a> {
+    /// Without its version.
+    pub name: &'a [u8],
+    pub address: u64,
+    pub size: u32,
+    pub is_local: bool,
+    pub is_weak: bool,
+    /// Whether it is an old version that is kept for old programs.
+    pub is_outdated: bool,
+}
+
+impl Symbol<'_> {
+    /// Of `__GI___libc_malloc`, `__libc_malloc` and `malloc`, the last is the one that people know.
+    fn rank(&self) -> impl Ord {
+        let underscores = self.name.iter().take_while(|&&byte| byte == b'_').count();
+        (self.size == 0, self.is_outdated, underscores, self.is_local, self.name.len(), self.name)
+    }
 }
 
 pub(crate) struct SymbolTable {
@@ -38,14 +57,25 @@ impl SymbolTable {
                 index: symbol.index().0 as u32,
             })
             .collect();
-        entries.sort_unstable_by_key(|entry| entry.address);
+        entries.sort_unstable_by_key(|entry| (entry.address, entry.index));
         Self { entries, dynamic }
     }
 
-    /// The symbol that covers `address`. One with no size counts only if `may_reach` its address,
-    /// because otherwise it would lend its name to every stripped function after it.
+    /// The best known of the [aliases](Self::aliases).
     pub fn find<'a>(&self, elf: &'a Elf, address: u64, may_reach: impl Fn(u64) -> bool) -> Option<&'a [u8]> {
-        /// How many labels may lie between an address and the start of its function.
+        Some(self.aliases(elf, address, may_reach).first()?.name)
+    }
+
+    /// The symbols that cover `address`, the best known first. One with no size counts only if `may_reach`
+    /// its address, because otherwise it would lend its name to every stripped function after it.
+    pub fn aliases<'a>(
+        &self,
+        elf: &'a Elf,
+        address: u64,
+        may_reach: impl Fn(u64) -> bool,
+    ) -> Vec<Symbol<'a>> {
+        /// How many labels may lie between an address and the start of its function, and how many of a
+        /// function's names are read.
         const LOOK_BACK: usize = 32;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
         let covers = |entry: &&Entry| address - entry.address < entry.size.into();
@@ -53,10 +83,13 @@ impl SymbolTable {
             let last = before.last()?;
             (last.size == 0 && (!self.dynamic || last.address == address) && may_reach(last.address))
                 .then_some(last)
-        })?;
+        });
+        let Some(chosen) = chosen else { return Vec::new() };
         let same_start = before[before.partition_point(|entry| entry.address < chosen.address)..].iter();
         let aliases = same_start.take_while(|entry| entry.address == chosen.address).take(LOOK_BACK);
-        aliases.filter_map(|entry| self.ranked(elf, entry)).min().map(|(_, name)| name)
+        let mut aliases: Vec<_> = aliases.filter_map(|entry| self.symbol(elf, entry)).collect();
+        aliases.sort_by(|left, right| left.rank().cmp(&right.rank()));
+        aliases
     }
 
     /// The addresses of the last function with a size that starts at or before `address`.
@@ -68,11 +101,12 @@ impl SymbolTable {
 
     /// The address, the size and the name of each, aliases included.
     pub fn all<'a>(&self, elf: &'a Elf) -> impl Iterator<Item = (u64, u32, &'a [u8])> {
-        self.entries.iter().filter_map(|entry| Some((entry.address, entry.size, self.ranked(elf, entry)?.1)))
+        self.entries
+            .iter()
+            .filter_map(|entry| Some((entry.address, entry.size, self.symbol(elf, entry)?.name)))
     }
 
-    /// Of `__GI___libc_malloc`, `__libc_malloc` and `malloc`, the last is the one that people know.
-    fn ranked<'a>(&self, elf: &'a Elf, entry: &Entry) -> Option<(impl Ord + use<>, &'a [u8])> {
+    fn symbol<'a>(&self, elf: &'a Elf, entry: &Entry) -> Option<Symbol<'a>> {
         use object::ObjectSymbolTable;
         let file = elf.object();
         let table = if self.dynamic { file.dynamic_symbol_table() } else { file.symbol_table() }?;
@@ -80,9 +114,13 @@ impl SymbolTable {
         let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
         // `name@VERSION` is an old version that is kept for old programs, and `name@@VERSION` the current.
         let version = name.iter().position(|&byte| byte == b'@').unwrap_or(name.len());
-        let outdated = version < name.len() && name.get(version + 1) != Some(&b'@');
-        let name = &name[..version];
-        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-        Some(((entry.size == 0, outdated, underscores, Reverse(symbol.is_global()), name.len()), name))
+        Some(Symbol {
+            name: &name[..version],
+            address: entry.address,
+            size: entry.size,
+            is_local: !symbol.is_global(),
+            is_weak: symbol.is_weak(),
+            is_outdated: version < name.len() && name.get(version + 1) != Some(&b'@'),
+        })
     }
 }

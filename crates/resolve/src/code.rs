@@ -1,16 +1,14 @@
 //! The files whose code has been mapped, each opened once however many processes map it.
 
 use crate::Processes;
-use crate::site::Site;
+use crate::site::{Sites, Step};
 use calor_binary::Binary;
 use calor_perf_event::{FileIdentity, Mapping, Task};
 use calor_profile::{CUT, Module, ModuleKind};
-use calor_unwind::{Arch, Scratch};
+use calor_unwind::Arch;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// Bounds the cache of unwind rules at about 7 MB. A compiler's hot code is a fraction of this.
-const MAX_SITES: usize = 110_000;
 /// A file that no process maps is closed after this many segments. Builds run the same tools again and again.
 const IDLE_SEGMENTS: u32 = 30;
 /// Or sooner, once this many are open.
@@ -58,14 +56,25 @@ pub(crate) struct Code {
     pub trouble: Option<String>,
 }
 
+impl Code {
+    /// The file's bytes in a range of offsets, as far as it has them.
+    pub fn bytes(&self, from: u64, to: u64) -> &[u8] {
+        let file = self.binary.as_ref().map_or(&[][..], |binary| binary.elf.bytes());
+        file.get(from as usize..file.len().min(to as usize)).unwrap_or_default()
+    }
+
+    /// Room for one instruction before `offset`, and for two from it on.
+    pub fn around(&self, offset: u64) -> (&[u8], &[u8]) {
+        (self.bytes(offset.saturating_sub(8), offset), self.bytes(offset, offset.saturating_add(16)))
+    }
+}
+
 pub(crate) struct Codes {
     pub arch: Arch,
-    pub scratch: Scratch,
+    pub sites: Sites,
     by_id: FxHashMap<CodeId, Arc<Code>>,
     /// Each file's code, and for how many segments it has been unmapped.
     by_file: FxHashMap<(Vec<u8>, FileIdentity), (CodeId, u32)>,
-    /// By code, with the lowest bit set for a return address, and by offset.
-    sites: FxHashMap<(u32, u32), Site>,
     next_id: u32,
 }
 
@@ -86,10 +95,9 @@ impl Codes {
         };
         Self {
             arch,
-            scratch: Scratch::default(),
+            sites: Sites::new(arch),
             by_id: fixed.map(code).into_iter().collect(),
             by_file: FxHashMap::default(),
-            sites: FxHashMap::default(),
             next_id: fixed.len() as u32,
         }
     }
@@ -103,13 +111,17 @@ impl Codes {
         let key = (mapping.path.clone(), mapping.identity.clone());
         let known = self.by_file.get(&key).map(|&(id, _)| id);
         if let Some(id) = known
-            && self.get(id).binary.as_ref().is_some_and(|binary| binary.elf.is_intact())
+            && (id == CodeId::ANONYMOUS || self.get(id).binary.as_ref().is_some_and(|it| it.elf.is_intact()))
         {
             return id;
         }
         let opened = processes.open(task, mapping);
         if let (Some(id), Err(_)) = (known, &opened) {
             return id;
+        }
+        if opened.is_err() && is_mere_memory(mapping) {
+            self.by_file.insert(key, (CodeId::ANONYMOUS, 0));
+            return CodeId::ANONYMOUS;
         }
         let id = CodeId(self.next_id);
         self.next_id += 1;
@@ -128,23 +140,14 @@ impl Codes {
 
     /// How to unwind from `place`, which is an instruction or the byte before a return address.
     #[inline]
-    pub fn site(&mut self, place: Place, is_return: bool) -> Site {
-        let (Ok(offset), false) =
-            (u32::try_from(place.offset), matches!(place.code, CodeId::ANONYMOUS | CodeId::BYTECODE))
-        else {
-            return Site::UNKNOWN;
-        };
-        let key = (place.code.0 << 1 | u32::from(is_return), offset);
-        if let Some(&site) = self.sites.get(&key) {
-            return site;
+    pub fn step_at(&mut self, place: Place, is_return: bool) -> Step {
+        if place.code == CodeId::ANONYMOUS {
+            return Step::Generated;
         }
-        if self.sites.len() >= MAX_SITES {
-            self.sites.clear();
-        }
-        let code = self.get(place.code).clone();
-        let site = Site::examine(self.arch, &code, place.offset, is_return, &mut self.scratch);
-        self.sites.insert(key, site);
-        site
+        self.sites.known(place, is_return).unwrap_or_else(|| {
+            let code = self.get(place.code).clone();
+            self.sites.examine(&code, place.offset, is_return)
+        })
     }
 
     /// Closes files that have long been out of use. Called between segments.
@@ -156,7 +159,14 @@ impl Codes {
         });
         let known: FxHashSet<_> = self.by_file.values().map(|&(id, _)| id).collect();
         self.by_id.retain(|id, _| id.0 <= CodeId::UNMAPPED.0 || known.contains(id) || mapped.contains(id));
+        self.sites.retain(|id| self.by_id.contains_key(&id));
     }
+}
+
+/// Whether a file that is no binary only backs memory: a JIT's memfd, or huge pages from hugetlbfs.
+fn is_mere_memory(mapping: &Mapping) -> bool {
+    let path = String::from_utf8_lossy(&mapping.path);
+    path.starts_with("/memfd:") || path.contains("huge") && mapping.file_path() != mapping.path
 }
 
 fn module_of(mapping: &Mapping, binary: Option<&Binary>) -> Module {

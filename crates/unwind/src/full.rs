@@ -35,7 +35,9 @@ pub(crate) fn step(
     };
 
     let mut caller = frame.registers.clone();
-    caller.keep(layout.preserved_mask);
+    if let Some(link) = layout.link {
+        caller.forget(link);
+    }
     caller.set(layout.sp, cfa);
     let return_register = cie.return_address_register();
     let mut return_address = frame.registers.get(return_register.0).filter(|_| layout.link.is_some());
@@ -53,7 +55,7 @@ pub(crate) fn step(
             }
             Ok(Recovered::Value(value)) => value,
             Err(Stop::Broken) if !returns => {
-                caller.keep(!1u32.checked_shl(register.0.into()).unwrap_or(0));
+                caller.forget(register.0);
                 continue;
             }
             Err(stop) => return Err(stop),

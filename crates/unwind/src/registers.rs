@@ -3,7 +3,11 @@
 /// aarch64 has the most: x0 to x30, and sp.
 const COUNT: usize = 32;
 
-/// The registers of one frame. Those that a call may clobber are unknown in every caller.
+/// The registers of one frame.
+///
+/// In a caller, those that a call may clobber keep the callee's values. That is right wherever a rule
+/// needs one: hand-written code keeps its frame's address in such a register only across calls of
+/// functions that leave it alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registers {
     /// The instruction being run, or in a caller the return address.
@@ -29,9 +33,9 @@ impl Registers {
         }
     }
 
-    /// Forgets every register whose bit is not in `mask`.
+    /// Makes a register unknown.
     #[inline]
-    pub(crate) fn keep(&mut self, mask: u32) {
-        self.known &= mask;
+    pub fn forget(&mut self, number: u16) {
+        self.known &= !1u32.checked_shl(number.into()).unwrap_or(0);
     }
 }

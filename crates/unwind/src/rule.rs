@@ -119,6 +119,11 @@ impl CompactRule {
         }
     }
 
+    /// The register that the frame is found by.
+    pub fn cfa_register(&self) -> u16 {
+        self.cfa_register.into()
+    }
+
     /// Turns a frame's registers into its caller's.
     #[inline]
     pub fn step(
@@ -162,7 +167,9 @@ impl CompactRule {
 
         let return_address = word(self.return_word).or_else(|| registers.get(layout.link?));
         registers.pc = return_address.ok_or(Stop::Broken)? & layout.address_mask;
-        registers.keep(layout.preserved_mask);
+        if let Some(link) = layout.link {
+            registers.forget(link);
+        }
         for (&number, &index) in layout.preserved.iter().zip(&self.saved) {
             if let Some(value) = word(index) {
                 registers.set(number, value);

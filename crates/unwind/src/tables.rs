@@ -85,6 +85,13 @@ impl<B: AsRef<[u8]>> Tables<B> {
         Some(entry.initial_address()..entry.end_address())
     }
 
+    /// The same, if the function is entered at its start. The cold part of another begins inside a frame.
+    pub fn entered_function_at(&self, address: u64, scratch: &mut Scratch) -> Option<Range<u64>> {
+        let function = self.function_at(address)?;
+        let (first_rule, _) = self.rule_at(function.start, scratch)?;
+        (first_rule == Rule::Compact(CompactRule::at_entry(self.arch, 0))).then_some(function)
+    }
+
     /// The rule at `address` and the start of its function, or `None` if no table covers it.
     pub fn rule_at(&self, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
         let (entry, row, _) = self.row(address, scratch)?;
@@ -120,8 +127,12 @@ impl<B: AsRef<[u8]>> Tables<B> {
             Some(_) => None,
         };
         let return_offset = slot(return_register.0)?;
+        let is_general = |number: u16| number < if layout.link.is_some() { 32 } else { 16 };
+        let saves_others = row.registers().any(|&(Register(number), _)| {
+            is_general(number) && number != return_register.0 && !layout.preserved.contains(&number)
+        });
         let usual = layout.preserved.iter().all(|&number| slot(number).is_some())
-            && row.register(Register(layout.sp)).is_none()
+            && !saves_others
             && (return_offset.is_some() || layout.link == Some(return_register.0));
         let saved = layout.preserved.iter().map(|&number| slot(number).flatten());
         usual.then(|| CompactRule::new((register.0, offset), return_offset, saved))?

@@ -64,7 +64,7 @@ proptest! {
             prop_assert_eq!(result, Err(Stop::Memory));
         } else {
             let caller = result.unwrap();
-            prop_assert_eq!((caller.pc, caller.get(7), caller.get(0)), (words[frame - 1], Some(STACK + 8 * frame as u64), None));
+            prop_assert_eq!((caller.pc, caller.get(7), caller.get(0)), (words[frame - 1], Some(STACK + 8 * frame as u64), Some(99)));
             prop_assert!((0..count).all(|index| caller.get(pushed[index]) == Some(words[frame - 2 - index])));
             prop_assert!(count == 6 || caller.get(pushed[5]) == Some(55));
         }

@@ -1,6 +1,6 @@
 //! 64-bit Arm. DWARF counts x0 to x30, then sp.
 
-use super::{Layout, PC, mask_of};
+use super::{Layout, PC};
 
 const PRESERVED: &[u16] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
 /// Perf events and signal frames both hold x0 to x30, sp and pc.
@@ -14,7 +14,6 @@ pub(super) const LAYOUT: Layout = Layout {
     fp: 29,
     link: Some(30),
     preserved: PRESERVED,
-    preserved_mask: mask_of(PRESERVED),
     address_mask: (1 << 48) - 1,
     perf_mask: (1 << 33) - 1,
     perf_order: ALL,
@@ -25,11 +24,6 @@ pub(super) const LAYOUT: Layout = Layout {
     signal_return: &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
     ret: &[0xc0, 0x03, 0x5f, 0xd6],
 };
-
-pub(super) fn sets_frame_pointer(code: &[u8]) -> bool {
-    // add or sub x29, sp, #N
-    code.as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) & 0xbf00_03ff == 0x9100_03fd)
-}
 
 fn last_instruction(code: &[u8]) -> Option<u32> {
     code.last_chunk().copied().map(u32::from_le_bytes)

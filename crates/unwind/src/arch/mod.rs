@@ -26,7 +26,6 @@ pub(crate) struct Layout {
     pub link: Option<u16>,
     /// The registers that a callee must give back unchanged.
     pub preserved: &'static [u16],
-    pub preserved_mask: u32,
     /// Clears a pointer's authentication code.
     pub address_mask: u64,
     /// The registers to ask of perf events, and the order in which they come.
@@ -38,13 +37,6 @@ pub(crate) struct Layout {
     /// The code that the kernel makes a signal handler return to.
     pub signal_return: &'static [u8],
     pub ret: &'static [u8],
-}
-
-const fn mask_of(registers: &[u16]) -> u32 {
-    match registers {
-        [] => 0,
-        [first, rest @ ..] => 1 << *first | mask_of(rest),
-    }
 }
 
 impl Arch {
@@ -84,6 +76,16 @@ impl Arch {
         self.layout().fp
     }
 
+    /// The numbers of the registers that a callee must give back unchanged.
+    pub fn preserved(self) -> &'static [u16] {
+        self.layout().preserved
+    }
+
+    /// A return address without its authentication code.
+    pub fn code_address(self, pointer: u64) -> u64 {
+        pointer & self.layout().address_mask
+    }
+
     /// The `sample_regs_user` mask that asks perf events for what unwinding needs.
     pub fn perf_mask(self) -> u64 {
         self.layout().perf_mask
@@ -93,12 +95,6 @@ impl Arch {
     pub fn perf_mask_of_sp_and_pc(self) -> u64 {
         let bits = self.layout().perf_order.iter().zip(0..);
         bits.filter(|&(&number, _)| number == PC || number == self.sp()).map(|(_, bit)| 1 << bit).sum()
-    }
-
-    /// If `code` starts a function that keeps a frame pointer, how many bytes of locals it makes room for.
-    /// Arm's tables go by the stack pointer in any case.
-    pub fn size_of_locals(self, code: &[u8]) -> Option<u64> {
-        (self == Self::X86_64 && self.sets_frame_pointer(code)).then(|| x86_64::size_of_locals(code))
     }
 
     /// The registers of a perf sample that was taken with `mask`.
@@ -126,14 +122,6 @@ impl Arch {
         match self {
             Self::X86_64 => x86_64::ends_in_call(code),
             Self::Aarch64 => aarch64::ends_in_call(code),
-        }
-    }
-
-    /// Whether `code` may hold a prologue that points the frame pointer at a new frame.
-    pub fn sets_frame_pointer(self, code: &[u8]) -> bool {
-        match self {
-            Self::X86_64 => x86_64::sets_frame_pointer(code),
-            Self::Aarch64 => aarch64::sets_frame_pointer(code),
         }
     }
 

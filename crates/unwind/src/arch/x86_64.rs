@@ -1,6 +1,6 @@
 //! x86-64. DWARF counts rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, then r8 to r15.
 
-use super::{Layout, PC, UNUSED, mask_of};
+use super::{Layout, PC, UNUSED};
 
 const PRESERVED: &[u16] = &[3, 6, 12, 13, 14, 15];
 
@@ -9,7 +9,6 @@ pub(super) const LAYOUT: Layout = Layout {
     fp: 6,
     link: None,
     preserved: PRESERVED,
-    preserved_mask: mask_of(PRESERVED),
     address_mask: u64::MAX,
     // asm/perf_regs.h: ax, bx, cx, dx, si, di, bp, sp, ip, flags, six segments, r8 to r15.
     perf_mask: 0xff_01ff,
@@ -24,22 +23,6 @@ pub(super) const LAYOUT: Layout = Layout {
     signal_return: &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
     ret: &[0xc3],
 };
-
-pub(super) fn sets_frame_pointer(code: &[u8]) -> bool {
-    // mov %rsp, %rbp in both encodings, and Go's lea N(%rsp), %rbp.
-    code.windows(3)
-        .any(|w| matches!(w, [0x48, 0x89, 0xe5] | [0x48, 0x8b, 0xec] | [0x48, 0x8d, 0x2c | 0x6c | 0xac]))
-}
-
-pub(super) fn size_of_locals(code: &[u8]) -> u64 {
-    // sub $N, %rsp in both sizes, and add $-128, %rsp.
-    let size = |at| match code[at..] {
-        [0x48, 0x83, 0xec, size, ..] | [0x48, 0x83, 0xc4, size @ 0x80, ..] => Some(size.into()),
-        [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d]).into()),
-        _ => None,
-    };
-    (0..code.len()).find_map(size).unwrap_or(0)
-}
 
 pub(super) fn direct_call_distance(code: &[u8]) -> Option<i64> {
     let &[0xe8, a, b, c, d] = code.last_chunk()? else { return None };

@@ -1,0 +1,151 @@
+//! What a call can do: whether it returns, and which code it can lead to.
+
+use crate::Analysis;
+use crate::instruction::{Effect, Flow};
+use rustc_hash::FxHashSet;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// How many instructions of a function are searched for a return, and how deep its calls are followed.
+const RETURN_SEARCH: usize = 2000;
+const RETURN_DEPTH: usize = 8;
+/// A function with more instructions than this counts as leading anywhere.
+const REACH_SEARCH: usize = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Returns {
+    Never,
+    /// It goes through code that cannot be read, or it is like `error`, whose arguments decide.
+    Perhaps,
+    /// It has a path to a return on which it saves no register, as the helpers of assembly code have.
+    Surely,
+}
+
+/// The code that can run in the frame of a call: the callee's, and that of the functions that it jumps to.
+pub(crate) enum Reach {
+    Anywhere,
+    /// In the order of their starts, and without overlap.
+    Only(Vec<Range<u64>>),
+}
+
+impl Analysis<'_> {
+    pub(crate) fn returns(&mut self, callee: Option<u64>) -> Returns {
+        callee.map_or(Returns::Perhaps, |callee| self.returns_within(callee, RETURN_DEPTH))
+    }
+
+    fn returns_within(&mut self, callee: u64, depth: usize) -> Returns {
+        if let Some(known) = self.known.returns.get(callee) {
+            return known;
+        }
+        if depth == 0 {
+            return Returns::Perhaps;
+        }
+        // This is the answer for a recursive call.
+        self.known.returns.insert(callee, Returns::Perhaps);
+        let returns = self.search_for_return(callee, depth - 1);
+        self.known.returns.insert(callee, returns);
+        returns
+    }
+
+    /// Paths without calls are tried first, so most callees' callees are never looked at.
+    fn search_for_return(&mut self, entry: u64, depth: usize) -> Returns {
+        let mut seen = FxHashSet::default();
+        let mut pending = VecDeque::from([(entry, Returns::Surely, None)]);
+        while let Some((address, mut verdict, after_call)) = pending.pop_front() {
+            if let Some(callee) = after_call {
+                verdict = verdict.min(self.returns_within(callee, depth));
+            }
+            if verdict == Returns::Never || !seen.insert(address) {
+                continue;
+            }
+            if seen.len() > RETURN_SEARCH || self.text.split_at(address).is_none() {
+                return Returns::Perhaps;
+            }
+            let instruction = self.instruction(address);
+            let next = instruction.end(address);
+            if let Some(Effect::Store { from: Some(register), .. }) = instruction.effects[0]
+                && self.arch.preserved().contains(&register.into())
+            {
+                verdict = Returns::Perhaps;
+            }
+            match instruction.flow {
+                Flow::Return => return verdict,
+                Flow::TailCall if self.symbols.never_returns(address) => {}
+                Flow::TailCall | Flow::IndirectJump => return Returns::Perhaps,
+                Flow::Trap => {}
+                Flow::Jump(target) => pending.push_front((target, verdict, None)),
+                Flow::Branch(target) | Flow::BranchIfUnequal(target) => {
+                    pending.push_front((target, verdict, None));
+                    pending.push_front((next, verdict, None));
+                }
+                Flow::Call(None) => pending.push_back((next, Returns::Perhaps, None)),
+                Flow::Call(callee) => pending.push_back((next, verdict, callee)),
+                Flow::Next | Flow::Padding | Flow::SystemCall => pending.push_front((next, verdict, None)),
+            }
+        }
+        Returns::Never
+    }
+
+    /// False if the call before `return_address` cannot be the one whose frame is running the code at
+    /// `address`. `None` stands for code outside this text.
+    pub fn may_lead_to(&mut self, return_address: u64, address: Option<u64>) -> bool {
+        let Some(callee) = self.direct_callee(return_address) else { return true };
+        let reach = self.known.reaches.get(callee).unwrap_or_else(|| {
+            let reach = Arc::new(self.reach(callee));
+            self.known.reaches.insert(callee, reach.clone());
+            reach
+        });
+        match (&*reach, address) {
+            (Reach::Anywhere, _) => true,
+            (Reach::Only(_), None) => false,
+            (Reach::Only(ranges), Some(address)) => {
+                let after = ranges.partition_point(|range| range.start <= address);
+                ranges[..after].last().is_some_and(|range| range.contains(&address))
+            }
+        }
+    }
+
+    fn reach(&mut self, entry: u64) -> Reach {
+        let (mut seen, mut pending, mut pieces) = (FxHashSet::default(), vec![entry], Vec::new());
+        while let Some(address) = pending.pop() {
+            if !seen.insert(address) {
+                continue;
+            }
+            if seen.len() > REACH_SEARCH || self.text.split_at(address).is_none() {
+                return Reach::Anywhere;
+            }
+            let instruction = self.instruction(address);
+            let next = instruction.end(address);
+            pieces.push(address..next);
+            match instruction.flow {
+                Flow::TailCall | Flow::IndirectJump => return Reach::Anywhere,
+                // A retpoline jumps by replacing the return address of a call of its own.
+                Flow::Call(Some(callee)) if self.is_retpoline(callee) => return Reach::Anywhere,
+                Flow::Call(callee) if self.returns(callee) == Returns::Never => continue,
+                Flow::Jump(target) | Flow::Branch(target) | Flow::BranchIfUnequal(target) => {
+                    pending.push(target);
+                }
+                _ => {}
+            }
+            if instruction.flow.may_reach_next() {
+                pending.push(next);
+            }
+        }
+        pieces.sort_unstable_by_key(|piece| piece.start);
+        pieces.dedup_by(|piece, earlier| {
+            let touches = piece.start <= earlier.end;
+            if touches {
+                earlier.end = earlier.end.max(piece.end);
+            }
+            touches
+        });
+        pieces.shrink_to_fit();
+        Reach::Only(pieces)
+    }
+
+    fn is_retpoline(&self, callee: u64) -> bool {
+        // mov %reg, (%rsp); ret
+        matches!(self.text.split_at(callee), Some((_, [0x48 | 0x4c, 0x89, _, 0x24, 0xc3, ..])))
+    }
+}

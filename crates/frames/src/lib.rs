@@ -1,0 +1,30 @@
+//! Works out a function's frame from its own instructions, where there is no unwind table.
+//!
+//! Instructions are executed on symbolic values, such as "the stack pointer plus 24" or "the word that rbp
+//! points to". There are two ways to get from that to a [`FrameRule`]:
+//!
+//! - `epilogue` runs from the pc to a return. It needs no symbols, and copes with any way of restoring the
+//!   stack pointer.
+//! - `prologue` runs from the function's entry to the pc. It serves functions that never return.
+//!
+//! Where neither is certain there is no rule. Even so a rule rests on assumptions about code that was not
+//! read, so whoever uses one should check the caller that it gives with [`Analysis::may_lead_to`].
+//!
+//! Unlike `calor-unwind`, this crate allocates, and so cannot be used in a signal handler.
+
+mod aarch64;
+mod analysis;
+mod binary;
+mod cache;
+mod calls;
+mod epilogue;
+mod instruction;
+mod prologue;
+mod roots;
+mod rule;
+mod state;
+mod x86_64;
+
+pub use analysis::{Analysis, Analyzer, NoSymbols, Pc, Symbols, Text};
+pub use cache::BoundedCache;
+pub use rule::FrameRule;
