@@ -215,7 +215,7 @@ impl Unnamed<'_> {
             ModuleKind::Kernel => "set kernel.kptr_restrict to 0 or run as root, and record again",
             _ if path == "[unknown]" => "the recording does not say what code was there",
             _ if path == "[interpreted JS]" => {
-                "Calor's agent was not in that Node; start it under `calor record`, or give its pid to -p"
+                "Calor's agent was not in that Node; add --node-inspector to an attach, or --node-agent-everywhere to a launch. Node's permission model keeps it out"
             }
             ModuleKind::Anonymous => {
                 "it was made at run time; have the runtime write a perf map or a jitdump"

@@ -44,11 +44,33 @@ impl KernelSymbols {
         self.symbols.iter().find(is_it).map(|&(address, _)| address)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.symbols.is_empty()
+    }
+
+    /// The name and the start of each function that is in no module.
+    pub(crate) fn own_functions(&self) -> impl Iterator<Item = (&str, u64)> {
+        let entries = self.symbols.iter().filter_map(|(start, name)| Some((self.entry(name)?, *start)));
+        entries.filter(|(entry, _)| !entry.is_empty() && !entry.contains('\t'))
+    }
+
+    fn entry(&self, name: &Range<u32>) -> Option<&str> {
+        str::from_utf8(&self.text[name.start as usize..name.end as usize]).ok()
+    }
+
+    fn last_before(&self, address: u64) -> Option<&(u64, Range<u32>)> {
+        self.symbols[..self.symbols.partition_point(|&(start, _)| start <= address)].last()
+    }
+
+    /// Where the symbol starts that [`find`](Self::find) would give.
+    pub(crate) fn start_of(&self, address: u64) -> Option<u64> {
+        self.last_before(address).map(|&(start, _)| start)
+    }
+
     /// The function at `address`, and its module in brackets if it is not in the kernel proper.
     pub fn find(&self, address: u64) -> Option<(&str, Option<&str>)> {
-        let (start, name) =
-            self.symbols[..self.symbols.partition_point(|&(start, _)| start <= address)].last()?;
-        let entry = str::from_utf8(&self.text[name.start as usize..name.end as usize]).ok()?;
+        let (start, name) = self.last_before(address)?;
+        let entry = self.entry(name)?;
         (!entry.is_empty() && address - start < LARGEST_FUNCTION)
             .then(|| entry.split_once('\t').map_or((entry, None), |(name, module)| (name, Some(module))))
     }

@@ -2,21 +2,30 @@
 //!
 //! The kernel takes a tenth of a second to list its symbols, which is longer than all the rest of a short
 //! recording. Its own functions do not move until the next boot, so they are kept in the user's cache.
-//! Modules and BPF programs come and go, and are read afresh when an address is not the kernel's own.
+//! Modules and BPF programs come and go, so the listing is read again when an address is not the kernel's own
+//! and they have changed.
+
+mod loaded;
 
 use crate::KernelSymbols;
+use loaded::LoadedCode;
+use rustc_hash::FxHashMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 const LISTING: &str = "/proc/kallsyms";
+/// Frames are named in batches that lie further apart than this, so each batch gets one look at what is loaded.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// The symbols of the kernel that this process runs on.
 #[derive(Default)]
 pub struct RunningKernel {
     symbols: KernelSymbols,
-    /// Whether they came from the cache, and so lack the modules.
-    partial: bool,
+    /// What was loaded when they were read. `None` until an address outside the kernel itself is asked for.
+    loaded: Option<Vec<LoadedCode>>,
+    looked_at: Option<Instant>,
 }
 
 impl RunningKernel {
@@ -27,19 +36,19 @@ impl RunningKernel {
             Some((folder, boot)) => {
                 Self::load_through(&folder.join("calor/kallsyms"), &boot, Path::new(LISTING))
             }
-            None => Self { symbols: read(Path::new(LISTING)), partial: false },
+            None => Self { symbols: read(Path::new(LISTING)), ..Self::default() },
         }
     }
 
     /// The cache is the boot's id, and then lines as in the listing.
     fn load_through(cache: &Path, boot: &[u8], listing: &Path) -> Self {
         if let Some(text) = fs::read(cache).ok().filter(|text| text.starts_with(boot)) {
-            return Self { symbols: KernelSymbols::parse(text), partial: true };
+            return Self { symbols: KernelSymbols::parse(text), ..Self::default() };
         }
         let symbols = read(listing);
         // Without a cache the next recording is only slower.
         save(cache, boot, &symbols).ok();
-        Self { symbols, partial: false }
+        Self { symbols, ..Self::default() }
     }
 
     /// Its build id, which anyone may read.
@@ -55,12 +64,34 @@ impl RunningKernel {
         self.symbols.address_of(name)
     }
 
-    /// See [`KernelSymbols::find`].
+    /// For each of the kernel's own functions, where it starts.
+    pub fn functions(&self) -> FxHashMap<&str, u64> {
+        self.symbols.own_functions().collect()
+    }
+
+    /// See [`KernelSymbols::find`]. Outside the kernel itself, only code that is loaded now has a name.
     pub fn find(&mut self, address: u64) -> Option<(&str, Option<&str>)> {
-        if self.partial && self.symbols.find(address).is_none() {
-            *self = Self { symbols: read(Path::new(LISTING)), partial: false };
+        if self.symbols.is_empty() || matches!(self.symbols.find(address), Some((_, None))) {
+            return self.symbols.find(address);
         }
-        self.symbols.find(address)
+        if self.looked_at.is_none_or(|time| time.elapsed() > LOOK_EVERY) {
+            self.catch_up(loaded::list(), Path::new(LISTING));
+            self.looked_at = Some(Instant::now());
+        }
+        self.find_in_loaded(address)
+    }
+
+    fn catch_up(&mut self, loaded: Vec<LoadedCode>, listing: &Path) {
+        if self.loaded.as_ref() != Some(&loaded) {
+            (self.symbols, self.loaded) = (read(listing), Some(loaded));
+        }
+    }
+
+    fn find_in_loaded(&self, address: u64) -> Option<(&str, Option<&str>)> {
+        let start = self.symbols.start_of(address)?;
+        let has_both =
+            |code: &LoadedCode| code.addresses.contains(&start) && code.addresses.contains(&address);
+        self.symbols.find(address).filter(|_| self.loaded.iter().flatten().any(has_both))
     }
 }
 
@@ -100,5 +131,52 @@ mod tests {
         assert_eq!(load("one\n", "first"), [name("first"), None, name("probe")]);
         assert_eq!(load("one\n", "unread"), [name("first"), None, None]);
         assert_eq!(load("two\n", "second"), [name("second"), None, name("probe")]);
+    }
+
+    #[test]
+    fn code_that_is_loaded_later_never_gets_the_name_of_its_neighbour_or_its_forerunner() {
+        const BASE: u64 = 0xffff_ffff_c000_0000;
+        let (listing, mut kernel) = (tempfile::NamedTempFile::new().unwrap(), RunningKernel::default());
+        let mut names_with = |modules: &[(&str, u64)]| {
+            let line = |&(name, at): &(&str, u64)| format!("{:x} t in_{name}\t[{name}]\n", BASE + at);
+            fs::write(&listing, modules.iter().map(line).collect::<String>()).unwrap();
+            let code = |&(name, at): &(&str, u64)| LoadedCode {
+                addresses: BASE + at..BASE + at + 0x1000,
+                identity: name.into(),
+            };
+            kernel.catch_up(modules.iter().map(code).collect(), listing.path());
+            [0x10, 0x2010].map(|at| kernel.find_in_loaded(BASE + at).map_or("", |it| it.0)).join(",")
+        };
+        assert_eq!(names_with(&[("usb", 0)]), "in_usb,");
+        assert_eq!(names_with(&[("usb", 0), ("xfs", 0x2000)]), "in_usb,in_xfs");
+        assert_eq!(names_with(&[("nfs", 0x2000)]), ",in_nfs");
+    }
+
+    /// The programs only return 0, and are attached to nothing.
+    #[test]
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    fn a_bpf_program_that_is_loaded_later_gets_its_own_name() {
+        const PROG_LOAD: u32 = 5;
+        const SOCKET_FILTER: u64 = 1;
+        let (mut kernel, code) =
+            (RunningKernel { symbols: read(Path::new(LISTING)), ..Default::default() }, [0xb7u64, 0x95]);
+        for name in ["calor_1\0", "calor_2\0"] {
+            let packed = u64::from_le_bytes(name.as_bytes().try_into().unwrap());
+            let mut request =
+                [SOCKET_FILTER | 2 << 32, code.as_ptr() as u64, c"MIT".as_ptr() as u64, 0, 0, 0, packed, 0];
+            // SAFETY: these are the type and length, instructions, licence and name of `union bpf_attr`.
+            let program = unsafe { loaded::bpf::call(PROG_LOAD, &mut request) };
+            let (listing, name) =
+                (fs::read_to_string(LISTING).unwrap_or_default(), name.trim_end_matches('\0'));
+            let Some(line) = listing.lines().rfind(|line| program.is_some() && line.contains(name)) else {
+                return eprintln!(
+                    "SKIPPED a_bpf_program_that_is_loaded_later_gets_its_own_name: it needs root and BPF"
+                );
+            };
+            std::thread::sleep(LOOK_EVERY);
+            let (found, module) = kernel.find(u64::from_str_radix(&line[..16], 16).unwrap() + 4).unwrap();
+            assert!(found.ends_with(name) && module == Some("[bpf]"), "{found}");
+        }
     }
 }

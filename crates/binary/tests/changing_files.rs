@@ -20,3 +20,34 @@ fn a_file_truncated_after_it_was_opened_is_noticed_and_does_not_crash() {
     assert!(!binary.elf.is_intact());
     assert!(!symbolizer.name(entry)[0].named);
 }
+
+#[test]
+fn a_file_that_has_lost_only_its_end_is_noticed_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("program");
+    std::fs::copy("/bin/sh", &path).unwrap();
+    let elf = Elf::open(&path).unwrap();
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(65_536).unwrap();
+    assert_eq!(std::hint::black_box(elf.bytes()).last(), Some(&0));
+    assert!(!elf.is_intact());
+}
+
+/// It runs itself again, as the process that is to die.
+#[test]
+#[allow(unsafe_code)]
+fn a_fault_in_a_mapping_of_someone_elses_is_not_hidden() {
+    use std::os::unix::process::ExitStatusExt;
+    const NAME: &str = "a_fault_in_a_mapping_of_someone_elses_is_not_hidden";
+    if std::env::var_os(NAME).is_none() {
+        let mut again = std::process::Command::new("sh");
+        again.args(["-c", "ulimit -c 0; exec \"$0\" $1"]).arg(std::env::current_exe().unwrap()).arg(NAME);
+        return assert_eq!(again.env(NAME, "1").output().unwrap().status.signal(), Some(libc::SIGBUS));
+    }
+    let _guarded = Elf::open(Path::new("/bin/sh")).unwrap();
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(4096).unwrap();
+    // SAFETY: reading it is meant to end the process.
+    let mapping = unsafe { memmap2::Mmap::map(&file) }.unwrap();
+    file.set_len(0).unwrap();
+    std::hint::black_box(std::hint::black_box(&mapping[..])[0]);
+}

@@ -2,15 +2,18 @@
 //!
 //! It listens on a socket in the abstract namespace, which is no file and goes when the recorder does,
 //! however it ends. Anyone can connect to such a socket or take its name, so both sides check that the
-//! other is the same user. A request is a word, and for `output` perhaps a path. An answer is a status,
+//! other is the same user. A request is a word, and for `output` or `output!`, which is with
+//! `--force`, perhaps a path. An answer is a status,
 //! perhaps the path of a recording to report on, a NUL, and text for the user.
 #![allow(unsafe_code)]
 
 use crate::control::Word;
+use crate::files::{cannot_write, unless_pipe_closed};
 use crate::text::say;
 use anyhow::{Context, Result, bail, ensure};
+use calor_output::Output;
 use calor_profile::printable;
-use calor_record::{Control, Order, Reply};
+use calor_record::{Control, FlightPath, Order, Reply};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
@@ -23,6 +26,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 const LONGEST_REQUEST: u64 = 8192;
@@ -38,6 +42,22 @@ struct Service {
     stoppers: Receiver<UnixStream>,
     said: Vec<u8>,
     report: PathBuf,
+    awaiting_start: AwaitingStart,
+}
+
+/// The file that takes the place of the old one when `start` comes, and no sooner.
+#[derive(Clone, Default)]
+struct AwaitingStart(Arc<Mutex<Option<Output>>>);
+
+impl AwaitingStart {
+    fn replace(&self, output: Option<Output>) -> Option<Output> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), output)
+    }
+
+    fn publish(&self) -> Result<(), String> {
+        let Some(output) = self.replace(None) else { return Ok(()) };
+        output.publish().map_err(|cause| format!("{}: {cause}", cannot_write(output.path())))
+    }
 }
 
 impl Console {
@@ -45,9 +65,11 @@ impl Console {
         writeln!(self, "calor: {}", printable(message)).ok();
     }
 
-    /// The orders, if this is in the background.
-    pub fn control(&mut self, paused: bool) -> Option<Control> {
-        Some(Control { orders: self.0.as_mut()?.orders.take()?, paused })
+    /// The orders, if this is in the background. If it is `paused`, `start` publishes `output`.
+    pub fn control(&mut self, paused: bool, output: Option<Output>) -> Option<Control> {
+        let service = self.0.as_mut()?;
+        service.awaiting_start.replace(output.filter(|_| paused));
+        Some(Control { orders: service.orders.take()?, paused })
     }
 
     /// Lets `prepare` return.
@@ -63,7 +85,7 @@ impl Console {
     pub fn report(&mut self, path: &Path) -> Result<()> {
         match &mut self.0 {
             Some(service) => service.report = std::path::absolute(path)?,
-            None => crate::commands::report::print_with_call_stacks(path)?,
+            None => unless_pipe_closed(crate::commands::report::print_with_call_stacks(path))?,
         }
         Ok(())
     }
@@ -119,7 +141,9 @@ impl Address<'_> {
         let ((order_sender, orders), (stopper_sender, stoppers)) = (mpsc::channel(), mpsc::channel());
         // Signals are for the recorder, so the listener's thread is born with all of them blocked.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        std::thread::spawn(move || serve(listener, &order_sender, &stopper_sender));
+        let awaiting_start = AwaitingStart::default();
+        let to_publish = awaiting_start.clone();
+        std::thread::spawn(move || serve(listener, &order_sender, &stopper_sender, &to_publish));
         mask.thread_set_mask()?;
 
         let service = Service {
@@ -128,6 +152,7 @@ impl Address<'_> {
             stoppers,
             said: Vec::new(),
             report: PathBuf::new(),
+            awaiting_start: awaiting_start.clone(),
         };
         let mut console = Console(Some(service));
         let status = job(&mut console).map_or_else(
@@ -137,6 +162,7 @@ impl Address<'_> {
             },
             |_| 0,
         );
+        drop(awaiting_start.replace(None));
         if let Some(Service { caller, stoppers, said, report, .. }) = console.0 {
             caller
                 .into_iter()
@@ -147,7 +173,7 @@ impl Address<'_> {
     }
 
     /// Gives an order, and waits until it has been carried out.
-    pub fn send(&self, word: Word, path: Option<&Path>) -> Result<ExitCode> {
+    pub fn send(&self, word: Word, path: Option<&Path>, force: bool) -> Result<ExitCode> {
         let Ok(mut stream) = UnixStream::connect_addr(&self.socket()?) else {
             bail!(
                 "this user has no {} service named {}: none was prepared, or it has ended with its target or its -d",
@@ -161,7 +187,8 @@ impl Address<'_> {
             self.name
         );
         let path = path.map(std::path::absolute).transpose()?.unwrap_or_default();
-        stream.write_all(&[word.text().as_bytes(), b" ", path.as_os_str().as_bytes()].concat())?;
+        let separator: &[u8] = if force { b"! " } else { b" " };
+        stream.write_all(&[word.text().as_bytes(), separator, path.as_os_str().as_bytes()].concat())?;
         stream.shutdown(std::net::Shutdown::Write)?;
         hear(stream, &format!("{} {} success.", word.text(), self.activity()))
     }
@@ -187,7 +214,9 @@ fn hear(mut stream: UnixStream, success: &str) -> Result<ExitCode> {
     let (report, said) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     io::stderr().write_all(said).ok();
     if !report.is_empty() {
-        crate::commands::report::print_with_call_stacks(Path::new(OsStr::from_bytes(report)))?;
+        unless_pipe_closed(crate::commands::report::print_with_call_stacks(Path::new(OsStr::from_bytes(
+            report,
+        ))))?;
     }
     if status == 0 {
         writeln!(io::stdout(), "{success}")?;
@@ -196,7 +225,12 @@ fn hear(mut stream: UnixStream, success: &str) -> Result<ExitCode> {
 }
 
 /// Ends after a `stop`, which is answered by the recorder itself when all is written.
-fn serve(listener: UnixListener, orders: &Sender<(Order, Reply)>, stoppers: &Sender<UnixStream>) {
+fn serve(
+    listener: UnixListener,
+    orders: &Sender<(Order, Reply)>,
+    stoppers: &Sender<UnixStream>,
+    awaiting_start: &AwaitingStart,
+) {
     let stopper = listener.incoming().flatten().filter(is_same_user).find(|stream| {
         let mut request = Vec::new();
         let heard = stream
@@ -207,14 +241,17 @@ fn serve(listener: UnixListener, orders: &Sender<(Order, Reply)>, stoppers: &Sen
             (Some(b"stop"), _) => return true,
             (Some(b"start" | b"resume"), _) => Order::Resume,
             (Some(b"pause"), _) => Order::Pause,
-            (Some(b"output"), path) => {
-                Order::Output(path.filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into()))
+            (Some(word @ (b"output" | b"output!")), path) => {
+                let to =
+                    |path| FlightPath { path: OsStr::from_bytes(path).into(), force: word == b"output!" };
+                Order::Output(path.filter(|path| !path.is_empty()).map(to))
             }
             _ => return false,
         };
+        let published = if order == Order::Resume { awaiting_start.publish() } else { Ok(()) };
         let (reply, result) = mpsc::channel();
         orders.send((order, reply)).ok();
-        match result.recv().unwrap_or(Err("it has just ended".into())) {
+        match published.and(result.recv().unwrap_or(Err("it has just ended".into()))) {
             Ok(()) => answer(stream, 0, Path::new(""), b""),
             Err(cause) => {
                 answer(stream, 1, Path::new(""), format!("calor: {}\n", printable(&cause)).as_bytes())

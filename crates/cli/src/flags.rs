@@ -32,7 +32,8 @@ impl Flags {
         let flag = |arg: &Arg| {
             let id = arg.get_id().as_str();
             let values = matches.try_get_raw(id).ok()?.into_iter().flatten();
-            let values = values.map(|value| calor_fleet::redacted(&value.to_string_lossy()));
+            let values: Vec<_> =
+                values.map(|value| calor_fleet::redacted(&value.to_string_lossy())).collect();
             let short = arg.get_short().map(|letter| format!("-{letter}"));
             let uses = match arg.get_action() {
                 ArgAction::Count => vec![Vec::new(); matches.get_count(id).into()],
@@ -51,7 +52,11 @@ impl Flags {
                 spelling: short
                     .or(arg.get_long().map(|name| format!("--{name}")))
                     .unwrap_or_else(|| format!("a {id}")),
-                value: values.collect::<Vec<_>>().join(if arg.is_positional() { " " } else { "," }),
+                value: calor_output::mask_credentials(&values).join(if arg.is_positional() {
+                    " "
+                } else {
+                    ","
+                }),
                 is_given: matches.value_source(id) == Some(ValueSource::CommandLine),
             })
         };

@@ -1,11 +1,10 @@
 //! hiperf's flags for a log of what Calor itself is doing.
 
-use crate::files::cannot_write;
-use anyhow::{Context, Result, bail};
+use crate::files::open_log;
+use anyhow::{Result, bail};
 use calor_profile::printable;
 use env_logger::{Builder, Target};
 use log::LevelFilter;
-use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -99,7 +98,7 @@ impl Args {
         }
         builder.target(match &self.logpath {
             Some(_) if self.mixlog => bail!("--logpath and --mixlog name two places for one log"),
-            Some(path) => Target::Pipe(Box::new(File::create(path).with_context(|| cannot_write(path))?)),
+            Some(path) => Target::Pipe(Box::new(open_log(path)?)),
             None if self.mixlog => Target::Stdout,
             None => Target::Stderr,
         });

@@ -73,6 +73,13 @@ extern "C" fn on_load(_: c_int, _: *const Text, environment: *const Text) {
     value.and_then(|value| guarded(None, || calor_sdk::preload::start(value)));
 }
 
+/// Lets AddressSanitizer start although `calor record --heap` has loaded this library before it. Where the library
+/// is linked as usual the sanitizer's own definition comes first, and this one is not used.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn(c_int, *const Text, *const Text) = on_load;

@@ -102,7 +102,8 @@ fn value_of_credential(word: &str) -> Option<usize> {
     let separator = [": ", "="].into_iter().find(|separator| rest.starts_with(separator))?;
     // In a script the value ends at a space, and the command that follows is no secret.
     let is_script = separator == "=" && !name.starts_with('-') && rest.contains(char::is_whitespace);
-    (is_credential(name) && !is_script && rest.len() > separator.len()).then_some(end + separator.len())
+    let is_bare = ["", MASK].contains(&rest[separator.len()..].trim_matches(['"', '\'']));
+    (is_credential(name) && !is_script && !is_bare).then_some(end + separator.len())
 }
 
 /// Masks each word of a script in place. A quoted part is one word, as it is to a shell.
@@ -225,7 +226,7 @@ mod tests {
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
             (
                 "sh|-c|app --secret=\"a b\" -H 'X-Api-Key: k' x",
-                "sh|-c|app --secret=*** -H 'X-Api-Key: ***' x",
+                "sh|-c|app --secret=\"***\" -H 'X-Api-Key: ***' x",
             ),
         ] {
             assert_eq!(masked(line), expected);

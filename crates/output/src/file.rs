@@ -35,15 +35,12 @@ pub fn is_being_recorded(path: &Path) -> bool {
 /// is for its owner alone, unless `write` sets another mode, and never gets a right that the old one lacked.
 pub fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<File> {
     let target = resolved(path);
-    let old = target.metadata().ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
+    if target.exists() && !target.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
     let draft = tempfile::NamedTempFile::new_in(folder_of(&target))?;
     write(draft.as_file())?;
-    if let Some(old) = old {
-        narrow(draft.as_file(), mode(&old))?;
-    }
+    narrow_to(draft.as_file(), &target)?;
     // A full disk may only show now, and the old file must not go for one that is not there.
     draft.as_file().sync_data()?;
     Ok(draft.persist(target)?)
@@ -75,13 +72,18 @@ pub(crate) fn is_at(file: &File, path: &Path) -> bool {
 }
 
 #[cfg(unix)]
-pub(crate) fn mode(metadata: &fs::Metadata) -> u32 {
+fn mode(metadata: &fs::Metadata) -> u32 {
     std::os::unix::fs::MetadataExt::mode(metadata) & 0o777
 }
 
 #[cfg(not(unix))]
-pub(crate) fn mode(_: &fs::Metadata) -> u32 {
+fn mode(_: &fs::Metadata) -> u32 {
     0o600
+}
+
+/// Takes from `file` every right that the file at `path` lacks, if there is one.
+pub fn narrow_to(file: &File, path: &Path) -> io::Result<()> {
+    path.metadata().map_or(Ok(()), |old| narrow(file, mode(&old)))
 }
 
 /// Takes from `file` every right that is not in `allowed`.

@@ -17,12 +17,12 @@ pub enum Kind {
     Package,
     /// The text of `hotspot`.
     Report,
-    /// The call stacks of `hotspot -g`, whose file has the time in its name and so is never one to replace.
-    Stacks,
     /// The text of `stat`.
     Counts,
     /// What `--logpath` writes.
     Log,
+    /// Something that cannot be told by its contents.
+    Other,
 }
 
 impl Kind {
@@ -33,7 +33,7 @@ impl Kind {
             Self::Page => "one of Calor's pages",
             Self::Package => "one of Calor's packages",
             Self::Report => "a report of `calor hotspot`",
-            Self::Stacks => "from this recording",
+            Self::Other => "empty",
             Self::Counts => "a file of counts",
             Self::Log => "one of Calor's logs",
         }
@@ -54,7 +54,7 @@ impl Kind {
             Self::Page => text.starts_with("<!doctype html>") && text.contains("<title>Calor</title>"),
             Self::Package => head.starts_with(b"manifest.json\0") && text.contains("\"bodies\""),
             Self::Report => text.trim_start().starts_with("Hotspot Summary Report"),
-            Self::Stacks => false,
+            Self::Other => false,
             Self::Counts => text.starts_with("# started on ") || text.lines().any(is_hiperf_heading),
             Self::Log => is_log(&text),
         };

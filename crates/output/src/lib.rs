@@ -12,7 +12,7 @@ mod redaction;
 mod scratch;
 
 pub use credentials::mask_credentials;
-pub use file::{folder_of, is_being_recorded, is_same_file, replace};
+pub use file::{folder_of, is_being_recorded, is_same_file, narrow_to, replace};
 pub use kind::Kind;
 pub use output::{Error, Output};
 pub use redaction::{KERNEL_OFFSET_MASK, redact};

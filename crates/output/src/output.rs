@@ -7,7 +7,7 @@
 //! Until `publish`, whatever happens leaves NAME as it was found.
 
 use crate::Kind;
-use crate::file::{self, folder_of, is_at, is_being_recorded, lock, mode, narrow, private, resolved};
+use crate::file::{self, folder_of, is_at, is_being_recorded, lock, narrow, narrow_to, private, resolved};
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
@@ -263,7 +263,7 @@ impl State {
                 fs::remove_file(&path).ok();
                 let draft = private().create_new(true).open(&path)?;
                 lock(&draft);
-                narrow(&draft, mode(&self.current.metadata()?)).ok();
+                narrow_to(&draft, &self.target)?;
                 Ok(draft)
             }
         }

@@ -31,28 +31,56 @@ const FORGET_OPTIMISED = process.env.NODE_V8_COVERAGE
   ? []
   : ["Profiler.enable", "Profiler.startPreciseCoverage", "Profiler.stopPreciseCoverage", "Profiler.disable"];
 
+/** @type {import("inspector").Session | undefined} */
+let workerSession;
+
 /**
- * In a running process, workers are reached through a session with the inspector that needs no port.
- * @returns {boolean}
+ * Starts the agent in each worker, now and later, through a session with the inspector that needs no port.
+ * @param {string[]} methods What each is sent after that.
+ * @returns {import("inspector").Session}
  */
-function attach() {
+function followWorkers(methods) {
   const session = new (require("inspector").Session)();
-  if (!start(__dirname, () => session.disconnect())) return false;
   const expression = `(${start})(${JSON.stringify(__dirname)})`;
+  const calls = [{ method: "Runtime.evaluate", params: { expression, silent: true } }, ...methods.map((method) => ({ method }))];
   session.connect();
-  for (const method of FORGET_OPTIMISED) session.post(method);
-  const calls = [{ method: "Runtime.evaluate", params: { expression, silent: true } }, ...FORGET_OPTIMISED.map((method) => ({ method }))];
   session.on("NodeWorker.attachedToWorker", ({ params: { sessionId } }) => {
     calls.forEach((call, id) => session.post("NodeWorker.sendMessageToWorker", { sessionId, message: JSON.stringify({ id, ...call }) }));
   });
   session.post("NodeWorker.enable", { waitForDebuggerOnStart: false });
+  return (workerSession = session);
+}
+
+function leaveWorkers() {
+  process.off("worker", onFirstWorker);
+  if (workerSession) workerSession.disconnect();
+}
+
+/** A worker inherits the --require of this script, unless it is given options or an environment of its own. */
+function onFirstWorker() {
+  try {
+    followWorkers([]);
+  } catch {
+    // Node may have been built without an inspector.
+  }
+}
+
+/**
+ * Starts the agent in a process that is running already.
+ * @returns {boolean}
+ */
+function attach() {
+  if (!start(__dirname, leaveWorkers)) return false;
+  const session = followWorkers(FORGET_OPTIMISED);
+  for (const method of FORGET_OPTIMISED) session.post(method);
   return true;
 }
 
 delete require.cache[__filename];
 module.exports = { attach };
 try {
-  if ((process.env.NODE_OPTIONS || "").includes(__dirname)) start(__dirname);
+  const isStarted = module.isPreloading && start(__dirname, leaveWorkers);
+  if (isStarted && require("worker_threads").isMainThread) process.once("worker", onFirstWorker);
 } catch {
   // The program must run as it would have. Calor says that its functions have no names.
 }

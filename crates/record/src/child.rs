@@ -1,8 +1,9 @@
 //! Starts the command in two steps, so that an engine can take hold of it before its first instruction.
 #![allow(unsafe_code)]
 
-use crate::Error;
+use crate::inherited::Inherited;
 use crate::signals::{Received, Signals};
+use crate::{Error, proc};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
@@ -31,10 +32,15 @@ pub(crate) struct Held {
 
 /// What the command must inherit from Calor's caller, not from Calor.
 pub(crate) struct Inheritance<'a> {
-    signals: &'a Signals,
+    /// A signal that comes while the command is being started must wait to be passed on.
+    _signals: &'a Signals,
     descriptor_limit: (u64, u64),
     /// One that the command gets in the place of Calor's own.
     pub variable: Option<(OsString, OsString)>,
+    /// More of those.
+    pub variables: Vec<(OsString, OsString)>,
+    /// One of Calor's own that the command does not get.
+    pub withheld_variable: Option<&'a str>,
 }
 
 impl<'a> Inheritance<'a> {
@@ -42,7 +48,26 @@ impl<'a> Inheritance<'a> {
     pub fn new(signals: &'a Signals) -> nix::Result<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok();
-        Ok(Self { signals, descriptor_limit: (soft, hard), variable: None })
+        Ok(Self {
+            _signals: signals,
+            descriptor_limit: (soft, hard),
+            variable: None,
+            variables: Vec::new(),
+            withheld_variable: None,
+        })
+    }
+
+    /// The command's environment, as `NAME=VALUE`, in the order of Calor's own.
+    fn environment(&self) -> Vec<OsString> {
+        let mut variables: Vec<_> = std::env::vars_os().collect();
+        variables.retain(|(name, _)| self.withheld_variable.is_none_or(|withheld| name != withheld));
+        for (name, value) in self.variable.iter().chain(&self.variables) {
+            match variables.iter_mut().rfind(|(known, _)| known == name) {
+                Some((_, old)) => old.clone_from(value),
+                None => variables.push((name.clone(), value.clone())),
+            }
+        }
+        variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
     }
 }
 
@@ -54,10 +79,7 @@ impl Drop for Inheritance<'_> {
 
 impl Held {
     pub fn fork(command: &[OsString], inheritance: &Inheritance<'_>) -> Result<Self, Error> {
-        let is_kept =
-            |(name, _): &(OsString, _)| inheritance.variable.as_ref().is_none_or(|(other, _)| other != name);
-        let variables = std::env::vars_os().filter(is_kept).chain(inheritance.variable.clone());
-        let variables: Vec<_> = variables.map(|(name, value)| [name, value].join("=".as_ref())).collect();
+        let (variables, inherited) = (inheritance.environment(), Inherited::get());
         let [words, variables] = [command, &variables].map(|texts| {
             texts
                 .iter()
@@ -73,22 +95,21 @@ impl Held {
 
         // SAFETY: setting a default disposition involves no handler. Where SIGCHLD is ignored the kernel
         // would discard the command's status.
-        let on_child = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the new process allocates nothing and takes no lock before it execs or exits.
         if let ForkResult::Parent { child: pid } = unsafe { fork() }? {
-            let child = Some(Child { pid, status: None, asked_to_stop: None, unwanted: false });
-            return Ok(Self { child, name, go, failure });
+            let child =
+                Child { pid, status: None, interrupted_at: None, asked_to_stop_at: None, unwanted: false };
+            return Ok(Self { child: Some(child), name, go, failure });
         }
         drop(go);
         if wait.read_exact(&mut [0]).is_ok() {
             let (soft, hard) = inheritance.descriptor_limit;
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard).ok();
-            // SAFETY: these restore dispositions (Rust's runtime ignores SIGPIPE), and `argv` and `envp` are
+            // SAFETY: this process has one thread, and execs or exits next. `argv` and `envp` are
             // null-terminated lists of strings that outlive the call.
             unsafe {
-                signal(Signal::SIGPIPE, SigHandler::SigDfl).ok();
-                signal(Signal::SIGCHLD, on_child).ok();
-                inheritance.signals.original_mask.thread_set_mask().ok();
+                inherited.restore();
                 libc::execvpe(argv[0], argv.as_ptr(), envp.as_ptr());
             }
             report.write_all(&nix::Error::last_raw().to_ne_bytes()).ok();
@@ -116,18 +137,18 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         if let Some(child) = &mut self.child {
-            kill(child.pid, Signal::SIGKILL).ok();
-            // A traced process stops once more on its way out, and is then left to the kernel.
-            wait(child.pid.as_raw(), 0);
+            child.kill();
         }
     }
 }
 
-/// The running command.
+/// The running command. It is terminated if it is dropped, so that no error leaves it running unrecorded.
 pub(crate) struct Child {
     pid: Pid,
     status: Option<i32>,
-    asked_to_stop: Option<Instant>,
+    /// When it was last sent SIGINT, and SIGTERM.
+    interrupted_at: Option<Instant>,
+    asked_to_stop_at: Option<Instant>,
     unwanted: bool,
 }
 
@@ -150,29 +171,42 @@ impl Child {
         }
     }
 
-    /// Looks whether it has ended. Not while it is traced: this would swallow its stops.
+    /// Looks whether it has ended.
     pub fn poll(&mut self) {
         if self.status.is_none()
+            && has_ended(self.pid)
             && let Some((_, raw)) = wait(self.pid.as_raw(), libc::WNOHANG)
         {
             self.note(raw);
         }
     }
 
-    /// Lets the command decide what a signal means, unless it cannot hear it or has been asked before.
+    /// Lets the command decide what a signal to Calor means. There are two ways to insist on an end: a second
+    /// SIGTERM, and a SIGINT that the command cannot hear because a script has started Calor with `&`.
     pub fn pass_on(&mut self, received: Received) {
-        if received.from_terminal {
+        let Received { signal, from_terminal, sender, .. } = received;
+        // The command has had the first kind already. The second is its own, for its parent or its group.
+        if from_terminal || sender == self.pid() || self.status.is_some() {
             return;
+        } else if signal == Signal::SIGINT && Inherited::get().ignores(signal) && self.ignores(signal) {
+            return self.give_up();
         }
-        match self.asked_to_stop.filter(|_| received.stopping) {
-            _ if received.stopping && received.ignored => self.give_up(),
-            Some(first) if first.elapsed() > ECHO => self.give_up(),
-            None if self.status.is_none() => {
-                self.asked_to_stop = self.asked_to_stop.or(received.stopping.then(Instant::now));
-                kill(self.pid, received.signal).ok();
-            }
-            _ => {}
+        let last = match signal {
+            Signal::SIGINT => &mut self.interrupted_at,
+            Signal::SIGTERM => &mut self.asked_to_stop_at,
+            _ => &mut None,
+        };
+        if last.is_some_and(|last| last.elapsed() < ECHO) {
+            return;
+        } else if last.replace(Instant::now()).is_some() && signal == Signal::SIGTERM {
+            return self.give_up();
         }
+        kill(self.pid, signal).ok();
+    }
+
+    fn ignores(&self, signal: Signal) -> bool {
+        let mask = proc::status_field(self.pid(), "SigIgn").and_then(|it| u64::from_str_radix(&it, 16).ok());
+        mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
     }
 
     /// Marks it as one that is not to be waited for.
@@ -191,16 +225,34 @@ impl Child {
             return false;
         }
         kill(self.pid, Signal::SIGTERM).ok();
+        // One that is stopped hears nothing until it goes on.
+        kill(self.pid, Signal::SIGCONT).ok();
+        self.wait_for_end();
+        if self.status.is_none() {
+            self.kill();
+        }
+        true
+    }
+
+    fn kill(&mut self) {
+        kill(self.pid, Signal::SIGKILL).ok();
+        // A traced process may stop once more on its way out, and is then left to the kernel.
+        self.wait_for_end();
+        self.status.get_or_insert(128 + Signal::SIGKILL as i32);
+    }
+
+    fn wait_for_end(&mut self) {
         let start = Instant::now();
         while self.status.is_none() && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(2));
             self.poll();
         }
-        if self.status.is_none() {
-            kill(self.pid, Signal::SIGKILL).ok();
-            wait(self.pid.as_raw(), 0);
-        }
-        true
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.terminate();
     }
 }
 
@@ -220,6 +272,18 @@ pub(crate) fn reaped_cpu_ns() -> [u64; 2] {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or([0; 2], |usage| {
         [usage.user_time(), usage.system_time()].map(|time| time.num_nanoseconds() as u64)
     })
+}
+
+/// Takes nothing from the kernel. A wait also reports the stops of a process that any thread of Calor's traces,
+/// and those must be left for that thread.
+fn has_ended(pid: Pid) -> bool {
+    // SAFETY: zeros are a valid `siginfo_t`, which the call fills in if there is something to report.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        libc::waitid(libc::P_PID, pid.as_raw() as libc::id_t, &mut info, flags) == 0
+            && [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code)
+    }
 }
 
 /// `waitpid` with the raw status, which unlike nix's can hold a real-time signal.

@@ -1,6 +1,6 @@
 //! Orders to a recording or a count that is under way.
 
-use std::path::PathBuf;
+use crate::FlightPath;
 use std::sync::mpsc::{Receiver, Sender};
 
 /// What to do.
@@ -11,7 +11,7 @@ pub enum Order {
     /// Take no samples for now.
     Pause,
     /// Write out a flight recorder's history, to this file or the usual one.
-    Output(Option<PathBuf>),
+    Output(Option<FlightPath>),
     /// End.
     Stop,
 }

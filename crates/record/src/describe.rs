@@ -2,21 +2,20 @@
 
 use crate::node::Agent;
 use crate::system::now;
-use crate::{Clock, Options, Scope, engine};
+use crate::{Clock, Options, Scope, engine, proc};
 use calor_perf_event::Rate;
 use calor_profile::Run;
 use calor_resolve::JitLogs;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 pub(crate) fn jit_logs(options: &Options, agent: Option<&Agent>) -> JitLogs {
-    let since_boot = nix::time::ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from);
-    let age = if options.target.scope == Scope::Command { Duration::ZERO } else { since_boot };
-    let offset = || now().wrapping_sub(options.clock.now()) as i64;
-    JitLogs {
-        agent: agent.map(Agent::logs),
-        to_monotonic: Some(if options.clock == Clock::MONOTONIC { 0 } else { offset() }),
-        not_before: SystemTime::now().checked_sub(age),
-    }
+    let running = match &options.target.scope {
+        Scope::Command => Vec::new(),
+        Scope::Running(running) => running.threads().iter().map(|task| task.pid).collect(),
+        Scope::System(_) => proc::processes().collect(),
+    };
+    let offset = if options.clock == Clock::MONOTONIC { 0 } else { now().wrapping_sub(options.clock.now()) };
+    JitLogs::live(running, agent.map(Agent::logs), offset as i64)
 }
 
 pub(crate) fn unix_seconds() -> u64 {
@@ -25,8 +24,9 @@ pub(crate) fn unix_seconds() -> u64 {
 
 pub(crate) fn describe(options: &Options, started: &engine::Started, start_ns: u64) -> Run {
     let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
+    let command: Vec<_> = options.target.command.iter().map(|word| text(word)).collect();
     let mut run = Run {
-        command: options.target.command.iter().map(|word| text(word)).collect(),
+        command: calor_output::mask_credentials(&command),
         cpus: options.target.cpus.clone(),
         arch: std::env::consts::ARCH.into(),
         engine: started.name.into(),

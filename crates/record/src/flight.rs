@@ -1,13 +1,23 @@
 //! The flight recorder's memory: the last few seconds of a recording that has no end.
 
-use crate::save;
+use crate::write_profile;
+use calor_output::{Kind, Output};
 use calor_profile::{Id, OFF_CPU, Profile, Sample, portion};
 use std::collections::VecDeque;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+/// Where a flight recorder writes. It is not reserved in between, since one may run for weeks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FlightPath {
+    /// The file.
+    pub path: PathBuf,
+    /// Whether it may replace a file that is no profile.
+    pub force: bool,
+}
 
 pub(crate) struct Flight {
-    path: PathBuf,
+    path: FlightPath,
     gzip: bool,
     window_ns: u64,
     segments: VecDeque<Profile>,
@@ -21,7 +31,7 @@ fn end_of(segment: &Profile) -> u64 {
 }
 
 impl Flight {
-    pub fn new(path: PathBuf, gzip: bool, window_ns: u64) -> Self {
+    pub fn new(path: FlightPath, gzip: bool, window_ns: u64) -> Self {
         Self { path, gzip, window_ns, segments: VecDeque::new(), notes: None, has_written: false }
     }
 
@@ -33,14 +43,15 @@ impl Flight {
     }
 
     /// Writes the history as a finished recording. The file appears whole or not at all.
-    pub fn write(&mut self, path: Option<&Path>) -> io::Result<()> {
+    pub fn write(&mut self, path: Option<&FlightPath>) -> io::Result<()> {
         let Some(last) = self.segments.back() else { return Ok(()) };
         let mut run = last.run.clone();
         let skipped = run.duration_ns.saturating_sub(self.window_ns);
         (run.start_ns, run.duration_ns, run.finished) =
             (run.start_ns + skipped, run.duration_ns - skipped, true);
         run.started_at += skipped / 1_000_000_000;
-        let path = path.unwrap_or(&self.path);
+        let FlightPath { path, force } = path.unwrap_or(&self.path);
+        let output = Output::reserve(path, Kind::Profile, *force).map_err(io::Error::other)?;
         let mut merged = Profile::default();
         merged.account.notes = self.notes.clone().unwrap_or_default();
         for segment in &self.segments {
@@ -49,7 +60,8 @@ impl Flight {
             merged.absorb(&segment);
             merged.account.add(&segment.account);
         }
-        let written = save(path, &Profile { run, ..merged }, self.gzip);
+        let profile = Profile { run, ..merged };
+        let written = output.write(|file| write_profile(file, path, &profile, self.gzip));
         self.has_written |= written.is_ok();
         written.map_err(|cause| io::Error::other(format!("cannot write {}: {cause}", path.display())))
     }
@@ -89,7 +101,8 @@ mod tests {
     #[test]
     fn a_day_of_segments_leaves_only_the_window_and_a_wait_and_a_gap_are_cut_at_its_edge() {
         let folder = tempfile::tempdir().unwrap();
-        let mut flight = Flight::new(folder.path().join("out"), false, 2500);
+        let mut flight =
+            Flight::new(FlightPath { path: folder.path().join("out"), force: false }, false, 2500);
         for second in 0..86_400 {
             let run = Run { start_ns: 7000, duration_ns: (second + 1) * 1000, ..Run::default() };
             let mut segment = Profile { run, ..Profile::default() };

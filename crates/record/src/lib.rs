@@ -15,10 +15,10 @@ mod engine;
 mod error;
 mod flight;
 mod folder;
+mod inherited;
 mod intervals;
 mod node;
 mod options;
-mod output;
 mod pipeline;
 mod plain;
 mod proc;
@@ -33,16 +33,17 @@ mod survey;
 mod system;
 mod target;
 
+pub use calor_output::Output;
 pub use calor_resolve::Exclusions;
 pub use control::{Control, Order, Reply};
 pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
 pub use error::Error;
+pub use flight::FlightPath;
 pub use folder::{Filing, Folder};
-pub use options::{CallStacks, Clock, Destination, EngineChoice, Options};
-pub use output::Output;
+pub use options::{CallStacks, Clock, Destination, EngineChoice, NodeAgent, Options};
 pub use plain::run;
 pub use proc::online_cpus;
-pub use save::{gzip_privately, is_perf_data, save};
+pub use save::{gzip_recording, is_perf_data, write_profile};
 pub use settings::ChangedSettings;
 pub use survey::Survey;
 pub use target::{AppSearch, Cgroup, Running, Scope, Target};
@@ -94,7 +95,8 @@ pub enum Ending {
 /// How a recording ended.
 #[derive(Debug)]
 pub struct Outcome {
-    /// The command's status as a shell gives it. `None` after an attach, or if Calor ended the command.
+    /// The command's status as a shell gives it. `None` after an attach, or if Calor ended the command because
+    /// the recording was over.
     pub exit_status: Option<i32>,
     /// Why.
     pub ending: Ending,
@@ -112,12 +114,21 @@ pub fn record(
     mut on_update: impl FnMut(Update),
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<Outcome, Error> {
-    let signals = signals::Signals::block_with(options.toggle_signal)?;
+    let mut signals = signals::Signals::block_with(options.toggle_signal)?;
+    signals.hang_up_stops = options.target.command.is_empty();
+    let ends_on_signal = options.ends_on_signal;
     // A raw recording is named when it is read, and the agent's logs are gone by then.
-    let wants_agent = options.node_agent
-        && !matches!(destination, Destination::Raw { .. })
-        && !matches!(options.target.scope, Scope::System(_));
-    let agent = wants_agent.then(node::Agent::unpack).and_then(Result::ok);
+    let is_raw = matches!(destination, Destination::Raw { .. });
+    let agent = if is_raw { None } else { node::Agent::for_recording(&options) };
+    if let Scope::Running(running) = &options.target.scope
+        && options.node_agent != NodeAgent::Never
+        && !options.node_inspector
+        && !is_raw
+    {
+        for notice in running.pids.iter().filter_map(|&pid| node::plain_attach_notice(pid)) {
+            on_update(Update::Notice(notice));
+        }
+    }
     let (updates, news) = mpsc::channel();
     let (child, mut outcome, survivors) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
@@ -136,9 +147,14 @@ pub fn record(
         }
         if child.terminate() {
             on_update(Update::Notice("The command was still running, and has been terminated.".into()));
+            if outcome.ending == Ending::Signal && !ends_on_signal {
+                outcome.exit_status = child.status();
+            }
         }
     }
-    agent.into_iter().for_each(|agent| agent.remove(&survivors));
+    if let Some(agent) = agent {
+        agent.remove(&survivors);
+    }
     Ok(outcome)
 }
 

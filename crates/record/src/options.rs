@@ -1,11 +1,10 @@
 //! A recording's settings.
 
-use crate::{Control, Folder, Output, Target};
+use crate::{Control, FlightPath, Folder, Output, Target};
 use calor_binary::Locator;
 use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
 use nix::time::ClockId;
-use std::path::PathBuf;
 use std::time::Duration;
 
 /// A recording's settings.
@@ -53,8 +52,12 @@ pub struct Options {
     /// A signal to Calor that starts a profile, and then ends it with a finished segment, again and again.
     /// The segments between two profiles have no duration.
     pub toggle_signal: Option<i32>,
-    /// Whether to load an agent into Node, which gives JavaScript its names.
-    pub node_agent: bool,
+    /// Which of the Nodes that the command starts get the agent, which gives JavaScript its names.
+    pub node_agent: NodeAgent,
+    /// Whether a Node that is running already may be sent SIGUSR1, to load the agent through its inspector.
+    pub node_inspector: bool,
+    /// A variable of Calor's environment that the command is not to see.
+    pub withheld_variable: Option<&'static str>,
 }
 
 impl Options {
@@ -82,7 +85,9 @@ impl Options {
             locator: Locator::default(),
             control: None,
             toggle_signal: None,
-            node_agent: true,
+            node_agent: NodeAgent::BehindLaunchers,
+            node_inspector: false,
+            withheld_variable: None,
         }
     }
 
@@ -105,6 +110,17 @@ pub enum CallStacks {
     FramePointers,
     /// Not at all.
     None,
+}
+
+/// How far below the command Calor looks for Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeAgent {
+    /// Not at all.
+    Never,
+    /// In the command itself, and behind shells, `env`, `make`, other Nodes and the like.
+    BehindLaunchers,
+    /// Behind any program that is linked dynamically, which then has a library of Calor's in it.
+    Everywhere,
 }
 
 /// How samples are taken.
@@ -172,8 +188,8 @@ pub enum Destination {
     /// Nowhere but into memory, until [`Order::Output`](crate::Order::Output).
     Flight {
         /// Where that writes by default.
-        path: PathBuf,
-        /// See [`save`](crate::save).
+        path: FlightPath,
+        /// See [`write_profile`](crate::write_profile).
         gzip: bool,
         /// How much history it keeps.
         window: Duration,

@@ -8,18 +8,17 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-/// Runs `command` until it ends or the time is up. `variables` are added to this process's environment, so
-/// no other thread may be running yet.
-#[allow(unsafe_code)]
+/// Runs `command` until it ends or the time is up. `variables` are added to its environment. As with
+/// [`record`](crate::record), no other thread may be running yet.
 pub fn run(
     command: &[OsString],
     variables: &[(&str, OsString)],
     duration: Option<Duration>,
 ) -> Result<Outcome, Error> {
-    // SAFETY: no other thread reads the environment.
-    variables.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
     let signals = Signals::block()?;
-    let mut child = Held::fork(command, &Inheritance::new(&signals)?)?.release()?;
+    let mut inheritance = Inheritance::new(&signals)?;
+    inheritance.variables.extend(variables.iter().map(|(name, value)| (name.into(), value.clone())));
+    let mut child = Held::fork(command, &inheritance)?.release()?;
     let start = Instant::now();
     while child.status().is_none() && !child.is_unwanted() && duration.is_none_or(|it| start.elapsed() < it) {
         poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 20u8).ok();
@@ -32,7 +31,7 @@ pub fn run(
         true => Ending::Duration,
     };
     Ok(Outcome {
-        exit_status: child.status().filter(|_| ending == Ending::Target),
+        exit_status: child.status().filter(|_| ending != Ending::Duration),
         ending,
         write_error: None,
     })

@@ -1,6 +1,6 @@
 //! Writes a finished recording in the format that its file's name asks for.
 
-use crate::output::replace;
+use calor_output::Output;
 use calor_profile::Profile;
 use flate2::{Compression, write::GzEncoder};
 use std::fs::File;
@@ -22,17 +22,18 @@ fn buffered(file: &File, gzip: bool, write: impl FnOnce(&mut dyn Write) -> io::R
     out.into_inner()?.finish().map(drop)
 }
 
-/// The file appears whole or not at all. `gzip` is for perf.data, as a `.calor` file is always compressed.
-pub fn save(path: &Path, profile: &Profile, gzip: bool) -> io::Result<()> {
-    let write = |file: &File| match is_perf_data(path) {
-        true => buffered(file, gzip, |mut out| calor_perf_data::write(profile, &mut out)),
-        false => calor_store::Writer::new(file)?.append(profile),
-    };
-    replace(path, 0o666, write).map(drop)
+/// Writes `profile` into `file`, as perf.data if `name` says so. `gzip` is for perf.data, as a `.calor` file is
+/// always compressed.
+pub fn write_profile(file: &File, name: &Path, profile: &Profile, gzip: bool) -> io::Result<()> {
+    if is_perf_data(name) {
+        buffered(file, gzip, |mut out| calor_perf_data::write(profile, &mut out))
+    } else {
+        calor_store::Writer::new(file)?.append(profile)
+    }
 }
 
-/// Compresses a raw recording, which stays its owner's alone.
-pub fn gzip_privately(path: &Path) -> io::Result<()> {
-    let mut plain = File::open(path)?;
-    replace(path, 0o600, |file| buffered(file, true, |out| io::copy(&mut plain, out).map(drop))).map(drop)
+/// Compresses a raw recording in its place.
+pub fn gzip_recording(output: &Output) -> io::Result<()> {
+    let mut plain = File::open(output.path())?;
+    output.rewrite(|file| buffered(file, true, |out| io::copy(&mut plain, out).map(drop)))
 }

@@ -2,13 +2,12 @@
 
 use crate::flight::Flight;
 use crate::intervals::Intervals;
-use crate::{Output, Reply};
+use crate::{FlightPath, Output, Reply};
 use calor_binary::RunningKernel;
 use calor_profile::{Account, Profile};
 use calor_resolve::{Namer, Places, Unnamed};
 use calor_store::Writer;
 use std::io::{self, Seek};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Receiver;
 
@@ -18,7 +17,7 @@ pub(crate) const QUEUE: usize = 512;
 pub(crate) enum Work {
     Name(Places),
     Write(Box<Unnamed>),
-    Output(Option<PathBuf>, Reply),
+    Output(Option<FlightPath>, Reply),
 }
 
 /// What becomes of named segments.
@@ -54,11 +53,12 @@ pub(crate) fn run(
             Work::Name(places) => namer.extend(places),
             Work::Output(path, reply) => {
                 let flight = flight.as_mut().ok_or(io::Error::other("it was not prepared with --backtrack"));
-                let written = flight.and_then(|flight| flight.write(path.as_deref()));
+                let written = flight.and_then(|flight| flight.write(path.as_ref()));
                 reply.send(written.map_err(|cause| cause.to_string())).ok();
             }
             Work::Write(segment) => {
-                let profile = namer.complete(*segment);
+                let mut profile = namer.complete(*segment);
+                calor_output::redact(&mut profile);
                 log::debug!(target: "Record", "a segment of {} samples and {} frames", profile.samples.len(), profile.frames.len());
                 let is_news = !profile.samples.is_empty()
                     || !profile.gaps.is_empty()

@@ -54,6 +54,7 @@ pub(crate) fn run(
     let rate_limit = RateLimit::read();
     let mut inheritance = Inheritance::new(signals)?;
     inheritance.variable = agent.filter(|_| options.target.scope == Scope::Command).map(Agent::variable);
+    inheritance.withheld_variable = options.withheld_variable;
     let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu_ns().iter().sum::<u64>());
     let mut started = engine::start(&mut options, &inheritance)?;
     // Only now, so that no process is disturbed for a recording that cannot be made.

@@ -1,13 +1,15 @@
-//! Receives signals through a descriptor. With no handlers installed, the command inherits the very
-//! dispositions that Calor was started with.
+//! Receives, through a descriptor, the signals that are meant for the command or end a recording.
 
+use crate::inherited::Inherited;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
-const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+const PASSED_ON: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH];
+/// A terminal sends these to all of its foreground group. A hang-up goes to the session's leader alone.
+const OF_TERMINAL: [Signal; 3] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGWINCH];
 
 /// A signal that was sent to Calor.
 #[derive(Clone, Copy, Debug)]
@@ -17,15 +19,15 @@ pub(crate) struct Received {
     pub stopping: bool,
     /// Whether the terminal sent it, and so to the command as well.
     pub from_terminal: bool,
-    /// Whether Calor was started with it ignored, and so the command was too.
-    pub ignored: bool,
+    /// The process that sent it, or 0.
+    pub sender: u32,
 }
 
 pub(crate) struct Signals {
     fd: SignalFd,
-    /// The mask that Calor was started with.
-    pub original_mask: SigSet,
-    ignored: u64,
+    original_mask: SigSet,
+    /// Whether SIGHUP asks for an end. To a command it may mean a reload.
+    pub hang_up_stops: bool,
     toggle: Option<i32>,
     /// How often that has come and not been seen to.
     toggles: AtomicU32,
@@ -42,20 +44,14 @@ impl Signals {
         let set: SigSet =
             STOPPING.into_iter().chain(PASSED_ON).chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
         let set = toggle.map_or(Ok(set), |number| with_number(set, number))?;
-        let ignored = crate::proc::status_field(std::process::id(), "SigIgn");
-        let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self {
             fd,
             original_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
-            ignored,
+            hang_up_stops: true,
             toggle,
             toggles: 0.into(),
         })
-    }
-
-    pub fn was_ignored(&self, signal: Signal) -> bool {
-        self.ignored >> (signal as i32 - 1) & 1 == 1
     }
 
     /// Whether [`next`](Self::next) has come across the toggle more often than this has said so.
@@ -72,13 +68,16 @@ impl Signals {
                 continue;
             }
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
-            let (stopping, ignored) = (STOPPING.contains(&signal), self.was_ignored(signal));
-            let under_nohup = signal == Signal::SIGHUP && ignored;
-            if (stopping || PASSED_ON.contains(&signal)) && !under_nohup {
-                // A hang-up goes to the session's leader alone, which Calor may be.
-                let from_terminal = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
-                return Some(Received { signal, stopping, from_terminal, ignored });
+            if !STOPPING.contains(&signal) && !PASSED_ON.contains(&signal) {
+                continue;
             }
+            let stopping = match signal {
+                // Under nohup it is ignored.
+                Signal::SIGHUP => self.hang_up_stops && !Inherited::get().ignores(signal),
+                _ => STOPPING.contains(&signal),
+            };
+            let from_terminal = info.ssi_code == libc::SI_KERNEL && OF_TERMINAL.contains(&signal);
+            return Some(Received { signal, stopping, from_terminal, sender: info.ssi_pid });
         }
     }
 }

@@ -83,7 +83,10 @@ impl Resolver {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.rename(*task, name, *exec);
             }
-            Record::Fork { task, parent } => self.threads.fork(*task, *parent),
+            Record::Fork { task, parent } => {
+                self.threads.fork(*task, *parent);
+                self.segment.news.forked.extend((task.pid == task.tid).then_some(task.pid));
+            }
             Record::Exit(task) => {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.exit(*task);

@@ -2,6 +2,7 @@
 
 use super::recorded::{self, numbered};
 use crate::files::DEFAULT_PROFILE;
+use crate::files::outputs::{Guard, Outputs};
 use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
 use calor_binary::jit::SourceMaps;
@@ -21,6 +22,7 @@ pub struct Args {
     pub inspect: Vec<Endpoint>,
     pub output: Option<PathBuf>,
     pub html: Option<PathBuf>,
+    pub force: bool,
     pub duration: Option<Duration>,
     pub frequency: Option<u64>,
     pub toggle_signal: Option<i32>,
@@ -35,7 +37,13 @@ impl Args {
                 "--inspect and --js write a .calor file, which `calor export` turns into other formats; give -o such a name"
             );
         }
-        recorded::check_outputs(output, self.html.as_deref()).map(|()| output)
+        let first = if self.toggle_signal.is_some() { &numbered(output, 1) } else { output };
+        Outputs::check(first, self.html.as_deref(), Guard::without_command(self.force)).map(|()| output)
+    }
+
+    /// Keeps `output` and the page for one recording.
+    pub fn reserve(&self, output: &Path) -> Result<Outputs> {
+        Outputs::reserve(output, self.html.as_deref(), Guard::without_command(self.force))
     }
 }
 
@@ -150,6 +158,7 @@ impl Session<'_> {
 
     /// True if it was the toggle that ended the profile.
     fn record(&mut self, output: &Path) -> Result<bool> {
+        let outputs = self.args.reserve(output)?;
         let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
         let (mut threads, mut notes) = (Vec::new(), self.unreachable.clone());
         for (source, profiler) in &mut self.profilers {
@@ -181,7 +190,8 @@ impl Session<'_> {
         notes.iter().for_each(|note| profile.account.note(note));
         (profile.run.command, profile.run.frequency, profile.run.started_at) =
             (self.command.clone(), self.frequency, started_at);
-        recorded::save(&profile, output)?;
-        recorded::present(&profile, output, self.args.html.as_deref(), false).map(|()| is_toggled)
+        calor_output::redact(&mut profile);
+        outputs.save(&profile)?;
+        recorded::present(&profile, &outputs, false).map(|()| is_toggled)
     }
 }

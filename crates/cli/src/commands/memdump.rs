@@ -46,7 +46,7 @@ enum Word {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.output.as_deref().filter(|&path| path != "-");
-    let output = path.map(Output::reserve).transpose()?;
+    let output = path.map(|path| Output::reserve(path, calor_output::Kind::Other, true)).transpose()?;
     let action = match args.action {
         Word::Snapshot => Action::Snapshot,
         Word::Gc => Action::Collect,
@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let is_terminal = path.is_none() && io::stdout().is_terminal();
     let write = || {
-        let mut out: Box<dyn Write> = match output {
+        let mut out: Box<dyn Write> = match &output {
             Some(output) => Box::new(output.begin()?),
             None => Box::new(io::stdout()),
         };
@@ -76,7 +76,7 @@ pub fn run(args: &Args) -> Result<()> {
             }
             out.flush()?;
         }
-        io::Result::Ok(())
+        output.as_ref().map_or(Ok(()), Output::publish)
     };
     write().with_context(|| path.map_or("cannot write to standard output".into(), cannot_write))?;
     let failed: Vec<_> = dumps.iter().filter(|dump| !dump.succeeded).map(|dump| &*dump.name).collect();

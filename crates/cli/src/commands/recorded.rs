@@ -1,11 +1,11 @@
 //! What is written and said about a recording, however it was made.
 
-use crate::files::{self, DEFAULT_PROFILE, cannot_write};
+use crate::files::DEFAULT_PROFILE;
+use crate::files::outputs::Outputs;
 use crate::text::{module_width, write_quality};
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use calor_analysis::{Digest, amount, duration, percent, run_title, share, short_name};
 use calor_profile::{OFF_CPU, Profile, printable};
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -22,33 +22,12 @@ pub(super) fn how_to_toggle(signal: i32) -> String {
     format!("ready. `kill -{signal} {}` starts a profile, and ends it.", std::process::id())
 }
 
-/// Fails before the work is done, and touches nothing.
-pub fn check_outputs(output: &Path, page: Option<&Path>) -> Result<()> {
-    for path in [output].into_iter().chain(page) {
-        let opened = match path.exists() {
-            true => File::options().write(true).open(path),
-            false => tempfile::tempfile_in(files::folder_of(path)),
-        };
-        opened.with_context(|| cannot_write(path))?;
-    }
-    let is_same = |page| page == output || files::is_same_file(page, output);
-    ensure!(!page.is_some_and(is_same), "-o and --html name the same file");
-    Ok(())
-}
-
-pub fn save(profile: &Profile, output: &Path) -> Result<()> {
-    let write = |file| calor_store::Writer::new(file)?.append(profile);
-    File::create(output).and_then(write).with_context(|| cannot_write(output))
-}
-
-/// Writes the page and the summary of a profile that is in `output`.
-pub fn present(profile: &Profile, output: &Path, page: Option<&Path>, is_quiet: bool) -> Result<()> {
-    if let Some(page) = page {
-        let write = |file| files::finish(Box::new(file), |out| calor_viewer::write(profile, out));
-        File::create(page).and_then(write).with_context(|| cannot_write(page))?;
-    }
+/// Writes the page and the summary of a profile that has been saved.
+pub fn present(profile: &Profile, outputs: &Outputs, is_quiet: bool) -> Result<()> {
+    outputs.write_page(profile)?;
     if !is_quiet {
-        write_summary(&mut io::stderr(), &Digest::of(profile), output, page).ok();
+        write_summary(&mut io::stderr(), &Digest::of(profile), outputs.profile.path(), outputs.page_path())
+            .ok();
     }
     Ok(())
 }

@@ -37,6 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
     if input == "-" || output == "-" {
         bail!("symbolize works on files, not on standard input or output");
     }
+    files::refuse_if_being_recorded(output)?;
     let locator = files::locator(&args.symbol_dir)?;
     let mut renamer = Renamer::new(locator.clone(), super::debuginfod::with_progress());
     if files::open(input)?.format == Format::Calor {
@@ -68,6 +69,7 @@ pub fn rewrite(input: &Path, output: &Path, renamer: &mut Renamer) -> Result<()>
     let (mut last, mut next) = (None, Profile::default());
     while reader.append_next(&mut next) {
         renamer.rename(&mut next);
+        calor_output::redact(&mut next);
         if let Some(segment) = last.replace(std::mem::take(&mut next)) {
             draft.writer.append(&segment).with_context(|| cannot_write(output))?;
         }
@@ -101,13 +103,14 @@ impl<'a> Draft<'a> {
         Ok(Self { output, target, writer })
     }
 
-    /// Adds the last segment. The file gets the permissions of `input`.
+    /// Adds the last segment. The file gets the permissions of `input`, less any that the old `output` lacked.
     fn finish(self, last: &Profile, input: &Path) -> Result<()> {
         let Self { output, target, mut writer } = self;
         let replace = || {
             writer.append(last)?;
             let file = writer.into_inner();
             file.as_file().set_permissions(fs::metadata(input)?.permissions())?;
+            calor_output::narrow_to(file.as_file(), &target)?;
             file.as_file().sync_all()?;
             file.persist(&target).map(drop).map_err(std::io::Error::from)
         };

@@ -156,6 +156,7 @@ impl Input {
         if self.paths().iter().any(|input| is_same_file(path, input)) {
             bail!("{} is the profile itself; give -o another name", path.display());
         }
+        super::refuse_if_being_recorded(path)?;
         File::create(path).and_then(|file| finish(Box::new(file), write)).with_context(|| cannot_write(path))
     }
 }

@@ -2,15 +2,18 @@
 
 mod filters;
 mod input;
+pub mod outputs;
 pub mod perf_data;
 pub mod server;
 
+pub use calor_output::{folder_of, is_same_file};
 pub use input::{Input, Loaded};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use calor_annotate::{Material, package};
 use calor_binary::Locator;
 use calor_formats::{Detail, Format, Opened};
+use calor_output::{Kind, Output};
 use calor_profile::Profile;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -67,7 +70,10 @@ fn read_all(path: &Path, locator: &Locator, detail: Detail, material: &mut Mater
         }
         _ => Ok(opened.read(detail)?),
     };
-    read().with_context(|| cannot_read(path))
+    let mut profile = read().with_context(|| cannot_read(path))?;
+    // Other tools' files and Calor's earlier ones have what a page, an export or a push must not pass on.
+    calor_output::redact(&mut profile);
+    Ok(profile)
 }
 
 pub type Sink = BufWriter<Box<dyn Write>>;
@@ -78,12 +84,46 @@ pub fn finish(out: Box<dyn Write>, write: impl FnOnce(&mut Sink) -> io::Result<(
     out.flush()
 }
 
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+/// The file of `--logpath`, which has no `--force`.
+pub fn open_log(path: &Path) -> Result<File> {
+    let output = match Output::reserve(path, Kind::Log, false) {
+        Err(calor_output::Error::Foreign { .. }) => {
+            bail!(
+                "{} is not one of Calor's logs, and is left as it is; give --logpath another name",
+                path.display()
+            )
+        }
+        reserved => reserved?,
+    };
+    let file = output.publish().and_then(|()| output.begin()).with_context(|| cannot_write(path))?;
+    // A recorder in the background would keep the lock from the commands that give it orders.
+    file.unlock().ok();
+    Ok(file)
 }
 
-pub fn is_same_file(one: &Path, other: &Path) -> bool {
-    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+/// A new file is for its owner alone.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).open(path)
+}
+
+/// For a command that has a status of its own to give: a reader that has seen enough is no error.
+pub fn unless_pipe_closed(printed: Result<()>) -> Result<()> {
+    let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    match printed {
+        Err(error) if error.downcast_ref().is_some_and(is_closed) => Ok(()),
+        other => other,
+    }
+}
+
+/// Fails if a recording is writing `path`, the rest of which would be lost if the file were replaced.
+pub fn refuse_if_being_recorded(path: &Path) -> Result<()> {
+    if calor_output::is_being_recorded(path) {
+        return Err(calor_output::Error::Busy(path.into()).into());
+    }
+    Ok(())
 }
 
 pub fn cannot_read(path: &Path) -> String {

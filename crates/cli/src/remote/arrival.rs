@@ -1,10 +1,12 @@
 //! What becomes of a far result on this machine.
 
 use crate::commands::{recorded, report, symbolize};
+use crate::files::outputs::{Guard, Outputs};
 use crate::files::{self, DEFAULT_PROFILE, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, ensure};
 use calor_formats::{Detail, Format};
+use calor_output::{Kind, Output, Scratch};
 use calor_remote::Link;
 use calor_resolve::Renamer;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,8 @@ pub enum Outcome {
     Text,
     Counts {
         append: bool,
+        #[serde(default)]
+        force: bool,
     },
     Profile(ProfileWish),
 }
@@ -36,6 +40,11 @@ pub struct ProfileWish {
     /// It holds stack bytes.
     pub is_raw: bool,
     pub libraries: Vec<PathBuf>,
+    #[serde(default)]
+    pub force: bool,
+    /// The files, while this process waits for the result.
+    #[serde(skip)]
+    pub reserved: Option<Outputs>,
 }
 
 fn is_perf_data(path: &Path) -> bool {
@@ -45,6 +54,9 @@ fn is_perf_data(path: &Path) -> bool {
 impl Wish {
     /// Fails if the files cannot be written. With `is_for_later`, the paths hold in any folder.
     pub(super) fn checked(mut self, is_for_later: bool) -> Result<Self> {
+        if let (Some(output), &Outcome::Counts { append, force }) = (&self.output, &self.result) {
+            Output::check(output, Kind::Counts, force || append)?;
+        }
         let mut paths: Vec<&mut PathBuf> = Vec::new();
         if let Outcome::Profile(profile) = &mut self.result {
             let output = self.output.get_or_insert(DEFAULT_PROFILE.into());
@@ -52,10 +64,9 @@ impl Wish {
                 output != "-" && (output.is_file() || !output.exists()),
                 "with --remote, -o must be a regular file"
             );
-            recorded::check_outputs(output, profile.html.as_deref())?;
+            let reserved = profile.reserve(output)?;
+            profile.reserved = (!is_for_later).then_some(reserved);
             paths.extend(profile.html.iter_mut().chain(&mut profile.libraries));
-        } else if let Some(output) = &self.output {
-            recorded::check_outputs(output, None)?;
         }
         for path in paths.into_iter().chain(&mut self.output).filter(|_| is_for_later) {
             *path = absolute(&*path)?;
@@ -75,13 +86,19 @@ impl Wish {
     /// What is at the output stays there until all of the file has come.
     pub(super) fn fetch(&self, link: &dyn Link, file: &str, is_device: bool) -> Result<()> {
         let Some(output) = &self.output else { return Ok(()) };
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = Scratch::new().context("cannot make a temporary folder")?;
         let fetched = folder.path().join("result");
         link.fetch(file, &fetched).context("cannot fetch the result")?;
         match &self.result {
             Outcome::Profile(wish) => wish.settle(&fetched, output, is_device),
-            result => {
-                copy(&fetched, output, matches!(result, Outcome::Counts { append: true }), false)?;
+            Outcome::Text => Ok(()),
+            &Outcome::Counts { append, force } => {
+                let copied = if append {
+                    files::open_to_append(output).and_then(|file| copy(&fetched, &file))
+                } else {
+                    Output::reserve(output, Kind::Counts, force)?.write(|file| copy(&fetched, file))
+                };
+                copied.with_context(|| cannot_write(output))?;
                 say(&format!("the counts have come to {}", output.display()));
                 Ok(())
             }
@@ -89,25 +106,22 @@ impl Wish {
     }
 }
 
-fn copy(from: &Path, to: &Path, append: bool, is_private: bool) -> Result<()> {
-    let write = || {
-        let mut file = File::options().write(true).create(true).append(append).truncate(!append).open(to)?;
-        if is_private {
-            #[cfg(unix)]
-            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-        }
-        io::copy(&mut File::open(from)?, &mut file).map(drop)
-    };
-    write().with_context(|| cannot_write(to))
+fn copy(from: &Path, mut to: &File) -> io::Result<()> {
+    io::copy(&mut File::open(from)?, &mut to).map(drop)
 }
 
 impl ProfileWish {
+    fn reserve(&self, output: &Path) -> Result<Outputs> {
+        Outputs::reserve(output, self.html.as_deref(), Guard::without_command(self.force))
+    }
+
     fn settle(&self, fetched: &Path, output: &Path, is_device: bool) -> Result<()> {
+        let outputs = self.reserved.clone().map_or_else(|| self.reserve(output), Ok)?;
         let locator = files::locator(&self.libraries)?;
         let mut renamer = Renamer::new(locator.clone(), None).only_from_folders(true);
         let is_converted = is_device && !is_perf_data(output) && !self.is_raw;
         if !is_converted {
-            copy(fetched, output, false, self.is_raw)?;
+            outputs.profile.write(|file| copy(fetched, file)).with_context(|| cannot_write(output))?;
             if locator.has_build_ids() && files::open(output)?.format == Format::Calor {
                 symbolize::rewrite(output, output, &mut renamer)?;
             }
@@ -115,9 +129,14 @@ impl ProfileWish {
         if is_converted || !self.quiet || self.html.is_some() {
             let mut profile = files::read_with(fetched, &locator, Detail::Samples)?;
             renamer.rename(&mut profile);
-            is_converted.then(|| recorded::save(&profile, output)).transpose()?;
-            recorded::present(&profile, output, self.html.as_deref(), self.quiet)?;
+            if is_converted {
+                outputs.save(&profile)?;
+            }
+            recorded::present(&profile, &outputs, self.quiet)?;
         }
-        self.report.then(|| report::print_with_call_stacks(output)).transpose().map(drop)
+        if self.report {
+            files::unless_pipe_closed(report::print_with_call_stacks(output))?;
+        }
+        Ok(())
     }
 }

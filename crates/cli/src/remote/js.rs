@@ -11,8 +11,8 @@ use calor_remote::{Address, Hdc, Interrupts, Link, debuggers};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-const FLAGS: [&str; 10] =
-    ["remote", "not_hdc_root", "js", "yes", "app", "pid", "ability", "output", "html", "duration"];
+const FLAGS: [&str; 11] =
+    ["remote", "not_hdc_root", "js", "yes", "app", "pid", "ability", "output", "html", "force", "duration"];
 
 pub fn record_js(
     address: &Address,
@@ -153,8 +153,8 @@ impl App<'_> {
         let mut profile = calor_formats::cpuprofile::from_threads(threads.collect::<Result<_>>()?, None)
             .with_context(|| format!("cannot read {}", paths.join(", ")))?;
         (profile.run.command, profile.run.started_at) = (vec![self.bundle.into()], started_at);
-        let output = self.inspection.checked_output()?;
-        recorded::save(&profile, output)?;
-        recorded::present(&profile, output, self.inspection.html.as_deref(), false)
+        let outputs = self.inspection.reserve(self.inspection.checked_output()?)?;
+        outputs.save(&profile)?;
+        recorded::present(&profile, &outputs, false)
     }
 }

@@ -21,7 +21,8 @@ use ticket::{Ticket, Tickets};
 /// The flags that are about the link.
 const OF_LINK: [&str; 4] = ["remote", "upload", "patience", "not_hdc_root"];
 /// Those that are served on this side.
-const NEAR: [&str; 8] = ["output", "html", "report", "quiet", "append", "lib", "ability", "dumpoptions"];
+const NEAR: [&str; 9] =
+    ["output", "force", "html", "report", "quiet", "append", "lib", "ability", "dumpoptions"];
 
 pub struct Request<'a> {
     pub verb: &'a str,

@@ -24,7 +24,8 @@ fn the_headers_are_c99_and_cpp_and_declare_exactly_what_is_exported_and_tested()
     let before_brackets = declarations.split('(').filter_map(|text| text.rsplit([' ', '*', '\n']).next());
     let declared: BTreeSet<_> = before_brackets.filter(|word| is_function(word)).collect();
     let exports = lab.setup("nm -D --defined-only --format=just-symbols libohhidebug.so");
-    assert_eq!(declared, exports.lines().collect());
+    // That one is for AddressSanitizer to call, under `calor record --heap`.
+    assert_eq!(declared, exports.lines().filter(|&name| name != "__asan_default_options").collect());
 
     let cases = lab.setup(&format!("cat '{PROGRAMS}'/hidebug/*.c"));
     let called: BTreeSet<_> = cases.split(|c: char| !c.is_alphanumeric() && c != '_').collect();

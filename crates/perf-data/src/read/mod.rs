@@ -65,7 +65,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     let (events, positions) = events_of(&attrs, own_run.is_some());
     let is_from_here = is_this_machine(&run.host, &run.kernel);
     let setup = Setup {
-        jit_logs: is_from_here.then(JitLogs::default),
+        jit_logs: is_from_here.then(|| JitLogs::of_file(surroundings.written_at)),
         waits: events.iter().position(|event| event.name == OFF_CPU).filter(|_| own_run.is_some()),
         sees_kernel: run.kernel_frames,
         kernel_frames: own_run.is_none() || run.kernel_frames,
@@ -100,12 +100,15 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
     let is_whole = feed_in_order(&mut file, &mut feed)?;
 
     feed.take_stock(true);
-    let mut profile = Namer::new(RunningKernel::default).complete(feed.resolver.finish());
+    let (first, last) = feed.tally.times.unwrap_or_default();
+    let mut unnamed = feed.resolver.finish();
+    // They tell whether a perf map can be of this recording.
+    (unnamed.profile.run.start_ns, unnamed.profile.run.duration_ns) = (first, last - first);
+    let mut profile = Namer::new(RunningKernel::default).complete(unnamed);
     naming::name_frames(&mut profile, &feed.kernel, &tables);
     if !profile.samples.is_sorted_by_key(|sample| sample.time) {
         profile.samples.sort_by_key(|sample| sample.time);
     }
-    let (first, last) = feed.tally.times.unwrap_or_default();
     profile.run =
         Run { start_ns: first, duration_ns: last - first, finished: file.is_finished && is_whole, ..run };
     account_for(&mut profile, &feed.tally);

@@ -1,24 +1,19 @@
 //! Loads the agent into a Node that is running, through its inspector.
 
 use super::Agent;
+use super::inspector::{self, listeners};
 use crate::proc;
 use calor_binary::Elf;
-use calor_inspector::{Endpoint, evaluate};
 use calor_perf_event::Task;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-use std::collections::BTreeSet;
+use nix::sys::signal::Signal;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 /// `node::Start`, which Node exports from its program or from libnode.
 const NODE_START: &str = "_ZN4node5StartEiPPc";
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9229);
-const PATIENCE: Duration = Duration::from_secs(5);
 const REOPTIMISED: &str = "V8 optimises its code anew at the start.";
-const CLOSE: &str = "process._debugEnd()";
 
 impl Agent {
     /// Returns what the user is to be told, or `None` if the process is not Node.
@@ -41,46 +36,26 @@ impl Agent {
         } else if !Path::new(&format!("/proc/{pid}/root{}", script.display())).exists() {
             return Err("it cannot see Calor's temporary folder, so set TMPDIR to one that it can".into());
         }
-        let (wanted, before) = (inspector_address(&options(pid))?, listeners(pid));
+        let wanted = inspector_address(&options(pid))?;
         let load = format!("require({}).attach()", serde_json::Value::from(script.to_string_lossy()));
-        let run = |address: SocketAddr, expression: &str, last_word| {
-            let endpoint: Endpoint = address.to_string().parse()?;
-            let is_loaded =
-                evaluate(&endpoint, expression, last_word).map_err(|cause| cause.to_string())? == true;
-            is_loaded.then_some(()).ok_or(String::from("the agent could not start there"))
-        };
-        if before.contains(&wanted) {
-            return run(wanted, &load, None).map(|()| None);
+        if listeners(pid).contains(&wanted) {
+            return inspector::run(wanted, &load).map(|()| None);
         } else if !catches(pid, Signal::SIGUSR1) {
             return Err("it was started with --disable-sigusr1, or has only just started".into());
         }
-        kill(Pid::from_raw(pid as i32), Signal::SIGUSR1)
-            .map_err(|cause| format!("it cannot be signalled ({cause})"))?;
-        // A program can change the address, and its title can hide the options.
-        let opened = wait_for(|| listeners(pid).difference(&before).copied().min_by_key(|&it| it != wanted));
-        let address = opened.ok_or(format!(
-            "its inspector did not open; {wanted} may be taken, or the program has its own use for SIGUSR1"
-        ))?;
-        let outcome = if address.ip().is_loopback() {
-            run(address, &load, Some(CLOSE))
-        } else {
-            run(address, CLOSE, None).ok();
-            Err(format!("its inspector opened on {address}, which is not loopback, and was closed at once"))
-        };
-        wait_for(|| (!listeners(pid).contains(&address)).then_some(()))
-            .ok_or(format!("its inspector on {address} IS STILL OPEN"))?;
-        outcome.map(|()| Some(address))
+        inspector::open_for(pid, wanted, &load).map(Some)
     }
 }
 
-fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        match look() {
-            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
-            found => return found,
-        }
-    }
+/// What to say of a process that is attached to without its inspector, if it is Node.
+pub(crate) fn plain_attach_notice(pid: u32) -> Option<String> {
+    let has_own_log = options(pid).iter().any(|option| option.replace('_', "-").starts_with("--perf-"));
+    (!has_own_log && is_node(pid)).then(|| {
+        format!(
+            "Process {pid} is Node, and its JavaScript will have no names. --node-inspector gets them by sending \
+             it SIGUSR1, which opens its debugger for a moment."
+        )
+    })
 }
 
 /// By its code, and not by its name, since SIGUSR1 ends most other programs.
@@ -134,30 +109,6 @@ fn inspector_address(options: &[String]) -> Result<SocketAddr, String> {
         ))?;
     }
     Ok(address)
-}
-
-/// The TCP addresses that a process listens on.
-fn listeners(pid: u32) -> BTreeSet<SocketAddr> {
-    const LISTEN: &str = "0A";
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let own: BTreeSet<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-    let tables =
-        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default());
-    let listener = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let is_own =
-            *fields.get(3)? == LISTEN && own.contains(Path::new(&format!("socket:[{}]", fields.get(9)?)));
-        let (host, port) = fields[1].split_once(':').filter(|_| is_own)?;
-        // The address is printed as 32-bit words in the machine's order.
-        let words = (0..host.len() / 8)
-            .map(|index| u32::from_str_radix(&host[index * 8..][..8], 16).map(u32::to_ne_bytes));
-        let bytes = words.collect::<Result<Vec<_>, _>>().ok()?.concat();
-        let host = <[u8; 4]>::try_from(&*bytes)
-            .map(IpAddr::from)
-            .or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
-        Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Finds the logs that tell of a thread's generated code.
 
+use super::freshness::Lifetimes;
 use calor_binary::jit::{CodeMap, Format, Log, perf_map_of};
-use calor_profile::Account;
+use calor_profile::{Account, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,8 +11,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// Node runs scripts of its own for some tens of milliseconds before it loads the agent.
 const AGENT_DELAY: Duration = Duration::from_secs(2);
-/// Files are stamped by a clock that lags.
-const STAMP_SLACK: Duration = Duration::from_secs(2);
 
 /// Where the logs of this machine's runtimes are to be found, beside their perf maps and jitdumps.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +19,25 @@ pub struct JitLogs {
     pub agent: Option<PathBuf>,
     /// What takes a sample's time to the monotonic clock. `None` if the two cannot be compared.
     pub to_monotonic: Option<i64>,
-    /// A perf map that is older was left by an earlier process of the same id.
-    pub not_before: Option<SystemTime>,
+    /// What tells a process's perf map from that of another with the same id.
+    lifetimes: Lifetimes,
+}
+
+impl JitLogs {
+    /// For a recording that begins now, of these running processes and of new ones.
+    pub fn live(pids: impl IntoIterator<Item = u32>, agent: Option<PathBuf>, to_monotonic: i64) -> Self {
+        Self { agent, to_monotonic: Some(to_monotonic), lifetimes: Lifetimes::from_now(pids) }
+    }
+
+    /// For a recording that began at `time`, and has just ended.
+    pub fn since(time: SystemTime) -> Self {
+        Self { lifetimes: Lifetimes::since(time), ..Self::default() }
+    }
+
+    /// For a file of this machine's that was last written at `time`.
+    pub fn of_file(time: Option<SystemTime>) -> Self {
+        Self { lifetimes: Lifetimes::until(time), ..Self::default() }
+    }
 }
 
 /// What a segment's records say about logs.
@@ -31,6 +47,8 @@ pub(crate) struct News {
     pub logs: Option<JitLogs>,
     /// The jitdumps that processes have mapped, which is how they announce them.
     pub dumps: Vec<(u32, PathBuf)>,
+    /// The processes that have started.
+    pub forked: Vec<u32>,
     /// The processes and threads that will have no more samples.
     pub ended: Vec<(u32, u32)>,
 }
@@ -68,11 +86,17 @@ pub(super) struct Logs {
     /// A jitdump, and then a perf map.
     of_processes: FxHashMap<u32, [Option<Source>; 2]>,
     waited_for: FxHashSet<(u32, u32)>,
+    /// The recording as of the latest segment.
+    run: Run,
+    /// For each process that has started during the recording, how long that had run at the least.
+    forked_after: FxHashMap<u32, Duration>,
 }
 
 impl Logs {
     /// Returns the threads that have ended.
-    pub fn take_in(&mut self, news: News) -> Vec<(u32, u32)> {
+    pub fn take_in(&mut self, news: News, run: &Run) -> Vec<(u32, u32)> {
+        let earlier = Duration::from_nanos(std::mem::replace(&mut self.run, run.clone()).duration_ns);
+        self.forked_after.extend(news.forked.into_iter().map(|pid| (pid, earlier)));
         self.places = news.logs;
         for (pid, path) in news.dumps.into_iter().filter(|_| self.places.is_some()) {
             let known = &mut self.of_processes.entry(pid).or_default()[0];
@@ -90,7 +114,7 @@ impl Logs {
         account: &mut Account,
         mut on_label: impl FnMut(&str),
     ) {
-        let Some(JitLogs { agent, not_before, .. }) = self.places.clone() else { return };
+        let Some(JitLogs { agent, lifetimes, .. }) = self.places.clone() else { return };
         if let Some(folder) = agent {
             let new = threads.iter().filter(|&(&thread, &is_v8)| is_v8 && self.waited_for.insert(thread));
             let new = new.map(|(&thread, _)| thread).collect();
@@ -106,10 +130,12 @@ impl Logs {
         for pid in pids {
             let sources = self.of_processes.entry(pid).or_default();
             if sources[1].is_none() {
-                let is_new = |path: &PathBuf| {
-                    not_before.is_none_or(|start| stamp(path).is_some_and(|it| it + STAMP_SLACK >= start))
+                let forked_after = self.forked_after.get(&pid).copied();
+                let is_own = |path: &PathBuf| {
+                    stamp(path)
+                        .is_some_and(|written| lifetimes.may_own(pid, written, forked_after, &self.run))
                 };
-                sources[1] = perf_map_of(pid).filter(is_new).map(|path| Source::new(path, Format::PerfMap));
+                sources[1] = perf_map_of(pid).filter(is_own).map(|path| Source::new(path, Format::PerfMap));
             }
             sources.iter_mut().flatten().for_each(|source| source.read_on(account, &mut on_label));
         }
@@ -175,6 +201,7 @@ impl Logs {
             self.waited_for.remove(&(pid, tid));
             if pid == tid {
                 self.of_processes.remove(&pid);
+                self.forked_after.remove(&pid);
             }
         }
     }

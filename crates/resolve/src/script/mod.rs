@@ -4,6 +4,7 @@
 //! has different tags under different callers. So this goes through a segment's samples in the order of time,
 //! and builds their stacks anew.
 
+mod freshness;
 mod functions;
 mod logs;
 mod tags;
@@ -41,7 +42,7 @@ type Built = (Option<StackId>, Option<Category>);
 
 impl Scripts {
     pub fn name(&mut self, profile: &mut Profile, news: News) {
-        let ended = self.logs.take_in(news);
+        let ended = self.logs.take_in(news, &profile.run);
         let roles = self.roles.of_functions(profile);
         let kind = |frame: &Frame| match &*profile.modules[frame.module].path {
             GENERATED_MODULE => Kind::Generated,

@@ -5,7 +5,7 @@ use super::imports::{self, Hook};
 use crate::Error;
 use crate::ledger::{PROFILER, Recorder};
 use crate::profiler::Resource;
-use crate::stack::{Boundary, Start};
+use crate::stack::Boundary;
 use crate::sys::local;
 use libc::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -75,10 +75,12 @@ extern "C-unwind" fn hook<const WHICH: usize>(a: usize, b: usize, c: usize, d: u
 }
 
 /// A child of `vfork` shares the recorder, but not the descriptors.
+fn is_for_descriptors(recorder: &Recorder) -> bool {
+    recorder.settings.resource == Resource::Descriptors && recorder.pid == std::process::id()
+}
+
 fn with_recorder(work: impl FnOnce(&mut Recorder)) {
-    PROFILER.with(|it| {
-        (it.settings.resource == Resource::Descriptors && it.pid == std::process::id()).then(|| work(it))
-    });
+    PROFILER.with(|it| is_for_descriptors(it).then(|| work(it)));
 }
 
 /// A close is noted first: afterwards another thread might have the number already.
@@ -114,7 +116,10 @@ fn after(effect: Effect, arguments: [usize; 4], result: usize, boundary: &Bounda
         }
     };
     for fd in opened.into_iter().filter(|&fd| fd >= 0) {
-        with_recorder(|it| _ = it.add(Start::Above(boundary), 1, 1.0).map(|held| it.hold(fd as u64, held)));
+        PROFILER.for_sample(boundary, |place, start| {
+            let recorder = place.as_mut().filter(|it| is_for_descriptors(it))?;
+            recorder.add(start, 1, 1.0).map(|held| recorder.hold(fd as u64, held))
+        });
     }
 }
 

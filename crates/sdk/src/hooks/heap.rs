@@ -8,7 +8,7 @@
 use super::dispatch;
 use crate::ledger::{Held, PROFILER, Recorder};
 use crate::profiler::Resource;
-use crate::stack::{Boundary, Start};
+use crate::stack::Boundary;
 use crate::sys::{self, local};
 use nix::time::ClockId;
 use std::sync::atomic::Ordering::Relaxed;
@@ -128,7 +128,7 @@ pub(crate) fn sample(address: usize, size: usize, boundary: &Boundary) {
     let blocks =
         if size >= interval { 1.0 } else { -1.0 / (-((size + 1) as f64) / interval as f64).exp_m1() };
     if address != 0 && !thread.own.get() {
-        PROFILER.place(|place| {
+        PROFILER.for_sample(boundary, |place, start| {
             if place.is_none() {
                 // This is a forked child, which only `calor record --heap` follows.
                 *place = crate::preload::recorder();
@@ -137,7 +137,7 @@ pub(crate) fn sample(address: usize, size: usize, boundary: &Boundary) {
             let recorder = place.as_mut().filter(|it| it.settings.resource == Resource::Heap)?;
             (size >= recorder.settings.smallest).then_some(())?;
             let bytes = (size as f64 * blocks).round() as u64;
-            let held = recorder.add(Start::Above(boundary), bytes, blocks);
+            let held = recorder.add(start, bytes, blocks);
             recorder.note_interval(interval);
             if recorder.settings.interval.is_none() {
                 INTERVAL.store(recorder.pace.after(bytes), Relaxed);

@@ -5,7 +5,7 @@ use super::imports::{self, Hook};
 use crate::Error;
 use crate::ledger::{PROFILER, Recorder};
 use crate::profiler::Resource;
-use crate::stack::{Boundary, Start};
+use crate::stack::Boundary;
 use crate::sys::local;
 use libc::{c_int, c_void, pthread_attr_t, pthread_t};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -68,9 +68,9 @@ extern "C" fn pthread_create(
         let launch = Box::into_raw(Box::new(Launch { routine, argument, owners: AtomicU32::new(2) }));
         let error = create(thread, attributes, begin, launch.cast());
         if error == 0 {
-            let boundary = Boundary::default();
-            with_recorder(|it| {
-                it.add(Start::Above(&boundary), 1, 1.0).map(|held| it.hold(launch as u64, held))
+            PROFILER.for_sample(&Boundary::default(), |place, start| {
+                let recorder = place.as_mut().filter(|it| it.settings.resource == Resource::Threads)?;
+                recorder.add(start, 1, 1.0).map(|held| recorder.hold(launch as u64, held))
             });
             let_go(launch.cast());
         } else {

@@ -63,7 +63,7 @@ impl Converter {
         let system = nix::sys::utsname::uname().map(|it| (text(it.nodename()), text(it.release())));
         let (host, kernel) = system.unwrap_or_default();
         let run = Run {
-            command,
+            command: calor_output::mask_credentials(&command),
             host,
             kernel,
             arch: std::env::consts::ARCH.into(),

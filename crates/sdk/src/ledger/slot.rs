@@ -1,8 +1,10 @@
 //! How hooks and signal handlers reach the recorder that is running.
 
 use super::Recorder;
-use crate::sys::{Flag, Pages, PerProcess, local, lock};
+use crate::stack::{Boundary, Start};
+use crate::sys::{Flag, Pages, PerProcess, asynchronous_signals, local, lock};
 use nix::errno::Errno;
+use nix::sys::signal::SigmaskHow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// That of the resource profiler, or of `calor record --heap`.
@@ -10,8 +12,8 @@ pub(crate) static PROFILER: Slot = Slot(PerProcess::new());
 /// That of lite sampling.
 pub(crate) static SAMPLER: Slot = Slot(PerProcess::new());
 
-/// Reading unwind tables takes more than is left on a typical alternate signal stack.
-const HANDLER_STACK: usize = 256 << 10;
+/// Reading unwind tables takes more than may be left on a small thread, a coroutine or an alternate signal stack.
+const OWN_STACK: usize = 256 << 10;
 /// How often a handler yields to the holder of the lock, which a collector may have suspended.
 const PATIENCE: usize = 1000;
 
@@ -54,21 +56,43 @@ impl Slot {
         self.place(Option::take)
     }
 
+    /// As [`place`](Self::place), on a stack of its own, for `work` that walks the stack above `boundary`.
+    pub fn for_sample<R>(
+        &self,
+        boundary: &Boundary,
+        work: impl FnOnce(&mut Option<Box<Recorder>>, Start<'_>) -> Option<R>,
+    ) -> Option<R> {
+        exclusively(|| {
+            let mut contents = lock(self.0.get()?);
+            let saved = Start::Above(boundary).registers();
+            // A handler must not find the thread on a foreign stack: a collector's would scan from there.
+            let mask = asynchronous_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok()?;
+            let result = contents.on_own_stack(|recorder| work(recorder, Start::Saved(&saved)));
+            mask.thread_set_mask().ok();
+            result
+        })
+    }
+
     /// As [`with`](Self::with), on a stack of its own, for a handler that has all signals blocked.
-    #[allow(unsafe_code)]
     pub fn in_handler(&self, work: impl FnOnce(&mut Recorder)) {
         exclusively(|| {
             let mutex = self.0.get()?;
             let mut contents = (0..PATIENCE)
                 .find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::yield_now()).ok())?;
-            let Contents { recorder, stack } = &mut *contents;
-            let recorder = recorder.as_mut()?;
-            if stack.is_empty() {
-                *stack = Pages::new(HANDLER_STACK)?;
-            }
-            let work = AssertUnwindSafe(|| work(recorder));
-            // SAFETY: the stack is aligned, the lock makes it this thread's alone, and nothing unwinds from it.
-            unsafe { psm::on_stack(stack.as_mut_ptr(), stack.len(), || catch_unwind(work).ok()) }
+            contents.on_own_stack(|recorder| recorder.as_deref_mut().map(work))
         });
+    }
+}
+
+impl Contents {
+    #[allow(unsafe_code)]
+    fn on_own_stack<R>(&mut self, work: impl FnOnce(&mut Option<Box<Recorder>>) -> Option<R>) -> Option<R> {
+        let Self { recorder, stack } = self;
+        if stack.is_empty() {
+            *stack = Pages::new(OWN_STACK)?;
+        }
+        let work = AssertUnwindSafe(|| work(recorder));
+        // SAFETY: the stack is aligned, the borrow makes it this thread's alone, and nothing unwinds from it.
+        unsafe { psm::on_stack(stack.as_mut_ptr(), stack.len(), || catch_unwind(work).ok()?) }
     }
 }

@@ -15,6 +15,8 @@ pub struct Boundary(#[expect(dead_code, reason = "it only takes up a place on th
 pub(crate) enum Start<'a> {
     /// At the caller of the function that owns this.
     Above(&'a Boundary),
+    /// The same, with [`registers`](Self::registers) taken already, since the walk runs on another stack.
+    Saved(&'a (Registers, u64)),
     /// At the instruction that a signal interrupted. This is the address of its `ucontext_t`.
     Interrupted(u64),
 }
@@ -33,6 +35,7 @@ impl Start<'_> {
                 SAVED.iter().zip(&words[1..]).for_each(|(&number, &value)| registers.set(number, value));
                 (registers, &raw const *boundary as u64)
             }
+            Self::Saved(saved) => saved.clone(),
             Self::Interrupted(context) => {
                 // The kernel's frame starts with the context, on aarch64 after the `siginfo_t`.
                 let before = if cfg!(target_arch = "aarch64") { size_of::<libc::siginfo_t>() } else { 0 };

@@ -33,6 +33,8 @@ impl Frame {
 #[derive(Clone, Copy)]
 enum Step {
     Table(Rule),
+    /// It is the outermost frame of a thread, and not of a coroutine.
+    ThreadStart,
     /// Through the registers that the kernel saved for a signal handler.
     Signal,
     FramePointer,
@@ -114,7 +116,8 @@ impl Walker {
                     let tables = loaded.as_ref().and_then(|it| it.image.tables()).ok_or(Stop::Broken);
                     tables.and_then(|it| it.step(address, registers, &mut memory, &mut self.scratch))
                 }
-                Step::Table(Rule::Root) | Step::Astray => {
+                Step::Table(Rule::Root) | Step::Astray => return StackEnd::Root,
+                Step::ThreadStart => {
                     OwnMemory::note_stack(run_start, sp);
                     return StackEnd::Root;
                 }
@@ -177,11 +180,16 @@ impl Walker {
         let entry = loaded.and_then(|it| it.image.entry());
         // A PLT stub of x86-64 starts with an indirect jump. Only GNU ld writes tables for them.
         let is_stub = cfg!(target_arch = "x86_64") && after.starts_with(&[0xff, 0x25]);
+        let is_at_entry = entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_BYTES);
+        // `clone` calls a thread's function, while `makecontext` only plants a return address.
+        let is_in_clone = || {
+            follows_call == Some(true)
+                && loaded.zip(Loaded::c_library()).is_some_and(|(it, c)| it.key == c.key)
+        };
         match rule {
+            Some(Rule::Root) if is_at_entry || is_in_clone() => Step::ThreadStart,
             Some(rule) => Step::Table(rule),
-            None if entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_BYTES) => {
-                Step::Table(Rule::Root)
-            }
+            None if is_at_entry => Step::ThreadStart,
             // The last is a call through a wild pointer.
             None if !is_return && (is_stub || ARCH.is_return(&after) || memory.read(pc, 1).is_none()) => {
                 no_frame_yet

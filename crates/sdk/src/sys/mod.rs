@@ -71,14 +71,21 @@ pub(crate) fn file_size_limit() -> u64 {
     rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
+/// All signals but the faults, which kill a process that has them blocked.
+pub(crate) fn asynchronous_signals() -> SigSet {
+    let mut signals = SigSet::all();
+    for fault in
+        [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGTRAP, Signal::SIGSYS]
+    {
+        signals.remove(fault);
+    }
+    signals
+}
+
 /// Starts a thread that no profile shows, and that takes none of the signals meant for the host.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let mut blocked = SigSet::all();
-    [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGTRAP, Signal::SIGSYS]
-        .into_iter()
-        .for_each(|fault| blocked.remove(fault));
     let _own = Flag::raise(&local().own);
-    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let mask = asynchronous_signals().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let started = std::thread::Builder::new().name(name.into()).spawn(|| {
         local().own.set(true);
         work();

@@ -28,14 +28,14 @@ fn is_readable(address: u64) -> bool {
 }
 
 impl OwnMemory {
-    /// Spares the questions about what an earlier walk found to be the calling thread's stack. That may have
-    /// been a coroutine's, so this is only for addresses that unwind tables have given.
+    /// Spares the questions about what an earlier walk found to be the calling thread's own stack.
     pub fn of_stack() -> Self {
         let [start, end] = super::local().stack.get();
         Self { trusted: start..end, ..Self::default() }
     }
 
-    /// Takes note that the thread's stack reaches at least from `start` to `end`.
+    /// Takes note that the thread's own stack, which stays mapped for as long as it runs, reaches at least from
+    /// `start` to `end`. A coroutine's must not be noted.
     pub fn note_stack(start: u64, end: u64) {
         let stack = &super::local().stack;
         let [known_start, known_end] = stack.get();
@@ -61,7 +61,7 @@ impl Memory for OwnMemory {
                 }
             }
         }
-        // SAFETY: the kernel has just read from each of these pages.
+        // SAFETY: the kernel has just read from each of these pages, or they are of the thread's own stack.
         Some(unsafe { std::slice::from_raw_parts(address as *const u8, len) })
     }
 }

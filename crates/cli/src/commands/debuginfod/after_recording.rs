@@ -3,7 +3,7 @@
 use super::ProgressLine;
 use crate::background::Console;
 use crate::commands::{recorded, symbolize};
-use crate::files;
+use crate::files::{self, outputs::Outputs};
 use anyhow::{Context, Result};
 use calor_analysis::Digest;
 use calor_binary::{Debuginfod, Locator, modules_worth_fetching};
@@ -21,15 +21,10 @@ const TICK: Duration = Duration::from_millis(50);
 /// After Ctrl-C, a download that is under way has this long to remove its partial file.
 const CANCEL_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Names the profile in `output` again if the servers have debug files for the modules that matter in it, and
+/// Names the profile again if the servers have debug files for the modules that matter in it, and
 /// then writes its page and its summary again. The recording is good without that, so a failure is only a message.
-pub fn improve_recording(
-    output: &Path,
-    page: Option<&Path>,
-    gzip: bool,
-    is_quiet: bool,
-    console: &mut Console,
-) {
+pub fn improve_recording(outputs: &Outputs, gzip: bool, is_quiet: bool, console: &mut Console) {
+    let (output, page) = (outputs.profile.path(), outputs.page_path());
     let Some(client) = Debuginfod::from_environment().filter(|_| output.is_file()) else { return };
     let improve = || -> Result<()> {
         let Some(locator) = download(client, output, console)? else { return Ok(()) };
@@ -37,7 +32,10 @@ pub fn improve_recording(
         if calor_record::is_perf_data(output) {
             let mut profile = files::read(output)?;
             renamer.rename(&mut profile);
-            calor_record::save(output, &profile, gzip).with_context(|| files::cannot_write(output))?;
+            outputs
+                .profile
+                .rewrite(|file| calor_record::write_profile(file, output, &profile, gzip))
+                .with_context(|| files::cannot_write(output))?;
         } else {
             symbolize::rewrite(output, output, &mut renamer)?;
         }
@@ -45,7 +43,7 @@ pub fn improve_recording(
             return Ok(());
         }
         let profile = files::read(output)?;
-        recorded::present(&profile, output, page, true)?;
+        recorded::present(&profile, outputs, true)?;
         if !is_quiet {
             console.say("with the debug files, the profile reads as follows");
             recorded::write_summary(console, &Digest::of(&profile), output, page).ok();

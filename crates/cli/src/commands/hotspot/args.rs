@@ -35,6 +35,9 @@ pub struct Args {
     /// Write NAME.txt and NAME.calor, or with --package NAME.tar [default: only profile.calor, or hotspot.tar]
     #[arg(short, long, value_name = "NAME")]
     pub(super) output: Option<PathBuf>,
+    /// Let those replace files that are neither empty nor of their kind
+    #[arg(long)]
+    pub(super) force: bool,
     /// Where to sample
     #[arg(short = 'r', long, value_enum, value_name = "RANGE", default_value = "all")]
     collection_range: Range,

@@ -6,6 +6,7 @@ mod report;
 pub use args::Args;
 
 use super::annotate;
+use crate::files::outputs::{Guard, buffered, write_or_rescue};
 use crate::files::{self, DEFAULT_PROFILE, cannot_write};
 use crate::status_line::StatusLine;
 use crate::text::{say, write_quality};
@@ -13,8 +14,9 @@ use anyhow::{Context, Result};
 use calor_analysis::{Digest, share};
 use calor_annotate::{Material, SourceFinder, Subject, Views, gather, package};
 use calor_binary::Locator;
+use calor_output::{Kind, Output, Scratch};
 use calor_profile::{EventId, Id, Profile};
-use calor_record::{Control, Destination, Ending, Options, Order, Outcome, Output, Update};
+use calor_record::{Control, Destination, Ending, Options, Order, Outcome, Update};
 use calor_viewer::{Code, Page, Side};
 use nix::sys::resource::{UsageWho, getrusage};
 use report::Layout;
@@ -49,8 +51,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let options = args.options(|warning| warn(args, warning))?;
     let (extension, default) = if args.package { ("tar", "hotspot.tar") } else { ("calor", DEFAULT_PROFILE) };
     let path = named(args, extension).unwrap_or(default.into());
-    Output::reserve(&path)?;
-    let draft = tempfile::tempdir()?;
+    let guard = Guard { force: args.force, command: &args.workload };
+    let output = guard.reserve(&path, if args.package { Kind::Package } else { Kind::Profile })?;
+    let report = named(args, "txt").filter(|_| !args.package);
+    let report = report.map(|path| guard.reserve(&path, Kind::Report)).transpose()?;
+    let draft = Scratch::new().context("cannot make a folder in TMPDIR")?;
     let (recorded, faults_before) = (draft.path().join(DEFAULT_PROFILE), page_faults());
     let most_rows =
         args.top.map_or(if io::stdout().is_terminal() { SCREENFUL } else { usize::MAX }, |top| top as usize);
@@ -71,31 +76,35 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     // The files come first, in case standard output has been closed.
     let mut written = Vec::new();
-    let mut write = |what: &str, path: &Path, write: &dyn Fn(&mut files::Sink) -> io::Result<()>| {
-        written.push(format!("wrote the {what} {}", path.display()));
-        std::fs::File::create(path)
-            .and_then(|file| files::finish(Box::new(file), write))
-            .with_context(|| cannot_write(path))
+    let mut write = |what: &str, output: &Output, write: &dyn Fn(&mut files::Sink) -> io::Result<()>| {
+        written.push(format!("wrote the {what} {}", output.path().display()));
+        write_or_rescue(output, |file| buffered(file, write))
     };
     if args.package {
         let mut database = Vec::new();
         calor_formats::sqlite::write(&profile, &mut database)?;
-        write("package", &path, &|out| package::write(out, &profile, &database, &material))?;
+        write("package", &output, &|out| package::write(out, &profile, &database, &material))?;
     } else {
-        write("profile", &path, &|out| io::copy(&mut std::fs::File::open(&recorded)?, out).map(drop))?;
-        named(args, "txt").map(|path| write("report", &path, &|out| out.write_all(&text))).transpose()?;
+        write("profile", &output, &|out| io::copy(&mut std::fs::File::open(&recorded)?, out).map(drop))?;
+    }
+    if let Some(report) = &report {
+        write("report", report, &|out| out.write_all(&text))?;
     }
     if args.graph {
         let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
-        let [log, page] = [format!("callstack-{time}.log"), format!("Flamegraph-{time}.html")]
-            .map(|name| path.with_file_name(name));
+        // Only a run that ended within the same second can have made a file of such a name.
+        let beside = |name: String| Output::reserve(&path.with_file_name(name), Kind::Other, true);
+        let (log, page) =
+            (beside(format!("callstack-{time}.log"))?, beside(format!("Flamegraph-{time}.html"))?);
         write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::at(0), out))?;
         let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
         let (side, code) =
             (Side { faults, ..Side::new(&profile) }, Code { finder, material, ..Code::default() });
         write("flame graph", &page, &|out| Page::of(side).write(Some(&code), out))?;
     }
-    io::stdout().write_all(&text[shown..])?;
+    files::unless_pipe_closed(
+        io::stdout().write_all(&text[shown..]).context("cannot write to standard output"),
+    )?;
     written.iter().filter(|_| args.log_level <= 1).for_each(|line| say(line));
     Ok((outcome.exit_status.unwrap_or(0) as u8).into())
 }
@@ -141,7 +150,9 @@ fn record(args: &Args, options: Options, path: &Path, layout: Layout, text: &mut
                 .ok();
         }
     };
-    let destination = Destination::Profile { output: Output::reserve(path)?, limit: None };
+    let output = Output::reserve(path, Kind::Profile, false)?;
+    output.publish()?;
+    let destination = Destination::Profile { output, limit: None };
     Ok(calor_record::record(Options { control, ..options }, destination, on_update, on_segment)?)
 }
 

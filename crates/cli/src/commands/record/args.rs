@@ -2,6 +2,7 @@
 
 use crate::commands::inspect;
 use crate::control::{self, Word};
+use crate::files::outputs::Guard;
 use crate::flags::{Flags, seconds};
 use crate::{remote, target};
 use anyhow::{Result, bail};
@@ -20,9 +21,12 @@ use std::time::Duration;
        calor record --remote ADDRESS [OPTIONS] ...
        calor record --control (start | pause | resume | output | stop) [--name NAME]")]
 pub struct Args {
-    /// Where to write the profile. A name that ends in .data gets perf.data [default: profile.calor]
+    /// Where to write the profile. A name that ends in .data gets perf.data. An earlier one is kept as FILE.old [default: profile.calor]
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
+    /// Let -o and --html replace a file that is neither empty nor of their kind
+    #[arg(long, conflicts_with = "every")]
+    pub(super) force: bool,
     /// Also write a page with the flame graph
     #[arg(long, value_name = "PAGE")]
     pub(super) html: Option<PathBuf>,
@@ -118,7 +122,7 @@ pub struct Args {
     /// Leave out kernel frames. Their time goes to the function that entered the kernel
     #[arg(long, alias = "user-callchains", conflicts_with = "kernel_callchain", help_heading = "Stacks")]
     pub(super) callchain_useronly: bool,
-    /// Unwind after the recording, by way of FILE.tmp, which holds stack bytes and only its owner can read
+    /// Unwind after the recording, by way of a temporary FILE.tmp, which holds stack bytes and only its owner can read
     #[arg(long, conflicts_with = "disable_unwind", help_heading = "Stacks")]
     pub(super) delay_unwind: bool,
     /// Write perf.data with registers and stack bytes, for its owner alone. It is unwound when it is read
@@ -136,9 +140,15 @@ pub struct Args {
         help_heading = "Stacks"
     )]
     pub(super) symbol_dir: Vec<PathBuf>,
-    /// Do not load Calor's agent into Node, by NODE_OPTIONS or the inspector. JavaScript then has no names
+    /// Do not load Calor's agent into Node. JavaScript then has no names
     #[arg(long, help_heading = "Stacks")]
     pub(super) no_node_agent: bool,
+    /// Look for Node behind every program that the command runs, and not only behind shells, npm, make and the like
+    #[arg(long, conflicts_with_all = ["no_node_agent", "delay_unwind", "disable_unwind", "pid", "tid", "app", "all_cpus", "cgroup"], help_heading = "Stacks")]
+    pub(super) node_agent_everywhere: bool,
+    /// Give a running Node its JavaScript names: send it SIGUSR1, which opens its debugger for a moment. A program with its own handler gets the signal instead
+    #[arg(long, conflicts_with_all = ["no_node_agent", "delay_unwind", "disable_unwind"], help_heading = "Stacks")]
+    pub(super) node_inspector: bool,
     /// Calor always reads the symbols in .gnu_debugdata
     #[arg(long, help_heading = "Stacks")]
     enable_debuginfo_symbolic: bool,
@@ -281,6 +291,10 @@ impl Args {
         self.output.as_deref().unwrap_or(Path::new(crate::files::DEFAULT_PROFILE))
     }
 
+    pub(super) fn guard(&self) -> Guard<'_> {
+        Guard { force: self.force, command: &self.target.command }
+    }
+
     /// What is to come back from another machine.
     pub(super) fn wish(&self) -> remote::Wish {
         let profile = remote::ProfileWish {
@@ -289,6 +303,8 @@ impl Args {
             quiet: self.quiet,
             is_raw: self.disable_unwind,
             libraries: self.device.lib.clone(),
+            force: self.force,
+            reserved: None,
         };
         remote::Wish { output: self.output.clone(), result: remote::Outcome::Profile(profile) }
     }
@@ -299,6 +315,7 @@ impl Args {
             inspect: self.inspect.clone(),
             output: self.output.clone(),
             html: self.html.clone(),
+            force: self.force,
             duration: self.duration,
             frequency: self.frequency,
             toggle_signal: self.toggle_signal,
@@ -323,6 +340,7 @@ impl Args {
             ("delay_unwind", unwinds, "-s dwarf"),
             ("disable_unwind", unwinds, "-s dwarf"),
             ("disable_callstack_expand", unwinds, "-s dwarf"),
+            ("node_inspector", self.target.is_attach(), "-p, -t or --app"),
             ("heap_interval", self.heap, "--heap"),
             ("name", self.control.is_some(), "--control"),
             ("backtrack", self.control.is_some(), "--control prepare"),

@@ -23,7 +23,6 @@ pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catal
     ensure!(!options.clock.can_jump(), "--every needs a --clockid of monotonic, monotonic_raw or boottime");
     let path = args.output.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER));
     let mut sender = push.as_deref().map(|url| Sender::new(url, path, *retention)).transpose()?;
-    hide_password();
 
     let closed = Arc::new(AtomicU64::new(0));
     let (count, bell, labels, is_verbose) =
@@ -55,6 +54,7 @@ pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catal
         rate: options.rate.or((!has_tracepoints).then_some(Rate::Frequency(FREQUENCY))),
         interval: *interval,
         is_unhurried: true,
+        withheld_variable: Some(calor_fleet::PASSWORD_VARIABLE),
         ..options
     };
     let settings = super::local::change_settings(args, catalog, console);
@@ -74,11 +74,4 @@ pub(super) fn record(args: &Args, options: Options, cgroup: Option<Scope>, catal
     sender.into_iter().for_each(Sender::finish);
     outcome.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(path))?;
     Ok(outcome.exit_status.unwrap_or(0) as u8)
-}
-
-/// Keeps the password from the command that is recorded.
-#[allow(unsafe_code)]
-fn hide_password() {
-    // SAFETY: no other thread has been started yet.
-    unsafe { std::env::remove_var(calor_fleet::PASSWORD_VARIABLE) };
 }

@@ -4,23 +4,26 @@ use super::Args;
 use super::local::write_details;
 use crate::background::Console;
 use crate::commands::recorded;
-use crate::files::{self, cannot_write};
+use crate::files::outputs::Outputs;
+use crate::files::{cannot_write, folder_of};
 use crate::flags::Flags;
 use crate::library::{self, LIBRARY};
 use anyhow::{Context, Result, bail, ensure};
 use calor_analysis::Digest;
 use calor_binary::Locator;
-use calor_record::{Ending, Output, is_perf_data};
+use calor_output::Scratch;
+use calor_record::{Ending, is_perf_data};
 use calor_sdk::preload::{Recording, VARIABLE};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// The other flags are about perf events, or about attaching.
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "heap",
     "heap_interval",
     "output",
     "html",
+    "force",
     "report",
     "duration",
     "verbose",
@@ -29,23 +32,39 @@ const FLAGS: [&str; 10] = [
     "command",
 ];
 
-/// `LD_PRELOAD` with the library added. The loader splits it at spaces and colons, so a path with those
-/// gets a link in `scratch`.
-fn preload(library: PathBuf, scratch: &Path) -> Result<OsString> {
+/// `LD_PRELOAD` with the library added. The loader splits it at spaces and colons, so a path with those gets a
+/// link in the user's cache, where a process that outlives the recording still finds it.
+fn preload(mut library: PathBuf) -> Result<OsString> {
     let is_plain = |path: &Path| !path.to_string_lossy().contains([' ', ':', '$']);
-    let mut list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-    (!list.is_empty()).then(|| list.push(":"));
-    if is_plain(&library) {
-        list.push(library);
-    } else {
-        ensure!(
-            is_plain(scratch),
-            "the loader takes no path with a space, a colon or a $; set TMPDIR to one without"
-        );
-        std::os::unix::fs::symlink(library, scratch.join(LIBRARY))?;
-        list.push(scratch.join(LIBRARY));
+    if !is_plain(&library) {
+        let cache = calor_binary::user_cache().filter(|cache| is_plain(cache)).context(
+            "the loader takes no path with a space, a colon or a $; set XDG_CACHE_HOME to a folder without one",
+        )?;
+        let hash = twox_hash::XxHash3_64::oneshot(library.as_os_str().as_encoded_bytes());
+        let link = std::path::absolute(cache.join(format!("calor/preload/{hash:016x}/{LIBRARY}")))?;
+        if link.read_link().is_err() {
+            std::fs::create_dir_all(folder_of(&link))
+                .and_then(|()| std::os::unix::fs::symlink(&library, &link))
+                .with_context(|| cannot_write(&link))?;
+        }
+        library = link;
     }
+    let mut list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    if !list.is_empty() {
+        list.push(":");
+    }
+    list.push(library);
     Ok(list)
+}
+
+/// AddressSanitizer refuses to start behind a preloaded library, for fear that it replaces `malloc` unseen. This
+/// one passes each call on. The library says the same, but a program can have default options of its own.
+fn sanitizer_options() -> OsString {
+    let mut options = OsString::from("verify_asan_link_order=0");
+    if let Some(own) = std::env::var_os("ASAN_OPTIONS") {
+        options.extend([":".into(), own]);
+    }
+    options
 }
 
 /// Returns the command's status.
@@ -61,20 +80,18 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
         "--heap writes a .calor file, which `calor export` turns into other formats"
     );
     let (library, locator) = (library::find()?, Locator::new(&args.symbol_dir)?);
-    let (output, page) = (Output::reserve(path)?, args.html.as_deref().map(Output::reserve).transpose()?);
-    ensure!(
-        !args.html.as_deref().is_some_and(|page| files::is_same_file(page, path)),
-        "-o and --html name the same file"
-    );
+    let outputs = Outputs::reserve(path, args.html.as_deref(), args.guard())?;
     ensure!(!args.report || path.is_file(), "for --report, -o must be a regular file");
 
-    let scratch =
-        tempfile::Builder::new().prefix("calor-heap-").tempdir().context("cannot make a folder in TMPDIR")?;
-    let ledgers = scratch.path().canonicalize()?.join("ledgers");
+    let scratch = Scratch::new().context("cannot make a folder in TMPDIR")?;
+    let ledgers = scratch.path().join("ledgers");
     std::fs::create_dir(&ledgers)?;
     let recording = Recording::new(&ledgers);
-    let variables =
-        [("LD_PRELOAD", preload(library, scratch.path())?), (VARIABLE, recording.value(args.heap_interval))];
+    let variables = [
+        ("LD_PRELOAD", preload(library)?),
+        ("ASAN_OPTIONS", sanitizer_options()),
+        (VARIABLE, recording.value(args.heap_interval)),
+    ];
     let outcome = calor_record::run(command, &variables, args.duration)?;
     if outcome.ending != Ending::Target {
         console.say("The command was still running, and has been terminated.");
@@ -94,25 +111,13 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
             .account
             .note("The command was ended by a signal, so leaked-bytes is all that it held at that moment.");
     }
-    let written = output.begin().and_then(|file| calor_store::Writer::new(file)?.append(&profile));
-    written.with_context(|| cannot_write(path))?;
-    if let Some((path, page)) = args.html.as_deref().zip(page) {
-        let written = page
-            .begin()
-            .and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
-        written.with_context(|| cannot_write(path))?;
-    }
+    outputs.save(&profile)?;
+    outputs.write_page(&profile)?;
     if !args.quiet {
         recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
     }
     args.verbose.then(|| write_details(&mut console, outcome.ending, path).ok());
-    crate::commands::debuginfod::improve_recording(
-        path,
-        args.html.as_deref(),
-        false,
-        args.quiet,
-        &mut console,
-    );
+    crate::commands::debuginfod::improve_recording(&outputs, false, args.quiet, &mut console);
     if args.report {
         console.report(path)?;
     }

@@ -4,19 +4,22 @@ use super::{Args, every, heap, toggle};
 use crate::background::{Address, Console};
 use crate::commands::{recorded, symbolize};
 use crate::control::Word;
+use crate::files::outputs::{Outputs, failure};
 use crate::files::{self, cannot_write};
 use crate::flags::Flags;
 use crate::status_line::StatusLine;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use calor_analysis::{Digest, amount, duration, grouped, share};
 use calor_binary::Locator;
 use calor_formats::Detail;
+use calor_output::{Kind, Output};
 use calor_perf_event::Catalog;
 use calor_profile::ModuleKind;
 use calor_record::{
-    Cgroup, ChangedSettings, Destination, Ending, Options, Output, Scope, Update, is_perf_data,
+    Cgroup, ChangedSettings, Destination, Ending, FlightPath, Options, Scope, Update, is_perf_data,
 };
 use calor_resolve::{JitLogs, Renamer};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -28,9 +31,10 @@ pub(super) fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
         None => record(args, flags, &mut Console::default()).map(Into::into),
         Some(Word::Prepare) => address.prepare(|console| record(args, flags, console)),
         Some(word) => {
-            let allowed = ["control", "name", "output"];
-            flags.allow_only(&allowed[..if word == Word::Output { 3 } else { 2 }], &word.as_obstacle())?;
-            address.send(word, args.output.as_deref())
+            let allowed = ["control", "name", "output", "force"];
+            flags.allow_only(&allowed[..if word == Word::Output { 4 } else { 2 }], &word.as_obstacle())?;
+            flags.require(&[("force", args.output.is_some(), "-o")])?;
+            address.send(word, args.output.as_deref(), args.force)
         }
     }
 }
@@ -44,17 +48,19 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     if let Some(signal) = args.toggle_signal {
         let (target, _settings) =
             (args.target.find(cgroup, console)?, change_settings(args, &catalog, console));
-        return toggle::record(Options { target, ..options }, signal, args.output());
+        return toggle::record(Options { target, ..options }, signal, args.output(), args.guard());
     }
     if args.every.interval.is_some() {
         return every::record(args, options, cgroup, &catalog);
     }
-    // Once to fail early, and again after the wait for an app, which a signal may end at any moment.
-    drop(reserve(args)?);
+    // The files are reserved only after the wait for an app, which a signal may end at any moment.
+    check_files(args)?;
     let target = args.target.find(cgroup, console)?;
-    let (destination, page, last_output) = reserve(args)?;
+    let (destination, files) = reserve(args)?;
+    let first = files.as_ref().map(|files| files.first.clone());
     let (locator, control) =
-        (options.locator.clone(), console.control(!args.backtrack && !args.target.restart));
+        (options.locator.clone(), console.control(!args.backtrack && !args.target.restart, first.clone()));
+    let starts_paused = control.as_ref().is_some_and(|control| control.paused);
     let settings = change_settings(args, &catalog, console);
 
     let (mut digest, mut said, mut status) = (Digest::default(), Vec::new(), StatusLine::default());
@@ -64,7 +70,13 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
             console.say(&notice);
             said.push(notice);
         }
-        Update::Started => console.ready(),
+        Update::Started => {
+            // A failure is reported at the end, when this is tried again.
+            if let Some(first) = first.as_ref().filter(|_| !starts_paused) {
+                first.publish().ok();
+            }
+            console.ready();
+        }
         Update::Progress { elapsed, samples, lost } => {
             let (seconds, samples, lost) = (elapsed.as_secs_f64(), grouped(samples), grouped(lost));
             status.show(&format!(
@@ -77,10 +89,16 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
             digest.add(segment)
         })?;
     drop((status, settings));
-    if let Some(cause) = outcome.write_error {
-        bail!("{}: {cause}. It holds what was recorded until then", cannot_write(&first_file(args)));
-    } else if args.backtrack {
+    let Some(files) = files else {
+        return outcome.write_error.map_or(Ok(0), |cause| Err(anyhow!("{cause}")));
+    };
+    if starts_paused && !files.first.is_published() {
+        console.say("sampling was never started, so nothing has been written");
         return Ok(0);
+    }
+    files.first.publish().map_err(|cause| failure(files.first.path(), &cause))?;
+    if let Some(cause) = outcome.write_error {
+        bail!("{}. It holds what was recorded until then", failure(files.first.path(), &cause));
     }
     if outcome.ending == Ending::Limit {
         console.say("the file has reached --data-limit");
@@ -88,13 +106,10 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     if args.kernel_callchain && !digest.run.kernel_frames {
         console.say("--kernel-callchain needs root, or kernel.perf_event_paranoid of 1 or less; there are no kernel frames");
     }
-    complete(args, &locator, last_output, &mut digest)?;
-    if let Some((path, page)) = args.html.as_deref().zip(page) {
+    complete(args, &locator, &files, &mut digest)?;
+    if args.html.is_some() {
         let profile = files::read_with(args.output(), &locator, Detail::Samples)?;
-        let written = page
-            .begin()
-            .and_then(|file| files::finish(Box::new(file), |out| calor_viewer::write(&profile, out)));
-        written.with_context(|| cannot_write(path))?;
+        files.outputs.write_page(&profile)?;
         // Freeing a large profile takes a while, and the process is about to end.
         std::mem::forget(profile);
     }
@@ -104,13 +119,7 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     }
     args.verbose.then(|| write_details(console, outcome.ending, args.output()).ok());
     if !args.disable_unwind {
-        crate::commands::debuginfod::improve_recording(
-            args.output(),
-            args.html.as_deref(),
-            args.gzip,
-            args.quiet,
-            console,
-        );
+        crate::commands::debuginfod::improve_recording(&files.outputs, args.gzip, args.quiet, console);
     }
     if args.report {
         console.report(args.output())?;
@@ -118,45 +127,62 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     Ok(outcome.exit_status.unwrap_or(0) as u8)
 }
 
-/// The file that is written during the recording.
-fn first_file(args: &Args) -> PathBuf {
-    if args.delay_unwind { args.output().with_added_extension("tmp") } else { args.output().into() }
+/// The files of a recording that writes as it goes.
+struct Files {
+    outputs: Outputs,
+    /// The one that is written during the recording: the profile's, or a temporary one for `--delay-unwind`.
+    first: Output,
 }
 
-/// Where the recording goes, the page, and the output if that is written only afterwards.
-fn reserve(args: &Args) -> Result<(Destination, Option<Output>, Option<Output>)> {
-    let (path, limit) = (args.output(), args.data_limit);
-    let (output, page) = (Output::reserve(path)?, args.html.as_deref().map(Output::reserve).transpose()?);
+fn check_files(args: &Args) -> Result<()> {
+    let path = args.output();
+    Outputs::check(path, args.html.as_deref(), args.guard())?;
     let needs_file = [
-        (page.is_some(), "--html"),
+        (args.html.is_some(), "--html"),
         (args.report, "--report"),
         (args.backtrack, "--backtrack"),
         (args.delay_unwind, "--delay-unwind"),
         (args.disable_unwind, "--disable-unwind"),
-        (limit.is_some(), "--data-limit"),
+        (args.data_limit.is_some(), "--data-limit"),
         (is_perf_data(path), "perf.data"),
     ];
-    if args.html.as_deref().is_some_and(|page| files::is_same_file(page, path)) {
-        bail!("-o and --html name the same file");
-    } else if let Some((_, flag)) = needs_file.into_iter().find(|&(given, _)| given && !path.is_file()) {
-        bail!("for {flag}, -o must be a regular file");
+    let is_stream = path.exists() && !path.is_file();
+    match needs_file.into_iter().find(|&(given, _)| given && is_stream) {
+        Some((_, flag)) => bail!("for {flag}, -o must be a regular file"),
+        None => Ok(()),
     }
-    Ok(match () {
-        () if args.backtrack => (
-            Destination::Flight {
-                path: path.into(),
-                gzip: args.gzip,
-                window: Duration::from_secs(args.backtrack_sec),
-            },
-            page,
-            None,
-        ),
-        () if args.delay_unwind => {
-            (Destination::Raw { output: Output::reserve(&first_file(args))?, limit }, page, Some(output))
-        }
-        () if args.disable_unwind => (Destination::Raw { output, limit }, page, None),
-        () => (Destination::Profile { output, limit }, page, None),
-    })
+}
+
+/// A flight recorder has no files until it is told to write one.
+fn reserve(args: &Args) -> Result<(Destination, Option<Files>)> {
+    let (path, limit) = (args.output(), args.data_limit);
+    if args.backtrack {
+        let path = FlightPath { path: path.into(), force: args.force };
+        let window = Duration::from_secs(args.backtrack_sec);
+        return Ok((Destination::Flight { path, gzip: args.gzip, window }, None));
+    }
+    let outputs = Outputs::reserve(path, args.html.as_deref(), args.guard())?;
+    let first = if args.delay_unwind {
+        Output::reserve(&unused_temporary_name(path), Kind::Other, false)?
+    } else {
+        outputs.profile.clone()
+    };
+    let destination = if args.delay_unwind || args.disable_unwind {
+        Destination::Raw { output: first.clone(), limit }
+    } else {
+        Destination::Profile { output: first.clone(), limit }
+    };
+    Ok((destination, Some(Files { outputs, first })))
+}
+
+/// `FILE.tmp`, or `FILE.2.tmp` and so on if that is taken. It is removed later, so it must be new.
+fn unused_temporary_name(path: &Path) -> PathBuf {
+    let (mut name, mut number) = (path.with_added_extension("tmp"), 1);
+    while name.symlink_metadata().is_ok() {
+        number += 1;
+        name = path.with_added_extension(format!("{number}.tmp"));
+    }
+    name
 }
 
 /// A setting that cannot be changed does not keep the recording from being made.
@@ -183,21 +209,19 @@ fn late_jit_logs(digest: &Digest) -> Option<JitLogs> {
         share(generated.map(|it| it.weight).sum(), event.weight) >= WORTH_IT
     });
     let started = SystemTime::UNIX_EPOCH + Duration::from_secs(digest.run.started_at);
-    is_short.then(|| JitLogs { not_before: Some(started), ..JitLogs::default() })
+    is_short.then(|| JitLogs::since(started))
 }
 
 /// Makes the file that was asked for out of the one that was recorded.
-fn complete(args: &Args, locator: &Locator, reserved: Option<Output>, digest: &mut Digest) -> Result<()> {
+fn complete(args: &Args, locator: &Locator, files: &Files, digest: &mut Digest) -> Result<()> {
     let path = args.output();
     if args.disable_unwind {
         digest.account.note("The stacks are unwound when the file is read, which needs the same binaries.");
         digest.forget_stack_ends();
-        return args
-            .gzip
-            .then(|| calor_record::gzip_privately(path))
-            .transpose()
-            .map(drop)
-            .with_context(|| cannot_write(path));
+        if args.gzip {
+            calor_record::gzip_recording(&files.first).with_context(|| cannot_write(path))?;
+        }
+        return Ok(());
     }
     let mut renamer =
         late_jit_logs(digest).map(|logs| Renamer::new(locator.clone(), None).with_jit_logs(Some(logs)));
@@ -208,14 +232,15 @@ fn complete(args: &Args, locator: &Locator, reserved: Option<Output>, digest: &m
         }
         return Ok(());
     }
-    let first: &Path = &first_file(args);
+    let first = files.first.path();
     let mut profile = files::read_with(first, locator, Detail::Samples)?;
     if let Some(renamer) = &mut renamer {
         renamer.rename(&mut profile);
     }
-    drop(reserved);
-    calor_record::save(path, &profile, args.gzip)
-        .with_context(|| format!("{}; the recording is in {}", cannot_write(path), first.display()))?;
+    let write = |file: &File| calor_record::write_profile(file, path, &profile, args.gzip);
+    let written =
+        if args.delay_unwind { files.outputs.profile.write(write) } else { files.first.rewrite(write) };
+    written.with_context(|| format!("{}; the recording is in {}", cannot_write(path), first.display()))?;
     *digest = Digest::of(&profile);
     if args.delay_unwind {
         std::fs::remove_file(first)?;

@@ -31,7 +31,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
         }
         (_, Some(inspection)) => {
             flags.allow_only(
-                &["inspect", "output", "html", "duration", "frequency", "toggle_signal"],
+                &["inspect", "output", "html", "force", "duration", "frequency", "toggle_signal"],
                 "--inspect",
             )?;
             inspect::run(&inspection).map(|()| ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use calor_binary::Locator;
 use calor_perf_event::{Catalog, Rate};
 use calor_profile::OFF_CPU;
-use calor_record::{CallStacks, Clock, EngineChoice, Exclusions, Options, Target};
+use calor_record::{CallStacks, Clock, EngineChoice, Exclusions, NodeAgent, Options, Target};
 use std::collections::HashSet;
 
 /// Each takes a descriptor for every CPU, and has a table in every report.
@@ -49,7 +49,12 @@ impl Args {
             kernel_frames: !self.callchain_useronly,
             branches: self.branches,
             off_cpu: self.offcpu,
-            node_agent: !self.no_node_agent,
+            node_agent: match (self.no_node_agent, self.node_agent_everywhere) {
+                (true, _) => NodeAgent::Never,
+                (false, true) => NodeAgent::Everywhere,
+                (false, false) => NodeAgent::BehindLaunchers,
+            },
+            node_inspector: self.node_inspector,
             toggle_signal: self.toggle_signal,
             clock: Clock::ALL
                 .into_iter()

@@ -53,6 +53,9 @@ pub struct Args {
     /// Add to that file, instead of replacing it
     #[arg(long, help_heading = "Output")]
     pub(super) append: bool,
+    /// Let -o replace a file that is neither empty nor one of counts
+    #[arg(long, conflicts_with = "append", help_heading = "Output")]
+    pub(super) force: bool,
     /// Print fields with this between them, in perf's order
     #[arg(short = 'x', alias = "field-separator", value_name = "SEPARATOR", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = "Output")]
     pub(super) separator: Option<String>,
@@ -106,6 +109,7 @@ impl Args {
         self.target.check(flags, "stat", !self.cgroup.is_empty())?;
         flags.require(&[
             ("append", self.output.is_some() || self.control.is_some(), "-o"),
+            ("force", self.output.is_some() || self.control.is_some(), "-o"),
             ("repeat", !self.target.command.is_empty(), "a command"),
             ("name", self.control.is_some(), "--control"),
         ])

@@ -3,11 +3,13 @@
 use super::Args;
 use crate::background::{Address, Console};
 use crate::control::Word;
-use crate::files::cannot_write;
+use crate::files::outputs::{Guard, failure};
+use crate::files::{self, cannot_write, unless_pipe_closed};
 use crate::flags::Flags;
 use anyhow::{Context, Result};
+use calor_output::{Kind, Output, mask_credentials};
 use calor_profile::printable;
-use calor_record::{CountOptions, CountUpdate, Ending, Output, Scope, Target};
+use calor_record::{CountOptions, CountUpdate, Ending, Scope, Target};
 use calor_stat::{Printer, Reading, Summary};
 use std::cell::RefCell;
 use std::fs::File;
@@ -22,7 +24,7 @@ pub(super) fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
         Some(Word::Prepare) => address.prepare(|console| stat(args, flags, console)),
         Some(word) => {
             flags.allow_only(&["control", "name"], &word.as_obstacle())?;
-            address.send(word, None)
+            address.send(word, None, false)
         }
     }
 }
@@ -40,8 +42,9 @@ impl Write for Shared<'_, '_> {
     }
 }
 
-fn open(path: &Path, append: bool) -> io::Result<File> {
-    let mut file = File::options().write(true).create(true).append(append).truncate(!append).open(path)?;
+/// Without an `output`, the counts are added to the file.
+fn open(path: &Path, output: Option<&Output>) -> io::Result<File> {
+    let mut file = output.map_or_else(|| files::open_to_append(path), Output::begin)?;
     writeln!(file, "# started on {}\n", jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y"))?;
     Ok(file)
 }
@@ -50,12 +53,19 @@ fn open(path: &Path, append: bool) -> io::Result<File> {
 fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     let options = args.options(flags)?;
     let path = args.output();
-    path.map(Output::reserve).transpose()?;
+    let guard = Guard { force: args.force, command: &args.target.command };
+    if let Some(path) = path {
+        Guard { force: args.force || args.append, ..guard }.check(path, Kind::Counts)?;
+    }
     let target = args.target.find((!args.cgroup.is_empty()).then_some(Scope::System(None)), console)?;
-    let options = CountOptions { target, control: console.control(!args.target.restart), ..options };
+    let output = path.filter(|_| !args.append).map(|path| guard.reserve(path, Kind::Counts)).transpose()?;
+    let control = console.control(!args.target.restart, output.clone());
+    let starts_paused = control.as_ref().is_some_and(|control| control.paused);
+    let options = CountOptions { target, control, ..options };
 
     let console = RefCell::new(console);
-    let file = path.map(|path| open(path, args.append).with_context(|| cannot_write(path))).transpose()?;
+    let file =
+        path.map(|path| open(path, output.as_ref()).with_context(|| cannot_write(path))).transpose()?;
     let out: Box<dyn Write> =
         file.map_or_else(|| Box::new(Shared(&console)) as Box<dyn Write>, |file| Box::new(file));
     let mut printer = Printer::new(BufWriter::new(out), args.style());
@@ -67,7 +77,13 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     };
     while runs.len() < args.repeat as usize {
         let counted = calor_record::count(&options, |update| match update {
-            CountUpdate::Started => console.borrow_mut().ready(),
+            CountUpdate::Started => {
+                // A failure is reported at the end, when this is tried again.
+                if let Some(output) = output.as_ref().filter(|_| !starts_paused) {
+                    output.publish().ok();
+                }
+                console.borrow_mut().ready();
+            }
             CountUpdate::Interval(reading) => written = print_interval(&mut printer, reading),
         })?;
         for line in counted.details.iter().filter(|_| args.verbose) {
@@ -81,12 +97,22 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
             break;
         }
     }
+    if starts_paused && output.as_ref().is_some_and(|output| !output.is_published()) {
+        console.borrow_mut().say("counting was never started, so nothing has been written");
+        return Ok(status);
+    }
     let summary = Summary::of(&runs);
     let printed = match runs.pop().filter(|_| options.interval.is_some()) {
         Some(reading) => print_interval(&mut printer, reading).and_then(|()| printer.notes(&summary)),
         None => printer.total(&title(&options.target), &summary),
     };
-    written.and(printed).with_context(|| cannot_write(path.unwrap_or(Path::new("standard error"))))?;
+    let written = written.and(printed).and_then(|()| output.as_ref().map_or(Ok(()), Output::publish));
+    match path.filter(|path| path.is_file()) {
+        Some(path) => written.map_err(|cause| failure(path, &cause))?,
+        None => unless_pipe_closed(
+            written.with_context(|| cannot_write(path.unwrap_or(Path::new("standard error")))),
+        )?,
+    }
     if let Some(path) = path.filter(|_| args.control.is_some()) {
         console.borrow_mut().say(&format!("the counts are in {}", path.display()));
     }
@@ -97,10 +123,10 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
 fn title(target: &Target) -> String {
     let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     match &target.scope {
-        Scope::Command => format!(
-            "'{}'",
-            target.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
-        ),
+        Scope::Command => {
+            let words: Vec<_> = target.command.iter().map(|word| word.to_string_lossy()).collect();
+            format!("'{}'", mask_credentials(&words).join(" "))
+        }
         Scope::Running(running) if running.pids.is_empty() => format!("thread id '{}'", list(&running.tids)),
         Scope::Running(running) => format!("process id '{}'", list(&running.pids)),
         Scope::System(_) if target.cpus.is_empty() => "'system wide'".into(),

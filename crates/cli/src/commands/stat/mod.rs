@@ -27,7 +27,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
             let control = args.control.map(|word| (word, &*args.name));
             let wish = Wish {
                 output: args.output().map(Into::into),
-                result: Outcome::Counts { append: args.append },
+                result: Outcome::Counts { append: args.append, force: args.force },
             };
             Request { verb: "stat", address, args: &args.remote, flags, control, ability: None }.run(wish)
         }

@@ -1,1 +1,60 @@
 //! The program, the user's files and the user's secrets are as they would be without Calor.
+
+mod files;
+mod heap;
+mod names;
+mod node;
+mod real_programs;
+mod secrets;
+mod signals;
+mod statuses;
+
+use crate::lab::{CALOR, Lab, succeed};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+/// The ways of running a command under Calor, each as the words before it.
+const MODES: [&str; 7] = [
+    "calor record --",
+    "calor record --engine ptrace --",
+    "calor record --heap --",
+    "calor record --every 1 --",
+    "calor record --toggle-signal RTMIN --",
+    "calor hotspot -l 2 --",
+    "calor stat --",
+];
+
+/// A lab with the library of `--heap` beside Calor.
+fn lab_for_all_modes() -> Lab {
+    let lab = Lab::new();
+    let library = Path::new(CALOR).with_file_name("deps/libohhidebug.so");
+    succeed(Command::new("cp").arg(library).arg(lab.path("")));
+    lab
+}
+
+fn write(lab: &Lab, name: &str, text: &str) {
+    std::fs::write(lab.path(name), text).unwrap();
+    std::fs::set_permissions(lab.path(name), std::fs::Permissions::from_mode(0o777)).unwrap();
+}
+
+fn read(lab: &Lab, name: &str) -> Vec<u8> {
+    std::fs::read(lab.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+}
+
+fn mode(lab: &Lab, name: &str) -> u32 {
+    lab.path(name).metadata().unwrap_or_else(|cause| panic!("{name}: {cause}")).permissions().mode() & 0o777
+}
+
+/// The command that a profile is of.
+fn command_of(lab: &Lab, profile: &str) -> String {
+    let info: serde_json::Value =
+        serde_json::from_str(&lab.run(&format!("calor info --json {profile}")).0).unwrap();
+    info["command"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|word| word.as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
+}

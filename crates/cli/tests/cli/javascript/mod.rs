@@ -16,7 +16,7 @@ fn newer(program: &str) -> Option<String> {
 }
 
 /// The Node on the path, and the newest.
-fn nodes() -> impl Iterator<Item = String> {
+pub fn nodes() -> impl Iterator<Item = String> {
     ["node".to_owned()].into_iter().chain(newer("node"))
 }
 

@@ -1,0 +1,33 @@
+use super::lab_for_all_modes;
+use crate::lab::text;
+
+#[test]
+fn threads_coroutines_and_handlers_with_little_stack_are_recorded_and_survive() {
+    let lab = lab_for_all_modes();
+    lab.cc("small_stacks.c", "small_stacks", "-Wl,-z,now");
+    assert_eq!(lab.run("calor record --heap ./small_stacks").0, lab.run("./small_stacks").0);
+    let stacks = lab.folded("--event alloc-bytes");
+    for place in ["in_thread", "in_coroutine", "in_forked_coroutine", "in_handler"] {
+        assert_eq!(stacks.under(place), 10 * 200_000, "{place}\n{stacks}");
+    }
+}
+
+#[test]
+fn a_sanitizer_build_starts_and_still_finds_its_bugs() {
+    let lab = lab_for_all_modes();
+    lab.cc("overflow.c", "overflow", "-g -fsanitize=address");
+    for before in ["", "env ASAN_OPTIONS=detect_leaks=0"] {
+        assert_eq!(lab.run(&format!("calor record --heap {before} ./overflow 199999")).0, "1\n");
+        assert_eq!(lab.folded("--event alloc-bytes").under("fill"), 200_000);
+    }
+    let output = lab.output("calor record --heap ./overflow 200000");
+    assert!(output.status.code() == Some(1) && text(&output.stderr).contains("heap-buffer-overflow"));
+}
+
+#[test]
+fn the_environment_stays_harmless_after_the_recording() {
+    let lab = lab_for_all_modes();
+    lab.setup("mkdir 'my tools' && cp calor libohhidebug.so 'my tools'");
+    lab.run("'my tools/calor' record --heap sh -c 'export -p >saved'");
+    assert_eq!(lab.run("sh -c '. ./saved; /bin/echo fine'"), ("fine\n".into(), String::new()));
+}

@@ -1,0 +1,146 @@
+use super::{read, write};
+use crate::javascript::nodes;
+use crate::lab::{Lab, Running, skipped_unless, text, wait_until};
+
+const BUSY: &str =
+    "function busy() { let sum = 0; for (let i = 0; i < 3e8; i++) sum ^= i; return sum; } busy();";
+
+fn sockets(process: &Running) -> usize {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().flatten();
+    descriptors
+        .filter(|it| it.path().read_link().is_ok_and(|to| to.to_string_lossy().starts_with("socket:")))
+        .count()
+}
+
+#[test]
+fn no_process_finds_anything_of_calors_in_its_environment() {
+    let lab = Lab::new();
+    write(
+        &lab,
+        "show.js",
+        "console.log(process.env, process.execArgv); console.log(require('child_process').execSync('env') + '')",
+    );
+    for node in nodes() {
+        let script = format!("export -p; tr -s '\\0' '\\n' </proc/$$/environ; bash -c env; {node} show.js");
+        write(&lab, "script", &script);
+        for caller in ["env", "env LD_PRELOAD=libm.so.6 NODE_OPTIONS=--no-warnings"] {
+            let alone = lab.run(&format!("{caller} sh script")).0;
+            for flags in ["", "--node-agent-everywhere"] {
+                assert_eq!(lab.run(&format!("{caller} calor record {flags} sh script")).0, alone);
+            }
+        }
+    }
+}
+
+#[test]
+fn node_starts_under_its_permission_model_and_with_options_from_a_file() {
+    let lab = Lab::new();
+    write(&lab, "app.js", "console.log(process.title)");
+    write(&lab, "options.env", "NODE_OPTIONS=--title=mine");
+    for node in nodes() {
+        let flag =
+            if lab.run(&format!("{node} --help")).0.contains(" --permission") { "" } else { "experimental-" };
+        let permission = format!("--{flag}permission --allow-fs-read={}", lab.path("app.js").display());
+        for command in [
+            format!("{node} {permission} app.js"),
+            format!("sh -c '{node} {permission} app.js; true'"),
+            format!("env NODE_OPTIONS='{permission}' {node} app.js"),
+            format!("{node} --env-file=options.env app.js"),
+        ] {
+            assert_eq!(lab.run(&format!("calor record -- {command}")).0, lab.run(&command).0, "{command}");
+        }
+    }
+}
+
+#[test]
+fn node_starts_in_a_sandbox_with_its_own_temporary_folder() {
+    let lab = Lab::new();
+    if skipped_unless(lab.as_anyone("unshare -rm true").status().unwrap().success(), "a mount namespace") {
+        return;
+    }
+    lab.setup("mkdir tmp");
+    for flags in ["", "--node-agent-everywhere"] {
+        let sandbox = "unshare -rm sh -c 'mount -t tmpfs none tmp; node -p 6*7 2>&1'";
+        let output =
+            lab.as_anyone(&format!("env TMPDIR=tmp calor record {flags} -- sh -c \"{sandbox}\"")).output();
+        assert_eq!(text(&output.unwrap().stdout), "42\n");
+    }
+}
+
+#[test]
+fn a_daemon_starts_node_and_workers_after_the_recording() {
+    let lab = Lab::new();
+    lab.setup("mkdir -m 777 tmp");
+    let daemon = "const fs = require('fs');
+        fs.writeFileSync('up', '');
+        const timer = setInterval(() => {
+            if (!fs.existsSync('go')) return;
+            clearInterval(timer);
+            console.log(require('child_process').execSync('node -p 1+1 2>&1') + '');
+            new (require('worker_threads').Worker)('console.log(\"worker\")', { eval: true });
+        }, 20);";
+    write(&lab, "daemon.js", daemon);
+    write(
+        &lab,
+        "start",
+        "(node daemon.js; node -p 3; echo end) >said 2>&1 & until [ -e up ]; do sleep 0.05; done",
+    );
+    lab.run("env TMPDIR=tmp calor record sh start");
+    lab.run("env TMPDIR=tmp calor record sh -c :");
+    lab.setup("touch go");
+    wait_until("the daemon has ended", || text(&read(&lab, "said")).contains("end"));
+    assert_eq!(text(&read(&lab, "said")), "2\n\nworker\n3\nend\n");
+    wait_until("a later recording has removed the folder", || {
+        lab.run("env TMPDIR=tmp calor record sh -c :");
+        lab.path("tmp").read_dir().unwrap().count() == 0
+    });
+}
+
+#[test]
+fn javascript_has_names_behind_launchers_and_on_request_behind_anything() {
+    let lab = Lab::new();
+    write(&lab, "busy.js", BUSY);
+    write(&lab, "tool", &format!("#!/usr/bin/env node\n{BUSY}"));
+    write(&lab, "Makefile", "all:\n\ttimeout 100 ./tool\n");
+    write(&lab, "pool.js", "new (require('worker_threads').Worker)('./busy.js', { execArgv: [], env: {} })");
+    for (arguments, is_named) in [
+        ("bash -c 'true; make'", true),
+        ("node pool.js", true),
+        ("perl -e 'exec qw(node busy.js)'", false),
+        ("--node-agent-everywhere perl -e 'exec qw(node busy.js)'", true),
+    ] {
+        let stacks = lab.record(arguments);
+        assert_eq!(stacks.under("busy") > 0, is_named, "{arguments}\n{stacks}");
+    }
+}
+
+#[test]
+fn a_plain_attach_sends_no_signal_and_opens_no_port() {
+    let lab = Lab::new();
+    for handler in ["process.on('SIGUSR1', () => process.exit(3));", ""] {
+        write(&lab, "service.js", &format!("{handler} console.log('ready'); setInterval(() => {{}}, 10)"));
+        let mut process = Running::when_ready(&mut lab.sh("node --inspect-port=0 service.js 2>said"));
+        let told = lab.run(&format!("calor record -d 0.5 -p {}", process.pid())).1;
+        lab.run(&format!("calor hotspot -d 0.2 -p {}", process.pid()));
+        assert!(told.contains("--node-inspector"), "{told}");
+        assert_eq!(
+            (process.0.try_wait().unwrap(), sockets(&process), read(&lab, "said")),
+            (None, 0, Vec::new())
+        );
+    }
+}
+
+#[test]
+fn an_inspector_that_opens_after_calor_has_gone_is_closed() {
+    let lab = Lab::new();
+    let script = "console.log('ready');
+        require('child_process').execSync('until [ -e go ]; do sleep 0.05; done', { stdio: 'ignore' });
+        setInterval(() => {}, 10);";
+    write(&lab, "blocked.js", script);
+    let process = Running::when_ready(&mut lab.sh("node --inspect-port=0 blocked.js 2>said"));
+    let told = lab.run(&format!("calor record --node-inspector -d 0.1 -p {}", process.pid())).1;
+    assert!(told.contains("has not answered"), "{told}");
+    lab.setup("touch go");
+    wait_until("the inspector has opened", || text(&read(&lab, "said")).contains("Debugger listening"));
+    wait_until("the inspector is closed", || sockets(&process) == 0);
+}

@@ -1,0 +1,43 @@
+use super::lab_for_all_modes;
+use crate::lab::{Lab, text};
+
+/// Runs a line whose standard output, and with `both` its standard error too, is a pipe that no one reads.
+fn into_closed_pipe(lab: &Lab, line: &str, both: bool) -> (Option<i32>, String) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = lab.sh(line);
+    if both {
+        command.stderr(writer.try_clone().unwrap());
+    }
+    let output = command.stdout(writer).output().unwrap();
+    (output.status.code(), text(&output.stderr))
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_leaves_the_commands_status() {
+    let lab = lab_for_all_modes();
+    for mode in ["record --report", "record --heap --report", "hotspot", "stat", "stat -I 10"] {
+        for both in [false, true] {
+            let (status, said) =
+                into_closed_pipe(&lab, &format!("calor {mode} -- sh -c 'sleep 0.05; exit 7'"), both);
+            assert!(status == Some(7) && !said.contains("pipe"), "{mode}: {status:?} {said}");
+        }
+    }
+}
+
+#[test]
+fn a_recording_into_a_pipe_that_closes_is_a_failure() {
+    let lab = lab_for_all_modes();
+    lab.run("mkfifo fifo && mkdir tmp");
+    for mode in ["", "--heap"] {
+        let command = "sh -c \"until [ -e closed ]; do :; done\"";
+        let line = format!(
+            "rm -f closed; (: <fifo; touch closed) & TMPDIR=tmp calor record {mode} -o fifo {command}"
+        );
+        let output = lab.output(&format!("sh -c '{line}'"));
+        assert!(
+            output.status.code() == Some(1) && text(&output.stderr).contains("cannot write fifo"),
+            "{mode}"
+        );
+    }
+}
