@@ -83,6 +83,27 @@ impl Event {
         checked(unsafe { ioctls::DISABLE(self.file.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Changes how often it is sampled. Inherited copies keep their own period.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the descriptor is an open event, and the request reads one word.
+        checked(unsafe { libc::ioctl(self.file.as_raw_fd(), abi::PERIOD as _, &raw const period) }).map(drop)
+    }
+
+    /// Has the kernel send `signal` to the thread `tid` at each sample, until the event is closed.
+    pub fn signal_at_each_sample(&self, tid: u32, signal: i32) -> io::Result<()> {
+        // From `asm-generic/fcntl.h`.
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let (fd, owner) = (self.file.as_raw_fd(), [F_OWNER_TID, tid as i32]);
+        // SAFETY: the descriptor is open, and `owner` is laid out as `struct f_owner_ex`.
+        unsafe {
+            checked(libc::fcntl(fd, F_SETOWN_EX, &raw const owner))?;
+            checked(libc::fcntl(fd, F_SETSIG, signal))?;
+            checked(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
+        }
+    }
+
     /// Its total, with that of its inherited copies, ended or not.
     pub fn count(&self) -> io::Result<Count> {
         let mut bytes = [0; 40];

@@ -43,6 +43,8 @@ pub struct Options {
     pub is_unhurried: bool,
     /// Whether a stopping signal ends the recording at once, and is not left to the command.
     pub ends_on_signal: bool,
+    /// Whether a thread whose stacks are too deep for the kernel's copy may be traced to read them.
+    pub may_trace: bool,
     /// How to sample.
     pub engine: EngineChoice,
     /// Where to find debug files.
@@ -81,6 +83,7 @@ impl Options {
             interval: None,
             is_unhurried: false,
             ends_on_signal: false,
+            may_trace: true,
             engine: EngineChoice::Auto,
             locator: Locator::default(),
             control: None,

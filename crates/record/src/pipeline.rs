@@ -209,6 +209,11 @@ impl Pipeline {
         self.shared.has_failed.load(Ordering::Relaxed)
     }
 
+    /// How near the backlog is to having stacks shortened, from 0 to 1.
+    pub fn fullness(&self) -> f64 {
+        self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / CROWDED as f64
+    }
+
     /// The snapshots that have turned out too short since the last call.
     pub fn take_short_copies(&self) -> Vec<ShortCopy> {
         std::mem::take(&mut self.shared.short_copies.lock().unwrap_or_else(PoisonError::into_inner))

@@ -1,6 +1,10 @@
 //! What `/proc` says about processes, by `proc(5)`. Paths and names there need not be UTF-8, and a
 //! process may vanish at any moment, so each answer is optional.
 
+mod thread;
+
+pub(crate) use thread::{Schedstat, SignalSets, children, code_kb, process_and_parent, runnable_threads};
+
 use calor_perf_event::{FileIdentity, Mapping, Task, parse_cpus};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -62,8 +66,8 @@ pub(crate) fn threads(pid: u32) -> Vec<Task> {
 }
 
 /// A thread's CPU time. For one that is on a CPU it may be a scheduler tick old.
-pub(crate) fn cpu_time_ns(Task { pid, tid }: Task) -> Option<u64> {
-    text(format!("/proc/{pid}/task/{tid}/schedstat"))?.split(' ').next()?.parse().ok()
+pub(crate) fn cpu_time_ns(task: Task) -> Option<u64> {
+    Some(Schedstat::of(task)?.cpu_ns)
 }
 
 /// Some fields of `stat`.
@@ -77,6 +81,13 @@ pub(crate) struct Stat {
     pub ticks: [u64; 2],
     pub threads: u64,
     pub cpu: u32,
+    /// Whether it has forked, and not called `execve` since.
+    pub is_fresh_fork: bool,
+    pub virtual_bytes: u64,
+    /// Where its code, its stack and its arguments begin. The first is 0 once it has given up its memory.
+    pub image: [u64; 3],
+    /// The signal that its parent gets when it ends. A thread other than the first has -1.
+    pub exit_signal: i32,
 }
 
 impl Stat {
@@ -93,7 +104,13 @@ impl Stat {
         matches!(self.state, 'S' | 'D' | 'T' | 'I')
     }
 
+    /// Whether it is a zombie, or past that.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+
     fn parse(line: &str) -> Option<Self> {
+        const PF_FORKNOEXEC: u64 = 0x40;
         let (name, rest) = line.split_once(" (")?.1.rsplit_once(") ")?;
         let fields: Vec<_> = rest.split(' ').collect();
         // The manual counts from 1, and the state is its third.
@@ -106,13 +123,17 @@ impl Stat {
             ticks: [number(14)? + number(16)?, number(15)? + number(17)?],
             threads: number(20)?,
             cpu: number(39)? as u32,
+            is_fresh_fork: number(9)? & PF_FORKNOEXEC != 0,
+            virtual_bytes: number(23)?,
+            image: [number(26)?, number(28)?, number(48)?],
+            exit_signal: fields.get(38 - 3)?.parse().ok()?,
         })
     }
 }
 
 /// A process whose first thread has ended is a zombie, though its other threads run on.
 pub(crate) fn is_running(pid: u32) -> bool {
-    Stat::of_process(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.threads > 1)
+    Stat::of_process(pid).is_some_and(|stat| !stat.has_ended() || stat.threads > 1)
 }
 
 /// Whether a thread has ended or given up its memory, after which it has no owner.
@@ -124,6 +145,7 @@ pub(crate) fn is_ending(task: Task) -> bool {
 /// A line of `maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Area {
+    pub readable: bool,
     pub executable: bool,
     pub mapping: Mapping,
 }
@@ -149,7 +171,7 @@ fn area(line: &[u8]) -> Option<Area> {
         path: fields.next().unwrap_or_default().trim_ascii_start().into(),
         identity: FileIdentity::Inode(inode.parse().ok()?, 0),
     };
-    Some(Area { executable: permissions.contains('x'), mapping })
+    Some(Area { readable: permissions.contains('r'), executable: permissions.contains('x'), mapping })
 }
 
 /// The CPUs that are online, in ascending order.

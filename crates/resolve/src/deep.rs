@@ -48,16 +48,20 @@ struct Batch {
 
 impl Batch {
     fn close(&mut self, done: &mut Vec<Unwound>) {
-        let Self { mut samples, mut stops, due } = std::mem::take(self);
+        let Self { mut samples, stops, due } = std::mem::take(self);
         let most = if stops.is_empty() { 0 } else { MOST_OVER_DUE * due + LEAD_SAMPLES };
         let covered = samples.split_off(samples.len().saturating_sub(most));
         done.append(&mut samples);
+        let mut last = None;
         for (index, sample) in covered.iter().enumerate() {
-            let nearest = (2 * index + 1) * stops.len() / (2 * covered.len());
-            stops[nearest].weight += sample.weight;
-            stops[nearest].count += 1;
+            let stop = (2 * index + 1) * stops.len() / (2 * covered.len());
+            // Weight stays on the CPU where it was spent.
+            match done.last_mut().filter(|_| last == Some((stop, sample.cpu))) {
+                Some(row) => (row.weight, row.count) = (row.weight + sample.weight, row.count + 1),
+                None => done.push(Unwound { weight: sample.weight, cpu: sample.cpu, ..stops[stop].clone() }),
+            }
+            last = Some((stop, sample.cpu));
         }
-        done.extend(stops.into_iter().filter(|stop| stop.count > 0));
     }
 }
 
@@ -107,7 +111,7 @@ impl DeepSamples {
         if batch.stops.len() >= BATCH_STOPS || has_new_rate {
             batch.close(done);
         }
-        batch.stops.push(Unwound { weight: 0, count: 0, ..stop });
+        batch.stops.push(stop);
         batch.due += due as usize;
     }
 

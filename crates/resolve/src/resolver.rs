@@ -27,6 +27,8 @@ pub struct ShortCopy {
     pub sp: u64,
     /// How many bytes from there upwards the walk wanted so far.
     pub wanted: u64,
+    /// How many of the thread's last 64 samples had a copy that was too short, this one included.
+    pub recent: u32,
     /// Whether it was the stack of a wait.
     pub is_wait: bool,
     /// Whether it was read at a [stop](Record::Stop).
@@ -306,11 +308,20 @@ impl Resolver {
             }
             user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.links),
         };
+        if !is_stop && !is_wait {
+            thread.short_copies = thread.short_copies << 1 | u64::from(walk.end == StackEnd::CopyEnded);
+        }
         if walk.end == StackEnd::CopyEnded
             && let Some(leaf) = self.links.first()
         {
-            self.short_copy =
-                Some(ShortCopy { task: sample.task, sp: leaf.sp, wanted: walk.reach, is_wait, is_stop });
+            self.short_copy = Some(ShortCopy {
+                task: sample.task,
+                sp: leaf.sp,
+                wanted: walk.reach,
+                recent: thread.short_copies.count_ones(),
+                is_wait,
+                is_stop,
+            });
         }
 
         self.places.clear();

@@ -22,6 +22,8 @@ pub(crate) struct Process {
 pub(crate) struct ThreadState {
     name: String,
     pub deep: DeepSamples,
+    /// A bit for each of its last samples, set if the copy was too short.
+    pub short_copies: u64,
     /// The stack pointers of its last stack's frames.
     pub last_frames: Vec<u64>,
     pub waiting: Waiting,

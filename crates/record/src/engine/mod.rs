@@ -1,8 +1,10 @@
 //! The ways of taking samples, behind one interface. Each speaks in the resolver's records.
 
 mod clocks;
+mod memory;
 mod perf;
 mod ptrace;
+mod tracer;
 mod waits;
 
 pub(crate) use perf::{check_descriptors, probe};
@@ -18,6 +20,8 @@ use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
 
 const LOST_SWITCHES: &str = "Records of context switches were lost, so the waiting time is too low.";
+const UNTRACEABLE: &str = "Some threads could not be sampled without perf events, because they are privileged or \
+                           have a debugger. Their time is shown as unsampled.";
 
 pub(crate) trait Engine: Send {
     /// Sleeps until there is work, or for 20 ms at most (90 if unhurried). True if `signals` may be readable.
@@ -71,6 +75,10 @@ pub(crate) struct Losses {
     pub records: u64,
     pub switches: u64,
     pub throttled: u64,
+    /// How often a thread was found to have run while it could not be traced.
+    pub untraceable: u64,
+    /// The lowest frequency that the engine has gone down to by itself.
+    pub lowered_to: Option<u64>,
 }
 
 impl Losses {
@@ -81,11 +89,23 @@ impl Losses {
     /// The account of what has been missed since `self`, which catches up.
     pub fn advance_to(&mut self, later: Losses) -> Account {
         let earlier = std::mem::replace(self, later);
+        let mut notes = Vec::new();
+        if later.switches > earlier.switches {
+            notes.push(LOST_SWITCHES.into());
+        }
+        if later.untraceable > earlier.untraceable {
+            notes.push(UNTRACEABLE.into());
+        }
+        if let Some(frequency) = later.lowered_to.filter(|_| later.lowered_to != earlier.lowered_to) {
+            notes.push(format!(
+                "For a while Calor sampled at {frequency} Hz, so as not to lose samples. Each of those weighs more."
+            ));
+        }
         Account {
             lost_samples: later.samples - earlier.samples,
             lost_records: later.records - earlier.records,
             throttled_samples: later.throttled - earlier.throttled,
-            notes: (later.switches > earlier.switches).then(|| LOST_SWITCHES.into()).into_iter().collect(),
+            notes,
             ..Account::default()
         }
     }
@@ -96,6 +116,7 @@ impl Losses {
 pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
     let arch = Arch::HOST.ok_or(Error::Architecture)?;
     let mut notices = Vec::new();
+    options.may_trace &= !matches!(options.target.scope, Scope::System(_)) && !options.is_unhurried;
     match &options.target.scope {
         Scope::Running(running) => options.target.scope = Scope::Running(running.checked()?),
         Scope::System(cgroup)

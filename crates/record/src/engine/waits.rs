@@ -3,23 +3,26 @@
 //! Only root gets a sample when a thread leaves its CPU, and no one gets one for a thread that had left it
 //! before the recording. But `/proc` gives a blocked thread's stack pointer and program counter, and its
 //! stack keeps still. Such a look is held back until the switch records show that it fell within the wait.
+//! A look also completes a sample whose copy was too short.
 
+use super::memory::{LARGEST_STACK, Mappings, StackReader};
 use crate::pipeline::Pipeline;
-use crate::system::{now, read_memory};
+use crate::system::now;
 use crate::{CallStacks, Clock, Options, proc};
 use calor_perf_event::{Switch, Task};
 use calor_profile::StackEnd;
-use calor_resolve::{Record, Sample, Snapshot, UserStack};
+use calor_resolve::{KernelStack, Record, Sample, ShortCopy, UserStack};
 use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-const COPY: usize = 64 << 10;
+/// What is copied of a stack where no more is wanted than the kernel would copy.
+const KERNELS_COPY: usize = 64 << 10;
 /// How long one round of looks may keep the rings waiting.
 const BUDGET_NS: u64 = 1_000_000;
 
 pub(super) struct Waits {
     event: u16,
-    arch: Arch,
+    reader: StackReader,
     wants_callers: bool,
     clock: Clock,
     paused: bool,
@@ -28,15 +31,31 @@ pub(super) struct Waits {
     sampled: HashSet<Task>,
     unseen: BTreeSet<Task>,
     looks: HashMap<Task, Sample<'static>>,
-    buffer: Vec<u8>,
+    mappings: HashMap<u32, Mappings>,
+    /// Threads whose waits have had copies that were too short.
+    deep: HashMap<Task, DeepThread>,
+}
+
+struct DeepThread {
+    reader: StackReader,
+    /// What the kernel's sample of its last wait had, which a look cannot see.
+    registers: Option<Registers>,
+    kernel: Option<KernelStack>,
 }
 
 impl Waits {
     /// `event` is the position of the event that holds waiting time.
     pub fn new(arch: Arch, event: usize, options: &Options, paused: bool) -> Self {
+        let most_bytes = match options.call_stacks {
+            CallStacks::Unwound { expand: false, bytes } => {
+                bytes.map_or(KERNELS_COPY, |bytes| bytes as usize)
+            }
+            CallStacks::None => 0,
+            _ => LARGEST_STACK,
+        };
         Self {
             event: event as u16,
-            arch,
+            reader: StackReader::new(arch, most_bytes),
             wants_callers: options.call_stacks != CallStacks::None,
             clock: options.clock,
             paused,
@@ -44,7 +63,8 @@ impl Waits {
             sampled: HashSet::new(),
             unseen: BTreeSet::new(),
             looks: HashMap::new(),
-            buffer: vec![0; COPY],
+            mappings: HashMap::new(),
+            deep: HashMap::new(),
         }
     }
 
@@ -66,13 +86,26 @@ impl Waits {
             }
             Record::Switch { .. } => return,
             Record::Sample(ref sample) if sample.event == self.event => {
-                self.sampled
-                    .extend((sample.task.pid != 0 && sample.task.tid != u32::MAX).then_some(sample.task));
+                if let Some(deep) = self.deep.get_mut(&sample.task) {
+                    deep.kernel.clone_from(&sample.kernel);
+                    deep.registers = match &sample.user {
+                        UserStack::Snapshot(snapshot) => Some((*snapshot.registers).clone()),
+                        _ => None,
+                    };
+                } else if sample.task.pid != 0 && sample.task.tid != u32::MAX {
+                    self.sampled.insert(sample.task);
+                }
                 sample.task
             }
             Record::Exit(task) => {
                 self.looks.remove(&task);
+                self.deep.remove(&task);
+                self.mappings.remove(&task.pid);
                 self.note(task, Switch::In);
+                return pipeline.push(record);
+            }
+            Record::Name { task, exec: true, .. } => {
+                self.mappings.remove(&task.pid);
                 return pipeline.push(record);
             }
             _ => return pipeline.push(record),
@@ -87,10 +120,44 @@ impl Waits {
         self.unseen.remove(&task);
         if kind == Switch::In {
             self.waiting.remove(&task);
+            if let Some(deep) = self.deep.get_mut(&task) {
+                (deep.registers, deep.kernel) = (None, None);
+            }
         } else {
             self.waiting.insert(task, kind);
             self.unseen.extend((kind == Switch::Blocked && !has_stack).then_some(task));
         }
+    }
+
+    /// Has a thread looked at in this wait and its later ones, since a copy of its stack was too short.
+    pub fn look_deeper(&mut self, short: ShortCopy) {
+        let is_new = !self.deep.contains_key(&short.task);
+        let deep = DeepThread { reader: self.reader, registers: None, kernel: None };
+        let has_grown = self.deep.entry(short.task).or_insert(deep).reader.reach_further(short.wanted);
+        if (is_new || has_grown) && self.waiting.get(&short.task) == Some(&Switch::Blocked) {
+            self.unseen.insert(short.task);
+        }
+    }
+
+    /// Whether some waits have whole stacks only if they are looked at in time.
+    pub fn has_deep_threads(&self) -> bool {
+        !self.deep.is_empty()
+    }
+
+    /// A blocked thread's stack, or `None` if it is not blocked now.
+    fn stack_of(&mut self, task: Task) -> std::io::Result<Option<UserStack<'static>>> {
+        let Some([sp, pc]) = proc::blocked_at(task)? else { return Ok(None) };
+        if !self.wants_callers {
+            return Ok(Some(UserStack::Walked { frames: vec![pc], end: StackEnd::LeafOnly }));
+        }
+        let mappings = self.mappings.entry(task.pid).or_default();
+        if mappings.area_of(sp).is_none() {
+            mappings.0 = proc::areas(task).unwrap_or_default();
+        }
+        let deep = self.deep.get(&task);
+        let (reader, registers) =
+            deep.map_or((self.reader, None), |deep| (deep.reader, deep.registers.as_ref()));
+        Ok(reader.snapshot_blocked(task, registers, mappings)?.map(UserStack::Snapshot))
     }
 
     /// To be called once all records up to now have been pushed.
@@ -100,23 +167,20 @@ impl Waits {
         while let Some(task) = (!self.paused && now() < deadline).then(|| self.unseen.pop_first()).flatten() {
             let mut look =
                 Sample { event: self.event, task, cpu: calor_profile::NO_CPU, ..Sample::default() };
-            match proc::blocked_at(task) {
-                Ok(Some([sp, pc])) if self.wants_callers => {
-                    let len = read_memory(task, sp, &mut self.buffer);
-                    let mut registers = Registers::default();
-                    registers.pc = pc;
-                    registers.set(self.arch.sp(), sp);
-                    look.user = UserStack::Snapshot(Snapshot::new(registers, self.buffer[..len].to_vec()));
-                }
-                Ok(Some([_, pc])) => {
-                    look.user = UserStack::Walked { frames: vec![pc], end: StackEnd::LeafOnly }
-                }
+            look.kernel = self.deep.get(&task).and_then(|deep| deep.kernel.clone());
+            match self.stack_of(task) {
+                Ok(Some(stack)) => look.user = stack,
                 // It has been woken, or has not quite left its CPU.
                 Ok(None) => {
                     again.push(task);
                     continue;
                 }
-                Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {}
+                Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
+                    // The kernel's own sample says more than that.
+                    if self.deep.remove(&task).is_some() {
+                        continue;
+                    }
+                }
                 Err(_) => {
                     self.waiting.remove(&task);
                     continue;

@@ -151,13 +151,13 @@ impl Events {
         Count { lost: total.lost.saturating_sub(sources.map(|source| source.merged_ticks).sum()), ..total }
     }
 
-    /// Turns sampling on or off. Records of changes and of switches never stop.
-    pub fn switch(&self, on: bool) {
+    /// Turns sampling on in one gear, or off. Records of changes and of switches never stop.
+    pub fn switch(&self, on: bool, gear: usize) {
         let wanted = |role| match role {
             Role::Changes | Role::Switches => None,
-            Role::Sampler(_) | Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => {
-                Some(on)
-            }
+            Role::Sampler(_) => Some(on && gear == 0),
+            Role::SlowSampler(its) => Some(on && gear == its),
+            Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => Some(on),
         };
         for family in &self.families {
             for state in [false, true] {

@@ -2,7 +2,7 @@
 
 use super::anchors::Anchors;
 use super::events::Events;
-use super::plan::{Role, Wishes, expected_frequency};
+use super::plan::{Role, Wishes};
 use crate::engine::clocks::ThreadClocks;
 use crate::pipeline::Pipeline;
 use calor_perf_event::{Count, Record, Switch, Task};
@@ -38,7 +38,7 @@ impl Followed {
             ),
             anchors: Anchors::new(first_threads.keys().copied()),
             first_threads,
-            period_ns: first.code.is_clock().then(|| 1_000_000_000 / expected_frequency(first)),
+            period_ns: first.code.is_clock().then(|| 1_000_000_000 / events.plan.frequency(first)),
             has_waits: wishes.options.off_cpu,
             unswitched: HashSet::new(),
             began: 0,

@@ -2,28 +2,32 @@
 
 mod anchors;
 mod attach;
+mod deep;
 mod events;
 mod followed;
+mod governor;
 mod plan;
 pub(crate) mod probe;
 mod reader;
 mod totals;
+mod trigger;
 
 use super::{Started, setup, waits::Waits};
 use crate::child::{Held, Inheritance};
-use crate::{Error, Options, Scope, proc};
+use crate::{CallStacks, Error, Options, Scope, proc};
 use calor_perf_data::Description;
-use calor_perf_event::{Code, Rate, Start, Subject, Task};
+use calor_perf_event::{Attributes, Code, Inherit, Rate, Start, Subject, Task};
 use calor_profile::{Event, Unit};
 use calor_resolve::{Period, Setup};
 use calor_unwind::Arch;
+use deep::DeepStacks;
 use events::Events;
 use followed::Followed;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 use plan::{Plan, Wishes};
 use probe::{Choice, Probe};
-use reader::PerfEngine;
+use reader::{Parts, PerfEngine};
 use std::os::fd::AsFd;
 
 pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
@@ -77,13 +81,15 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
     log::info!(target: "Record", "rings of {} KB, and copies of {} bytes", events.plan.ring_bytes >> 10, events.plan.stack_bytes);
 
     let first = &wishes.events[0];
-    let period = match first.sampling.rate {
+    let period = match events.plan.rate {
         Rate::Period(period) => Period::Fixed(period),
         Rate::Frequency(frequency) if first.code.is_clock() => Period::Fixed(1_000_000_000 / frequency),
         Rate::Frequency(frequency) => Period::Cycles(1_000_000_000 / frequency),
     };
     let sees_kernel = first.modifiers.kernel;
+    let deep = deep_stacks(arch, &wishes, &events.plan);
     let setup = Setup {
+        deep_from: deep.deep_from(),
         period: wishes.accounts_by_thread().then_some(period),
         sees_kernel,
         ..setup(arch, options, wishes.events.iter().map(event_of).collect())
@@ -96,18 +102,35 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         rate: choice.sampling.rate,
         branches: choice.sampling.branches,
     };
+    let mut descriptions: Vec<_> = wishes.events.iter().map(describe).collect();
+    let rate = events.plan.rate;
+    descriptions[0].rate = rate;
+    let parts = Parts { totals, followed, deep, waits };
     Ok(Started {
-        engine: Box::new(PerfEngine::new(arch, events, &wishes, totals, followed, waits, old_threads)),
+        engine: Box::new(PerfEngine::new(arch, events, &wishes, parts, old_threads)),
         child,
         opening,
-        descriptions: wishes.events.iter().map(describe).collect(),
+        descriptions,
         setup,
         name: "perf",
-        rate: first.sampling.rate,
+        rate,
         kernel_frames: options.kernel_frames
             && wishes.events.iter().chain(&wishes.switches).any(|choice| choice.modifiers.kernel),
         notices,
     })
+}
+
+/// Threads are stopped only for an event that stands for their time, and never in a recording of other people's
+/// programs or one that is left on.
+fn deep_stacks(arch: Arch, wishes: &Wishes<'_>, plan: &Plan) -> DeepStacks {
+    let (options, first) = (wishes.options, &wishes.events[0]);
+    let expands = matches!(options.call_stacks, CallStacks::Unwound { expand: true, .. });
+    let may_trace = expands && options.may_trace && wishes.accounts_by_thread() && options.branches.is_none();
+    let mut trigger = Attributes { code: Code::CPU_CLOCK, inherit: Inherit::Nothing, ..wishes.base };
+    trigger.modifiers.kernel = first.modifiers.kernel;
+    let period_ns = 1_000_000_000 / plan.frequency(first);
+    let settings = deep::Settings { arch, clock: options.clock, trigger, period_ns };
+    DeepStacks::new(if expands { plan.stack_bytes.into() } else { 0 }, may_trace.then_some(settings))
 }
 
 fn event_of(choice: &Choice) -> Event {
@@ -136,7 +159,14 @@ fn shortfalls(wishes: &Wishes<'_>, plan: &Plan, page: usize) -> impl Iterator<It
             if pages.is_some() { "-m" } else { "`ulimit -l`" }
         )
     });
-    smaller_rings.into_iter().chain(shorter_copy)
+    let lower_rate = match plan.rate {
+        Rate::Frequency(frequency) if plan.rate != wishes.events[0].sampling.rate => Some(format!(
+            "Sampling at {frequency} Hz, so that whole stacks fit the buffers. A higher {} allows more.",
+            if pages.is_some() { "-m" } else { "`ulimit -l`" }
+        )),
+        _ => None,
+    };
+    smaller_rings.into_iter().chain(lower_rate).chain(shorter_copy)
 }
 
 /// Refuses at once what would fail halfway, or leave no descriptor to open a binary with.

@@ -3,6 +3,7 @@
 //! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
 //! A CPU has a ring for each [`Lane`], so that a flood of samples cannot crowd out a mapping or a switch.
 
+use super::governor::GEARS;
 use super::probe::Choice;
 use crate::{CallStacks, Options, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
@@ -15,6 +16,8 @@ const LARGEST_RING: usize = 32 << 20;
 const SMALLEST_RING: usize = 64 << 10;
 /// For all CPUs together.
 const MAX_RING_MEMORY: usize = 256 << 20;
+/// The rate is not halved below this to make the copies fit.
+const LOWEST_FIRST_GEAR: usize = 500;
 /// What is assumed of a counter with a fixed period.
 const GUESSED_FREQUENCY: u64 = 4000;
 /// What a burst comes to.
@@ -37,6 +40,8 @@ pub(super) enum Lane {
 pub(super) enum Role {
     /// Samples the event at this position.
     Sampler(usize),
+    /// Stands in for the only sampler, at the rate of this position in [`GEARS`].
+    SlowSampler(usize),
     /// Gives the stacks of waits, the event at this position.
     SwitchSampler(usize),
     Switches,
@@ -53,7 +58,7 @@ pub(super) enum Role {
 impl Role {
     pub fn lane(self) -> Option<Lane> {
         match self {
-            Self::Sampler(_) => Some(Lane::Samples),
+            Self::Sampler(_) | Self::SlowSampler(_) => Some(Lane::Samples),
             Self::SwitchSampler(_) => Some(Lane::SwitchSamples),
             Self::Switches => Some(Lane::Switches),
             Self::Changes => Some(Lane::Changes),
@@ -66,6 +71,7 @@ impl Role {
     pub fn event(self) -> Option<usize> {
         match self {
             Self::Sampler(event) | Self::SwitchSampler(event) => Some(event),
+            Self::SlowSampler(_) => Some(0),
             _ => None,
         }
     }
@@ -98,10 +104,12 @@ pub(super) struct Plan {
     /// How long one takes to fill.
     pub ring_ns: u64,
     pub stack_bytes: u32,
+    /// That of the first event.
+    pub rate: Rate,
 }
 
 /// Samples a second on a busy CPU.
-pub(super) fn expected_frequency(choice: &Choice) -> u64 {
+fn expected_frequency(choice: &Choice) -> u64 {
     match choice.sampling.rate {
         Rate::Frequency(frequency) => frequency,
         Rate::Period(period) if choice.code.is_clock() => (1_000_000_000 / period).max(1),
@@ -150,14 +158,30 @@ impl Wishes<'_> {
         sizes.map(move |size| self.plan(size, start))
     }
 
-    /// With less than 8 ms of room, the copy shrinks.
+    /// Whether Calor chooses the rate, and may lower it.
+    pub fn has_gears(&self) -> bool {
+        matches!(&self.events[..], [only] if only.code.is_clock() && only.selector.rate.is_none())
+            && self.options.rate.is_none()
+    }
+
+    /// A ring needs room for 8 ms of samples. With less, the rate is halved if it is Calor's to choose, and
+    /// otherwise the copy shrinks.
     fn plan(&self, ring_bytes: usize, start: Start) -> Plan {
-        let room = (ring_bytes / (self.frequency() * 8 / 1000).max(8)).max(1024);
-        let stack_bytes = room.min(self.wanted_copy()) as u32 & !7;
-        let frequency = if self.has_bursts() { BURST_FREQUENCY } else { self.frequency() as u64 };
-        let ring_ns =
-            (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / frequency;
-        let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes };
+        let (mut frequency, mut least_samples) = (self.frequency(), 8);
+        let room =
+            |frequency: usize, least: usize| (ring_bytes / (frequency * 8 / 1000).max(least)).max(1024);
+        if self.has_gears() {
+            least_samples = 4;
+            while room(frequency, least_samples) < self.wanted_copy() && frequency > LOWEST_FIRST_GEAR {
+                frequency /= 2;
+            }
+        }
+        let stack_bytes = room(frequency, least_samples).min(self.wanted_copy()) as u32 & !7;
+        let rate =
+            if self.has_gears() { Rate::Frequency(frequency as u64) } else { self.events[0].sampling.rate };
+        let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
+        let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
+        let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate };
         let sampling_start =
             if start == Start::AtExec && !self.options.starts_paused() { start } else { Start::Later };
         let on_threads = !matches!(self.options.target.scope, Scope::System(_));
@@ -206,6 +230,24 @@ impl Wishes<'_> {
             if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
                 plan.add(Role::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
             }
+            if self.has_gears() {
+                for (gear, divisor) in GEARS.into_iter().enumerate() {
+                    let rate = Rate::Frequency((frequency as u64 / divisor).max(1));
+                    let purpose = Purpose::Samples(Sampling { stack_bytes, rate, ..first.sampling });
+                    let (role, start) = if gear == 0 {
+                        (Role::Sampler(0), sampling_start)
+                    } else {
+                        (Role::SlowSampler(gear), Start::Later)
+                    };
+                    plan.add(
+                        role,
+                        Some(cpu),
+                        Attributes { purpose, start, ..sampler(first, stack_bytes) },
+                        false,
+                    );
+                }
+                continue;
+            }
             let mut has_leader = false;
             for (position, choice) in self.events.iter().enumerate() {
                 has_leader &= choice.follows;
@@ -235,6 +277,11 @@ impl Wishes<'_> {
 }
 
 impl Plan {
+    /// Samples a second of the first event on a busy CPU, in the first gear.
+    pub fn frequency(&self, first: &Choice) -> u64 {
+        if let Rate::Frequency(frequency) = self.rate { frequency } else { expected_frequency(first) }
+    }
+
     pub fn size_of(&self, lane: Lane) -> usize {
         match lane {
             Lane::Samples => self.ring_bytes,

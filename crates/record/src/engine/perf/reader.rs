@@ -1,21 +1,24 @@
 //! Reads the rings: when, and in what order.
 
+use super::deep::{DeepStacks, Timed};
 use super::events::Events;
 use super::followed::Followed;
-use super::plan::{Lane, Role, Wishes, expected_frequency};
+use super::governor::{GEARS, Governor, Load};
+use super::plan::{Lane, Role, Wishes};
 use super::totals::Totals;
-use crate::Clock;
 use crate::child::Child;
 use crate::engine::waits::Waits;
 use crate::engine::{Engine, Losses, jittered};
 use crate::pipeline::Pipeline;
 use crate::steering::Steering;
+use crate::system::now;
+use crate::{CallStacks, Clock, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
 use calor_unwind::Arch;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -29,6 +32,8 @@ const IDLE_INTERVAL: u64 = 12 * MS;
 const UNHURRIED_INTERVAL: u64 = 60 * MS;
 /// How long the quicker paces last after their cause.
 const LINGER: u64 = 100 * MS;
+/// A program's first deep stacks are cut until they have been noticed, which matters most in a short run.
+const PROMPT_AT_FIRST: u64 = 1000 * MS;
 /// The kernel lifts a throttle at its next tick, but says so only when the thread runs again.
 const LONGEST_TICK: u64 = 10 * MS;
 
@@ -42,6 +47,14 @@ struct Position {
     hung_up: bool,
 }
 
+/// What the engine has besides its events.
+pub(super) struct Parts {
+    pub totals: Totals,
+    pub followed: Followed,
+    pub deep: DeepStacks,
+    pub waits: Option<Waits>,
+}
+
 pub(super) struct PerfEngine {
     arch: Arch,
     events: Events,
@@ -50,6 +63,17 @@ pub(super) struct PerfEngine {
     positions: Vec<Position>,
     totals: Totals,
     followed: Followed,
+    deep: DeepStacks,
+    /// The records of stops, until the rings have been read up to their times.
+    stops: VecDeque<Timed>,
+    expands: bool,
+    /// Until when the rings are read promptly, to learn of short copies.
+    prompt_until: u64,
+    governor: Option<Governor>,
+    gear: usize,
+    /// A fork in the middle of a change of gear may inherit the old state, so it is made twice.
+    repeats_gear: bool,
+    cpus: u64,
     losses: Losses,
     steering: Steering,
     waits: Option<Waits>,
@@ -68,17 +92,27 @@ impl PerfEngine {
         arch: Arch,
         events: Events,
         wishes: &Wishes<'_>,
-        totals: Totals,
-        followed: Followed,
-        waits: Option<Waits>,
+        Parts { totals, followed, deep, waits }: Parts,
         old_threads: Vec<Task>,
     ) -> Self {
         Self {
             arch,
             positions: vec![Position::default(); events.channels.len()],
+            frequency: events.plan.frequency(&wishes.events[0]),
             events,
             clock: wishes.options.clock,
-            frequency: expected_frequency(&wishes.events[0]),
+            prompt_until: if deep.deep_from().is_some() {
+                wishes.options.clock.now() + PROMPT_AT_FIRST
+            } else {
+                0
+            },
+            deep,
+            stops: VecDeque::new(),
+            expands: matches!(wishes.options.call_stacks, CallStacks::Unwound { expand: true, .. }),
+            governor: wishes.has_gears().then(|| Governor::new(now())),
+            gear: 0,
+            repeats_gear: false,
+            cpus: wishes.online.len() as u64,
             totals,
             followed,
             losses: Losses::default(),
@@ -96,7 +130,7 @@ impl PerfEngine {
     /// A fork in the middle of a change may inherit the old state, so it is made twice.
     fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
-        (0..2).for_each(|_| self.events.switch(!paused));
+        (0..2).for_each(|_| self.events.switch(!paused, self.gear));
     }
 
     /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
@@ -106,11 +140,14 @@ impl PerfEngine {
         self.events.channels.iter().for_each(|channel| channel.ring.warm(64));
         let mut queue: BinaryHeap<_> =
             (0..heads.len()).filter_map(|index| self.next_due(index, until)).collect();
+        self.stops.extend(self.deep.take_records());
         while let Some(Reverse((time, index))) = queue.pop() {
+            self.take_stops(time, pipeline);
             self.take(index, time, pipeline);
             self.last_record = until;
             queue.extend(self.next_due(index, until));
         }
+        self.take_stops(until, pipeline);
         // A ring that fills up again while it is read, twice running, is more than can be kept up with.
         let refilled = self
             .events
@@ -119,6 +156,54 @@ impl PerfEngine {
             .any(|channel| channel.lane == Lane::Samples && channel.ring.fullness() > 0.9);
         pipeline.overrun = std::mem::replace(&mut self.refilled, refilled) && refilled;
         self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
+    }
+
+    fn take_stops(&mut self, until: u64, pipeline: &mut Pipeline) {
+        while let Some((_, record)) = self.stops.pop_front_if(|(time, _)| *time <= until) {
+            pipeline.push(record);
+        }
+    }
+
+    /// Changes gear if that is due. To be called before the rings are read, which may take a while.
+    fn govern(&mut self, pipeline: &Pipeline) {
+        let Some(governor) = self.governor.as_mut().filter(|_| !self.paused) else { return };
+        let rings = self.events.channels.iter().filter(|channel| channel.lane == Lane::Samples);
+        let load = Load {
+            fullness: rings.map(|channel| channel.ring.fullness()).fold(pipeline.fullness(), f64::max),
+            runnable_per_cpu: proc::runnable_threads().unwrap_or(0) / self.cpus,
+        };
+        let change = governor.decide(load, now());
+        self.gear = change.unwrap_or(self.gear);
+        if std::mem::replace(&mut self.repeats_gear, change.is_some()) || change.is_some() {
+            self.events.switch(true, self.gear);
+        }
+        if change.is_some() {
+            let frequency = (self.frequency / GEARS[self.gear]).max(1);
+            log::debug!(target: "Record", "sampling at {frequency} Hz, after {load:?}");
+            self.deep.set_period(1_000_000_000 / frequency);
+            self.followed.period_ns = None;
+            if self.gear > 0 {
+                self.losses.lowered_to =
+                    Some(self.losses.lowered_to.map_or(frequency, |it| it.min(frequency)));
+            }
+        }
+    }
+
+    /// Does what will make later copies whole.
+    fn mend_short_copies(&mut self, pipeline: &Pipeline) {
+        let shorts = pipeline.take_short_copies();
+        if shorts.is_empty() || !self.expands || self.paused {
+            return;
+        }
+        if !self.is_unhurried {
+            self.prompt_until = self.prompt_until.max(self.clock.now() + LINGER);
+        }
+        self.deep.mend(&shorts);
+        if let Some(waits) = &mut self.waits {
+            for short in shorts.into_iter().filter(|short| short.is_wait) {
+                waits.look_deeper(short);
+            }
+        }
     }
 
     fn next_due(&mut self, index: usize, until: u64) -> Option<Reverse<(u64, usize)>> {
@@ -200,7 +285,11 @@ impl PerfEngine {
 impl Engine for PerfEngine {
     fn wait(&mut self, signals: BorrowedFd<'_>, _: &Pipeline) -> bool {
         let (time, ring_ns) = (self.clock.now(), self.events.plan.ring_ns.max(MS));
-        let interval = if self.watches_waits && !self.paused {
+        let is_prompt = self.watches_waits
+            || time < self.prompt_until
+            || self.waits.as_ref().is_some_and(Waits::has_deep_threads) && !self.is_unhurried;
+        let ring_ns = ring_ns * GEARS[self.gear];
+        let interval = if is_prompt && !self.paused && self.gear == 0 {
             PROMPT_INTERVAL.min(ring_ns / 5)
         } else if self.is_unhurried {
             UNHURRIED_INTERVAL.min(ring_ns / 3)
@@ -221,18 +310,20 @@ impl Engine for PerfEngine {
     }
 
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
+        self.govern(pipeline);
         child.map(Child::poll);
         let (readings, time) = (self.followed.clocks.read_due(), self.clock.now());
         self.merge(pipeline, time);
         self.followed.clocks.report(readings, time, pipeline);
+        self.mend_short_copies(pipeline);
         self.followed.anchors.open_wanted();
         self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         self.steering.steer();
-        pipeline.take_short_copies();
     }
 
     fn pause(&mut self, pipeline: &mut Pipeline) {
         self.set_paused(true);
+        self.deep.pause();
         self.merge_and_report_all(pipeline);
         self.followed.clocks.pause(pipeline);
         self.waits.iter_mut().for_each(|waits| waits.pause(pipeline));
@@ -244,6 +335,9 @@ impl Engine for PerfEngine {
             self.followed.clocks.resume();
             self.totals.resume(self.clock.now());
             self.set_paused(false);
+            if self.deep.deep_from().is_some() {
+                self.prompt_until = self.clock.now() + PROMPT_AT_FIRST;
+            }
             let old_threads = std::mem::take(&mut self.old_threads);
             if let Some(waits) = &mut self.waits {
                 let time = self.clock.now();
@@ -255,6 +349,7 @@ impl Engine for PerfEngine {
 
     fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
         self.pause(pipeline);
+        self.deep.stop();
         self.steering.release();
         self.merge(pipeline, u64::MAX);
         // A ring that stays full never gets the record that says what was lost. The events' own count is

@@ -1,20 +1,26 @@
 //! What ptrace can make of a recording's options.
 
-use super::PtraceEngine;
+use super::family::Family;
+use super::sampler::Sampler;
+use super::{Outbox, PtraceEngine};
 use crate::child::{Held, Inheritance};
-use crate::engine::{Started, setup, waits::Waits};
-use crate::{CallStacks, Error, Options, Scope};
+use crate::engine::memory::{LARGEST_STACK, StackReader};
+use crate::engine::tracer::{self, Tracing};
+use crate::engine::{Losses, Started, setup};
+use crate::{CallStacks, Error, Options, Running, Scope, proc};
 use calor_perf_data::Description;
-use calor_perf_event::{Code, Rate, Selector, Task};
+use calor_perf_event::{Code, Rate, Selector};
 use calor_profile::{Event, Unit};
 use calor_resolve::{Period, Setup};
 use calor_unwind::Arch;
-use nix::sys::ptrace::Options as Follow;
-use std::collections::HashMap;
+use nix::errno::Errno;
+use std::sync::mpsc;
 
 /// A stop costs the thread several times what a perf sample does.
 const DEFAULT_FREQUENCY: u64 = 1000;
 const SHORTEST_PERIOD: u64 = 100_000;
+/// `--disable-callstack-expand` keeps to what perf events would copy.
+const KERNELS_COPY: usize = 64 << 10;
 const SECOND: u64 = 1_000_000_000;
 
 /// The clock that is to be sampled, or the option that ptrace cannot serve.
@@ -61,45 +67,45 @@ pub(in crate::engine) fn start(
         period: Some(Period::Measured),
         ..setup(arch, options, vec![Event { name: selector.name, unit: Unit::Nanoseconds }])
     };
-    let (register_mask, most_bytes) = match options.call_stacks {
-        CallStacks::Unwound { bytes, .. } => {
-            (arch.perf_mask(), bytes.map_or(usize::MAX, |bytes| bytes as usize))
-        }
-        _ => (0, 0),
+    let most_bytes = match options.call_stacks {
+        CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
+        CallStacks::Unwound { expand: true, .. } => LARGEST_STACK,
+        CallStacks::Unwound { expand: false, .. } => KERNELS_COPY,
+        CallStacks::FramePointers | CallStacks::None => 0,
     };
-    let paused = options.starts_paused() || options.target.scope != Scope::Command;
-    let mut engine = PtraceEngine {
-        arch,
-        period,
-        next_tick: if paused { u64::MAX } else { 0 },
-        clock: options.clock,
-        follow: match &options.target.scope {
-            _ if options.target.inherit => {
-                Follow::PTRACE_O_TRACECLONE | Follow::PTRACE_O_TRACEFORK | Follow::PTRACE_O_TRACEVFORK
-            }
-            Scope::Running(running) if running.pids.is_empty() => Follow::empty(),
-            _ => Follow::PTRACE_O_TRACECLONE,
-        },
-        register_mask,
-        most_bytes,
-        paused,
-        waits: setup.waits.map(|event| Waits::new(arch, event, options, paused)),
-        tracees: HashMap::new(),
-        spaces: HashMap::new(),
-        announced: Vec::new(),
-        buffer: Vec::new(),
-    };
-    let child = match &options.target.scope {
+    let ((orders, their_orders), (outbox, messages)) = (mpsc::channel(), mpsc::channel());
+    let is_paused = options.starts_paused() || options.target.scope != Scope::Command;
+    let (reader, waits) = (StackReader::new(arch, most_bytes), setup.waits.map(|event| event as u16));
+    let mut family = Family::new(Outbox(outbox), options.target.inherit, reader, waits, is_paused);
+    let held = match &options.target.scope {
         Scope::Command => {
             let held = Held::fork(&options.target.command, inheritance)?;
-            engine
-                .seize(Task { pid: held.pid(), tid: held.pid() })
-                .map_err(|cause| Error::NoPtrace(cause.into()))?;
-            Some(held.release()?)
+            tracer::check_allowed(held.pid()).map_err(|cause| Error::NoPtrace(cause.into()))?;
+            family.add_command(held.pid(), options.clock.now())?;
+            Some(held)
         }
-        Scope::Running(running) => engine.seize_all(running).map(|()| None)?,
+        Scope::Running(running) => {
+            check_allowed(running)?;
+            for task in running.threads() {
+                family.add(task, !running.tids.contains(&task.tid), false, options.clock.now());
+            }
+            None
+        }
         Scope::System(_) => return Err(Error::SystemWide),
     };
+    let child = held.map(Held::release).transpose()?;
+    let tracing = Tracing::start(Sampler {
+        family,
+        orders: their_orders,
+        arch,
+        clock: options.clock,
+        period,
+        wants_callers: most_bytes > 0,
+        next_stops: 0,
+        next_look: 0,
+        taken: None,
+    })?;
+    let engine = PtraceEngine { tracing, orders, messages, losses: Losses::default(), survivors: None };
     Ok(Started {
         engine: Box::new(engine),
         child,
@@ -111,4 +117,22 @@ pub(in crate::engine) fn start(
         kernel_frames: false,
         notices,
     })
+}
+
+/// An error unless each process and thread that was named may be traced.
+fn check_allowed(running: &Running) -> Result<(), Error> {
+    // A process's first thread may have ended.
+    let is_live = |task: &_| proc::Stat::of_thread(*task).is_some_and(|stat| !stat.has_ended());
+    let of_processes = running
+        .pids
+        .iter()
+        .map(|&pid| proc::threads(pid).into_iter().find(is_live).map_or(pid, |task| task.tid));
+    for tid in of_processes.chain(running.tids.iter().copied()) {
+        match tracer::check_allowed(tid) {
+            Ok(()) => {}
+            Err(Errno::ESRCH) => return Err(Error::NoProcess(tid)),
+            Err(cause) => return Err(Error::NoPtrace(cause.into())),
+        }
+    }
+    Ok(())
 }

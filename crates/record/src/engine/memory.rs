@@ -1,0 +1,145 @@
+//! Copies the stacks of a thread that is standing still: one that is stopped, or blocked.
+
+use crate::proc::{self, Area, Schedstat};
+use crate::system::read_memory;
+use calor_perf_event::Task;
+use calor_resolve::{Region, Snapshot};
+use calor_unwind::{Arch, Registers};
+use std::io;
+
+/// The most that is copied of one stack.
+pub(super) const LARGEST_STACK: usize = 32 << 20;
+/// How much is copied at first of a stack whose end is not known, such as a coroutine's in a heap.
+const FIRST_REACH: usize = 64 << 10;
+/// A thread's stack has an inaccessible mapping of at most this size below it. A heap's reserve is larger.
+const LARGEST_GUARD: u64 = 1 << 20;
+/// How far above a handler's stack pointer the kernel's signal frame is looked for.
+const SIGNAL_FRAME_REACH: usize = 256 << 10;
+
+/// A process's mappings, as they were when `/proc` was last read.
+#[derive(Default)]
+pub(super) struct Mappings(pub Vec<Area>);
+
+impl Mappings {
+    fn position_of(&self, address: u64) -> Option<usize> {
+        let position = self.0.partition_point(|area| area.mapping.end <= address);
+        let mapping = &self.0.get(position)?.mapping;
+        // The first thread's stack grows downwards.
+        (mapping.start <= address
+            || mapping.path == b"[stack]" && mapping.end - address <= LARGEST_STACK as u64)
+            .then_some(position)
+    }
+
+    pub fn area_of(&self, address: u64) -> Option<&Area> {
+        Some(&self.0[self.position_of(address)?])
+    }
+
+    /// How many bytes to copy from `sp`: all of a thread's own stack, and otherwise `reach`.
+    fn stack_len(&self, sp: u64, reach: usize) -> usize {
+        let Some(position) = self.position_of(sp) else { return reach };
+        let mapping = &self.0[position].mapping;
+        let is_guarded = self.0[..position].last().is_some_and(|below| {
+            let guard = &below.mapping;
+            !below.readable && guard.end == mapping.start && guard.end - guard.start <= LARGEST_GUARD
+        });
+        if mapping.path == b"[stack]" || is_guarded { (mapping.end - sp) as usize } else { reach }
+    }
+}
+
+/// How to copy one thread's stacks.
+#[derive(Clone, Copy)]
+pub(super) struct StackReader {
+    arch: Arch,
+    most: usize,
+    reach: usize,
+}
+
+impl StackReader {
+    /// It copies no more than `most` bytes of a stack.
+    pub fn new(arch: Arch, most: usize) -> Self {
+        Self { arch, most, reach: FIRST_REACH }
+    }
+
+    /// Takes note that a walk wanted this many bytes from the stack pointer, and a copy lacked them. True if later
+    /// copies may be longer.
+    pub fn reach_further(&mut self, wanted: u64) -> bool {
+        let before = self.reach;
+        if wanted <= LARGEST_STACK as u64 {
+            self.reach = self.reach.max(4 * wanted as usize).min(LARGEST_STACK);
+        }
+        self.reach > before
+    }
+
+    /// The thread's stack, and the one that it was on before a signal if its handler has another.
+    pub fn snapshot(&self, task: Task, registers: Registers, mappings: &Mappings) -> Snapshot<'static> {
+        let sp = registers.get(self.arch.sp()).unwrap_or(0);
+        let copy = |start| {
+            let mut bytes = vec![0; mappings.stack_len(start, self.reach).min(self.most)];
+            let len = read_memory(task, start, &mut bytes);
+            bytes.truncate(len);
+            bytes
+        };
+        let mut snapshot = Snapshot::new(registers, copy(sp));
+        let near = &snapshot.stack[..snapshot.stack.len().min(SIGNAL_FRAME_REACH)];
+        if let Some(start) = interrupted_sp(self.arch, sp, near) {
+            snapshot.others.push(Region { start, bytes: copy(start) });
+        }
+        snapshot
+    }
+
+    /// The snapshot of a blocked thread, or `None` unless it stood still throughout. The proof is that the
+    /// scheduler has not run it meanwhile. `registers` are used if they are those of this very wait; otherwise
+    /// only the stack pointer and the program counter are known.
+    pub fn snapshot_blocked(
+        &self,
+        task: Task,
+        registers: Option<&Registers>,
+        mappings: &Mappings,
+    ) -> io::Result<Option<Snapshot<'static>>> {
+        let runs = || Schedstat::of(task).map(|stat| stat.runs);
+        let before = runs();
+        let Some([sp, pc]) = proc::blocked_at(task)? else { return Ok(None) };
+        let known = registers.filter(|known| known.pc == pc && known.get(self.arch.sp()) == Some(sp));
+        let registers = known.cloned().unwrap_or_else(|| {
+            let mut registers = Registers::default();
+            registers.pc = pc;
+            registers.set(self.arch.sp(), sp);
+            registers
+        });
+        let snapshot = self.snapshot(task, registers, mappings);
+        Ok((before.is_some() && runs() == before).then_some(snapshot))
+    }
+}
+
+/// Maps the kernel's page of zeros wherever `len` bytes from `sp` have never been touched. That takes no memory,
+/// and the kernel's copy of the stack, which stops at such a page, then goes straight through.
+pub(super) fn touch_pages(task: Task, sp: u64, len: usize) {
+    read_memory(task, sp, &mut vec![0; len]);
+}
+
+/// If `stack` seems to be an alternate signal stack, the stack pointer that the signal interrupted. This only
+/// decides what is copied: the walk finds the signal frame by itself.
+///
+/// The frame's `ucontext_t` has a null link, and then the base, flags and size of the alternate stack.
+fn interrupted_sp(arch: Arch, sp: u64, stack: &[u8]) -> Option<u64> {
+    /// The processor's state lies between the frame and the end of the stack.
+    const LARGEST_STATE: u64 = 64 << 10;
+    let words_to_sp = match arch {
+        Arch::X86_64 => 19,
+        Arch::Aarch64 => 53,
+    };
+    let words = stack.as_chunks::<8>().0;
+    for (address, frame) in (sp..).step_by(8).zip(words.windows(words_to_sp + 1)) {
+        let word = |index: usize| u64::from_ne_bytes(frame[index]);
+        let (base, size) = (word(1), word(3));
+        if word(0) == 0
+            && sp.wrapping_sub(base) < size.min(LARGEST_STACK as u64)
+            && base.wrapping_add(size).wrapping_sub(address) <= LARGEST_STATE
+            && word(words_to_sp).wrapping_sub(base) >= size
+            && word(words_to_sp) != 0
+        {
+            return Some(word(words_to_sp));
+        }
+    }
+    None
+}

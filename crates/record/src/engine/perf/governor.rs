@@ -1,0 +1,81 @@
+//! Lowers the rate before samples are lost, where the user has not chosen one.
+//!
+//! The kernel does not pass a new period on to the copies of an event that threads have inherited. So each rate is an
+//! event of its own, a *gear*, and one of them is enabled.
+
+/// How many times slower each gear is than the first.
+pub(super) const GEARS: [u64; 3] = [1, 4, 32];
+
+const MS: u64 = 1_000_000;
+/// With this many runnable threads for each CPU, the recorder waits too long for one to keep up with a gear.
+const TOO_CROWDED: [u64; GEARS.len() - 1] = [12, 48];
+/// A ring that is found this full was not far from overflowing.
+const TOO_FULL: f64 = 0.6;
+/// How long all must be well before the rate goes up again. Each time that proves wrong, it doubles.
+const FIRST_PATIENCE: u64 = 100 * MS;
+const LONGEST_PATIENCE: u64 = 12_800 * MS;
+
+/// What the recorder found when it came to read the rings.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Load {
+    /// That of the fullest ring of samples, or of the recorder's own queue, from 0 to 1.
+    pub fullness: f64,
+    pub runnable_per_cpu: u64,
+}
+
+pub(super) struct Governor {
+    gear: usize,
+    /// Since when a faster gear would have done.
+    calm_since: u64,
+    patience: u64,
+    /// When the rate last went up.
+    raised_at: Option<u64>,
+}
+
+impl Governor {
+    pub fn new(time: u64) -> Self {
+        Self { gear: 0, calm_since: time, patience: FIRST_PATIENCE, raised_at: None }
+    }
+
+    /// The position in [`GEARS`] to change to, if a change is due.
+    pub fn decide(&mut self, load: Load, time: u64) -> Option<usize> {
+        let for_crowd = TOO_CROWDED.iter().filter(|&&most| load.runnable_per_cpu > most).count();
+        let for_ring = (self.gear + usize::from(load.fullness > TOO_FULL)).min(GEARS.len() - 1);
+        let slower = for_crowd.max(for_ring);
+        if slower > self.gear {
+            let was_hasty = self.raised_at.is_some_and(|raised| time - raised < 4 * self.patience);
+            self.patience = if was_hasty { LONGEST_PATIENCE.min(2 * self.patience) } else { FIRST_PATIENCE };
+            (self.gear, self.calm_since) = (slower, time);
+            return Some(self.gear);
+        }
+        let faster = self.gear.checked_sub(1)?;
+        let speedup = (GEARS[self.gear] / GEARS[faster]) as f64;
+        if for_crowd > faster || load.fullness * speedup > TOO_FULL {
+            self.calm_since = time;
+        }
+        if time - self.calm_since < self.patience {
+            return None;
+        }
+        (self.gear, self.calm_since, self.raised_at) = (faster, time, Some(time));
+        Some(self.gear)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_warily() {
+        let mut governor = Governor::new(0);
+        let mut at =
+            |ms, fullness, runnable_per_cpu| governor.decide(Load { fullness, runnable_per_cpu }, ms * MS);
+        assert_eq!([at(1, 0.3, 2), at(2, 0.1, 250), at(500, 0.0, 250)], [None, Some(2), None]);
+        assert_eq!(
+            [at(550, 0.0, 1), at(600, 0.0, 1), at(650, 0.5, 1), at(700, 0.0, 1)],
+            [None, Some(1), None, None]
+        );
+        assert_eq!([at(750, 0.0, 1), at(760, 0.9, 1)], [Some(0), Some(1)]);
+        assert_eq!([at(900, 0.0, 1), at(960, 0.0, 1)], [None, Some(0)]);
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds the threads and processes that have begun lately, whoever started them.
+//!
+//! The kernel hands out ids in a circle, and shows the last. The ids since the previous look are the new ones.
+
+use crate::proc;
+use std::collections::HashSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// With more new ids than this, listing `/proc` is quicker than trying each.
+const MOST_TRIED: u32 = 4096;
+/// An id is handed out a moment before `/proc` shows it, so one that is not there is tried this often.
+const TRIES: u8 = 3;
+/// Where the last id is not shown, `/proc` is listed at one look in this many.
+const LIST_EVERY: u32 = 8;
+
+/// A new thread or process.
+pub(super) struct Newcomer {
+    pub tid: u32,
+    pub pid: u32,
+    /// The parent of its process.
+    pub parent: u32,
+}
+
+pub(super) struct Newcomers {
+    last_id_file: Option<File>,
+    last_id: Option<u32>,
+    /// Ids that were not there, and how often they have been tried.
+    missing: Vec<(u32, u8)>,
+    /// Every thread at the last listing.
+    listed: HashSet<u32>,
+    looks: u32,
+}
+
+impl Newcomers {
+    pub fn new() -> Self {
+        let last_id_file = File::open("/proc/sys/kernel/ns_last_pid").ok();
+        let mut new =
+            Self { last_id_file, last_id: None, missing: Vec::new(), listed: HashSet::new(), looks: 0 };
+        new.last_id = new.read_last_id();
+        new
+    }
+
+    fn read_last_id(&self) -> Option<u32> {
+        let mut text = [0; 16];
+        let len = self.last_id_file.as_ref()?.read_at(&mut text, 0).ok()?;
+        str::from_utf8(&text[..len]).ok()?.trim().parse().ok()
+    }
+
+    /// Those since the last call, oldest first. Some may have been given before. With `is_thorough`, none is left
+    /// for a later call.
+    pub fn take(&mut self, is_thorough: bool) -> Vec<Newcomer> {
+        let mut candidates = std::mem::take(&mut self.missing);
+        let last_id = self.read_last_id();
+        self.looks += 1;
+        match (std::mem::replace(&mut self.last_id, last_id), last_id) {
+            (Some(before), Some(last)) if last.wrapping_sub(before) <= MOST_TRIED => {
+                candidates.extend((before + 1..=last).map(|id| (id, 0)));
+            }
+            (_, None) if !is_thorough && !self.looks.is_multiple_of(LIST_EVERY) => {}
+            (_, last) => {
+                let all: Vec<_> = proc::processes().flat_map(proc::threads).map(|task| task.tid).collect();
+                candidates.extend(all.iter().filter(|id| !self.listed.contains(id)).map(|&id| (id, TRIES)));
+                // Ids come round again, so a listing is of use only to the very next.
+                self.listed = if last.is_none() { all.into_iter().collect() } else { HashSet::new() };
+            }
+        }
+        let mut found = Vec::new();
+        for (tid, tries) in candidates {
+            match proc::process_and_parent(tid) {
+                Some((pid, parent)) => found.push(Newcomer { tid, pid, parent }),
+                None if tries + 1 < TRIES => self.missing.push((tid, tries + 1)),
+                None => {}
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,106 @@
+//! A followed process: its program, its code, and the CPU time of threads that were never seen.
+
+use super::Outbox;
+use crate::engine::memory::Mappings;
+use crate::proc::{self, Stat};
+use crate::system::now;
+use calor_perf_event::Task;
+use calor_resolve::{Record, Usage};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use std::time::Duration;
+
+/// Reading the mappings in case they have changed may take one part in this many of the time.
+const THRIFT: u64 = 100;
+
+pub(super) struct Process {
+    pub parent: u32,
+    /// False if only some of its threads were asked for.
+    pub is_whole: bool,
+    /// Whether its threads stay traced between stops.
+    pub is_held: bool,
+    /// A child that shares its memory and is hidden from it, as a sanitizer's tracer is.
+    pub own_tracer: Option<u32>,
+    pub mappings: Mappings,
+    /// Where its code and its stack begin, which changes with the program.
+    image: [u64; 3],
+    /// The size of its executable mappings when they were read.
+    code_kb: Option<u64>,
+    next_reading: u64,
+    /// Its CPU time that has been reported, or was used outside the recording.
+    pub reported_cpu_ns: u64,
+    /// When its clock was last compared with that, on the samples' clock.
+    pub compared_at: u64,
+}
+
+impl Process {
+    pub fn new(stat: &Stat, is_whole: bool, time: u64) -> Self {
+        Self {
+            parent: stat.parent,
+            is_whole,
+            is_held: false,
+            own_tracer: None,
+            mappings: Mappings::default(),
+            image: stat.image,
+            code_kb: None,
+            next_reading: 0,
+            reported_cpu_ns: 0,
+            compared_at: time,
+        }
+    }
+
+    /// True, once, if the process has become another program. A thread that is exiting shows no image.
+    pub fn has_executed(&mut self, stat: &Stat) -> bool {
+        if stat.image == self.image || stat.image[0] == 0 {
+            return false;
+        }
+        (self.image, self.mappings, self.code_kb, self.is_held) =
+            (stat.image, Mappings::default(), None, false);
+        true
+    }
+
+    /// Whether the mappings that are known have code at `pc` and a stack at `sp`.
+    pub fn knows(&self, pc: u64, sp: u64) -> bool {
+        self.mappings.area_of(pc).is_some_and(|area| area.executable) && self.mappings.area_of(sp).is_some()
+    }
+
+    /// To be called after page faults, without which no new code can run. One library may have taken the very
+    /// place of another, so an unchanged size of code is not trusted for long.
+    pub fn check_code(&mut self, task: Task, outbox: &Outbox) {
+        if now() >= self.next_reading || proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb) {
+            self.read_mappings(task, outbox);
+        }
+    }
+
+    /// Tells of the code that is new.
+    pub fn read_mappings(&mut self, task: Task, outbox: &Outbox) {
+        let (start, code_kb) = (now(), proc::code_kb(task));
+        let Some(areas) = proc::areas(task).ok().filter(|areas| !areas.is_empty()) else { return };
+        for area in areas.iter().filter(|area| area.executable) {
+            if self.mappings.area_of(area.mapping.start) != Some(area) {
+                outbox.record(Record::Map { task, mapping: area.mapping.clone() });
+            }
+        }
+        (self.mappings, self.code_kb) = (Mappings(areas), code_kb);
+        self.next_reading = start + (now() - start) * THRIFT;
+    }
+
+    /// Reports what the process's clock has beyond the `known_ns` of its threads, which were read after it. That
+    /// is the time of threads that began and ended between two looks, and the last moments of the others.
+    pub fn report_unseen(&mut self, pid: u32, clock_ns: u64, known_ns: u64, time: u64, outbox: &Outbox) {
+        let cpu_ns = clock_ns.saturating_sub(self.reported_cpu_ns + known_ns);
+        if cpu_ns > 0 {
+            let task = Task { pid, tid: 0 };
+            outbox.usage(Usage::Ran { task, from: self.compared_at, to: time, cpu_ns });
+            outbox.usage(Usage::Ended { task, unfinished_ns: None });
+            self.reported_cpu_ns += cpu_ns;
+        }
+        self.compared_at = time;
+    }
+}
+
+/// The CPU time of all the threads that a process has ever had.
+pub(super) fn cpu_clock_ns(pid: u32) -> Option<u64> {
+    let time = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok()?.now().ok()?;
+    Some(Duration::from(time).as_nanos() as u64)
+}

@@ -1,0 +1,133 @@
+//! The requests of `ptrace(2)` that nix lacks or restricts, with raw signal numbers.
+#![allow(unsafe_code)]
+
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+
+/// What a syscall-stop reports in the place of a signal.
+pub(super) const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+
+pub(super) fn pid(tid: u32) -> Pid {
+    Pid::from_raw(tid as i32)
+}
+
+/// Begins to trace a thread, without stopping it. What it starts is not traced.
+pub(super) fn seize(tid: u32) -> nix::Result<()> {
+    ptrace::seize(pid(tid), Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXEC)
+}
+
+/// The ways to end a stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Resume {
+    /// It runs on, traced.
+    Continue,
+    /// It runs until it enters or leaves a system call.
+    ToSystemCall,
+    /// It stays stopped by job control, until SIGCONT.
+    Listen,
+    /// It is traced no more.
+    Detach,
+}
+
+/// Ends a stop, delivering `signal` unless it is 0. A thread that has been killed meanwhile refuses.
+pub(super) fn resume(tid: u32, how: Resume, signal: i32) -> nix::Result<()> {
+    let request = match how {
+        Resume::Continue => libc::PTRACE_CONT,
+        Resume::ToSystemCall => libc::PTRACE_SYSCALL,
+        Resume::Listen => libc::PTRACE_LISTEN,
+        Resume::Detach => libc::PTRACE_DETACH,
+    };
+    // SAFETY: these requests read and write no memory of ours.
+    Errno::result(unsafe { libc::ptrace(request, tid as libc::pid_t, 0usize, signal as usize) }).map(drop)
+}
+
+/// What a traced thread has to report.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Report {
+    /// `event` is a `PTRACE_EVENT_*`, or 0 at a signal or a system call.
+    Stopped {
+        signal: i32,
+        event: i32,
+    },
+    Ended,
+}
+
+/// Waits for the next report of a thread that the calling thread traces. It is left in place: if Calor dies now, a signal
+/// that the thread has stopped for is still delivered. `ECHILD` says that nothing is traced.
+pub(super) fn next_report() -> nix::Result<Option<(u32, Report)>> {
+    wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD)
+}
+
+/// The same, of one thread and without waiting.
+pub(super) fn report_of(tid: u32) -> Option<(u32, Report)> {
+    wait(libc::P_PID, tid, libc::WNOWAIT | libc::WNOHANG).ok()?
+}
+
+/// Releases a thread or a process if it has ended. Any thread of Calor's may do that.
+pub(in crate::engine) fn reap_if_ended(tid: u32) -> bool {
+    matches!(report_of(tid), Some((_, Report::Ended))) && wait(libc::P_PID, tid, libc::WNOHANG).is_ok()
+}
+
+fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> nix::Result<Option<(u32, Report)>> {
+    // SAFETY: a zeroed `siginfo_t` is valid, and `waitid` leaves it so or fills in a child's fields.
+    let (tid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(kind, id, &raw mut info, flags | libc::WEXITED | libc::__WALL))?;
+        (info.si_pid() as u32, info.si_code, info.si_status())
+    };
+    let report = match code {
+        libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED => Report::Ended,
+        _ => Report::Stopped { signal: status & 0xff, event: status >> 8 },
+    };
+    Ok((tid != 0).then_some((tid, report)))
+}
+
+/// Whether the signal that a thread has stopped for says that a descriptor is readable, as an event's does.
+pub(super) fn is_from_descriptor(tid: u32) -> bool {
+    const POLL_IN: i32 = 1;
+    ptrace::getsiginfo(pid(tid)).is_ok_and(|info| info.si_code == POLL_IN)
+}
+
+/// Whether a signal is queued for the process of a stopped thread.
+pub(super) fn has_shared_signal(tid: u32) -> bool {
+    const PEEK_SHARED: u32 = 1;
+    /// The kernel's `ptrace_peeksiginfo_args`.
+    #[repr(C)]
+    struct Peek {
+        offset: u64,
+        flags: u32,
+        count: i32,
+    }
+    let peek = Peek { offset: 0, flags: PEEK_SHARED, count: 1 };
+    let mut info = std::mem::MaybeUninit::<libc::siginfo_t>::uninit();
+    // SAFETY: the kernel reads `peek`, and writes the one `siginfo_t` that it asks for.
+    unsafe {
+        libc::ptrace(libc::PTRACE_PEEKSIGINFO, tid as libc::pid_t, &raw const peek, info.as_mut_ptr()) > 0
+    }
+}
+
+/// Reads or writes a set of a stopped thread's registers. False unless the set has the size of `words`, which
+/// it has not in a 32-bit thread.
+pub(super) fn transfer_registers<T: Copy + Into<u64>>(
+    tid: u32,
+    set: usize,
+    words: &mut [T],
+    write: bool,
+) -> bool {
+    let request = if write { libc::PTRACE_SETREGSET } else { libc::PTRACE_GETREGSET };
+    let mut room = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
+    // SAFETY: the kernel touches no more than `room` describes, and any bytes are valid unsigned integers.
+    let result = unsafe { libc::ptrace(request, tid as libc::pid_t, set, &raw mut room) };
+    result == 0 && room.iov_len == size_of_val(words)
+}
+
+/// The value of a file's extended attribute, if it is a short one.
+pub(super) fn attribute(path: &str, name: &std::ffi::CStr) -> Option<Vec<u8>> {
+    let path = std::ffi::CString::new(path).ok()?;
+    let mut value = vec![0u8; 64];
+    // SAFETY: both strings end in NUL, and the kernel writes at most `value.len()` bytes.
+    let len = unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), value.as_mut_ptr().cast(), value.len()) };
+    value.truncate(usize::try_from(len).ok()?);
+    Some(value)
+}

@@ -1,0 +1,252 @@
+//! Runs a [`Policy`] on a thread of its own, and keeps a stopped Calor from freezing the program.
+//!
+//! A traced thread waits for its tracer at every signal, and SIGSTOP cannot be caught. So a timer that sends
+//! SIGCONT is pushed back again and again. If it fires, Calor has been stopped: it lets go of the program, and
+//! stops itself once more.
+#![allow(unsafe_code)]
+
+use super::{Policy, Tracer, sys};
+use crate::steering::ask_to_run_promptly;
+use crate::system::now;
+use calor_perf_event::Task;
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, sigaction};
+use nix::unistd::{Pid, getpid, gettid};
+use std::collections::HashSet;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// Ends the tracer's wait for a report. Calor has no other use for it.
+const WAKE: Signal = Signal::SIGURG;
+/// A wake that comes just before the wait is lost, so it is repeated.
+const WAKE_AGAIN: Duration = Duration::from_millis(1);
+/// How long the program stands still with a stopped Calor, and how often that is put off.
+const LONGEST_FREEZE: Duration = Duration::from_millis(100);
+const PUT_OFF_EVERY: Duration = Duration::from_millis(40);
+/// How long a blocked transfer is waited for before its thread is let go.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// How often someone other than the timer has sent SIGCONT.
+static CONTINUED: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn count_continue(_: i32) {
+    CONTINUED.fetch_add(1, Ordering::Relaxed);
+}
+
+extern "C" fn do_nothing(_: i32) {}
+
+/// The traced threads that do not lead their process.
+///
+/// `execve` waits until the tracer has reaped the other threads, and holds a lock meanwhile that
+/// `PTRACE_SEIZE` needs. A tracer that waits for that lock has to have them reaped for it.
+#[derive(Clone, Default)]
+pub(super) struct Members(Arc<Mutex<HashSet<u32>>>);
+
+impl Members {
+    fn lock(&self) -> MutexGuard<'_, HashSet<u32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, task: Task) {
+        if task.tid != task.pid {
+            self.lock().insert(task.tid);
+        }
+    }
+
+    pub fn remove(&self, tid: u32) {
+        self.lock().remove(&tid);
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    members: Members,
+    /// The ids of the two threads, or 0.
+    tracer: AtomicI32,
+    watchdog: AtomicI32,
+    /// Counts the tracer's rounds.
+    progress: AtomicU32,
+    has_news: AtomicBool,
+    must_release: AtomicBool,
+    tracer_is_done: AtomicBool,
+    is_ending: AtomicBool,
+}
+
+/// A policy at work. Dropping it lets go of every thread.
+pub(in crate::engine) struct Tracing<P> {
+    shared: Arc<Shared>,
+    watchdog: Option<JoinHandle<io::Result<P>>>,
+    former_actions: Vec<(Signal, SigAction)>,
+}
+
+impl<P: Policy> Tracing<P> {
+    /// To be called after the command has been forked, which must not inherit what this does to signals.
+    pub fn start(policy: P) -> io::Result<Self> {
+        let mut tracing = Self { shared: Arc::default(), watchdog: None, former_actions: Vec::new() };
+        for (signal, handler, flags) in [
+            (WAKE, SigHandler::Handler(do_nothing), SaFlags::empty()),
+            (Signal::SIGCONT, SigHandler::Handler(count_continue), SaFlags::SA_RESTART),
+            // The recorder is not to be woken at every stop.
+            (Signal::SIGCHLD, SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP),
+        ] {
+            // SAFETY: the handlers touch nothing but an atomic.
+            let former = unsafe { sigaction(signal, &SigAction::new(handler, flags, SigSet::empty())) }?;
+            tracing.former_actions.push((signal, former));
+        }
+        let shared = tracing.shared.clone();
+        tracing.watchdog = Some(crate::thread("watchdog").spawn(move || watch(policy, &shared))?);
+        Ok(tracing)
+    }
+}
+
+impl<P> Tracing<P> {
+    /// Has [`Policy::tick`] called now.
+    pub fn wake(&self) {
+        self.shared.has_news.store(true, Ordering::SeqCst);
+        wake(&self.shared.tracer);
+    }
+
+    /// Lets go of every thread, and gives the policy back.
+    pub fn finish(&mut self) -> Option<P> {
+        self.shared.is_ending.store(true, Ordering::SeqCst);
+        wake(&self.shared.tracer);
+        let result = crate::joined(self.watchdog.take()?.join());
+        result.inspect_err(|cause| log::warn!(target: "Record", "tracing failed: {cause}")).ok()
+    }
+}
+
+impl<P> Drop for Tracing<P> {
+    fn drop(&mut self) {
+        self.finish();
+        for (signal, action) in &self.former_actions {
+            // SAFETY: this is what was installed before.
+            unsafe { sigaction(*signal, action) }.ok();
+        }
+    }
+}
+
+fn wake(thread: &AtomicI32) {
+    let tid = thread.load(Ordering::SeqCst);
+    if tid != 0 {
+        // SAFETY: the call takes only numbers, and reaches only Calor's own threads.
+        unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), tid, WAKE as i32) };
+    }
+}
+
+fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
+    ask_to_run_promptly();
+    SigSet::from_iter([WAKE, Signal::SIGCONT]).thread_block()?;
+    shared.watchdog.store(gettid().as_raw(), Ordering::SeqCst);
+    let alarm = Timer::for_this_thread(Signal::SIGCONT)?;
+    while !shared.is_ending.load(Ordering::SeqCst) {
+        shared.must_release.store(false, Ordering::SeqCst);
+        shared.tracer_is_done.store(false, Ordering::SeqCst);
+        let mut stopped_after = None;
+        std::thread::scope(|scope| {
+            let tracer = crate::thread("tracer").spawn_scoped(scope, || {
+                let result = trace(&mut policy, shared);
+                shared.tracer.store(0, Ordering::SeqCst);
+                shared.tracer_is_done.store(true, Ordering::SeqCst);
+                wake(&shared.watchdog);
+                result
+            })?;
+            while !shared.tracer_is_done.load(Ordering::SeqCst) && !tracer.is_finished() {
+                let (continued, progress) =
+                    (CONTINUED.load(Ordering::Relaxed), shared.progress.load(Ordering::Relaxed));
+                if nap(&alarm) {
+                    stopped_after = Some(continued);
+                    shared.must_release.store(true, Ordering::SeqCst);
+                    wake(&shared.tracer);
+                } else if shared.progress.load(Ordering::Relaxed) == progress {
+                    shared.members.lock().retain(|&tid| !sys::reap_if_ended(tid));
+                }
+            }
+            crate::joined(tracer.join())
+        })?;
+        alarm.set(Duration::ZERO, Duration::ZERO);
+        shared.members.lock().clear();
+        // The kernel lets go of the tracees a moment after the join, and the next thread must find them free.
+        std::thread::sleep(Duration::from_micros(200));
+        if stopped_after == Some(CONTINUED.load(Ordering::Relaxed)) {
+            kill(Pid::this(), Signal::SIGSTOP)?;
+        }
+    }
+    Ok(policy)
+}
+
+/// Sleeps for a while. True if Calor was stopped meanwhile, and it was the alarm that ended that.
+fn nap(alarm: &Timer) -> bool {
+    let start = now();
+    alarm.set(LONGEST_FREEZE, LONGEST_FREEZE);
+    let timeout = libc::timespec { tv_sec: 0, tv_nsec: PUT_OFF_EVERY.subsec_nanos().into() };
+    // SAFETY: the set and the timeout outlive the call, and no `siginfo_t` is asked for.
+    let result =
+        unsafe { libc::sigtimedwait(SigSet::from(WAKE).as_ref(), std::ptr::null_mut(), &raw const timeout) };
+    // This call fails with EINTR after a stop. It does after a freezer too, but the alarm does not end that.
+    let slept = Duration::from_nanos(now() - start);
+    Errno::result(result) == Err(Errno::EINTR) && (LONGEST_FREEZE..3 * LONGEST_FREEZE).contains(&slept)
+}
+
+fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
+    ask_to_run_promptly();
+    SigSet::from(WAKE).thread_unblock()?;
+    let timer = Timer::for_this_thread(WAKE)?;
+    shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
+    let mut tracer = Tracer::new(shared.members.clone());
+    let mut due = 0;
+    while !(tracer.wants_new_thread
+        || shared.must_release.load(Ordering::SeqCst)
+        || shared.is_ending.load(Ordering::SeqCst))
+    {
+        shared.progress.fetch_add(1, Ordering::Relaxed);
+        if shared.has_news.swap(false, Ordering::SeqCst) || now() >= due {
+            due = policy.tick(&mut tracer);
+            timer.set(Duration::from_nanos(due.saturating_sub(now()).max(1)), WAKE_AGAIN);
+            continue;
+        }
+        match sys::next_report() {
+            Ok(Some((tid, report))) => tracer.handle(tid, report, policy),
+            Err(Errno::ECHILD) => nix::unistd::pause(),
+            _ => {}
+        }
+    }
+    drop(timer);
+    tracer.wind_down(PATIENCE, policy);
+    Ok(())
+}
+
+/// A POSIX timer that signals the thread that made it.
+struct Timer(libc::timer_t);
+
+impl Timer {
+    fn for_this_thread(signal: Signal) -> nix::Result<Self> {
+        // SAFETY: a zeroed `sigevent` is valid, and `timer_create` writes only the id.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_signo = signal as i32;
+            event.sigev_notify_thread_id = gettid().as_raw();
+            let mut id = std::mem::zeroed();
+            Errno::result(libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut id))?;
+            Ok(Self(id))
+        }
+    }
+
+    /// Has it fire after `first`, and then `every` so often. Zero turns it off.
+    fn set(&self, first: Duration, every: Duration) {
+        let spec = |time| *nix::sys::time::TimeSpec::from_duration(time).as_ref();
+        let times = libc::itimerspec { it_value: spec(first), it_interval: spec(every) };
+        // SAFETY: the timer exists, and its former setting is not asked for.
+        unsafe { libc::timer_settime(self.0, 0, &raw const times, std::ptr::null_mut()) };
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // SAFETY: the timer exists, and is not used again.
+        unsafe { libc::timer_delete(self.0) };
+    }
+}
