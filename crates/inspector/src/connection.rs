@@ -1,10 +1,10 @@
 //! Messages to and from the threads behind one WebSocket.
 
 use crate::{Endpoint, Error, PATIENCE, socket};
-use regex::bytes::{Captures, Regex};
+use calor_json::WellFormed;
 use serde_json::{Value, json};
 use std::collections::VecDeque;
-use std::io::ErrorKind;
+use std::io::{BufReader, ErrorKind};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 use tungstenite::{Message, WebSocket};
@@ -126,17 +126,8 @@ impl Drop for Connection {
 
 /// A JavaScript string, such as a function's name, may hold half a surrogate pair. It becomes U+FFFD.
 fn parse(text: &[u8]) -> Result<Value, Error> {
-    if let Ok(value) = serde_json::from_slice(text) {
-        return Ok(value);
-    }
-    // This matches a whole pair, a lone half, or any other escape, so that `\\ud800` is not taken for one.
-    let escape = Regex::new(r"(?i-u)\\(?:ud[89ab]..\\ud[c-f]..|(?<lone>ud[89a-f]..)|.)")
-        .expect("the pattern is valid");
-    let mended = escape.replace_all(text, |found: &Captures<'_>| match found.name("lone") {
-        Some(_) => br"\ufffd".to_vec(),
-        None => found[0].to_vec(),
-    });
-    serde_json::from_slice(&mended).map_err(|cause| Error::Broken(cause.to_string()))
+    serde_json::from_reader(BufReader::new(WellFormed::new(text)))
+        .map_err(|cause| Error::Broken(cause.to_string()))
 }
 
 pub(crate) fn failure(cause: tungstenite::Error) -> Error {

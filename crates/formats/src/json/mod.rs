@@ -1,7 +1,6 @@
 //! What the formats that are JSON share. Only the whole of a file tells them apart, so they have one reader.
 
 mod read;
-mod surrogates;
 pub(crate) mod values;
 mod write;
 

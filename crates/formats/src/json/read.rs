@@ -1,6 +1,5 @@
 //! Reads JSON in one pass, and tells its format by the keys at its top.
 
-use super::surrogates::WellFormed;
 use crate::chrome_trace::Trace;
 use crate::cpuprofile::convert::{Track, convert};
 use crate::cpuprofile::document::Document;
@@ -8,6 +7,7 @@ use crate::cpuprofile::heap;
 use crate::input::{Limited, read_whole};
 use crate::limits::MAX_JSON;
 use crate::{Detail, Error, firefox, lines, speedscope};
+use calor_json::WellFormed;
 use calor_profile::Profile;
 use regex::bytes::{Captures, Regex};
 use rustc_hash::FxHashMap;

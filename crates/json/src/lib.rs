@@ -9,7 +9,7 @@ const ESCAPE: usize = 6;
 const REPLACEMENT: &[u8; ESCAPE] = b"\\ufffd";
 
 /// JSON text in which every escaped surrogate has its other half.
-pub(super) struct WellFormed<R> {
+pub struct WellFormed<R> {
     input: R,
     buffer: Vec<u8>,
     /// How much of the buffer has been handed out.
@@ -19,6 +19,7 @@ pub(super) struct WellFormed<R> {
 }
 
 impl<R> WellFormed<R> {
+    /// Mends `input` as it is read.
     pub fn new(input: R) -> Self {
         Self { input, buffer: Vec::new(), given: 0, mended: 0 }
     }
