@@ -41,6 +41,7 @@ pub(crate) fn sample(event: EventId, thread: ThreadId, stack: StackId, weight: u
         cpu: NO_CPU,
         count: 1,
         joined: 0,
+        fields: None,
         end: StackEnd::Unchecked,
     }
 }

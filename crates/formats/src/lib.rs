@@ -19,6 +19,7 @@ pub mod speedscope;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
 pub mod svg;
+pub mod tracepoint;
 
 mod builder;
 mod detect;

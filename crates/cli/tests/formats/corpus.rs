@@ -4,7 +4,7 @@ use crate::desk::Desk;
 use crate::lab::skipped_unless;
 
 /// The folder of the corpus, or `None` after saying that it is missing.
-fn corpus() -> Option<String> {
+pub fn corpus() -> Option<String> {
     let folder = std::env::var("CALOR_CORPUS").ok();
     skipped_unless(folder.is_some(), "CALOR_CORPUS to name the folder of public profiles");
     folder

@@ -1,6 +1,7 @@
 //! What holds for every format, and folded stacks.
 
 use crate::desk::{APP, Desk, total};
+use serde_json::Value;
 
 const TEXTS: [&str; 12] = [
     APP,
@@ -96,6 +97,27 @@ fn a_folded_line_that_ends_before_its_count_is_left_out_with_a_note() {
     let (stacks, said) = desk.both("calor export --format folded cut");
     assert_eq!(stacks, "a;b 2\na;c 1\n");
     assert!(said.contains("ends in the middle of line 3"), "{said}");
+}
+
+#[test]
+fn whole_numbers_in_json_may_have_a_point_or_quotes() {
+    fn respell(value: &mut Value, spelling: fn(f64) -> Value) {
+        match value {
+            Value::Number(number) => *value = spelling(number.as_f64().unwrap()),
+            Value::Array(items) => items.iter_mut().for_each(|item| respell(item, spelling)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| respell(field, spelling)),
+            _ => {}
+        }
+    }
+    let desk = Desk::new();
+    for name in ["v8.cpuprofile", "v8.heapprofile", "speedscope.json", "gecko.json", "processed.json"] {
+        for spelling in [Value::from, |number: f64| number.to_string().into()] {
+            let mut value = serde_json::from_str(&desk.get(name)).unwrap();
+            respell(&mut value, spelling);
+            desk.put("respelt", value.to_string());
+            assert_eq!(desk.folded("respelt --threads"), desk.folded(&format!("{name} --threads")), "{name}");
+        }
+    }
 }
 
 #[test]

@@ -16,3 +16,4 @@ mod perf_script;
 mod protobuf;
 mod report;
 mod speedscope;
+mod tracepoints;

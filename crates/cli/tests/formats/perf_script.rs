@@ -57,7 +57,9 @@ fn frames_without_their_sample_are_refused() {
 #[test]
 fn every_choice_of_fields_gives_what_perf_report_does() {
     let desk = Desk::new();
-    let record = "env -i $(command -v perf) record -q -o perf.data -e cpu-clock:u -c 2000000";
+    // With --show-round-events perf does not sort its CPUs' records, and misses names if there are several.
+    let record = "taskset -c $(taskset -cp $$ | grep -o '[0-9]*$') \
+                  env -i $(command -v perf) record -q -o perf.data -e cpu-clock:u -c 2000000";
     if desk.lacks(&format!("{record} /bin/true"), "Linux perf, and perf events") {
         return;
     }

@@ -128,7 +128,7 @@ impl Converter {
 /// An id is a number or a string. samply writes `"7.1"` for the second thread that had the id 7.
 fn id(value: &Value) -> Option<u32> {
     match value {
-        Value::Number(number) => number.as_u64()?.try_into().ok(),
+        Value::Number(number) => (number.as_f64()? as i64).try_into().ok(),
         Value::String(text) => text.split('.').next()?.parse().ok(),
         _ => None,
     }

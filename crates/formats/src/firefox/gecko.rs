@@ -6,7 +6,7 @@ use crate::Error;
 use crate::builder::Builder;
 use crate::error::within;
 use crate::json::Parts;
-use crate::json::values::{List, parse, row};
+use crate::json::values::{List, Number, Whole, parse, row};
 use crate::weights::Measure;
 use calor_profile::{Category, Location};
 use rustc_hash::FxHashMap;
@@ -49,7 +49,7 @@ struct Thread<'a> {
 /// Rows, and the position of each column in them. A row may stop before its last cells.
 #[derive(Deserialize)]
 struct Table<'a> {
-    schema: FxHashMap<String, usize>,
+    schema: FxHashMap<String, Whole<usize>>,
     #[serde(borrow)]
     data: List<&'a RawValue>,
 }
@@ -64,13 +64,13 @@ impl Table<'_> {
         if let Some(name) = columns[..required].iter().find(|&&name| !self.schema.contains_key(name)) {
             return Err(Error::Invalid(format!("a table of the Gecko profile has no column \"{name}\"")));
         }
-        let positions = columns.map(|name| self.schema.get(name).copied());
+        let positions = columns.map(|name| self.schema.get(name).map(|position| position.0));
         Ok(self.data.0.iter().map(move |text| {
             let List::<&RawValue>(cells) = parse(text, "a row of the Gecko profile")?;
             let mut numbers = [None; N];
             for (number, position) in numbers.iter_mut().zip(positions) {
                 if let Some(cell) = position.and_then(|position| cells.get(position)) {
-                    *number = parse(cell, "a row of the Gecko profile")?;
+                    *number = parse::<Option<Number>>(cell, "a row of the Gecko profile")?.map(|it| it.0);
                 }
             }
             Ok(numbers)
@@ -88,7 +88,7 @@ fn required(cell: Option<f64>, what: &str) -> Result<usize, Error> {
 }
 
 pub(super) fn read(parts: &Parts, meta: &Meta, converter: &mut Converter) -> Result<(), Error> {
-    let version = meta.version.unwrap_or(0);
+    let version = meta.gecko_version();
     if version < FIRST_WITHOUT_NESTED_TEXT {
         return Err(Error::Invalid(format!(
             "version {version} of the Gecko format is too old; open it in the Firefox Profiler, and save it from there"
@@ -180,9 +180,9 @@ impl Reader<'_> {
 /// Reads a frame's text: an address, a native function, a script's function, or else a label.
 fn locate(text: &str, libraries: &[Library], builder: &mut Builder) -> Location {
     if let Some(address) = address(text) {
-        let before = libraries.partition_point(|library| library.start <= Some(address));
-        let library = libraries[..before].last().filter(|library| Some(address) < library.end);
-        let base = library.map_or(0, |it| it.start.unwrap_or(0).saturating_sub(it.offset.unwrap_or(0)));
+        let before = libraries.partition_point(|library| library.start <= Some(Whole(address)));
+        let library = libraries[..before].last().filter(|library| Some(Whole(address)) < library.end);
+        let base = library.map_or(0, Library::base);
         let module = builder.module(library.map_or("", Library::path));
         let function = builder.bare_address(module, address - base);
         builder.location(function, "", 0)

@@ -9,7 +9,7 @@ mod write;
 pub use write::write;
 
 use crate::json::Parts;
-use crate::json::values::{List, Number, parse};
+use crate::json::values::{List, Number, Whole, parse};
 use crate::{Detail, Error};
 use calor_profile::{Category, Event, Profile};
 use convert::Converter;
@@ -26,8 +26,8 @@ const NEWEST_PROCESSED: u32 = 75;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Meta {
-    version: Option<u32>,
-    preprocessed_profile_version: Option<u32>,
+    version: Option<Whole<u32>>,
+    preprocessed_profile_version: Option<Whole<u32>>,
     /// Milliseconds since the Unix epoch. The times of the samples count from here.
     start_time: Option<Number>,
     categories: Option<List<Named>>,
@@ -46,6 +46,10 @@ struct SampleUnits {
 }
 
 impl Meta {
+    fn gecko_version(&self) -> u32 {
+        self.version.map_or(0, |version| version.0)
+    }
+
     fn start_ms(&self) -> f64 {
         self.start_time.map_or(0.0, |time| time.0)
     }
@@ -71,13 +75,19 @@ impl Meta {
 struct Library {
     name: Option<String>,
     path: Option<String>,
-    start: Option<u64>,
-    end: Option<u64>,
+    start: Option<Whole<u64>>,
+    end: Option<Whole<u64>>,
     /// How far `start` is from the base that its addresses count from.
-    offset: Option<u64>,
+    offset: Option<Whole<u64>>,
 }
 
 impl Library {
+    /// Where its addresses count from.
+    fn base(&self) -> u64 {
+        let [start, offset] = [self.start, self.offset].map(|number| number.map_or(0, |number| number.0));
+        start.saturating_sub(offset)
+    }
+
     /// A profile that was cleaned for sharing has only the name.
     fn path(&self) -> &str {
         self.path.as_deref().filter(|path| !path.is_empty()).or(self.name.as_deref()).unwrap_or_default()
@@ -97,8 +107,8 @@ pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
     let meta: Meta = parse(&parts["meta"], "the Firefox profile's meta")?;
     let mut converter = Converter::new(&meta, detail);
     let (version, newest) = match meta.preprocessed_profile_version {
-        Some(version) => (version, NEWEST_PROCESSED),
-        None => (meta.version.unwrap_or(0), NEWEST_GECKO),
+        Some(Whole(version)) => (version, NEWEST_PROCESSED),
+        None => (meta.gecko_version(), NEWEST_GECKO),
     };
     if version > newest {
         converter.builder.profile.account.note(&format!(

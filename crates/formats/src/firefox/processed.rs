@@ -15,7 +15,7 @@ use super::convert::{Converter, Frame, Stack, Target, address};
 use super::{Identity, Library, Meta};
 use crate::Error;
 use crate::json::Parts;
-use crate::json::values::{List, Number, parse, row};
+use crate::json::values::{List, Number, Whole, parse, row};
 use crate::weights::Measure;
 use calor_profile::{Category, Location, Unit};
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ const FUNCTION_HAS_SOURCE: usize = 8;
 
 /// A column of whole numbers. A cell is empty if it is `null` or negative, or if the column is not there.
 #[derive(Default, Deserialize)]
-struct Column(Option<List<Option<i64>>>);
+struct Column(Option<List<Option<Whole<i64>>>>);
 
 impl Column {
     fn len(&self) -> usize {
@@ -40,7 +40,7 @@ impl Column {
     }
 
     fn get(&self, row: usize) -> Option<usize> {
-        (*self.0.as_ref()?.0.get(row)?)?.try_into().ok()
+        (*self.0.as_ref()?.0.get(row)?)?.0.try_into().ok()
     }
 
     /// A cell that counts only if `flags`, where the table has them, has `flag` in that row.

@@ -50,6 +50,20 @@ impl<'de> Deserialize<'de> for Number {
     }
 }
 
+/// A whole number. To JavaScript `3.0` is one, and converters in other languages write it so.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Whole<T>(pub T);
+
+impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let Number(number) = Number::deserialize(input)?;
+        let whole = T::try_from(number as i128).ok().filter(|_| number.fract() == 0.0);
+        whole
+            .map(Self)
+            .ok_or_else(|| D::Error::custom(format!("{number} is out of range or not a whole number")))
+    }
+}
+
 /// A string, which may hold control characters that its writer did not escape.
 #[derive(Default)]
 pub(crate) struct Text(pub String);

@@ -38,6 +38,13 @@ pub(super) fn after_event(rest: &str, may_have_fields: bool) -> Option<FrameLine
         .filter(|frame| !may_have_fields || closed.is_some() || padded.is_some() && !frame.symbol.is_empty())
 }
 
+/// A tracepoint's fields, which are what follows its event less the frame of a sample with no call chain.
+pub(super) fn fields(rest: &str) -> &str {
+    let address = words(rest).filter(|word| word.is_padded_address()).last();
+    let frame = address.filter(|_| after_event(rest, true).is_some());
+    rest[..frame.map_or(rest.len(), |word| word.start)].trim()
+}
+
 /// Both a symbol and a path can hold brackets, as in `f(int) (/opt/app (deleted))`.
 pub(crate) fn split_module(text: &str) -> (&str, &str) {
     let Some(inner) = text.strip_suffix(')') else { return (text, "") };

@@ -5,7 +5,8 @@ use crate::error::within;
 use crate::lines::{self, complaint};
 use crate::{Detail, Error};
 use calor_profile::{
-    EventId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample, StackEnd, ThreadId, Unit,
+    EventId, Fields, FieldsId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample,
+    StackEnd, ThreadId, Unit,
 };
 use std::io::Read;
 use std::ops::Range;
@@ -14,6 +15,7 @@ use std::ops::Range;
 pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let mut reader = Reader {
         builder: Builder::new("perf-script", detail),
+        keeps_fields: detail == Detail::Samples,
         layout: None,
         open: None,
         last_thread: None,
@@ -56,6 +58,7 @@ struct Open {
     time: u64,
     cpu: u32,
     weight: u64,
+    fields: Option<FieldsId>,
     /// Whether its one frame so far is from its header. If a call chain follows, that was the data's address.
     has_header_frame: bool,
     /// The error to give if no frames follow, for a header that any text could pass for.
@@ -78,6 +81,7 @@ struct Line {
 
 struct Reader {
     builder: Builder,
+    keeps_fields: bool,
     layout: Option<Layout>,
     open: Option<Open>,
     last_thread: Option<ThreadId>,
@@ -119,7 +123,9 @@ impl Reader {
         } else if first.text == "#" {
             self.take_comment(line);
             return Ok(());
-        } else if let Some((_, record)) = line.split_once("PERF_RECORD_") {
+        } else if let Some((before, record)) = line.split_once("PERF_RECORD_")
+            && !header::parse(before).event.is_some_and(is_tracepoint)
+        {
             return self.take_record(record);
         }
         let header = header::parse(line);
@@ -215,7 +221,9 @@ impl Reader {
             first if first != layout => return Err(wrong()),
             _ => {}
         }
-        let frame = frame::after_event(header.rest, header.event.is_some_and(is_tracepoint));
+        let has_fields = header.event.is_some_and(is_tracepoint);
+        let frame = frame::after_event(header.rest, has_fields);
+        let fields = if has_fields && self.keeps_fields { frame::fields(header.rest) } else { "" };
         let is_certain =
             header.time.is_some() || header.event.and(header.tid.or(header.period.and(Some(0)))).is_some();
         self.open = Some(Open {
@@ -224,6 +232,8 @@ impl Reader {
             time: header.time.unwrap_or(0),
             cpu: header.cpu.unwrap_or(NO_CPU),
             weight: header.period.unwrap_or(1),
+            fields: (!fields.is_empty())
+                .then(|| self.builder.profile.fields.intern(Fields::Printed(fields.into()))),
             has_header_frame: frame.is_some(),
             doubt: (!is_certain).then(wrong),
             is_cut: false,
@@ -269,6 +279,7 @@ impl Reader {
                     time: 0,
                     cpu: NO_CPU,
                     weight: 1,
+                    fields: None,
                     has_header_frame: false,
                     doubt: None,
                     is_cut: false,
@@ -299,7 +310,8 @@ impl Reader {
     }
 
     fn close(&mut self) -> Result<(), Error> {
-        let Some(Open { event, thread, time, cpu, weight, doubt, is_cut, .. }) = self.open.take() else {
+        let Some(Open { event, thread, time, cpu, weight, fields, doubt, is_cut, .. }) = self.open.take()
+        else {
             return Ok(());
         };
         if let Some(doubt) = doubt.filter(|_| self.lines.is_empty()) {
@@ -333,7 +345,7 @@ impl Reader {
             end = StackEnd::NotInFile;
         }
         let stack = self.builder.stack(self.frames.iter().rev().copied())?;
-        self.builder.add(Sample { time, cpu, end, ..sample(event, thread, stack, weight) })
+        self.builder.add(Sample { time, cpu, fields, end, ..sample(event, thread, stack, weight) })
     }
 }
 

@@ -1,7 +1,7 @@
 use crate::builder::{Builder, sample};
 use crate::error::within;
 use crate::json::Parts;
-use crate::json::values::{List, Number, parse, row};
+use crate::json::values::{List, Number, Whole, parse, row};
 use crate::limits::{MAX_NAMES, MAX_ROWS};
 use crate::weights::{EVENT_KEY, Measure, Weigher};
 use crate::{Detail, Error};
@@ -46,7 +46,7 @@ struct Track<'a> {
 #[derive(Deserialize)]
 struct FrameEvent {
     r#type: Change,
-    frame: usize,
+    frame: Whole<usize>,
     at: Number,
 }
 
@@ -155,7 +155,7 @@ impl Reader {
         let mut frames = Vec::new();
         for (text, weight) in samples.iter().zip(weights) {
             frames.clear();
-            for index in parse::<List<usize>>(text, "a sample of speedscope's")?.0 {
+            for Whole(index) in parse::<List<Whole<usize>>>(text, "a sample of speedscope's")?.0 {
                 frames.push(*row(&self.frames, index, "frame")?);
             }
             let stack = self.builder.stack(frames.iter().copied())?;
@@ -190,14 +190,14 @@ impl Reader {
                 }
             }
             last = now;
-            let frame = *row(&self.frames, event.frame, "frame")?;
+            let frame = *row(&self.frames, event.frame.0, "frame")?;
             if event.r#type == Change::Open {
                 let caller = open.last().map(|&(_, stack)| stack);
-                open.push((event.frame, self.builder.profile.stacks.intern(StackNode { caller, frame })));
+                open.push((event.frame.0, self.builder.profile.stacks.intern(StackNode { caller, frame })));
                 within(open.len(), MAX_STACK_DEPTH, "frames in a stack")?;
                 within(self.builder.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
-            } else if open.pop().is_none_or(|(innermost, _)| innermost != event.frame) {
-                let (frame, at) = (event.frame, event.at.0);
+            } else if open.pop().is_none_or(|(innermost, _)| innermost != event.frame.0) {
+                let (frame, at) = (event.frame.0, event.at.0);
                 return Err(Error::Invalid(format!(
                     "speedscope's events close frame {frame} at {at}, where it is not the innermost open one"
                 )));

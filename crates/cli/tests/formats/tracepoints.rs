@@ -1,0 +1,154 @@
+//! A tracepoint's fields, from the kernel or another tool's file to Calor's exports.
+
+use crate::corpus::corpus;
+use crate::desk::Desk;
+use calor_formats::tracepoint::Printer;
+use calor_profile::{Fields, Profile, Tracepoint};
+use std::sync::Arc;
+
+const FORMAT: &str = include_str!("fixtures/app.format");
+const PRINTED: &str = "owner=ann    priority=-5 path=/a b flags=READ|SYNC+ state=OLD port=0x01bb size=7";
+
+/// A hit of `app.format`.
+fn hit(path: &str) -> Vec<u8> {
+    let place = 36 | (path.len() as u32 + 1) << 16;
+    let parts: [&[u8]; 8] = [
+        &700u64.to_le_bytes(),
+        b"ann\0\0\0\0\0",
+        &(-5i32).to_le_bytes(),
+        &place.to_le_bytes(),
+        &0x315u64.to_le_bytes(),
+        &[2, 0, 0xbb, 1],
+        path.as_bytes(),
+        &[0],
+    ];
+    parts.concat()
+}
+
+fn with_statement(statement: &str) -> String {
+    format!("{}print fmt: {statement}\n", FORMAT.split("print fmt:").next().unwrap())
+}
+
+/// A profile of one sample, at `second`.
+fn profile(desk: &Desk, second: u32, format: &str, path: &str) -> Profile {
+    desk.put("text", format!("app 7/7 [000] {second}.000000: 1 app:job_start:\n\t 10 main (/app)\n\n"));
+    let mut profile = desk.load("text");
+    let tracepoint = Arc::new(Tracepoint { system: "app".into(), format: format.into() });
+    profile.samples[0].fields =
+        Some(profile.fields.intern(Fields::Raw { tracepoint, bytes: hit(path).into() }));
+    profile
+}
+
+/// What follows the event's name on each of the lines that a command prints for it.
+fn fields(desk: &Desk, event: &str, command: &str) -> Vec<String> {
+    let text = desk.run(command);
+    text.lines().filter_map(|line| Some(line.split_once(&format!("{event}:"))?.1.trim().into())).collect()
+}
+
+fn exported(desk: &Desk, event: &str, input: &str) -> Vec<String> {
+    fields(desk, event, &format!("calor export --format perf-script {input}"))
+}
+
+fn by_perf(desk: &Desk, event: &str, input: &str) -> Vec<String> {
+    fields(desk, event, &format!("perf script -f -F trace:event,trace -i {input}"))
+}
+
+#[test]
+fn each_sample_keeps_its_fields_through_segments_filters_and_merges() {
+    let desk = Desk::new();
+    let other_kernel = with_statement(r#""%s", __get_str(path)"#);
+    desk.save("one.calor", &[profile(&desk, 1, FORMAT, "/a b"), profile(&desk, 3, FORMAT, "/c")]);
+    desk.save("other.calor", &[profile(&desk, 5, &other_kernel, "/d")]);
+    let all = [PRINTED, &PRINTED.replace("/a b", "/c"), "/d"].map(String::from);
+    assert_eq!(exported(&desk, "app:job_start", "one.calor other.calor"), all);
+    assert_eq!(exported(&desk, "app:job_start", "one.calor --hide main --threads"), all[..2]);
+
+    desk.run("calor export --format perf-data -o both.data one.calor other.calor");
+    assert_eq!(exported(&desk, "app:job_start", "both.data"), all);
+    if !desk.lacks("perf --version", "perf") {
+        assert_eq!(by_perf(&desk, "app:job_start", "both.data"), all);
+    }
+}
+
+#[test]
+fn the_fields_of_perf_script_text_are_written_back() {
+    let desk = Desk::new();
+    let lines = [
+        "cc1 7 [001] 5.000001: app:open: path=/PERF_RECORD_LOST mode=3",
+        "cc1 7 [001] 5.000002: app:open: fd=4 ffffffff81000010 do_open+0x10 ([kernel.kallsyms])",
+        "cc1 7 [001] 5.000003: app:open: NR 2 (1, 2)",
+        "\t 10 main (/app)\n",
+    ];
+    desk.put("text", lines.join("\n"));
+    let expected = ["path=/PERF_RECORD_LOST mode=3", "fd=4", "NR 2 (1, 2)"];
+    assert_eq!(exported(&desk, "app:open", "text"), expected);
+    desk.run("calor symbolize text -o text.calor && calor export --format perf-script -o again text.calor");
+    assert_eq!(exported(&desk, "app:open", "again"), expected);
+    assert_eq!(desk.folded("again"), ["[no stack] 1", "do_open 1", "main 1"]);
+}
+
+#[test]
+fn a_field_cannot_add_lines_to_the_text() {
+    let desk = Desk::new();
+    desk.save("one.calor", &[profile(&desk, 1, FORMAT, "x\n\t 20 forged (/app)\x1b[2J")]);
+    desk.run("calor export --format perf-script -o text one.calor");
+    assert!(desk.get("text").contains(r"path=x\n\t 20 forged (/app)\u{1b}[2J flags="));
+    assert_eq!(desk.folded("text"), ["main 1"]);
+}
+
+#[test]
+fn fields_are_listed_by_name_when_their_statement_cannot_be_followed() {
+    let list = "owner=ann priority=-5 path=/a flags=789 ports=0x0200bb01";
+    for statement in [
+        r#""%lu", jiffies - REC->flags"#.into(),
+        r#""%pU", REC->ports"#.into(),
+        r#""%d %d", REC->priority"#.into(),
+        r#""%d", REC->priority / 0"#.into(),
+        r#""%d", REC->ports[2]"#.into(),
+        format!(r#""%d", {}1{}"#, "(".repeat(20_000), ")".repeat(20_000)),
+        format!(r#""%d", {}1"#, "1?1:".repeat(10_000)),
+        format!(r#""%d", REC->priority{}"#, "+1".repeat(20_000)),
+    ] {
+        assert_eq!(Printer::new(&with_statement(&statement)).print(&hit("/a")), list);
+    }
+    assert_eq!(Printer::new(FORMAT).print(&hit("/a")[..20]), "owner=ann priority=-5");
+}
+
+#[test]
+fn a_recordings_fields_are_the_kernels_in_every_kind_of_file() {
+    const EVENT: &str = "sched:sched_process_exec";
+    let desk = Desk::new();
+    // perf mounts tracefs if it is not, which here no one else is to see.
+    let perf = format!("unshare -m perf record -N -q -e {EVENT}");
+    let command = "-- sh -c 'exec /bin/true'";
+    if desk.lacks(&format!("{perf} /bin/true"), "root, perf and tracepoints") {
+        return;
+    }
+    let calor = format!("calor record -q -e {EVENT}");
+    for record in [
+        format!("{calor} -o recorded {command}"),
+        format!("{calor} --disable-unwind -o recorded {command}"),
+        format!("{perf} -o recorded {command}"),
+        format!("{perf} -g -o - {command} >recorded"),
+    ] {
+        desk.run(&format!(
+            "rm -f recorded; {record}; calor export --format perf-data -o export.data recorded"
+        ));
+        let ours = exported(&desk, EVENT, "recorded");
+        assert!(ours.last().unwrap().starts_with("filename=/bin/true pid="), "{record}: {ours:?}");
+        assert_eq!(by_perf(&desk, EVENT, "export.data"), ours, "{record}");
+        if record.contains("--disable-unwind") {
+            assert_eq!(by_perf(&desk, EVENT, "recorded"), ours);
+        }
+    }
+}
+
+#[test]
+fn simpleperfs_fields_are_read() {
+    let Some(folder) = corpus() else { return };
+    let desk = Desk::new();
+    let file = format!("'{folder}/perf-data/simpleperf-perf_with_tracepoint_event_dynamic_field.data'");
+    let found = exported(&desk, "kprobes:myopen", &file);
+    assert_eq!(found.len(), 10);
+    assert_eq!(found[6], r#"(ffffffffa9a84150) name="/proc/modules" dfd=-100"#);
+}
