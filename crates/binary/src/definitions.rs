@@ -38,8 +38,7 @@ impl Definitions {
             if let Ok(unit) = dwarf.unit(header)
                 && let Ok(mut tree) = unit.entries_tree(None)
                 && let Ok(root) = tree.root()
-                && root.entry().attr_value(constants::DW_AT_language)
-                    != Some(AttributeValue::Language(constants::DW_LANG_Rust))
+                && is_wanted(root.entry())
             {
                 definitions.add_children(unit.unit_ref(dwarf), root, 0).ok();
             }
@@ -99,6 +98,14 @@ impl Definitions {
             definition.static_in.push(file);
         }
     }
+}
+
+/// Rust's symbols are unique. An assembler describes each of a routine's aliases as a function of its own.
+fn is_wanted(unit: &DebuggingInformationEntry<Slice<'_>>) -> bool {
+    !matches!(
+        unit.attr_value(constants::DW_AT_language),
+        Some(AttributeValue::Language(constants::DW_LANG_Rust | constants::DW_LANG_Mips_Assembler))
+    )
 }
 
 fn declaring_file<'a>(

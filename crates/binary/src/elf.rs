@@ -139,6 +139,15 @@ impl Elf {
         [".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| self.has_section(name))
     }
 
+    /// Whether it is a program, which unlike a library cannot be unloaded.
+    pub fn is_program(&self) -> bool {
+        let object::File::Elf64(file) = self.object() else { return false };
+        let is_pie = file.elf_dynamic_table().is_ok_and(|table| {
+            table.iter().any(|entry| entry.tag == elf::DT_FLAGS_1 && entry.val & elf::DF_1_PIE.0 != 0)
+        });
+        is_pie || file.kind() == object::ObjectKind::Executable
+    }
+
     /// The name that programs link against, such as `liblzma.so.5`.
     pub fn soname(&self) -> Option<String> {
         fn of<H: FileHeader>(file: &ElfFile<'_, H>) -> Option<String> {

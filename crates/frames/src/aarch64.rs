@@ -3,7 +3,7 @@
 //! The class alone tells which general registers an instruction writes, also for extensions that a
 //! disassembler does not know.
 
-use crate::instruction::{Effect, Flow, Instruction};
+use crate::instruction::{CallOperand, Effect, Flow, Instruction};
 
 const LINK: u8 = 30;
 /// Number 31 is the stack pointer in some operands, and the zero register in the others.
@@ -50,6 +50,12 @@ pub(crate) fn decode(code: &[u8], address: u64) -> Instruction {
         0b0000 if word.bit(31) => NEXT,
         _ => Instruction::new(4, Flow::Trap),
     }
+}
+
+/// The operand of the `blr` that `code` ends in, if it does.
+pub(crate) fn call_operand(code: &[u8]) -> Option<CallOperand> {
+    let word = Word(u32::from_le_bytes(*code.last_chunk()?));
+    word.matches(0xffff_fc1f, 0xd63f_0000).then(|| CallOperand::Register(word.register(5)))
 }
 
 /// Adds a write to an operand in which 31 is the zero register.

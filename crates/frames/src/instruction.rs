@@ -30,6 +30,13 @@ impl Flow {
     }
 }
 
+/// Where an indirect call finds its target.
+pub(crate) enum CallOperand {
+    Register(u8),
+    /// This many bytes above the stack pointer.
+    OnStack(u32),
+}
+
 /// A change whose result can be followed. All registers and words have 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {

@@ -16,6 +16,7 @@ mod aarch64;
 mod analysis;
 mod binary;
 mod cache;
+mod callees;
 mod calls;
 mod epilogue;
 mod instruction;
@@ -27,4 +28,5 @@ mod x86_64;
 
 pub use analysis::{Analysis, Analyzer, NoSymbols, Pc, Symbols, Text};
 pub use cache::BoundedCache;
+pub use callees::callees;
 pub use rule::FrameRule;

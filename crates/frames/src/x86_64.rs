@@ -1,6 +1,6 @@
 //! Decodes x86-64.
 
-use crate::instruction::{Effect, Flow, Instruction};
+use crate::instruction::{CallOperand, Effect, Flow, Instruction};
 use iced_x86::{
     Code, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory,
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
@@ -31,6 +31,22 @@ pub(crate) fn decode(code: &[u8], address: u64, info: &mut InstructionInfoFactor
         }
     }
     instruction
+}
+
+/// The operand of each indirect call that `code` can be read to end in.
+pub(crate) fn call_operands(code: &[u8]) -> Vec<CallOperand> {
+    let operand_from = |start: usize| {
+        let decoded = Decoder::new(64, &code[start..], DecoderOptions::NONE).decode();
+        if !decoded.is_call_near_indirect() || start + decoded.len() != code.len() {
+            return None;
+        }
+        match operand(&decoded, 0) {
+            Operand::Register(number) => Some(CallOperand::Register(number)),
+            Operand::Memory(RSP, offset) => offset.try_into().ok().map(CallOperand::OnStack),
+            _ => None,
+        }
+    };
+    (0..code.len()).filter_map(operand_from).collect()
 }
 
 fn flow_of(decoded: &iced_x86::Instruction) -> Flow {

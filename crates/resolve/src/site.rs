@@ -43,8 +43,10 @@ pub(crate) enum Step {
 pub(crate) enum Question {
     /// One that needs no register but the stack pointer.
     ByStackPointer,
-    /// The one that holds if the frame was made by the call before the return address at this offset.
-    CalledFrom(u64),
+    /// The one that the instructions give, whatever a table says.
+    ByInstructions,
+    /// The one that holds if the function was entered at this offset.
+    EnteredAt(u64),
 }
 
 /// What has been worked out about addresses.
@@ -62,7 +64,8 @@ pub(crate) struct Sites {
 struct ModuleFacts {
     analyzer: Analyzer,
     is_go: bool,
-    has_v8_builtins: Option<bool>,
+    /// By the megabyte of the file that has been asked about.
+    has_v8_builtins: FxHashMap<u64, bool>,
 }
 
 impl Sites {
@@ -91,6 +94,7 @@ impl Sites {
     pub fn examine(&mut self, code: &Code, offset: u64, is_return: bool) -> Step {
         let step = match (&code.binary, pc_of(code, offset, is_return)) {
             (Some(binary), Some(pc)) => self.step_in_binary(code, binary, offset, pc),
+            (Some(_), None) if is_return => Step::Astray,
             // A compiler's output need not keep a frame pointer, and without the file nothing shows if it does.
             _ if !code.module.build_id.is_empty() || code.module.name().contains(".so") => Step::Unknown,
             _ => Step::Generated,
@@ -121,7 +125,8 @@ impl Sites {
                 }
             }
             Pc::Instruction(_) if rule.is_none() => {
-                if arch.is_signal_return(code.around(offset).1) {
+                let (before, after) = code.around(offset);
+                if arch.is_signal_return(after) || arch.ends_signal_return(before, after) {
                     return Step::Signal;
                 }
                 if runtimes::is_in_v8_dispatch_loop(arch, code, offset) {
@@ -149,7 +154,7 @@ impl Sites {
         self.modules.entry(id).or_insert_with(|| ModuleFacts {
             analyzer: Analyzer::new(self.arch),
             is_go: binary.elf.is_go(),
-            has_v8_builtins: None,
+            has_v8_builtins: FxHashMap::default(),
         })
     }
 
@@ -173,10 +178,8 @@ impl Sites {
         let mut analysis = self.analysis(code, pc.inside())?;
         let rule = match question {
             Question::ByStackPointer => analysis.rule_by_stack_pointer(pc),
-            Question::CalledFrom(after_call) => {
-                let entry = analysis.direct_callee(code.module.address_of(after_call)?)?;
-                analysis.rule_from_entry(entry, pc)
-            }
+            Question::ByInstructions => analysis.rule_at(pc),
+            Question::EnteredAt(entry) => analysis.rule_from_entry(code.module.address_of(entry)?, pc),
         };
         let rule = rule.map(Arc::new);
         self.other_rules.insert(key, rule.clone());
@@ -205,7 +208,8 @@ impl Sites {
     pub fn is_v8_builtin(&mut self, code: &Code, offset: u64) -> bool {
         let (arch, Some(binary)) = (self.arch, &code.binary) else { return false };
         let facts = self.facts(code.id, binary);
-        *facts.has_v8_builtins.get_or_insert_with(|| runtimes::has_v8_builtins_near(arch, code, offset))
+        let known = facts.has_v8_builtins.entry(offset >> 20);
+        *known.or_insert_with(|| runtimes::has_v8_builtins_near(arch, code, offset >> 20 << 20))
     }
 }
 

@@ -57,8 +57,27 @@ pub(crate) struct Walker<'a> {
 
 impl Walker<'_> {
     /// Appends the cursor's frame and its callers to `links`. If the stack is cut the cursor stands at the
-    /// last of them, and on [`StackEnd::CopyEnded`] a walk in other memory can start from there.
+    /// last of them, unless that gave a bad address.
     pub fn walk(&mut self, cursor: &mut Cursor, memory: &mut impl Memory, links: &mut Vec<Link>) -> StackEnd {
+        let mut start = cursor.clone();
+        let end = self.walk_frames(cursor, memory, links);
+        if end == StackEnd::BadAddress
+            && !start.is_return
+            && let [leaf] = links[..]
+            && self.step_despite_table(leaf.place, &mut start.registers, memory).is_ok()
+        {
+            *cursor = Cursor { is_return: true, ..start };
+            return self.walk_frames(cursor, memory, links);
+        }
+        end
+    }
+
+    fn walk_frames(
+        &mut self,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+        links: &mut Vec<Link>,
+    ) -> StackEnd {
         let arch = self.codes.arch;
         let mut region = Region { start: 0, end: 0, offset: 0, code: CodeId::UNMAPPED };
         let (mut step_for, mut step) = (None, Step::Unknown);
@@ -90,14 +109,14 @@ impl Walker<'_> {
             links.push(Link { place: shown, sp });
 
             let stepped = match &step {
-                Step::Table(Rule::Compact(rule)) => rule.step(arch, &mut cursor.registers, memory).map(drop),
+                Step::Table(Rule::Compact(rule)) => rule.step(arch, &mut cursor.registers, memory),
                 Step::Table(Rule::Full | Rule::FullSignal) => {
                     self.full_step(place, &mut cursor.registers, memory)
                 }
                 Step::Table(Rule::Root) | Step::Planted | Step::Astray => return StackEnd::Root,
-                Step::Signal => signal_step(arch, &mut cursor.registers, memory).map(drop),
+                Step::Signal => signal_step(arch, &mut cursor.registers, memory),
                 Step::Interpreter => self.checked(place, &mut cursor.registers, |registers| {
-                    frame_pointer_step(arch, registers, memory).map(drop)
+                    frame_pointer_step(arch, registers, memory)
                 }),
                 Step::Generated => self.step_generated(place, callee, cursor, memory),
                 Step::Instructions(rule) => self.step_without_table(place, Some(rule), cursor, memory),
@@ -129,7 +148,7 @@ impl Walker<'_> {
         let code = self.codes.get(place.code).clone();
         let tables = code.binary.as_ref().and_then(|binary| binary.tables.as_ref());
         let (tables, address) = tables.zip(code.module.address_of(place.offset)).ok_or(Stop::Broken)?;
-        tables.step(address, registers, memory, &mut self.codes.sites.scratch).map(drop)
+        tables.step(address, registers, memory, &mut self.codes.sites.scratch)
     }
 
     /// Makes a step from the frame at `place`, unless the caller that it gives cannot be the true one.

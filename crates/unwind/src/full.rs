@@ -2,7 +2,7 @@
 //! hand-written assembly.
 
 use crate::tables::{Row, Slice};
-use crate::{Arch, Evidence, Memory, Registers, Stop};
+use crate::{Arch, Memory, Registers, Stop};
 use gimli::{
     CfaRule, CommonInformationEntry, Evaluation, EvaluationResult, EvaluationStorage, LittleEndian, Location,
     Piece, Register, RegisterRule, UnwindExpression, Value,
@@ -23,7 +23,7 @@ pub(crate) fn step(
     section: &[u8],
     registers: &mut Registers,
     memory: &mut impl Memory,
-) -> Result<Evidence, Stop> {
+) -> Result<(), Stop> {
     let layout = arch.layout();
     let sp = registers.get(layout.sp).ok_or(Stop::Broken)?;
     let mut frame = Frame { arch, cie, section, registers, memory };
@@ -41,18 +41,12 @@ pub(crate) fn step(
     caller.set(layout.sp, cfa);
     let return_register = cie.return_address_register();
     let mut return_address = frame.registers.get(return_register.0).filter(|_| layout.link.is_some());
-    let mut evidence = Evidence::default();
     for &(register, ref rule) in row.registers() {
         let returns = register == return_register;
         let value = match frame.recover(register, rule, cfa) {
             // Popped already, as in a compact rule.
             Ok(Recovered::At(address)) if address < sp && !returns => continue,
-            Ok(Recovered::At(address)) => {
-                if returns {
-                    evidence = Evidence::gather(address, 1, frame.memory).ok_or(Stop::Memory)?;
-                }
-                frame.memory.word(address).ok_or(Stop::Memory)?
-            }
+            Ok(Recovered::At(address)) => frame.memory.word(address).ok_or(Stop::Memory)?,
             Ok(Recovered::Value(value)) => value,
             Err(Stop::Broken) if !returns => {
                 caller.forget(register.0);
@@ -69,7 +63,7 @@ pub(crate) fn step(
     }
     caller.pc = return_address.ok_or(Stop::Broken)? & layout.address_mask;
     *registers = caller;
-    Ok(evidence)
+    Ok(())
 }
 
 enum Recovered {

@@ -28,5 +28,5 @@ mod tables;
 pub use arch::Arch;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;
-pub use rule::{CompactRule, Evidence, Rule, Stop, frame_pointer_step, signal_step};
+pub use rule::{CompactRule, Rule, Stop, frame_pointer_step, signal_step};
 pub use tables::{Scratch, Section, Sections, Tables};

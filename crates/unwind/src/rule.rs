@@ -25,40 +25,6 @@ pub enum Stop {
     Broken,
 }
 
-/// The stack words that a step relied on. They stay as they are until that call returns, so finding
-/// them again later suggests that the call is still in progress.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Evidence {
-    address: u64,
-    /// One bit for each word from `address` on.
-    words: u32,
-    /// A hash of the words.
-    pub fingerprint: u64,
-}
-
-impl Evidence {
-    pub(crate) fn gather(address: u64, words: u32, memory: &mut impl Memory) -> Option<Self> {
-        let area = memory.read(address, 8 * (u32::BITS - words.leading_zeros()) as usize)?;
-        Some(Self::of(address, words, area.as_chunks().0))
-    }
-
-    #[inline]
-    fn of(address: u64, words: u32, area: &[[u8; 8]]) -> Self {
-        let mut sum = 0u64;
-        for (index, &word) in area.iter().enumerate() {
-            if words >> index & 1 == 1 {
-                sum = sum.rotate_left(23).wrapping_add(u64::from_le_bytes(word));
-            }
-        }
-        Self { address, words, fingerprint: sum }
-    }
-
-    /// Whether `memory` has the same words in the same place.
-    pub fn holds_in(&self, memory: &mut impl Memory) -> bool {
-        self.words == 0 || Self::gather(self.address, self.words, memory) == Some(*self)
-    }
-}
-
 const NOT_SAVED: u8 = u8::MAX;
 const MOST_PRESERVED: usize = 11;
 
@@ -126,12 +92,7 @@ impl CompactRule {
 
     /// Turns a frame's registers into its caller's.
     #[inline]
-    pub fn step(
-        &self,
-        arch: Arch,
-        registers: &mut Registers,
-        memory: &mut impl Memory,
-    ) -> Result<Evidence, Stop> {
+    pub fn step(&self, arch: Arch, registers: &mut Registers, memory: &mut impl Memory) -> Result<(), Stop> {
         // A copy for each architecture, in which the loops over its registers are unrolled.
         match arch {
             Arch::X86_64 => self.step_by(Arch::X86_64.layout(), registers, memory),
@@ -145,7 +106,7 @@ impl CompactRule {
         layout: &Layout,
         registers: &mut Registers,
         memory: &mut impl Memory,
-    ) -> Result<Evidence, Stop> {
+    ) -> Result<(), Stop> {
         let sp = registers.get(layout.sp).ok_or(Stop::Broken)?;
         let base = registers.get(self.cfa_register.into()).ok_or(Stop::Broken)?;
         let cfa = base.wrapping_add_signed(self.cfa_offset.into());
@@ -176,16 +137,16 @@ impl CompactRule {
             }
         }
         registers.set(layout.sp, cfa);
-        Ok(Evidence::of(address, words, area))
+        Ok(())
     }
 }
 
-/// Steps by the frame pointer, which is all that JIT code and stripped Go have.
+/// Steps by the frame pointer, which is all that JIT code has.
 pub fn frame_pointer_step(
     arch: Arch,
     registers: &mut Registers,
     memory: &mut impl Memory,
-) -> Result<Evidence, Stop> {
+) -> Result<(), Stop> {
     // Code that keeps no frame pointer has any value there. A true one is a little way up this stack.
     const LARGEST_FRAME: u64 = 8 << 20;
     let layout = arch.layout();
@@ -199,20 +160,15 @@ pub fn frame_pointer_step(
     registers.pc = u64::from_le_bytes(return_address) & layout.address_mask;
     registers.set(layout.fp, u64::from_le_bytes(outer_fp));
     registers.set(layout.sp, fp.wrapping_add(16));
-    Ok(Evidence::of(fp, 0b11, area))
+    Ok(())
 }
 
 /// Steps from the `rt_sigreturn` trampoline to the instruction that the signal interrupted.
-pub fn signal_step(
-    arch: Arch,
-    registers: &mut Registers,
-    memory: &mut impl Memory,
-) -> Result<Evidence, Stop> {
+pub fn signal_step(arch: Arch, registers: &mut Registers, memory: &mut impl Memory) -> Result<(), Stop> {
     let layout = arch.layout();
     let address = registers.get(layout.sp).ok_or(Stop::Broken)?.wrapping_add(layout.signal_offset);
     let count = layout.signal_order.len();
     let area = memory.read(address, 8 * count).ok_or(Stop::Memory)?;
     *registers = arch::load(layout.signal_order.iter().copied(), area);
-    let count = count.min(32);
-    Ok(Evidence::of(address, u32::MAX >> (32 - count), &area.as_chunks().0[..count]))
+    Ok(())
 }

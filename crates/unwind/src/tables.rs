@@ -1,6 +1,6 @@
 //! Looks instructions up in `.eh_frame` and `.debug_frame`.
 
-use crate::{Arch, CompactRule, Evidence, Memory, Registers, Rule, Stop, full};
+use crate::{Arch, CompactRule, Memory, Registers, Rule, Stop, full};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
     Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
@@ -113,7 +113,7 @@ impl<B: AsRef<[u8]>> Tables<B> {
         registers: &mut Registers,
         memory: &mut impl Memory,
         scratch: &mut Scratch,
-    ) -> Result<Evidence, Stop> {
+    ) -> Result<(), Stop> {
         let (entry, row, section) = self.row(address, scratch).ok_or(Stop::Broken)?;
         full::step(self.arch, entry.cie(), row, section, registers, memory)
     }

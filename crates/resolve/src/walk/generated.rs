@@ -27,14 +27,18 @@ impl Walker<'_> {
         let registers = &mut cursor.registers;
         if cursor.is_return && callee.is_some_and(|callee| self.is_python_trampoline(callee, registers)) {
             let padded = CompactRule::at_entry(arch, 1);
-            return self.checked(place, registers, |it| padded.step(arch, it, memory).map(drop));
+            return self.checked(place, registers, |it| padded.step(arch, it, memory));
         }
         // A leaf may be in its prologue or its epilogue, or have no frame at all.
-        if !cursor.is_return && self.step_by_own_code(place, registers, memory) {
-            return Ok(());
+        if !cursor.is_return {
+            match self.code_at(registers.pc) {
+                Some(code) if self.step_by_own_code(place, code, registers, memory) => return Ok(()),
+                None if self.may_lack_frame(registers, memory) => return Err(Stop::Broken),
+                _ => {}
+            }
         }
         let mut caller = registers.clone();
-        self.checked(place, &mut caller, |it| frame_pointer_step(arch, it, memory).map(drop))?;
+        self.checked(place, &mut caller, |it| frame_pointer_step(arch, it, memory))?;
         if self.may_skip_callers(registers, &caller, memory) {
             return Err(Stop::Broken);
         }
@@ -42,17 +46,34 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// Steps by the instructions at the pc, as they are in the process now. False if they give no caller.
+    /// The instructions at `pc` as they are in the process now, unless it has ended or ran elsewhere.
+    fn code_at(&self, pc: u64) -> Option<[u8; FRAGMENT_BYTES]> {
+        // Bytes that cannot be read stay instructions that trap.
+        let mut code = [if self.codes.arch == Arch::X86_64 { 0xcc } else { 0 }; FRAGMENT_BYTES];
+        (self.system.read(self.task, pc, &mut code) > 0).then_some(code)
+    }
+
+    /// Whether the top of the stack looks as it does before a prologue has set the frame pointer: a return
+    /// address into generated code, with at most a copy of the frame pointer below it.
+    fn may_lack_frame(&self, registers: &Registers, memory: &mut impl Memory) -> bool {
+        let arch = self.codes.arch;
+        let (Some(sp), fp) = (registers.get(arch.sp()), registers.get(arch.fp())) else { return false };
+        let top = memory.word(sp);
+        let is_fp_pushed = top == fp;
+        let return_address = if is_fp_pushed { memory.word(sp.wrapping_add(8)) } else { top };
+        let caller = return_address.and_then(|address| self.place_of(arch.code_address(address)));
+        caller.is_some_and(|caller| is_fp_pushed || arch.link().is_none() && caller.code == CodeId::ANONYMOUS)
+    }
+
+    /// Steps by `code`, which starts at the pc. False if it gives no caller.
     fn step_by_own_code(
         &mut self,
         place: Place,
+        code: [u8; FRAGMENT_BYTES],
         registers: &mut Registers,
         memory: &mut impl Memory,
     ) -> bool {
         let arch = self.codes.arch;
-        // Bytes that cannot be read stay instructions that trap.
-        let mut code = [if arch == Arch::X86_64 { 0xcc } else { 0 }; FRAGMENT_BYTES];
-        self.system.read(self.task, registers.pc, &mut code);
         let Some(rule) = self.codes.sites.rule_in_fragment(code) else { return false };
         self.checked(place, registers, |it| rule.step(arch, it, memory)).is_ok()
     }

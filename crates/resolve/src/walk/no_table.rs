@@ -4,8 +4,8 @@ use super::{Cursor, Walker};
 use crate::code::{CodeId, Place};
 use crate::runtimes;
 use crate::site::{Question, Step};
-use calor_frames::FrameRule;
-use calor_unwind::{CompactRule, Memory, Registers, Stop, frame_pointer_step};
+use calor_frames::{FrameRule, callees};
+use calor_unwind::{CompactRule, Memory, Registers, Rule, Stop, frame_pointer_step};
 
 impl Walker<'_> {
     /// `rule` is what the function's instructions gave.
@@ -42,15 +42,8 @@ impl Walker<'_> {
                 failure = Stop::Memory;
             }
             let Some(caller) = guessed.ok().and_then(|_| self.place_of(guess.pc)) else { continue };
-            let question = Question::CalledFrom(caller.offset);
-            let mut registers = cursor.registers.clone();
-            if caller.code == place.code
-                && let Some(rule) =
-                    self.codes.sites.other_rule(&code, place.offset, cursor.is_return, question)
-                && rule.step(arch, &mut registers, memory).is_ok()
-                && registers.pc == guess.pc
-            {
-                cursor.registers = registers;
+            if let Some(confirmed) = self.confirm(place, caller, &guess, cursor, memory) {
+                cursor.registers = confirmed;
                 return Ok(());
             }
             // A runtime's stubs keep the frame pointer, as the code that it generates does.
@@ -64,6 +57,45 @@ impl Walker<'_> {
             }
         }
         Err(failure)
+    }
+
+    /// The caller's registers, if the instructions from the entry that the call at `caller` names give the same
+    /// return address as `guess` has.
+    fn confirm(
+        &mut self,
+        place: Place,
+        caller: Place,
+        guess: &Registers,
+        cursor: &Cursor,
+        memory: &mut impl Memory,
+    ) -> Option<Registers> {
+        let (arch, code) = (self.codes.arch, self.codes.get(place.code).clone());
+        let (call, _) = self.codes.get(caller.code).around(caller.offset.wrapping_add(1));
+        callees(arch, call, guess, memory).into_iter().find_map(|entry| {
+            let entry = self.place_of(entry).filter(|entry| entry.code == place.code)?;
+            let question = Question::EnteredAt(entry.offset);
+            let rule = self.codes.sites.other_rule(&code, place.offset, cursor.is_return, question)?;
+            let mut registers = cursor.registers.clone();
+            rule.step(arch, &mut registers, memory).ok()?;
+            (registers.pc == guess.pc).then_some(registers)
+        })
+    }
+
+    /// Leaves an interrupted function whose table has led astray. The tables of hand-written assembly often
+    /// overlook what it pushes, as those of glibc's `__mpn_addmul_1` do.
+    pub(super) fn step_despite_table(
+        &mut self,
+        place: Place,
+        registers: &mut Registers,
+        memory: &mut impl Memory,
+    ) -> Result<(), Stop> {
+        if !matches!(self.codes.step_at(place, false), Step::Table(Rule::Compact(_) | Rule::Full)) {
+            return Err(Stop::Broken);
+        }
+        let (arch, code) = (self.codes.arch, self.codes.get(place.code).clone());
+        let rule = self.codes.sites.other_rule(&code, place.offset, false, Question::ByInstructions);
+        let rule = rule.ok_or(Stop::Broken)?;
+        self.checked(place, registers, |it| rule.step(arch, it, memory))
     }
 
     /// A builtin that calls anything has a frame pointer. Most of the others set up no frame.
@@ -82,7 +114,7 @@ impl Walker<'_> {
             cursor.registers = frameless;
             return Ok(());
         }
-        self.checked(place, &mut cursor.registers, |it| frame_pointer_step(arch, it, memory).map(drop))
+        self.checked(place, &mut cursor.registers, |it| frame_pointer_step(arch, it, memory))
     }
 
     /// Whether these are the registers of a JavaScript function that is in a call.

@@ -117,6 +117,14 @@ impl Arch {
         code.starts_with(self.layout().signal_return)
     }
 
+    /// Whether the instruction that starts `after` is the system call of that sequence.
+    pub fn ends_signal_return(self, before: &[u8], after: &[u8]) -> bool {
+        let sequence = self.layout().signal_return;
+        let system_call_bytes = if self == Self::X86_64 { 2 } else { 4 };
+        let (number, system_call) = sequence.split_at(sequence.len() - system_call_bytes);
+        before.ends_with(number) && after.starts_with(system_call)
+    }
+
     /// Whether `code` can end in a call, as the code before a true return address does.
     pub fn ends_in_call(self, code: &[u8]) -> bool {
         match self {
