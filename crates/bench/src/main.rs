@@ -88,7 +88,7 @@ fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads
         Table::Shares => figures::shares(bench),
         Table::Turns => figures::turns(bench),
         Table::Start => figures::start(bench),
-        Table::Verdicts => figures::verdicts(bench, &args.effort),
+        Table::Verdicts => figures::verdicts(bench, workloads, &args.effort),
         Table::Javascript => figures::javascript(bench),
         Table::Viewer => figures::viewer(bench, workloads),
         Table::Heap => figures::heap(bench),

@@ -2,7 +2,7 @@
 
 use super::Sides;
 use super::run::Run;
-use crate::percent;
+use crate::{percent, share};
 use std::fmt;
 
 /// A run that lost more of its samples than this may have lost them in one phase of the program.
@@ -65,7 +65,9 @@ impl fmt::Display for Flaw {
                 out,
                 "its recording ended before its command, so the work that it did is unknown (--work gives it)"
             ),
-            Reason::Lost(share) => write!(out, "{} of its samples were lost", percent(*share)),
+            Reason::Lost(share) => {
+                write!(out, "{} of its samples were lost; a lower -f loses fewer", percent(*share))
+            }
             Reason::OtherEngine { engine, expected } => {
                 write!(
                     out,
@@ -107,8 +109,9 @@ impl Sides<'_> {
         } else if !self.is_work_known && !facts.command.is_empty() && tells_status(run) {
             return Some(Reason::CutShort);
         }
-        if run.lost > MAX_LOST {
-            return Some(Reason::Lost(run.lost));
+        let lost = share(run.missed, run.samples.saturating_add(run.missed));
+        if lost > MAX_LOST {
+            return Some(Reason::Lost(lost));
         }
         if facts.engine != engine {
             return Some(Reason::OtherEngine { engine: facts.engine.clone(), expected: engine.into() });

@@ -8,11 +8,11 @@
 //! proportion to its weight on both sides together, so thousands of tiny ones take little from those that matter.
 
 use super::noise::{Interval, Noise, Test, intersection, mean};
-use super::run::{Costs, Kind, Sum};
+use super::run::{Costs, Kind, Place, Sum};
 use super::speed::Speeds;
-use super::totals::{Delays, MACHINE_ALLOWANCE, PREEMPTED, WORK_ALLOWANCE};
+use super::totals::{Delays, MACHINE_ALLOWANCE, WORK_ALLOWANCE};
 use super::{Change, Sides};
-use calor_profile::{CUT, Event, Unsampled};
+use calor_profile::{CUT, Event, PREEMPTED, Unsampled};
 use std::collections::BTreeMap;
 
 /// The chance of a false alarm in each of the two tables, of self weights and of weights with callees.
@@ -64,7 +64,7 @@ impl Series {
 struct Function {
     own: Series,
     with_callees: Series,
-    depth: u32,
+    place: Place,
 }
 
 fn gather<'a>(sides: &Sides<'a>, event: &Event) -> BTreeMap<&'a str, Function> {
@@ -75,7 +75,7 @@ fn gather<'a>(sides: &Sides<'a>, event: &Event) -> BTreeMap<&'a str, Function> {
                 let function = functions.entry(&cost.name).or_default();
                 function.own.push(side, number, cost.own.per(sides.work[side]));
                 function.with_callees.push(side, number, cost.with_callees.per(sides.work[side]));
-                function.depth = function.depth.max(cost.depth);
+                function.place = function.place.max(cost.place);
             }
         }
     }
@@ -126,7 +126,7 @@ impl Judge<'_> {
             }
         };
         let noise = Noise { period, allowance, excuse };
-        let by_itself = |chance| noise.interval([&weights[0], &weights[1]], Test::Independent(chance));
+        let by_itself = |chance| noise.interval([&weights[0], &weights[1]], self.sides.unpaired(chance));
         let [mut low, mut high] = match &self.speeds {
             Some(speeds) => {
                 intersection(by_itself(chance / 2.0), against_the_rest(&weights, noise, speeds, chance / 2.0))
@@ -192,22 +192,22 @@ pub(super) fn judge(sides: &Sides<'_>, event: &Event, chance_scale: f64) -> (Vec
         let own_sums = [0, 1].map(|side| function.own.sums[side].weight / sides.runs[side].len() as f64);
         let is_mostly_its_own = (own_sums[1] - own_sums[0]) / change.difference() > SAME_CHANGE;
         if change.is_significant() && !is_mostly_its_own {
-            changed.push((change, function.depth));
+            changed.push((change, function.place));
         }
     }
-    (own, innermost_first(changed))
+    (own, most_telling_first(changed))
 }
 
 /// Sorts by falling size. A change shows in every caller up to `main`, so of those that are about equal the
-/// innermost comes first.
-fn innermost_first(mut changes: Vec<(Change, u32)>) -> Vec<Change> {
-    let size = |(change, _): &(Change, u32)| change.difference().abs();
+/// innermost of the user's own comes first.
+fn most_telling_first(mut changes: Vec<(Change, Place)>) -> Vec<Change> {
+    let size = |(change, _): &(Change, Place)| change.difference().abs();
     changes.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let mut rest = &mut changes[..];
     while let Some(largest) = rest.first().map(size) {
         let length = rest.partition_point(|change| size(change) >= SAME_CHANGE * largest);
         let (equals, smaller) = rest.split_at_mut(length.max(1));
-        equals.sort_by_key(|&(_, depth)| std::cmp::Reverse(depth));
+        equals.sort_by_key(|&(_, place)| std::cmp::Reverse(place));
         rest = smaller;
     }
     changes.into_iter().map(|(change, _)| change).collect()

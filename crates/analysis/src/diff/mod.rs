@@ -23,7 +23,7 @@ pub use totals::{Figure, Measure};
 pub use tree::{DiffNode, DiffTree};
 
 use calor_profile::{Event, OFF_CPU};
-use noise::{Interval, mean};
+use noise::{Interval, Test, mean};
 use run::Kind;
 
 /// The tables of waits get this part of the chance of a false alarm that those of the main event have.
@@ -103,7 +103,7 @@ pub struct Diff {
 /// How the runs came about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Design {
-    /// Nothing is known of their order.
+    /// No run belongs to one of the other side.
     Independent,
     /// Each run before has a run after that was made next to it, and is at the same place in its side.
     Pairs(Stop),
@@ -148,6 +148,8 @@ pub struct Report {
     pub runs: [usize; 2],
     /// How they came about.
     pub design: Design,
+    /// Whether one side was over before the other began, which widens the margins.
+    pub are_apart: bool,
     /// What the weights of each side were divided by.
     pub work: [f64; 2],
 }
@@ -170,6 +172,20 @@ impl<'a> Sides<'a> {
     /// A figure of each run, given the run and its side's work.
     fn each(&self, figure: impl Fn(&Run, f64) -> f64) -> [Vec<f64>; 2] {
         [0, 1].map(|side| self.runs[side].iter().map(|run| figure(run, self.work[side])).collect())
+    }
+
+    /// Whether it is known that one side's last run began before the other's first.
+    fn are_apart(&self) -> bool {
+        let starts =
+            |side: usize| self.runs[side].iter().map(|run| (run.facts.started_at, run.facts.start_ns));
+        self.design == Design::Independent
+            && self.all().all(|run| run.facts.started_at > 0)
+            && (starts(0).max() < starts(1).min() || starts(1).max() < starts(0).min())
+    }
+
+    /// The test that takes no account of pairs.
+    fn unpaired(&self, chance: f64) -> Test {
+        if self.are_apart() { Test::Apart(chance) } else { Test::Independent(chance) }
     }
 
     fn change(&self, name: &str, values: &[Vec<f64>; 2], interval: Interval) -> Change {
@@ -226,6 +242,7 @@ impl<'a> Sides<'a> {
             flaws: self.flaws(),
             runs: self.runs.map(<[Run]>::len),
             design: self.design,
+            are_apart: self.are_apart(),
             work: self.work,
         };
         if !report.flaws.is_empty() {

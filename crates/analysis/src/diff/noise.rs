@@ -7,11 +7,17 @@
 
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
+/// The variance of the machine's drift between sides that did not take turns, as a share of that among a side's
+/// runs. More runs do not average it out. This is enough for a speed of which half lasts from run to run.
+const DRIFT: f64 = 0.6;
+
 /// How the runs of the two sides came about, which decides the test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Test {
     /// Student's test for two samples, with this chance of a false alarm.
     Independent(f64),
+    /// The same where one side was over before the other began, so that the machine may have drifted.
+    Apart(f64),
     /// Student's test on the differences within pairs.
     Paired(f64),
     /// The same at a moment that was chosen with an eye on the results.
@@ -67,7 +73,10 @@ impl Noise {
     /// The interval of the mean after less the mean before. Each side has at least one run.
     pub fn interval(&self, sides: [&[f64]; 2], test: Test) -> Interval {
         let stable = sides.map(|side| side.iter().map(|&weight| self.stabilise(weight)).collect::<Vec<_>>());
-        let (Test::Independent(chance) | Test::Paired(chance) | Test::Sequential(chance)) = test;
+        let (Test::Independent(chance)
+        | Test::Apart(chance)
+        | Test::Paired(chance)
+        | Test::Sequential(chance)) = test;
         let mut interval = [f64::NEG_INFINITY, f64::INFINITY];
 
         let measured = measured_threshold(&stable, test);
@@ -119,10 +128,14 @@ fn measured_threshold([before, after]: &[Vec<f64>; 2], test: Test) -> Option<f64
         (squared_deviations(&differences) / (runs[0] - 1.0) / runs[0]).sqrt()
     };
     match test {
-        Test::Independent(chance) => {
+        Test::Independent(chance) | Test::Apart(chance) => {
+            let drift = if matches!(test, Test::Apart(_)) { DRIFT } else { 0.0 };
             let freedom = runs[0] + runs[1] - 2.0;
             let variance = (squared_deviations(before) + squared_deviations(after)) / freedom;
-            Some(student_quantile(chance, freedom) * (variance / runs[0] + variance / runs[1]).sqrt())
+            Some(
+                student_quantile(chance, freedom)
+                    * (variance * (1.0 / runs[0] + 1.0 / runs[1] + drift)).sqrt(),
+            )
         }
         Test::Paired(chance) => Some(student_quantile(chance, runs[0] - 1.0) * error_of_pairs()),
         Test::Sequential(chance) => Some(sequential_quantile(chance, runs[0])? * error_of_pairs()),

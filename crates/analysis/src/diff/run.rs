@@ -1,8 +1,8 @@
 //! What a comparison needs of one run. It is far smaller than the run's profile.
 
 use super::names::{is_same_event, plain_name, stable_name};
-use crate::{WALL, share};
-use calor_profile::{Event, EventId, Id, ModuleKind, OFF_CPU, Profile, Unit, Unsampled};
+use crate::WALL;
+use calor_profile::{Category, Event, EventId, FrameId, Id, ModuleKind, OFF_CPU, Profile, Unit, Unsampled};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -22,9 +22,11 @@ pub struct Run {
     pub cpu_ns: Option<u64>,
     /// Its peak of resident memory, if that was measured.
     pub peak_bytes: Option<u64>,
+    /// How many samples the whole recording has, before any filter. Its losses are weighed against these.
+    pub samples: u64,
     pub(super) facts: calor_profile::Run,
-    /// The share of its samples that were lost or throttled.
-    pub(super) lost: f64,
+    /// How many were lost or throttled.
+    pub(super) missed: u64,
     pub(super) events: Vec<Costs>,
 }
 
@@ -100,8 +102,38 @@ pub(super) struct Cost {
     pub name: Arc<str>,
     pub own: Sum,
     pub with_callees: Sum,
-    /// The number of callers of its outermost call.
-    pub depth: u32,
+    /// That of its outermost call.
+    pub place: Place,
+}
+
+/// Where a call is. The greater of two places says more about a change that shows in both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    origin: Origin,
+    /// The number of its callers.
+    depth: u32,
+}
+
+/// Whose code a frame runs, from the least likely to be the user's own to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    #[default]
+    System,
+    Program,
+    Script,
+}
+
+impl Origin {
+    fn of(profile: &Profile, frame: FrameId) -> Self {
+        let path = &profile.modules[profile.frames[frame].module].path;
+        let is_installed = ["/lib", "/usr/lib", "/system/", "["].iter().any(|start| path.starts_with(start));
+        match profile.category(frame) {
+            category if category.is_script() => Self::Script,
+            Category::Kernel | Category::Builtin | Category::Runtime | Category::Gc => Self::System,
+            Category::Library if is_installed => Self::System,
+            _ => Self::Program,
+        }
+    }
 }
 
 impl Costs {
@@ -117,12 +149,11 @@ impl Run {
     pub fn of(name: &str, profile: &Profile, is_part: bool) -> Self {
         let tree = NameTree::of(profile);
         let events: Vec<_> = profile.events.iter().map(|(id, _)| tree.costs(profile, id)).collect();
-        let missed = profile.account.lost_samples.saturating_add(profile.account.throttled_samples);
-        let taken = profile.samples.iter().map(|sample| u64::from(sample.count)).sum::<u64>();
         let mut run = Self {
             name: name.into(),
             facts: profile.run.clone(),
-            lost: share(missed, taken.saturating_add(missed)),
+            samples: profile.samples.iter().map(|sample| u64::from(sample.count)).sum(),
+            missed: profile.account.lost_samples.saturating_add(profile.account.throttled_samples),
             events,
             ..Self::default()
         };
@@ -166,7 +197,7 @@ struct NameTree {
 struct NameNode {
     name: usize,
     caller: usize,
-    depth: u32,
+    place: Place,
     /// Whether its name is among its callers too, so that its weight is counted there already.
     is_recursive: bool,
 }
@@ -190,10 +221,11 @@ impl NameTree {
             for location in &profile.frames[stack.frame].locations {
                 let (caller, name) = (node, name_of_function[location.function.index()]);
                 node = *callees.entry((caller, name)).or_insert_with(|| {
+                    let (origin, depth) = (Origin::of(profile, stack.frame), nodes[caller].place.depth + 1);
                     nodes.push(NameNode {
                         name,
                         caller,
-                        depth: nodes[caller].depth + 1,
+                        place: Place { origin, depth },
                         is_recursive: false,
                     });
                     nodes.len() - 1
@@ -244,7 +276,7 @@ impl NameTree {
             name: name.clone(),
             own: Sum::default(),
             with_callees: Sum::default(),
-            depth: u32::MAX,
+            place: Place { origin: Origin::System, depth: u32::MAX },
         };
         let mut functions: Vec<_> = self.names.iter().map(unseen).collect();
         for (index, node) in self.nodes.iter().enumerate().skip(1) {
@@ -252,7 +284,9 @@ impl NameTree {
             cost.own.add(own[index]);
             if !node.is_recursive && with_callees[index].weight > 0.0 {
                 cost.with_callees.add(with_callees[index]);
-                cost.depth = cost.depth.min(node.depth);
+                if node.place.depth < cost.place.depth {
+                    cost.place = node.place;
+                }
             }
         }
         functions.retain(|cost| cost.with_callees.weight > 0.0);

@@ -33,8 +33,17 @@ pub fn is_clear(runs: [&[Run]; 2], limit: Option<f64>) -> bool {
         let is_below = |change: &Change| change.interval[1] < limit * change.before;
         return both.clone().any(is_above) || both.all(is_below);
     }
-    let most = |change: &Change| change.interval[0].abs().max(change.interval[1].abs());
     // More waiting is a verdict too. A change of wall time that CPU time may explain waits for that to be clear.
-    let is_waiting = wall.is_some_and(|wall| wall.difference().abs() - wall.margin() > most(&total));
+    let is_waiting = wall.is_some_and(|wall| is_beyond(wall, &total));
     total.is_significant() || is_waiting || both.all(|change| most(change) < NEGLIGIBLE * change.before)
+}
+
+/// The largest size that a change may have.
+fn most(change: &Change) -> f64 {
+    change.interval[0].abs().max(change.interval[1].abs())
+}
+
+/// Whether one change is larger than another can be.
+pub(super) fn is_beyond(change: &Change, other: &Change) -> bool {
+    change.difference().abs() - change.margin() > most(other)
 }

@@ -3,7 +3,7 @@
 //! A simulated program has functions whose weights fall off by Zipf's law. In each run the machine is slower or
 //! faster for all of them, each function varies a little by itself, and then samples are drawn.
 
-use super::run::{Cost, Costs, Sum};
+use super::run::{Cost, Costs, Place, Sum};
 use super::*;
 use calor_profile::Unit;
 use fastrand::Rng;
@@ -32,6 +32,8 @@ struct Simulation {
     machine: Machine,
     /// The logarithm of the machine's slowness in the latest run.
     slowness: f64,
+    /// The time in seconds. Each run takes one.
+    clock: u64,
     /// Each function's name and its share of the program.
     functions: Vec<(Arc<str>, f64)>,
 }
@@ -44,6 +46,7 @@ impl Simulation {
             random: Rng::with_seed(18),
             machine,
             slowness: 0.0,
+            clock: 0,
             functions: (0..functions).map(function).collect(),
         }
     }
@@ -78,13 +81,14 @@ impl Simulation {
             let weight = PERIOD_NS * self.poisson(SAMPLES * share * factor);
             if weight > 0.0 {
                 let own = Sum { weight, variance: weight * PERIOD_NS, kernel: 0.0 };
-                functions.push(Cost { name, own, with_callees: own, depth: 1 });
+                functions.push(Cost { name, own, with_callees: own, place: Place::default() });
                 total.add(own);
             }
         }
+        self.clock += 1;
         let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds };
         Run {
-            facts: calor_profile::Run { finished: true, ..Default::default() },
+            facts: calor_profile::Run { finished: true, started_at: self.clock, ..Default::default() },
             events: vec![Costs { event, total, is_total_measured: true, functions }],
             ..Run::default()
         }
@@ -94,6 +98,12 @@ impl Simulation {
     fn diff(&mut self, runs: usize, gains: [f64; 2]) -> Report {
         let (before, after): (Vec<_>, Vec<_>) =
             (0..runs).map(|_| (self.run(gains[0]), self.run(gains[1]))).unzip();
+        Sides::new([&before, &after]).report().unwrap()
+    }
+
+    /// `diff` of five runs before, and then five after.
+    fn diff_apart(&mut self, gain: f64) -> Report {
+        let [before, after] = [0.0, gain].map(|gain| Vec::from_iter((0..5).map(|_| self.run(gain))));
         Sides::new([&before, &after]).report().unwrap()
     }
 
@@ -147,6 +157,17 @@ fn an_unchanged_program_raises_few_false_alarms() {
             assert_few_false_alarms(&Vec::from_iter((0..2000).map(|_| simulation.diff(runs, [0.0; 2]))));
         }
     }
+}
+
+#[test]
+fn a_drift_between_sides_that_did_not_take_turns_is_no_change() {
+    for machine in [BUSY, VERY_BUSY] {
+        let mut simulation = Simulation::new(machine, 20);
+        assert_few_false_alarms(&Vec::from_iter((0..2000).map(|_| simulation.diff_apart(0.0))));
+    }
+    let mut simulation = Simulation::new(QUIET, 20);
+    let reports = Vec::from_iter((0..200).map(|_| simulation.diff_apart(0.3)));
+    assert!(rate(&reports, is_found) >= 0.95, "{}", rate(&reports, is_found));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::noise::{Noise, Test, mean, normal_quantile};
 use super::run::{Costs, Kind, Run};
 use super::{Change, Design, Sides, Stop};
-use calor_profile::{Event, Unit};
+use calor_profile::{Event, PREEMPTED, Unit};
 
 /// The chance of a false alarm that a total's test is made for. It leaves room below one in twenty for noise
 /// that is not normally distributed.
@@ -19,9 +19,6 @@ pub(super) const WORK_ALLOWANCE: f64 = 0.03;
 /// Measured figures have no sampling error. These stand for the grain of their instruments.
 const CLOCK_GRAIN_NS: f64 = 1000.0;
 const MEMORY_GRAIN_BYTES: f64 = 4096.0;
-
-/// The leaf of the time that a thread spent waiting for a CPU.
-pub(super) const PREEMPTED: &str = "[waiting for a CPU]";
 
 /// A figure of the whole run that is measured beside the profile.
 #[derive(Clone, Debug)]
@@ -120,7 +117,7 @@ impl Sides<'_> {
 
     fn judge_total(&self, name: &str, values: &[Vec<f64>; 2], noise: Noise) -> Change {
         let test = match self.design {
-            Design::Independent => Test::Independent(FALSE_ALARMS),
+            Design::Independent => self.unpaired(FALSE_ALARMS),
             Design::Pairs(Stop::Planned) => Test::Paired(FALSE_ALARMS),
             Design::Pairs(Stop::OutOfTime) => Test::Paired(FALSE_ALARMS - EARLY_FALSE_ALARMS),
             Design::Pairs(Stop::Early) => Test::Sequential(EARLY_FALSE_ALARMS),

@@ -1,8 +1,9 @@
 //! A comparison in words, the same in a terminal, in Markdown and on the page.
 
 use super::names::plain_name;
+use super::sequential::is_beyond;
 use super::totals::allowed_factor;
-use super::{Change, Design, Diff, Report, Stop, Verdict};
+use super::{Change, Design, Diff, Figure, Report, Stop, Verdict};
 use crate::{duration, grouped, short_name};
 use calor_profile::{Unit, printable};
 
@@ -139,6 +140,20 @@ pub fn method(report: &Report) -> String {
     } else {
         text +=
             " Weights are means. Each total's margin has 95% confidence, as have the functions' together.";
+        if report.are_apart {
+            text += " The sides did not take turns, so the margins are wider, to allow for a drift of the machine.";
+        }
+    }
+    if has_unseen_waits(report) {
+        text += " CPU time does not explain the change of wall time; --offcpu shows the waits.";
     }
     text
+}
+
+fn has_unseen_waits(report: &Report) -> bool {
+    let Diff { event, total, .. } = &report.main;
+    let mut wall = report.measures.iter().filter(|it| it.figure == Figure::WallTime).map(|it| &it.change);
+    report.waits.is_none()
+        && event.unit == Unit::Nanoseconds
+        && wall.any(|wall| wall.is_significant() && is_beyond(wall, total))
 }

@@ -1,6 +1,6 @@
 //! The false alarms and the misses of `diff` and `compare`.
 //!
-//! Hundreds of comparisons would take a day to record. Each program is therefore recorded for under a minute, and
+//! Hundreds of comparisons would take a day to record. Each program is therefore recorded for a minute or two, and
 //! the sides of each comparison are drawn from that pool.
 
 mod pool;
@@ -8,6 +8,7 @@ mod trials;
 
 use super::{heading, judged, row};
 use crate::run::Bench;
+use crate::workloads::Workload;
 use anyhow::Result;
 use calor_analysis::diff::Sides;
 use pool::{CHANGED, Program, Round};
@@ -20,7 +21,7 @@ use trials::rates;
 #[command(next_help_heading = "For the table of verdicts")]
 pub struct Effort {
     /// How long to record each program, on the quiet machine and again on the busy one. Ten rounds are the least
-    #[arg(long, value_name = "SECONDS", default_value_t = 45)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 90)]
     pool_time: u64,
     /// Keep the recordings in this folder, and use those that are there already
     #[arg(long, value_name = "FOLDER")]
@@ -40,10 +41,11 @@ struct Case {
     found_live: u32,
 }
 
-pub fn verdicts(bench: &Bench, effort: &Effort) -> Result<()> {
+pub fn verdicts(bench: &Bench, workloads: &[Workload], effort: &Effort) -> Result<()> {
     let folder = std::path::absolute(effort.pool.clone().unwrap_or(bench.folder.join("pool")))?;
     let mut cases = Vec::new();
-    for program in pool::programs(bench)? {
+    let is_chosen = |program: &Program| workloads.iter().any(|workload| workload.name == program.name);
+    for program in pool::programs(bench)?.into_iter().filter(is_chosen) {
         cases.push(measure(bench, effort, &program, "quiet", &folder)?);
         cases.push(pool::beside_a_busy_neighbour(|| measure(bench, effort, &program, "busy", &folder))?);
     }
@@ -77,7 +79,16 @@ fn is_found_live(bench: &Bench, before: &[String], after: &[String]) -> Result<b
 fn false_alarms(cases: &[Case], trials: usize) -> Result<()> {
     heading(
         "False alarms of `diff` and `compare`, of the total / of any function (5% each)",
-        &["Program", "Runs in the pool", "Their spread", "Functions", "One run a side", "Five", "`compare`"],
+        &[
+            "Program",
+            "Runs in the pool",
+            "Their spread",
+            "Functions",
+            "One run a side",
+            "Five",
+            "Five, one side after the other",
+            "`compare`",
+        ],
     );
     for Case { name, pool, .. } in cases {
         let all: Vec<_> = pool.iter().map(|round| round.unchanged.clone()).collect();
@@ -86,6 +97,7 @@ fn false_alarms(cases: &[Case], trials: usize) -> Result<()> {
         for found in [
             rates(trials, |random| trials::unchanged(pool, 1, random))?,
             rates(trials, |random| trials::unchanged(pool, 5, random))?,
+            rates(trials, |random| trials::unchanged_apart(pool, random))?,
             rates(trials, |random| trials::compare_unchanged(pool, random))?,
         ] {
             let both =
@@ -112,6 +124,7 @@ fn spread(pool: &[Round]) -> Result<String> {
 fn changes_found(cases: &[Case], effort: &Effort) -> Result<()> {
     let mut columns = vec![
         "Program",
+        "The changes, as measured",
         "30%, five runs a side: the total (95%)",
         "The right function first (95%)",
         "10%, `compare`: the right function first (90%)",
@@ -128,6 +141,7 @@ fn changes_found(cases: &[Case], effort: &Effort) -> Result<()> {
         let small = rates(effort.trials.into(), |random| trials::compare_plus_10(pool, random))?;
         let mut cells = vec![
             name.clone(),
+            format!("{:+.0}%, {:+.0}%", large.change, small.change),
             at_least(large.total_slower, 95.0),
             at_least(large.right_function, 95.0),
             at_least(small.right_function, 90.0),

@@ -19,6 +19,8 @@ const BASE_SHARE: f64 = 0.1;
 const CHANGES: [u32; 3] = [0, 10, 30];
 /// Five runs a side of an unchanged program take ten.
 const MIN_ROUNDS: usize = 10;
+/// The steps of added work that are timed to learn their speed.
+const TRIAL_STEPS: f64 = 5e8;
 
 /// A program that runs for about a second.
 pub struct Program {
@@ -49,18 +51,23 @@ pub fn programs(bench: &Bench) -> Result<Vec<Program>> {
 impl Program {
     /// The program's command for each of the changes.
     pub fn variants(&self, bench: &Bench) -> Result<[Vec<String>; 3]> {
-        let mut times_us = Vec::new();
-        for _ in 0..3 {
-            bench.output(&[bench.calor(&["record", "--"]), self.command.clone()].concat())?;
-            times_us.push(bench.info()?["cpu_time_ns"].as_f64().context("no CPU time")? / 1e3);
-        }
-        let whole_us = median(times_us) / (1.0 - BASE_SHARE);
-        Ok(CHANGES.map(|percent| {
-            let added_us = whole_us * (BASE_SHARE + f64::from(percent) / 100.0);
+        let with_steps = |steps: f64, command: &[String]| {
             let preload = format!("LD_PRELOAD={}", bench.folder.join("added_work.so").display());
-            [words(&["env", &preload, &format!("ADDED_WORK_US={added_us:.0}")]), self.command.clone()]
-                .concat()
-        }))
+            [&words(&["env", &preload, &format!("ADDED_WORK_STEPS={steps:.0}")]), command].concat()
+        };
+        let cpu_time = |command: Vec<String>| {
+            bench.output(&[bench.calor(&["record", "--"]), command].concat())?;
+            bench.info()?["cpu_time_ns"].as_f64().context("no CPU time")
+        };
+        // How many steps take as long as the program.
+        let mut steps = Vec::new();
+        for _ in 0..3 {
+            let step_ns = cpu_time(with_steps(TRIAL_STEPS, &words(&["true"])))? / TRIAL_STEPS;
+            steps.push(cpu_time(self.command.clone())? / step_ns);
+        }
+        let whole = median(steps) / (1.0 - BASE_SHARE);
+        Ok(CHANGES
+            .map(|percent| with_steps(whole * (BASE_SHARE + f64::from(percent) / 100.0), &self.command)))
     }
 }
 

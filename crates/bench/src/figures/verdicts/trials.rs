@@ -23,6 +23,8 @@ pub struct Rates {
     pub right_function: f64,
     /// Both that, and the total was marked as slower.
     pub both: f64,
+    /// The mean change of the function that was changed, in percent of the total before.
+    pub change: f64,
     /// The mean number of runs a side.
     pub runs: f64,
 }
@@ -45,6 +47,8 @@ pub fn rates(trials: usize, mut trial: impl FnMut(&mut Rng) -> Result<Report>) -
             percent(first.is_some_and(|it| it.is_significant()) || !diff.with_callees.is_empty());
         rates.right_function += percent(is_right);
         rates.both += percent(is_right && is_slower);
+        let changed = diff.functions.iter().find(|it| it.name == CHANGED);
+        rates.change += changed.map_or(0.0, |it| percent(true) * it.difference() / diff.total.before);
         rates.runs += report.runs[0] as f64 / trials as f64;
     }
     Ok(rates)
@@ -56,6 +60,13 @@ pub fn unchanged(pool: &[Round], runs: usize, random: &mut Rng) -> Result<Report
     random.shuffle(&mut rounds);
     let drawn: Vec<_> = rounds[..2 * runs].iter().map(|round| round.unchanged.clone()).collect();
     Ok(Sides::new([&drawn[..runs], &drawn[runs..]]).report()?)
+}
+
+/// `diff` of five unchanged runs in a row, and the next five.
+pub fn unchanged_apart(pool: &[Round], random: &mut Rng) -> Result<Report> {
+    let rounds = &pool[random.usize(..=pool.len() - 10)..][..10];
+    let runs: Vec<_> = rounds.iter().map(|round| round.unchanged.clone()).collect();
+    Ok(Sides::new([&runs[..5], &runs[5..]]).report()?)
 }
 
 /// `diff` of five runs a side that took turns, with the change of 30%.

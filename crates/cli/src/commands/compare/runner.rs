@@ -32,16 +32,16 @@ pub struct Recorded {
     pub ended: Ended,
 }
 
-/// The words that run a line of shell. A plain command needs no shell, which would be in its profile, and
-/// would not pass a signal on.
-fn words_of(line: &OsStr) -> Vec<OsString> {
+/// The words of a line of shell, if it is a plain command. That needs no shell, which would be in its profile,
+/// and would not pass a signal on.
+fn plain_words(line: &OsStr) -> Option<Vec<OsString>> {
     let is_plain = |letter: char| letter.is_alphanumeric() || " _-./,:+@%=".contains(letter);
-    if let Some(text) = line.to_str().filter(|text| text.chars().all(is_plain))
-        && let Some(program) = text.split(' ').find(|word| !word.is_empty())
-        && is_program(program)
-    {
-        return text.split(' ').filter(|word| !word.is_empty()).map(Into::into).collect();
-    }
+    let text = line.to_str().filter(|text| text.chars().all(is_plain))?;
+    let words: Vec<_> = text.split(' ').filter(|word| !word.is_empty()).collect();
+    is_program(words.first()?).then(|| words.into_iter().map(Into::into).collect())
+}
+
+fn shell_words(line: &OsStr) -> Vec<OsString> {
     vec![SHELL.into(), "-c".into(), line.into()]
 }
 
@@ -87,7 +87,7 @@ impl<'a> Runner<'a> {
     /// Prepares and records a run, and reads its profile. `None` if an interruption has spoilt it.
     pub fn record(&self, side: usize, name: &str, detail: Detail) -> Result<Option<Recorded>> {
         if let Some(line) = &self.args.prepare {
-            let words = words_of(line);
+            let words = plain_words(line).unwrap_or_else(|| shell_words(line));
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]);
             let ended = process::run(command, self.interruption).context("cannot run --prepare")?;
@@ -111,7 +111,7 @@ impl<'a> Runner<'a> {
         };
         let profile = files::read_with(&file, &Locator::default(), detail)?;
         let mut run = Run::of(name, &profile, false);
-        run.wall_ns = Some(profile.run.duration_ns);
+        run.wall_ns = Some(usage.wall_ns);
         run.peak_bytes = Some(usage.peak_bytes);
         // Any other profile has CPU time as its total.
         run.cpu_ns = self.args.heap.then_some(usage.cpu_ns);
@@ -130,7 +130,13 @@ impl<'a> Runner<'a> {
         if let Some(frequency) = self.args.frequency {
             command.args(["-f", &frequency.to_string()]);
         }
-        command.arg("--").args(words_of([&self.args.before, &self.args.after][side]));
+        let lines = [&self.args.before, &self.args.after];
+        // A shell on one side alone would count as a change.
+        let words = match lines.map(|line| plain_words(line)) {
+            [Some(before), Some(after)] => [before, after],
+            _ => lines.map(|line| shell_words(line)),
+        };
+        command.arg("--").args(&words[side]);
         command
     }
 

@@ -13,6 +13,8 @@ use std::path::Path;
 pub struct Usage {
     /// User and system time.
     pub cpu_ns: u64,
+    /// The time from exec to exit.
+    pub wall_ns: u64,
     /// The most resident memory of any one process.
     pub peak_bytes: u64,
 }
@@ -23,6 +25,7 @@ impl Usage {
         let counted = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         let usage = Self {
             cpu_ns: (counted.user_time() + counted.system_time()).num_nanoseconds() as u64,
+            wall_ns: calor_record::reaped_wall_ns(),
             peak_bytes: counted.max_rss() as u64 * 1024,
         };
         Ok(serde_json::to_writer(std::fs::File::create_new(path)?, &usage)?)

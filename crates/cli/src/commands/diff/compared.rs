@@ -70,14 +70,18 @@ impl Compared {
             for path in paths {
                 let loaded = input.read_from(&[path], kept.unwrap_or(Detail::Functions))?;
                 loaded.warn();
-                let profile = ManuallyDrop::into_inner(loaded.profile);
+                let mut profile = ManuallyDrop::into_inner(loaded.profile);
                 let name = calor_fleet::redacted(&path.to_string_lossy());
                 let is_selection = server::url(path).is_some();
-                compared.runs[side].push(Run::of(&name, &profile, is_filtered || is_selection));
                 if is_selection {
-                    // A fleet is recorded for stretches of time by design, and not until its commands end.
+                    // A fleet is recorded for stretches of time by design, and not until its commands end. One
+                    // recorder that was killed leaves a shorter stretch.
                     compared.work = Some([1.0; 2]);
+                    profile.run.finished = true;
                 }
+                let mut run = Run::of(&name, &profile, is_filtered || is_selection);
+                run.samples = loaded.all_samples;
+                compared.runs[side].push(run);
                 if kept.is_some() {
                     compared.profiles[side].push(profile);
                     compared.add_material(loaded.material);

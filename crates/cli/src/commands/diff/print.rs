@@ -8,6 +8,8 @@ use std::io::{self, Write};
 
 /// How many rows the first table and each later one get where room is short.
 const SCREENFUL: [usize; 2] = [20, 8];
+/// How many of the largest changes are shown where the total has changed and no one function clearly has.
+const LIKELIEST: usize = 5;
 
 /// Which functions are shown.
 #[derive(Clone, Copy)]
@@ -25,6 +27,11 @@ impl Rows {
         match self {
             Self::All => {}
             Self::Screenful => changes.truncate(screenful),
+            Self::Significant
+                if diff.total.is_significant() && !changes.iter().any(|it| it.is_significant()) =>
+            {
+                changes.truncate(LIKELIEST)
+            }
             Self::Significant => {
                 changes.retain(|change| change.is_significant());
                 changes.truncate(screenful);

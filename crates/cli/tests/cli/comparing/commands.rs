@@ -145,3 +145,29 @@ fn a_signal_ends_the_command_and_leaves_no_files() {
     assert!(!std::path::Path::new("/proc").join(&lines(&lab, "pid")[0]).exists());
     assert_eq!(lab.setup("ls -A scratch"), "");
 }
+
+#[test]
+fn a_shell_runs_both_sides_or_neither() {
+    let lab = Lab::new();
+    for (folder, after, expected) in [("neither", "true", "true"), ("both", "'true; true'", "/bin/sh")] {
+        lab.run(&format!("calor compare --runs 1 -o {folder} true {after}"));
+        let said = lab.run(&format!("calor info --json {folder}/before/0001.calor")).0;
+        let found: Value = serde_json::from_str(&said).unwrap();
+        assert_eq!(found["command"][0], expected, "{found}");
+    }
+}
+
+#[test]
+fn a_change_that_cpu_time_does_not_explain_points_to_offcpu() {
+    let said = Lab::new().run("calor compare --max-time 600 'sleep 0.01' 'sleep 0.5'").0;
+    assert!(said.contains("--offcpu shows the waits"), "{said}");
+}
+
+#[test]
+fn wall_time_is_the_commands_own_without_the_start_of_the_recorder() {
+    let lab = Lab::new();
+    let wall = compare(&lab, "--runs 1 -o kept 'sleep 0.1' true")["wall_time"]["before"].as_f64().unwrap();
+    let recorded = calor_store::Reader::new(fs::File::open(lab.path("kept/before/0001.calor")).unwrap());
+    let duration = recorded.unwrap().read_all(calor_profile::Detail::Functions).unwrap().run.duration_ns;
+    assert!((100e6..duration as f64).contains(&wall), "{wall} of {duration}");
+}

@@ -2,7 +2,9 @@
 
 use super::{diff, significant, write};
 use crate::lab::{Lab, assert_one_line_failure, text};
-use calor_profile::{Event, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Thread, Unit};
+use calor_profile::{
+    Event, Gap, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Thread, Unit, Unsampled,
+};
 use std::fs::File;
 
 const MS: u64 = 1_000_000;
@@ -23,6 +25,7 @@ fn add(profile: &mut Profile, event: &str, function: &str, count: usize, weight:
         cpu: NO_CPU,
         count: 1,
         joined: 0,
+        fields: None,
         end: StackEnd::Root,
     };
     profile.samples.extend(vec![sample; count]);
@@ -194,4 +197,58 @@ fn heavier_samples_give_wider_margins() {
     // A hundredth of the samples has ten times the error.
     let ratio = margin(100) / margin(10_000);
     assert!((9.0..11.0).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn time_that_no_sample_saw_counts() {
+    let lab = Lab::new();
+    save(&lab, "plain", |_| {});
+    save(&lab, "system", |profile| {
+        let Sample { event, thread, .. } = profile.samples[0];
+        let (reason, weight) = (Unsampled::System, 2000 * MS);
+        profile.gaps.push(Gap { event, thread, reason, weight, from: 0, to: 3000 * MS, cpu: NO_CPU });
+    });
+    let found = diff(&lab, "plain system");
+    assert!(found["total"]["change"] == 2e9 && found["functions"][0]["change"] == 2e9, "{found}");
+    assert_eq!(significant(&found["functions"]), [Unsampled::System.label()]);
+    assert_eq!((status(&lab, "plain system"), status(&lab, "--html plain system")), (1, 1));
+}
+
+#[test]
+fn sides_that_did_not_take_turns_get_a_margin_for_drift() {
+    let lab = Lab::new();
+    for second in 1..=6 {
+        save(&lab, &second.to_string(), |profile| {
+            profile.run.started_at = second;
+            add(profile, "cpu-clock", "compute", 100 * (second as usize % 3), MS);
+        });
+    }
+    // Both pairs of sides have the same weights.
+    let [in_turn, apart] = ["--before 1 3 5 --after 2 4 6", "--before 1 2 3 --after 4 5 6"];
+    let margin = |sides| diff(&lab, sides)["total"]["interval"][1].as_f64().unwrap();
+    assert!((1.3..1.5).contains(&(margin(apart) / margin(in_turn))), "{} {}", margin(apart), margin(in_turn));
+    let says_so = |sides| lab.run(&format!("calor diff {sides}")).0.contains("did not take turns");
+    assert!(says_so(apart) && !says_so(in_turn));
+}
+
+#[test]
+fn of_the_callers_that_changed_alike_the_programs_own_come_first() {
+    let lab = Lab::new();
+    let frames = "\tffffffff81000010 leaf ([kernel.kallsyms])\n\tffffffff81000020 system_call ([kernel.kallsyms])\n\
+                  \t7f0000000030 fwrite (/usr/lib/libc.so.6)\n\t400040 save (/app)\n\t400050 main (/app)\n\n";
+    for (side, samples) in [("before", 100), ("after", 1000)] {
+        write(&lab, side, &format!("app 1/1 1.0: 1000000 cpu-clock:\n{frames}").repeat(samples));
+    }
+    let found = diff(&lab, "before after");
+    assert_eq!(significant(&found["with_callees"]), ["save", "main", "system_call", "fwrite"]);
+}
+
+#[test]
+fn losses_are_weighed_against_the_whole_run_and_not_what_a_filter_keeps() {
+    let lab = Lab::new();
+    save(&lab, "run", |profile| {
+        add(profile, "cpu-clock", "rare", 10, MS);
+        profile.account.lost_samples = 20;
+    });
+    assert_eq!(status(&lab, "run run --focus rare"), 0);
 }

@@ -33,7 +33,7 @@ fn a_doubled_function_comes_first_across_a_rebuild_and_a_new_name() {
     for run in 0..3 {
         lab.run(&format!("calor record -o of-old/{run} -e cpu-clock ./old 100 && calor record -o of-new/{run} -e cpu-clock ./new 100"));
     }
-    lab.setup("cp of-old/0 before && cp of-new/0 after");
+    lab.run("cp of-old/0 before && cp of-new/0 after");
     let found = diff(&lab, "of-old of-new");
     let row =
         |name: &str| found["functions"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
