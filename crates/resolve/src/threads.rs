@@ -5,9 +5,12 @@ use crate::deep::DeepSamples;
 use crate::segment::Trail;
 use crate::space::AddressSpace;
 use crate::waits::Waiting;
-use calor_perf_event::Task;
+use calor_process::Task;
 use calor_profile::{Profile, Thread, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The name of the thread with the id 0, which stands for threads that cannot be told apart.
+pub(crate) const UNKNOWN_THREADS: &str = "unknown threads";
 
 #[derive(Default)]
 pub(crate) struct Process {
@@ -74,7 +77,13 @@ impl Threads {
     /// A thread under the name that it has now.
     pub fn describe(&self, task: Task) -> Thread {
         let process = self.processes.get(&task.pid);
-        self.states.get(&task).unwrap_or(&ThreadState::default()).describe(task, process)
+        let thread = self.states.get(&task).unwrap_or(&ThreadState::default()).describe(task, process);
+        // Under the process's name, threads that were never seen would pass for its first.
+        if task.tid == 0 && task.pid != 0 {
+            Thread { name: UNKNOWN_THREADS.into(), ..thread }
+        } else {
+            thread
+        }
     }
 
     /// Drops the ids of the segment that has ended, and the threads that ended well before it, which it returns.

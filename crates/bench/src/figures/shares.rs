@@ -18,8 +18,8 @@ const CASES: [(&str, &str, &[&str]); 5] = [
     ("build", "200 processes of 1 ms beside a long one", &[]),
 ];
 
-/// The largest error in points, of any one thread and of all threads of any one role.
-fn worst_error(printed: &str, folded: &str) -> Result<f64> {
+/// The largest error of any one thread, and the share of threads that could not be told apart, in points.
+fn errors(printed: &str, folded: &str) -> Result<[f64; 2]> {
     let (mut weights, mut total) = (HashMap::<&str, f64>::new(), 0.0);
     for line in folded.lines() {
         let tid =
@@ -30,20 +30,18 @@ fn worst_error(printed: &str, folded: &str) -> Result<f64> {
     }
     let lines: Vec<Vec<&str>> = printed.lines().map(|line| line.split(' ').collect()).collect();
     let (all, threads) = lines.split_last().context("the program printed nothing")?;
-    let mut errors = HashMap::<&str, f64>::new();
+    let share = |tid: &str| weights.get(tid).unwrap_or(&0.0) / total;
+    let mut worst = 0.0f64;
     for thread in threads {
         let truth = thread[2].parse::<f64>()? / all[2].parse::<f64>()?;
-        let share = weights.get(thread[1]).unwrap_or(&0.0) / total;
-        for role_or_tid in &thread[..2] {
-            *errors.entry(role_or_tid).or_default() += 100.0 * (share - truth);
-        }
+        worst = worst.max((share(thread[1]) - truth).abs());
     }
-    Ok(errors.into_values().map(f64::abs).fold(0.0, f64::max))
+    Ok([100.0 * worst, 100.0 * share("0")])
 }
 
 pub fn shares(bench: &Bench) -> Result<()> {
     heading(
-        "Shares against threads' own clocks: the worst error of three runs, in points (3)",
+        "Shares against threads' own clocks: the worst error of three runs in points (3), and the share of unknown threads",
         &["Program", "Root", "An ordinary user", "Without perf events"],
     );
     for name in ["clocks", "as_nobody", "without_perf"] {
@@ -65,7 +63,7 @@ pub fn shares(bench: &Bench) -> Result<()> {
             };
             let record =
                 [way, &["./calor", "record", "-o", "shares.calor", "--"][..], wrapper, &["./clocks", case]];
-            let mut worst = 0.0f64;
+            let (mut worst, mut most_unknown) = (0.0f64, 0.0f64);
             for _ in 0..ROUNDS {
                 let printed = bench.output(&words(&record.concat()))?;
                 let folded = bench.output(&bench.calor(&[
@@ -75,10 +73,11 @@ pub fn shares(bench: &Bench) -> Result<()> {
                     "--threads",
                     "shares.calor",
                 ]))?;
-                worst = worst.max(worst_error(&printed, &folded)?);
+                let [error, unknown] = errors(&printed, &folded)?;
+                (worst, most_unknown) = (worst.max(error), most_unknown.max(unknown));
                 std::fs::remove_file(bench.folder.join("shares.calor"))?;
             }
-            cells.push(judged(format!("{worst:.1}"), worst <= 3.0));
+            cells.push(judged(format!("{worst:.1}, {most_unknown:.0}%"), worst <= 3.0));
         }
         row(&cells);
     }

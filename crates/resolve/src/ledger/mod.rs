@@ -11,8 +11,9 @@ mod usage;
 
 pub use usage::{EventTotal, Period, Shortfall, Usage};
 
+use crate::threads::UNKNOWN_THREADS;
 use crate::{Exclusions, Setup};
-use calor_perf_event::Task;
+use calor_process::Task;
 use calor_profile::{EventId, Id, NO_CPU, Profile, Thread, Unsampled, portion};
 use event::EventAccount;
 use rustc_hash::FxHashMap;
@@ -178,9 +179,9 @@ impl Ledger {
 
     fn ran(&mut self, task: Task, thread: Arc<Thread>, from: u64, to: u64, cpu_ns: u64) {
         self.anyone = Some(match self.anyone.take() {
-            Some(known) if known.pid != task.pid && known.pid != 0 => nameless("unknown threads", None),
+            Some(known) if known.pid != task.pid && known.pid != 0 => nameless(UNKNOWN_THREADS, None),
             Some(known) if known.tid == 0 => known,
-            Some(known) if known.tid != task.tid => nameless("unknown threads", Some(&known)),
+            Some(known) if known.tid != task.tid => nameless(UNKNOWN_THREADS, Some(&known)),
             _ => thread.clone(),
         });
         let is_wanted = !self.excluded.has(&thread);
@@ -225,7 +226,7 @@ impl Ledger {
                 self.spend(remainder, true);
             } else if remainder > LEAST_REMAINDER_NS {
                 self.spend(remainder, true);
-                let thread = self.anyone.clone().unwrap_or_else(|| nameless("unknown threads", None));
+                let thread = self.anyone.clone().unwrap_or_else(|| nameless(UNKNOWN_THREADS, None));
                 self.add_unreported(thread, reason, remainder, from, to);
             }
         }

@@ -1,6 +1,6 @@
 //! What an engine knows of the target apart from its samples.
 
-use calor_perf_event::Task;
+use calor_process::Task;
 use calor_profile::{Thread, Unsampled};
 
 /// How the weight of a sample of the first event comes about.

@@ -1,5 +1,6 @@
 //! Events other than the clock, and CPUs under other numbers.
 
+use super::record_as_root;
 use crate::lab::{Lab, is_root, skipped_unless, succeed};
 
 #[test]
@@ -10,7 +11,7 @@ fn a_tracepoint_weighs_as_much_as_it_has_hits() {
         return;
     }
     // The kernel counts this one for the thread that is woken too.
-    succeed(&mut lab.as_anyone("calor record -s none -e sched:sched_waking ./waits brief"));
+    record_as_root(&lab, "calor record -s none -e sched:sched_waking ./waits brief");
     let info = lab.info();
     let (event, lost) = (&info["events"][0], info["lost_samples"].as_u64().unwrap());
     assert!(event["samples"].as_u64() > Some(100), "{info}");
@@ -27,8 +28,8 @@ fn a_program_has_samples_where_lxcfs_hides_its_cpu() {
     // This is what lxcfs shows to a container that has CPU 1 alone.
     lab.setup(
         "echo 0 >online
-         unshare -m sh -ec 'mount --bind online /sys/devices/system/cpu/online
-                            ./calor record -q taskset -c 1 ./split 200' >/dev/null",
+         echo 'mount --bind online /sys/devices/system/cpu/online; exec \"$@\"' >lxcfs",
     );
+    record_as_root(&lab, "unshare -m sh -e lxcfs calor record taskset -c 1 ./split 200");
     assert!(lab.stacks().under("sixty") > 50, "{}", lab.info());
 }

@@ -1,11 +1,12 @@
 //! Every weight is where it was spent: with the right thread, at the right time, and on no CPU unless that is known.
 
 mod events;
+mod files;
 mod modes;
 mod survivors;
 mod threads;
 
-use crate::lab::{Lab, Stacks};
+use crate::lab::{Lab, Stacks, succeed};
 use calor_profile::Profile;
 use std::collections::HashMap;
 
@@ -21,4 +22,11 @@ fn by_tid(stacks: &Stacks) -> HashMap<u32, u64> {
 
 fn open(lab: &Lab, file: &str) -> Profile {
     calor_store::read(std::fs::File::open(lab.path(file)).unwrap()).unwrap()
+}
+
+/// Runs a line as the user who runs the tests, and lets an ordinary user read the profile. Returns its output.
+fn record_as_root(lab: &Lab, line: &str) -> String {
+    let printed = succeed(&mut lab.as_anyone(line)).0;
+    lab.setup("chmod 644 profile.calor");
+    printed
 }

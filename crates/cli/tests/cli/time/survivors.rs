@@ -10,7 +10,7 @@ fn adopter(lab: &Lab) -> String {
 }
 
 #[test]
-fn the_summary_tells_of_them_and_wait_all_records_them_unnoticed() {
+fn the_summary_tells_of_them_and_wait_all_records_them() {
     let lab = Lab::with("clocks");
     lab.output("./clocks daemon");
     let usual_adopter = adopter(&lab);
@@ -21,7 +21,9 @@ fn the_summary_tells_of_them_and_wait_all_records_them_unnoticed() {
 
         let output = lab.output(&format!("calor record --engine {engine} --wait-all ./clocks daemon"));
         assert!(lab.path("served").exists());
-        assert_eq!((output.status.code(), adopter(&lab)), (Some(7), usual_adopter.clone()));
+        assert_eq!(output.status.code(), Some(7));
+        // Without perf events, adopting an orphan is the only way to know it from a stranger.
+        assert_eq!(adopter(&lab) == usual_adopter, lab.info()["engine"] == "perf");
         assert!(!text(&output.stderr).contains("outlived"));
         let stacks = lab.folded("");
         assert!(stacks.under("serve") > 250_000_000, "{engine}\n{stacks}");

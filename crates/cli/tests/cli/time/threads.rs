@@ -1,25 +1,32 @@
 //! Threads against their own CPU clocks.
 
-use super::{by_tid, open};
-use crate::lab::{Lab, is_root, skipped_unless, succeed};
+use super::{by_tid, open, record_as_root};
+use crate::lab::{Lab, is_root, skipped_unless};
 use calor_profile::{NO_CPU, Unsampled};
 use std::collections::HashMap;
 
 /// Asserts that each thread of `programs/clocks.c`, and all threads of each role, have their share within 3 points.
+/// Without perf events, the time of jobs that live between two looks is that of unknown threads.
 #[track_caller]
 fn assert_shares(lab: &Lab, printed: &str, context: &str) {
     let stacks = lab.folded("--threads");
     let weights = by_tid(&stacks);
     let lines: Vec<Vec<&str>> = printed.lines().map(|line| line.split(' ').collect()).collect();
     let (all, threads) = lines.split_last().unwrap();
-    let mut errors = HashMap::<&str, f64>::new();
+    let (mut errors, mut unprinted) = (HashMap::<&str, f64>::new(), 1.0);
     for thread in threads {
         let truth = thread[2].parse::<f64>().unwrap() / all[2].parse::<f64>().unwrap();
         let share = *weights.get(&thread[1].parse().unwrap()).unwrap_or(&0) as f64 / stacks.total() as f64;
+        unprinted -= truth;
         for key in &thread[..2] {
             *errors.entry(key).or_default() += share - truth;
         }
     }
+    if lab.info()["engine"] == "ptrace" {
+        *errors.entry("job").or_default() += *weights.get(&0).unwrap_or(&0) as f64 / stacks.total() as f64;
+    }
+    // A job prints its clock before it has printed and ended, which adds up over thousands of them.
+    errors.entry("job").and_modify(|error| *error -= error.min(unprinted).max(0.0));
     errors.retain(|_, error| error.abs() > 0.03);
     assert!(errors.is_empty(), "{context}: {errors:?}\n{stacks}");
 }
@@ -42,7 +49,7 @@ fn root_gets_the_same_shares() {
     }
     let lab = Lab::with("clocks");
     for case in ["backends", "spawner"] {
-        assert_shares(&lab, &succeed(&mut lab.as_anyone(&format!("calor record ./clocks {case}"))).0, case);
+        assert_shares(&lab, &record_as_root(&lab, &format!("calor record ./clocks {case}")), case);
     }
 }
 
@@ -103,12 +110,18 @@ fn system_time_is_at_the_time_that_it_was_spent_and_on_no_cpu() {
 #[test]
 fn running_and_waiting_add_up_to_a_threads_life() {
     let lab = Lab::with("waits");
-    if lab.lacks_perf_events() {
-        return;
-    }
     // It switches 6,000 times, and the scheduler charges it for the ends of its waits too.
-    lab.run("calor record --offcpu ./waits brief");
-    let profile = open(&lab, "profile.calor");
+    for engine in ["auto", "ptrace"] {
+        lab.run(&format!("calor record --engine {engine} --offcpu ./waits brief"));
+        assert_lives_add_up(&lab);
+    }
+    record_as_root(&lab, "calor record --offcpu ./waits brief");
+    assert_lives_add_up(&lab);
+}
+
+#[track_caller]
+fn assert_lives_add_up(lab: &Lab) {
+    let profile = open(lab, "profile.calor");
     let mut lives = HashMap::<u32, (u64, u64, u64)>::new();
     for row in &profile.samples {
         let is_wait = profile.events[row.event].name == "off-cpu";
