@@ -1,7 +1,9 @@
-/* Fills a block of 200,000 bytes many times, and prints the byte at the index that it is given. It is for
-   building with a sanitizer. */
+/* Fills a block of 200,000 bytes many times, and prints the byte at the index that it is given. A second
+   argument has a forked child leak that many blocks. It is for building with a sanitizer. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { SIZE = 200000 };
 
@@ -12,8 +14,18 @@ __attribute__((noipa)) static char *fill(void) {
     return (char *)block;
 }
 
+static int leak_in_child(int blocks) {
+    int status = 0;
+    fflush(stdout);
+    if (fork()) return wait(&status) < 0 || status != 0;
+    free(fill());
+    for (int index = 0; index < blocks; index++) *(volatile char *)malloc(SIZE) = 1;
+    return 0;
+}
+
 int main(int count, char **words) {
     char *block = fill();
     printf("%d\n", block[atoi(words[1])]);
     free(block);
+    return count > 2 ? leak_in_child(atoi(words[2])) : 0;
 }

@@ -2,15 +2,14 @@
 //!
 //! It listens on a socket in the abstract namespace, which is no file and goes when the recorder does,
 //! however it ends. Anyone can connect to such a socket or take its name, so both sides check that the
-//! other is the same user. A request is a word, and for `output` or `output!`, which is with
-//! `--force`, perhaps a path. An answer is a status,
-//! perhaps the path of a recording to report on, a NUL, and text for the user.
+//! other is the same user. A request is a word. `output` may have a path after it, and is `output!` with
+//! `--force`. An answer is a status, perhaps the path of a recording to report on, a NUL, and text for the user.
 #![allow(unsafe_code)]
 
 use crate::control::Word;
 use crate::files::{cannot_write, unless_pipe_closed};
 use crate::text::say;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use calor_output::Output;
 use calor_profile::printable;
 use calor_record::{Control, FlightPath, Order, Reply};
@@ -188,7 +187,10 @@ impl Address<'_> {
         );
         let path = path.map(std::path::absolute).transpose()?.unwrap_or_default();
         let separator: &[u8] = if force { b"! " } else { b" " };
-        stream.write_all(&[word.text().as_bytes(), separator, path.as_os_str().as_bytes()].concat())?;
+        // As an `io::Error`, a closed socket would pass for a closed standard output, and so for success.
+        stream
+            .write_all(&[word.text().as_bytes(), separator, path.as_os_str().as_bytes()].concat())
+            .map_err(|cause| anyhow!("the service in the background did not take the order: {cause}"))?;
         stream.shutdown(std::net::Shutdown::Write)?;
         hear(stream, &format!("{} {} success.", word.text(), self.activity()))
     }

@@ -1,7 +1,9 @@
 //! Tells Calor's own files from others by their first bytes.
 
 use flate2::read::GzDecoder;
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 /// A page has its title within this many bytes.
 const HEAD: u64 = 4096;
@@ -42,6 +44,11 @@ impl Kind {
     /// Whether the file that is replaced stays as `NAME.old`. The others can be made again.
     pub(crate) fn keeps_old(self) -> bool {
         matches!(self, Self::Profile | Self::Package)
+    }
+
+    /// False if `path` is a regular file that is neither empty nor known to be of this kind.
+    pub fn may_replace_file(self, path: &Path) -> bool {
+        !path.is_file() || File::open(path).and_then(|file| self.may_replace(file)).unwrap_or(false)
     }
 
     /// Whether a file is empty or of this kind.

@@ -191,8 +191,7 @@ fn reserve_file(path: &Path, kind: Kind, force: bool) -> Result<State, Error> {
     }
     let old = state.old_path();
     if keeps_old && old.symlink_metadata().is_ok() {
-        let is_of_kind =
-            old.is_file() && File::open(&old).and_then(|old| kind.may_replace(old)).unwrap_or(false);
+        let is_of_kind = old.is_file() && kind.may_replace_file(&old);
         if is_being_recorded(&old) {
             return Err(Error::Busy(old));
         } else if !is_of_kind && (!force || old.is_dir()) {

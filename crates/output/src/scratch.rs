@@ -1,7 +1,7 @@
 //! Temporary folders that are removed even if their owner is killed.
 //!
 //! Each has a lock file, on which all who use the folder hold a shared lock. The kernel drops a lock however
-//! its holder ends, so a folder whose lock is free is abandoned, and the next one to be made clears it away.
+//! its holder ends, so a folder whose lock is free is abandoned, and the next recording clears it away.
 
 use crate::file::private;
 use std::fs::{self, File};
@@ -40,9 +40,8 @@ impl Scratch {
         }
         let path = folder.path().canonicalize()?;
         drop(folder.keep());
-        let scratch = Self { path, lock: Some(lock) };
-        scratch.remove_abandoned();
-        Ok(scratch)
+        remove_abandoned_in(parent);
+        Ok(Self { path, lock: Some(lock) })
     }
 
     /// Its absolute path.
@@ -50,15 +49,21 @@ impl Scratch {
         &self.path
     }
 
-    fn remove_abandoned(&self) {
-        let (Some(parent), Ok(own)) = (self.path.parent(), self.path.metadata()) else { return };
-        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-            let is_scratch = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX))
-                && entry.metadata().is_ok_and(|found| found.is_dir() && have_one_owner(&found, &own))
-                && entry.path().join(Self::LOCK).is_file();
-            if is_scratch {
-                remove_unless_in_use(&entry.path());
-            }
+    /// Removes this user's abandoned folders from `TMPDIR`, for a recording that needs none of its own.
+    pub fn remove_abandoned() {
+        remove_abandoned_in(&std::env::temp_dir());
+    }
+}
+
+fn remove_abandoned_in(parent: &Path) {
+    // A new file shows whom this file system takes the user for.
+    let Ok(own) = tempfile::tempfile_in(parent).and_then(|file| file.metadata()) else { return };
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let is_scratch = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX))
+            && entry.metadata().is_ok_and(|found| found.is_dir() && have_one_owner(&found, &own))
+            && entry.path().join(Scratch::LOCK).is_file();
+        if is_scratch {
+            remove_unless_in_use(&entry.path());
         }
     }
 }

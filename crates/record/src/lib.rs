@@ -32,9 +32,11 @@ mod steering;
 mod survey;
 mod system;
 mod target;
+mod witness;
 
 pub use calor_output::Output;
 pub use calor_resolve::Exclusions;
+pub use child::CommandUsage;
 pub use control::{Control, Order, Reply};
 pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
 pub use error::Error;
@@ -115,11 +117,17 @@ pub fn record(
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<Outcome, Error> {
     let mut signals = signals::Signals::block_with(options.toggle_signal)?;
-    signals.hang_up_stops = options.target.command.is_empty();
+    if !options.target.command.is_empty() {
+        signals.hang_up_stops = false;
+        signals.watch_group();
+    }
     let ends_on_signal = options.ends_on_signal;
     // A raw recording is named when it is read, and the agent's logs are gone by then.
     let is_raw = matches!(destination, Destination::Raw { .. });
     let agent = if is_raw { None } else { node::Agent::for_recording(&options) };
+    if agent.is_none() {
+        calor_output::Scratch::remove_abandoned();
+    }
     if let Scope::Running(running) = &options.target.scope
         && options.node_agent != NodeAgent::Never
         && !options.node_inspector

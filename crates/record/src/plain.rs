@@ -15,7 +15,8 @@ pub fn run(
     variables: &[(&str, OsString)],
     duration: Option<Duration>,
 ) -> Result<Outcome, Error> {
-    let signals = Signals::block()?;
+    let mut signals = Signals::block()?;
+    signals.watch_group();
     let mut inheritance = Inheritance::new(&signals)?;
     inheritance.variables.extend(variables.iter().map(|(name, value)| (name.into(), value.clone())));
     let mut child = Held::fork(command, &inheritance)?.release()?;

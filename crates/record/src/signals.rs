@@ -1,10 +1,12 @@
 //! Receives, through a descriptor, the signals that are meant for the command or end a recording.
 
 use crate::inherited::Inherited;
+use crate::witness::Witness;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const PASSED_ON: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH];
@@ -17,8 +19,8 @@ pub(crate) struct Received {
     pub signal: Signal,
     /// Whether it asks for an end.
     pub stopping: bool,
-    /// Whether the terminal sent it, and so to the command as well.
-    pub from_terminal: bool,
+    /// Whether it was sent to Calor's whole process group.
+    pub to_group: bool,
     /// The process that sent it, or 0.
     pub sender: u32,
 }
@@ -31,6 +33,7 @@ pub(crate) struct Signals {
     toggle: Option<i32>,
     /// How often that has come and not been seen to.
     toggles: AtomicU32,
+    witness: Mutex<Witness>,
 }
 
 impl Signals {
@@ -51,7 +54,13 @@ impl Signals {
             hang_up_stops: true,
             toggle,
             toggles: 0.into(),
+            witness: Mutex::default(),
         })
+    }
+
+    /// Finds out from now on which signals were sent to the whole process group. It is for running a command.
+    pub fn watch_group(&mut self) {
+        self.witness = Witness::start().into();
     }
 
     /// Whether [`next`](Self::next) has come across the toggle more often than this has said so.
@@ -61,8 +70,12 @@ impl Signals {
 
     /// The next signal that calls for action. SIGCHLD only ends a wait.
     pub fn next(&self) -> Option<Received> {
+        let mut witness = self.witness.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
-            let info = self.fd.read_signal().ok()??;
+            let Ok(Some(info)) = self.fd.read_signal() else {
+                witness.forget();
+                return None;
+            };
             if self.toggle == Some(info.ssi_signo as i32) {
                 self.toggles.fetch_add(1, Ordering::Relaxed);
                 continue;
@@ -77,7 +90,8 @@ impl Signals {
                 _ => STOPPING.contains(&signal),
             };
             let from_terminal = info.ssi_code == libc::SI_KERNEL && OF_TERMINAL.contains(&signal);
-            return Some(Received { signal, stopping, from_terminal, sender: info.ssi_pid });
+            let to_group = witness.take(signal) || from_terminal;
+            return Some(Received { signal, stopping, to_group, sender: info.ssi_pid });
         }
     }
 }
@@ -101,6 +115,7 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
+        self.witness = Mutex::default();
         while self.next().is_some() {}
         self.original_mask.thread_set_mask().ok();
     }

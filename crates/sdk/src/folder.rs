@@ -63,7 +63,7 @@ pub(crate) fn timestamp() -> String {
     jiff::Zoned::now().strftime("%Y%m%d_%H%M%S").to_string()
 }
 
-/// Makes a new file, with a number after `stem` if that name is taken.
+/// Makes a new file for its owner alone, with a number after `stem` if that name is taken.
 pub(crate) fn create(folder: &Path, stem: &str, extension: &str) -> Result<(File, PathBuf), Error> {
     let attempt = |number| {
         let suffix = if number > 1 { format!("_{number}") } else { String::new() };
@@ -72,7 +72,7 @@ pub(crate) fn create(folder: &Path, stem: &str, extension: &str) -> Result<(File
             .read(true)
             .write(true)
             .create_new(true)
-            .mode(0o644)
+            .mode(0o600)
             .open(&path)
             .map(|file| (file, path))
     };

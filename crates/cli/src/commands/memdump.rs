@@ -1,6 +1,6 @@
 //! `calor memdump`
 
-use crate::files::cannot_write;
+use crate::files::{cannot_write, unless_pipe_closed};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_record::Output;
@@ -78,7 +78,9 @@ pub fn run(args: &Args) -> Result<()> {
         }
         output.as_ref().map_or(Ok(()), Output::publish)
     };
-    write().with_context(|| path.map_or("cannot write to standard output".into(), cannot_write))?;
+    unless_pipe_closed(
+        write().with_context(|| path.map_or("cannot write to standard output".into(), cannot_write)),
+    )?;
     let failed: Vec<_> = dumps.iter().filter(|dump| !dump.succeeded).map(|dump| &*dump.name).collect();
     if !failed.is_empty() {
         bail!("these listeners say that they have failed: {}", failed.join(", "));

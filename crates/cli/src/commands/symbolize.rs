@@ -4,6 +4,7 @@ use crate::files::{self, cannot_read, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_formats::{Detail, Format};
+use calor_output::Kind;
 use calor_profile::Profile;
 use calor_resolve::Renamer;
 use calor_store::{Reader, Writer};
@@ -38,6 +39,9 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("symbolize works on files, not on standard input or output");
     }
     files::refuse_if_being_recorded(output)?;
+    if !files::is_same_file(input, output) && !Kind::Profile.may_replace_file(output) {
+        bail!("{} is not a profile, and is left as it is; give -o another name", output.display());
+    }
     let locator = files::locator(&args.symbol_dir)?;
     let mut renamer = Renamer::new(locator.clone(), super::debuginfod::with_progress());
     if files::open(input)?.format == Format::Calor {

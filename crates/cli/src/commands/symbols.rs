@@ -63,14 +63,19 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
             let outcome = cache.fill(module)?;
             found += usize::from(outcome.is_ok());
             let text = outcome.unwrap_or_else(|why| format!("missing: {why}"));
-            writeln!(io::stdout(), "{}: {}", printable(&module.path), printable(&text))?;
+            print(&format!("{}: {}", printable(&module.path), printable(&text)))?;
         }
         if found == found_before {
             break;
         }
     }
     ensure!(!seen.is_empty(), "{} names no binaries", input.display());
-    Ok(writeln!(io::stdout(), "{found} of {} are in {BINARY_CACHE}", seen.len())?)
+    print(&format!("{found} of {} are in {BINARY_CACHE}", seen.len()))
+}
+
+/// The cache is the result, and must be filled even if no one reads on.
+fn print(line: &str) -> Result<()> {
+    files::unless_pipe_closed(writeln!(io::stdout(), "{line}").context("cannot write to standard output"))
 }
 
 struct Cache<'a> {

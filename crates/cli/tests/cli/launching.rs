@@ -90,7 +90,7 @@ fn a_command_may_take_its_time_over_one_request_to_stop_but_not_over_two() {
         "trap 'asked=1' TERM; echo ready; until [ -e stop ]; do :; done; exit 4$asked",
     )
     .unwrap();
-    for (impatient, status) in [(true, 0), (false, 41)] {
+    for (impatient, status) in [(true, 128 + 9), (false, 41)] {
         let mut calor = Running::when_ready(lab.sh("calor record sh slow").stderr(Stdio::null()));
         calor.signal(Signal::SIGTERM);
         lab.setup("sleep 2");

@@ -67,7 +67,10 @@ pub struct Counted {
 /// Counts until the target ends, the time is up or a signal says so. As with [`record`](crate::record), no
 /// other thread may be running yet.
 pub fn count(options: &CountOptions, mut on_update: impl FnMut(CountUpdate)) -> Result<Counted, Error> {
-    let signals = Signals::block()?;
+    let mut signals = Signals::block()?;
+    if !options.target.command.is_empty() {
+        signals.watch_group();
+    }
     let inheritance = Inheritance::new(&signals)?;
     let target = &options.target;
     let held = (!target.command.is_empty()).then(|| Held::fork(&target.command, &inheritance)).transpose()?;

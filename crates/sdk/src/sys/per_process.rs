@@ -9,7 +9,7 @@ use super::{Pages, page_size};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A panic in one call must not put the library out of order.
@@ -35,6 +35,23 @@ fn generation() -> Option<u64> {
     Some(current.load(Acquire))
 }
 
+/// Room for a `T`, for as long as the process lives.
+///
+/// It is taken from a global while that lasts. LeakSanitizer looks for pointers there and not in pages from
+/// `mmap`, and would fail the program for each block that a value in such a page owns.
+fn reserve<T>() -> Option<*mut T> {
+    const WORDS: usize = 8192;
+    static ROOM: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    const { assert!(align_of::<T>() <= align_of::<AtomicU64>()) };
+    let words = size_of::<T>().div_ceil(size_of::<u64>());
+    let start = USED.fetch_add(words, AcqRel);
+    match ROOM.get(start..start + words) {
+        Some(place) => Some(place.as_ptr().cast_mut().cast()),
+        None => Some(Pages::<u64>::new(words)?.leak().cast()),
+    }
+}
+
 /// A `T` behind a lock, made on first use in each process. The parent's is not dropped in a child.
 pub(crate) struct PerProcess<T> {
     current: AtomicPtr<(u64, Mutex<T>)>,
@@ -55,8 +72,8 @@ impl<T: Default + 'static> PerProcess<T> {
             if let Some((_, value)) = unsafe { seen.as_ref() }.filter(|it| it.0 == generation) {
                 return Some(value);
             }
-            let fresh: *mut (u64, Mutex<T>) = Pages::<u8>::new(size_of::<(u64, Mutex<T>)>())?.leak().cast();
-            // SAFETY: the pages are new, large enough and aligned.
+            let fresh = reserve::<(u64, Mutex<T>)>()?;
+            // SAFETY: the place is unused, large enough and aligned.
             unsafe { fresh.write((generation, Mutex::default())) };
             self.current.compare_exchange(seen, fresh, AcqRel, Acquire).ok();
         }

@@ -53,8 +53,18 @@ fn preload(mut library: PathBuf) -> Result<OsString> {
     if !list.is_empty() {
         list.push(":");
     }
-    list.push(library);
+    list.push(for_glibc_alone(&library));
     Ok(list)
+}
+
+/// The library's absolute path, spelt so that only glibc's loader finds it. musl's would load the library, miss
+/// glibc's functions, and refuse to start the program. But it does not expand `ORIGIN`, the program's folder, and
+/// silently passes over a file that is not there.
+fn for_glibc_alone(library: &Path) -> OsString {
+    const DEEPEST_FOLDER: usize = 64;
+    let mut path = OsString::from(format!("${{ORIGIN}}{}", "/..".repeat(DEEPEST_FOLDER)));
+    path.push(library);
+    path
 }
 
 /// AddressSanitizer refuses to start behind a preloaded library, for fear that it replaces `malloc` unseen. This
@@ -100,7 +110,7 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let Some(mut profile) = recording.collect(words, locator)? else {
         bail!(
-            "{LIBRARY} did not start in {}; --heap needs a program that is linked dynamically with glibc 2.35 or \
+            "{LIBRARY} did not start in {}; --heap needs a program that is linked dynamically with glibc 2.28 or \
              later and is not set-user-id, and room in TMPDIR",
             command[0].display()
         );

@@ -168,6 +168,8 @@ fn reserve(args: &Args) -> Result<(Destination, Option<Files>)> {
         outputs.profile.clone()
     };
     let destination = if args.delay_unwind || args.disable_unwind {
+        // If this fails, it must be before the command has started.
+        first.begin_private().with_context(|| cannot_write(first.path()))?;
         Destination::Raw { output: first.clone(), limit }
     } else {
         Destination::Profile { output: first.clone(), limit }

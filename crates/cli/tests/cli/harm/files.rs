@@ -52,6 +52,9 @@ fn a_file_of_another_kind_is_refused_before_the_command_starts() {
         "s.py is not a profile",
     );
     assert!(!lab.path("profile.calor").exists() && !lab.path("notes.calor").exists());
+    lab.run("calor record true");
+    assert_one_line_failure(&lab.output("calor symbolize -o s.py"), "s.py is not a profile");
+    assert_eq!(read(&lab, "s.py"), b"<!doctype html> mine");
 }
 
 #[test]
@@ -72,7 +75,7 @@ fn pipes_and_devices_take_a_recording() {
     let lab = lab_for_all_modes();
     lab.run("mkfifo fifo");
     for mode in ["", "--heap"] {
-        lab.run(&format!("sh -c 'cat fifo >copy & calor record {mode} -o fifo true && wait'"));
+        lab.run(&format!("sh -c 'cat fifo >copy & calor record {mode} -o fifo true || exit; wait'"));
         assert_eq!(command_of(&lab, "copy"), "true");
         lab.run(&format!("calor record {mode} -o /dev/null true"));
     }

@@ -1,4 +1,4 @@
-use super::lab_for_all_modes;
+use super::{lab_for_all_modes, write};
 use crate::lab::text;
 
 #[test]
@@ -22,6 +22,32 @@ fn a_sanitizer_build_starts_and_still_finds_its_bugs() {
     }
     let output = lab.output("calor record --heap ./overflow 200000");
     assert!(output.status.code() == Some(1) && text(&output.stderr).contains("heap-buffer-overflow"));
+}
+
+#[test]
+fn a_leak_checker_reports_the_programs_leaks_and_none_of_calors() {
+    let lab = lab_for_all_modes();
+    for flags in ["-fsanitize=address", "-fsanitize=address -static-libasan", "-fsanitize=leak"] {
+        lab.cc("overflow.c", "overflow", flags);
+        lab.run("calor record --heap ./overflow 0 0");
+        let output = lab.output("calor record --heap ./overflow 0 20");
+        let said = text(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains("detected memory leaks"), "{flags}: {said}");
+    }
+}
+
+#[test]
+fn a_program_of_another_c_library_runs_and_what_it_starts_is_recorded() {
+    let lab = lab_for_all_modes();
+    lab.cc("overflow.c", "overflow", "");
+    write(
+        &lab,
+        "start.c",
+        "#include <unistd.h>\nint main(int count, char **words) { execv(words[1], words + 1); return count; }",
+    );
+    lab.setup("musl-gcc start.c -o start");
+    assert_eq!(lab.run("calor record -q --heap ./start ./overflow 0"), ("1\n".into(), String::new()));
+    assert_eq!(lab.folded("--event alloc-bytes").under("fill"), 200_000);
 }
 
 #[test]

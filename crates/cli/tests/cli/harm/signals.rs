@@ -1,6 +1,9 @@
 use super::{MODES, lab_for_all_modes, read, write};
-use crate::lab::{Lab, Running, text, wait_until};
-use nix::sys::signal::Signal;
+use crate::lab::{Lab, Running, assert_one_line_failure, skipped_unless, text, wait_until};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 #[test]
@@ -71,6 +74,58 @@ fn signals_that_a_service_handles_reach_it_as_often_as_they_are_sent() {
 }
 
 #[test]
+fn a_signal_to_the_whole_job_reaches_the_command_once() {
+    let lab = lab_for_all_modes();
+    let service = "import os, signal, sys
+wanted = [signal.SIGHUP, signal.SIGTERM, signal.SIGWINCH]
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+if sys.argv[1] == 'apart':
+    os.setpgid(0, 0)
+print('ready', flush=True)
+while (number := signal.sigwait(wanted)) != signal.SIGWINCH:
+    with open('heard', 'a') as file:
+        print(signal.Signals(number).name, file=file)";
+    write(&lab, "service.py", service);
+    // Ctrl-C and its like are for hotspot itself.
+    for mode in MODES.into_iter().filter(|mode| !mode.contains("hotspot")) {
+        // A command that leaves the group would have led it without Calor, and been sent its signals.
+        for place in ["within", "apart"] {
+            lab.setup("rm -f heard; touch heard; chmod 666 heard");
+            let mut command = lab.sh(&format!("env --default-signal {mode} python3 service.py {place}"));
+            let mut calor = Running::when_ready(command.process_group(0).stderr(Stdio::null()));
+            let (group, mut expected) = (Pid::from_raw(calor.0.id() as i32), String::new());
+            for (signal, is_for_group) in
+                [(Signal::SIGHUP, true), (Signal::SIGHUP, false), (Signal::SIGTERM, true)]
+            {
+                // While Calor is stopped, a second copy cannot merge with the first.
+                calor.signal(Signal::SIGSTOP);
+                wait_until("Calor has stopped", || status_of(&calor).contains("State:\tT"));
+                if is_for_group {
+                    killpg(group, signal).unwrap();
+                } else {
+                    calor.signal(signal);
+                }
+                expected += &format!("{signal}\n");
+                let is_heard = || text(&read(&lab, "heard")) == expected;
+                if is_for_group && place == "within" && !mode.contains("ptrace") {
+                    wait_until(&format!("{mode}: the command hears {signal}"), is_heard);
+                }
+                calor.signal(Signal::SIGCONT);
+                wait_until(&format!("{mode}: {signal} is heard {place}"), is_heard);
+                wait_until("Calor has read it", || status_of(&calor).contains("ShdPnd:\t0000000000000000"));
+            }
+            calor.signal(Signal::SIGWINCH);
+            assert!(calor.0.wait().unwrap().success(), "{mode} {place}");
+            assert_eq!(text(&read(&lab, "heard")), expected, "{mode} {place}");
+        }
+    }
+}
+
+fn status_of(process: &Running) -> String {
+    std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap()
+}
+
+#[test]
 fn a_signal_from_the_command_to_its_parent_does_not_come_back() {
     let lab = Lab::new();
     assert_eq!(lab.run("calor record sh -c 'kill -USR1 $PPID; sleep 0.3; echo alive'").0, "alive\n");
@@ -79,11 +134,32 @@ fn a_signal_from_the_command_to_its_parent_does_not_come_back() {
 #[test]
 fn an_error_leaves_no_command_running() {
     let lab = Lab::new();
-    // The file can be written, but a raw recording needs a new one, which is made after the launch.
+    if skipped_unless(lab.output("unshare -c true").status.success(), "a user namespace") {
+        return;
+    }
+    // Calor's last threads start after the launch, so the last limit to fail does so with the command running.
+    // In a namespace of its own the limit counts only these processes.
+    let first_to_suffice = (1..30).find(|limit| {
+        let mut command = lab.sh(&format!("unshare -c prlimit --nproc={limit} calor record -d 0.1 cat"));
+        let mut calor = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut input = calor.stdin.take().unwrap();
+        let status = calor.wait().unwrap().code();
+        assert!(input.write_all(b"x").is_err(), "with a limit of {limit} the command still reads");
+        assert!([Some(0), Some(1)].contains(&status), "{limit}: {status:?}");
+        status == Some(0)
+    });
+    assert!(first_to_suffice > Some(3), "{first_to_suffice:?}");
+}
+
+#[test]
+fn a_file_that_cannot_be_made_is_known_before_the_launch() {
+    let lab = Lab::new();
+    // The file can be written, but a raw recording needs a new one.
     lab.run("mkdir closed && touch closed/out && chmod 555 closed");
-    let output = lab.output("calor record --disable-unwind -o closed/out sh -c 'sleep 20; echo went on'");
-    assert_eq!((output.status.code(), &*text(&output.stdout)), (Some(1), ""), "{}", text(&output.stderr));
+    let output = lab.output("calor record --disable-unwind -o closed/out touch ran");
     lab.run("chmod 755 closed");
+    assert_one_line_failure(&output, "cannot write closed/out");
+    assert!(!lab.path("ran").exists());
 }
 
 #[test]
@@ -103,7 +179,7 @@ fn the_folder_of_a_killed_recorder_goes_with_the_next_recording() {
         wait_until("the command has ended", || {
             !std::fs::read_to_string(&status).is_ok_and(|it| it.contains("VmSize"))
         });
-        lab.run("env TMPDIR=tmp calor record sh -c :");
+        lab.run("env TMPDIR=tmp calor record true");
         assert_eq!(folders(), 0, "{mode}");
     }
 }

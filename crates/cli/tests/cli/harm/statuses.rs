@@ -26,6 +26,17 @@ fn a_closed_pipe_is_quiet_and_leaves_the_commands_status() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_cut_short_the_gathering_of_binaries() {
+    let lab = Lab::with("split");
+    lab.record("./split 100");
+    let cached = || lab.run("sh -c 'find binary_cache -type f | sort; rm -r binary_cache'").0;
+    lab.run("calor symbols");
+    let all = cached();
+    assert_eq!(into_closed_pipe(&lab, "calor symbols", false).0, Some(0));
+    assert!(all.lines().count() > 1 && cached() == all, "{all}");
+}
+
+#[test]
 fn a_recording_into_a_pipe_that_closes_is_a_failure() {
     let lab = lab_for_all_modes();
     lab.run("mkfifo fifo && mkdir tmp");

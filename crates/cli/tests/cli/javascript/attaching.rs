@@ -16,7 +16,7 @@ fn a_running_node_gets_names_and_is_left_as_it_was() {
     for node in nodes() {
         let mut process = start(&lab, &node, "mixed.cjs 200000");
         for _ in 0..2 {
-            let (_, told) = lab.run(&format!("calor record -d 1.5 -p {}", process.pid()));
+            let (_, told) = lab.run(&format!("calor record --node-inspector -d 1.5 -p {}", process.pid()));
             assert!(told.contains("opened on 127.0.0.1:") && told.contains("closed again"), "{node}: {told}");
             let stacks = lab.stacks();
             for turn in ["onMainThread", "inWorker"] {
@@ -44,8 +44,12 @@ fn a_busy_loop_and_a_worker_that_starts_later_get_names_too() {
     for node in nodes() {
         lab.setup("rm -f go profile.calor");
         let mut process = start(&lab, &node, "busy.cjs");
-        let mut calor =
-            super::once_it_says(&lab, &format!("calor record -p {}", process.pid()), "said", "closed again");
+        let mut calor = super::once_it_says(
+            &lab,
+            &format!("calor record --node-inspector -p {}", process.pid()),
+            "said",
+            "closed again",
+        );
         lab.wait_for_samples();
         lab.setup("touch go");
         assert!(process.0.wait().unwrap().success() && calor.0.wait().unwrap().success());
@@ -61,12 +65,14 @@ fn a_busy_loop_and_a_worker_that_starts_later_get_names_too() {
 fn an_inspector_is_not_opened_beyond_loopback_or_in_what_is_not_node() {
     let lab = js_lab();
     let process = start(&lab, "node", "--inspect-port=0.0.0.0:0 mixed.cjs 200000");
-    let (_, told) = lab.run(&format!("calor record -d 0.2 -p {}", process.pid()));
+    let (_, told) = lab.run(&format!("calor record --node-inspector -d 0.2 -p {}", process.pid()));
     assert!(told.contains("only on loopback") && said(&lab, "node-said").is_empty(), "{told}");
 
     lab.setup("cp /bin/sh node");
     let mut impostor =
         Running::when_ready(&mut lab.sh("./node -c 'trap \"exit 1\" USR1; echo ready; while :; do :; done'"));
-    assert!(!lab.run(&format!("calor record -d 0.2 -p {}", impostor.pid())).1.contains("Node"));
+    assert!(
+        !lab.run(&format!("calor record --node-inspector -d 0.2 -p {}", impostor.pid())).1.contains("Node")
+    );
     assert!(impostor.0.try_wait().unwrap().is_none());
 }
