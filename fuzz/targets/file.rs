@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
             .concat();
     let segment = [&head[..], &crc32fast::hash(&head).to_le_bytes(), &packed].concat();
-    let file = [&b"\x89CALOR\r\n\x01\0\0\0"[..], &segment, data].concat();
+    let version = 1 + data.len() as u32 % calor_store::VERSION;
+    let file = [&b"\x89CALOR\r\n"[..], &version.to_le_bytes(), &segment, data].concat();
     let Ok(profile) = calor_store::read(&file[..]) else { return };
 
     let coarse = calor_store::Reader::new(&file[..]).and_then(|reader| reader.read_all(Detail::Functions));

@@ -62,6 +62,7 @@ pub(crate) fn rebuild(profile: Profile, sums: &[Sum], found: &Found) -> Result<P
                 cpu: NO_CPU,
                 count: 0,
                 joined: series.joined.into(),
+                fields: None,
                 end: StackEnd::from_code(series.ending.into()),
             };
             let Profile { samples, branches, .. } = &mut builder.profile;

@@ -62,8 +62,7 @@ pub(crate) fn spans<'a>(
     let (mut spans, mut passed, mut gaps) = (Vec::with_capacity(samples.len()), 0u64, first.time / 1000);
     for sample in samples {
         let lag = (sample.time / 1000).saturating_sub(gaps.saturating_add(microseconds(passed)));
-        // Unsampled weight has no time of its own, and takes the first free one.
-        if spacing == Spacing::Real && is_time && sample.count > 0 && lag > microseconds(sample.weight) {
+        if spacing == Spacing::Real && is_time && lag > microseconds(sample.weight) {
             gaps += lag;
         }
         let pieces = if may_spread { u64::from(sample.count.max(1)) } else { 1 };

@@ -39,6 +39,7 @@ pub fn sample_to_input(arch: Arch, sample: perf::Sample<'_>) -> Sample<'_> {
         kernel: None,
         user: UserStack::Unreadable,
         jumps: sample.jumps().map(|[from, to, flags]| Jump { from, to, flags }).collect(),
+        fields: sample.fields.to_vec(),
     };
     if sample.in_kernel {
         input.kernel = Some(KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() });
@@ -87,6 +88,7 @@ pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a Sample<'_>) -> perf:
         period: sample.weight,
         in_kernel: sample.kernel.is_some(),
         branches: bytes_of(sample.jumps.iter().flat_map(|jump| [jump.from, jump.to, jump.flags])).into(),
+        fields: sample.fields[..].into(),
         ..perf::Sample::default()
     };
     match &sample.user {

@@ -26,9 +26,11 @@ pub(crate) mod user {
     pub const SPLIT: u32 = 32_772;
     pub const SPLIT_END: u32 = 32_773;
     pub const EVENT_ID: u32 = 32_774;
+    pub const SIMPLEPERF_TRACING_DATA: u32 = 32_777;
 }
 
 pub(crate) mod feature {
+    pub const TRACING_DATA: u8 = 1;
     pub const BUILD_ID: u8 = 2;
     pub const HOSTNAME: u8 = 3;
     pub const OSRELEASE: u8 = 4;

@@ -15,6 +15,7 @@ mod features;
 mod format;
 mod read;
 mod records;
+mod tracing;
 mod write;
 
 pub use convert::{sample_to_input, to_input};

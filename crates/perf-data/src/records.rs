@@ -29,14 +29,16 @@ impl Pending {
             let Some(&[.., low, high]) = rest.first_chunk::<8>() else { break };
             let (kind, misc) = header_of(rest);
             let upper = if user::SIMPLEPERF.contains(&kind) { usize::from(misc) << 16 } else { 0 };
-            let size = upper | usize::from(u16::from_le_bytes([low, high]));
+            let mut size = upper | usize::from(u16::from_le_bytes([low, high]));
+            // perf's tracing data follows its record without being counted. Early simpleperf's lies within.
+            if kind == user::TRACING_DATA && (12..=16).contains(&size) {
+                let Some(payload) = Cursor(&rest[8..]).u32() else { break };
+                size += (payload as usize).next_multiple_of(8);
+            }
             self.is_broken |= !(8..=MAX_RECORD).contains(&size);
             let Some(record) = rest.split_off(..size).filter(|_| !self.is_broken) else { break };
             self.skip = match kind {
                 user::AUXTRACE => Cursor(&record[8..]).u64().unwrap_or(0),
-                user::TRACING_DATA => {
-                    Cursor(&record[8..]).u32().map_or(0, |size| u64::from(size).next_multiple_of(8))
-                }
                 _ => 0,
             };
             visit(record)?;

@@ -32,7 +32,13 @@ fn rows(table: &str) -> Vec<Vec<String>> {
 
 /// perf adds modifiers to a name, and has its own for cycles.
 fn samples_of<'a>(profile: &'a Profile, event: &str) -> impl Iterator<Item = &'a Sample> {
-    let plain = |name: &str| name.trim_end_matches(":HG").replace("cpu-cycles", "cycles");
+    let plain = |name: &str| {
+        let has_modifiers = |(_, letters): &(&str, &str)| letters.chars().all(|it| "ukpPHG".contains(it));
+        name.rsplit_once(':')
+            .filter(has_modifiers)
+            .map_or(name, |(bare, _)| bare)
+            .replace("cpu-cycles", "cycles")
+    };
     let (id, _) = profile
         .events
         .iter()

@@ -25,6 +25,8 @@ pub struct Sampling {
     pub registers: u64,
     /// The bytes of user stack to copy: a multiple of 8, below 65,536.
     pub stack_bytes: u32,
+    /// Whether to take a tracepoint's fields.
+    pub fields: bool,
     /// Which jumps to list, from [`branch_filter`](crate::branch_filter). 0 for none.
     pub branches: u64,
 }
@@ -142,6 +144,7 @@ impl Attributes {
                 | CPU
                 | only_if(has_period, PERIOD)
                 | only_if(sampling.kernel_chain || sampling.user_chain, CALLCHAIN)
+                | only_if(sampling.fields, RAW)
                 | only_if(sampling.registers != 0, REGS_USER | STACK_USER)
                 | only_if(sampling.branches != 0, BRANCH_STACK);
             (layout.registers, layout.branches) = (sampling.registers, sampling.branches);

@@ -201,7 +201,7 @@ impl Layout {
         sample.callchain = fields.list_if(self.has(CALLCHAIN), 8)?.into();
         if self.has(RAW) {
             let size = fields.u32()?;
-            fields.bytes(size.into())?;
+            sample.fields = fields.bytes(size.into())?.into();
         }
         if self.has(BRANCH_STACK) {
             let count = fields.u64()?.min(u16::MAX.into());

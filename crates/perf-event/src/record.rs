@@ -1,15 +1,7 @@
 //! What the kernel reports. Large fields borrow from the ring until someone needs to keep them.
 
+pub use calor_process::{FileIdentity, Mapping, Switch, Task};
 use std::borrow::Cow;
-
-/// A thread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Task {
-    /// Its process's id.
-    pub pid: u32,
-    /// Its own id.
-    pub tid: u32,
-}
 
 /// One sample. Fields that were not asked for are zero or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +26,8 @@ pub struct Sample<'a> {
     pub callchain: Cow<'a, [u8]>,
     /// The counters that were read with it, for [`Layout::counts`](crate::Layout::counts).
     pub counts: Cow<'a, [u8]>,
+    /// A tracepoint's fields: `PERF_SAMPLE_RAW`'s data, without its size.
+    pub fields: Cow<'a, [u8]>,
     /// The latest jumps, 24 bytes each.
     pub branches: Cow<'a, [u8]>,
     /// Whether the thread has no user side at all, as the kernel's own have not.
@@ -82,57 +76,6 @@ impl Sample<'_> {
     pub fn jumps(&self) -> impl Iterator<Item = [u64; 3]> + '_ {
         let entries = self.branches.as_chunks::<8>().0.as_chunks::<3>().0.iter();
         entries.map(|entry| entry.map(u64::from_le_bytes)).filter(|&[from, to, _]| from != 0 || to != 0)
-    }
-}
-
-/// What a thread did at a context switch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Switch {
-    /// It got a CPU.
-    In,
-    /// It gave its CPU up, to wait for something.
-    Blocked,
-    /// It could have run on.
-    Preempted,
-}
-
-/// How a mapped file can be told from another of the same name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum FileIdentity {
-    /// By its GNU build id.
-    BuildId(Vec<u8>),
-    /// By its inode number and, where the file system has one, the inode's generation.
-    Inode(u64, u64),
-    /// It cannot: old kernels gave only the name.
-    Unknown,
-}
-
-/// Executable memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    /// The first address.
-    pub start: u64,
-    /// The address after the last.
-    pub end: u64,
-    /// Where `start` is in the file.
-    pub offset: u64,
-    /// The file as the process sees it, or a name such as `[vdso]` or `//anon`. It need not be UTF-8.
-    pub path: Vec<u8>,
-    /// Which file it was.
-    pub identity: FileIdentity,
-}
-
-impl Mapping {
-    /// Whether no file, and not the vDSO, is behind it.
-    pub fn is_anonymous(&self) -> bool {
-        let special = [&b"//"[..], b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
-        let is_file = self.path.starts_with(b"/") && !special.iter().any(|name| self.path.starts_with(name));
-        !is_file && self.path != b"[vdso]"
-    }
-
-    /// The path without the kernel's remark that the file has been deleted.
-    pub fn file_path(&self) -> &[u8] {
-        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
     }
 }
 
@@ -244,6 +187,7 @@ impl Record<'_> {
             Self::Sample(sample) => Record::Sample(Sample {
                 callchain: sample.callchain.into_owned().into(),
                 counts: sample.counts.into_owned().into(),
+                fields: sample.fields.into_owned().into(),
                 branches: sample.branches.into_owned().into(),
                 registers: sample.registers.into_owned().into(),
                 stack: sample.stack.into_owned().into(),

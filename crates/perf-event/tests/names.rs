@@ -168,6 +168,7 @@ fn modifiers_and_branch_filters_reach_the_kernels_attributes() {
         user_chain: true,
         registers: 0,
         stack_bytes: 0,
+        fields: false,
         branches,
     };
     let raw = Attributes {

@@ -7,11 +7,13 @@ impl Profile {
     pub fn absorb(&mut self, other: &Profile) {
         let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
         let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
+        let fields: Vec<_> = other.fields.values().map(|it| self.fields.intern(it.clone())).collect();
         let stacks = absorb_code(self, other);
         let moved = |sample: &Sample| Sample {
             event: events[sample.event.index()],
             thread: threads[sample.thread.index()],
             stack: stacks[sample.stack.index()],
+            fields: sample.fields.map(|id| fields[id.index()]),
             ..*sample
         };
         self.samples.extend(other.samples.iter().map(moved));

@@ -182,6 +182,7 @@ fn row(gap: &Gap, stack: StackId, number: u64, count: u64) -> Sample {
         cpu: gap.cpu,
         count: 0,
         joined: 0,
+        fields: None,
         end: StackEnd::Root,
     }
 }

@@ -12,6 +12,7 @@
 mod absorb;
 mod category;
 mod code;
+mod fields;
 mod gap;
 mod marker;
 mod run;
@@ -22,11 +23,12 @@ mod totals;
 
 pub use category::Category;
 pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use fields::{Fields, Tracepoint};
 pub use gap::{Gap, Unsampled, portion};
 pub use marker::{Marker, MarkerKind};
 pub use run::{Account, Event, Run, Thread, Unit};
 pub use sample::{Sample, StackEnd};
-pub use table::{EventId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
+pub use table::{EventId, FieldsId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
 pub use totals::{Detail, Totals};
 
@@ -74,6 +76,8 @@ pub struct Profile {
     pub frames: Table<FrameId, Frame>,
     /// The tree of all stacks. A caller always comes before its callees.
     pub stacks: Table<StackId, StackNode>,
+    /// The fields of tracepoints' samples.
+    pub fields: Table<FieldsId, Fields>,
     /// The samples, in the order they were taken.
     pub samples: Vec<Sample>,
     /// Weight that no sample saw. Segments hold it here. Opening a profile moves it to `samples`, by

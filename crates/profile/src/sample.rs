@@ -1,6 +1,6 @@
 //! Samples, and the reasons why a stack ends.
 
-use crate::{EventId, StackId, ThreadId};
+use crate::{EventId, FieldsId, StackId, ThreadId};
 
 /// One observation, or a row that shows part of a [`Gap`](crate::Gap).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct Sample {
     /// How many frames at the root end were inferred from another moment, and may be wrong. Only recordings
     /// that were stored as version 1 have any.
     pub joined: u16,
+    /// What a tracepoint said of this hit. A total has none.
+    pub fields: Option<FieldsId>,
     /// Why the stack ends where it does.
     pub end: StackEnd,
 }

@@ -36,6 +36,7 @@ ids! {
     FunctionId "A function of a profile.",
     FileId "A source file of a profile.",
     FrameId "A frame of a profile.",
+    FieldsId "The fields of a tracepoint's sample.",
     StackId "A stack of a profile, by its leaf.",
 }
 

@@ -63,7 +63,7 @@ impl Totals {
             (row.count, row.weight) = sums;
         } else {
             *place = self.rows.len() as u32;
-            self.rows.push(sample);
+            self.rows.push(Sample { fields: None, ..sample });
         }
     }
 

@@ -135,6 +135,7 @@ mod tests {
                 cpu: 0,
                 count: 1,
                 joined: 0,
+                fields: None,
                 end: StackEnd::Root,
             };
             segment.samples.push(sample);

@@ -1,6 +1,6 @@
 //! What the resolver takes in. Every engine, and the reader of perf.data, converts to these types.
 
-use calor_perf_event::{Mapping, Switch, Task};
+use calor_process::{Mapping, Switch, Task};
 use calor_profile::StackEnd;
 use calor_unwind::Registers;
 use std::borrow::Cow;
@@ -67,8 +67,10 @@ pub enum Stopping {
     /// It is not.
     #[default]
     Off,
-    /// It is.
+    /// It is, wherever it can be sampled.
     On,
+    /// It is, but only while it runs its own code, though it is sampled in the kernel too.
+    InProgram,
     /// It cannot be, or not without harm.
     Refused,
 }
@@ -92,6 +94,8 @@ pub struct Sample<'a> {
     pub user: UserStack<'a>,
     /// The latest jumps, newest first.
     pub jumps: Vec<Jump>,
+    /// A tracepoint's fields, as the kernel wrote them.
+    pub fields: Vec<u8>,
 }
 
 /// The kernel's frames of a sample.

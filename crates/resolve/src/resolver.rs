@@ -9,9 +9,10 @@ use crate::threads::Threads;
 use crate::user_stack::{self, Walk};
 use crate::waits::{Piece, Stack};
 use crate::walk::{Link, Walker};
-use crate::{Processes, Record, Sample, Setup, Stopping, UserStack};
-use calor_perf_event::{Mapping, Switch, Task};
-use calor_profile::{EventId, Id, StackEnd};
+use crate::{Processes, Record, Sample, Setup, UserStack};
+use calor_process::{Mapping, Switch, Task};
+use calor_profile::{EventId, Fields, Id, StackEnd, Tracepoint};
+use std::sync::Arc;
 
 /// The kernel's default limit is 127, but it can be raised.
 const MAX_KERNEL_FRAMES: usize = 1024;
@@ -100,6 +101,11 @@ impl Resolver {
     /// Takes in what the engine knows of the threads' CPU time and the events' counts, in order with the records.
     pub fn account(&mut self, usage: Usage) {
         self.ledger.accept(usage, |task| self.threads.describe(task));
+    }
+
+    /// Adds to [`Setup::tracepoints`], for a file that describes them among its records.
+    pub fn add_tracepoint(&mut self, event: u16, tracepoint: Arc<Tracepoint>) {
+        self.setup.tracepoints.insert(event, tracepoint);
     }
 
     /// The build id of a file whose mapping has been taken in.
@@ -216,6 +222,7 @@ impl Resolver {
                 cpu: stack.cpu,
                 count: 1,
                 joined: 0,
+                fields: None,
                 end: stack.end,
             });
         }
@@ -249,10 +256,11 @@ impl Resolver {
             thread.waiting.saw(Stack { places: self.places.clone(), end: walk.end, cpu: sample.cpu });
             return true;
         }
+        let is_refused = thread.deep.refuses(sample.kernel.is_some());
         if let Some(deep_from) = self.setup.deep_from.filter(|_| event == 0 && sample.jumps.is_empty()) {
-            if walk.reach > deep_from && thread.deep.state() != Stopping::Refused {
-                let (unwound, in_kernel) = (self.unwound(sample, walk), sample.kernel.is_some());
-                self.with_deep(sample.task, |deep, done| deep.add_sample(unwound, in_kernel, done));
+            if walk.reach > deep_from && !is_refused {
+                let unwound = self.unwound(sample, walk);
+                self.with_deep(sample.task, |deep, done| deep.add_sample(unwound, done));
                 return true;
             }
             if !thread.deep.is_empty() {
@@ -263,7 +271,9 @@ impl Resolver {
         let Some(stack) = self.segment.intern(self.places.iter().copied(), &mut thread.trail) else {
             return false;
         };
-        let is_refused = walk.end == StackEnd::CopyEnded && thread.deep.state() == Stopping::Refused;
+        let tracepoint = self.setup.tracepoints.get(&sample.event).filter(|_| !sample.fields.is_empty());
+        let fields =
+            tracepoint.map(|it| Fields::Raw { tracepoint: it.clone(), bytes: sample.fields[..].into() });
         let taken = calor_profile::Sample {
             time: rounded(sample.time),
             weight: sample.weight,
@@ -273,7 +283,8 @@ impl Resolver {
             cpu: sample.cpu,
             count: 1,
             joined: 0,
-            end: if is_refused { StackEnd::Untraceable } else { walk.end },
+            fields: fields.map(|fields| self.segment.profile.fields.intern(fields)),
+            end: if is_refused && walk.end == StackEnd::CopyEnded { StackEnd::Untraceable } else { walk.end },
         };
         self.segment.profile.samples.push(taken);
         if !sample.jumps.is_empty() {
@@ -362,8 +373,8 @@ impl Resolver {
             thread.waiting.saw(Stack { places, end: StackEnd::Root, cpu: sample.cpu });
         }
         if self.setup.deep_from.is_some_and(|deep_from| walk.reach > deep_from) {
-            let (stop, in_kernel) = (self.unwound(sample, walk), sample.kernel.is_some());
-            self.with_deep(sample.task, |deep, done| deep.add_stop(stop, in_kernel, samples_per_stop, done));
+            let stop = self.unwound(sample, walk);
+            self.with_deep(sample.task, |deep, done| deep.add_stop(stop, samples_per_stop, done));
         }
     }
 
@@ -386,6 +397,7 @@ impl Resolver {
                     cpu,
                     count,
                     joined: 0,
+                    fields: None,
                     end,
                 });
             }

@@ -1,8 +1,10 @@
 //! What a resolver is told before the first record.
 
 use crate::{JitLogs, Period};
-use calor_profile::{Event, Thread};
+use calor_profile::{Event, Thread, Tracepoint};
 use calor_unwind::Arch;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The kernel keeps this many bytes of a thread's name.
 const NAME_BYTES: usize = 15;
@@ -14,6 +16,8 @@ pub struct Setup {
     pub arch: Arch,
     /// The events, no two alike. Samples name theirs by position.
     pub events: Vec<Event>,
+    /// Those of them whose samples keep their fields, by position.
+    pub tracepoints: BTreeMap<u16, Arc<Tracepoint>>,
     /// Which of them holds waiting time. Its samples weigh nothing, and only give a wait its stack.
     pub waits: Option<usize>,
     /// What a sample of the first event weighs, if each thread's CPU time is to be accounted for.
@@ -39,6 +43,7 @@ impl Setup {
         Self {
             arch,
             events,
+            tracepoints: BTreeMap::new(),
             waits: None,
             period: None,
             sees_kernel: true,

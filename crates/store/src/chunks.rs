@@ -31,12 +31,15 @@ pub(crate) enum Tag {
     FrameTags = 32,
     Markers = 33,
     Gaps = 34,
+    Tracepoints = 35,
+    Fields = 36,
+    SampleFields = 37,
 }
 
 /// Branches have the same columns as samples, under tags that are this much higher.
 pub(crate) const BRANCHES: usize = 9;
 
-pub(crate) const TAGS: usize = Tag::Gaps as usize + 1;
+pub(crate) const TAGS: usize = Tag::SampleFields as usize + 1;
 
 /// The small tables, as JSON so that later releases can add fields.
 #[derive(Serialize, Deserialize)]

@@ -3,10 +3,12 @@
 use crate::chunks::{BRANCHES, Header, TAGS, Tag, sums};
 use crate::gaps;
 use calor_profile::{
-    Category, Detail, EventId, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH, MAX_STACK_DEPTH,
-    Marker, ModuleId, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId, Totals,
+    Category, Detail, EventId, Fields, Frame, FrameId, Function, Id, Location, MAX_INLINE_DEPTH,
+    MAX_STACK_DEPTH, Marker, ModuleId, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId,
+    Totals, Tracepoint,
 };
 use serde::Deserialize;
+use std::sync::Arc;
 
 /// Reports go through the samples once for each event.
 pub(crate) const MAX_EVENTS: usize = 4096;
@@ -126,6 +128,9 @@ pub(crate) fn append(payload: &[u8], profile: &mut Profile, decoder: &mut Decode
     let mut branches =
         chunks.of_branches().map_or(Some(Vec::new()), |chunks| samples(&chunks, &ids, Detail::Samples))?;
     let mut samples = samples(&chunks, &ids, *detail)?;
+    if *detail == Detail::Samples && !chunks.0[Tag::SampleFields as usize].is_empty() {
+        add_fields(&chunks, &mut samples, profile)?;
+    }
     let marker = |(thread, name, time, kind): (u64, &str, _, _)| {
         Some(Marker { thread: pick(&threads, thread)?, name: name.into(), time, kind })
     };
@@ -228,10 +233,28 @@ fn samples(chunks: &Chunks<'_>, ids: &Ids<'_>, detail: Detail) -> Option<Vec<Sam
             cpu: cpu.try_into().ok()?,
             count,
             joined: joined.try_into().ok()?,
+            fields: None,
             end: StackEnd::from_code(end),
         });
     }
     Some(samples)
+}
+
+fn add_fields(chunks: &Chunks<'_>, samples: &mut [Sample], profile: &mut Profile) -> Option<()> {
+    let tracepoint = |(system, format)| Arc::new(Tracepoint { system, format });
+    let tracepoints: Vec<_> = chunks.list(Tag::Tracepoints)?.into_iter().map(tracepoint).collect();
+    let mut rows = Vec::new();
+    for (number, bytes) in chunks.list::<(usize, &[u8])>(Tag::Fields)? {
+        rows.push(profile.fields.intern(match number.checked_sub(1) {
+            Some(index) => Fields::Raw { tracepoint: tracepoints.get(index)?.clone(), bytes: bytes.into() },
+            None => Fields::Printed(std::str::from_utf8(bytes).ok()?.into()),
+        }));
+    }
+    let numbers: Vec<u64> = chunks.column(Tag::SampleFields, samples.len())?;
+    for (sample, number) in samples.iter_mut().zip(numbers).filter(|&(_, number)| number > 0) {
+        sample.fields = Some(pick(&rows, number - 1)?);
+    }
+    Some(())
 }
 
 fn frames(

@@ -2,8 +2,9 @@
 
 use crate::chunks::{BRANCHES, Header, Tag, differences};
 use crate::gaps;
-use calor_profile::{Category, Frame, Id, Profile, Sample};
+use calor_profile::{Category, Fields, Frame, Id, Profile, Sample, Tracepoint};
 use serde::Serialize;
+use std::collections::HashMap;
 use std::io;
 
 type Chunk = (usize, Vec<u8>);
@@ -34,6 +35,9 @@ pub(crate) fn chunks(profile: &Profile) -> io::Result<Vec<Chunk>> {
     }
     if !profile.gaps.is_empty() {
         out.put(Tag::Gaps, gaps::encode(&profile.gaps))?;
+    }
+    if profile.samples.iter().any(|sample| sample.fields.is_some()) {
+        out.fields(profile)?;
     }
     Ok(out.0)
 }
@@ -104,6 +108,27 @@ impl Columns {
         let distances = stacks.iter().map(|(id, node)| node.caller.map_or(0, |up| id.index() - up.index()));
         self.put(Tag::StackCallers, distances)?;
         self.put(Tag::StackFrames, stacks.values().map(|node| frame_numbers[node.frame.index()]))
+    }
+
+    fn fields(&mut self, profile: &Profile) -> io::Result<()> {
+        let mut rows = Numbering::new(profile.fields.len());
+        let numbers = profile.samples.iter().map(|sample| sample.fields.map_or(0, |id| rows.number(id) + 1));
+        self.put(Tag::SampleFields, numbers)?;
+
+        let mut tracepoints: Vec<(&str, &str)> = Vec::new();
+        let mut known: HashMap<&Tracepoint, usize> = HashMap::new();
+        let fields = rows.used.iter().map(|&id| match &profile.fields[id] {
+            Fields::Printed(text) => (0, text.as_bytes()),
+            Fields::Raw { tracepoint, bytes } => {
+                let number = known.entry(tracepoint).or_insert_with(|| {
+                    tracepoints.push((&tracepoint.system, &tracepoint.format));
+                    tracepoints.len()
+                });
+                (*number, &**bytes)
+            }
+        });
+        self.put(Tag::Fields, fields)?;
+        self.put(Tag::Tracepoints, tracepoints)
     }
 
     fn samples(&mut self, samples: &[Sample], time_step: u64) -> io::Result<()> {

@@ -43,7 +43,18 @@ fn segment(samples: &[Plain]) -> Profile {
         }
         let thread = profile.threads.intern(Thread { pid: 1, tid: 2, name: thread, process: "app".into() });
         let (stack, cpu, joined, end) = (stack.unwrap(), cpu as u32, joined as u16, StackEnd::from_code(end));
-        profile.samples.push(Sample { time, weight, event, thread, stack, cpu, count: 1, joined, end });
+        profile.samples.push(Sample {
+            time,
+            weight,
+            event,
+            thread,
+            stack,
+            cpu,
+            count: 1,
+            joined,
+            fields: None,
+            end,
+        });
     }
     profile
 }

@@ -48,6 +48,7 @@ fn sample(profile: &mut Profile, (name, unit): (&str, Unit), text: &str, time: u
         cpu: 0,
         count: 1,
         joined: 0,
+        fields: None,
         end: StackEnd::Root,
     }
 }

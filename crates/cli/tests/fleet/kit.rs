@@ -109,7 +109,18 @@ pub fn made_up(host: &str, started_at: u64, name: &str) -> Profile {
         let stack = frames.into_iter().fold(None, callee).unwrap();
         let (time, thread) = (profile.run.start_ns + second * SECOND, threads[thread]);
         let joined = (second == 120).into();
-        profile.samples.push(Sample { time, weight, event, thread, stack, cpu: 0, count: 1, joined, end });
+        profile.samples.push(Sample {
+            time,
+            weight,
+            event,
+            thread,
+            stack,
+            cpu: 0,
+            count: 1,
+            joined,
+            fields: None,
+            end,
+        });
     }
     let stack = profile.unsampled_stack(Unsampled::System, "shop");
     profile.samples.push(Sample {

@@ -18,7 +18,7 @@ mod printf;
 use expression::{Expression, Value};
 use field::Field;
 
-/// The longest in Linux 6.1 takes 10 KB.
+/// The kernel's longest take about 6 KB.
 const MAX_FORMAT: usize = 64 << 10;
 /// The kernel gives all of a hit's fields 8 KB.
 const MAX_TEXT: usize = 64 << 10;

@@ -226,6 +226,8 @@ fn integer_type(name: &str) -> Option<(u32, bool)> {
         "u8" | "u16" | "u32" | "u64" | "s8" | "s16" | "s32" | "s64" => {
             (last[1..].parse().ok()?, last.starts_with('s'))
         }
+        "uint" => (32, false),
+        "ulong" => (64, false),
         "char" => (8, is_signed),
         _ if has("short") => (16, is_signed),
         "int" | "unsigned" => (32, is_signed),

@@ -75,7 +75,12 @@ impl<'a> Conversion<'a> {
     fn print(&self, value: Value<'_>) -> Option<String> {
         let text = match (self.kind, value) {
             ("s", value) => {
-                let text = value.text()?;
+                let text = match value {
+                    Value::Number(0) => "(null)".into(),
+                    // The string stayed in the kernel.
+                    Value::Number(address) => format!("{address:#x}"),
+                    array => array.text()?,
+                };
                 text[..text.floor_char_boundary(self.precision.unwrap_or(usize::MAX))].into()
             }
             ("c", value) => char::from(value.number()? as u8).into(),

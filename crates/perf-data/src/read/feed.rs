@@ -9,8 +9,9 @@ use crate::attr::{Attr, flag};
 use crate::container::Ids;
 use crate::convert::to_input;
 use crate::format::{Cursor, header_of, user};
+use crate::tracing;
 use calor_binary::KernelSymbols;
-use calor_perf_event::abi::{kind, misc};
+use calor_perf_event::abi::{event_type, kind, misc};
 use calor_perf_event::{FileIdentity, Record, Sample, sample_type};
 use calor_profile::{NO_CPU, Totals};
 use calor_resolve::{Resolver, UserStack};
@@ -31,6 +32,8 @@ pub(super) struct Feed<'a> {
     pub stack_table: Option<StackTable>,
     /// False for an architecture whose registers mean nothing to the unwinder.
     pub unwinds: bool,
+    /// False if only totals are wanted.
+    pub keeps_fields: bool,
     pub kernel: Kernel,
     /// The last value of each counter that is read with the samples, by id and thread.
     pub counters: FxHashMap<(u64, u32), u64>,
@@ -71,6 +74,21 @@ impl Feed<'_> {
         }
         if let Some(totals) = self.totals.take_if(|_| is_last) {
             *self.resolver.samples() = totals.into_rows();
+        }
+    }
+
+    /// Takes in the descriptions of tracepoints, from a feature or a record.
+    pub fn take_tracing_data(&mut self, bytes: &[u8]) {
+        if !self.keeps_fields {
+            return;
+        }
+        let tracepoints = tracing::read(bytes);
+        for (attr, &event) in self.attrs.iter().zip(self.events) {
+            if attr.code.kind == event_type::TRACEPOINT
+                && let Some(tracepoint) = tracepoints.get(&attr.code.config[0])
+            {
+                self.resolver.add_tracepoint(event, tracepoint.clone());
+            }
         }
     }
 
@@ -144,6 +162,9 @@ impl Feed<'_> {
             Ok(Record::Other) if kind == kind::LOST_SAMPLES => {
                 self.tally.lost[1] =
                     self.tally.lost[1].saturating_add(Cursor(&bytes[8..]).u64().unwrap_or(0));
+            }
+            Ok(Record::Other) if [user::TRACING_DATA, user::SIMPLEPERF_TRACING_DATA].contains(&kind) => {
+                self.take_tracing_data(bytes)
             }
             Ok(Record::Other) if kind == user::KERNEL_SYMBOLS => {
                 self.kernel.listing =

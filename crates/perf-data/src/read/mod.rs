@@ -28,7 +28,7 @@ use std::collections::HashMap;
 use std::io::{Read, Seek};
 use std::time::SystemTime;
 
-/// They take 4 GB.
+/// They take 5 GB.
 const MAX_SAMPLES: u64 = 100_000_000;
 
 /// Samples are added up this many at a time.
@@ -90,6 +90,7 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         build_ids: &build_ids,
         stack_table: stack_table::StackTable::new(&features),
         unwinds: arch.is_some(),
+        keeps_fields: detail == Detail::Samples,
         kernel: Kernel { is_running_here, ..Kernel::default() },
         counters: Default::default(),
         totals: (detail < Detail::Samples && off_cpu.is_none()).then(Default::default),
@@ -97,6 +98,9 @@ pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail
         repeats: Default::default(),
         tally: Tally::default(),
     };
+    if let Some(data) = features.get(feature::TRACING_DATA) {
+        feed.take_tracing_data(data.0);
+    }
     let is_whole = feed_in_order(&mut file, &mut feed)?;
 
     feed.take_stock(true);

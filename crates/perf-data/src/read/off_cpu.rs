@@ -73,7 +73,12 @@ impl OffCpu {
                 None => end_of_run,
             };
             // A sample's time is in whole microseconds.
-            waits.push(Sample { event, weight: (end - end % 1000).saturating_sub(sample.time), ..*sample });
+            waits.push(Sample {
+                event,
+                weight: (end - end % 1000).saturating_sub(sample.time),
+                fields: None,
+                ..*sample
+            });
         }
         if !waits.is_empty() && !self.has_switch_records {
             profile.account.note(

@@ -8,6 +8,8 @@ use calor_resolve::Record;
 pub(super) const FIELDS: u64 = IDENTIFIER | IP | TID | TIME | CPU | PERIOD | CALLCHAIN;
 /// A record's size is a 16-bit number, and a multiple of 8.
 const LARGEST: usize = 65_528;
+/// Twice what the kernel allows a tracepoint.
+const LONGEST_FIELDS: usize = 16_384;
 const LONGEST_PATH: usize = 4095;
 
 #[derive(Default)]
@@ -51,7 +53,8 @@ impl Encoder {
 
     /// A stack copy or a chain that does not fit loses its outer end.
     pub fn sample(&mut self, sample: &Sample<'_>, id: u64, layout: Layout) -> &[u8] {
-        let chain = &sample.callchain[..sample.callchain.len().min(LARGEST - 4096)];
+        let fields = &sample.fields[..sample.fields.len().min(LONGEST_FIELDS)];
+        let chain = &sample.callchain[..sample.callchain.len().min((LARGEST - 4096 - fields.len()) & !7)];
         self.begin();
         self.words(&[
             id,
@@ -63,6 +66,12 @@ impl Encoder {
         ]);
         self.words(&[chain.len() as u64 / 8]);
         self.0.extend(chain);
+        if layout.sample_type & RAW != 0 {
+            // The size counts the padding, with which it and the data fill whole words.
+            let size = (4 + fields.len()).next_multiple_of(8) - 4;
+            self.0.extend((size as u32).to_le_bytes().iter().chain(fields));
+            self.0.resize(self.0.len().next_multiple_of(8), 0);
+        }
         if layout.sample_type & BRANCH_STACK != 0 {
             self.words(&[sample.branches.len() as u64 / 24]);
             self.0.extend(&*sample.branches);

@@ -5,6 +5,7 @@ use super::file::{Frame, KERNEL_TASK, kernel_mapping};
 use crate::attr::{Attr, flag};
 use crate::convert::sample_from_input;
 use crate::format::{KERNEL, feature, user};
+use crate::tracing;
 use calor_binary::RunningKernel;
 use calor_perf_event::{Code, Layout, Rate, sample_type};
 use calor_profile::Profile;
@@ -71,7 +72,14 @@ impl Journal {
             .waits
             .into_iter()
             .flat_map(|event| masks.map(|mask| attr(&setup.events[event].name, switch, mask)));
-        let frame = Frame { attrs: events.chain(waits).collect(), features: Default::default() };
+        let mut frame = Frame { attrs: events.chain(waits).collect(), features: Default::default() };
+        for &event in setup.tracepoints.keys() {
+            frame.attrs[usize::from(event)].layout.sample_type |= sample_type::RAW;
+        }
+        if !setup.tracepoints.is_empty() {
+            let tracepoints = setup.tracepoints.values().map(|tracepoint| &**tracepoint);
+            frame.features.insert(feature::TRACING_DATA, tracing::write(tracepoints));
+        }
 
         let (mut out, head) = (BufWriter::with_capacity(1 << 18, file), frame.head(0));
         out.write_all(&head)?;

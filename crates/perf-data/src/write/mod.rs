@@ -4,19 +4,20 @@
 //! process. A frame with no binary behind it gets a mapping of its own, which is named after its function.
 
 mod encode;
+mod events;
 mod file;
 mod journal;
 
 pub use journal::{Description, Journal};
 
-use crate::attr::{Attr, flag};
 use crate::format::{KERNEL, feature, user};
 use crate::read::files::is_this_machine;
+use crate::tracing;
 use calor_binary::RunningKernel;
-use calor_perf_event::abi::event_type::RAW;
-use calor_perf_event::{Catalog, Code, FileIdentity, Layout, Mapping, Rate, Sample, Task, context};
-use calor_profile::{Event, Id, ModuleKind, NO_CPU, Profile, Unit};
-use encode::{Encoder, FIELDS};
+use calor_perf_event::{FileIdentity, Mapping, Sample, Task, context};
+use calor_profile::{Id, ModuleKind, NO_CPU, Profile};
+use encode::Encoder;
+use events::Events;
 use file::{Frame, KERNEL_TASK, kernel_mapping};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::{self, Write};
@@ -30,10 +31,11 @@ const SAMPLES_A_ROUND: usize = 4096;
 /// the records have no place for: names, inlined functions, branches, and weight without samples.
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let (running, layout) = (same_boot(profile), Addresses::new(profile));
-    let mut frame = Frame {
-        attrs: profile.events.values().map(|event| attr(event, profile)).collect(),
-        features: Default::default(),
-    };
+    let events = Events::new(profile);
+    let mut frame = Frame { attrs: events.attrs.clone(), features: Default::default() };
+    if !events.tracepoints.is_empty() {
+        frame.features.insert(feature::TRACING_DATA, tracing::write(events.tracepoints.values()));
+    }
     let files = profile
         .modules
         .values()
@@ -47,34 +49,14 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 
     // The header has the size of the data, and the output may be a pipe.
     let (kernel, mut size) = (kernel_mapping(running.as_ref()), 0);
-    records(profile, &layout, &kernel, &mut |bytes| {
+    records(profile, &events, &layout, &kernel, &mut |bytes| {
         size += bytes.len() as u64;
         Ok(())
     })?;
     let head = frame.head(size);
     out.write_all(&head)?;
-    records(profile, &layout, &kernel, &mut |bytes| out.write_all(bytes))?;
+    records(profile, &events, &layout, &kernel, &mut |bytes| out.write_all(bytes))?;
     out.write_all(&frame.tail(head.len() as u64 + size))
-}
-
-fn attr(event: &Event, profile: &Profile) -> Attr {
-    let known = Catalog::at(std::path::Path::new("/dev/null"), false)
-        .parse(&event.name)
-        .ok()
-        .and_then(|groups| groups.concat().first()?.code());
-    Attr {
-        code: known.unwrap_or(if event.unit == Unit::Nanoseconds {
-            Code::CPU_CLOCK
-        } else {
-            Code::new(RAW, 0)
-        }),
-        rate: profile.run.period.map_or(Rate::Frequency(profile.run.frequency.max(1)), Rate::Period),
-        layout: Layout { sample_type: FIELDS, trailer: true, ..Layout::default() },
-        flags: flag::SAMPLE_ID_ALL,
-        stack_bytes: 0,
-        ids: Vec::new(),
-        name: Some(event.name.clone()),
-    }
 }
 
 /// The running kernel, if it gives the profile's kernel frames the names that they have.
@@ -141,6 +123,7 @@ impl Addresses {
 
 fn records(
     profile: &Profile,
+    events: &Events<'_>,
     layout: &Addresses,
     kernel: &Mapping,
     put: &mut dyn FnMut(&[u8]) -> io::Result<()>,
@@ -180,6 +163,7 @@ fn records(
             leaf.get_or_insert((address, mapping.is_none()));
         }
         let (ip, in_kernel) = leaf.unwrap_or_default();
+        let (position, fields) = events.of(sample);
         let raw = Sample {
             task,
             time,
@@ -188,9 +172,10 @@ fn records(
             in_kernel,
             period: sample.weight,
             callchain: chain[..].into(),
+            fields: fields.into(),
             ..Sample::default()
         };
-        put(encoder.sample(&raw, sample.event.index() as u64 + 1, Layout::default()))?;
+        put(encoder.sample(&raw, position as u64 + 1, events.attrs[position].layout))?;
         if (number + 1) % SAMPLES_A_ROUND == 0 {
             put(encoder.mark(user::FINISHED_ROUND))?;
         }

@@ -89,6 +89,14 @@ impl Catalog {
         Ok(&self.tracing()?.root)
     }
 
+    /// The system and the `format` file of a tracepoint, by its name with or without modifiers.
+    pub fn tracepoint_format(&self, name: &str) -> Option<(String, String)> {
+        let mut parts = name.split(':');
+        let (system, event) = (parts.next()?, parts.next()?);
+        let file = self.tracefs().ok()?.join("events").join(system).join(event).join("format");
+        Some((system.into(), std::fs::read_to_string(file).ok()?))
+    }
+
     fn tracing(&self) -> Result<&Tracefs, NameError> {
         self.tracefs.get_or_init(Tracefs::find).as_ref().map_err(|cause| {
             NameError(format!(

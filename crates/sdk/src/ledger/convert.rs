@@ -129,6 +129,7 @@ impl Converter {
                     cpu: NO_CPU,
                     count: level.samples.try_into().unwrap_or(u32::MAX),
                     joined: 0,
+                    fields: None,
                     end: row.end,
                 }));
             }

@@ -252,3 +252,16 @@ fn losses_are_weighed_against_the_whole_run_and_not_what_a_filter_keeps() {
     });
     assert_eq!(status(&lab, "run run --focus rare"), 0);
 }
+
+#[test]
+fn a_little_time_that_is_left_over_in_one_run_is_no_change() {
+    let lab = Lab::new();
+    save(&lab, "plain", |_| {});
+    for (weight, expected) in [(40 * MS, vec![]), (400 * MS, vec![Unsampled::Unfollowed.label()])] {
+        save(&lab, "left-over", |profile| {
+            let (Sample { event, thread, .. }, reason) = (profile.samples[0], Unsampled::Unfollowed);
+            profile.gaps.push(Gap { event, thread, reason, weight, from: 0, to: 1000 * MS, cpu: NO_CPU });
+        });
+        assert_eq!(significant(&diff(&lab, "plain left-over")["functions"]), expected);
+    }
+}

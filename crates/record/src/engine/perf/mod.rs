@@ -16,8 +16,8 @@ use super::{Started, setup, waits::Waits};
 use crate::child::{Held, Inheritance};
 use crate::{CallStacks, Error, Options, Scope, proc};
 use calor_perf_data::Description;
-use calor_perf_event::{Attributes, Code, Inherit, Rate, Start, Subject, Task};
-use calor_profile::{Event, Unit};
+use calor_perf_event::{Attributes, Catalog, Code, Inherit, Rate, Start, Subject, Task};
+use calor_profile::{Event, Tracepoint, Unit};
 use calor_resolve::{Period, Setup};
 use calor_unwind::Arch;
 use deep::DeepStacks;
@@ -28,7 +28,9 @@ use nix::unistd::{SysconfVar, sysconf};
 use plan::{Plan, Wishes};
 use probe::{Choice, Probe};
 use reader::{Parts, PerfEngine};
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
     let online = proc::online_cpus()?;
@@ -92,6 +94,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         deep_from: deep.deep_from(),
         period: wishes.accounts_by_thread().then_some(period),
         sees_kernel,
+        tracepoints: tracepoints(&wishes.events),
         ..setup(arch, options, wishes.events.iter().map(event_of).collect())
     };
     let waits = setup.waits.map(|event| Waits::new(arch, event, options, wishes.starts_paused()));
@@ -140,6 +143,16 @@ fn event_of(choice: &Choice) -> Event {
         _ => Unit::Count,
     };
     Event { name: choice.selector.name.clone(), unit }
+}
+
+/// The events that are sampled with their fields, by position.
+fn tracepoints(events: &[Choice]) -> BTreeMap<u16, Arc<Tracepoint>> {
+    let catalog = Catalog::host();
+    let describe = |(position, choice): (u16, &Choice)| {
+        let (system, format) = catalog.tracepoint_format(&choice.selector.name)?;
+        Some((position, Arc::new(Tracepoint { system, format })))
+    };
+    (0..).zip(events).filter(|(_, choice)| choice.sampling.fields).filter_map(describe).collect()
 }
 
 /// Where the rings that fit are less than was wanted.

@@ -337,6 +337,7 @@ mod tests {
                 user_chain: false,
                 registers: 1,
                 stack_bytes: 8,
+                fields: false,
                 branches: 8,
             },
             follows,

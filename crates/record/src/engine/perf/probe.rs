@@ -13,6 +13,8 @@ use std::os::fd::BorrowedFd;
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The kernel's timer fires no more often than this, whatever period is asked for.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+const NO_FIELDS: &str =
+    "Tracepoints are sampled without their fields, which need root, or kernel.perf_event_paranoid of -1.";
 
 /// An event that can be sampled, and how.
 #[derive(Clone)]
@@ -157,7 +159,8 @@ impl<'a> Probe<'a> {
 
     fn choose(&mut self, selector: &Selector, follows: bool) -> Result<Choice, Error> {
         let rate = self.rate(selector);
-        let sampling = self.sampling(rate);
+        let is_tracepoint = selector.code().is_some_and(|code| code.kind == TRACEPOINT);
+        let sampling = Sampling { fields: is_tracepoint, ..self.sampling(rate) };
         let mut selector = selector.clone();
         // The processor notes a precise sample's registers, and the interrupt that copies the stack comes later.
         if selector.modifiers.precise > 0 && sampling.stack_bytes > 0 {
@@ -168,8 +171,14 @@ impl<'a> Probe<'a> {
                 selector.name
             ));
         }
-        let chosen = self.first_form(&selector, sampling).map(|choice| Choice { follows, ..choice });
-        chosen.map_err(|cause| {
+        let mut chosen = self.first_form(&selector, sampling);
+        if chosen.is_err() && sampling.fields {
+            chosen = self.first_form(&selector, Sampling { fields: false, ..sampling });
+            if !self.notices.iter().any(|notice| notice == NO_FIELDS) {
+                self.notices.push(NO_FIELDS.into());
+            }
+        }
+        chosen.map(|choice| Choice { follows, ..choice }).map_err(|cause| {
             let cure = match cause.raw_os_error() {
                 Some(libc::EACCES | libc::EPERM) => "it needs root, or kernel.perf_event_paranoid of 1 or less",
                 _ if sampling.branches != 0 => "-j needs a hardware event, and a processor that records branches of those kinds",
@@ -214,6 +223,7 @@ impl<'a> Probe<'a> {
             user_chain: stacks == CallStacks::FramePointers,
             registers: if copies { self.arch.perf_mask() } else { 0 },
             stack_bytes: if copies { 8 } else { 0 },
+            fields: false,
             branches: self.options.branches.unwrap_or(0),
         }
     }

@@ -33,6 +33,7 @@ impl Trigger {
             user_chain: false,
             registers: 0,
             stack_bytes: 0,
+            fields: false,
             branches: 0,
         };
         let attributes = Attributes { purpose: Purpose::Samples(sampling), start: Start::Later, ..clock };
