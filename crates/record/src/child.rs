@@ -8,11 +8,12 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::time::TimeValLike;
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 /// How long a command gets to obey SIGTERM.
@@ -20,6 +21,32 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// `timeout` and its like signal a process and then its group. Two signals this close are one request.
 const ECHO: Duration = Duration::from_millis(500);
+
+static FIRST_USAGE: OnceLock<CommandUsage> = OnceLock::new();
+
+/// What a command used, with the descendants that it waited for.
+#[derive(Clone, Copy, Debug)]
+pub struct CommandUsage {
+    /// From its exec to its exit. A recording lasts longer, by the time that its engine takes to start and stop.
+    pub wall: Duration,
+    /// User and system time.
+    pub cpu: Duration,
+    /// The most resident memory of any one process.
+    pub peak_bytes: u64,
+}
+
+impl CommandUsage {
+    /// That of the first command that this process has run to its end. `getrusage` would count Calor's helpers too.
+    pub fn of_first() -> Option<Self> {
+        FIRST_USAGE.get().copied()
+    }
+
+    fn new(wall: Duration, counted: &libc::rusage) -> Self {
+        let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+        let cpu = time(counted.ru_utime) + time(counted.ru_stime);
+        Self { wall, cpu, peak_bytes: counted.ru_maxrss as u64 * 1024 }
+    }
+}
 
 /// A process that waits to become the command. It is killed if it is dropped.
 pub(crate) struct Held {
@@ -98,8 +125,14 @@ impl Held {
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the new process allocates nothing and takes no lock before it execs or exits.
         if let ForkResult::Parent { child: pid } = unsafe { fork() }? {
-            let child =
-                Child { pid, status: None, interrupted_at: None, asked_to_stop_at: None, unwanted: false };
+            let child = Child {
+                pid,
+                status: None,
+                released_at: None,
+                interrupted_at: None,
+                asked_to_stop_at: None,
+                unwanted: false,
+            };
             return Ok(Self { child: Some(child), name, go, failure });
         }
         drop(go);
@@ -124,6 +157,9 @@ impl Held {
 
     /// Lets it exec, and waits to hear that it has.
     pub fn release(mut self) -> Result<Child, Error> {
+        if let Some(child) = &mut self.child {
+            child.released_at = Some(Instant::now());
+        }
         self.go.write_all(&[0])?;
         let mut number = [0; 4];
         let failed = self.failure.read_exact(&mut number).is_ok();
@@ -146,6 +182,8 @@ impl Drop for Held {
 pub(crate) struct Child {
     pid: Pid,
     status: Option<i32>,
+    /// When it was let go to exec.
+    released_at: Option<Instant>,
     /// When it was last sent SIGINT, and SIGTERM.
     interrupted_at: Option<Instant>,
     asked_to_stop_at: Option<Instant>,
@@ -175,18 +213,23 @@ impl Child {
     pub fn poll(&mut self) {
         if self.status.is_none()
             && has_ended(self.pid)
-            && let Some((_, raw)) = wait(self.pid.as_raw(), libc::WNOHANG)
+            && let Some((raw, counted)) = wait(self.pid.as_raw(), libc::WNOHANG)
         {
             self.note(raw);
+            if let Some(start) = self.released_at {
+                FIRST_USAGE.get_or_init(|| CommandUsage::new(start.elapsed(), &counted));
+            }
         }
     }
 
     /// Lets the command decide what a signal to Calor means. There are two ways to insist on an end: a second
     /// SIGTERM, and a SIGINT that the command cannot hear because a script has started Calor with `&`.
     pub fn pass_on(&mut self, received: Received) {
-        let Received { signal, from_terminal, sender, .. } = received;
-        // The command has had the first kind already. The second is its own, for its parent or its group.
-        if from_terminal || sender == self.pid() || self.status.is_some() {
+        let Received { signal, to_group, sender, .. } = received;
+        // Without Calor, a command that makes a group of its own, as `timeout` does, would have led this one.
+        let has_had_it = to_group && getpgid(Some(self.pid)) == Ok(getpgrp());
+        // A signal from the command is for its parent or its group.
+        if has_had_it || sender == self.pid() || self.status.is_some() {
             return;
         } else if signal == Signal::SIGINT && Inherited::get().ignores(signal) && self.ignores(signal) {
             return self.give_up();
@@ -286,10 +329,13 @@ fn has_ended(pid: Pid) -> bool {
     }
 }
 
-/// `waitpid` with the raw status, which unlike nix's can hold a real-time signal.
-pub(crate) fn wait(pid: i32, flags: i32) -> Option<(u32, i32)> {
+/// `wait4`: the raw status, which unlike nix's can hold a real-time signal, and what the process used.
+pub(crate) fn wait(pid: i32, flags: i32) -> Option<(i32, libc::rusage)> {
     let mut status = 0;
-    // SAFETY: `status` is a valid place for the result.
-    let found = unsafe { libc::waitpid(pid, &mut status, flags) };
-    (found > 0).then_some((found as u32, status))
+    // SAFETY: zeros are a valid `rusage`, and it and `status` are valid places for the results.
+    unsafe {
+        let mut counted: libc::rusage = std::mem::zeroed();
+        let found = libc::wait4(pid, &mut status, flags, &mut counted);
+        (found > 0).then_some((status, counted))
+    }
 }

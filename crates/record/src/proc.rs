@@ -3,7 +3,9 @@
 
 mod thread;
 
-pub(crate) use thread::{Schedstat, SignalSets, children, code_kb, process_and_parent, runnable_threads};
+pub(crate) use thread::{
+    Schedstat, SignalSets, blocked_in, children, code_kb, last_on_cpu, process_and_parent, runnable_threads,
+};
 
 use calor_perf_event::{FileIdentity, Mapping, Task, parse_cpus};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -156,6 +158,25 @@ pub(crate) fn areas(Task { pid, tid }: Task) -> std::io::Result<Vec<Area>> {
         .split(|&byte| byte == b'\n')
         .filter_map(area)
         .collect())
+}
+
+/// The areas that the resolver needs: those with code, and the one that follows code if it is part of a file that
+/// has no code mapped. That is all that tells of a binary whose text has been moved onto anonymous pages.
+pub(crate) fn code_areas(areas: &[Area]) -> impl Iterator<Item = &Area> {
+    let has_code =
+        |file: &Area| areas.iter().any(|area| area.executable && area.mapping.path == file.mapping.path);
+    let follows_moved_text = move |index: usize, area: &Area| {
+        index > 0
+            && areas[index - 1].executable
+            && !area.mapping.is_anonymous()
+            && !has_code(area)
+            && (area.mapping.offset > 0 || index > 1 && areas[index - 2].mapping.path == area.mapping.path)
+    };
+    let wanted = areas
+        .iter()
+        .enumerate()
+        .filter(move |&(index, area)| area.executable || follows_moved_text(index, area));
+    wanted.map(|(_, area)| area)
 }
 
 fn area(line: &[u8]) -> Option<Area> {

@@ -69,64 +69,56 @@ impl Batch {
 #[derive(Default)]
 pub(crate) struct DeepSamples {
     state: Stopping,
-    /// A stop in the program says nothing of time in the kernel, so the two are kept apart.
-    in_program: Batch,
-    in_kernel: Batch,
+    batch: Batch,
 }
 
 impl DeepSamples {
-    pub fn state(&self) -> Stopping {
-        self.state
+    /// Whether it is known that no stop will stand for a sample. One in the program says nothing of the kernel.
+    pub fn refuses(&self, in_kernel: bool) -> bool {
+        self.state == Stopping::Refused || self.state == Stopping::InProgram && in_kernel
     }
 
     pub fn set_state(&mut self, state: Stopping, done: &mut Vec<Unwound>) {
-        if self.state == Stopping::On {
+        if (self.state, state) != (Stopping::Off, Stopping::On) {
             self.close(done);
         }
         self.state = state;
     }
 
-    pub fn add_sample(&mut self, sample: Unwound, in_kernel: bool, done: &mut Vec<Unwound>) {
-        let is_stopping = self.state == Stopping::On;
-        let batch = self.batch(in_kernel);
-        batch.samples.push(sample);
-        if !is_stopping && batch.samples.len() > LEAD_SAMPLES {
-            done.push(batch.samples.remove(0));
-        } else if batch.samples.len() >= BATCH_SAMPLES {
-            batch.close(done);
+    pub fn add_sample(&mut self, sample: Unwound, done: &mut Vec<Unwound>) {
+        let samples = &mut self.batch.samples;
+        samples.push(sample);
+        if self.state == Stopping::Off && samples.len() > LEAD_SAMPLES {
+            done.push(samples.remove(0));
+        } else if samples.len() >= BATCH_SAMPLES {
+            self.close(done);
         }
     }
 
     /// A stretch of deep samples that was over before the stops began is not one that they can speak for.
     pub fn saw_shallow_sample(&mut self, done: &mut Vec<Unwound>) {
-        if self.state != Stopping::On && !self.is_empty() {
+        if self.state == Stopping::Off {
             self.close(done);
         }
     }
 
-    pub fn add_stop(&mut self, stop: Unwound, in_kernel: bool, due: u32, done: &mut Vec<Unwound>) {
-        let batch = self.batch(in_kernel);
+    pub fn add_stop(&mut self, stop: Unwound, due: u32, done: &mut Vec<Unwound>) {
         // Stops at different rates do not stand for equal shares.
-        let has_new_rate = batch.due != batch.stops.len() * due as usize;
-        if batch.stops.len() >= BATCH_STOPS || has_new_rate {
-            batch.close(done);
+        let has_new_rate = self.batch.due != self.batch.stops.len() * due as usize;
+        if self.batch.stops.len() >= BATCH_STOPS || has_new_rate {
+            self.close(done);
         }
-        batch.stops.push(stop);
-        batch.due += due as usize;
+        self.batch.stops.push(stop);
+        self.batch.due += due as usize;
     }
 
     /// Settles all that waits. Samples that no stop stands for keep their own stacks, which are cut.
     pub fn close(&mut self, done: &mut Vec<Unwound>) {
-        self.in_program.close(done);
-        self.in_kernel.close(done);
+        self.batch.close(done);
     }
 
     pub fn is_empty(&self) -> bool {
-        [&self.in_program, &self.in_kernel].iter().all(|it| it.samples.is_empty() && it.stops.is_empty())
-    }
-
-    fn batch(&mut self, in_kernel: bool) -> &mut Batch {
-        if in_kernel { &mut self.in_kernel } else { &mut self.in_program }
+        self.batch.samples.is_empty() && self.batch.stops.is_empty()
     }
 }
 
@@ -157,10 +149,10 @@ mod tests {
         for time in (0..40_000_000).step_by(250) {
             if caller_at(time).is_some() {
                 taken += 250;
-                deep.add_sample(seen(time, 0, StackEnd::CopyEnded), false, &mut done);
+                deep.add_sample(seen(time, 0, StackEnd::CopyEnded), &mut done);
             }
             if let Some(caller) = caller_at(time + 77).filter(|_| time % 1000 == 0) {
-                deep.add_stop(seen(time + 77, caller, StackEnd::Root), false, 4, &mut done);
+                deep.add_stop(seen(time + 77, caller, StackEnd::Root), 4, &mut done);
             }
         }
         deep.close(&mut done);
@@ -170,18 +162,19 @@ mod tests {
     }
 
     #[test]
-    fn stops_do_not_speak_for_an_earlier_stretch_for_the_kernel_or_for_far_more_than_their_due() {
+    fn stops_do_not_speak_for_an_earlier_stretch_or_for_far_more_than_their_due() {
         let (mut deep, mut done) = (DeepSamples::default(), Vec::new());
-        deep.add_sample(seen(0, 1, StackEnd::CopyEnded), false, &mut done);
+        deep.add_sample(seen(0, 1, StackEnd::CopyEnded), &mut done);
         deep.saw_shallow_sample(&mut done);
         deep.set_state(Stopping::On, &mut done);
-        deep.add_sample(seen(1, 2, StackEnd::CopyEnded), true, &mut done);
         for time in 0..100 {
-            deep.add_sample(seen(2 + time, 3, StackEnd::CopyEnded), false, &mut done);
+            deep.add_sample(seen(2 + time, 3, StackEnd::CopyEnded), &mut done);
         }
-        deep.add_stop(seen(200, 4, StackEnd::Root), false, 4, &mut done);
+        deep.add_stop(seen(200, 4, StackEnd::Root), 4, &mut done);
         deep.close(&mut done);
         let samples_of = |name| weight(&done, |it| it.places[0].offset == name) / 250;
-        assert_eq!([1, 2, 3, 4].map(samples_of), [1, 1, 56, 44]);
+        assert_eq!([1, 3, 4].map(samples_of), [1, 56, 44]);
+        deep.set_state(Stopping::InProgram, &mut done);
+        assert!(deep.refuses(true) && !deep.refuses(false));
     }
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
@@ -155,16 +155,23 @@ impl Lab {
         self.stacks()
     }
 
+    /// The output of a reading command. Root runs it if the profile is root's, since only its owner may read one.
+    pub fn read(&self, arguments: &str) -> String {
+        let line = format!("calor {arguments}");
+        let is_roots = self.path("profile.calor").metadata().is_ok_and(|file| file.uid() == 0);
+        succeed(&mut if is_roots { self.as_anyone(&line) } else { self.sh(&line) }).0
+    }
+
     pub fn stacks(&self) -> Stacks {
         self.folded("--weight samples")
     }
 
     pub fn folded(&self, arguments: &str) -> Stacks {
-        Stacks::parse(&self.run(&format!("calor export --format folded {arguments}")).0)
+        Stacks::parse(&self.read(&format!("export --format folded {arguments}")))
     }
 
     pub fn info(&self) -> Value {
-        serde_json::from_str(&self.run("calor info --json").0).unwrap()
+        serde_json::from_str(&self.read("info --json")).unwrap()
     }
 
     /// Waits until the recording in progress has written some samples.

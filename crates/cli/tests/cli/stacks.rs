@@ -29,35 +29,6 @@ fn a_recursion_that_is_rebuilt_every_millisecond_is_not_taken_for_changing_calle
 }
 
 #[test]
-fn joined_frames_are_counted_in_the_file() {
-    let lab = Lab::with("recursion");
-    if lab.lacks_perf_events() {
-        return;
-    }
-    lab.record("./recursion 200 1000 300");
-    let profile = calor_store::read(std::fs::File::open(lab.path("profile.calor")).unwrap()).unwrap();
-    let in_leaf = profile.samples.iter().filter(|sample| profile.names(sample.stack).ends_with(&["leaf"]));
-    let joins: Vec<_> =
-        in_leaf.filter(|s| s.end == calor_profile::StackEnd::Root).map(|sample| sample.joined).collect();
-    // At most 64 KB of the 200 are copied.
-    assert!(joins.len() > 100 && joins.iter().all(|joined| (135..=204).contains(joined)), "{joins:?}");
-    assert!(lab.info()["joined_stacks"].as_u64().unwrap() >= joins.len() as u64);
-}
-
-#[test]
-fn callers_that_take_turns_are_cut_rather_than_guessed() {
-    let lab = Lab::with("turns");
-    for turn_us in [100, 2000, 100_000] {
-        let stacks = lab.record(&format!("./turns {turn_us} 2000"));
-        let pair = |caller, leaf| stacks.weight(|stack| stack.contains(caller) && stack.contains(leaf));
-        let wrong = pair("caller_a", "leaf_b") + pair("caller_b", "leaf_a");
-        // Guessing would get half of them wrong. The benchmark has the real figure.
-        assert!(wrong * 20 < stacks.total(), "{wrong} of {} wrong at {turn_us} µs", stacks.total());
-        assert!(turn_us < 100_000 || pair("caller_a", "leaf_a") * 4 > stacks.total(), "{stacks}");
-    }
-}
-
-#[test]
 fn a_stack_past_the_limit_is_cut_and_says_why() {
     let lab = Lab::with("recursion");
     let stacks = lab.record("-f 200 ./recursion 70000 1 400 200000");
@@ -176,17 +147,13 @@ fn debug_frame_serves_in_the_program_or_in_its_debug_file() {
 }
 
 #[test]
-fn code_with_no_tables_is_walked_by_frame_pointer_or_else_cut() {
+fn code_with_no_tables_is_whole_with_or_without_frame_pointers() {
     let lab = Lab::new();
     let no_tables = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
     lab.cc("split.c", "split", &format!("{no_tables} -fno-omit-frame-pointer"));
     lab.record("./split").assert_exact("main;round_of_work;sixty");
-    if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64, where a frame can lack a frame record") {
-        return;
-    }
     lab.cc("split.c", "split", no_tables);
-    assert!(lab.record("./split").share_under("[cut]") > 0.9);
-    assert!(lab.run("calor info").0.contains("cut: code with neither unwind tables nor frame pointers"));
+    lab.record("./split").assert_exact("main;round_of_work;sixty");
 }
 
 #[test]

@@ -80,6 +80,14 @@ impl StackReader {
             bytes
         };
         let mut snapshot = Snapshot::new(registers, copy(sp));
+        // A function that calls nothing may have a large frame that the stack has not grown to.
+        if snapshot.stack.is_empty()
+            && self.most > 0
+            && let Some(area) = mappings.area_of(sp)
+        {
+            let start = lowest_readable(task, sp, area.mapping.end);
+            snapshot.others.push(Region { start, bytes: copy(start) });
+        }
         let near = &snapshot.stack[..snapshot.stack.len().min(SIGNAL_FRAME_REACH)];
         if let Some(start) = interrupted_sp(self.arch, sp, near) {
             snapshot.others.push(Region { start, bytes: copy(start) });
@@ -109,6 +117,19 @@ impl StackReader {
         let snapshot = self.snapshot(task, registers, mappings);
         Ok((before.is_some() && runs() == before).then_some(snapshot))
     }
+}
+
+/// Where a stack begins now, if that is above `unreadable` and below `end`.
+fn lowest_readable(task: Task, mut unreadable: u64, mut end: u64) -> u64 {
+    while end.saturating_sub(unreadable) > 1 {
+        let middle = unreadable.midpoint(end);
+        if read_memory(task, middle, &mut [0]) == 1 {
+            end = middle;
+        } else {
+            unreadable = middle;
+        }
+    }
+    end
 }
 
 /// Maps the kernel's page of zeros wherever `len` bytes from `sp` have never been touched. That takes no memory,

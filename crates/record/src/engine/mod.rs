@@ -116,7 +116,9 @@ impl Losses {
 pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
     let arch = Arch::HOST.ok_or(Error::Architecture)?;
     let mut notices = Vec::new();
-    options.may_trace &= !matches!(options.target.scope, Scope::System(_)) && !options.is_unhurried;
+    // These record other people's programs, or are left on.
+    let is_hands_off = matches!(options.target.scope, Scope::System(_)) || options.is_unhurried;
+    options.may_trace &= !is_hands_off;
     match &options.target.scope {
         Scope::Running(running) => options.target.scope = Scope::Running(running.checked()?),
         Scope::System(cgroup)
@@ -131,6 +133,10 @@ pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Res
     let by_ptrace = || ptrace::start(arch, options, inheritance);
     let mut started = match (options.engine, probe::check_allowed()) {
         (EngineChoice::Ptrace, _) => by_ptrace()?,
+        (EngineChoice::Auto, Err(refusal)) if is_hands_off => {
+            let cure = "-G and --every trace a program only if you give --engine ptrace";
+            return Err(Error::System(std::io::Error::other(format!("{refusal}. {cure}"))));
+        }
         (EngineChoice::Auto, Err(refusal)) => {
             let mut started = by_ptrace().map_err(|error| match error {
                 Error::NoPtrace(_) | Error::NeedsPerfEvents(_) => {

@@ -43,8 +43,6 @@ pub(crate) struct SignalSets {
     ignored: u64,
     blocked: u64,
     pending_for_process: u64,
-    /// The number of threads in its process.
-    pub threads: u64,
 }
 
 const fn bit(signal: i32) -> u64 {
@@ -61,7 +59,6 @@ impl SignalSets {
             ignored: set("SigIgn")? | IGNORED_BY_DEFAULT & !set("SigCgt")?,
             blocked: set("SigBlk")?,
             pending_for_process: set("ShdPnd")?,
-            threads: status.number("Threads", 10)?,
         })
     }
 
@@ -100,4 +97,17 @@ pub(crate) fn children(Task { pid, tid }: Task) -> Vec<u32> {
 /// How many threads of the whole machine want a CPU now.
 pub(crate) fn runnable_threads() -> Option<u64> {
     text("/proc/loadavg".into())?.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
+}
+
+/// When the scheduler last saw a thread on its CPU, in nanoseconds by that CPU's own clock.
+pub(crate) fn last_on_cpu(Task { pid, tid }: Task) -> Option<u64> {
+    let figures = text(format!("/proc/{pid}/task/{tid}/sched"))?;
+    let line = figures.lines().find(|line| line.starts_with("se.exec_start"))?;
+    // It is in milliseconds, with six decimals.
+    line.rsplit(' ').next()?.replace('.', "").parse().ok()
+}
+
+/// The number of the system call that a thread is blocked in.
+pub(crate) fn blocked_in(Task { pid, tid }: Task) -> Option<libc::c_long> {
+    text(format!("/proc/{pid}/task/{tid}/syscall"))?.split(' ').next()?.parse().ok()
 }

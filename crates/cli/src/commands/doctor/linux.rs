@@ -37,7 +37,7 @@ pub(super) fn checks() -> Result<Vec<Check>> {
     let loosen = Some("sudo sysctl kernel.yama.ptrace_scope=0");
     checks.push(match (survey.ptrace, survey.ptrace_scope) {
         (Ok(()), None | Some(0)) => {
-            Check::yes("ptrace", "--engine ptrace works, and deep stacks are joined on attach")
+            Check::yes("ptrace", "--engine ptrace works, and deep stacks are whole on attach")
         }
         (Ok(()), _) => Check::no(
             "ptrace",

@@ -20,7 +20,7 @@ effects! {
         lab.record("--callstack dwarf,4096 ./recursion 10 16 300").assert_exact(&path);
         let stacks = lab.record("--call-stack fp ./framed 10 16 300");
         assert!(stacks.weight(|stack| stack.contains(&path) && !stack.contains("[cut]")) * 10 > stacks.total() * 8, "{stacks}");
-        assert!(lab.run("calor info").0.contains("callers may be missing"));
+        assert!(lab.read("info").contains("callers may be missing"));
         assert!(lab.record("-s fp ./recursion 10 16 300").weight(|stack| stack.contains(&path)) == 0);
         for engine in ["perf", "ptrace"] {
             let stacks = lab.record(&format!("--engine {engine} -s none ./recursion 10 16 300"));
@@ -53,7 +53,7 @@ effects! {
     "--disable-unwind" => fn stack_bytes_are_kept_for_the_owner_alone_and_unwound_on_reading() {
         let Some(lab) = lab_with(&["split"]) else { return };
         lab.run(&format!("env KEY={SECRET} calor record ./split 200"));
-        assert!(!has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") != 0o600);
+        assert!(!has_secret(&lab, "profile.calor"));
         // A copy ends at an untouched page, and some processes have one below their environment.
         let runs = "./split 100;".repeat(12);
         lab.run(&format!("env KEY={SECRET} calor record --disable-unwind -f 500 sh -c '{runs}'"));

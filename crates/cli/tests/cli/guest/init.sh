@@ -81,7 +81,7 @@ step annotate calor annotate first /home/hotspot_cpu.tar
 
 for program in hard hard-signed; do
   for case in array-above array-within realigned noreturn signal alternate-stack vdso plt fork; do
-    # A stack can only be joined while its program runs, and an emulated recorder is slow to start.
+    # Deep stacks are cut until the recorder has noticed them, and an emulated one is slow to start.
     case $case in array-* | alternate-*) seconds=3 ;; *) seconds=1 ;; esac
     record "$program-$case" as_nobody -e cpu-clock -d $seconds $program $case
   done

@@ -105,8 +105,8 @@ pub(super) fn present_state(pid: u32) -> (Vec<Record<'static>>, bool) {
     for &task in &threads {
         match proc::areas(task) {
             Ok(areas) if !areas.is_empty() => {
-                let code = areas.into_iter().filter(|area| area.executable);
-                records.extend(code.map(|area| Record::Map { task, mapping: area.mapping }));
+                let code = proc::code_areas(&areas);
+                records.extend(code.map(|area| Record::Map { task, mapping: area.mapping.clone() }));
                 break;
             }
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return (records, false),

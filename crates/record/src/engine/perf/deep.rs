@@ -5,6 +5,7 @@
 
 use super::trigger::Trigger;
 use crate::Clock;
+use crate::engine::jittered;
 use crate::engine::memory::{LARGEST_STACK, Mappings, StackReader, touch_pages};
 use crate::engine::tracer::{self, Policy, Stop, Tracer, Tracing};
 use crate::proc::{self, Stat};
@@ -23,9 +24,11 @@ const LINGER: u64 = 2000 * MS;
 /// How often the tracer looks for new threads and for those that need it no more.
 const TICK: u64 = 50 * MS;
 /// A thread is stopped as often as it is sampled until that has cost it this much, so that a brief or idle one has
-/// as many whole stacks as any. Then stops take one part in `THRIFT` of its time.
+/// as many whole stacks as any. Then stops take at most one part in `THRIFT` of its time.
 const FREE_STOPS_NS: u64 = 5 * MS;
 const THRIFT: u64 = 20;
+/// Of the time that passes, one part in this many is forgiven, for all threads together.
+const FORGIVEN: u64 = 100;
 /// What a stop costs the thread besides the time that reading it takes.
 const SWITCHING_NS: u64 = 40_000;
 /// A trigger faster than this would leave the thread no time to run.
@@ -108,7 +111,8 @@ impl DeepStacks {
     fn start_tracer(&mut self) {
         let (Some(settings), None) = (self.settings, &self.tracer) else { return };
         let ((orders, their_orders), (outbox, records)) = (mpsc::channel(), mpsc::channel());
-        let stopper = Stopper { settings, orders: their_orders, outbox, threads: HashMap::new() };
+        let stopper =
+            Stopper { settings, orders: their_orders, outbox, threads: HashMap::new(), last_tick: now() };
         match Tracing::start(stopper) {
             Ok(tracing) => self.tracer = Some((tracing, orders, records)),
             Err(cause) => {
@@ -164,7 +168,7 @@ struct DeepThread {
     /// Whether it may be stopped in the kernel.
     stops_in_kernel: bool,
     samples_per_stop: u32,
-    /// What its stops have cost it in all, and what one has cost lately.
+    /// What its stops have cost it and is not forgiven, and what one has cost lately.
     spent_ns: u64,
     usual_cost_ns: u64,
 }
@@ -175,6 +179,7 @@ struct Stopper {
     orders: Receiver<Order>,
     outbox: Sender<Timed>,
     threads: HashMap<Task, DeepThread>,
+    last_tick: u64,
 }
 
 impl Stopper {
@@ -211,7 +216,12 @@ impl Stopper {
         }
         thread.wanted_until = now() + LINGER;
         if thread.trigger.is_none() {
-            let state = if self.arm(short.task, tracer).is_some() { Stopping::On } else { Stopping::Refused };
+            let is_everywhere = thread.stops_in_kernel == self.settings.trigger.modifiers.kernel;
+            let state = match self.arm(short.task, tracer) {
+                Some(()) if is_everywhere => Stopping::On,
+                Some(()) => Stopping::InProgram,
+                None => Stopping::Refused,
+            };
             self.set_state(short.task, state);
         }
     }
@@ -219,6 +229,9 @@ impl Stopper {
     fn arm(&mut self, task: Task, tracer: &mut Tracer) -> Option<()> {
         let signal = Trigger::harmless_signal(task)?;
         Stat::of_thread(task).filter(tracer::may_hold)?;
+        if tracer.is_excused(task) || tracer::endangers_siblings(task) {
+            return None;
+        }
         tracer.hold(task).ok()?;
         let thread = self.threads.get_mut(&task)?;
         (thread.signal, thread.mappings) = (Some(signal), Mappings(proc::areas(task).unwrap_or_default()));
@@ -234,8 +247,10 @@ impl Stopper {
     }
 
     fn hold_siblings(&self, task: Task, tracer: &mut Tracer) {
-        for sibling in proc::threads(task.pid) {
-            tracer.hold_sibling(sibling);
+        if tracer::gets_signals(task) {
+            for sibling in proc::threads(task.pid) {
+                tracer.hold_sibling(sibling);
+            }
         }
     }
 }
@@ -246,7 +261,7 @@ impl DeepThread {
         let thrifty = if self.spent_ns < FREE_STOPS_NS { 0 } else { THRIFT * self.usual_cost_ns };
         let due = thrifty.max(SHORTEST_PERIOD).div_ceil(period_ns).next_power_of_two() as u32;
         // It comes down only if it would come down twice.
-        if due * 2 == self.samples_per_stop { self.samples_per_stop } else { due }
+        if due * 2 == self.samples_per_stop && thrifty > 0 { self.samples_per_stop } else { due }
     }
 }
 
@@ -255,13 +270,7 @@ impl Policy for Stopper {
         while let Ok(order) = self.orders.try_recv() {
             match order {
                 Order::Short(short) => self.want(short, tracer),
-                Order::Period(period_ns) => {
-                    self.settings.period_ns = period_ns;
-                    for thread in self.threads.values_mut() {
-                        // The next stop sets its trigger's period.
-                        thread.samples_per_stop = 0;
-                    }
-                }
+                Order::Period(period_ns) => self.settings.period_ns = period_ns,
                 Order::Pause => {
                     for thread in self.threads.values_mut() {
                         thread.wanted_until = 0;
@@ -270,18 +279,23 @@ impl Policy for Stopper {
             }
         }
         let time = now();
+        let passed = time - std::mem::replace(&mut self.last_tick, time);
+        let forgiven_ns = passed / FORGIVEN / self.threads.len().max(1) as u64;
+        for thread in self.threads.values_mut() {
+            thread.spent_ns = thread.spent_ns.saturating_sub(forgiven_ns);
+        }
         let unwanted = self.threads.iter().filter(|(_, thread)| time > thread.wanted_until);
         for task in unwanted.map(|(&task, _)| task).collect::<Vec<_>>() {
             self.set_state(task, Stopping::Off);
             self.threads.remove(&task);
         }
-        // One thread of each process that has a trigger.
         let armed = self.threads.iter().filter(|(_, thread)| thread.trigger.is_some());
-        let processes: HashMap<_, _> = armed.map(|(&task, _)| (task.pid, task)).collect();
-        if tracer.holds_any(|task| !processes.contains_key(&task.pid) && proc::is_running(task.pid)) {
+        let armed: Vec<_> = armed.map(|(&task, _)| task).collect();
+        let processes: HashSet<_> = armed.iter().map(|task| task.pid).collect();
+        if tracer.holds_any(|task| !processes.contains(&task.pid) && proc::is_running(task.pid)) {
             tracer.release_all();
         } else {
-            for task in processes.into_values() {
+            for task in armed {
                 self.hold_siblings(task, tracer);
             }
         }
@@ -303,20 +317,19 @@ impl Policy for Stopper {
         }
         let snapshot = thread.reader.snapshot(task, registers.clone(), &thread.mappings);
         let cost_ns = now() - start + SWITCHING_NS;
-        thread.spent_ns += cost_ns;
+        thread.spent_ns = (thread.spent_ns + cost_ns).min(2 * FREE_STOPS_NS);
         thread.usual_cost_ns = (15 * thread.usual_cost_ns + cost_ns) / 16;
 
-        let samples_per_stop = thread.samples_per_stop.max(1);
+        let samples_per_stop = thread.samples_per_stop;
         for (kernel, snapshot) in samples.iter().cloned().zip(std::iter::repeat_n(snapshot, samples.len())) {
             let user = UserStack::Snapshot(snapshot);
             let sample = Sample { task, time, cpu: NO_CPU, kernel, user, ..Sample::default() };
             self.outbox.send((time, Record::Stop { sample, samples_per_stop })).ok();
         }
-        let due = thread.due_samples_per_stop(self.settings.period_ns);
-        if std::mem::replace(&mut thread.samples_per_stop, due) != due
-            && let Some(trigger) = &thread.trigger
-        {
-            trigger.set_period(u64::from(due) * self.settings.period_ns);
+        thread.samples_per_stop = thread.due_samples_per_stop(self.settings.period_ns);
+        // A steady period would keep step with the program, and with the samples.
+        if let Some(trigger) = &thread.trigger {
+            trigger.set_period(jittered(u64::from(thread.samples_per_stop) * self.settings.period_ns));
         }
     }
 
@@ -326,6 +339,7 @@ impl Policy for Stopper {
     fn repaired_write(&mut self, task: Task, _: u64) {
         if let Some(thread) = self.threads.get_mut(&task).filter(|thread| thread.stops_in_kernel) {
             (thread.stops_in_kernel, thread.trigger) = (false, None);
+            self.set_state(task, Stopping::InProgram);
         }
     }
 

@@ -5,6 +5,7 @@
 //! Between two stops a thread is as a rule not traced, so nothing tells of new threads, programs and mappings.
 //! They are found by looking too.
 
+mod fairness;
 mod family;
 mod newcomers;
 mod process;

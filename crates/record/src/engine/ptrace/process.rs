@@ -17,8 +17,6 @@ pub(super) struct Process {
     pub parent: u32,
     /// False if only some of its threads were asked for.
     pub is_whole: bool,
-    /// Whether its threads stay traced between stops.
-    pub is_held: bool,
     /// A child that shares its memory and is hidden from it, as a sanitizer's tracer is.
     pub own_tracer: Option<u32>,
     pub mappings: Mappings,
@@ -38,7 +36,6 @@ impl Process {
         Self {
             parent: stat.parent,
             is_whole,
-            is_held: false,
             own_tracer: None,
             mappings: Mappings::default(),
             image: stat.image,
@@ -54,8 +51,7 @@ impl Process {
         if stat.image == self.image || stat.image[0] == 0 {
             return false;
         }
-        (self.image, self.mappings, self.code_kb, self.is_held) =
-            (stat.image, Mappings::default(), None, false);
+        (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
         true
     }
 
@@ -76,7 +72,7 @@ impl Process {
     pub fn read_mappings(&mut self, task: Task, outbox: &Outbox) {
         let (start, code_kb) = (now(), proc::code_kb(task));
         let Some(areas) = proc::areas(task).ok().filter(|areas| !areas.is_empty()) else { return };
-        for area in areas.iter().filter(|area| area.executable) {
+        for area in proc::code_areas(&areas) {
             if self.mappings.area_of(area.mapping.start) != Some(area) {
                 outbox.record(Record::Map { task, mapping: area.mapping.clone() });
             }

@@ -1,6 +1,7 @@
 //! Decides which threads to stop, and makes samples of them.
 
 use super::Order;
+use super::fairness::Waking;
 use super::family::Family;
 use super::wall_time::Seen;
 use crate::Clock;
@@ -35,8 +36,6 @@ const REFUSAL_HOLDS: u64 = 20 * MS;
 /// How often a process's clock is compared with its threads', and how much longer for each of those.
 const COMPARE_EVERY: u64 = 20 * MS;
 const COMPARE_EACH: u64 = MS / 2;
-/// Less time than this that is neither spent on a CPU nor in a queue may be Calor's own stop.
-const SHORTEST_SLEEP: u64 = 100_000;
 
 pub(super) struct Sampler {
     pub family: Family,
@@ -48,8 +47,11 @@ pub(super) struct Sampler {
     /// When the next stops and the next look are due.
     pub next_stops: u64,
     pub next_look: u64,
+    pub waking: Waking,
     /// What was read at the stop in progress.
     pub taken: Option<Sample<'static>>,
+    /// How long that took.
+    pub read_ns: u64,
 }
 
 impl Sampler {
@@ -207,15 +209,14 @@ impl Sampler {
         {
             return;
         }
-        let must_hold =
-            process.is_held || stat.threads > 1 && tracer::may_hold(stat) && self.gets_signals(task);
-        if must_hold && tracer.hold(task).is_ok() {
-            for sibling in self.family.threads_of(task.pid) {
+        // The thread itself is not held, so that the signals for it are dropped between its stops.
+        if stat.threads > 1 && tracer::may_hold(stat) && self.gets_signals(task) {
+            for sibling in self.family.threads_of(task.pid).filter(|sibling| sibling.task != task) {
                 tracer.hold_sibling(sibling.task);
             }
-            self.family.processes.entry(task.pid).and_modify(|process| process.is_held = true);
         }
         let Some(thread) = self.family.threads.get_mut(&task) else { return };
+        thread.was_displaced = self.waking.has_displaced(task, stat.cpu);
         thread.interrupted_at = self.clock.now();
         let was_refused =
             thread.spared_until > 0 && thread.interrupted_at < thread.spared_until + REFUSAL_HOLDS;
@@ -243,6 +244,7 @@ impl Policy for Sampler {
         let start = now();
         if start >= self.next_look {
             let may_stop = start >= self.next_stops;
+            self.waking = Waking::now(self.next_look);
             self.family.take_in_newcomers(false, self.clock.now());
             self.look_at_all(may_stop, tracer);
             // With very many threads, looking must leave time for the stops.
@@ -268,16 +270,13 @@ impl Policy for Sampler {
         };
         let Some(figures) = Schedstat::of(task).filter(|_| !*is_paused) else { return };
         let at_look = std::mem::replace(&mut thread.seen, figures);
-        let (last_time, last) = std::mem::replace(&mut thread.last_stop, (time, figures));
-
-        // A thread that has been woken counts as running before it has a CPU. The call that it waited in is not
-        // where it spent its time. One that has not slept, or that Calor has pushed aside, was truly in its call.
-        let awake_ns = (figures.cpu_ns + figures.queued_ns).saturating_sub(last.cpu_ns + last.queued_ns);
-        let was_just_woken = stop.is_leaving_call
-            && figures.runs > at_look.runs
-            && time.saturating_sub(last_time + awake_ns) > SHORTEST_SLEEP
-            && nix::sched::sched_getcpu() != Ok(thread.cpu as usize);
-        if stop.was_waiting || was_just_woken || thread.unreported_ns() == 0 {
+        let is_fair = figures.runs == at_look.runs || thread.was_displaced;
+        if stop.was_waiting || thread.unreported_ns() == 0 {
+            return;
+        }
+        if !thread.calls.admit(is_fair, stop.is_leaving_call) {
+            // The next fair stop speaks for this one's time too.
+            thread.spared_ns = thread.spared_ns.max(thread.unreported_ns()).min(LONGEST_SPARING);
             return;
         }
         let user = match &stop.registers {
@@ -296,6 +295,7 @@ impl Policy for Sampler {
         // A stop that was long in coming was held up by the very call that the stack shows.
         let most = MAX_PERIODS * self.period + thread.spared_ns + time.saturating_sub(thread.interrupted_at);
         let weight = thread.unreported_ns().min(most);
+        self.read_ns = self.clock.now() - time;
         self.taken = Some(Sample { task, time, cpu: thread.cpu, weight, user, ..Sample::default() });
     }
 
@@ -323,18 +323,24 @@ impl Policy for Sampler {
                 process.check_code(task, outbox);
             }
         }
-        let (stopped_at, stood_ns) = (sample.time, time.saturating_sub(sample.time));
+        let (stopped_at, stood_ns) = (sample.time, std::mem::take(&mut self.read_ns));
         outbox.record(Record::Sample(sample));
         thread.report(stopped_at, process, outbox);
-        if THRIFT * stood_ns > self.period {
-            thread.spared_until = thread.spared_until.max(time + (THRIFT * stood_ns).min(LONGEST_SPARING));
+        // By the usual cost and not by this stop's, or whatever follows a deep stack would weigh more.
+        thread.usual_stop_ns =
+            (15 * thread.usual_stop_ns + stood_ns.min(self.period + 4 * thread.usual_stop_ns)) / 16;
+        let rest_ns = (THRIFT * thread.usual_stop_ns).min(LONGEST_SPARING);
+        if rest_ns > self.period {
+            thread.spared_until = thread.spared_until.max(time + jittered(rest_ns));
         }
         thread.spared_ns = thread.spared_until.saturating_sub(time);
     }
 
     fn repaired_write(&mut self, task: Task, took_ns: u64) {
         if let Some(thread) = self.family.threads.get_mut(&task) {
-            thread.spared_until = self.clock.now() + (WRITE_THRIFT * took_ns).min(LONGEST_SPARING);
+            let rest_ns = (WRITE_THRIFT * took_ns).min(LONGEST_SPARING);
+            (thread.spared_until, thread.spared_ns) =
+                (self.clock.now() + rest_ns, thread.spared_ns + rest_ns);
         }
     }
 

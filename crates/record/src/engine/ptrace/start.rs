@@ -1,5 +1,6 @@
 //! What ptrace can make of a recording's options.
 
+use super::fairness::Waking;
 use super::family::Family;
 use super::sampler::Sampler;
 use super::{Outbox, PtraceEngine};
@@ -103,7 +104,9 @@ pub(in crate::engine) fn start(
         wants_callers: most_bytes > 0,
         next_stops: 0,
         next_look: 0,
+        waking: Waking::default(),
         taken: None,
+        read_ns: 0,
     })?;
     let engine = PtraceEngine { tracing, orders, messages, losses: Losses::default(), survivors: None };
     Ok(Started {

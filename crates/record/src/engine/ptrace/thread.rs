@@ -1,7 +1,8 @@
 //! A followed thread, and the CPU time that it has used while it was recorded.
 
 use super::Outbox;
-use super::process::Process;
+use super::fairness::Calls;
+use super::process::{Process, cpu_clock_ns};
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
 use crate::proc::{Schedstat, Stat};
@@ -23,12 +24,15 @@ pub(super) struct Thread {
     reported_cpu_ns: u64,
     /// When it was last asked to stop, on the samples' clock.
     pub interrupted_at: u64,
-    /// When it last stopped, and the scheduler's figures then.
-    pub last_stop: (u64, Schedstat),
+    /// Whether the sampler had taken its CPU when it asked for that.
+    pub was_displaced: bool,
+    pub calls: Calls,
     /// It is not to be stopped before this time.
     pub spared_until: u64,
     /// For how long it has been spared since its last sample.
     pub spared_ns: u64,
+    /// How long reading it has taken lately.
+    pub usual_stop_ns: u64,
     /// Whether the last attempt to trace it was refused.
     pub is_refused: bool,
     pub reader: StackReader,
@@ -49,9 +53,11 @@ impl Thread {
             reported_at: time,
             reported_cpu_ns: before.cpu_ns,
             interrupted_at: 0,
-            last_stop: (time, before),
+            was_displaced: false,
+            calls: Calls::default(),
             spared_until: 0,
             spared_ns: 0,
+            usual_stop_ns: 0,
             is_refused: false,
             reader,
             wall_time: waits.map(|event| WallTime::new(task, event, before, time)),
@@ -61,6 +67,14 @@ impl Thread {
     /// Passes on a new name or a new program. True if it is the latter.
     pub fn take_note(&mut self, stat: &Stat, process: &mut Process, outbox: &Outbox) -> bool {
         let exec = self.task.tid == self.task.pid && process.has_executed(stat);
+        // If another thread called execve, this id now shows that one's clock, whose time has been reported. A
+        // program that has ended already shows no image.
+        if (exec || self.task.tid == self.task.pid && stat.has_ended())
+            && let Some(clock_ns) = cpu_clock_ns(self.task.pid)
+        {
+            let most_ns = clock_ns.saturating_sub(process.reported_cpu_ns);
+            self.reported_cpu_ns = self.reported_cpu_ns.max(self.seen.cpu_ns.saturating_sub(most_ns));
+        }
         if exec || stat.name != self.name {
             self.name.clone_from(&stat.name);
             outbox.record(Record::Name { task: self.task, name: stat.name.clone(), exec });

@@ -5,7 +5,7 @@
 //!
 //! | Being traced would | So |
 //! |---|---|
-//! | Break off system calls | They are restarted or finished: [`repair`] |
+//! | Break off system calls | They are restarted or finished: [`repair`], [`timeout`] |
 //! | Keep debuggers and sanitizers from tracing | A thread is let go after its stop, unless the policy holds it. What it starts is never traced. |
 //! | Take a set-user-id program's privileges | It is started again: [`privileges`] |
 //! | Freeze the program with Calor | The [`watchdog`] lets go of everything |
@@ -14,6 +14,7 @@ mod context;
 mod privileges;
 mod repair;
 mod sys;
+mod timeout;
 mod watchdog;
 
 pub(super) use sys::reap_if_ended;
@@ -28,9 +29,12 @@ use repair::{Repair, Transfer};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 use sys::{Report, Resume};
+use timeout::{Sighting, TimedWait};
 
-/// How long a stopped thread is kept for another to take a signal that has woken it.
-const SIGNAL_HANDOVER_NS: u64 = 2_000_000;
+/// How often the held threads are looked at, at most, which is about how late an ignored signal can make a timeout.
+const SIGHTING_INTERVAL_NS: u64 = 5_000_000;
+/// Looking at them takes at most one part in this many of the time.
+const SIGHTING_THRIFT: u64 = 100;
 /// A process with this much address space is taken for a sanitizer's build, which traces itself as it exits.
 const SANITIZER_BYTES: u64 = 2 << 40;
 
@@ -73,18 +77,20 @@ struct Tracee {
     is_held: bool,
     is_interrupted: bool,
     errand: Option<Errand>,
+    sighting: Sighting,
 }
 
 /// Something that a thread does for the tracer before it returns to its program.
 enum Errand {
     Transfer { transfer: Box<Transfer>, since: u64, is_read_after: bool },
+    Wait(Box<TimedWait>),
     LeavingExec,
 }
 
 /// The threads that one thread of Calor's traces. The kernel lets go of them when that thread ends.
 pub(super) struct Tracer {
     tracees: HashMap<u32, Tracee>,
-    /// Threads that were let go because ignored signals kept waking them.
+    /// Threads that were let go because of the ignored signals that they get.
     excused: HashSet<u32>,
     /// The threads other than leaders, for the watchdog.
     members: watchdog::Members,
@@ -105,6 +111,24 @@ pub(super) fn may_hold(stat: &Stat) -> bool {
     stat.virtual_bytes < SANITIZER_BYTES
 }
 
+/// Whether signals for the whole process are sent by way of this thread: those of `kill`, and SIGCHLD.
+pub(super) fn gets_signals(task: Task) -> bool {
+    task.tid == task.pid || !proc::children(task).is_empty()
+}
+
+/// Whether holding a thread would risk another's call each time that one of its children ends.
+pub(super) fn endangers_siblings(task: Task) -> bool {
+    !proc::children(task).is_empty()
+        && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
+        && has_fragile_sibling(task)
+}
+
+/// Whether another thread of the process waits in a call that a signal would end for good.
+fn has_fragile_sibling(task: Task) -> bool {
+    let mut calls = proc::threads(task.pid).into_iter().filter(|&it| it != task).filter_map(proc::blocked_in);
+    calls.any(|number| number != libc::SYS_read && repair::may_need_repair(number))
+}
+
 impl Tracer {
     fn new(members: watchdog::Members) -> Self {
         let (tracees, excused) = Default::default();
@@ -116,18 +140,16 @@ impl Tracer {
             sys::seize(task.tid)?;
             self.members.add(task);
         }
-        let tracee = Tracee { task, is_held: false, is_interrupted: false, errand: None };
-        Ok(self.tracees.entry(task.tid).or_insert(tracee))
+        Ok(self.tracees.entry(task.tid).or_insert(Tracee::new(task)))
     }
 
     /// Keeps a thread traced, so that signals stop it.
     pub fn hold(&mut self, task: Task) -> nix::Result<()> {
-        self.excused.remove(&task.tid);
         self.seize(task)?.is_held = true;
         Ok(())
     }
 
-    /// Keeps another thread of a held one's process traced. While a thread is stopped, the kernel wakes another
+    /// Keeps another thread traced, in the process of one that [`gets_signals`]. While a thread is stopped, the kernel wakes another
     /// for an ignored signal, and only a traced one can be repaired.
     pub fn hold_sibling(&mut self, task: Task) {
         if !self.excused.contains(&task.tid) {
@@ -141,6 +163,11 @@ impl Tracer {
         nix::sys::ptrace::interrupt(sys::pid(task.tid))?;
         tracee.is_interrupted = true;
         Ok(())
+    }
+
+    /// Whether a thread was let go because of the ignored signals that it gets.
+    pub fn is_excused(&self, task: Task) -> bool {
+        self.excused.contains(&task.tid)
     }
 
     /// Whether a thread has yet to stop as it was asked to, or is being repaired.
@@ -158,6 +185,20 @@ impl Tracer {
         self.wants_new_thread |= !self.tracees.is_empty();
     }
 
+    /// Looks at the held threads, and returns the time at which to do so again.
+    fn take_sightings(&mut self) -> u64 {
+        let start = now();
+        for tracee in self.tracees.values_mut().filter(|tracee| tracee.is_held) {
+            // The last sighting of one that has just been woken is still needed.
+            if let Some(newer) = tracee.sighting.newer(tracee.task)
+                && sys::report_of(tracee.task.tid).is_none()
+            {
+                tracee.sighting = newer;
+            }
+        }
+        start + SIGHTING_INTERVAL_NS.max(SIGHTING_THRIFT * (now() - start))
+    }
+
     fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
         let Report::Stopped { signal, event } = report else { return self.ended(tid, policy) };
         if event == libc::PTRACE_EVENT_EXEC {
@@ -172,7 +213,7 @@ impl Tracer {
             (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => self.own_stop(task, was_interrupted, policy),
             (libc::PTRACE_EVENT_STOP, _) => {
-                tracee.abandon_transfer();
+                tracee.abandon_errand();
                 let how = if tracee.is_held { Resume::Listen } else { Resume::Detach };
                 self.end_stop(task, how, 0, policy);
             }
@@ -192,7 +233,7 @@ impl Tracer {
         if let Some(context) = &context {
             self.repair(task, context, is_wanted);
         }
-        self.let_sibling_take_signal(task);
+        self.catch_woken_sibling(task);
         self.run_on(task, 0, policy);
         if is_wanted {
             policy.resumed(task);
@@ -200,36 +241,41 @@ impl Tracer {
     }
 
     fn at_signal(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
-        let is_ignored = SignalSets::of(task).is_some_and(|sets| sets.ignores(signal));
-        if !is_ignored {
-            // It is the program's own signal that cuts the transfer short now.
+        if !SignalSets::of(task).is_some_and(|sets| sets.ignores(signal)) {
+            // It is the program's own signal that cuts the call short now.
             if let Some(tracee) = self.tracees.get_mut(&task.tid) {
-                tracee.abandon_transfer();
+                tracee.abandon_errand();
             }
-        } else if Context::read(task.tid).is_some_and(|context| self.repair(task, &context, false)) {
-            // A restarted call waits out its whole timeout again, and might never reach its end. The kernel drops
-            // such signals at once if the thread that they are sent to is not traced.
-            if task.tid == task.pid || !proc::children(task).is_empty() {
-                self.excused.insert(task.tid);
-                return self.end_stop(task, Resume::Detach, signal, policy);
-            }
+            return self.run_on(task, signal, policy);
+        }
+        self.stop_running_siblings(task);
+        let may_be_late = Context::read(task.tid).is_some_and(|context| self.repair(task, &context, false));
+        // The kernel drops such signals at once if the thread that they are sent to is not traced.
+        if gets_signals(task) && (may_be_late || has_fragile_sibling(task)) {
+            self.excused.insert(task.tid);
+            self.unhold(task.tid, policy);
         }
         self.run_on(task, signal, policy);
     }
 
-    /// Undoes what a stop did to the thread's system call. True if that is made again from its start.
+    /// Undoes what a stop did to the thread's system call. True if a timeout may have begun anew by that.
     fn repair(&mut self, task: Task, context: &Context, is_read_after: bool) -> bool {
         let Some(tracee) = self.tracees.get_mut(&task.tid) else { return false };
         if tracee.errand.is_some() {
-            if self.is_hurried {
-                tracee.abandon_transfer();
+            if self.is_hurried && tracee.needs_tracer() {
+                tracee.abandon_errand();
             }
             return false;
         }
         match Repair::of(task, context) {
-            Repair::Restart(restarting) => {
-                restarting.write(task.tid);
-                return true;
+            // A request to stop finds a thread running, so its wait has only just begun.
+            Repair::Restart(call) if !is_read_after && timeout::timeout_of(call) > Some(0) => {
+                let wait = TimedWait::begin(task.tid, context, call, tracee.sighting.slept_ns(task));
+                tracee.errand = Some(Errand::Wait(wait.into()));
+            }
+            Repair::Restart(call) => {
+                context.restarting(call).write(task.tid);
+                return timeout::timeout_of(call).is_none();
             }
             Repair::Finish(mut transfer) if !self.is_hurried => {
                 transfer.go_on(task.tid);
@@ -261,6 +307,12 @@ impl Tracer {
                     policy.resumed(task);
                 }
             }
+            Some(Errand::Wait(mut wait)) => {
+                if wait.at_system_call(task.tid) {
+                    tracee.errand = Some(Errand::Wait(wait));
+                }
+                self.run_on(task, 0, policy);
+            }
             Some(Errand::LeavingExec) => {
                 if let Some(again) =
                     Context::read(task.tid).and_then(|it| privileges::starting_again(task, &it))
@@ -275,6 +327,7 @@ impl Tracer {
 
     /// The thread that called `execve` has taken its leader's id, and the others are gone.
     fn began_program(&mut self, pid: u32, policy: &mut impl Policy) {
+        sys::acknowledge_exec(pid);
         let former: Vec<_> = self.tracees.values().map(|it| it.task).filter(|task| task.pid == pid).collect();
         for task in former {
             self.forget(task.tid, policy);
@@ -282,7 +335,7 @@ impl Tracer {
         if privileges::are_due(pid) {
             let task = Task { pid, tid: pid };
             let errand = Some(Errand::LeavingExec);
-            self.tracees.insert(pid, Tracee { task, is_held: false, is_interrupted: false, errand });
+            self.tracees.insert(pid, Tracee { errand, ..Tracee::new(task) });
             sys::resume(pid, Resume::ToSystemCall, 0).ok();
         } else {
             sys::resume(pid, Resume::Detach, 0).ok();
@@ -300,17 +353,25 @@ impl Tracer {
         }
     }
 
-    /// An ignored signal that came during the stop has woken another thread. If this one took it first, the
-    /// other's call would fail with no stop at which to repair it.
-    fn let_sibling_take_signal(&self, task: Task) {
-        let is_held = self.tracees.get(&task.tid).is_some_and(|tracee| tracee.is_held);
-        let deadline = now() + SIGNAL_HANDOVER_NS;
-        while is_held
+    /// An ignored signal that came during a stop has woken another thread. If this one takes it first, the
+    /// other's call fails with no stop at which to repair it.
+    fn catch_woken_sibling(&self, task: Task) {
+        if self.holds_any(|other| other.pid == task.pid && other != task)
             && sys::has_shared_signal(task.tid)
-            && SignalSets::of(task).is_some_and(|sets| sets.threads > 1 && sets.has_ignored_for_process())
-            && now() < deadline
+            && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
         {
-            std::thread::sleep(Duration::from_micros(20));
+            self.stop_running_siblings(task);
+        }
+    }
+
+    fn stop_running_siblings(&self, task: Task) {
+        for other in self.tracees.values().map(|tracee| tracee.task) {
+            if other.pid == task.pid
+                && other != task
+                && Stat::of_thread(other).is_some_and(|it| it.state == 'R')
+            {
+                nix::sys::ptrace::interrupt(sys::pid(other.tid)).ok();
+            }
         }
     }
 
@@ -356,7 +417,7 @@ impl Tracer {
         for is_hurried in [false, true] {
             self.is_hurried = is_hurried;
             let deadline = now() + patience.as_nanos() as u64;
-            for tracee in self.tracees.values_mut().filter(|tracee| is_hurried && tracee.errand.is_some()) {
+            for tracee in self.tracees.values_mut().filter(|tracee| is_hurried && tracee.needs_tracer()) {
                 nix::sys::ptrace::interrupt(sys::pid(tracee.task.tid)).ok();
             }
             while now() < deadline {
@@ -366,7 +427,7 @@ impl Tracer {
                 for (tid, report) in tids.into_iter().filter_map(sys::report_of) {
                     self.handle(tid, report, policy);
                 }
-                if !self.tracees.values().any(Tracee::is_busy) {
+                if !self.tracees.values().any(|tracee| tracee.is_interrupted || tracee.needs_tracer()) {
                     return;
                 }
             }
@@ -375,13 +436,26 @@ impl Tracer {
 }
 
 impl Tracee {
+    fn new(task: Task) -> Self {
+        Self { task, is_held: false, is_interrupted: false, errand: None, sighting: Sighting::default() }
+    }
+
     fn is_busy(&self) -> bool {
         self.is_interrupted || self.errand.is_some()
     }
 
-    fn abandon_transfer(&mut self) {
-        if let Some(Errand::Transfer { transfer, .. }) = self.errand.take() {
-            transfer.end(self.task.tid);
+    /// A wait ends well by itself, and may be long.
+    fn needs_tracer(&self) -> bool {
+        !matches!(self.errand, None | Some(Errand::Wait(_)))
+    }
+
+    fn abandon_errand(&mut self) {
+        match self.errand.take() {
+            Some(Errand::Transfer { transfer, .. }) => {
+                transfer.end(self.task.tid);
+            }
+            Some(Errand::Wait(wait)) => wait.abandon(self.task.tid),
+            Some(Errand::LeavingExec) | None => {}
         }
     }
 }

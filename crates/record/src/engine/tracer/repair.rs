@@ -52,8 +52,8 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
 pub(super) enum Repair {
     /// Nothing.
     None,
-    /// These registers, with which it makes its call again.
-    Restart(Box<Context>),
+    /// To make this call again.
+    Restart(Call),
     /// To finish a transfer.
     Finish(Box<Transfer>),
 }
@@ -66,7 +66,7 @@ impl Repair {
             return Self::None;
         }
         match context.finished_call(task).filter(|call| may_need_repair(call.number)) {
-            Some(call) if result < 0 => Self::Restart(context.restarting(call).into()),
+            Some(call) if result < 0 => Self::Restart(call),
             Some(call) => Transfer::new(task, context, call).map_or(Self::None, |it| Self::Finish(it.into())),
             None => Self::None,
         }

@@ -64,6 +64,16 @@ pub(super) fn report_of(tid: u32) -> Option<(u32, Report)> {
     wait(libc::P_PID, tid, libc::WNOWAIT | libc::WNOHANG).ok()?
 }
 
+/// Uses up the report of an `execve`. If the call has changed the thread's id, the kernel refuses every request
+/// until then.
+pub(super) fn acknowledge_exec(pid: u32) {
+    // SAFETY: a zeroed `siginfo_t` is valid. Without `WEXITED`, the call cannot reap.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_PID, pid, &raw mut info, libc::WSTOPPED | libc::WNOHANG | libc::__WALL);
+    }
+}
+
 /// Releases a thread or a process if it has ended. Any thread of Calor's may do that.
 pub(in crate::engine) fn reap_if_ended(tid: u32) -> bool {
     matches!(report_of(tid), Some((_, Report::Ended))) && wait(libc::P_PID, tid, libc::WNOHANG).is_ok()

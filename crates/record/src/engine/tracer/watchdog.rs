@@ -196,14 +196,21 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
     let timer = Timer::for_this_thread(WAKE)?;
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
     let mut tracer = Tracer::new(shared.members.clone());
-    let mut due = 0;
+    let (mut next_tick, mut next_sightings) = (0, 0);
     while !(tracer.wants_new_thread
         || shared.must_release.load(Ordering::SeqCst)
         || shared.is_ending.load(Ordering::SeqCst))
     {
         shared.progress.fetch_add(1, Ordering::Relaxed);
-        if shared.has_news.swap(false, Ordering::SeqCst) || now() >= due {
-            due = policy.tick(&mut tracer);
+        let is_tick = shared.has_news.swap(false, Ordering::SeqCst) || now() >= next_tick;
+        if is_tick || now() >= next_sightings {
+            if is_tick {
+                next_tick = policy.tick(&mut tracer);
+            }
+            if now() >= next_sightings {
+                next_sightings = tracer.take_sightings();
+            }
+            let due = if tracer.holds_any(|_| true) { next_tick.min(next_sightings) } else { next_tick };
             timer.set(Duration::from_nanos(due.saturating_sub(now()).max(1)), WAKE_AGAIN);
             continue;
         }

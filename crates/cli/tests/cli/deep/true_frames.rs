@@ -1,0 +1,80 @@
+//! No stack has a caller that was not there, and nearly all are whole.
+
+use super::Way;
+use crate::lab::{Lab, Stacks};
+
+/// Asserts that each stack through the last function of a route has the route's callers, or is cut after some of
+/// them. Returns the share of those stacks that are whole.
+#[track_caller]
+fn share_whole(stacks: &Stacks, routes: &[&str]) -> f64 {
+    let (mut whole, mut all) = (0, 0);
+    for route in routes {
+        let leaf = route.rsplit(';').next().unwrap();
+        for (stack, weight) in &stacks.0 {
+            let frames: Vec<_> = stack.split(';').collect();
+            let Some(end) = frames.iter().position(|&frame| frame == leaf) else { continue };
+            if frames[0] == "[cut]" {
+                let start = frames.iter().position(|&frame| frame == "main").unwrap_or(1);
+                let shown = frames[start..=end].join(";");
+                assert!(format!(";{route}").ends_with(&format!(";{shown}")), "{stack} for {route}");
+            } else {
+                assert!(frames[0] == "_start" && stack.contains(&format!(";{route}")), "{stack} for {route}");
+                whole += weight;
+            }
+            all += weight;
+        }
+    }
+    assert!(all > 0, "{stacks}");
+    whole as f64 / all as f64
+}
+
+#[test]
+fn generated_programs_have_no_wrong_stack_on_a_cpu_or_off_it() {
+    let lab = Lab::new();
+    let ways = Way::all(&lab);
+    for seed in 0..6 {
+        lab.cc("known_stacks.c", "known", &format!("-DSEED={seed}"));
+        for way in &ways {
+            let routes = way.run(&lab, "--offcpu ./known 700");
+            let routes: Vec<_> = routes.lines().collect();
+            share_whole(&lab.folded("--event wall"), &routes);
+            let running = lab.folded("--event cpu-clock");
+            assert!(share_whole(&running, &routes) > 0.9, "seed {seed}, {way:?}\n{running}");
+        }
+    }
+}
+
+#[test]
+fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even() {
+    let lab = Lab::with("turns");
+    let routes = ["a", "b"].map(|it| format!("main;caller_{it};{}leaf_{it}", "descend;".repeat(500)));
+    for way in Way::all(&lab) {
+        way.run(&lab, "./turns 50 2000");
+        let stacks = lab.folded("");
+        assert!(share_whole(&stacks, &[&routes[0], &routes[1]]) > 0.97, "{way:?}\n{stacks}");
+        let share = stacks.under("leaf_a") as f64 / (stacks.under("leaf_a") + stacks.under("leaf_b")) as f64;
+        assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
+    }
+}
+
+#[test]
+fn a_raw_recording_has_only_the_kernels_copy_and_is_cut_where_that_ends() {
+    let lab = Lab::with("recursion");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    let route = format!("main;{}leaf", "descend;".repeat(100));
+    for flag in ["--disable-unwind", "--disable-callstack-expand"] {
+        let stacks = lab.record(&format!("-f 500 {flag} ./recursion 100 1000 300"));
+        assert_eq!(share_whole(&stacks, &[&route]), 0.0, "{flag}");
+    }
+}
+
+#[test]
+fn a_long_wait_below_a_deep_stack_is_whole() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        way.run(&lab, "--offcpu ./unaware timing");
+        lab.folded("--event off-cpu").assert_exact("main;deep;timing;epoll_wait");
+    }
+}

@@ -1,0 +1,144 @@
+//! A program that is traced for its stacks behaves as it does alone.
+
+use super::Way;
+use crate::lab::{Lab, Running, assert_one_line_failure, is_root, skipped_unless, succeed, text, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::time::Duration;
+
+fn is_traced(pid: &str) -> bool {
+    !std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("TracerPid:\t0\n")
+}
+
+/// Whether a process uses no CPU time for a while.
+fn stands_still(pid: &str) -> bool {
+    let figures = || std::fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
+    let before = figures();
+    std::thread::sleep(Duration::from_millis(300));
+    figures() == before
+}
+
+#[test]
+fn no_call_is_cut_short_fails_or_takes_longer() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        for case in ["polling", "timing", "reading", "piping", "sending", "handling"] {
+            println!("{way:?} {case}");
+            way.run(&lab, &format!("./unaware {case}"));
+            // It has been traced, or these stacks would be cut.
+            let stacks = lab.folded("");
+            let whole = stacks.weight(|stack| stack.contains(";main;deep;") && stack.contains(";work"));
+            assert!(whole * 2 > stacks.under("work"), "{stacks}");
+        }
+    }
+}
+
+#[test]
+fn the_end_of_a_child_does_not_wake_another_thread() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        way.run(&lab, "./unaware sibling");
+        let is_cut = lab.stacks().share_under("[cut]") > 0.5;
+        assert_eq!(is_cut, lab.info()["cut_stacks"]["untraceable"].as_u64() > Some(100), "{way:?}");
+    }
+}
+
+#[test]
+fn dd_writes_all_its_blocks_without_perf_events() {
+    let lab = Lab::new();
+    lab.cc("without_perf.c", "without_perf", "");
+    Way::WithoutPerf.run(&lab, "dd if=/dev/urandom of=blocks bs=1M count=50");
+    assert_eq!(lab.path("blocks").metadata().unwrap().len(), 50 << 20);
+    assert!(lab.folded("").share_under("read") > 0.3, "{}", lab.folded(""));
+}
+
+#[test]
+fn a_sanitizer_finds_its_leak() {
+    let lab = Lab::new();
+    lab.cc("unaware.c", "unaware", "-fsanitize=address");
+    for way in Way::all(&lab) {
+        let said = text(&way.record(&lab, "./unaware leaking").output().unwrap().stderr);
+        assert!(said.contains("77 byte(s) leaked"), "{way:?}: {said}");
+    }
+}
+
+#[test]
+fn a_debugger_that_the_program_starts_or_becomes_can_trace() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        for case in ["spawning", "becoming"] {
+            let line = format!("./unaware {case} strace -e write echo hello");
+            let said = succeed(&mut way.record(&lab, &line)).1;
+            assert!(said.contains("write(1, \"hello"), "{way:?} {case}: {said}");
+        }
+    }
+}
+
+#[test]
+fn a_set_user_id_program_has_its_privileges() {
+    let lab = Lab::with("unaware");
+    if skipped_unless(is_root(), "root") {
+        return;
+    }
+    lab.setup("cp /usr/bin/id privileged; chmod u+s privileged");
+    if skipped_unless(lab.run("./privileged -u").0 == "0\n", "a temporary folder that honours set-user-id") {
+        return;
+    }
+    // A seccomp filter like that of `without_perf` takes the privileges by itself.
+    for engine in ["auto", "ptrace"] {
+        for case in ["spawning", "becoming"] {
+            let said = lab.run(&format!("calor record --engine {engine} ./unaware {case} ./privileged -u")).0;
+            assert_eq!(said, "0\n", "{engine} {case}");
+        }
+    }
+}
+
+#[test]
+fn a_stopped_or_killed_recorder_does_not_freeze_the_program() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        let program = Running::when_ready(&mut lab.sh("./unaware serving"));
+        let (pid, target) = (program.pid(), Pid::from_raw(program.0.id() as i32));
+        let calor = Running(way.record(&lab, &format!("-q -p {pid}")).spawn().unwrap());
+        for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+            wait_until("it is traced", || (0..1000).any(|_| is_traced(&pid)));
+            calor.signal(signal);
+            wait_until("it is let go", || !is_traced(&pid) && !stands_still(&pid) && !is_traced(&pid));
+            kill(target, Signal::SIGWINCH).unwrap();
+            assert!(!stands_still(&pid), "{way:?} {signal}");
+            calor.signal(Signal::SIGCONT);
+        }
+    }
+}
+
+#[test]
+fn job_control_stops_and_continues_a_thread_that_is_held() {
+    let lab = Lab::with("unaware");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    let program = Running::when_ready(&mut lab.sh("./unaware serving"));
+    let _calor = Running(Way::User.record(&lab, &format!("-q -p {}", program.pid())).spawn().unwrap());
+    wait_until("it is traced", || is_traced(&program.pid()));
+    program.signal(Signal::SIGSTOP);
+    wait_until("it stops", || stands_still(&program.pid()));
+    program.signal(Signal::SIGCONT);
+    wait_until("it goes on", || !stands_still(&program.pid()));
+}
+
+#[test]
+fn a_recording_that_is_left_on_never_traces() {
+    let lab = Lab::with("unaware");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    lab.cc("without_perf.c", "without_perf", "");
+    assert_one_line_failure(&lab.output("./without_perf calor record --every 1 true"), "--engine ptrace");
+    let program = Running::when_ready(&mut lab.sh("./unaware serving"));
+    let line = format!("calor record --every 1 -f 500 -d 2 -o profiles -p {}", program.pid());
+    let mut calor = Running(lab.sh(&line).spawn().unwrap());
+    wait_until("it ends", || {
+        assert!(!is_traced(&program.pid()));
+        calor.0.try_wait().unwrap().inspect(|status| assert!(status.success())).is_some()
+    });
+}

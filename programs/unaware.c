@@ -1,0 +1,189 @@
+/* unaware CASE [ARGUMENT...]: does, below 200 KB of stack, something that being traced is known to disturb. It
+   exits with 1 and says what it saw if it notices anything. */
+#include "spin.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { BLOCK = 1 << 20, ROUNDS = 150 };
+static char block[BLOCK];
+static char **arguments;
+
+static void expect(long got, long wanted, const char *what) {
+    if (got == wanted) return;
+    printf("%s gave %ld, not %ld (%s)\n", what, got, wanted, strerror(errno));
+    exit(1);
+}
+
+KEEP void work(long us) { BURN_US(us); }
+
+/* Each child's end sends SIGCHLD, which an untraced thread sleeps through. */
+static void start_brief_child(void) {
+    if (fork() == 0) {
+        usleep(300);
+        _exit(0);
+    }
+}
+
+static void wait_for_nothing(void) {
+    struct epoll_event event;
+    int poller = epoll_create1(0);
+    expect(epoll_wait(poller, &event, 1, 1), 0, "epoll_wait");
+    close(poller);
+}
+
+static void polling(void) {
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        start_brief_child();
+        wait_for_nothing();
+        wait(NULL);
+    }
+}
+
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
+/* A timeout does not begin anew when a child ends late in it. */
+static void timing(void) {
+    struct epoll_event event;
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    work(200000);
+    if (fork() == 0) _exit(usleep(1000000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(epoll_wait(epoll_create1(0), &event, 1, 1200), 0, "epoll_wait");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 600000, 2, "the halves of the timeout");
+}
+
+static void *poll_for_ever(void *unused) {
+    for (;;) wait_for_nothing();
+    return unused;
+}
+
+/* The kernel gives a signal to another thread while this one is stopped. */
+static void sibling(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, poll_for_ever, NULL);
+    for (int round = 0; round < ROUNDS; round++) {
+        start_brief_child();
+        work(2000);
+        wait(NULL);
+    }
+}
+
+static void reading(void) {
+    int device = open("/dev/urandom", O_RDONLY);
+    for (int round = 0; round < ROUNDS / 2; round++) {
+        work(2000);
+        expect(read(device, block, BLOCK), BLOCK, "read");
+    }
+}
+
+/* The reader checks every byte, so that none can be lost or sent twice. */
+static void send_blocks(int ends[2], int is_vector) {
+    for (long at = 0; at < BLOCK; at++) block[at] = at % 251;
+    pid_t reader = fork();
+    if (reader == 0) {
+        static char got[1 << 16];
+        long total = 0, len;
+        close(ends[1]);
+        for (; (len = read(ends[0], got, sizeof got)) > 0; total += len)
+            for (long at = 0; at < len; at += 61) expect(got[at], block[(total + at) % BLOCK], "a byte");
+        expect(total, (long)BLOCK * ROUNDS, "the sum");
+        _exit(0);
+    }
+    struct iovec halves[] = {{block, 1000}, {block + 1000, BLOCK - 1000}};
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        start_brief_child();
+        expect(is_vector ? writev(ends[1], halves, 2) : write(ends[1], block, BLOCK), BLOCK, "write");
+    }
+    int status;
+    close(ends[1]);
+    waitpid(reader, &status, 0);
+    expect(status, 0, "the reader");
+}
+
+static void piping(void) {
+    int ends[2];
+    expect(pipe(ends), 0, "pipe");
+    send_blocks(ends, 0);
+}
+
+static void sending(void) {
+    int ends[2];
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    send_blocks(ends, 1);
+}
+
+static volatile long handled;
+static void count_signal(int signal) { handled += signal > 0; }
+
+/* It has its own use for the signal by which Calor would stop it. */
+static void handling(void) {
+    work(100000);
+    signal(SIGURG, count_signal);
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        raise(SIGURG);
+    }
+    expect(handled, ROUNDS, "the handler");
+}
+
+static void spawning(void) {
+    int status;
+    work(200000);
+    if (fork() == 0) _exit(execvp(arguments[0], arguments));
+    work(100000);
+    wait(&status);
+    expect(status, 0, "the child");
+}
+
+static void becoming(void) {
+    work(200000);
+    expect(execvp(arguments[0], arguments), 0, "execvp");
+}
+
+static void leaking(void) {
+    work(300000);
+    printf("%p\n", malloc(77));
+}
+
+static void serving(void) {
+    puts("ready");
+    fflush(stdout);
+    for (;;) work(1000);
+}
+
+KEEP void deep(void (*job)(void)) {
+    char room[200 << 10];
+    memset(room, 1, sizeof room);
+    job();
+    __asm__ volatile("" : : "r"(room) : "memory");
+}
+
+int main(int argc, char **argv) {
+    static const struct { const char *name; void (*job)(void); } cases[] = {
+        {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
+        {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
+        {"leaking", leaking}, {"serving", serving}, {"timing", timing},
+    };
+    arguments = argv + 2;
+    for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {
+        if (strcmp(argv[1], cases[index].name) != 0) continue;
+        deep(cases[index].job);
+        return 0;
+    }
+    return 2;
+}
