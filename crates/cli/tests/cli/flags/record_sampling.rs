@@ -57,7 +57,9 @@ effects! {
             let before = now();
             lab.record(&format!("--clockid {name} ./split 100")).assert_exact("main;round_of_work;sixty");
             let (dump, after) = (lab.run("calor dump -d").0, now());
-            assert!(dump.lines().filter_map(|line| line.strip_prefix("  time ")).all(|time| (before..after).contains(&time.parse().unwrap())));
+            // A gap has a start and an end.
+            let mut times = dump.lines().filter_map(|line| line.strip_prefix("  time ")).flat_map(|times| times.split(" to "));
+            assert!(times.all(|time| (before..after).contains(&time.parse().unwrap())));
             assert_eq!(lab.info()["clock"], name);
         }
     }
