@@ -87,7 +87,7 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
             let status = commands::record::run(&args, flags)?;
             #[cfg(target_os = "linux")]
             if let Some(path) = &cli.usage_file {
-                commands::compare::Usage::write_of_children(path)?;
+                commands::compare::Usage::write(path)?;
             }
             Ok(status)
         }

@@ -23,6 +23,9 @@ const FUNCTION_ALLOWANCE: f64 = 0.15;
 /// How much of a run the kernel's time may gain or lose by itself. In a virtual machine, the cost of a page fault
 /// depends on whether the host has the page.
 const KERNEL_ALLOWANCE: f64 = 0.25;
+/// The share of a run by which the account of CPU time may fail to close. What is left over is put down to
+/// processes that were exiting, and comes and goes between runs.
+const LEFT_OVER: f64 = 0.05;
 /// Changes that are this close in size are taken for one change, seen from several callers.
 const SAME_CHANGE: f64 = 0.9;
 
@@ -175,7 +178,9 @@ pub(super) fn judge(sides: &Sides<'_>, event: &Event, chance_scale: f64) -> (Vec
     let all_own: f64 = functions.values().map(|function| function.own.pooled()).sum();
     let mut own = Vec::new();
     for (name, function) in functions.iter().filter(|(_, function)| function.own.pooled() > 0.0) {
-        own.push(judge.judge(name, &function.own, chance * function.own.pooled() / all_own, 0.0));
+        let is_left_over = [Unsampled::Unfollowed, Unsampled::Unknown].iter().any(|gap| gap.label() == *name);
+        let slack = if is_left_over { LEFT_OVER * judge.total } else { 0.0 };
+        own.push(judge.judge(name, &function.own, chance * function.own.pooled() / all_own, slack));
     }
     own.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
 

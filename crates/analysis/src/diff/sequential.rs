@@ -7,6 +7,8 @@ use super::{Change, Design, Figure, Sides, Stop};
 pub const MIN_PAIRS: usize = 5;
 /// A change that is known to be smaller than this share is as good as none.
 const NEGLIGIBLE: f64 = 0.01;
+/// How many times as long as its CPU time work may take on a crowded machine.
+const MAX_STRETCH: f64 = 4.0;
 
 /// The sides of the next two pairs of runs. Each side goes first once, so a steady drift of the machine cancels,
 /// and a coin says which starts, so no rhythm of the machine can keep in step.
@@ -34,8 +36,9 @@ pub fn is_clear(runs: [&[Run]; 2], limit: Option<f64>) -> bool {
         return both.clone().any(is_above) || both.all(is_below);
     }
     // More waiting is a verdict too. A change of wall time that CPU time may explain waits for that to be clear.
-    let is_waiting = wall.is_some_and(|wall| is_beyond(wall, &total));
-    total.is_significant() || is_waiting || both.all(|change| most(change) < NEGLIGIBLE * change.before)
+    total.is_significant()
+        || wall.is_some_and(|wall| is_waiting(wall, &total))
+        || both.all(|change| most(change) < NEGLIGIBLE * change.before)
 }
 
 /// The largest size that a change may have.
@@ -43,7 +46,7 @@ fn most(change: &Change) -> f64 {
     change.interval[0].abs().max(change.interval[1].abs())
 }
 
-/// Whether one change is larger than another can be.
-pub(super) fn is_beyond(change: &Change, other: &Change) -> bool {
-    change.difference().abs() - change.margin() > most(other)
+/// Whether wall time has changed by more than the change of CPU time can explain.
+pub(super) fn is_waiting(wall: &Change, cpu: &Change) -> bool {
+    wall.difference().abs() - wall.margin() > MAX_STRETCH * most(cpu)
 }

@@ -243,3 +243,18 @@ fn a_gate_that_stops_early_passes_what_is_below_its_limit_and_fails_what_is_abov
     let above = Vec::from_iter((0..300).map(|_| simulation.compare(25, 0.1, Some(0.05))));
     assert!(rate(&below, fails) <= 0.05 && rate(&above, fails) >= 0.95, "{}", rate(&below, fails));
 }
+
+#[test]
+fn wall_time_that_a_crowded_machine_stretches_does_not_stop_the_runs_before_cpu_time_is_clear() {
+    let mut simulation = Simulation::new(BUSY, 10);
+    for (stretch, is_enough) in [(3.0, false), (30.0, true)] {
+        let mut runs = [0.0, 0.0].map(|gain| Vec::from_iter((0..10).map(|_| simulation.run(gain))));
+        let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new([&runs[0], &runs[1]]) };
+        let [low, high] = sides.report().unwrap().main.total.interval;
+        let longer_ns = (stretch * high.max(-low)) as u64;
+        for (side, added_ns) in runs.iter_mut().zip([0, longer_ns]) {
+            side.iter_mut().for_each(|run| run.wall_ns = Some(3_000_000_000 + added_ns));
+        }
+        assert_eq!(is_clear([&runs[0], &runs[1]], None), is_enough, "{stretch}");
+    }
+}

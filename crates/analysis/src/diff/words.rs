@@ -1,7 +1,7 @@
 //! A comparison in words, the same in a terminal, in Markdown and on the page.
 
 use super::names::plain_name;
-use super::sequential::is_beyond;
+use super::sequential::is_waiting;
 use super::totals::allowed_factor;
 use super::{Change, Design, Diff, Figure, Report, Stop, Verdict};
 use crate::{duration, grouped, short_name};
@@ -155,5 +155,5 @@ fn has_unseen_waits(report: &Report) -> bool {
     let mut wall = report.measures.iter().filter(|it| it.figure == Figure::WallTime).map(|it| &it.change);
     report.waits.is_none()
         && event.unit == Unit::Nanoseconds
-        && wall.any(|wall| wall.is_significant() && is_beyond(wall, total))
+        && wall.any(|wall| wall.is_significant() && is_waiting(wall, total))
 }

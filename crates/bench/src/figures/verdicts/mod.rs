@@ -21,7 +21,7 @@ use trials::rates;
 #[command(next_help_heading = "For the table of verdicts")]
 pub struct Effort {
     /// How long to record each program, on the quiet machine and again on the busy one. Ten rounds are the least
-    #[arg(long, value_name = "SECONDS", default_value_t = 90)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 80)]
     pool_time: u64,
     /// Keep the recordings in this folder, and use those that are there already
     #[arg(long, value_name = "FOLDER")]

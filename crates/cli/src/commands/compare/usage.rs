@@ -1,10 +1,9 @@
 //! What the kernel counted for one run's command, on its way from the recorder to `calor compare`.
 //!
-//! Only the command's parent can learn this, and a peak of memory cannot be taken apart afterwards. Each run
-//! therefore has a `calor record` of its own, which writes the figures to a file as it ends.
+//! Only the command's parent can learn this. Each run has a `calor record` of its own as that parent,
+//! which writes the figures to a file as it ends.
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use calor_record::CommandUsage;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::path::Path;
@@ -20,13 +19,13 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Writes the usage of the children that this process has waited for, and of theirs.
-    pub fn write_of_children(path: &Path) -> io::Result<()> {
-        let counted = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    /// Writes the usage of the command that this process has recorded.
+    pub fn write(path: &Path) -> io::Result<()> {
+        let used = CommandUsage::of_first().ok_or(io::Error::other("the command did not run to its end"))?;
         let usage = Self {
-            cpu_ns: (counted.user_time() + counted.system_time()).num_nanoseconds() as u64,
-            wall_ns: calor_record::reaped_wall_ns(),
-            peak_bytes: counted.max_rss() as u64 * 1024,
+            cpu_ns: used.cpu.as_nanos() as u64,
+            wall_ns: used.wall.as_nanos() as u64,
+            peak_bytes: used.peak_bytes,
         };
         Ok(serde_json::to_writer(std::fs::File::create_new(path)?, &usage)?)
     }

@@ -164,9 +164,11 @@ fn a_change_that_cpu_time_does_not_explain_points_to_offcpu() {
 }
 
 #[test]
-fn wall_time_is_the_commands_own_without_the_start_of_the_recorder() {
+fn wall_time_and_peak_memory_are_the_commands_own_and_not_the_recorders() {
     let lab = Lab::new();
-    let wall = compare(&lab, "--runs 1 -o kept 'sleep 0.1' true")["wall_time"]["before"].as_f64().unwrap();
+    let found = compare(&lab, "--runs 1 -o kept 'sleep 0.1' true");
+    let [wall, peak] = ["wall_time", "peak_memory"].map(|figure| found[figure]["before"].as_f64().unwrap());
+    assert!((1e5..10e6).contains(&peak), "{peak}");
     let recorded = calor_store::Reader::new(fs::File::open(lab.path("kept/before/0001.calor")).unwrap());
     let duration = recorded.unwrap().read_all(calor_profile::Detail::Functions).unwrap().run.duration_ns;
     assert!((100e6..duration as f64).contains(&wall), "{wall} of {duration}");
