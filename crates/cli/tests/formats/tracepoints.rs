@@ -144,6 +144,28 @@ fn a_recordings_fields_are_the_kernels_in_every_kind_of_file() {
 }
 
 #[test]
+fn perf_names_the_kernel_frames_of_an_export_which_does_not_say_where_they_are() {
+    let desk = Desk::new();
+    let record = "calor record -q -e sched:sched_process_exec -- /bin/true";
+    if desk.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
+        return;
+    }
+    desk.run("calor export --format perf-data -o export.data");
+    let in_kernel = |text: &str| -> Vec<(String, String)> {
+        let frames = text.lines().filter(|line| line.starts_with('\t') && line.contains("([kernel"));
+        let words = frames.map(|line| line.split_whitespace().collect::<Vec<_>>());
+        words.map(|words| (words[0].into(), words[1].into())).collect()
+    };
+    let (_, ours): (Vec<_>, Vec<_>) =
+        in_kernel(&desk.run("calor export --format perf-script")).into_iter().unzip();
+    let (addresses, perfs): (Vec<_>, Vec<_>) =
+        in_kernel(&desk.run("perf script -i export.data -F ip,sym,dso")).into_iter().unzip();
+    assert!(ours.len() > 2, "{ours:?}");
+    assert_eq!(perfs, ours);
+    assert!(addresses.iter().all(|address| address.starts_with("ffff0100")), "{addresses:?}");
+}
+
+#[test]
 fn simpleperfs_fields_are_read() {
     let Some(folder) = corpus() else { return };
     let desk = Desk::new();

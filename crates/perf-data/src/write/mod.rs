@@ -7,18 +7,18 @@ mod encode;
 mod events;
 mod file;
 mod journal;
+mod kernel;
 
 pub use journal::{Description, Journal};
 
 use crate::format::{KERNEL, feature, user};
-use crate::read::files::is_this_machine;
 use crate::tracing;
-use calor_binary::RunningKernel;
 use calor_perf_event::{FileIdentity, Mapping, Sample, Task, context};
-use calor_profile::{Id, ModuleKind, NO_CPU, Profile};
+use calor_profile::{FrameId, Id, ModuleKind, NO_CPU, Profile};
 use encode::Encoder;
 use events::Events;
-use file::{Frame, KERNEL_TASK, kernel_mapping};
+use file::{Frame, KERNEL_TASK};
+use kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::{self, Write};
 
@@ -30,7 +30,8 @@ const SAMPLES_A_ROUND: usize = 4096;
 /// Writes a file that Linux perf reads. It also holds the profile itself, from which Calor reads back what
 /// the records have no place for: names, inlined functions, branches, and weight without samples.
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let (running, layout) = (same_boot(profile), Addresses::new(profile));
+    let kernel = Kernel::of(profile);
+    let layout = Addresses::new(profile, &kernel);
     let events = Events::new(profile);
     let mut frame = Frame { attrs: events.attrs.clone(), features: Default::default() };
     if !events.tracepoints.is_empty() {
@@ -40,39 +41,21 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         .modules
         .values()
         .filter_map(|module| Some((&*module.path, hex::decode(&module.build_id).ok()?)));
-    // With an id that no kernel has, perf does not name the frames from the one that it runs on.
-    let kernel_id = running.as_ref().and_then(|_| RunningKernel::build_id()).unwrap_or(vec![0xff; 20]);
-    frame.describe(&profile.run, files.chain([(KERNEL, kernel_id)]));
+    frame.describe(&profile.run, files.chain([(KERNEL, kernel.build_id)]));
     let mut own = calor_store::Writer::new(Vec::new())?;
     own.append(profile)?;
     frame.features.insert(feature::CALOR_PROFILE, own.into_inner());
 
     // The header has the size of the data, and the output may be a pipe.
-    let (kernel, mut size) = (kernel_mapping(running.as_ref()), 0);
-    records(profile, &events, &layout, &kernel, &mut |bytes| {
+    let mut size = 0;
+    records(profile, &events, &layout, &kernel.mapping, &mut |bytes| {
         size += bytes.len() as u64;
         Ok(())
     })?;
     let head = frame.head(size);
     out.write_all(&head)?;
-    records(profile, &events, &layout, &kernel, &mut |bytes| out.write_all(bytes))?;
+    records(profile, &events, &layout, &kernel.mapping, &mut |bytes| out.write_all(bytes))?;
     out.write_all(&frame.tail(head.len() as u64 + size))
-}
-
-/// The running kernel, if it gives the profile's kernel frames the names that they have.
-fn same_boot(profile: &Profile) -> Option<RunningKernel> {
-    let in_kernel =
-        profile.frames.values().filter(|frame| profile.modules[frame.module].kind == ModuleKind::Kernel);
-    let mut named = in_kernel
-        .filter_map(|frame| Some((frame.offset, &profile.functions[frame.locations.first()?.function])))
-        .filter(|(_, it)| it.named)
-        .peekable();
-    let mut running = (named.peek().is_some() && is_this_machine(&profile.run.host, &profile.run.kernel))
-        .then(RunningKernel::load)?;
-    named
-        .take(20)
-        .all(|(address, function)| running.find(address).is_some_and(|(name, _)| *name == *function.name))
-        .then_some(running)
 }
 
 struct Addresses {
@@ -83,17 +66,17 @@ struct Addresses {
 }
 
 impl Addresses {
-    fn new(profile: &Profile) -> Self {
+    fn new(profile: &Profile, kernel: &Kernel) -> Self {
         let mut sizes = vec![0; profile.modules.len()];
         profile
             .frames
             .values()
             .for_each(|frame| sizes[frame.module.index()] = frame.offset.max(sizes[frame.module.index()]));
         let (mut mappings, mut known, mut next) = (Vec::new(), FxHashMap::default(), 1 << 32);
-        let place = |frame: &calor_profile::Frame| {
+        let place = |(id, frame): (FrameId, &calor_profile::Frame)| {
             let (module, size) = (&profile.modules[frame.module], sizes[frame.module.index()]);
-            if module.kind == ModuleKind::Kernel && frame.offset >> 63 == 1 {
-                return (frame.offset, None);
+            if let Some(&address) = kernel.addresses.get(&id) {
+                return (address, None);
             }
             let is_file = matches!(module.kind, ModuleKind::Program | ModuleKind::Library)
                 && size < LARGEST_FILE
@@ -116,7 +99,7 @@ impl Addresses {
             });
             (mappings[position].0.start + if is_file { frame.offset } else { 0 }, Some(position))
         };
-        let frames = profile.frames.values().map(place).collect();
+        let frames = profile.frames.iter().map(place).collect();
         Self { mappings, frames }
     }
 }
