@@ -39,6 +39,8 @@ pub struct Loaded {
     pub profile: ManuallyDrop<Profile>,
     /// The code and the sources that came in packages.
     pub material: Material,
+    /// How many samples there were before the filters.
+    pub all_samples: u64,
     /// The notes that came with the inputs.
     warnings: Vec<String>,
 }
@@ -134,6 +136,7 @@ impl Input {
         }
         let (warnings, had_samples) = (profile.account.notes.clone(), !profile.samples.is_empty());
         profile.account.notes.append(&mut origins);
+        let all_samples = profile.samples.iter().map(|sample| u64::from(sample.count)).sum();
         let mut profile = filter.apply(profile)?;
         if had_samples && profile.samples.is_empty() {
             say("warning: no sample passes the filters");
@@ -141,7 +144,7 @@ impl Input {
         if filter.time.is_some() {
             profile = detail.apply(profile);
         }
-        Ok(Loaded { profile: ManuallyDrop::new(profile), material, warnings })
+        Ok(Loaded { profile: ManuallyDrop::new(profile), material, all_samples, warnings })
     }
 
     /// Writes a result to `output`, which must not be an input, or else to standard output.
