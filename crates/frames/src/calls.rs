@@ -69,6 +69,10 @@ impl Analysis<'_> {
             {
                 verdict = Returns::Perhaps;
             }
+            // Whoever changes stacks can be resumed from elsewhere, as Go's `mcall` is.
+            if instruction.effects.iter().flatten().any(|effect| self.changes_stacks(effect)) {
+                return Returns::Perhaps;
+            }
             match instruction.flow {
                 Flow::Return => return verdict,
                 Flow::TailCall if self.symbols.never_returns(address) => {}
@@ -85,6 +89,15 @@ impl Analysis<'_> {
             }
         }
         Returns::Never
+    }
+
+    fn changes_stacks(&self, effect: &Effect) -> bool {
+        let (sp, fp) = (self.arch.sp() as u8, self.arch.fp() as u8);
+        match *effect {
+            Effect::Load { to, base, .. } => to == sp && base != sp && base != fp,
+            Effect::Offset { to, from, .. } => to == sp && from != sp && from != fp,
+            _ => false,
+        }
     }
 
     /// False if the call before `return_address` cannot be the one whose frame is running the code at

@@ -28,5 +28,5 @@ mod x86_64;
 
 pub use analysis::{Analysis, Analyzer, NoSymbols, Pc, Symbols, Text};
 pub use cache::BoundedCache;
-pub use callees::callees;
+pub use callees::{callees, has_entered_thunk};
 pub use rule::FrameRule;

@@ -19,6 +19,7 @@ const MAX_CANDIDATES: usize = 16;
 
 /// What has been found on all paths from an entry.
 struct Survey {
+    entry: u64,
     pc: Pc,
     at_pc: Option<State>,
     /// The stack pointer at each instruction, and whether paths have disagreed about it.
@@ -97,6 +98,7 @@ impl Analysis<'_> {
     /// Runs from the start of `function`. The rest of that range is searched for the cases of a `switch`.
     fn survey(&mut self, function: Range<u64>, pc: Pc) -> Survey {
         let mut survey = Survey {
+            entry: function.start,
             pc,
             at_pc: None,
             visited: FxHashMap::default(),
@@ -179,6 +181,11 @@ impl Survey {
     /// the rest is run once more with one that is unknown.
     fn visit(&mut self, arch: Arch, address: u64, state: &mut State) -> bool {
         let earlier = self.visited.get(&address).copied();
+        // There is no frame at the entry. A path that comes back to it with one has run on from a call that
+        // never returns, as from Go's `throw` into the code that grows the stack and starts again.
+        if address == self.entry && earlier.is_some() {
+            return false;
+        }
         if self.budget == 0 || earlier.is_some_and(|(sp, disagreed)| disagreed || sp == state.sp()) {
             return false;
         }

@@ -28,6 +28,11 @@ impl FrameRule {
         from_sp(self.cfa) && from_sp(self.return_address)
     }
 
+    /// How far the caller's stack pointer is above the present one, if that is a fixed distance.
+    pub fn frame_bytes(&self, arch: Arch) -> Option<i32> {
+        self.cfa.distance_from(Value::of_register(arch.sp() as u8))
+    }
+
     /// Turns a frame's registers into its caller's. If it fails they are as they were.
     pub fn step(&self, arch: Arch, registers: &mut Registers, memory: &mut impl Memory) -> Result<(), Stop> {
         let sp = registers.get(arch.sp()).ok_or(Stop::Broken)?;

@@ -1,11 +1,19 @@
-//! Compares the rules from instructions with the unwind tables of real binaries, at every instruction.
+//! Compares the rules from instructions with the unwind tables of real binaries.
+#![cfg(target_os = "linux")]
 
+use calor_binary::{Binary, Elf, Locator};
 use calor_frames::{Analyzer, Pc, Symbols, Text};
-use calor_unwind::{Arch, Memory, Registers, Rule, Scratch, Section, Sections, Tables};
+use calor_unwind::{Arch, Memory, Registers, Rule, Scratch};
 use object::{Object, ObjectSection};
 use std::ops::Range;
+use std::path::Path;
+use std::process::Command;
 
 const SP: u64 = 0x7000_0000;
+/// Each register points this much higher than the one before, so a result shows which it came from.
+const SPACING: u64 = 0x10_0000;
+/// One place in this many is compared.
+const EVERY: usize = 13;
 
 /// A stack in which each word is its own address, scrambled.
 struct Labelled(Vec<u8>);
@@ -18,142 +26,132 @@ impl Memory for Labelled {
     }
 }
 
-struct Functions<'a> {
-    arch: Arch,
-    tables: Option<&'a Tables<&'a [u8]>>,
-}
+/// What is left of a binary without tables and symbols: the names that it imports.
+struct Stripped<'a>(&'a Binary);
 
-impl Symbols for Functions<'_> {
-    fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        self.tables?.entered_function_at(address, &mut Scratch::default())
+impl Symbols for Stripped<'_> {
+    fn function_at(&self, _: u64) -> Option<Range<u64>> {
+        None
     }
 
-    fn never_returns(&self, _: u64) -> bool {
-        false
+    fn never_returns(&self, address: u64) -> bool {
+        self.0.never_returns(address)
     }
 }
 
 #[derive(Debug, Default)]
 struct Tally {
     same: usize,
-    absent: usize,
-    different: Vec<String>,
+    absent: Vec<Pc>,
+    different: Vec<Pc>,
 }
 
-fn compare(path: &str, arch: Arch, with_symbols: bool, every: usize) -> Tally {
-    let bytes = std::fs::read(path).unwrap();
-    let file = object::File::parse(&bytes[..]).unwrap();
-    let section = |name| {
-        let section = file.section_by_name(name)?;
-        Some(Section { address: section.address(), bytes: section.data().ok()? })
-    };
-    let sections = Sections {
-        eh_frame: section(".eh_frame"),
-        eh_frame_hdr: section(".eh_frame_hdr"),
-        debug_frame: None,
-    };
-    let tables = Tables::new(arch, sections);
-    let code = section(".text").unwrap();
-    use object::ObjectSegment;
-    let segment = file.segments().find(|it| it.permissions().executable()).unwrap();
-    let text = Text { address: segment.address(), bytes: segment.data().unwrap() };
-    let symbols = Functions { arch, tables: with_symbols.then_some(&tables) };
-    let _ = symbols.arch;
-    let mut analyzer = Analyzer::new(arch);
-    let mut analysis = analyzer.analyze(text, &symbols);
-    let (mut tally, mut scratch) = (Tally::default(), Scratch::default());
-    let mut pcs = Vec::new();
+/// Every instruction but padding, and every return address.
+fn places(arch: Arch, elf: &Elf) -> Vec<Pc> {
+    let file = object::File::parse(elf.bytes()).unwrap();
+    let text = file.section_by_name(".text").unwrap();
+    let (start, code, mut places) = (text.address(), text.data().unwrap(), Vec::new());
     match arch {
         Arch::X86_64 => {
-            for it in iced_x86::Decoder::with_ip(64, code.bytes, code.address, 0) {
-                if it.mnemonic() != iced_x86::Mnemonic::Nop {
-                    pcs.push(Pc::Instruction(it.ip()));
+            for it in iced_x86::Decoder::with_ip(64, code, start, 0) {
+                if !matches!(it.mnemonic(), iced_x86::Mnemonic::Nop | iced_x86::Mnemonic::Int3) {
+                    places.push(Pc::Instruction(it.ip()));
                 }
                 if it.is_call_near() || it.is_call_near_indirect() {
-                    pcs.push(Pc::ReturnAddress(it.next_ip()));
+                    places.push(Pc::ReturnAddress(it.next_ip()));
                 }
             }
         }
         Arch::Aarch64 => {
-            for (word, address) in code.bytes.chunks(4).zip((code.address..).step_by(4)) {
+            for (word, address) in code.chunks(4).zip((start..).step_by(4)) {
                 if word != [0x1f, 0x20, 0x03, 0xd5] {
-                    pcs.push(Pc::Instruction(address));
+                    places.push(Pc::Instruction(address));
                 }
                 if arch.ends_in_call(word) {
-                    pcs.push(Pc::ReturnAddress(address + 4));
+                    places.push(Pc::ReturnAddress(address + 4));
                 }
             }
         }
     }
-    for pc in pcs.into_iter().step_by(every) {
+    places
+}
+
+fn compare(binary: &Binary, symbols: &dyn Symbols) -> Tally {
+    let (arch, tables) = (binary.elf.arch().unwrap(), binary.tables.as_ref().unwrap());
+    let places = places(arch, &binary.elf);
+    let (address, bytes) = binary.elf.code_around(places[0].inside()).unwrap();
+    let mut analyzer = Analyzer::new(arch);
+    let mut analysis = analyzer.analyze(Text { address, bytes }, symbols);
+    let (mut tally, mut scratch, mut memory) = (Tally::default(), Scratch::default(), Labelled(Vec::new()));
+    let mut start = Registers::default();
+    for number in 0..32 {
+        start.set(number, SP + SPACING * (u64::from(number) + 1));
+    }
+    start.set(arch.sp(), SP);
+    let sp = |registers: &Registers| registers.get(arch.sp()).unwrap();
+    let base = |registers: &Registers| (sp(registers) - SP + SPACING / 2) / SPACING;
+
+    for pc in places.into_iter().step_by(EVERY) {
         let Some((Rule::Compact(expected), _)) = tables.rule_at(pc.inside(), &mut scratch) else { continue };
-        let Some(rule) = analysis.rule_at(pc) else {
-            tally.absent += 1;
+        let (mut theirs, mut ours) = (start.clone(), start.clone());
+        if expected.step(arch, &mut theirs, &mut memory).is_err() {
             continue;
-        };
-        let mut start = Registers::default();
-        for number in 0..32 {
-            start.set(number, SP + 0x10_0000 * (u64::from(number) + 1));
         }
-        start.set(arch.sp(), SP);
-        let mut memory = Labelled(Vec::new());
-        // A frame can be described from the stack pointer or from the frame pointer.
-        let step = |start: &Registers, memory: &mut Labelled| {
-            let (mut theirs, mut ours) = (start.clone(), start.clone());
-            let a = expected.step(arch, &mut theirs, memory).is_ok();
-            let b = rule.step(arch, &mut ours, memory).is_ok();
-            (a && b).then_some((theirs, ours))
-        };
-        let Some((theirs, ours)) = step(&start, &mut memory) else {
-            tally.absent += 1;
+        if analysis.rule_at(pc).is_none_or(|rule| rule.step(arch, &mut ours, &mut memory).is_err()) {
+            tally.absent.push(pc);
             continue;
-        };
-        let base = |it: &Registers| (it.get(arch.sp()).unwrap() - SP + 0x8_0000) >> 20;
+        }
+        // A frame can be described from the stack pointer or from the frame pointer.
         if base(&theirs) != base(&ours) {
             continue;
         }
-        let fp = arch.fp();
-        let agrees = theirs.pc == ours.pc && theirs.get(arch.sp()) == ours.get(arch.sp());
-        if agrees {
-            tally.same += 1;
-            if ours.get(fp).is_some() && ours.get(fp) != theirs.get(fp) && matches!(pc, Pc::ReturnAddress(_))
-            {
-                tally.different.push(format!("{pc:x?} fp"));
-            }
-        } else if theirs.get(arch.sp()) == ours.get(arch.sp())
-            && arch == Arch::Aarch64
-            && matches!(pc, Pc::Instruction(_))
-        {
+        // Between its saving and the first call, a return address is in the link register and on the stack.
+        let may_be_in_both = arch.link().is_some() && matches!(pc, Pc::Instruction(_));
+        if sp(&theirs) == sp(&ours) && (theirs.pc == ours.pc || may_be_in_both) {
             tally.same += 1;
         } else {
-            tally.different.push(format!(
-                "{pc:x?} {:x} {:x}",
-                theirs.get(arch.sp()).unwrap() - SP,
-                ours.get(arch.sp()).unwrap() - SP
-            ));
+            tally.different.push(pc);
         }
     }
     tally
 }
 
+fn open(path: &Path) -> Binary {
+    Locator::default().complete(Elf::open(path).unwrap(), path, Path::new("/"))
+}
+
+fn library(compiler: &str, name: &str) -> Binary {
+    let output = Command::new(compiler).arg(format!("-print-file-name={name}")).output();
+    let output = output.unwrap_or_else(|cause| panic!("{compiler}: {cause}"));
+    open(Path::new(String::from_utf8(output.stdout).unwrap().trim()))
+}
+
+/// The library is plain C. Code that catches exceptions is reached by no jump, but it always has tables.
 #[test]
-fn explore() {
-    for path in std::env::var("BINS").unwrap().split(' ') {
-        let arch = if path.contains("aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
-        for with_symbols in [false, true] {
-            let start = std::time::Instant::now();
-            let tally = compare(path, arch, with_symbols, std::env::var("EVERY").unwrap().parse().unwrap());
-            println!(
-                "{path} {with_symbols} same {} absent {} different {} {:?}",
-                tally.same,
-                tally.absent,
-                tally.different.len(),
-                start.elapsed()
-            );
-            println!(
-                "{:?}",
-                tally.different.iter().step_by(tally.different.len() / 25 + 1).collect::<Vec<_>>()
+fn instructions_agree_with_the_tables_of_a_compiled_library_with_or_without_symbols() {
+    for compiler in ["gcc", "aarch64-linux-gnu-gcc"] {
+        let binary = library(compiler, "libgomp.so.1");
+        for symbols in [&binary as &dyn Symbols, &Stripped(&binary)] {
+            let Tally { same, absent, different } = compare(&binary, symbols);
+            assert_eq!(different, [], "{compiler}");
+            assert!(
+                same > 1000 && absent.len() * 50 < same,
+                "{compiler}: {same} found, {} not",
+                absent.len()
             );
         }
     }
+}
+
+#[test]
+fn instructions_agree_with_the_tables_of_gos_runtime() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../programs/goroutine.go");
+    let mut build = Command::new("go");
+    build.args(["build", "-o", "program", source]).env("GOCACHE", folder.path().join("cache"));
+    assert!(build.current_dir(&folder).status().unwrap().success());
+    let binary = open(&folder.path().join("program"));
+    let Tally { same, absent, different } = compare(&binary, &binary);
+    assert_eq!(different, []);
+    assert!(same > 1000 && absent.len() * 50 < same, "{same} found, {} not", absent.len());
 }

@@ -4,7 +4,7 @@ use crate::code::{Code, CodeId, Place};
 use crate::runtimes;
 use calor_binary::Binary;
 use calor_frames::{Analysis, Analyzer, BoundedCache, FrameRule, NoSymbols, Pc, Symbols, Text};
-use calor_unwind::{Arch, Rule, Scratch};
+use calor_unwind::{Arch, CompactRule, Rule, Scratch};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -143,6 +143,16 @@ impl Sites {
             {
                 step_after_switch(arch, &mut analysis, binary, pc)
                     .unwrap_or(Step::Table(Rule::Compact(compact)))
+            }
+            // Hand-written assembly may have a table that overlooks its frame. With the return address in a
+            // register the next step would still look right, and only the ones after it would be false.
+            (Some(Rule::Compact(compact)), Some(mut analysis))
+                if arch.link().is_some() && compact == CompactRule::at_entry(arch, 0) =>
+            {
+                match analysis.rule_by_stack_pointer(pc) {
+                    Some(rule) if rule.frame_bytes(arch) > Some(0) => Step::Instructions(Arc::new(rule)),
+                    _ => Step::Table(Rule::Compact(compact)),
+                }
             }
             (Some(rule), _) => Step::Table(rule),
             (None, Some(mut analysis)) => step_without_table(arch, &mut analysis, binary, pc, is_go),

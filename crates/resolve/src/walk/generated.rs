@@ -53,16 +53,22 @@ impl Walker<'_> {
         (self.system.read(self.task, pc, &mut code) > 0).then_some(code)
     }
 
-    /// Whether the top of the stack looks as it does before a prologue has set the frame pointer: a return
-    /// address into generated code, with at most a copy of the frame pointer below it.
+    /// Whether a function may not have set the frame pointer: the place where a call leaves its return address
+    /// holds one into generated code, other than that in the frame record.
     fn may_lack_frame(&self, registers: &Registers, memory: &mut impl Memory) -> bool {
         let arch = self.codes.arch;
-        let (Some(sp), fp) = (registers.get(arch.sp()), registers.get(arch.fp())) else { return false };
-        let top = memory.word(sp);
-        let is_fp_pushed = top == fp;
-        let return_address = if is_fp_pushed { memory.word(sp.wrapping_add(8)) } else { top };
-        let caller = return_address.and_then(|address| self.place_of(arch.code_address(address)));
-        caller.is_some_and(|caller| is_fp_pushed || arch.link().is_none() && caller.code == CodeId::ANONYMOUS)
+        let (Some(sp), Some(fp)) = (registers.get(arch.sp()), registers.get(arch.fp())) else { return false };
+        let left_by_call = match arch.link() {
+            Some(link) => registers.get(link),
+            // The prologue begins by pushing the frame pointer.
+            None if memory.word(sp) == Some(fp) => memory.word(sp.wrapping_add(8)),
+            None => memory.word(sp),
+        };
+        let Some(return_address) = left_by_call.map(|word| arch.code_address(word)) else { return false };
+        let mut by_record = registers.clone();
+        self.place_of(return_address).is_some_and(|caller| caller.code == CodeId::ANONYMOUS)
+            && frame_pointer_step(arch, &mut by_record, memory).is_ok()
+            && by_record.pc != return_address
     }
 
     /// Steps by `code`, which starts at the pc. False if it gives no caller.

@@ -4,7 +4,7 @@ use super::{Cursor, Walker};
 use crate::code::{CodeId, Place};
 use crate::runtimes;
 use crate::site::{Question, Step};
-use calor_frames::{FrameRule, callees};
+use calor_frames::{FrameRule, callees, has_entered_thunk};
 use calor_unwind::{CompactRule, Memory, Registers, Rule, Stop, frame_pointer_step};
 
 impl Walker<'_> {
@@ -59,7 +59,7 @@ impl Walker<'_> {
         Err(failure)
     }
 
-    /// The caller's registers, if the instructions from the entry that the call at `caller` names give the same
+    /// The caller's registers, if the instructions from the entry that the call before `caller` names give the same
     /// return address as `guess` has.
     fn confirm(
         &mut self,
@@ -70,7 +70,13 @@ impl Walker<'_> {
         memory: &mut impl Memory,
     ) -> Option<Registers> {
         let (arch, code) = (self.codes.arch, self.codes.get(place.code).clone());
-        let (call, _) = self.codes.get(caller.code).around(caller.offset.wrapping_add(1));
+        let (call, _) = self.codes.get(caller.code).around(caller.offset);
+        if !cursor.is_return
+            && guess.get(arch.fp()) == cursor.registers.get(arch.fp())
+            && has_entered_thunk(arch, call, code.around(place.offset).1, &cursor.registers)
+        {
+            return Some(guess.clone());
+        }
         callees(arch, call, guess, memory).into_iter().find_map(|entry| {
             let entry = self.place_of(entry).filter(|entry| entry.code == place.code)?;
             let question = Question::EnteredAt(entry.offset);
