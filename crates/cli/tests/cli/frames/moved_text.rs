@@ -1,0 +1,24 @@
+//! Text that a program has moved onto other memory.
+
+use crate::lab::{Lab, Running};
+
+#[test]
+fn moved_text_keeps_its_names_and_tables() {
+    let lab = Lab::new();
+    lab.cc("frames/moved_text.c", "moved", "");
+    for engine in ["", "--engine ptrace"] {
+        for memory in ["anonymous", "memfd"] {
+            lab.record(&format!("{engine} ./moved {memory} 300")).assert_exact("main;middle;leaf");
+        }
+    }
+}
+
+#[test]
+fn an_attach_finds_the_file_though_none_of_its_code_is_mapped() {
+    let lab = Lab::new();
+    for flags in ["-fuse-ld=bfd", "-fuse-ld=bfd -no-pie", "-fuse-ld=mold -Wl,-z,separate-code"] {
+        lab.cc("frames/moved_text.c", "moved", flags);
+        let program = Running::when_ready(&mut lab.sh("./moved anonymous 60000"));
+        lab.record(&format!("-p {} -d 0.5", program.pid())).assert_exact("main;middle;leaf");
+    }
+}

@@ -1,0 +1,36 @@
+/* Spends its time in hand-written assembly. The argument says in which routine. Only for x86-64. */
+#include "../spin.h"
+#include <string.h>
+
+#define ROUTINE(name, code) ".text\n.globl " #name "\n.type " #name ",@function\n" #name ":\n" code "\n.size " #name ",.-" #name "\n"
+#define COUNT_DOWN "1: dec %rdi; jnz 1b\n"
+
+void without_table(long steps), frame_in_rax(long steps), wrong_table(long steps);
+
+__asm__(
+    /* As nasm's output is. */
+    ROUTINE(without_table, "push %rbx; push %r12; sub $40,%rsp\n" COUNT_DOWN "add $40,%rsp; pop %r12; pop %rbx; ret")
+    /* As OpenSSL's AES-GCM does, it keeps its frame's address in rax across a call of a helper. */
+    ROUTINE(frame_in_rax, ".cfi_startproc; mov %rsp,%rax; .cfi_def_cfa_register %rax; push %rbp; .cfi_offset %rbp,-16\n"
+                          "xor %ebp,%ebp; sub $128,%rsp; and $-128,%rsp; call helper\n"
+                          "mov -8(%rax),%rbp; mov %rax,%rsp; .cfi_def_cfa_register %rsp; ret; .cfi_endproc")
+    ROUTINE(helper, ".cfi_startproc\n" COUNT_DOWN "ret; .cfi_endproc")
+    /* As in glibc's __mpn_addmul_1, the table overlooks the pushes. */
+    ROUTINE(wrong_table, ".cfi_startproc; push %rbx; push $0\n" COUNT_DOWN "pop %rax; pop %rbx; ret; .cfi_endproc"));
+
+KEEP void inner(const char *routine) {
+    enum { STEPS = 1000000 };
+    if (strcmp(routine, "without_table") == 0) without_table(STEPS);
+    if (strcmp(routine, "frame_in_rax") == 0) frame_in_rax(STEPS);
+    if (strcmp(routine, "wrong_table") == 0) wrong_table(STEPS);
+    BARRIER();
+}
+
+KEEP void outer(const char *routine) {
+    while (clock_us(CLOCK_THREAD_CPUTIME_ID) < 200000) inner(routine);
+}
+
+int main(int count, char **words) {
+    if (count == 2) outer(words[1]);
+    return count != 2;
+}
