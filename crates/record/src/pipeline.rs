@@ -149,7 +149,7 @@ impl Pipeline {
             // The scribe is gone if the disk is full, which the session finds out by itself.
             theirs.run(job).map(|work| their_scribe.send(work));
             let waiting = theirs.backlog_bytes.fetch_sub(size, Ordering::Release) - size;
-            if waiting > BEHIND { effort.add(now() - start) } else { Next::Again }
+            effort.add(now() - start, u64::from(waiting > BEHIND))
         };
         let worker = crate::thread("backlog").spawn(move || relay::run("backlog", &mut step))?;
         Ok(Self { shared, backlog, scribe, worker, samples: 0, dropped: 0, overrun: false })

@@ -7,9 +7,11 @@
 use crate::steering::ask_to_run_promptly;
 use std::sync::mpsc;
 
-const RUNNERS: usize = 4;
+const RUNNERS: usize = 16;
 /// How long a thread works before it hands on.
 const LEG_NS: u64 = 400_000;
+/// It hands on sooner if it would have to wait this long for its next turn on a CPU.
+const LONGEST_WAIT_NS: u64 = 3_000_000;
 
 /// What a step of the job asks for next.
 pub(crate) enum Next {
@@ -27,9 +29,10 @@ type Step<'a> = &'a mut (dyn FnMut() -> Next + Send);
 pub(crate) struct Effort(u64);
 
 impl Effort {
-    pub fn add(&mut self, busy_ns: u64) -> Next {
+    /// `rivals` threads want the same CPU, and the scheduler gives each as much time as the job has had.
+    pub fn add(&mut self, busy_ns: u64, rivals: u64) -> Next {
         self.0 += busy_ns;
-        if self.0 < LEG_NS {
+        if rivals == 0 || self.0 < LEG_NS && self.0 * rivals < LONGEST_WAIT_NS {
             return Next::Again;
         }
         self.0 = 0;
@@ -87,7 +90,7 @@ mod tests {
 
     #[test]
     fn every_step_runs_once_whichever_thread_finishes() {
-        for steps in 1..12 {
+        for steps in 1..3 * RUNNERS {
             let mut threads = Vec::new();
             run("test", &mut || {
                 threads.push(std::thread::current().id());

@@ -15,7 +15,7 @@ use crate::system::{LiveSystem, now};
 use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
 use calor_perf_data::Journal;
 use calor_profile::{Account, Profile, Run, Unsampled};
-use calor_resolve::{Resolver, Usage};
+use calor_resolve::{Period, Resolver, Usage};
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
@@ -77,6 +77,9 @@ pub(crate) fn run(
         && engine::sees_all_time(&options)
         && started.setup.period.is_some()
         && options.excluded.is_empty();
+    // Perf events miss the time of processes that the kernel lets go of. Looking misses those that live too briefly.
+    let unseen =
+        if started.setup.period == Some(Period::Measured) { Unsampled::Short } else { Unsampled::Unfollowed };
     // Beside another scope, the command only says how long to record.
     let timer = started.child.is_none() && !options.target.command.is_empty();
     let timer = timer.then(|| Held::fork(&options.target.command, &inheritance)).transpose()?;
@@ -152,7 +155,7 @@ pub(crate) fn run(
         if sees_all {
             let cpu_ns = reaped_cpu_ns().iter().sum::<u64>() - reaped_before;
             let (from, to) = (run.start_ns, run.start_ns + run.duration_ns);
-            pipeline.account(Usage::Whole { from, to, cpu_ns, reason: Unsampled::Unfollowed });
+            pipeline.account(Usage::Whole { from, to, cpu_ns, reason: unseen });
         }
         let mut account = written.advance_to(losses);
         if exit_status.is_some() {
@@ -248,6 +251,9 @@ impl Session<'_> {
         let (mut named_samples, mut effort, mut first, mut ending) = (0, Effort::default(), true, None);
         let mut has_told_of_waiting = false;
         relay::run("recorder", &mut || {
+            if self.engine.catch_up(&mut self.pipeline) {
+                return Next::HandOn;
+            }
             let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
             let (start, horizon) = (now(), self.options.clock.now());
             while let Some(received) = signalled.then(|| signals.next()).flatten() {
@@ -294,7 +300,7 @@ impl Session<'_> {
             if ends_interval || segment.is_due(time) {
                 self.end_segment(horizon, ends_interval);
             }
-            if self.engine.is_crowded() { effort.add(now() - start) } else { Next::Again }
+            effort.add(now() - start, self.engine.rivals())
         });
         if let (
             Some(Ending::Duration | Ending::Limit | Ending::Ordered | Ending::Signal | Ending::Cancelled),

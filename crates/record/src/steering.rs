@@ -25,7 +25,8 @@ pub(crate) fn ask_to_run_promptly() {
         {
             return;
         }
-        attributes.sched_runtime = 100_000;
+        // A thread that overruns its slice waits for all others to catch up. A longer one would queue behind them.
+        attributes.sched_runtime = 500_000;
         attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
         for nice in [attributes.sched_nice, attributes.sched_nice - 10] {
             attributes.sched_nice = nice;

@@ -19,7 +19,7 @@ const UNHURRIED_INTERVAL: u64 = 250 * MS;
 const TIME_PARTS: u64 = 50;
 const UNHURRIED_TIME_PARTS: u64 = 500;
 /// The rings wait for at most this long meanwhile.
-const LONGEST_ROUND: u64 = MS;
+const LONGEST_ROUND: u64 = MS / 8;
 /// A thread's totals follow the record of its exit within this time.
 const TOTALS_DELAY: u64 = 20 * MS;
 /// How old a running thread's clock may be when it is read: a tick at the lowest `CONFIG_HZ`.
@@ -119,6 +119,11 @@ impl ThreadClocks {
             clocks.resume();
         }
         clocks
+    }
+
+    /// The number of threads that are followed.
+    pub fn count(&self) -> u64 {
+        self.threads.len().saturating_sub(self.ending.len()) as u64
     }
 
     fn add(&mut self, task: Task, time: u64) {

@@ -30,6 +30,11 @@ pub(crate) trait Engine: Send {
     /// Hands over what has happened, in time order. `child` is given after a signal, and learns if it has ended.
     fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>);
 
+    /// Hands over a little of a backlog that is too large for one turn on a crowded CPU. True if there was one.
+    fn catch_up(&mut self, _: &mut Pipeline) -> bool {
+        false
+    }
+
     /// Takes no more samples for now.
     fn pause(&mut self, pipeline: &mut Pipeline);
 
@@ -39,8 +44,8 @@ pub(crate) trait Engine: Send {
     /// Stops sampling, and hands over the rest.
     fn stop(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>);
 
-    /// Whether the program is using every CPU, so that the next call had better come from a rested thread.
-    fn is_crowded(&self) -> bool;
+    /// How many threads the recorder has to share a CPU with. If any, a call had better come from a rested thread.
+    fn rivals(&self) -> u64;
 
     /// What has been missed so far.
     fn losses(&self) -> Losses;

@@ -17,6 +17,7 @@ use calor_process::Task;
 use calor_profile::{EventId, Id, NO_CPU, Profile, Thread, Unsampled, portion};
 use event::EventAccount;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use thread::{Debt, ThreadAccount};
 
@@ -86,6 +87,8 @@ pub(crate) struct Ledger {
     excluded: Exclusions,
     /// What a sample of the first event has weighed lately.
     usual_weight: u64,
+    /// The periods of the timers that have stood in for its own.
+    other_periods: BTreeSet<u64>,
     threads: FxHashMap<Task, ThreadAccount>,
     /// The threads that have ended in this segment, each with its time that was too short for a sample.
     ended: Vec<(ThreadAccount, Option<u64>)>,
@@ -113,6 +116,7 @@ impl Ledger {
             sees_kernel: setup.sees_kernel,
             excluded: setup.excluded.clone(),
             usual_weight: if let Some(Period::Fixed(ns)) = setup.period { ns } else { 0 },
+            other_periods: BTreeSet::new(),
             threads: FxHashMap::default(),
             ended: Vec::new(),
             anyone: None,
@@ -165,6 +169,9 @@ impl Ledger {
                 self.add_unreported(Arc::new(thread), Unsampled::Unfollowed, cpu_ns, from, to);
             }
             Usage::Switching { cpu_ns } => self.spend(cpu_ns, false),
+            Usage::OtherTimer { period_ns } => {
+                self.other_periods.insert(period_ns);
+            }
             Usage::Shortfall(shortfall) => {
                 let earlier = std::mem::replace(&mut self.shortfall, shortfall);
                 self.segment.lost += shortfall.lost_samples.saturating_sub(earlier.lost_samples);
@@ -266,11 +273,15 @@ impl Ledger {
             Period::Cycles(ns) => (ns as f64 * rate) as u64,
             Period::Measured => 0,
         };
+        let other_periods: u64 = self.other_periods.iter().sum();
+        let of_other_timers = |account: &ThreadAccount| other_periods * account.cpus().max(2) / 2;
         let (mut overdue, mut short, mut handed_on) = (Vec::new(), Vec::new(), 0);
         for account in self.threads.values_mut() {
             account.reckon(rate);
             // Each CPU has a period under way, and on average half of it has passed.
-            overdue.extend(account.take_debts(period_weight * (account.cpus() + 1) / 2));
+            overdue.extend(
+                account.take_debts(period_weight * (account.cpus() + 1) / 2 + of_other_timers(account)),
+            );
         }
         for (mut account, unfinished_ns) in std::mem::take(&mut self.ended) {
             account.reckon(rate);
@@ -279,7 +290,7 @@ impl Ledger {
                 (Period::Fixed(_) | Period::Measured, Some(ns)) => ns,
                 _ => period_weight * account.cpus(),
             };
-            overdue.extend(account.take_debts(unfinished));
+            overdue.extend(account.take_debts(unfinished.saturating_add(of_other_timers(&account))));
             short.extend(account.take_debts(0));
             handed_on += account.surplus().min(period_weight);
         }

@@ -58,6 +58,11 @@ pub enum Usage {
         /// The time, which is in no other report.
         cpu_ns: u64,
     },
+    /// Another timer has stood in for the first event's. Each thread has a period of that one under way too.
+    OtherTimer {
+        /// Its period.
+        period_ns: u64,
+    },
     /// How the first event has fared since the recording began, if it is accounted for by thread.
     Shortfall(Shortfall),
     /// How an event that is not accounted for by thread has fared since the recording began.

@@ -169,4 +169,16 @@ impl Events {
             }
         }
     }
+
+    /// Does no more than it must, since each call goes through all threads while the rings fill.
+    pub fn change_gear(&self, from: usize, to: usize) {
+        let events_of = |gear| {
+            let role = if gear == 0 { Role::Sampler(0) } else { Role::SlowSampler(gear) };
+            let all = self.families.iter().flat_map(|family| self.plan.items.iter().zip(&family.events));
+            all.filter(move |(item, _)| item.role == role).map(|(_, event)| event)
+        };
+        for (old, new) in events_of(from).zip(events_of(to)) {
+            old.disable().and_then(|()| new.enable()).ok();
+        }
+    }
 }

@@ -4,11 +4,14 @@
 //! event of its own, a *gear*, and one of them is enabled.
 
 /// How many times slower each gear is than the first.
-pub(super) const GEARS: [u64; 3] = [1, 4, 32];
+pub(super) const GEARS: [u64; 4] = [1, 4, 16, 32];
 
 const MS: u64 = 1_000_000;
 /// With this many runnable threads for each CPU, the recorder waits too long for one to keep up with a gear.
-const TOO_CROWDED: [u64; GEARS.len() - 1] = [12, 48];
+const TOO_CROWDED: [u64; GEARS.len() - 1] = [7, 28, 128];
+/// Threads that have begun within about this time may be about to run all at once. A change of gear would come too
+/// late then, since it takes longer with each thread.
+const NEWCOMERS_FOR: u64 = 200 * MS;
 /// A ring that is found this full was not far from overflowing.
 const TOO_FULL: f64 = 0.6;
 /// How long all must be well before the rate goes up again. Each time that proves wrong, it doubles.
@@ -21,6 +24,8 @@ pub(super) struct Load {
     /// That of the fullest ring of samples, or of the recorder's own queue, from 0 to 1.
     pub fullness: f64,
     pub runnable_per_cpu: u64,
+    /// The program's threads for each CPU, runnable or not.
+    pub threads_per_cpu: u64,
 }
 
 pub(super) struct Governor {
@@ -30,16 +35,37 @@ pub(super) struct Governor {
     patience: u64,
     /// When the rate last went up.
     raised_at: Option<u64>,
+    /// The threads for each CPU at two earlier times, the older first, and the time of the later.
+    earlier_threads: [u64; 2],
+    counted_at: u64,
 }
 
 impl Governor {
-    pub fn new(time: u64) -> Self {
-        Self { gear: 0, calm_since: time, patience: FIRST_PATIENCE, raised_at: None }
+    pub fn new(time: u64, threads_per_cpu: u64) -> Self {
+        let earlier_threads = [threads_per_cpu; 2];
+        Self {
+            gear: 0,
+            calm_since: time,
+            patience: FIRST_PATIENCE,
+            raised_at: None,
+            earlier_threads,
+            counted_at: time,
+        }
+    }
+
+    /// The runnable threads for each CPU, or the new ones if those are very many.
+    fn crowd(&mut self, load: Load, time: u64) -> u64 {
+        if time > self.counted_at + NEWCOMERS_FOR {
+            (self.earlier_threads, self.counted_at) = ([self.earlier_threads[1], load.threads_per_cpu], time);
+        }
+        let new = load.threads_per_cpu.saturating_sub(self.earlier_threads[0]);
+        load.runnable_per_cpu.max(if new > TOO_CROWDED[1] { new } else { 0 })
     }
 
     /// The position in [`GEARS`] to change to, if a change is due.
     pub fn decide(&mut self, load: Load, time: u64) -> Option<usize> {
-        let for_crowd = TOO_CROWDED.iter().filter(|&&most| load.runnable_per_cpu > most).count();
+        let crowd = self.crowd(load, time);
+        let for_crowd = TOO_CROWDED.iter().filter(|&&most| crowd > most).count();
         let for_ring = (self.gear + usize::from(load.fullness > TOO_FULL)).min(GEARS.len() - 1);
         let slower = for_crowd.max(for_ring);
         if slower > self.gear {
@@ -67,15 +93,25 @@ mod tests {
 
     #[test]
     fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_warily() {
-        let mut governor = Governor::new(0);
-        let mut at =
-            |ms, fullness, runnable_per_cpu| governor.decide(Load { fullness, runnable_per_cpu }, ms * MS);
-        assert_eq!([at(1, 0.3, 2), at(2, 0.1, 250), at(500, 0.0, 250)], [None, Some(2), None]);
+        let mut governor = Governor::new(0, 0);
+        let mut at = |ms, fullness, runnable_per_cpu| {
+            governor.decide(Load { fullness, runnable_per_cpu, threads_per_cpu: 0 }, ms * MS)
+        };
+        assert_eq!([at(1, 0.3, 2), at(2, 0.1, 100), at(500, 0.0, 100)], [None, Some(2), None]);
         assert_eq!(
             [at(550, 0.0, 1), at(600, 0.0, 1), at(650, 0.5, 1), at(700, 0.0, 1)],
             [None, Some(1), None, None]
         );
         assert_eq!([at(750, 0.0, 1), at(760, 0.9, 1)], [Some(0), Some(1)]);
         assert_eq!([at(900, 0.0, 1), at(960, 0.0, 1)], [None, Some(0)]);
+    }
+
+    #[test]
+    fn a_burst_of_new_threads_lowers_the_rate_before_they_run_and_only_for_a_while() {
+        let mut governor = Governor::new(0, 300);
+        let mut at =
+            |ms, threads_per_cpu| governor.decide(Load { threads_per_cpu, ..Load::default() }, ms * MS);
+        assert_eq!([at(1, 300), at(2, 320), at(3, 400)], [None, None, Some(2)]);
+        assert_eq!([at(250, 400), at(500, 400), at(650, 400)], [None, Some(1), Some(0)]);
     }
 }

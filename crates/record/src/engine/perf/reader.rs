@@ -15,6 +15,7 @@ use crate::system::now;
 use crate::{CallStacks, Clock, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
+use calor_resolve::Usage;
 use calor_unwind::Arch;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
@@ -34,6 +35,11 @@ const UNHURRIED_INTERVAL: u64 = 60 * MS;
 const LINGER: u64 = 100 * MS;
 /// A program's first deep stacks are cut until they have been noticed, which matters most in a short run.
 const PROMPT_AT_FIRST: u64 = 1000 * MS;
+/// With this many rivals for its CPU, a recorder that overruns its time slice waits for longer than a ring lasts. So
+/// it reads a backlog in turns.
+const MANY_RIVALS: u64 = 8;
+const TURN: u64 = MS / 5;
+const MOST_CATCH_UPS: u32 = 16;
 /// The kernel lifts a throttle at its next tick, but says so only when the thread runs again.
 const LONGEST_TICK: u64 = 10 * MS;
 
@@ -71,9 +77,13 @@ pub(super) struct PerfEngine {
     prompt_until: u64,
     governor: Option<Governor>,
     gear: usize,
+    former_gear: usize,
     /// A fork in the middle of a change of gear may inherit the old state, so it is made twice.
     repeats_gear: bool,
     cpus: u64,
+    runnable_per_cpu: u64,
+    /// How many turns in a row have gone to a backlog.
+    catch_ups: u32,
     losses: Losses,
     steering: Steering,
     waits: Option<Waits>,
@@ -109,10 +119,15 @@ impl PerfEngine {
             deep,
             stops: VecDeque::new(),
             expands: matches!(wishes.options.call_stacks, CallStacks::Unwound { expand: true, .. }),
-            governor: wishes.has_gears().then(|| Governor::new(now())),
+            governor: wishes
+                .has_gears()
+                .then(|| Governor::new(now(), old_threads.len() as u64 / wishes.online.len() as u64)),
             gear: 0,
+            former_gear: 0,
             repeats_gear: false,
             cpus: wishes.online.len() as u64,
+            runnable_per_cpu: 0,
+            catch_ups: 0,
             totals,
             followed,
             losses: Losses::default(),
@@ -136,6 +151,11 @@ impl PerfEngine {
     /// Hands over the records of all rings up to `until`, oldest first. A record that another depends
     /// on, such as a mapping, is in its ring before the other happens, so none is overtaken.
     fn merge(&mut self, pipeline: &mut Pipeline, until: u64) {
+        self.merge_within(pipeline, until, u64::MAX);
+    }
+
+    /// The same, but it gives up at `deadline`. True if it has come to the end.
+    fn merge_within(&mut self, pipeline: &mut Pipeline, until: u64, deadline: u64) -> bool {
         let heads: Vec<_> = self.events.channels.iter_mut().map(|channel| channel.ring.refresh()).collect();
         self.events.channels.iter().for_each(|channel| channel.ring.warm(64));
         let mut queue: BinaryHeap<_> =
@@ -145,6 +165,9 @@ impl PerfEngine {
             self.take_stops(time, pipeline);
             self.take(index, time, pipeline);
             self.last_record = until;
+            if deadline != u64::MAX && now() > deadline {
+                return false;
+            }
             queue.extend(self.next_due(index, until));
         }
         self.take_stops(until, pipeline);
@@ -156,6 +179,7 @@ impl PerfEngine {
             .any(|channel| channel.lane == Lane::Samples && channel.ring.fullness() > 0.9);
         pipeline.overrun = std::mem::replace(&mut self.refilled, refilled) && refilled;
         self.positions.iter_mut().zip(heads).for_each(|(position, head)| position.seen = head);
+        true
     }
 
     fn take_stops(&mut self, until: u64, pipeline: &mut Pipeline) {
@@ -165,24 +189,30 @@ impl PerfEngine {
     }
 
     /// Changes gear if that is due. To be called before the rings are read, which may take a while.
-    fn govern(&mut self, pipeline: &Pipeline) {
+    fn govern(&mut self, pipeline: &mut Pipeline) {
+        if !self.is_unhurried {
+            self.runnable_per_cpu = proc::runnable_threads().unwrap_or(0) / self.cpus;
+        }
         let Some(governor) = self.governor.as_mut().filter(|_| !self.paused) else { return };
         let rings = self.events.channels.iter().filter(|channel| channel.lane == Lane::Samples);
         let load = Load {
             fullness: rings.map(|channel| channel.ring.fullness()).fold(pipeline.fullness(), f64::max),
-            runnable_per_cpu: proc::runnable_threads().unwrap_or(0) / self.cpus,
+            runnable_per_cpu: self.runnable_per_cpu,
+            threads_per_cpu: self.followed.clocks.count() / self.cpus,
         };
         let change = governor.decide(load, now());
-        self.gear = change.unwrap_or(self.gear);
+        if let Some(gear) = change {
+            self.former_gear = std::mem::replace(&mut self.gear, gear);
+        }
         if std::mem::replace(&mut self.repeats_gear, change.is_some()) || change.is_some() {
-            self.events.switch(true, self.gear);
+            self.events.change_gear(self.former_gear, self.gear);
         }
         if change.is_some() {
             let frequency = (self.frequency / GEARS[self.gear]).max(1);
             log::debug!(target: "Record", "sampling at {frequency} Hz, after {load:?}");
             self.deep.set_period(1_000_000_000 / frequency);
-            self.followed.period_ns = None;
             if self.gear > 0 {
+                pipeline.account(Usage::OtherTimer { period_ns: 1_000_000_000 / frequency });
                 self.losses.lowered_to =
                     Some(self.losses.lowered_to.map_or(frequency, |it| it.min(frequency)));
             }
@@ -296,7 +326,7 @@ impl Engine for PerfEngine {
         } else if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL
         } else {
-            BUSY_INTERVAL.min(ring_ns / if self.is_crowded() { 10 } else { 5 })
+            BUSY_INTERVAL.min(ring_ns / if self.rivals() > 0 { 10 } else { 5 })
         };
         let rings = self.events.owners().zip(&mut self.positions).filter(|(_, at)| !at.hung_up);
         let (mut fds, positions): (Vec<_>, Vec<_>) =
@@ -319,6 +349,20 @@ impl Engine for PerfEngine {
         self.followed.anchors.open_wanted();
         self.waits.iter_mut().for_each(|waits| waits.look(pipeline));
         self.steering.steer();
+    }
+
+    fn catch_up(&mut self, pipeline: &mut Pipeline) -> bool {
+        if self.rivals() < MANY_RIVALS {
+            return false;
+        }
+        // The rest of the recorder's work has its turn too.
+        self.catch_ups += 1;
+        let time = self.clock.now();
+        let has_more = self.catch_ups < MOST_CATCH_UPS && !self.merge_within(pipeline, time, now() + TURN);
+        if !has_more {
+            self.catch_ups = 0;
+        }
+        has_more
     }
 
     fn pause(&mut self, pipeline: &mut Pipeline) {
@@ -368,8 +412,8 @@ impl Engine for PerfEngine {
         }
     }
 
-    fn is_crowded(&self) -> bool {
-        self.steering.is_crowded()
+    fn rivals(&self) -> u64 {
+        self.runnable_per_cpu.saturating_sub(1).max(self.steering.is_crowded().into())
     }
 
     fn losses(&self) -> Losses {

@@ -128,9 +128,9 @@ impl Engine for PtraceEngine {
         self.tracing.finish();
     }
 
-    fn is_crowded(&self) -> bool {
+    fn rivals(&self) -> u64 {
         // No buffer overflows if the recorder's thread has to wait.
-        false
+        0
     }
 
     fn losses(&self) -> Losses {
