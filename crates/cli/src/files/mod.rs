@@ -39,7 +39,13 @@ pub fn locator(folders: &[PathBuf]) -> io::Result<Locator> {
 pub fn open(path: &Path) -> Result<Opened<'static>> {
     let opened = match path == "-" {
         true => calor_formats::open(io::stdin()),
-        false => File::open(path).map_err(Into::into).and_then(calor_formats::open),
+        false => match File::open(path) {
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied && path.is_file() => bail!(
+                "{}: {cause}. A recording is for its owner alone, who can hand it over with chown or chmod",
+                cannot_read(path)
+            ),
+            file => file.map_err(Into::into).and_then(calor_formats::open),
+        },
     };
     opened.with_context(|| cannot_read(path))
 }

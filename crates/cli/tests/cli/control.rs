@@ -132,7 +132,7 @@ fn recorders_are_told_apart_by_name_and_a_dead_one_is_in_no_ones_way() {
     lab.run("kill -9 $(cat pid)");
     wait_until("it is gone", || !lab.output(&doomed.line("start")).status.success());
     assert_one_line_failure(&lab.output(&doomed.line("stop")), "no sampling service");
-    assert_eq!(lab.output(&doomed.line("prepare no-such-program")).status.code(), Some(127));
+    assert_eq!(lab.output(&doomed.line("prepare -o none.calor no-such-program")).status.code(), Some(127));
     doomed.order("prepare -o again.calor sleep 60");
     doomed.order("stop");
 

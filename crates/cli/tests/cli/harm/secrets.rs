@@ -1,5 +1,5 @@
 use super::{command_of, lab_for_all_modes, mode, read, write};
-use crate::lab::{Lab, is_root, skipped_unless, succeed, text};
+use crate::lab::{Lab, assert_one_line_failure, is_root, skipped_unless, succeed, text};
 use calor_profile::ModuleKind;
 
 #[test]
@@ -96,6 +96,7 @@ fn roots_profile_names_the_kernels_functions_and_does_not_say_where_they_are() {
         return;
     }
     succeed(&mut lab.as_anyone("calor record dd if=/dev/zero of=/dev/null bs=1M count=2000"));
+    assert_one_line_failure(&lab.output("calor report"), "for its owner alone");
     let profile = calor_store::read(&read(&lab, "profile.calor")[..]).unwrap();
     let is_in_kernel =
         |frame: &&calor_profile::Frame| profile.modules[frame.module].kind == ModuleKind::Kernel;

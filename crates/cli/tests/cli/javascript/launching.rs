@@ -7,7 +7,7 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
     let lab = js_lab();
     lab.setup("mkdir -m 777 tmp");
     for node in nodes() {
-        let before = lab.run("touch profile.calor && ls").0;
+        let before = lab.run("rm -f profile.calor && touch profile.calor && ls").0;
         lab.run(&format!("env TMPDIR=tmp calor record -f 2000 -- {node} mixed.cjs 3000"));
         assert_eq!(
             (lab.run("ls").0.replace("cache\n", ""), lab.run("ls -A tmp").0),
@@ -53,6 +53,7 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
     }
     if is_root() {
         succeed(&mut lab.as_anyone("calor record -o root.calor node mixed.cjs 1000"));
+        lab.setup("chmod a+r root.calor");
         assert!(through(&lab.folded("root.calor"), &["callAddon", "addon::draw", "vfs_read"]) > 0);
     }
 }
