@@ -144,6 +144,24 @@ fn a_recordings_fields_are_the_kernels_in_every_kind_of_file() {
 }
 
 #[test]
+fn a_user_who_may_not_have_the_fields_records_without_them_and_is_told() {
+    let desk = Desk::new();
+    // An ordinary user who can read tracefs.
+    let as_user = "unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing; exec \"$@\"' - \
+                   setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search";
+    let setting = "grep -qx '[012]' /proc/sys/kernel/perf_event_paranoid";
+    let can_list = format!("{setting} && {as_user} ls /sys/kernel/tracing/events/syscalls");
+    if desk.lacks(&can_list, "root, tracepoints, and perf events for all users") {
+        return;
+    }
+    let record = |event| desk.both(&format!("chmod 777 .; {as_user} calor record -e {event} -- /bin/true")).1;
+    assert!(record("sched:sched_process_exec:u").contains("without their fields"));
+    // The kernel gives anyone the fields of their own system calls.
+    assert!(!record("syscalls:sys_enter_close:u").contains("without their fields"));
+    assert!(exported(&desk, "syscalls:sys_enter_close:u", "")[0].starts_with("fd: 0x"));
+}
+
+#[test]
 fn perf_names_the_kernel_frames_of_an_export_which_does_not_say_where_they_are() {
     let desk = Desk::new();
     let record = "calor record -q -e sched:sched_process_exec -- /bin/true";
