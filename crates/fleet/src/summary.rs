@@ -54,7 +54,7 @@ row! {
         lost_samples: u64 = "sum(lost_samples)",
         lost_records: u64 = "sum(lost_records)",
         throttled_samples: u64 = "sum(throttled_samples)",
-        notes: Vec<String> = "arraySlice(arraySort(groupUniqArrayArray(notes)), 1, 100)",
+        notes: Vec<String> = "arraySlice(arraySort(groupUniqArrayArray(notes)), 1, 101)",
     }
 }
 
@@ -172,6 +172,9 @@ impl Summary {
         profile.account.throttled_samples = self.throttled_samples;
         profile.account.cpu_time_ns = (self.has_cpu_time && self.is_whole).then_some(self.cpu_time);
         profile.account.notes = notes;
+        if let Some(one_too_many) = profile.account.notes.get_mut(100) {
+            *one_too_many = "These profiles have over 100 notes. Select fewer to see the rest.".into();
+        }
         for (name, unit) in self.events.iter().zip(&self.units) {
             profile.events.intern(event(name, unit));
         }
