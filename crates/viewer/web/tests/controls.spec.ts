@@ -48,16 +48,16 @@ test("a damaged link opens what is left of it", async ({ page }) => {
   await expect(grid(page, "Call tree")).toBeVisible();
 });
 
-test("inlined, joined and cut frames look different, and say what they are", async ({ page }) => {
+test("inlined, inferred and cut frames look different, and say what they are", async ({ page }) => {
   await show(page, "Flame graph");
-  await expect(page.locator(".legend:visible li")).toHaveText(["application", "other", "inlined", "joined", "cut"]);
+  await expect(page.locator(".legend:visible li")).toHaveText(["application", "other", "inlined", "inferred", "cut"]);
   const colours = async (from: number, y: number) => new Set((await Promise.all([0, 1, 2, 3, 4, 5].map((step) => colourAt(page, from + step / 1280, y)))).map(String)).size;
   expect((await colourAt(page, 0.6, 3 * 18 + 2))[2]).toBeGreaterThan((await colourAt(page, 0.6, 2 * 18 + 2))[2] + 30);
   expect([await colours(0.6, 2 * 18 + 16), await colours(0.85, 2 * 18 + 16), await colours(0.85, 3 * 18 + 16)]).toEqual([1, 2, 1]);
   expect(await colours(0.97, 18 + 8)).toBeGreaterThan(1);
   expect((await point(page, 3, 0.6))?.notes).toContain("Inlined into its caller.");
-  expect((await point(page, 2, 0.8))?.notes.join()).toContain("Joined on in 100.00%");
-  expect((await point(page, 1, 0.5))?.notes.join()).toContain("Joined on in 22.22%");
+  expect((await point(page, 2, 0.8))?.notes.join()).toContain("Inferred in 100.00%");
+  expect((await point(page, 1, 0.5))?.notes.join()).toContain("Inferred in 22.22%");
   expect((await point(page, 1, 0.95))?.notes.join()).toContain("callers of these stacks are not known");
 });
 

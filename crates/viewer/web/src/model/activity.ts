@@ -15,7 +15,7 @@ export interface Activity {
 
 /** `event` is the one that counts as running. A sample's weight is spread over the time that it stands for. */
 export function activityOf(profile: Profile, all: Series[], event: number, span: Span, columns: number, isLit?: (sample: number) => boolean): Activity {
-  const { time, weight, count, category } = profile.samples;
+  const { time, weight, category } = profile.samples;
   const kinds = profile.categories.length;
   const [running, waiting] = [new Float64Array(columns * kinds), new Float64Array(columns)];
   const [start, scale] = [span[0], columns / (span[1] - span[0])];
@@ -24,10 +24,9 @@ export function activityOf(profile: Profile, all: Series[], event: number, span:
     if (!isWait && series.event !== event) continue;
     const [bins, stride] = isWait ? [waiting, 1] : [running, kinds];
     const [lengthOfOne, to] = [(nanoseconds / 1000) * scale, lowerBound(time, span[1], series.from, series.to)];
-    let from = lowerBound(time, start, series.from, to);
-    while (from > series.from && count[--from] === 0);
+    // The sample before the span may reach into it.
+    const from = Math.max(series.from, lowerBound(time, start, series.from, to) - 1);
     for (let sample = from; sample < to; sample++) {
-      if (count[sample] === 0) continue;
       const kind = isWait ? 0 : !isLit || isLit(sample) ? category[sample]! : kinds - 1;
       const left = (time[sample]! - start) * scale;
       const right = left + weight[sample]! * lengthOfOne;

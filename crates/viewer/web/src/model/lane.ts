@@ -15,7 +15,7 @@ export interface Call {
 }
 
 export class Lane {
-  /** The samples, in the order of time. Unsampled weight has no time of its own, and is not here. */
+  /** The samples, in the order of time. Unsampled weight has no stack, and would break up the calls around it. */
   readonly samples: Int32Array;
   readonly start: Float64Array;
   readonly end: Float64Array;

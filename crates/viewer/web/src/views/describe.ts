@@ -52,7 +52,7 @@ export function tipOf(app: App, frame: Frame, figures: string[][]): Tip {
       info.isCode && !place.includes(info.moduleName) && info.moduleName,
       place,
       frame.inlined && "Inlined into its caller.",
-      frame.joined > 0 && `Joined on in ${percent(frame.joined, frame.total)} of this: read after the sample, and checked against it.`,
+      frame.joined > 0 && `Inferred in ${percent(frame.joined, frame.total)} of this: an earlier Calor took it from another moment, and it may be wrong.`,
       info.isCut && "The callers of these stacks are not known. The summary says why.",
     ],
   };
@@ -117,7 +117,7 @@ export function legendOf(app: App, showsJoins = true): HTMLElement[] {
     cut ||= profile.functions[tree.func[node]!]!.isCut;
   }
   const names = profile.categories.filter((name, index) => name && (categories.has(index) || (name === "waiting" && weights.waiting[0])));
-  const marks = Object.entries({ inlined, joined, cut }).flatMap(([name, isThere]) => (isThere ? [name] : []));
+  const marks = Object.entries({ inlined, inferred: joined, cut }).flatMap(([name, isThere]) => (isThere ? [name] : []));
   return [
     ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)),
     ...marks.map((name) => make("li", name, swatch(frameColour(categoryColour(""), name === "inlined", true), name), name)),

@@ -54,7 +54,7 @@ export function timelineView(app: App): View {
   const legend = make("ul", { class: "legend", "aria-label": "Colours" });
   const showLegend = memo(({ profile, byCategory }: Weights) => {
     const hasWaits = profile.data.events.some(({ isWait }) => isWait);
-    const names = profile.categories.filter((name, index) => (byCategory[index]! > 0 && name !== "unsampled") || (name === "waiting" && hasWaits));
+    const names = profile.categories.filter((name, index) => byCategory[index]! > 0 || (name === "waiting" && hasWaits));
     fill(legend, ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)));
   });
   const hint = make("span", "faint", "Drag to select a range. Click a name to select its threads. Ctrl and the wheel zoom.");
