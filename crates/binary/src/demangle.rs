@@ -10,8 +10,8 @@ const MAX_SYMBOL: usize = 64 << 10;
 const MAX_NESTING: u32 = 256;
 
 /// What compilers append to a specialised copy or a split-off part of a function.
-const CLONE_MARKS: [&str; 8] =
-    [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", ".__uniq."];
+const CLONE_MARKS: [&str; 9] =
+    [".cold", ".warm", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", ".__uniq."];
 
 /// The name of the function that `symbol` stands for. A name that is too long ends in `…` and a hash,
 /// so that it stays distinct.
@@ -93,6 +93,7 @@ mod tests {
             ("_ZN2ns6Widget4spinEi", "ns::Widget::spin(int)"),
             ("_ZN2ns6Widget4spinEi.isra.0.cold", "ns::Widget::spin(int)"),
             ("work.constprop.0", "work"),
+            ("_ZN2ns6Widget4spinEi.warm", "ns::Widget::spin(int)"),
             ("main.coldStart", "main.coldStart"),
             ("main.part.String", "main.part.String"),
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),

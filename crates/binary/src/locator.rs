@@ -57,7 +57,7 @@ impl Binary {
     pub fn entered_function_at(&self, address: u64) -> Option<Range<u64>> {
         let bounds = self.symbols().extent(address).filter(|bounds| bounds.contains(&address))?;
         let name = self.symbols().find(self.symbols_file(), bounds.start, |_| false)?;
-        memchr::memmem::find(name, b".cold").is_none().then_some(bounds)
+        [b".cold", b".warm"].iter().all(|mark| memchr::memmem::find(name, *mark).is_none()).then_some(bounds)
     }
 
     /// What the PLT stub at `address` leads to.

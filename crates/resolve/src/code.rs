@@ -3,7 +3,7 @@
 use crate::Processes;
 use crate::site::{Sites, Step};
 use calor_binary::Binary;
-use calor_perf_event::{FileIdentity, Mapping, Task};
+use calor_process::{FileIdentity, Mapping, Task};
 use calor_profile::{CUT, Module, ModuleKind};
 use calor_unwind::Arch;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -119,7 +119,7 @@ impl Codes {
         if let (Some(id), Err(_)) = (known, &opened) {
             return id;
         }
-        if opened.is_err() && is_mere_memory(mapping) {
+        if is_mere_memory(mapping) && opened.as_ref().ok().is_none_or(|binary| self.is_copy_of_text(binary)) {
             self.by_file.insert(key, (CodeId::ANONYMOUS, 0));
             return CodeId::ANONYMOUS;
         }
@@ -130,6 +130,15 @@ impl Codes {
         self.by_id.insert(id, Arc::new(Code { id, module, binary: opened.ok().map(Arc::new), trouble }));
         self.by_file.insert(key, (id, 0));
         id
+    }
+
+    /// Whether this is only the start of a file that is open already. Text that has been moved may begin with
+    /// its file's headers.
+    fn is_copy_of_text(&self, part: &Binary) -> bool {
+        let mut open = self.by_id.values().filter_map(|code| code.binary.as_ref());
+        !part.elf.has_section(".text")
+            && !part.elf.build_id().is_empty()
+            && open.any(|whole| whole.elf.has_section(".text") && whole.elf.build_id() == part.elf.build_id())
     }
 
     /// The build id of a file that has been loaded.

@@ -16,9 +16,15 @@ fn moved_text_keeps_its_names_and_tables() {
 #[test]
 fn an_attach_finds_the_file_though_none_of_its_code_is_mapped() {
     let lab = Lab::new();
-    for flags in ["-fuse-ld=bfd", "-fuse-ld=bfd -no-pie", "-fuse-ld=mold -Wl,-z,separate-code"] {
+    for (flags, memory) in [
+        ("-fuse-ld=bfd", "anonymous"),
+        ("-fuse-ld=bfd -no-pie", "memfd"),
+        ("-fuse-ld=mold -Wl,-z,separate-code", "anonymous"),
+        // The copy then begins with the file's headers.
+        ("-fuse-ld=bfd -Wl,-z,noseparate-code", "memfd"),
+    ] {
         lab.cc("frames/moved_text.c", "moved", flags);
-        let program = Running::when_ready(&mut lab.sh("./moved anonymous 60000"));
+        let program = Running::when_ready(&mut lab.sh(&format!("./moved {memory} 60000")));
         lab.record(&format!("-p {} -d 0.5", program.pid())).assert_exact("main;middle;leaf");
     }
 }
