@@ -141,6 +141,19 @@ static void handling(void) {
     expect(handled, ROUNDS, "the handler");
 }
 
+/* Many libraries' worker threads block every signal. */
+static void blocking(void) {
+    sigset_t all, pending;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        work(1500);
+        wait_for_nothing();
+    }
+    sigpending(&pending);
+    expect(sigisemptyset(&pending), 1, "sigisemptyset");
+}
+
 static void spawning(void) {
     int status;
     work(200000);
@@ -177,7 +190,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*job)(void); } cases[] = {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
         {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
-        {"leaking", leaking}, {"serving", serving}, {"timing", timing},
+        {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -3,6 +3,7 @@
 mod figures;
 mod run;
 mod stacks;
+mod ways;
 mod workloads;
 
 use anyhow::{Result, ensure};
@@ -31,13 +32,15 @@ struct Args {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Table {
     Workloads,
+    WithoutTables,
     Recorder,
     Stolen,
     Unwinder,
     FlatOut,
     Split,
     Shares,
-    Turns,
+    Deep,
+    Crowd,
     Start,
     Stat,
     Report,
@@ -79,6 +82,7 @@ fn main() -> Result<()> {
 fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads::Workload]) -> Result<()> {
     match table {
         Table::Workloads => figures::workloads(bench, workloads),
+        Table::WithoutTables => figures::without_tables(bench),
         Table::Recorder => figures::recorder(bench, workloads),
         Table::Stolen => figures::stolen_time(bench),
         Table::Unwinder => figures::unwinder(bench, workloads),
@@ -86,7 +90,8 @@ fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads
         Table::TenMillion => figures::ten_million(bench, workloads),
         Table::Split => figures::split(bench),
         Table::Shares => figures::shares(bench),
-        Table::Turns => figures::turns(bench),
+        Table::Deep => figures::deep(bench),
+        Table::Crowd => figures::crowd(bench),
         Table::Start => figures::start(bench),
         Table::Verdicts => figures::verdicts(bench, workloads, &args.effort),
         Table::Javascript => figures::javascript(bench),

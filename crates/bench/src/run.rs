@@ -137,10 +137,16 @@ fn has_exited(exit: &OwnedFd, within_ms: u8) -> bool {
     poll(&mut [PollFd::new(exit.as_fd(), PollFlags::POLLIN)], within_ms) == Ok(1)
 }
 
+/// Calor also has an idle `cat`, which bears Calor's name as it starts.
 fn first_child(pid: u32) -> Option<u32> {
+    let is_program = |child: &u32| {
+        fs::read_to_string(format!("/proc/{child}/comm"))
+            .is_ok_and(|name| name != "cat\n" && name != "calor\n")
+    };
     let mut threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
     threads.find_map(|thread| {
-        fs::read_to_string(thread.path().join("children")).ok()?.split(' ').next()?.parse().ok()
+        let children = fs::read_to_string(thread.path().join("children")).ok()?;
+        children.split(' ').filter_map(|child| child.parse().ok()).find(is_program)
     })
 }
 

@@ -14,9 +14,13 @@ pub struct Workload {
     pub command: Vec<String>,
 }
 
+/// The path of a file in `programs/`.
+pub fn source(name: &str) -> String {
+    format!("{ROOT}/programs/{name}")
+}
+
 /// Builds the C programs in the bench's folder, and lists the six workloads.
 pub fn prepare(bench: &Bench) -> Result<Vec<Workload>> {
-    let source = |name: &str| format!("{ROOT}/programs/{name}");
     for name in ["split", "recursion", "turns", "stolen_time", "lines"] {
         bench.output(&words(&[
             "cc",

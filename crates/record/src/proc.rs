@@ -172,11 +172,9 @@ pub(crate) fn code_areas(areas: &[Area]) -> impl Iterator<Item = &Area> {
             && !has_code(area)
             && (area.mapping.offset > 0 || index > 1 && areas[index - 2].mapping.path == area.mapping.path)
     };
-    let wanted = areas
-        .iter()
-        .enumerate()
-        .filter(move |&(index, area)| area.executable || follows_moved_text(index, area));
-    wanted.map(|(_, area)| area)
+    // The files come first, so that a copy of their text can be recognised.
+    let files = areas.iter().enumerate().filter(move |&(index, area)| follows_moved_text(index, area));
+    files.map(|(_, area)| area).chain(areas.iter().filter(|area| area.executable))
 }
 
 fn area(line: &[u8]) -> Option<Area> {

@@ -38,7 +38,7 @@ pub use setup::{Exclusions, Setup};
 pub use unwinder::Unwinder;
 
 use calor_binary::Binary;
-use calor_perf_event::{Mapping, Task};
+use calor_process::{Mapping, Task};
 
 /// The recorded processes, as far as they can still be looked at.
 pub trait Processes: Send {

@@ -4,7 +4,7 @@ use crate::Processes;
 use crate::code::Codes;
 use crate::space::{AddressSpace, Region};
 use crate::walk::{Cursor, Link, Walker};
-use calor_perf_event::{Mapping, Task};
+use calor_process::{Mapping, Task};
 use calor_profile::StackEnd;
 use calor_unwind::{Arch, Registers, StackCopy};
 

@@ -4,7 +4,7 @@
 //! the wait or during it, and may not come at all.
 
 use crate::code::{CodeId, Place};
-use calor_perf_event::Switch;
+use calor_process::Switch;
 use calor_profile::{NO_CPU, StackEnd};
 
 /// A wait that is this old has had the time to get its stack.

@@ -11,7 +11,7 @@ use crate::code::{CodeId, Codes, Place};
 use crate::site::Step;
 use crate::space::{AddressSpace, Region};
 use crate::{Processes, runtimes};
-use calor_perf_event::Task;
+use calor_process::Task;
 use calor_profile::StackEnd;
 use calor_unwind::{Memory, Registers, Rule, Stop, frame_pointer_step, signal_step};
 

@@ -1,6 +1,7 @@
 //! One function for each table. A figure that misses its target is marked.
 
 mod commands;
+mod deep;
 mod fleet;
 mod javascript;
 mod library;
@@ -10,17 +11,20 @@ mod shares;
 mod unwinder;
 mod verdicts;
 mod viewer;
+mod without_tables;
 
 pub use commands::{report, stat};
+pub use deep::{crowd, deep};
 pub use fleet::fleet;
 pub use javascript::javascript;
 pub use library::{heap, markers};
-pub use recording::{recorder, split, start, stolen_time, turns, workloads};
+pub use recording::{recorder, split, start, stolen_time, workloads};
 pub use scale::{flat_out, ten_million};
 pub use shares::shares;
 pub use unwinder::unwinder;
 pub use verdicts::{Effort, verdicts};
 pub use viewer::viewer;
+pub use without_tables::without_tables;
 
 fn heading(title: &str, columns: &[&str]) {
     println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));

@@ -156,31 +156,6 @@ pub fn split(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn turns(bench: &Bench) -> Result<()> {
-    heading("Two callers taking turns", &["A turn", "Right", "Cut", "Wrong (under 1%)"]);
-    for turn_us in [100, 300, 1000, 3000, 10_000, 30_000, 100_000] {
-        bench.output(&bench.calor_record(&[], &words(&["./turns", &turn_us.to_string(), "3000"])))?;
-        let stacks = Stacks::of_calor(bench)?;
-        let in_leaves = stacks.count(|stack| stack.contains(";leaf_")) as f64;
-        let percent = |pairs: [(&str, &str); 2]| {
-            let has_pair = |stack: &str| {
-                pairs.iter().any(|(caller, leaf)| stack.contains(caller) && stack.contains(leaf))
-            };
-            100.0 * stacks.count(has_pair) as f64 / in_leaves
-        };
-        let right = percent([("caller_a", "leaf_a"), ("caller_b", "leaf_b")]);
-        let cut = percent([("[cut]", "leaf_a"), ("[cut]", "leaf_b")]);
-        let wrong = (100.0 - right - cut).max(0.0);
-        row(&[
-            format!("{} ms", f64::from(turn_us) / 1e3),
-            format!("{right:.1}%"),
-            format!("{cut:.1}%"),
-            judged(format!("{wrong:.2}%"), wrong < 1.0),
-        ]);
-    }
-    Ok(())
-}
-
 pub fn start(bench: &Bench) -> Result<()> {
     heading("Recording `true`", &["Calor", "perf", "(1/10)"]);
     // A mean, because Calor takes three times as long if a sample falls in libc and its debug file is read.

@@ -2,11 +2,11 @@
 
 use super::{heading, judged, row};
 use crate::run::{Bench, words};
+use crate::ways::{TITLES, Way, cells};
+use crate::workloads::source;
 use anyhow::{Context, Result};
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
 
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../programs");
 const ROUNDS: usize = 3;
 
 /// The cases of `programs/clocks.c`, each with its title and the command that it runs under.
@@ -42,44 +42,21 @@ fn errors(printed: &str, folded: &str) -> Result<[f64; 2]> {
 pub fn shares(bench: &Bench) -> Result<()> {
     heading(
         "Shares against threads' own clocks: the worst error of three runs in points (3), and the share of unknown threads",
-        &["Program", "Root", "An ordinary user", "Without perf events"],
+        &[&["Program"], &TITLES[..]].concat(),
     );
-    for name in ["clocks", "as_nobody", "without_perf"] {
-        bench.output(&words(&["gcc", "-O2", "-pthread", &format!("{PROGRAMS}/{name}.c"), "-o", name]))?;
-    }
-    // An ordinary user may not be able to reach the build folder.
-    std::fs::copy(&bench.calor, bench.folder.join("calor"))?;
-    std::fs::set_permissions(&bench.folder, std::fs::Permissions::from_mode(0o777))?;
-    let is_root = nix::unistd::geteuid().is_root();
-    let user: &[&str] = if is_root { &["./as_nobody"] } else { &[] };
-    let ways = [is_root.then(Vec::new), Some(user.to_vec()), Some([user, &["./without_perf"]].concat())];
-
+    bench.output(&words(&["gcc", "-O2", "-pthread", &source("clocks.c"), "-o", "clocks"]))?;
+    let ways = Way::all(bench)?;
     for (case, title, wrapper) in CASES {
-        let mut cells = vec![title.to_owned()];
-        for way in &ways {
-            let Some(way) = way else {
-                cells.push("needs root".into());
-                continue;
-            };
-            let record =
-                [way, &["./calor", "record", "-o", "shares.calor", "--"][..], wrapper, &["./clocks", case]];
+        row(&cells(title, &ways, |way| {
             let (mut worst, mut most_unknown) = (0.0f64, 0.0f64);
             for _ in 0..ROUNDS {
-                let printed = bench.output(&words(&record.concat()))?;
-                let folded = bench.output(&bench.calor(&[
-                    "export",
-                    "--format",
-                    "folded",
-                    "--threads",
-                    "shares.calor",
-                ]))?;
+                let printed = way.record(bench, &[wrapper, &["./clocks", case]].concat())?;
+                let folded = bench.output(&bench.calor(&["export", "--format", "folded", "--threads"]))?;
                 let [error, unknown] = errors(&printed, &folded)?;
                 (worst, most_unknown) = (worst.max(error), most_unknown.max(unknown));
-                std::fs::remove_file(bench.folder.join("shares.calor"))?;
             }
-            cells.push(judged(format!("{worst:.1}, {most_unknown:.0}%"), worst <= 3.0));
-        }
-        row(&cells);
+            Ok(judged(format!("{worst:.1}, {most_unknown:.0}%"), worst <= 3.0))
+        })?);
     }
     Ok(())
 }

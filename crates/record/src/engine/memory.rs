@@ -132,10 +132,18 @@ fn lowest_readable(task: Task, mut unreadable: u64, mut end: u64) -> u64 {
     end
 }
 
-/// Maps the kernel's page of zeros wherever `len` bytes from `sp` have never been touched. That takes no memory,
+/// Maps the kernel's page of zeros wherever the `len` bytes from `sp`, and some below, have never been touched. That takes no memory,
 /// and the kernel's copy of the stack, which stops at such a page, then goes straight through.
 pub(super) fn touch_pages(task: Task, sp: u64, len: usize) {
-    read_memory(task, sp, &mut vec![0; len]);
+    const STEP: u64 = 16 << 10;
+    let mut bytes = vec![0; len.max(STEP as usize)];
+    read_memory(task, sp, &mut bytes[..len]);
+    // Deeper calls will leave such pages too, and each would cost a sample.
+    for below in (STEP..=2 * len as u64).step_by(STEP as usize) {
+        if read_memory(task, sp.saturating_sub(below), &mut bytes[..STEP as usize]) == 0 {
+            break;
+        }
+    }
 }
 
 /// If `stack` seems to be an alternate signal stack, the stack pointer that the signal interrupted. This only

@@ -78,3 +78,14 @@ fn a_long_wait_below_a_deep_stack_is_whole() {
         lab.folded("--event off-cpu").assert_exact("main;deep;timing;epoll_wait");
     }
 }
+
+#[test]
+fn small_buffers_lower_the_default_rate_and_keep_the_whole_copy() {
+    let lab = Lab::with("recursion");
+    if lab.lacks_perf_events() {
+        return;
+    }
+    let stacks = lab.record("-m 128 --disable-callstack-expand ./recursion 50 1000 300");
+    stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(50)));
+    assert_eq!(lab.info()["frequency"], 1000);
+}

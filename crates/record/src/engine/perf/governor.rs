@@ -1,4 +1,4 @@
-//! Lowers the rate before samples are lost, where the user has not chosen one.
+//! Lowers the rate before samples are lost, and while most of them need a stop, where the user has not chosen one.
 //!
 //! The kernel does not pass a new period on to the copies of an event that threads have inherited. So each rate is an
 //! event of its own, a *gear*, and one of them is enabled.
@@ -26,6 +26,8 @@ pub(super) struct Load {
     pub runnable_per_cpu: u64,
     /// The program's threads for each CPU, runnable or not.
     pub threads_per_cpu: u64,
+    /// Whether most stacks come from stops, for which a lower rate then pays.
+    pub is_mostly_deep: bool,
 }
 
 pub(super) struct Governor {
@@ -66,6 +68,7 @@ impl Governor {
     pub fn decide(&mut self, load: Load, time: u64) -> Option<usize> {
         let crowd = self.crowd(load, time);
         let for_crowd = TOO_CROWDED.iter().filter(|&&most| crowd > most).count();
+        let for_crowd = for_crowd.max(load.is_mostly_deep.into());
         let for_ring = (self.gear + usize::from(load.fullness > TOO_FULL)).min(GEARS.len() - 1);
         let slower = for_crowd.max(for_ring);
         if slower > self.gear {
@@ -95,7 +98,7 @@ mod tests {
     fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_warily() {
         let mut governor = Governor::new(0, 0);
         let mut at = |ms, fullness, runnable_per_cpu| {
-            governor.decide(Load { fullness, runnable_per_cpu, threads_per_cpu: 0 }, ms * MS)
+            governor.decide(Load { fullness, runnable_per_cpu, ..Load::default() }, ms * MS)
         };
         assert_eq!([at(1, 0.3, 2), at(2, 0.1, 100), at(500, 0.0, 100)], [None, Some(2), None]);
         assert_eq!(

@@ -9,6 +9,7 @@ mod governor;
 mod plan;
 pub(crate) mod probe;
 mod reader;
+mod stopper;
 mod totals;
 mod trigger;
 
@@ -132,7 +133,7 @@ fn deep_stacks(arch: Arch, wishes: &Wishes<'_>, plan: &Plan) -> DeepStacks {
     let mut trigger = Attributes { code: Code::CPU_CLOCK, inherit: Inherit::Nothing, ..wishes.base };
     trigger.modifiers.kernel = first.modifiers.kernel;
     let period_ns = 1_000_000_000 / plan.frequency(first);
-    let settings = deep::Settings { arch, clock: options.clock, trigger, period_ns };
+    let settings = stopper::Settings { arch, clock: options.clock, trigger, period_ns };
     DeepStacks::new(if expands { plan.stack_bytes.into() } else { 0 }, may_trace.then_some(settings))
 }
 

@@ -1,10 +1,11 @@
 //! Reads the rings: when, and in what order.
 
-use super::deep::{DeepStacks, Timed};
+use super::deep::DeepStacks;
 use super::events::Events;
 use super::followed::Followed;
 use super::governor::{GEARS, Governor, Load};
 use super::plan::{Lane, Role, Wishes};
+use super::stopper::Timed;
 use super::totals::Totals;
 use crate::child::Child;
 use crate::engine::waits::Waits;
@@ -12,7 +13,7 @@ use crate::engine::{Engine, Losses, jittered};
 use crate::pipeline::Pipeline;
 use crate::steering::Steering;
 use crate::system::now;
-use crate::{CallStacks, Clock, proc};
+use crate::{CallStacks, Clock, Scope, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
 use calor_resolve::Usage;
@@ -90,6 +91,7 @@ pub(super) struct PerfEngine {
     /// Whether a wait has a stack only if it is looked at in time.
     watches_waits: bool,
     is_unhurried: bool,
+    is_system_wide: bool,
     /// The threads that were there before the recording.
     old_threads: Vec<Task>,
     paused: bool,
@@ -134,6 +136,7 @@ impl PerfEngine {
             steering: Steering::new(),
             watches_waits: waits.is_some() && wishes.switches.is_none(),
             is_unhurried: wishes.options.is_unhurried,
+            is_system_wide: matches!(wishes.options.target.scope, Scope::System(_)),
             waits,
             old_threads,
             paused: wishes.starts_paused(),
@@ -195,10 +198,14 @@ impl PerfEngine {
         }
         let Some(governor) = self.governor.as_mut().filter(|_| !self.paused) else { return };
         let rings = self.events.channels.iter().filter(|channel| channel.lane == Lane::Samples);
+        // Other programs' threads are often in another control group, where they take little from the recorder.
+        let threads_per_cpu = self.followed.clocks.count() / self.cpus;
+        let most = if self.is_system_wide { u64::MAX } else { threads_per_cpu };
         let load = Load {
             fullness: rings.map(|channel| channel.ring.fullness()).fold(pipeline.fullness(), f64::max),
-            runnable_per_cpu: self.runnable_per_cpu,
-            threads_per_cpu: self.followed.clocks.count() / self.cpus,
+            is_mostly_deep: self.deep.is_mostly_deep(pipeline.samples),
+            runnable_per_cpu: self.runnable_per_cpu.min(most),
+            threads_per_cpu,
         };
         let change = governor.decide(load, now());
         if let Some(gear) = change {
@@ -213,6 +220,8 @@ impl PerfEngine {
             self.deep.set_period(1_000_000_000 / frequency);
             if self.gear > 0 {
                 pipeline.account(Usage::OtherTimer { period_ns: 1_000_000_000 / frequency });
+            }
+            if self.gear > usize::from(load.is_mostly_deep) && self.gear > self.former_gear {
                 self.losses.lowered_to =
                     Some(self.losses.lowered_to.map_or(frequency, |it| it.min(frequency)));
             }
