@@ -1,4 +1,5 @@
 #include "check.h"
+#include <stdarg.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 
@@ -68,7 +69,11 @@ int open64(const char *path, int flags, ...) {
             return fd;
         }
     }
-    return syscall(SYS_openat, AT_FDCWD, path, flags, 0644);
+    va_list rest;
+    va_start(rest, flags);
+    int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;
+    va_end(rest);
+    return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 
 int statvfs(__attribute__((unused)) const char *path, struct statvfs *disk) {

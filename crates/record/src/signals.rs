@@ -7,11 +7,14 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const PASSED_ON: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH];
 /// A terminal sends these to all of its foreground group. A hang-up goes to the session's leader alone.
 const OF_TERMINAL: [Signal; 3] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGWINCH];
+/// How long after a signal to Calor one to its group counts as the same. No ring is read meanwhile.
+const GROUP_DELAY: Duration = Duration::from_millis(10);
 
 /// A signal that was sent to Calor.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +75,9 @@ impl Signals {
     pub fn next(&self) -> Option<Received> {
         let mut witness = self.witness.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
+            if is_one_for_the_command_pending() {
+                witness.look();
+            }
             let Ok(Some(info)) = self.fd.read_signal() else {
                 witness.forget();
                 return None;
@@ -90,10 +96,23 @@ impl Signals {
                 _ => STOPPING.contains(&signal),
             };
             let from_terminal = info.ssi_code == libc::SI_KERNEL && OF_TERMINAL.contains(&signal);
-            let to_group = witness.take(signal) || from_terminal;
+            let patience = if STOPPING.contains(&signal) { GROUP_DELAY } else { Duration::ZERO };
+            let to_group = witness.take(signal, patience) || from_terminal;
             return Some(Received { signal, stopping, to_group, sender: info.ssi_pid });
         }
     }
+}
+
+/// It spares each SIGCHLD, of which a tracer gets thousands, a look at `/proc`.
+#[allow(unsafe_code)]
+fn is_one_for_the_command_pending() -> bool {
+    let mut raw = *SigSet::empty().as_ref();
+    // SAFETY: `raw` is an initialised set, before the call and after it.
+    let pending = unsafe {
+        libc::sigpending(&raw mut raw);
+        SigSet::from_sigset_t_unchecked(raw)
+    };
+    STOPPING.into_iter().chain(PASSED_ON).any(|signal| pending.contains(signal))
 }
 
 /// nix has no names for the real-time signals.

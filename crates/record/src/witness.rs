@@ -12,35 +12,48 @@
 use crate::proc;
 use nix::sys::signal::Signal;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 /// Without a process, no signal counts as one to the group.
 #[derive(Default)]
 pub(crate) struct Witness {
     process: Option<Idle>,
-    /// The signals that earlier processes got and that have not been asked about, a bit for each from 1.
+    /// The signals that earlier processes got, a bit for each from 1.
     seen: u64,
 }
 
 impl Witness {
-    /// The calling thread must have the signals blocked, here and in [`take`](Self::take).
+    /// The calling thread must have the signals blocked, here and in each later call.
     pub fn start() -> Self {
         Self { process: Idle::start(), seen: 0 }
     }
 
-    /// Whether the group was sent `signal`, which Calor has just received.
-    pub fn take(&mut self, signal: Signal) -> bool {
+    /// Notes what the group has been sent. Call it before Calor reads its own copy of a signal.
+    pub fn look(&mut self) {
         // A pending signal cannot be cleared from outside, so a new process takes over.
         if let Some(old) = self.process.take_if(|process| process.pending() != 0) {
             self.process = Idle::start();
             self.seen |= old.pending();
         }
-        let bit = 1 << (signal as i32 - 1);
-        let was_seen = self.seen & bit != 0;
-        self.seen &= !bit;
-        was_seen
     }
 
-    /// Call it when Calor has no signal left. What remains was sent to the witness, and not to the group.
+    /// Whether the `signal` that Calor has just read is the group's. `timeout` and systemd signal one process and
+    /// then all, so one that reaches the group within `patience` counts too. It stays noted, for Calor's copy.
+    pub fn take(&mut self, signal: Signal, patience: Duration) -> bool {
+        let (bit, start) = (1 << (signal as i32 - 1), Instant::now());
+        if self.seen & bit != 0 {
+            self.seen &= !bit;
+            return true;
+        }
+        self.look();
+        while self.seen & bit == 0 && self.process.is_some() && start.elapsed() < patience {
+            std::thread::sleep(Duration::from_millis(1));
+            self.look();
+        }
+        self.seen & bit != 0
+    }
+
+    /// Call it when Calor has no signal left, so that the next one is judged by itself.
     pub fn forget(&mut self) {
         self.seen = 0;
     }

@@ -7,6 +7,7 @@ use crate::{assert_within_a_tenth, event, line, link_flags, run, weight, with_ca
 fn a_heap_profile_has_the_leak_at_its_whole_stack_and_opens_everywhere() {
     let lab = with_cases();
     let path = run(&lab, "profile_heap");
+    assert_eq!(lab.run(&format!("stat -c %a {path}")).0, "600\n");
     let leak = format!("main;profile_heap;{}leak", "nest;".repeat(51));
     let leaked = event(&lab, &path, "leaked-bytes");
     assert_within_a_tenth(&leaked, &leak, 2_000_000);

@@ -1,4 +1,4 @@
-use super::{command_of, lab_for_all_modes, read, write};
+use super::{command_of, lab_for_all_modes, mode, read, write};
 use crate::lab::{Lab, Running, assert_one_line_failure, skipped_unless, text};
 use std::process::Stdio;
 
@@ -20,6 +20,24 @@ fn recording_twice_keeps_the_first_profile() {
         assert_eq!([command_of(&lab, &format!("{file}.old")), command_of(&lab, file)], ["true 2", "true 3"]);
     }
     assert_eq!(lab.run("ls -A").0.lines().filter(|name| name.starts_with('.')).count(), 0);
+}
+
+#[test]
+fn a_flight_recorder_keeps_the_output_before_and_spares_other_files() {
+    let lab = Lab::new();
+    let order =
+        |words: &str| format!("calor record --name harm-flight-{} --control {words}", std::process::id());
+    write(&lab, "s.py", "mine");
+    lab.run(&order("prepare --backtrack sleep 60"));
+    lab.run(&order("output"));
+    let first = read(&lab, "profile.calor");
+    lab.run(&order("output"));
+    let (refused, spared) = (lab.output(&order("output -o s.py")), read(&lab, "s.py"));
+    lab.run(&order("output -o s.py --force"));
+    lab.run(&order("stop"));
+    assert_one_line_failure(&refused, "s.py is not a profile");
+    assert_eq!((&*spared, &*command_of(&lab, "s.py")), (&b"mine"[..], "sleep 60"));
+    assert_eq!((read(&lab, "profile.calor.old"), mode(&lab, "profile.calor")), (first, 0o600));
 }
 
 #[test]

@@ -14,6 +14,7 @@ fn what_is_recorded_is_for_its_owner_alone() {
         "record -z -o x.data",
         "record --delay-unwind -o late",
         "record --heap -o heap --html heap-page",
+        "record --every 1",
         "hotspot -g -o hot",
         "hotspot --package",
         "stat -o counts --logpath log",
@@ -46,11 +47,17 @@ fn credentials_reach_the_command_and_no_file() {
             assert_eq!(stored.run.command.join(" "), MASKED);
         }
     }
+    lab.run(&format!("calor record --every 1 -- {GIVEN}"));
+    let interval = lab.run("sh -c 'ls profiles/*.calor'").0;
+    let stored = calor_store::read(&read(&lab, interval.lines().next().unwrap())[..]).unwrap();
+    assert_eq!(stored.run.command.join(" "), MASKED);
     lab.run(&format!("calor stat -o counts -- {GIVEN}"));
     assert!(text(&read(&lab, "counts")).contains(MASKED));
 
     write(&lab, "other.txt", &format!("# cmdline : {GIVEN}\n{SCRIPT}"));
     assert_eq!(command_of(&lab, "other.txt"), MASKED);
+    let page = lab.run("calor report --html other.txt").0;
+    assert!(page.contains("--password=***") && !page.contains("hunter2"));
 }
 
 /// What `perf script` prints of a sample with a named and a nameless kernel frame.
@@ -62,13 +69,19 @@ const SCRIPT: &str = "dd 7 [000] 1.000000: 1000 cpu-clock:
 
 ";
 
-/// Whether `bytes` hold the upper half of `address` and the 20 bits below, in hex or as a word.
+/// Whether `bytes` hold the upper half of `address` and the 20 bits below, in hex, in decimal or as a word.
 fn has_address(bytes: &[u8], address: u64) -> bool {
-    let (digits, word) = (format!("{:x}", address >> 12), address.to_le_bytes());
-    text(bytes).contains(&digits) || bytes.windows(6).any(|part| part == &word[2..])
+    let (spellings, word) =
+        ([format!("{:x}", address >> 12), (address / 10_000).to_string()], address.to_le_bytes());
+    spellings.iter().any(|digits| text(bytes).contains(digits))
+        || bytes.windows(6).any(|part| part == &word[2..])
 }
 
 fn assert_exports_lack(lab: &Lab, input: &str, address: u64) {
+    for form in ["--html", "--json", "--proto"] {
+        succeed(&mut lab.as_anyone(&format!("calor report {form} -i {input} -o exported")));
+        assert!(!has_address(&read(lab, "exported"), address), "{form}");
+    }
     for format in ["folded", "pprof", "firefox", "speedscope", "perf-script", "perf-data", "sqlite"] {
         succeed(&mut lab.as_anyone(&format!("calor export --format {format} -i {input} -o exported")));
         assert!(!has_address(&read(lab, "exported"), address), "{format}");
