@@ -27,6 +27,8 @@ pub struct Flaw {
 pub enum Reason {
     /// Its recorder never wrote the end.
     Unfinished,
+    /// A part of its file could not be read.
+    Damaged,
     /// A signal with this number ended its command.
     Killed(i32),
     /// Its command had a shell's status for one that cannot be found or run.
@@ -56,6 +58,7 @@ impl fmt::Display for Flaw {
         write!(out, "{} is no evidence: ", self.run)?;
         match &self.reason {
             Reason::Unfinished => write!(out, "its recording was not finished"),
+            Reason::Damaged => write!(out, "its file is damaged or cut short, so samples are missing"),
             Reason::Killed(signal) => write!(out, "its command was killed by signal {signal}"),
             Reason::NotRun(status) => write!(out, "its command could not be found or run (status {status})"),
             Reason::Failed { status, expected } => {
@@ -96,6 +99,8 @@ impl Sides<'_> {
         let facts = &run.facts;
         if !facts.finished {
             return Some(Reason::Unfinished);
+        } else if run.is_damaged {
+            return Some(Reason::Damaged);
         }
         if let Some(status) = facts.exit_status {
             match signal_of(status) {

@@ -7,6 +7,7 @@
 //! The functions share one chance of a false alarm by the weighted Bonferroni rule. Each gets a part in
 //! proportion to its weight on both sides together, so thousands of tiny ones take little from those that matter.
 
+use super::names::is_entry_point;
 use super::noise::{Interval, Noise, Test, intersection, mean};
 use super::run::{Costs, Kind, Place, Sum};
 use super::speed::Speeds;
@@ -28,6 +29,10 @@ const KERNEL_ALLOWANCE: f64 = 0.25;
 const LEFT_OVER: f64 = 0.05;
 /// Changes that are this close in size are taken for one change, seen from several callers.
 const SAME_CHANGE: f64 = 0.9;
+/// Down a long chain of callers, as an event loop has, each passes on a little less of a change. It is still the
+/// same one while each step keeps `SAME_STEP` of it, down to `SAME_CHAIN` of the largest.
+const SAME_STEP: f64 = 0.95;
+const SAME_CHAIN: f64 = 0.75;
 
 /// One weight of a function in the runs that have it.
 #[derive(Default)]
@@ -185,7 +190,7 @@ pub(super) fn judge(sides: &Sides<'_>, event: &Event, chance_scale: f64) -> (Vec
     own.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
 
     let is_caller = |function: &Function| function.with_callees.pooled() > function.own.pooled();
-    let callers = || functions.iter().filter(|(_, function)| is_caller(function));
+    let callers = || functions.iter().filter(|(name, function)| is_caller(function) && !is_entry_point(name));
     let all_callers: f64 = callers().map(|(_, function)| function.with_callees.pooled()).sum();
     // A stack that is cut is missing from the weights of its outer callers.
     let cut = of_costs(&|costs| costs.weight_under(CUT));
@@ -210,8 +215,10 @@ fn most_telling_first(mut changes: Vec<(Change, Place)>) -> Vec<Change> {
     changes.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let mut rest = &mut changes[..];
     while let Some(largest) = rest.first().map(size) {
-        let length = rest.partition_point(|change| size(change) >= SAME_CHANGE * largest);
-        let (equals, smaller) = rest.split_at_mut(length.max(1));
+        let floor =
+            |previous: f64| (SAME_STEP * previous).max(SAME_CHAIN * largest).min(SAME_CHANGE * largest);
+        let followers = rest.windows(2).take_while(|pair| size(&pair[1]) >= floor(size(&pair[0]))).count();
+        let (equals, smaller) = rest.split_at_mut(1 + followers);
         equals.sort_by_key(|&(_, place)| std::cmp::Reverse(place));
         rest = smaller;
     }

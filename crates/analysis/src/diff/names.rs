@@ -51,3 +51,29 @@ fn without_copy_suffix(name: &str) -> &str {
     }
     &name[..end]
 }
+
+/// Whether a function is the C library's or Go's start of every program or thread. Its change is the total's.
+pub(super) fn is_entry_point(name: &str) -> bool {
+    const ENTRY_POINTS: [&str; 12] = [
+        "_start",
+        "__libc_start_main",
+        "__libc_start_main_impl",
+        "__libc_start_call_main",
+        "start_thread",
+        "clone",
+        "__clone",
+        "clone3",
+        "__clone3",
+        "runtime.main",
+        "runtime.goexit",
+        "runtime.goexit.abi0",
+    ];
+    ENTRY_POINTS.contains(&name)
+}
+
+/// Whether a function is of Go's runtime or of the standard library of Rust or C++, which are linked into the program.
+pub(super) fn is_linked_library(name: &str) -> bool {
+    const PREFIXES: [&str; 7] =
+        ["runtime.", "internal/", "std::", "core::", "alloc::", "hashbrown::", "__gnu_cxx::"];
+    PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix))
+}

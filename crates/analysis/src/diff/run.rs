@@ -1,6 +1,6 @@
 //! What a comparison needs of one run. It is far smaller than the run's profile.
 
-use super::names::{is_same_event, plain_name, stable_name};
+use super::names::{is_linked_library, is_same_event, plain_name, stable_name};
 use crate::WALL;
 use calor_profile::{Category, Event, EventId, FrameId, Id, ModuleKind, OFF_CPU, Profile, Unit, Unsampled};
 use rustc_hash::FxHashMap;
@@ -27,6 +27,7 @@ pub struct Run {
     pub(super) facts: calor_profile::Run,
     /// How many were lost or throttled.
     pub(super) missed: u64,
+    pub(super) is_damaged: bool,
     pub(super) events: Vec<Costs>,
 }
 
@@ -124,13 +125,14 @@ enum Origin {
 }
 
 impl Origin {
-    fn of(profile: &Profile, frame: FrameId) -> Self {
+    fn of(profile: &Profile, frame: FrameId, name: &str) -> Self {
         let path = &profile.modules[profile.frames[frame].module].path;
         let is_installed = ["/lib", "/usr/lib", "/system/", "["].iter().any(|start| path.starts_with(start));
         match profile.category(frame) {
             category if category.is_script() => Self::Script,
             Category::Kernel | Category::Builtin | Category::Runtime | Category::Gc => Self::System,
             Category::Library if is_installed => Self::System,
+            _ if is_linked_library(name) => Self::System,
             _ => Self::Program,
         }
     }
@@ -154,6 +156,7 @@ impl Run {
             facts: profile.run.clone(),
             samples: profile.samples.iter().map(|sample| u64::from(sample.count)).sum(),
             missed: profile.account.lost_samples.saturating_add(profile.account.throttled_samples),
+            is_damaged: profile.account.damaged,
             events,
             ..Self::default()
         };
@@ -221,7 +224,8 @@ impl NameTree {
             for location in &profile.frames[stack.frame].locations {
                 let (caller, name) = (node, name_of_function[location.function.index()]);
                 node = *callees.entry((caller, name)).or_insert_with(|| {
-                    let (origin, depth) = (Origin::of(profile, stack.frame), nodes[caller].place.depth + 1);
+                    let origin = Origin::of(profile, stack.frame, &names[name]);
+                    let depth = nodes[caller].place.depth + 1;
                     nodes.push(NameNode {
                         name,
                         caller,

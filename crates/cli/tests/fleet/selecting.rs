@@ -56,7 +56,15 @@ fn diff_compares_two_selections_and_says_when_they_differ_in_size() {
     let sides = format!("'{url}?label=release=1' '{url}?label=release=2'");
     let (from_server, said) = lab.run(&format!("calor diff --json {sides} --label host=a --label host=c"));
     assert!(!said.contains("--per-minute"), "{said}");
-    assert_eq!(from_server, lab.run("calor diff --json a c").0);
+    // A selection is never cut short, which `--work` says of files. Each reason starts with its input's name.
+    let without_names = |json: &str| {
+        let mut found: serde_json::Value = serde_json::from_str(json).unwrap();
+        for flaw in found["no_evidence"].as_array_mut().unwrap() {
+            *flaw = flaw.as_str().unwrap().split_once(" is no evidence").unwrap().1.into();
+        }
+        found
+    };
+    assert_eq!(without_names(&from_server), without_names(&lab.run("calor diff --json --work 1,1 a c").0));
     assert!(
         lab.run(&format!("calor diff {sides}"))
             .1

@@ -1,7 +1,9 @@
 //! `calor compare`
 
+mod descendants;
 mod process;
 mod runner;
+mod shell;
 mod usage;
 
 pub use usage::Usage;
@@ -158,8 +160,15 @@ impl Series<'_> {
             ended.show_output();
             say(&format!("warning: both commands exit with status {status}, and are compared all the same"));
         }
-        for note in &profile.account.notes {
-            say(&format!("warning: {note}"));
+        let notes = [0, 1].map(|side| &both[side].profile.account.notes);
+        for (side, name) in SIDES.into_iter().enumerate() {
+            for note in notes[side] {
+                if !notes[1 - side].contains(note) {
+                    say(&format!("warning about the command {name}: {note}"));
+                } else if side == 0 {
+                    say(&format!("warning: {note}"));
+                }
+            }
         }
         self.warm_up = both.into_iter().map(|recorded| recorded.run).collect();
         Ok(true)

@@ -1,18 +1,21 @@
 //! Runs a process with its output hidden, and notices the signals that ask `calor compare` to stop.
 
+use super::descendants::descendants;
 use calor_profile::printable;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How much of the end of a command's output is kept, to be shown if it fails.
 const KEPT_BYTES: usize = 8 << 10;
 const POLL_EVERY: Duration = Duration::from_millis(10);
+/// How long a command may take to end after an interruption, before it is killed.
+const GRACE: Duration = Duration::from_secs(5);
 /// A daemon that the command leaves behind holds its output open, and is not waited for longer than this.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -31,6 +34,8 @@ impl Interruption {
                 signal_hook::flag::register_usize(signal as i32, received.clone(), signal as usize)?;
             }
         }
+        // While SIGCHLD is ignored, the kernel throws away the status of a child.
+        signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
         Ok(Self(received))
     }
 
@@ -55,8 +60,9 @@ impl Ended {
     }
 }
 
-/// Runs a command with no input until it ends. An interruption is passed on to it as SIGTERM.
+/// Runs a command with no input until it ends, or until an interruption ends it.
 pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ended> {
+    calor_record::inherit_signals(&mut command);
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
     // It holds this process's copies of the pipe's writing end.
@@ -76,18 +82,34 @@ pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ende
         drop(closed);
     });
 
-    let mut is_told = false;
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
-        }
-        if !is_told && interruption.signal().is_some() {
-            kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM)?;
-            is_told = true;
+        } else if interruption.signal().is_some() {
+            break end(&mut child)?;
         }
         std::thread::sleep(POLL_EVERY);
     };
     on_close.recv_timeout(LAST_OUTPUT_TIMEOUT).ok();
     let output = tail.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect();
     Ok(Ended { status, output })
+}
+
+/// Ends a command and all that it has started, gently at first.
+fn end(child: &mut Child) -> io::Result<ExitStatus> {
+    let pid = Pid::from_raw(child.id() as i32);
+    let mut started = descendants(pid);
+    kill(pid, Signal::SIGTERM)?;
+    let deadline = Instant::now() + GRACE;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait()? {
+            started.iter().for_each(|process| process.signal(Signal::SIGTERM));
+            return Ok(status);
+        }
+        std::thread::sleep(POLL_EVERY);
+    }
+    started.extend(descendants(pid));
+    child.kill()?;
+    started.iter().for_each(|process| process.signal(Signal::SIGKILL));
+    child.wait()
 }

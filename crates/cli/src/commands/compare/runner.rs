@@ -2,6 +2,7 @@
 
 use super::Args;
 use super::process::{self, Ended, Interruption};
+use super::shell::words_of;
 use super::usage::Usage;
 use crate::files::{self, cannot_write};
 use anyhow::{Context, Result, bail};
@@ -9,13 +10,11 @@ use calor_analysis::diff::Run;
 use calor_binary::Locator;
 use calor_formats::Detail;
 use calor_profile::Profile;
-use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
 pub const SIDES: [&str; 2] = ["before", "after"];
-const SHELL: &str = "/bin/sh";
 
 pub struct Runner<'a> {
     args: &'a Args,
@@ -30,33 +29,6 @@ pub struct Recorded {
     pub run: Run,
     pub profile: Profile,
     pub ended: Ended,
-}
-
-/// The words of a line of shell, if it is a plain command. That needs no shell, which would be in its profile,
-/// and would not pass a signal on.
-fn plain_words(line: &OsStr) -> Option<Vec<OsString>> {
-    let is_plain = |letter: char| letter.is_alphanumeric() || " _-./,:+@%=".contains(letter);
-    let text = line.to_str().filter(|text| text.chars().all(is_plain))?;
-    let words: Vec<_> = text.split(' ').filter(|word| !word.is_empty()).collect();
-    is_program(words.first()?).then(|| words.into_iter().map(Into::into).collect())
-}
-
-fn shell_words(line: &OsStr) -> Vec<OsString> {
-    vec![SHELL.into(), "-c".into(), line.into()]
-}
-
-/// Whether a word names an executable file, and not one of the shell's own commands or an assignment.
-fn is_program(word: &str) -> bool {
-    let is_executable =
-        |path: &Path| path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok();
-    if word.contains('=') {
-        false
-    } else if word.contains('/') {
-        is_executable(Path::new(word))
-    } else {
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        std::env::split_paths(&folders).any(|folder| is_executable(&folder.join(word)))
-    }
 }
 
 impl<'a> Runner<'a> {
@@ -87,7 +59,7 @@ impl<'a> Runner<'a> {
     /// Prepares and records a run, and reads its profile. `None` if an interruption has spoilt it.
     pub fn record(&self, side: usize, name: &str, detail: Detail) -> Result<Option<Recorded>> {
         if let Some(line) = &self.args.prepare {
-            let words = plain_words(line).unwrap_or_else(|| shell_words(line));
+            let [words] = words_of([line]);
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]);
             let ended = process::run(command, self.interruption).context("cannot run --prepare")?;
@@ -130,12 +102,7 @@ impl<'a> Runner<'a> {
         if let Some(frequency) = self.args.frequency {
             command.args(["-f", &frequency.to_string()]);
         }
-        let lines = [&self.args.before, &self.args.after];
-        // A shell on one side alone would count as a change.
-        let words = match lines.map(|line| plain_words(line)) {
-            [Some(before), Some(after)] => [before, after],
-            _ => lines.map(|line| shell_words(line)),
-        };
+        let words = words_of([&self.args.before, &self.args.after]);
         command.arg("--").args(&words[side]);
         command
     }

@@ -1,6 +1,7 @@
 //! The runs of two sides, and their page.
 
 use crate::files::{self, Input, server};
+use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::diff::{Design, DiffTree, Run, Sides};
 use calor_analysis::merge;
@@ -8,6 +9,7 @@ use calor_annotate::Material;
 use calor_formats::Detail;
 use calor_profile::{Event, Profile};
 use calor_viewer::{Comparison, Page, Side};
+use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +22,26 @@ pub struct Compared {
     pub design: Design,
     /// How much work a run of each side did, if the user has said.
     pub work: Option<[f64; 2]>,
+    /// Whether there are filters, and no sample of any run passes them.
+    pub is_filtered_away: bool,
+}
+
+/// What two inputs have in common if they are one run.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    /// The start of the recording by two clocks, and its length. Copies of a file share these.
+    Recording(u64, u64, u64),
+    File(PathBuf),
+}
+
+impl Identity {
+    fn of(path: &Path, run: &calor_profile::Run) -> Self {
+        if run.started_at > 0 && run.start_ns > 0 && server::url(path).is_none() {
+            Self::Recording(run.started_at, run.start_ns, run.duration_ns)
+        } else {
+            Self::File(path.canonicalize().unwrap_or_else(|_| path.into()))
+        }
+    }
 }
 
 /// The files of a side: those that are given, and those in the folders that are given.
@@ -53,7 +75,7 @@ pub fn files_of(side: &[&Path]) -> Result<Vec<PathBuf>> {
 impl Compared {
     pub fn new(design: Design) -> Self {
         let (runs, profiles) = Default::default();
-        Self { runs, profiles, material: Material::default(), design, work: None }
+        Self { runs, profiles, material: Material::default(), design, work: None, is_filtered_away: false }
     }
 
     /// Reads both sides, and keeps their profiles at this detail.
@@ -66,12 +88,20 @@ impl Compared {
         let paths = [files_of(sides[0])?, files_of(sides[1])?];
         let is_filtered = input.filters.options() != Input::default().filters.options();
         let mut compared = Self::new(Design::Independent);
+        compared.is_filtered_away = is_filtered;
         for (side, paths) in paths.iter().enumerate() {
+            let mut seen = HashMap::new();
             for path in paths {
                 let loaded = input.read_from(&[path], kept.unwrap_or(Detail::Functions))?;
                 loaded.warn();
                 let mut profile = ManuallyDrop::into_inner(loaded.profile);
                 let name = calor_fleet::redacted(&path.to_string_lossy());
+                // A run that agrees with itself would make the machine look free of noise.
+                if let Some(same) = seen.insert(Identity::of(path, &profile.run), name.clone()) {
+                    say(&format!("warning: {name} is the same run as {same}, which counts once"));
+                    continue;
+                }
+                compared.is_filtered_away &= profile.samples.is_empty();
                 let is_selection = server::url(path).is_some();
                 if is_selection {
                     // A fleet is recorded for stretches of time by design, and not until its commands end. One

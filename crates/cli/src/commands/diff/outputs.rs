@@ -60,6 +60,9 @@ impl Outputs {
         if let (Some(flaw), Some(_)) = (report.flaws.first(), self.fail_above) {
             bail!("{flaw}");
         }
+        if compared.is_filtered_away && self.fail_above.is_some() {
+            bail!("the filters leave nothing of either side for --fail-above to judge");
+        }
         for flaw in &report.flaws {
             say(&format!("warning: {flaw}"));
         }

@@ -78,6 +78,9 @@ fn a_failure_shows_the_output_and_gives_no_verdict() {
         ),
         ("'echo broken; exit 1' true", "broken", "command before is no evidence"),
         ("true 'echo dying; kill -9 $$'", "dying", "signal 9"),
+        ("'true | cat' 'sh -c \"echo dying >&2; kill -9 \\$\\$\" | cat'", "dying", "signal 9"),
+        ("'missing | cat' true", "not found", "could not be found"),
+        ("--prepare 'false | cat' true true", "", "--prepare failed"),
         ("missing missing", "not found", "could not be found"),
         ("true 'mkdir once'", "exists", "run 1 of the command after"),
         ("--prepare 'echo unready; false' true true", "unready", "--prepare failed"),
@@ -172,4 +175,47 @@ fn wall_time_and_peak_memory_are_the_commands_own_and_not_the_recorders() {
     let recorded = calor_store::Reader::new(fs::File::open(lab.path("kept/before/0001.calor")).unwrap());
     let duration = recorded.unwrap().read_all(calor_profile::Detail::Functions).unwrap().run.duration_ns;
     assert!((100e6..duration as f64).contains(&wall), "{wall} of {duration}");
+}
+
+#[test]
+fn a_pipeline_that_head_ends_has_not_failed_and_its_line_goes_on() {
+    let lab = Lab::new();
+    lab.run("calor compare --runs 1 'yes | head -1' 'yes | head -1 &&touch went-on'");
+    assert!(lab.path("went-on").exists());
+}
+
+#[test]
+fn a_signal_ends_what_the_shell_has_started_and_a_command_that_ignores_it() {
+    for (start, options) in [("", ""), ("", "true --prepare"), ("trap \"\" TERM;", "")] {
+        let lab = Lab::new();
+        let line = format!("calor compare {options} '{start} sleep 600 & echo $! >pid; wait' true");
+        let mut running = Running(lab.sh(&line).spawn().unwrap());
+        wait_until("the command runs", || !lines(&lab, "pid").is_empty());
+        running.signal(Signal::SIGTERM);
+        assert_eq!(running.0.wait().unwrap().code(), Some(143));
+        // A zombie has no command line.
+        let command_line = format!("/proc/{}/cmdline", lines(&lab, "pid")[0]);
+        wait_until("the sleep has ended", || fs::read(&command_line).unwrap_or_default().is_empty());
+    }
+}
+
+#[test]
+fn work_that_the_command_after_leaves_running_is_named() {
+    let said = Lab::new().run("calor compare --runs 1 true 'sleep 3 &'").1;
+    assert!(said.contains("about the command after: 1 process outlived"), "{said}");
+}
+
+#[test]
+fn commands_start_with_the_signals_that_calor_was_started_with() {
+    let lab = Lab::new();
+    let show = "grep -E 'Sig(Ign|Blk)' /proc/self/status";
+    for state in ["--default-signal", "--ignore-signal=PIPE,CHLD,HUP --block-signal=USR1"] {
+        let expected = lab.run(&format!("env {state} {show}")).0.replace('\t', "    ");
+        // A plain command has no shell to change them, and one that fails has its output shown.
+        let plain = "'grep -h -e SigIgn -e SigBlk /proc/self/status missing'";
+        for arguments in [format!("{plain} true"), format!("--prepare {plain} true true")] {
+            let said = text(&lab.output(&format!("env {state} calor compare {arguments}")).stderr);
+            assert!(said.contains(&expected), "{said} lacks {expected}");
+        }
+    }
 }

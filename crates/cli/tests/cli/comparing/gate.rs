@@ -105,7 +105,7 @@ fn a_run_that_is_no_evidence_stops_the_gate_with_its_name() {
             profile.samples.iter_mut().for_each(|sample| sample.weight /= 10);
             spoil(profile);
         });
-        let output = lab.output("calor diff --fail-above 5 --before good good --after good bad");
+        let output = lab.output("calor diff --fail-above 5 --before good --after good bad");
         assert_one_line_failure(&output, cause);
         assert!(
             output.status.code() == Some(2) && text(&output.stderr).contains("bad is no evidence"),
@@ -189,8 +189,10 @@ fn one_large_block_is_no_mere_sample() {
 fn heavier_samples_give_wider_margins() {
     let lab = Lab::new();
     let margin = |count: usize| {
-        save(&lab, "run", |profile| add(profile, "cpu-clock", "other", count, 1000 * MS / count as u64));
-        let found = diff(&lab, "--before run run run --after run run run");
+        for name in ["1", "2", "3"] {
+            save(&lab, name, |profile| add(profile, "cpu-clock", "other", count, 1000 * MS / count as u64));
+        }
+        let found = diff(&lab, "--before 1 2 3 --after 1 2 3");
         let other = found["functions"].as_array().unwrap().iter().find(|it| it["name"] == "other").unwrap();
         other["interval"][1].as_f64().unwrap()
     };
@@ -263,5 +265,58 @@ fn a_little_time_that_is_left_over_in_one_run_is_no_change() {
             profile.gaps.push(Gap { event, thread, reason, weight, from: 0, to: 1000 * MS, cpu: NO_CPU });
         });
         assert_eq!(significant(&diff(&lab, "plain left-over")["functions"]), expected);
+    }
+}
+
+#[test]
+fn a_run_that_is_given_twice_counts_once() {
+    let lab = Lab::new();
+    for (name, start, extra) in [("a", 1, 0), ("copy-of-a", 1, 0), ("b", 2, 300)] {
+        save(&lab, name, |profile| {
+            (profile.run.started_at, profile.run.start_ns) = (start, start * MS);
+            add(profile, "cpu-clock", "compute", extra, MS);
+        });
+    }
+    write(&lab, "c/1", "main 10000\n");
+    write(&lab, "d/1", "main 13000\n");
+    lab.setup("ln -s 1 d/latest");
+    for sides in ["--before a copy-of-a --after b b", "--before c c/1 --after d"] {
+        let found = diff(&lab, sides);
+        assert!(found["runs"]["before"] == 1 && found["runs"]["after"] == 1, "{found}");
+        assert_eq!(found["total"]["verdict"], "cannot tell", "{found}");
+    }
+}
+
+#[test]
+fn a_filter_that_keeps_nothing_of_either_side_does_not_pass_the_gate() {
+    let lab = Lab::new();
+    save(&lab, "plain", |_| {});
+    save(&lab, "more", |profile| add(profile, "cpu-clock", "added", 500, MS));
+    assert_eq!(status(&lab, "plain more --focus misspelt"), 2);
+    assert_eq!((status(&lab, "plain more --focus added"), status(&lab, "more plain --focus added")), (1, 0));
+}
+
+#[test]
+fn a_file_with_a_damaged_middle_or_a_cut_line_is_no_evidence_even_after_conversion() {
+    let lab = Lab::new();
+    let mut writer = calor_store::Writer::new(File::create(lab.path("whole")).unwrap()).unwrap();
+    for _ in 0..3 {
+        writer.append(&good_run()).unwrap();
+    }
+    let mut bytes = std::fs::read(lab.path("whole")).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 0xff;
+    std::fs::write(lab.path("damaged"), bytes).unwrap();
+    lab.run("calor export damaged --format perf-data -o converted");
+    write(&lab, "stacks", "main;a 500\nmain;b 500\n");
+    write(&lab, "cut", "main;a 500\nmain;");
+    write(&lab, "no-line-end", "main;a 500\nmain;b 500");
+
+    assert_eq!((status(&lab, "whole whole"), status(&lab, "stacks no-line-end")), (0, 0));
+    for (good, bad) in [("whole", "damaged"), ("whole", "converted"), ("stacks", "cut")] {
+        let output = lab.output(&format!("calor diff --fail-above 5 {good} {bad}"));
+        let said = text(&output.stderr);
+        assert_eq!(output.status.code(), Some(2), "{said}");
+        assert!(said.contains(&format!("{bad} is no evidence: its file is damaged")), "{said}");
     }
 }

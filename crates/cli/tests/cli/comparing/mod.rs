@@ -202,3 +202,31 @@ fn a_profile_that_was_recorded_over_is_not_one_of_a_folders_runs() {
     let found = diff(&lab, "a b");
     assert!(found["runs"]["before"] == 1 && found["total"]["before"] == 100.0, "{found}");
 }
+
+#[test]
+fn a_linked_runtime_comes_after_the_callers_own_and_entry_points_are_left_out() {
+    let lab = Lab::new();
+    for (stack, expected) in [
+        ("runtime.goexit;runtime.main;main.count;runtime.mapassign", ["main.count", "runtime.mapassign"]),
+        ("_start;__libc_start_main;app::rank;core::slice::sort", ["app::rank", "core::slice::sort"]),
+    ] {
+        write(&lab, "before", &format!("{stack};leaf 1000\n"));
+        write(&lab, "after", &format!("{stack};leaf 9000\n"));
+        assert_eq!(significant(&diff(&lab, "before after")["with_callees"]), expected);
+    }
+}
+
+#[test]
+fn the_innermost_comes_first_of_a_chain_in_which_each_caller_has_a_little_more_of_the_change() {
+    let lab = Lab::new();
+    let chain = ["main", "run", "poll", "read", "parse", "handler"];
+    for (side, scale) in [("before", 1), ("after", 10)] {
+        let callers = (1..chain.len()).map(|depth| format!("{} {}\n", chain[..depth].join(";"), 40 * scale));
+        write(
+            &lab,
+            side,
+            &format!("{}{};leaf {}\n", callers.collect::<String>(), chain.join(";"), 1000 * scale),
+        );
+    }
+    assert_eq!(significant(&diff(&lab, "before after")["with_callees"])[0], "handler");
+}
