@@ -24,6 +24,8 @@ use std::time::{Duration, Instant};
 /// finish its file.
 const WINDING_UP: [(Signal, Duration); 2] =
     [(Signal::SIGTERM, Duration::from_secs(3)), (Signal::SIGTERM, Duration::from_secs(300))];
+/// `timeout` and its like signal a process and then its group. Two interrupts this close are one.
+const ECHO: Duration = Duration::from_millis(500);
 /// The most that a pipe holds, unless root has allowed more.
 const FULL_PIPE: usize = 1 << 20;
 
@@ -52,7 +54,7 @@ pub fn serve() -> io::Result<u8> {
         io::stdin().lock().bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte))
     });
 
-    let mut last_sign = Instant::now();
+    let (mut last_sign, mut interrupted_at) = (Instant::now(), None::<Instant>);
     while last_sign.elapsed() < Duration::from_millis(patience) {
         let status = child.try_wait()?;
         has_ended.store(status.is_some(), Ordering::Relaxed);
@@ -62,7 +64,12 @@ pub fn serve() -> io::Result<u8> {
             return Ok(as_shell(status));
         }
         match signs.recv_timeout(TICK) {
-            Ok(INTERRUPT) if status.is_none() => kill(pid(&child), Signal::SIGINT)?,
+            Ok(INTERRUPT) if status.is_none() => match interrupted_at.replace(Instant::now()) {
+                None => kill(pid(&child), Signal::SIGINT)?,
+                // The user has no other way to reach a command that goes on after SIGINT.
+                Some(last) if last.elapsed() > ECHO => kill(pid(&child), Signal::SIGTERM)?,
+                Some(_) => {}
+            },
             Ok(_) => last_sign = Instant::now(),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,

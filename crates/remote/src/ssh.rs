@@ -2,12 +2,12 @@
 
 use crate::interrupts::{TICK, spawn_shielded};
 use crate::{Companion, GREETING, Interrupts, Job, Link, cannot_start, failure, one_line, quote};
+use calor_output::Scratch;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
-use tempfile::TempDir;
 
 /// Ends whatever the far user's start-up files print.
 const MARK: &str = "calor-output-follows";
@@ -26,7 +26,7 @@ pub struct Ssh {
     options: Vec<String>,
     host: String,
     /// Holds the socket of a connection that all calls share, so that a password is asked for once.
-    shared: Option<TempDir>,
+    shared: Option<Scratch>,
 }
 
 impl Ssh {
@@ -48,9 +48,7 @@ impl Ssh {
         }
         // A socket's path is short, and macOS's TMPDIR is long. Windows' ssh shares no connections.
         let can_share = cfg!(unix) && has("controlmaster ") && !has("controlpath ");
-        let shared = can_share
-            .then(|| tempfile::Builder::new().prefix("calor-ssh-").tempdir_in("/tmp").ok())
-            .flatten();
+        let shared = can_share.then(|| Scratch::new_in("/tmp".as_ref()).ok()).flatten();
         if let Some(folder) = &shared {
             let path = format!("-oControlPath={}/socket", folder.path().display());
             options.extend(["-oControlMaster=auto".into(), "-oControlPersist=10".into(), path]);

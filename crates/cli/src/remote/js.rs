@@ -137,7 +137,8 @@ impl App<'_> {
         say(&format!("recording {}. Ctrl-C stops.", self.bundle));
         interrupts.wait(self.inspection.duration);
         arkts::toggle(self.hdc, pid, interrupts)?;
-        let (paths, folder) = (before.wait_for_new(self.hdc, self.bundle, interrupts)?, tempfile::tempdir()?);
+        let (paths, folder) =
+            (before.wait_for_new(self.hdc, self.bundle, interrupts)?, calor_output::Scratch::new()?);
         let read = |path: &String| {
             let local = folder.path().join("thread");
             self.hdc.fetch(path, &local)?;

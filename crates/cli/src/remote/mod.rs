@@ -119,16 +119,23 @@ impl Request<'_> {
     }
 
     fn order(&self, word: Word, name: &str, wish: Wish) -> Result<u8> {
-        let allowed =
-            [&OF_LINK[..], &["control", "name"], if word == Word::Output { &["output"] } else { &[] }]
-                .concat();
+        let allowed = [
+            &OF_LINK[..],
+            &["control", "name"],
+            if word == Word::Output { &["output", "force"] } else { &[] },
+        ]
+        .concat();
         self.flags.allow_only(&allowed, &word.as_obstacle())?;
         self.flags.refuse(&["upload"], &word.as_obstacle())?;
         let tickets = Tickets::of(self.address, self.verb, name)?;
         let mut ticket = tickets.read()?.with_context(|| {
             format!("this user has prepared nothing named {name} on {} from this machine", self.address)
         })?;
+        self.flags.require(&[("force", self.flags.has("output"), "-o")])?;
         if self.flags.has("output") {
+            if let Outcome::Profile(profile) = &mut ticket.wish.result {
+                profile.force = self.flags.has("force");
+            }
             ticket.wish = Wish { output: wish.output, ..ticket.wish }.checked(false)?;
         }
         let link = self.args.connect(self.address, None)?;

@@ -171,6 +171,36 @@ fn ctrl_c_stops_the_far_recorder_and_the_profile_still_comes() {
 }
 
 #[test]
+fn a_second_ctrl_c_ends_a_command_that_goes_on_after_the_first() {
+    let Some(server) = Server::start() else { return };
+    let script = "trap 'echo >heard' INT; echo $$ >pid; while :; do sleep 0.05; done";
+    std::fs::write(server.lab.path("far/stubborn"), script).unwrap();
+    let mut near = Running(server.lab.sh("calor record -q --remote ssh://box sh stubborn").spawn().unwrap());
+    wait_for_file(&server.lab, "far/pid");
+    near.signal(Signal::SIGINT);
+    wait_until("the command hears it", || server.lab.path("far/heard").exists());
+    // Two that come closer together than this count as one.
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    near.signal(Signal::SIGINT);
+    assert_eq!(near.0.wait().unwrap().code(), Some(128 + Signal::SIGTERM as i32));
+    assert_eq!(server.lab.info()["finished"], true);
+}
+
+#[test]
+fn what_arrives_is_private_has_no_credentials_and_keeps_the_profile_before_it() {
+    let Some(server) = Server::start() else { return };
+    let lab = &server.lab;
+    for word in ["first", "--password=hunter2"] {
+        lab.run(&format!("umask 0 && calor record --remote ssh://box --html page -- true {word}"));
+    }
+    assert_eq!(lab.run("stat -c %a profile.calor profile.calor.old page").0, "600\n600\n600\n");
+    for (file, word) in [("profile.calor.old", "first"), ("profile.calor", "--password=***")] {
+        let stored = calor_store::read(std::fs::File::open(lab.path(file)).unwrap()).unwrap();
+        assert_eq!(stored.run.command, ["true", word]);
+    }
+}
+
+#[test]
 fn a_connection_that_falls_silent_ends_the_work_and_says_where_the_data_is() {
     let Some(server) = Server::start() else { return };
     let (mut near, pid) = server.start_recording("--patience 4");
