@@ -57,6 +57,9 @@ pub struct Account {
     pub lost_records: u64,
     /// Samples that the kernel withheld to keep within its interrupt budget.
     pub throttled_samples: u64,
+    /// Whether a part of its file could not be read, so that an unknown number of samples is missing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub damaged: bool,
     /// The CPU time that the recorded threads really used, where it was measured.
     pub cpu_time_ns: Option<u64>,
     /// The time under each tag, by its label, as an ArkTS file states it. Its names may not show their tags.
@@ -72,6 +75,7 @@ impl Account {
         self.lost_samples = self.lost_samples.saturating_add(other.lost_samples);
         self.lost_records = self.lost_records.saturating_add(other.lost_records);
         self.throttled_samples = self.throttled_samples.saturating_add(other.throttled_samples);
+        self.damaged |= other.damaged;
         if let Some(time) = other.cpu_time_ns {
             self.cpu_time_ns = Some(self.cpu_time_ns.unwrap_or(0).saturating_add(time));
         }
@@ -87,6 +91,12 @@ impl Account {
     pub fn state(&mut self, label: &str, time: u64) {
         let sum = self.stated_ns.entry(label.into()).or_default();
         *sum = sum.saturating_add(time);
+    }
+
+    /// Marks the file as damaged, with a note that says how.
+    pub fn note_damage(&mut self, note: &str) {
+        self.damaged = true;
+        self.note(note);
     }
 
     /// Adds a note, unless it is there already.

@@ -6,6 +6,8 @@
 #![allow(unsafe_code)]
 
 use nix::sys::signal::Signal;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::OnceLock;
 
 const LAST_SIGNAL: i32 = 64;
@@ -30,6 +32,18 @@ static BEFORE_MAIN: extern "C" fn() = note_state;
 
 extern "C" fn note_state() {
     Inherited::get();
+}
+
+/// Makes a command start with the ignored and the blocked signals that Calor was started with.
+pub fn inherit_signals(command: &mut Command) {
+    let inherited = Inherited::get();
+    // SAFETY: the closure is async-signal-safe, and runs in the child's only thread just before its exec.
+    unsafe {
+        command.pre_exec(move || {
+            Inherited { is_closed: [false; 3], ..inherited }.restore();
+            Ok(())
+        });
+    }
 }
 
 impl Inherited {

@@ -42,6 +42,7 @@ pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
 pub use error::Error;
 pub use flight::FlightPath;
 pub use folder::{Filing, Folder};
+pub use inherited::inherit_signals;
 pub use options::{CallStacks, Clock, Destination, EngineChoice, NodeAgent, Options};
 pub use plain::run;
 pub use proc::online_cpus;

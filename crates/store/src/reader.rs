@@ -90,6 +90,7 @@ impl Reader {
             }
         });
         if let Some(damage) = self.finish()? {
+            profile.account.damaged = true;
             profile.account.notes.insert(0, damage);
         }
         if !profile.run.finished {

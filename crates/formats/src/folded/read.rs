@@ -80,7 +80,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         if is_stack(&line) || line.trim().is_empty() || line.trim_start().starts_with('#') {
             take(&mut builder, number, &line).map_err(|cause| lines::at(number, cause))?;
         } else {
-            builder.profile.account.note(&lines::cut_short(number, "That line is left out."));
+            builder.profile.account.note_damage(&lines::cut_short(number, "That line is left out."));
         }
     }
     if let (count @ 1.., first) = suspect_comments {

@@ -72,7 +72,11 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         Ok(())
     })?;
     if let Some((number, problem)) = broken {
-        reader.builder.profile.account.note(&format!("The last line, {number}, is left out: {problem}."));
+        reader
+            .builder
+            .profile
+            .account
+            .note_damage(&format!("The last line, {number}, is left out: {problem}."));
     }
     reader.finish()
 }
