@@ -5,6 +5,7 @@
 //! of a profile what must not be shared.
 
 mod credentials;
+mod fields;
 mod file;
 mod kind;
 mod output;

@@ -12,6 +12,7 @@ pub const KERNEL_OFFSET_MASK: u64 = 0xfff;
 pub fn redact(profile: &mut Profile) {
     profile.run.command = mask_credentials(&profile.run.command);
     hide_kernel_addresses(profile);
+    crate::fields::hide_kernel_addresses(profile);
 }
 
 /// Other tools' files also have kernel addresses in modules of no known kind. On a 32-bit machine only the

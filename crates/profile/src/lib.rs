@@ -23,7 +23,7 @@ mod totals;
 
 pub use category::Category;
 pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
-pub use fields::{Fields, Tracepoint};
+pub use fields::{Declaration, Fields, Shape, Tracepoint};
 pub use gap::{Gap, Unsampled, portion};
 pub use marker::{Marker, MarkerKind};
 pub use run::{Account, Event, Run, Thread, Unit};

@@ -9,6 +9,7 @@ mod exports;
 mod filters;
 mod firefox;
 mod inputs;
+mod kernel_addresses;
 #[allow(dead_code)]
 #[path = "../cli/lab.rs"]
 mod lab;

@@ -190,5 +190,5 @@ fn simpleperfs_fields_are_read() {
     let file = format!("'{folder}/perf-data/simpleperf-perf_with_tracepoint_event_dynamic_field.data'");
     let found = exported(&desk, "kprobes:myopen", &file);
     assert_eq!(found.len(), 10);
-    assert_eq!(found[6], r#"(ffffffffa9a84150) name="/proc/modules" dfd=-100"#);
+    assert_eq!(found[6], r#"(1150) name="/proc/modules" dfd=-100"#);
 }

@@ -1,6 +1,7 @@
 //! Where a field lies in a hit's bytes.
 
 use super::expression::Value;
+use calor_profile::{Declaration, Shape};
 
 pub(super) struct Field {
     pub name: String,
@@ -9,71 +10,39 @@ pub(super) struct Field {
     pub is_text: bool,
 }
 
+/// A declaration without its words, so that it outlives the format.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
-    offset: usize,
-    size: usize,
-    shape: Shape,
-    pub is_signed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Shape {
-    Number,
-    /// Of this many items, if the declaration says. One of no size takes the rest of the hit.
-    Array(Option<usize>),
-    /// `__data_loc`: a 16-bit offset from the start of the hit, and a 16-bit length.
-    Dynamic,
-    /// `__rel_loc`: the same, with an offset from the end of this field.
-    Relative,
-}
+pub(super) struct Place(Declaration<'static>);
 
 impl Field {
-    /// Reads `field:DECLARATION; offset:N; size:N; signed:N;`.
     pub fn parse(line: &str) -> Option<Self> {
-        let (declaration, rest) = line.trim_start().strip_prefix("field:")?.split_once(';')?;
-        let number =
-            |key| rest.split(';').find_map(|part| part.trim().strip_prefix(key)?.parse::<u16>().ok());
-        let array = declaration.strip_suffix(']').and_then(|it| it.rsplit_once('['));
-        let (kind, name) = array.map_or(declaration, |(start, _)| start).rsplit_once([' ', '*'])?;
-        let shape = match array {
-            _ if kind.starts_with("__data_loc") => Shape::Dynamic,
-            _ if kind.starts_with("__rel_loc") => Shape::Relative,
-            Some((_, length)) => Shape::Array(length.parse().ok()),
-            None => Shape::Number,
-        };
-        let (offset, size) = (number("offset:")?.into(), number("size:")?.into());
+        let declared = Declaration::parse(line)?;
         Some(Self {
-            name: name.into(),
-            place: Place { offset, size, shape, is_signed: number("signed:") == Some(1) },
-            is_pointer: declaration.contains('*'),
-            is_text: kind.contains("char") && !kind.contains("unsigned"),
+            name: declared.name.into(),
+            place: Place(Declaration { name: "", kind: "", ..declared }),
+            is_pointer: declared.is_pointer(),
+            is_text: declared.is_text(),
         })
     }
 }
 
 impl Place {
+    pub fn is_signed(self) -> bool {
+        self.0.is_signed
+    }
+
     /// `None` if the hit is too short.
     pub fn value(self, hit: &[u8]) -> Option<Value<'_>> {
-        let rest = hit.get(self.offset..)?;
-        let bytes = rest.get(..self.size)?;
-        let elsewhere = |base: usize| {
-            let word = integer(bytes, false)? as usize;
-            hit.get(base + (word & 0xffff)..)?.get(..word >> 16)
-        };
-        Some(match self.shape {
-            Shape::Number => integer(bytes, self.is_signed).map_or(Value::Bytes(bytes.into()), Value::Number),
-            Shape::Array(_) => Value::Bytes(if self.size == 0 { rest } else { bytes }.into()),
-            Shape::Dynamic => Value::Bytes(elsewhere(0)?.into()),
-            Shape::Relative => Value::Bytes(elsewhere(self.offset + self.size)?.into()),
-        })
+        let bytes = &hit[self.0.range(hit)?];
+        let number = integer(bytes, self.0.is_signed).filter(|_| self.0.shape == Shape::Number);
+        Some(number.map_or(Value::Bytes(bytes.into()), Value::Number))
     }
 
     /// The place of an array's item.
     pub fn item(self, index: usize) -> Option<Self> {
-        let Shape::Array(Some(length)) = self.shape else { return None };
-        let size = self.size.checked_div(length).filter(|_| index < length)?;
-        Some(Self { offset: self.offset + index * size, size, shape: Shape::Number, ..self })
+        let Shape::Array(Some(length)) = self.0.shape else { return None };
+        let size = self.0.size.checked_div(length).filter(|_| index < length)?;
+        Some(Self(Declaration { offset: self.0.offset + index * size, size, shape: Shape::Number, ..self.0 }))
     }
 }
 

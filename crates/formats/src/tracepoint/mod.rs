@@ -55,7 +55,7 @@ impl Printer {
             let value = match field.place.value(hit) {
                 None => continue,
                 Some(Value::Number(number)) if field.is_pointer => format!("{number:#x}"),
-                Some(Value::Number(number)) if field.place.is_signed => number.to_string(),
+                Some(Value::Number(number)) if field.place.is_signed() => number.to_string(),
                 Some(Value::Number(number)) => (number as u64).to_string(),
                 Some(Value::Bytes(bytes)) if !field.is_text => format!("0x{}", hex(&bytes, "")),
                 Some(value) => value.text().unwrap_or_default(),
