@@ -113,9 +113,7 @@ impl Builder {
                 self.profile.account.note(note);
             }
             let given: Arc<str> = name.into();
-            let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
-            let name =
-                if is_mangled { calor_binary::demangle(name.as_bytes()).into() } else { given.clone() };
+            let name = demangled(name).map_or_else(|| given.clone(), Into::into);
             let function = self.profile.functions.intern(Function { module, name, named: true });
             known.insert(given, function);
             function
@@ -289,4 +287,18 @@ mod tests {
         use Unit::*;
         assert_eq!(units.map(event_unit), [Nanoseconds, Nanoseconds, Cycles, Cycles, Count]);
     }
+}
+
+/// `None` if a name needs no demangling.
+fn demangled(name: &str) -> Option<String> {
+    if name.starts_with("_Z") || name.starts_with("_R") {
+        return Some(calor_binary::demangle(name.as_bytes()));
+    }
+    // DTrace and bpftrace take Rust's older names for C++'s, which leaves their escapes and the build's hash.
+    let (_, hash) = name.rsplit_once("::h")?;
+    if hash.len() != 16 || !hash.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return None;
+    }
+    let parts: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
+    Some(calor_binary::demangle(format!("_ZN{parts}E").as_bytes())).filter(|name| !name.starts_with("_ZN"))
 }

@@ -99,3 +99,28 @@ fn a_stack_without_its_count_and_dropped_samples_are_noted() {
     desk.put("drops", desk.get("app.dtrace") + "dtrace: 12 aggregation drops on CPU 0\n");
     assert_eq!(desk.json("calor info --json drops")["lost_samples"], 12);
 }
+
+#[test]
+fn what_a_dtrace_script_prints_around_its_stacks_is_passed_over() {
+    let desk = Desk::new();
+    let stack = frames(&["app`leaf+0x10", "app`main+0x20"]);
+    desk.put("text", format!("Sampling... Hit Ctrl-C to end.\n\n{stack}{:17}\n\nRead 12 files\n", 3));
+    assert_eq!(desk.folded("text"), ["main;leaf 3"]);
+    desk.put("text", format!("\n{stack}in the middle\n{stack}{:17}\n", 3));
+    desk.assert_fails("calor report text", "line 4: neither a frame nor a count");
+}
+
+#[test]
+fn rust_names_that_were_demangled_as_cpp_lose_their_escapes_and_their_hash() {
+    let desk = Desk::new();
+    let stack = frames(&[
+        "app`_$LT$app..Job$u20$as$u20$core..ops..Drop$GT$::drop::h0123456789abcdef+0x10",
+        "app`<app::Job as app::Run>::run::hfedcba9876543210+0x20",
+        "app`app::hash",
+    ]);
+    desk.put("text", format!("\n{stack}{:17}\n", 3));
+    assert_eq!(
+        desk.folded("text"),
+        ["app::hash;<app::Job as app::Run>::run;<app::Job as core::ops::Drop>::drop 3"]
+    );
+}

@@ -103,6 +103,8 @@ impl Reader {
             _ if indent == STRING_INDENT || words.iter().all(|word| is_number(word)) => self.take_key(text),
             // A stack helper's own words for a frame, as for Java and JavaScript.
             _ if indent > 0 => self.take_frame(text),
+            // The script, or the command that it runs, prints what it likes between the entries.
+            _ if self.key.stacks.is_empty() && self.key.others.is_empty() => self.take_lone_number_as_count(),
             _ => Err(Error::Invalid(complaint("neither a frame nor a count of DTrace's", line))),
         }
     }
