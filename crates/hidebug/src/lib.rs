@@ -59,9 +59,14 @@ fn c_path(path: std::path::PathBuf) -> CString {
     c_string(path.into_os_string().into_encoded_bytes())
 }
 
-/// Does nothing unless `calor record --heap` has loaded the library. It runs before the C library has set
-/// `environ`, so it looks at the environment that the loader passes.
+/// Does nothing unless `calor record --heap` has loaded the library. It may run before glibc has set `environ`,
+/// so it looks at the environment that glibc's loader passes. musl passes nothing, and has set `environ`.
 extern "C" fn on_load(_: c_int, _: *const Text, environment: *const Text) {
+    unsafe extern "C" {
+        static environ: *const Text;
+    }
+    // SAFETY: nothing changes the variable while libraries are being loaded.
+    let environment = if cfg!(target_env = "gnu") { environment } else { unsafe { environ } };
     if environment.is_null() {
         return;
     }

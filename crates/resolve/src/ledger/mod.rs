@@ -324,7 +324,10 @@ impl Ledger {
         // A thread may also have few cycles because its CPU ran slowly, so only those with a reason are believed.
         let outside_kernel = counted / self.shortfall.coverage.max(f64::EPSILON);
         let everywhere = outside_kernel / self.shortfall.user_share.max(f64::EPSILON);
-        let shared = take(((outside_kernel - counted) as u64).saturating_sub(self.sums.shared));
+        // An event that has hardly had a counter has no samples to estimate from.
+        let is_starved = self.sums.sampled == 0 && self.shortfall.coverage < 1.0;
+        let estimate = ((outside_kernel - counted) as u64).saturating_sub(self.sums.shared);
+        let shared = take(if is_starved { u64::MAX } else { estimate });
         let system = take(((everywhere - outside_kernel) as u64).saturating_sub(self.sums.system));
         self.sums.shared += shared;
         self.sums.system += system;
