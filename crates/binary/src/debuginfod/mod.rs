@@ -7,12 +7,15 @@ pub(crate) use cache::Cache;
 pub use wanted::modules_worth_fetching;
 
 use crate::{Binary, Elf, Locator};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
+use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderName, HeaderValue};
 use url::Url;
 
@@ -157,8 +160,14 @@ impl Debuginfod {
                 return Ok(Outcome::Cancelled);
             }
         }
-        if !Elf::open(draft.path()).is_ok_and(|elf| elf.build_id() == build_id) {
-            let cause = format!("its file for the build id {id} has another, and was refused");
+        let fault = match Elf::open(draft.path()) {
+            Ok(elf) if elf.build_id() == build_id => None,
+            Ok(_) => Some("has another"),
+            // A proxy's login page, for one.
+            Err(_) => Some("is no whole ELF file"),
+        };
+        if let Some(fault) = fault {
+            let cause = format!("its file for the build id {id} {fault}, and was refused");
             return Err(io::Error::other(cause).into());
         }
         self.cache.keep(draft, build_id)?;
@@ -182,6 +191,11 @@ impl Debuginfod {
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
+        if let Some(value) = authorization(url)
+            && self.headers.iter().all(|(name, _)| name != AUTHORIZATION)
+        {
+            request = request.header(AUTHORIZATION, value);
+        }
         match request.call() {
             Err(ureq::Error::StatusCode(404)) => Ok(None),
             Err(cause) => Err(cause),
@@ -194,6 +208,13 @@ impl Debuginfod {
 }
 
 type Content = (Box<dyn Read>, Option<u64>);
+
+/// The header for a URL's user and password. ureq would send them with their escapes, such as `%40` for `@`.
+fn authorization(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok().filter(|url| !url.username().is_empty() || url.password().is_some())?;
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    Some(format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
+}
 
 fn new_agent() -> ureq::Agent {
     let seconds = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse::<i64>().ok()).unwrap_or(90);

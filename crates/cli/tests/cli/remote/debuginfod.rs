@@ -82,7 +82,7 @@ fn a_company_server_has_its_own_authority_and_wants_a_header() {
           $new -subj /CN=ca -keyout ca.key -out ca.pem
           $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
-          echo sesame >token; printf '\r\nsesame\r\n  Authorization: Bearer sesame \r\n' >headers; chmod a+r *",
+          echo Bearer sesame >token; printf '\r\nsesame\r\n  Authorization: Bearer sesame \r\n' >headers; chmod a+r *",
     );
     let (_server, host) = serve(&lab, "store server.pem server.key");
     let variables = format!("DEBUGINFOD_URLS=https://{host}");
@@ -91,6 +91,19 @@ fn a_company_server_has_its_own_authority_and_wants_a_header() {
     assert!(record(&lab, &variables).contains("DEBUGINFOD_HEADERS_FILE names") && !is_named(&lab));
     let said = record(&lab, &format!("{variables} DEBUGINFOD_HEADERS_FILE=headers"));
     assert!(is_named(&lab) && said.contains("Line 2 of") && !said.contains("sesame"), "{said}");
+}
+
+#[test]
+fn a_password_in_a_url_is_sent_without_its_escapes_and_a_login_page_is_refused() {
+    let (lab, path) = lab();
+    lab.setup(&format!(
+        "echo Basic $(printf ann:p@ss | base64) >token; mkdir -p $(dirname store/proxy{path})
+         echo '<html>' >store/proxy{path}; chmod -R a+rX ."
+    ));
+    let (_server, host) = serve(&lab, "store");
+    let said =
+        record(&lab, &format!("'DEBUGINFOD_URLS=http://ann:p%40ss@{host}/proxy http://ann:p%40ss@{host}'"));
+    assert!(is_named(&lab) && said.contains("is no whole ELF file") && !said.contains("p%40ss"), "{said}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 """debuginfod_server.py FOLDER [CERTIFICATE KEY]: serves FOLDER/buildid/ID/debuginfo on loopback, on the port in `port`.
 
-Each request's path goes to the file `requests`. If there is a file `token`, a request needs that as its bearer token.
+Each request's path goes to the file `requests`. If there is a file `token`, a request needs that as its Authorization.
 While there is a file `stall`, no request is answered.
 """
 import functools
@@ -17,7 +17,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             print(self.path, file=log)
         while os.path.exists("stall"):
             time.sleep(0.05)
-        if os.path.exists("token") and self.headers["Authorization"] != f"Bearer {open('token').read().strip()}":
+        if os.path.exists("token") and self.headers["Authorization"] != open("token").read().strip():
             self.send_error(401)
         else:
             super().do_GET()
