@@ -11,7 +11,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     build_library("agent.node", &["agent/agent.c", "-pthread"])?;
     // Binding on first use would call the loader in a child of vfork.
-    build_library("preload.so", &["agent/preload.c", "agent/launchers.c", "-ldl", "-Wl,-z,now"])?;
+    let binding = "-Wl,-z,now";
+    // Before glibc 2.34, the real `pthread_create` is there to be found only if libpthread is loaded.
+    let libraries = ["-Wl,--no-as-needed", "-ldl", "-lpthread"];
+    build_library(
+        "preload.so",
+        &[&["agent/preload.c", "agent/launchers.c", binding], &libraries[..]].concat(),
+    )?;
     Ok(cc::Build::new().file("agent/launchers.c").try_compile("launchers")?)
 }
 

@@ -22,6 +22,18 @@ function start(folder, atEnd) {
   return true;
 }
 
+/** @type {string | undefined} */
+let knownFolder;
+
+/**
+ * Node is given this script as /proc/self/fd/N, and with --preserve-symlinks it knows no other name.
+ * @returns {string}
+ */
+function ownFolder() {
+  if (!knownFolder) knownFolder = require("path").dirname(require("fs").realpathSync(__filename));
+  return knownFolder;
+}
+
 /**
  * V8's list of the code that exists leaves out the code of a loop that was optimised while it ran, which is often
  * the hottest. Turning coverage on and off has all optimised code made again, and so logged. It would also end a
@@ -41,7 +53,7 @@ let workerSession;
  */
 function followWorkers(methods) {
   const session = new (require("inspector").Session)();
-  const expression = `(${start})(${JSON.stringify(__dirname)})`;
+  const expression = `(${start})(${JSON.stringify(ownFolder())})`;
   const calls = [{ method: "Runtime.evaluate", params: { expression, silent: true } }, ...methods.map((method) => ({ method }))];
   session.connect();
   session.on("NodeWorker.attachedToWorker", ({ params: { sessionId } }) => {
@@ -70,7 +82,7 @@ function onFirstWorker() {
  * @returns {boolean}
  */
 function attach() {
-  if (!start(__dirname, leaveWorkers)) return false;
+  if (!start(ownFolder(), leaveWorkers)) return false;
   const session = followWorkers(FORGET_OPTIMISED);
   for (const method of FORGET_OPTIMISED) session.post(method);
   return true;
@@ -79,7 +91,7 @@ function attach() {
 delete require.cache[__filename];
 module.exports = { attach };
 try {
-  const isStarted = module.isPreloading && start(__dirname, leaveWorkers);
+  const isStarted = module.isPreloading && start(ownFolder(), leaveWorkers);
   if (isStarted && require("worker_threads").isMainThread) process.once("worker", onFirstWorker);
 } catch {
   // The program must run as it would have. Calor says that its functions have no names.

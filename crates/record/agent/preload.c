@@ -7,7 +7,10 @@
    1. Before main, it takes itself out of LD_PRELOAD.
    2. In Node, it adds --require to the one reading of NODE_OPTIONS from which Node takes its options.
    3. At an exec of Node or of a launcher (launchers.c), it names itself again, if the recording is still on and
-      the library is within reach. */
+      the library is within reach.
+
+   Each worker obeys that --require again, and fails if the file has gone. So the option names a descriptor, which
+   is turned to /dev/null before a thread starts that could not use the agent. */
 #define _GNU_SOURCE
 #include "launchers.h"
 
@@ -15,7 +18,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +42,10 @@ static struct stat library_file;
 static int is_everywhere;
 /* What the first reading of NODE_OPTIONS gives. */
 static char *node_options;
+/* The option that was added to it, or an empty string. */
+static char require_option[48];
+/* The descriptor that it names, for as long as it is the agent's script. */
+static atomic_int script = -1;
 
 static int open_beside_library(const char *name) {
     size_t folder_length = strrchr(library, '/') + 1 - library;
@@ -45,8 +54,8 @@ static int open_beside_library(const char *name) {
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-/* Keeps the folder from being removed for as long as this process lives, because each worker that Node starts
-   loads the agent again. A mapping holds the lock, so the program sees no descriptor of Calor's. */
+/* Keeps the folder from being removed for as long as this process lives, because a worker may be in the middle
+   of loading the agent. A mapping holds the lock, so the program sees no descriptor for it. */
 static int hold_folder(void) {
     int lock = open_beside_library("calor.lock");
     if (lock < 0) return 0;
@@ -111,13 +120,55 @@ static int may_set_node_options(const char *path) {
 /* Under these options Node may refuse to load the agent, and then does not start: the permission model, a
    policy, a file of further options, and a snapshot. */
 static int restricts_loading(const char *options) {
-    static const char *const PARTS[] = {"permission", "policy", "config-file", "config_file", "snapshot"};
+    static const char *const PARTS[] = {
+        "permission",     "policy",         "config-file",   "config_file",
+        "build-snapshot", "build_snapshot", "snapshot-blob", "snapshot_blob",
+    };
     for (const char *option = options; (option = strstr(option, "--")); option += 2) {
         size_t length = strcspn(option, " =");
         for (size_t index = 0; index < sizeof PARTS / sizeof *PARTS; index++)
             if (memmem(option, length, PARTS[index], strlen(PARTS[index]))) return 1;
     }
     return 0;
+}
+
+/* Whether the script in the folder is the file that `descriptor` has open, and can be read. */
+static int is_script_in_place(int descriptor) {
+    int file = open_beside_library("agent.js");
+    if (file < 0) return 0;
+    struct stat there, held;
+    int is_same = !fstat(file, &there) && !fstat(descriptor, &held) && there.st_dev == held.st_dev &&
+                  there.st_ino == held.st_ino;
+    close(file);
+    return is_same;
+}
+
+/* Opens the script under a high number, so that the program's own files get the numbers that they would have had.
+   Returns 0 if `path` would not lead to it, as where there is no /proc. */
+static int open_script(char *path, size_t room) {
+    enum { HIGH = 255 };
+    int file = open_beside_library("agent.js");
+    if (file < 0) return 0;
+    int high = fcntl(file, F_DUPFD_CLOEXEC, HIGH);
+    if (high >= 0) close(file), file = high;
+    snprintf(path, room, "/proc/self/fd/%d", file);
+    if (access(path, R_OK)) {
+        close(file);
+        return 0;
+    }
+    script = file;
+    return 1;
+}
+
+/* Gives later workers an empty script if the agent is of no more use, or has been deleted. */
+static void retire_unusable_script(void) {
+    int descriptor = script;
+    if (descriptor < 0 || (is_recording() && is_script_in_place(descriptor))) return;
+    int empty = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (empty < 0) return;
+    dup3(empty, descriptor, O_CLOEXEC);
+    close(empty);
+    script = -1;
 }
 
 static void prepare_node_options(char **arguments) {
@@ -130,10 +181,10 @@ static void prepare_node_options(char **arguments) {
         const char *equals = strchr(*argument, '=');
         if (is_env_file && may_set_node_options(equals ? equals + 1 : argument[1])) return;
     }
-    /* Calor chooses a folder whose path needs no quotes. */
-    int folder_length = strrchr(library, '/') - library;
-    if (asprintf(&node_options, "--require %.*s/agent.js %s", folder_length, library, own ? own : "") < 0)
-        node_options = NULL;
+    char path[32];
+    if (!open_script(path, sizeof path)) return;
+    snprintf(require_option, sizeof require_option, "--require=%s", path);
+    if (asprintf(&node_options, "%s %s", require_option, own ? own : "") < 0) node_options = NULL;
 }
 
 EXPORT char *getenv(const char *name) {
@@ -157,7 +208,9 @@ EXPORT const char *__asan_default_options(void) {
 typedef int exec_function(const char *, char *const[], char *const[]);
 typedef int spawn_function(pid_t *, const char *, const posix_spawn_file_actions_t *, const posix_spawnattr_t *,
                            char *const[], char *const[]);
+typedef int thread_function(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 /* The functions that are replaced. The second of each pair searches PATH. */
+static thread_function *real_pthread_create;
 static exec_function *real_exec[2];
 static spawn_function *real_spawn[2];
 
@@ -174,6 +227,7 @@ static spawn_function *find_spawn(const char *name) {
 /* The constructor of another library may start a program before this one's has run. */
 static void find_real_functions(void) {
     if (real_exec[0]) return;
+    real_pthread_create = dlsym(RTLD_NEXT, "pthread_create");
     real_spawn[0] = find_spawn("posix_spawn");
     real_spawn[1] = find_spawn("posix_spawnp");
     real_exec[1] = dlsym(RTLD_NEXT, "execvpe");
@@ -193,6 +247,14 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
         library[0] = '\0';
     }
     errno = error;
+}
+
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *), void *argument) {
+    int error = errno;
+    find_real_functions();
+    retire_unusable_script();
+    errno = error;
+    return real_pthread_create(thread, attributes, routine, argument);
 }
 
 /* One call of an exec or spawn function, but for its environment. */
@@ -220,7 +282,7 @@ static int is_wanted_in(const struct launch *launch) {
 }
 
 /* It may run in a child of vfork, so the new environment is on the stack, and a huge one is left alone. */
-static int run(const struct launch *launch, char *const environment[]) {
+static int run_with_library(const struct launch *launch, char *const environment[]) {
     enum { MAX_VARIABLES = 2048 };
     int error = errno;
     find_real_functions();
@@ -240,6 +302,24 @@ static int run(const struct launch *launch, char *const environment[]) {
     int result = call_real(launch, variables);
     int is_too_big = (launch->is_spawn ? result : errno) == E2BIG;
     return is_too_big ? call_real(launch, environment) : result;
+}
+
+/* Newer versions of `node --test` pass all their options on as arguments, also the one that names a descriptor of
+   this process. It is left out, and the child gets the agent like any other. */
+static int run(const struct launch *launch, char *const environment[]) {
+    size_t count = 0;
+    int has_option = 0;
+    for (; require_option[0] && launch->arguments && launch->arguments[count]; count++)
+        has_option |= !strcmp(launch->arguments[count], require_option);
+    if (!has_option) return run_with_library(launch, environment);
+
+    char *arguments[count], **next = arguments;
+    for (size_t index = 0; index < count; index++)
+        if (strcmp(launch->arguments[index], require_option)) *next++ = launch->arguments[index];
+    *next = NULL;
+    struct launch without_option = *launch;
+    without_option.arguments = arguments;
+    return run_with_library(&without_option, environment);
 }
 
 EXPORT int execve(const char *file, char *const arguments[], char *const environment[]) {

@@ -53,7 +53,7 @@ impl Agent {
         let scratch = Scratch::new_in(parent)?;
         let folder = tempfile::Builder::new().prefix("").rand_bytes(16).tempdir_in(scratch.path())?.keep();
         if folder.to_str().is_none_or(|path| path.contains([' ', ':', '$', '"', '\\'])) {
-            return Err(io::Error::other("LD_PRELOAD and NODE_OPTIONS would take this path apart"));
+            return Err(io::Error::other("LD_PRELOAD would take this path apart"));
         }
         // Without the package.json, one further up could make the script a module.
         let files = [SCRIPT, ADDON, PRELOAD, ("package.json", b"{}")];

@@ -106,6 +106,7 @@ fn javascript_has_names_behind_launchers_and_on_request_behind_anything() {
     for (arguments, is_named) in [
         ("bash -c 'true; make'", true),
         ("node pool.js", true),
+        ("node --preserve-symlinks busy.js", true),
         ("perl -e 'exec qw(node busy.js)'", false),
         ("--node-agent-everywhere perl -e 'exec qw(node busy.js)'", true),
     ] {
@@ -143,4 +144,38 @@ fn an_inspector_that_opens_after_calor_has_gone_is_closed() {
     lab.setup("touch go");
     wait_until("the inspector has opened", || text(&read(&lab, "said")).contains("Debugger listening"));
     wait_until("the inspector is closed", || sockets(&process) == 0);
+}
+
+#[test]
+fn workers_start_after_the_program_has_emptied_its_temporary_folder() {
+    let lab = Lab::new();
+    lab.setup("mkdir -m 777 tmp");
+    write(&lab, "worker.js", "console.log('worker')");
+    let script = "const { Worker } = require('worker_threads');
+        new Worker('./worker.js').on('exit', () => {
+            require('child_process').execSync('rm -r tmp/calor-*');
+            new Worker('./worker.js');
+            new Worker('new (require(\"worker_threads\").Worker)(\"./worker.js\")', { eval: true });
+        });";
+    write(&lab, "cleaner.js", script);
+    for node in nodes() {
+        for options in ["", "--preserve-symlinks"] {
+            let said = lab.run(&format!("env TMPDIR=tmp calor record {node} {options} cleaner.js")).0;
+            assert_eq!(said, "worker\n".repeat(3), "{node} {options}");
+        }
+    }
+}
+
+#[test]
+fn nodes_test_runner_gives_its_children_no_option_of_calors_and_they_have_names() {
+    let lab = Lab::new();
+    let save_options = "require('fs').writeFileSync('options', process.execArgv.toSorted().join(' '));";
+    write(&lab, "busy.test.js", &format!("{save_options} {BUSY}"));
+    for node in nodes() {
+        lab.run(&format!("{node} --test busy.test.js"));
+        let alone = text(&read(&lab, "options"));
+        let stacks = lab.record(&format!("{node} --test busy.test.js"));
+        assert_eq!(text(&read(&lab, "options")), alone);
+        assert!(stacks.under("busy") > 0, "{node}\n{stacks}");
+    }
 }
