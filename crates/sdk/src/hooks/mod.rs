@@ -7,4 +7,5 @@ pub(crate) mod descriptors;
 pub mod dispatch;
 pub(crate) mod heap;
 pub(crate) mod imports;
+pub(crate) mod programs;
 pub(crate) mod threads;

@@ -57,3 +57,21 @@ fn the_environment_stays_harmless_after_the_recording() {
     lab.run("'my tools/calor' record --heap sh -c 'export -p >saved'");
     assert_eq!(lab.run("sh -c '. ./saved; /bin/echo fine'"), ("fine\n".into(), String::new()));
 }
+
+#[test]
+fn programs_that_the_library_did_not_get_into_are_named() {
+    let lab = lab_for_all_modes();
+    lab.cc("overflow.c", "dynamic", "");
+    lab.cc("overflow.c", "fixed", "-static");
+    write(&lab, "Makefile", "all:\n\t./dynamic 0\n\t./fixed 0\n");
+    for (command, expected) in [
+        ("env -i ./dynamic 0", Some("dynamic")),
+        ("sh -c './fixed 0; env -i ./dynamic 0; ./dynamic 0'", Some("dynamic, fixed")),
+        ("make", Some("fixed")),
+        ("sh -c './dynamic 0; env ./absent; exec env ./dynamic 0'", None),
+    ] {
+        let said = lab.run(&format!("calor record --heap {command}")).1;
+        let named = said.split_once("The allocations of ").and_then(|it| it.1.split_once(" are missing"));
+        assert_eq!(named.map(|it| it.0), expected, "{command}\n{said}");
+    }
+}
