@@ -14,11 +14,12 @@ use calor_output::Output;
 use calor_profile::printable;
 use calor_record::{Control, FlightPath, Order, Reply};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt::PeerCredentials};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -142,7 +143,9 @@ impl Address<'_> {
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let awaiting_start = AwaitingStart::default();
         let to_publish = awaiting_start.clone();
-        std::thread::spawn(move || serve(listener, &order_sender, &stopper_sender, &to_publish));
+        let listener = Arc::new(listener);
+        let open_listener = Arc::downgrade(&listener);
+        let server = std::thread::spawn(move || serve(listener, &order_sender, &stopper_sender, &to_publish));
         mask.thread_set_mask()?;
 
         let service = Service {
@@ -162,7 +165,13 @@ impl Address<'_> {
             |_| 0,
         );
         drop(awaiting_start.replace(None));
-        if let Some(Service { caller, stoppers, said, report, .. }) = console.0 {
+        if let Some(Service { caller, orders, stoppers, said, report, .. }) = console.0 {
+            // Whoever hears the last answer may prepare again at once, so the name must be free by then.
+            drop(orders);
+            if let Some(listener) = open_listener.upgrade() {
+                shutdown(listener.as_raw_fd(), Shutdown::Both).ok();
+            }
+            server.join().ok();
             caller
                 .into_iter()
                 .chain(stoppers.try_iter())
@@ -226,14 +235,17 @@ fn hear(mut stream: UnixStream, success: &str) -> Result<ExitCode> {
     Ok(status.into())
 }
 
-/// Ends after a `stop`, which is answered by the recorder itself when all is written.
+/// Ends after a `stop`, which is answered by the recorder itself when all is written, or when the listener is
+/// shut down.
 fn serve(
-    listener: UnixListener,
+    listener: Arc<UnixListener>,
     orders: &Sender<(Order, Reply)>,
     stoppers: &Sender<UnixStream>,
     awaiting_start: &AwaitingStart,
 ) {
-    let stopper = listener.incoming().flatten().filter(is_same_user).find(|stream| {
+    let is_shut_down = |cause: &io::Error| cause.kind() == io::ErrorKind::InvalidInput;
+    let callers = listener.incoming().take_while(|caller| !caller.as_ref().is_err_and(is_shut_down));
+    let stopper = callers.flatten().filter(is_same_user).find(|stream| {
         let mut request = Vec::new();
         let heard = stream
             .set_read_timeout(Some(Duration::from_secs(2)))

@@ -28,6 +28,20 @@ fn memdump_calls_the_listeners_and_says_what_went_wrong() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_hide_a_listeners_failure() {
+    let lab = with_cases();
+    let process = Running::when_ready(&mut lab.sh(&line("listeners")));
+    for (options, expected) in [("", 0), ("--arg fail", 1)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut memdump = lab.sh(&format!("calor memdump -p {} {options}", process.pid()));
+        let output = memdump.stdout(writer).output().unwrap();
+        let said = text(&output.stderr);
+        assert!(output.status.code() == Some(expected) && !said.contains("pipe"), "{options}: {said}");
+    }
+}
+
+#[test]
 fn another_user_is_refused() {
     if skipped_unless(is_root(), "root, to be two users") {
         return;

@@ -52,3 +52,26 @@ fn a_recording_into_a_pipe_that_closes_is_a_failure() {
         );
     }
 }
+
+#[test]
+fn orders_to_a_background_recorder_keep_their_status_behind_a_closed_pipe() {
+    let lab = Lab::new();
+    for (verb, options, file) in [("record", "--report", "profile.calor"), ("stat", "", "perf_stat.txt")] {
+        for both in [false, true] {
+            for (order, expected) in [
+                (format!("prepare {options} no-such-program"), 127),
+                (format!("prepare {options} /etc/passwd"), 126),
+                (format!("prepare {options} sleep 20"), 0),
+                ("prepare true".into(), 1),
+                ("start".into(), 0),
+                ("stop".into(), 0),
+                ("stop".into(), 1),
+            ] {
+                let line = format!("calor {verb} --name pipe-{} --control {order}", std::process::id());
+                let (status, said) = into_closed_pipe(&lab, &line, both);
+                assert!(status == Some(expected) && !said.contains("Broken"), "{line}: {status:?} {said}");
+            }
+            lab.run(&format!("test -s {file} && rm {file}"));
+        }
+    }
+}
