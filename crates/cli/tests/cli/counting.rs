@@ -138,3 +138,17 @@ fn where_perf_events_are_refused_accounting_stands_in() {
     assert_eq!([&rows[3][0], &rows[4][0]], ["<not supported>", "<not counted>"]);
     assert!(lab.run("./without_perf calor stat true").1.contains("resource accounting"));
 }
+
+#[test]
+fn notes_on_fields_and_json_go_where_no_program_reads_the_counts() {
+    let lab = Lab::new();
+    lab.cc("without_perf.c", "without_perf", "");
+    for style in ["-x,", "-j", "-j -I 100000"] {
+        let stat = format!("./without_perf calor stat {style} -e task-clock");
+        let has_note = |text: &str| text.contains("resource accounting");
+        assert!(has_note(&lab.run(&format!("{stat} -o counts true")).1), "{style}");
+        assert!(!has_note(&lab.run("cat counts").0), "{style}");
+        assert!(has_note(&lab.run(&format!("script -qec '{stat} true' /dev/null")).0), "{style}");
+        assert_eq!(lab.run(&format!("{stat} true")).1.lines().count(), 1, "{style}");
+    }
+}

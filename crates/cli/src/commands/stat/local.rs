@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use calor_output::{Kind, Output, mask_credentials};
 use calor_profile::printable;
 use calor_record::{CountOptions, CountUpdate, Ending, Scope, Target};
-use calor_stat::{Printer, Reading, Summary};
+use calor_stat::{Printer, Reading, Style, Summary};
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -102,6 +102,7 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         return Ok(status);
     }
     let summary = Summary::of(&runs);
+    let notes = runs.last().map(|reading| reading.notes.clone()).unwrap_or_default();
     let printed = match runs.pop().filter(|_| options.interval.is_some()) {
         Some(reading) => print_interval(&mut printer, reading).and_then(|()| printer.notes(&summary)),
         None => printer.total(&title(&options.target), &summary),
@@ -112,6 +113,10 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         None => unless_pipe_closed(
             written.with_context(|| cannot_write(path.unwrap_or(Path::new("standard error")))),
         )?,
+    }
+    // Fields and JSON have no room for notes, and a program that reads them from standard error would trip on one.
+    if !matches!(args.style(), Style::Table { .. }) && (path.is_some() || io::stderr().is_terminal()) {
+        notes.iter().for_each(|note| console.borrow_mut().say(note));
     }
     if let Some(path) = path.filter(|_| args.control.is_some()) {
         console.borrow_mut().say(&format!("the counts are in {}", path.display()));
