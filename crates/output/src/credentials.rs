@@ -6,7 +6,7 @@
 const MASK: &str = "***";
 
 /// What the name of a credential ends in, without separators. `PGPASSWORD` and `--api-key` are two.
-const ENDINGS: [&str; 14] = [
+const ENDINGS: [&str; 18] = [
     "password",
     "passwd",
     "passphrase",
@@ -21,11 +21,20 @@ const ENDINGS: [&str; 14] = [
     "credential",
     "credentials",
     "authorization",
+    "storepass",
+    "keypass",
+    "requirepass",
+    "masterauth",
 ];
 /// These are too short to count unless they are the name's whole last word: `--bypass` is none.
 const LAST_WORDS: [&str; 6] = ["pass", "pwd", "auth", "cookie", "bearer", "signature"];
 /// Options whose value may be `USER:PASSWORD`, as for curl.
 const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
+/// Programs, each with the short option after which it takes a password.
+const PASSWORD_OPTIONS: [(&str, &str); 5] =
+    [("sshpass", "-p"), ("login", "-p"), ("redis-cli", "-a"), ("mongosh", "-p"), ("sqlcmd", "-P")];
+/// A user's name in a web address that is this long, and has no password, is a token.
+const SHORTEST_TOKEN: usize = 20;
 /// Programs that take a password as `-pVALUE`.
 const MYSQL_CLIENTS: [&str; 2] = ["mysql", "mariadb"];
 
@@ -44,7 +53,8 @@ struct Context {
     expects_credential: bool,
     expects_user: bool,
     is_mysql: bool,
-    is_sshpass: bool,
+    /// The program's short option for a password, until it has been given.
+    password_option: Option<&'static str>,
 }
 
 impl Context {
@@ -55,6 +65,9 @@ impl Context {
             return MASK.into();
         } else if let Some(user) = user_with_password(word, expects_user) {
             return format!("{user}:{MASK}");
+        } else if word.starts_with("pass:") && !word.contains(char::is_whitespace) {
+            // This is how OpenSSL takes a password.
+            return format!("pass:{MASK}");
         } else if self.is_mysql && word.len() > 2 && word.starts_with("-p") {
             return format!("-p{MASK}");
         } else if let Some(start) = value_of_credential(word) {
@@ -64,10 +77,15 @@ impl Context {
         }
         let program = word.rsplit('/').next().unwrap_or(word);
         self.is_mysql |= MYSQL_CLIENTS.iter().any(|client| program.starts_with(client));
-        let was_sshpass = std::mem::replace(&mut self.is_sshpass, program == "sshpass");
-        self.expects_credential = was_sshpass && word == "-p"
+        if let Some((_, option)) = PASSWORD_OPTIONS.iter().find(|(name, _)| *name == program) {
+            self.password_option = Some(option);
+        } else if program == "ssh" {
+            // sshpass may have got its password in another way, and for ssh `-p` is the port.
+            self.password_option = None;
+        }
+        self.expects_credential = self.password_option.take_if(|option| *option == word).is_some()
             || word.starts_with('-') && word.chars().all(is_of_name) && is_credential(word);
-        mask_parameters(&mask_url_passwords(word))
+        mask_parameters(&mask_url_passwords(&mask_data_source(word)))
     }
 }
 
@@ -141,12 +159,34 @@ fn word_length(text: &str) -> usize {
     text.len()
 }
 
+/// Masks the password in `USER:PASSWORD@tcp(HOST)/DATABASE`, as Go's MySQL driver takes it.
+fn mask_data_source(word: &str) -> String {
+    let parts = ["@tcp(", "@unix("].iter().find_map(|protocol| {
+        let (login, from_protocol) = word.split_at(word.rfind(protocol)?);
+        let user_start = login.find("://").map_or(0, |at| at + "://".len());
+        Some((&login[..user_start + login[user_start..].find(':')?], from_protocol))
+    });
+    parts.map_or_else(|| word.into(), |(user, from_protocol)| format!("{user}:{MASK}{from_protocol}"))
+}
+
+/// What follows the token in `TOKEN@HOST`, as git takes it after `https://`.
+fn after_token(address: &str) -> Option<&str> {
+    let rest =
+        address.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+    (rest.starts_with('@') && address.len() - rest.len() >= SHORTEST_TOKEN).then_some(rest)
+}
+
 /// Masks the password in each `SCHEME://USER:PASSWORD@HOST`.
 fn mask_url_passwords(word: &str) -> String {
     let mut parts = word.split("://");
     let mut masked = String::from(parts.next().unwrap_or_default());
     for part in parts {
+        let is_web = masked.ends_with("http") || masked.ends_with("https");
         masked.push_str("://");
+        if let Some(from_host) = after_token(part).filter(|_| is_web) {
+            masked.push_str(&format!("{MASK}{from_host}"));
+            continue;
+        }
         // A password may hold a slash that should have been escaped, but what starts with digits is a port.
         let login = part.split_once(':').and_then(|(user, rest)| {
             let end = rest.find(char::is_whitespace).unwrap_or(rest.len());
@@ -222,6 +262,13 @@ mod tests {
             ("app|Server=s;Password=p;Port=1", "app|Server=s;Password=***;Port=1"),
             (r#"app|{"user": "a", "password": "p q"}"#, r#"app|{"user": "a", "password": "***"}"#),
             ("/usr/bin/mysql|-uroot|-psecret|db", "/usr/bin/mysql|-uroot|-p***|db"),
+            ("keytool|-storepass|a|-keypass|b", "keytool|-storepass|***|-keypass|***"),
+            ("openssl|rsa|-passin|pass:pw", "openssl|rsa|-passin|pass:***"),
+            ("redis-server|--requirepass|pw", "redis-server|--requirepass|***"),
+            ("redis-cli|-p|6379|-a|pw|ping", "redis-cli|-p|6379|-a|***|ping"),
+            ("docker|login|-u|ann|-p|pw", "docker|login|-u|ann|-p|***"),
+            ("app|-dsn=ann:p@w@tcp(db:3306)/x", "app|-dsn=ann:***@tcp(db:3306)/x"),
+            ("git|clone|https://0123456789abcdef0123@host/x", "git|clone|https://***@host/x"),
             ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
             (
@@ -240,6 +287,7 @@ mod tests {
             "llm|--max-tokens=100|--tokenizer|bpe|--bypass|x|--passes|3",
             "app|--password-file|/etc/pw|--no-password|db|--token|--verbose",
             "curl|https://host:8443/a@b|ssh://git@host:22/x|http://[::1]:80/@me",
+            "sshpass|-e|ssh|-p|22|https://ann@host/x|ann@tcp(db:3306)/x",
             "docker|run|-u|1000:1000|-p|80:80|-e|PWD=/home",
             "sh|-c|grep password  notes.txt; echo 'it''s \"odd",
             "python3|-u|-c|print('token', x[1:])|é=ü",
