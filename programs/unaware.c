@@ -154,6 +154,44 @@ static void blocking(void) {
     expect(sigisemptyset(&pending), 1, "sigisemptyset");
 }
 
+/* A server sets itself up, and then takes its signals by `sigwait`. */
+static void awaiting(void) {
+    sigset_t all, own;
+    struct timespec brief = {0, 1000000};
+    work(300000);
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    work(300000);
+    for (int round = 0; round < ROUNDS; round++) {
+        expect(sigtimedwait(&all, NULL, &brief), -1, "sigtimedwait");
+        expect(errno, EAGAIN, "its errno");
+        work(500);
+    }
+    sigprocmask(SIG_BLOCK, NULL, &own);
+    expect(sigismember(&own, SIGURG), 1, "sigismember");
+}
+
+KEEP void unmasked(void) {
+    work(10000);
+    BARRIER();
+}
+
+KEEP void masked(void) {
+    sigset_t all, former;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &former);
+    work(10000);
+    sigprocmask(SIG_SETMASK, &former, NULL);
+}
+
+/* Half of its time is spent with every signal blocked. */
+static void masking(void) {
+    for (int round = 0; round < ROUNDS / 2; round++) {
+        unmasked();
+        masked();
+    }
+}
+
 static void spawning(void) {
     int status;
     work(200000);
@@ -191,6 +229,7 @@ int main(int argc, char **argv) {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
         {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
+        {"awaiting", awaiting}, {"masking", masking},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

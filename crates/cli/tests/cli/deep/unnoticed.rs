@@ -22,7 +22,8 @@ fn stands_still(pid: &str) -> bool {
 fn no_call_is_cut_short_fails_or_takes_longer() {
     let lab = Lab::with("unaware");
     for way in Way::all(&lab) {
-        for case in ["polling", "timing", "reading", "piping", "sending", "handling", "blocking"] {
+        for case in ["polling", "timing", "reading", "piping", "sending", "handling", "blocking", "awaiting"]
+        {
             println!("{way:?} {case}");
             way.run(&lab, &format!("./unaware {case}"));
             // It has been traced, or these stacks would be cut.

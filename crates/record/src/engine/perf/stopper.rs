@@ -1,7 +1,8 @@
 //! Stops the threads whose stacks are too deep for the kernel's copy, and reads those stacks.
 //!
 //! A thread is stopped by a [`Trigger`], which goes by its own CPU clock. One that blocks or handles the signals
-//! for that is *polled* instead: it is asked to stop whenever it is found running.
+//! for that is *polled* instead: it is asked to stop whenever it is found running. So is one that begins to block
+//! its trigger's signal, if only now and then.
 
 use super::trigger::Trigger;
 use crate::Clock;
@@ -34,6 +35,9 @@ const SWITCHING_NS: u64 = 40_000;
 const SHORTEST_PERIOD: u64 = 200_000;
 /// Polling takes a tenth of the tracer's time if each thread adds this much to the interval.
 const POLL_EACH: u64 = 100_000;
+/// How often the signal masks are looked at, at most, and how small a part of the time that may take.
+const MASK_INTERVAL: u64 = 4 * MS;
+const MASK_THRIFT: u64 = 100;
 
 /// What the engine knows of deep stacks, for a recording in which threads may be stopped.
 #[derive(Clone, Copy)]
@@ -62,6 +66,8 @@ struct DeepThread {
     trigger: Option<Trigger>,
     /// The signal of its last trigger.
     signal: Option<i32>,
+    /// When it was last seen to block that signal, if that was within [`LINGER`].
+    blocked_at: Option<u64>,
     /// When it is next looked at, if it is polled.
     next_poll: Option<u64>,
     /// It is not to be polled, since that has cut one of its writes short.
@@ -83,11 +89,12 @@ pub(super) struct Stopper {
     outbox: Sender<Timed>,
     threads: HashMap<Task, DeepThread>,
     last_tick: u64,
+    next_masks: u64,
 }
 
 impl Stopper {
     pub fn new(settings: Settings, orders: Receiver<Order>, outbox: Sender<Timed>) -> Self {
-        Self { settings, orders, outbox, threads: HashMap::new(), last_tick: now() }
+        Self { settings, orders, outbox, threads: HashMap::new(), last_tick: now(), next_masks: 0 }
     }
 
     fn tell(&self, record: Record<'static>) {
@@ -109,6 +116,7 @@ impl Stopper {
             state: Stopping::Off,
             trigger: None,
             signal: None,
+            blocked_at: None,
             next_poll: None,
             is_spared: false,
             wanted_until: now() + LINGER,
@@ -125,13 +133,43 @@ impl Stopper {
         }
         thread.wanted_until = now() + LINGER;
         if thread.trigger.is_none() && thread.next_poll.is_none() {
-            let state = match self.arm(short.task, tracer) {
-                Some(true) => Stopping::On,
-                Some(false) => Stopping::InProgram,
-                None => Stopping::Refused,
-            };
-            self.set_state(short.task, state);
+            self.begin_stops(short.task, tracer);
         }
+    }
+
+    fn begin_stops(&mut self, task: Task, tracer: &mut Tracer) {
+        let state = match self.arm(task, tracer) {
+            Some(true) => Stopping::On,
+            Some(false) => Stopping::InProgram,
+            None => Stopping::Refused,
+        };
+        self.set_state(task, state);
+    }
+
+    /// Polls the threads that have blocked their trigger's signal, until they have not done so for a while. Returns the
+    /// time at which to look again.
+    fn watch_masks(&mut self, tracer: &mut Tracer) -> u64 {
+        let start = now();
+        let mut changed = Vec::new();
+        for (&task, thread) in &mut self.threads {
+            let is_watched = thread.trigger.is_some() || thread.blocked_at.is_some();
+            let Some(signal) = thread.signal.filter(|_| is_watched) else { continue };
+            if Trigger::is_held_back(task, signal) {
+                thread.blocked_at = Some(start);
+            }
+            if thread.blocked_at.is_some() && thread.trigger.take().is_some() {
+                tracer.withdraw(task, signal);
+                changed.push(task);
+            } else if thread.blocked_at.take_if(|at| start > *at + LINGER).is_some() {
+                thread.next_poll = None;
+                changed.push(task);
+            }
+        }
+        let next = start + MASK_INTERVAL.max(MASK_THRIFT * (now() - start));
+        for task in changed {
+            self.begin_stops(task, tracer);
+        }
+        next
     }
 
     /// Has a thread stopped from now on, if that is harmless. True if that may be wherever it is sampled.
@@ -144,7 +182,7 @@ impl Stopper {
         let thread = self.threads.get_mut(&task)?;
         thread.samples_per_stop = thread.due_samples_per_stop(self.settings.period_ns);
         thread.mappings = Mappings(proc::areas(task).ok()?);
-        let Some(signal) = Trigger::harmless_signal(task) else {
+        let Some(signal) = Trigger::harmless_signal(task).filter(|_| thread.blocked_at.is_none()) else {
             if thread.is_spared {
                 return None;
             }
@@ -254,7 +292,12 @@ impl Policy for Stopper {
         if now() >= self.last_tick + TICK {
             self.review(tracer);
         }
-        self.poll(tracer).unwrap_or(u64::MAX).min(self.last_tick + TICK)
+        if now() >= self.next_masks {
+            self.next_masks = self.watch_masks(tracer);
+        }
+        let next_masks =
+            self.threads.values().any(|thread| thread.signal.is_some()).then_some(self.next_masks);
+        self.poll(tracer).into_iter().chain(next_masks).fold(self.last_tick + TICK, u64::min)
     }
 
     fn is_trigger(&self, task: Task, signal: i32) -> bool {
@@ -267,7 +310,13 @@ impl Policy for Stopper {
         let Some(thread) = self.threads.get_mut(&task) else { return };
         let Some(registers) = &stop.registers else { return };
         let samples = match &mut thread.trigger {
-            Some(trigger) => trigger.take_samples(),
+            Some(trigger) => match trigger.take_samples(stop) {
+                Some(samples) => samples,
+                None => {
+                    thread.blocked_at = Some(start);
+                    return;
+                }
+            },
             // A polled thread that is leaving a call may only just have woken up there.
             None if thread.next_poll.is_some() && !stop.is_leaving_call && !stop.was_waiting => vec![None],
             None => return,

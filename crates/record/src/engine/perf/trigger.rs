@@ -1,8 +1,10 @@
 //! An event that signals a thread by the thread's own CPU clock, so that its tracer gets a stop.
 //!
-//! The signal is one that the program ignores, so it does no harm if the tracer is gone.
+//! The signal is one that the program ignores, so it does no harm if the tracer is gone. It must not be blocked: the
+//! stop would then come when the thread unblocks it, and `sigwait` or a signalfd could hand it to the program.
 
-use crate::proc::SignalSets;
+use crate::engine::tracer::Stop;
+use crate::proc::{self, SignalSets};
 use calor_perf_event::{Attributes, Event, Purpose, Rate, Record, Ring, Sampling, Start, Subject, Task};
 use calor_resolve::KernelStack;
 use std::io;
@@ -19,10 +21,15 @@ pub(super) struct Trigger {
 impl Trigger {
     /// A signal that the thread would ignore, if there is one that it does not block.
     pub fn harmless_signal(task: Task) -> Option<i32> {
-        let sets = SignalSets::of(task)?;
+        let sets = SignalSets::of(task).filter(|_| !awaits_signals(task))?;
         [libc::SIGURG, libc::SIGWINCH]
             .into_iter()
             .find(|&signal| sets.ignores(signal) && !sets.blocks(signal))
+    }
+
+    /// Whether the thread would not stop for `signal` now.
+    pub fn is_held_back(task: Task, signal: i32) -> bool {
+        SignalSets::of(task).is_some_and(|sets| sets.blocks(signal)) || awaits_signals(task)
     }
 
     /// `clock` has the code and the modifiers of a CPU clock that may be sampled.
@@ -50,18 +57,33 @@ impl Trigger {
 
     /// Where the thread was in the kernel at each sample since its last stop. It has not been back in its program
     /// since the first, so its user stack is the same for all. `None` stands for a sample in the program.
-    pub fn take_samples(&mut self) -> Vec<Option<KernelStack>> {
-        let Some(ring) = &mut self.ring else { return vec![None] };
+    ///
+    /// There is no list if the thread has run on with the signal blocked, so that the stop shows another place.
+    pub fn take_samples(&mut self, stop: &Stop) -> Option<Vec<Option<KernelStack>>> {
         let mut samples = Vec::new();
-        ring.refresh();
-        while let Some(bytes) = ring.peek() {
-            if let Ok(Record::Sample(sample)) = self.event.layout().decode(bytes) {
-                let kernel = KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() };
-                samples.push(Some(kernel).filter(|_| sample.in_kernel));
+        match &mut self.ring {
+            None => samples.push(None),
+            Some(ring) => {
+                ring.refresh();
+                while let Some(bytes) = ring.peek() {
+                    if let Ok(Record::Sample(sample)) = self.event.layout().decode(bytes) {
+                        let kernel = KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() };
+                        samples.push(Some(kernel).filter(|_| sample.in_kernel));
+                    }
+                    ring.advance();
+                }
             }
-            ring.advance();
         }
-        // An earlier sample in the program means that the thread ran on with the signal blocked.
-        if samples.iter().skip(1).any(Option::is_none) { Vec::new() } else { samples }
+        let may_have_unblocked = stop.has_set_mask || stop.was_waiting;
+        if may_have_unblocked && samples.contains(&None) {
+            return None;
+        }
+        // A stop speaks for only one sample in the program.
+        Some(if samples.iter().skip(1).any(Option::is_none) { Vec::new() } else { samples })
     }
+}
+
+/// Whether the thread is in `sigwait`. Meanwhile `/proc` shows the signals that it waits for as not blocked.
+fn awaits_signals(task: Task) -> bool {
+    proc::blocked_in(task) == Some(libc::SYS_rt_sigtimedwait)
 }

@@ -136,6 +136,10 @@ impl Context {
         self.0[layout::ORIG_RAX] as i64 >= 0
     }
 
+    pub fn is_leaving(&self, _: Task, number: libc::c_long) -> bool {
+        self.0[layout::ORIG_RAX] as libc::c_long == number
+    }
+
     /// Has the kernel make `call` again, unless a signal handler runs first. The call then fails with `EINTR`.
     pub fn restarting(&self, _: Call) -> Self {
         const ERESTARTNOHAND: i64 = 514;
@@ -170,6 +174,10 @@ impl Context {
 
     pub fn is_leaving_call(&self, task: Task) -> bool {
         is_call_at(task, self.pc().wrapping_sub(4))
+    }
+
+    pub fn is_leaving(&self, task: Task, number: libc::c_long) -> bool {
+        self.0[layout::NUMBER] as libc::c_long == number && self.is_leaving_call(task)
     }
 
     /// Has the thread make `call` again.

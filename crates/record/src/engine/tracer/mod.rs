@@ -8,11 +8,13 @@
 //! | Break off system calls | They are restarted or finished: [`repair`], [`timeout`] |
 //! | Keep debuggers and sanitizers from tracing | A thread is let go after its stop, unless the policy holds it. What it starts is never traced. |
 //! | Take a set-user-id program's privileges | It is started again: [`privileges`] |
+//! | Leave a blocked signal of Calor's in the queue | It is taken back: [`stray`] |
 //! | Freeze the program with Calor | The [`watchdog`] lets go of everything |
 
 mod context;
 mod privileges;
 mod repair;
+mod stray;
 mod sys;
 mod timeout;
 mod watchdog;
@@ -28,6 +30,7 @@ use context::Context;
 use repair::{Repair, Transfer};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
+use stray::Stray;
 use sys::{Report, Resume};
 use timeout::{Sighting, TimedWait};
 
@@ -69,6 +72,8 @@ pub(super) struct Stop {
     pub was_waiting: bool,
     /// Whether it is on its way out of a system call.
     pub is_leaving_call: bool,
+    /// Whether that call is `sigprocmask`.
+    pub has_set_mask: bool,
 }
 
 struct Tracee {
@@ -78,6 +83,7 @@ struct Tracee {
     is_interrupted: bool,
     errand: Option<Errand>,
     sighting: Sighting,
+    stray: Stray,
 }
 
 /// Something that a thread does for the tracer before it returns to its program.
@@ -165,6 +171,13 @@ impl Tracer {
         Ok(())
     }
 
+    /// Takes a trigger's signal out of a held thread's queue, at its next stop in the program.
+    pub fn withdraw(&mut self, task: Task, signal: i32) {
+        if let Some(tracee) = self.tracees.get_mut(&task.tid).filter(|it| !it.stray.is_unblocked()) {
+            tracee.stray = Stray::Suspected(signal);
+        }
+    }
+
     /// Whether a thread was let go because of the ignored signals that it gets.
     pub fn is_excused(&self, task: Task) -> bool {
         self.excused.contains(&task.tid)
@@ -208,6 +221,7 @@ impl Tracer {
             sys::resume(tid, Resume::Detach, if event == 0 { signal } else { 0 }).ok();
             return;
         };
+        tracee.stray.restore_mask(tid);
         let (task, was_interrupted) = (tracee.task, std::mem::take(&mut tracee.is_interrupted));
         match (event, signal) {
             (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
@@ -232,6 +246,15 @@ impl Tracer {
         }
         if let Some(context) = &context {
             self.repair(task, context, is_wanted);
+            if let Some(tracee) = self.tracees.get_mut(&task.tid)
+                && matches!(tracee.stray, Stray::Suspected(_))
+                && tracee.is_held
+                && tracee.errand.is_none()
+                && !context.is_leaving_call(task)
+                && !context.was_waiting(task)
+            {
+                tracee.stray.unblock(task.tid);
+            }
         }
         self.catch_woken_sibling(task);
         self.run_on(task, 0, policy);
@@ -437,16 +460,17 @@ impl Tracer {
 
 impl Tracee {
     fn new(task: Task) -> Self {
-        Self { task, is_held: false, is_interrupted: false, errand: None, sighting: Sighting::default() }
+        let (sighting, stray) = Default::default();
+        Self { task, is_held: false, is_interrupted: false, errand: None, sighting, stray }
     }
 
     fn is_busy(&self) -> bool {
-        self.is_interrupted || self.errand.is_some()
+        self.is_interrupted || self.errand.is_some() || self.stray.is_unblocked()
     }
 
     /// A wait ends well by itself, and may be long.
     fn needs_tracer(&self) -> bool {
-        !matches!(self.errand, None | Some(Errand::Wait(_)))
+        !matches!(self.errand, None | Some(Errand::Wait(_))) || self.stray.is_unblocked()
     }
 
     fn abandon_errand(&mut self) {
@@ -464,6 +488,7 @@ impl Stop {
     fn new(task: Task, context: Option<&Context>) -> Self {
         let was_waiting = context.is_some_and(|context| context.was_waiting(task));
         let is_leaving_call = context.is_some_and(|context| context.is_leaving_call(task));
-        Self { task, registers: context.map(Context::registers), was_waiting, is_leaving_call }
+        let has_set_mask = context.is_some_and(|context| context.is_leaving(task, libc::SYS_rt_sigprocmask));
+        Self { task, registers: context.map(Context::registers), was_waiting, is_leaving_call, has_set_mask }
     }
 }

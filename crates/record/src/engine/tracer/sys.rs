@@ -8,6 +8,8 @@ use nix::unistd::Pid;
 /// What a syscall-stop reports in the place of a signal.
 pub(super) const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
+const POLL_IN: i32 = 1;
+
 pub(super) fn pid(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
 }
@@ -95,13 +97,23 @@ fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> nix::Result<Option<(u32, R
 
 /// Whether the signal that a thread has stopped for says that a descriptor is readable, as an event's does.
 pub(super) fn is_from_descriptor(tid: u32) -> bool {
-    const POLL_IN: i32 = 1;
     ptrace::getsiginfo(pid(tid)).is_ok_and(|info| info.si_code == POLL_IN)
 }
 
 /// Whether a signal is queued for the process of a stopped thread.
 pub(super) fn has_shared_signal(tid: u32) -> bool {
     const PEEK_SHARED: u32 = 1;
+    queued_signal(tid, PEEK_SHARED, 0).is_some()
+}
+
+/// Whether `signal` is queued for a stopped thread because a descriptor is readable.
+pub(super) fn is_queued_from_descriptor(tid: u32, signal: i32) -> bool {
+    const MOST_LOOKED_AT: u64 = 64;
+    let mut queue = (0..MOST_LOOKED_AT).map_while(|offset| queued_signal(tid, 0, offset));
+    queue.any(|info| info.si_signo == signal && info.si_code == POLL_IN)
+}
+
+fn queued_signal(tid: u32, flags: u32, offset: u64) -> Option<libc::siginfo_t> {
     /// The kernel's `ptrace_peeksiginfo_args`.
     #[repr(C)]
     struct Peek {
@@ -109,12 +121,30 @@ pub(super) fn has_shared_signal(tid: u32) -> bool {
         flags: u32,
         count: i32,
     }
-    let peek = Peek { offset: 0, flags: PEEK_SHARED, count: 1 };
-    let mut info = std::mem::MaybeUninit::<libc::siginfo_t>::uninit();
-    // SAFETY: the kernel reads `peek`, and writes the one `siginfo_t` that it asks for.
+    let peek = Peek { offset, flags, count: 1 };
+    // SAFETY: a zeroed `siginfo_t` is valid. The kernel reads `peek`, and writes the one that it asks for.
     unsafe {
-        libc::ptrace(libc::PTRACE_PEEKSIGINFO, tid as libc::pid_t, &raw const peek, info.as_mut_ptr()) > 0
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let count =
+            libc::ptrace(libc::PTRACE_PEEKSIGINFO, tid as libc::pid_t, &raw const peek, &raw mut info);
+        (count > 0).then_some(info)
     }
+}
+
+/// The signals that a stopped thread blocks, a bit for each.
+pub(super) fn signal_mask(tid: u32) -> Option<u64> {
+    const PTRACE_GETSIGMASK: libc::c_long = 0x420a;
+    let mut mask = 0u64;
+    // SAFETY: the kernel writes the 8 bytes that it is told of.
+    let result =
+        unsafe { libc::syscall(libc::SYS_ptrace, PTRACE_GETSIGMASK, tid as usize, 8usize, &raw mut mask) };
+    (result == 0).then_some(mask)
+}
+
+pub(super) fn set_signal_mask(tid: u32, mask: u64) {
+    const PTRACE_SETSIGMASK: libc::c_long = 0x420b;
+    // SAFETY: the kernel reads the 8 bytes that it is told of.
+    unsafe { libc::syscall(libc::SYS_ptrace, PTRACE_SETSIGMASK, tid as usize, 8usize, &raw const mask) };
 }
 
 /// Reads or writes a set of a stopped thread's registers. False unless the set has the size of `words`, which
