@@ -58,6 +58,29 @@ fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even
 }
 
 #[test]
+fn time_with_signals_blocked_stays_with_the_function_that_spent_it() {
+    let lab = Lab::with("unaware");
+    for way in Way::all(&lab) {
+        way.run(&lab, "./unaware masking");
+        let stacks = lab.folded("");
+        let work_of = |caller| stacks.weight(|it| it.contains(&format!(";main;deep;masking;{caller};work")));
+        let share = work_of("masked") as f64 / (work_of("masked") + work_of("unmasked")) as f64;
+        assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
+        assert!(stacks.share_under("sigprocmask") < 0.02, "{way:?}\n{stacks}");
+    }
+}
+
+#[test]
+fn without_perf_events_a_server_is_not_sampled_where_it_merely_waits_for_a_cpu() {
+    let lab = Lab::with("ping_pong");
+    lab.cc("without_perf.c", "without_perf", "");
+    let truth: f64 = Way::WithoutPerf.run(&lab, "./ping_pong").trim().parse().unwrap();
+    let stacks = lab.folded("");
+    let share = stacks.under("work") as f64 / stacks.under("serve") as f64;
+    assert!((share - truth).abs() < 0.12, "{share} for {truth}\n{stacks}");
+}
+
+#[test]
 fn a_raw_recording_has_only_the_kernels_copy_and_is_cut_where_that_ends() {
     let lab = Lab::with("recursion");
     if lab.lacks_perf_events() {

@@ -158,6 +158,7 @@ impl Sampler {
             self.family.remove(task, time);
             return self.family.add(task, true, false, time);
         }
+        let turn_ns = (figures.cpu_ns - thread.seen.cpu_ns) / (figures.runs - thread.seen.runs).max(1);
         let has_run = std::mem::replace(&mut thread.seen, figures) != figures;
         let Some(stat) = Stat::of_thread(task) else { return self.family.remove(task, time) };
         thread.take_note(&stat, process, outbox);
@@ -173,7 +174,7 @@ impl Sampler {
         if stat.is_blocked() && thread.wall_time.is_some() && (has_run || lacks_wait) {
             self.look_at_wait(task, &stat);
         } else if stat.state == 'R' && may_stop && time >= thread.spared_until {
-            self.stop(task, &stat, tracer);
+            self.stop(task, &stat, turn_ns, tracer);
         }
     }
 
@@ -200,7 +201,7 @@ impl Sampler {
         }
     }
 
-    fn stop(&mut self, task: Task, stat: &Stat, tracer: &mut Tracer) {
+    fn stop(&mut self, task: Task, stat: &Stat, turn_ns: u64, tracer: &mut Tracer) {
         let Some(process) = self.family.processes.get_mut(&task.pid) else { return };
         process.own_tracer = process.own_tracer.filter(|&pid| proc::is_running(pid));
         // A debugger's child asks to be traced between its fork and its exec, and is given the time for that.
@@ -216,11 +217,15 @@ impl Sampler {
             }
         }
         let Some(thread) = self.family.threads.get_mut(&task) else { return };
-        thread.was_displaced = self.waking.has_displaced(task, stat.cpu);
+        thread.was_displaced = self.waking.has_displaced(task, stat.cpu, turn_ns);
         thread.interrupted_at = self.clock.now();
         let was_refused =
             thread.spared_until > 0 && thread.interrupted_at < thread.spared_until + REFUSAL_HOLDS;
-        match tracer.interrupt(task) {
+        // A turn that has begun since the look is as fair as any. Without it, the start of each would be missed.
+        let last_look = || {
+            thread.seen = Schedstat::of(task).filter(|it| it.runs >= thread.seen.runs).unwrap_or(thread.seen);
+        };
+        match tracer.interrupt_after(task, last_look) {
             // A thread that is exiting refuses too, once.
             Err(Errno::EPERM) if !proc::is_ending(task) => {
                 thread.is_refused = was_refused;
@@ -228,6 +233,44 @@ impl Sampler {
             }
             _ => thread.is_refused = false,
         }
+    }
+
+    /// Accounts for the stop that a thread has just left.
+    fn store_sample(&mut self, task: Task) {
+        let (time, taken) = (self.clock.now(), self.taken.take());
+        let Family { threads, processes, outbox, is_paused, .. } = &mut self.family;
+        let (Some(thread), Some(process)) = (threads.get_mut(&task), processes.get_mut(&task.pid)) else {
+            return;
+        };
+        if let Some(wall_time) = thread.wall_time.as_mut().filter(|_| !*is_paused) {
+            wall_time.account(
+                Seen::Stopped(time.saturating_sub(thread.interrupted_at)),
+                thread.seen,
+                time,
+                outbox,
+            );
+        }
+        let Some(sample) = taken else { return };
+        if let Some(stat) = Stat::of_thread(task) {
+            // The sample may be of either program.
+            if thread.take_note(&stat, process, outbox) {
+                return;
+            }
+            if std::mem::replace(&mut thread.faults, stat.faults) != stat.faults {
+                process.check_code(task, outbox);
+            }
+        }
+        let (stopped_at, stood_ns) = (sample.time, std::mem::take(&mut self.read_ns));
+        outbox.record(Record::Sample(sample));
+        thread.report(stopped_at, process, outbox);
+        // By the usual cost and not by this stop's, or whatever follows a deep stack would weigh more.
+        thread.usual_stop_ns =
+            (15 * thread.usual_stop_ns + stood_ns.min(self.period + 4 * thread.usual_stop_ns)) / 16;
+        let rest_ns = (THRIFT * thread.usual_stop_ns).min(LONGEST_SPARING);
+        if rest_ns > self.period {
+            thread.spared_until = thread.spared_until.max(time + jittered(rest_ns));
+        }
+        thread.spared_ns = thread.spared_until.saturating_sub(time);
     }
 
     /// Whether signals for the whole process are sent by way of this thread: those of `kill`, and SIGCHLD.
@@ -244,7 +287,9 @@ impl Policy for Sampler {
         let start = now();
         if start >= self.next_look {
             let may_stop = start >= self.next_stops;
-            self.waking = Waking::now(self.next_look);
+            if may_stop && !self.family.is_paused {
+                self.waking.begin(self.next_look);
+            }
             self.family.take_in_newcomers(false, self.clock.now());
             self.look_at_all(may_stop, tracer);
             // With very many threads, looking must leave time for the stops.
@@ -300,40 +345,8 @@ impl Policy for Sampler {
     }
 
     fn resumed(&mut self, task: Task) {
-        let (time, taken) = (self.clock.now(), self.taken.take());
-        let Family { threads, processes, outbox, is_paused, .. } = &mut self.family;
-        let (Some(thread), Some(process)) = (threads.get_mut(&task), processes.get_mut(&task.pid)) else {
-            return;
-        };
-        if let Some(wall_time) = thread.wall_time.as_mut().filter(|_| !*is_paused) {
-            wall_time.account(
-                Seen::Stopped(time.saturating_sub(thread.interrupted_at)),
-                thread.seen,
-                time,
-                outbox,
-            );
-        }
-        let Some(sample) = taken else { return };
-        if let Some(stat) = Stat::of_thread(task) {
-            // The sample may be of either program.
-            if thread.take_note(&stat, process, outbox) {
-                return;
-            }
-            if std::mem::replace(&mut thread.faults, stat.faults) != stat.faults {
-                process.check_code(task, outbox);
-            }
-        }
-        let (stopped_at, stood_ns) = (sample.time, std::mem::take(&mut self.read_ns));
-        outbox.record(Record::Sample(sample));
-        thread.report(stopped_at, process, outbox);
-        // By the usual cost and not by this stop's, or whatever follows a deep stack would weigh more.
-        thread.usual_stop_ns =
-            (15 * thread.usual_stop_ns + stood_ns.min(self.period + 4 * thread.usual_stop_ns)) / 16;
-        let rest_ns = (THRIFT * thread.usual_stop_ns).min(LONGEST_SPARING);
-        if rest_ns > self.period {
-            thread.spared_until = thread.spared_until.max(time + jittered(rest_ns));
-        }
-        thread.spared_ns = thread.spared_until.saturating_sub(time);
+        self.store_sample(task);
+        self.waking.will_sleep();
     }
 
     fn repaired_write(&mut self, task: Task, took_ns: u64) {

@@ -165,7 +165,13 @@ impl Tracer {
 
     /// Asks a thread to stop wherever it is.
     pub fn interrupt(&mut self, task: Task) -> nix::Result<()> {
+        self.interrupt_after(task, || {})
+    }
+
+    /// The same, and calls `last_look` just before the request.
+    pub fn interrupt_after(&mut self, task: Task, last_look: impl FnOnce()) -> nix::Result<()> {
         let tracee = self.seize(task)?;
+        last_look();
         nix::sys::ptrace::interrupt(sys::pid(task.tid))?;
         tracee.is_interrupted = true;
         Ok(())
