@@ -90,6 +90,27 @@ static void reading(void) {
     }
 }
 
+enum { FILE_BYTES = 4 << 20 };
+
+KEEP long copy_file(int file) {
+    static char copy[FILE_BYTES];
+    long start = clock_us(CLOCK_THREAD_CPUTIME_ID);
+    expect(pread(file, copy, FILE_BYTES, 0), FILE_BYTES, "pread");
+    return clock_us(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+
+/* Prints the share of its time that goes to calls in which the kernel may not give up the CPU. */
+static void copying(void) {
+    int file = open(".", O_TMPFILE | O_RDWR, 0600);
+    long copying_us = 0;
+    for (int round = 0; round < FILE_BYTES / BLOCK; round++) expect(write(file, block, BLOCK), BLOCK, "write");
+    while (clock_us(CLOCK_THREAD_CPUTIME_ID) < 1500000) {
+        copying_us += copy_file(file);
+        count_down(1000000);
+    }
+    printf("%.3f\n", (double)copying_us / clock_us(CLOCK_THREAD_CPUTIME_ID));
+}
+
 /* The reader checks every byte, so that none can be lost or sent twice. */
 static void send_blocks(int ends[2], int is_vector) {
     for (long at = 0; at < BLOCK; at++) block[at] = at % 251;
@@ -229,7 +250,7 @@ int main(int argc, char **argv) {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
         {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
-        {"awaiting", awaiting}, {"masking", masking},
+        {"awaiting", awaiting}, {"masking", masking}, {"copying", copying},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -81,6 +81,17 @@ fn without_perf_events_a_server_is_not_sampled_where_it_merely_waits_for_a_cpu()
 }
 
 #[test]
+fn without_perf_events_long_calls_on_the_samplers_own_cpu_have_their_share() {
+    let lab = Lab::with("unaware");
+    lab.cc("without_perf.c", "without_perf", "");
+    let cpu = nix::sched::sched_getcpu().unwrap();
+    let truth = lab.run(&format!("taskset -c {cpu} ./without_perf calor record ./unaware copying")).0;
+    let (truth, stacks) = (truth.trim().parse::<f64>().unwrap(), lab.folded(""));
+    let share = stacks.weight(|stack| stack.contains("pread")) as f64 / stacks.under("copying") as f64;
+    assert!((share - truth).abs() < 0.1, "{share} for {truth}\n{stacks}");
+}
+
+#[test]
 fn a_raw_recording_has_only_the_kernels_copy_and_is_cut_where_that_ends() {
     let lab = Lab::with("recursion");
     if lab.lacks_perf_events() {
