@@ -91,7 +91,8 @@ function attach() {
 delete require.cache[__filename];
 module.exports = { attach };
 try {
-  const isStarted = module.isPreloading && start(ownFolder(), leaveWorkers);
+  const { isPreloading } = /** @type {NodeJS.Module} */ (/** @type {unknown} */ (module));
+  const isStarted = isPreloading && start(ownFolder(), leaveWorkers);
   if (isStarted && require("worker_threads").isMainThread) process.once("worker", onFirstWorker);
 } catch {
   // The program must run as it would have. Calor says that its functions have no names.
