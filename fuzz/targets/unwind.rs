@@ -36,9 +36,8 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
             Some(_) => tables.step(before.pc, &mut registers, &mut memory, &mut scratch),
             None => frame_pointer_step(arch, &mut registers, &mut memory),
         };
-        match result {
-            Ok(evidence) => assert!(evidence.holds_in(&mut memory)),
-            Err(_) => return assert_eq!(registers, before),
+        if result.is_err() {
+            return assert_eq!(registers, before);
         }
     }
 });

@@ -276,19 +276,6 @@ fn name_processes(profile: &mut Profile) {
     profile.markers.iter_mut().for_each(|marker| marker.thread = new[marker.thread.index()]);
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn clocks_and_cycles_are_known_under_each_tools_spelling() {
-        let units =
-            ["cpu-clock:pppH", "sw-task-clock", "cpu_core/cycles:ppp/", "hw-cpu-cycles:u", "sched:cycles"];
-        use Unit::*;
-        assert_eq!(units.map(event_unit), [Nanoseconds, Nanoseconds, Cycles, Cycles, Count]);
-    }
-}
-
 /// `None` if a name needs no demangling.
 fn demangled(name: &str) -> Option<String> {
     if name.starts_with("_Z") || name.starts_with("_R") {
@@ -301,4 +288,17 @@ fn demangled(name: &str) -> Option<String> {
     }
     let parts: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
     Some(calor_binary::demangle(format!("_ZN{parts}E").as_bytes())).filter(|name| !name.starts_with("_ZN"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clocks_and_cycles_are_known_under_each_tools_spelling() {
+        let units =
+            ["cpu-clock:pppH", "sw-task-clock", "cpu_core/cycles:ppp/", "hw-cpu-cycles:u", "sched:cycles"];
+        use Unit::*;
+        assert_eq!(units.map(event_unit), [Nanoseconds, Nanoseconds, Cycles, Cycles, Count]);
+    }
 }
