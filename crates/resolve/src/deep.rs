@@ -146,13 +146,18 @@ mod tests {
         };
         let (mut deep, mut done, mut taken) = (DeepSamples::default(), Vec::new(), 0);
         deep.set_state(Stopping::On, &mut done);
-        for time in (0..40_000_000).step_by(250) {
+        // The engine draws each interval between two stops anew, from half its mean to one and a half.
+        let (mut random, mut next_stop) = (fastrand::Rng::with_seed(1), 0);
+        for time in (0..400_000_000).step_by(250) {
             if caller_at(time).is_some() {
                 taken += 250;
                 deep.add_sample(seen(time, 0, StackEnd::CopyEnded), &mut done);
             }
-            if let Some(caller) = caller_at(time + 77).filter(|_| time % 1000 == 0) {
-                deep.add_stop(seen(time + 77, caller, StackEnd::Root), 4, &mut done);
+            if next_stop < time + 250 {
+                if let Some(caller) = caller_at(next_stop) {
+                    deep.add_stop(seen(next_stop, caller, StackEnd::Root), 4, &mut done);
+                }
+                next_stop += random.u64(500..=1500);
             }
         }
         deep.close(&mut done);

@@ -64,7 +64,7 @@ fn profiles_that_wait_outlive_their_recorder_and_keep_their_labels() {
     server.kill();
     let said = record("--label release=1");
     assert!(said.matches("cannot push").count() == 1 && said.contains("not sent"), "{said}");
-    lab.setup("cp -r profiles first");
+    lab.run("cp -r profiles first");
     record("--label release=0 -o by-hand");
     assert!(record("-o small --folder-limit 5K").contains("is deleted, and was never sent"));
     lab.setup("echo damaged >profiles/20200101T000000.000Z.calor; echo [] >profiles/.20200101T000000.000Z.calor.unsent");

@@ -81,7 +81,7 @@ test("calor view finds a function's code when it is asked for", async ({ page })
     page.on("request", (request) => asked.push(request.url()));
     await page.setViewportSize({ width: 1280, height: 1400 });
     await page.goto(String((await once(server.stdout, "data"))[0]).trim());
-    await expect(page.locator(".verdict")).toContainText("within noise");
+    await expect(page.locator(".verdict")).toContainText("cannot tell");
     expect(asked).toHaveLength(1);
     await grid(page, "Changes by function").getByRole("button", { name: "After" }).click();
     await grid(page, "Changes by function").getByText("uneven").dblclick();

@@ -26,9 +26,9 @@ pub(super) const TICK: u64 = 50 * MS;
 /// A thread is stopped as often as it is sampled until that has cost it this much, so that a brief or idle one has
 /// as many whole stacks as any. Then stops take at most one part in `THRIFT` of its time.
 const FREE_STOPS_NS: u64 = 5 * MS;
-const THRIFT: u64 = 20;
+const THRIFT: u64 = 40;
 /// Of the time that passes, one part in this many is forgiven, for all threads together.
-const FORGIVEN: u64 = 100;
+const FORGIVEN: u64 = 200;
 /// What a stop costs the thread besides the time that reading it takes.
 const SWITCHING_NS: u64 = 40_000;
 /// A trigger faster than this would leave the thread no time to run.
