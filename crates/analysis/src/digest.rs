@@ -105,7 +105,7 @@ impl Digest {
             let totals = &mut self.events[slots[gap.event.index()]];
             totals.weight += gap.weight;
             *totals.unsampled.entry(gap.reason).or_default() += gap.weight;
-            let module = Module::bare(ModuleKind::Marker, gap.reason.label());
+            let module = Module::bare(ModuleKind::Synthetic, gap.reason.label());
             totals.add_leaf(&module, profile.threads[gap.thread].name.as_str().into(), true, gap.weight);
         }
     }

@@ -270,7 +270,7 @@ fn note_what_is_left(profile: &mut Profile, (all_samples, all_weight): (u64, u64
     profile.account.stated_ns.clear();
     let (samples, weight) = first_event_totals(profile);
     let event = profile.events.values().next().map_or("", |event| &event.name);
-    profile.account.notes.push(format!(
+    profile.account.note(format!(
         "The filters kept {} of {} samples of {event}, with {} of its weight. Shares are of what was kept.",
         grouped(samples),
         grouped(all_samples),

@@ -17,6 +17,7 @@ mod units;
 mod wall;
 
 pub use callers::{Caller, CallerLine, Callers};
+pub use calor_profile::WALL;
 pub use diff::{Change, Diff, DiffNode, DiffTree};
 pub use digest::{Digest, EventDigest, Hot, Unnamed};
 pub use filter::{Filter, FilterError, Pattern, TimeRange};
@@ -30,4 +31,4 @@ pub use rows::{Key, Row, rows};
 pub use tree::{CallTree, Node, TreeBuilder, Weight};
 pub use tuning::{Finding, findings, heaviest_path};
 pub use units::{amount, duration, grouped, percent, share};
-pub use wall::{WALL, keep_wall_time};
+pub use wall::keep_wall_time;

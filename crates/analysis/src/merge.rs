@@ -42,7 +42,7 @@ fn merge_runs(run: &mut Run, other: &Run) {
         host: common(&run.host, &other.host),
         kernel: common(&run.kernel, &other.kernel),
         arch: common(&run.arch, &other.arch),
-        engine: if run.engine == other.engine { other.engine.clone() } else { "merged".into() },
+        engine: if run.engine == other.engine { other.engine.clone() } else { calor_profile::Source::Merged },
         frequency: common(&run.frequency, &other.frequency),
         period: common(&run.period, &other.period),
         clock: common(&run.clock, &other.clock),

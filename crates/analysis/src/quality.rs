@@ -42,13 +42,13 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         lines.push(("CPU time", SYSTEM_TIME_ADVICE.into()));
     }
     let (taken, lost, throttled) = (digest.samples(), account.lost_samples, account.throttled_samples);
-    let mut samples = match &*digest.run.engine {
-        "perf" | "ptrace" => {
-            format!("{} taken, {} lost, {} throttled", grouped(taken), grouped(lost), grouped(throttled))
-        }
+    let mut samples = if digest.run.engine.is_recorder() {
+        format!("{} taken, {} lost, {} throttled", grouped(taken), grouped(lost), grouped(throttled))
+    } else if lost > 0 {
         // Other tools' files tell of some losses at best.
-        _ if lost > 0 => format!("{} lost", grouped(lost)),
-        _ => "the file tells of none that were lost".into(),
+        format!("{} lost", grouped(lost))
+    } else {
+        "the file tells of none that were lost".into()
     };
     if lost > 0 || throttled > 0 {
         samples += "; a lower -f would miss fewer";
@@ -93,7 +93,7 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     if !stated.is_empty() {
         lines.push(("Tags", format!("the file's own totals: {}", stated.join(", "))));
     }
-    lines.extend(account.notes.iter().map(|note| ("Note", note.clone())));
+    lines.extend(account.notes.iter().map(|note| ("Note", note.text.clone())));
     lines
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn change_events(profile: &mut Profile, change: impl Fn(EventId, &Eve
 
 /// Makes every event a count, which no longer says anything about the CPU time.
 pub(crate) fn count_events(profile: &mut Profile) {
-    change_events(profile, |_, event| Some(Event { name: event.name.clone(), unit: Unit::Count }));
+    change_events(profile, |_, event| Some(Event::new(event.name.clone(), Unit::Count)));
 }
 
 /// Gives each sample a weight of 1, and drops the unsampled weight.
@@ -47,7 +47,7 @@ pub(crate) fn hide(profile: &mut Profile, is_hidden: impl Fn(&Location) -> bool)
         let kept = frames[node.frame.index()].map(|frame| profile.stacks.intern(StackNode { caller, frame }));
         stacks.push(kept.or(caller));
     }
-    let frame = profile.marker(HIDDEN, HIDDEN);
+    let frame = profile.synthetic_frame(HIDDEN, HIDDEN);
     let nothing = profile.stacks.intern(StackNode { caller: None, frame });
     for sample in profile.samples.iter_mut().chain(&mut profile.branches) {
         sample.stack = stacks[sample.stack.index()].unwrap_or(nothing);
@@ -64,7 +64,7 @@ pub fn add_thread_frames(mut profile: Profile, processes: bool, threads: bool) -
             threads.then(|| format!("{name} (tid {tid})")),
         ];
         roots.push(names.iter().flatten().fold(None, |caller, name| {
-            let frame = profile.marker(THREAD_MODULE, name.trim_start());
+            let frame = profile.synthetic_frame(THREAD_MODULE, name.trim_start());
             Some(profile.stacks.intern(StackNode { caller, frame }))
         }));
     }

@@ -196,7 +196,7 @@ pub fn findings(profile: &Profile, event: EventId, faults: Option<u64>) -> Vec<F
         (tallies.get(&Kind::Doorway).map_or(0, |tally| tally.weight), calls.weight + unseen_kernel);
     let fault_share =
         faults.zip(profile.account.cpu_time_ns).map(|(faults, time)| share(faults * FAULT_NS, time));
-    if share(doorway, in_calls) >= 0.1 && profile.run.engine != "ptrace" {
+    if share(doorway, in_calls) >= 0.1 && !profile.run.engine.stops_threads() {
         let evidence = format!(
             "is in system calls, and {} of that in entering and leaving the kernel{}",
             percent(share(doorway, in_calls)),

@@ -1,10 +1,7 @@
 //! Running and waiting as one event.
 
 use crate::units::share;
-use calor_profile::{Event, OFF_CPU, Profile, Table, Unit};
-
-/// The name of the event that [`keep_wall_time`] makes.
-pub const WALL: &str = "wall";
+use calor_profile::{Event, OFF_CPU, Profile, Table, Unit, WALL};
 
 /// Replaces the events by one: each thread's CPU time and its waiting time. Cycles are turned into time at
 /// the recording's mean rate. An error, and no change, if the profile lacks either.
@@ -20,7 +17,7 @@ pub fn keep_wall_time(profile: &mut Profile) -> Result<(), &'static str> {
     let ns_a_cycle = cpu_time.filter(|_| event.unit == Unit::Cycles).map(|time| share(time, cycles.sum()));
 
     profile.events = Table::default();
-    let wall = profile.events.intern(Event { name: WALL.into(), unit: Unit::Nanoseconds });
+    let wall = profile.events.intern(Event::new(WALL, Unit::Nanoseconds));
     profile.branches.clear();
     profile.samples.retain_mut(|sample| {
         if let Some(rate) = ns_a_cycle.filter(|_| sample.event == running) {

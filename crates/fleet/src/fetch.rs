@@ -55,7 +55,7 @@ fn fetch_from(client: Client<'_>, detail: Detail) -> Result<Fetched, Error> {
             size_of_all(&sums),
             summary.size
         );
-        profile.account.notes.insert(0, note);
+        profile.account.notes.insert(0, note.into());
     }
     Ok(Fetched {
         profile: rebuild(profile, &sums, &look_up(&client, &sums)?)?,

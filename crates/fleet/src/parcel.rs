@@ -84,7 +84,7 @@ fn describe(profile: &Profile, labels: &[Label]) -> Receipt {
         host: run.host.clone(),
         kernel: run.kernel.clone(),
         arch: run.arch.clone(),
-        engine: run.engine.clone(),
+        engine: run.engine.to_string(),
         frequency: run.frequency,
         period: run.period.unwrap_or(0),
         kernel_frames: run.kernel_frames,
@@ -94,7 +94,7 @@ fn describe(profile: &Profile, labels: &[Label]) -> Receipt {
         lost_samples: account.lost_samples,
         lost_records: account.lost_records,
         throttled_samples: account.throttled_samples,
-        notes: account.notes.clone(),
+        notes: account.notes.iter().map(|note| note.text.clone()).collect(),
         ..Receipt::default()
     }
 }
@@ -106,7 +106,7 @@ fn describe(profile: &Profile, labels: &[Label]) -> Receipt {
 fn identity(profile: &Profile, sums: &[(Key, [u64; 2])]) -> u128 {
     let run = &profile.run;
     let mut bytes = encoded([&run.host]);
-    let is_recording = ["perf", "ptrace", "perf.data"].contains(&&*run.engine) && profile.has_times();
+    let is_recording = run.engine.has_system_clock() && profile.has_times();
     let moment = |sample: &Sample| [sample.time, profile.threads[sample.thread].tid.into(), sample.weight];
     let numbers: Vec<u64> = match profile.samples.iter().find(|sample| sample.count > 0) {
         Some(first) if is_recording => moment(first).into(),

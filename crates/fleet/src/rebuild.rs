@@ -118,7 +118,7 @@ impl Builder<'_> {
         let frame = self.frames.get(&frame).copied().unwrap_or_else(|| {
             let made = self.frame(frame).unwrap_or_else(|| {
                 self.profile.account.note(MISSING_NOTE);
-                self.profile.marker(MISSING, MISSING)
+                self.profile.synthetic_frame(MISSING, MISSING)
             });
             *self.frames.entry(frame).or_insert(made)
         });
@@ -151,7 +151,7 @@ impl Builder<'_> {
         let text = |id: &u64| Some(found.names.get(id)?.text.as_str().into());
         let location = |at: usize| {
             let module = self.module(*row.modules.get(at)?)?;
-            let function = Function { module, name: text(&row.functions[at])?, named: *row.named.get(at)? };
+            let function = Function::new(module, text(&row.functions[at])?, *row.named.get(at)?);
             let file = match row.files.get(at)? {
                 &NONE => None,
                 file => Some(self.profile.files.intern(text(file)?)),

@@ -141,7 +141,7 @@ impl Scope<'_> {
 }
 
 pub(crate) fn event(name: &str, unit: &str) -> Event {
-    Event { name: name.into(), unit: serde_json::from_value(unit.into()).unwrap_or(Unit::Count) }
+    Event::new(name, serde_json::from_value(unit.into()).unwrap_or(Unit::Count))
 }
 
 impl Summary {
@@ -157,7 +157,7 @@ impl Summary {
             host,
             kernel,
             arch,
-            engine,
+            engine: engine.into(),
             frequency: self.frequency,
             period: Some(self.period).filter(|&period| period > 0),
             kernel_frames: self.kernel_frames,
@@ -171,7 +171,7 @@ impl Summary {
         profile.account.lost_records = self.lost_records;
         profile.account.throttled_samples = self.throttled_samples;
         profile.account.cpu_time_ns = (self.has_cpu_time && self.is_whole).then_some(self.cpu_time);
-        profile.account.notes = notes;
+        profile.account.notes = notes.into_iter().map(calor_profile::Note::worded).collect();
         if let Some(one_too_many) = profile.account.notes.get_mut(100) {
             *one_too_many = "These profiles have over 100 notes. Select fewer to see the rest.".into();
         }

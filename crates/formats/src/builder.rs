@@ -85,7 +85,7 @@ impl Builder {
     }
 
     pub fn event(&mut self, name: &str, unit: Unit) -> Result<EventId, Error> {
-        let event = self.profile.events.intern(Event { name: name.into(), unit });
+        let event = self.profile.events.intern(Event::new(name, unit));
         within(self.profile.events.len(), MAX_EVENTS, "events").map(|()| event)
     }
 
@@ -114,7 +114,7 @@ impl Builder {
             }
             let given: Arc<str> = name.into();
             let name = demangled(name).map_or_else(|| given.clone(), Into::into);
-            let function = self.profile.functions.intern(Function { module, name, named: true });
+            let function = self.profile.functions.intern(Function::new(module, name, true));
             known.insert(given, function);
             function
         })
@@ -141,16 +141,16 @@ impl Builder {
         if self.profile.modules[module].name() != UNKNOWN {
             return self.unnamed(module, address);
         }
-        self.profile.functions.intern(Function { module, name: format!("{address:#x}").into(), named: false })
+        self.profile.functions.intern(Function::new(module, format!("{address:#x}"), false))
     }
 
     /// Code with no symbol, which is known by its module and its address there.
     pub fn unnamed(&mut self, module: ModuleId, address: u64) -> FunctionId {
-        let name = match self.profile.modules[module].name() {
+        let name: std::sync::Arc<str> = match self.profile.modules[module].name() {
             UNKNOWN => UNKNOWN.into(),
             name => format!("{name}+{address:#x}").into(),
         };
-        self.profile.functions.intern(Function { module, name, named: false })
+        self.profile.functions.intern(Function::new(module, name, false))
     }
 
     pub fn location(&mut self, function: FunctionId, file: &str, line: u32) -> Location {
@@ -192,7 +192,7 @@ impl Builder {
 
     /// The root frame of a stack whose outer frames are missing.
     pub fn cut(&mut self) -> FrameId {
-        self.profile.marker(CUT, CUT)
+        self.profile.synthetic_frame(CUT, CUT)
     }
 
     /// The stack of `frames`, which start at the root.
@@ -201,7 +201,7 @@ impl Builder {
         let stack =
             frames.fold(None, |caller, frame| Some(self.profile.stacks.intern(StackNode { caller, frame })));
         Ok(stack.unwrap_or_else(|| {
-            let frame = self.profile.marker(NO_STACK, NO_STACK);
+            let frame = self.profile.synthetic_frame(NO_STACK, NO_STACK);
             self.profile.stacks.intern(StackNode { caller: None, frame })
         }))
     }
@@ -238,7 +238,7 @@ impl Builder {
         let old = std::mem::take(&mut self.profile.functions);
         for (id, function) in old.iter() {
             let name = short.remove(&id).unwrap_or_else(|| function.name.clone());
-            self.profile.functions.intern(Function { name, ..*function });
+            self.profile.functions.intern(Function { name, ..function.clone() });
         }
         // Frames know functions by their positions, so none may have merged with another.
         if self.profile.functions.len() < old.len() {

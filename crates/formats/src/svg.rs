@@ -52,7 +52,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         let function = &profile.functions[node.function];
         bar(&function.name, profile.modules[function.module].kind, node.depth + 1, node.total)
     });
-    let bars: Vec<_> = [bar("all", ModuleKind::Marker, 0, tree.total)].into_iter().chain(frames).collect();
+    let bars: Vec<_> = [bar("all", ModuleKind::Synthetic, 0, tree.total)].into_iter().chain(frames).collect();
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     draw([&title(&profile.run), &format!("{}: {}", event.name, amount(tree.total, event.unit))], &bars, out)
 }
@@ -135,7 +135,7 @@ fn colour(name: &str, kind: ModuleKind) -> String {
         ModuleKind::Library => [242, 231, 136],
         ModuleKind::Kernel => [130, 193, 237],
         ModuleKind::Anonymous => [129, 207, 188],
-        ModuleKind::Marker => [204, 204, 204],
+        ModuleKind::Synthetic => [204, 204, 204],
     };
     let shade = name.bytes().fold(0u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 24;
     let [red, green, blue] = colour.map(|part| part - shade);

@@ -86,7 +86,7 @@ impl Weigher {
             let decimals = samples.iter().map(|&(_, number)| decimals(number)).max().unwrap_or(0);
             let scale = 10f64.powi(decimals);
             if decimals > 0 {
-                builder.profile.account.note(&scaling_note(scale as u64));
+                builder.profile.account.note(scaling_note(scale as u64));
             }
             let are_counts =
                 decimals == 0 && samples.iter().all(|&(_, number)| number <= f64::from(u32::MAX));

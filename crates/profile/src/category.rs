@@ -105,9 +105,9 @@ impl Profile {
             ModuleKind::Program => Category::Application,
             ModuleKind::Library => Category::Library,
             ModuleKind::Kernel => Category::Kernel,
-            ModuleKind::Marker if [WAITING, PREEMPTED].contains(&&*module.path) => Category::Waiting,
-            ModuleKind::Marker if module.unsampled().is_some() => Category::Unsampled,
-            ModuleKind::Marker | ModuleKind::Anonymous => Category::Other,
+            ModuleKind::Synthetic if [WAITING, PREEMPTED].contains(&&*module.path) => Category::Waiting,
+            ModuleKind::Synthetic if module.unsampled().is_some() => Category::Unsampled,
+            ModuleKind::Synthetic | ModuleKind::Anonymous => Category::Other,
         })
     }
 

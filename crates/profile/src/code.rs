@@ -16,8 +16,9 @@ pub enum ModuleKind {
     Kernel,
     /// Code with no file behind it, as a JIT makes.
     Anonymous,
-    /// No code: a remark such as `[cut]`.
-    Marker,
+    /// No code: a frame that Calor adds, such as `[cut]`.
+    #[serde(rename = "marker")]
+    Synthetic,
 }
 
 /// An executable part of a file, and the address that the file's symbols give it.
@@ -78,6 +79,24 @@ pub struct Function {
     pub name: Arc<str>,
     /// False where no symbol was found, and `name` is made of the module and an address.
     pub named: bool,
+    /// Where it is defined, if that is known. It keeps functions of one name apart.
+    pub source: Option<FunctionSource>,
+}
+
+impl Function {
+    /// A function whose source is not known.
+    pub fn new(module: ModuleId, name: impl Into<Arc<str>>, named: bool) -> Self {
+        Self { module, name: name.into(), named, source: None }
+    }
+}
+
+/// Where a function's definition begins.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionSource {
+    /// The path of the source file.
+    pub file: Arc<str>,
+    /// The function's first line, or 0 if unknown.
+    pub line: u32,
 }
 
 /// A place in a function's source.

@@ -108,7 +108,7 @@ impl Unsampled {
 impl Module {
     /// The reason, if this is the module of the frames that show gaps.
     pub fn unsampled(&self) -> Option<Unsampled> {
-        if self.kind != ModuleKind::Marker {
+        if self.kind != ModuleKind::Synthetic {
             return None;
         }
         Unsampled::ALL.into_iter().find(|reason| reason.label() == self.path)
@@ -118,9 +118,9 @@ impl Module {
 impl Profile {
     /// Interns the stack `[unsampled: REASON];NAME`.
     pub fn unsampled_stack(&mut self, reason: Unsampled, name: &str) -> StackId {
-        let root = self.marker(reason.label(), reason.label());
+        let root = self.synthetic_frame(reason.label(), reason.label());
         let caller = Some(self.stacks.intern(StackNode { caller: None, frame: root }));
-        let frame = self.marker(reason.label(), name);
+        let frame = self.synthetic_frame(reason.label(), name);
         self.stacks.intern(StackNode { caller, frame })
     }
 
@@ -238,7 +238,7 @@ mod tests {
 
     fn with_gap(weight: u64, from: u64, to: u64) -> Profile {
         let mut profile = Profile::default();
-        let event = profile.events.intern(Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds });
+        let event = profile.events.intern(Event::new("cpu-clock", Unit::Nanoseconds));
         let thread =
             profile.threads.intern(Thread { pid: 1, tid: 2, name: "dd".into(), process: "dd".into() });
         profile.gaps.push(Gap { event, thread, reason: Unsampled::System, weight, from, to, cpu: NO_CPU });

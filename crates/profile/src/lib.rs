@@ -12,22 +12,28 @@
 mod absorb;
 mod category;
 mod code;
+mod event;
 mod fields;
 mod gap;
 mod marker;
+mod note;
 mod run;
 mod sample;
+mod source;
 mod table;
 mod text;
 mod totals;
 
 pub use category::Category;
-pub use code::{Frame, Function, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use code::{Frame, Function, FunctionSource, LoadSegment, Location, Module, ModuleKind, StackNode};
+pub use event::{Event, OFF_CPU, Role, Unit, WALL};
 pub use fields::{Declaration, Fields, Shape, Tracepoint};
 pub use gap::{Gap, Unsampled, portion};
 pub use marker::{Marker, MarkerKind};
-pub use run::{Account, Event, Run, Thread, Unit};
+pub use note::{Note, Warning};
+pub use run::{Account, Run, Thread};
 pub use sample::{Sample, StackEnd};
+pub use source::Source;
 pub use table::{EventId, FieldsId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
 pub use totals::{Detail, Totals};
@@ -48,9 +54,6 @@ pub const WAITING: &str = "[waiting]";
 
 /// The innermost frame of a thread that could have run, but had no CPU.
 pub const PREEMPTED: &str = "[waiting for a CPU]";
-
-/// The name of the event that holds the time that threads spent waiting.
-pub const OFF_CPU: &str = "off-cpu";
 
 /// The CPU of a sample whose file does not say where it ran.
 pub const NO_CPU: u32 = u32::MAX;
@@ -134,9 +137,9 @@ impl Profile {
     }
 
     /// Interns a frame that is Calor's own remark, not code. `group` takes the place of its module.
-    pub fn marker(&mut self, group: &str, name: &str) -> FrameId {
-        let module = self.modules.intern(Module::bare(ModuleKind::Marker, group));
-        let function = self.functions.intern(Function { module, name: name.into(), named: true });
+    pub fn synthetic_frame(&mut self, group: &str, name: &str) -> FrameId {
+        let module = self.modules.intern(Module::bare(ModuleKind::Synthetic, group));
+        let function = self.functions.intern(Function::new(module, name, true));
         let locations = Box::new([Location { function, file: None, line: 0 }]);
         self.frames.intern(Frame { module, offset: 0, locations, tag: None })
     }

@@ -1,5 +1,6 @@
 //! The circumstances of a recording.
 
+use crate::{Note, Source};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 
@@ -25,8 +26,8 @@ pub struct Run {
     pub kernel: String,
     /// The processor architecture.
     pub arch: String,
-    /// How samples were taken: `perf` or `ptrace`. For another tool's file, the name of its format.
-    pub engine: String,
+    /// How the samples were taken, or the format that they were read from.
+    pub engine: Source,
     /// Samples a second of CPU time. 0 if that is unknown, or a period was set instead.
     pub frequency: u64,
     /// How many events lay between two samples, if that was set.
@@ -66,7 +67,7 @@ pub struct Account {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stated_ns: BTreeMap<String, u64>,
     /// Whatever else a reader should know, a sentence each.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Account {
@@ -81,7 +82,7 @@ impl Account {
         }
         other.stated_ns.iter().for_each(|(label, &time)| self.state(label, time));
         if !other.notes.is_empty() {
-            let mut known: HashSet<&str> = self.notes.iter().map(String::as_str).collect();
+            let mut known: HashSet<&Note> = self.notes.iter().collect();
             let new: Vec<_> = other.notes.iter().filter(|note| known.insert(note)).cloned().collect();
             self.notes.extend(new);
         }
@@ -94,40 +95,18 @@ impl Account {
     }
 
     /// Marks the file as damaged, with a note that says how.
-    pub fn note_damage(&mut self, note: &str) {
+    pub fn note_damage(&mut self, note: impl Into<Note>) {
         self.damaged = true;
         self.note(note);
     }
 
     /// Adds a note, unless it is there already.
-    pub fn note(&mut self, note: &str) {
-        if !self.notes.iter().any(|known| known == note) {
-            self.notes.push(note.into());
+    pub fn note(&mut self, note: impl Into<Note>) {
+        let note = note.into();
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
         }
     }
-}
-
-/// What the weights of an event count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Unit {
-    /// Time.
-    Nanoseconds,
-    /// Processor cycles.
-    Cycles,
-    /// Occurrences.
-    Count,
-    /// Memory.
-    Bytes,
-}
-
-/// Something that was sampled.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Event {
-    /// perf's name for it, such as `cpu-clock`.
-    pub name: String,
-    /// What its weights count.
-    pub unit: Unit,
 }
 
 /// A thread, under the name that it had at the time.

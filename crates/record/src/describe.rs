@@ -29,7 +29,7 @@ pub(crate) fn describe(options: &Options, started: &engine::Started, start_ns: u
         command: calor_output::mask_credentials(&command),
         cpus: options.target.cpus.clone(),
         arch: std::env::consts::ARCH.into(),
-        engine: started.name.into(),
+        engine: started.source.clone(),
         clock: (options.clock != Clock::MONOTONIC).then(|| options.clock.name.into()),
         kernel_frames: started.kernel_frames,
         started_at: unix_seconds(),

@@ -22,7 +22,7 @@ pub(crate) struct Flight {
     window_ns: u64,
     segments: VecDeque<Profile>,
     /// What was said when the recording began.
-    notes: Option<Vec<String>>,
+    notes: Option<Vec<calor_profile::Note>>,
     pub has_written: bool,
 }
 
@@ -109,7 +109,7 @@ mod tests {
             let sample = Sample {
                 time: 7000 + second * 1000,
                 weight: 1000,
-                event: segment.events.intern(Event { name: OFF_CPU.into(), unit: Unit::Nanoseconds }),
+                event: segment.events.intern(Event::new(OFF_CPU, Unit::Nanoseconds)),
                 thread: segment.threads.intern(Thread {
                     pid: 1,
                     tid: 1,

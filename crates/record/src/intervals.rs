@@ -24,7 +24,7 @@ pub(crate) struct Intervals {
     /// How long the recording had run when the open profile began.
     elapsed_ns: u64,
     /// What was said when the recording began.
-    notes: Option<Vec<String>>,
+    notes: Option<Vec<calor_profile::Note>>,
 }
 
 impl Intervals {
@@ -40,7 +40,7 @@ impl Intervals {
         let mut open = match self.open.take() {
             Some(open) => open,
             None => {
-                notes.iter().for_each(|note| segment.account.note(note));
+                notes.iter().for_each(|note| segment.account.note(note.clone()));
                 self.begin(start_ns)?
             }
         };
@@ -124,7 +124,7 @@ mod tests {
             let sample = Sample {
                 time: second * SECOND - 1000,
                 weight: SECOND / 10 * 7,
-                event: segment.events.intern(Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds }),
+                event: segment.events.intern(Event::new("cpu-clock", Unit::Nanoseconds)),
                 thread: segment.threads.intern(Thread {
                     pid: 1,
                     tid: 1,

@@ -70,7 +70,7 @@ pub(crate) fn run(
         updates.send(Update::Notice(notice.clone())).ok();
     }
     let run = describe(&options, &started, start_ns);
-    log::info!(target: "Record", "sampling with {}: {:?}", started.name, started.setup);
+    log::info!(target: "Record", "sampling with {}: {:?}", started.source, started.setup);
     let rate_limit =
         rate_limit.filter(|_| started.descriptions.iter().any(|event| !event.code.is_software()));
     let sees_all = options.target.scope == Scope::Command
@@ -136,7 +136,8 @@ pub(crate) fn run(
             session.resume();
         }
         session.child = timer.map(Held::release).transpose()?.or(session.child);
-        let notes = Account { notes: started.notices, ..Account::default() };
+        let notes =
+            Account { notes: started.notices.into_iter().map(Into::into).collect(), ..Account::default() };
         session.pipeline.end_segment(session.run.clone(), notes, 0);
         updates.send(Update::Started).ok();
         let ending = session.sample_until_the_end(signals, &updates, || scribe.is_finished());
@@ -159,9 +160,11 @@ pub(crate) fn run(
         }
         let mut account = written.advance_to(losses);
         if exit_status.is_some() {
-            account.notes.extend(closing_notes::survivors(&engine.processes(), options.wait_all));
+            account
+                .notes
+                .extend(closing_notes::survivors(&engine.processes(), options.wait_all).map(Into::into));
         }
-        account.notes.extend(rate_limit.and_then(|limit| limit.note()));
+        account.notes.extend(rate_limit.and_then(|limit| limit.note()).map(Into::into));
         let (resolver, journal) = pipeline.finish();
         let survivors: BTreeSet<_> = resolver.running().iter().map(|task| task.pid).collect();
         if !(is_flight && ending == Ending::Ordered) {

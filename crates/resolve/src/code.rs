@@ -81,13 +81,13 @@ pub(crate) struct Codes {
 impl Codes {
     pub fn new(arch: Arch) -> Self {
         let fixed = [
-            (CodeId::CUT, ModuleKind::Marker, CUT),
+            (CodeId::CUT, ModuleKind::Synthetic, CUT),
             (CodeId::KERNEL, ModuleKind::Kernel, "[kernel]"),
             (CodeId::ANONYMOUS, ModuleKind::Anonymous, GENERATED_MODULE),
             (CodeId::BYTECODE, ModuleKind::Anonymous, BYTECODE_MODULE),
-            (CodeId::WAITING, ModuleKind::Marker, "[waiting]"),
-            (CodeId::PREEMPTED, ModuleKind::Marker, "[waiting for a CPU]"),
-            (CodeId::STOPPED, ModuleKind::Marker, "[waiting for Calor to read its stack]"),
+            (CodeId::WAITING, ModuleKind::Synthetic, "[waiting]"),
+            (CodeId::PREEMPTED, ModuleKind::Synthetic, "[waiting for a CPU]"),
+            (CodeId::STOPPED, ModuleKind::Synthetic, "[waiting for Calor to read its stack]"),
             (CodeId::UNMAPPED, ModuleKind::Anonymous, "[unknown]"),
         ];
         let code = |(id, kind, name)| {

@@ -53,7 +53,7 @@ impl Namer {
                 *symbolizer = None;
                 self.tables
                     .account
-                    .note(&format!("{} was overwritten before all its frames were named.", code.module.path));
+                    .note(format!("{} was overwritten before all its frames were named.", code.module.path));
             }
         }
         for (code, offset) in places.0 {
@@ -67,7 +67,7 @@ impl Namer {
                 kind => locations(
                     &mut self.tables,
                     module,
-                    &[only(&code.module.path, kind == ModuleKind::Marker)],
+                    &[only(&code.module.path, kind == ModuleKind::Synthetic)],
                 ),
             };
             self.frames.push(Frame { module, offset, locations, tag: None });
@@ -136,7 +136,7 @@ fn only(name: &str, named: bool) -> Named {
 /// Interns the functions at one address.
 pub(crate) fn locations(profile: &mut Profile, module: ModuleId, names: &[Named]) -> Box<[Location]> {
     let location = |at: &Named| Location {
-        function: profile.functions.intern(Function { module, name: at.name.clone(), named: at.named }),
+        function: profile.functions.intern(Function::new(module, at.name.clone(), at.named)),
         file: at.file.clone().map(|file| profile.files.intern(file)),
         line: at.line,
     };

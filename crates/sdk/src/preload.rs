@@ -109,15 +109,15 @@ impl<'a> Recording<'a> {
         }
         let account = &mut converter.profile.account;
         if !missed.is_empty() {
-            account.note(&missed_note(&missed));
+            account.note(missed_note(&missed));
         }
         if unread > 0 {
-            account.note(&format!(
+            account.note(format!(
                 "{unread} of the processes found no room for their samples, or were killed at once."
             ));
         }
         if pids.len() > 1 {
-            account.note(&format!(
+            account.note(format!(
                 "peak-bytes adds up the peaks of {} processes, each at its own time.",
                 pids.len()
             ));

@@ -267,7 +267,7 @@ fn frames(
     let kinds: Vec<u64> = chunks.column(Tag::FunctionKinds, names.len())?;
     let mut functions = Vec::with_capacity(names.len());
     for (name, kind) in names.into_iter().zip(kinds) {
-        let function = Function { module: pick(modules, kind / 2)?, name: name.into(), named: kind % 2 == 1 };
+        let function = Function::new(pick(modules, kind / 2)?, name, kind % 2 == 1);
         functions.push(profile.functions.intern(function));
     }
     let function_numbers = sums(chunks.list(Tag::LocationFunctions)?);

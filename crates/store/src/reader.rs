@@ -91,7 +91,7 @@ impl Reader {
         });
         if let Some(damage) = self.finish()? {
             profile.account.damaged = true;
-            profile.account.notes.insert(0, damage);
+            profile.account.notes.insert(0, damage.into());
         }
         if !profile.run.finished {
             let note = "The recording was not finished: the recorder was killed or is still running, the disk \

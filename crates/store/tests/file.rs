@@ -22,7 +22,7 @@ fn plain_sample() -> impl Strategy<Value = Plain> {
 fn segment(samples: &[Plain]) -> Profile {
     let mut profile = Profile::default();
     profile.run.finished = true;
-    let event = profile.events.intern(Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds });
+    let event = profile.events.intern(Event::new("cpu-clock", Unit::Nanoseconds));
     let module = profile.modules.intern(Module::bare(ModuleKind::Program, "/app"));
     for ([time, weight, cpu, joined, end], thread, frames) in samples.iter().cloned() {
         let mut stack = None;
@@ -32,6 +32,7 @@ fn segment(samples: &[Plain]) -> Profile {
                     module,
                     named: name.len() > 1,
                     name: name.into(),
+                    source: None,
                 }),
                 file: file.map(|file| profile.files.intern(file.into())),
                 line,
@@ -260,10 +261,19 @@ fn no_note_is_dropped() {
     for numbers in [0..150, 100..300] {
         let mut profile = segment(&[]);
         for number in numbers {
-            profile.account.note(&format!("Note {number}."));
+            profile.account.note(format!("Note {number}."));
         }
         writer.append(&profile).unwrap();
     }
     let expected: Vec<_> = (0..300).map(|number| format!("Note {number}.")).collect();
-    assert_eq!(read(&writer.into_inner()[..]).unwrap().account.notes, expected);
+    assert_eq!(
+        read(&writer.into_inner()[..])
+            .unwrap()
+            .account
+            .notes
+            .iter()
+            .map(|note| note.text.clone())
+            .collect::<Vec<_>>(),
+        expected
+    );
 }

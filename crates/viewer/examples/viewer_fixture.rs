@@ -21,11 +21,11 @@ fn stack(profile: &mut Profile, text: &str) -> StackId {
     let mut caller = None;
     for names in text.split(';') {
         let location = |name: &str| {
-            let function = profile.functions.intern(Function { module, name: name.into(), named: true });
+            let function = profile.functions.intern(Function::new(module, name, true));
             Location { function, file: Some(profile.files.intern("app.c".into())), line: name.len() as u32 }
         };
         let frame = match names {
-            CUT => profile.marker(CUT, CUT),
+            CUT => profile.synthetic_frame(CUT, CUT),
             _ => {
                 let locations = names.split('+').map(location).collect();
                 profile.frames.intern(Frame { module, offset: 0, locations, tag: None })
@@ -37,7 +37,7 @@ fn stack(profile: &mut Profile, text: &str) -> StackId {
 }
 
 fn sample(profile: &mut Profile, (name, unit): (&str, Unit), text: &str, time: u64, weight: u64) -> Sample {
-    let event = profile.events.intern(Event { name: name.into(), unit });
+    let event = profile.events.intern(Event::new(name, unit));
     let (thread, stack) = (thread(profile, 7, "app"), stack(profile, text));
     Sample {
         time: START + time,

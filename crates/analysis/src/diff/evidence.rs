@@ -3,6 +3,7 @@
 use super::Sides;
 use super::run::Run;
 use crate::{percent, share};
+use calor_profile::{Role, Source};
 use std::fmt;
 
 /// A run that lost more of its samples than this may have lost them in one phase of the program.
@@ -47,9 +48,9 @@ pub enum Reason {
     /// It was recorded by another engine or tool than the first run.
     OtherEngine {
         /// Its own engine.
-        engine: String,
+        engine: Source,
         /// That of the first run.
-        expected: String,
+        expected: Source,
     },
 }
 
@@ -89,13 +90,13 @@ impl Sides<'_> {
             self.all().filter_map(|run| run.facts.exit_status).filter(|&it| signal_of(it).is_none());
         let expected =
             if statuses.clone().any(|status| status == 0) { 0 } else { statuses.next().unwrap_or(0) };
-        let engine = self.all().next().map_or("", |run| &run.facts.engine);
+        let engine = self.all().next().map_or(&Source::Unknown, |run| &run.facts.engine);
         let flaw =
             |run: &Run| Some(Flaw { run: run.name.clone(), reason: self.reason(run, expected, engine)? });
         self.all().filter_map(flaw).collect()
     }
 
-    fn reason(&self, run: &Run, expected: i32, engine: &str) -> Option<Reason> {
+    fn reason(&self, run: &Run, expected: i32, engine: &Source) -> Option<Reason> {
         let facts = &run.facts;
         if !facts.finished {
             return Some(Reason::Unfinished);
@@ -118,8 +119,8 @@ impl Sides<'_> {
         if lost > MAX_LOST {
             return Some(Reason::Lost(lost));
         }
-        if facts.engine != engine {
-            return Some(Reason::OtherEngine { engine: facts.engine.clone(), expected: engine.into() });
+        if facts.engine != *engine {
+            return Some(Reason::OtherEngine { engine: facts.engine.clone(), expected: engine.clone() });
         }
         None
     }
@@ -131,6 +132,7 @@ fn signal_of(status: i32) -> Option<i32> {
 
 /// Whether the run would have a status had its command ended. Other tools' files name a command and never do.
 fn tells_status(run: &Run) -> bool {
-    let is_heap = run.events().any(|event| event.name == "alloc-bytes") && run.facts.engine == "library";
-    is_heap || matches!(&*run.facts.engine, "perf" | "ptrace")
+    let is_heap =
+        run.events().any(|event| event.role == Role::Allocation) && run.facts.engine == Source::Library;
+    is_heap || run.facts.engine.is_recorder()
 }

@@ -19,7 +19,7 @@ pub(super) fn stable_name(profile: &Profile, function: FunctionId) -> String {
     let function = &profile.functions[function];
     let module = &profile.modules[function.module];
     match module.kind {
-        ModuleKind::Marker if module.unsampled().is_some() => module.path.clone(),
+        ModuleKind::Synthetic if module.unsampled().is_some() => module.path.clone(),
         ModuleKind::Program if !function.named => "[no name: the program]".into(),
         ModuleKind::Library if !function.named => {
             format!("[no name: {}]", module.name().split(".so").next().unwrap_or_default())

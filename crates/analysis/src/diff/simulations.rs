@@ -86,7 +86,7 @@ impl Simulation {
             }
         }
         self.clock += 1;
-        let event = Event { name: "cpu-clock".into(), unit: Unit::Nanoseconds };
+        let event = Event::new("cpu-clock", Unit::Nanoseconds);
         Run {
             facts: calor_profile::Run { finished: true, started_at: self.clock, ..Default::default() },
             events: vec![Costs { event, total, is_total_measured: true, functions }],

@@ -127,7 +127,7 @@ impl Sides<'_> {
 
     /// How much longer other programs may have held up one side than the other.
     pub(super) fn delays(&self) -> Delays {
-        let sees_delays = self.all().all(|run| run.facts.engine != "ptrace" && run.waits().is_some());
+        let sees_delays = self.all().all(|run| !run.facts.engine.stops_threads() && run.waits().is_some());
         let difference = if sees_delays {
             let waited =
                 self.each(|run, work| run.waits().map_or(0.0, |it| it.weight_under(PREEMPTED)) / work);

@@ -95,7 +95,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
 
     let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
     let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
-    let modules = profile.modules.values().filter(|module| module.kind != ModuleKind::Marker);
+    let modules = profile.modules.values().filter(|module| module.kind != ModuleKind::Synthetic);
     let (processes, threads) = population(profile);
     json!({
         "command": run.command,
@@ -132,6 +132,6 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
         "cut_stacks": by_reason(digest.cuts()),
         "modules": modules.map(|module| json!({ "path": module.path, "build_id": module.build_id })).collect::<Value>(),
         "unnamed_modules": unnamed.collect::<Value>(),
-        "notes": account.notes,
+        "notes": account.notes.iter().map(|note| &note.text).collect::<Vec<_>>(),
     })
 }

@@ -84,7 +84,7 @@ pub fn rewrite(input: &Path, output: &Path, renamer: &mut Renamer) -> Result<()>
         return Ok(());
     }
     let mut last = last.unwrap_or_default();
-    last.account.notes.extend(damage);
+    last.account.notes.extend(damage.map(Into::into));
     draft.finish(&last, input)
 }
 

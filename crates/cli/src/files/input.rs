@@ -134,8 +134,11 @@ impl Input {
             renamer.rename(&mut profile);
             renamer.notes.iter().for_each(|note| say(note));
         }
-        let (warnings, had_samples) = (profile.account.notes.clone(), !profile.samples.is_empty());
-        profile.account.notes.append(&mut origins);
+        let (warnings, had_samples) = (
+            profile.account.notes.iter().map(|note| note.text.clone()).collect(),
+            !profile.samples.is_empty(),
+        );
+        profile.account.notes.extend(origins.into_iter().map(Into::into));
         let all_samples = profile.samples.iter().map(|sample| u64::from(sample.count)).sum();
         let mut profile = filter.apply(profile)?;
         if had_samples && profile.samples.is_empty() {
@@ -167,9 +170,7 @@ impl Input {
 /// V8 writes a file for each thread, and nothing in it says which. Merged, they would all be one.
 fn name_thread_by_file(profile: &mut Profile, path: &Path) {
     let is_nameless = |thread: &Thread| thread.tid == 0 && thread.name.is_empty();
-    if ["cpuprofile", "heapprofile"].contains(&&*profile.run.engine)
-        && profile.threads.values().all(is_nameless)
-    {
+    if profile.run.engine.has_file_for_each_thread() && profile.threads.values().all(is_nameless) {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         for thread in std::mem::take(&mut profile.threads).values() {
             profile.threads.intern(Thread { name: name.to_string(), ..thread.clone() });

@@ -1,24 +1,25 @@
 //! Processes that were running already.
 
-use crate::lab::{Lab, Running, assert_one_line_failure, is_root, skipped_unless};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, is_root, skipped_unless};
 use nix::sys::signal::Signal;
 use std::process::Stdio;
 
 #[test]
 fn attached_processes_are_recorded_and_go_on_running() {
-    let lab = Lab::with("threads");
-    lab.cc("recursion.c", "recursion", "");
-    let mut first = Running::when_ready(&mut lab.sh("./threads serve"));
-    let mut second = Running(lab.sh("./recursion 200 1000 60000").spawn().unwrap());
+    let sandbox = Sandbox::with("threads");
+    sandbox.cc("recursion.c", "recursion", "");
+    let mut first = Running::when_ready(&mut sandbox.sh("./threads serve"));
+    let mut second = Running(sandbox.sh("./recursion 200 1000 60000").spawn().unwrap());
     for engine in ["auto", "ptrace"] {
         let stacks =
-            lab.record(&format!("--engine {engine} -f 1000 -d 2 -p {},{}", first.pid(), second.pid()));
+            sandbox.record(&format!("--engine {engine} -f 1000 -d 2 -p {},{}", first.pid(), second.pid()));
         stacks.assert_exact("main;steady");
         stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(200)));
-        assert_eq!(lab.info()["processes"], 2);
+        assert_eq!(sandbox.info()["processes"], 2);
         // Only the time since the attach counts.
         assert!(
-            lab.info()["cpu_time_ns"].as_f64() < lab.info()["duration_ns"].as_f64().map(|time| 2.2 * time)
+            sandbox.info()["cpu_time_ns"].as_f64()
+                < sandbox.info()["duration_ns"].as_f64().map(|time| 2.2 * time)
         );
     }
     for process in [&mut first, &mut second] {
@@ -30,27 +31,27 @@ fn attached_processes_are_recorded_and_go_on_running() {
 #[test]
 fn an_attach_ends_on_a_signal_or_with_the_process() {
     for signal_calor in [true, false] {
-        let lab = Lab::with("threads");
-        let mut process = Running::when_ready(&mut lab.sh("./threads serve"));
+        let sandbox = Sandbox::with("threads");
+        let mut process = Running::when_ready(&mut sandbox.sh("./threads serve"));
         let mut calor = Running(
-            lab.sh(&format!("calor record -p {}", process.pid())).stderr(Stdio::null()).spawn().unwrap(),
+            sandbox.sh(&format!("calor record -p {}", process.pid())).stderr(Stdio::null()).spawn().unwrap(),
         );
-        lab.wait_for_samples();
+        sandbox.wait_for_samples();
         if signal_calor { &calor } else { &process }.signal(Signal::SIGTERM);
         assert!(calor.0.wait().unwrap().success());
         assert_eq!(process.0.try_wait().unwrap().is_none(), signal_calor);
-        assert_eq!(lab.info()["finished"], true);
+        assert_eq!(sandbox.info()["finished"], true);
     }
 }
 
 #[test]
 fn threads_may_come_and_go_during_the_attach() {
-    let lab = Lab::with("threads");
-    let process = Running::when_ready(&mut lab.sh("./threads churn"));
+    let sandbox = Sandbox::with("threads");
+    let process = Running::when_ready(&mut sandbox.sh("./threads churn"));
     for engine in ["auto", "auto", "auto", "auto", "auto", "ptrace"] {
-        let stacks = lab.record(&format!("--engine {engine} -d 0.4 -p {}", process.pid()));
+        let stacks = sandbox.record(&format!("--engine {engine} -d 0.4 -p {}", process.pid()));
         assert!(stacks.under("steady") > 0, "{stacks}");
-        assert!(lab.folded("").under("brief") > 0);
+        assert!(sandbox.folded("").under("brief") > 0);
     }
 }
 
@@ -59,11 +60,11 @@ fn another_users_process_is_refused() {
     if skipped_unless(is_root(), "two users") {
         return;
     }
-    let lab = Lab::with("threads");
-    let process = Running::when_ready(&mut lab.as_anyone("./threads serve"));
+    let sandbox = Sandbox::with("threads");
+    let process = Running::when_ready(&mut sandbox.as_anyone("./threads serve"));
     assert_one_line_failure(
-        &lab.output(&format!("calor record -p {}", process.pid())),
+        &sandbox.output(&format!("calor record -p {}", process.pid())),
         "not allowed to attach",
     );
-    assert!(!lab.path("profile.calor").exists());
+    assert!(!sandbox.path("profile.calor").exists());
 }

@@ -1,11 +1,11 @@
 //! `calor stat`, beside Linux perf.
 
-use crate::flags::lab_with;
-use crate::lab::{Lab, skipped_unless, succeed, text};
+use crate::flags::sandbox_with;
+use crate::sandbox::{Sandbox, skipped_unless, succeed, text};
 
 /// The fields of `calor stat -x, ARGUMENTS`.
-pub fn rows(lab: &Lab, arguments: &str) -> Vec<Vec<String>> {
-    fields(&lab.run(&format!("calor stat -x, {arguments}")).1)
+pub fn rows(sandbox: &Sandbox, arguments: &str) -> Vec<Vec<String>> {
+    fields(&sandbox.run(&format!("calor stat -x, {arguments}")).1)
 }
 
 fn fields(text: &str) -> Vec<Vec<String>> {
@@ -17,18 +17,18 @@ pub fn value(field: &str) -> f64 {
 }
 
 /// True, after saying so, if Linux perf is not installed.
-pub fn lacks_perf(lab: &Lab) -> bool {
-    skipped_unless(lab.output("perf --version").status.success(), "Linux perf")
+pub fn lacks_perf(sandbox: &Sandbox) -> bool {
+    skipped_unless(sandbox.output("perf --version").status.success(), "Linux perf")
 }
 
 #[test]
 fn page_faults_agree_with_perfs() {
-    let Some(lab) = lab_with(&["faults"]).filter(|lab| !lacks_perf(lab)) else { return };
-    for command in [Lab::sh, Lab::as_anyone] {
+    let Some(sandbox) = sandbox_with(&["faults"]).filter(|sandbox| !lacks_perf(sandbox)) else { return };
+    for command in [Sandbox::sh, Sandbox::as_anyone] {
         let [ours, theirs] = ["calor", "perf"].map(|tool| {
             fields(
                 &succeed(&mut command(
-                    &lab,
+                    &sandbox,
                     &format!("{tool} stat -x, -e page-faults sh -c './faults 4000; ./faults 4000'"),
                 ))
                 .1,
@@ -44,7 +44,7 @@ fn page_faults_agree_with_perfs() {
 
 #[test]
 fn each_layout_has_the_shape_of_perfs() {
-    let Some(lab) = lab_with(&["faults"]).filter(|lab| !lacks_perf(lab)) else { return };
+    let Some(sandbox) = sandbox_with(&["faults"]).filter(|sandbox| !lacks_perf(sandbox)) else { return };
     // What is left when the figures, and the spaces that pad them, are taken out.
     let shape = |text: &str| -> Vec<String> {
         let words = |line: &str| {
@@ -61,16 +61,16 @@ fn each_layout_has_the_shape_of_perfs() {
         ["", "-x,", "-x '\\t' -r 2", "-j", "-j -r 2", "-I 100000", "-I 100000 -x ';'", "-I 100000 -j"]
     {
         let events = "-e task-clock:u,page-faults:u,minor-faults:u";
-        let [ours, theirs] =
-            ["calor", "perf"].map(|tool| lab.run(&format!("{tool} stat {flags} {events} ./faults 400")).1);
+        let [ours, theirs] = ["calor", "perf"]
+            .map(|tool| sandbox.run(&format!("{tool} stat {flags} {events} ./faults 400")).1);
         assert_eq!(shape(&ours), shape(&theirs), "{flags}\n{ours}\n{theirs}");
     }
 }
 
 #[test]
 fn the_command_keeps_its_output_and_its_status() {
-    let lab = Lab::new();
-    let output = lab.output("calor stat --detailed sh -c 'echo out; exit 3' -d");
+    let sandbox = Sandbox::new();
+    let output = sandbox.output("calor stat --detailed sh -c 'echo out; exit 3' -d");
     let said = text(&output.stderr);
     assert_eq!((text(&output.stdout), output.status.code()), ("out\n".into(), Some(3)));
     assert!(
@@ -79,21 +79,21 @@ fn the_command_keeps_its_output_and_its_status() {
             .all(|it| said.contains(it)),
         "{said}"
     );
-    assert_eq!(lab.output("calor stat no-such-program").status.code(), Some(127));
-    lab.run("calor stat -r 3 sh -c 'echo x >>runs; ulimit -n >>limits'");
-    assert_eq!(lab.run("cat runs").0, "x\nx\nx\n");
-    assert_eq!(lab.run("uniq limits").0, lab.run("sh -c 'ulimit -n'").0);
+    assert_eq!(sandbox.output("calor stat no-such-program").status.code(), Some(127));
+    sandbox.run("calor stat -r 3 sh -c 'echo x >>runs; ulimit -n >>limits'");
+    assert_eq!(sandbox.run("cat runs").0, "x\nx\nx\n");
+    assert_eq!(sandbox.run("uniq limits").0, sandbox.run("sh -c 'ulimit -n'").0);
 }
 
 #[test]
 fn a_file_gets_a_heading_for_each_run() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let headings = |flags: &str| {
-        assert_eq!(lab.run(&format!("calor stat {flags} -x, -e task-clock true")).1, "");
-        lab.run("cat counts").0.matches("# started on ").count()
+        assert_eq!(sandbox.run(&format!("calor stat {flags} -x, -e task-clock true")).1, "");
+        sandbox.run("cat counts").0.matches("# started on ").count()
     };
     assert_eq!([headings("-o counts"), headings("-o counts --append"), headings("-o counts")], [1, 2, 1]);
-    let file = lab.run("cat counts").0;
+    let file = sandbox.run("cat counts").0;
     let lines: Vec<_> = file.lines().collect();
     assert!(
         lines[0].len() == "# started on Mon Aug 15 19:46:55 2011".len()
@@ -102,32 +102,34 @@ fn a_file_gets_a_heading_for_each_run() {
         "{file}"
     );
     assert!(
-        lab.run("calor stat -o - -x, -e task-clock true").1.contains(",task-clock,")
-            && !lab.path("-").exists()
+        sandbox.run("calor stat -o - -x, -e task-clock true").1.contains(",task-clock,")
+            && !sandbox.path("-").exists()
     );
 }
 
 #[test]
 fn an_ordinary_user_gets_the_true_number_of_context_switches() {
-    let Some(lab) = lab_with(&["waits"]) else { return };
+    let Some(sandbox) = sandbox_with(&["waits"]) else { return };
     for arguments in ["-e cs ./waits naps", "-e sw-context-switches:u sh -c './waits naps; true'"] {
-        assert!((200.0..1000.0).contains(&value(&rows(&lab, arguments)[0][0])), "{arguments}");
+        assert!((200.0..1000.0).contains(&value(&rows(&sandbox, arguments)[0][0])), "{arguments}");
     }
-    let intervals = rows(&lab, "-I 50 -e cs ./waits naps");
+    let intervals = rows(&sandbox, "-I 50 -e cs ./waits naps");
     assert!(
         intervals.iter().filter_map(|row| row[1].parse::<f64>().ok()).sum::<f64>() >= 200.0,
         "{intervals:?}"
     );
-    let by_cpu = rows(&lab, "-A -e cs,task-clock ./waits naps");
+    let by_cpu = rows(&sandbox, "-A -e cs,task-clock ./waits naps");
     assert!(by_cpu.iter().filter(|row| row[3] == "cs").any(|row| row[1] != "0"), "{by_cpu:?}");
 }
 
 #[test]
 fn where_perf_events_are_refused_accounting_stands_in() {
-    let lab = Lab::with("faults");
-    lab.cc("without_perf.c", "without_perf", "");
+    let sandbox = Sandbox::with("faults");
+    sandbox.cc("without_perf.c", "without_perf", "");
     let rows = fields(
-        &lab.run("./without_perf calor stat -x, -e task-clock,faults,cs,cycles,migrations ./faults 8000").1,
+        &sandbox
+            .run("./without_perf calor stat -x, -e task-clock,faults,cs,cycles,migrations ./faults 8000")
+            .1,
     );
     assert!(
         value(&rows[0][0]) > 1.0
@@ -136,19 +138,19 @@ fn where_perf_events_are_refused_accounting_stands_in() {
         "{rows:?}"
     );
     assert_eq!([&rows[3][0], &rows[4][0]], ["<not supported>", "<not counted>"]);
-    assert!(lab.run("./without_perf calor stat true").1.contains("resource accounting"));
+    assert!(sandbox.run("./without_perf calor stat true").1.contains("resource accounting"));
 }
 
 #[test]
 fn notes_on_fields_and_json_go_where_no_program_reads_the_counts() {
-    let lab = Lab::new();
-    lab.cc("without_perf.c", "without_perf", "");
+    let sandbox = Sandbox::new();
+    sandbox.cc("without_perf.c", "without_perf", "");
     for style in ["-x,", "-j", "-j -I 100000"] {
         let stat = format!("./without_perf calor stat {style} -e task-clock");
         let has_note = |text: &str| text.contains("resource accounting");
-        assert!(has_note(&lab.run(&format!("{stat} -o counts true")).1), "{style}");
-        assert!(!has_note(&lab.run("cat counts").0), "{style}");
-        assert!(has_note(&lab.run(&format!("script -qec '{stat} true' /dev/null")).0), "{style}");
-        assert_eq!(lab.run(&format!("{stat} true")).1.lines().count(), 1, "{style}");
+        assert!(has_note(&sandbox.run(&format!("{stat} -o counts true")).1), "{style}");
+        assert!(!has_note(&sandbox.run("cat counts").0), "{style}");
+        assert!(has_note(&sandbox.run(&format!("script -qec '{stat} true' /dev/null")).0), "{style}");
+        assert_eq!(sandbox.run(&format!("{stat} true")).1.lines().count(), 1, "{style}");
     }
 }

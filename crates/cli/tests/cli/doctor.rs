@@ -1,7 +1,7 @@
 //! `calor doctor` must agree with what then happens.
 
 use crate::guest::guest;
-use crate::lab::Lab;
+use crate::sandbox::Sandbox;
 
 fn answer<'a>(said: &'a str, topic: &str) -> &'a str {
     let line = said.lines().find_map(|line| line.strip_prefix(topic));
@@ -10,13 +10,13 @@ fn answer<'a>(said: &'a str, topic: &str) -> &'a str {
 
 #[test]
 fn the_answers_are_those_that_a_recording_gets() {
-    let lab = Lab::with("split");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("split");
+    if sandbox.lacks_perf_events() {
         return;
     }
-    let said = lab.run("calor doctor").0;
-    lab.record("./split 100");
-    let info = lab.info();
+    let said = sandbox.run("calor doctor").0;
+    sandbox.record("./split 100");
+    let info = sandbox.info();
     assert_eq!(answer(&said, "perf events"), "yes");
     assert_eq!(answer(&said, "kernel stacks") == "yes", info["kernel_frames"] == true);
     assert_eq!(answer(&said, "counters") == "yes", info["events"][0]["name"] == "cycles");
@@ -25,8 +25,8 @@ fn the_answers_are_those_that_a_recording_gets() {
 
 #[test]
 fn what_is_refused_comes_with_a_command() {
-    let lab = Lab::with("without_perf");
-    let said = lab.run("./without_perf calor doctor").0;
+    let sandbox = Sandbox::with("without_perf");
+    let said = sandbox.run("./without_perf calor doctor").0;
     assert!(
         answer(&said, "perf events") == "no" && said.lines().nth(1).unwrap().trim().starts_with("$ "),
         "{said}"

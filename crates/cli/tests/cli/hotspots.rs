@@ -1,9 +1,11 @@
 //! `calor hotspot`
 
 use crate::annotating::share_at;
-use crate::flags::lab_with;
+use crate::flags::sandbox_with;
 use crate::guest::guest;
-use crate::lab::{Lab, Running, assert_one_line_failure, is_root, skipped_unless, succeed, wait_until};
+use crate::sandbox::{
+    Running, Sandbox, assert_one_line_failure, is_root, skipped_unless, succeed, wait_until,
+};
 use nix::sys::signal::Signal;
 use std::collections::BTreeMap;
 
@@ -32,8 +34,8 @@ fn assert_parts_add_up(text: &str) {
 
 #[test]
 fn the_table_has_the_true_shares_and_the_path_leads_to_the_hottest() {
-    let lab = Lab::with("split");
-    let text = lab.run("calor hotspot -t 2 ./split 1500").0;
+    let sandbox = Sandbox::with("split");
+    let text = sandbox.run("calor hotspot -t 2 ./split 1500").0;
     let rows = &tables(&text)["ALL"];
     assert!(rows.len() == 2 && (rows["sixty"] as f64 / rows["thirty"] as f64 - 2.0).abs() < 0.7, "{text}");
     let path: Vec<_> = text
@@ -45,56 +47,58 @@ fn the_table_has_the_true_shares_and_the_path_leads_to_the_hottest() {
         .map(|(_, name)| name)
         .collect();
     assert_eq!(path[path.len() - 2..], ["round_of_work", "sixty"], "{text}");
-    assert_eq!(lab.info()["frequency"], 200);
+    assert_eq!(sandbox.info()["frequency"], 200);
     assert!(
         !text.contains("/split  ")
-            && lab.run("calor hotspot --long-name -f 1000 ./split 100").0.contains("/split  ")
+            && sandbox.run("calor hotspot --long-name -f 1000 ./split 100").0.contains("/split  ")
     );
 }
 
 #[test]
 fn each_interval_is_reported_as_it_ends_and_they_add_up() {
-    let lab = Lab::with("phases");
-    let process = Running::when_ready(&mut lab.sh("./phases"));
+    let sandbox = Sandbox::with("phases");
+    let process = Running::when_ready(&mut sandbox.sh("./phases"));
     let mut calor = Running(
-        lab.sh(&format!("calor hotspot -i 1 -o run -p {} >out 2>said", process.pid())).spawn().unwrap(),
+        sandbox.sh(&format!("calor hotspot -i 1 -o run -p {} >out 2>said", process.pid())).spawn().unwrap(),
     );
-    let printed = |name: &str| std::fs::read_to_string(lab.path("out")).is_ok_and(|text| text.contains(name));
+    let printed =
+        |name: &str| std::fs::read_to_string(sandbox.path("out")).is_ok_and(|text| text.contains(name));
     wait_until("the first report is there", || printed("Report-1"));
     process.signal(Signal::SIGUSR1);
     wait_until("the next function is in one", || printed("second"));
     calor.signal(Signal::SIGINT);
     assert!(calor.0.wait().unwrap().success());
-    let text = lab.run("cat out").0;
+    let text = sandbox.run("cat out").0;
     assert_parts_add_up(&text);
     assert!(
         !tables(&text)["1"].contains_key("second")
-            && text == lab.run("cat run.txt").0
-            && lab.folded("run.calor").under("first") > 0
+            && text == sandbox.run("cat run.txt").0
+            && sandbox.folded("run.calor").under("first") > 0
     );
 
-    let text = lab.run(&format!("calor hotspot -d 2 -i 1 -p {}", process.pid())).0;
+    let text = sandbox.run(&format!("calor hotspot -d 2 -i 1 -p {}", process.pid())).0;
     assert_eq!(tables(&text).keys().collect::<Vec<_>>(), ["1", "2", "ALL"]);
-    assert_one_line_failure(&lab.output("calor hotspot -d 2 -i 3 true"), "-i");
+    assert_one_line_failure(&sandbox.output("calor hotspot -d 2 -i 3 true"), "-i");
 }
 
 #[test]
 fn an_interrupt_analyses_and_a_quit_cancels_whatever_the_workload_does() {
     for (signal, is_analysed) in [(Signal::SIGINT, true), (Signal::SIGQUIT, false)] {
-        let lab = Lab::new();
+        let sandbox = Sandbox::new();
         let mut calor = Running(
-            lab.sh("calor hotspot -g sh -c 'trap \"\" INT QUIT; touch ran; while :; do :; done' >out 2>said")
+            sandbox
+                .sh("calor hotspot -g sh -c 'trap \"\" INT QUIT; touch ran; while :; do :; done' >out 2>said")
                 .spawn()
                 .unwrap(),
         );
-        wait_until("the workload runs", || lab.path("ran").exists());
+        wait_until("the workload runs", || sandbox.path("ran").exists());
         calor.signal(signal);
         assert_eq!(calor.0.wait().unwrap().success(), is_analysed);
         assert_eq!(
             [
-                lab.run("cat out").0.contains("Report-ALL"),
-                lab.path("profile.calor").exists(),
-                lab.run("ls").0.contains("Flamegraph")
+                sandbox.run("cat out").0.contains("Report-ALL"),
+                sandbox.path("profile.calor").exists(),
+                sandbox.run("ls").0.contains("Flamegraph")
             ],
             [is_analysed; 3]
         );
@@ -103,11 +107,12 @@ fn an_interrupt_analyses_and_a_quit_cancels_whatever_the_workload_does() {
 
 #[test]
 fn a_delay_a_range_and_a_log_level_have_their_effects() {
-    let Some(lab) = lab_with(&["split", "phases", "threads"]) else { return };
-    let rows =
-        &tables(&lab.run("calor hotspot -D 1.5 sh -c './split 100; sleep 2; ./threads workers'").0)["ALL"];
+    let Some(sandbox) = sandbox_with(&["split", "phases", "threads"]) else { return };
+    let rows = &tables(
+        &sandbox.run("calor hotspot -D 1.5 sh -c './split 100; sleep 2; ./threads workers'").0,
+    )["ALL"];
     assert!(rows.contains_key("steady") && !rows.contains_key("sixty"), "{rows:?}");
-    let said = [0, 1, 2, 3].map(|level| lab.run(&format!("calor hotspot -l {level} -c 0-8000 true")).1);
+    let said = [0, 1, 2, 3].map(|level| sandbox.run(&format!("calor hotspot -l {level} -c 0-8000 true")).1);
     let has = |mark: &str| said.each_ref().map(|said| said.contains(mark));
     assert_eq!(
         [has("Record]"), has("wrote"), has("are dropped")],
@@ -118,7 +123,7 @@ fn a_delay_a_range_and_a_log_level_have_their_effects() {
     }
     for (range, expected) in [("user", [true, false]), ("kernel", [false, true]), ("all", [true, true])] {
         let text = succeed(
-            &mut lab.as_anyone(&format!("calor hotspot -f 1000 -o root -r {range} ./threads system")),
+            &mut sandbox.as_anyone(&format!("calor hotspot -f 1000 -o root -r {range} ./threads system")),
         )
         .0;
         assert_eq!(
@@ -131,37 +136,38 @@ fn a_delay_a_range_and_a_log_level_have_their_effects() {
 
 #[test]
 fn a_package_is_opened_without_binaries_or_sources_and_without_a_trace() {
-    let lab = Lab::new();
-    lab.setup(r#"mkdir -m 777 out && mkdir src && cp "$PROGRAMS/lines.c" "$PROGRAMS/spin.h" src/ && gcc -O2 -g src/lines.c -o lines && mv src moved"#);
-    let text = lab.run("calor hotspot -f 1000 -g --dwarf --package -s moved -o out/run ./lines 500 100 0").0;
+    let sandbox = Sandbox::new();
+    sandbox.setup(r#"mkdir -m 777 out && mkdir src && cp "$PROGRAMS/lines.c" "$PROGRAMS/spin.h" src/ && gcc -O2 -g src/lines.c -o lines && mv src moved"#);
+    let text =
+        sandbox.run("calor hotspot -f 1000 -g --dwarf --package -s moved -o out/run ./lines 500 100 0").0;
     assert!(share_at(&text, "/* three */") > 50.0 && text.contains("↑"), "{text}");
     assert!(
-        lab.run("cat out/callstack-*.log").0.contains(";main;uneven ")
-            && lab.run("cat out/Flamegraph-*.html").0.contains("uneven")
+        sandbox.run("cat out/callstack-*.log").0.contains(";main;uneven ")
+            && sandbox.run("cat out/Flamegraph-*.html").0.contains("uneven")
     );
-    lab.setup("rm -r lines moved out/*.log out/*.html");
-    let before = lab.run("find . -type f").0;
+    sandbox.setup("rm -r lines moved out/*.log out/*.html");
+    let before = sandbox.run("find . -type f").0;
     assert!(before.contains("out/run.tar") && !before.contains(".calor"));
-    let listing = lab.run("calor annotate uneven -i out/run.tar").0;
+    let listing = sandbox.run("calor annotate uneven -i out/run.tar").0;
     assert!(share_at(&listing, "/* three */") > 50.0 && text.contains(&listing), "{listing}");
     assert!(
-        lab.run("calor report out/run.tar").0.contains("uneven")
-            && lab.run("gzip <out/run.tar | calor report --html -").0.contains("uneven")
+        sandbox.run("calor report out/run.tar").0.contains("uneven")
+            && sandbox.run("gzip <out/run.tar | calor report --html -").0.contains("uneven")
     );
-    assert_eq!(lab.run("find . -type f").0, before);
+    assert_eq!(sandbox.run("find . -type f").0, before);
     let query = "SELECT function FROM self_weights ORDER BY weight DESC LIMIT 1";
-    assert_eq!(lab.run(&format!("tar xf out/run.tar && sqlite3 profile.db '{query}'")).0, "uneven\n");
+    assert_eq!(sandbox.run(&format!("tar xf out/run.tar && sqlite3 profile.db '{query}'")).0, "uneven\n");
 
     // Entries are never files, wherever their names point.
-    lab.run("echo x >escape && tar cPf odd.tar manifest.json profile.calor code sources --transform 's,escape,../escape,' escape");
-    assert!(lab.run("calor report odd.tar").0.contains("uneven") && !lab.path("../escape").exists());
+    sandbox.run("echo x >escape && tar cPf odd.tar manifest.json profile.calor code sources --transform 's,escape,../escape,' escape");
+    assert!(sandbox.run("calor report odd.tar").0.contains("uneven") && !sandbox.path("../escape").exists());
     assert_one_line_failure(
-        &lab.output("tar cf other.tar escape && calor report other.tar"),
+        &sandbox.output("tar cf other.tar escape && calor report other.tar"),
         "no manifest.json",
     );
-    assert_one_line_failure(&lab.output("head -c 2000 out/run.tar | calor report -"), "cut short");
+    assert_one_line_failure(&sandbox.output("head -c 2000 out/run.tar | calor report -"), "cut short");
     assert_one_line_failure(
-        &lab.output(
+        &sandbox.output(
             "echo '{\"version\":9}' >manifest.json && tar cf new.tar manifest.json && calor report new.tar",
         ),
         "upgrade",
@@ -170,15 +176,15 @@ fn a_package_is_opened_without_binaries_or_sources_and_without_a_trace() {
 
 #[test]
 fn a_package_of_version_1_opens_whole() {
-    let (lab, fixtures) = (Lab::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
-    lab.setup(&format!("cp '{fixtures}/package-1.tar.gz' ."));
-    let listing = lab.run("calor annotate uneven package-1.tar.gz").0;
+    let (sandbox, fixtures) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
+    sandbox.setup(&format!("cp '{fixtures}/package-1.tar.gz' ."));
+    let listing = sandbox.run("calor annotate uneven package-1.tar.gz").0;
     assert!((share_at(&listing, "/* three */") - 75.0).abs() < 8.0 && listing.contains("↑ L"), "{listing}");
 }
 
 #[test]
 fn each_finding_comes_with_its_cost_and_not_without() {
-    let Some(lab) = lab_with(&["costs"]) else { return };
+    let Some(sandbox) = sandbox_with(&["costs"]) else { return };
     let cases = [
         ("allocator", "Time in the allocator", "from allocating"),
         ("copying", "Time in copying", "from copying"),
@@ -194,7 +200,7 @@ fn each_finding_comes_with_its_cost_and_not_without() {
     {
         let [with, without] = ["", "without"].map(|word| {
             let line = format!("calor hotspot -f 1000 -o {is_root} ./costs {word} {case}");
-            succeed(&mut if is_root { lab.as_anyone(&line) } else { lab.sh(&line) }).0
+            succeed(&mut if is_root { sandbox.as_anyone(&line) } else { sandbox.sh(&line) }).0
         });
         assert!(
             with.lines().any(|line| line.contains(title) && line.contains(evidence))

@@ -1,6 +1,6 @@
 //! Names and lines, from wherever they are kept.
 
-use crate::lab::{Lab, PROGRAMS, Running, Stacks, is_root, skipped_unless, succeed, text};
+use crate::sandbox::{PROGRAMS, Running, Sandbox, Stacks, is_root, skipped_unless, succeed, text};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
@@ -11,15 +11,15 @@ const SPLIT_OFF: &str =
 
 /// Asserts that `inlined.cpp` has its inlined frames, and its hot line.
 #[track_caller]
-fn assert_fully_named(lab: &Lab) {
-    let stacks = lab.stacks();
+fn assert_fully_named(sandbox: &Sandbox) {
+    let stacks = sandbox.stacks();
     // GCC gives inlined functions a linkage name only at times.
     let is_inlined = |stack: &str| stack.ends_with(INLINED) || stack.ends_with("::outer(int);middle;inner");
     assert!(stacks.weight(is_inlined) * 10 > stacks.total() * 8, "{stacks}");
 
     let source = std::fs::read_to_string(format!("{PROGRAMS}/inlined.cpp")).unwrap();
     let hot_line = source.lines().position(|line| line.contains("the hot line")).unwrap() as u32 + 1;
-    let profile = calor_store::read(std::fs::File::open(lab.path("profile.calor")).unwrap()).unwrap();
+    let profile = calor_store::read(std::fs::File::open(sandbox.path("profile.calor")).unwrap()).unwrap();
     let on_line = profile.samples.iter().filter(|sample| {
         let at = profile.frames[profile.stacks[sample.stack].frame].locations.last().unwrap();
         at.line == hot_line
@@ -28,11 +28,11 @@ fn assert_fully_named(lab: &Lab) {
     assert!(on_line.count() * 10 > profile.samples.len() * 7);
 }
 
-fn app(flags: &str, then: &str) -> Lab {
-    let lab = Lab::new();
-    lab.cc("inlined.cpp", "app", &format!("-g {flags}"));
-    lab.setup(then);
-    lab
+fn app(flags: &str, then: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.cc("inlined.cpp", "app", &format!("-g {flags}"));
+    sandbox.setup(then);
+    sandbox
 }
 
 fn is_nameless(stacks: &Stacks) -> bool {
@@ -53,9 +53,9 @@ fn dwarf_is_read_however_it_is_stored() {
         ("", &format!("cp app twin; dwz -m shared.dwz app twin; readelf -S app | grep altlink; {SPLIT_OFF}")),
     ] {
         println!("{flags} {then}");
-        let lab = app(flags, then);
-        lab.record("./app");
-        assert_fully_named(&lab);
+        let sandbox = app(flags, then);
+        sandbox.record("./app");
+        assert_fully_named(&sandbox);
     }
 }
 
@@ -68,10 +68,10 @@ fn mini_debug_info_names_functions() {
 
 #[test]
 fn rust_names_are_demangled_in_both_schemes() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-Csymbol-mangling-version=v0"] {
-        lab.setup(&format!("rustc -O -g {flags} -o inlined \"$PROGRAMS/inlined.rs\""));
-        let stacks = lab.record("./inlined");
+        sandbox.setup(&format!("rustc -O -g {flags} -o inlined \"$PROGRAMS/inlined.rs\""));
+        let stacks = sandbox.record("./inlined");
         let named = stacks.weight(|stack| {
             stack.contains(";inlined::main;<[u8\u{ff1b} 4] as inlined::Work>::work;inlined::inner")
         });
@@ -81,68 +81,70 @@ fn rust_names_are_demangled_in_both_schemes() {
 
 #[test]
 fn the_distributions_debug_files_are_found_by_build_id() {
-    let lab = Lab::with("hard");
+    let sandbox = Sandbox::with("hard");
     // A local symbol of glibc's, which only its debug file has.
-    assert!(lab.record("./hard").share_under("__libc_start_call_main") > 0.9, "is libc6-dbg installed?");
+    assert!(sandbox.record("./hard").share_under("__libc_start_call_main") > 0.9, "is libc6-dbg installed?");
 }
 
 #[test]
 fn a_stripped_function_is_one_entry_named_by_soname_and_start() {
-    let lab = Lab::with("loader");
-    lab.cc("plugin.c", "libwork.so.1.2", "-shared -fPIC -DINNER=hidden -Wl,-soname,libwork.so.1");
-    let start = lab.setup("nm libwork.so.1.2 | sed -n 's/^0*\\(.*\\) t hidden/\\1/p'; strip libwork.so.1.2");
-    lab.record("./loader 1 ./libwork.so.1.2")
+    let sandbox = Sandbox::with("loader");
+    sandbox.cc("plugin.c", "libwork.so.1.2", "-shared -fPIC -DINNER=hidden -Wl,-soname,libwork.so.1");
+    let start =
+        sandbox.setup("nm libwork.so.1.2 | sed -n 's/^0*\\(.*\\) t hidden/\\1/p'; strip libwork.so.1.2");
+    sandbox
+        .record("./loader 1 ./libwork.so.1.2")
         .assert_exact(&format!("main;run;libwork.so.1+0x{}", start.trim()));
-    let info = lab.run("calor info").0;
+    let info = sandbox.run("calor info").0;
     assert!(info.contains("in libwork.so.1.2: rebuild it without stripping"), "{info}");
 }
 
 #[test]
 fn long_names_are_short_in_reports_and_full_on_request() {
-    let lab = app("", "");
-    lab.record("./app");
-    assert!(lab.run("calor report").0.contains("  shapes::visit<std::map<…> >()\n"));
-    let full = lab.run("calor report --full-names").0;
+    let sandbox = app("", "");
+    sandbox.record("./app");
+    assert!(sandbox.run("calor report").0.contains("  shapes::visit<std::map<…> >()\n"));
+    let full = sandbox.run("calor report --full-names").0;
     assert!(full.lines().any(|line| line.contains("shapes::visit<std::map<std::") && line.len() > 500));
 }
 
 #[test]
 fn a_symbol_folder_is_searched_by_build_id_whatever_its_files_are_called() {
-    let lab = app("", "mkdir -p symbols/deep; cp app symbols/deep/other-name; strip app");
-    assert!(is_nameless(&lab.record("./app")));
-    lab.record("--symbol-dir symbols ./app");
-    assert_fully_named(&lab);
+    let sandbox = app("", "mkdir -p symbols/deep; cp app symbols/deep/other-name; strip app");
+    assert!(is_nameless(&sandbox.record("./app")));
+    sandbox.record("--symbol-dir symbols ./app");
+    assert_fully_named(&sandbox);
 }
 
 #[test]
 fn a_debug_file_of_another_build_is_refused_with_a_note() {
-    let lab = app("", SPLIT_OFF);
-    lab.cc("inlined.cpp", "app.dbg", "-g -O1");
-    let (_, said) = lab.run("calor record ./app");
+    let sandbox = app("", SPLIT_OFF);
+    sandbox.cc("inlined.cpp", "app.dbg", "-g -O1");
+    let (_, said) = sandbox.run("calor record ./app");
     assert!(said.contains("app.dbg was refused: its build id"), "{said}");
-    assert!(is_nameless(&lab.stacks()));
+    assert!(is_nameless(&sandbox.stacks()));
 
-    lab.setup("mkdir symbols; mv app.dbg symbols/app");
-    let (_, said) = lab.run("calor symbolize --symbol-dir symbols");
+    sandbox.setup("mkdir symbols; mv app.dbg symbols/app");
+    let (_, said) = sandbox.run("calor symbolize --symbol-dir symbols");
     assert!(said.contains("symbols/app was refused") && said.contains("no better names"), "{said}");
 }
 
 #[test]
 fn symbolize_names_a_profile_from_a_debug_file_alone_and_changes_no_total() {
-    let lab = app("", "mkdir symbols; objcopy --only-keep-debug app symbols/app.debug; strip app");
-    assert!(is_nameless(&lab.record("./app")));
-    let events = lab.info()["events"].clone();
-    lab.setup("rm app");
-    lab.run("calor symbolize -i profile.calor --symbol-dir symbols -o copy.calor");
-    assert!(is_nameless(&lab.stacks()));
-    lab.run("calor symbolize -i profile.calor --symbol-dir symbols");
-    assert_fully_named(&lab);
-    assert_eq!(lab.info()["events"], events);
-    assert_eq!(lab.folded("copy.calor").0, lab.folded("").0);
+    let sandbox = app("", "mkdir symbols; objcopy --only-keep-debug app symbols/app.debug; strip app");
+    assert!(is_nameless(&sandbox.record("./app")));
+    let events = sandbox.info()["events"].clone();
+    sandbox.setup("rm app");
+    sandbox.run("calor symbolize -i profile.calor --symbol-dir symbols -o copy.calor");
+    assert!(is_nameless(&sandbox.stacks()));
+    sandbox.run("calor symbolize -i profile.calor --symbol-dir symbols");
+    assert_fully_named(&sandbox);
+    assert_eq!(sandbox.info()["events"], events);
+    assert_eq!(sandbox.folded("copy.calor").0, sandbox.folded("").0);
 
     // Nothing is lost when the symbols are gone again.
-    lab.run("calor symbolize");
-    assert_fully_named(&lab);
+    sandbox.run("calor symbolize");
+    assert_fully_named(&sandbox);
 }
 
 /// A debuginfod server on loopback that has one file, and keeps the paths that it was asked for.
@@ -179,62 +181,62 @@ fn serve(build_id: String, file: Vec<u8>) -> (String, Arc<Mutex<Vec<String>>>) {
 
 #[test]
 fn debuginfod_is_asked_only_when_it_is_set_and_its_files_are_checked() {
-    let lab = app("", "objcopy --only-keep-debug app app.dbg; strip app");
-    let build_id = lab.setup("readelf -n app | sed -n 's/.*Build ID: //p'").trim().to_owned();
-    let (url, asked) = serve(build_id.clone(), std::fs::read(lab.path("app.dbg")).unwrap());
+    let sandbox = app("", "objcopy --only-keep-debug app app.dbg; strip app");
+    let build_id = sandbox.setup("readelf -n app | sed -n 's/.*Build ID: //p'").trim().to_owned();
+    let (url, asked) = serve(build_id.clone(), std::fs::read(sandbox.path("app.dbg")).unwrap());
     let (liar, _) = serve(build_id, std::fs::read("/bin/sh").unwrap());
-    let record = |urls: &str| succeed(lab.sh("calor record ./app").env("DEBUGINFOD_URLS", urls)).1;
+    let record = |urls: &str| succeed(sandbox.sh("calor record ./app").env("DEBUGINFOD_URLS", urls)).1;
 
     assert!(record(&liar).contains("was refused"));
-    assert!(is_nameless(&lab.stacks()));
+    assert!(is_nameless(&sandbox.stacks()));
     assert!(record(&format!("{liar} {url}")).contains("inner"));
-    assert_fully_named(&lab);
+    assert_fully_named(&sandbox);
 
     asked.lock().unwrap().clear();
     record("");
-    assert!(is_nameless(&lab.stacks()) && asked.lock().unwrap().is_empty());
+    assert!(is_nameless(&sandbox.stacks()) && asked.lock().unwrap().is_empty());
 }
 
 #[test]
 fn a_profile_reads_the_same_after_its_binary_is_rebuilt() {
-    let lab = app("", "");
-    lab.record("./app");
-    let report = lab.run("calor report -s").0;
-    lab.cc("split.c", "app", "");
-    assert_eq!(lab.run("calor report -s").0, report);
+    let sandbox = app("", "");
+    sandbox.record("./app");
+    let report = sandbox.run("calor report -s").0;
+    sandbox.cc("split.c", "app", "");
+    assert_eq!(sandbox.run("calor report -s").0, report);
 }
 
 #[test]
 fn a_program_that_deletes_itself_keeps_its_names() {
-    Lab::with("hard").record("./hard delete-self").assert_exact("main;plain;leaf");
+    Sandbox::with("hard").record("./hard delete-self").assert_exact("main;plain;leaf");
 }
 
-fn plugins() -> Lab {
-    let lab = Lab::with("loader");
+fn plugins() -> Sandbox {
+    let sandbox = Sandbox::with("loader");
     for name in ["alpha", "omega"] {
-        lab.cc("plugin.c", &format!("{name}.so"), &format!("-shared -fPIC -DINNER={name}"));
+        sandbox.cc("plugin.c", &format!("{name}.so"), &format!("-shared -fPIC -DINNER={name}"));
     }
-    lab
+    sandbox
 }
 
 #[test]
 fn a_library_loaded_where_another_was_has_its_own_names() {
-    let lab = plugins();
+    let sandbox = plugins();
     for engine in ["auto", "ptrace"] {
         let (addresses, _) =
-            lab.run(&format!("calor record --engine {engine} ./loader 1 ./alpha.so ./omega.so"));
+            sandbox.run(&format!("calor record --engine {engine} ./loader 1 ./alpha.so ./omega.so"));
         assert_eq!(addresses.lines().next(), addresses.lines().last());
-        let stacks = lab.stacks();
+        let stacks = sandbox.stacks();
         assert!(stacks.share_under("alpha") > 0.25 && stacks.share_under("omega") > 0.25, "{stacks}");
     }
 }
 
 #[test]
 fn files_replaced_under_a_running_process_lend_it_no_names() {
-    let lab = plugins();
-    let process = Running::when_ready(&mut lab.sh("./loader 300 ./alpha.so"));
-    lab.setup("mv omega.so alpha.so; rm loader; cp /bin/sh loader");
-    let stacks = lab.record(&format!("-d 0.5 -p {}", process.pid()));
+    let sandbox = plugins();
+    let process = Running::when_ready(&mut sandbox.sh("./loader 300 ./alpha.so"));
+    sandbox.setup("mv omega.so alpha.so; rm loader; cp /bin/sh loader");
+    let stacks = sandbox.record(&format!("-d 0.5 -p {}", process.pid()));
     // An ordinary user can reach the old program, but of the old library only what is in memory.
     assert!(
         stacks.under("omega") == 0
@@ -242,30 +244,31 @@ fn files_replaced_under_a_running_process_lend_it_no_names() {
         "{stacks}"
     );
     if !skipped_unless(is_root(), "root") {
-        succeed(&mut lab.as_anyone(&format!("calor record -d 0.5 -p {}", process.pid())));
-        lab.stacks().assert_exact("main;run;alpha");
+        succeed(&mut sandbox.as_anyone(&format!("calor record -d 0.5 -p {}", process.pid())));
+        sandbox.stacks().assert_exact("main;run;alpha");
     }
 }
 
 #[test]
 fn a_program_overwritten_in_place_between_runs_has_each_runs_names() {
-    let lab = Lab::with("hard");
-    lab.cc("split.c", "split", "");
-    let stacks = lab.record("sh -c 'cp hard app; ./app; sleep 0.5; cp split app; ./app; sleep 0.5; : > app'");
+    let sandbox = Sandbox::with("hard");
+    sandbox.cc("split.c", "split", "");
+    let stacks =
+        sandbox.record("sh -c 'cp hard app; ./app; sleep 0.5; cp split app; ./app; sleep 0.5; : > app'");
     stacks.assert_exact("main;plain;leaf");
     stacks.assert_exact("main;round_of_work;sixty");
 }
 
 #[test]
 fn a_process_in_other_mount_and_pid_namespaces_has_names() {
-    let lab = Lab::with("hard");
+    let sandbox = Sandbox::with("hard");
     let unshare = "unshare --user --map-root-user --mount --pid --fork";
-    let probe = lab.output(&format!("{unshare} true"));
+    let probe = sandbox.output(&format!("{unshare} true"));
     if skipped_unless(probe.status.success(), &format!("user namespaces ({})", text(&probe.stderr).trim())) {
         return;
     }
     // Outside, the same path is another program.
-    lab.setup("mkdir inside; cp /bin/sh inside/app");
+    sandbox.setup("mkdir inside; cp /bin/sh inside/app");
     let script = "mount -t tmpfs none inside; cp hard inside/app; inside/app; true";
-    lab.record(&format!("{unshare} sh -ec '{script}'")).assert_exact("main;plain;leaf");
+    sandbox.record(&format!("{unshare} sh -ec '{script}'")).assert_exact("main;plain;leaf");
 }

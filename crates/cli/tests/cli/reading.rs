@@ -1,22 +1,22 @@
 //! `report`, `export` and `info` on profiles whose every sample is known.
 
-use crate::lab::{Lab, assert_one_line_failure};
+use crate::sandbox::{Sandbox, assert_one_line_failure};
 use calor_profile::{
     Event, Frame, Function, Location, Module, ModuleKind, Profile, Sample, StackEnd, StackNode, Thread, Unit,
 };
 use serde_json::json;
 
-/// A lab whose profile has a sample for each (event, stack, weight).
-fn lab_with(samples: &[(&str, &[&str], u64)]) -> Lab {
+/// A sandbox whose profile has a sample for each (event, stack, weight).
+fn sandbox_with(samples: &[(&str, &[&str], u64)]) -> Sandbox {
     let mut profile = Profile::default();
     profile.run.finished = true;
     let module = profile.modules.intern(Module::bare(ModuleKind::Program, "/opt/app"));
     let thread = profile.threads.intern(Thread { pid: 7, tid: 8, name: "io".into(), process: "app".into() });
     for &(event, names, weight) in samples {
         let unit = if event == "cpu-clock" { Unit::Nanoseconds } else { Unit::Count };
-        let event = profile.events.intern(Event { name: event.into(), unit });
+        let event = profile.events.intern(Event::new(event, unit));
         let stack = names.iter().fold(None, |caller, &name| {
-            let function = profile.functions.intern(Function { module, name: name.into(), named: true });
+            let function = profile.functions.intern(Function::new(module, name, true));
             let locations = Box::new([Location { function, file: None, line: 0 }]);
             let frame = profile.frames.intern(Frame { module, offset: 0, locations, tag: None });
             Some(profile.stacks.intern(StackNode { caller, frame }))
@@ -35,16 +35,16 @@ fn lab_with(samples: &[(&str, &[&str], u64)]) -> Lab {
             end,
         });
     }
-    let lab = Lab::new();
-    calor_store::Writer::new(std::fs::File::create(lab.path("profile.calor")).unwrap())
+    let sandbox = Sandbox::new();
+    calor_store::Writer::new(std::fs::File::create(sandbox.path("profile.calor")).unwrap())
         .unwrap()
         .append(&profile)
         .unwrap();
-    lab
+    sandbox
 }
 
-fn example() -> Lab {
-    lab_with(&[
+fn example() -> Sandbox {
+    sandbox_with(&[
         ("cpu-clock", &["main", "walk", "walk", "walk", "hash"], 500),
         ("cpu-clock", &["main", "walk"], 200),
         ("cpu-clock", &["main", "load", "hash"], 100),
@@ -70,19 +70,19 @@ fn first_table(report: &str) -> Vec<String> {
 
 #[test]
 fn report_gives_self_and_total_and_counts_recursion_once() {
-    let lab = example();
+    let sandbox = example();
     let rows = [
         "70.00% 70.00% app hash",
         "20.00% 70.00% app walk",
         "10.00% 30.00% app load",
         "0.00% 90.00% app main",
     ];
-    assert_eq!(first_table(&lab.run("calor report").0)[..4], rows);
+    assert_eq!(first_table(&sandbox.run("calor report").0)[..4], rows);
     assert_eq!(
-        first_table(&lab.run("calor report --limit-percent 15").0)[..3],
+        first_table(&sandbox.run("calor report --limit-percent 15").0)[..3],
         [rows[0], rows[1], "and 3 more; --limit-percent 0 shows all"]
     );
-    assert!(lab.run("calor report").0.contains("page-faults: 1 samples, 3\n"));
+    assert!(sandbox.run("calor report").0.contains("page-faults: 1 samples, 3\n"));
 }
 
 #[test]
@@ -101,8 +101,9 @@ fn call_trees_show_who_called_and_with_what_share() {
 
 #[test]
 fn folded_output_is_root_first_and_keeps_events_apart() {
-    let lab = example();
-    let export = |arguments| lab.run(&format!("calor export -i profile.calor --format folded {arguments}")).0;
+    let sandbox = example();
+    let export =
+        |arguments| sandbox.run(&format!("calor export -i profile.calor --format folded {arguments}")).0;
     assert_eq!(
         export(""),
         "main;walk 200\nmain;walk;walk;walk;hash 500\nmain;load;hash 200\n[cut];load 100\n"
@@ -111,17 +112,17 @@ fn folded_output_is_root_first_and_keeps_events_apart() {
     assert_eq!(export("--event page-faults"), "main;load 3\n");
     assert_eq!(export("--event page-faults --processes --threads"), "app (pid 7);io (tid 8);main;load 3\n");
     assert_eq!(export("--event page-faults -o out"), "");
-    assert_eq!(std::fs::read_to_string(lab.path("out")).unwrap(), "main;load 3\n");
+    assert_eq!(std::fs::read_to_string(sandbox.path("out")).unwrap(), "main;load 3\n");
     assert_one_line_failure(
-        &lab.output("calor export --format folded --event x"),
+        &sandbox.output("calor export --format folded --event x"),
         "it has: cpu-clock, page-faults",
     );
 }
 
 #[test]
 fn info_gives_each_events_totals_and_the_share_of_whole_stacks() {
-    let lab = example();
-    let info = lab.info();
+    let sandbox = example();
+    let info = sandbox.info();
     assert_eq!(
         info["events"],
         json!([
@@ -132,32 +133,32 @@ fn info_gives_each_events_totals_and_the_share_of_whole_stacks() {
         ])
     );
     // One stack in five is cut, but it has a tenth of the weight.
-    let text = lab.run("calor info").0;
+    let text = sandbox.run("calor info").0;
     assert!(
         text.contains("cpu-clock: 90.0% reach the root") && text.contains("cpu-clock: 10.0% cut"),
         "{text}"
     );
     assert_eq!((&info["lost_samples"], &info["cut_stacks"]), (&json!(0), &json!({"copy-ended": 1})));
     assert!((info["complete_stacks"].as_f64().unwrap() - 5.0 / 6.0).abs() < 1e-9);
-    assert_eq!(lab.run("calor info - < profile.calor").0, lab.run("calor info profile.calor").0);
+    assert_eq!(sandbox.run("calor info - < profile.calor").0, sandbox.run("calor info profile.calor").0);
 }
 
 #[test]
 fn names_stay_text_and_one_frame() {
-    let lab = lab_with(&[("cpu-clock", &["a;b", "\x1b[2Jc\nd 9", "</script><!--<script>"], 5)]);
+    let sandbox = sandbox_with(&[("cpu-clock", &["a;b", "\x1b[2Jc\nd 9", "</script><!--<script>"], 5)]);
     assert_eq!(
-        lab.run("calor export --format folded").0,
+        sandbox.run("calor export --format folded").0,
         "a\u{ff1b}b;\\u{1b}[2Jc\\nd 9;</script><!--<script> 5\n"
     );
-    assert!(!lab.run("calor report -s").0.contains('\x1b'));
-    let page = lab.run("calor report --html").0;
+    assert!(!sandbox.run("calor report -s").0.contains('\x1b'));
+    let page = sandbox.run("calor report --html").0;
     assert_eq!((page.matches("</script>").count(), page.matches("<!--").count()), (2, 0));
 }
 
 #[test]
 fn what_is_no_profile_gets_one_line() {
-    let lab = example();
-    lab.setup("echo hello > text; : > empty; head -c 40 profile.calor > stub; printf '\\211CALOR\\r\\n\\143\\0\\0\\0' > future");
+    let sandbox = example();
+    sandbox.setup("echo hello > text; : > empty; head -c 40 profile.calor > stub; printf '\\211CALOR\\r\\n\\143\\0\\0\\0' > future");
     for (file, cause) in [
         ("missing", "No such file"),
         ("text", "not a Calor profile"),
@@ -168,18 +169,18 @@ fn what_is_no_profile_gets_one_line() {
         ("future", "format version 99"),
     ] {
         for command in ["report", "info", "export --format folded", "symbolize -o out"] {
-            assert_one_line_failure(&lab.output(&format!("calor {command} -i {file}")), cause);
+            assert_one_line_failure(&sandbox.output(&format!("calor {command} -i {file}")), cause);
         }
     }
 }
 
 #[test]
 fn a_result_is_not_written_over_its_profile() {
-    let lab = example();
-    assert_one_line_failure(&lab.output("calor report -o ./profile.calor"), "the profile itself");
+    let sandbox = example();
+    assert_one_line_failure(&sandbox.output("calor report -o ./profile.calor"), "the profile itself");
     assert_one_line_failure(
-        &lab.output("calor report --html -o /no/such/page"),
+        &sandbox.output("calor report --html -o /no/such/page"),
         "cannot write /no/such/page",
     );
-    assert_eq!(lab.info()["events"][0]["samples"], 5);
+    assert_eq!(sandbox.info()["events"][0]["samples"], 5);
 }

@@ -1,6 +1,6 @@
 //! Stacks that unwinders get wrong.
 
-use crate::lab::{Lab, is_root, skipped_unless, succeed};
+use crate::sandbox::{Sandbox, is_root, skipped_unless, succeed};
 
 fn recursion(frames: usize) -> String {
     format!("main;{}leaf", "descend;".repeat(frames))
@@ -8,7 +8,7 @@ fn recursion(frames: usize) -> String {
 
 #[test]
 fn a_known_split_is_found() {
-    let stacks = Lab::with("split").record("./split 1500");
+    let stacks = Sandbox::with("split").record("./split 1500");
     for (name, share) in [("sixty", 0.6), ("thirty", 0.3), ("ten", 0.1)] {
         stacks.assert_exact(&format!("main;round_of_work;{name}"));
         assert!((stacks.share_under(name) - share).abs() < 0.08, "{name}\n{stacks}");
@@ -17,56 +17,58 @@ fn a_known_split_is_found() {
 
 #[test]
 fn thousands_of_frames_and_a_megabyte_of_stack_are_whole() {
-    let lab = Lab::with("recursion");
+    let sandbox = Sandbox::with("recursion");
     for (frames, bytes) in [(1500, 8), (5000, 16), (100, 1000), (1000, 1000), (4, 256_000)] {
-        lab.record(&format!("-f 1000 ./recursion {frames} {bytes} 1200")).assert_exact(&recursion(frames));
+        sandbox
+            .record(&format!("-f 1000 ./recursion {frames} {bytes} 1200"))
+            .assert_exact(&recursion(frames));
     }
 }
 
 #[test]
 fn a_recursion_that_is_rebuilt_every_millisecond_is_not_taken_for_changing_callers() {
-    Lab::with("recursion").record("-f 1000 ./recursion 200 2000 2000 1000").assert_exact(&recursion(200));
+    Sandbox::with("recursion").record("-f 1000 ./recursion 200 2000 2000 1000").assert_exact(&recursion(200));
 }
 
 #[test]
 fn a_stack_past_the_limit_is_cut_and_says_why() {
-    let lab = Lab::with("recursion");
-    let stacks = lab.record("-f 200 ./recursion 70000 1 400 200000");
+    let sandbox = Sandbox::with("recursion");
+    let stacks = sandbox.record("-f 200 ./recursion 70000 1 400 200000");
     assert!(
         stacks.weight(|stack| stack.starts_with("[cut];descend") && stack.contains("leaf")) * 10
             >= stacks.under("leaf") * 9
     );
-    assert!(lab.info()["cut_stacks"]["too-deep"].as_u64().unwrap() * 2 > stacks.total());
+    assert!(sandbox.info()["cut_stacks"]["too-deep"].as_u64().unwrap() * 2 > stacks.total());
 }
 
 #[test]
 fn awkward_frames_are_whole() {
-    let lab = Lab::with("hard");
+    let sandbox = Sandbox::with("hard");
     for (case, path) in [
         ("array-above", "main;array_above;leaf"),
         ("array-within", "main;array_within;array_leaf"),
         ("realigned", "main;realigned;leaf"),
         ("noreturn", "main;last_call;never_returns;leaf"),
     ] {
-        lab.record(&format!("./hard {case}")).assert_exact(path);
+        sandbox.record(&format!("./hard {case}")).assert_exact(path);
     }
 }
 
 #[test]
 fn a_signal_handler_shows_what_it_interrupted_on_either_stack() {
-    let lab = Lab::with("hard");
+    let sandbox = Sandbox::with("hard");
     for case in ["signal", "alternate-stack"] {
-        lab.record(&format!("./hard {case}")).assert_exact("main;signalled;interrupted;*;handler;leaf");
+        sandbox.record(&format!("./hard {case}")).assert_exact("main;signalled;interrupted;*;handler;leaf");
     }
 }
 
 #[test]
 fn the_vdso_is_unwound_and_named() {
-    let lab = Lab::with("hard");
-    let stacks = lab.record("./hard vdso");
+    let sandbox = Sandbox::with("hard");
+    let stacks = sandbox.record("./hard vdso");
     stacks.assert_exact("main;in_vdso");
-    assert!(lab.info()["complete_stacks"].as_f64().unwrap() > 0.95);
-    let report = lab.run("calor report").0;
+    assert!(sandbox.info()["complete_stacks"].as_f64().unwrap() > 0.95);
+    let report = sandbox.run("calor report").0;
     assert!(
         report.lines().any(|line| line.contains("[vdso]") && line.ends_with("clock_gettime")),
         "{report}"
@@ -75,31 +77,31 @@ fn the_vdso_is_unwound_and_named() {
 
 #[test]
 fn plt_stubs_are_unwound_and_named_whatever_the_linker() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in
         ["-fuse-ld=bfd", "-fuse-ld=bfd -fcf-protection -Wl,-z,ibtplt,-z,now", "-fuse-ld=lld", "-fuse-ld=mold"]
     {
         if flags.contains("ibt") && !cfg!(target_arch = "x86_64") {
             continue;
         }
-        lab.cc("hard.c", "hard", flags);
-        lab.record("./hard plt").assert_exact("main;through_plt;labs@plt");
+        sandbox.cc("hard.c", "hard", flags);
+        sandbox.record("./hard plt").assert_exact("main;through_plt;labs@plt");
     }
 }
 
 #[test]
 fn children_are_followed_through_fork_vfork_and_exec() {
-    let lab = Lab::with("hard");
+    let sandbox = Sandbox::with("hard");
     for (case, caller) in [("fork", "forked"), ("vfork", "vforked"), ("exec", "plain")] {
-        lab.record(&format!("./hard {case}")).assert_exact(&format!("main;{caller};leaf"));
+        sandbox.record(&format!("./hard {case}")).assert_exact(&format!("main;{caller};leaf"));
     }
 }
 
 #[test]
 fn threads_are_followed_to_their_own_roots() {
-    let lab = Lab::with("threads");
-    lab.record("./threads workers").assert_exact("worker;steady");
-    let by_thread = lab.folded("--threads --weight samples");
+    let sandbox = Sandbox::with("threads");
+    sandbox.record("./threads workers").assert_exact("worker;steady");
+    let by_thread = sandbox.folded("--threads --weight samples");
     let roots: std::collections::HashSet<_> =
         by_thread.0.iter().filter_map(|(stack, _)| stack.split(';').next()).collect();
     assert_eq!(roots.iter().filter(|root| root.starts_with("worker (tid ")).count(), 2);
@@ -107,61 +109,63 @@ fn threads_are_followed_to_their_own_roots() {
 
 #[test]
 fn a_program_is_found_behind_env_a_script_or_the_loader() {
-    let lab = Lab::with("hard");
-    lab.setup("printf '#!/bin/sh\\n./hard plain\\ntrue\\n' > script; chmod +x script");
-    let loader = lab.setup("readelf -l hard | sed -n 's/.*interpreter: \\(.*\\)]/\\1/p'");
+    let sandbox = Sandbox::with("hard");
+    sandbox.setup("printf '#!/bin/sh\\n./hard plain\\ntrue\\n' > script; chmod +x script");
+    let loader = sandbox.setup("readelf -l hard | sed -n 's/.*interpreter: \\(.*\\)]/\\1/p'");
     for launcher in ["env A=1 ./hard", "./script", &format!("{} ./hard", loader.trim())] {
-        lab.record(launcher).assert_exact("main;plain;leaf");
+        sandbox.record(launcher).assert_exact("main;plain;leaf");
     }
 }
 
 #[test]
 fn every_way_of_linking_is_unwound() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for linker in ["bfd", "lld", "mold"] {
         for kind in ["-pie -fPIE", "-no-pie -fno-PIE", "-static"] {
-            lab.cc("hard.c", "hard", &format!("-fuse-ld={linker} {kind}"));
-            lab.record("./hard").assert_exact("main;plain;leaf");
+            sandbox.cc("hard.c", "hard", &format!("-fuse-ld={linker} {kind}"));
+            sandbox.record("./hard").assert_exact("main;plain;leaf");
         }
     }
 }
 
 #[test]
 fn a_static_program_needs_no_eh_frame_hdr() {
-    let lab = Lab::new();
-    lab.cc("hard.c", "hard", "-static -Wl,--no-eh-frame-hdr");
-    assert!(!lab.setup("readelf -S hard").contains(".eh_frame_hdr"));
-    lab.record("./hard signal").assert_exact("main;signalled;interrupted;*;handler;leaf");
+    let sandbox = Sandbox::new();
+    sandbox.cc("hard.c", "hard", "-static -Wl,--no-eh-frame-hdr");
+    assert!(!sandbox.setup("readelf -S hard").contains(".eh_frame_hdr"));
+    sandbox.record("./hard signal").assert_exact("main;signalled;interrupted;*;handler;leaf");
 }
 
 #[test]
 fn debug_frame_serves_in_the_program_or_in_its_debug_file() {
-    let lab = Lab::new();
-    lab.cc("hard.c", "hard", "-g -fno-asynchronous-unwind-tables -fno-unwind-tables");
-    assert!(lab.setup("readelf -S hard").contains(".debug_frame"));
-    lab.record("./hard").assert_exact("main;plain;leaf");
-    lab.setup(
+    let sandbox = Sandbox::new();
+    sandbox.cc("hard.c", "hard", "-g -fno-asynchronous-unwind-tables -fno-unwind-tables");
+    assert!(sandbox.setup("readelf -S hard").contains(".debug_frame"));
+    sandbox.record("./hard").assert_exact("main;plain;leaf");
+    sandbox.setup(
         "objcopy --only-keep-debug hard hard.dbg; objcopy --strip-all --add-gnu-debuglink=hard.dbg hard",
     );
-    lab.record("./hard").assert_exact("main;plain;leaf");
+    sandbox.record("./hard").assert_exact("main;plain;leaf");
 }
 
 #[test]
 fn code_with_no_tables_is_whole_with_or_without_frame_pointers() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let no_tables = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
-    lab.cc("split.c", "split", &format!("{no_tables} -fno-omit-frame-pointer"));
-    lab.record("./split").assert_exact("main;round_of_work;sixty");
-    lab.cc("split.c", "split", no_tables);
-    lab.record("./split").assert_exact("main;round_of_work;sixty");
+    sandbox.cc("split.c", "split", &format!("{no_tables} -fno-omit-frame-pointer"));
+    sandbox.record("./split").assert_exact("main;round_of_work;sixty");
+    sandbox.cc("split.c", "split", no_tables);
+    sandbox.record("./split").assert_exact("main;round_of_work;sixty");
 }
 
 #[test]
 fn go_is_whole_with_its_debug_frames_and_by_frame_pointers_alone() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-ldflags=-w"] {
-        lab.setup(&format!("GOCACHE=$PWD/go-cache go build {flags} -o goroutine \"$PROGRAMS/goroutine.go\""));
-        let stacks = lab.record("./goroutine");
+        sandbox.setup(&format!(
+            "GOCACHE=$PWD/go-cache go build {flags} -o goroutine \"$PROGRAMS/goroutine.go\""
+        ));
+        let stacks = sandbox.record("./goroutine");
         let is_exact = |stack: &str| {
             stack.starts_with("runtime.goexit") && stack.ends_with(";main.outer;main.middle;main.leaf")
         };
@@ -172,19 +176,19 @@ fn go_is_whole_with_its_debug_frames_and_by_frame_pointers_alone() {
 
 #[test]
 fn a_coroutine_has_its_own_frames_and_no_invented_callers() {
-    let stacks = Lab::with("hard").record("./hard coroutine");
+    let stacks = Sandbox::with("hard").record("./hard coroutine");
     stacks.assert_exact("coroutine;leaf");
     assert_eq!(stacks.weight(|stack| stack.contains("leaf") && stack.contains("main")), 0, "{stacks}");
 }
 
 #[test]
 fn root_sees_the_kernel_below_the_user_stack() {
-    let lab = Lab::with("threads");
-    if skipped_unless(is_root(), "root") || lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("threads");
+    if skipped_unless(is_root(), "root") || sandbox.lacks_perf_events() {
         return;
     }
-    succeed(&mut lab.as_anyone("calor record ./threads system"));
-    let stacks = lab.stacks();
+    succeed(&mut sandbox.as_anyone("calor record ./threads system"));
+    let stacks = sandbox.stacks();
     let in_read = stacks.weight(|stack| {
         stack.starts_with("_start;") && stack.contains(";main;") && stack.contains(";vfs_read;")
     });

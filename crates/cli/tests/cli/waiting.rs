@@ -1,17 +1,20 @@
 //! `--offcpu`. A loaded machine adds time under `[waiting for a CPU]`, which the tests leave aside.
 
-use crate::flags::lab_with;
-use crate::lab::{Lab, Running, is_root, skipped_unless, succeed};
+use crate::flags::sandbox_with;
+use crate::sandbox::{Running, Sandbox, is_root, skipped_unless, succeed};
 use std::process::Command;
 
 /// `programs/waits.c` computes for 300 ms and sleeps for 900.
-pub fn check_quarter(command: impl Fn(&Lab, &str) -> Command, engine: &str) {
-    let Some(lab) = lab_with(&["waits"]) else { return };
-    succeed(&mut command(&lab, &format!("calor record --engine {engine} --offcpu ./waits quarter")));
-    let info = lab.info();
+pub fn check_quarter(command: impl Fn(&Sandbox, &str) -> Command, engine: &str) {
+    let Some(sandbox) = sandbox_with(&["waits"]) else { return };
+    succeed(&mut command(&sandbox, &format!("calor record --engine {engine} --offcpu ./waits quarter")));
+    let info = sandbox.info();
     assert_eq!([&info["events"][1]["name"], &info["events"][1]["unit"]], ["off-cpu", "nanoseconds"]);
-    let (running, waiting, wall) =
-        (lab.folded("--event cpu-clock"), lab.folded("--event off-cpu"), lab.folded("--event wall"));
+    let (running, waiting, wall) = (
+        sandbox.folded("--event cpu-clock"),
+        sandbox.folded("--event off-cpu"),
+        sandbox.folded("--event wall"),
+    );
     let napping = waiting.weight(|stack| {
         stack.starts_with("_start;") && stack.contains(";main;nap;") && !stack.ends_with("CPU]")
     });
@@ -27,7 +30,7 @@ pub fn check_quarter(command: impl Fn(&Lab, &str) -> Command, engine: &str) {
 
 #[test]
 fn ptrace_sees_waits_too() {
-    check_quarter(|lab, line| lab.sh(line), "ptrace");
+    check_quarter(|sandbox, line| sandbox.sh(line), "ptrace");
 }
 
 #[test]
@@ -35,10 +38,10 @@ fn root_gets_the_stack_of_every_wait_however_brief() {
     if skipped_unless(is_root(), "root") {
         return;
     }
-    check_quarter(|lab, line| lab.as_anyone(line), "perf");
-    let lab = Lab::with("waits");
-    succeed(&mut lab.as_anyone("calor record --offcpu ./waits naps"));
-    let stacks = lab.folded("--event off-cpu --weight samples");
+    check_quarter(|sandbox, line| sandbox.as_anyone(line), "perf");
+    let sandbox = Sandbox::with("waits");
+    succeed(&mut sandbox.as_anyone("calor record --offcpu ./waits naps"));
+    let stacks = sandbox.folded("--event off-cpu --weight samples");
     stacks.assert_exact("main;nap");
     assert!(
         stacks.under("nap") >= 190 && stacks.weight(|stack| stack.contains("do_nanosleep")) >= 190,
@@ -48,9 +51,9 @@ fn root_gets_the_stack_of_every_wait_however_brief() {
 
 #[test]
 fn brief_waits_have_their_true_length_and_say_why_they_are_cut() {
-    let Some(lab) = lab_with(&["waits"]) else { return };
-    let truth: f64 = lab.run("calor record --offcpu ./waits brief").0.trim().parse().unwrap();
-    let stacks = lab.folded("--event off-cpu --threads");
+    let Some(sandbox) = sandbox_with(&["waits"]) else { return };
+    let truth: f64 = sandbox.run("calor record --offcpu ./waits brief").0.trim().parse().unwrap();
+    let stacks = sandbox.folded("--event off-cpu --threads");
     let first_thread = stacks
         .0
         .iter()
@@ -67,19 +70,20 @@ fn brief_waits_have_their_true_length_and_say_why_they_are_cut() {
         0,
         "{stacks}"
     );
-    let info = lab.info();
+    let info = sandbox.info();
     assert!(info["kernel_frames"] == true || info["cut_stacks"]["brief-wait"].as_u64() > Some(100), "{info}");
 }
 
 #[test]
 fn threads_that_were_blocked_already_have_whole_stacks_with_or_without_frame_pointers() {
-    let Some(lab) = lab_with(&["waits"]) else { return };
-    lab.cc("waits.c", "framed", "-fno-omit-frame-pointer");
-    lab.cc("waits.c", "plain", "-O0 -fno-omit-frame-pointer");
+    let Some(sandbox) = sandbox_with(&["waits"]) else { return };
+    sandbox.cc("waits.c", "framed", "-fno-omit-frame-pointer");
+    sandbox.cc("waits.c", "plain", "-O0 -fno-omit-frame-pointer");
     for program in ["waits", "framed", "plain"] {
-        let process = Running::when_ready(&mut lab.sh(&format!("./{program} parked")));
-        lab.run(&format!("calor record --offcpu -d 1.2 -p {}", process.pid()));
-        let (stacks, duration) = (lab.folded("--event off-cpu"), lab.info()["duration_ns"].as_f64().unwrap());
+        let process = Running::when_ready(&mut sandbox.sh(&format!("./{program} parked")));
+        sandbox.run(&format!("calor record --offcpu -d 1.2 -p {}", process.pid()));
+        let (stacks, duration) =
+            (sandbox.folded("--event off-cpu"), sandbox.info()["duration_ns"].as_f64().unwrap());
         for path in ["main;nap", "parked;receive"] {
             stacks.assert_exact(path);
             assert!(

@@ -1,91 +1,96 @@
 //! What is pushed comes back exactly, once, and whole or not at all.
 
-use crate::kit::{self, NOON, made_up, on_both};
-use crate::lab::{Lab, Running, assert_one_line_failure, text};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text};
+use crate::support::{self, NOON, made_up, on_both};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/fixtures");
 
-fn lab() -> Lab {
-    let lab = Lab::new();
-    lab.save("a.calor", &made_up("a", NOON, "parse"));
-    lab.save("b.calor", &made_up("bb", NOON + 3600, "parse"));
-    lab
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.save("a.calor", &made_up("a", NOON, "parse"));
+    sandbox.save("b.calor", &made_up("bb", NOON + 3600, "parse"));
+    sandbox
 }
 
 #[test]
 fn the_server_gives_the_figures_of_the_files_and_stores_each_stack_and_name_once() {
-    let lab = lab();
+    let sandbox = sandbox();
     on_both(|server, url| {
         let entries = || {
             ["names", "frames", "stacks"]
                 .map(|it| server.number(&format!("SELECT count() FROM db.calor_{it}")))
         };
         assert!(
-            lab.run(&format!("calor push a.calor --to {url}")).1.contains("pushed 1 profile with 7 samples")
+            sandbox
+                .run(&format!("calor push a.calor --to {url}"))
+                .1
+                .contains("pushed 1 profile with 7 samples")
         );
-        lab.assert_same(url, "a.calor");
-        assert_eq!(lab.json(&format!("calor info --json {url}"))["duration_ns"], 155 * kit::SECOND);
+        sandbox.assert_same(url, "a.calor");
+        assert_eq!(sandbox.json(&format!("calor info --json {url}"))["duration_ns"], 155 * support::SECOND);
         let before = entries();
-        lab.run(&format!("calor push - --to {url} <b.calor"));
+        sandbox.run(&format!("calor push - --to {url} <b.calor"));
         assert_eq!(entries(), before);
-        lab.assert_same(url, "a.calor b.calor");
-        assert_eq!(lab.weight(url), 2 * 321_000_000);
-        assert_eq!(lab.folded(&format!("--branch {url}")).0, [("main;parse;inlined".into(), 2)]);
+        sandbox.assert_same(url, "a.calor b.calor");
+        assert_eq!(sandbox.weight(url), 2 * 321_000_000);
+        assert_eq!(sandbox.folded(&format!("--branch {url}")).0, [("main;parse;inlined".into(), 2)]);
         for format in
             "svg pprof firefox speedscope cpuprofile chrome-trace perf-script perf-data sqlite".split(' ')
         {
-            lab.run(&format!("calor export --format {format} -o {format} {url}"));
+            sandbox.run(&format!("calor export --format {format} -o {format} {url}"));
         }
-        assert_eq!(lab.folded("pprof").total(), 2 * 321_000_000);
-        assert!(lab.run(&format!("calor report --html {url}")).0.contains("<html"));
+        assert_eq!(sandbox.folded("pprof").total(), 2 * 321_000_000);
+        assert!(sandbox.run(&format!("calor report --html {url}")).0.contains("<html"));
     });
 }
 
 #[test]
 fn a_current_server_gives_the_same_through_distributed_tables() {
-    let (lab, Some(server)) = (lab(), kit::current()) else { return };
+    let (sandbox, Some(server)) = (sandbox(), support::current()) else { return };
     let url = format!("clickhouse://{}/db", server.host());
-    lab.run(&format!("calor push a.calor b.calor a.calor --to '{url}?cluster=alone'"));
+    sandbox.run(&format!("calor push a.calor b.calor a.calor --to '{url}?cluster=alone'"));
     assert_eq!(server.sql("SELECT engine FROM system.tables WHERE name = 'calor_samples'"), "Distributed");
-    lab.assert_same(&url, "a.calor b.calor");
+    sandbox.assert_same(&url, "a.calor b.calor");
 }
 
 #[test]
 fn other_tools_files_are_pushed_once_whenever_they_were_copied() {
-    let (lab, Some(server)) = (lab(), kit::old()) else { return };
-    lab.setup(&format!("cp {FIXTURES}/app.perf-script script && printf 'a;b 3\\na 5000000000\\n' >folded"));
+    let (sandbox, Some(server)) = (sandbox(), support::old()) else { return };
+    sandbox
+        .setup(&format!("cp {FIXTURES}/app.perf-script script && printf 'a;b 3\\na 5000000000\\n' >folded"));
     for format in ["pprof", "cpuprofile", "perf-data"] {
-        lab.run(&format!("calor export --format {format} -o {format} a.calor"));
+        sandbox.run(&format!("calor export --format {format} -o {format} a.calor"));
     }
     for file in ["script", "folded", "pprof", "cpuprofile", "perf-data"] {
         let url = format!("clickhouse://{}/{file}", server.host());
-        lab.run(&format!("calor push {file} --to {url}"));
-        lab.setup(&format!("gzip -k {file} && touch -d 2020-01-01 {file}.gz"));
+        sandbox.run(&format!("calor push {file} --to {url}"));
+        sandbox.setup(&format!("gzip -k {file} && touch -d 2020-01-01 {file}.gz"));
         assert!(
-            lab.run(&format!("calor push {file}.gz --to {url}")).1.contains("had 1 profile already"),
+            sandbox.run(&format!("calor push {file}.gz --to {url}")).1.contains("had 1 profile already"),
             "{file}"
         );
-        lab.assert_same(&url, file);
+        sandbox.assert_same(&url, file);
     }
     let url = format!("clickhouse://{}/db", server.host());
-    let output = lab.output(&format!("calor push a.calor nothing b.calor --to {url}"));
+    let output = sandbox.output(&format!("calor push a.calor nothing b.calor --to {url}"));
     assert!(!output.status.success() && text(&output.stderr).contains("1 of 3 files could not be read"));
-    lab.assert_same(&url, "a.calor b.calor");
+    sandbox.assert_same(&url, "a.calor b.calor");
 }
 
 #[test]
 fn a_recording_counts_once_when_it_is_pushed_by_many_at_once_or_renamed_or_after_it_has_grown() {
-    let lab = lab();
+    let sandbox = sandbox();
     let mut start = made_up("a", NOON, "parse");
     start.samples.truncate(3);
-    lab.save("start.calor", &start);
-    lab.save("renamed.calor", &made_up("a", NOON, "better_name"));
+    sandbox.save("start.calor", &start);
+    sandbox.save("renamed.calor", &made_up("a", NOON, "better_name"));
     on_both(|server, url| {
-        let push = |_| Running(lab.sh(&format!("calor push start.calor --to {url} 2>>log")).spawn().unwrap());
+        let push =
+            |_| Running(sandbox.sh(&format!("calor push start.calor --to {url} 2>>log")).spawn().unwrap());
         for mut pusher in Vec::from_iter((0..4).map(push)) {
-            assert!(pusher.0.wait().unwrap().success(), "{}", lab.setup("cat log"));
+            assert!(pusher.0.wait().unwrap().success(), "{}", sandbox.setup("cat log"));
         }
         // Whether or not those overlapped, this is what two that do leave.
         let copy = |table: &str| {
@@ -97,11 +102,12 @@ fn a_recording_counts_once_when_it_is_pushed_by_many_at_once_or_renamed_or_after
             ));
         };
         ["samples", "profiles"].into_iter().for_each(copy);
-        lab.assert_same(url, "start.calor");
-        assert!(lab.run(&format!("calor push a.calor --to {url}")).1.contains("pushed 1 profile"));
-        let said = lab.run(&format!("calor push a.calor start.calor renamed.calor --label k=v --to {url}")).1;
+        sandbox.assert_same(url, "start.calor");
+        assert!(sandbox.run(&format!("calor push a.calor --to {url}")).1.contains("pushed 1 profile"));
+        let said =
+            sandbox.run(&format!("calor push a.calor start.calor renamed.calor --label k=v --to {url}")).1;
         assert!(said.contains("had 3 profiles already"), "{said}");
-        lab.assert_same(url, "a.calor");
+        sandbox.assert_same(url, "a.calor");
     });
 }
 
@@ -136,7 +142,7 @@ fn break_off(listener: &TcpListener, port: u16, fatal: usize, is_delivered: bool
 
 #[test]
 fn a_push_that_breaks_off_at_any_insert_leaves_all_or_nothing_and_its_retry_counts_once() {
-    let (lab, Some(server)) = (lab(), kit::old()) else { return };
+    let (sandbox, Some(server)) = (sandbox(), support::old()) else { return };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (proxy, port) = (listener.local_addr().unwrap(), server.port);
     // The version, five kinds of entries, the samples and the receipt.
@@ -146,39 +152,41 @@ fn a_push_that_breaks_off_at_any_insert_leaves_all_or_nothing_and_its_retry_coun
         let listener = listener.try_clone().unwrap();
         let proxy_thread = std::thread::spawn(move || break_off(&listener, port, fatal, is_delivered));
         assert_one_line_failure(
-            &lab.output(&format!("calor push a.calor --to clickhouse://{proxy}/{database}")),
+            &sandbox.output(&format!("calor push a.calor --to clickhouse://{proxy}/{database}")),
             "no answer",
         );
         assert_eq!(proxy_thread.join().unwrap(), fatal == 8);
         match (fatal, is_delivered) {
-            (8, true) => assert_eq!(lab.weight(&url), 321_000_000),
-            _ => assert_one_line_failure(&lab.output(&format!("calor report {url}")), "no profile"),
+            (8, true) => assert_eq!(sandbox.weight(&url), 321_000_000),
+            _ => assert_one_line_failure(&sandbox.output(&format!("calor report {url}")), "no profile"),
         }
-        lab.run(&format!("calor push a.calor --to {url}"));
-        assert_eq!(lab.folded(&url).total(), 321_000_000);
-        assert_eq!(lab.folded(&url).under("[missing]"), 0);
+        sandbox.run(&format!("calor push a.calor --to {url}"));
+        assert_eq!(sandbox.folded(&url).total(), 321_000_000);
+        assert_eq!(sandbox.folded(&url).under("[missing]"), 0);
     }
 }
 
 #[test]
 fn rows_that_the_server_has_lost_are_told_of() {
-    let (lab, Some(server)) = (lab(), kit::old()) else { return };
+    let (sandbox, Some(server)) = (sandbox(), support::old()) else { return };
     let url = format!("clickhouse://{}/db", server.host());
-    lab.run(&format!("calor push a.calor --to {url}"));
+    sandbox.run(&format!("calor push a.calor --to {url}"));
     server.sql("TRUNCATE TABLE db.calor_frames");
-    let (folded, said) = lab.run(&format!("calor export --format folded {url}"));
+    let (folded, said) = sandbox.run(&format!("calor export --format folded {url}"));
     assert!(folded.starts_with("[missing]") && said.contains("lost some stacks or names"), "{folded}{said}");
-    lab.run(&format!("calor push b.calor --to {url}"));
-    lab.assert_same(&url, "a.calor b.calor");
+    sandbox.run(&format!("calor push b.calor --to {url}"));
+    sandbox.assert_same(&url, "a.calor b.calor");
     server.sql("TRUNCATE TABLE db.calor_samples");
-    assert!(lab.run(&format!("calor export --format folded {url}")).1.contains("so the totals are wrong"));
+    assert!(
+        sandbox.run(&format!("calor export --format folded {url}")).1.contains("so the totals are wrong")
+    );
 }
 
 #[test]
 fn what_has_expired_is_not_read_and_is_dropped() {
-    let lab = lab();
+    let sandbox = sandbox();
     on_both(|server, url| {
-        lab.run(&format!("calor push a.calor --retention 3 --to {url}"));
+        sandbox.run(&format!("calor push a.calor --retention 3 --to {url}"));
         let days = |table| server.number(&format!("SELECT min(expires) - today() FROM db.calor_{table}"));
         // Midnight may have passed.
         assert!((3..=4).contains(&days("samples")) && days("stacks") >= days("samples"));
@@ -193,13 +201,13 @@ fn what_has_expired_is_not_read_and_is_dropped() {
             ));
             server.sql(&format!("ALTER TABLE db.calor_{table} DROP PARTITION ID '{day}'"));
         }
-        assert_one_line_failure(&lab.output(&format!("calor report {url}")), "the database is empty");
-        lab.run(&format!("calor push b.calor --to {url}"));
+        assert_one_line_failure(&sandbox.output(&format!("calor report {url}")), "the database is empty");
+        sandbox.run(&format!("calor push b.calor --to {url}"));
         if server.sql("SELECT version()").split('.').next() != Some("18") {
             // A TTL takes effect with the next merge.
             server.sql("OPTIMIZE TABLE db.calor_samples FINAL");
         }
         assert_eq!(server.number("SELECT count() FROM db.calor_samples WHERE expires < today()"), 0);
-        lab.assert_same(url, "b.calor");
+        sandbox.assert_same(url, "b.calor");
     });
 }

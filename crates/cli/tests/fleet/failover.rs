@@ -1,8 +1,8 @@
 //! Hosts that fail, replicas that differ, and user profiles that would lose writes.
 
-use crate::kit::{self, NOON, made_up};
-use crate::lab::{Lab, assert_one_line_failure};
+use crate::sandbox::{Sandbox, assert_one_line_failure};
 use crate::server::Server;
+use crate::support::{self, NOON, made_up};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -38,13 +38,13 @@ fn proxy(server: &Server, trigger: &'static str, (status, page): (u16, &'static 
 
 #[test]
 fn the_next_host_takes_over_after_a_servers_error_or_a_proxys() {
-    if kit::lacks_clickhouse() {
+    if support::lacks_clickhouse() {
         return;
     }
-    let (lab, shards) = (Lab::new(), Server::pair());
+    let (sandbox, shards) = (Sandbox::new(), Server::pair());
     let [first, second] = shards.each_ref().map(Server::host);
-    lab.save("start", &made_up("start", NOON, "f"));
-    lab.run(&format!("calor push start --to 'clickhouse://{first},{second}/db?cluster=pair'"));
+    sandbox.save("start", &made_up("start", NOON, "f"));
+    sandbox.run(&format!("calor push start --to 'clickhouse://{first},{second}/db?cluster=pair'"));
     // The last two fail only halfway through a push or a query.
     for (host, trigger, answer) in [
         ("a", "POST", UNAVAILABLE),
@@ -53,51 +53,51 @@ fn the_next_host_takes_over_after_a_servers_error_or_a_proxys() {
         ("d", "calor_samples", OVERLOADED),
     ] {
         let url = format!("'clickhouse://{},{second}/db?cluster=pair'", proxy(&shards[0], trigger, answer));
-        lab.save(host, &made_up(host, NOON, "f"));
-        lab.run(&format!("calor push {host} --to {url}"));
-        assert_eq!(lab.weight(&format!("{url} --label host={host}")), lab.weight(host));
+        sandbox.save(host, &made_up(host, NOON, "f"));
+        sandbox.run(&format!("calor push {host} --to {url}"));
+        assert_eq!(sandbox.weight(&format!("{url} --label host={host}")), sandbox.weight(host));
     }
-    lab.assert_same(&format!("clickhouse://{first}/db"), "start a b c d");
+    sandbox.assert_same(&format!("clickhouse://{first}/db"), "start a b c d");
     let alone = proxy(&shards[0], "POST", UNAVAILABLE);
-    assert_one_line_failure(&lab.output(&format!("calor report clickhouse://{alone}/db")), "503");
+    assert_one_line_failure(&sandbox.output(&format!("calor report clickhouse://{alone}/db")), "503");
 }
 
 #[test]
 fn what_was_pushed_can_be_read_from_every_replica() {
-    if kit::lacks_clickhouse() {
+    if support::lacks_clickhouse() {
         return;
     }
-    let (lab, replicas) = (Lab::new(), Server::replicas());
+    let (sandbox, replicas) = (Sandbox::new(), Server::replicas());
     let [first, second] = replicas.each_ref().map(Server::host);
-    lab.save("a", &made_up("a", NOON, "f"));
+    sandbox.save("a", &made_up("a", NOON, "f"));
     let push = format!("calor push a --to 'clickhouse://{first},{second}/db?cluster=mirror'");
-    lab.run(&push);
+    sandbox.run(&push);
     // This is what is left of inserts that reached the first replica, and failed on the second.
     for table in ["names", "profiles"] {
         replicas[1].sql(&format!("TRUNCATE TABLE db.calor_{table}_local"));
     }
-    lab.run(&push);
+    sandbox.run(&push);
     for host in [&first, &second] {
-        lab.assert_same(&format!("clickhouse://{host}/db"), "a");
+        sandbox.assert_same(&format!("clickhouse://{host}/db"), "a");
     }
-    assert!(lab.run(&push).1.contains("already"));
+    assert!(sandbox.run(&push).1.contains("already"));
 
     let push = format!("calor push a --to 'clickhouse://{first},{second}/other?cluster=internal'");
-    assert_one_line_failure(&lab.output(&push), "internal_replication");
+    assert_one_line_failure(&sandbox.output(&push), "internal_replication");
 }
 
 #[test]
 fn writes_are_read_back_whatever_the_users_profile_says() {
-    let (lab, Some(server)) = (Lab::new(), kit::current()) else { return };
+    let (sandbox, Some(server)) = (Sandbox::new(), support::current()) else { return };
     let url = format!("clickhouse://{}/db", server.host());
     for (host, statement) in
         [("a", "SET async_insert = 1, wait_for_async_insert = 0"), ("b", "SYSTEM STOP FETCHES")]
     {
         server.sql(statement);
-        lab.save(host, &made_up(host, NOON, "f"));
-        lab.run(&format!("calor push {host} --to {url}"));
-        assert_eq!(lab.weight(&format!("{url} --label host={host}")), lab.weight(host));
+        sandbox.save(host, &made_up(host, NOON, "f"));
+        sandbox.run(&format!("calor push {host} --to {url}"));
+        assert_eq!(sandbox.weight(&format!("{url} --label host={host}")), sandbox.weight(host));
     }
     let push = format!("calor push a --to 'clickhouse://{}/other?cluster=internal'", server.host());
-    assert_one_line_failure(&lab.output(&push), "define a cluster of the same servers");
+    assert_one_line_failure(&sandbox.output(&push), "define a cluster of the same servers");
 }

@@ -5,11 +5,11 @@ mod access;
 mod cluster;
 mod exactness;
 mod failover;
-mod kit;
-#[allow(dead_code)]
-#[path = "../cli/lab.rs"]
-mod lab;
 mod recording;
+#[allow(dead_code)]
+#[path = "../cli/sandbox.rs"]
+mod sandbox;
 mod selecting;
 mod server;
+mod support;
 mod version_1;

@@ -1,39 +1,39 @@
 //! `record --every`, without a server.
 
-use crate::lab::{Lab, Running, assert_one_line_failure, succeed, wait_until};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, succeed, wait_until};
 use calor_profile::Profile;
 use nix::sys::signal::Signal;
 use std::fs::File;
 use std::path::PathBuf;
 
-/// The files of a folder in the lab whose names end so, in the order of their names.
-pub fn files(lab: &Lab, folder: &str, ending: &str) -> Vec<PathBuf> {
-    let entries = lab.path(folder).read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+/// The files of a folder in the sandbox whose names end so, in the order of their names.
+pub fn files(sandbox: &Sandbox, folder: &str, ending: &str) -> Vec<PathBuf> {
+    let entries = sandbox.path(folder).read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = entries.filter(|path| path.to_str().unwrap().ends_with(ending)).collect();
     paths.sort();
     paths
 }
 
-fn profiles(lab: &Lab) -> Vec<Profile> {
+fn profiles(sandbox: &Sandbox) -> Vec<Profile> {
     let read = |path: &PathBuf| calor_store::read(File::open(path).unwrap()).unwrap();
-    files(lab, "profiles", ".calor").iter().map(read).collect()
+    files(sandbox, "profiles", ".calor").iter().map(read).collect()
 }
 
 #[test]
 fn profiles_follow_each_other_without_a_gap_and_together_hold_the_whole_cpu_time() {
     for (engine, frequency) in [("auto", ""), ("ptrace", "-f 200")] {
-        let lab = Lab::with("split");
+        let sandbox = Sandbox::with("split");
         let line =
             format!("calor record --every 0.3 --engine {engine} {frequency} -- sh -c './split 1500; exit 3'");
-        assert_eq!(lab.output(&line).status.code(), Some(3));
-        let all = profiles(&lab);
-        assert!(all.len() >= 2 && all.len() == files(&lab, "profiles", "").len());
+        assert_eq!(sandbox.output(&line).status.code(), Some(3));
+        let all = profiles(&sandbox);
+        assert!(all.len() >= 2 && all.len() == files(&sandbox, "profiles", "").len());
         assert!(
             all.iter()
                 .all(|it| it.run.finished && it.run.frequency == if engine == "auto" { 99 } else { 200 })
         );
         assert!(all.windows(2).all(|it| it[0].run.start_ns + it[0].run.duration_ns == it[1].run.start_ns));
-        let stacks = lab.folded("--event cpu-clock profiles/*");
+        let stacks = sandbox.folded("--event cpu-clock profiles/*");
         assert!(stacks.under("round_of_work") > 0, "{stacks}");
         let time: u64 = all.iter().map(|it| it.account.cpu_time_ns.unwrap_or(0)).sum();
         // Cycles have no CPU time beside them.
@@ -45,31 +45,35 @@ fn profiles_follow_each_other_without_a_gap_and_together_hold_the_whole_cpu_time
 
 #[test]
 fn the_folder_keeps_to_its_limit_and_to_one_recorder_and_a_killed_recorders_profile_is_closed() {
-    let lab = Lab::with("split");
-    let program = Running(lab.sh("./split 600000").spawn().unwrap());
-    let record = |options: &str| lab.sh(&format!("calor record -p {} {options}", program.pid()));
+    let sandbox = Sandbox::with("split");
+    let program = Running(sandbox.sh("./split 600000").spawn().unwrap());
+    let record = |options: &str| sandbox.sh(&format!("calor record -p {} {options}", program.pid()));
     let killed = Running(record("--every 600 2>log").spawn().unwrap());
     let has_a_segment = |path: &PathBuf| calor_store::read(File::open(path).unwrap()).is_ok();
-    wait_until("a profile is begun", || files(&lab, "profiles", ".part").iter().any(has_a_segment));
+    wait_until("a profile is begun", || files(&sandbox, "profiles", ".part").iter().any(has_a_segment));
     assert_one_line_failure(&record("--every 1").output().unwrap(), "another recorder is using this folder");
     drop(killed);
     succeed(&mut record("--every 600 -d 0.1"));
-    assert_eq!(profiles(&lab).iter().map(|it| it.run.finished).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(profiles(&sandbox).iter().map(|it| it.run.finished).collect::<Vec<_>>(), [false, true]);
 
-    let old = files(&lab, "profiles", ".calor");
-    std::fs::write(lab.path("profiles/mine"), vec![0; 100_000]).unwrap();
+    let old = files(&sandbox, "profiles", ".calor");
+    std::fs::write(sandbox.path("profiles/mine"), vec![0; 100_000]).unwrap();
     let mut recorder = Running(record("--every 0.1 --folder-limit 20K 2>log").spawn().unwrap());
     wait_until("the old profiles are deleted", || old.iter().all(|path| !path.exists()));
     recorder.signal(Signal::SIGTERM);
     assert!(recorder.0.wait().unwrap().success());
-    let size: u64 = files(&lab, "profiles", ".calor").iter().map(|path| path.metadata().unwrap().len()).sum();
-    assert!((1..=20 << 10).contains(&size) && lab.path("profiles/mine").exists());
-    assert!(profiles(&lab).iter().all(|it| it.run.finished) && files(&lab, "profiles", ".part").is_empty());
+    let size: u64 =
+        files(&sandbox, "profiles", ".calor").iter().map(|path| path.metadata().unwrap().len()).sum();
+    assert!((1..=20 << 10).contains(&size) && sandbox.path("profiles/mine").exists());
+    assert!(
+        profiles(&sandbox).iter().all(|it| it.run.finished)
+            && files(&sandbox, "profiles", ".part").is_empty()
+    );
 }
 
 #[test]
 fn flags_that_would_do_nothing_are_refused() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (flags, cause) in [
         ("--push URL", "--every"),
         ("--folder-limit 1M", "--every"),
@@ -82,8 +86,8 @@ fn flags_that_would_do_nothing_are_refused() {
         ("--every 1 -o calor", "names a folder"),
         ("--every 1 --push elsewhere", "clickhouse://HOST"),
     ] {
-        let output = lab.output(&format!("calor record {flags} -- true"));
-        assert!(!output.status.success() && crate::lab::text(&output.stderr).contains(cause), "{flags}");
+        let output = sandbox.output(&format!("calor record {flags} -- true"));
+        assert!(!output.status.success() && crate::sandbox::text(&output.stderr).contains(cause), "{flags}");
     }
-    assert!(!lab.path("profiles").exists());
+    assert!(!sandbox.path("profiles").exists());
 }

@@ -1,25 +1,25 @@
 //! `--since`, `--until`, `--label` and `--per-minute`.
 
-use crate::kit::{self, NOON, SECOND, made_up, on_both};
-use crate::lab::{Lab, assert_one_line_failure};
+use crate::sandbox::{Sandbox, assert_one_line_failure};
+use crate::support::{self, NOON, SECOND, made_up, on_both};
 
 const WHOLE: u64 = 321_000_000;
 
 /// Release 1 on the hosts a and b from noon, and release 2 on c an hour later.
-fn push_three(lab: &Lab, url: &str) {
+fn push_three(sandbox: &Sandbox, url: &str) {
     for (host, start, name, release) in
         [("a", NOON, "old", 1), ("b", NOON, "old", 1), ("c", NOON + 3600, "new", 2)]
     {
-        lab.save(host, &made_up(host, start, name));
-        lab.run(&format!("calor push {host} --to {url} --label release={release} --label service=shop"));
+        sandbox.save(host, &made_up(host, start, name));
+        sandbox.run(&format!("calor push {host} --to {url} --label release={release} --label service=shop"));
     }
 }
 
 #[test]
 fn times_and_labels_select_whole_buckets() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     on_both(|_, url| {
-        push_three(&lab, url);
+        push_three(&sandbox, url);
         for (selection, weight) in [
             (" --label release=1", 2 * WHOLE),
             (" --label host=a --label host=c", 2 * WHOLE),
@@ -29,13 +29,13 @@ fn times_and_labels_select_whole_buckets() {
             (" --since 2026-03-01T12:01:01Z", 600_000_000 + WHOLE),
             ("'?since=2026-03-01T13:00Z&label=release=2' --since 2020-01-01 --label release=1", WHOLE),
         ] {
-            assert_eq!(lab.weight(&format!("{url}{selection}")), weight, "{selection}");
+            assert_eq!(sandbox.weight(&format!("{url}{selection}")), weight, "{selection}");
         }
-        lab.assert_same(&format!("{url} --label release=1"), "a b");
-        let part = lab.json(&format!("calor info --json {url} --label host=a --since 2026-03-01T12:01Z"));
+        sandbox.assert_same(&format!("{url} --label release=1"), "a b");
+        let part = sandbox.json(&format!("calor info --json {url} --label host=a --since 2026-03-01T12:01Z"));
         assert_eq!((&part["started_at"], &part["duration_ns"]), (&(NOON + 60).into(), &(95 * SECOND).into()));
         assert!(part["cpu_time_ns"].is_null());
-        assert!(lab.run(&format!("calor info {url}")).0.contains("3 profiles of 3 hosts"));
+        assert!(sandbox.run(&format!("calor info {url}")).0.contains("3 profiles of 3 hosts"));
         for (selection, cause) in [
             ("--label release=3", "the labels include release=1, release=2"),
             ("--until 2026-01-01", "the time buckets begin from 2026-03-0"),
@@ -43,18 +43,19 @@ fn times_and_labels_select_whole_buckets() {
             ("--time 1,2", "use --since"),
             ("--pids 10", "use --comms"),
         ] {
-            assert_one_line_failure(&lab.output(&format!("calor report {url} {selection}")), cause);
+            assert_one_line_failure(&sandbox.output(&format!("calor report {url} {selection}")), cause);
         }
     });
 }
 
 #[test]
 fn diff_compares_two_selections_and_says_when_they_differ_in_size() {
-    let (lab, Some(server)) = (Lab::new(), kit::old()) else { return };
+    let (sandbox, Some(server)) = (Sandbox::new(), support::old()) else { return };
     let url = format!("clickhouse://{}/db", server.host());
-    push_three(&lab, &url);
+    push_three(&sandbox, &url);
     let sides = format!("'{url}?label=release=1' '{url}?label=release=2'");
-    let (from_server, said) = lab.run(&format!("calor diff --json {sides} --label host=a --label host=c"));
+    let (from_server, said) =
+        sandbox.run(&format!("calor diff --json {sides} --label host=a --label host=c"));
     assert!(!said.contains("--per-minute"), "{said}");
     // A selection is never cut short, which `--work` says of files. Each reason starts with its input's name.
     let without_names = |json: &str| {
@@ -64,21 +65,25 @@ fn diff_compares_two_selections_and_says_when_they_differ_in_size() {
         }
         found
     };
-    assert_eq!(without_names(&from_server), without_names(&lab.run("calor diff --json --work 1,1 a c").0));
+    assert_eq!(
+        without_names(&from_server),
+        without_names(&sandbox.run("calor diff --json --work 1,1 a c").0)
+    );
     assert!(
-        lab.run(&format!("calor diff {sides}"))
+        sandbox
+            .run(&format!("calor diff {sides}"))
             .1
             .contains("310.00 s of recording are compared with 155.00 s")
     );
-    let even = lab.json(&format!("calor diff --json --per-minute {sides}"));
+    let even = sandbox.json(&format!("calor diff --json --per-minute {sides}"));
     let minute = (WHOLE * 60 / 155) as f64;
     for side in ["before", "after"] {
         assert!((even["total"][side].as_f64().unwrap() - minute).abs() < 2.0, "{even}");
     }
-    assert_one_line_failure(&lab.output(&format!("calor diff --per-minute a {url}")), "every input");
+    assert_one_line_failure(&sandbox.output(&format!("calor diff --per-minute a {url}")), "every input");
     for command in ["report a", "diff a c", "info a"] {
         assert_one_line_failure(
-            &lab.output(&format!("calor {command} --since 1h")),
+            &sandbox.output(&format!("calor {command} --since 1h")),
             "--since needs a clickhouse://",
         );
     }
@@ -86,37 +91,37 @@ fn diff_compares_two_selections_and_says_when_they_differ_in_size() {
 
 #[test]
 fn labels_and_names_stay_data() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let odd = ["it's", "back\\", "') OR 1=1 --", "a\tb\nc", "`\"%_{x:String}", "größe=@&?", "CHOSEN", ""];
     on_both(|_, url| {
         for (number, text) in odd.iter().enumerate() {
-            lab.save("p", &made_up(text, NOON + number as u64, &format!("f{text}")));
+            sandbox.save("p", &made_up(text, NOON + number as u64, &format!("f{text}")));
             let push = format!("calor push p --to {url} --label \"$ODD\"");
-            crate::lab::succeed(lab.sh(&push).env("ODD", format!("k'ey={text}")));
-            std::fs::write(lab.path("label"), format!("k'ey={text}")).unwrap();
+            crate::sandbox::succeed(sandbox.sh(&push).env("ODD", format!("k'ey={text}")));
+            std::fs::write(sandbox.path("label"), format!("k'ey={text}")).unwrap();
             let [got, wanted] = [format!("{url} --label \"$(cat label)\""), "p".into()].map(|input| {
-                let mut stacks = lab.folded(&input).0;
+                let mut stacks = sandbox.folded(&input).0;
                 stacks.sort();
                 stacks
             });
             assert_eq!(got, wanted);
         }
-        assert_eq!(lab.weight(url), WHOLE * odd.len() as u64);
+        assert_eq!(sandbox.weight(url), WHOLE * odd.len() as u64);
     });
 }
 
 #[test]
 fn counts_pass_32_bits_and_weights_that_pass_64_are_refused() {
-    let (lab, Some(server)) = (Lab::new(), kit::old()) else { return };
+    let (sandbox, Some(server)) = (Sandbox::new(), support::old()) else { return };
     let url = format!("clickhouse://{}/db", server.host());
     for (host, weight) in [("a", 1 << 40), ("b", 1 << 40), ("c", 1 << 63), ("d", 1 << 63)] {
         let mut profile = made_up(host, NOON, "f");
         profile.samples = vec![calor_profile::Sample { count: u32::MAX, weight, ..profile.samples[0] }];
-        lab.save(host, &profile);
+        sandbox.save(host, &profile);
     }
-    lab.run(&format!("calor push a b --to {url}"));
-    let event = &lab.json(&format!("calor info --json {url}"))["events"][0];
+    sandbox.run(&format!("calor push a b --to {url}"));
+    let event = &sandbox.json(&format!("calor info --json {url}"))["events"][0];
     assert_eq!((&event["samples"], &event["weight"]), (&8_589_934_590_u64.into(), &(1_u64 << 41).into()));
-    lab.run(&format!("calor push c d --to {url}"));
-    assert_one_line_failure(&lab.output(&format!("calor report {url}")), "more than 64 bits");
+    sandbox.run(&format!("calor push c d --to {url}"));
+    assert_one_line_failure(&sandbox.output(&format!("calor report {url}")), "more than 64 bits");
 }

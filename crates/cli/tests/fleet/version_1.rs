@@ -2,7 +2,7 @@
 //!
 //! `fixtures/version_1.sql` is a dump of one push of [`made_up`], with its expiry put off. It never changes.
 
-use crate::kit::{NOON, SECOND, made_up, on_both};
+use crate::support::{NOON, SECOND, made_up, on_both};
 use calor_fleet::{Access, Address, Moment, Parcel, Pushed, Pusher, fetch};
 use calor_profile::{Detail, Profile};
 

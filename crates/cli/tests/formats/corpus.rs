@@ -1,7 +1,7 @@
 //! Public profiles from other tools, against the figures of independent readers.
 
-use crate::desk::Desk;
-use crate::lab::skipped_unless;
+use crate::fixtures::Fixtures;
+use crate::sandbox::skipped_unless;
 
 /// The folder of the corpus, or `None` after saying that it is missing.
 pub fn corpus() -> Option<String> {
@@ -13,19 +13,19 @@ pub fn corpus() -> Option<String> {
 #[test]
 fn every_file_that_is_not_perf_data_gives_its_expected_figures() {
     let Some(folder) = corpus() else { return };
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let table = std::fs::read_to_string(format!("{folder}/expected.tsv")).unwrap();
     let rows = table.lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>());
     let rows: Vec<_> = rows.filter(|row| !row[0].ends_with(".data")).collect();
     assert!(!rows.is_empty());
     for row in rows {
         let [file, event, samples, weight, ..] = row[..] else { panic!("{row:?}") };
-        let totals = desk.totals(&format!("'{folder}/{file}'"));
+        let totals = fixtures.totals(&format!("'{folder}/{file}'"));
         let found = totals.iter().find(|(name, ..)| event.is_empty() || name == event).unwrap();
         assert!(samples.is_empty() || found.1.to_string() == samples, "{file} {event}: {found:?}");
         assert!(weight.is_empty() || found.2.to_string() == weight, "{file} {event}: {found:?}");
         // The rows of the report add up to the same.
-        let rows = desk.rows(&format!("'{folder}/{file}' --event '{}'", found.0));
+        let rows = fixtures.rows(&format!("'{folder}/{file}' --event '{}'", found.0));
         let sum = |column| {
             rows.iter().map(|row| row.rsplit(',').nth(column).unwrap().parse::<u64>().unwrap()).sum()
         };
@@ -36,7 +36,7 @@ fn every_file_that_is_not_perf_data_gives_its_expected_figures() {
 #[test]
 fn hiperfs_own_protobuf_report_has_the_samples_that_it_says() {
     let Some(folder) = corpus() else { return };
-    let info = Desk::new().json(&format!("calor info --json '{folder}/hiperf/proto_test'"));
+    let info = Fixtures::new().json(&format!("calor info --json '{folder}/hiperf/proto_test'"));
     assert_eq!(
         (&info["events"][0]["name"], &info["events"][0]["samples"]),
         (&"hw-cpu-cycles".into(), &21_900.into())

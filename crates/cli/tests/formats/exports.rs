@@ -1,7 +1,7 @@
 //! Exports in the hands of their real consumers, and names that try to be more than text.
 //! speedscope and the picture are opened by the browser tests.
 
-use crate::desk::{APP, Desk, total};
+use crate::fixtures::{APP, Fixtures, total};
 use calor_profile::{Function, Thread};
 use serde_json::Value;
 
@@ -15,13 +15,13 @@ const HOSTILE: [&str; 6] = [
     "');DROP TABLE samples;--",
 ];
 
-/// A desk whose profile has one stack of hostile names, on a thread with another.
-fn hostile() -> Desk {
-    let desk = Desk::new();
-    desk.put("plain", "0;1;2;3;4;5 3\n0;1;2;3;4 2\n");
-    let mut profile = desk.load("plain");
+/// A fixtures whose profile has one stack of hostile names, on a thread with another.
+fn hostile() -> Fixtures {
+    let fixtures = Fixtures::new();
+    fixtures.put("plain", "0;1;2;3;4;5 3\n0;1;2;3;4 2\n");
+    let mut profile = fixtures.load("plain");
     for (function, name) in std::mem::take(&mut profile.functions).values().zip(HOSTILE) {
-        profile.functions.intern(Function { name: name.into(), ..*function });
+        profile.functions.intern(Function { name: name.into(), ..function.clone() });
     }
     profile.threads = Default::default();
     profile.threads.intern(Thread {
@@ -31,15 +31,15 @@ fn hostile() -> Desk {
         process: HOSTILE[2].into(),
     });
     profile.run.command = vec![HOSTILE[2].into(), HOSTILE[3].into()];
-    desk.save("profile.calor", &[profile]);
-    desk
+    fixtures.save("profile.calor", &[profile]);
+    fixtures
 }
 
 #[test]
 fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for input in [APP, RECORDING] {
-        let expected = desk.folded(input);
+        let expected = fixtures.folded(input);
         for how in [
             "export --format folded",
             "export --format pprof",
@@ -48,27 +48,27 @@ fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
             "export --format firefox",
             "report --proto",
         ] {
-            desk.run(&format!("calor {how} {input} -o written"));
-            assert_eq!(desk.folded("written"), expected, "{how}");
+            fixtures.run(&format!("calor {how} {input} -o written"));
+            assert_eq!(fixtures.folded("written"), expected, "{how}");
         }
     }
     // A .cpuprofile holds one thread.
     for (format, files) in [("chrome-trace", "written"), ("cpuprofile", "written*")] {
-        desk.run(&format!("calor export --format {format} {APP} -o written"));
-        assert_eq!(desk.folded(files), desk.folded(APP), "{format}");
-        assert_eq!(desk.totals(files), [total("time", 4, 10_000_000)]);
+        fixtures.run(&format!("calor export --format {format} {APP} -o written"));
+        assert_eq!(fixtures.folded(files), fixtures.folded(APP), "{format}");
+        assert_eq!(fixtures.totals(files), [total("time", 4, 10_000_000)]);
     }
 }
 
 #[test]
 fn formats_with_threads_and_times_keep_them() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let arguments = "--time 0.4,1.5 --processes --threads";
     for how in ["export --format perf-script", "export --format chrome-trace", "report --proto"] {
-        desk.run(&format!("calor {how} {APP} -o written"));
+        fixtures.run(&format!("calor {how} {APP} -o written"));
         assert_eq!(
-            desk.folded(&format!("written {arguments}")),
-            desk.folded(&format!("{APP} {arguments}")),
+            fixtures.folded(&format!("written {arguments}")),
+            fixtures.folded(&format!("{APP} {arguments}")),
             "{how}"
         );
     }
@@ -76,18 +76,18 @@ fn formats_with_threads_and_times_keep_them() {
 
 #[test]
 fn go_tool_pprof_finds_the_same_totals() {
-    let desk = Desk::new();
-    if desk.lacks("go version", "Go") {
+    let fixtures = Fixtures::new();
+    if fixtures.lacks("go version", "Go") {
         return;
     }
     let top = |flags: &str| {
-        let text = desk.run(&format!("go tool pprof -top -nodefraction=0 {flags} out.pb.gz"));
+        let text = fixtures.run(&format!("go tool pprof -top -nodefraction=0 {flags} out.pb.gz"));
         text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
     };
     let has = |lines: &[String], start: &str, end: &str| {
         lines.iter().any(|it| it.starts_with(start) && it.ends_with(end))
     };
-    desk.run(&format!("calor export --format pprof {APP} -o out.pb.gz"));
+    fixtures.run(&format!("calor export --format pprof {APP} -o out.pb.gz"));
     let lines = top("");
     assert!(has(&lines, "Showing", "100% of 10ms total"), "{lines:#?}");
     assert!(
@@ -97,22 +97,22 @@ fn go_tool_pprof_finds_the_same_totals() {
     assert!(has(&top("-sample_index=page-faults"), "5 100%", "load(int, char)"));
     assert!(has(&top("-tagfocus=thread=helper"), "Showing nodes accounting for 4ms", "total"));
 
-    desk.run(&format!("calor export --format pprof {RECORDING} -o out.pb.gz"));
-    let (_, samples, weight) = desk.totals(RECORDING)[0];
+    fixtures.run(&format!("calor export --format pprof {RECORDING} -o out.pb.gz"));
+    let (_, samples, weight) = fixtures.totals(RECORDING)[0];
     assert!(has(&top("-unit=ns"), "Showing", &format!("100% of {weight}ns total")));
     assert!(has(&top("-sample_index=samples"), "Showing", &format!("100% of {samples} total")));
 }
 
 #[test]
 fn sqlite3_finds_the_same_totals_and_the_names_as_they_are() {
-    let desk = hostile();
-    if desk.lacks("sqlite3 -version", "sqlite3") {
+    let fixtures = hostile();
+    if fixtures.lacks("sqlite3 -version", "sqlite3") {
         return;
     }
-    desk.run(&format!(
+    fixtures.run(&format!(
         "calor export --format sqlite {APP} >app.db; calor export --format sqlite -o hostile.db"
     ));
-    let ask = |query: &str| desk.run(&format!("sqlite3 app.db \"{query}\""));
+    let ask = |query: &str| fixtures.run(&format!("sqlite3 app.db \"{query}\""));
     assert_eq!(ask("PRAGMA integrity_check; PRAGMA foreign_key_check"), "ok\n");
     let totals =
         "SELECT name, unit, sum(count), sum(weight) FROM samples JOIN events ON id = event_id GROUP BY id";
@@ -128,14 +128,14 @@ fn sqlite3_finds_the_same_totals_and_the_names_as_they_are() {
         ask("SELECT value FROM run WHERE key = 'host'; SELECT max(time_ns) FROM samples"),
         "box\n102000000000\n"
     );
-    let names = desk.json("sqlite3 hostile.db 'SELECT json_group_array(name) FROM functions'");
+    let names = fixtures.json("sqlite3 hostile.db 'SELECT json_group_array(name) FROM functions'");
     assert_eq!(names, serde_json::json!(HOSTILE));
 }
 
 /// Follows the tables as the Firefox Profiler does, from a sample to its function.
 #[test]
 fn firefox_has_each_threads_samples_with_exact_weights() {
-    let profile = Desk::new().json(&format!("calor export --format firefox {APP}"));
+    let profile = Fixtures::new().json(&format!("calor export --format firefox {APP}"));
     let mut samples = Vec::new();
     for thread in profile["threads"].as_array().unwrap() {
         let cell = |table: &str, column: &str, row: &Value| {
@@ -156,7 +156,7 @@ fn firefox_has_each_threads_samples_with_exact_weights() {
 
 #[test]
 fn a_traces_slices_lie_at_the_times_of_their_samples() {
-    let trace = Desk::new().json(&format!("calor export --format chrome-trace {APP}"));
+    let trace = Fixtures::new().json(&format!("calor export --format chrome-trace {APP}"));
     let events = trace["traceEvents"].as_array().unwrap().iter();
     let slices = events.filter(|it| it["ph"] == "X" && it["name"] == "main");
     let slices: Vec<_> = slices.map(|it| format!("{} {} {}", it["tid"], it["ts"], it["dur"])).collect();
@@ -165,7 +165,7 @@ fn a_traces_slices_lie_at_the_times_of_their_samples() {
 
 #[test]
 fn a_cpuprofile_of_counts_has_that_many_samples_and_hits() {
-    let (text, said) = Desk::new().both("calor export --format cpuprofile app.folded");
+    let (text, said) = Fixtures::new().both("calor export --format cpuprofile app.folded");
     let profile: Value = serde_json::from_str(&text).unwrap();
     let hash =
         profile["nodes"].as_array().unwrap().iter().find(|it| it["callFrame"]["functionName"] == "hash");
@@ -175,7 +175,7 @@ fn a_cpuprofile_of_counts_has_that_many_samples_and_hits() {
 
 #[test]
 fn no_name_reaches_a_terminal_as_an_escape_sequence() {
-    let desk = hostile();
+    let fixtures = hostile();
     let reports = [
         "",
         "-s --sort comm",
@@ -189,25 +189,25 @@ fn no_name_reaches_a_terminal_as_an_escape_sequence() {
     let reports = reports.map(|flags| format!("report {flags}")).into_iter();
     let exports = exports.map(|format| format!("export --threads --processes --format {format}"));
     for arguments in reports.chain(exports).chain(["info".into(), "info --json".into()]) {
-        let text = desk.run(&format!("calor {arguments} 2>&1"));
+        let text = fixtures.run(&format!("calor {arguments} 2>&1"));
         assert!(text.contains("\\u") && !text.contains(['\x1b', '\u{9b}']), "{arguments}: {text:?}");
     }
 }
 
 #[test]
 fn markup_and_formulas_stay_text() {
-    let desk = hostile();
-    let picture = desk.run("calor export --format svg");
+    let fixtures = hostile();
+    let picture = fixtures.run("calor export --format svg");
     assert!(!picture.contains("<script") && picture.contains("&lt;script&gt;alert(1)&lt;/script&gt;&amp;"));
-    assert_eq!(desk.rows("--sort func"), ["');DROP TABLE samples;--,samples,3,3", "'=1+1,samples,2,2"]);
+    assert_eq!(fixtures.rows("--sort func"), ["');DROP TABLE samples;--,samples,3,3", "'=1+1,samples,2,2"]);
 }
 
 #[test]
 fn a_semicolon_survives_a_round_trip_as_one_frame() {
-    let desk = hostile();
+    let fixtures = hostile();
     for format in ["folded", "perf-script", "pprof", "cpuprofile"] {
-        desk.run(&format!("calor export --format {format} -o written"));
-        let profile = desk.load("written");
+        fixtures.run(&format!("calor export --format {format} -o written"));
+        let profile = fixtures.load("written");
         let deepest =
             profile.samples.iter().map(|sample| profile.names(sample.stack)).max_by_key(Vec::len).unwrap();
         assert_eq!((&deepest[..2], &deepest[3..]), (&HOSTILE[..2], &HOSTILE[3..]), "{format}");

@@ -1,6 +1,6 @@
 //! What holds for every format, and folded stacks.
 
-use crate::desk::{APP, Desk, total};
+use crate::fixtures::{APP, Fixtures, total};
 use serde_json::Value;
 
 const TEXTS: [&str; 12] = [
@@ -20,48 +20,48 @@ const TEXTS: [&str; 12] = [
 
 #[test]
 fn a_slice_weighs_the_time_in_which_it_was_innermost() {
-    assert_eq!(Desk::new().folded("app.ftrace"), ["load größe 7000000", "load größe;parse 3000000"]);
+    assert_eq!(Fixtures::new().folded("app.ftrace"), ["load größe 7000000", "load größe;parse 3000000"]);
 }
 
 #[test]
 fn folded_stacks_are_counts_of_samples() {
-    let desk = Desk::new();
-    assert_eq!(desk.totals("app.folded"), [total("samples", 14, 14)]);
+    let fixtures = Fixtures::new();
+    assert_eq!(fixtures.totals("app.folded"), [total("samples", 14, 14)]);
     let stacks = [
         "main;load(int, char);größe 2",
         "main;walk 2",
         "main;walk;walk;hash 9",
         "operator new(unsigned long) 1",
     ];
-    assert_eq!(desk.folded("app.folded"), stacks);
+    assert_eq!(fixtures.folded("app.folded"), stacks);
 }
 
 #[test]
 fn folded_stacks_in_columns_or_with_colons_are_not_taken_for_perf_script() {
-    let desk = Desk::new();
-    desk.put("columns", "main                    12\nidle                    30\n");
-    assert_eq!(desk.folded("columns"), ["idle 30", "main 12"]);
-    desk.put("colons", "worker 7 task: read;parse 5\n");
-    assert_eq!(desk.folded("colons"), ["worker 7 task: read;parse 5"]);
+    let fixtures = Fixtures::new();
+    fixtures.put("columns", "main                    12\nidle                    30\n");
+    assert_eq!(fixtures.folded("columns"), ["idle 30", "main 12"]);
+    fixtures.put("colons", "worker 7 task: read;parse 5\n");
+    assert_eq!(fixtures.folded("colons"), ["worker 7 task: read;parse 5"]);
 }
 
 #[test]
 fn folded_numbers_that_are_no_counts_keep_their_proportions() {
-    let desk = Desk::new();
-    desk.put("decimals", "a 1.5\nb 0.25\nc 2.0\n");
-    assert_eq!(desk.folded("decimals"), ["a 150", "b 25", "c 200"]);
-    assert!(desk.run("calor info decimals").contains("100 times what the file says"));
-    desk.put("large", "a 5000000000\nb 1\n");
-    assert_eq!(desk.totals("large"), [total("samples", 2, 5_000_000_001)]);
-    desk.put("difference", "a;b 1 2\na;c 3 4\n");
-    assert!(desk.run("calor info difference").contains("Only the last is read"));
+    let fixtures = Fixtures::new();
+    fixtures.put("decimals", "a 1.5\nb 0.25\nc 2.0\n");
+    assert_eq!(fixtures.folded("decimals"), ["a 150", "b 25", "c 200"]);
+    assert!(fixtures.run("calor info decimals").contains("100 times what the file says"));
+    fixtures.put("large", "a 5000000000\nb 1\n");
+    assert_eq!(fixtures.totals("large"), [total("samples", 2, 5_000_000_001)]);
+    fixtures.put("difference", "a;b 1 2\na;c 3 4\n");
+    assert!(fixtures.run("calor info difference").contains("Only the last is read"));
 }
 
 #[test]
 fn text_gives_the_same_however_it_was_saved() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for name in TEXTS {
-        let (text, expected) = (desk.get(name), desk.folded(&format!("{name} --threads")));
+        let (text, expected) = (fixtures.get(name), fixtures.folded(&format!("{name} --threads")));
         let wide =
             |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect();
         let variants: [Vec<u8>; 8] = [
@@ -75,26 +75,26 @@ fn text_gives_the_same_however_it_was_saved() {
             text.trim_end().into(),
         ];
         for (number, variant) in variants.iter().enumerate() {
-            desk.put("variant", variant);
-            assert_eq!(desk.folded("variant --threads"), expected, "{name}, variant {number}");
+            fixtures.put("variant", variant);
+            assert_eq!(fixtures.folded("variant --threads"), expected, "{name}, variant {number}");
         }
     }
 }
 
 #[test]
 fn comments_are_passed_over_and_one_that_could_be_a_stack_is_mentioned() {
-    let desk = Desk::new();
-    desk.put("commented", "# recorded in 2026\na;b 1\n#a;c 7\n");
-    let (stacks, said) = desk.both("calor export --format folded commented");
+    let fixtures = Fixtures::new();
+    fixtures.put("commented", "# recorded in 2026\na;b 1\n#a;c 7\n");
+    let (stacks, said) = fixtures.both("calor export --format folded commented");
     assert_eq!(stacks, "a;b 1\n");
     assert!(said.contains("Line 3 starts with #") && !said.contains("Line 1"), "{said}");
 }
 
 #[test]
 fn a_folded_line_that_ends_before_its_count_is_left_out_with_a_note() {
-    let desk = Desk::new();
-    desk.put("cut", "a;b 2\na;c 1\na;lon");
-    let (stacks, said) = desk.both("calor export --format folded cut");
+    let fixtures = Fixtures::new();
+    fixtures.put("cut", "a;b 2\na;c 1\na;lon");
+    let (stacks, said) = fixtures.both("calor export --format folded cut");
     assert_eq!(stacks, "a;b 2\na;c 1\n");
     assert!(said.contains("ends in the middle of line 3"), "{said}");
 }
@@ -109,20 +109,24 @@ fn whole_numbers_in_json_may_have_a_point_or_quotes() {
             _ => {}
         }
     }
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for name in ["v8.cpuprofile", "v8.heapprofile", "speedscope.json", "gecko.json", "processed.json"] {
         for spelling in [Value::from, |number: f64| number.to_string().into()] {
-            let mut value = serde_json::from_str(&desk.get(name)).unwrap();
+            let mut value = serde_json::from_str(&fixtures.get(name)).unwrap();
             respell(&mut value, spelling);
-            desk.put("respelt", value.to_string());
-            assert_eq!(desk.folded("respelt --threads"), desk.folded(&format!("{name} --threads")), "{name}");
+            fixtures.put("respelt", value.to_string());
+            assert_eq!(
+                fixtures.folded("respelt --threads"),
+                fixtures.folded(&format!("{name} --threads")),
+                "{name}"
+            );
         }
     }
 }
 
 #[test]
 fn half_a_surrogate_pair_is_no_reason_to_refuse_json() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (name, function) in [
         ("v8.cpuprofile", "a"),
         ("trace.json", "a"),
@@ -131,12 +135,12 @@ fn half_a_surrogate_pair_is_no_reason_to_refuse_json() {
         ("gecko.json", "Reflow"),
         ("processed.json", "mix"),
     ] {
-        let expected = desk.folded(name).join("\n");
-        let text = desk.get(name).replace(&format!("\"{function}\""), &format!("\"{function}\\ud83d\""));
+        let expected = fixtures.folded(name).join("\n");
+        let text = fixtures.get(name).replace(&format!("\"{function}\""), &format!("\"{function}\\ud83d\""));
         // Every object gets a key with the other half.
         let text = text.replace("{\"", "{\"\\ude00\": 0, \"");
-        desk.put("halves", text);
-        let found = desk.folded("halves").join("\n");
+        fixtures.put("halves", text);
+        let found = fixtures.folded("halves").join("\n");
         assert!(found.contains(&format!("{function}\u{fffd}")), "{name}: {found}");
         assert_eq!(found.replace('\u{fffd}', ""), expected, "{name}");
     }
@@ -144,7 +148,7 @@ fn half_a_surrogate_pair_is_no_reason_to_refuse_json() {
 
 #[test]
 fn a_line_that_cannot_be_read_is_named() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (name, number) in [
         ("app.folded", 1),
         ("app.folded", 3),
@@ -154,35 +158,35 @@ fn a_line_that_cannot_be_read_is_named() {
         ("app.dtrace", 7),
         ("app.bpftrace", 6),
     ] {
-        let text = desk.get(name);
+        let text = fixtures.get(name);
         let mut lines: Vec<_> = text.lines().collect();
         lines.insert(number - 1, "Warning: something else");
-        desk.put("bad", lines.join("\r\n"));
-        desk.assert_fails("calor report bad", &format!("line {number}: "));
+        fixtures.put("bad", lines.join("\r\n"));
+        fixtures.assert_fails("calor report bad", &format!("line {number}: "));
     }
 }
 
 #[test]
 fn every_format_is_told_by_content_gzipped_or_not_from_a_file_or_a_pipe() {
-    let desk = Desk::new();
-    desk.run(&format!(
+    let fixtures = Fixtures::new();
+    fixtures.run(&format!(
         "calor report --proto {APP} >proto; calor export --format pprof {APP} | gzip -d >pprof"
     ));
-    desk.run(&format!("calor symbolize {APP} -o calor"));
+    fixtures.run(&format!("calor symbolize {APP} -o calor"));
     for name in TEXTS.into_iter().chain(["proto", "pprof", "calor"]) {
-        let expected = desk.run(&format!("calor report --csv {name}"));
+        let expected = fixtures.run(&format!("calor report --csv {name}"));
         assert!(expected.lines().count() > 2, "{name}: {expected}");
-        desk.run(&format!("gzip <{name} >misnamed.svg"));
+        fixtures.run(&format!("gzip <{name} >misnamed.svg"));
         for line in ["calor report --csv misnamed.svg", "gzip <misnamed.svg | calor report --csv -i -"] {
-            assert_eq!(desk.run(line), expected, "{name}");
+            assert_eq!(fixtures.run(line), expected, "{name}");
         }
-        desk.assert_fails("head -c -9 misnamed.svg | calor report -", "gzip is cut short");
+        fixtures.assert_fails("head -c -9 misnamed.svg | calor report -", "gzip is cut short");
     }
 }
 
 #[test]
 fn perf_data_is_known_by_its_magic_in_either_byte_order_and_inside_gzip() {
-    let gzipped = Desk::new().output("printf 'PERFILE2h\\0\\0\\0' | gzip").stdout;
+    let gzipped = Fixtures::new().output("printf 'PERFILE2h\\0\\0\\0' | gzip").stdout;
     for bytes in [&b"PERFILE2h\0\0\0"[..], b"2ELIFREP\0\0\0\0", &gzipped] {
         let opened = calor_formats::open(bytes).unwrap();
         assert_eq!(opened.format, calor_formats::Format::PerfData);
@@ -192,31 +196,31 @@ fn perf_data_is_known_by_its_magic_in_either_byte_order_and_inside_gzip() {
 
 #[test]
 fn the_default_input_is_profile_calor_and_else_perf_data() {
-    let desk = Desk::new();
-    desk.assert_fails("calor report", "cannot read profile.calor");
-    desk.put("perf.data", "second 1\n");
-    assert_eq!(desk.folded(""), ["second 1"]);
-    desk.put("profile.calor", "first 1\n");
-    assert_eq!(desk.folded(""), ["first 1"]);
+    let fixtures = Fixtures::new();
+    fixtures.assert_fails("calor report", "cannot read profile.calor");
+    fixtures.put("perf.data", "second 1\n");
+    assert_eq!(fixtures.folded(""), ["second 1"]);
+    fixtures.put("profile.calor", "first 1\n");
+    assert_eq!(fixtures.folded(""), ["first 1"]);
 }
 
 #[test]
 fn inputs_are_merged_and_their_events_kept_apart() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let merged = [total("cpu-clock", 8, 20_000_000), total("page-faults", 2, 10), total("samples", 14, 14)];
-    assert_eq!(desk.totals(&format!("-i {APP} -i - app.folded <{APP}")), merged);
-    assert_eq!(desk.rows(&format!("{APP} {APP} --sort func"))[0], "hash,cpu-clock,4,10000000");
-    desk.assert_fails("calor report - -", "only once");
-    desk.assert_fails(&format!("calor report {APP} app.folded -o app.folded"), "the profile itself");
-    desk.put("heavy", format!("a {}\n", u64::MAX));
-    desk.assert_fails("calor report heavy heavy", "64 bits");
+    assert_eq!(fixtures.totals(&format!("-i {APP} -i - app.folded <{APP}")), merged);
+    assert_eq!(fixtures.rows(&format!("{APP} {APP} --sort func"))[0], "hash,cpu-clock,4,10000000");
+    fixtures.assert_fails("calor report - -", "only once");
+    fixtures.assert_fails(&format!("calor report {APP} app.folded -o app.folded"), "the profile itself");
+    fixtures.put("heavy", format!("a {}\n", u64::MAX));
+    fixtures.assert_fails("calor report heavy heavy", "64 bits");
 }
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let desk = Desk::new();
-    desk.put("deep", "f;".repeat(65_537) + " 1\n");
-    desk.assert_fails("calor report deep", "line 1: over the limit of 65,536 frames in a stack");
+    let fixtures = Fixtures::new();
+    fixtures.put("deep", "f;".repeat(65_537) + " 1\n");
+    fixtures.assert_fails("calor report deep", "line 1: over the limit of 65,536 frames in a stack");
     let frames = |frame: &str| frame.repeat(65_537);
     let prefixes: Vec<_> = (-1..65_536).collect();
     for text in [
@@ -233,69 +237,70 @@ fn input_past_a_limit_is_refused() {
             [0; 65_537]
         ),
     ] {
-        desk.put("deep", text);
-        desk.assert_fails("calor report deep", "over the limit of 65,536 frames in a stack");
+        fixtures.put("deep", text);
+        fixtures.assert_fails("calor report deep", "over the limit of 65,536 frames in a stack");
     }
-    desk.put("long", "a 1\n".repeat(9) + &"f".repeat(65 << 20));
-    desk.assert_fails("calor report long", "line 10: over the limit of 67,108,864 bytes in a line");
-    desk.put("nested", format!("{{\"head\":{}", "{\"children\":[".repeat(70_000)));
-    desk.assert_fails("calor report nested", "levels of nesting");
-    desk.assert_fails("gzip <app.folded | gzip | gzip | gzip | calor report -", "3 layers of gzip");
-    desk.run("gzip <app.folded >bomb; printf '%1000000s\\n' '' | gzip >part; for i in {1..400}; do cat part; done >>bomb");
-    desk.assert_fails("calor report bomb", "400 times its size");
+    fixtures.put("long", "a 1\n".repeat(9) + &"f".repeat(65 << 20));
+    fixtures.assert_fails("calor report long", "line 10: over the limit of 67,108,864 bytes in a line");
+    fixtures.put("nested", format!("{{\"head\":{}", "{\"children\":[".repeat(70_000)));
+    fixtures.assert_fails("calor report nested", "levels of nesting");
+    fixtures.assert_fails("gzip <app.folded | gzip | gzip | gzip | calor report -", "3 layers of gzip");
+    fixtures.run("gzip <app.folded >bomb; printf '%1000000s\\n' '' | gzip >part; for i in {1..400}; do cat part; done >>bomb");
+    fixtures.assert_fails("calor report bomb", "400 times its size");
 }
 
 #[test]
 fn the_deepest_stack_that_is_allowed_goes_through_every_report_and_export() {
-    let desk = Desk::new();
-    desk.put("deep", "f;g;".repeat(32_768) + " 1\n");
+    let fixtures = Fixtures::new();
+    fixtures.put("deep", "f;g;".repeat(32_768) + " 1\n");
     for flag in ["-s", "--top-down", "--bottom-up", "--callers f --callees f", "--json", "--proto", "--html"]
     {
-        assert!(desk.output(&format!("calor report deep {flag}")).stdout.len() > 65_536, "{flag}");
+        assert!(fixtures.output(&format!("calor report deep {flag}")).stdout.len() > 65_536, "{flag}");
     }
     for format in ["folded", "pprof", "cpuprofile", "perf-script", "speedscope", "firefox"] {
-        let back = desk.run(&format!("calor export deep --format {format} | calor export - --format folded"));
+        let back =
+            fixtures.run(&format!("calor export deep --format {format} | calor export - --format folded"));
         assert_eq!(back.matches(';').count(), 65_535, "{format}");
     }
 }
 
 #[test]
 fn what_is_no_profile_is_said_to_be_none() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (content, cause) in [
         (&b"Dear reader,\nthis is a letter\nof no more than\nlines, 4\n"[..], "not a Calor profile"),
         (b"{\"name\": \"a package\"}", "JSON, but not a Calor profile"),
         (b"# only this\n", "nothing but comments"),
         (b"a\0;\0b\0 \x001\0", "UTF-16 without a byte-order mark"),
     ] {
-        desk.put("other", content);
-        desk.assert_fails("calor report other", cause);
+        fixtures.put("other", content);
+        fixtures.assert_fails("calor report other", cause);
     }
 }
 
 #[test]
 fn symbolize_leaves_another_tools_file_alone() {
-    let desk = Desk::new();
-    desk.assert_fails(&format!("calor symbolize {APP}"), "give -o a name");
-    desk.run(&format!("calor symbolize {APP} -o new.calor"));
-    assert_eq!(desk.folded("new.calor --threads"), desk.folded(&format!("{APP} --threads")));
+    let fixtures = Fixtures::new();
+    fixtures.assert_fails(&format!("calor symbolize {APP}"), "give -o a name");
+    fixtures.run(&format!("calor symbolize {APP} -o new.calor"));
+    assert_eq!(fixtures.folded("new.calor --threads"), fixtures.folded(&format!("{APP} --threads")));
 }
 
 /// A file this long is read in parts, and without its addresses.
 #[test]
 fn a_long_file_gives_the_same_report_whatever_detail_is_read() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let name = |number: u64| format!("f{:x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let segment = |segment: u64| {
         let line = |it: u64| format!("main;{};{} {}\n", name(it % 7), name(segment * 2000 + it), it % 5 + 1);
-        desk.put("part", (0..4000).map(line).collect::<String>());
-        desk.load("part")
+        fixtures.put("part", (0..4000).map(line).collect::<String>());
+        fixtures.load("part")
     };
-    desk.save("long.calor", &(0..16).map(segment).collect::<Vec<_>>());
-    assert!(desk.run("stat -c %s long.calor").trim().parse::<u64>().unwrap() > 512 << 10);
-    assert_eq!(desk.totals("long.calor"), [total("samples", 192_000, 192_000)]);
-    assert_eq!(desk.folded("long.calor"), desk.folded("long.calor --ignore '^$'"));
-    desk.run("printf damage | dd of=long.calor bs=1 seek=500000 conv=notrunc");
-    assert_eq!(desk.totals("long.calor"), [total("samples", 180_000, 180_000)]);
-    assert!(desk.run("calor info long.calor").contains("bytes are damaged"));
+    fixtures.save("long.calor", &(0..16).map(segment).collect::<Vec<_>>());
+    assert!(fixtures.run("stat -c %s long.calor").trim().parse::<u64>().unwrap() > 512 << 10);
+    assert_eq!(fixtures.totals("long.calor"), [total("samples", 192_000, 192_000)]);
+    assert_eq!(fixtures.folded("long.calor"), fixtures.folded("long.calor --ignore '^$'"));
+    fixtures.run("printf damage | dd of=long.calor bs=1 seek=500000 conv=notrunc");
+    assert_eq!(fixtures.totals("long.calor"), [total("samples", 180_000, 180_000)]);
+    assert!(fixtures.run("calor info long.calor").contains("bytes are damaged"));
 }

@@ -1,6 +1,6 @@
 //! A tracepoint's fields do not say where the kernel lies.
 
-use crate::desk::Desk;
+use crate::fixtures::Fixtures;
 use calor_profile::{Fields, Tracepoint};
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ const CODE: u64 = 0xffff_ffff_9ab5_1234;
 const OBJECT: u64 = 0xffff_8881_9ab5_1000;
 
 /// The text of the only sample of `event`.
-fn exported(desk: &Desk, event: &str, input: &str) -> String {
-    let text = desk.run(&format!("calor export --format perf-script {input}"));
+fn exported(fixtures: &Fixtures, event: &str, input: &str) -> String {
+    let text = fixtures.run(&format!("calor export --format perf-script {input}"));
     text.split_once(&format!("{event}: ")).unwrap().1.lines().next().unwrap().trim().into()
 }
 
@@ -26,16 +26,16 @@ fn through_calor(event: &str, fields: &[(&str, &[u8])], statement: &str) -> (Str
     }
     format += &format!("\nprint fmt: {statement}\n");
 
-    let desk = Desk::new();
-    desk.put("text", format!("app 7/7 [000] 1.000000: 1 {event}:\n\t 10 main (/app)\n\n"));
-    let mut profile = desk.load("text");
+    let fixtures = Fixtures::new();
+    fixtures.put("text", format!("app 7/7 [000] 1.000000: 1 {event}:\n\t 10 main (/app)\n\n"));
+    let mut profile = fixtures.load("text");
     let tracepoint = Arc::new(Tracepoint { system: event.split(':').next().unwrap().into(), format });
     profile.samples[0].fields = Some(profile.fields.intern(Fields::Raw { tracepoint, bytes: bytes.into() }));
-    desk.save("given.calor", &[profile]);
-    desk.run("calor export --format perf-data -o export.data given.calor; calor symbolize export.data -o kept.calor");
-    let text = exported(&desk, event, "given.calor");
-    assert_eq!(exported(&desk, event, "kept.calor"), text);
-    let kept = desk.load("kept.calor");
+    fixtures.save("given.calor", &[profile]);
+    fixtures.run("calor export --format perf-data -o export.data given.calor; calor symbolize export.data -o kept.calor");
+    let text = exported(&fixtures, event, "given.calor");
+    assert_eq!(exported(&fixtures, event, "kept.calor"), text);
+    let kept = fixtures.load("kept.calor");
     let Some(Fields::Raw { bytes, .. }) = kept.fields.values().next() else { panic!("no fields") };
     (text, bytes.to_vec())
 }
@@ -98,22 +98,22 @@ fn a_system_calls_arguments_are_the_programs_and_stay_whole() {
 
 #[test]
 fn addresses_in_another_tools_text_are_hidden() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let others = "ret=0xfffffffffffffffe user=0x7ffc12345678 é=-5000000000";
     let fields = format!("site={CODE:x} ptr={OBJECT:#x} ip={CODE} {others}");
-    desk.put("text", format!("app 7 [000] 1.000000: app:hit: {fields}\n\t 10 main (/app)\n\n"));
+    fixtures.put("text", format!("app 7 [000] 1.000000: app:hit: {fields}\n\t 10 main (/app)\n\n"));
     let expected = format!("site=0000000000001234 ptr=0x0000000000001000 ip=00000000000000004660 {others}");
-    assert_eq!(exported(&desk, "app:hit", "text"), expected);
+    assert_eq!(exported(&fixtures, "app:hit", "text"), expected);
 }
 
 #[test]
 fn a_recording_of_the_kernels_allocations_has_no_address() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let record = "calor record -q -e kmem:kmalloc -- /bin/true";
-    if desk.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
+    if fixtures.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
         return;
     }
-    let profile = desk.load("profile.calor");
+    let profile = fixtures.load("profile.calor");
     assert!(profile.samples.iter().filter(|sample| sample.fields.is_some()).count() > 2);
     for fields in profile.fields.values() {
         let Fields::Raw { bytes, .. } = fields else { panic!("{fields:?}") };
@@ -121,7 +121,7 @@ fn a_recording_of_the_kernels_allocations_has_no_address() {
         let mut words = bytes[8..24].chunks(8).map(|word| u64::from_le_bytes(word.try_into().unwrap()));
         assert!(words.all(|word| word < 0x2000), "{bytes:x?}");
     }
-    let by_perf =
-        desk.run("calor export --format perf-data -o export.data; perf script -i export.data -F trace:trace");
+    let by_perf = fixtures
+        .run("calor export --format perf-data -o export.data; perf script -i export.data -F trace:trace");
     assert!(by_perf.contains(" ptr=0x1") && !by_perf.contains("ffff"), "{by_perf}");
 }

@@ -4,17 +4,17 @@
 mod aggregations;
 mod corpus;
 mod cpuprofile;
-mod desk;
 mod exports;
 mod filters;
 mod firefox;
+mod fixtures;
 mod inputs;
 mod kernel_addresses;
-#[allow(dead_code)]
-#[path = "../cli/lab.rs"]
-mod lab;
 mod perf_script;
 mod protobuf;
 mod report;
+#[allow(dead_code)]
+#[path = "../cli/sandbox.rs"]
+mod sandbox;
 mod speedscope;
 mod tracepoints;

@@ -1,33 +1,34 @@
 //! The text of `perf script`.
 
-use crate::desk::{APP, Desk, total};
+use crate::fixtures::{APP, Fixtures, total};
 
 #[test]
 fn threads_inlined_frames_lines_and_the_machine_are_read() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let stacks = [
         "helper (pid 20);helper (tid 20);main;hash 4000000",
         "my app (pid 10);my app (tid 10);main;load(int, char);hash;mix 2000000",
         "my app (pid 10);my app (tid 10);main;walk;walk;hash 1000000",
         "my app (pid 10);pool 1 (tid 11);work;libc.so.6+0x27249;copy_page 3000000",
     ];
-    assert_eq!(desk.folded(&format!("{APP} --processes --threads")), stacks);
+    assert_eq!(fixtures.folded(&format!("{APP} --processes --threads")), stacks);
     assert!(
-        desk.rows(&format!("{APP} --sort dso,srcline"))
+        fixtures
+            .rows(&format!("{APP} --sort dso,srcline"))
             .contains(&"/opt/my app,hash.c:2,cpu-clock,1,2000000".into())
     );
-    let info = desk.json(&format!("calor info --json {APP}"));
+    let info = fixtures.json(&format!("calor info --json {APP}"));
     assert_eq!(
         [&info["engine"], &info["host"], &info["events"][0]["unit"]],
         ["perf-script", "box", "nanoseconds"]
     );
     assert_eq!(info["duration_ns"], 2_000_000_000);
-    assert!(!desk.run(&format!("calor report --html {APP}")).contains(" Hz"));
+    assert!(!fixtures.run(&format!("calor report --html {APP}")).contains(" Hz"));
 }
 
 #[test]
 fn tracepoints_simpleperfs_fields_and_other_records_are_not_taken_for_frames() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let lines = [
         "      cc1  7 [001]  5.000001: raw_syscalls:sys_exit: NR 12 = 94",
         "      cc1  7 [001]  5.000002: PERF_RECORD_LOST lost 3",
@@ -37,18 +38,18 @@ fn tracepoints_simpleperfs_fields_and_other_records_are_not_taken_for_frames() {
         "\ttracing data:",
         "\t\tface : 1",
     ];
-    desk.put("text", lines.join("\n"));
+    fixtures.put("text", lines.join("\n"));
     assert_eq!(
-        desk.rows("text --sort comm,func"),
+        fixtures.rows("text --sort comm,func"),
         ["cc1,[no stack],raw_syscalls:sys_exit,2,2", "RenderThread,wait,sched:sched_switch,1,1"]
     );
-    assert_eq!(desk.json("calor info --json text")["lost_samples"], 3);
+    assert_eq!(fixtures.json("calor info --json text")["lost_samples"], 3);
 }
 
 #[test]
 fn frames_without_their_sample_are_refused() {
-    let desk = Desk::new();
-    desk.assert_fails(
+    let fixtures = Fixtures::new();
+    fixtures.assert_fails(
         &format!("tail -n +10 {APP} | calor report -"),
         "line 8: the frames above belong to no sample",
     );
@@ -56,17 +57,17 @@ fn frames_without_their_sample_are_refused() {
 
 #[test]
 fn every_choice_of_fields_gives_what_perf_report_does() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     // With --show-round-events perf does not sort its CPUs' records, and misses names if there are several.
     let record = "taskset -c $(taskset -cp $$ | grep -o '[0-9]*$') \
                   env -i $(command -v perf) record -q -o perf.data -e cpu-clock:u -c 2000000";
-    if desk.lacks(&format!("{record} /bin/true"), "Linux perf, and perf events") {
+    if fixtures.lacks(&format!("{record} /bin/true"), "Linux perf, and perf events") {
         return;
     }
-    desk.run("gcc -O2 -g -fno-omit-frame-pointer $PROGRAMS/split.c -o 'my app 2'");
+    fixtures.run("gcc -O2 -g -fno-omit-frame-pointer $PROGRAMS/split.c -o 'my app 2'");
     for chains in ["--sample-cpu", "--call-graph fp --user-callchains", "--call-graph dwarf,1024"] {
-        desk.run(&format!("{record} {chains} -- './my app 2' 100"));
-        let report = desk.run("perf report --stdio -n --no-children -g none --no-inline --sort sym");
+        fixtures.run(&format!("{record} {chains} -- './my app 2' 100"));
+        let report = fixtures.run("perf report --stdio -n --no-children -g none --no-inline --sort sym");
         let rows = report
             .lines()
             .filter(|line| line.contains("[.]"))
@@ -86,17 +87,17 @@ fn every_choice_of_fields_gives_what_perf_report_does() {
             ("-F comm,tid,ip,sym,dso", "samples", 1),
             ("-F ip,sym", "samples", 1),
         ] {
-            desk.run(&format!("perf script --no-inline {flags} >text"));
-            assert_eq!(desk.totals("text"), [total(event, all, all * period)], "{chains}: {flags}");
-            assert_eq!(desk.totals("text --funcs sixty")[0].1, sixty, "{chains}: {flags}");
+            fixtures.run(&format!("perf script --no-inline {flags} >text"));
+            assert_eq!(fixtures.totals("text"), [total(event, all, all * period)], "{chains}: {flags}");
+            assert_eq!(fixtures.totals("text --funcs sixty")[0].1, sixty, "{chains}: {flags}");
         }
-        assert_eq!(desk.totals("<(perf script) --comms 'my app 2'")[0].1, all);
+        assert_eq!(fixtures.totals("<(perf script) --comms 'my app 2'")[0].1, all);
     }
 }
 
 #[test]
 fn frames_are_read_however_they_are_indented() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let frames = [
         "a1 [unknown] (/lib/x.so)",
         "4005d0 JS:draw /app.js:12 (/tmp/perf-7.map)",
@@ -109,19 +110,19 @@ fn frames_are_read_however_they_are_indented() {
     ] {
         for indent in ["\t", "\t      ", "\t\t", "        ", "    ", "  ", " ", ""] {
             let chain: String = frames.iter().map(|frame| format!("{indent}{frame}\n")).collect();
-            desk.put("text", format!("{header}\n{}\n", chain.repeat(2)).repeat(2));
+            fixtures.put("text", format!("{header}\n{}\n", chain.repeat(2)).repeat(2));
             let stack = "main();JS:draw /app.js:12;x.so+0xa1";
-            assert_eq!(desk.folded("text"), [format!("{stack};{stack} 2000")], "{header:?} {indent:?}");
+            assert_eq!(fixtures.folded("text"), [format!("{stack};{stack} 2000")], "{header:?} {indent:?}");
         }
     }
 }
 
 #[test]
 fn a_frame_that_is_only_an_address_is_called_by_it() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for indent in ["\t            ", "    ", ""] {
-        desk.put("text", format!("app 100 10.000000: \n{indent}2447\n{indent}1601\n{indent}ab\n\n"));
-        assert_eq!(desk.folded("text"), ["0xab;0x1601;0x2447 1"], "{indent:?}");
+        fixtures.put("text", format!("app 100 10.000000: \n{indent}2447\n{indent}1601\n{indent}ab\n\n"));
+        assert_eq!(fixtures.folded("text"), ["0xab;0x1601;0x2447 1"], "{indent:?}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! pprof and hiperf's protobuf report, from bytes that are put together here by their specifications.
 
-use crate::desk::{APP, Desk, total};
+use crate::fixtures::{APP, Fixtures, total};
 use calor_formats::hiperf::proto::{Record, Records};
 
 fn varint(number: u64) -> Vec<u8> {
@@ -47,28 +47,28 @@ fn pprof(more: &[u8]) -> Vec<u8> {
 
 #[test]
 fn each_sample_type_of_pprof_is_an_event_and_the_default_comes_first() {
-    let desk = Desk::new();
-    desk.put("heap", pprof(&[]));
-    assert_eq!(desk.totals("heap"), [total("space/bytes", 2, 64), total("objects/count", 2, 3)]);
-    assert_eq!(desk.folded("heap --event objects"), ["main;app+0x1234 1", "main;grow;malloc 2"]);
-    assert_eq!(desk.rows("heap --sort tid,srcline")[0], "77,a.c:9,space/bytes,1,64");
-    assert!(desk.run("calor report heap").contains("space/bytes: 2 samples, 64 bytes"));
-    desk.put("heap", pprof(&numbers(&[(14, 1)])));
-    assert_eq!(desk.totals("heap"), [total("objects/count", 2, 3), total("space/bytes", 2, 64)]);
+    let fixtures = Fixtures::new();
+    fixtures.put("heap", pprof(&[]));
+    assert_eq!(fixtures.totals("heap"), [total("space/bytes", 2, 64), total("objects/count", 2, 3)]);
+    assert_eq!(fixtures.folded("heap --event objects"), ["main;app+0x1234 1", "main;grow;malloc 2"]);
+    assert_eq!(fixtures.rows("heap --sort tid,srcline")[0], "77,a.c:9,space/bytes,1,64");
+    assert!(fixtures.run("calor report heap").contains("space/bytes: 2 samples, 64 bytes"));
+    fixtures.put("heap", pprof(&numbers(&[(14, 1)])));
+    assert_eq!(fixtures.totals("heap"), [total("objects/count", 2, 3), total("space/bytes", 2, 64)]);
 }
 
 #[test]
 fn the_frames_that_pprof_says_to_drop_are_dropped() {
-    let desk = Desk::new();
-    desk.put("heap", pprof(&numbers(&[(7, 8)])));
-    assert_eq!(desk.folded("heap"), ["main;grow 64"]);
-    desk.put("heap", pprof(&numbers(&[(7, 8), (8, 8)])));
-    assert_eq!(desk.folded("heap"), ["main;grow;malloc 64"]);
+    let fixtures = Fixtures::new();
+    fixtures.put("heap", pprof(&numbers(&[(7, 8)])));
+    assert_eq!(fixtures.folded("heap"), ["main;grow 64"]);
+    fixtures.put("heap", pprof(&numbers(&[(7, 8), (8, 8)])));
+    assert_eq!(fixtures.folded("heap"), ["main;grow;malloc 64"]);
 }
 
 #[test]
 fn a_pprof_profile_that_breaks_the_rules_is_refused() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (more, cause) in [
         (message(2, &[(1, 99), (2, 1), (2, 1)]), "location 99"),
         (message(2, &[(1, 10), (2, 1)]), "1 values for 2 sample types"),
@@ -76,8 +76,8 @@ fn a_pprof_profile_that_breaks_the_rules_is_refused() {
         (message(5, &[(1, 1), (2, 99)]), "string 99"),
         (vec![0x12, 0x7f, 0x08], "cut short"),
     ] {
-        desk.put("heap", pprof(&more));
-        desk.assert_fails("calor report heap", cause);
+        fixtures.put("heap", pprof(&more));
+        fixtures.assert_fails("calor report heap", cause);
     }
 }
 
@@ -103,19 +103,19 @@ fn hiperfs_report_is_read_whatever_the_order_of_its_files_and_even_if_cut_short(
     let framed =
         records.iter().flat_map(|record| [&(record.len() as u32).to_le_bytes()[..], record].concat());
     let file: Vec<_> = b"HIPERF_PB_\x01\0".iter().copied().chain(framed).chain([0; 4]).collect();
-    let desk = Desk::new();
-    desk.put("proto", &file);
+    let fixtures = Fixtures::new();
+    fixtures.put("proto", &file);
     let stacks = ["io (tid 8);[no stack] 10", "io (tid 8);[unknown];app+0x10 20", "io (tid 8);main;parse 30"];
-    assert_eq!(desk.folded("proto --event hw-cpu-cycles --threads"), stacks);
-    assert_eq!(desk.json("calor info --json proto")["lost_samples"], 4);
-    desk.put("proto", &file[..file.len() - 6]);
-    let (cut, said) = desk.both("calor report --csv --sort pid proto");
+    assert_eq!(fixtures.folded("proto --event hw-cpu-cycles --threads"), stacks);
+    assert_eq!(fixtures.json("calor info --json proto")["lost_samples"], 4);
+    fixtures.put("proto", &file[..file.len() - 6]);
+    let (cut, said) = fixtures.both("calor report --csv --sort pid proto");
     assert!(cut.ends_with("7,hw-cpu-cycles,3,60\n") && said.contains("cut short"), "{cut}{said}");
 }
 
 #[test]
 fn report_proto_has_hiperfs_order_of_records() {
-    let file = Desk::new().output(&format!("calor report --proto {APP}")).stdout;
+    let file = Fixtures::new().output(&format!("calor report --proto {APP}")).stdout;
     assert!(file.starts_with(b"HIPERF_PB_\x01\0") && file.ends_with(&[0; 4]));
     let letter = |record| match record {
         Ok(Record::Info(_)) => 'i',
@@ -147,22 +147,22 @@ fn one_record(types: &[(&str, &str, u64)]) -> Vec<u8> {
 
 #[test]
 fn a_pprof_record_is_as_many_samples_as_it_says() {
-    let desk = Desk::new();
-    desk.put("go", one_record(&[("samples", "count", 30), ("cpu", "nanoseconds", 300)]));
-    assert_eq!(desk.totals("go"), [total("cpu/nanoseconds", 30, 300), total("samples/count", 30, 30)]);
+    let fixtures = Fixtures::new();
+    fixtures.put("go", one_record(&[("samples", "count", 30), ("cpu", "nanoseconds", 300)]));
+    assert_eq!(fixtures.totals("go"), [total("cpu/nanoseconds", 30, 300), total("samples/count", 30, 30)]);
     let types =
         [("a_samples", "samples", 2), ("a", "count", 20), ("b_sample", "count", 3), ("b_event", "count", 30)];
-    desk.put("converted", one_record(&types));
+    fixtures.put("converted", one_record(&types));
     assert_eq!(
-        desk.totals("converted").iter().map(|it| (it.1, it.2)).collect::<Vec<_>>(),
+        fixtures.totals("converted").iter().map(|it| (it.1, it.2)).collect::<Vec<_>>(),
         [(3, 30), (2, 2), (2, 20), (3, 3)]
     );
-    assert_eq!(desk.totals(&format!("<(calor export --format pprof {APP} --event cpu-clock)"))[0].1, 4);
+    assert_eq!(fixtures.totals(&format!("<(calor export --format pprof {APP} --event cpu-clock)"))[0].1, 4);
 }
 
 #[test]
 fn pprofs_units_of_time_and_memory_are_converted() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (unit, event, weight) in [
         ("microseconds", "wall/nanoseconds", 7000),
         ("Milliseconds", "wall/nanoseconds", 7_000_000),
@@ -171,23 +171,23 @@ fn pprofs_units_of_time_and_memory_are_converted() {
         ("kilobytes", "wall/bytes", 7168),
         ("samples", "wall/samples", 7),
     ] {
-        desk.put("units", one_record(&[("wall", unit, 7)]));
-        assert_eq!(desk.totals("units"), [total(event, 1, weight)], "{unit}");
+        fixtures.put("units", one_record(&[("wall", unit, 7)]));
+        assert_eq!(fixtures.totals("units"), [total(event, 1, weight)], "{unit}");
     }
-    desk.put("units", one_record(&[("wall", "milliseconds", 1500)]));
-    assert_eq!(desk.json("calor info --json units")["events"][0]["unit"], "nanoseconds");
+    fixtures.put("units", one_record(&[("wall", "milliseconds", 1500)]));
+    assert_eq!(fixtures.json("calor info --json units")["events"][0]["unit"], "nanoseconds");
 }
 
 #[test]
 fn diff_sees_a_change_between_two_go_profiles() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for (name, samples) in [("before", 1000), ("after", 2000)] {
-        desk.put(
+        fixtures.put(
             name,
             one_record(&[("samples", "count", samples), ("cpu", "nanoseconds", samples * 10_000_000)]),
         );
     }
-    let status = |line| desk.output(line).status.code();
+    let status = |line| fixtures.output(line).status.code();
     assert_eq!(status("calor diff --fail-above 5 before before"), Some(0));
     assert_eq!(status("calor diff --fail-above 5 before after"), Some(1));
 }

@@ -1,17 +1,17 @@
 //! The tables, trees and schemas of `calor report`.
 
-use crate::desk::{APP, Desk};
+use crate::fixtures::{APP, Fixtures};
 use serde_json::{Value, json};
 
 /// The lines of the first event's report, from its heading to the first empty line.
-fn table(desk: &Desk, arguments: &str) -> Vec<String> {
-    let report = desk.run(&format!("calor report {arguments}"));
+fn table(fixtures: &Fixtures, arguments: &str) -> Vec<String> {
+    let report = fixtures.run(&format!("calor report {arguments}"));
     report.lines().skip(3).take_while(|line| !line.is_empty()).map(String::from).collect()
 }
 
 #[test]
 fn sort_keys_choose_the_columns_and_a_total_counts_each_sample_once() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let by_module = [
         "   Self    Total    Count  pid  dso",
         " 40.00%   40.00%  4000000  20   /opt/my app",
@@ -19,27 +19,29 @@ fn sort_keys_choose_the_columns_and_a_total_counts_each_sample_once() {
         " 30.00%   30.00%  3000000  10   [kernel.kallsyms]",
         "  0.00%   30.00%        0  10   /usr/lib/libc.so.6",
     ];
-    assert_eq!(table(&desk, &format!("{APP} --sort pid,dso")), by_module);
+    assert_eq!(table(&fixtures, &format!("{APP} --sort pid,dso")), by_module);
     let by_thread = ["   Self  comm    cpu", " 40.00%  helper  0", " 30.00%  pool 1  1"];
-    assert_eq!(table(&desk, &format!("{APP} --sort comm,cpu --hide_count"))[..3], by_thread);
+    assert_eq!(table(&fixtures, &format!("{APP} --sort comm,cpu --hide_count"))[..3], by_thread);
     assert_eq!(
-        table(&desk, &format!("{APP} --sort srcline --limit-percent 40"))[1],
+        table(&fixtures, &format!("{APP} --sort srcline --limit-percent 40"))[1],
         " 50.00%   50.00%  5000000  hash.c:7"
     );
-    desk.assert_fails(&format!("calor report {APP} --sort pid,pid"), "twice");
+    fixtures.assert_fails(&format!("calor report {APP} --sort pid,pid"), "twice");
 }
 
 #[test]
 fn a_row_without_a_function_has_its_functions_in_its_tree() {
-    let lines =
-        table(&Desk::new(), &format!("{APP} --sort comm --comms 'my app' -s --call-stack-limit-percent 40"));
+    let lines = table(
+        &Fixtures::new(),
+        &format!("{APP} --sort comm --comms 'my app' -s --call-stack-limit-percent 40"),
+    );
     let lines: Vec<_> = lines[1..].iter().map(|line| line.trim()).collect();
     assert_eq!(lines, ["100.00%  3000000  my app", "|-  66.7% mix", "hash", "load(int, char)", "main"]);
 }
 
 #[test]
 fn trees_go_down_from_the_roots_or_up_from_the_running_functions() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let down = [
         "  Total     Self  Count  Function and its callees",
         " 92.86%    0.00%     13  main",
@@ -48,18 +50,18 @@ fn trees_go_down_from_the_roots_or_up_from_the_running_functions() {
         " 64.29%   64.29%      9        hash",
         "Branches under 20% are left out.",
     ];
-    assert_eq!(table(&desk, "app.folded --top-down --call-stack-limit-percent 20"), down);
+    assert_eq!(table(&fixtures, "app.folded --top-down --call-stack-limit-percent 20"), down);
     let up =
         [" 64.29%  hash", " 64.29%    walk", " 64.29%      walk", " 64.29%        main", " 14.29%  größe"];
-    assert_eq!(table(&desk, "app.folded --bottom-up --hide-count")[1..6], up);
+    assert_eq!(table(&fixtures, "app.folded --bottom-up --hide-count")[1..6], up);
 }
 
 #[test]
 fn callers_and_callees_count_recursion_once_and_show_every_call() {
-    let desk = Desk::new();
-    desk.put("circle", "a;f;b;f;c 6\nd;f;c 3\nd;f 1\nd 10\n");
+    let fixtures = Fixtures::new();
+    fixtures.put("circle", "a;f;b;f;c 6\nd;f;c 3\nd;f 1\nd 10\n");
     let callers = [" 50.00%  f", " 30.00%    b", " 30.00%      f", " 30.00%        a", " 20.00%    d"];
-    assert_eq!(table(&desk, "circle --callers f --hide_count")[1..], callers);
+    assert_eq!(table(&fixtures, "circle --callers f --hide_count")[1..], callers);
     let callees = [
         " 50.00%    5.00%  f",
         " 30.00%    0.00%    b",
@@ -67,22 +69,25 @@ fn callers_and_callees_count_recursion_once_and_show_every_call() {
         " 30.00%   30.00%        c",
         " 15.00%   15.00%    c",
     ];
-    assert_eq!(table(&desk, "circle --callees f --hide_count")[1..], callees);
-    assert_eq!(table(&desk, "app.folded --callees load --hide_count")[2], " 14.29%   14.29%    größe");
-    desk.assert_fails("calor report app.folded --callers has", "no function has; it has: hash");
+    assert_eq!(table(&fixtures, "circle --callees f --hide_count")[1..], callees);
+    assert_eq!(table(&fixtures, "app.folded --callees load --hide_count")[2], " 14.29%   14.29%    größe");
+    fixtures.assert_fails("calor report app.folded --callers has", "no function has; it has: hash");
 }
 
 #[test]
 fn csv_has_the_keys_and_each_events_figures() {
     let csv = "comm,tid,event,samples,weight\nhelper,20,cpu-clock,1,4000000\nmy app,10,page-faults,1,5\n";
-    assert_eq!(Desk::new().run(&format!("calor report {APP} --csv --sort comm,tid --limit-percent 35")), csv);
+    assert_eq!(
+        Fixtures::new().run(&format!("calor report {APP} --csv --sort comm,tid --limit-percent 35")),
+        csv
+    );
 }
 
 #[test]
 fn json_has_hiperfs_schema() {
-    let desk = Desk::new();
-    desk.run(&format!("calor report {APP} --json -o perf.json"));
-    let report: Value = serde_json::from_str(&desk.get("perf.json")).unwrap();
+    let fixtures = Fixtures::new();
+    fixtures.run(&format!("calor report {APP} --json -o perf.json"));
+    let report: Value = serde_json::from_str(&fixtures.get("perf.json")).unwrap();
     assert_eq!(
         (&report["deviceType"], &report["totalRecordSamples"]),
         (&json!("box 6.1.0 x86_64"), &json!(5))
@@ -119,16 +124,17 @@ fn json_has_hiperfs_schema() {
 
 #[test]
 fn dumpoptions_prints_the_options_and_then_the_report() {
-    let desk = Desk::new();
-    let (report, said) = desk.both(&format!("calor report -i {APP} --sort pid --pids 10,20 --dumpoptions"));
-    assert_eq!(report, desk.run(&format!("calor report -i {APP} --sort pid")));
+    let fixtures = Fixtures::new();
+    let (report, said) =
+        fixtures.both(&format!("calor report -i {APP} --sort pid --pids 10,20 --dumpoptions"));
+    assert_eq!(report, fixtures.run(&format!("calor report -i {APP} --sort pid")));
     assert!(said.starts_with(&format!("DumpOptions:\n input:\t{APP}\n")), "{said}");
     assert!(said.contains("\n pids:\t10,20\n") && said.contains("\n sort:\tpid\n"), "{said}");
 }
 
 #[test]
 fn a_flag_that_would_do_nothing_is_refused() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     for flags in [
         "--csv -s",
         "--csv --hide_count",
@@ -142,19 +148,19 @@ fn a_flag_that_would_do_nothing_is_refused() {
         "--sort count",
         "--focus '('",
     ] {
-        assert_eq!(desk.output(&format!("calor report {APP} {flags}")).status.code(), Some(2), "{flags}");
+        assert_eq!(fixtures.output(&format!("calor report {APP} {flags}")).status.code(), Some(2), "{flags}");
     }
 }
 
 /// Each of 6,000 functions in a chain has time of its own, so the whole tree of callers has 18 million nodes.
 #[test]
 fn json_grows_no_faster_than_its_input_and_keeps_every_weight() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let node = |id: u32| {
         format!(r#"{{"id":{id},"parent":{},"hitCount":1,"callFrame":{{"functionName":"f{id}"}}}}"#, id - 1)
     };
-    desk.put("chain", format!("{{\"nodes\":[{}]}}", (1..=6000).map(node).collect::<Vec<_>>().join(",")));
-    let (json, said) = desk.both("calor report --json chain");
+    fixtures.put("chain", format!("{{\"nodes\":[{}]}}", (1..=6000).map(node).collect::<Vec<_>>().join(",")));
+    let (json, said) = fixtures.both("calor report --json chain");
     assert!(json.len() < 40 << 20, "{}", json.len());
     assert!(
         said.contains("CalledOrder stops after") && json.contains(r#""symbol":"[more callers]""#),
@@ -169,5 +175,5 @@ fn json_grows_no_faster_than_its_input_and_keeps_every_weight() {
         assert_eq!(own.sum::<u64>(), 6000);
     }
     assert_eq!(calls.matches("selfEvents").count(), 6001);
-    assert!(!desk.run(&format!("calor report --json {APP}")).contains("more callers"));
+    assert!(!fixtures.run(&format!("calor report --json {APP}")).contains("more callers"));
 }

@@ -1,7 +1,7 @@
 //! A tracepoint's fields, from the kernel or another tool's file to Calor's exports.
 
 use crate::corpus::corpus;
-use crate::desk::Desk;
+use crate::fixtures::Fixtures;
 use calor_formats::tracepoint::Printer;
 use calor_profile::{Fields, Profile, Tracepoint};
 use std::sync::Arc;
@@ -30,9 +30,9 @@ fn with_statement(statement: &str) -> String {
 }
 
 /// A profile of one sample, at `second`.
-fn profile(desk: &Desk, second: u32, format: &str, path: &str) -> Profile {
-    desk.put("text", format!("app 7/7 [000] {second}.000000: 1 app:job_start:\n\t 10 main (/app)\n\n"));
-    let mut profile = desk.load("text");
+fn profile(fixtures: &Fixtures, second: u32, format: &str, path: &str) -> Profile {
+    fixtures.put("text", format!("app 7/7 [000] {second}.000000: 1 app:job_start:\n\t 10 main (/app)\n\n"));
+    let mut profile = fixtures.load("text");
     let tracepoint = Arc::new(Tracepoint { system: "app".into(), format: format.into() });
     profile.samples[0].fields =
         Some(profile.fields.intern(Fields::Raw { tracepoint, bytes: hit(path).into() }));
@@ -40,60 +40,61 @@ fn profile(desk: &Desk, second: u32, format: &str, path: &str) -> Profile {
 }
 
 /// What follows the event's name on each of the lines that a command prints for it.
-fn fields(desk: &Desk, event: &str, command: &str) -> Vec<String> {
-    let text = desk.run(command);
+fn fields(fixtures: &Fixtures, event: &str, command: &str) -> Vec<String> {
+    let text = fixtures.run(command);
     text.lines().filter_map(|line| Some(line.split_once(&format!("{event}:"))?.1.trim().into())).collect()
 }
 
-fn exported(desk: &Desk, event: &str, input: &str) -> Vec<String> {
-    fields(desk, event, &format!("calor export --format perf-script {input}"))
+fn exported(fixtures: &Fixtures, event: &str, input: &str) -> Vec<String> {
+    fields(fixtures, event, &format!("calor export --format perf-script {input}"))
 }
 
-fn by_perf(desk: &Desk, event: &str, input: &str) -> Vec<String> {
-    fields(desk, event, &format!("perf script -f -F trace:event,trace -i {input}"))
+fn by_perf(fixtures: &Fixtures, event: &str, input: &str) -> Vec<String> {
+    fields(fixtures, event, &format!("perf script -f -F trace:event,trace -i {input}"))
 }
 
 #[test]
 fn each_sample_keeps_its_fields_through_segments_filters_and_merges() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let other_kernel = with_statement(r#""%s", __get_str(path)"#);
-    desk.save("one.calor", &[profile(&desk, 1, FORMAT, "/a b"), profile(&desk, 3, FORMAT, "/c")]);
-    desk.save("other.calor", &[profile(&desk, 5, &other_kernel, "/d")]);
+    fixtures.save("one.calor", &[profile(&fixtures, 1, FORMAT, "/a b"), profile(&fixtures, 3, FORMAT, "/c")]);
+    fixtures.save("other.calor", &[profile(&fixtures, 5, &other_kernel, "/d")]);
     let all = [PRINTED, &PRINTED.replace("/a b", "/c"), "/d"].map(String::from);
-    assert_eq!(exported(&desk, "app:job_start", "one.calor other.calor"), all);
-    assert_eq!(exported(&desk, "app:job_start", "one.calor --hide main --threads"), all[..2]);
+    assert_eq!(exported(&fixtures, "app:job_start", "one.calor other.calor"), all);
+    assert_eq!(exported(&fixtures, "app:job_start", "one.calor --hide main --threads"), all[..2]);
 
-    desk.run("calor export --format perf-data -o both.data one.calor other.calor");
-    assert_eq!(exported(&desk, "app:job_start", "both.data"), all);
-    if !desk.lacks("perf --version", "perf") {
-        assert_eq!(by_perf(&desk, "app:job_start", "both.data"), all);
+    fixtures.run("calor export --format perf-data -o both.data one.calor other.calor");
+    assert_eq!(exported(&fixtures, "app:job_start", "both.data"), all);
+    if !fixtures.lacks("perf --version", "perf") {
+        assert_eq!(by_perf(&fixtures, "app:job_start", "both.data"), all);
     }
 }
 
 #[test]
 fn the_fields_of_perf_script_text_are_written_back() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let lines = [
         "cc1 7 [001] 5.000001: app:open: path=/PERF_RECORD_LOST mode=3",
         "cc1 7 [001] 5.000002: app:open: fd=4 ffffffff81000010 do_open+0x10 ([kernel.kallsyms])",
         "cc1 7 [001] 5.000003: app:open: NR 2 (1, 2)",
         "\t 10 main (/app)\n",
     ];
-    desk.put("text", lines.join("\n"));
+    fixtures.put("text", lines.join("\n"));
     let expected = ["path=/PERF_RECORD_LOST mode=3", "fd=4", "NR 2 (1, 2)"];
-    assert_eq!(exported(&desk, "app:open", "text"), expected);
-    desk.run("calor symbolize text -o text.calor && calor export --format perf-script -o again text.calor");
-    assert_eq!(exported(&desk, "app:open", "again"), expected);
-    assert_eq!(desk.folded("again"), ["[no stack] 1", "do_open 1", "main 1"]);
+    assert_eq!(exported(&fixtures, "app:open", "text"), expected);
+    fixtures
+        .run("calor symbolize text -o text.calor && calor export --format perf-script -o again text.calor");
+    assert_eq!(exported(&fixtures, "app:open", "again"), expected);
+    assert_eq!(fixtures.folded("again"), ["[no stack] 1", "do_open 1", "main 1"]);
 }
 
 #[test]
 fn a_field_cannot_add_lines_to_the_text() {
-    let desk = Desk::new();
-    desk.save("one.calor", &[profile(&desk, 1, FORMAT, "x\n\t 20 forged (/app)\x1b[2J")]);
-    desk.run("calor export --format perf-script -o text one.calor");
-    assert!(desk.get("text").contains(r"path=x\n\t 20 forged (/app)\u{1b}[2J flags="));
-    assert_eq!(desk.folded("text"), ["main 1"]);
+    let fixtures = Fixtures::new();
+    fixtures.save("one.calor", &[profile(&fixtures, 1, FORMAT, "x\n\t 20 forged (/app)\x1b[2J")]);
+    fixtures.run("calor export --format perf-script -o text one.calor");
+    assert!(fixtures.get("text").contains(r"path=x\n\t 20 forged (/app)\u{1b}[2J flags="));
+    assert_eq!(fixtures.folded("text"), ["main 1"]);
 }
 
 #[test]
@@ -117,11 +118,11 @@ fn fields_are_listed_by_name_when_their_statement_cannot_be_followed() {
 #[test]
 fn a_recordings_fields_are_the_kernels_in_every_kind_of_file() {
     const EVENT: &str = "sched:sched_process_exec";
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     // perf mounts tracefs if it is not, which here no one else is to see.
     let perf = format!("unshare -m perf record -N -q -e {EVENT}");
     let command = "-- sh -c 'exec /bin/true'";
-    if desk.lacks(&format!("{perf} /bin/true"), "root, perf and tracepoints") {
+    if fixtures.lacks(&format!("{perf} /bin/true"), "root, perf and tracepoints") {
         return;
     }
     let calor = format!("calor record -q -e {EVENT}");
@@ -131,53 +132,54 @@ fn a_recordings_fields_are_the_kernels_in_every_kind_of_file() {
         format!("{perf} -o recorded {command}"),
         format!("{perf} -g -o - {command} >recorded"),
     ] {
-        desk.run(&format!(
+        fixtures.run(&format!(
             "rm -f recorded; {record}; calor export --format perf-data -o export.data recorded"
         ));
-        let ours = exported(&desk, EVENT, "recorded");
+        let ours = exported(&fixtures, EVENT, "recorded");
         assert!(ours.last().unwrap().starts_with("filename=/bin/true pid="), "{record}: {ours:?}");
-        assert_eq!(by_perf(&desk, EVENT, "export.data"), ours, "{record}");
+        assert_eq!(by_perf(&fixtures, EVENT, "export.data"), ours, "{record}");
         if record.contains("--disable-unwind") {
-            assert_eq!(by_perf(&desk, EVENT, "recorded"), ours);
+            assert_eq!(by_perf(&fixtures, EVENT, "recorded"), ours);
         }
     }
 }
 
 #[test]
 fn a_user_who_may_not_have_the_fields_records_without_them_and_is_told() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     // An ordinary user who can read tracefs.
     let as_user = "unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing; exec \"$@\"' - \
                    setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search";
     let setting = "grep -qx '[012]' /proc/sys/kernel/perf_event_paranoid";
     let can_list = format!("{setting} && {as_user} ls /sys/kernel/tracing/events/syscalls");
-    if desk.lacks(&can_list, "root, tracepoints, and perf events for all users") {
+    if fixtures.lacks(&can_list, "root, tracepoints, and perf events for all users") {
         return;
     }
-    let record = |event| desk.both(&format!("chmod 777 .; {as_user} calor record -e {event} -- /bin/true")).1;
+    let record =
+        |event| fixtures.both(&format!("chmod 777 .; {as_user} calor record -e {event} -- /bin/true")).1;
     assert!(record("sched:sched_process_exec:u").contains("without their fields"));
     // The kernel gives anyone the fields of their own system calls.
     assert!(!record("syscalls:sys_enter_close:u").contains("without their fields"));
-    assert!(exported(&desk, "syscalls:sys_enter_close:u", "")[0].starts_with("fd: 0x"));
+    assert!(exported(&fixtures, "syscalls:sys_enter_close:u", "")[0].starts_with("fd: 0x"));
 }
 
 #[test]
 fn perf_names_the_kernel_frames_of_an_export_which_does_not_say_where_they_are() {
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let record = "calor record -q -e sched:sched_process_exec -- /bin/true";
-    if desk.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
+    if fixtures.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
         return;
     }
-    desk.run("calor export --format perf-data -o export.data");
+    fixtures.run("calor export --format perf-data -o export.data");
     let in_kernel = |text: &str| -> Vec<(String, String)> {
         let frames = text.lines().filter(|line| line.starts_with('\t') && line.contains("([kernel"));
         let words = frames.map(|line| line.split_whitespace().collect::<Vec<_>>());
         words.map(|words| (words[0].into(), words[1].into())).collect()
     };
     let (_, ours): (Vec<_>, Vec<_>) =
-        in_kernel(&desk.run("calor export --format perf-script")).into_iter().unzip();
+        in_kernel(&fixtures.run("calor export --format perf-script")).into_iter().unzip();
     let (addresses, perfs): (Vec<_>, Vec<_>) =
-        in_kernel(&desk.run("perf script -i export.data -F ip,sym,dso")).into_iter().unzip();
+        in_kernel(&fixtures.run("perf script -i export.data -F ip,sym,dso")).into_iter().unzip();
     assert!(ours.len() > 2, "{ours:?}");
     assert_eq!(perfs, ours);
     assert!(addresses.iter().all(|address| address.starts_with("ffff0100")), "{addresses:?}");
@@ -186,9 +188,9 @@ fn perf_names_the_kernel_frames_of_an_export_which_does_not_say_where_they_are()
 #[test]
 fn simpleperfs_fields_are_read() {
     let Some(folder) = corpus() else { return };
-    let desk = Desk::new();
+    let fixtures = Fixtures::new();
     let file = format!("'{folder}/perf-data/simpleperf-perf_with_tracepoint_event_dynamic_field.data'");
-    let found = exported(&desk, "kprobes:myopen", &file);
+    let found = exported(&fixtures, "kprobes:myopen", &file);
     assert_eq!(found.len(), 10);
     assert_eq!(found[6], r#"(1150) name="/proc/modules" dfd=-100"#);
 }

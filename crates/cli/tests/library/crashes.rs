@@ -7,9 +7,9 @@ use std::process::ExitStatus;
 
 /// How the case ended, and its reports.
 fn crash(how: &str) -> (ExitStatus, Vec<String>) {
-    let lab = with_cases();
-    let status = lab.output(&line(&format!("crash {how}"))).status;
-    let reports = lab.path("out/crash").read_dir().unwrap();
+    let sandbox = with_cases();
+    let status = sandbox.output(&line(&format!("crash {how}"))).status;
+    let reports = sandbox.path("out/crash").read_dir().unwrap();
     (status, reports.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect())
 }
 

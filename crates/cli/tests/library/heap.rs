@@ -1,12 +1,12 @@
 //! `calor record --heap`
 
-use crate::lab::{Lab, Running, assert_one_line_failure, text};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text};
 use crate::{assert_within_a_tenth, event, weight, with_library};
 
-fn with_leaks(flags: &str) -> Lab {
-    let lab = with_library();
-    lab.cc("leaks.c", "leaks", flags);
-    lab
+fn with_leaks(flags: &str) -> Sandbox {
+    let sandbox = with_library();
+    sandbox.cc("leaks.c", "leaks", flags);
+    sandbox
 }
 
 fn nested(leaf: &str) -> String {
@@ -16,35 +16,36 @@ fn nested(leaf: &str) -> String {
 /// A tenth is over 6 standard errors of each of these figures.
 #[test]
 fn a_known_leak_and_a_known_peak_are_at_their_stacks_within_a_tenth() {
-    let lab = with_leaks("-no-pie -fno-pie");
-    lab.run("calor record --heap --heap-interval 4096 --html page.html -- ./leaks");
+    let sandbox = with_leaks("-no-pie -fno-pie");
+    sandbox.run("calor record --heap --heap-interval 4096 --html page.html -- ./leaks");
     let [bytes, count, peak, leaked] =
-        ["alloc-bytes", "alloc-count", "peak-bytes", "leaked-bytes"].map(|name| event(&lab, "", name));
+        ["alloc-bytes", "alloc-count", "peak-bytes", "leaked-bytes"].map(|name| event(&sandbox, "", name));
     assert_within_a_tenth(&leaked, &nested("leak"), 20_000_000);
     assert_within_a_tenth(&bytes, &nested("churn"), 60_000_000);
     assert_within_a_tenth(&count, &nested("leak"), 200_000);
     assert_within_a_tenth(&peak, "main;spike", 30_000_000);
     assert_eq!([leaked.under("churn"), leaked.under("spike"), peak.under("leak")], [0; 3]);
     assert_eq!([&bytes, &leaked].map(|it| weight(it, "main;others")), [5_000_000, 4_000_000]);
-    assert!(lab.path("page.html").metadata().unwrap().len() > 0);
+    assert!(sandbox.path("page.html").metadata().unwrap().len() > 0);
 }
 
 #[test]
 fn the_interval_that_adapts_itself_brings_no_bias() {
-    let lab = with_leaks("-Wl,-z,now");
-    lab.run("calor record --heap -- sh -c './leaks; ./leaks; ./leaks'");
-    assert_within_a_tenth(&event(&lab, "", "leaked-bytes"), &nested("leak"), 60_000_000);
-    assert_within_a_tenth(&event(&lab, "", "alloc-count"), &nested("churn"), 600_000);
+    let sandbox = with_leaks("-Wl,-z,now");
+    sandbox.run("calor record --heap -- sh -c './leaks; ./leaks; ./leaks'");
+    assert_within_a_tenth(&event(&sandbox, "", "leaked-bytes"), &nested("leak"), 60_000_000);
+    assert_within_a_tenth(&event(&sandbox, "", "alloc-count"), &nested("churn"), 600_000);
 }
 
 #[test]
 fn a_profile_outlives_a_kill_and_follows_fork_and_exec() {
-    let lab = with_leaks("");
+    let sandbox = with_leaks("");
     let leaked = |ending: &str, status| {
-        let output = lab.output(&format!("calor record --heap --heap-interval 100000 -- ./leaks {ending}"));
+        let output =
+            sandbox.output(&format!("calor record --heap --heap-interval 100000 -- ./leaks {ending}"));
         assert_eq!(output.status.code(), Some(status), "{}", text(&output.stderr));
-        assert_eq!(weight(&event(&lab, "", "alloc-bytes"), "main;others"), 5_000_000);
-        let stacks = event(&lab, "", "leaked-bytes");
+        assert_eq!(weight(&event(&sandbox, "", "alloc-bytes"), "main;others"), 5_000_000);
+        let stacks = event(&sandbox, "", "leaked-bytes");
         ["main;others", "main;in_child"].map(|path| weight(&stacks, path))
     };
     assert_eq!(leaked("kill", 137), [4_000_000, 0]);
@@ -54,33 +55,34 @@ fn a_profile_outlives_a_kill_and_follows_fork_and_exec() {
 
 #[test]
 fn a_signal_or_a_duration_ends_the_command_and_leaves_the_profile() {
-    let lab = with_leaks("");
-    let mut recorder =
-        Running::when_ready(&mut lab.sh("calor record --heap --heap-interval 100000 ./leaks wait 2>said"));
+    let sandbox = with_leaks("");
+    let mut recorder = Running::when_ready(
+        &mut sandbox.sh("calor record --heap --heap-interval 100000 ./leaks wait 2>said"),
+    );
     recorder.signal(nix::sys::signal::Signal::SIGTERM);
     assert_eq!(recorder.0.wait().unwrap().code(), Some(143));
-    assert_eq!(weight(&event(&lab, "", "leaked-bytes"), "main;others"), 4_000_000);
-    assert!(lab.run("calor record --heap -d 5 sleep 600").1.contains("has been terminated"));
+    assert_eq!(weight(&event(&sandbox, "", "leaked-bytes"), "main;others"), 4_000_000);
+    assert!(sandbox.run("calor record --heap -d 5 sleep 600").1.contains("has been terminated"));
 }
 
 #[test]
 fn what_the_constructors_of_libraries_allocate_is_there() {
-    let lab = with_library();
-    lab.setup(
+    let sandbox = with_library();
+    sandbox.setup(
         "echo '#include <stdlib.h>
         void *kept; __attribute__((constructor)) void early(void) { kept = malloc(777); }' > early.c
         gcc -shared -fPIC early.c -o libearly.so
         echo 'extern void *kept; int main(void) { return !kept; }' > main.c
         gcc main.c -o main -L. -learly -Wl,-rpath,'$ORIGIN'",
     );
-    lab.run("calor record --heap -- ./main");
-    assert_eq!(weight(&event(&lab, "", "leaked-bytes"), "early"), 777);
+    sandbox.run("calor record --heap -- ./main");
+    assert_eq!(weight(&event(&sandbox, "", "leaked-bytes"), "early"), 777);
 }
 
 #[test]
 fn the_library_is_found_in_lib_too_and_each_mistake_names_its_cure() {
-    let lab = with_leaks("-static");
-    let fails = |line: &str, cause| assert_one_line_failure(&lab.output(line), cause);
+    let sandbox = with_leaks("-static");
+    let fails = |line: &str, cause| assert_one_line_failure(&sandbox.output(line), cause);
     fails("calor record --heap --heap-interval 100 ./leaks", "linked dynamically");
     fails("calor record --heap -p 1", "-p cannot go with --heap");
     fails("calor record --heap -f 99 true", "-f cannot go with --heap");
@@ -88,9 +90,9 @@ fn the_library_is_found_in_lib_too_and_each_mistake_names_its_cure() {
     fails("calor record --heap-interval 9 true", "--heap-interval needs --heap");
     fails("calor record --heap -o perf.data true", "writes a .calor file");
     fails("calor record --heap ./missing", "missing");
-    lab.setup("mkdir -p 'my tools/bin' 'my tools/lib' && cp calor 'my tools/bin' && mv libohhidebug.so 'my tools/lib'");
+    sandbox.setup("mkdir -p 'my tools/bin' 'my tools/lib' && cp calor 'my tools/bin' && mv libohhidebug.so 'my tools/lib'");
     fails("calor record --heap true", "cargo build --release -p calor-hidebug");
-    assert!(!lab.path("profile.calor").exists());
-    lab.run("'my tools/bin/calor' record --heap ls");
-    assert!(event(&lab, "", "alloc-bytes").total() > 0);
+    assert!(!sandbox.path("profile.calor").exists());
+    sandbox.run("'my tools/bin/calor' record --heap ls");
+    assert!(event(&sandbox, "", "alloc-bytes").total() > 0);
 }

@@ -1,9 +1,9 @@
 //! Builds C and C++ programs against `libohhidebug.so`, and opens what they write with `calor`.
 #![cfg(target_os = "linux")]
 
-#[path = "../cli/lab.rs"]
+#[path = "../cli/sandbox.rs"]
 #[allow(dead_code)]
-mod lab;
+mod sandbox;
 
 mod crashes;
 mod headers;
@@ -13,7 +13,7 @@ mod profiles;
 mod traces;
 mod values;
 
-use lab::{Lab, Stacks};
+use sandbox::{Sandbox, Stacks};
 use std::path::PathBuf;
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../hidebug/include");
@@ -27,28 +27,28 @@ fn link_flags() -> String {
     format!("-I'{INCLUDE}' -L. -lohhidebug -Wl,-rpath,'$ORIGIN'")
 }
 
-/// A lab with the library beside `calor`.
-fn with_library() -> Lab {
-    let lab = Lab::new();
-    lab.setup(&format!("cp '{}' .", library().display()));
-    lab
+/// A sandbox with the library beside `calor`.
+fn with_library() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.setup(&format!("cp '{}' .", library().display()));
+    sandbox
 }
 
 /// The same, with `programs/hidebug` as `hidebug`. That is built once.
-fn with_cases() -> Lab {
+fn with_cases() -> Sandbox {
     static PROGRAM: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
-    let lab = with_library();
+    let sandbox = with_library();
     let program = PROGRAM.get_or_init(|| {
         let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("hidebug");
-        lab.setup(&format!(
+        sandbox.setup(&format!(
             "gcc -O2 -fno-builtin -pthread -Wall -Wextra -Werror \"$PROGRAMS\"/hidebug/*.c -o '{}' {}",
             program.display(),
             link_flags()
         ));
         program
     });
-    lab.setup(&format!("cp '{}' .", program.display()));
-    lab
+    sandbox.setup(&format!("cp '{}' .", program.display()));
+    sandbox
 }
 
 /// The line that runs a case with its files in `out`. A busy machine must not trip the load guards.
@@ -57,16 +57,16 @@ fn line(case: &str) -> String {
 }
 
 /// Runs a case, which checks what it can itself, and returns what it printed.
-fn run(lab: &Lab, case: &str) -> String {
-    lab.run(&line(case)).0.trim().into()
+fn run(sandbox: &Sandbox, case: &str) -> String {
+    sandbox.run(&line(case)).0.trim().into()
 }
 
 fn run_with_quotas(case: &str) {
     with_cases().run(&line(case).replace("CALOR_NO_QUOTAS=1", ""));
 }
 
-fn event(lab: &Lab, file: &str, name: &str) -> Stacks {
-    lab.folded(&format!("--event {name} {file}"))
+fn event(sandbox: &Sandbox, file: &str, name: &str) -> Stacks {
+    sandbox.folded(&format!("--event {name} {file}"))
 }
 
 /// The weight of the stacks that reach the root and end in `path`.

@@ -1,6 +1,6 @@
 //! Captures, and the reader of ftrace's text.
 
-use crate::lab::{Lab, assert_one_line_failure};
+use crate::sandbox::{Sandbox, assert_one_line_failure};
 use crate::{run, with_cases};
 use calor_profile::{MarkerKind, Profile};
 
@@ -10,8 +10,8 @@ fn read(bytes: &[u8]) -> Profile {
 
 #[test]
 fn a_capture_opens_in_the_reading_commands_with_its_markers() {
-    let lab = with_cases();
-    let path = run(&lab, "trace");
+    let sandbox = with_cases();
+    let path = run(&sandbox, "trace");
     let profile = read(&std::fs::read(&path).unwrap());
     let names: Vec<_> = profile.markers.iter().map(|marker| &*marker.name).collect();
     assert_eq!(names, ["outer", "fetch", "in|ner\\n", "", "queue"]);
@@ -19,14 +19,14 @@ fn a_capture_opens_in_the_reading_commands_with_its_markers() {
     assert_eq!(profile.markers[4].kind, MarkerKind::Counter { value: -5_000_000_000 });
     assert!(profile.account.notes.is_empty(), "{:?}", profile.account.notes);
 
-    assert!(lab.folded(&path).weight(|stack| stack == "outer;in|ner\\n") >= 30_000_000);
+    assert!(sandbox.folded(&path).weight(|stack| stack == "outer;in|ner\\n") >= 30_000_000);
     for command in
         ["report", "report --html -o page.html", "info", "export --format pprof -o pprof", "symbolize -o own"]
     {
-        lab.run(&format!("calor {command} {path}"));
+        sandbox.run(&format!("calor {command} {path}"));
     }
-    lab.run(&format!("calor diff {path} {path}"));
-    assert_eq!(read(&std::fs::read(lab.path("own")).unwrap()).markers, profile.markers);
+    sandbox.run(&format!("calor diff {path} {path}"));
+    assert_eq!(read(&std::fs::read(sandbox.path("own")).unwrap()).markers, profile.markers);
 }
 
 /// As atrace and older releases of hitrace write them, after a capture that began and ended within slices.
@@ -65,9 +65,9 @@ fn slices_weigh_their_own_time_and_what_does_not_pair_up_is_said() {
 
 #[test]
 fn a_bad_line_is_named_unless_it_is_a_last_one_that_was_cut_short() {
-    let lab = Lab::new();
-    std::fs::write(lab.path("bad"), FOREIGN.replace("S|10|load|-3", "S|10|load")).unwrap();
-    assert_one_line_failure(&lab.output("calor report bad"), "line 9: the marker has no whole number");
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("bad"), FOREIGN.replace("S|10|load|-3", "S|10|load")).unwrap();
+    assert_one_line_failure(&sandbox.output("calor report bad"), "line 9: the marker has no whole number");
     for len in FOREIGN.find("nop").unwrap()..FOREIGN.len() {
         assert!(read(&FOREIGN.as_bytes()[..len]).markers.len() <= 4);
     }

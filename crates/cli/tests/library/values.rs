@@ -1,14 +1,14 @@
 //! The cases that check their values themselves.
 
-use crate::lab::{Lab, skipped_unless};
+use crate::sandbox::{Sandbox, skipped_unless};
 use crate::{line, run, run_with_quotas, with_cases};
 
 macro_rules! cases {
     ($($test:ident: $($case:literal)+;)*) => {$(
         #[test]
         fn $test() {
-            let lab = with_cases();
-            $(run(&lab, $case);)+
+            let sandbox = with_cases();
+            $(run(&sandbox, $case);)+
         }
     )*};
 }
@@ -35,32 +35,32 @@ fn quotas_and_load_guards_apply_until_they_are_lifted() {
 
 #[test]
 fn graphics_memory_comes_from_fdinfo_and_from_nvml_where_that_is_present() {
-    let lab = with_cases();
-    run(&lab, "graphics 0");
-    lab.cc("nvml.c", "libnvidia-ml.so.1", "-shared -fPIC");
-    lab.run(&format!("env LD_LIBRARY_PATH=. {}", line("graphics 7168")));
+    let sandbox = with_cases();
+    run(&sandbox, "graphics 0");
+    sandbox.cc("nvml.c", "libnvidia-ml.so.1", "-shared -fPIC");
+    sandbox.run(&format!("env LD_LIBRARY_PATH=. {}", line("graphics 7168")));
 }
 
 #[test]
 fn a_backtrace_from_a_signal_handler_is_named_with_its_file_and_build_id() {
-    let lab = with_cases();
-    let build_id = lab.setup("readelf -n hidebug | sed -n 's/.*Build ID: //p'");
-    let program = lab.path("hidebug").canonicalize().unwrap();
-    assert_eq!(run(&lab, "backtrace_names"), format!("middle {} {}", program.display(), build_id.trim()));
+    let sandbox = with_cases();
+    let build_id = sandbox.setup("readelf -n hidebug | sed -n 's/.*Build ID: //p'");
+    let program = sandbox.path("hidebug").canonicalize().unwrap();
+    assert_eq!(run(&sandbox, "backtrace_names"), format!("middle {} {}", program.display(), build_id.trim()));
 }
 
 #[test]
 fn files_go_to_the_users_state_folder() {
-    let lab = with_cases();
-    let path = |variables| lab.run(&format!("env {variables} ./hidebug trace")).0;
-    let home = lab.path("").canonicalize().unwrap().display().to_string();
+    let sandbox = with_cases();
+    let path = |variables| sandbox.run(&format!("env {variables} ./hidebug trace")).0;
+    let home = sandbox.path("").canonicalize().unwrap().display().to_string();
     assert!(path("HOME=$PWD").starts_with(&format!("{home}/.local/state/calor/trace/hidebug_")));
     assert!(path("HOME=$PWD XDG_STATE_HOME=$PWD/s").starts_with(&format!("{home}/s/calor/trace/")));
 }
 
 #[test]
 fn the_library_works_when_it_is_opened_late_and_closed_again() {
-    let lab: Lab = crate::with_library();
+    let sandbox: Sandbox = crate::with_library();
     if skipped_unless(std::path::Path::new("/usr/bin/python3").exists(), "Python") {
         return;
     }
@@ -74,8 +74,8 @@ assert library.OH_HiDebug_StopProfiler() == 11400400
 _ctypes.dlclose(library._handle)
 kept = bytearray(1000000)
 "#;
-    std::fs::write(lab.path("late.py"), script).unwrap();
-    let path = lab.run("env CALOR_OUTPUT_DIR=out CALOR_NO_QUOTAS=1 /usr/bin/python3 late.py").0;
-    let leaked = crate::event(&lab, path.trim(), "leaked-bytes");
+    std::fs::write(sandbox.path("late.py"), script).unwrap();
+    let path = sandbox.run("env CALOR_OUTPUT_DIR=out CALOR_NO_QUOTAS=1 /usr/bin/python3 late.py").0;
+    let leaked = crate::event(&sandbox, path.trim(), "leaked-bytes");
     assert!((30_000_000..32_000_000).contains(&leaked.under("Py_BytesMain")), "{leaked}");
 }

@@ -142,7 +142,7 @@ impl Collector {
     /// Both tools end every line, so a count that lacks its line end may lack digits too.
     fn note_unfinished(&mut self, number: u64, line: &str, is_read: bool) {
         if !is_read {
-            self.builder.profile.account.note_damage(&lines::cut_short(number, "That line is left out."));
+            self.builder.profile.account.note_damage(lines::cut_short(number, "That line is left out."));
         } else if line.ends_with(|letter: char| letter.is_ascii_digit()) {
             self.note(&lines::cut_short(number, "That line is taken as it is."));
         }

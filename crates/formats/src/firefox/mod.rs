@@ -111,7 +111,7 @@ pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
         None => (meta.gecko_version(), NEWEST_GECKO),
     };
     if version > newest {
-        converter.builder.profile.account.note(&format!(
+        converter.builder.profile.account.note(format!(
             "The file has version {version} of its format, and is read as version {newest}, the newest that Calor knows."
         ));
     }

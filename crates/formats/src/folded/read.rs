@@ -80,7 +80,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         if is_stack(&line) || line.trim().is_empty() || line.trim_start().starts_with('#') {
             take(&mut builder, number, &line).map_err(|cause| lines::at(number, cause))?;
         } else {
-            builder.profile.account.note_damage(&lines::cut_short(number, "That line is left out."));
+            builder.profile.account.note_damage(lines::cut_short(number, "That line is left out."));
         }
     }
     if let (count @ 1.., first) = suspect_comments {
@@ -92,7 +92,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         builder
             .profile
             .account
-            .note(&format!("Line {first} starts with #, and is taken for a comment.{others}"));
+            .note(format!("Line {first} starts with #, and is taken for a comment.{others}"));
     }
     if have_two_numbers && sums.iter().map(|sum| u64::from(sum.lines)).sum::<u64>() > 1 {
         builder
@@ -118,7 +118,7 @@ fn add_samples(builder: &mut Builder, sums: &[Sum]) -> Result<(), Error> {
         step /= 10;
     }
     if step < ONE {
-        builder.profile.account.note(&scaling_note((ONE / step) as u64));
+        builder.profile.account.note(scaling_note((ONE / step) as u64));
     }
     let are_counts = step == ONE && sums.iter().all(|sum| u32::try_from(sum.millionths / ONE).is_ok());
     let (event, thread) = (builder.event("samples", Unit::Count)?, builder.thread(0, 0, "", ""));

@@ -76,7 +76,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
             .builder
             .profile
             .account
-            .note_damage(&format!("The last line, {number}, is left out: {problem}."));
+            .note_damage(format!("The last line, {number}, is left out: {problem}."));
     }
     reader.finish()
 }
@@ -175,7 +175,7 @@ impl Reader {
             (self.oddities.never_begun, "Ends whose beginning is not in the trace are left out"),
             (self.oddities.other_events, "Events that are not markers are left out"),
         ] {
-            (count > 0).then(|| profile.account.note(&format!("{what}: {count}.")));
+            (count > 0).then(|| profile.account.note(format!("{what}: {count}.")));
         }
         let mut profile = self.builder.finish();
         profile.samples.sort_by_key(|sample| sample.time);

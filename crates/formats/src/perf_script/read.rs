@@ -184,10 +184,10 @@ impl Reader {
         } else if self.has_modules && !is_source || self.take(number, line).is_err() {
             "That line is left out."
         } else {
-            self.builder.profile.account.note(&lines::cut_short(number, "That line is taken as it is."));
+            self.builder.profile.account.note(lines::cut_short(number, "That line is taken as it is."));
             return Ok(());
         };
-        self.builder.profile.account.note_damage(&lines::cut_short(number, outcome));
+        self.builder.profile.account.note_damage(lines::cut_short(number, outcome));
         Ok(())
     }
 

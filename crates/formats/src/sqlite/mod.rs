@@ -59,7 +59,7 @@ fn put_run(database: &Connection, profile: &Profile) -> Result<()> {
         }
     };
     insert(database, "run VALUES (?, ?)", facts.map(|(key, fact)| (key, value(fact))))?;
-    insert(database, "notes VALUES (?)", profile.account.notes.iter().map(|note| [note]))?;
+    insert(database, "notes VALUES (?)", profile.account.notes.iter().map(|note| [&note.text]))?;
     let events = profile.events.iter().map(|(event, it)| (id(event), &it.name, label(it.unit)));
     insert(database, "events VALUES (?, ?, ?)", events)?;
     let threads = profile.threads.iter();

@@ -180,7 +180,7 @@ fn events_of(attrs: &[Attr], is_own: bool) -> (Vec<Event>, Vec<u16>) {
             Code::CYCLES => Unit::Cycles,
             _ => Unit::Count,
         };
-        let event = Event { name, unit };
+        let event = Event::new(name, unit);
         events.iter().position(|known| *known == event).unwrap_or_else(|| {
             events.push(event);
             events.len() - 1
@@ -198,7 +198,7 @@ fn describe(attrs: &[Attr], features: &Features) -> Run {
         host: text(feature::HOSTNAME),
         kernel: text(feature::OSRELEASE),
         arch: text(feature::ARCH),
-        engine: "perf.data".into(),
+        engine: calor_profile::Source::PerfData,
         kernel_frames: attrs
             .iter()
             .any(|attr| attr.flags & flag::EXCLUDE_KERNEL == 0 && attr.code != Code::DUMMY),
@@ -232,13 +232,13 @@ fn account_for(profile: &mut Profile, tally: &Tally) {
         );
     }
     if tally.unreadable > 0 {
-        account.note(&format!(
+        account.note(format!(
             "{} records could not be decoded or belong to no event, and are left out.",
             tally.unreadable
         ));
     }
     if tally.throttles > 0 {
-        account.note(&format!(
+        account.note(format!(
             "The kernel throttled the sampling {} times. How many samples that cost is not known.",
             tally.throttles
         ));

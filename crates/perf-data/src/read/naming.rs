@@ -104,6 +104,6 @@ pub(super) fn name_frames(profile: &mut Profile, kernel: &Kernel, tables: &BTree
 /// `Err` is a stand-in for a name.
 fn set_name(profile: &mut Profile, frame: &mut Frame, module: ModuleId, name: Result<String, String>) {
     let (named, Ok(name) | Err(name)) = (name.is_ok(), name);
-    let function = profile.functions.intern(Function { module, name: name.into(), named });
+    let function = profile.functions.intern(Function::new(module, name, named));
     (frame.module, frame.locations) = (module, Box::new([Location { function, file: None, line: 0 }]));
 }

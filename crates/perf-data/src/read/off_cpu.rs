@@ -58,7 +58,7 @@ impl OffCpu {
             times.sort_unstable();
         }
 
-        let event = profile.events.intern(Event { name: OFF_CPU.into(), unit: Unit::Nanoseconds });
+        let event = profile.events.intern(Event::new(OFF_CPU, Unit::Nanoseconds));
         let end_of_run = profile.run.start_ns + profile.run.duration_ns;
         let mut waits = Vec::new();
         for sample in profile.samples.iter().filter(|sample| sample.event == switches) {

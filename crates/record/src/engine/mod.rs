@@ -67,7 +67,7 @@ pub(crate) struct Started {
     pub setup: Setup,
     /// Those of the events, other than waiting time.
     pub descriptions: Vec<Description>,
-    pub name: &'static str,
+    pub source: calor_profile::Source,
     /// That of the first event.
     pub rate: Rate,
     pub kernel_frames: bool,
@@ -110,7 +110,7 @@ impl Losses {
             lost_samples: later.samples - earlier.samples,
             lost_records: later.records - earlier.records,
             throttled_samples: later.throttled - earlier.throttled,
-            notes,
+            notes: notes.into_iter().map(|note: String| note.into()).collect(),
             ..Account::default()
         }
     }
@@ -171,7 +171,7 @@ pub(crate) fn sees_all_time(options: &Options) -> bool {
 /// What both engines tell the resolver.
 fn setup(arch: Arch, options: &Options, mut events: Vec<Event>) -> Setup {
     let waits = options.off_cpu.then_some(events.len());
-    events.extend(waits.map(|_| Event { name: OFF_CPU.into(), unit: Unit::Nanoseconds }));
+    events.extend(waits.map(|_| Event::new(OFF_CPU, Unit::Nanoseconds)));
     Setup {
         waits,
         kernel_frames: options.kernel_frames,

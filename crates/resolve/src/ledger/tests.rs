@@ -14,7 +14,7 @@ fn task(tid: u32) -> Task {
 
 impl Recording {
     fn new(period: Option<Period>, sees_kernel: bool) -> Self {
-        let events = ["first", "second"].map(|name| Event { name: name.into(), unit: Unit::Count });
+        let events = ["first", "second"].map(|name| Event::new(name, Unit::Count));
         Self(Ledger::new(&Setup { period, sees_kernel, ..Setup::new(Arch::X86_64, events.into()) }))
     }
 

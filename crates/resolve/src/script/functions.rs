@@ -66,7 +66,7 @@ impl Functions {
         let Named { name, script, line, tag } = &self.cache[label];
         let path = if script.is_empty() { NO_SCRIPT } else { script };
         let module = profile.modules.intern(Module::bare(ModuleKind::Anonymous, path));
-        let function = profile.functions.intern(Function { module, name: name.clone(), named: true });
+        let function = profile.functions.intern(Function::new(module, name.clone(), true));
         let file = (!script.is_empty()).then(|| profile.files.intern(script.clone()));
         (Location { function, file, line: if file.is_some() { *line } else { 0 } }, *tag)
     }

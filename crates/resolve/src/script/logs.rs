@@ -70,7 +70,7 @@ impl Source {
         let Some(log) = &mut self.log else { return };
         log.read_on(on_label);
         if log.is_damaged() {
-            account.note(&format!(
+            account.note(format!(
                 "Some of {} could not be read, so some code may have no name.",
                 self.path.display()
             ));

@@ -102,7 +102,7 @@ impl Roles {
         let role = |function: &calor_profile::Function| {
             let (module, name) = (&profile.modules[function.module], &*function.name);
             match module.kind {
-                ModuleKind::Kernel | ModuleKind::Marker | ModuleKind::Anonymous => Role::Foreign,
+                ModuleKind::Kernel | ModuleKind::Synthetic | ModuleKind::Anonymous => Role::Foreign,
                 _ if name.starts_with("_PyEval_EvalFrame") => Role::Evaluator,
                 _ if !has_v8 => Role::Plain,
                 _ if module.path.ends_with(".node") => Role::Always(Category::Napi),

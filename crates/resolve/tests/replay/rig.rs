@@ -88,7 +88,7 @@ pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Sn
         file: degraded(&capture.program, conditions),
         memory: if conditions.is_alive { memory } else { Vec::new() },
     };
-    let event = Event { name: "instructions".into(), unit: Unit::Count };
+    let event = Event::new("instructions", Unit::Count);
     let mut resolver = Resolver::new(Setup::new(capture.arch, vec![event]), Box::new(subject));
     let mut map = |start, end, path: &str| {
         let mapping = Mapping { start, end, offset: 0, path: path.into(), identity: FileIdentity::Unknown };
@@ -119,7 +119,7 @@ pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Sn
         let frames = profile.walk(sample.stack).map(|id| &profile.frames[id]);
         let found: Vec<_> = frames
             .filter_map(|frame| match profile.modules[frame.module].kind {
-                ModuleKind::Marker => None,
+                ModuleKind::Synthetic => None,
                 ModuleKind::Anonymous => Some(frame.offset).filter(|address| GENERATED.contains(address)),
                 _ => Some(base + frame.offset),
             })

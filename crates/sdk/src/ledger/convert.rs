@@ -67,7 +67,7 @@ impl Converter {
             host,
             kernel,
             arch: std::env::consts::ARCH.into(),
-            engine: "library".into(),
+            engine: calor_profile::Source::Library,
             started_at: now.saturating_sub(duration_ns / 1_000_000_000),
             start_ns,
             duration_ns,
@@ -75,9 +75,8 @@ impl Converter {
             ..Run::default()
         };
         let mut profile = Profile { run, ..Profile::default() };
-        let event = |&(figure, name, unit): &(_, &str, _)| {
-            (figure, profile.events.intern(Event { name: name.into(), unit }))
-        };
+        let event =
+            |&(figure, name, unit): &(_, &str, _)| (figure, profile.events.intern(Event::new(name, unit)));
         let events = figures(resource).iter().map(event).collect();
         Self { profile, symbols, events, frames: FxHashMap::default(), interval: 0 }
     }
@@ -95,8 +94,8 @@ impl Converter {
             let frame = match node.place {
                 Place::InFile(file, address) => self.frame_in_file(ledger, file, modules[file], address),
                 Place::Anonymous(address) => self.anonymous_frame(&mut scripts, address),
-                Place::Cut => self.profile.marker(CUT, CUT),
-                Place::Async => self.profile.marker(ASYNC, ASYNC),
+                Place::Cut => self.profile.synthetic_frame(CUT, CUT),
+                Place::Async => self.profile.synthetic_frame(ASYNC, ASYNC),
             };
             let caller = node.caller.map(|caller| stacks[caller]);
             stacks.push(self.profile.stacks.intern(StackNode { caller, frame }));
@@ -144,7 +143,7 @@ impl Converter {
             account.note("Some samples found no room in memory or on the disk, so the totals are too low.");
         }
         if let Some(file) = ledger.allocator {
-            account.note(&format!(
+            account.note(format!(
                 "malloc is that of {}. Calls from within that file are not seen, nor is an operator new or \
                  delete of its own, so blocks may be missing or seem to have leaked.",
                 self.profile.modules[modules[file]].path
@@ -186,7 +185,7 @@ impl Converter {
     fn frame(&mut self, module: ModuleId, offset: u64, names: &[Named]) -> FrameId {
         let Profile { functions, files, frames, .. } = &mut self.profile;
         let locations = names.iter().map(|it| Location {
-            function: functions.intern(Function { module, name: it.name.clone(), named: it.named }),
+            function: functions.intern(Function::new(module, it.name.clone(), it.named)),
             file: it.file.clone().map(|path| files.intern(path)),
             line: it.line,
         });
@@ -196,7 +195,7 @@ impl Converter {
     pub fn finish(mut self) -> Profile {
         if self.interval > 1 {
             // A total of N bytes has N / interval samples or more, and so a known standard error.
-            self.profile.account.note(&format!(
+            self.profile.account.note(format!(
                 "The heap was sampled, at worst once in {} bytes. A figure of {:.1} MB or more is within 10%, \
                  19 times out of 20.",
                 self.interval,

@@ -156,7 +156,7 @@ fn write(recorder: Recorder, cpu_time: Option<u64>) -> Result<PathBuf, Error> {
     let mut profile = converter.finish();
     cpu_time.inspect(|&used| cpu::account(&mut profile, &ledger.process, used));
     if settings.resource == Resource::Heap && settings.smallest > 1 {
-        profile.account.note(&format!("Blocks of under {} bytes are left out.", settings.smallest));
+        profile.account.note(format!("Blocks of under {} bytes are left out.", settings.smallest));
     }
 
     let mut writer = calor_store::Writer::new(Vec::new())?;

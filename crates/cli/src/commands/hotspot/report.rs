@@ -23,7 +23,7 @@ pub(super) fn write_table(
 ) -> io::Result<()> {
     let Some(event) = digest.events.first() else { return Ok(()) };
     let mut hottest = event.hottest();
-    hottest.retain(|hot| hot.module.kind != ModuleKind::Marker);
+    hottest.retain(|hot| hot.module.kind != ModuleKind::Synthetic);
     let (whole, count) = (hottest.iter().map(|hot| hot.weight).sum(), hottest.len());
     let (measure, unit) =
         if event.event.unit == Unit::Cycles { ("Cycles", "") } else { (&*event.event.name, "(ns)") };

@@ -113,7 +113,7 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         // Freeing a large profile takes a while, and the process is about to end.
         std::mem::forget(profile);
     }
-    digest.account.notes.retain(|note| !said.contains(note));
+    digest.account.notes.retain(|note| !said.contains(&note.text));
     if !args.quiet {
         recorded::write_summary(console, &digest, args.output(), args.html.as_deref()).ok();
     }

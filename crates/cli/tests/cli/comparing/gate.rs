@@ -1,7 +1,7 @@
 //! The status of `calor diff --fail-above`, and the runs that it accepts as evidence.
 
 use super::{diff, significant, write};
-use crate::lab::{Lab, assert_one_line_failure, text};
+use crate::sandbox::{Sandbox, assert_one_line_failure, text};
 use calor_profile::{
     Event, Gap, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Thread, Unit, Unsampled,
 };
@@ -12,9 +12,9 @@ const MS: u64 = 1_000_000;
 /// Adds so many samples of one weight in `function`.
 fn add(profile: &mut Profile, event: &str, function: &str, count: usize, weight: u64) {
     let unit = if event.ends_with("bytes") { Unit::Bytes } else { Unit::Nanoseconds };
-    let event = profile.events.intern(Event { name: event.into(), unit });
+    let event = profile.events.intern(Event::new(event, unit));
     let thread = profile.threads.intern(Thread { pid: 1, tid: 1, name: "app".into(), process: "app".into() });
-    let frame = profile.marker("app", function);
+    let frame = profile.synthetic_frame("app", function);
     let stack = profile.stacks.intern(StackNode { caller: None, frame });
     let sample = Sample {
         time: MS,
@@ -42,44 +42,47 @@ fn good_run() -> Profile {
     profile
 }
 
-fn save(lab: &Lab, name: &str, change: impl FnOnce(&mut Profile)) {
+fn save(sandbox: &Sandbox, name: &str, change: impl FnOnce(&mut Profile)) {
     let mut profile = good_run();
     change(&mut profile);
-    calor_store::Writer::new(File::create(lab.path(name)).unwrap()).unwrap().append(&profile).unwrap();
+    calor_store::Writer::new(File::create(sandbox.path(name)).unwrap()).unwrap().append(&profile).unwrap();
 }
 
-fn status(lab: &Lab, arguments: &str) -> i32 {
-    lab.output(&format!("calor diff --fail-above 5 {arguments}")).status.code().unwrap()
+fn status(sandbox: &Sandbox, arguments: &str) -> i32 {
+    sandbox.output(&format!("calor diff --fail-above 5 {arguments}")).status.code().unwrap()
 }
 
-fn write_regression(lab: &Lab, other_functions: usize) {
+fn write_regression(sandbox: &Sandbox, other_functions: usize) {
     let others: String = (0..other_functions).map(|number| format!("main;f{number} 1\n")).collect();
     for (run, weight) in [97_000, 100_000, 103_000].into_iter().enumerate() {
-        write(lab, &format!("before/{run}"), &format!("main;hot {weight}\n{others}"));
-        write(lab, &format!("after/{run}"), &format!("main;hot {}\n{others}", weight * 3 / 2));
+        write(sandbox, &format!("before/{run}"), &format!("main;hot {weight}\n{others}"));
+        write(sandbox, &format!("after/{run}"), &format!("main;hot {}\n{others}", weight * 3 / 2));
     }
 }
 
 #[test]
 fn thousands_of_functions_do_not_hide_a_regression() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for other_functions in [1, 2000] {
-        write_regression(&lab, other_functions);
-        assert_eq!((status(&lab, "before after"), status(&lab, "after before")), (1, 0));
-        assert_eq!(significant(&diff(&lab, "before after")["functions"]), ["hot"]);
+        write_regression(&sandbox, other_functions);
+        assert_eq!((status(&sandbox, "before after"), status(&sandbox, "after before")), (1, 0));
+        assert_eq!(significant(&diff(&sandbox, "before after")["functions"]), ["hot"]);
     }
 }
 
 #[test]
 fn a_closed_pipe_does_not_change_the_status() {
-    let lab = Lab::new();
-    write_regression(&lab, 2000);
+    let sandbox = Sandbox::new();
+    write_regression(&sandbox, 2000);
     for form in ["", "--json", "--markdown", "--svg", "--html"] {
         for (sides, expected) in [("before after", 1), ("after before", 0), ("before missing", 2)] {
             let (reader, writer) = std::io::pipe().unwrap();
             drop(reader);
-            let output =
-                lab.sh(&format!("calor diff --fail-above 5 {form} {sides}")).stdout(writer).output().unwrap();
+            let output = sandbox
+                .sh(&format!("calor diff --fail-above 5 {form} {sides}"))
+                .stdout(writer)
+                .output()
+                .unwrap();
             assert_eq!(output.status.code(), Some(expected), "{form} {sides}");
             assert!(!text(&output.stderr).contains("pipe"), "{}", text(&output.stderr));
         }
@@ -98,35 +101,35 @@ fn a_run_that_is_no_evidence_stops_the_gate_with_its_name() {
         (|it| it.account.throttled_samples = 250, "20.0% of its samples"),
         (|it| it.run.engine = "ptrace".into(), "ptrace"),
     ];
-    let lab = Lab::new();
-    save(&lab, "good", |_| {});
+    let sandbox = Sandbox::new();
+    save(&sandbox, "good", |_| {});
     for (spoil, cause) in cases {
-        save(&lab, "bad", |profile| {
+        save(&sandbox, "bad", |profile| {
             profile.samples.iter_mut().for_each(|sample| sample.weight /= 10);
             spoil(profile);
         });
-        let output = lab.output("calor diff --fail-above 5 --before good --after good bad");
+        let output = sandbox.output("calor diff --fail-above 5 --before good --after good bad");
         assert_one_line_failure(&output, cause);
         assert!(
             output.status.code() == Some(2) && text(&output.stderr).contains("bad is no evidence"),
             "{cause}"
         );
 
-        let found = diff(&lab, "good bad");
+        let found = diff(&sandbox, "good bad");
         assert!(
             found["total"]["verdict"] == "no evidence" && significant(&found["functions"]).is_empty(),
             "{found}"
         );
     }
 
-    save(&lab, "unfinished", |profile| profile.run.finished = false);
-    let output = lab.output("calor diff --fail-above 5 good unfinished");
+    save(&sandbox, "unfinished", |profile| profile.run.finished = false);
+    let output = sandbox.output("calor diff --fail-above 5 good unfinished");
     assert!(output.status.code() == Some(2) && text(&output.stderr).contains("unfinished is no evidence"));
 }
 
 #[test]
 fn a_command_may_fail_alike_on_both_sides_but_not_crash() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (exit_status, arguments, expected) in [
         (Some(1), "", 0),
         (Some(139), "", 2),
@@ -136,63 +139,69 @@ fn a_command_may_fail_alike_on_both_sides_but_not_crash() {
         (None, "", 2),
         (None, "--work 1,1", 0),
     ] {
-        save(&lab, "run", |profile| profile.run.exit_status = exit_status);
-        assert_eq!(status(&lab, &format!("run run {arguments}")), expected, "{exit_status:?} {arguments}");
+        save(&sandbox, "run", |profile| profile.run.exit_status = exit_status);
+        assert_eq!(
+            status(&sandbox, &format!("run run {arguments}")),
+            expected,
+            "{exit_status:?} {arguments}"
+        );
     }
 }
 
 #[test]
 fn waits_do_not_stand_in_for_events_that_differ() {
-    let lab = Lab::new();
-    save(&lab, "clock", |profile| add(profile, OFF_CPU, "sleep", 1, MS));
-    save(&lab, "other", |profile| {
+    let sandbox = Sandbox::new();
+    save(&sandbox, "clock", |profile| add(profile, OFF_CPU, "sleep", 1, MS));
+    save(&sandbox, "other", |profile| {
         (profile.events, profile.samples) = Default::default();
         add(profile, "cpu-clock:u", "compute", 1000, MS);
         add(profile, OFF_CPU, "sleep", 1, MS);
     });
-    let output = lab.output("calor diff --fail-above 5 clock other");
+    let output = sandbox.output("calor diff --fail-above 5 clock other");
     assert_one_line_failure(&output, "other has cpu-clock:u");
     assert_eq!(output.status.code(), Some(2));
 }
 
 #[test]
 fn waits_are_measured_and_wall_time_is_gated() {
-    let lab = Lab::new();
-    save(&lab, "short", |profile| add(profile, OFF_CPU, "nap", 6, 100 * MS));
-    save(&lab, "long", |profile| add(profile, OFF_CPU, "nap", 6, 200 * MS));
-    let found = diff(&lab, "long short --event off-cpu");
+    let sandbox = Sandbox::new();
+    save(&sandbox, "short", |profile| add(profile, OFF_CPU, "nap", 6, 100 * MS));
+    save(&sandbox, "long", |profile| add(profile, OFF_CPU, "nap", 6, 200 * MS));
+    let found = diff(&sandbox, "long short --event off-cpu");
     assert!(found["total"]["verdict"] == "faster" && significant(&found["functions"]) == ["nap"], "{found}");
-    assert_eq!(significant(&diff(&lab, "long short")["waits"]["functions"]), ["nap"]);
+    assert_eq!(significant(&diff(&sandbox, "long short")["waits"]["functions"]), ["nap"]);
 
-    save(&lab, "plain", |profile| add(profile, OFF_CPU, "read", 1, MS));
-    save(&lab, "sleeps", |profile| add(profile, OFF_CPU, "sleep", 1, 1000 * MS));
-    let found = diff(&lab, "plain sleeps");
+    save(&sandbox, "plain", |profile| add(profile, OFF_CPU, "read", 1, MS));
+    save(&sandbox, "sleeps", |profile| add(profile, OFF_CPU, "sleep", 1, 1000 * MS));
+    let found = diff(&sandbox, "plain sleeps");
     assert!(found["total"]["change"] == 0.0 && found["wall_time"]["change"] == 999e6, "{found}");
-    assert_eq!((status(&lab, "plain sleeps"), status(&lab, "sleeps plain")), (1, 0));
-    assert_eq!(status(&lab, "plain sleeps --focus compute"), 0);
+    assert_eq!((status(&sandbox, "plain sleeps"), status(&sandbox, "sleeps plain")), (1, 0));
+    assert_eq!(status(&sandbox, "plain sleeps --focus compute"), 0);
 
     // The same delay is the machine's doing if it was spent waiting for a CPU.
-    save(&lab, "crowded", |profile| add(profile, OFF_CPU, "[waiting for a CPU]", 250, 4 * MS));
-    assert_eq!(status(&lab, "plain crowded"), 0);
+    save(&sandbox, "crowded", |profile| add(profile, OFF_CPU, "[waiting for a CPU]", 250, 4 * MS));
+    assert_eq!(status(&sandbox, "plain crowded"), 0);
 }
 
 #[test]
 fn one_large_block_is_no_mere_sample() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (name, megabytes) in [("a", 100), ("b", 130)] {
-        save(&lab, name, |profile| add(profile, "alloc-bytes", "load", 1, megabytes << 20));
+        save(&sandbox, name, |profile| add(profile, "alloc-bytes", "load", 1, megabytes << 20));
     }
-    assert_eq!(status(&lab, "a b --event alloc-bytes"), 1);
+    assert_eq!(status(&sandbox, "a b --event alloc-bytes"), 1);
 }
 
 #[test]
 fn heavier_samples_give_wider_margins() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let margin = |count: usize| {
         for name in ["1", "2", "3"] {
-            save(&lab, name, |profile| add(profile, "cpu-clock", "other", count, 1000 * MS / count as u64));
+            save(&sandbox, name, |profile| {
+                add(profile, "cpu-clock", "other", count, 1000 * MS / count as u64)
+            });
         }
-        let found = diff(&lab, "--before 1 2 3 --after 1 2 3");
+        let found = diff(&sandbox, "--before 1 2 3 --after 1 2 3");
         let other = found["functions"].as_array().unwrap().iter().find(|it| it["name"] == "other").unwrap();
         other["interval"][1].as_f64().unwrap()
     };
@@ -203,85 +212,85 @@ fn heavier_samples_give_wider_margins() {
 
 #[test]
 fn time_that_no_sample_saw_counts() {
-    let lab = Lab::new();
-    save(&lab, "plain", |_| {});
-    save(&lab, "system", |profile| {
+    let sandbox = Sandbox::new();
+    save(&sandbox, "plain", |_| {});
+    save(&sandbox, "system", |profile| {
         let Sample { event, thread, .. } = profile.samples[0];
         let (reason, weight) = (Unsampled::System, 2000 * MS);
         profile.gaps.push(Gap { event, thread, reason, weight, from: 0, to: 3000 * MS, cpu: NO_CPU });
     });
-    let found = diff(&lab, "plain system");
+    let found = diff(&sandbox, "plain system");
     assert!(found["total"]["change"] == 2e9 && found["functions"][0]["change"] == 2e9, "{found}");
     assert_eq!(significant(&found["functions"]), [Unsampled::System.label()]);
-    assert_eq!((status(&lab, "plain system"), status(&lab, "--html plain system")), (1, 1));
+    assert_eq!((status(&sandbox, "plain system"), status(&sandbox, "--html plain system")), (1, 1));
 }
 
 #[test]
 fn sides_that_did_not_take_turns_get_a_margin_for_drift() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for second in 1..=6 {
-        save(&lab, &second.to_string(), |profile| {
+        save(&sandbox, &second.to_string(), |profile| {
             profile.run.started_at = second;
             add(profile, "cpu-clock", "compute", 100 * (second as usize % 3), MS);
         });
     }
     // Both pairs of sides have the same weights.
     let [in_turn, apart] = ["--before 1 3 5 --after 2 4 6", "--before 1 2 3 --after 4 5 6"];
-    let margin = |sides| diff(&lab, sides)["total"]["interval"][1].as_f64().unwrap();
+    let margin = |sides| diff(&sandbox, sides)["total"]["interval"][1].as_f64().unwrap();
     assert!((1.3..1.5).contains(&(margin(apart) / margin(in_turn))), "{} {}", margin(apart), margin(in_turn));
-    let says_so = |sides| lab.run(&format!("calor diff {sides}")).0.contains("did not take turns");
+    let says_so = |sides| sandbox.run(&format!("calor diff {sides}")).0.contains("did not take turns");
     assert!(says_so(apart) && !says_so(in_turn));
 }
 
 #[test]
 fn of_the_callers_that_changed_alike_the_programs_own_come_first() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let frames = "\tffffffff81000010 leaf ([kernel.kallsyms])\n\tffffffff81000020 system_call ([kernel.kallsyms])\n\
                   \t7f0000000030 fwrite (/usr/lib/libc.so.6)\n\t400040 save (/app)\n\t400050 main (/app)\n\n";
     for (side, samples) in [("before", 100), ("after", 1000)] {
-        write(&lab, side, &format!("app 1/1 1.0: 1000000 cpu-clock:\n{frames}").repeat(samples));
+        write(&sandbox, side, &format!("app 1/1 1.0: 1000000 cpu-clock:\n{frames}").repeat(samples));
     }
-    let found = diff(&lab, "before after");
+    let found = diff(&sandbox, "before after");
     assert_eq!(significant(&found["with_callees"]), ["save", "main", "system_call", "fwrite"]);
 }
 
 #[test]
 fn losses_are_weighed_against_the_whole_run_and_not_what_a_filter_keeps() {
-    let lab = Lab::new();
-    save(&lab, "run", |profile| {
+    let sandbox = Sandbox::new();
+    save(&sandbox, "run", |profile| {
         add(profile, "cpu-clock", "rare", 10, MS);
         profile.account.lost_samples = 20;
     });
-    assert_eq!(status(&lab, "run run --focus rare"), 0);
+    assert_eq!(status(&sandbox, "run run --focus rare"), 0);
 }
 
 #[test]
 fn a_little_time_that_is_left_over_in_one_run_is_no_change() {
-    let lab = Lab::new();
-    save(&lab, "plain", |_| {});
+    let sandbox = Sandbox::new();
+    save(&sandbox, "plain", |_| {});
     for (weight, expected) in [(40 * MS, vec![]), (400 * MS, vec![Unsampled::Unfollowed.label()])] {
-        save(&lab, "left-over", |profile| {
+        save(&sandbox, "left-over", |profile| {
             let (Sample { event, thread, .. }, reason) = (profile.samples[0], Unsampled::Unfollowed);
             profile.gaps.push(Gap { event, thread, reason, weight, from: 0, to: 1000 * MS, cpu: NO_CPU });
         });
-        assert_eq!(significant(&diff(&lab, "plain left-over")["functions"]), expected);
+        assert_eq!(significant(&diff(&sandbox, "plain left-over")["functions"]), expected);
     }
 }
 
 #[test]
 fn a_run_that_is_given_twice_counts_once() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (name, start, extra) in [("a", 1, 0), ("copy-of-a", 1, 0), ("b", 2, 300)] {
-        save(&lab, name, |profile| {
+        save(&sandbox, name, |profile| {
             (profile.run.started_at, profile.run.start_ns) = (start, start * MS);
             add(profile, "cpu-clock", "compute", extra, MS);
         });
     }
-    write(&lab, "c/1", "main 10000\n");
-    write(&lab, "d/1", "main 13000\n");
-    lab.setup("ln -s 1 d/latest");
+    write(&sandbox, "c/1", "main 10000\n");
+    write(&sandbox, "d/1", "main 13000\n");
+    sandbox.setup("ln -s 1 d/latest");
     for sides in ["--before a copy-of-a --after b b", "--before c c/1 --after d"] {
-        let found = diff(&lab, sides);
+        let found = diff(&sandbox, sides);
         assert!(found["runs"]["before"] == 1 && found["runs"]["after"] == 1, "{found}");
         assert_eq!(found["total"]["verdict"], "cannot tell", "{found}");
     }
@@ -289,32 +298,35 @@ fn a_run_that_is_given_twice_counts_once() {
 
 #[test]
 fn a_filter_that_keeps_nothing_of_either_side_does_not_pass_the_gate() {
-    let lab = Lab::new();
-    save(&lab, "plain", |_| {});
-    save(&lab, "more", |profile| add(profile, "cpu-clock", "added", 500, MS));
-    assert_eq!(status(&lab, "plain more --focus misspelt"), 2);
-    assert_eq!((status(&lab, "plain more --focus added"), status(&lab, "more plain --focus added")), (1, 0));
+    let sandbox = Sandbox::new();
+    save(&sandbox, "plain", |_| {});
+    save(&sandbox, "more", |profile| add(profile, "cpu-clock", "added", 500, MS));
+    assert_eq!(status(&sandbox, "plain more --focus misspelt"), 2);
+    assert_eq!(
+        (status(&sandbox, "plain more --focus added"), status(&sandbox, "more plain --focus added")),
+        (1, 0)
+    );
 }
 
 #[test]
 fn a_file_with_a_damaged_middle_or_a_cut_line_is_no_evidence_even_after_conversion() {
-    let lab = Lab::new();
-    let mut writer = calor_store::Writer::new(File::create(lab.path("whole")).unwrap()).unwrap();
+    let sandbox = Sandbox::new();
+    let mut writer = calor_store::Writer::new(File::create(sandbox.path("whole")).unwrap()).unwrap();
     for _ in 0..3 {
         writer.append(&good_run()).unwrap();
     }
-    let mut bytes = std::fs::read(lab.path("whole")).unwrap();
+    let mut bytes = std::fs::read(sandbox.path("whole")).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 0xff;
-    std::fs::write(lab.path("damaged"), bytes).unwrap();
-    lab.run("calor export damaged --format perf-data -o converted");
-    write(&lab, "stacks", "main;a 500\nmain;b 500\n");
-    write(&lab, "cut", "main;a 500\nmain;");
-    write(&lab, "no-line-end", "main;a 500\nmain;b 500");
+    std::fs::write(sandbox.path("damaged"), bytes).unwrap();
+    sandbox.run("calor export damaged --format perf-data -o converted");
+    write(&sandbox, "stacks", "main;a 500\nmain;b 500\n");
+    write(&sandbox, "cut", "main;a 500\nmain;");
+    write(&sandbox, "no-line-end", "main;a 500\nmain;b 500");
 
-    assert_eq!((status(&lab, "whole whole"), status(&lab, "stacks no-line-end")), (0, 0));
+    assert_eq!((status(&sandbox, "whole whole"), status(&sandbox, "stacks no-line-end")), (0, 0));
     for (good, bad) in [("whole", "damaged"), ("whole", "converted"), ("stacks", "cut")] {
-        let output = lab.output(&format!("calor diff --fail-above 5 {good} {bad}"));
+        let output = sandbox.output(&format!("calor diff --fail-above 5 {good} {bad}"));
         let said = text(&output.stderr);
         assert_eq!(output.status.code(), Some(2), "{said}");
         assert!(said.contains(&format!("{bad} is no evidence: its file is damaged")), "{said}");

@@ -1,7 +1,7 @@
 //! No stack has a caller that was not there, and nearly all are whole.
 
 use super::Way;
-use crate::lab::{Lab, Stacks};
+use crate::sandbox::{Sandbox, Stacks};
 
 /// Asserts that each stack through the last function of a route has the route's callers, or is cut after some of
 /// them. Returns the share of those stacks that are whole.
@@ -30,15 +30,15 @@ fn share_whole(stacks: &Stacks, routes: &[&str]) -> f64 {
 
 #[test]
 fn generated_programs_have_no_wrong_stack_on_a_cpu_or_off_it() {
-    let lab = Lab::new();
-    let ways = Way::all(&lab);
+    let sandbox = Sandbox::new();
+    let ways = Way::all(&sandbox);
     for seed in 0..6 {
-        lab.cc("known_stacks.c", "known", &format!("-DSEED={seed}"));
+        sandbox.cc("known_stacks.c", "known", &format!("-DSEED={seed}"));
         for way in &ways {
-            let routes = way.run(&lab, "--offcpu ./known 700");
+            let routes = way.run(&sandbox, "--offcpu ./known 700");
             let routes: Vec<_> = routes.lines().collect();
-            share_whole(&lab.folded("--event wall"), &routes);
-            let running = lab.folded("--event cpu-clock");
+            share_whole(&sandbox.folded("--event wall"), &routes);
+            let running = sandbox.folded("--event cpu-clock");
             assert!(share_whole(&running, &routes) > 0.9, "seed {seed}, {way:?}\n{running}");
         }
     }
@@ -46,11 +46,11 @@ fn generated_programs_have_no_wrong_stack_on_a_cpu_or_off_it() {
 
 #[test]
 fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even() {
-    let lab = Lab::with("turns");
+    let sandbox = Sandbox::with("turns");
     let routes = ["a", "b"].map(|it| format!("main;caller_{it};{}leaf_{it}", "descend;".repeat(500)));
-    for way in Way::all(&lab) {
-        way.run(&lab, "./turns 50 2000");
-        let stacks = lab.folded("");
+    for way in Way::all(&sandbox) {
+        way.run(&sandbox, "./turns 50 2000");
+        let stacks = sandbox.folded("");
         assert!(share_whole(&stacks, &[&routes[0], &routes[1]]) > 0.97, "{way:?}\n{stacks}");
         let share = stacks.under("leaf_a") as f64 / (stacks.under("leaf_a") + stacks.under("leaf_b")) as f64;
         assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
@@ -59,10 +59,10 @@ fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even
 
 #[test]
 fn time_with_signals_blocked_stays_with_the_function_that_spent_it() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
-        way.run(&lab, "./unaware masking");
-        let stacks = lab.folded("");
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
+        way.run(&sandbox, "./unaware masking");
+        let stacks = sandbox.folded("");
         let work_of = |caller| stacks.weight(|it| it.contains(&format!(";main;deep;masking;{caller};work")));
         let share = work_of("masked") as f64 / (work_of("masked") + work_of("unmasked")) as f64;
         assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
@@ -72,54 +72,54 @@ fn time_with_signals_blocked_stays_with_the_function_that_spent_it() {
 
 #[test]
 fn without_perf_events_a_server_is_not_sampled_where_it_merely_waits_for_a_cpu() {
-    let lab = Lab::with("ping_pong");
-    lab.cc("without_perf.c", "without_perf", "");
-    let truth: f64 = Way::WithoutPerf.run(&lab, "./ping_pong").trim().parse().unwrap();
-    let stacks = lab.folded("");
+    let sandbox = Sandbox::with("ping_pong");
+    sandbox.cc("without_perf.c", "without_perf", "");
+    let truth: f64 = Way::WithoutPerf.run(&sandbox, "./ping_pong").trim().parse().unwrap();
+    let stacks = sandbox.folded("");
     let share = stacks.under("work") as f64 / stacks.under("serve") as f64;
     assert!((share - truth).abs() < 0.12, "{share} for {truth}\n{stacks}");
 }
 
 #[test]
 fn without_perf_events_long_calls_on_the_samplers_own_cpu_have_their_share() {
-    let lab = Lab::with("unaware");
-    lab.cc("without_perf.c", "without_perf", "");
+    let sandbox = Sandbox::with("unaware");
+    sandbox.cc("without_perf.c", "without_perf", "");
     let cpu = nix::sched::sched_getcpu().unwrap();
-    let truth = lab.run(&format!("taskset -c {cpu} ./without_perf calor record ./unaware copying")).0;
-    let (truth, stacks) = (truth.trim().parse::<f64>().unwrap(), lab.folded(""));
+    let truth = sandbox.run(&format!("taskset -c {cpu} ./without_perf calor record ./unaware copying")).0;
+    let (truth, stacks) = (truth.trim().parse::<f64>().unwrap(), sandbox.folded(""));
     let share = stacks.weight(|stack| stack.contains("pread")) as f64 / stacks.under("copying") as f64;
     assert!((share - truth).abs() < 0.1, "{share} for {truth}\n{stacks}");
 }
 
 #[test]
 fn a_raw_recording_has_only_the_kernels_copy_and_is_cut_where_that_ends() {
-    let lab = Lab::with("recursion");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("recursion");
+    if sandbox.lacks_perf_events() {
         return;
     }
     let route = format!("main;{}leaf", "descend;".repeat(100));
     for flag in ["--disable-unwind", "--disable-callstack-expand"] {
-        let stacks = lab.record(&format!("-f 500 {flag} ./recursion 100 1000 300"));
+        let stacks = sandbox.record(&format!("-f 500 {flag} ./recursion 100 1000 300"));
         assert_eq!(share_whole(&stacks, &[&route]), 0.0, "{flag}");
     }
 }
 
 #[test]
 fn a_long_wait_below_a_deep_stack_is_whole() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
-        way.run(&lab, "--offcpu ./unaware timing");
-        lab.folded("--event off-cpu").assert_exact("main;deep;timing;epoll_wait");
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
+        way.run(&sandbox, "--offcpu ./unaware timing");
+        sandbox.folded("--event off-cpu").assert_exact("main;deep;timing;epoll_wait");
     }
 }
 
 #[test]
 fn small_buffers_lower_the_default_rate_and_keep_the_whole_copy() {
-    let lab = Lab::with("recursion");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("recursion");
+    if sandbox.lacks_perf_events() {
         return;
     }
-    let stacks = lab.record("-m 128 --disable-callstack-expand ./recursion 50 1000 300");
+    let stacks = sandbox.record("-m 128 --disable-callstack-expand ./recursion 50 1000 300");
     stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(50)));
-    assert_eq!(lab.info()["frequency"], 1000);
+    assert_eq!(sandbox.info()["frequency"], 1000);
 }

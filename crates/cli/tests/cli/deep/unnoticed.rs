@@ -1,7 +1,9 @@
 //! A program that is traced for its stacks behaves as it does alone.
 
 use super::Way;
-use crate::lab::{Lab, Running, assert_one_line_failure, is_root, skipped_unless, succeed, text, wait_until};
+use crate::sandbox::{
+    Running, Sandbox, assert_one_line_failure, is_root, skipped_unless, succeed, text, wait_until,
+};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::time::Duration;
@@ -20,14 +22,14 @@ fn stands_still(pid: &str) -> bool {
 
 #[test]
 fn no_call_is_cut_short_fails_or_takes_longer() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
         for case in ["polling", "timing", "reading", "piping", "sending", "handling", "blocking", "awaiting"]
         {
             println!("{way:?} {case}");
-            way.run(&lab, &format!("./unaware {case}"));
+            way.run(&sandbox, &format!("./unaware {case}"));
             // It has been traced, or these stacks would be cut.
-            let stacks = lab.folded("");
+            let stacks = sandbox.folded("");
             let whole = stacks.weight(|stack| stack.contains(";main;deep;") && stack.contains(";work"));
             assert!(whole * 2 > stacks.under("work"), "{stacks}");
         }
@@ -36,40 +38,40 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
 
 #[test]
 fn the_end_of_a_child_does_not_wake_another_thread() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
-        way.run(&lab, "./unaware sibling");
-        let is_cut = lab.stacks().share_under("[cut]") > 0.5;
-        assert_eq!(is_cut, lab.info()["cut_stacks"]["untraceable"].as_u64() > Some(100), "{way:?}");
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
+        way.run(&sandbox, "./unaware sibling");
+        let is_cut = sandbox.stacks().share_under("[cut]") > 0.5;
+        assert_eq!(is_cut, sandbox.info()["cut_stacks"]["untraceable"].as_u64() > Some(100), "{way:?}");
     }
 }
 
 #[test]
 fn dd_writes_all_its_blocks_without_perf_events() {
-    let lab = Lab::new();
-    lab.cc("without_perf.c", "without_perf", "");
-    Way::WithoutPerf.run(&lab, "dd if=/dev/urandom of=blocks bs=1M count=50");
-    assert_eq!(lab.path("blocks").metadata().unwrap().len(), 50 << 20);
-    assert!(lab.folded("").share_under("read") > 0.3, "{}", lab.folded(""));
+    let sandbox = Sandbox::new();
+    sandbox.cc("without_perf.c", "without_perf", "");
+    Way::WithoutPerf.run(&sandbox, "dd if=/dev/urandom of=blocks bs=1M count=50");
+    assert_eq!(sandbox.path("blocks").metadata().unwrap().len(), 50 << 20);
+    assert!(sandbox.folded("").share_under("read") > 0.3, "{}", sandbox.folded(""));
 }
 
 #[test]
 fn a_sanitizer_finds_its_leak() {
-    let lab = Lab::new();
-    lab.cc("unaware.c", "unaware", "-fsanitize=address");
-    for way in Way::all(&lab) {
-        let said = text(&way.record(&lab, "./unaware leaking").output().unwrap().stderr);
+    let sandbox = Sandbox::new();
+    sandbox.cc("unaware.c", "unaware", "-fsanitize=address");
+    for way in Way::all(&sandbox) {
+        let said = text(&way.record(&sandbox, "./unaware leaking").output().unwrap().stderr);
         assert!(said.contains("77 byte(s) leaked"), "{way:?}: {said}");
     }
 }
 
 #[test]
 fn a_debugger_that_the_program_starts_or_becomes_can_trace() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
         for case in ["spawning", "becoming"] {
             let line = format!("./unaware {case} strace -e write echo hello");
-            let said = succeed(&mut way.record(&lab, &line)).1;
+            let said = succeed(&mut way.record(&sandbox, &line)).1;
             assert!(said.contains("write(1, \"hello"), "{way:?} {case}: {said}");
         }
     }
@@ -77,18 +79,22 @@ fn a_debugger_that_the_program_starts_or_becomes_can_trace() {
 
 #[test]
 fn a_set_user_id_program_has_its_privileges() {
-    let lab = Lab::with("unaware");
+    let sandbox = Sandbox::with("unaware");
     if skipped_unless(is_root(), "root") {
         return;
     }
-    lab.setup("cp /usr/bin/id privileged; chmod u+s privileged");
-    if skipped_unless(lab.run("./privileged -u").0 == "0\n", "a temporary folder that honours set-user-id") {
+    sandbox.setup("cp /usr/bin/id privileged; chmod u+s privileged");
+    if skipped_unless(
+        sandbox.run("./privileged -u").0 == "0\n",
+        "a temporary folder that honours set-user-id",
+    ) {
         return;
     }
     // A seccomp filter like that of `without_perf` takes the privileges by itself.
     for engine in ["auto", "ptrace"] {
         for case in ["spawning", "becoming"] {
-            let said = lab.run(&format!("calor record --engine {engine} ./unaware {case} ./privileged -u")).0;
+            let said =
+                sandbox.run(&format!("calor record --engine {engine} ./unaware {case} ./privileged -u")).0;
             assert_eq!(said, "0\n", "{engine} {case}");
         }
     }
@@ -96,11 +102,11 @@ fn a_set_user_id_program_has_its_privileges() {
 
 #[test]
 fn a_stopped_or_killed_recorder_does_not_freeze_the_program() {
-    let lab = Lab::with("unaware");
-    for way in Way::all(&lab) {
-        let program = Running::when_ready(&mut lab.sh("./unaware serving"));
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::all(&sandbox) {
+        let program = Running::when_ready(&mut sandbox.sh("./unaware serving"));
         let (pid, target) = (program.pid(), Pid::from_raw(program.0.id() as i32));
-        let calor = Running(way.record(&lab, &format!("-q -p {pid}")).spawn().unwrap());
+        let calor = Running(way.record(&sandbox, &format!("-q -p {pid}")).spawn().unwrap());
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
             wait_until("it is traced", || (0..1000).any(|_| is_traced(&pid)));
             calor.signal(signal);
@@ -114,12 +120,12 @@ fn a_stopped_or_killed_recorder_does_not_freeze_the_program() {
 
 #[test]
 fn job_control_stops_and_continues_a_thread_that_is_held() {
-    let lab = Lab::with("unaware");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("unaware");
+    if sandbox.lacks_perf_events() {
         return;
     }
-    let program = Running::when_ready(&mut lab.sh("./unaware serving"));
-    let _calor = Running(Way::User.record(&lab, &format!("-q -p {}", program.pid())).spawn().unwrap());
+    let program = Running::when_ready(&mut sandbox.sh("./unaware serving"));
+    let _calor = Running(Way::User.record(&sandbox, &format!("-q -p {}", program.pid())).spawn().unwrap());
     wait_until("it is traced", || is_traced(&program.pid()));
     program.signal(Signal::SIGSTOP);
     wait_until("it stops", || stands_still(&program.pid()));
@@ -129,15 +135,15 @@ fn job_control_stops_and_continues_a_thread_that_is_held() {
 
 #[test]
 fn a_recording_that_is_left_on_never_traces() {
-    let lab = Lab::with("unaware");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("unaware");
+    if sandbox.lacks_perf_events() {
         return;
     }
-    lab.cc("without_perf.c", "without_perf", "");
-    assert_one_line_failure(&lab.output("./without_perf calor record --every 1 true"), "--engine ptrace");
-    let program = Running::when_ready(&mut lab.sh("./unaware serving"));
+    sandbox.cc("without_perf.c", "without_perf", "");
+    assert_one_line_failure(&sandbox.output("./without_perf calor record --every 1 true"), "--engine ptrace");
+    let program = Running::when_ready(&mut sandbox.sh("./unaware serving"));
     let line = format!("calor record --every 1 -f 500 -d 2 -o profiles -p {}", program.pid());
-    let mut calor = Running(lab.sh(&line).spawn().unwrap());
+    let mut calor = Running(sandbox.sh(&line).spawn().unwrap());
     wait_until("it ends", || {
         assert!(!is_traced(&program.pid()));
         calor.0.try_wait().unwrap().inspect(|status| assert!(status.success())).is_some()

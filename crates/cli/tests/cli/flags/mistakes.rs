@@ -1,15 +1,15 @@
-use crate::lab::{Lab, text};
+use crate::sandbox::{Sandbox, text};
 
 /// Each line must fail before it does anything, with a message that has all the words.
 fn assert_refused(cases: &[(&str, &str)]) {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (line, words) in cases {
-        let output = lab.output(&format!("calor {line}"));
+        let output = sandbox.output(&format!("calor {line}"));
         let said = text(&output.stderr);
         let message = said.split("\n\nUsage").next().unwrap();
         assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{line}: {said}");
         assert!(words.split(' ').all(|word| message.contains(word)), "{line}: {said}");
-        assert!(!lab.path("profile.calor").exists() && !lab.path("ran").exists(), "{line}");
+        assert!(!sandbox.path("profile.calor").exists() && !sandbox.path("ran").exists(), "{line}");
     }
 }
 

@@ -15,7 +15,7 @@ mod record_stacks;
 mod record_targets;
 mod stat;
 
-use crate::lab::{Lab, Running};
+use crate::sandbox::{Running, Sandbox};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
@@ -43,16 +43,16 @@ fn every_flag_of_the_manual_has_its_effect_checked() {
     }
 }
 
-/// A lab with these programs, or `None`, after saying so, where ordinary users get no perf events.
-pub fn lab_with(programs: &[&str]) -> Option<Lab> {
-    let lab = Lab::new();
-    programs.iter().for_each(|name| lab.cc(&format!("{name}.c"), name, ""));
-    (!lab.lacks_perf_events()).then_some(lab)
+/// A sandbox with these programs, or `None`, after saying so, where ordinary users get no perf events.
+pub fn sandbox_with(programs: &[&str]) -> Option<Sandbox> {
+    let sandbox = Sandbox::new();
+    programs.iter().for_each(|name| sandbox.cc(&format!("{name}.c"), name, ""));
+    (!sandbox.lacks_perf_events()).then_some(sandbox)
 }
 
 /// `programs/family.c` under a name, and the ids of its two threads.
-pub fn family(lab: &Lab, name: &str) -> (Running, [String; 2]) {
-    let mut process = Running(lab.sh(&format!("./{name} 60000")).stdout(Stdio::piped()).spawn().unwrap());
+pub fn family(sandbox: &Sandbox, name: &str) -> (Running, [String; 2]) {
+    let mut process = Running(sandbox.sh(&format!("./{name} 60000")).stdout(Stdio::piped()).spawn().unwrap());
     let mut line = String::new();
     BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let mut ids = line.split(' ').map(String::from);
@@ -60,17 +60,17 @@ pub fn family(lab: &Lab, name: &str) -> (Running, [String; 2]) {
 }
 
 /// A name that no other process on the machine has, for a copy of `family`.
-pub fn unique_app(lab: &Lab) -> String {
+pub fn unique_app(sandbox: &Sandbox) -> String {
     let name = format!("a-long-app-name-{}", std::process::id());
-    lab.setup(&format!("cp family {name}"));
+    sandbox.setup(&format!("cp family {name}"));
     name
 }
 
 /// Starts `calor ARGUMENTS`, and returns when it has said that it is waiting for its app.
-pub fn waiting_for_app(lab: &Lab, arguments: &str) -> Running {
-    let calor = Running(lab.sh(&format!("calor {arguments} 2>said")).spawn().unwrap());
-    crate::lab::wait_until("it waits", || {
-        std::fs::read_to_string(lab.path("said")).is_ok_and(|said| said.contains("waiting up to"))
+pub fn waiting_for_app(sandbox: &Sandbox, arguments: &str) -> Running {
+    let calor = Running(sandbox.sh(&format!("calor {arguments} 2>said")).spawn().unwrap());
+    crate::sandbox::wait_until("it waits", || {
+        std::fs::read_to_string(sandbox.path("said")).is_ok_and(|said| said.contains("waiting up to"))
     });
     calor
 }

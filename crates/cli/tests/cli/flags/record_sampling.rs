@@ -1,48 +1,48 @@
-use super::lab_with;
+use super::sandbox_with;
 use crate::guest::guest;
-use crate::lab::{Lab, assert_one_line_failure, text};
+use crate::sandbox::{Sandbox, assert_one_line_failure, text};
 use crate::{control, waiting};
 
-fn samples(lab: &Lab, event: usize) -> f64 {
-    lab.info()["events"][event]["samples"].as_f64().unwrap()
+fn samples(sandbox: &Sandbox, event: usize) -> f64 {
+    sandbox.info()["events"][event]["samples"].as_f64().unwrap()
 }
 
 effects! {
     "-f --period" => fn the_rate_decides_the_number_of_samples_and_not_their_weight() {
-        let Some(lab) = lab_with(&["split"]) else { return };
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
         for (rate, expected) in [("-f 200", 100.0), ("-F 2000", 1000.0), ("--period 1000000", 500.0)] {
-            lab.record(&format!("-e sw-cpu-clock {rate} ./split 500"));
-            assert!((0.5..2.0).contains(&(samples(&lab, 0) / expected)), "{rate}: {}", lab.info());
-            let sampled = lab.folded("").weight(|stack| !stack.contains("[unsampled"));
-            assert!((sampled as f64 / samples(&lab, 0) * expected / 0.5e9 - 1.0).abs() < 0.01, "{rate}: {}", lab.info());
+            sandbox.record(&format!("-e sw-cpu-clock {rate} ./split 500"));
+            assert!((0.5..2.0).contains(&(samples(&sandbox, 0) / expected)), "{rate}: {}", sandbox.info());
+            let sampled = sandbox.folded("").weight(|stack| !stack.contains("[unsampled"));
+            assert!((sampled as f64 / samples(&sandbox, 0) * expected / 0.5e9 - 1.0).abs() < 0.01, "{rate}: {}", sandbox.info());
         }
     }
 
     "-e -g" => fn each_event_has_its_own_samples_alone_or_in_a_group() {
-        let Some(lab) = lab_with(&["faults"]) else { return };
+        let Some(sandbox) = sandbox_with(&["faults"]) else { return };
         for events in ["-e sw-page-faults/period=20/,task-clock", "-g page-faults/period=20/,sw-task-clock"] {
-            lab.run(&format!("calor record {events} ./faults 20000"));
-            let faults = lab.folded("");
+            sandbox.run(&format!("calor record {events} ./faults 20000"));
+            let faults = sandbox.folded("");
             assert!((20_000..21_000).contains(&faults.total()) && (faults.share_under("most") - 0.75).abs() < 0.1, "{faults}");
-            let info = lab.info();
+            let info = sandbox.info();
             assert_eq!([&info["events"][0]["unit"], &info["events"][1]["unit"]], ["count", "nanoseconds"]);
-            assert!(samples(&lab, 1) > 20.0 && info["cpu_time_covered"].is_null(), "{info}");
+            assert!(samples(&sandbox, 1) > 20.0 && info["cpu_time_covered"].is_null(), "{info}");
         }
-        assert!(lab.run("calor --much record -g faults,task-clock true").1.lines().any(|line| line.contains("leader") && !line.contains("leader -1")));
+        assert!(sandbox.run("calor --much record -g faults,task-clock true").1.lines().any(|line| line.contains("leader") && !line.contains("leader -1")));
         for perfs in ["-g --", "-g -F 999 --", "--call-graph dwarf"] {
-            lab.record(&format!("{perfs} ./faults 20000")).assert_exact("main;most");
+            sandbox.record(&format!("{perfs} ./faults 20000")).assert_exact("main;most");
         }
     }
 
     "--offcpu" => fn waiting_and_computing_stand_as_three_to_one() {
-        waiting::check_quarter(|lab, line| lab.sh(line), "perf");
+        waiting::check_quarter(|sandbox, line| sandbox.sh(line), "perf");
     }
 
     "-j" => fn branches_are_recorded_or_refused_with_the_reason() {
-        let Some(lab) = lab_with(&["split"]) else { return };
-        let output = lab.output("calor record -j any,u ./split 100");
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
+        let output = sandbox.output("calor record -j any,u ./split 100");
         if output.status.success() {
-            assert!(lab.info()["branches"].as_u64() > Some(0));
+            assert!(sandbox.info()["branches"].as_u64() > Some(0));
         } else {
             assert_one_line_failure(&output, "-j needs a hardware event");
         }
@@ -51,24 +51,24 @@ effects! {
 
     "--clockid" => fn samples_are_timed_by_the_chosen_clock() {
         use nix::time::ClockId;
-        let Some(lab) = lab_with(&["split"]) else { return };
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
         for (name, clock) in [("monotonic_raw", ClockId::CLOCK_MONOTONIC_RAW), ("realtime", ClockId::CLOCK_REALTIME), ("boottime", ClockId::CLOCK_BOOTTIME)] {
             let now = || std::time::Duration::from(clock.now().unwrap()).as_nanos();
             let before = now();
-            lab.record(&format!("--clockid {name} ./split 100")).assert_exact("main;round_of_work;sixty");
-            let (dump, after) = (lab.run("calor dump -d").0, now());
+            sandbox.record(&format!("--clockid {name} ./split 100")).assert_exact("main;round_of_work;sixty");
+            let (dump, after) = (sandbox.run("calor dump -d").0, now());
             // A gap has a start and an end.
             let mut times = dump.lines().filter_map(|line| line.strip_prefix("  time ")).flat_map(|times| times.split(" to "));
             assert!(times.all(|time| (before..after).contains(&time.parse().unwrap())));
-            assert_eq!(lab.info()["clock"], name);
+            assert_eq!(sandbox.info()["clock"], name);
         }
     }
 
     "-m" => fn the_buffers_have_the_pages_given() {
-        let Some(lab) = lab_with(&[]) else { return };
+        let Some(sandbox) = sandbox_with(&[]) else { return };
         let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap();
         for pages in [2, 16] {
-            let maps = lab.run(&format!("calor record -m {pages} sh -c 'grep perf_event /proc/$PPID/maps'")).0;
+            let maps = sandbox.run(&format!("calor record -m {pages} sh -c 'grep perf_event /proc/$PPID/maps'")).0;
             let size = |line: &str| {
                 let ends: Vec<_> = line.split([' ', '-']).take(2).map(|end| i64::from_str_radix(end, 16).unwrap()).collect();
                 ends[1] - ends[0]
@@ -83,33 +83,33 @@ effects! {
         assert!(during[0] == "40" && during[2].parse::<u32>().unwrap() >= 1024, "{during:?}");
         assert_ne!(guest.said("settings-before").lines().last(), during.last().copied());
         assert_eq!(guest.said("settings-before"), guest.said("settings-after"));
-        assert_eq!(Lab::new().run("calor record --cpu-limit 7 --cmdline-size 512 true").1.matches("has no effect: only root").count(), 2);
+        assert_eq!(Sandbox::new().run("calor record --cpu-limit 7 --cmdline-size 512 true").1.matches("has no effect: only root").count(), 2);
     }
 
     "--data-limit -o --verbose" => fn the_recording_stops_when_the_file_is_large_enough() {
-        let Some(lab) = lab_with(&["split"]) else { return };
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
         for (flags, least) in [("--data-limit 4k", 4 << 10), ("--data-limit 1M --disable-unwind", 1 << 20)] {
-            let said = lab.run(&format!("calor record {flags} -o other --verbose ./split 100000")).1;
-            let size = lab.path("other").metadata().unwrap().len();
+            let said = sandbox.run(&format!("calor record {flags} -o other --verbose ./split 100000")).1;
+            let size = sandbox.path("other").metadata().unwrap().len();
             assert!((least..least * 20).contains(&size) && said.contains("Ended     at --data-limit"), "{size}: {said}");
-            assert!(lab.run("calor report other").0.contains("sixty") && !lab.path("profile.calor").exists());
+            assert!(sandbox.run("calor report other").0.contains("sixty") && !sandbox.path("profile.calor").exists());
         }
     }
 
     "-z --dedup_stack" => fn the_file_is_always_small_and_perf_data_can_be_gzipped() {
-        let Some(lab) = lab_with(&["recursion"]) else { return };
+        let Some(sandbox) = sandbox_with(&["recursion"]) else { return };
         // 500 frames a sample would take 4 KB.
-        let samples = lab.record("-z --dedup_stack ./recursion 500 16 500").total();
-        assert!(lab.path("profile.calor").metadata().unwrap().len() < 10_000 + 40 * samples);
-        lab.run("calor record -z -o perf.data ./recursion 5 16 100");
-        assert!(lab.run("gzip -dc <perf.data").0.starts_with("PERFILE2") && lab.folded("perf.data").under("leaf") > 0);
-        assert!(lab.run("calor record --help").0.matches("always").count() >= 4);
+        let samples = sandbox.record("-z --dedup_stack ./recursion 500 16 500").total();
+        assert!(sandbox.path("profile.calor").metadata().unwrap().len() < 10_000 + 40 * samples);
+        sandbox.run("calor record -z -o perf.data ./recursion 5 16 100");
+        assert!(sandbox.run("gzip -dc <perf.data").0.starts_with("PERFILE2") && sandbox.folded("perf.data").under("leaf") > 0);
+        assert!(sandbox.run("calor record --help").0.matches("always").count() >= 4);
     }
 
     "--report --dumpoptions" => fn the_options_and_the_report_are_printed_and_the_recording_is_kept() {
-        let Some(lab) = lab_with(&["split"]) else { return };
-        let output = lab.output("calor record --report --dumpoptions -f 1234 ./split 200");
-        assert_eq!(text(&output.stdout), lab.run("calor report -s").0);
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
+        let output = sandbox.output("calor record --report --dumpoptions -f 1234 ./split 200");
+        assert_eq!(text(&output.stdout), sandbox.run("calor report -s").0);
         assert!(text(&output.stderr).starts_with("DumpOptions:\n") && text(&output.stderr).contains(" frequency:\t1234\n"));
     }
 

@@ -1,89 +1,89 @@
-use super::lab_with;
-use crate::lab::{Lab, Running, is_root, skipped_unless, succeed, wait_until};
+use super::sandbox_with;
+use crate::sandbox::{Running, Sandbox, is_root, skipped_unless, succeed, wait_until};
 use std::os::unix::fs::PermissionsExt;
 
 const SECRET: &str = "a-secret-in-the-environment";
 
-fn has_secret(lab: &Lab, file: &str) -> bool {
-    std::fs::read(lab.path(file)).unwrap().windows(SECRET.len()).any(|bytes| bytes == SECRET.as_bytes())
+fn has_secret(sandbox: &Sandbox, file: &str) -> bool {
+    std::fs::read(sandbox.path(file)).unwrap().windows(SECRET.len()).any(|bytes| bytes == SECRET.as_bytes())
 }
 
-fn mode(lab: &Lab, file: &str) -> u32 {
-    lab.path(file).metadata().unwrap().permissions().mode() & 0o777
+fn mode(sandbox: &Sandbox, file: &str) -> u32 {
+    sandbox.path(file).metadata().unwrap().permissions().mode() & 0o777
 }
 
 effects! {
     "-s --callstack" => fn callers_come_from_the_tables_from_frame_pointers_or_not_at_all() {
-        let Some(lab) = lab_with(&["recursion"]) else { return };
-        lab.cc("recursion.c", "framed", "-O0 -fno-omit-frame-pointer");
+        let Some(sandbox) = sandbox_with(&["recursion"]) else { return };
+        sandbox.cc("recursion.c", "framed", "-O0 -fno-omit-frame-pointer");
         let path = format!("main;{}leaf", "descend;".repeat(10));
-        lab.record("--callstack dwarf,4096 ./recursion 10 16 300").assert_exact(&path);
-        let stacks = lab.record("--call-stack fp ./framed 10 16 300");
+        sandbox.record("--callstack dwarf,4096 ./recursion 10 16 300").assert_exact(&path);
+        let stacks = sandbox.record("--call-stack fp ./framed 10 16 300");
         assert!(stacks.weight(|stack| stack.contains(&path) && !stack.contains("[cut]")) * 10 > stacks.total() * 8, "{stacks}");
-        assert!(lab.read("info").contains("callers may be missing"));
-        assert!(lab.record("-s fp ./recursion 10 16 300").weight(|stack| stack.contains(&path)) == 0);
+        assert!(sandbox.read("info").contains("callers may be missing"));
+        assert!(sandbox.record("-s fp ./recursion 10 16 300").weight(|stack| stack.contains(&path)) == 0);
         for engine in ["perf", "ptrace"] {
-            let stacks = lab.record(&format!("--engine {engine} -s none ./recursion 10 16 300"));
+            let stacks = sandbox.record(&format!("--engine {engine} -s none ./recursion 10 16 300"));
             assert!(stacks.under("leaf") > 20 && stacks.under("descend") < 5 && stacks.under("[cut]") == 0, "{stacks}");
         }
     }
 
     "--disable-callstack-expand" => fn a_stack_is_cut_where_its_copy_ends() {
-        let Some(lab) = lab_with(&["recursion"]) else { return };
-        let record = |flags: &str| lab.record(&format!("-f 1000 -s dwarf,2048 {flags} ./recursion 40 200 500")).share_under("[cut]");
+        let Some(sandbox) = sandbox_with(&["recursion"]) else { return };
+        let record = |flags: &str| sandbox.record(&format!("-f 1000 -s dwarf,2048 {flags} ./recursion 40 200 500")).share_under("[cut]");
         assert!(record("") < 0.3 && record("--disable-callstack-expand") > 0.9);
-        assert_eq!(lab.info()["joined_stacks"], 0);
+        assert_eq!(sandbox.info()["joined_stacks"], 0);
     }
 
     "--kernel-callchain --callchain-useronly" => fn kernel_frames_are_kept_or_left_out() {
-        let Some(lab) = lab_with(&["threads"]) else { return };
-        let said = lab.run("calor record -o user.calor --kernel-callchain true").1;
-        assert_eq!(said.contains("--kernel-callchain needs root"), lab.run("calor info user.calor").0.contains("user frames only"));
+        let Some(sandbox) = sandbox_with(&["threads"]) else { return };
+        let said = sandbox.run("calor record -o user.calor --kernel-callchain true").1;
+        assert_eq!(said.contains("--kernel-callchain needs root"), sandbox.run("calor info user.calor").0.contains("user frames only"));
         if skipped_unless(is_root(), "root") {
             return;
         }
         for (flag, has_kernel) in [("--kernel-callchain", true), ("--callchain-useronly", false)] {
-            succeed(&mut lab.as_anyone(&format!("calor record -s dwarf {flag} ./threads system")));
-            let stacks = lab.stacks();
+            succeed(&mut sandbox.as_anyone(&format!("calor record -s dwarf {flag} ./threads system")));
+            let stacks = sandbox.stacks();
             assert!(stacks.share_under("read") > 0.5, "{stacks}");
             assert_eq!(stacks.weight(|stack| stack.contains("vfs_read")) > 0, has_kernel, "{stacks}");
         }
     }
 
     "--disable-unwind" => fn stack_bytes_are_kept_for_the_owner_alone_and_unwound_on_reading() {
-        let Some(lab) = lab_with(&["split"]) else { return };
-        lab.run(&format!("env KEY={SECRET} calor record ./split 200"));
-        assert!(!has_secret(&lab, "profile.calor"));
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
+        sandbox.run(&format!("env KEY={SECRET} calor record ./split 200"));
+        assert!(!has_secret(&sandbox, "profile.calor"));
         // A copy ends at an untouched page, and some processes have one below their environment.
         let runs = "./split 100;".repeat(12);
-        lab.run(&format!("env KEY={SECRET} calor record --disable-unwind -f 500 sh -c '{runs}'"));
-        assert!(has_secret(&lab, "profile.calor") && mode(&lab, "profile.calor") == 0o600);
-        lab.stacks().assert_exact("main;round_of_work;sixty");
-        assert!(lab.info()["cpu_time_ns"].as_f64() > Some(0.15e9) && lab.info()["finished"] == true);
+        sandbox.run(&format!("env KEY={SECRET} calor record --disable-unwind -f 500 sh -c '{runs}'"));
+        assert!(has_secret(&sandbox, "profile.calor") && mode(&sandbox, "profile.calor") == 0o600);
+        sandbox.stacks().assert_exact("main;round_of_work;sixty");
+        assert!(sandbox.info()["cpu_time_ns"].as_f64() > Some(0.15e9) && sandbox.info()["finished"] == true);
     }
 
     "--delay-unwind" => fn stack_bytes_are_on_disk_only_until_the_end() {
-        let Some(lab) = lab_with(&["split"]) else { return };
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
         let script = "./split 300; while [ ! -e go ]; do sleep 0.05; done";
-        let mut calor = Running(lab.sh(&format!("env KEY={SECRET} calor record --delay-unwind --offcpu sh -c '{script}' 2>said")).spawn().unwrap());
-        wait_until("stack bytes are on disk", || lab.path("profile.calor.tmp").exists() && has_secret(&lab, "profile.calor.tmp"));
-        assert_eq!(mode(&lab, "profile.calor.tmp"), 0o600);
-        wait_until("it has run", || lab.output("calor report profile.calor.tmp | grep -q ten").status.success());
-        lab.setup("touch go");
+        let mut calor = Running(sandbox.sh(&format!("env KEY={SECRET} calor record --delay-unwind --offcpu sh -c '{script}' 2>said")).spawn().unwrap());
+        wait_until("stack bytes are on disk", || sandbox.path("profile.calor.tmp").exists() && has_secret(&sandbox, "profile.calor.tmp"));
+        assert_eq!(mode(&sandbox, "profile.calor.tmp"), 0o600);
+        wait_until("it has run", || sandbox.output("calor report profile.calor.tmp | grep -q ten").status.success());
+        sandbox.setup("touch go");
         assert!(calor.0.wait().unwrap().success());
-        assert!(!lab.path("profile.calor.tmp").exists() && !has_secret(&lab, "profile.calor"));
-        lab.stacks().assert_exact("main;round_of_work;sixty");
-        assert!(lab.folded("--event off-cpu").weight(|stack| stack.contains("wait")) > 200_000_000);
+        assert!(!sandbox.path("profile.calor.tmp").exists() && !has_secret(&sandbox, "profile.calor"));
+        sandbox.stacks().assert_exact("main;round_of_work;sixty");
+        assert!(sandbox.folded("--event off-cpu").weight(|stack| stack.contains("wait")) > 200_000_000);
     }
 
     "--symbol-dir --enable-debuginfo-symbolic" => fn a_stripped_program_is_named_from_a_folder_or_from_itself() {
-        let Some(lab) = lab_with(&["split"]) else { return };
-        lab.setup(
+        let Some(sandbox) = sandbox_with(&["split"]) else { return };
+        sandbox.setup(
             "mkdir symbols && cp split symbols/ && objcopy --only-keep-debug split mini && xz mini && strip split
             objcopy --add-section .gnu_debugdata=mini.xz split packed",
         );
-        assert_eq!(lab.record("./split 100").under("sixty"), 0);
-        assert!(lab.record("--symbol-dir symbols ./split 100").under("sixty") > 0);
-        assert!(lab.record("--enable-debuginfo-symbolic ./packed 100").under("sixty") > 0);
+        assert_eq!(sandbox.record("./split 100").under("sixty"), 0);
+        assert!(sandbox.record("--symbol-dir symbols ./split 100").under("sixty") > 0);
+        assert!(sandbox.record("--enable-debuginfo-symbolic ./packed 100").under("sixty") > 0);
     }
 }

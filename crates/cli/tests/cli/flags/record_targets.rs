@@ -1,6 +1,6 @@
-use super::{cpus, family, lab_with, unique_app, waiting_for_app};
+use super::{cpus, family, sandbox_with, unique_app, waiting_for_app};
 use crate::guest::guest;
-use crate::lab::{Lab, Stacks, skipped_unless};
+use crate::sandbox::{Sandbox, Stacks, skipped_unless};
 
 /// Which of the two threads and the child of `programs/family.c` have a real share of the samples.
 fn seen(stacks: &Stacks) -> [bool; 3] {
@@ -8,71 +8,71 @@ fn seen(stacks: &Stacks) -> [bool; 3] {
 }
 
 /// Whether neither samples nor unsampled time stand under these threads' names, and the CPU time is that of the rest.
-fn has_no_time_of(lab: &Lab, threads: &[&str]) -> bool {
-    let (rows, weights) = (lab.run("calor report --sort comm --csv").0, lab.folded(""));
-    let cpu_time = lab.info()["cpu_time_ns"].as_f64().unwrap();
+fn has_no_time_of(sandbox: &Sandbox, threads: &[&str]) -> bool {
+    let (rows, weights) = (sandbox.run("calor report --sort comm --csv").0, sandbox.folded(""));
+    let cpu_time = sandbox.info()["cpu_time_ns"].as_f64().unwrap();
     threads.iter().all(|name| !rows.contains(name))
         && (0.6..1.4).contains(&(cpu_time / weights.total() as f64))
 }
 
 effects! {
     "-p -t -d" => fn a_process_a_thread_or_a_family_is_recorded_for_the_time_given() {
-        let Some(lab) = lab_with(&["family"]) else { return };
-        let (process, [alpha, _]) = family(&lab, "family");
+        let Some(sandbox) = sandbox_with(&["family"]) else { return };
+        let (process, [alpha, _]) = family(&sandbox, "family");
         for engine in ["perf", "ptrace"] {
-            let record = |target: String| seen(&lab.record(&format!("--engine {engine} -d 0.6 {target}")));
+            let record = |target: String| seen(&sandbox.record(&format!("--engine {engine} -d 0.6 {target}")));
             assert_eq!(record(format!("-p {}", process.pid())), [true, true, false], "{engine}");
-            assert!(lab.run("calor info").0.contains("left out (1)"));
+            assert!(sandbox.run("calor info").0.contains("left out (1)"));
             assert_eq!(record(format!("-p {} --children", process.pid())), [true, true, true], "{engine}");
-            assert!(!lab.run("calor info").0.contains("left out"));
+            assert!(!sandbox.run("calor info").0.contains("left out"));
             assert_eq!(record(format!("-t {alpha}")), [true, false, false], "{engine}");
-            assert!((0.6e9..5e9).contains(&lab.info()["duration_ns"].as_f64().unwrap()));
+            assert!((0.6e9..5e9).contains(&sandbox.info()["duration_ns"].as_f64().unwrap()));
         }
     }
 
     "--no-inherit" => fn without_inheritance_threads_are_followed_and_processes_are_not() {
-        let Some(lab) = lab_with(&["family"]) else { return };
+        let Some(sandbox) = sandbox_with(&["family"]) else { return };
         for engine in ["perf", "ptrace"] {
-            assert_eq!(seen(&lab.record(&format!("--engine {engine} --no-inherit ./family 200"))), [true, true, false]);
-            assert!(has_no_time_of(&lab, &["kid"]), "{}", lab.folded(""));
+            assert_eq!(seen(&sandbox.record(&format!("--engine {engine} --no-inherit ./family 200"))), [true, true, false]);
+            assert!(has_no_time_of(&sandbox, &["kid"]), "{}", sandbox.folded(""));
         }
     }
 
     "--exclude-tid --exclude-thread" => fn an_excluded_thread_has_neither_samples_nor_time() {
-        let Some(lab) = lab_with(&["family"]) else { return };
-        assert_eq!(seen(&lab.record("--exclude-thread beta,kid ./family 300")), [true, false, false]);
-        assert!(has_no_time_of(&lab, &["beta", "kid"]), "{}", lab.folded(""));
-        let (process, [alpha, _]) = family(&lab, "family");
-        assert_eq!(seen(&lab.record(&format!("-p {} -d 0.5 --exclude-tid {alpha}", process.pid()))), [false, true, false]);
-        assert!(has_no_time_of(&lab, &["alpha"]), "{}", lab.folded(""));
+        let Some(sandbox) = sandbox_with(&["family"]) else { return };
+        assert_eq!(seen(&sandbox.record("--exclude-thread beta,kid ./family 300")), [true, false, false]);
+        assert!(has_no_time_of(&sandbox, &["beta", "kid"]), "{}", sandbox.folded(""));
+        let (process, [alpha, _]) = family(&sandbox, "family");
+        assert_eq!(seen(&sandbox.record(&format!("-p {} -d 0.5 --exclude-tid {alpha}", process.pid()))), [false, true, false]);
+        assert!(has_no_time_of(&sandbox, &["alpha"]), "{}", sandbox.folded(""));
     }
 
     "--app --chkms --restart" => fn an_app_is_waited_for_and_a_restart_passes_over_the_one_that_runs() {
-        let Some(lab) = lab_with(&["family"]) else { return };
-        let app = unique_app(&lab);
-        let mut calor = waiting_for_app(&lab, &format!("record --app {app} --chkms 200 -d 0.5"));
-        let (old, _) = family(&lab, &app);
+        let Some(sandbox) = sandbox_with(&["family"]) else { return };
+        let app = unique_app(&sandbox);
+        let mut calor = waiting_for_app(&sandbox, &format!("record --app {app} --chkms 200 -d 0.5"));
+        let (old, _) = family(&sandbox, &app);
         assert!(calor.0.wait().unwrap().success());
-        assert!(lab.info()["pids"].as_array().unwrap().contains(&old.0.id().into()) && lab.stacks().under("in_alpha") > 0);
+        assert!(sandbox.info()["pids"].as_array().unwrap().contains(&old.0.id().into()) && sandbox.stacks().under("in_alpha") > 0);
 
-        lab.setup("rm said");
-        let mut calor = waiting_for_app(&lab, &format!("record --app {app} --chkms 1 --restart -d 0.5"));
-        let (new, _) = family(&lab, &app);
+        sandbox.setup("rm said");
+        let mut calor = waiting_for_app(&sandbox, &format!("record --app {app} --chkms 1 --restart -d 0.5"));
+        let (new, _) = family(&sandbox, &app);
         assert!(calor.0.wait().unwrap().success());
-        let pids = lab.info()["pids"].as_array().unwrap().clone();
+        let pids = sandbox.info()["pids"].as_array().unwrap().clone();
         assert!(pids.contains(&new.0.id().into()) && !pids.contains(&old.0.id().into()), "{pids:?}");
     }
 
     "-c" => fn only_the_chosen_cpus_are_sampled_and_accounted_for() {
-        let (Some(lab), (first, other)) = (lab_with(&["split"]), cpus()) else { return };
+        let (Some(sandbox), (first, other)) = (sandbox_with(&["split"]), cpus()) else { return };
         if skipped_unless(other.is_some(), "two CPUs") {
             return;
         }
-        let record = |cpu| lab.run(&format!("taskset -c {first} calor record -c {cpu} ./split 200"));
+        let record = |cpu| sandbox.run(&format!("taskset -c {first} calor record -c {cpu} ./split 200"));
         record(first);
-        assert!(lab.stacks().under("sixty") > 50);
+        assert!(sandbox.stacks().under("sixty") > 50);
         record(other.unwrap());
-        assert!(lab.folded("").total() < 20_000_000, "{}", lab.folded(""));
+        assert!(sandbox.folded("").total() < 20_000_000, "{}", sandbox.folded(""));
     }
 
     "-a --exclude-hiperf --exclude-process" => fn the_whole_system_is_recorded_less_what_is_excluded() {

@@ -1,21 +1,21 @@
 //! Text that a program has moved onto other memory.
 
-use crate::lab::{Lab, Running};
+use crate::sandbox::{Running, Sandbox};
 
 #[test]
 fn moved_text_keeps_its_names_and_tables() {
-    let lab = Lab::new();
-    lab.cc("frames/moved_text.c", "moved", "");
+    let sandbox = Sandbox::new();
+    sandbox.cc("frames/moved_text.c", "moved", "");
     for engine in ["", "--engine ptrace"] {
         for memory in ["anonymous", "memfd"] {
-            lab.record(&format!("{engine} ./moved {memory} 300")).assert_exact("main;middle;leaf");
+            sandbox.record(&format!("{engine} ./moved {memory} 300")).assert_exact("main;middle;leaf");
         }
     }
 }
 
 #[test]
 fn an_attach_finds_the_file_though_none_of_its_code_is_mapped() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for (flags, memory) in [
         ("-fuse-ld=bfd", "anonymous"),
         ("-fuse-ld=bfd -no-pie", "memfd"),
@@ -23,8 +23,8 @@ fn an_attach_finds_the_file_though_none_of_its_code_is_mapped() {
         // The copy then begins with the file's headers.
         ("-fuse-ld=bfd -Wl,-z,noseparate-code", "memfd"),
     ] {
-        lab.cc("frames/moved_text.c", "moved", flags);
-        let program = Running::when_ready(&mut lab.sh(&format!("./moved {memory} 60000")));
-        lab.record(&format!("-p {} -d 0.5", program.pid())).assert_exact("main;middle;leaf");
+        sandbox.cc("frames/moved_text.c", "moved", flags);
+        let program = Running::when_ready(&mut sandbox.sh(&format!("./moved {memory} 60000")));
+        sandbox.record(&format!("-p {} -d 0.5", program.pid())).assert_exact("main;middle;leaf");
     }
 }

@@ -1,6 +1,6 @@
 //! Code whose unwind tables are missing, odd or wrong. `crates/resolve/tests/replay` tries every instruction of more.
 
-use crate::lab::{Lab, Stacks, skipped_unless};
+use crate::sandbox::{Sandbox, Stacks, skipped_unless};
 
 /// Asserts that each stack under `leaf` has exactly the callers in `path` or is cut, and that few are cut.
 #[track_caller]
@@ -15,10 +15,14 @@ fn assert_never_wrong(stacks: &Stacks, path: &str) {
 
 #[test]
 fn functions_without_tables_are_not_skipped_by_an_outer_frame_pointer() {
-    let lab = Lab::new();
-    lab.cc("frames/mixed.c", "middle.o", "-c -DMIDDLE -fno-asynchronous-unwind-tables -fno-unwind-tables");
-    lab.cc("frames/mixed.c", "mixed", "-fno-omit-frame-pointer middle.o");
-    assert_never_wrong(&lab.record("./mixed"), "main;outer;middle;inner;leaf");
+    let sandbox = Sandbox::new();
+    sandbox.cc(
+        "frames/mixed.c",
+        "middle.o",
+        "-c -DMIDDLE -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    );
+    sandbox.cc("frames/mixed.c", "mixed", "-fno-omit-frame-pointer middle.o");
+    assert_never_wrong(&sandbox.record("./mixed"), "main;outer;middle;inner;leaf");
 }
 
 #[test]
@@ -26,11 +30,11 @@ fn hand_written_assembly_is_whole() {
     if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64") {
         return;
     }
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-fno-omit-frame-pointer"] {
-        lab.cc("frames/assembly.c", "assembly", flags);
+        sandbox.cc("frames/assembly.c", "assembly", flags);
         for (routine, below) in [("without_table", ""), ("frame_in_rax", ";helper"), ("wrong_table", "")] {
-            let stacks = lab.record(&format!("./assembly {routine}"));
+            let stacks = sandbox.record(&format!("./assembly {routine}"));
             assert_never_wrong(&stacks, &format!("main;outer;inner;{routine}{below}"));
         }
     }
@@ -38,10 +42,10 @@ fn hand_written_assembly_is_whole() {
 
 #[test]
 fn musl_is_whole_though_it_has_no_tables() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-static"] {
-        lab.setup(&format!("musl-gcc -O2 {flags} \"$PROGRAMS/frames/in_libc.c\" -o in_libc"));
-        let stacks = lab.record("./in_libc 1000");
+        sandbox.setup(&format!("musl-gcc -O2 {flags} \"$PROGRAMS/frames/in_libc.c\" -o in_libc"));
+        let stacks = sandbox.record("./in_libc 1000");
         let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(";main;work");
         let is_whole_in_qsort = |stack: &str| stack.contains("qsort") && !stack.starts_with("[cut]");
         assert_eq!(stacks.weight(|stack| is_whole_in_qsort(stack) && !is_right(stack)), 0, "{stacks}");
@@ -51,10 +55,10 @@ fn musl_is_whole_though_it_has_no_tables() {
 
 #[test]
 fn generated_code_in_a_memfd_does_not_lose_its_caller() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-fno-omit-frame-pointer"] {
-        lab.cc("frames/memfd_jit.c", "jit", flags);
-        let stacks = lab.record("./jit");
+        sandbox.cc("frames/memfd_jit.c", "jit", flags);
+        let stacks = sandbox.record("./jit");
         let is_generated = |stack: &str| stack.ends_with(";[anonymous code]");
         let right = stacks.weight(|stack| stack.ends_with(";main;enter;[anonymous code]"));
         // Once the program has ended, its generated code cannot be read.
@@ -65,12 +69,12 @@ fn generated_code_in_a_memfd_does_not_lose_its_caller() {
 
 #[test]
 fn gos_system_stack_shows_no_callers_left_over_from_earlier() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["", "-ldflags=-w"] {
-        lab.setup(&format!(
+        sandbox.setup(&format!(
             "GOCACHE=$PWD/go-cache go build {flags} -o grow \"$PROGRAMS/frames/system_stack.go\""
         ));
-        let stacks = lab.record("./grow");
+        let stacks = sandbox.record("./grow");
         let has_false_caller = |stack: &str| {
             let above = stack.split_once(";runtime.morestack").map(|(above, _)| above);
             stack.contains(";runtime.newstack") && above.is_some_and(|above| above != "[cut]")

@@ -1,7 +1,7 @@
 //! The hard stacks on aarch64, with and without signed return addresses.
 
 use super::guest;
-use crate::lab::{Lab, Stacks};
+use crate::sandbox::{Sandbox, Stacks};
 
 fn stacks(name: &str) -> Option<Stacks> {
     let without_process =
@@ -45,12 +45,12 @@ fn signed_return_addresses_are_stripped_by_both_engines() {
 
 #[test]
 fn this_machine_reads_and_annotates_an_aarch64_recording() {
-    let (Some(guest), lab) = (guest(), Lab::new()) else { return };
-    std::fs::write(lab.path("sent"), guest.said("profile")).unwrap();
-    lab.run("base64 -d sent >profile.calor");
-    lab.run("mkdir build");
-    std::fs::write(lab.path("build/split"), &guest.1).unwrap();
-    assert!(lab.run("calor symbols -l build").0.contains("/lab/split: from build/split"));
-    let listing = lab.run("calor annotate --asm --full sixty").0;
+    let (Some(guest), sandbox) = (guest(), Sandbox::new()) else { return };
+    std::fs::write(sandbox.path("sent"), guest.said("profile")).unwrap();
+    sandbox.run("base64 -d sent >profile.calor");
+    sandbox.run("mkdir build");
+    std::fs::write(sandbox.path("build/split"), &guest.1).unwrap();
+    assert!(sandbox.run("calor symbols -l build").0.contains("/sandbox/split: from build/split"));
+    let listing = sandbox.run("calor annotate --asm --full sixty").0;
     assert!(listing.contains(" x0") && listing.contains("b.") && listing.contains('%'), "{listing}");
 }

@@ -3,7 +3,7 @@
 
 mod arm;
 
-use crate::lab::{Lab, Stacks, skipped_unless, text};
+use crate::sandbox::{Sandbox, Stacks, skipped_unless, text};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -16,25 +16,25 @@ const CROSS: &str = "aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin
 pub struct Guest(HashMap<String, String>, Vec<u8>);
 
 static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
-    let (calor, lab) = (std::env::var("CALOR_AARCH64").ok()?, Lab::new());
+    let (calor, sandbox) = (std::env::var("CALOR_AARCH64").ok()?, Sandbox::new());
     let init = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest/init.sh");
-    lab.setup(&format!(
-        r#"mkdir -p root/lab && chmod 777 root/lab && cp "{init}" root/lab/
-        aarch64-linux-gnu-strip -o root/lab/calor "{calor}"
-        cp /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/lab/
+    sandbox.setup(&format!(
+        r#"mkdir -p root/sandbox && chmod 777 root/sandbox && cp "{init}" root/sandbox/
+        aarch64-linux-gnu-strip -o root/sandbox/calor "{calor}"
+        cp /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/sandbox/
         for name in as_nobody hard phases recursion split waits; do
-          {CROSS} "$PROGRAMS/$name.c" -o root/lab/$name
+          {CROSS} "$PROGRAMS/$name.c" -o root/sandbox/$name
         done
         for name in hard recursion; do
-          {CROSS} -mbranch-protection=pac-ret+leaf "$PROGRAMS/$name.c" -o root/lab/$name-signed
+          {CROSS} -mbranch-protection=pac-ret+leaf "$PROGRAMS/$name.c" -o root/sandbox/$name-signed
         done
-        (zcat {INSTALLER}/initrd.gz && cd root && find lab | cpio --quiet -o -H newc) >initrd"#
+        (zcat {INSTALLER}/initrd.gz && cd root && find sandbox | cpio --quiet -o -H newc) >initrd"#
     ));
-    let output = lab
+    let output = sandbox
         .as_anyone(&format!(
             "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp 2 -m 1500 -nographic -nic none \
              -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
-             -append 'rdinit=/lab/init.sh LD_LIBRARY_PATH=/lab loglevel=0 panic=-1'"
+             -append 'rdinit=/sandbox/init.sh LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
         ))
         .output()
         .unwrap();
@@ -43,7 +43,7 @@ static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
     let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
     Some(Guest(
         console.split("@@ ").filter_map(step).collect(),
-        std::fs::read(lab.path("root/lab/split")).unwrap(),
+        std::fs::read(sandbox.path("root/sandbox/split")).unwrap(),
     ))
 });
 

@@ -9,7 +9,7 @@ mod secrets;
 mod signals;
 mod statuses;
 
-use crate::lab::{CALOR, Lab, succeed};
+use crate::sandbox::{CALOR, Sandbox, succeed};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -25,31 +25,32 @@ const MODES: [&str; 7] = [
     "calor stat --",
 ];
 
-/// A lab with the library of `--heap` beside Calor.
-fn lab_for_all_modes() -> Lab {
-    let lab = Lab::new();
+/// A sandbox with the library of `--heap` beside Calor.
+fn sandbox_for_all_modes() -> Sandbox {
+    let sandbox = Sandbox::new();
     let library = Path::new(CALOR).with_file_name("deps/libohhidebug.so");
-    succeed(Command::new("cp").arg(library).arg(lab.path("")));
-    lab
+    succeed(Command::new("cp").arg(library).arg(sandbox.path("")));
+    sandbox
 }
 
-fn write(lab: &Lab, name: &str, text: &str) {
-    std::fs::write(lab.path(name), text).unwrap();
-    std::fs::set_permissions(lab.path(name), std::fs::Permissions::from_mode(0o777)).unwrap();
+fn write(sandbox: &Sandbox, name: &str, text: &str) {
+    std::fs::write(sandbox.path(name), text).unwrap();
+    std::fs::set_permissions(sandbox.path(name), std::fs::Permissions::from_mode(0o777)).unwrap();
 }
 
-fn read(lab: &Lab, name: &str) -> Vec<u8> {
-    std::fs::read(lab.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+fn read(sandbox: &Sandbox, name: &str) -> Vec<u8> {
+    std::fs::read(sandbox.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
 }
 
-fn mode(lab: &Lab, name: &str) -> u32 {
-    lab.path(name).metadata().unwrap_or_else(|cause| panic!("{name}: {cause}")).permissions().mode() & 0o777
+fn mode(sandbox: &Sandbox, name: &str) -> u32 {
+    sandbox.path(name).metadata().unwrap_or_else(|cause| panic!("{name}: {cause}")).permissions().mode()
+        & 0o777
 }
 
 /// The command that a profile is of.
-fn command_of(lab: &Lab, profile: &str) -> String {
+fn command_of(sandbox: &Sandbox, profile: &str) -> String {
     let info: serde_json::Value =
-        serde_json::from_str(&lab.run(&format!("calor info --json {profile}")).0).unwrap();
+        serde_json::from_str(&sandbox.run(&format!("calor info --json {profile}")).0).unwrap();
     info["command"]
         .as_array()
         .unwrap()

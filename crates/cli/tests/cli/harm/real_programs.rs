@@ -1,7 +1,7 @@
 //! Real programs give the same output, status and files under each mode and engine as they do alone.
 
-use super::{lab_for_all_modes, write};
-use crate::lab::{Lab, text, wait_until};
+use super::{sandbox_for_all_modes, write};
+use crate::sandbox::{Sandbox, text, wait_until};
 
 /// The profiles go beside the working folder, whose files are compared.
 const MODES: [&str; 9] = [
@@ -18,43 +18,46 @@ const MODES: [&str; 9] = [
 
 /// What the command printed on both streams, its status, and the checksum of each file that it made. `mode` runs
 /// `script`, which keeps the command's streams apart from Calor's.
-fn observe(lab: &Lab, mode: &str) -> String {
-    lab.run("rm -rf work ended printed && mkdir work");
-    let output = lab.output(&format!("cd work && {mode} sh ../script"));
+fn observe(sandbox: &Sandbox, mode: &str) -> String {
+    sandbox.run("rm -rf work ended printed && mkdir work");
+    let output = sandbox.output(&format!("cd work && {mode} sh ../script"));
     let status = output.status.code();
-    format!("{status:?}\n{}", results(lab))
+    format!("{status:?}\n{}", results(sandbox))
 }
 
-fn results(lab: &Lab) -> String {
-    lab.run("sh -c 'cat printed; find work -type f | sort | xargs -r cksum'").0
+fn results(sandbox: &Sandbox) -> String {
+    sandbox.run("sh -c 'cat printed; find work -type f | sort | xargs -r cksum'").0
 }
 
 /// The same in the background, where the status is known only to the script.
-fn observe_in_background(lab: &Lab, engine: &str) -> String {
+fn observe_in_background(sandbox: &Sandbox, engine: &str) -> String {
     let name =
-        format!("--name harm-{}", lab.path("").file_name().unwrap().to_string_lossy().replace('.', ""));
-    lab.run("rm -rf work ended printed && mkdir work");
+        format!("--name harm-{}", sandbox.path("").file_name().unwrap().to_string_lossy().replace('.', ""));
+    sandbox.run("rm -rf work ended printed && mkdir work");
     let command =
         "sh -c 'until [ -e ../go ]; do sleep 0.02; done; sh ../script; echo $? >../ended; sleep 60'";
-    lab.run(&format!("cd work && calor record --control prepare {name} --engine {engine} -o ../p {command}"));
-    lab.run(&format!("calor record --control start {name} && touch go"));
-    let status = || text(&std::fs::read(lab.path("ended")).unwrap_or_default()).trim().parse::<i32>().ok();
+    sandbox.run(&format!(
+        "cd work && calor record --control prepare {name} --engine {engine} -o ../p {command}"
+    ));
+    sandbox.run(&format!("calor record --control start {name} && touch go"));
+    let status =
+        || text(&std::fs::read(sandbox.path("ended")).unwrap_or_default()).trim().parse::<i32>().ok();
     wait_until("the command has ended", || status().is_some());
-    lab.run(&format!("calor record --control stop {name} && rm go"));
-    format!("{:?}\n{}", status(), results(lab))
+    sandbox.run(&format!("calor record --control stop {name} && rm go"));
+    format!("{:?}\n{}", status(), results(sandbox))
 }
 
 /// `expected` is a part of what the command gives alone, to show that it did its work.
 #[track_caller]
-fn assert_unchanged(lab: &Lab, command: &str, expected: &str) {
-    write(lab, "script", &format!("exec >../printed 2>&1\n{command}\n"));
-    let alone = observe(lab, "");
+fn assert_unchanged(sandbox: &Sandbox, command: &str, expected: &str) {
+    write(sandbox, "script", &format!("exec >../printed 2>&1\n{command}\n"));
+    let alone = observe(sandbox, "");
     assert!(alone.contains(expected), "{alone}");
     for mode in MODES {
-        assert_eq!(observe(lab, mode), alone, "{mode}");
+        assert_eq!(observe(sandbox, mode), alone, "{mode}");
     }
     for engine in ["auto", "ptrace"] {
-        assert_eq!(observe_in_background(lab, engine), alone, "--control, --engine {engine}");
+        assert_eq!(observe_in_background(sandbox, engine), alone, "--control, --engine {engine}");
     }
 }
 
@@ -62,19 +65,23 @@ fn assert_unchanged(lab: &Lab, command: &str, expected: &str) {
 fn dd() {
     let command = "dd if=/dev/urandom of=x bs=1M count=20 status=noxfer; wc -c <x; rm x
         exec dd if=/dev/zero of=zeros bs=4M count=4 status=noxfer";
-    assert_unchanged(&lab_for_all_modes(), command, "20+0 records out\n20971520\n");
+    assert_unchanged(&sandbox_for_all_modes(), command, "20+0 records out\n20971520\n");
 }
 
 #[test]
 fn tar_through_a_pipe() {
-    let lab = lab_for_all_modes();
-    lab.setup("mkdir tree && for n in 1 2 3 4 5 6; do seq $n 300000 >tree/$n; done");
-    assert_unchanged(&lab, "tar -C .. -b 2048 -cf - tree | gzip -1 | gzip -d | tar -xf -", " work/tree/6");
+    let sandbox = sandbox_for_all_modes();
+    sandbox.setup("mkdir tree && for n in 1 2 3 4 5 6; do seq $n 300000 >tree/$n; done");
+    assert_unchanged(
+        &sandbox,
+        "tar -C .. -b 2048 -cf - tree | gzip -1 | gzip -d | tar -xf -",
+        " work/tree/6",
+    );
 }
 
 #[test]
 fn python_with_subprocesses() {
-    let lab = lab_for_all_modes();
+    let sandbox = sandbox_for_all_modes();
     let program = "import hashlib, os, signal, subprocess, sys
 from concurrent.futures import ProcessPoolExecutor
 data = bytes(range(256)) * 20000
@@ -88,13 +95,13 @@ try:
 except ChildProcessError:
     print('no children', signal.pthread_sigmask(signal.SIG_BLOCK, []))
 sys.exit(3)";
-    write(&lab, "program.py", program);
-    assert_unchanged(&lab, "exec python3 ../program.py", "no children");
+    write(&sandbox, "program.py", program);
+    assert_unchanged(&sandbox, "exec python3 ../program.py", "no children");
 }
 
 #[test]
 fn node() {
-    let lab = lab_for_all_modes();
+    let sandbox = sandbox_for_all_modes();
     let program = "const { Worker } = require('worker_threads');
         Promise.resolve().then(() => console.log('promise'));
         process.nextTick(() => console.log('tick', require.main === module, Object.keys(require.cache).length));
@@ -102,13 +109,13 @@ fn node() {
         console.log(require('child_process').execFileSync(process.execPath, ['-p', 'process.execArgv']) + '');
         new Worker('let sum = 0; for (let i = 0; i < 3e7; i++) sum += i; process.exit(sum % 7)', { eval: true })
             .on('exit', (status) => { console.log('worker', status); process.exitCode = 4; });";
-    write(&lab, "program.any", program);
-    assert_unchanged(&lab, "exec node ../program.any", "tick true 1\npromise\nworker");
+    write(&sandbox, "program.any", program);
+    assert_unchanged(&sandbox, "exec node ../program.any", "tick true 1\npromise\nworker");
 }
 
 #[test]
 fn a_shell_with_job_control() {
-    let lab = lab_for_all_modes();
+    let sandbox = sandbox_for_all_modes();
     let program = "set -m
         state() { until jobs -l | grep -q \"$1\"; do sleep 0.02; done; echo $1; }
         sh -c 'kill -STOP $$; until [ -e continued ]; do :; done; exit 5' &
@@ -120,14 +127,18 @@ fn a_shell_with_job_control() {
         kill -TSTP %%; state Stopped
         kill -KILL %%; while kill -0 $!; do sleep 0.02; done
         yes | head -1; echo ${PIPESTATUS[@]}";
-    write(&lab, "program.sh", program);
+    write(&sandbox, "program.sh", program);
     // What bash says of its jobs has their ids, and comes at no fixed moment.
-    assert_unchanged(&lab, "exec bash ../program.sh 2>/dev/null", "Stopped\nRunning\n5\nStopped\ny\n141 0\n");
+    assert_unchanged(
+        &sandbox,
+        "exec bash ../program.sh 2>/dev/null",
+        "Stopped\nRunning\n5\nStopped\ny\n141 0\n",
+    );
 }
 
 #[test]
 fn a_sanitizer_build() {
-    let lab = lab_for_all_modes();
-    lab.cc("overflow.c", "overflow", "-fsanitize=address,undefined");
-    assert_unchanged(&lab, "exec ../overflow 5", "Some(0)\n1\n");
+    let sandbox = sandbox_for_all_modes();
+    sandbox.cc("overflow.c", "overflow", "-fsanitize=address,undefined");
+    assert_unchanged(&sandbox, "exec ../overflow 5", "Some(0)\n1\n");
 }

@@ -1,12 +1,12 @@
-use super::{command_of, lab_for_all_modes, mode, read, write};
-use crate::lab::{Lab, assert_one_line_failure, is_root, skipped_unless, succeed, text};
+use super::{command_of, mode, read, sandbox_for_all_modes, write};
+use crate::sandbox::{Sandbox, assert_one_line_failure, is_root, skipped_unless, succeed, text};
 use calor_profile::ModuleKind;
 
 #[test]
 fn what_is_recorded_is_for_its_owner_alone() {
-    let lab = lab_for_all_modes();
-    lab.run("mkdir out && touch out/was-empty && calor record -o out/was-open true");
-    lab.run("chmod 666 out/was-empty out/was-open");
+    let sandbox = sandbox_for_all_modes();
+    sandbox.run("mkdir out && touch out/was-empty && calor record -o out/was-open true");
+    sandbox.run("chmod 666 out/was-empty out/was-open");
     for arguments in [
         "record --html page",
         "record -o was-empty",
@@ -19,44 +19,44 @@ fn what_is_recorded_is_for_its_owner_alone() {
         "hotspot --package",
         "stat -o counts --logpath log",
     ] {
-        lab.run(&format!("cd out && umask 0 && calor {arguments} -- true"));
+        sandbox.run(&format!("cd out && umask 0 && calor {arguments} -- true"));
     }
-    assert_eq!(lab.run("find out -type f ! -perm 600").0, "out/was-open.old\n");
+    assert_eq!(sandbox.run("find out -type f ! -perm 600").0, "out/was-open.old\n");
 }
 
 #[test]
 fn naming_a_profile_again_never_widens_a_mode() {
-    let lab = Lab::new();
-    lab.run("calor record true && cp profile.calor shared && chmod 644 shared");
-    lab.run("calor symbolize shared -o profile.calor");
-    assert_eq!(mode(&lab, "profile.calor"), 0o600);
+    let sandbox = Sandbox::new();
+    sandbox.run("calor record true && cp profile.calor shared && chmod 644 shared");
+    sandbox.run("calor symbolize shared -o profile.calor");
+    assert_eq!(mode(&sandbox, "profile.calor"), 0o600);
 }
 
 #[test]
 fn credentials_reach_the_command_and_no_file() {
     const GIVEN: &str = "echo --password=hunter2 --token hunter2 db://ann:hunter2@host";
     const MASKED: &str = "echo --password=*** --token *** db://ann:***@host";
-    let lab = lab_for_all_modes();
+    let sandbox = sandbox_for_all_modes();
     for mode in ["record", "record --heap", "record --disable-unwind", "hotspot"] {
-        let (printed, said) = lab.run(&format!("calor {mode} --logpath log -- {GIVEN}"));
+        let (printed, said) = sandbox.run(&format!("calor {mode} --logpath log -- {GIVEN}"));
         assert!(printed.starts_with(&GIVEN[5..]) && !said.contains("hunter2"), "{said}");
-        assert!(!text(&read(&lab, "log")).contains("hunter2"));
-        assert_eq!(command_of(&lab, "profile.calor"), MASKED);
+        assert!(!text(&read(&sandbox, "log")).contains("hunter2"));
+        assert_eq!(command_of(&sandbox, "profile.calor"), MASKED);
         // Reading masks them as well, so the file itself is looked at.
-        if let Ok(stored) = calor_store::read(&read(&lab, "profile.calor")[..]) {
+        if let Ok(stored) = calor_store::read(&read(&sandbox, "profile.calor")[..]) {
             assert_eq!(stored.run.command.join(" "), MASKED);
         }
     }
-    lab.run(&format!("calor record --every 1 -- {GIVEN}"));
-    let interval = lab.run("sh -c 'ls profiles/*.calor'").0;
-    let stored = calor_store::read(&read(&lab, interval.lines().next().unwrap())[..]).unwrap();
+    sandbox.run(&format!("calor record --every 1 -- {GIVEN}"));
+    let interval = sandbox.run("sh -c 'ls profiles/*.calor'").0;
+    let stored = calor_store::read(&read(&sandbox, interval.lines().next().unwrap())[..]).unwrap();
     assert_eq!(stored.run.command.join(" "), MASKED);
-    lab.run(&format!("calor stat -o counts -- {GIVEN}"));
-    assert!(text(&read(&lab, "counts")).contains(MASKED));
+    sandbox.run(&format!("calor stat -o counts -- {GIVEN}"));
+    assert!(text(&read(&sandbox, "counts")).contains(MASKED));
 
-    write(&lab, "other.txt", &format!("# cmdline : {GIVEN}\n{SCRIPT}"));
-    assert_eq!(command_of(&lab, "other.txt"), MASKED);
-    let page = lab.run("calor report --html other.txt").0;
+    write(&sandbox, "other.txt", &format!("# cmdline : {GIVEN}\n{SCRIPT}"));
+    assert_eq!(command_of(&sandbox, "other.txt"), MASKED);
+    let page = sandbox.run("calor report --html other.txt").0;
     assert!(page.contains("--password=***") && !page.contains("hunter2"));
 }
 
@@ -77,16 +77,16 @@ fn has_address(bytes: &[u8], address: u64) -> bool {
         || bytes.windows(6).any(|part| part == &word[2..])
 }
 
-fn assert_exports_lack(lab: &Lab, input: &str, address: u64) {
+fn assert_exports_lack(sandbox: &Sandbox, input: &str, address: u64) {
     for form in ["--html", "--json", "--proto"] {
-        succeed(&mut lab.as_anyone(&format!("calor report {form} -i {input} -o exported")));
-        assert!(!has_address(&read(lab, "exported"), address), "{form}");
+        succeed(&mut sandbox.as_anyone(&format!("calor report {form} -i {input} -o exported")));
+        assert!(!has_address(&read(sandbox, "exported"), address), "{form}");
     }
     for format in ["folded", "pprof", "firefox", "speedscope", "perf-script", "perf-data", "sqlite"] {
-        succeed(&mut lab.as_anyone(&format!("calor export --format {format} -i {input} -o exported")));
-        assert!(!has_address(&read(lab, "exported"), address), "{format}");
+        succeed(&mut sandbox.as_anyone(&format!("calor export --format {format} -i {input} -o exported")));
+        assert!(!has_address(&read(sandbox, "exported"), address), "{format}");
         if ["pprof", "perf-data"].contains(&format) {
-            let dumped = succeed(&mut lab.as_anyone("calor export --format perf-script -i exported")).0;
+            let dumped = succeed(&mut sandbox.as_anyone("calor export --format perf-script -i exported")).0;
             assert!(!has_address(dumped.as_bytes(), address), "{format}");
         }
     }
@@ -94,23 +94,23 @@ fn assert_exports_lack(lab: &Lab, input: &str, address: u64) {
 
 #[test]
 fn the_kernel_addresses_of_another_tools_file_are_not_passed_on() {
-    let lab = Lab::new();
-    write(&lab, "other.txt", SCRIPT);
+    let sandbox = Sandbox::new();
+    write(&sandbox, "other.txt", SCRIPT);
     for address in [0xffff_ffff_9ab5_1234, 0xffff_ffff_9ab5_5678, 0xffff_ffff_9ab5_9abc] {
-        assert_exports_lack(&lab, "other.txt", address);
+        assert_exports_lack(&sandbox, "other.txt", address);
     }
-    assert_eq!(lab.folded("other.txt").under("read_zero"), 1000);
+    assert_eq!(sandbox.folded("other.txt").under("read_zero"), 1000);
 }
 
 #[test]
 fn roots_profile_names_the_kernels_functions_and_does_not_say_where_they_are() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     if skipped_unless(is_root(), "root") {
         return;
     }
-    succeed(&mut lab.as_anyone("calor record dd if=/dev/zero of=/dev/null bs=1M count=2000"));
-    assert_one_line_failure(&lab.output("calor report"), "for its owner alone");
-    let profile = calor_store::read(&read(&lab, "profile.calor")[..]).unwrap();
+    succeed(&mut sandbox.as_anyone("calor record dd if=/dev/zero of=/dev/null bs=1M count=2000"));
+    assert_one_line_failure(&sandbox.output("calor report"), "for its owner alone");
+    let profile = calor_store::read(&read(&sandbox, "profile.calor")[..]).unwrap();
     let is_in_kernel =
         |frame: &&calor_profile::Frame| profile.modules[frame.module].kind == ModuleKind::Kernel;
     assert!(profile.frames.values().filter(is_in_kernel).all(|frame| frame.offset < 4096));
@@ -119,6 +119,6 @@ fn roots_profile_names_the_kernels_functions_and_does_not_say_where_they_are() {
     let address_of =
         |name| u64::from_str_radix(&listing.lines().find(|it| it.ends_with(name)).unwrap()[..16], 16);
     for name in [" vfs_read", " _text"] {
-        assert_exports_lack(&lab, "profile.calor", address_of(name).unwrap());
+        assert_exports_lack(&sandbox, "profile.calor", address_of(name).unwrap());
     }
 }

@@ -1,72 +1,78 @@
-use super::{js_lab, nodes, once_it_says, said, shares, toggle_twice};
-use crate::lab::{Lab, Running, assert_one_line_failure, skipped_unless, wait_until};
+use super::{js_sandbox, nodes, once_it_says, said, shares, toggle_twice};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, skipped_unless, wait_until};
 use serde_json::json;
 
 /// Starts a program that prints the URL of its debugger, and returns that and its `HOST:PORT`.
-fn with_debugger(lab: &Lab, line: &str) -> (Running, String, String) {
-    let process = once_it_says(lab, line, "log", "ws://");
-    let log = said(lab, "log");
+fn with_debugger(sandbox: &Sandbox, line: &str) -> (Running, String, String) {
+    let process = once_it_says(sandbox, line, "log", "ws://");
+    let log = said(sandbox, "log");
     let url = log[log.find("ws://").unwrap()..].lines().next().unwrap();
     (process, url.into(), url.split('/').nth(2).unwrap().into())
 }
 
 #[test]
 fn node_is_profiled_from_its_first_line_to_its_end_with_its_worker() {
-    let lab = js_lab();
+    let sandbox = js_sandbox();
     for node in nodes() {
-        let (mut process, _, place) = with_debugger(&lab, &format!("{node} --inspect-brk=0 mixed.cjs 1500"));
-        lab.run(&format!("calor record --inspect {place}"));
+        let (mut process, _, place) =
+            with_debugger(&sandbox, &format!("{node} --inspect-brk=0 mixed.cjs 1500"));
+        sandbox.run(&format!("calor record --inspect {place}"));
         assert!(process.0.wait().unwrap().success());
         let [main, worker] =
-            ["main", "'worker 1'"].map(|name| lab.folded(&format!("--weight samples --comms {name}")));
+            ["main", "'worker 1'"].map(|name| sandbox.folded(&format!("--weight samples --comms {name}")));
         assert!(main.under("onMainThread") > 50 && main.under("inWorker") == 0, "{node}\n{main}");
         assert!(
-            worker.under("inWorker") > 50 && lab.info()["notes"] == json!([]),
+            worker.under("inWorker") > 50 && sandbox.info()["notes"] == json!([]),
             "{node}\n{worker}\n{}",
-            lab.info()
+            sandbox.info()
         );
-        assert!(shares(&lab, "category", "")["JS"] > 0.05);
+        assert!(shares(&sandbox, "category", "")["JS"] > 0.05);
     }
 }
 
 #[test]
 fn a_running_node_is_profiled_for_a_time_or_between_signals() {
-    let lab = js_lab();
-    let (mut process, url, _) = with_debugger(&lab, "node --inspect=0 mixed.cjs 200000");
-    lab.run(&format!("calor record --inspect {url} -d 2 -f 500 --html page.html"));
+    let sandbox = js_sandbox();
+    let (mut process, url, _) = with_debugger(&sandbox, "node --inspect=0 mixed.cjs 200000");
+    sandbox.run(&format!("calor record --inspect {url} -d 2 -f 500 --html page.html"));
     assert!(
-        lab.stacks().under("onMainThread") > 20
-            && lab.stacks().under("inWorker") > 20
-            && lab.path("page.html").exists(),
+        sandbox.stacks().under("onMainThread") > 20
+            && sandbox.stacks().under("inWorker") > 20
+            && sandbox.path("page.html").exists(),
         "{}",
-        lab.stacks()
+        sandbox.stacks()
     );
 
-    let mut calor =
-        once_it_says(&lab, &format!("calor record --inspect {url} --toggle-signal USR1"), "said", "ready.");
-    for stacks in toggle_twice(&lab, &calor, "USR1") {
+    let mut calor = once_it_says(
+        &sandbox,
+        &format!("calor record --inspect {url} --toggle-signal USR1"),
+        "said",
+        "ready.",
+    );
+    for stacks in toggle_twice(&sandbox, &calor, "USR1") {
         assert!(stacks.under("onMainThread") > 5 && stacks.under("inWorker") > 5, "{stacks}");
     }
     calor.signal(nix::sys::signal::SIGINT);
     assert!(calor.0.wait().unwrap().success() && process.0.try_wait().unwrap().is_none());
 
     assert_one_line_failure(
-        &lab.output(&format!("calor record --inspect {url} --offcpu")),
+        &sandbox.output(&format!("calor record --inspect {url} --offcpu")),
         "--offcpu cannot go with --inspect",
     );
     let mut calor =
-        once_it_says(&lab, &format!("calor record --inspect {url} -o killed.calor"), "said", "recording");
+        once_it_says(&sandbox, &format!("calor record --inspect {url} -o killed.calor"), "said", "recording");
     drop(process);
     assert!(
-        !calor.0.wait().unwrap().success() && said(&lab, "said").contains("The profile of main is missing")
+        !calor.0.wait().unwrap().success()
+            && said(&sandbox, "said").contains("The profile of main is missing")
     );
-    assert!(!lab.path("killed.calor").exists());
+    assert!(!sandbox.path("killed.calor").exists());
 }
 
 #[test]
 fn a_page_of_chromium_is_profiled_with_its_worker() {
-    let lab = Lab::new();
-    if skipped_unless(lab.output("chromium --version").status.success(), "chromium") {
+    let sandbox = Sandbox::new();
+    if skipped_unless(sandbox.output("chromium --version").status.success(), "chromium") {
         return;
     }
     let spin = |name| {
@@ -79,12 +85,12 @@ fn a_page_of_chromium_is_profiled_with_its_worker() {
         spin("inWorker"),
         spin("onPage")
     );
-    std::fs::write(lab.path("page.html"), page).unwrap();
+    std::fs::write(sandbox.path("page.html"), page).unwrap();
     let flags = "--headless --no-sandbox --js-flags=--no-use-osr --disable-gpu --disable-quic --no-first-run --disable-background-networking \
         --disable-component-update --disable-sync --enable-logging=stderr --user-data-dir=data --remote-debugging-port=0";
-    let (mut browser, _, place) = with_debugger(&lab, &format!("env HOME=. chromium {flags} page.html"));
-    super::wait_for_words(&lab, "log", " runs", 2);
-    let stacks = lab.record(&format!("--inspect {place} -d 3"));
+    let (mut browser, _, place) = with_debugger(&sandbox, &format!("env HOME=. chromium {flags} page.html"));
+    super::wait_for_words(&sandbox, "log", " runs", 2);
+    let stacks = sandbox.record(&format!("--inspect {place} -d 3"));
     browser.signal(nix::sys::signal::SIGTERM);
     wait_until("it has ended", || browser.0.try_wait().unwrap().is_some());
     assert!(stacks.under("onPage") > 20 && stacks.under("inWorker") > 20, "{stacks}");

@@ -1,19 +1,19 @@
-use super::{js_lab, nodes, once_it_says, shares, through, toggle_twice};
-use crate::lab::{Lab, PROGRAMS, assert_one_line_failure, is_root, succeed};
+use super::{js_sandbox, nodes, once_it_says, shares, through, toggle_twice};
+use crate::sandbox::{PROGRAMS, Sandbox, assert_one_line_failure, is_root, succeed};
 use serde_json::Value;
 
 #[test]
 fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker() {
-    let lab = js_lab();
-    lab.setup("mkdir -m 777 tmp");
+    let sandbox = js_sandbox();
+    sandbox.setup("mkdir -m 777 tmp");
     for node in nodes() {
-        let before = lab.run("rm -f profile.calor && touch profile.calor && ls").0;
-        lab.run(&format!("env TMPDIR=tmp calor record -f 2000 -- {node} mixed.cjs 3000"));
+        let before = sandbox.run("rm -f profile.calor && touch profile.calor && ls").0;
+        sandbox.run(&format!("env TMPDIR=tmp calor record -f 2000 -- {node} mixed.cjs 3000"));
         assert_eq!(
-            (lab.run("ls").0.replace("cache\n", ""), lab.run("ls -A tmp").0),
+            (sandbox.run("ls").0.replace("cache\n", ""), sandbox.run("ls -A tmp").0),
             (before.replace("cache\n", ""), String::new())
         );
-        let stacks = lab.stacks();
+        let stacks = sandbox.stacks();
         for (root, turn) in [("node::Start", "onMainThread"), ("node::worker::Worker::Run", "inWorker")] {
             assert!(
                 through(&stacks, &[root, turn, "callAddon", "addon::work", "addon::crunch"]) > 50,
@@ -23,16 +23,16 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
         }
         let unnamed = stacks.under("[interpreted JS]") + stacks.under("[anonymous code]");
         assert!(
-            unnamed * 100 < stacks.total() && lab.info()["complete_stacks"].as_f64() >= Some(0.99),
+            unnamed * 100 < stacks.total() && sandbox.info()["complete_stacks"].as_f64() >= Some(0.99),
             "{node}: {unnamed}\n{}",
-            lab.info()
+            sandbox.info()
         );
         assert!(
             through(&stacks, &["node::LoadEnvironment", "(anonymous) run_main_module"]) > 0,
             "{node}: the start is missing"
         );
 
-        let categories = shares(&lab, "category", "");
+        let categories = shares(&sandbox, "category", "");
         for (category, least) in [
             ("NAPI", 0.1),
             ("JIT", 0.05),
@@ -44,7 +44,7 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
         ] {
             assert!(categories.get(category) > Some(&least), "{node}: {category} in {categories:?}");
         }
-        let lines = lab.run("calor report --sort func,srcline --funcs compute").0;
+        let lines = sandbox.run("calor report --sort func,srcline --funcs compute").0;
         assert_eq!(
             lines.lines().filter(|line| line.contains(" compute ") && line.ends_with("/mixed.cjs:5")).count(),
             1,
@@ -52,21 +52,21 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
         );
     }
     if is_root() {
-        succeed(&mut lab.as_anyone("calor record -o root.calor node mixed.cjs 1000"));
-        lab.setup("chmod a+r root.calor");
-        assert!(through(&lab.folded("root.calor"), &["callAddon", "addon::draw", "vfs_read"]) > 0);
+        succeed(&mut sandbox.as_anyone("calor record -o root.calor node mixed.cjs 1000"));
+        sandbox.setup("chmod a+r root.calor");
+        assert!(through(&sandbox.folded("root.calor"), &["callAddon", "addon::draw", "vfs_read"]) > 0);
     }
 }
 
 #[test]
 fn an_export_has_a_file_for_each_thread_with_its_tags_and_their_totals() {
-    let lab = js_lab();
-    lab.record("-f 1000 node mixed.cjs 1000");
-    lab.run("calor export --format cpuprofile -o out.cpuprofile");
-    let names = lab.run("ls out*.cpuprofile").0;
+    let sandbox = js_sandbox();
+    sandbox.record("-f 1000 node mixed.cjs 1000");
+    sandbox.run("calor export --format cpuprofile -o out.cpuprofile");
+    let names = sandbox.run("ls out*.cpuprofile").0;
     let files: Vec<Value> = names
         .lines()
-        .map(|name| serde_json::from_slice(&std::fs::read(lab.path(name)).unwrap()).unwrap())
+        .map(|name| serde_json::from_slice(&std::fs::read(sandbox.path(name)).unwrap()).unwrap())
         .collect();
     let has = |file: &Value, name: &str| {
         file["nodes"].as_array().unwrap().iter().any(|node| node["callFrame"]["functionName"] == name)
@@ -90,7 +90,8 @@ fn an_export_has_a_file_for_each_thread_with_its_tags_and_their_totals() {
         );
     }
     let napi = |input: &str| {
-        lab.run(&format!("calor report --csv --sort category {input}"))
+        sandbox
+            .run(&format!("calor report --csv --sort category {input}"))
             .0
             .lines()
             .find_map(|line| line.strip_prefix("NAPI,")?.rsplit(',').next()?.parse::<f64>().ok())
@@ -100,18 +101,18 @@ fn an_export_has_a_file_for_each_thread_with_its_tags_and_their_totals() {
     assert!([napi("out*.cpuprofile"), stated].iter().all(|time| (time / napi("") - 1.0).abs() < 0.01));
     let query = "SELECT sum(weight) FROM samples JOIN stacks ON id = stack_id WHERE category = \"NAPI\"";
     assert_eq!(
-        lab.run(&format!("calor export --format sqlite -o db && sqlite3 db '{query}'")).0.trim().parse(),
+        sandbox.run(&format!("calor export --format sqlite -o db && sqlite3 db '{query}'")).0.trim().parse(),
         Ok(napi(""))
     );
 }
 
 #[test]
 fn shares_are_those_of_the_work_whichever_tier_runs_it_and_whatever_is_inlined() {
-    let lab = js_lab();
+    let sandbox = js_sandbox();
     for node in nodes() {
         // V8 does not tell what Maglev has inlined.
         for (flags, rounds, category) in [("--jitless", 2000, "AINT"), ("--no-maglev", 100_000, "JIT")] {
-            let stacks = lab.record(&format!("{node} {flags} shares.cjs {rounds}"));
+            let stacks = sandbox.record(&format!("{node} {flags} shares.cjs {rounds}"));
             let all: u64 = ["sixty", "thirty", "ten"].iter().map(|name| stacks.under(name)).sum();
             for (name, share) in [("sixty", 0.6), ("thirty", 0.3), ("ten", 0.1)] {
                 assert!(
@@ -120,19 +121,19 @@ fn shares_are_those_of_the_work_whichever_tier_runs_it_and_whatever_is_inlined()
                 );
             }
             assert!(all * 10 > stacks.under("(anonymous) shares.cjs:1:1") * 9, "{node} {flags}\n{stacks}");
-            assert!(shares(&lab, "category", "")[category] > 0.3, "{node} {flags}");
+            assert!(shares(&sandbox, "category", "")[category] > 0.3, "{node} {flags}");
         }
     }
 }
 
 #[test]
 fn code_that_is_moved_or_replaced_is_named_as_it_was_at_the_time() {
-    let lab = js_lab();
+    let sandbox = js_sandbox();
     for node in nodes() {
-        let runs = lab.run(&format!("calor record {node} --expose-gc --stress-compaction churn.cjs")).0;
+        let runs = sandbox.run(&format!("calor record {node} --expose-gc --stress-compaction churn.cjs")).0;
         let runs: Vec<Vec<u64>> =
             runs.lines().map(|line| line.split(' ').map(|it| it.parse().unwrap()).collect()).collect();
-        let profile = calor_store::read(std::fs::File::open(lab.path("profile.calor")).unwrap()).unwrap();
+        let profile = calor_store::read(std::fs::File::open(sandbox.path("profile.calor")).unwrap()).unwrap();
         let (mut right, mut wrong) = (0, 0);
         for sample in &profile.samples {
             for number in profile
@@ -153,18 +154,19 @@ fn code_that_is_moved_or_replaced_is_named_as_it_was_at_the_time() {
 
 #[test]
 fn node_is_found_behind_npm_and_as_a_child_of_node() {
-    let lab = js_lab();
-    std::fs::write(lab.path("package.json"), r#"{"scripts": {"start": "node parent.cjs"}}"#).unwrap();
-    std::fs::write(lab.path("parent.cjs"), "require('child_process').fork('shares.cjs', ['20000'])").unwrap();
-    std::fs::write(lab.path("own.cjs"), "console.log('preloaded')").unwrap();
+    let sandbox = js_sandbox();
+    std::fs::write(sandbox.path("package.json"), r#"{"scripts": {"start": "node parent.cjs"}}"#).unwrap();
+    std::fs::write(sandbox.path("parent.cjs"), "require('child_process').fork('shares.cjs', ['20000'])")
+        .unwrap();
+    std::fs::write(sandbox.path("own.cjs"), "console.log('preloaded')").unwrap();
     let line =
         "env HOME=. NODE_OPTIONS='-r ./own.cjs' npm_config_update_notifier=false calor record npm start";
-    assert_eq!(lab.run(line).0.matches("preloaded").count(), 3);
-    assert!(lab.stacks().under("sixty") > 50, "{}", lab.stacks());
+    assert_eq!(sandbox.run(line).0.matches("preloaded").count(), 3);
+    assert!(sandbox.stacks().under("sixty") > 50, "{}", sandbox.stacks());
 
-    let (_, said) = lab.run("calor record --no-node-agent node --jitless shares.cjs 1000");
+    let (_, said) = sandbox.run("calor record --no-node-agent node --jitless shares.cjs 1000");
     assert!(
-        lab.stacks().under("sixty") == 0
+        sandbox.stacks().under("sixty") == 0
             && said.contains("in [interpreted JS]: Calor's agent was not in that Node"),
         "{said}"
     );
@@ -172,87 +174,89 @@ fn node_is_found_behind_npm_and_as_a_child_of_node() {
 
 #[test]
 fn a_process_that_outlives_the_recording_can_still_start_node() {
-    let lab = Lab::new();
-    lab.setup("mkdir -m 777 tmp && mkfifo -m 666 go");
-    lab.run("env TMPDIR=tmp calor record sh -c '(read word <go; node -p 6*7 >answer) >/dev/null 2>&1 &'");
-    lab.setup("echo >go");
-    super::wait_for_words(&lab, "answer", "42", 1);
+    let sandbox = Sandbox::new();
+    sandbox.setup("mkdir -m 777 tmp && mkfifo -m 666 go");
+    sandbox.run("env TMPDIR=tmp calor record sh -c '(read word <go; node -p 6*7 >answer) >/dev/null 2>&1 &'");
+    sandbox.setup("echo >go");
+    super::wait_for_words(&sandbox, "answer", "42", 1);
 }
 
 #[test]
 fn a_minified_bundle_is_shown_as_the_typescript_that_it_came_from() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     let esbuild = format!("{PROGRAMS}/../crates/viewer/web/node_modules/.bin/esbuild");
-    if crate::lab::skipped_unless(std::path::Path::new(&esbuild).exists(), "the viewer's npm packages") {
+    if crate::sandbox::skipped_unless(std::path::Path::new(&esbuild).exists(), "the viewer's npm packages") {
         return;
     }
     let spin = "let sum: number = 0; for (let step = 0; step < 1e8; step++) sum = (sum * 31 + step) | 0; return sum;";
-    lab.setup("mkdir 'my src'");
-    std::fs::write(lab.path("my src/work.ts"), format!("// é𝄞\nexport function declared() {{ {spin} }}\n\nexport const arrow = () => {{ {spin} }};\nexport class Shape {{\n  method() {{ {spin} }}\n}}\n")).unwrap();
-    std::fs::write(lab.path("my src/main.ts"), "import { declared, arrow, Shape } from './work';\nconsole.log('é𝄞', declared(), arrow(), new Shape().method());").unwrap();
+    sandbox.setup("mkdir 'my src'");
+    std::fs::write(sandbox.path("my src/work.ts"), format!("// é𝄞\nexport function declared() {{ {spin} }}\n\nexport const arrow = () => {{ {spin} }};\nexport class Shape {{\n  method() {{ {spin} }}\n}}\n")).unwrap();
+    std::fs::write(sandbox.path("my src/main.ts"), "import { declared, arrow, Shape } from './work';\nconsole.log('é𝄞', declared(), arrow(), new Shape().method());").unwrap();
     for (output, flags) in
         [("out/app.cjs", "--sourcemap"), ("out/app.mjs", "--sourcemap=inline --format=esm --charset=utf8")]
     {
-        lab.setup(&format!(
+        sandbox.setup(&format!(
             "'{esbuild}' 'my src/main.ts' --bundle --minify --log-level=error {flags} --outfile={output}"
         ));
-        lab.record(&format!("node {output}"));
-        let report = lab.run("calor report --sort func,srcline --limit-percent 2").0;
+        sandbox.record(&format!("node {output}"));
+        let report = sandbox.run("calor report --sort func,srcline --limit-percent 2").0;
         for (name, line) in [("declared", 2), ("arrow", 4), ("method", 6)] {
-            let place = format!("{}:{line}", lab.path("my src/work.ts").display());
+            let place = format!("{}:{line}", sandbox.path("my src/work.ts").display());
             assert!(
                 report.lines().any(|row| row.contains(&format!(" {name} ")) && row.ends_with(&place)),
                 "{output} {name}\n{report}"
             );
         }
     }
-    lab.setup("echo '{' >out/app.cjs.map");
-    assert!(lab.run("calor record node out/app.cjs").1.contains("The source map of "));
+    sandbox.setup("echo '{' >out/app.cjs.map");
+    assert!(sandbox.run("calor record node out/app.cjs").1.contains("The source map of "));
 }
 
 #[test]
 fn waiting_for_events_is_idle_and_not_program() {
-    let lab = Lab::new();
-    lab.record("--offcpu node -e 'setTimeout(() => {}, 2000)'");
-    let categories = shares(&lab, "category", "--event wall --focus node::Start");
+    let sandbox = Sandbox::new();
+    sandbox.record("--offcpu node -e 'setTimeout(() => {}, 2000)'");
+    let categories = shares(&sandbox, "category", "--event wall --focus node::Start");
     assert!(categories["(idle)"] > 0.4 && categories["(program)"] < categories["(idle)"], "{categories:?}");
 }
 
 #[test]
 fn each_pair_of_signals_gives_the_next_profile() {
-    let lab = js_lab();
+    let sandbox = js_sandbox();
     for (flags, signal) in [("--toggle-signal SIGUSR2", "USR2"), ("--engine ptrace --toggle-signal 39", "39")]
     {
-        lab.setup("rm -f profile*");
+        sandbox.setup("rm -f profile*");
         let mut calor =
-            once_it_says(&lab, &format!("calor record {flags} node mixed.cjs 100000"), "said", "ready.");
-        for stacks in toggle_twice(&lab, &calor, signal) {
+            once_it_says(&sandbox, &format!("calor record {flags} node mixed.cjs 100000"), "said", "ready.");
+        for stacks in toggle_twice(&sandbox, &calor, signal) {
             assert!(stacks.under("onMainThread") > 5 && stacks.under("inWorker") > 5, "{flags}\n{stacks}");
         }
         calor.signal(nix::sys::signal::SIGTERM);
         calor.0.wait().unwrap();
-        assert_eq!(lab.run("ls profile*").0, "profile_1.calor\nprofile_2.calor\n");
+        assert_eq!(sandbox.run("ls profile*").0, "profile_1.calor\nprofile_2.calor\n");
         let [first, second] = [1, 2].map(|number| {
-            serde_json::from_str::<Value>(&lab.run(&format!("calor info --json profile_{number}.calor")).0)
-                .unwrap()
+            serde_json::from_str::<Value>(
+                &sandbox.run(&format!("calor info --json profile_{number}.calor")).0,
+            )
+            .unwrap()
         });
         let end = first["start_ns"].as_u64().unwrap() + first["duration_ns"].as_u64().unwrap();
         assert!(first["finished"] == true && second["start_ns"].as_u64() > Some(end), "{first}{second}");
     }
     assert!(
-        crate::lab::text(&lab.output("calor record --toggle-signal KILL true").stderr)
+        crate::sandbox::text(&sandbox.output("calor record --toggle-signal KILL true").stderr)
             .contains("give USR1, USR2")
     );
     assert_one_line_failure(
-        &lab.output("calor record --toggle-signal 39 -o perf.data true"),
+        &sandbox.output("calor record --toggle-signal 39 -o perf.data true"),
         "writes .calor files",
     );
 }
 
 #[test]
 fn code_can_profile_itself_on_the_main_thread_and_in_a_worker() {
-    let lab = Lab::new();
-    lab.setup("mkdir node_modules && cp -r \"$PROGRAMS/../npm\" node_modules/calor-profiler");
+    let sandbox = Sandbox::new();
+    sandbox.setup("mkdir node_modules && cp -r \"$PROGRAMS/../npm\" node_modules/calor-profiler");
     let program = r#"
         import assert from "node:assert";
         import { Worker, isMainThread } from "node:worker_threads";
@@ -268,10 +272,10 @@ fn code_can_profile_itself_on_the_main_thread_and_in_a_worker() {
         during();
         assert.match(stopJsCpuProfiling(), /^\/.*\.cpuprofile$/);
         if (isMainThread) new Worker(import.meta.filename);"#;
-    std::fs::write(lab.path("app.mjs"), program).unwrap();
+    std::fs::write(sandbox.path("app.mjs"), program).unwrap();
     for node in nodes() {
-        lab.run(&format!("rm -f *.cpuprofile && {node} app.mjs"));
-        for stacks in ["main", "worker"].map(|name| lab.folded(&format!("{name}.cpuprofile"))) {
+        sandbox.run(&format!("rm -f *.cpuprofile && {node} app.mjs"));
+        for stacks in ["main", "worker"].map(|name| sandbox.folded(&format!("{name}.cpuprofile"))) {
             assert!(stacks.under("during") > 100_000_000 && stacks.under("before") == 0, "{node}\n{stacks}");
         }
     }

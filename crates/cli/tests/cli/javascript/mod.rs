@@ -5,7 +5,7 @@ pub mod debuggers;
 mod launching;
 mod others;
 
-use crate::lab::{Lab, Running, Stacks, skipped_unless, wait_until};
+use crate::sandbox::{Running, Sandbox, Stacks, skipped_unless, wait_until};
 use std::collections::HashMap;
 
 /// A program of the folder that `scripts/test` fills from conda-forge.
@@ -20,17 +20,17 @@ pub fn nodes() -> impl Iterator<Item = String> {
     ["node".to_owned()].into_iter().chain(newer("node"))
 }
 
-/// A lab with `programs/js` and its addon.
-fn js_lab() -> Lab {
-    let lab = Lab::new();
-    lab.setup("cp \"$PROGRAMS\"/js/*.cjs .");
-    lab.cc("js/addon.cpp", "addon.node", "-shared -fPIC");
-    lab
+/// A sandbox with `programs/js` and its addon.
+fn js_sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.setup("cp \"$PROGRAMS\"/js/*.cjs .");
+    sandbox.cc("js/addon.cpp", "addon.node", "-shared -fPIC");
+    sandbox
 }
 
 /// The share of the sampled weight that each value of a key has.
-fn shares(lab: &Lab, key: &str, arguments: &str) -> HashMap<String, f64> {
-    let table = lab.run(&format!("calor report --csv --sort {key} {arguments}")).0;
+fn shares(sandbox: &Sandbox, key: &str, arguments: &str) -> HashMap<String, f64> {
+    let table = sandbox.run(&format!("calor report --csv --sort {key} {arguments}")).0;
     let row = |line: &str| {
         let cells: Vec<_> = line.rsplitn(4, ',').collect();
         (cells[3].to_owned(), cells[0].parse::<f64>().unwrap())
@@ -50,29 +50,29 @@ fn through(stacks: &Stacks, frames: &[&str]) -> u64 {
 }
 
 /// Starts a line of shell with its standard error in a file, and waits for some words there.
-fn once_it_says(lab: &Lab, line: &str, file: &str, words: &str) -> Running {
-    std::fs::remove_file(lab.path(file)).ok();
-    let process = Running(lab.sh(&format!("{line} >/dev/null 2>{file}")).spawn().unwrap());
-    wait_for_words(lab, file, words, 1);
+fn once_it_says(sandbox: &Sandbox, line: &str, file: &str, words: &str) -> Running {
+    std::fs::remove_file(sandbox.path(file)).ok();
+    let process = Running(sandbox.sh(&format!("{line} >/dev/null 2>{file}")).spawn().unwrap());
+    wait_for_words(sandbox, file, words, 1);
     process
 }
 
-fn said(lab: &Lab, file: &str) -> String {
-    std::fs::read_to_string(lab.path(file)).unwrap_or_default()
+fn said(sandbox: &Sandbox, file: &str) -> String {
+    std::fs::read_to_string(sandbox.path(file)).unwrap_or_default()
 }
 
-fn wait_for_words(lab: &Lab, file: &str, words: &str, times: usize) {
-    wait_until(&format!("{file} has {words:?}"), || said(lab, file).matches(words).count() >= times);
+fn wait_for_words(sandbox: &Sandbox, file: &str, words: &str, times: usize) {
+    wait_until(&format!("{file} has {words:?}"), || said(sandbox, file).matches(words).count() >= times);
 }
 
 /// Gives Calor two pairs of signals, and returns the stacks of the two profiles.
-fn toggle_twice(lab: &Lab, calor: &Running, signal: &str) -> [Stacks; 2] {
+fn toggle_twice(sandbox: &Sandbox, calor: &Running, signal: &str) -> [Stacks; 2] {
     [1, 2].map(|number| {
-        lab.setup(&format!("kill -{signal} {}", calor.pid()));
-        wait_for_words(lab, "said", "calor: recording", number);
+        sandbox.setup(&format!("kill -{signal} {}", calor.pid()));
+        wait_for_words(sandbox, "said", "calor: recording", number);
         std::thread::sleep(std::time::Duration::from_secs(1));
-        lab.setup(&format!("kill -{signal} {}", calor.pid()));
-        wait_for_words(lab, "said", &format!("into profile_{number}.calor"), 1);
-        lab.folded(&format!("--weight samples profile_{number}.calor"))
+        sandbox.setup(&format!("kill -{signal} {}", calor.pid()));
+        wait_for_words(sandbox, "said", &format!("into profile_{number}.calor"), 1);
+        sandbox.folded(&format!("--weight samples profile_{number}.calor"))
     })
 }

@@ -6,10 +6,10 @@ mod debuginfod;
 mod hdc;
 mod ssh;
 
-use crate::lab::{Lab, wait_until};
+use crate::sandbox::{Sandbox, wait_until};
 
-fn wait_for_file(lab: &Lab, name: &str) -> String {
-    let read = || std::fs::read_to_string(lab.path(name)).unwrap_or_default();
+fn wait_for_file(sandbox: &Sandbox, name: &str) -> String {
+    let read = || std::fs::read_to_string(sandbox.path(name)).unwrap_or_default();
     wait_until(name, || read().ends_with('\n'));
     read().trim().into()
 }

@@ -6,7 +6,7 @@ mod modes;
 mod survivors;
 mod threads;
 
-use crate::lab::{Lab, Stacks, succeed};
+use crate::sandbox::{Sandbox, Stacks, succeed};
 use calor_profile::Profile;
 use std::collections::HashMap;
 
@@ -20,13 +20,13 @@ fn by_tid(stacks: &Stacks) -> HashMap<u32, u64> {
     weights
 }
 
-fn open(lab: &Lab, file: &str) -> Profile {
-    calor_store::read(std::fs::File::open(lab.path(file)).unwrap()).unwrap()
+fn open(sandbox: &Sandbox, file: &str) -> Profile {
+    calor_store::read(std::fs::File::open(sandbox.path(file)).unwrap()).unwrap()
 }
 
 /// Runs a line as the user who runs the tests, and lets an ordinary user read the profile. Returns its output.
-fn record_as_root(lab: &Lab, line: &str) -> String {
-    let printed = succeed(&mut lab.as_anyone(line)).0;
-    lab.setup("chmod 644 profile.calor");
+fn record_as_root(sandbox: &Sandbox, line: &str) -> String {
+    let printed = succeed(&mut sandbox.as_anyone(line)).0;
+    sandbox.setup("chmod 644 profile.calor");
     printed
 }

@@ -1,7 +1,7 @@
 //! Unsampled time is written as the recording goes, whatever it is written to.
 
 use super::open;
-use crate::lab::{Lab, Running, skipped_unless, wait_until};
+use crate::sandbox::{Running, Sandbox, skipped_unless, wait_until};
 use calor_profile::{Profile, Unsampled};
 use nix::sys::signal::Signal;
 use std::collections::HashMap;
@@ -9,22 +9,22 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-/// A lab, and a program in it with two threads that live in the kernel. `None` if this user may sample there.
-fn busy_in_the_kernel() -> Option<(Lab, Running)> {
-    let lab = Lab::with("clocks");
-    lab.run("calor record true");
-    let info = lab.info();
+/// A sandbox, and a program in it with two threads that live in the kernel. `None` if this user may sample there.
+fn busy_in_the_kernel() -> Option<(Sandbox, Running)> {
+    let sandbox = Sandbox::with("clocks");
+    sandbox.run("calor record true");
+    let info = sandbox.info();
     if skipped_unless(info["engine"] == "perf" && info["kernel_frames"] == false, "perf_event_paranoid=2") {
         return None;
     }
-    std::fs::remove_file(lab.path("profile.calor")).unwrap();
-    let program = Running::when_ready(&mut lab.sh("./clocks endless"));
-    Some((lab, program))
+    std::fs::remove_file(sandbox.path("profile.calor")).unwrap();
+    let program = Running::when_ready(&mut sandbox.sh("./clocks endless"));
+    Some((sandbox, program))
 }
 
-fn start(lab: &Lab, flags: &str, program: &Running) -> Running {
+fn start(sandbox: &Sandbox, flags: &str, program: &Running) -> Running {
     let line = format!("calor record {flags} -p {} 2>said", program.pid());
-    Running(lab.sh(&line).stdout(Stdio::null()).spawn().unwrap())
+    Running(sandbox.sh(&line).stdout(Stdio::null()).spawn().unwrap())
 }
 
 /// Asserts that both workers have system time, within the profile's own stretch, and the idle first thread none.
@@ -47,32 +47,33 @@ fn assert_workers_have_it(profile: &Profile) {
 
 #[test]
 fn a_killed_recorder_has_the_system_time_of_threads_that_run_on() {
-    let Some((lab, program)) = busy_in_the_kernel() else { return };
-    let calor = start(&lab, "", &program);
-    wait_until("a segment is written", || lab.output("calor export --format folded").stdout.len() > 10);
+    let Some((sandbox, program)) = busy_in_the_kernel() else { return };
+    let calor = start(&sandbox, "", &program);
+    wait_until("a segment is written", || sandbox.output("calor export --format folded").stdout.len() > 10);
     drop(calor);
-    let profile = open(&lab, "profile.calor");
+    let profile = open(&sandbox, "profile.calor");
     assert!(!profile.run.finished);
     assert_workers_have_it(&profile);
 }
 
 #[test]
 fn each_profile_of_every_has_its_own_and_is_for_its_owner_alone() {
-    let Some((lab, program)) = busy_in_the_kernel() else { return };
-    lab.run(&format!("calor record --every 1 -d 2 -p {}", program.pid()));
-    let files: Vec<_> = lab.path("profiles").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let Some((sandbox, program)) = busy_in_the_kernel() else { return };
+    sandbox.run(&format!("calor record --every 1 -d 2 -p {}", program.pid()));
+    let files: Vec<_> =
+        sandbox.path("profiles").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(files.len(), 2);
     for file in files {
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert_workers_have_it(&open(&lab, file.to_str().unwrap()));
+        assert_workers_have_it(&open(&sandbox, file.to_str().unwrap()));
     }
 }
 
 #[test]
 fn every_writes_a_segment_each_second() {
-    let Some((lab, program)) = busy_in_the_kernel() else { return };
-    let calor = start(&lab, "--every 60", &program);
-    let draft = || Some(lab.path("profiles").read_dir().ok()?.next()?.ok()?.path());
+    let Some((sandbox, program)) = busy_in_the_kernel() else { return };
+    let calor = start(&sandbox, "--every 60", &program);
+    let draft = || Some(sandbox.path("profiles").read_dir().ok()?.next()?.ok()?.path());
     let mut lengths = Vec::new();
     wait_until("three segments are written", || {
         let file = draft().and_then(|path| std::fs::File::open(path).ok());
@@ -92,10 +93,10 @@ fn every_writes_a_segment_each_second() {
 
 #[test]
 fn each_profile_between_two_signals_has_its_own() {
-    let Some((lab, program)) = busy_in_the_kernel() else { return };
-    let mut calor = start(&lab, "--toggle-signal USR2", &program);
+    let Some((sandbox, program)) = busy_in_the_kernel() else { return };
+    let mut calor = start(&sandbox, "--toggle-signal USR2", &program);
     let has_said = |word: &str, times| {
-        std::fs::read_to_string(lab.path("said")).is_ok_and(|said| said.matches(word).count() == times)
+        std::fs::read_to_string(sandbox.path("said")).is_ok_and(|said| said.matches(word).count() == times)
     };
     wait_until("it is ready", || has_said("ready", 1));
     for number in 1..=2 {
@@ -105,7 +106,7 @@ fn each_profile_between_two_signals_has_its_own() {
         std::thread::sleep(Duration::from_millis(300));
         calor.signal(Signal::SIGUSR2);
         wait_until("the profile is written", || has_said("calor: recorded", number));
-        assert_workers_have_it(&open(&lab, &format!("profile_{number}.calor")));
+        assert_workers_have_it(&open(&sandbox, &format!("profile_{number}.calor")));
     }
     calor.signal(Signal::SIGINT);
     calor.0.wait().unwrap();
@@ -113,18 +114,18 @@ fn each_profile_between_two_signals_has_its_own() {
 
 #[test]
 fn a_flight_recorder_and_a_raw_recording_have_it() {
-    let Some((lab, program)) = busy_in_the_kernel() else { return };
-    lab.run(&format!("calor record --delay-unwind -d 1.2 -o raw.calor -p {}", program.pid()));
-    assert_workers_have_it(&open(&lab, "raw.calor"));
+    let Some((sandbox, program)) = busy_in_the_kernel() else { return };
+    sandbox.run(&format!("calor record --delay-unwind -d 1.2 -o raw.calor -p {}", program.pid()));
+    assert_workers_have_it(&open(&sandbox, "raw.calor"));
 
     let name = format!("--name time-{}", program.pid());
-    lab.run(&format!(
+    sandbox.run(&format!(
         "calor record --control prepare {name} --backtrack -p {} >/dev/null 2>&1",
         program.pid()
     ));
     std::thread::sleep(Duration::from_millis(500));
-    let written = lab.output(&format!("calor record --control output {name}"));
-    lab.run(&format!("calor record --control stop {name}"));
+    let written = sandbox.output(&format!("calor record --control output {name}"));
+    sandbox.run(&format!("calor record --control stop {name}"));
     assert!(written.status.success());
-    assert_workers_have_it(&open(&lab, "profile.calor"));
+    assert_workers_have_it(&open(&sandbox, "profile.calor"));
 }

@@ -1,46 +1,47 @@
 //! Processes that outlive the command.
 
-use crate::lab::{Lab, Running, assert_one_line_failure, text, wait_until};
+use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text, wait_until};
 use nix::sys::signal::Signal;
 
 /// Waits for the daemon of `programs/clocks.c`, and returns who adopted it.
-fn adopter(lab: &Lab) -> String {
-    wait_until("the daemon has served", || lab.path("served").exists());
-    lab.setup("cat served; rm served")
+fn adopter(sandbox: &Sandbox) -> String {
+    wait_until("the daemon has served", || sandbox.path("served").exists());
+    sandbox.setup("cat served; rm served")
 }
 
 #[test]
 fn the_summary_tells_of_them_and_wait_all_records_them() {
-    let lab = Lab::with("clocks");
-    lab.output("./clocks daemon");
-    let usual_adopter = adopter(&lab);
+    let sandbox = Sandbox::with("clocks");
+    sandbox.output("./clocks daemon");
+    let usual_adopter = adopter(&sandbox);
     for engine in ["auto", "ptrace"] {
-        let said = text(&lab.output(&format!("calor record --engine {engine} ./clocks daemon")).stderr);
+        let said = text(&sandbox.output(&format!("calor record --engine {engine} ./clocks daemon")).stderr);
         assert!(said.contains("outlived the command") && said.contains("--wait-all"), "{said}");
-        adopter(&lab);
+        adopter(&sandbox);
 
-        let output = lab.output(&format!("calor record --engine {engine} --wait-all ./clocks daemon"));
-        assert!(lab.path("served").exists());
+        let output = sandbox.output(&format!("calor record --engine {engine} --wait-all ./clocks daemon"));
+        assert!(sandbox.path("served").exists());
         assert_eq!(output.status.code(), Some(7));
         // Without perf events, adopting an orphan is the only way to know it from a stranger.
-        assert_eq!(adopter(&lab) == usual_adopter, lab.info()["engine"] == "perf");
+        assert_eq!(adopter(&sandbox) == usual_adopter, sandbox.info()["engine"] == "perf");
         assert!(!text(&output.stderr).contains("outlived"));
-        let stacks = lab.folded("");
+        let stacks = sandbox.folded("");
         assert!(stacks.under("serve") > 250_000_000, "{engine}\n{stacks}");
     }
-    assert!(!lab.run("calor record sh -c 'true | true'").1.contains("outlived"));
+    assert!(!sandbox.run("calor record sh -c 'true | true'").1.contains("outlived"));
 }
 
 #[test]
 fn a_signal_or_a_duration_ends_the_wait() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     // The survivor ends when its standard input does, which is when the test is over.
     let line =
         |flags| format!("calor record --wait-all {flags} sh -c 'exec 3<&0; cat <&3 >/dev/null &' 2>said");
-    let said = || std::fs::read_to_string(lab.path("said")).unwrap_or_default();
+    let said = || std::fs::read_to_string(sandbox.path("said")).unwrap_or_default();
     for flags in ["-d 1", ""] {
-        std::fs::remove_file(lab.path("said")).ok();
-        let mut calor = Running(lab.sh(&line(flags)).stdin(std::process::Stdio::piped()).spawn().unwrap());
+        std::fs::remove_file(sandbox.path("said")).ok();
+        let mut calor =
+            Running(sandbox.sh(&line(flags)).stdin(std::process::Stdio::piped()).spawn().unwrap());
         let _input = calor.0.stdin.take();
         if flags.is_empty() {
             wait_until("it waits", || said().contains("The command has ended"));
@@ -53,8 +54,8 @@ fn a_signal_or_a_duration_ends_the_wait() {
 
 #[test]
 fn wait_all_is_refused_where_descendants_are_not_followed() {
-    let lab = Lab::new();
+    let sandbox = Sandbox::new();
     for flags in ["--no-inherit true", "--heap true", "--inspect 127.0.0.1:1"] {
-        assert_one_line_failure(&lab.output(&format!("calor record --wait-all {flags}")), "--wait-all");
+        assert_one_line_failure(&sandbox.output(&format!("calor record --wait-all {flags}")), "--wait-all");
     }
 }

@@ -1,15 +1,15 @@
 //! Threads against their own CPU clocks.
 
 use super::{by_tid, open, record_as_root};
-use crate::lab::{Lab, is_root, skipped_unless};
+use crate::sandbox::{Sandbox, is_root, skipped_unless};
 use calor_profile::{NO_CPU, Unsampled};
 use std::collections::HashMap;
 
 /// Asserts that each thread of `programs/clocks.c`, and all threads of each role, have their share within 3 points.
 /// Without perf events, the time of jobs that live between two looks is that of unknown threads.
 #[track_caller]
-fn assert_shares(lab: &Lab, printed: &str, context: &str) {
-    let stacks = lab.folded("--threads");
+fn assert_shares(sandbox: &Sandbox, printed: &str, context: &str) {
+    let stacks = sandbox.folded("--threads");
     let weights = by_tid(&stacks);
     let lines: Vec<Vec<&str>> = printed.lines().map(|line| line.split(' ').collect()).collect();
     let (all, threads) = lines.split_last().unwrap();
@@ -22,7 +22,7 @@ fn assert_shares(lab: &Lab, printed: &str, context: &str) {
             *errors.entry(key).or_default() += share - truth;
         }
     }
-    if lab.info()["engine"] == "ptrace" {
+    if sandbox.info()["engine"] == "ptrace" {
         *errors.entry("job").or_default() += *weights.get(&0).unwrap_or(&0) as f64 / stacks.total() as f64;
     }
     // A job prints its clock before it has printed and ended, which adds up over thousands of them.
@@ -33,11 +33,11 @@ fn assert_shares(lab: &Lab, printed: &str, context: &str) {
 
 #[test]
 fn threads_and_processes_of_one_name_have_the_shares_of_their_own_clocks() {
-    let lab = Lab::with("clocks");
+    let sandbox = Sandbox::with("clocks");
     for case in ["threads", "backends", "spawner"] {
         for engine in ["auto", "ptrace"] {
             let line = format!("calor record --engine {engine} ./clocks {case}");
-            assert_shares(&lab, &lab.run(&line).0, &line);
+            assert_shares(&sandbox, &sandbox.run(&line).0, &line);
         }
     }
 }
@@ -47,17 +47,17 @@ fn root_gets_the_same_shares() {
     if skipped_unless(is_root(), "root") {
         return;
     }
-    let lab = Lab::with("clocks");
+    let sandbox = Sandbox::with("clocks");
     for case in ["backends", "spawner"] {
-        assert_shares(&lab, &record_as_root(&lab, &format!("calor record ./clocks {case}")), case);
+        assert_shares(&sandbox, &record_as_root(&sandbox, &format!("calor record ./clocks {case}")), case);
     }
 }
 
 #[test]
 fn every_process_of_a_build_has_its_time_even_without_a_sample() {
-    let lab = Lab::with("clocks");
-    let printed = lab.run("calor record -f 100 ./clocks build").0;
-    let weights = by_tid(&lab.folded("--threads"));
+    let sandbox = Sandbox::with("clocks");
+    let printed = sandbox.run("calor record -f 100 ./clocks build").0;
+    let weights = by_tid(&sandbox.folded("--threads"));
     for job in printed.lines().filter_map(|line| line.strip_prefix("job ")) {
         let (tid, ns) = job.split_once(' ').unwrap();
         let weight = weights.get(&tid.parse().unwrap()).copied().unwrap_or(0);
@@ -67,35 +67,35 @@ fn every_process_of_a_build_has_its_time_even_without_a_sample() {
 
 #[test]
 fn a_thread_that_keeps_starting_short_threads_keeps_its_samples() {
-    let lab = Lab::with("clocks");
-    if lab.lacks_perf_events() {
+    let sandbox = Sandbox::with("clocks");
+    if sandbox.lacks_perf_events() {
         return;
     }
     // On one CPU the parent always hands over to its child, and it works for less than a period before each.
-    let printed = lab.run("calor record -f 200 taskset -c 0 ./clocks slow-spawner").0;
-    assert_shares(&lab, &printed, "on one CPU");
-    let stacks = lab.folded("");
+    let printed = sandbox.run("calor record -f 200 taskset -c 0 ./clocks slow-spawner").0;
+    assert_shares(&sandbox, &printed, "on one CPU");
+    let stacks = sandbox.folded("");
     assert!(stacks.share_under("prepare") > 0.4, "{stacks}");
 }
 
 #[test]
 fn system_time_is_at_the_time_that_it_was_spent_and_on_no_cpu() {
-    let lab = Lab::with("clocks");
-    let printed = lab.run("calor record ./clocks phases").0;
-    let info = lab.info();
+    let sandbox = Sandbox::with("clocks");
+    let printed = sandbox.run("calor record ./clocks phases").0;
+    let info = sandbox.info();
     if skipped_unless(info["engine"] == "perf" && info["kernel_frames"] == false, "perf_event_paranoid=2") {
         return;
     }
     let start = info["start_ns"].as_u64().unwrap();
     let [entered, left] =
         [0, 1].map(|at| printed.split_whitespace().nth(at).unwrap().parse::<u64>().unwrap());
-    let system = |range: String| lab.folded(&range).under("[unsampled: system time]");
+    let system = |range: String| sandbox.folded(&range).under("[unsampled: system time]");
     let (inside, all) =
         (system(format!("--time {}ns,{}ns", entered - start, left - start)), system(String::new()));
     assert!(inside > 115_000_000 && inside as f64 > 0.7 * all as f64, "{inside} of {all}");
 
     // One thread cannot use more than 50 ms in 50 ms. A sample and a row stand for a little time before them.
-    let profile = open(&lab, "profile.calor");
+    let profile = open(&sandbox, "profile.calor");
     let mut weights = HashMap::<u64, u64>::new();
     for row in &profile.samples {
         assert!(row.count > 0 || row.cpu == NO_CPU);
@@ -104,24 +104,24 @@ fn system_time_is_at_the_time_that_it_was_spent_and_on_no_cpu() {
         }
     }
     assert!(weights.values().all(|&weight| weight < 55_000_000), "{weights:?}");
-    assert!(lab.run("calor info").0.contains("For the stacks of the system time, record as root"));
+    assert!(sandbox.run("calor info").0.contains("For the stacks of the system time, record as root"));
 }
 
 #[test]
 fn running_and_waiting_add_up_to_a_threads_life() {
-    let lab = Lab::with("waits");
+    let sandbox = Sandbox::with("waits");
     // It switches 6,000 times, and the scheduler charges it for the ends of its waits too.
     for engine in ["auto", "ptrace"] {
-        lab.run(&format!("calor record --engine {engine} --offcpu ./waits brief"));
-        assert_lives_add_up(&lab);
+        sandbox.run(&format!("calor record --engine {engine} --offcpu ./waits brief"));
+        assert_lives_add_up(&sandbox);
     }
-    record_as_root(&lab, "calor record --offcpu ./waits brief");
-    assert_lives_add_up(&lab);
+    record_as_root(&sandbox, "calor record --offcpu ./waits brief");
+    assert_lives_add_up(&sandbox);
 }
 
 #[track_caller]
-fn assert_lives_add_up(lab: &Lab) {
-    let profile = open(lab, "profile.calor");
+fn assert_lives_add_up(sandbox: &Sandbox) {
+    let profile = open(sandbox, "profile.calor");
     let mut lives = HashMap::<u32, (u64, u64, u64)>::new();
     for row in &profile.samples {
         let is_wait = profile.events[row.event].name == "off-cpu";

@@ -145,7 +145,7 @@ impl Reader {
                     };
                     builder.frame_of(function, record.symbols_vaddr())?
                 }
-                None => builder.profile.marker(NO_STACK, NO_STACK),
+                None => builder.profile.synthetic_frame(NO_STACK, NO_STACK),
             };
             frames.push(builder.profile.frames[frame].clone());
         }

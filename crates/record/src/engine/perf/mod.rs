@@ -116,7 +116,7 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
         opening,
         descriptions,
         setup,
-        name: "perf",
+        source: calor_profile::Source::Perf,
         rate,
         kernel_frames: options.kernel_frames
             && wishes.events.iter().chain(&wishes.switches).any(|choice| choice.modifiers.kernel),
@@ -143,7 +143,7 @@ fn event_of(choice: &Choice) -> Event {
         Code::CYCLES => Unit::Cycles,
         _ => Unit::Count,
     };
-    Event { name: choice.selector.name.clone(), unit }
+    Event::new(choice.selector.name.clone(), unit)
 }
 
 /// The events that are sampled with their fields, by position.

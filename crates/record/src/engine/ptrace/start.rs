@@ -66,7 +66,7 @@ pub(in crate::engine) fn start(
     // Time in a system call goes to the function that made it.
     let setup = Setup {
         period: Some(Period::Measured),
-        ..setup(arch, options, vec![Event { name: selector.name, unit: Unit::Nanoseconds }])
+        ..setup(arch, options, vec![Event::new(selector.name, Unit::Nanoseconds)])
     };
     let most_bytes = match options.call_stacks {
         CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
@@ -115,7 +115,7 @@ pub(in crate::engine) fn start(
         opening: Vec::new(),
         setup,
         descriptions: vec![Description { code: Code::CPU_CLOCK, rate, branches: 0 }],
-        name: "ptrace",
+        source: calor_profile::Source::Ptrace,
         rate,
         kernel_frames: false,
         notices,

@@ -10,7 +10,7 @@
 //! | 1 s | pool 1 10/11 | 1 | cpu-clock | 3 ms | work, libc without a name, copy_page |
 //! | 2 s | helper 20/20 | 0 | cpu-clock | 4 ms | main, hash |
 
-use crate::lab::{CALOR, assert_one_line_failure, skipped_unless, succeed};
+use crate::sandbox::{CALOR, assert_one_line_failure, skipped_unless, succeed};
 use calor_profile::Profile;
 use serde_json::Value;
 use std::fs;
@@ -20,15 +20,15 @@ use std::process::{Command, Output, Stdio};
 pub const APP: &str = "app.perf-script";
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/fixtures");
 
-pub struct Desk(tempfile::TempDir);
+pub struct Fixtures(tempfile::TempDir);
 
-impl Desk {
+impl Fixtures {
     pub fn new() -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
+        let fixtures = Self(tempfile::tempdir().unwrap());
         for fixture in fs::read_dir(FIXTURES).unwrap().map(Result::unwrap) {
-            fs::copy(fixture.path(), desk.0.path().join(fixture.file_name())).unwrap();
+            fs::copy(fixture.path(), fixtures.0.path().join(fixture.file_name())).unwrap();
         }
-        desk
+        fixtures
     }
 
     pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -61,7 +61,7 @@ impl Desk {
             .env_clear()
             .env("PATH", path)
             .env("HOME", self.0.path())
-            .env("PROGRAMS", crate::lab::PROGRAMS);
+            .env("PROGRAMS", crate::sandbox::PROGRAMS);
         command
     }
 

@@ -1,6 +1,6 @@
 //! Servers to test against, made-up profiles, and the comparison of a server with files.
 
-use crate::lab::{Lab, skipped_unless};
+use crate::sandbox::{Sandbox, skipped_unless};
 use crate::server::{self, Server, free_port};
 use calor_profile::{
     Category, Event, Frame, Function, LoadSegment, Location, Module, ModuleKind, Profile, Run, Sample,
@@ -71,11 +71,7 @@ pub fn made_up(host: &str, started_at: u64, name: &str) -> Profile {
     let mut frame = |module: &Module, offset: u64, names: &[&str], tag| {
         let module = profile.modules.intern(module.clone());
         let location = |name: &&str| Location {
-            function: profile.functions.intern(Function {
-                module,
-                name: (*name).into(),
-                named: !name.contains('+'),
-            }),
+            function: profile.functions.intern(Function::new(module, *name, !name.contains('+'))),
             file: (offset >> 32 == 0).then(|| profile.files.intern(format!("src/{name}.c").into())),
             line: offset as u32 % 256,
         };
@@ -90,8 +86,7 @@ pub fn made_up(host: &str, started_at: u64, name: &str) -> Profile {
         frame(&Module::bare(ModuleKind::Kernel, "[kernel]"), (host.len() as u64 + 1) << 40, &["copy"], None);
 
     let events = [("cpu-clock", Unit::Nanoseconds), ("page-faults", Unit::Count), ("unused", Unit::Bytes)];
-    let [clock, faults, _] =
-        events.map(|(name, unit)| profile.events.intern(Event { name: name.into(), unit }));
+    let [clock, faults, _] = events.map(|(name, unit)| profile.events.intern(Event::new(name, unit)));
     let threads = [(10, "shop"), (11, "pool"), (12, "pool")].map(|(tid, name)| {
         profile.threads.intern(Thread { pid: 10, tid, name: name.into(), process: "shop".into() })
     });
@@ -134,7 +129,7 @@ pub fn made_up(host: &str, started_at: u64, name: &str) -> Profile {
     profile
 }
 
-impl Lab {
+impl Sandbox {
     pub fn save(&self, name: &str, profile: &Profile) {
         let mut writer = calor_store::Writer::new(Vec::new()).unwrap();
         writer.append(profile).unwrap();

@@ -82,23 +82,23 @@ impl Drop for Running {
     }
 }
 
-pub struct Lab(tempfile::TempDir);
+pub struct Sandbox(tempfile::TempDir);
 
-impl Lab {
+impl Sandbox {
     pub fn new() -> Self {
-        let lab = Self(tempfile::tempdir().unwrap());
-        fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o777)).unwrap();
         // An ordinary user may not be able to reach the build folder. A copy made in this process could
         // still be open for writing in another test's fork when it is run.
-        succeed(Command::new("cp").arg(CALOR).arg(lab.path("calor")));
-        lab
+        succeed(Command::new("cp").arg(CALOR).arg(sandbox.path("calor")));
+        sandbox
     }
 
-    /// A lab with `programs/NAME.c` built as `NAME`.
+    /// A sandbox with `programs/NAME.c` built as `NAME`.
     pub fn with(name: &str) -> Self {
-        let lab = Self::new();
-        lab.cc(&format!("{name}.c"), name, "");
-        lab
+        let sandbox = Self::new();
+        sandbox.cc(&format!("{name}.c"), name, "");
+        sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

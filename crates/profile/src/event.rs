@@ -1,0 +1,79 @@
+//! What samples measure.
+
+use serde::{Deserialize, Serialize};
+
+/// The name of the event that holds the time that threads spent waiting.
+pub const OFF_CPU: &str = "off-cpu";
+
+/// The name of the event that adds up running and waiting time.
+pub const WALL: &str = "wall";
+
+/// What the weights of an event count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    /// Time.
+    Nanoseconds,
+    /// Processor cycles.
+    Cycles,
+    /// Occurrences.
+    Count,
+    /// Memory.
+    Bytes,
+}
+
+/// What an event means. Code decides by this, and never by an event's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Time or cycles spent running. A sample stands for an instant.
+    Cpu,
+    /// Time spent off the CPU. A sample is one wait: it begins at its time, and lasts for its weight.
+    Wait,
+    /// Running and waiting time together.
+    Wall,
+    /// Bytes of memory.
+    Allocation,
+    /// Any other count, such as cache misses or the hits of a tracepoint.
+    Other,
+}
+
+/// Something that was sampled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredEvent")]
+pub struct Event {
+    /// perf's name for it, such as `cpu-clock`.
+    pub name: String,
+    /// What its weights count.
+    pub unit: Unit,
+    /// What it means.
+    #[serde(skip_serializing)]
+    pub role: Role,
+}
+
+impl Event {
+    /// An event with the role that its name and unit imply. Other tools' files and ClickHouse hold no more
+    /// than those two, so this is the one place that reads a meaning into them.
+    pub fn new(name: impl Into<String>, unit: Unit) -> Self {
+        let name = name.into();
+        let role = match (name.as_str(), unit) {
+            (OFF_CPU, _) => Role::Wait,
+            (WALL, _) => Role::Wall,
+            (_, Unit::Nanoseconds | Unit::Cycles) => Role::Cpu,
+            (_, Unit::Bytes) => Role::Allocation,
+            (_, Unit::Count) => Role::Other,
+        };
+        Self { name, unit, role }
+    }
+}
+
+#[derive(Deserialize)]
+struct StoredEvent {
+    name: String,
+    unit: Unit,
+}
+
+impl From<StoredEvent> for Event {
+    fn from(stored: StoredEvent) -> Self {
+        Self::new(stored.name, stored.unit)
+    }
+}
