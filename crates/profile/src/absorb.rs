@@ -1,9 +1,12 @@
 //! One profile's samples moved into the tables of another.
 
-use crate::{Frame, Function, Gap, Id, Location, Marker, Profile, Sample, StackId, StackNode};
+use crate::{
+    Frame, Function, Gap, Id, Location, Marker, Profile, Sample, StackId, StackNode, WaitCause, Waker,
+};
 
 impl Profile {
-    /// Adds the samples, gaps, branches and markers of `other` after its own. The run and the account stay as they are.
+    /// Adds the samples of `other` after its own, with all that belongs to them. The provisional rows are
+    /// replaced. The run and the account stay as they are.
     pub fn absorb(&mut self, other: &Profile) {
         let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
         let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
@@ -18,9 +21,24 @@ impl Profile {
         };
         self.samples.extend(other.samples.iter().map(moved));
         self.branches.extend(other.branches.iter().map(moved));
-        let marker = |it: &Marker| Marker { thread: threads[it.thread.index()], ..it.clone() };
-        self.markers.extend(other.markers.iter().map(marker));
-        self.absorb_gaps(other);
+        self.provisional = other.provisional.iter().map(moved).collect();
+        for marker in &other.markers {
+            self.markers.push(Marker { thread: threads[marker.thread.index()], ..marker.clone() });
+        }
+        for gap in &other.gaps {
+            self.gaps.push(Gap {
+                event: events[gap.event.index()],
+                thread: threads[gap.thread.index()],
+                ..*gap
+            });
+        }
+        for cause in &other.wait_causes {
+            let waker = cause
+                .waker
+                .map(|it| Waker { thread: threads[it.thread.index()], stack: stacks[it.stack.index()] });
+            self.wait_causes.push(WaitCause { thread: threads[cause.thread.index()], waker, ..*cause });
+        }
+        self.processes.add_all(&other.processes);
     }
 
     /// Adds only the gaps of `other`.
@@ -52,7 +70,6 @@ fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
     };
     let frames: Vec<_> = other.frames.values().map(|it| profile.frames.intern(frame(it))).collect();
     let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());
-    profile.stacks.reserve(other.stacks.len());
     for node in other.stacks.values() {
         let caller = node.caller.map(|caller| stacks[caller.index()]);
         stacks.push(profile.stacks.intern(StackNode { caller, frame: frames[node.frame.index()] }));

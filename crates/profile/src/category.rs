@@ -1,6 +1,6 @@
 //! What kind of work a frame stands for.
 
-use crate::{FrameId, Id, ModuleKind, PREEMPTED, Profile, StackId, WAITING};
+use crate::{FrameId, Id, ModuleKind, Profile, StackId, Synthetic};
 
 /// A kind of work. The first six follow from a frame's module, and the others are a runtime's tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -100,14 +100,13 @@ impl Profile {
     /// A frame's tag, or else what its module makes it.
     pub fn category(&self, frame: FrameId) -> Category {
         let frame = &self.frames[frame];
-        let module = &self.modules[frame.module];
-        frame.tag.unwrap_or_else(|| match module.kind {
+        frame.tag.unwrap_or_else(|| match self.modules[frame.module].kind {
             ModuleKind::Program => Category::Application,
             ModuleKind::Library => Category::Library,
             ModuleKind::Kernel => Category::Kernel,
-            ModuleKind::Synthetic if [WAITING, PREEMPTED].contains(&&*module.path) => Category::Waiting,
-            ModuleKind::Synthetic if module.unsampled().is_some() => Category::Unsampled,
-            ModuleKind::Synthetic | ModuleKind::Anonymous => Category::Other,
+            ModuleKind::Synthetic(Synthetic::Waiting | Synthetic::Preempted) => Category::Waiting,
+            ModuleKind::Synthetic(Synthetic::Unsampled(_)) => Category::Unsampled,
+            ModuleKind::Synthetic(_) | ModuleKind::Anonymous => Category::Other,
         })
     }
 
@@ -122,13 +121,14 @@ impl Profile {
     pub fn stack_categories(&self) -> Vec<Category> {
         let own: Vec<_> = self.frames.iter().map(|(id, frame)| (frame.tag, self.category(id))).collect();
         let mut tags: Vec<Option<Category>> = Vec::with_capacity(self.stacks.len());
-        let category = |node: &crate::StackNode| {
+        let mut categories = Vec::with_capacity(self.stacks.len());
+        for node in self.stacks.values() {
             let (tag, own) = own[node.frame.index()];
             let tag = tag.or_else(|| tags[node.caller?.index()]);
             tags.push(tag);
-            tag.unwrap_or(own)
-        };
-        self.stacks.values().map(category).collect()
+            categories.push(tag.unwrap_or(own));
+        }
+        categories
     }
 }
 

@@ -1,12 +1,11 @@
 //! Where a sample was: modules, functions, frames and stacks.
 
-use crate::{Category, FileId, FrameId, FunctionId, ModuleId, StackId};
-use serde::{Deserialize, Serialize};
+use crate::{Category, FileId, FrameId, FunctionId, ModuleId, StackId, Synthetic};
+use serde::{Deserialize, Serialize, Serializer};
 use std::sync::Arc;
 
 /// What kind of code a [`Module`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ModuleKind {
     /// A program's own executable.
     Program,
@@ -17,8 +16,38 @@ pub enum ModuleKind {
     /// Code with no file behind it, as a JIT makes.
     Anonymous,
     /// No code: a frame that Calor adds, such as `[cut]`.
-    #[serde(rename = "marker")]
-    Synthetic,
+    Synthetic(Synthetic),
+}
+
+impl ModuleKind {
+    /// Whether its frames are Calor's own remarks.
+    pub fn is_synthetic(self) -> bool {
+        matches!(self, Self::Synthetic(_))
+    }
+
+    /// The name under which it is stored. All synthetic kinds share one, and differ in their module's path.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Program => "program",
+            Self::Library => "library",
+            Self::Kernel => "kernel",
+            Self::Anonymous => "anonymous",
+            Self::Synthetic(_) => "marker",
+        }
+    }
+
+    /// The kind of a stored module, from its kind's [`name`](Self::name) and its path.
+    pub fn from_stored(name: &str, path: &str) -> Option<Self> {
+        let synthetic = Self::Synthetic(Synthetic::from_label(path));
+        let all = [Self::Program, Self::Library, Self::Kernel, Self::Anonymous, synthetic];
+        all.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+impl Serialize for ModuleKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 /// An executable part of a file, and the address that the file's symbols give it.
@@ -40,8 +69,9 @@ impl LoadSegment {
     }
 }
 
-/// A binary, or another home of code.
+/// A binary, or whatever else holds code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "StoredModule")]
 pub struct Module {
     /// What it holds.
     pub kind: ModuleKind,
@@ -51,6 +81,24 @@ pub struct Module {
     pub build_id: String,
     /// Kept so that a debug file alone can name the frames later: its own file offsets mean nothing.
     pub segments: Vec<LoadSegment>,
+}
+
+#[derive(Deserialize)]
+struct StoredModule {
+    kind: String,
+    path: String,
+    build_id: String,
+    segments: Vec<LoadSegment>,
+}
+
+impl TryFrom<StoredModule> for Module {
+    type Error = &'static str;
+
+    fn try_from(stored: StoredModule) -> Result<Self, Self::Error> {
+        let StoredModule { kind, path, build_id, segments } = stored;
+        let kind = ModuleKind::from_stored(&kind, &path).ok_or("an unknown kind of module")?;
+        Ok(Self { kind, path, build_id, segments })
+    }
 }
 
 impl Module {

@@ -8,6 +8,9 @@ pub const OFF_CPU: &str = "off-cpu";
 /// The name of the event that adds up running and waiting time.
 pub const WALL: &str = "wall";
 
+/// The name of the event that holds the memory which is really in use, by the stack that first touched it.
+pub const RESIDENT_BYTES: &str = "resident-bytes";
+
 /// What the weights of an event count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,8 +34,14 @@ pub enum Role {
     Wait,
     /// Running and waiting time together.
     Wall,
-    /// Bytes of memory.
+    /// Bytes that were allocated.
     Allocation,
+    /// Bytes that were freed, under the stack that had allocated them.
+    Freed,
+    /// Allocated bytes that were held at one moment: at the peak, at the exit, or at the end of the recording.
+    Held,
+    /// Bytes that were in physical memory.
+    Resident,
     /// Any other count, such as cache misses or the hits of a tracepoint.
     Other,
 }
@@ -59,6 +68,9 @@ impl Event {
             (OFF_CPU, _) => Role::Wait,
             (WALL, _) => Role::Wall,
             (_, Unit::Nanoseconds | Unit::Cycles) => Role::Cpu,
+            (RESIDENT_BYTES, Unit::Bytes) => Role::Resident,
+            ("peak-bytes" | "leaked-bytes" | "live-bytes", Unit::Bytes) => Role::Held,
+            ("freed-bytes", Unit::Bytes) => Role::Freed,
             (_, Unit::Bytes) => Role::Allocation,
             (_, Unit::Count) => Role::Other,
         };

@@ -1,8 +1,8 @@
 //! Weight that no sample saw, and the rows that show it.
 
 use crate::{
-    Detail, EventId, Id, Module, ModuleKind, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, ThreadId,
-    Totals, Unit,
+    Detail, EventId, Id, NO_CPU, Profile, Sample, StackEnd, StackId, StackNode, Synthetic, ThreadId, Totals,
+    Unit,
 };
 use rustc_hash::FxHashMap;
 
@@ -68,10 +68,18 @@ pub enum Unsampled {
     Multiplexed = 7,
     /// A program that profiles itself had no timer on the thread yet, or the thread blocked its signal.
     NoTimer = 8,
+    /// The process holds this memory, and no hook in an allocator saw it being allocated.
+    Unhooked = 9,
+    /// The process holds this memory, and no page fault was seen for it.
+    NoFault = 10,
+    /// The process held this memory before the recording began.
+    BeforeRecording = 11,
+    /// It is the sum of stacks that each hold too little to be listed.
+    Minor = 12,
 }
 
 impl Unsampled {
-    const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Unknown,
         Self::Short,
         Self::System,
@@ -81,6 +89,10 @@ impl Unsampled {
         Self::Unfollowed,
         Self::Multiplexed,
         Self::NoTimer,
+        Self::Unhooked,
+        Self::NoFault,
+        Self::BeforeRecording,
+        Self::Minor,
     ];
 
     /// The reason that a stored number stands for.
@@ -90,7 +102,7 @@ impl Unsampled {
 
     /// The name of the root frame that such weight is shown under, and of that frame's module. ClickHouse and
     /// version 1 of the file store these, so they never change.
-    pub fn label(self) -> &'static str {
+    pub const fn label(self) -> &'static str {
         match self {
             Self::Unknown => "[unsampled]",
             Self::Short => "[unsampled: shorter than a period]",
@@ -101,26 +113,20 @@ impl Unsampled {
             Self::Multiplexed => "[unsampled: counter shared]",
             Self::Unfollowed => "[unsampled: exiting or privileged]",
             Self::NoTimer => "[unsampled: new threads or blocked signals]",
+            Self::Unhooked => "[unsampled: memory that no hook saw]",
+            Self::NoFault => "[unsampled: no page fault seen]",
+            Self::BeforeRecording => "[unsampled: held before the recording]",
+            Self::Minor => "[unsampled: smaller stacks]",
         }
-    }
-}
-
-impl Module {
-    /// The reason, if this is the module of the frames that show gaps.
-    pub fn unsampled(&self) -> Option<Unsampled> {
-        if self.kind != ModuleKind::Synthetic {
-            return None;
-        }
-        Unsampled::ALL.into_iter().find(|reason| reason.label() == self.path)
     }
 }
 
 impl Profile {
     /// Interns the stack `[unsampled: REASON];NAME`.
     pub fn unsampled_stack(&mut self, reason: Unsampled, name: &str) -> StackId {
-        let root = self.synthetic_frame(reason.label(), reason.label());
+        let root = self.synthetic_frame(Synthetic::Unsampled(reason));
         let caller = Some(self.stacks.intern(StackNode { caller: None, frame: root }));
-        let frame = self.synthetic_frame(reason.label(), name);
+        let frame = self.named_synthetic_frame(Synthetic::Unsampled(reason), name);
         self.stacks.intern(StackNode { caller, frame })
     }
 
@@ -134,6 +140,7 @@ impl Profile {
     }
 
     /// Moves the gaps into `samples`, as rows with a count of 0 and the stack `[unsampled: REASON];THREAD`.
+    /// The [provisional](Self::provisional) rows go there too.
     ///
     /// Whoever opens a profile calls this once. Filters, views and exports then need no rule of their own: at
     /// [`Detail::Samples`] a gap becomes short rows all along its stretch of time, which a range of time keeps or
@@ -151,7 +158,7 @@ impl Profile {
         let row_ns = ROW_NS.max(all_busy_ns / MAX_EXTRA_ROWS);
 
         let mut stacks = FxHashMap::default();
-        let (mut rows, mut totals) = (Vec::new(), Totals::default());
+        let (mut rows, mut totals) = (std::mem::take(&mut self.provisional), Totals::default());
         for gap in &gaps {
             let stack = *stacks.entry((gap.reason, gap.thread)).or_insert_with(|| {
                 let name = self.threads[gap.thread].name.clone();

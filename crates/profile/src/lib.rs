@@ -15,28 +15,35 @@ mod code;
 mod event;
 mod fields;
 mod gap;
+mod hash_index;
 mod marker;
 mod note;
+mod process;
 mod run;
 mod sample;
 mod source;
+mod synthetic;
 mod table;
 mod text;
 mod totals;
+mod wait;
 
 pub use category::Category;
 pub use code::{Frame, Function, FunctionSource, LoadSegment, Location, Module, ModuleKind, StackNode};
-pub use event::{Event, OFF_CPU, Role, Unit, WALL};
+pub use event::{Event, OFF_CPU, RESIDENT_BYTES, Role, Unit, WALL};
 pub use fields::{Declaration, Fields, Shape, Tracepoint};
 pub use gap::{Gap, Unsampled, portion};
 pub use marker::{Marker, MarkerKind};
 pub use note::{Note, Warning};
-pub use run::{Account, Run, Thread};
+pub use process::{Process, ProcessTable};
+pub use run::{Account, Run, Thread, Unread};
 pub use sample::{Sample, StackEnd};
 pub use source::Source;
+pub use synthetic::{CUT, PREEMPTED, Synthetic, WAITING};
 pub use table::{EventId, FieldsId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
 pub use totals::{Detail, Totals};
+pub use wait::{WaitCause, Waker};
 
 use std::sync::Arc;
 
@@ -45,15 +52,6 @@ pub const MAX_STACK_DEPTH: usize = 65_536;
 
 /// The most functions, inlined ones included, that one frame may hold.
 pub const MAX_INLINE_DEPTH: usize = 256;
-
-/// The name of the root frame of a stack that did not reach its thread's root.
-pub const CUT: &str = "[cut]";
-
-/// The innermost frame of a wait that has no stack.
-pub const WAITING: &str = "[waiting]";
-
-/// The innermost frame of a thread that could have run, but had no CPU.
-pub const PREEMPTED: &str = "[waiting for a CPU]";
 
 /// The CPU of a sample whose file does not say where it ran.
 pub const NO_CPU: u32 = u32::MAX;
@@ -69,7 +67,9 @@ pub struct Profile {
     pub events: Table<EventId, Event>,
     /// Threads, once for each name that they were sampled under.
     pub threads: Table<ThreadId, Thread>,
-    /// Binaries and other homes of code.
+    /// The processes, where the recorder followed them.
+    pub processes: ProcessTable,
+    /// Binaries, and whatever else holds code.
     pub modules: Table<ModuleId, Module>,
     /// Functions, named or not.
     pub functions: Table<FunctionId, Function>,
@@ -89,6 +89,11 @@ pub struct Profile {
     /// The jumps that the processor remembered at each sample. Each has a weight of 1 and a stack of two
     /// frames: its source, and under that its destination.
     pub branches: Vec<Sample>,
+    /// The memory that running processes held at the end of this segment. These rows do not add up over
+    /// segments: each segment's replace the earlier ones. Opening a profile moves them to `samples`.
+    pub provisional: Vec<Sample>,
+    /// What waits were for, and who ended them. A profile that is read as totals has none.
+    pub wait_causes: Vec<WaitCause>,
     /// The spans and counters that the program wrote.
     pub markers: Vec<Marker>,
 }
@@ -127,20 +132,20 @@ impl Profile {
             return;
         }
         let mut stack_ids: Vec<StackId> = Vec::with_capacity(self.stacks.len());
-        for node in std::mem::take(&mut self.stacks).values() {
+        let old_stacks = std::mem::take(&mut self.stacks).into_values();
+        for node in old_stacks {
             let caller = node.caller.map(|caller| stack_ids[caller.index()]);
             stack_ids.push(self.stacks.intern(StackNode { caller, frame: frame_ids[node.frame.index()] }));
         }
-        for sample in self.samples.iter_mut().chain(&mut self.branches) {
-            sample.stack = stack_ids[sample.stack.index()];
+        for stack in self.stack_ids_mut() {
+            *stack = stack_ids[stack.index()];
         }
     }
 
-    /// Interns a frame that is Calor's own remark, not code. `group` takes the place of its module.
-    pub fn synthetic_frame(&mut self, group: &str, name: &str) -> FrameId {
-        let module = self.modules.intern(Module::bare(ModuleKind::Synthetic, group));
-        let function = self.functions.intern(Function::new(module, name, true));
-        let locations = Box::new([Location { function, file: None, line: 0 }]);
-        self.frames.intern(Frame { module, offset: 0, locations, tag: None })
+    /// Every use of a stack outside the table of stacks. Code that rebuilds that table must change them all.
+    pub fn stack_ids_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
+        let rows = self.samples.iter_mut().chain(&mut self.branches).chain(&mut self.provisional);
+        let wakers = self.wait_causes.iter_mut().filter_map(|cause| cause.waker.as_mut());
+        rows.map(|row| &mut row.stack).chain(wakers.map(|waker| &mut waker.stack))
     }
 }

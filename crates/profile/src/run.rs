@@ -1,6 +1,6 @@
 //! The circumstances of a recording.
 
-use crate::{Note, Source};
+use crate::{Event, Note, Source};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 
@@ -68,6 +68,21 @@ pub struct Account {
     pub stated_ns: BTreeMap<String, u64>,
     /// Whatever else a reader should know, a sentence each.
     pub notes: Vec<Note>,
+    /// The totals of the segments that were skipped because they lie outside a range of time. The filter that
+    /// chose the range counts them among what it drops.
+    #[serde(skip)]
+    pub unread: Vec<Unread>,
+}
+
+/// What the skipped segments of a file hold of one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unread {
+    /// The event.
+    pub event: Event,
+    /// The number of its samples.
+    pub samples: u64,
+    /// Their weight, with that of its gaps.
+    pub weight: u64,
 }
 
 impl Account {
@@ -80,7 +95,10 @@ impl Account {
         if let Some(time) = other.cpu_time_ns {
             self.cpu_time_ns = Some(self.cpu_time_ns.unwrap_or(0).saturating_add(time));
         }
-        other.stated_ns.iter().for_each(|(label, &time)| self.state(label, time));
+        for (label, &time) in &other.stated_ns {
+            self.state(label, time);
+        }
+        self.unread.extend_from_slice(&other.unread);
         if !other.notes.is_empty() {
             let mut known: HashSet<&Note> = self.notes.iter().collect();
             let new: Vec<_> = other.notes.iter().filter(|note| known.insert(note)).cloned().collect();

@@ -14,6 +14,8 @@ pub enum Source {
     Perf,
     /// Calor's engine without perf events.
     Ptrace,
+    /// Calor's heap agent, with no engine for the CPU beside it.
+    Heap,
     /// The library, in a program that measures itself.
     Library,
     /// A perf.data file.
@@ -35,6 +37,7 @@ impl Source {
             Self::Unknown => "",
             Self::Perf => "perf",
             Self::Ptrace => "ptrace",
+            Self::Heap => "heap",
             Self::Library => "library",
             Self::PerfData => "perf.data",
             Self::CpuProfile => "cpuprofile",
@@ -47,7 +50,7 @@ impl Source {
     /// Whether Calor's recorder took the samples. It counts every lost sample, and notes the command's status.
     pub fn is_recorder(&self) -> bool {
         match self {
-            Self::Perf | Self::Ptrace => true,
+            Self::Perf | Self::Ptrace | Self::Heap => true,
             Self::Unknown | Self::Library | Self::Merged | Self::Other(_) => false,
             Self::PerfData | Self::CpuProfile | Self::HeapProfile => false,
         }
@@ -73,7 +76,7 @@ impl Source {
 impl From<&str> for Source {
     fn from(name: &str) -> Self {
         use Source::*;
-        let known = [Unknown, Perf, Ptrace, Library, PerfData, CpuProfile, HeapProfile, Merged];
+        let known = [Unknown, Perf, Ptrace, Heap, Library, PerfData, CpuProfile, HeapProfile, Merged];
         known.into_iter().find(|source| source.name() == name).unwrap_or_else(|| Other(name.into()))
     }
 }

@@ -1,7 +1,7 @@
 //! Samples that differ only in their time, added together.
 
+use crate::hash_index::HashIndex;
 use crate::{EventId, Id, Profile, Sample, StackEnd, StackId, ThreadId};
-use rustc_hash::FxHashMap;
 
 /// How much of a profile is needed. A reader may keep more. The less, the faster it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,51 +20,95 @@ impl Detail {
         profile.show_gaps(self);
         if self < Self::Samples {
             let mut totals = Totals::default();
-            profile.samples.iter().for_each(|&sample| totals.add(sample));
+            for &sample in &profile.samples {
+                totals.add(sample);
+            }
             profile.samples = totals.rows;
+            profile.wait_causes.clear();
         }
         profile
     }
 }
 
-/// Everything that a total keeps apart. The flags say whether frames were joined on, and whether it was sampled.
-type Kind = (StackId, ThreadId, EventId, u32, StackEnd, bool, bool);
-
-fn kind(sample: &Sample) -> Kind {
-    (sample.stack, sample.thread, sample.event, sample.cpu, sample.end, sample.joined > 0, sample.count > 0)
+/// Everything that a total keeps apart.
+#[derive(PartialEq, Eq, Hash)]
+struct RowKey {
+    stack: StackId,
+    thread: ThreadId,
+    event: EventId,
+    cpu: u32,
+    end: StackEnd,
+    is_joined: bool,
+    is_sampled: bool,
 }
 
-const NO_ROW: u32 = u32::MAX;
+impl RowKey {
+    #[inline]
+    fn of(sample: &Sample) -> Self {
+        let Sample { stack, thread, event, cpu, end, joined, count, .. } = *sample;
+        Self { stack, thread, event, cpu, end, is_joined: joined > 0, is_sampled: count > 0 }
+    }
+}
+
+/// The row that a stack had last. Its next sample most often belongs there too, and then needs no hashing.
+#[derive(Clone, Copy)]
+enum LastRow {
+    None,
+    /// The stack has no other row, so this one is not in the index.
+    Only(u32),
+    OneOfSeveral(u32),
+}
 
 /// Gathers one row for each kind of sample, with the time of the first. Memory then grows with the number
 /// of distinct stacks, not with the length of the recording.
 #[derive(Default)]
 pub struct Totals {
     rows: Vec<Sample>,
-    /// The row that each stack had last. Its next sample is most often of that kind, and needs no hashing.
-    lasts: Vec<u32>,
-    others: FxHashMap<Kind, u32>,
+    last_rows: Vec<LastRow>,
+    index: HashIndex,
 }
 
 impl Totals {
-    /// Adds a sample to its row, or starts another row if that one is full.
+    /// Adds a sample to its row.
+    #[inline]
     pub fn add(&mut self, sample: Sample) {
-        if self.lasts.len() <= sample.stack.index() {
-            self.lasts.resize(sample.stack.index() + 1, NO_ROW);
-        }
-        let place = &mut self.lasts[sample.stack.index()];
-        if let Some(last) = self.rows.get(*place as usize).map(kind).filter(|&last| last != kind(&sample)) {
-            self.others.insert(last, *place);
-            *place = self.others.get(&kind(&sample)).copied().unwrap_or(NO_ROW);
-        }
-        if let Some(row) = self.rows.get_mut(*place as usize)
-            && let Some(sums) = row.count.checked_add(sample.count).zip(row.weight.checked_add(sample.weight))
+        let sample = Sample { fields: None, ..sample };
+        let position = self.position_of(&sample);
+        let Some(row) = self.rows.get_mut(position) else {
+            return self.rows.push(sample);
+        };
+        if let (Some(count), Some(weight)) =
+            (row.count.checked_add(sample.count), row.weight.checked_add(sample.weight))
         {
-            (row.count, row.weight) = sums;
+            (row.count, row.weight) = (count, weight);
         } else {
-            *place = self.rows.len() as u32;
-            self.rows.push(Sample { fields: None, ..sample });
+            // The full row moves to the end, where no lookup leads.
+            let full = std::mem::replace(row, sample);
+            self.rows.push(full);
         }
+    }
+
+    /// Where the sample's row is. That is just past the last row if it has none yet.
+    #[inline]
+    fn position_of(&mut self, sample: &Sample) -> usize {
+        if self.last_rows.len() <= sample.stack.index() {
+            self.last_rows.resize(sample.stack.index() + 1, LastRow::None);
+        }
+        let (last, rows, key) = (&mut self.last_rows[sample.stack.index()], &self.rows, RowKey::of(sample));
+        match *last {
+            LastRow::None => {
+                *last = LastRow::Only(rows.len() as u32);
+                return rows.len();
+            }
+            LastRow::Only(row) | LastRow::OneOfSeveral(row) if RowKey::of(&rows[row as usize]) == key => {
+                return row as usize;
+            }
+            LastRow::Only(row) => self.index.insert(&RowKey::of(&rows[row as usize]), row as usize),
+            LastRow::OneOfSeveral(_) => {}
+        }
+        let position = self.index.find_or_insert(&key, |row| RowKey::of(&rows[row]) == key, rows.len());
+        *last = LastRow::OneOfSeveral(position as u32);
+        position
     }
 
     /// The rows so far.

@@ -1,7 +1,8 @@
-//! The tagged chunks of a segment's payload.
+//! The tagged chunks of a block's payload, and the rows of those that are not plain columns.
 
-use calor_profile::{Account, Event, Module, Run, Thread};
+use calor_profile::{Account, Event, MarkerKind, Module, Run, Thread};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 /// The numbers are stored in files.
 #[derive(Clone, Copy)]
@@ -18,15 +19,10 @@ pub(crate) enum Tag {
     LocationLines = 10,
     StackCallers = 11,
     StackFrames = 12,
-    SampleTimes = 13,
-    SampleWeights = 14,
-    SampleEvents = 15,
-    SampleThreads = 16,
-    SampleStacks = 17,
-    SampleCpus = 18,
-    SampleCounts = 19,
-    SampleJoins = 20,
-    SampleEnds = 21,
+    /// The first of the [`SampleColumn`]s of the samples.
+    Samples = 13,
+    /// The first of those of the branches.
+    Branches = 22,
     Categories = 31,
     FrameTags = 32,
     Markers = 33,
@@ -34,37 +30,93 @@ pub(crate) enum Tag {
     Tracepoints = 35,
     Fields = 36,
     SampleFields = 37,
+    DefinitionPaths = 38,
+    FunctionPaths = 39,
+    FunctionLines = 40,
+    Processes = 41,
+    WaitCauses = 42,
+    /// The first of the [`SampleColumn`]s of the provisional rows.
+    Provisional = 43,
+    Index = 52,
 }
 
-/// Branches have the same columns as samples, under tags that are this much higher.
-pub(crate) const BRANCHES: usize = 9;
+pub(crate) const TAG_COUNT: usize = Tag::Index as usize + 1;
 
-pub(crate) const TAGS: usize = Tag::SampleFields as usize + 1;
+/// A list of samples takes these chunks, with tags that follow one another.
+#[derive(Clone, Copy)]
+pub(crate) enum SampleColumn {
+    Time,
+    Weight,
+    Event,
+    Thread,
+    Stack,
+    Cpu,
+    Count,
+    Joined,
+    End,
+}
+
+impl SampleColumn {
+    pub fn tag_in(self, list: Tag) -> usize {
+        list as usize + self as usize
+    }
+}
 
 /// The small tables, as JSON so that later releases can add fields.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub run: Run,
-    pub account: Account,
-    pub events: Vec<Event>,
-    pub threads: Vec<Thread>,
-    pub modules: Vec<Module>,
+pub(crate) struct Header<'a> {
+    pub run: Cow<'a, Run>,
+    pub account: Cow<'a, Account>,
+    pub events: Vec<Cow<'a, Event>>,
+    pub threads: Vec<Cow<'a, Thread>>,
+    pub modules: Vec<Cow<'a, Module>>,
     /// Sample times are stored as multiples of this many nanoseconds.
     pub time_step: u64,
 }
 
-/// Each value's distance from the one before it.
-pub(crate) fn differences(values: impl Iterator<Item = u64>) -> Vec<i64> {
-    let mut last = 0;
-    values.map(|value| value.wrapping_sub(std::mem::replace(&mut last, value)) as i64).collect()
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredMarker<'a> {
+    pub thread: u64,
+    pub name: &'a str,
+    pub time: u64,
+    pub kind: MarkerKind,
 }
 
-/// The inverse of [`differences`].
-pub(crate) fn sums(differences: Vec<i64>) -> Vec<u64> {
-    let mut last = 0u64;
-    let add = |difference| {
-        last = last.wrapping_add_signed(difference);
-        last
-    };
-    differences.into_iter().map(add).collect()
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredGap {
+    pub event: u64,
+    pub thread: u64,
+    pub reason: u64,
+    /// The CPU plus 1, or 0.
+    pub cpu: u32,
+    /// The distance from the start of the gap before it.
+    pub start: i64,
+    pub length: u64,
+    pub weight: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredProcess<'a> {
+    pub pid: u32,
+    pub start: Option<u64>,
+    pub end: Option<u64>,
+    pub parent: Option<u32>,
+    pub command: Vec<&'a str>,
+    #[serde(borrow)]
+    pub title: Option<&'a str>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredWaitCause {
+    pub thread: u64,
+    /// The distance from the time of the one before it.
+    pub time: i64,
+    pub address: Option<u64>,
+    pub waker: Option<StoredWaker>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredWaker {
+    pub thread: u64,
+    pub stack: u64,
 }

@@ -1,27 +1,38 @@
 //! The `.calor` file, which `docs/file-format.md` specifies.
 //!
 //! A file is a header and then segments. Each segment is a whole [`Profile`](calor_profile::Profile)
-//! with its own names, so losing one costs no other.
+//! with its own names, so losing one costs no other. A large file that was finished also has totals and an
+//! index, which only make it quicker to read.
+//!
+//! ```text
+//! header │ segment │ segment │ … │ totals │ index
+//! ```
 
+mod block;
 mod chunks;
 mod decode;
 mod encode;
-mod gaps;
+mod index;
+mod parallel;
 mod reader;
+mod sum;
+mod warning;
 mod writer;
 
 pub use reader::{Reader, read};
-pub use writer::Writer;
+pub use warning::Damage;
+pub use writer::{Thresholds, Writer, write};
 
 /// The format version that this release writes. It reads all earlier ones too.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 const FILE_MAGIC: &[u8; 8] = b"\x89CALOR\r\n";
-const SEGMENT_MAGIC: &[u8; 8] = b"\x89CALSEG\n";
-/// The magic, then the payload's length, the payload's checksum and the checksum of these 16 bytes.
-const SEGMENT_HEADER: usize = 20;
-/// The most that a segment may hold, packed or unpacked. A second of a busy compiler takes about 2 MB.
-const MAX_SEGMENT: usize = 256 << 20;
+/// The magic and the version.
+const FILE_HEADER_SIZE: usize = 12;
+/// The most that a block may hold, packed or unpacked. A second of a busy compiler takes about 2 MB.
+const MAX_PAYLOAD: usize = 256 << 20;
+/// Reports go through the samples once for each event.
+const MAX_EVENTS: usize = 4096;
 
 /// Why a file could not be read at all.
 #[derive(Debug, thiserror::Error)]

@@ -1,47 +1,57 @@
-//! Finds the whole segments of a file, whatever lies between them.
+//! Reads a file by its totals, by its index, or by scanning its segments.
 
-use crate::decode::Decoder;
-use crate::{Error, FILE_MAGIC, MAX_SEGMENT, SEGMENT_HEADER, SEGMENT_MAGIC, VERSION, decode};
-use calor_profile::{Detail, Profile};
+use crate::block::{Block, BlockKind, Blocks};
+use crate::decode::decode_block;
+use crate::index::Index;
+use crate::parallel::map_in_order;
+use crate::sum::{self, Sum};
+use crate::warning::{Damage, StoreWarning};
+use crate::{Error, FILE_HEADER_SIZE, FILE_MAGIC, MAX_EVENTS, VERSION};
+use bytes::Bytes;
+use calor_profile::{Detail, Event, Profile};
+use std::collections::{HashSet, VecDeque};
 use std::io::Read;
-
-/// A file is read in at most this many parts at once, each of about this many bytes or more.
-const MOST_PARTS: usize = 4;
-const LEAST_PART: usize = 128 << 10;
+use std::ops::Range;
 
 /// Reads a whole file. What is missing from it is said in the profile's notes.
 pub fn read(input: impl Read) -> Result<Profile, Error> {
     Reader::new(input)?.read_all(Detail::Samples)
 }
 
-/// Reads a file a segment at a time.
+/// A file whose checksums have all been checked, and whose segments have yet to be decoded.
 pub struct Reader {
     version: u32,
-    bytes: Vec<u8>,
-    progress: Progress,
+    /// Without the file's header.
+    size: usize,
+    blocks: Blocks,
+    unread: VecDeque<Block>,
+    whole_segments: usize,
+    events: HashSet<Event>,
 }
 
-/// How far some bytes have been read, and what was found in them.
-#[derive(Default)]
-struct Progress {
-    position: usize,
-    whole_segments: usize,
-    skipped_bytes: usize,
+fn version_in(header: &[u8]) -> Result<u32, Error> {
+    let rest = header.strip_prefix(FILE_MAGIC).ok_or(Error::NotAProfile)?;
+    let version = u32::from_le_bytes(*rest.first_chunk().ok_or(Error::NothingWhole)?);
+    if (1..=VERSION).contains(&version) { Ok(version) } else { Err(Error::Version(version)) }
 }
 
 impl Reader {
     /// Checks that `input` is a profile, and takes in its packed bytes.
     pub fn new(mut input: impl Read) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        input.by_ref().take(FILE_MAGIC.len() as u64 + 4).read_to_end(&mut bytes)?;
-        let version = bytes.strip_prefix(FILE_MAGIC).ok_or(Error::NotAProfile)?;
-        let version = word(version, 0).ok_or(Error::NothingWhole)?;
-        if !(1..=VERSION).contains(&version) {
-            return Err(Error::Version(version));
-        }
-        bytes.clear();
+        input.by_ref().take(FILE_HEADER_SIZE as u64).read_to_end(&mut bytes)?;
+        version_in(&bytes)?;
         input.read_to_end(&mut bytes)?;
-        Ok(Self { version, bytes, progress: Progress::default() })
+        Self::from_bytes(bytes.into())
+    }
+
+    /// The same, for a file that is in memory or mapped.
+    pub fn from_bytes(bytes: Bytes) -> Result<Self, Error> {
+        let version = version_in(&bytes)?;
+        let blocks = Blocks::find(bytes.slice(FILE_HEADER_SIZE..));
+        let unread = blocks.of_kind(BlockKind::Segment).into();
+        let size = bytes.len() - FILE_HEADER_SIZE;
+        Ok(Self { version, size, blocks, unread, whole_segments: 0, events: HashSet::new() })
     }
 
     /// The version of the format that the file has.
@@ -49,145 +59,158 @@ impl Reader {
         self.version
     }
 
+    /// Whether the file has an intact index, and so is just as its writer finished it.
+    pub fn has_index(&self) -> bool {
+        self.index().is_some()
+    }
+
+    /// The index says nothing of the rest of a file once a segment has been taken from it.
+    fn index(&self) -> Option<Index> {
+        if self.whole_segments > 0 { None } else { Index::of(&self.blocks) }
+    }
+
     /// Adds the next whole segment to `profile`, with its gaps in their own table. False at the end of the file.
     pub fn append_next(&mut self, profile: &mut Profile) -> bool {
-        let version = self.version;
-        self.progress.next(&self.bytes, |payload| {
-            decode::append(payload, profile, &mut Decoder::new(version, Detail::Samples))
-        })
-    }
-
-    /// Reads the rest of the file, a part on each core, and shows its gaps. What is missing is said in the profile's notes.
-    pub fn read_all(mut self, detail: Detail) -> Result<Profile, Error> {
-        let parts = split(&self.bytes[self.progress.position..], detail);
-        let version = self.version;
-        let read_part = move |bytes| read_part(bytes, Decoder::new(version, detail));
-        let mut profile = Profile::default();
-        std::thread::scope(|scope| {
-            // A part that gets no thread of its own is read on this one.
-            let spawn = |&part| std::thread::Builder::new().spawn_scoped(scope, move || read_part(part)).ok();
-            let threads: Vec<_> = [None].into_iter().chain(parts[1..].iter().map(spawn)).collect();
-            for (&bytes, thread) in parts.iter().zip(threads) {
-                let joined = thread
-                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-                let (part, progress) = joined.unwrap_or_else(|| read_part(bytes));
-                let new_events =
-                    part.events.values().filter(|&new| !profile.events.values().any(|known| known == new));
-                if progress.whole_segments == 0
-                    || profile.events.len() + new_events.count() > decode::MAX_EVENTS
-                {
-                    self.progress.skipped_bytes += bytes.len();
-                    continue;
-                } else if self.progress.whole_segments == 0 {
-                    profile = part;
-                } else {
-                    profile.absorb(&part);
-                    profile.account.add(&part.account);
-                    profile.run = part.run;
-                }
-                self.progress.whole_segments += progress.whole_segments;
-                self.progress.skipped_bytes += progress.skipped_bytes;
-            }
-        });
-        if let Some(damage) = self.finish()? {
-            profile.account.damaged = true;
-            profile.account.notes.insert(0, damage.into());
-        }
-        if !profile.run.finished {
-            let note = "The recording was not finished: the recorder was killed or is still running, the disk \
-                        was full, or this copy is cut short. Everything up to that point is shown.";
-            profile.account.notes.insert(0, note.into());
-        }
-        profile.show_gaps(detail);
-        let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
-        total.map(|_| profile).ok_or(Error::Overflow)
-    }
-
-    /// A sentence about the damage that was passed over, if there was any.
-    pub fn finish(self) -> Result<Option<String>, Error> {
-        if self.progress.whole_segments == 0 {
-            return Err(Error::NothingWhole);
-        }
-        Ok((self.progress.skipped_bytes > 0).then(|| {
-            format!(
-                "{} of the file's {} bytes are damaged, cut short or over the limit of {} MB a segment. \
-                 The samples in them are missing.",
-                self.progress.skipped_bytes,
-                self.bytes.len(),
-                MAX_SEGMENT >> 20
-            )
-        }))
-    }
-}
-
-impl Progress {
-    /// Goes past the next segment that is intact and that `take` accepts. False at the end of `bytes`.
-    fn next(&mut self, bytes: &[u8], mut take: impl FnMut(&[u8]) -> Option<()>) -> bool {
-        while self.position < bytes.len() {
-            let rest = &bytes[self.position..];
-            let packed = packed(rest);
-            let length = packed.map_or_else(|| next_header(rest), |packed| SEGMENT_HEADER + packed.len());
-            self.position += length;
-            if packed.and_then(unpack).and_then(|payload| take(&payload)).is_some() {
-                self.whole_segments += 1;
+        while let Some(block) = self.unread.pop_front() {
+            if let Some(segment) = self.admit(&block, decode_block(&block, self.version, Detail::Samples)) {
+                sum::append(profile, segment);
                 return true;
             }
-            self.skipped_bytes += length;
         }
         false
     }
-}
 
-/// Cuts `bytes` at segment headers. With every address kept, joining the parts costs what reading them apart
-/// has saved, so there is then only one.
-fn split(mut bytes: &[u8], detail: Detail) -> Vec<&[u8]> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_PARTS);
-    let count = if detail == Detail::Functions { cores.min(bytes.len() / LEAST_PART) } else { 1 };
-    let mut parts = Vec::new();
-    for left in (2..=count).rev() {
-        let aim = bytes.len() / left;
-        let (part, rest) =
-            bytes.split_at(if bytes.is_empty() { 0 } else { aim + next_header(&bytes[aim..]) });
-        parts.push(part);
-        bytes = rest;
+    /// Reads the rest of the file, and shows its gaps. What is missing is said in the profile's notes.
+    pub fn read_all(mut self, detail: Detail) -> Result<Profile, Error> {
+        if detail == Detail::Functions
+            && let Some(totals) = self.totals()
+        {
+            return complete(totals, None, detail);
+        }
+        let mut sum = Sum::new(detail);
+        self.scan(detail, |segment| sum.add(segment));
+        complete(sum.into_profile(), self.finish()?, detail)
     }
-    parts.push(bytes);
-    parts
+
+    /// Reads each sample of at least the segments that reach into `range`, which is in nanoseconds from the start
+    /// of the run. [`Account::unread`](calor_profile::Account::unread) has the totals of the others.
+    pub fn read_range(mut self, range: Range<u64>) -> Result<Profile, Error> {
+        let Some(index) = self.index() else { return self.read_all(Detail::Samples) };
+        let unread = index.unread(&range).ok_or(Error::Overflow)?;
+        let Profile { run, mut account, events, processes, .. } = index.outline;
+        let mut entries = index.segments.iter();
+        self.unread.retain(|_| entries.next().is_some_and(|entry| entry.may_reach(&range, run.start_ns)));
+
+        let mut profile = Profile { events, ..Profile::default() };
+        self.scan(Detail::Samples, |segment| profile.absorb(&segment));
+        account.unread = unread;
+        // The last segment of a file with an index has no provisional rows, and only its own would count.
+        let profile = Profile { run, account, processes, provisional: Vec::new(), ..profile };
+        complete(profile, self.damage(), Detail::Samples)
+    }
+
+    /// Hands over the rest of the file a segment at a time, each with its samples and with its gaps shown.
+    /// Returns a profile that has only the run and the account of the whole file.
+    pub fn for_each_segment(mut self, mut visit: impl FnMut(Profile)) -> Result<Profile, Error> {
+        let (mut outline, mut weight) = (Profile::default(), Some(0));
+        let mut deliver = |mut segment: Profile| {
+            segment.show_gaps(Detail::Samples);
+            outline.run.clone_from(&segment.run);
+            outline.account.add(&segment.account);
+            weight = weight.and_then(|earlier| total_weight(&segment)?.checked_add(earlier));
+            if weight.is_some() {
+                visit(segment);
+            }
+        };
+        // Each is held back until it is clear whether it is the last, whose provisional rows count.
+        let mut last: Option<Profile> = None;
+        self.scan(Detail::Samples, |segment| {
+            if let Some(earlier) = last.replace(segment) {
+                deliver(Profile { provisional: Vec::new(), ..earlier });
+            }
+        });
+        if let Some(last) = last {
+            deliver(last);
+        }
+        weight.ok_or(Error::Overflow)?;
+        complete(outline, self.finish()?, Detail::Samples)
+    }
+
+    /// The damage that was passed over, if there was any. It is an error if no segment was whole.
+    pub fn finish(self) -> Result<Option<Damage>, Error> {
+        if self.whole_segments == 0 { Err(Error::NothingWhole) } else { Ok(self.damage()) }
+    }
+
+    fn damage(&self) -> Option<Damage> {
+        if self.blocks.skipped_bytes > 0 {
+            Some(Damage::Segments { skipped_bytes: self.blocks.skipped_bytes, size: self.size })
+        } else if self.blocks.skipped_trailer_bytes > 0 {
+            Some(Damage::Index)
+        } else {
+            None
+        }
+    }
+
+    /// The stored totals, if the index vouches for them and they can be read.
+    fn totals(&self) -> Option<Profile> {
+        let index = self.index().filter(|index| index.has_totals)?;
+        let blocks = self.blocks.of_kind(BlockKind::Totals);
+        let mut sum = Sum::new(Detail::Functions);
+        // Their rows are totals already, so each is taken as it is.
+        let decode = |block: &Block| decode_block(block, self.version, Detail::Samples);
+        map_in_order(&blocks, decode, |_, decoded| {
+            if let Some(totals) = decoded {
+                sum.add(totals);
+            }
+        });
+        let is_complete = !blocks.is_empty() && sum.segments == blocks.len();
+        let totals = sum.into_profile();
+        (is_complete && totals.events == index.outline.events && totals.events.len() <= MAX_EVENTS)
+            .then_some(totals)
+    }
+
+    /// Decodes the unread segments in parallel, and visits the whole ones in their order.
+    fn scan(&mut self, detail: Detail, mut visit: impl FnMut(Profile)) {
+        let (blocks, version) = (Vec::from(std::mem::take(&mut self.unread)), self.version);
+        let decode = |block: &Block| decode_block(block, version, detail);
+        map_in_order(&blocks, decode, |block, decoded| {
+            if let Some(segment) = self.admit(block, decoded) {
+                visit(segment);
+            }
+        });
+    }
+
+    /// Counts a segment as whole or as damaged, and returns it if it is whole.
+    fn admit(&mut self, block: &Block, decoded: Option<Profile>) -> Option<Profile> {
+        let fits = |segment: &Profile| {
+            let new_events = segment.events.values().filter(|event| !self.events.contains(event));
+            self.events.len() + new_events.count() <= MAX_EVENTS
+        };
+        let Some(segment) = decoded.filter(fits) else {
+            self.blocks.skipped_bytes += block.bytes.len();
+            return None;
+        };
+        self.events.extend(segment.events.values().cloned());
+        self.whole_segments += 1;
+        Some(segment)
+    }
 }
 
-fn read_part(bytes: &[u8], mut decoder: Decoder) -> (Profile, Progress) {
-    let (mut profile, mut progress) = (Profile::default(), Progress::default());
-    while progress.next(bytes, |payload| decode::append(payload, &mut profile, &mut decoder)) {}
-    profile.samples.extend(decoder.totals.into_rows());
-    (profile, progress)
+/// `None` if that is more than 64 bits hold.
+fn total_weight(profile: &Profile) -> Option<u64> {
+    let unread = profile.account.unread.iter().map(|unread| unread.weight);
+    profile.samples.iter().map(|sample| sample.weight).chain(unread).try_fold(0, u64::checked_add)
 }
 
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
-}
-
-fn starts_with_header(bytes: &[u8]) -> bool {
-    bytes.starts_with(SEGMENT_MAGIC)
-        && word(bytes, 16).is_some_and(|sum| sum == crc32fast::hash(&bytes[..16]))
-}
-
-/// The distance to the next intact segment header after this byte, or to the end.
-fn next_header(bytes: &[u8]) -> usize {
-    let mut candidates = memchr::memmem::find_iter(&bytes[1..], SEGMENT_MAGIC).map(|at| at + 1);
-    candidates.find(|&at| starts_with_header(&bytes[at..])).unwrap_or(bytes.len())
-}
-
-/// The payload of the segment that `bytes` start with, if it is intact. It must end before the next
-/// header, which also keeps a file of overlapping false segments from being summed over and over.
-fn packed(bytes: &[u8]) -> Option<&[u8]> {
-    let segment = starts_with_header(bytes).then(|| &bytes[..next_header(bytes)])?;
-    let payload = segment.get(SEGMENT_HEADER..)?.get(..word(segment, 8)? as usize)?;
-    (crc32fast::hash(payload) == word(segment, 12)?).then_some(payload)
-}
-
-fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
-    let mut payload = Vec::new();
-    let decoder = zstd::Decoder::with_buffer(packed).ok()?;
-    decoder.take(MAX_SEGMENT as u64 + 1).read_to_end(&mut payload).ok()?;
-    (payload.len() <= MAX_SEGMENT).then_some(payload)
+/// Makes the sum of a file's segments ready for use.
+fn complete(mut profile: Profile, damage: Option<Damage>, detail: Detail) -> Result<Profile, Error> {
+    if let Some(damage) = damage {
+        damage.add_to(&mut profile.account);
+    }
+    if !profile.run.finished {
+        profile.account.notes.insert(0, StoreWarning::Unfinished.into());
+    }
+    profile.show_gaps(detail);
+    total_weight(&profile).ok_or(Error::Overflow)?;
+    Ok(profile)
 }

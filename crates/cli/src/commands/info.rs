@@ -5,7 +5,7 @@ use crate::text::{write_quality, write_topics};
 use anyhow::Result;
 use calor_analysis::{Digest, amount, duration, grouped, machine, title};
 use calor_formats::{Detail, inert_json};
-use calor_profile::{ModuleKind, Profile, StackEnd};
+use calor_profile::{Profile, StackEnd};
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -95,7 +95,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
 
     let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
     let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
-    let modules = profile.modules.values().filter(|module| module.kind != ModuleKind::Synthetic);
+    let modules = profile.modules.values().filter(|module| !module.kind.is_synthetic());
     let (processes, threads) = population(profile);
     json!({
         "command": run.command,

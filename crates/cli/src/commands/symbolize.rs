@@ -79,12 +79,16 @@ pub fn rewrite(input: &Path, output: &Path, renamer: &mut Renamer) -> Result<()>
         }
     }
     let damage = reader.finish().with_context(|| cannot_read(input))?;
-    renamer.notes.iter().chain(&damage).for_each(|note| say(note));
+    for note in renamer.notes.iter().map(ToString::to_string).chain(damage.map(|it| it.to_string())) {
+        say(&note);
+    }
     if renamer.improved.is_empty() && files::is_same_file(input, output) {
         return Ok(());
     }
     let mut last = last.unwrap_or_default();
-    last.account.notes.extend(damage.map(Into::into));
+    if let Some(damage) = damage {
+        damage.add_to(&mut last.account);
+    }
     draft.finish(&last, input)
 }
 
