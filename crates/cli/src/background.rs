@@ -258,14 +258,16 @@ fn serve(
             (Some(word @ (b"output" | b"output!")), path) => {
                 let to =
                     |path| FlightPath { path: OsStr::from_bytes(path).into(), force: word == b"output!" };
-                Order::Output(path.filter(|path| !path.is_empty()).map(to))
+                Order::Save(path.filter(|path| !path.is_empty()).map(to))
             }
             _ => return false,
         };
         let published = if order == Order::Resume { awaiting_start.publish() } else { Ok(()) };
         let (reply, result) = mpsc::channel();
         orders.send((order, reply)).ok();
-        match published.and(result.recv().unwrap_or(Err("it has just ended".into()))) {
+        match published.and(
+            result.recv().unwrap_or(Err(calor_target::OrderError::Ended)).map_err(|cause| cause.to_string()),
+        ) {
             Ok(()) => answer(stream, 0, Path::new(""), b""),
             Err(cause) => {
                 answer(stream, 1, Path::new(""), format!("calor: {}\n", printable(&cause)).as_bytes())

@@ -1,20 +1,10 @@
 //! The flight recorder's memory: the last few seconds of a recording that has no end.
 
-use crate::write_profile;
+use crate::{FlightPath, write_profile};
 use calor_output::{Kind, Output};
 use calor_profile::{Id, OFF_CPU, Profile, Sample, portion};
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
-
-/// Where a flight recorder writes. It is not reserved in between, since one may run for weeks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FlightPath {
-    /// The file.
-    pub path: PathBuf,
-    /// Whether it may replace a file that is no profile.
-    pub force: bool,
-}
 
 pub(crate) struct Flight {
     path: FlightPath,

@@ -1,4 +1,4 @@
-//! Records running programs, or [counts](count) their events.
+//! Records running programs.
 //!
 //! ```text
 //! engine ──▶ pipeline ──(in place)──▶ Resolver ──▶ scribe: Namer, Writer ──▶ file
@@ -6,52 +6,42 @@
 //! ```
 #![cfg(target_os = "linux")]
 
-mod child;
 mod closing_notes;
-mod control;
-mod count;
+mod config;
 mod describe;
 mod engine;
 mod error;
 mod flight;
 mod folder;
-mod inherited;
 mod intervals;
 mod node;
 mod options;
 mod pipeline;
-mod plain;
-mod proc;
 mod relay;
 mod save;
 mod scribe;
 mod session;
 mod settings;
-mod signals;
 mod steering;
 mod survey;
 mod system;
-mod target;
-mod witness;
 
 pub use calor_output::Output;
 pub use calor_resolve::Exclusions;
-pub use child::CommandUsage;
-pub use control::{Control, Order, Reply};
-pub use count::{CountOptions, CountUpdate, Counted, count, is_countable};
+pub use calor_target::{
+    AppSearch, Cgroup, CommandUsage, Control, Order, Reply, Running, SavePath as FlightPath, Scope,
+    StopReason as Ending, Target, inherit_signals, proc::online_cpus,
+};
+pub use config::{CallStacks, Clock, EngineChoice, SamplingConfig};
 pub use error::Error;
-pub use flight::FlightPath;
 pub use folder::{Filing, Folder};
-pub use inherited::inherit_signals;
-pub use options::{CallStacks, Clock, Destination, EngineChoice, NodeAgent, Options};
-pub use plain::run;
-pub use proc::online_cpus;
+pub use options::{Destination, NodeAgent, Options};
 pub use save::{gzip_recording, is_perf_data, write_profile};
 pub use settings::ChangedSettings;
 pub use survey::Survey;
-pub use target::{AppSearch, Cgroup, Running, Scope, Target};
 
 use calor_profile::Profile;
+use calor_target::{SignalPolicy, Supervisor, proc};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -76,25 +66,6 @@ pub enum Update {
     },
 }
 
-/// Why a recording or a count ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// The target did.
-    Target,
-    /// The time was up.
-    Duration,
-    /// The file reached its limit.
-    Limit,
-    /// A signal said so.
-    Signal,
-    /// SIGQUIT did, with [`Options::ends_on_signal`].
-    Cancelled,
-    /// [`Order::Stop`] did.
-    Ordered,
-    /// The file took no more.
-    CannotWrite,
-}
-
 /// How a recording ended.
 #[derive(Debug)]
 pub struct Outcome {
@@ -117,11 +88,10 @@ pub fn record(
     mut on_update: impl FnMut(Update),
     on_segment: impl FnMut(&Profile) + Send,
 ) -> Result<Outcome, Error> {
-    let mut signals = signals::Signals::block_with(options.toggle_signal)?;
-    if !options.target.command.is_empty() {
-        signals.hang_up_stops = false;
-        signals.watch_group();
-    }
+    let has_command = !options.target.command.is_empty();
+    let policy =
+        SignalPolicy { has_command, stops_at_once: options.ends_on_signal, trigger: options.toggle_signal };
+    let mut supervisor = Supervisor::new(policy)?;
     let ends_on_signal = options.ends_on_signal;
     // A raw recording is named when it is read, and the agent's logs are gone by then.
     let is_raw = matches!(destination, Destination::Raw { .. });
@@ -139,26 +109,25 @@ pub fn record(
         }
     }
     let (updates, news) = mpsc::channel();
-    let (child, mut outcome, survivors) = std::thread::scope(|scope| {
+    let (mut outcome, survivors) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
         let session = thread("recorder").spawn_scoped(scope, || {
-            session::run(options, destination, &signals, agent.as_ref(), updates, on_segment)
+            session::run(options, destination, &mut supervisor, agent.as_ref(), updates, on_segment)
         })?;
         news.into_iter().for_each(&mut on_update);
         joined(session.join())
     })?;
-    if let Some(mut child) = child {
-        if outcome.write_error.is_some() && !child.is_unwanted() {
-            on_update(Update::Notice(
-                "The profile cannot be written any more. Waiting for the command to end.".into(),
-            ));
-            outcome.exit_status = child::wait_out(&mut child, &signals);
-        }
-        if child.terminate() {
-            on_update(Update::Notice("The command was still running, and has been terminated.".into()));
-            if outcome.ending == Ending::Signal && !ends_on_signal {
-                outcome.exit_status = child.status();
-            }
+    if outcome.ending == Ending::CannotWrite && has_command {
+        on_update(Update::Notice(
+            "The profile cannot be written any more. Waiting for the command to end.".into(),
+        ));
+        supervisor.run_to_end(None);
+        outcome.exit_status = supervisor.exit_status();
+    }
+    if supervisor.terminate() {
+        on_update(Update::Notice("The command was still running, and has been terminated.".into()));
+        if outcome.ending == Ending::Signal && !ends_on_signal {
+            outcome.exit_status = supervisor.exit_status();
         }
     }
     if let Some(agent) = agent {

@@ -1,10 +1,9 @@
 //! A recording's settings.
 
-use crate::{Control, FlightPath, Folder, Output, Target};
+use crate::{CallStacks, Clock, Control, EngineChoice, FlightPath, Folder, Output, SamplingConfig, Target};
 use calor_binary::Locator;
 use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
-use nix::time::ClockId;
 use std::time::Duration;
 
 /// A recording's settings.
@@ -94,25 +93,31 @@ impl Options {
         }
     }
 
+    pub(crate) fn sampling(&self) -> SamplingConfig {
+        SamplingConfig {
+            target: self.target.clone(),
+            excluded: self.excluded.clone(),
+            events: self.events.clone(),
+            prefers_cycles: self.prefers_cycles,
+            modifiers: self.modifiers,
+            rate: self.rate,
+            call_stacks: self.call_stacks,
+            kernel_frames: self.kernel_frames,
+            branches: self.branches,
+            off_cpu: self.off_cpu,
+            clock: self.clock,
+            ring_pages: self.ring_pages,
+            low_overhead: self.is_unhurried,
+            may_trace: self.may_trace,
+            engine: self.engine,
+            starts_paused: self.starts_paused(),
+            may_pause: self.control.is_some() || self.toggle_signal.is_some(),
+        }
+    }
+
     pub(crate) fn starts_paused(&self) -> bool {
         self.toggle_signal.is_some() || self.control.as_ref().is_some_and(|control| control.paused)
     }
-}
-
-/// How a sample's callers are found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallStacks {
-    /// In a copy of the stack.
-    Unwound {
-        /// The size of the copy, a multiple of 8 below 65,536. The default is as much as is needed.
-        bytes: Option<u32>,
-        /// Whether Calor may read what the kernel's copy leaves out, and stop a thread for that.
-        expand: bool,
-    },
-    /// By the kernel, which follows frame pointers.
-    FramePointers,
-    /// Not at all.
-    None,
 }
 
 /// How far below the command Calor looks for Node.
@@ -124,47 +129,6 @@ pub enum NodeAgent {
     BehindLaunchers,
     /// Behind any program that is linked dynamically, which then has a library of Calor's in it.
     Everywhere,
-}
-
-/// How samples are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EngineChoice {
-    /// Perf events, or ptrace where they are refused.
-    Auto,
-    /// Perf events or nothing.
-    Perf,
-    /// Ptrace.
-    Ptrace,
-}
-
-/// A clock that the kernel can time samples by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Clock {
-    /// hiperf's name for it.
-    pub name: &'static str,
-    pub(crate) id: ClockId,
-}
-
-impl Clock {
-    /// The default.
-    pub const MONOTONIC: Self = Self { name: "monotonic", id: ClockId::CLOCK_MONOTONIC };
-    /// All of them.
-    pub const ALL: [Self; 5] = [
-        Self::MONOTONIC,
-        Self { name: "monotonic_raw", id: ClockId::CLOCK_MONOTONIC_RAW },
-        Self { name: "boottime", id: ClockId::CLOCK_BOOTTIME },
-        Self { name: "realtime", id: ClockId::CLOCK_REALTIME },
-        Self { name: "clock_tai", id: ClockId::CLOCK_TAI },
-    ];
-
-    /// Whether setting the date moves it.
-    pub fn can_jump(self) -> bool {
-        matches!(self.id, ClockId::CLOCK_REALTIME | ClockId::CLOCK_TAI)
-    }
-
-    pub(crate) fn now(self) -> u64 {
-        self.id.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
-    }
 }
 
 /// Where a recording goes.

@@ -54,7 +54,7 @@ pub(crate) fn run(
             Work::Output(path, reply) => {
                 let flight = flight.as_mut().ok_or(io::Error::other("it was not prepared with --backtrack"));
                 let written = flight.and_then(|flight| flight.write(path.as_ref()));
-                reply.send(written.map_err(|cause| cause.to_string())).ok();
+                reply.send(written.map_err(|cause| calor_target::OrderError::Failed(cause.to_string()))).ok();
             }
             Work::Write(segment) => {
                 let mut profile = namer.complete(*segment);

@@ -1,6 +1,5 @@
 //! One recording from its start to its last segment.
 
-use crate::child::{Child, Held, Inheritance, reaped_cpu_ns};
 use crate::closing_notes::{self, RateLimit};
 use crate::describe::{describe, jit_logs, unix_seconds};
 use crate::engine::{self, Engine, Losses};
@@ -10,13 +9,12 @@ use crate::node::Agent;
 use crate::pipeline::Pipeline;
 use crate::relay::{self, Effort, Next};
 use crate::scribe::{self, Sink, Work};
-use crate::signals::Signals;
 use crate::system::{LiveSystem, now};
 use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
 use calor_perf_data::Journal;
 use calor_profile::{Account, Profile, Run, Unsampled};
 use calor_resolve::{Period, Resolver, Usage};
-use nix::sys::signal::Signal;
+use calor_target::{Liveness, Supervisor, reaped_cpu};
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,22 +39,28 @@ const WAITING_FOR_ALL: &str =
 pub(crate) fn run(
     mut options: Options,
     destination: Destination,
-    signals: &Signals,
+    supervisor: &mut Supervisor,
     agent: Option<&Agent>,
     updates: Sender<Update>,
     mut on_segment: impl FnMut(&Profile) + Send,
-) -> Result<(Option<Child>, Outcome, Vec<u32>), Error> {
+) -> Result<(Outcome, Vec<u32>), Error> {
     if options.wait_all && (!options.target.inherit || matches!(options.target.scope, Scope::System(_))) {
         return Err(Error::System(std::io::Error::other(
             "--wait-all waits for the processes that the target starts, and cannot go with -a, -G or --no-inherit",
         )));
     }
     let rate_limit = RateLimit::read();
-    let mut inheritance = Inheritance::new(signals)?;
-    inheritance.variable = agent.filter(|_| options.target.scope == Scope::Command).map(Agent::variable);
-    inheritance.withheld_variable = options.withheld_variable;
-    let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu_ns().iter().sum::<u64>());
-    let mut started = engine::start(&mut options, &inheritance)?;
+    if let Some((name, value)) = agent.filter(|_| options.target.scope == Scope::Command).map(Agent::variable)
+    {
+        supervisor.launcher().set_variable(name, value);
+    }
+    if let Some(name) = options.withheld_variable {
+        supervisor.launcher().withhold_variable(name);
+    }
+    let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu());
+    let mut config = options.sampling();
+    let mut started = engine::start(&mut config, supervisor.launcher())?;
+    options.target = config.target.clone();
     // Only now, so that no process is disturbed for a recording that cannot be made.
     if let (Some(agent), Scope::Running(running)) = (agent, &options.target.scope) {
         let pids: BTreeSet<_> = running.threads().iter().map(|task| task.pid).collect();
@@ -64,7 +68,10 @@ pub(crate) fn run(
     }
     started.setup.jit_logs = Some(jit_logs(&options, agent));
     if let Scope::Running(running) = &options.target.scope {
-        started.notices.extend(running.left_out().filter(|_| options.target.inherit));
+        let count = running.children_left_out();
+        if count > 0 && options.target.inherit {
+            started.notices.push(format!("Child processes that were running already are left out ({count}). `calor record --children` includes them."));
+        }
     }
     for notice in &started.notices {
         updates.send(Update::Notice(notice.clone())).ok();
@@ -74,7 +81,7 @@ pub(crate) fn run(
     let rate_limit =
         rate_limit.filter(|_| started.descriptions.iter().any(|event| !event.code.is_software()));
     let sees_all = options.target.scope == Scope::Command
-        && engine::sees_all_time(&options)
+        && engine::sees_all_time(&config)
         && started.setup.period.is_some()
         && options.excluded.is_empty();
     // Perf events miss the time of processes that the kernel lets go of. Looking misses those that live too briefly.
@@ -82,7 +89,7 @@ pub(crate) fn run(
         if started.setup.period == Some(Period::Measured) { Unsampled::Short } else { Unsampled::Unfollowed };
     // Beside another scope, the command only says how long to record.
     let timer = started.child.is_none() && !options.target.command.is_empty();
-    let timer = timer.then(|| Held::fork(&options.target.command, &inheritance)).transpose()?;
+    let timer = timer.then(|| supervisor.launcher().fork(&options.target.command)).transpose()?;
 
     let (sink, journal, limit) = match destination {
         Destination::Profile { output, limit } => (Sink::File(output), None, limit),
@@ -110,6 +117,9 @@ pub(crate) fn run(
         }
         on_segment(segment);
     };
+    if let Some(child) = started.child.take() {
+        supervisor.adopt(child);
+    }
     let system = LiveSystem { locator: std::mem::take(&mut options.locator) };
     let size = Arc::new(AtomicU64::new(0));
 
@@ -122,10 +132,14 @@ pub(crate) fn run(
         let mut session = Session {
             pipeline: Pipeline::start(resolver, journal, size.clone(), work.clone(), started.opening)?,
             engine: started.engine,
-            child: started.child,
+            supervisor,
+            liveness: if let Scope::Running(running) = &options.target.scope {
+                Some(running.liveness())
+            } else {
+                None
+            },
             deadline: None,
             has_begun: false,
-            waits_for_all: options.wait_all,
             limit: limit.unwrap_or(u64::MAX),
             size: &size,
             run,
@@ -135,26 +149,29 @@ pub(crate) fn run(
         if !session.options.starts_paused() {
             session.resume();
         }
-        session.child = timer.map(Held::release).transpose()?.or(session.child);
+        if let Some(timer) = timer {
+            session.supervisor.adopt(timer.release()?);
+        }
         let notes =
             Account { notes: started.notices.into_iter().map(Into::into).collect(), ..Account::default() };
         session.pipeline.end_segment(session.run.clone(), notes, 0);
         updates.send(Update::Started).ok();
-        let ending = session.sample_until_the_end(signals, &updates, || scribe.is_finished());
+        let ending = session.sample_until_the_end(&updates, || scribe.is_finished());
         log::info!(target: "Record", "ending: {ending:?}");
 
-        let Session { mut engine, mut pipeline, mut child, mut run, mut written, options, has_begun, .. } =
-            session;
-        engine.stop(&mut pipeline, child.as_mut());
+        let Session {
+            mut engine, mut pipeline, supervisor, mut run, mut written, options, has_begun, ..
+        } = session;
+        engine.stop(&mut pipeline, supervisor.child());
         engine.measure(&mut pipeline, true);
         (run.duration_ns, run.finished) = (options.clock.now().saturating_sub(run.start_ns), true);
         if options.toggle_signal.is_some() && !has_begun {
             run.duration_ns = 0;
         }
-        run.exit_status = child.as_ref().and_then(Child::status);
+        run.exit_status = supervisor.exit_status();
         let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
         if sees_all {
-            let cpu_ns = reaped_cpu_ns().iter().sum::<u64>() - reaped_before;
+            let cpu_ns = reaped_cpu().since(reaped_before).total_ns();
             let (from, to) = (run.start_ns, run.start_ns + run.duration_ns);
             pipeline.account(Usage::Whole { from, to, cpu_ns, reason: unseen });
         }
@@ -182,7 +199,7 @@ pub(crate) fn run(
             }
             journal?.finish(&last)
         });
-        Ok((child, Outcome { exit_status, ending, write_error: closed.err() }, Vec::from_iter(survivors)))
+        Ok((Outcome { exit_status, ending, write_error: closed.err() }, Vec::from_iter(survivors)))
     })
 }
 
@@ -190,10 +207,9 @@ struct Session<'a> {
     options: Options,
     engine: Box<dyn Engine>,
     pipeline: Pipeline,
-    child: Option<Child>,
+    supervisor: &'a mut Supervisor,
+    liveness: Option<Liveness>,
     has_begun: bool,
-    /// Whether the target's descendants keep the recording going. A signal to stop ends that.
-    waits_for_all: bool,
     deadline: Option<u64>,
     size: &'a AtomicU64,
     limit: u64,
@@ -221,7 +237,7 @@ impl Session<'_> {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.deadline =
                 self.options.duration.map(|duration| now().saturating_add(duration.as_nanos() as u64));
-            if self.child.is_none() || self.options.starts_paused() {
+            if self.supervisor.child().is_none() || self.options.starts_paused() {
                 (self.run.start_ns, self.run.started_at) = (self.options.clock.now(), unix_seconds());
             }
         }
@@ -243,7 +259,6 @@ impl Session<'_> {
 
     fn sample_until_the_end(
         &mut self,
-        signals: &Signals,
         updates: &Sender<Update>,
         cannot_write: impl Fn() -> bool + Sync,
     ) -> Ending {
@@ -257,35 +272,27 @@ impl Session<'_> {
             if self.engine.catch_up(&mut self.pipeline) {
                 return Next::HandOn;
             }
-            let signalled = std::mem::take(&mut first) || self.engine.wait(signals.as_fd(), &self.pipeline);
+            let signalled =
+                std::mem::take(&mut first) || self.engine.wait(self.supervisor.as_fd(), &self.pipeline);
             let (start, horizon) = (now(), self.options.clock.now());
-            while let Some(received) = signalled.then(|| signals.next()).flatten() {
-                self.waits_for_all &= !received.stopping;
-                match &mut self.child {
-                    _ if self.options.ends_on_signal && received.stopping => {
-                        ending = Some(if received.signal == Signal::SIGQUIT {
-                            Ending::Cancelled
-                        } else {
-                            Ending::Signal
-                        });
-                    }
-                    Some(child) => child.pass_on(received),
-                    None => ending = ending.or(received.stopping.then_some(Ending::Signal)),
-                }
+            if signalled {
+                self.supervisor.handle_signals();
             }
-            self.engine.drain(&mut self.pipeline, self.child.as_mut().filter(|_| signalled));
-            if signals.take_toggle() {
+            self.engine.drain(&mut self.pipeline, self.supervisor.child().filter(|_| signalled));
+            if self.supervisor.take_trigger() {
                 self.toggle(updates);
             }
             let (time, horizon) = (now(), horizon.max(self.run.start_ns));
             let is_naming_due = naming.is_due(time);
-            ending = ending
+            ending = self
+                .supervisor
+                .stop_reason()
                 .or_else(|| self.obey(horizon))
                 .or_else(|| self.ending(time, is_naming_due, cannot_write()));
             if ending.is_some() {
                 return Next::Done;
             }
-            if self.child.as_ref().is_some_and(|child| child.status().is_some()) && !has_told_of_waiting {
+            if self.supervisor.exit_status().is_some() && !has_told_of_waiting {
                 has_told_of_waiting = true;
                 updates.send(Update::Notice(WAITING_FOR_ALL.into())).ok();
             }
@@ -305,26 +312,22 @@ impl Session<'_> {
             }
             effort.add(now() - start, self.engine.rivals())
         });
-        if let (
-            Some(Ending::Duration | Ending::Limit | Ending::Ordered | Ending::Signal | Ending::Cancelled),
-            Some(child),
-        ) = (ending, &mut self.child)
-        {
-            child.give_up();
-        }
-        ending.unwrap_or(Ending::Target)
+        ending.unwrap_or(Ending::TargetEnded)
     }
 
     fn ending(&self, time: u64, look_at_target: bool, cannot_write: bool) -> Option<Ending> {
-        let is_gone = matches!(&self.options.target.scope, Scope::Running(running) if look_at_target && !running.is_alive());
-        let is_awaited = || self.waits_for_all && !self.engine.processes().is_empty();
-        match &self.child {
-            Some(child) if child.status().is_some() && !is_awaited() => Some(Ending::Target),
-            Some(child) if child.is_unwanted() => Some(Ending::Signal),
+        let is_gone = look_at_target && self.liveness.as_ref().is_some_and(|it| !it.is_alive());
+        let is_awaited = || {
+            self.options.wait_all
+                && !self.supervisor.has_stop_request()
+                && !self.engine.processes().is_empty()
+        };
+        match self.supervisor.exit_status() {
+            Some(_) if !is_awaited() => Some(Ending::TargetEnded),
             _ if cannot_write || self.pipeline.has_failed() => Some(Ending::CannotWrite),
             _ if self.deadline.is_some_and(|deadline| time >= deadline) => Some(Ending::Duration),
-            _ if self.size.load(Ordering::Relaxed) >= self.limit => Some(Ending::Limit),
-            _ => (is_gone && !is_awaited()).then_some(Ending::Target),
+            _ if self.size.load(Ordering::Relaxed) >= self.limit => Some(Ending::SizeLimit),
+            _ => (is_gone && !is_awaited()).then_some(Ending::TargetEnded),
         }
     }
 
@@ -336,7 +339,7 @@ impl Session<'_> {
             Order::Resume => self.resume(),
             Order::Pause => self.engine.pause(&mut self.pipeline),
             Order::Stop => {}
-            Order::Output(path) => {
+            Order::Save(path) => {
                 self.end_segment(horizon, true);
                 self.pipeline.tell_scribe(Work::Output(path.clone(), reply));
                 return None;

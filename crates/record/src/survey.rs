@@ -1,8 +1,9 @@
 //! What this machine allows this user, found out by trying on Calor's own processes.
 
-use crate::engine::probe::{check_allowed, features, may_see_everyone};
-use crate::{Error, is_countable, proc};
+use crate::engine::probe::features;
 use calor_perf_event::{Attributes, Catalog, Code, Event, Features, Modifiers, Subject};
+use calor_target::perf_access::{check_allowed, forms, may_see_everyone};
+use calor_target::{PerfRefusal, proc};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::{Pid, geteuid};
 use std::io;
@@ -11,7 +12,7 @@ use std::process::{Command, Stdio};
 /// What this machine allows this user.
 pub struct Survey {
     /// Whether there are perf events at all.
-    pub perf_events: Result<(), Error>,
+    pub perf_events: Result<(), PerfRefusal>,
     /// Whether the processor's cycles can be counted.
     pub counters: bool,
     /// Whether samples may be taken in the kernel.
@@ -50,6 +51,16 @@ fn lockable(cpus: u64) -> Option<u64> {
     (!is_free).then(|| proc::sysctl("perf_event_mlock_kb").unwrap_or(0) as u64 * 1024 + limit / cpus.max(1))
 }
 
+fn can_count_cycles() -> bool {
+    let selectors = Catalog::host().parse("cycles").unwrap_or_default().concat();
+    selectors.iter().flat_map(|selector| &selector.variants).any(|variant| {
+        let cpu = variant.cpus.as_ref().and_then(|cpus| cpus.first().copied());
+        forms(variant.code, Modifiers::default()).any(|form| {
+            Event::open(&Attributes::new(variant.code, form), Subject::Thread(0), cpu, None).is_ok()
+        })
+    })
+}
+
 impl Survey {
     /// Changes nothing.
     pub fn take() -> io::Result<Self> {
@@ -60,9 +71,7 @@ impl Survey {
             std::fs::File::open("/proc/kallsyms").map(|file| io::BufRead::lines(io::BufReader::new(file)));
         Ok(Self {
             perf_events: check_allowed(),
-            counters: Catalog::host()
-                .parse("cycles")
-                .is_ok_and(|groups| groups.concat().iter().any(is_countable)),
+            counters: can_count_cycles(),
             kernel_stacks: opens(Attributes::new(Code::CPU_CLOCK, Modifiers::default())),
             kernel_names: symbols.is_ok_and(|lines| lines.map_while(Result::ok).take(2000).any(has_address)),
             whole_system: may_see_everyone(&cpus),

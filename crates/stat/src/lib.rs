@@ -1,17 +1,23 @@
-//! Counts of events as `perf stat` shows them. Nothing here touches the kernel.
+//! Counts events, and shows the counts as `perf stat` does.
 //!
 //! ```text
-//! Reading (one for each run) ─▶ Summary (scaled means, spreads, metrics) ─▶ Printer
+//! count ─▶ Reading (one for each run) ─▶ Summary (scaled means, spreads, metrics) ─▶ Printer
 //! ```
+#![cfg(target_os = "linux")]
 
+mod count;
 mod metrics;
 mod print;
 mod summary;
+mod warning;
 
+pub use count::{CountConfig, CountUpdate, Counted, count, is_countable};
 pub use print::{Printer, Style};
 pub use summary::Summary;
+pub use warning::Warning;
 
 use calor_perf_event::{Count, Task};
+use calor_target::CpuTimes;
 use std::collections::BTreeMap;
 
 /// An event as it was really counted.
@@ -21,8 +27,10 @@ pub struct Counter {
     pub name: String,
     /// perf's name for what it counts, if that is one of the generic events.
     pub generic_name: Option<String>,
-    /// Whether it counts in programs, and in the kernel.
-    pub levels: [bool; 2],
+    /// Whether it counts in user mode.
+    pub counts_user: bool,
+    /// Whether it counts in the kernel.
+    pub counts_kernel: bool,
     /// What to multiply its count by, and the unit of the result.
     pub scale: Option<(f64, String)>,
     /// The control group that it counts in. Empty for none, if other counters have one.
@@ -37,28 +45,28 @@ impl Counter {
 
 /// What a row is about, where counts are not added together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    /// The thread.
+pub struct RowKey {
+    /// The thread, if each has rows of its own.
     pub thread: Option<Task>,
-    /// The CPU.
+    /// The CPU, if each has rows of its own.
     pub cpu: Option<u32>,
 }
 
 /// The counts of one run, from its start.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Reading {
     /// The events.
     pub counters: Vec<Counter>,
-    /// By counter and place. `None` is an event that the machine does not support.
-    pub rows: BTreeMap<(usize, Place), Option<Count>>,
+    /// By the counter's position and the row's key. `None` is an event that the machine does not support.
+    pub rows: BTreeMap<(usize, RowKey), Option<Count>>,
     /// The names of the threads in the rows.
     pub names: BTreeMap<Task, String>,
     /// How long it has run.
     pub elapsed_ns: u64,
     /// The user and system time of a command that has ended.
-    pub cpu_times_ns: Option<[u64; 2]>,
-    /// What a reader should know, a sentence each.
-    pub notes: Vec<String>,
+    pub cpu_times: Option<CpuTimes>,
+    /// What a reader should know.
+    pub warnings: Vec<Warning>,
 }
 
 impl Reading {

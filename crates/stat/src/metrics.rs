@@ -3,7 +3,7 @@
 use crate::Counter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum MetricKind {
     Plain,
     Ratio,
     Percent,
@@ -12,7 +12,7 @@ pub(crate) enum Form {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Metric {
     pub value: f64,
-    pub form: Form,
+    pub form: MetricKind,
     pub unit: &'static str,
 }
 
@@ -29,7 +29,7 @@ const SHARES: [(&str, &str, &str); 9] = [
     ("iTLB-load-misses", "iTLB-loads", "of all iTLB cache accesses"),
 ];
 
-/// `beside` are the counts of the same place. Rates are per second of CPU time.
+/// `beside` are the counts of the same thread and CPU. Rates are per second of CPU time.
 pub(crate) fn derive(
     counter: &Counter,
     value: f64,
@@ -41,7 +41,11 @@ pub(crate) fn derive(
     };
     // Cycles in the kernel and instructions outside it have no ratio.
     let partner = |name: &str| {
-        find(&|other| other.levels == counter.levels && other.generic_name.as_deref() == Some(name))
+        find(&|other| {
+            other.counts_user == counter.counts_user
+                && other.counts_kernel == counter.counts_kernel
+                && other.generic_name.as_deref() == Some(name)
+        })
     };
     let cpu_ns = find(&|other| other.is_clock());
     let metric = |value, form, unit| Metric { value, form, unit };
@@ -49,15 +53,15 @@ pub(crate) fn derive(
     let name = counter.generic_name.as_deref().unwrap_or_default();
     if counter.is_clock() {
         return Vec::from_iter(
-            (elapsed_ns > 0.0).then(|| metric(value / elapsed_ns, Form::Plain, "CPUs utilized")),
+            (elapsed_ns > 0.0).then(|| metric(value / elapsed_ns, MetricKind::Plain, "CPUs utilized")),
         );
     } else if let Some((_, whole, unit)) = SHARES.into_iter().find(|&(part, ..)| part == name) {
         return Vec::from_iter(
-            partner(whole).map(|whole| metric(100.0 * value / whole, Form::Percent, unit)),
+            partner(whole).map(|whole| metric(100.0 * value / whole, MetricKind::Percent, unit)),
         );
     }
     match name {
-        "cycles" => Vec::from_iter(cpu_ns.map(|time| metric(value / time, Form::Plain, "GHz"))),
+        "cycles" => Vec::from_iter(cpu_ns.map(|time| metric(value / time, MetricKind::Plain, "GHz"))),
         "instructions" => {
             let stalls = ["stalled-cycles-frontend", "stalled-cycles-backend"]
                 .into_iter()
@@ -65,9 +69,9 @@ pub(crate) fn derive(
                 .reduce(f64::max);
             let stalls = stalls
                 .filter(|_| value > 0.0)
-                .map(|stalls| metric(stalls / value, Form::Ratio, "stalled cycles per insn"));
+                .map(|stalls| metric(stalls / value, MetricKind::Ratio, "stalled cycles per insn"));
             partner("cycles")
-                .map(|cycles| metric(value / cycles, Form::Ratio, "insn per cycle"))
+                .map(|cycles| metric(value / cycles, MetricKind::Ratio, "insn per cycle"))
                 .into_iter()
                 .chain(stalls)
                 .collect()
@@ -79,7 +83,7 @@ pub(crate) fn derive(
                     .into_iter()
                     .find(|&(size, _)| rate >= size);
                 let (size, unit) = prefixed.unwrap_or((1.0, "/sec"));
-                metric(rate / size, Form::Plain, unit)
+                metric(rate / size, MetricKind::Plain, unit)
             };
             Vec::from_iter(cpu_ns.filter(|_| counter.scale.is_none()).map(rate))
         }

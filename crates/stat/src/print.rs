@@ -1,7 +1,7 @@
 //! The three layouts of `perf stat`, as of perf 6.1.
 
 use crate::Summary;
-use crate::metrics::{Form, Metric};
+use crate::metrics::{Metric, MetricKind};
 use crate::summary::{Line, Value};
 use calor_profile::printable;
 use serde_json::Value as Json;
@@ -58,14 +58,14 @@ impl Line {
 
 impl Metric {
     fn text(&self) -> String {
-        format!("{:.*}", if self.form == Form::Plain { 3 } else { 2 }, self.value)
+        format!("{:.*}", if self.form == MetricKind::Plain { 3 } else { 2 }, self.value)
     }
 
     fn column(&self) -> String {
         let mark = match self.form {
-            Form::Plain => "",
-            Form::Ratio => " ",
-            Form::Percent => "%",
+            MetricKind::Plain => "",
+            MetricKind::Ratio => " ",
+            MetricKind::Percent => "%",
         };
         format!(" # {:>8} {:23}", self.text() + mark, self.unit)
     }
@@ -74,7 +74,9 @@ impl Metric {
 fn with_commas(number: &str) -> String {
     let digits = number.bytes().take_while(u8::is_ascii_digit).count();
     let mut text = number.to_owned();
-    (1..digits).rev().filter(|at| (digits - at) % 3 == 0).for_each(|at| text.insert(at, ','));
+    for at in (1..digits).rev().filter(|at| (digits - at) % 3 == 0) {
+        text.insert(at, ',');
+    }
     text
 }
 
@@ -105,12 +107,12 @@ impl<W: Write> Printer<W> {
             writeln!(self.out, "\n{mean:18.6} +- {error:.6} seconds time elapsed  ( +-{percent:6.2}% )\n")?;
         } else {
             writeln!(self.out, "\n{:>18} seconds time elapsed\n", seconds(elapsed.value as u64))?;
-            if let Some([user, system]) = summary.cpu_times_ns {
+            if let Some(times) = summary.cpu_times {
                 writeln!(
                     self.out,
                     "{:>18} seconds user\n{:>18} seconds sys\n\n",
-                    seconds(user),
-                    seconds(system)
+                    seconds(times.user_ns),
+                    seconds(times.system_ns)
                 )?;
             }
         }
@@ -120,9 +122,9 @@ impl<W: Write> Printer<W> {
     /// Prints the counts of an interval that ended this long after the start.
     pub fn interval(&mut self, end_ns: u64, summary: &Summary) -> io::Result<()> {
         if matches!(self.style, Style::Table { .. }) && !std::mem::replace(&mut self.has_heading, true) {
-            let place = summary.lines.first().map(|line| line.place).unwrap_or_default();
-            let thread = if place.thread.is_some() { "             comm-pid     " } else { "" };
-            let cpu = if place.cpu.is_some() { " CPU       " } else { "" };
+            let key = summary.lines.first().map(|line| line.key).unwrap_or_default();
+            let thread = if key.thread.is_some() { "             comm-pid     " } else { "" };
+            let cpu = if key.cpu.is_some() { " CPU       " } else { "" };
             writeln!(self.out, "#           time{thread}{cpu}             counts unit events")?;
         }
         self.lines(summary, Some(end_ns))
@@ -130,8 +132,10 @@ impl<W: Write> Printer<W> {
 
     /// Prints the notes under a table, as comments.
     pub fn notes(&mut self, summary: &Summary) -> io::Result<()> {
-        for note in summary.notes.iter().filter(|_| matches!(self.style, Style::Table { .. })) {
-            writeln!(self.out, "# {}", printable(note))?;
+        if matches!(self.style, Style::Table { .. }) {
+            for warning in &summary.warnings {
+                writeln!(self.out, "# {}", printable(&warning.to_string()))?;
+            }
         }
         self.out.flush()
     }
@@ -154,8 +158,8 @@ impl<W: Write> Printer<W> {
 
 fn table_line(line: &Line, time: Option<&str>, grouped: bool, unit_width: usize) -> String {
     let thread = line.thread.as_ref().map(|(name, tid)| format!("{:>16}-{tid:<8}", printable(name)));
-    let places = [time.map(String::from), thread, line.place.cpu.map(|cpu| format!("CPU{cpu:<7}"))];
-    let prefix: String = places.into_iter().flatten().map(|place| place + " ").collect();
+    let keys = [time.map(String::from), thread, line.key.cpu.map(|cpu| format!("CPU{cpu:<7}"))];
+    let prefix: String = keys.into_iter().flatten().map(|key| key + " ").collect();
     let value = if grouped { with_commas(&line.value_text(None)) } else { line.value_text(None) };
     let cgroup = line.counter.cgroup.as_ref().map(|name| format!(" {}", printable(name))).unwrap_or_default();
     let counts =
@@ -178,7 +182,7 @@ fn table_line(line: &Line, time: Option<&str>, grouped: bool, unit_width: usize)
 
 fn separated_line(line: &Line, time: Option<&str>, has_spread: bool, separator: &str) -> String {
     let thread = line.thread.as_ref().map(|(name, tid)| format!("{}-{tid}", field(name, separator)));
-    let places = [time.map(String::from), thread, line.place.cpu.map(|cpu| format!("CPU{cpu}"))];
+    let keys = [time.map(String::from), thread, line.key.cpu.map(|cpu| format!("CPU{cpu}"))];
     let counts = [
         Some(line.value_text(None)),
         Some(line.unit().into()),
@@ -193,17 +197,17 @@ fn separated_line(line: &Line, time: Option<&str>, has_spread: bool, separator: 
             counts.iter().flatten().map(|text| if number == 0 { text.clone() } else { String::new() });
         let metric =
             line.metrics.get(number).map(|metric| [metric.text(), metric.unit.into()]).unwrap_or_default();
-        places.iter().flatten().cloned().chain(counts).chain(metric).collect::<Vec<_>>().join(separator)
+        keys.iter().flatten().cloned().chain(counts).chain(metric).collect::<Vec<_>>().join(separator)
     };
     (0..line.metrics.len().max(1)).map(row).collect::<Vec<_>>().join("\n")
 }
 
 fn json_line(line: &Line, time: Option<&str>, has_spread: bool) -> String {
     let text = |text: &str| Json::from(text).to_string();
-    let places = [
+    let keys = [
         ("interval", time.map(|time| time.trim().into())),
         ("thread", line.thread.as_ref().map(|(name, tid)| text(&format!("{name}-{tid}")))),
-        ("cpu", line.place.cpu.map(|cpu| text(&cpu.to_string()))),
+        ("cpu", line.key.cpu.map(|cpu| text(&cpu.to_string()))),
     ];
     let counts = [
         ("counter-value", Some(text(&line.value_text(Some(6))))),
@@ -217,7 +221,7 @@ fn json_line(line: &Line, time: Option<&str>, has_spread: bool) -> String {
     let object = |number: usize| {
         let (value, unit) = line.metrics.get(number).map_or((0.0, ""), |metric| (metric.value, metric.unit));
         let metric = [("metric-value", Some(format!("{value:.6}"))), ("metric-unit", Some(text(unit)))];
-        let fields = places.iter().chain(counts.iter().filter(|_| number == 0)).chain(&metric);
+        let fields = keys.iter().chain(counts.iter().filter(|_| number == 0)).chain(&metric);
         let fields: Vec<_> =
             fields.filter_map(|(key, value)| Some(format!("\"{key}\" : {}", value.as_ref()?))).collect();
         format!("{{{}}}", fields.join(", "))

@@ -1,8 +1,9 @@
 //! The figures of one run, or the means of several.
 
 use crate::metrics::{self, Metric};
-use crate::{Counter, Place, Reading};
+use crate::{Counter, Reading, RowKey, Warning};
 use calor_perf_event::Count;
+use calor_target::CpuTimes;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A mean and its standard error.
@@ -35,7 +36,7 @@ pub(crate) enum Value {
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     pub counter: Counter,
-    pub place: Place,
+    pub key: RowKey,
     /// As in `python3-1234`.
     pub thread: Option<(String, u32)>,
     pub value: Value,
@@ -51,8 +52,8 @@ pub struct Summary {
     pub(crate) lines: Vec<Line>,
     pub(crate) runs: usize,
     pub(crate) elapsed_ns: Mean,
-    pub(crate) cpu_times_ns: Option<[u64; 2]>,
-    pub(crate) notes: Vec<String>,
+    pub(crate) cpu_times: Option<CpuTimes>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 /// What an event would have counted had it never given up its counter.
@@ -65,18 +66,15 @@ impl Summary {
     pub fn of(runs: &[Reading]) -> Self {
         let keys: BTreeSet<_> = runs.iter().flat_map(|run| run.rows.keys().copied()).collect();
         let last = runs.last().cloned().unwrap_or_default();
-        let line = |(counter, place): (usize, Place)| {
-            let counts: Vec<Count> =
-                runs.iter().filter_map(|run| *run.rows.get(&(counter, place))?).collect();
+        let line = |(counter, key): (usize, RowKey)| {
+            let counts: Vec<Count> = runs.iter().filter_map(|run| *run.rows.get(&(counter, key))?).collect();
             let total: Count = counts.iter().copied().sum();
             // A run in which it was meant to count and never did says nothing. One on other CPUs counts as 0.
             let known = counts.iter().filter(|count| count.running_ns > 0 || count.enabled_ns == 0);
             Line {
                 counter: last.counters[counter].clone(),
-                place,
-                thread: place
-                    .thread
-                    .map(|task| (last.names.get(&task).cloned().unwrap_or_default(), task.tid)),
+                key,
+                thread: key.thread.map(|task| (last.names.get(&task).cloned().unwrap_or_default(), task.tid)),
                 value: match total.running_ns {
                     _ if counts.is_empty() => Value::NotSupported,
                     0 => Value::NotCounted,
@@ -96,21 +94,21 @@ impl Summary {
         let mut lines: Vec<_> = keys.into_iter().map(line).collect();
         let elapsed_ns = Mean::of(runs.iter().map(|run| run.elapsed_ns as f64));
 
-        let mut by_place = BTreeMap::<_, Vec<_>>::new();
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
         for line in &lines {
             if let Value::Counted(mean) = line.value {
-                by_place
-                    .entry((line.place, line.counter.cgroup.clone()))
+                by_key
+                    .entry((line.key, line.counter.cgroup.clone()))
                     .or_default()
                     .push((line.counter.clone(), mean.value));
             }
         }
         for line in &mut lines {
             if let Value::Counted(mean) = line.value {
-                let beside = &by_place[&(line.place, line.counter.cgroup.clone())];
+                let beside = &by_key[&(line.key, line.counter.cgroup.clone())];
                 line.metrics = metrics::derive(&line.counter, mean.value, beside, elapsed_ns.value);
             }
         }
-        Self { lines, runs: runs.len(), elapsed_ns, cpu_times_ns: last.cpu_times_ns, notes: last.notes }
+        Self { lines, runs: runs.len(), elapsed_ns, cpu_times: last.cpu_times, warnings: last.warnings }
     }
 }

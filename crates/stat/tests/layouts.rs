@@ -1,7 +1,7 @@
 //! The expected lines have the columns of perf 6.1, and figures worked out from the counts.
 
 use calor_perf_event::{Count, Task};
-use calor_stat::{Counter, Place, Printer, Reading, Style, Summary};
+use calor_stat::{Counter, Printer, Reading, RowKey, Style, Summary};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -9,7 +9,8 @@ fn reading(counts: &[(&str, Option<Count>)]) -> Reading {
     let counter = |&(name, _): &(&str, _)| Counter {
         name: name.into(),
         generic_name: Some(name.into()),
-        levels: [true; 2],
+        counts_user: true,
+        counts_kernel: true,
         scale: (name == "task-clock").then(|| (1e-6, "msec".into())),
         cgroup: None,
     };
@@ -18,7 +19,7 @@ fn reading(counts: &[(&str, Option<Count>)]) -> Reading {
         rows: counts
             .iter()
             .enumerate()
-            .map(|(number, &(_, count))| ((number, Place::default()), count))
+            .map(|(number, &(_, count))| ((number, RowKey::default()), count))
             .collect(),
         elapsed_ns: 4 * SECOND,
         ..Reading::default()
@@ -102,7 +103,7 @@ fn the_spread_is_the_standard_error_of_the_mean() {
 #[test]
 fn a_threads_name_stays_one_inert_field() {
     let (mut run, task) = (reading(&[("page-faults", counted(5))]), Task { pid: 7, tid: 8 });
-    run.rows = [((0, Place { thread: Some(task), cpu: Some(1) }), counted(5))].into();
+    run.rows = [((0, RowKey { thread: Some(task), cpu: Some(1) }), counted(5))].into();
     run.names.insert(task, "=1,\"\x1b".into());
     let runs = [run];
     assert_eq!(

@@ -5,7 +5,7 @@
 
 use crate::pipeline::Pipeline;
 use crate::system::now;
-use crate::{Clock, Options, Scope, proc};
+use crate::{Clock, SamplingConfig, Scope, proc};
 use calor_perf_event::{Inherit, Switch, Task};
 use calor_profile::Thread;
 use calor_resolve::Usage;
@@ -96,15 +96,15 @@ pub(super) struct ThreadClocks {
 
 impl ThreadClocks {
     /// `threads` have their events, and have not run with them yet.
-    pub fn new(options: &Options, inherit: Inherit, reports: bool, threads: &[Task]) -> Self {
-        let is_unhurried = options.is_unhurried;
+    pub fn new(options: &SamplingConfig, inherit: Inherit, reports: bool, threads: &[Task]) -> Self {
+        let low_overhead = options.low_overhead;
         let mut clocks = Self {
             clock: options.clock,
             inherit,
             reports,
             reads: reports && options.target.cpus.is_empty(),
-            interval: if is_unhurried { UNHURRIED_INTERVAL } else { INTERVAL },
-            time_parts: if is_unhurried { UNHURRIED_TIME_PARTS } else { TIME_PARTS },
+            interval: if low_overhead { UNHURRIED_INTERVAL } else { INTERVAL },
+            time_parts: if low_overhead { UNHURRIED_TIME_PARTS } else { TIME_PARTS },
             paused: true,
             threads: HashMap::new(),
             turns: VecDeque::new(),
@@ -115,7 +115,7 @@ impl ThreadClocks {
         for &task in threads {
             clocks.add(task, options.clock.now());
         }
-        if options.target.scope == Scope::Command && !options.starts_paused() {
+        if options.target.scope == Scope::Command && !options.starts_paused {
             clocks.resume();
         }
         clocks

@@ -7,15 +7,16 @@ mod ptrace;
 mod tracer;
 mod waits;
 
-pub(crate) use perf::{check_descriptors, probe};
+pub(crate) use perf::probe;
 
-use crate::child::{Child, Inheritance};
 use crate::pipeline::Pipeline;
-use crate::{Cgroup, EngineChoice, Error, Options, Scope, proc};
+use crate::{Cgroup, EngineChoice, Error, SamplingConfig, Scope, proc};
 use calor_perf_data::Description;
 use calor_perf_event::Rate;
 use calor_profile::{Account, Event, OFF_CPU, Unit};
 use calor_resolve::{Record, Setup};
+use calor_target::Error as TargetError;
+use calor_target::{Child, Launcher};
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
 
@@ -118,25 +119,26 @@ impl Losses {
 
 /// Starts the command or attaches, with the best engine that is allowed. The target in `options` becomes
 /// the one that is really recorded.
-pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
+pub(crate) fn start(options: &mut SamplingConfig, launcher: &Launcher) -> Result<Started, Error> {
     let arch = Arch::HOST.ok_or(Error::Architecture)?;
     let mut notices = Vec::new();
     // These record other people's programs, or are left on.
-    let is_hands_off = matches!(options.target.scope, Scope::System(_)) || options.is_unhurried;
+    let is_hands_off = matches!(options.target.scope, Scope::System(_)) || options.low_overhead;
     options.may_trace &= !is_hands_off;
     match &options.target.scope {
         Scope::Running(running) => options.target.scope = Scope::Running(running.checked()?),
         Scope::System(cgroup)
-            if options.engine == EngineChoice::Ptrace || !probe::may_see_everyone(&proc::online_cpus()?) =>
+            if options.engine == EngineChoice::Ptrace
+                || !calor_target::perf_access::may_see_everyone(&proc::online_cpus()?) =>
         {
             let members = cgroup.as_ref().map(Cgroup::members).filter(|members| !members.pids.is_empty());
-            options.target.scope = Scope::Running(members.ok_or(Error::SystemWide)?);
+            options.target.scope = Scope::Running(members.ok_or(Error::Target(TargetError::SystemWide))?);
             notices.push("Recording the cgroup's present processes and what they start. Only root sees those that join later.".into());
         }
         _ => {}
     }
-    let by_ptrace = || ptrace::start(arch, options, inheritance);
-    let mut started = match (options.engine, probe::check_allowed()) {
+    let by_ptrace = || ptrace::start(arch, options, launcher);
+    let mut started = match (options.engine, calor_target::perf_access::check_allowed()) {
         (EngineChoice::Ptrace, _) => by_ptrace()?,
         (EngineChoice::Auto, Err(refusal)) if is_hands_off => {
             let cure = "-G and --every trace a program only if you give --engine ptrace";
@@ -152,24 +154,22 @@ pub(crate) fn start(options: &mut Options, inheritance: &Inheritance<'_>) -> Res
             started.notices.push(format!("Sampling with ptrace, which slows the program more: {refusal}."));
             started
         }
-        (_, allowed) => allowed.and_then(|()| perf::start(arch, options, inheritance))?,
+        (_, allowed) => allowed
+            .map_err(|refusal| Error::Target(refusal.into()))
+            .and_then(|()| perf::start(arch, options, launcher))?,
     };
     started.notices.append(&mut notices);
     Ok(started)
 }
 
 /// Whether all the CPU time of a thread that begins during the recording is recorded.
-pub(crate) fn sees_all_time(options: &Options) -> bool {
+pub(crate) fn sees_all_time(options: &SamplingConfig) -> bool {
     let is_whole = !matches!(&options.target.scope, Scope::Running(running) if !running.tids.is_empty());
-    is_whole
-        && options.target.cpus.is_empty()
-        && options.target.inherit
-        && options.control.is_none()
-        && options.toggle_signal.is_none()
+    is_whole && options.target.cpus.is_empty() && options.target.inherit && !options.may_pause
 }
 
 /// What both engines tell the resolver.
-fn setup(arch: Arch, options: &Options, mut events: Vec<Event>) -> Setup {
+fn setup(arch: Arch, options: &SamplingConfig, mut events: Vec<Event>) -> Setup {
     let waits = options.off_cpu.then_some(events.len());
     events.extend(waits.map(|_| Event::new(OFF_CPU, Unit::Nanoseconds)));
     Setup {

@@ -8,7 +8,7 @@
 use super::memory::{LARGEST_STACK, Mappings, StackReader};
 use crate::pipeline::Pipeline;
 use crate::system::now;
-use crate::{CallStacks, Clock, Options, proc};
+use crate::{CallStacks, Clock, SamplingConfig, proc};
 use calor_perf_event::{Switch, Task};
 use calor_profile::StackEnd;
 use calor_resolve::{KernelStack, Record, Sample, ShortCopy, UserStack};
@@ -45,7 +45,7 @@ struct DeepThread {
 
 impl Waits {
     /// `event` is the position of the event that holds waiting time.
-    pub fn new(arch: Arch, event: usize, options: &Options, paused: bool) -> Self {
+    pub fn new(arch: Arch, event: usize, options: &SamplingConfig, paused: bool) -> Self {
         let most_bytes = match options.call_stacks {
             CallStacks::Unwound { expand: false, bytes } => {
                 bytes.map_or(KERNELS_COPY, |bytes| bytes as usize)

@@ -64,7 +64,7 @@ fn detach(mut answer: PipeWriter, work: impl FnOnce() -> String) -> io::Result<(
     // lock. The new processes never return, so nothing uses or drops the descriptors that they close.
     unsafe {
         if let ForkResult::Parent { child } = fork()? {
-            crate::child::wait(child.as_raw(), 0);
+            nix::sys::wait::waitpid(child, None).ok();
             return Ok(());
         }
         setsid().ok();

@@ -6,7 +6,8 @@ use calor_analysis::amount;
 use calor_binary::{Elf, Locator};
 use calor_perf_event::{Catalog, Class};
 use calor_profile::Unit;
-use calor_record::{Error, Survey};
+use calor_record::Survey;
+use calor_target::{PerfRefusal, RefusalReason};
 use std::path::Path;
 
 /// The largest buffer of samples, and the small ones beside it.
@@ -20,11 +21,11 @@ pub(super) fn checks() -> Result<Vec<Check>> {
     let survey = Survey::take()?;
     let mut checks = match &survey.perf_events {
         Ok(()) => perf_events(&survey),
-        Err(Error::Refused { cause, cure }) => {
+        Err(PerfRefusal { cause, reason: cure }) => {
             let command = match cure {
-                _ if cure.contains("paranoid") => Some("sudo sysctl kernel.perf_event_paranoid=2"),
-                _ if cure.contains("PERFMON") => Some("docker run --cap-add PERFMON ..."),
-                _ => None,
+                RefusalReason::Paranoid => Some("sudo sysctl kernel.perf_event_paranoid=2"),
+                RefusalReason::Seccomp => Some("docker run --cap-add PERFMON ..."),
+                RefusalReason::NotBuilt => None,
             };
             vec![Check::no(
                 "perf events",
@@ -32,7 +33,6 @@ pub(super) fn checks() -> Result<Vec<Check>> {
                 command,
             )]
         }
-        Err(other) => vec![Check::no("perf events", other.to_string(), None)],
     };
     let loosen = Some("sudo sysctl kernel.yama.ptrace_scope=0");
     checks.push(match (survey.ptrace, survey.ptrace_scope) {

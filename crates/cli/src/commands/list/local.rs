@@ -5,7 +5,7 @@ use crate::files::finish;
 use anyhow::Result;
 use calor_perf_event::{Catalog, Class};
 use calor_profile::printable;
-use calor_record::is_countable;
+use calor_stat::is_countable;
 use std::io::{self, Write};
 
 const WIDTH: usize = 100;

@@ -102,8 +102,19 @@ pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
         ("ASAN_OPTIONS", sanitizer_options()),
         (VARIABLE, recording.value(args.heap_interval)),
     ];
-    let outcome = calor_record::run(command, &variables, args.duration)?;
-    if outcome.ending != Ending::Target {
+    let policy = calor_target::SignalPolicy { has_command: true, ..Default::default() };
+    let mut supervisor = calor_target::Supervisor::new(policy)?;
+    for (name, value) in variables {
+        supervisor.launcher().set_variable(name, value);
+    }
+    let child = supervisor.launcher().fork(command)?.release()?;
+    supervisor.adopt(child);
+    let ending = supervisor.run_to_end(args.duration);
+    supervisor.terminate();
+    let exit_status = supervisor.exit_status().filter(|_| ending != Ending::Duration);
+    drop(supervisor);
+    let outcome = calor_record::Outcome { exit_status, ending, write_error: None };
+    if outcome.ending != Ending::TargetEnded {
         console.say("The command was still running, and has been terminated.");
     }
 

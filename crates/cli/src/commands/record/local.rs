@@ -100,7 +100,7 @@ fn record(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     if let Some(cause) = outcome.write_error {
         bail!("{}. It holds what was recorded until then", failure(files.first.path(), &cause));
     }
-    if outcome.ending == Ending::Limit {
+    if outcome.ending == Ending::SizeLimit {
         console.say("the file has reached --data-limit");
     }
     if args.kernel_callchain && !digest.run.kernel_frames {
@@ -257,9 +257,9 @@ pub(super) fn write_details(
     file: &Path,
 ) -> std::io::Result<()> {
     let why = match ending {
-        Ending::Target => "with its target",
+        Ending::TargetEnded => "with its target",
         Ending::Duration => "after -d",
-        Ending::Limit => "at --data-limit",
+        Ending::SizeLimit => "at --data-limit",
         Ending::Signal | Ending::Cancelled => "by a signal",
         Ending::Ordered => "by --control stop",
         Ending::CannotWrite => "when the file took no more",

@@ -9,8 +9,8 @@ use crate::flags::Flags;
 use anyhow::{Context, Result};
 use calor_output::{Kind, Output, mask_credentials};
 use calor_profile::printable;
-use calor_record::{CountOptions, CountUpdate, Ending, Scope, Target};
-use calor_stat::{Printer, Reading, Style, Summary};
+use calor_record::{Scope, Target};
+use calor_stat::{CountConfig, CountUpdate, Printer, Reading, Style, Summary};
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -61,7 +61,7 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     let output = path.filter(|_| !args.append).map(|path| guard.reserve(path, Kind::Counts)).transpose()?;
     let control = console.control(!args.target.restart, output.clone());
     let starts_paused = control.as_ref().is_some_and(|control| control.paused);
-    let options = CountOptions { target, control, ..options };
+    let options = CountConfig { target, control, ..options };
 
     let console = RefCell::new(console);
     let file =
@@ -76,8 +76,9 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         result
     };
     while runs.len() < args.repeat as usize {
-        let counted = calor_record::count(&options, |update| match update {
-            CountUpdate::Started => {
+        let counted = calor_stat::count(&options, |update| match update {
+            CountUpdate::Counting => {}
+            CountUpdate::Ready => {
                 // A failure is reported at the end, when this is tried again.
                 if let Some(output) = output.as_ref().filter(|_| !starts_paused) {
                     output.publish().ok();
@@ -91,7 +92,7 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         }
         status = counted.exit_status.unwrap_or(0) as u8;
         // A run that was cut short is not like the others.
-        let is_interrupted = counted.ending == Ending::Signal;
+        let is_interrupted = counted.was_interrupted;
         runs.extend((!is_interrupted || runs.is_empty()).then_some(counted.reading));
         if is_interrupted {
             break;
@@ -102,7 +103,7 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
         return Ok(status);
     }
     let summary = Summary::of(&runs);
-    let notes = runs.last().map(|reading| reading.notes.clone()).unwrap_or_default();
+    let notes = runs.last().map(|reading| reading.warnings.clone()).unwrap_or_default();
     let printed = match runs.pop().filter(|_| options.interval.is_some()) {
         Some(reading) => print_interval(&mut printer, reading).and_then(|()| printer.notes(&summary)),
         None => printer.total(&title(&options.target), &summary),
@@ -116,7 +117,7 @@ fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
     }
     // Fields and JSON have no room for notes, and a program that reads them from standard error would trip on one.
     if !matches!(args.style(), Style::Table { .. }) && (path.is_some() || io::stderr().is_terminal()) {
-        notes.iter().for_each(|note| console.borrow_mut().say(note));
+        notes.iter().for_each(|note| console.borrow_mut().say(&note.to_string()));
     }
     if let Some(path) = path.filter(|_| args.control.is_some()) {
         console.borrow_mut().say(&format!("the counts are in {}", path.display()));

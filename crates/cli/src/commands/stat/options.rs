@@ -6,8 +6,8 @@ use crate::flags::Flags;
 use crate::target;
 use anyhow::{Result, bail};
 use calor_perf_event::{Catalog, Group};
-use calor_record::{Cgroup, CountOptions, Target, is_countable};
-use calor_stat::Style;
+use calor_record::{Cgroup, Target};
+use calor_stat::{CountConfig, Style, is_countable};
 use nix::libc;
 use std::time::Duration;
 
@@ -87,10 +87,10 @@ impl Args {
     }
 
     /// Everything but the target, which may have to be waited for.
-    pub(super) fn options(&self, flags: &Flags) -> Result<CountOptions> {
+    pub(super) fn options(&self, flags: &Flags) -> Result<CountConfig> {
         let events = self.events()?;
         self.check(flags)?;
-        Ok(CountOptions {
+        Ok(CountConfig {
             target: Target::command(Vec::new()),
             cgroups: self.cgroups(&events)?,
             events,

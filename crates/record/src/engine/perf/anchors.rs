@@ -5,8 +5,8 @@
 //! gone, and a parent that keeps starting short threads never reaches a sample. The kernel swaps only sets of events
 //! that are alike, so an event that is not inherited, an anchor, prevents it.
 
-use super::probe::plain;
 use calor_perf_event::{Event, Subject, Task};
+use calor_target::perf_access::plain;
 use nix::sys::resource::{Resource, getrlimit};
 use std::collections::HashMap;
 

@@ -6,6 +6,7 @@ use crate::{Error, Running, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::Task;
 use calor_resolve::Record;
+use calor_target::Error as TargetError;
 use calor_unwind::Arch;
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -26,7 +27,7 @@ pub(super) fn attach(
     let mut meanwhile = Vec::new();
     for _ in 0..ROUNDS {
         let listed = running.threads();
-        super::check_descriptors(
+        calor_target::perf_access::check_descriptors(
             listed.iter().filter(|task| !covered.contains(*task)).count() * descriptors,
         )?;
         let mut added = false;
@@ -42,7 +43,7 @@ pub(super) fn attach(
             let result = match &mut events {
                 Some(events) => events.add(task),
                 None => match open(task) {
-                    Ok(None) => return Err(Error::LockedMemory),
+                    Ok(None) => return Err(Error::Target(TargetError::LockedMemory)),
                     opened => opened.map(|opened| events = opened),
                 },
             };
@@ -50,7 +51,9 @@ pub(super) fn attach(
                 Ok(()) | Err(Some(libc::ESRCH)) => {}
                 // A thread that is on its way out has no owner any more.
                 Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if proc::is_ending(task) => {}
-                Err(Some(libc::EACCES | libc::EPERM)) => return Err(Error::Forbidden(task.pid)),
+                Err(Some(libc::EACCES | libc::EPERM)) => {
+                    return Err(Error::Target(TargetError::Forbidden(task.pid)));
+                }
                 Err(_) => result?,
             }
         }
@@ -58,12 +61,15 @@ pub(super) fn attach(
             break;
         }
     }
-    let events = events
-        .ok_or(Error::NoProcess(running.pids.iter().chain(&running.tids).next().copied().unwrap_or(0)))?;
+    let events = events.ok_or(Error::Target(TargetError::NoProcess(
+        running.pids.iter().chain(&running.tids).next().copied().unwrap_or(0),
+    )))?;
     meanwhile.sort_by_key(|&(time, _)| time);
     let mut records = Vec::new();
     for pid in covered.iter().map(|task| task.pid).collect::<BTreeSet<_>>() {
-        let (state, true) = present_state(pid) else { return Err(Error::Forbidden(pid)) };
+        let (state, true) = present_state(pid) else {
+            return Err(Error::Target(TargetError::Forbidden(pid)));
+        };
         // Of a process's other threads only the first matters, which names it.
         records.extend(state.into_iter().filter(|record| {
             !matches!(record, Record::Name { task, .. } if task.tid != pid && !covered.contains(task))

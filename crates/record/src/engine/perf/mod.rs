@@ -14,17 +14,18 @@ mod totals;
 mod trigger;
 
 use super::{Started, setup, waits::Waits};
-use crate::child::{Held, Inheritance};
-use crate::{CallStacks, Error, Options, Scope, proc};
+use crate::{CallStacks, Error, SamplingConfig, Scope, proc};
 use calor_perf_data::Description;
 use calor_perf_event::{Attributes, Catalog, Code, Inherit, Rate, Start, Subject, Task};
 use calor_profile::{Event, Tracepoint, Unit};
 use calor_resolve::{Period, Setup};
+use calor_target::Error as TargetError;
+use calor_target::Launcher;
+use calor_target::perf_access::check_descriptors;
 use calor_unwind::Arch;
 use deep::DeepStacks;
 use events::Events;
 use followed::Followed;
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 use plan::{Plan, Wishes};
 use probe::{Choice, Probe};
@@ -33,7 +34,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>) -> Result<Started, Error> {
+pub(super) fn start(arch: Arch, options: &SamplingConfig, launcher: &Launcher) -> Result<Started, Error> {
     let online = proc::online_cpus()?;
     let chosen = options.target.chosen_cpus(&online)?;
     let mut probe = Probe::new(arch, options, &chosen);
@@ -48,9 +49,9 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
     let (events, followed, opening, child, old_threads) = match &options.target.scope {
         Scope::Command => {
             check_descriptors(per_thread)?;
-            let held = Held::fork(&options.target.command, inheritance)?;
+            let held = launcher.fork(&options.target.command)?;
             let task = Task { pid: held.pid(), tid: held.pid() };
-            let events = on_thread(task, Start::AtExec)?.ok_or(Error::LockedMemory)?;
+            let events = on_thread(task, Start::AtExec)?.ok_or(Error::Target(TargetError::LockedMemory))?;
             let followed = Followed::new(&wishes, &events, &[task]);
             (events, followed, Vec::new(), Some(held.release()?), Vec::new())
         }
@@ -64,8 +65,8 @@ pub(super) fn start(arch: Arch, options: &Options, inheritance: &Inheritance<'_>
             check_descriptors(per_thread)?;
             let folder = cgroup.as_ref().map(|cgroup| cgroup.open()).transpose()?;
             let subject = folder.as_ref().map_or(Subject::Everyone, |folder| Subject::Cgroup(folder.as_fd()));
-            let events =
-                Events::open(wishes.plans(page, Start::Now), subject, None)?.ok_or(Error::LockedMemory)?;
+            let events = Events::open(wishes.plans(page, Start::Now), subject, None)?
+                .ok_or(Error::Target(TargetError::LockedMemory))?;
             let everyone: Vec<_> = proc::processes().collect();
             let is_program = |&pid: &u32| proc::program(pid).is_some();
             let members = cgroup.as_ref().map_or_else(|| everyone.clone(), |cgroup| cgroup.members().pids);
@@ -181,12 +182,4 @@ fn shortfalls(wishes: &Wishes<'_>, plan: &Plan, page: usize) -> impl Iterator<It
         _ => None,
     };
     smaller_rings.into_iter().chain(lower_rate).chain(shorter_copy)
-}
-
-/// Refuses at once what would fail halfway, or leave no descriptor to open a binary with.
-pub(crate) fn check_descriptors(more: usize) -> Result<(), Error> {
-    const SPARE: usize = 10;
-    let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-    let (needed, (limit, _)) = (more + in_use + SPARE, getrlimit(Resource::RLIMIT_NOFILE)?);
-    if needed as u64 > limit { Err(Error::Descriptors { needed, limit }) } else { Ok(()) }
 }

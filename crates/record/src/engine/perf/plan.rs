@@ -5,7 +5,7 @@
 
 use super::governor::GEARS;
 use super::probe::Choice;
-use crate::{CallStacks, Options, Scope};
+use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
 
 /// A record's size is a 16-bit number.
@@ -89,7 +89,7 @@ pub(super) struct Item {
 
 /// What has been found possible.
 pub(super) struct Wishes<'a> {
-    pub options: &'a Options,
+    pub options: &'a SamplingConfig,
     pub base: Attributes,
     pub events: Vec<Choice>,
     pub switches: Option<Choice>,
@@ -124,7 +124,7 @@ impl Wishes<'_> {
 
     /// Only the events of a launched command can start by themselves, at its `execve`.
     pub fn starts_paused(&self) -> bool {
-        self.options.target.scope != Scope::Command || self.options.starts_paused()
+        self.options.target.scope != Scope::Command || self.options.starts_paused
     }
 
     fn has_bursts(&self) -> bool {
@@ -183,7 +183,7 @@ impl Wishes<'_> {
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
         let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate };
         let sampling_start =
-            if start == Start::AtExec && !self.options.starts_paused() { start } else { Start::Later };
+            if start == Start::AtExec && !self.options.starts_paused { start } else { Start::Later };
         let on_threads = !matches!(self.options.target.scope, Scope::System(_));
         let first = &self.events[0];
         let sampler = |choice: &Choice, stack_bytes| Attributes {
@@ -343,8 +343,8 @@ mod tests {
             follows,
         };
         let wishes = Wishes {
-            options: &Options::new(Target::command(Vec::new())),
-            base: crate::engine::probe::plain(),
+            options: &SamplingConfig::new(Target::command(Vec::new())),
+            base: calor_target::perf_access::plain(),
             events: vec![
                 choice(vec![variant(4, 0, 0)], false),
                 choice(vec![variant(4, 1, 0), variant(8, 1, 1)], true),

@@ -1,14 +1,14 @@
 //! Finds out what this kernel allows this user, by trying.
 
-use crate::{CallStacks, Error, Options, Scope, proc};
+use crate::{CallStacks, Error, SamplingConfig, Scope, proc};
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_perf_event::{
     Attributes, Catalog, Code, Event, Features, Inherit, Modifiers, Purpose, Rate, Sampling, Selector,
     Subject,
 };
+use calor_target::perf_access::{forms, inheritance, plain};
 use calor_unwind::Arch;
 use std::io;
-use std::os::fd::BorrowedFd;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The kernel's timer fires no more often than this, whatever period is asked for.
@@ -41,34 +41,12 @@ impl Choice {
 
 pub(super) struct Probe<'a> {
     arch: Arch,
-    options: &'a Options,
+    options: &'a SamplingConfig,
     cpus: &'a [u32],
     subject: Subject<'static>,
     /// What all events have in common.
     pub base: Attributes,
     pub notices: Vec<String>,
-}
-
-/// A plain event that anyone may open where perf events are allowed at all.
-pub(crate) fn plain() -> Attributes {
-    Attributes::new(Code::DUMMY, Modifiers::default().without_kernel())
-}
-
-/// An error if this user gets no perf events.
-pub(crate) fn check_allowed() -> Result<(), Error> {
-    let Err(cause) = Event::open(&plain(), Subject::Thread(0), None, None) else { return Ok(()) };
-    let cure = match proc::sysctl("perf_event_paranoid") {
-        Some(level) if level > 2 => "`sysctl kernel.perf_event_paranoid=2` would allow them",
-        Some(_) => {
-            "a seccomp profile that permits perf_event_open (in Docker, --cap-add PERFMON) would allow them"
-        }
-        None => "a kernel with CONFIG_PERF_EVENTS would have them",
-    };
-    Err(Error::Refused { cause, cure: cure.into() })
-}
-
-pub(crate) fn may_see_everyone(cpus: &[u32]) -> bool {
-    Event::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
 }
 
 /// What this kernel has of what newer ones add.
@@ -88,46 +66,14 @@ pub(crate) fn features() -> Features {
     }
 }
 
-/// Whether the kernel has given this cgroup the perf_event controller. Linux 6.1 gives it to none in the unified
-/// hierarchy until some controller has been enabled there.
-pub(crate) fn has_controller(cgroup: BorrowedFd<'_>, cpus: &[u32]) -> bool {
-    let opened = Event::open(&plain(), Subject::Cgroup(cgroup), cpus.first().copied(), None);
-    opened.err().and_then(|cause| cause.raw_os_error()) != Some(libc::ENOENT)
-}
-
-/// Who is to get copies of a thread's events, and a notice if that is not as the user asked.
-pub(crate) fn inheritance(target: &crate::Target) -> (Inherit, Option<String>) {
-    let has_threads_only = || {
-        Event::open(&Attributes { inherit: Inherit::Threads, ..plain() }, Subject::Thread(0), None, None)
-            .is_ok()
-    };
-    match &target.scope {
-        _ if target.inherit => (Inherit::Everything, None),
-        Scope::Running(running) if running.pids.is_empty() => (Inherit::Nothing, None),
-        _ if has_threads_only() => (Inherit::Threads, None),
-        _ => (Inherit::Nothing, Some("Before Linux 5.13, --no-inherit leaves out new threads too.".into())),
-    }
-}
-
-/// The forms of an event to try. Without the kernel, what happens only there would count nothing. Some processors,
-/// such as Apple's, cannot count inside virtual machines, and refuse an event that does not leave those out.
-pub(crate) fn forms(code: Code, modifiers: Modifiers) -> impl Iterator<Item = Modifiers> {
-    let is_kernels = code.is_scheduling() || code.kind == TRACEPOINT && modifiers.kernel;
-    let may_leave_guests = !code.is_software() && modifiers.guest && modifiers.host;
-    let forms = modifiers.with_fallbacks().filter(move |form| form.kernel || !is_kernels);
-    forms.flat_map(move |form| {
-        [form].into_iter().chain(may_leave_guests.then_some(Modifiers { guest: false, ..form }))
-    })
-}
-
 impl<'a> Probe<'a> {
-    pub fn new(arch: Arch, options: &'a Options, cpus: &'a [u32]) -> Self {
+    pub fn new(arch: Arch, options: &'a SamplingConfig, cpus: &'a [u32]) -> Self {
         let (subject, (inherit, notice)) = match options.target.scope {
             Scope::System(_) => (Subject::Everyone, (Inherit::Nothing, None)),
             _ => (Subject::Thread(0), inheritance(&options.target)),
         };
         let base = Attributes { features: features(), inherit, clock: options.clock.id.as_raw(), ..plain() };
-        Self { arch, options, cpus, subject, base, notices: notice.into_iter().collect() }
+        Self { arch, options, cpus, subject, base, notices: notice.iter().map(ToString::to_string).collect() }
     }
 
     /// The events that the user named, or else the CPU clock. Only a hardware event has branches.
@@ -257,18 +203,5 @@ impl<'a> Probe<'a> {
             }
         }
         Err(last)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hardware_event_is_also_tried_without_guests_before_it_gives_up_the_kernel() {
-        let tried =
-            |code| Vec::from_iter(forms(code, Modifiers::default()).map(|form| (form.kernel, form.guest)));
-        assert_eq!(tried(Code::CYCLES), [(true, true), (true, false), (false, true), (false, false)]);
-        assert_eq!(tried(Code::CPU_CLOCK), [(true, true), (false, true)]);
     }
 }

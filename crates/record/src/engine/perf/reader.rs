@@ -7,7 +7,6 @@ use super::governor::{GEARS, Governor, Load};
 use super::plan::{Lane, Role, Wishes};
 use super::stopper::Timed;
 use super::totals::Totals;
-use crate::child::Child;
 use crate::engine::waits::Waits;
 use crate::engine::{Engine, Losses, jittered};
 use crate::pipeline::Pipeline;
@@ -17,6 +16,7 @@ use crate::{CallStacks, Clock, Scope, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::{Record, Sample, Task};
 use calor_resolve::Usage;
+use calor_target::Child;
 use calor_unwind::Arch;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
@@ -90,7 +90,7 @@ pub(super) struct PerfEngine {
     waits: Option<Waits>,
     /// Whether a wait has a stack only if it is looked at in time.
     watches_waits: bool,
-    is_unhurried: bool,
+    low_overhead: bool,
     is_system_wide: bool,
     /// The threads that were there before the recording.
     old_threads: Vec<Task>,
@@ -135,7 +135,7 @@ impl PerfEngine {
             losses: Losses::default(),
             steering: Steering::new(),
             watches_waits: waits.is_some() && wishes.switches.is_none(),
-            is_unhurried: wishes.options.is_unhurried,
+            low_overhead: wishes.options.low_overhead,
             is_system_wide: matches!(wishes.options.target.scope, Scope::System(_)),
             waits,
             old_threads,
@@ -193,7 +193,7 @@ impl PerfEngine {
 
     /// Changes gear if that is due. To be called before the rings are read, which may take a while.
     fn govern(&mut self, pipeline: &mut Pipeline) {
-        if !self.is_unhurried {
+        if !self.low_overhead {
             self.runnable_per_cpu = proc::runnable_threads().unwrap_or(0) / self.cpus;
         }
         let Some(governor) = self.governor.as_mut().filter(|_| !self.paused) else { return };
@@ -234,7 +234,7 @@ impl PerfEngine {
         if shorts.is_empty() || !self.expands || self.paused {
             return;
         }
-        if !self.is_unhurried {
+        if !self.low_overhead {
             self.prompt_until = self.prompt_until.max(self.clock.now() + LINGER);
         }
         self.deep.mend(&shorts);
@@ -326,11 +326,11 @@ impl Engine for PerfEngine {
         let (time, ring_ns) = (self.clock.now(), self.events.plan.ring_ns.max(MS));
         let is_prompt = self.watches_waits
             || time < self.prompt_until
-            || self.waits.as_ref().is_some_and(Waits::has_deep_threads) && !self.is_unhurried;
+            || self.waits.as_ref().is_some_and(Waits::has_deep_threads) && !self.low_overhead;
         let ring_ns = ring_ns * GEARS[self.gear];
         let interval = if is_prompt && !self.paused && self.gear == 0 {
             PROMPT_INTERVAL.min(ring_ns / 5)
-        } else if self.is_unhurried {
+        } else if self.low_overhead {
             UNHURRIED_INTERVAL.min(ring_ns / 3)
         } else if time.saturating_sub(self.last_record) > LINGER {
             IDLE_INTERVAL

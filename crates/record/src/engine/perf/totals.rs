@@ -3,13 +3,13 @@
 use super::events::Events;
 use super::plan::{Role, Wishes};
 use super::probe::Choice;
-use crate::child::reaped_cpu_ns;
 use crate::engine::Losses;
 use crate::{Scope, proc};
 use calor_perf_event::Count;
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_profile::Unsampled;
 use calor_resolve::{EventTotal, Shortfall, Usage};
+use calor_target::reaped_cpu;
 
 /// A counter that ran for this share of the time was not shared. The two times are not taken at once.
 const UNSHARED: f64 = 0.98;
@@ -27,7 +27,7 @@ pub(super) struct Totals {
     /// These tell what share of the target's time was spent in the kernel.
     pids: Vec<u32>,
     ticks_at_start: [u64; 2],
-    reaped_at_start: [u64; 2],
+    reaped_at_start: calor_target::CpuTimes,
 }
 
 /// The counts at one moment.
@@ -55,7 +55,7 @@ impl Totals {
             began: options.clock.now(),
             reported_at: options.clock.now(),
             ticks_at_start: ticks(&pids),
-            reaped_at_start: reaped_cpu_ns(),
+            reaped_at_start: reaped_cpu(),
             pids,
         }
     }
@@ -161,8 +161,8 @@ impl Totals {
         }
         let since = |now: [u64; 2], start: [u64; 2]| [0, 1].map(|kind| now[kind].saturating_sub(start[kind]));
         // A command that has ended is in the first, and processes that still run are in the second.
-        let times =
-            [since(reaped_cpu_ns(), self.reaped_at_start), since(ticks(&self.pids), self.ticks_at_start)];
+        let reaped = reaped_cpu().since(self.reaped_at_start);
+        let times = [[reaped.user_ns, reaped.system_ns], since(ticks(&self.pids), self.ticks_at_start)];
         let [user, system] = times.into_iter().find(|&[user, _]| user > 0)?;
         Some(user as f64 / (user + system) as f64)
     }

@@ -18,10 +18,10 @@ pub(super) use start::start;
 
 use super::tracer::Tracing;
 use super::{Engine, Losses};
-use crate::child::Child;
 use crate::pipeline::Pipeline;
 use crate::proc;
 use calor_resolve::{Record, ShortCopy, Usage};
+use calor_target::Child;
 use nix::poll::{PollFd, PollFlags, poll};
 use sampler::Sampler;
 use std::os::fd::BorrowedFd;

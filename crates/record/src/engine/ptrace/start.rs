@@ -4,15 +4,16 @@ use super::fairness::Waking;
 use super::family::Family;
 use super::sampler::Sampler;
 use super::{Outbox, PtraceEngine};
-use crate::child::{Held, Inheritance};
 use crate::engine::memory::{LARGEST_STACK, StackReader};
 use crate::engine::tracer::{self, Tracing};
 use crate::engine::{Losses, Started, setup};
-use crate::{CallStacks, Error, Options, Running, Scope, proc};
+use crate::{CallStacks, Error, Running, SamplingConfig, Scope, proc};
 use calor_perf_data::Description;
 use calor_perf_event::{Code, Rate, Selector};
 use calor_profile::{Event, Unit};
 use calor_resolve::{Period, Setup};
+use calor_target::Error as TargetError;
+use calor_target::Launcher;
 use calor_unwind::Arch;
 use nix::errno::Errno;
 use std::sync::mpsc;
@@ -25,7 +26,7 @@ const KERNELS_COPY: usize = 64 << 10;
 const SECOND: u64 = 1_000_000_000;
 
 /// The clock that is to be sampled, or the option that ptrace cannot serve.
-fn clock_event(options: &Options) -> Result<Selector, &'static str> {
+fn clock_event(options: &SamplingConfig) -> Result<Selector, &'static str> {
     let beyond = [
         (options.branches.is_some(), "-j"),
         (options.ring_pages.is_some(), "-m"),
@@ -47,8 +48,8 @@ fn clock_event(options: &Options) -> Result<Selector, &'static str> {
 
 pub(in crate::engine) fn start(
     arch: Arch,
-    options: &Options,
-    inheritance: &Inheritance<'_>,
+    options: &SamplingConfig,
+    launcher: &Launcher,
 ) -> Result<Started, Error> {
     let selector = clock_event(options).map_err(Error::NeedsPerfEvents)?;
     let mut notices = Vec::new();
@@ -75,12 +76,12 @@ pub(in crate::engine) fn start(
         CallStacks::FramePointers | CallStacks::None => 0,
     };
     let ((orders, their_orders), (outbox, messages)) = (mpsc::channel(), mpsc::channel());
-    let is_paused = options.starts_paused() || options.target.scope != Scope::Command;
+    let is_paused = options.starts_paused || options.target.scope != Scope::Command;
     let (reader, waits) = (StackReader::new(arch, most_bytes), setup.waits.map(|event| event as u16));
     let mut family = Family::new(Outbox(outbox), options.target.inherit, reader, waits, is_paused);
     let held = match &options.target.scope {
         Scope::Command => {
-            let held = Held::fork(&options.target.command, inheritance)?;
+            let held = launcher.fork(&options.target.command)?;
             tracer::check_allowed(held.pid()).map_err(|cause| Error::NoPtrace(cause.into()))?;
             family.add_command(held.pid(), options.clock.now())?;
             Some(held)
@@ -92,9 +93,9 @@ pub(in crate::engine) fn start(
             }
             None
         }
-        Scope::System(_) => return Err(Error::SystemWide),
+        Scope::System(_) => return Err(Error::Target(TargetError::SystemWide)),
     };
-    let child = held.map(Held::release).transpose()?;
+    let child = held.map(calor_target::SuspendedChild::release).transpose()?;
     let tracing = Tracing::start(Sampler {
         family,
         orders: their_orders,
@@ -133,7 +134,7 @@ fn check_allowed(running: &Running) -> Result<(), Error> {
     for tid in of_processes.chain(running.tids.iter().copied()) {
         match tracer::check_allowed(tid) {
             Ok(()) => {}
-            Err(Errno::ESRCH) => return Err(Error::NoProcess(tid)),
+            Err(Errno::ESRCH) => return Err(Error::Target(TargetError::NoProcess(tid))),
             Err(cause) => return Err(Error::NoPtrace(cause.into())),
         }
     }

@@ -3,7 +3,7 @@
 
 mod thread;
 
-pub(crate) use thread::{
+pub use thread::{
     Schedstat, SignalSets, blocked_in, children, code_kb, last_on_cpu, process_and_parent, runnable_threads,
 };
 
@@ -16,21 +16,21 @@ fn text(path: String) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
-pub(crate) fn sysctl(name: &str) -> Option<i64> {
+pub fn sysctl(name: &str) -> Option<i64> {
     text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
 }
 
-pub(crate) fn status_field(tid: u32, field: &str) -> Option<String> {
+pub fn status_field(tid: u32, field: &str) -> Option<String> {
     let status = text(format!("/proc/{tid}/status"))?;
     status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
 }
 
 /// The thread with this id.
-pub(crate) fn task(tid: u32) -> Option<Task> {
+pub fn task(tid: u32) -> Option<Task> {
     Some(Task { pid: status_field(tid, "Tgid")?.parse().ok()?, tid })
 }
 
-pub(crate) fn processes() -> impl Iterator<Item = u32> {
+pub fn processes() -> impl Iterator<Item = u32> {
     fs::read_dir("/proc")
         .into_iter()
         .flatten()
@@ -39,12 +39,12 @@ pub(crate) fn processes() -> impl Iterator<Item = u32> {
 }
 
 /// The first word of a process's command line. The kernel's own threads and zombies have none.
-pub(crate) fn program(pid: u32) -> Option<String> {
+pub fn program(pid: u32) -> Option<String> {
     text(format!("/proc/{pid}/cmdline"))?.split('\0').next().filter(|word| !word.is_empty()).map(Into::into)
 }
 
 /// The user stack pointer and program counter of a thread, unless it is running.
-pub(crate) fn blocked_at(Task { pid, tid }: Task) -> std::io::Result<Option<[u64; 2]>> {
+pub fn blocked_at(Task { pid, tid }: Task) -> std::io::Result<Option<[u64; 2]>> {
     let line = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?;
     let mut last = line
         .split_whitespace()
@@ -54,7 +54,7 @@ pub(crate) fn blocked_at(Task { pid, tid }: Task) -> std::io::Result<Option<[u64
 }
 
 /// How often a thread has left a CPU.
-pub(crate) fn switches(tid: u32) -> Option<u64> {
+pub fn switches(tid: u32) -> Option<u64> {
     let status = text(format!("/proc/{tid}/status"))?;
     let counts = status
         .lines()
@@ -62,18 +62,18 @@ pub(crate) fn switches(tid: u32) -> Option<u64> {
     counts.map(|count| count.trim().parse::<u64>().ok()).sum()
 }
 
-pub(crate) fn threads(pid: u32) -> Vec<Task> {
+pub fn threads(pid: u32) -> Vec<Task> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some(Task { pid, tid: entry.file_name().to_str()?.parse().ok()? })).collect()
 }
 
 /// A thread's CPU time. For one that is on a CPU it may be a scheduler tick old.
-pub(crate) fn cpu_time_ns(task: Task) -> Option<u64> {
+pub fn cpu_time_ns(task: Task) -> Option<u64> {
     Some(Schedstat::of(task)?.cpu_ns)
 }
 
 /// Some fields of `stat`.
-pub(crate) struct Stat {
+pub struct Stat {
     pub name: String,
     pub state: char,
     pub parent: u32,
@@ -134,26 +134,26 @@ impl Stat {
 }
 
 /// A process whose first thread has ended is a zombie, though its other threads run on.
-pub(crate) fn is_running(pid: u32) -> bool {
+pub fn is_running(pid: u32) -> bool {
     Stat::of_process(pid).is_some_and(|stat| !stat.has_ended() || stat.threads > 1)
 }
 
 /// Whether a thread has ended or given up its memory, after which it has no owner.
-pub(crate) fn is_ending(task: Task) -> bool {
+pub fn is_ending(task: Task) -> bool {
     areas(task)
         .map_or_else(|cause| cause.kind() != std::io::ErrorKind::PermissionDenied, |areas| areas.is_empty())
 }
 
 /// A line of `maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Area {
+pub struct Area {
     pub readable: bool,
     pub executable: bool,
     pub mapping: Mapping,
 }
 
 /// The address space of a thread, in ascending order.
-pub(crate) fn areas(Task { pid, tid }: Task) -> std::io::Result<Vec<Area>> {
+pub fn areas(Task { pid, tid }: Task) -> std::io::Result<Vec<Area>> {
     Ok(fs::read(format!("/proc/{pid}/task/{tid}/maps"))?
         .split(|&byte| byte == b'\n')
         .filter_map(area)
@@ -162,7 +162,7 @@ pub(crate) fn areas(Task { pid, tid }: Task) -> std::io::Result<Vec<Area>> {
 
 /// The areas that the resolver needs: those with code, and the one that follows code if it is part of a file that
 /// has no code mapped. That is all that tells of a binary whose text has been moved onto anonymous pages.
-pub(crate) fn code_areas(areas: &[Area]) -> impl Iterator<Item = &Area> {
+pub fn code_areas(areas: &[Area]) -> impl Iterator<Item = &Area> {
     let has_code =
         |file: &Area| areas.iter().any(|area| area.executable && area.mapping.path == file.mapping.path);
     let follows_moved_text = move |index: usize, area: &Area| {
@@ -223,7 +223,7 @@ fn allowed_cpus() -> nix::Result<Vec<u32>> {
 }
 
 /// Whether the kernel knows of no such thread. Unlike a look into `/proc`, this needs no right to the thread.
-pub(crate) fn is_gone(tid: u32) -> bool {
+pub fn is_gone(tid: u32) -> bool {
     sched_getaffinity(Pid::from_raw(tid as i32)) == Err(nix::Error::ESRCH)
 }
 

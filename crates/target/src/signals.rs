@@ -1,15 +1,14 @@
-//! Receives, through a descriptor, the signals that are meant for the command or end a recording.
+//! Receives, through a signalfd, the signals that are meant for the command or end a recording.
 
-use crate::inherited::Inherited;
 use crate::witness::Witness;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+/// The signals that ask a program to stop.
 const STOPPING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+/// The others that are passed on to the command.
 const PASSED_ON: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH];
 /// A terminal sends these to all of its foreground group. A hang-up goes to the session's leader alone.
 const OF_TERMINAL: [Signal; 3] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGWINCH];
@@ -20,85 +19,67 @@ const GROUP_DELAY: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Received {
     pub signal: Signal,
-    /// Whether it asks for an end.
-    pub stopping: bool,
     /// Whether it was sent to Calor's whole process group.
     pub to_group: bool,
     /// The process that sent it, or 0.
     pub sender: u32,
 }
 
+/// Keeps the signals blocked until it is dropped.
 pub(crate) struct Signals {
     fd: SignalFd,
     original_mask: SigSet,
-    /// Whether SIGHUP asks for an end. To a command it may mean a reload.
-    pub hang_up_stops: bool,
-    toggle: Option<i32>,
-    /// How often that has come and not been seen to.
-    toggles: AtomicU32,
-    witness: Mutex<Witness>,
+    trigger: Option<i32>,
+    /// How many trigger signals have been read and not yet acted on.
+    pending_triggers: u32,
+    witness: Witness,
 }
 
 impl Signals {
-    pub fn block() -> nix::Result<Self> {
-        Self::block_with(None)
-    }
-
-    /// Also one more, which may be a real-time signal, and is only counted.
-    pub fn block_with(toggle: Option<i32>) -> nix::Result<Self> {
+    /// `trigger` is one more signal to block, which may be a real-time one. It is counted, and never passed on.
+    /// Only with `has_command` does it matter which signals were sent to the whole process group.
+    pub fn block(trigger: Option<i32>, has_command: bool) -> nix::Result<Self> {
         // With SIGXFSZ blocked, a file size limit is an error from `write` like a full disk.
-        let set: SigSet =
+        let mut set: SigSet =
             STOPPING.into_iter().chain(PASSED_ON).chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
-        let set = toggle.map_or(Ok(set), |number| with_number(set, number))?;
+        if let Some(number) = trigger {
+            set = with_number(set, number)?;
+        }
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self {
-            fd,
-            original_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
-            hang_up_stops: true,
-            toggle,
-            toggles: 0.into(),
-            witness: Mutex::default(),
-        })
+        let original_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let witness = if has_command { Witness::start() } else { Witness::default() };
+        Ok(Self { fd, original_mask, trigger, pending_triggers: 0, witness })
     }
 
-    /// Finds out from now on which signals were sent to the whole process group. It is for running a command.
-    pub fn watch_group(&mut self) {
-        self.witness = Witness::start().into();
-    }
-
-    /// Whether [`next`](Self::next) has come across the toggle more often than this has said so.
-    pub fn take_toggle(&self) -> bool {
-        self.toggles.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1)).is_ok()
+    /// True once for each trigger signal that [`next`](Self::next) has come across.
+    pub fn take_trigger(&mut self) -> bool {
+        let is_pending = self.pending_triggers > 0;
+        self.pending_triggers -= u32::from(is_pending);
+        is_pending
     }
 
     /// The next signal that calls for action. SIGCHLD only ends a wait.
-    pub fn next(&self) -> Option<Received> {
-        let mut witness = self.witness.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn next(&mut self) -> Option<Received> {
         loop {
             if is_one_for_the_command_pending() {
-                witness.look();
+                self.witness.look();
             }
             let Ok(Some(info)) = self.fd.read_signal() else {
-                witness.forget();
+                self.witness.forget();
                 return None;
             };
-            if self.toggle == Some(info.ssi_signo as i32) {
-                self.toggles.fetch_add(1, Ordering::Relaxed);
+            if self.trigger == Some(info.ssi_signo as i32) {
+                self.pending_triggers += 1;
                 continue;
             }
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
             if !STOPPING.contains(&signal) && !PASSED_ON.contains(&signal) {
                 continue;
             }
-            let stopping = match signal {
-                // Under nohup it is ignored.
-                Signal::SIGHUP => self.hang_up_stops && !Inherited::get().ignores(signal),
-                _ => STOPPING.contains(&signal),
-            };
             let from_terminal = info.ssi_code == libc::SI_KERNEL && OF_TERMINAL.contains(&signal);
-            let patience = if STOPPING.contains(&signal) { GROUP_DELAY } else { Duration::ZERO };
-            let to_group = witness.take(signal, patience) || from_terminal;
-            return Some(Received { signal, stopping, to_group, sender: info.ssi_pid });
+            let timeout = if STOPPING.contains(&signal) { GROUP_DELAY } else { Duration::ZERO };
+            let to_group = self.witness.take(signal, timeout) || from_terminal;
+            return Some(Received { signal, to_group, sender: info.ssi_pid });
         }
     }
 }
@@ -134,7 +115,7 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        self.witness = Mutex::default();
+        self.witness = Witness::default();
         while self.next().is_some() {}
         self.original_mask.thread_set_mask().ok();
     }

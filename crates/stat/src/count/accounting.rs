@@ -3,21 +3,21 @@
 //! For a command that has ended it is exact. Of threads that are still running it is read from `/proc`, and
 //! a thread that ends takes with it what it did since the last look.
 
-use crate::{Running, proc};
 use calor_perf_event::{Code, Count, Task, abi::event_type::SOFTWARE};
+use calor_target::{Running, proc};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use std::collections::{BTreeMap, HashSet};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Usage {
+pub(super) struct ResourceUsage {
     cpu_ns: u64,
     minor_faults: u64,
     major_faults: u64,
     switches: u64,
 }
 
-impl Usage {
+impl ResourceUsage {
     fn of_thread(task: Task) -> Option<(Self, String)> {
         let proc::Stat { name, faults: [minor_faults, major_faults], .. } = proc::Stat::of_thread(task)?;
         Some((
@@ -54,52 +54,69 @@ impl Usage {
     }
 }
 
+/// What a thread had used when the count began, and when it was last seen.
+#[derive(Default)]
+struct ThreadUsage {
+    first: ResourceUsage,
+    last: ResourceUsage,
+}
+
 pub(super) struct Accounting {
     target: Running,
     /// If new children belong, the processes that have been considered.
     considered: Option<HashSet<u32>>,
-    /// Each thread at the start, and when it was last seen.
-    threads: BTreeMap<Task, [Usage; 2]>,
-    reaped_at_start: Usage,
+    threads: BTreeMap<Task, ThreadUsage>,
+    reaped_at_start: ResourceUsage,
 }
 
 impl Accounting {
     /// Starts from what the threads have used by now.
     pub fn new(target: Running, new_children: bool) -> Self {
-        let known =
-            target.threads().into_iter().filter_map(|task| Some((task, [Usage::of_thread(task)?.0; 2])));
+        let mut threads = BTreeMap::new();
+        for task in target.threads() {
+            if let Some((usage, _)) = ResourceUsage::of_thread(task) {
+                threads.insert(task, ThreadUsage { first: usage, last: usage });
+            }
+        }
         let considered = new_children.then(|| proc::processes().collect());
-        Self { threads: known.collect(), target, considered, reaped_at_start: Usage::of_reaped_children() }
+        Self { threads, target, considered, reaped_at_start: ResourceUsage::of_reaped_children() }
     }
 
-    pub fn look(&mut self, names: &mut BTreeMap<Task, String>) {
+    pub fn poll(&mut self, names: &mut BTreeMap<Task, String>) {
         if let Some(considered) = &mut self.considered {
             let present: Vec<_> = proc::processes().collect();
             for &pid in present.iter().filter(|pid| !considered.contains(pid)) {
                 let is_child =
                     proc::Stat::of_process(pid).is_some_and(|stat| self.target.pids.contains(&stat.parent));
-                self.target.pids.extend(is_child.then_some(pid));
+                if is_child {
+                    self.target.pids.push(pid);
+                }
             }
             *considered = present.into_iter().collect();
             self.target.pids.retain(|pid| considered.contains(pid));
         }
         for task in self.target.threads() {
-            if let Some((usage, name)) = Usage::of_thread(task) {
-                self.threads.entry(task).or_default()[1] = usage;
+            if let Some((usage, name)) = ResourceUsage::of_thread(task) {
+                self.threads.entry(task).or_default().last = usage;
                 names.insert(task, name);
             }
         }
     }
 
     pub fn by_thread(&self, code: Code) -> impl Iterator<Item = (Task, Count)> {
-        self.threads.iter().filter_map(move |(&task, [first, last])| {
+        self.threads.iter().filter_map(move |(&task, ThreadUsage { first, last })| {
             Some((task, last.count(code)?.since(first.count(code)?)))
         })
     }
 
     /// The total of a command that has been waited for, less what it used before it was the command.
     pub fn of_reaped(&self, code: Code) -> Option<Count> {
-        let before: Count = self.threads.values().filter_map(|[first, _]| first.count(code)).sum();
-        Some(Usage::of_reaped_children().count(code)?.since(self.reaped_at_start.count(code)?).since(before))
+        let before: Count = self.threads.values().filter_map(|thread| thread.first.count(code)).sum();
+        Some(
+            ResourceUsage::of_reaped_children()
+                .count(code)?
+                .since(self.reaped_at_start.count(code)?)
+                .since(before),
+        )
     }
 }

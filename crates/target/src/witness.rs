@@ -6,11 +6,14 @@
 //! in the group with the same signals blocked, and those that are pending there were sent to all. The kernel
 //! signals the newest member of a group first, so the witness has a signal before Calor does.
 //!
+//! Nothing simpler tells the two apart. Their `siginfo` is the same. With the command or Calor in a group of its
+//! own, one of them would lose the terminal and the shell's job control.
+//!
 //! The witness is `cat`, and not a fork of Calor, so that `pkill calor` does not reach it. It reads a pipe from
 //! Calor, and so ends with it.
 
-use crate::proc;
 use nix::sys::signal::Signal;
+use procfs::process::Process;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -38,15 +41,15 @@ impl Witness {
     }
 
     /// Whether the `signal` that Calor has just read is the group's. `timeout` and systemd signal one process and
-    /// then all, so one that reaches the group within `patience` counts too. It stays noted, for Calor's copy.
-    pub fn take(&mut self, signal: Signal, patience: Duration) -> bool {
+    /// then all, so one that reaches the group within `timeout` counts too. It stays noted, for Calor's copy.
+    pub fn take(&mut self, signal: Signal, timeout: Duration) -> bool {
         let (bit, start) = (1 << (signal as i32 - 1), Instant::now());
         if self.seen & bit != 0 {
             self.seen &= !bit;
             return true;
         }
         self.look();
-        while self.seen & bit == 0 && self.process.is_some() && start.elapsed() < patience {
+        while self.seen & bit == 0 && self.process.is_some() && start.elapsed() < timeout {
             std::thread::sleep(Duration::from_millis(1));
             self.look();
         }
@@ -69,8 +72,8 @@ impl Idle {
     }
 
     fn pending(&self) -> u64 {
-        let mask = proc::status_field(self.0.id(), "ShdPnd");
-        mask.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0)
+        let status = Process::new(self.0.id() as i32).and_then(|process| process.status());
+        status.map_or(0, |status| status.shdpnd)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The kernel's counters for each thread and CPU.
 
-use super::CountOptions;
-use crate::engine::probe::{forms, plain};
-use crate::{Error, proc};
+use super::CountConfig;
 use calor_perf_event::{
     Attributes, Code, Count, Event, Inherit, Modifiers, Purpose, Selector, Start, Subject, Task,
 };
+use calor_target::perf_access::{forms, plain};
+use calor_target::{Error, proc};
 use std::io;
 
 /// Whether this user can count an event here, on a thread or failing that on a CPU.
@@ -30,7 +30,7 @@ fn wanted_form(selector: &Selector) -> Modifiers {
 
 /// What came of trying to open an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum EventState {
     Untried,
     Open(Modifiers),
     Forbidden,
@@ -46,14 +46,14 @@ pub(super) struct Handle {
     is_leader: bool,
     /// Whether its group has a hardware event. No other group ever has to wait for a counter.
     needs_counter: bool,
-    /// A thread's event on one CPU is "enabled" while the thread runs on any. The handle of an event that
-    /// runs exactly while the thread is on this one.
+    /// The kernel calls a thread's event on one CPU enabled while the thread runs on any. This is the handle of
+    /// another event, which runs exactly while the thread is on this CPU.
     timer: Option<usize>,
 }
 
 pub(super) struct Counters {
     pub handles: Vec<Handle>,
-    pub standings: Vec<Standing>,
+    pub states: Vec<EventState>,
     /// What all have in common.
     pub base: Attributes,
     /// `[None]` where a thread's events need not be bound to CPUs.
@@ -62,26 +62,27 @@ pub(super) struct Counters {
 
 impl Counters {
     pub fn new(
-        options: &CountOptions,
+        config: &CountConfig,
         inherit: Inherit,
         start: Start,
         on_threads: bool,
     ) -> Result<Self, Error> {
-        let selectors = || options.events.iter().flatten();
-        let totals = options.per_thread && inherit != Inherit::Nothing;
+        let selectors = || config.events.iter().flatten();
+        let totals = config.per_thread && inherit != Inherit::Nothing;
         let is_bound = !on_threads
-            || options.per_cpu
+            || config.per_cpu
             || totals
-            || !options.target.cpus.is_empty()
+            || !config.target.cpus.is_empty()
             || selectors().any(|selector| selector.variants.iter().any(|variant| variant.cpus.is_some()));
-        let cpus = match is_bound {
-            true => options.target.chosen_cpus(&proc::online_cpus()?)?.into_iter().map(Some).collect(),
-            false => vec![None],
+        let cpus = if is_bound {
+            config.target.chosen_cpus(&proc::online_cpus()?)?.into_iter().map(Some).collect()
+        } else {
+            vec![None]
         };
         let base = Attributes { inherit, start, totals, ..plain() };
         Ok(Self {
             handles: Vec::new(),
-            standings: selectors().map(|_| Standing::Untried).collect(),
+            states: selectors().map(|_| EventState::Untried).collect(),
             base,
             cpus,
         })
@@ -90,11 +91,11 @@ impl Counters {
     /// Opens every event for a thread, or else for the subject that each group has.
     pub fn add<'a>(
         &mut self,
-        options: &CountOptions,
+        config: &CountConfig,
         task: Option<Task>,
         subject_of: impl Fn(usize) -> Subject<'a>,
     ) -> io::Result<()> {
-        let has_hardware = options
+        let has_hardware = config
             .events
             .iter()
             .flatten()
@@ -119,17 +120,17 @@ impl Counters {
                 });
             }
             let mut event = 0;
-            for (number, group) in options.events.iter().enumerate() {
+            for (number, group) in config.events.iter().enumerate() {
                 let first = self.handles.len();
                 let needs_counter = group.iter().filter_map(Selector::code).any(|code| !code.is_software());
                 for selector in group {
                     let code = cpu.map_or(selector.variants.first().map(|variant| variant.code), |cpu| {
                         selector.code_on(cpu)
                     });
-                    let opened = code
-                        .map(|code| self.open(event, selector, code, subject_of(number), cpu, first))
-                        .transpose()?;
-                    if let Some(open) = opened.flatten() {
+                    if let Some(code) = code
+                        && let Some(open) =
+                            self.open(event, selector, code, subject_of(number), cpu, first)?
+                    {
                         let is_leader = self.handles.len() == first;
                         self.handles.push(Handle {
                             event: Some(event),
@@ -160,25 +161,25 @@ impl Counters {
     ) -> io::Result<Option<Event>> {
         let leader = self.handles.get(leader).map(|handle| &handle.open);
         let start = if leader.is_some() { Start::Now } else { self.base.start };
-        let standing = &mut self.standings[event];
-        let candidates: Vec<_> = match *standing {
-            Standing::Open(form) => vec![form],
+        let state = &mut self.states[event];
+        let candidates: Vec<_> = match *state {
+            EventState::Open(form) => vec![form],
             _ => forms(code, wanted_form(selector)).collect(),
         };
         for form in candidates {
             let modifiers = Modifiers { pinned: form.pinned && leader.is_none(), ..form };
             match Event::open(&Attributes { code, modifiers, start, ..self.base }, subject, cpu, leader) {
                 Ok(open) => {
-                    *standing = Standing::Open(form);
+                    *state = EventState::Open(form);
                     return Ok(Some(open));
                 }
-                Err(cause) => match (cause.raw_os_error(), *standing) {
+                Err(cause) => match (cause.raw_os_error(), *state) {
                     (Some(libc::ESRCH | libc::EMFILE | libc::ENFILE | libc::ENOMEM), _) => return Err(cause),
-                    (_, Standing::Open(_)) => {}
-                    (Some(libc::EACCES | libc::EPERM), _) => *standing = Standing::Forbidden,
+                    (_, EventState::Open(_)) => {}
+                    (Some(libc::EACCES | libc::EPERM), _) => *state = EventState::Forbidden,
                     // A PMU that cannot leave the kernel out is there all the same.
-                    (Some(libc::EINVAL), Standing::Forbidden) => {}
-                    _ => *standing = Standing::Unsupported,
+                    (Some(libc::EINVAL), EventState::Forbidden) => {}
+                    _ => *state = EventState::Unsupported,
                 },
             }
         }

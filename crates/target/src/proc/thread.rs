@@ -5,7 +5,7 @@ use calor_perf_event::Task;
 
 /// The fields of `schedstat`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Schedstat {
+pub struct Schedstat {
     /// Its time on a CPU. For a thread that is on one, this may be a scheduler tick old.
     pub cpu_ns: u64,
     /// Its time in a run queue, up to when it last got a CPU.
@@ -38,7 +38,7 @@ impl Status {
 }
 
 /// What a thread does with signals, a bit for each.
-pub(crate) struct SignalSets {
+pub struct SignalSets {
     /// Those that have no effect: by the program's choice, or by default.
     ignored: u64,
     blocked: u64,
@@ -77,30 +77,30 @@ impl SignalSets {
 }
 
 /// The process of a thread, and the parent of that process.
-pub(crate) fn process_and_parent(tid: u32) -> Option<(u32, u32)> {
+pub fn process_and_parent(tid: u32) -> Option<(u32, u32)> {
     let status = Status::of(Task { pid: tid, tid })?;
     Some((status.number("Tgid", 10)? as u32, status.number("PPid", 10)? as u32))
 }
 
 /// The size of a process's executable mappings.
-pub(crate) fn code_kb(task: Task) -> Option<u64> {
+pub fn code_kb(task: Task) -> Option<u64> {
     let status = Status::of(task)?;
     Some(status.number("VmExe", 10)? + status.number("VmLib", 10)?)
 }
 
 /// The processes that this very thread has started.
-pub(crate) fn children(Task { pid, tid }: Task) -> Vec<u32> {
+pub fn children(Task { pid, tid }: Task) -> Vec<u32> {
     let list = text(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
     list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 /// How many threads of the whole machine want a CPU now.
-pub(crate) fn runnable_threads() -> Option<u64> {
+pub fn runnable_threads() -> Option<u64> {
     text("/proc/loadavg".into())?.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
 }
 
 /// When the scheduler last saw a thread on its CPU, in nanoseconds by that CPU's own clock.
-pub(crate) fn last_on_cpu(Task { pid, tid }: Task) -> Option<u64> {
+pub fn last_on_cpu(Task { pid, tid }: Task) -> Option<u64> {
     let figures = text(format!("/proc/{pid}/task/{tid}/sched"))?;
     let line = figures.lines().find(|line| line.starts_with("se.exec_start"))?;
     // It is in milliseconds, with six decimals.
@@ -108,6 +108,6 @@ pub(crate) fn last_on_cpu(Task { pid, tid }: Task) -> Option<u64> {
 }
 
 /// The number of the system call that a thread is blocked in.
-pub(crate) fn blocked_in(Task { pid, tid }: Task) -> Option<libc::c_long> {
+pub fn blocked_in(Task { pid, tid }: Task) -> Option<libc::c_long> {
     text(format!("/proc/{pid}/task/{tid}/syscall"))?.split(' ').next()?.parse().ok()
 }
