@@ -1,13 +1,21 @@
 //! `clickhouse://HOST:PORT/DATABASE`
 
-use crate::client::{PASSWORD_VARIABLE, USER_VARIABLE};
+use crate::variables::{PASSWORD_VARIABLE, USER_VARIABLE};
 use crate::{Error, Selection};
 use percent_encoding::percent_decode_str;
 use std::str::FromStr;
 use ureq::http::uri::Authority;
 
-/// Each scheme, whether it has TLS, and its usual port.
-const SCHEMES: [(&str, bool, u16); 2] = [("clickhouse://", false, 8123), ("clickhouses://", true, 8443)];
+struct Scheme {
+    prefix: &'static str,
+    is_secure: bool,
+    default_port: u16,
+}
+
+const SCHEMES: [Scheme; 2] = [
+    Scheme { prefix: "clickhouse://", is_secure: false, default_port: 8123 },
+    Scheme { prefix: "clickhouses://", is_secure: true, default_port: 8443 },
+];
 
 /// A database, and perhaps a part of what is in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,16 +30,17 @@ pub struct Address {
     pub selection: Selection,
 }
 
-fn without_scheme(text: &str) -> Option<(&str, bool, u16)> {
-    SCHEMES.into_iter().find_map(|(scheme, is_secure, port)| {
-        let (start, rest) = text.split_at_checked(scheme.len())?;
-        start.eq_ignore_ascii_case(scheme).then_some((rest, is_secure, port))
+/// The scheme that `text` starts with, and what follows it.
+fn split_scheme(text: &str) -> Option<(Scheme, &str)> {
+    SCHEMES.into_iter().find_map(|scheme| {
+        let (start, rest) = text.split_at_checked(scheme.prefix.len())?;
+        start.eq_ignore_ascii_case(scheme.prefix).then_some((scheme, rest))
     })
 }
 
 /// Whether `text` is meant as an [`Address`], and not as a file's name.
 pub fn is_address(text: &str) -> bool {
-    without_scheme(text).is_some()
+    split_scheme(text).is_some()
 }
 
 /// `text` as it may be shown: if it has a URL with credentials, which Calor refuses, only up to the scheme.
@@ -45,23 +54,23 @@ pub fn redacted(text: &str) -> String {
 
 fn name(what: &str, text: &str) -> Result<String, String> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    match is_plain && (1..=100).contains(&text.len()) {
-        true => Ok(text.into()),
-        false => Err(format!("the URL needs a {what} whose name has only letters, digits, _ and -")),
+    if !is_plain || !(1..=100).contains(&text.len()) {
+        return Err(format!("the URL needs a {what} whose name has only letters, digits, _ and -"));
     }
+    Ok(text.into())
 }
 
-fn host(text: &str, usual_port: u16) -> Result<String, String> {
+fn host(text: &str, default_port: u16) -> Result<String, String> {
     let parsed = text.parse::<Authority>().ok().filter(|it| !it.host().is_empty());
     let with_port = parsed.and_then(|it| {
-        let port = if it.host() == text { usual_port } else { it.port_u16()? };
+        let port = if it.host() == text { default_port } else { it.port_u16()? };
         Some(format!("{}:{port}", it.host()))
     });
     with_port.ok_or("the URL needs a host, as in clickhouse://HOST:PORT/DATABASE".into())
 }
 
 fn parse(text: &str) -> Result<Address, String> {
-    let (rest, is_secure, port) = without_scheme(text)
+    let (scheme, rest) = split_scheme(text)
         .ok_or("the URL must be clickhouse://HOST:PORT/DATABASE, or clickhouses://... for TLS")?;
     if redacted(text) != text {
         return Err(format!(
@@ -72,8 +81,8 @@ fn parse(text: &str) -> Result<Address, String> {
     let (place, parameters) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
     let mut address = Address {
-        is_secure,
-        hosts: hosts.split(',').map(|it| host(it, port)).collect::<Result<_, _>>()?,
+        is_secure: scheme.is_secure,
+        hosts: hosts.split(',').map(|it| host(it, scheme.default_port)).collect::<Result<_, _>>()?,
         database: name("database", database.trim_end_matches('/'))?,
         cluster: None,
         selection: Selection::default(),

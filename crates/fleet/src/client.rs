@@ -1,22 +1,19 @@
 //! Statements over HTTP.
 
 use crate::settings::Overrides;
-use crate::wire::{Wire, decoded, encoded};
+use crate::variables::{CA_VARIABLE, PASSWORD_VARIABLE, USER_VARIABLE};
+use crate::wire::{RowBinary, decoded, encoded};
 use crate::{Address, Error};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustc_hash::FxHashMap;
 use std::time::Duration;
 use std::{env, fs};
 use ureq::tls::{PemItem, RootCerts};
 
-pub(crate) const USER_VARIABLE: &str = "CALOR_CLICKHOUSE_USER";
-/// The environment variable that may hold the password.
-pub const PASSWORD_VARIABLE: &str = "CALOR_CLICKHOUSE_PASSWORD";
-pub(crate) const CA_VARIABLE: &str = "CALOR_CLICKHOUSE_CA_FILE";
-
-const CONNECTING: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A hundred million distinct stacks would take about this much.
-const LARGEST_ANSWER: u64 = 4 << 30;
-const LONGEST_MESSAGE: usize = 400;
+const MAX_RESPONSE_BYTES: u64 = 4 << 30;
+const MAX_MESSAGE_CHARS: usize = 400;
 /// ClickHouse's codes for an unknown user, a wrong or missing password, and any of these.
 const BAD_CREDENTIALS: [u32; 4] = [192, 193, 194, 516];
 
@@ -32,7 +29,7 @@ fn variable(name: &str) -> Option<String> {
     env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
 }
 
-/// The message leaves out the path, which may be a password in the wrong variable.
+/// The text of the file that an environment variable names. An error leaves out the path, which may be a password in the wrong variable.
 fn file_in(name: &str) -> Result<Option<String>, Error> {
     let text = variable(name).map(fs::read_to_string).transpose();
     let text = text.map_err(|cause| Error::Usage(format!("cannot read the file in {name}: {cause}")))?;
@@ -42,12 +39,11 @@ fn file_in(name: &str) -> Result<Option<String>, Error> {
 fn authorities() -> Result<RootCerts, Error> {
     let Some(pem) = file_in(CA_VARIABLE)? else { return Ok(calor_tls::system_roots()) };
     let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
-    match ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect::<Vec<_>>() {
-        none if none.is_empty() => {
-            Err(Error::Usage(format!("the file in {CA_VARIABLE} has no PEM certificate")))
-        }
-        certificates => Ok(certificates.into()),
+    let certificates: Vec<_> = ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
+    if certificates.is_empty() {
+        return Err(Error::Usage(format!("the file in {CA_VARIABLE} has no PEM certificate")));
     }
+    Ok(certificates.into())
 }
 
 impl Access {
@@ -65,8 +61,8 @@ impl Access {
             .tls_config(calor_tls::config(authorities()?))
             .http_status_as_error(false)
             .max_redirects(0)
-            .timeout_resolve(Some(CONNECTING))
-            .timeout_connect(Some(CONNECTING))
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
             // Older servers close an idle connection after 3 s.
             .max_idle_age(Duration::from_secs(2));
         let user = variable(USER_VARIABLE).unwrap_or("default".into());
@@ -79,25 +75,42 @@ pub(crate) fn literal(text: &str) -> String {
     format!("unhex('{}')", hex::encode(text))
 }
 
-/// One server.
+/// Sends statements to one server.
 #[derive(Clone, Copy)]
 pub(crate) struct Client<'a> {
     pub access: &'a Access,
     pub address: &'a Address,
     pub host: &'a str,
     /// How long a statement may take.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub overrides: Overrides,
 }
 
 impl<'a> Client<'a> {
-    /// Greets each host of the address when its turn comes. They soon give up, so that the next one gets its turn.
+    /// A client for each host of the address, which asks for the user's settings only when the iterator reaches it.
+    /// Its timeout is short, so that a silent host does not keep the next one waiting.
     pub fn each(address: &'a Address, access: &'a Access) -> impl Iterator<Item = Result<Self, Error>> {
         address.hosts.iter().map(move |host| {
             let plain =
-                Self { access, address, host, patience: 3 * CONNECTING, overrides: Overrides::default() };
-            Ok(Self { overrides: Overrides::read(&plain)?, ..plain })
+                Self { access, address, host, timeout: 3 * CONNECT_TIMEOUT, overrides: Overrides::default() };
+            Ok(Self { overrides: plain.read_overrides()?, ..plain })
         })
+    }
+
+    /// Asks the server about this user's settings.
+    fn read_overrides(&self) -> Result<Overrides, Error> {
+        let from = Overrides::settings_table();
+        let values: FxHashMap<String, String> =
+            self.select(&format!("SELECT name, value FROM {from}"))?.into_iter().collect();
+        if values.get("readonly").is_some_and(|level| level == "1") {
+            return Ok(Overrides::default());
+        }
+        // A server that has asynchronous inserts also has constraints on settings, and a column that shows them.
+        let mut locked = Vec::new();
+        if values.contains_key("async_insert") {
+            locked = self.select(&format!("SELECT name FROM {from} AND readonly = 1"))?;
+        }
+        Ok(Overrides::new(&values, &locked))
     }
 
     /// The full name of one of Calor's tables.
@@ -109,12 +122,12 @@ impl<'a> Client<'a> {
         self.post(&[], "text/plain", statement.as_bytes()).map(drop)
     }
 
-    pub fn select<T: Wire>(&self, query: &str) -> Result<Vec<T>, Error> {
+    pub fn select<T: RowBinary>(&self, query: &str) -> Result<Vec<T>, Error> {
         decoded(&self.post(&[], "text/plain", format!("{query} FORMAT RowBinary").as_bytes())?)
     }
 
     /// The query can use `ids` as the table `wanted`. In its text they would soon be over the server's limit.
-    pub fn select_among<T: Wire>(&self, query: &str, ids: &[u64]) -> Result<Vec<T>, Error> {
+    pub fn select_among<T: RowBinary>(&self, query: &str, ids: &[u64]) -> Result<Vec<T>, Error> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
@@ -159,18 +172,18 @@ impl<'a> Client<'a> {
                 format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
             )
             .content_type(content_type);
-        let request = request.config().timeout_global(Some(self.patience)).build();
-        let mut response = request.send(body).map_err(|cause| self.broken(cause))?;
-        let answer = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec();
-        let answer = answer.map_err(|cause| self.broken(cause))?;
+        let request = request.config().timeout_global(Some(self.timeout)).build();
+        let mut response = request.send(body).map_err(|cause| self.connection_error(cause))?;
+        let answer = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
+        let answer = answer.map_err(|cause| self.connection_error(cause))?;
         if response.status().is_success() {
             Ok(answer)
         } else {
-            Err(self.refusal(response.status(), &answer))
+            Err(self.server_error(response.status(), &answer))
         }
     }
 
-    fn broken(&self, cause: ureq::Error) -> Error {
+    fn connection_error(&self, cause: ureq::Error) -> Error {
         let (host, text) = (self.host.into(), cause.to_string().trim_start_matches("io: ").to_owned());
         let tls = match &cause {
             ureq::Error::Rustls(cause) => Some(cause),
@@ -186,7 +199,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn refusal(&self, status: ureq::http::StatusCode, answer: &[u8]) -> Error {
+    fn server_error(&self, status: ureq::http::StatusCode, answer: &[u8]) -> Error {
         let mut text = String::from_utf8_lossy(answer).into_owned();
         let digits = text.strip_prefix("Code: ").and_then(|rest| rest.split([',', '.']).next());
         let code = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
@@ -199,7 +212,7 @@ impl<'a> Client<'a> {
             text = format!("{status}; is this ClickHouse's HTTP port?");
         }
         let words = text.split_once("Exception: ").map_or(&*text, |(_, words)| words).split_whitespace();
-        let message = words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect();
+        let message = words.collect::<Vec<_>>().join(" ").chars().take(MAX_MESSAGE_CHARS).collect();
         Error::Server { host: self.host.into(), code, message }
     }
 }

@@ -1,21 +1,25 @@
 //! The rows of schema version 1. Their columns, and how their ids come about, are a stored format.
 
 use crate::wire::{Row, row};
+use calor_profile::{Event, Unit};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
 /// The length of a time bucket, in seconds.
-pub(crate) const BUCKET: u64 = 60;
+pub(crate) const BUCKET_SECONDS: u64 = 60;
 /// The most frames in one [`Stack`]. Deeper stacks share their outer parts.
-pub(crate) const PIECE: usize = 32;
+pub(crate) const FRAMES_PER_ROW: usize = 32;
 /// The id that stands for no caller and no file.
 pub(crate) const NONE: u64 = 0;
+/// The entry of [`ProfileRow::notes`] that marks a damaged file, which has no column of its own. These very
+/// bytes are stored, and are a sentence so that earlier releases can show them.
+pub(crate) const DAMAGED_MARK: &str = "A file was damaged when it was pushed, so samples are missing.";
 
 row! {
     /// The samples of one profile that have the same time bucket, series and stack.
-    Total {
+    SampleRow {
         time: u32 = "DateTime",
-        /// The attempt that sent it. It counts only if the attempt's [`Receipt`] is there.
+        /// The attempt that sent it. It counts only if the attempt's [`ProfileRow`] is there.
         batch: u64 = "UInt64",
         series: u64 = "UInt64",
         /// The stack of functions, without addresses and lines.
@@ -31,13 +35,13 @@ row! {
 
 row! {
     /// A profile whose rows are all stored.
-    Receipt {
+    ProfileRow {
         id: u128 = "FixedString(16)",
         batch: u64 = "UInt64",
         /// The first and the last of `times`.
         first: u32 = "DateTime",
         last: u32 = "DateTime",
-        /// Of each time bucket: its start, its length in nanoseconds, and its number of [`Total`]s.
+        /// Of each time bucket: its start, its length in nanoseconds, and its number of [`SampleRow`]s.
         times: Vec<u32> = "Array(DateTime)",
         lengths: Vec<u64> = "Array(UInt64)",
         sizes: Vec<u64> = "Array(UInt64)",
@@ -93,6 +97,9 @@ row! {
 
 row! {
     /// The arrays describe the machine function, then each function inlined there.
+    ///
+    /// If any of those functions has a known source, `files` and `lines` are twice as long. Their second half says
+    /// where each function is defined. Earlier releases read only the first half.
     Frame {
         module: u64 = "UInt64",
         address: u64 = "UInt64",
@@ -145,24 +152,32 @@ macro_rules! dictionaries {
 
 dictionaries!(0 "names" Name, 1 "modules" Module, 2 "frames" Frame, 3 "stacks" Stack, 4 "series" Series);
 
-/// Encoded entries and their kinds, by id.
+/// An entry as it is sent.
+pub(crate) struct EncodedEntry {
+    /// Its table's position in [`DICTIONARIES`].
+    pub kind: usize,
+    pub bytes: Box<[u8]>,
+}
+
+/// The entries that a profile refers to, by id.
 #[derive(Default)]
-pub(crate) struct Entries(pub FxHashMap<u64, (usize, Box<[u8]>)>);
+pub(crate) struct Entries(pub FxHashMap<u64, EncodedEntry>);
 
 impl Entries {
     pub fn add<T: Entry>(&mut self, entry: &T) -> u64 {
         let bytes = crate::wire::encoded([entry]);
         let id = XxHash3_64::oneshot_with_seed(T::KIND as u64, &bytes);
-        self.0.entry(id).or_insert_with(|| (T::KIND, bytes.into()));
+        self.0.entry(id).or_insert_with(|| EncodedEntry { kind: T::KIND, bytes: bytes.into() });
         id
     }
 }
 
-/// The name that a unit or a kind of module has in `.calor` files and in JSON.
-macro_rules! word {
-    ($value:expr) => {
-        serde_json::json!($value).as_str().unwrap_or_default().to_owned()
-    };
+/// The name that a unit has in `.calor` files and in JSON.
+pub(crate) fn unit_name(unit: Unit) -> String {
+    serde_json::json!(unit).as_str().unwrap_or_default().into()
 }
 
-pub(crate) use word;
+/// The event that a stored name and unit stand for.
+pub(crate) fn stored_event(name: &str, unit: &str) -> Event {
+    Event::new(name, serde_json::from_value(unit.into()).unwrap_or(Unit::Count))
+}

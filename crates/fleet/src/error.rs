@@ -1,7 +1,7 @@
 //! What can go wrong. No message holds a password.
 
-use crate::client::{CA_VARIABLE, PASSWORD_VARIABLE, USER_VARIABLE};
-use crate::schema::VERSION;
+use crate::SCHEMA_VERSION;
+use crate::variables::{CA_VARIABLE, PASSWORD_VARIABLE, USER_VARIABLE};
 
 /// Why profiles could not be stored or read.
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +39,7 @@ pub enum Error {
         host: String,
         /// ClickHouse's number for the error, or 0.
         code: u32,
-        /// Its words.
+        /// The text of the error, on one line.
         message: String,
     },
     /// The answer was not the one that the query asks for.
@@ -54,14 +54,20 @@ pub enum Error {
     )]
     NotReplicated(String),
     /// A later release made the tables.
-    #[error("schema version {0} is not known to this Calor, which uses {VERSION}; upgrade Calor")]
+    #[error("schema version {0} is not known to this Calor, which uses {SCHEMA_VERSION}; upgrade Calor")]
     Version(u32),
     /// The selection is empty. The text says what there is.
     #[error("no profile matches; {0}")]
     NoMatch(String),
     /// The totals cannot be represented.
     #[error("the weights add up to more than 64 bits hold; choose less with --since or --label")]
-    TooHeavy,
+    Overflow,
+    /// Weights cannot be scaled to a minute.
+    #[error("--per-minute needs profiles that say how long they took")]
+    NoDuration,
+    /// The folder of profiles that wait to be pushed cannot be read.
+    #[error(transparent)]
+    Outbox(std::io::Error),
 }
 
 impl Error {
@@ -78,7 +84,9 @@ impl Error {
             | Self::NotReplicated(_)
             | Self::Version(_)
             | Self::NoMatch(_)
-            | Self::TooHeavy => false,
+            | Self::Overflow
+            | Self::NoDuration
+            | Self::Outbox(_) => false,
         }
     }
 }

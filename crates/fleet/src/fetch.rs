@@ -3,20 +3,21 @@
 use crate::client::Client;
 use crate::entries::{DICTIONARIES, Entry, Frame, NONE, Stack};
 use crate::error::first_success;
-use crate::rebuild::{Found, Sum, rebuild};
+use crate::rebuild::{Dictionaries, StackSum, rebuild};
 use crate::schema::Schema;
 use crate::summary::{Scope, Summary};
+use crate::warning::FleetWarning;
 use crate::wire::Row;
 use crate::{Access, Address, Error, Moment};
-use calor_profile::{Detail, Profile};
+use calor_profile::{Detail, Id, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(900);
-/// How often the sums are taken before a difference from the receipts is believed.
-const ATTEMPTS: usize = 3;
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(900);
+/// How often the sums are taken before a difference from the number of rows that were pushed is believed.
+const MAX_ATTEMPTS: usize = 3;
 /// After this long, the pushes of a second have arrived.
-const SETTLING: Duration = Duration::from_millis(1200);
+const SETTLING_TIME: Duration = Duration::from_millis(1200);
 /// Adding up this many rows a second time takes longer than waiting for that.
 const SLOW_TO_REPEAT: u64 = 50_000_000;
 
@@ -30,8 +31,37 @@ pub struct Fetched {
     pub hosts: u64,
     /// The start of the first time bucket, and the end of the last.
     pub span: [Moment; 2],
-    /// Their lengths together.
+    /// The lengths of all their time buckets together.
     pub recorded: Duration,
+}
+
+impl Fetched {
+    /// Scales the weights to one minute of one recorder, so that unequal numbers of hosts or hours compare.
+    /// The numbers of samples stay, as they say how certain the weights are.
+    pub fn scale_to_minute(&mut self) -> Result<(), Error> {
+        if self.recorded.is_zero() {
+            return Err(Error::NoDuration);
+        }
+        let factor = 60.0 / self.recorded.as_secs_f64();
+        let profile = &mut self.profile;
+        if let Some(time) = &mut profile.account.cpu_time_ns {
+            *time = (*time as f64 * factor).round() as u64;
+        }
+        // What rounding takes from one sample goes to the next, or many light ones would add up to nothing.
+        let mut remainders = vec![0.0; profile.events.len()];
+        for sample in profile.samples.iter_mut().chain(&mut profile.branches) {
+            let remainder = &mut remainders[sample.event.index()];
+            let exact = sample.weight as f64 * factor + *remainder;
+            sample.weight = exact.round() as u64;
+            *remainder = exact - exact.round();
+        }
+        profile
+            .samples
+            .iter()
+            .try_fold(0u64, |total, sample| total.checked_add(sample.weight))
+            .ok_or(Error::Overflow)?;
+        Ok(())
+    }
 }
 
 /// Reads what `address` selects. Frames have addresses and lines unless `detail` is [`Detail::Functions`].
@@ -44,18 +74,14 @@ pub fn fetch(address: &Address, access: &Access, detail: Detail) -> Result<Fetch
 
 fn fetch_from(client: Client<'_>, detail: Detail) -> Result<Fetched, Error> {
     Schema::read(&client)?;
-    let client = Client { patience: PATIENCE, ..client };
+    let client = Client { timeout: STATEMENT_TIMEOUT, ..client };
     let (summary, sums) =
         add_up(Scope { client, selection: &client.address.selection, pushed_by: u32::MAX }, detail)?;
     let mut profile = summary.profile();
-    if size_of_all(&sums) != summary.size {
-        let note = format!(
-            "The server has {} rows for these profiles, where {} were pushed, so the totals are wrong. \
-             It may have lost data, or a replica may be behind.",
-            size_of_all(&sums),
-            summary.size
-        );
-        profile.account.notes.insert(0, note.into());
+    if stored_rows(&sums) != summary.size {
+        profile.account.damaged = true;
+        let warning = FleetWarning::RowsLost { found: stored_rows(&sums), pushed: summary.size };
+        profile.account.notes.insert(0, warning.into());
     }
     Ok(Fetched {
         profile: rebuild(profile, &sums, &look_up(&client, &sums)?)?,
@@ -66,13 +92,14 @@ fn fetch_from(client: Client<'_>, detail: Detail) -> Result<Fetched, Error> {
     })
 }
 
-fn size_of_all(sums: &[Sum]) -> u64 {
+fn stored_rows(sums: &[StackSum]) -> u64 {
     sums.iter().fold(0, |size, sum| sum.size.saturating_add(size))
 }
 
-/// Pushes go on between two queries. So the second keeps to the profiles that had arrived by the second of
-/// the first, and both are repeated if more came within that second.
-fn add_up(mut scope: Scope<'_>, detail: Detail) -> Result<(Summary, Vec<Sum>), Error> {
+/// Asks for the summary and then for the sums. Pushes go on between the two queries, so the sums keep to the
+/// profiles that had arrived when the summary was made. Arrivals are timed in whole seconds, so both queries are
+/// repeated if they disagree.
+fn add_up(mut scope: Scope<'_>, detail: Detail) -> Result<(Summary, Vec<StackSum>), Error> {
     let (columns, keys) = match detail {
         Detail::Functions => ("stack, toUInt64(0)", "stack"),
         _ => ("callers, leaf", "callers, leaf"),
@@ -82,22 +109,22 @@ fn add_up(mut scope: Scope<'_>, detail: Detail) -> Result<(Summary, Vec<Sum>), E
         let mut summary = scope.summary()?;
         scope.pushed_by = summary.pushed;
         if summary.is_recent && summary.size > SLOW_TO_REPEAT {
-            std::thread::sleep(SETTLING);
+            std::thread::sleep(SETTLING_TIME);
             summary = scope.summary()?;
         }
-        let mut sums: Vec<Sum> = scope.client.select(&format!(
+        let mut sums: Vec<StackSum> = scope.client.select(&format!(
             "SELECT {} FROM {} WHERE {} GROUP BY series, {keys}",
-            Sum::expressions().replace("STACK, LEAF", columns),
+            StackSum::expressions().replace("STACK, LEAF", columns),
             scope.client.table("samples"),
             scope.samples(),
         ))?;
-        if size_of_all(&sums) == summary.size || attempt == ATTEMPTS {
+        if stored_rows(&sums) == summary.size || attempt == MAX_ATTEMPTS {
             // The server's order differs from one query to the next.
             sums.sort_unstable_by_key(|sum| (sum.series, sum.stack, sum.leaf));
             return Ok((summary, sums));
         }
         attempt += 1;
-        std::thread::sleep(SETTLING);
+        std::thread::sleep(SETTLING_TIME);
     }
 }
 
@@ -111,7 +138,7 @@ fn entries<T: Entry>(
     Ok(client.select_among(&query, &ids)?.into_iter().collect())
 }
 
-fn look_up(client: &Client<'_>, sums: &[Sum]) -> Result<Found, Error> {
+fn look_up(client: &Client<'_>, sums: &[StackSum]) -> Result<Dictionaries, Error> {
     let mut stacks = FxHashMap::<u64, Stack>::default();
     let mut wanted: Vec<_> = sums.iter().map(|sum| sum.stack).collect();
     while !wanted.is_empty() {
@@ -123,7 +150,7 @@ fn look_up(client: &Client<'_>, sums: &[Sum]) -> Result<Found, Error> {
     let frames = entries::<Frame>(client, in_stacks.chain(sums.iter().map(|sum| sum.leaf)))?;
     let names = frames.values().flat_map(|frame| frame.functions.iter().chain(&frame.files));
     let modules = frames.values().flat_map(|frame| frame.modules.iter().chain([&frame.module]));
-    Ok(Found {
+    Ok(Dictionaries {
         series: entries(client, sums.iter().map(|sum| sum.series))?,
         names: entries(client, names.copied())?,
         modules: entries(client, modules.copied())?,

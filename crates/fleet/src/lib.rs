@@ -2,28 +2,39 @@
 //! specifies the tables.
 //!
 //! ```text
-//! Profile ─▶ Parcel ─▶ Pusher ─▶ ClickHouse ─▶ fetch ─▶ Profile (totals)
+//! Profile ─▶ PushBatch ─▶ Pusher ─▶ ClickHouse ─▶ fetch ─▶ Profile (totals)
 //! ```
+//!
+//! A [`PushWorker`] does the pushing for a recorder, on a thread of its own.
 
 mod address;
+mod batch;
 mod client;
+mod encoder;
 mod entries;
 mod error;
 mod fetch;
 pub mod outbox;
-mod parcel;
 mod push;
 mod rebuild;
 mod schema;
 mod selection;
 mod settings;
 mod summary;
+mod variables;
+mod warning;
 mod wire;
+mod worker;
 
 pub use address::{Address, is_address, redacted};
-pub use client::{Access, PASSWORD_VARIABLE};
+pub use batch::PushBatch;
+pub use client::Access;
 pub use error::Error;
 pub use fetch::{Fetched, fetch};
-pub use parcel::Parcel;
-pub use push::{Pushed, Pusher};
+pub use push::{PushOutcome, PushTarget, Pusher};
 pub use selection::{Label, Moment, Selection};
+pub use variables::PASSWORD_VARIABLE;
+pub use worker::{Notifier, PushEvent, PushWorker};
+
+/// The version of the tables that this release reads and writes.
+const SCHEMA_VERSION: u32 = 1;

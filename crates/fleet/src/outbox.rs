@@ -1,6 +1,6 @@
 //! Profiles that wait on disk for the server.
 //!
-//! Each has a hidden slip beside it until it has been sent. The slip holds the labels that it was recorded
+//! Each has a hidden file beside it until it has been sent. That file holds the labels that it was recorded
 //! under, because by then the recorder may have been restarted for the next release.
 
 use crate::Label;
@@ -9,30 +9,34 @@ use std::{fs, io};
 
 const ENDING: &str = ".unsent";
 
-fn slip(profile: &Path) -> PathBuf {
+fn label_file(profile: &Path) -> PathBuf {
     profile.with_file_name(format!(".{}{ENDING}", profile.file_name().unwrap_or_default().display()))
 }
 
 /// Notes that a profile, which need not be there yet, is to be sent with these labels.
 pub fn add(profile: &Path, labels: &[Label]) -> io::Result<()> {
-    fs::write(slip(profile), serde_json::to_vec(&Vec::from_iter(labels.iter().map(Label::to_string)))?)
+    fs::write(label_file(profile), serde_json::to_vec(&Vec::from_iter(labels.iter().map(Label::to_string)))?)
 }
 
 /// Takes a profile off the list. False if it was not on it.
 pub fn remove(profile: &Path) -> bool {
-    fs::remove_file(slip(profile)).is_ok()
+    fs::remove_file(label_file(profile)).is_ok()
 }
 
 /// The labels that a profile is to be sent with. One that is not waiting has none.
 pub fn labels(profile: &Path) -> io::Result<Vec<Label>> {
-    let slip = slip(profile);
-    let read = || -> io::Result<_> {
-        let texts: Vec<String> = serde_json::from_slice(&fs::read(&slip)?)?;
-        texts.iter().map(|text| text.parse().map_err(io::Error::other)).collect()
-    };
-    let in_context =
-        |cause| io::Error::other(format!("cannot read the labels in {}: {cause}", slip.display()));
-    if slip.is_file() { read().map_err(in_context) } else { Ok(Vec::new()) }
+    let label_file = label_file(profile);
+    if !label_file.is_file() {
+        return Ok(Vec::new());
+    }
+    read_labels(&label_file).map_err(|cause| {
+        io::Error::other(format!("cannot read the labels in {}: {cause}", label_file.display()))
+    })
+}
+
+fn read_labels(label_file: &Path) -> io::Result<Vec<Label>> {
+    let texts: Vec<String> = serde_json::from_slice(&fs::read(label_file)?)?;
+    texts.iter().map(|text| text.parse().map_err(io::Error::other)).collect()
 }
 
 /// The profiles in a folder that are waiting, in the order of their names.

@@ -1,30 +1,30 @@
 //! Stores profiles so that each counts once, and whole or not at all.
 //!
 //! ClickHouse has no transactions. So each attempt marks its samples with a random `batch`, and writes the
-//! profile's receipt only when all else is stored. Readers take one receipt for each profile, and only the
+//! profile's own row only when all else is stored. Readers take one such row for each profile, and only the
 //! samples of its batch. What an interrupted or a duplicate attempt left is never read, and expires.
 
 use crate::client::Client;
-use crate::entries::{DICTIONARIES, Receipt, Total};
+use crate::entries::{DICTIONARIES, ProfileRow, SampleRow};
 use crate::error::first_success;
 use crate::schema::{Schema, has_replicas};
-use crate::wire::{Row, Wire};
-use crate::{Access, Address, Error, Parcel, Selection};
+use crate::wire::{Row, RowBinary};
+use crate::{Access, Address, Error, PushBatch, Selection};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a replica may take to show what was pushed.
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 /// So many profiles' ids fit into the text of one query.
-const MOST_IDS: usize = 1000;
+const MAX_PROFILES_PER_INSERT: usize = 1000;
 /// Profiles are sent together until they take this many bytes, as each insert costs the server some files.
-const LOAD: usize = 8 << 20;
+const INSERT_BYTES: usize = 8 << 20;
 
 /// What became of a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pushed {
+pub enum PushOutcome {
     /// It is there now.
     Stored {
         /// How many samples it has.
@@ -44,11 +44,25 @@ pub struct Pusher<'a> {
     pub expiry_error: Option<Error>,
 }
 
-impl Address {
-    /// Refuses an address that selects profiles, as a place to push to.
-    pub fn check_for_pushing(&self) -> Result<(), Error> {
-        let cause = "since, until and label in a URL are for reading; --label labels what is pushed";
-        if self.selection == Selection::default() { Ok(()) } else { Err(Error::Usage(cause.into())) }
+/// Where profiles are pushed to, and for how long they are kept there.
+pub struct PushTarget {
+    /// The database.
+    pub address: Address,
+    /// The credentials.
+    pub access: Access,
+    /// For how many days after that of the push.
+    pub retention_days: u16,
+}
+
+impl PushTarget {
+    /// The database at a URL, with the credentials in the environment. It does not connect yet.
+    pub fn new(url: &str, retention_days: u16) -> Result<Self, Error> {
+        let address: Address = url.parse()?;
+        if address.selection != Selection::default() {
+            let cause = "since, until and label in a URL are for reading; --label labels what is pushed";
+            return Err(Error::Usage(cause.into()));
+        }
+        Ok(Self { address, access: Access::from_environment()?, retention_days })
     }
 }
 
@@ -64,13 +78,13 @@ fn prepare(client: &Client<'_>) -> Result<Schema, Error> {
         "" => "a single server".into(),
         name => format!("the cluster {name}"),
     };
-    Err(Error::Usage(match cluster {
-        Some(name) if *name != schema.cluster => format!("the tables on {} are for {made_for}", client.host),
-        None if hosts.len() > 1 && schema.cluster.is_empty() => {
-            "several hosts must be one cluster; name it with ?cluster=NAME".into()
-        }
-        _ => return Ok(schema),
-    }))
+    if cluster.as_ref().is_some_and(|name| *name != schema.cluster) {
+        return Err(Error::Usage(format!("the tables on {} are for {made_for}", client.host)));
+    }
+    if hosts.len() > 1 && schema.cluster.is_empty() {
+        return Err(Error::Usage("several hosts must be one cluster; name it with ?cluster=NAME".into()));
+    }
+    Ok(schema)
 }
 
 impl<'a> Pusher<'a> {
@@ -99,38 +113,39 @@ impl<'a> Pusher<'a> {
         if let Err(error) = schema.drop_expired(&client) {
             self.expiry_error.get_or_insert(error);
         }
-        self.clients.push(Client { patience: PATIENCE, ..client });
+        self.clients.push(Client { timeout: STATEMENT_TIMEOUT, ..client });
         Ok(())
     }
 
     /// Stores the profiles that are not there yet, for `days` more days after this one. After an error, each
     /// is either whole or absent, and all may be pushed again.
-    /// `on_done` is given what came with each parcel.
-    pub fn push<T>(
+    /// `on_done` is given the key that came with each batch, such as its file's path.
+    pub fn push<K>(
         &self,
-        parcels: impl Iterator<Item = (T, Parcel)>,
+        batches: impl Iterator<Item = (K, PushBatch)>,
         days: u16,
-        mut on_done: impl FnMut(T, Pushed),
+        mut on_done: impl FnMut(K, PushOutcome),
     ) -> Result<(), Error> {
-        let (mut parcels, mut current) = (parcels.peekable(), 0);
-        while parcels.peek().is_some() {
-            let (mut tickets, mut load, mut size) = (Vec::new(), Vec::new(), 0);
-            while size < LOAD
-                && load.len() < MOST_IDS
-                && let Some((ticket, parcel)) = parcels.next()
+        let mut batches = batches.peekable();
+        let mut current_host = 0;
+        while batches.peek().is_some() {
+            let (mut keys, mut group, mut size) = (Vec::new(), Vec::new(), 0);
+            while size < INSERT_BYTES
+                && group.len() < MAX_PROFILES_PER_INSERT
+                && let Some((key, batch)) = batches.next()
             {
-                size += parcel.size();
-                tickets.push(ticket);
-                load.push(parcel);
+                size += batch.size();
+                keys.push(key);
+                group.push(batch);
             }
             // A host that has failed is tried again only after the others.
-            let hosts = (0..self.clients.len()).cycle().skip(current).take(self.clients.len());
+            let hosts = (0..self.clients.len()).cycle().skip(current_host).take(self.clients.len());
             let outcomes = first_success(hosts.map(|host| {
-                current = host;
-                self.push_load(&self.clients[host], &load, days)
+                current_host = host;
+                self.push_group(&self.clients[host], &group, days)
             }))?;
-            for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
-                on_done(ticket, outcome);
+            for (key, outcome) in keys.into_iter().zip(outcomes) {
+                on_done(key, outcome);
             }
         }
         Ok(())
@@ -138,23 +153,32 @@ impl<'a> Pusher<'a> {
 
     /// The hosts beside `client` that must have a row before it counts as stored. An insert that fails may have
     /// reached some replicas and not others, and each host answers from its own.
-    fn witnesses(&self, client: &Client<'_>) -> impl Iterator<Item = &Client<'a>> {
+    fn other_replicas(&self, client: &Client<'_>) -> impl Iterator<Item = &Client<'a>> {
         self.clients.iter().filter(|other| self.has_replicas && other.host != client.host)
     }
 
-    fn push_load(&self, client: &Client<'_>, parcels: &[Parcel], days: u16) -> Result<Vec<Pushed>, Error> {
-        let mut stored = stored_samples(client, parcels.iter())?;
-        for witness in self.witnesses(client) {
-            let Ok(theirs) = stored_samples(witness, parcels.iter()) else { continue };
+    fn push_group(
+        &self,
+        client: &Client<'_>,
+        batches: &[PushBatch],
+        days: u16,
+    ) -> Result<Vec<PushOutcome>, Error> {
+        let mut stored = stored_samples(client, batches.iter())?;
+        for replica in self.other_replicas(client) {
+            let Ok(theirs) = stored_samples(replica, batches.iter()) else { continue };
             stored.retain(|id, samples| theirs.get(id).is_some_and(|theirs| theirs >= samples));
         }
         let (mut outcomes, mut new) = (Vec::new(), Vec::new());
-        for parcel @ Parcel { receipt, .. } in parcels {
-            let is_known = stored.get(&receipt.id).is_some_and(|&samples| samples >= receipt.samples);
-            outcomes.push(if is_known { Pushed::Known } else { Pushed::Stored { samples: receipt.samples } });
+        for batch @ PushBatch { profile, .. } in batches {
+            let is_known = stored.get(&profile.id).is_some_and(|&samples| samples >= profile.samples);
+            outcomes.push(if is_known {
+                PushOutcome::Known
+            } else {
+                PushOutcome::Stored { samples: profile.samples }
+            });
             if !is_known {
-                stored.insert(receipt.id, receipt.samples);
-                new.push(parcel);
+                stored.insert(profile.id, profile.samples);
+                new.push(batch);
             }
         }
         let expires = self.today.saturating_add(days).saturating_add(1);
@@ -162,26 +186,28 @@ impl<'a> Pusher<'a> {
         let step = days.clamp(8, 4096).next_power_of_two();
         self.store_entries(client, &new, expires.checked_next_multiple_of(step).unwrap_or(u16::MAX))?;
 
-        let (mut totals, mut receipts) = (Vec::new(), Vec::new());
-        for parcel in &new {
-            // Its keys come from the system, whereas a generator's seed could be the same on two machines.
-            let batch = RandomState::new().hash_one(parcel.receipt.id);
-            parcel.totals.iter().for_each(|total| (expires, Total { batch, ..*total }).put(&mut totals));
-            (expires, Receipt { batch, ..parcel.receipt.clone() }).put(&mut receipts);
+        let (mut sample_rows, mut profile_rows) = (Vec::new(), Vec::new());
+        for batch in &new {
+            // The keys of this hasher come from the system, whereas a generator's seed could be the same on two machines.
+            let attempt = RandomState::new().hash_one(batch.profile.id);
+            for row in &batch.samples {
+                (expires, SampleRow { batch: attempt, ..*row }).put(&mut sample_rows);
+            }
+            (expires, ProfileRow { batch: attempt, ..batch.profile.clone() }).put(&mut profile_rows);
         }
-        client.insert("samples", &format!("expires, {}", Total::names()), &totals)?;
-        client.insert("profiles", &format!("expires, {}", Receipt::names()), &receipts)?;
+        client.insert("samples", &format!("expires, {}", SampleRow::names()), &sample_rows)?;
+        client.insert("profiles", &format!("expires, {}", ProfileRow::names()), &profile_rows)?;
         if self.has_replicas && !new.is_empty() {
             for replica in &self.clients {
-                await_receipts(replica, &new)?;
+                wait_for_replica(replica, &new)?;
             }
         }
         Ok(outcomes)
     }
 
     /// Sends the entries that the servers lack, or would drop before `expires`.
-    fn store_entries(&self, client: &Client<'_>, parcels: &[&Parcel], expires: u16) -> Result<(), Error> {
-        let entries: FxHashMap<_, _> = parcels.iter().flat_map(|parcel| &parcel.entries.0).collect();
+    fn store_entries(&self, client: &Client<'_>, batches: &[&PushBatch], expires: u16) -> Result<(), Error> {
+        let entries: FxHashMap<_, _> = batches.iter().flat_map(|batch| &batch.entries.0).collect();
         let ids: Vec<_> = entries.keys().map(|&&id| id).collect();
         let look_up = |name| {
             let table = client.table(name);
@@ -189,14 +215,14 @@ impl<'a> Pusher<'a> {
         };
         let query = DICTIONARIES.map(|dictionary| look_up(dictionary.name)).join(" UNION ALL ");
         let mut known: Vec<u64> = client.select_among(&query, &ids)?;
-        for witness in self.witnesses(client) {
-            known = witness.select_among(&query, &known).unwrap_or(known);
+        for replica in self.other_replicas(client) {
+            known = replica.select_among(&query, &known).unwrap_or(known);
         }
         let known: FxHashSet<u64> = known.into_iter().collect();
         let mut rows = DICTIONARIES.map(|_| Vec::new());
-        for (&id, (kind, bytes)) in entries.into_iter().filter(|(id, _)| !known.contains(id)) {
-            (expires, id).put(&mut rows[*kind]);
-            rows[*kind].extend(bytes);
+        for (&id, entry) in entries.into_iter().filter(|(id, _)| !known.contains(id)) {
+            (expires, id).put(&mut rows[entry.kind]);
+            rows[entry.kind].extend(&entry.bytes);
         }
         for (dictionary, rows) in DICTIONARIES.iter().zip(rows) {
             let columns: String = dictionary.columns.iter().map(|(name, _)| format!(", {name}")).collect();
@@ -209,27 +235,27 @@ impl<'a> Pusher<'a> {
 /// The number of samples that a server has of each of these profiles that it knows.
 fn stored_samples<'a>(
     client: &Client<'_>,
-    parcels: impl Iterator<Item = &'a Parcel> + Clone,
+    batches: impl Iterator<Item = &'a PushBatch> + Clone,
 ) -> Result<FxHashMap<u128, u64>, Error> {
-    let id = |it: &Parcel| format!("'{}'", hex::encode_upper(it.receipt.id.to_le_bytes()));
-    let earliest = parcels.clone().map(|it| if it.is_dated { it.receipt.first } else { 0 }).min();
+    let id = |it: &PushBatch| format!("'{}'", hex::encode_upper(it.profile.id.to_le_bytes()));
+    let earliest = batches.clone().map(|it| if it.is_dated { it.profile.first } else { 0 }).min();
     let rows = client.select(&format!(
         "SELECT id, max(samples) FROM {} WHERE last >= toDateTime({}) AND expires > today() \
          AND hex(id) IN ({}) GROUP BY id",
         client.table("profiles"),
         earliest.unwrap_or(0),
-        parcels.map(id).collect::<Vec<_>>().join(", "),
+        batches.map(id).collect::<Vec<_>>().join(", "),
     ))?;
     Ok(rows.into_iter().collect())
 }
 
 /// Returns once a reader that asks this replica would see the profiles. One that cannot be asked serves no reader.
-fn await_receipts(replica: &Client<'_>, parcels: &[&Parcel]) -> Result<(), Error> {
+fn wait_for_replica(replica: &Client<'_>, batches: &[&PushBatch]) -> Result<(), Error> {
     let start = Instant::now();
-    while let Ok(stored) = stored_samples(replica, parcels.iter().copied()) {
+    while let Ok(stored) = stored_samples(replica, batches.iter().copied()) {
         let is_there =
-            |it: &&Parcel| stored.get(&it.receipt.id).is_some_and(|&count| count >= it.receipt.samples);
-        if parcels.iter().all(is_there) {
+            |it: &&PushBatch| stored.get(&it.profile.id).is_some_and(|&count| count >= it.profile.samples);
+        if batches.iter().all(is_there) {
             break;
         } else if start.elapsed() > REPLICA_TIMEOUT {
             return Err(Error::NotReplicated(replica.host.into()));

@@ -2,13 +2,10 @@
 //!
 //! Every row has the day on which it `expires`, which is also its partition.
 
-use crate::Error;
 use crate::client::{Client, literal};
-use crate::entries::{DICTIONARIES, Receipt, Total};
+use crate::entries::{DICTIONARIES, ProfileRow, SampleRow};
 use crate::wire::{Row, encoded, row};
-
-/// The schema version that this release reads and writes.
-pub(crate) const VERSION: u32 = 1;
+use crate::{Error, SCHEMA_VERSION};
 
 const UNKNOWN_IDENTIFIER: u32 = 47;
 const UNKNOWN_TABLE: u32 = 60;
@@ -46,7 +43,7 @@ fn tables() -> impl Iterator<Item = Table> {
         sharding_key: "batch",
         granularity: 8192,
     };
-    let receipts = [Receipt::FIELDS, &[("pushed", "DateTime DEFAULT now()")]].concat();
+    let profile_columns = [ProfileRow::FIELDS, &[("pushed", "DateTime DEFAULT now()")]].concat();
     let dictionaries = DICTIONARIES.iter().map(|dictionary| Table {
         name: dictionary.name,
         columns: [&[("id", "UInt64")], dictionary.columns].concat(),
@@ -57,8 +54,8 @@ fn tables() -> impl Iterator<Item = Table> {
         granularity: 1024,
     });
     dictionaries.chain([
-        by_batch("samples", Total::FIELDS.into(), "(time, batch, series, stack)"),
-        by_batch("profiles", receipts, "last"),
+        by_batch("samples", SampleRow::FIELDS.into(), "(time, batch, series, stack)"),
+        by_batch("profiles", profile_columns, "last"),
     ])
 }
 
@@ -93,7 +90,7 @@ impl Schema {
     pub fn read(client: &Client<'_>) -> Result<Self, Error> {
         let query = format!("SELECT {} FROM {}", Self::expressions(), client.table("schema"));
         match client.select::<Self>(&query).map(|mut rows| rows.pop().unwrap_or_default()) {
-            Ok(schema @ Self { version: VERSION, .. }) => Ok(schema),
+            Ok(schema @ Self { version: SCHEMA_VERSION, .. }) => Ok(schema),
             Ok(Self { version: 0, .. })
             | Err(Error::Server { code: UNKNOWN_TABLE | UNKNOWN_DATABASE, .. }) => Err(Error::NoTables),
             Ok(schema) => Err(Error::Version(schema.version)),
@@ -145,7 +142,11 @@ impl Schema {
             }
         }
         create("schema", "version UInt32, cluster String, has_ttl UInt8", "MergeTree() ORDER BY version")?;
-        client.insert("schema", "version, cluster, has_ttl", &encoded([&(VERSION, (cluster, has_ttl))]))?;
+        client.insert(
+            "schema",
+            "version, cluster, has_ttl",
+            &encoded([&(SCHEMA_VERSION, (cluster, has_ttl))]),
+        )?;
         Self::read(client)
     }
 

@@ -4,7 +4,7 @@ use jiff::{Span, Timestamp, Zoned, civil, tz::TimeZone};
 use std::fmt;
 use std::str::FromStr;
 
-const LONGEST_LABEL: usize = 1024;
+const MAX_LABEL_BYTES: usize = 1024;
 
 /// `KEY=VALUE`
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ impl FromStr for Label {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.find('=') {
-            Some(1..) if text.len() <= LONGEST_LABEL => Ok(Self(text.into())),
+            Some(1..) if text.len() <= MAX_LABEL_BYTES => Ok(Self(text.into())),
             _ => Err("give KEY=VALUE, in 1024 bytes at most"),
         }
     }

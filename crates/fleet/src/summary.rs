@@ -1,13 +1,15 @@
 //! Which profiles a selection means, and what they have in common.
 
 use crate::client::{Client, literal};
+use crate::entries::{DAMAGED_MARK, stored_event};
+use crate::warning::{FleetWarning, MAX_NOTES};
 use crate::wire::{Row, row};
 use crate::{Error, Moment, Selection};
-use calor_profile::{Event, Profile, Run, Unit};
+use calor_profile::{Note, Profile, Run};
 use std::collections::BTreeMap;
 
 const SECOND: u64 = 1_000_000_000;
-const LABELS_TO_SHOW: usize = 8;
+const MAX_LABELS_SHOWN: usize = 8;
 
 /// The value that all profiles have, or else an empty one.
 macro_rules! common {
@@ -32,7 +34,7 @@ row! {
         end: u64 = "max(arrayReduce('max', arrayMap((n, t) -> (CHOSEN) * (toUInt32(t) + intDiv(n, 1000000000)), \
                     lengths, times)))",
         /// The server's sums wrap around at 64 bits, which is 584 years of nanoseconds.
-        is_too_heavy: bool = "sum(toFloat64(greatest(weight, arraySum(lengths)))) > 1.8e19",
+        overflows: bool = "sum(toFloat64(greatest(weight, arraySum(lengths)))) > 1.8e19",
         is_whole: bool = "min(arrayAll(t -> CHOSEN, times))",
         /// Those of the latest profile, which the result puts first.
         events: Vec<String> = "argMax(events, (last, id))",
@@ -54,6 +56,9 @@ row! {
         lost_samples: u64 = "sum(lost_samples)",
         lost_records: u64 = "sum(lost_records)",
         throttled_samples: u64 = "sum(throttled_samples)",
+        /// `DAMAGED` stands for the mark of a damaged file.
+        damaged: bool = "max(has(notes, DAMAGED))",
+        /// One more than are shown, which tells that there are too many.
         notes: Vec<String> = "arraySlice(arraySort(groupUniqArrayArray(notes)), 1, 101)",
     }
 }
@@ -105,14 +110,16 @@ impl Scope<'_> {
     pub fn summary(&self) -> Result<Summary, Error> {
         let query = format!(
             "SELECT {} FROM {} WHERE last >= toDateTime({}) AND {}",
-            Summary::expressions().replace("CHOSEN", &in_range(self.selection, "t")),
+            Summary::expressions()
+                .replace("CHOSEN", &in_range(self.selection, "t"))
+                .replace("DAMAGED", &literal(DAMAGED_MARK)),
             self.client.table("profiles"),
             self.selection.since.map_or(0, |since| since.0),
             self.batches(),
         );
         match self.client.select::<Summary>(&query)?.pop().unwrap_or_default() {
             Summary { profiles: 0, .. } => Err(Error::NoMatch(self.contents()?)),
-            Summary { is_too_heavy: true, .. } => Err(Error::TooHeavy),
+            Summary { overflows: true, .. } => Err(Error::Overflow),
             summary => Ok(summary),
         }
     }
@@ -128,20 +135,17 @@ impl Scope<'_> {
         if !same_key.is_empty() {
             let labels: Vec<String> = self.client.select(&format!(
                 "SELECT arrayJoin(labels) AS label {live} GROUP BY label \
-                 ORDER BY {} DESC, count() DESC, label LIMIT {LABELS_TO_SHOW}",
+                 ORDER BY {} DESC, count() DESC, label LIMIT {MAX_LABELS_SHOWN}",
                 same_key.join(" OR "),
             ))?;
-            words += &match labels.is_empty() {
-                true => ", and there are no labels".into(),
-                false => format!(", and the labels include {}", labels.join(", ")),
-            };
+            if labels.is_empty() {
+                words += ", and there are no labels";
+            } else {
+                words += &format!(", and the labels include {}", labels.join(", "));
+            }
         }
         Ok(words)
     }
-}
-
-pub(crate) fn event(name: &str, unit: &str) -> Event {
-    Event::new(name, serde_json::from_value(unit.into()).unwrap_or(Unit::Count))
 }
 
 impl Summary {
@@ -171,12 +175,13 @@ impl Summary {
         profile.account.lost_records = self.lost_records;
         profile.account.throttled_samples = self.throttled_samples;
         profile.account.cpu_time_ns = (self.has_cpu_time && self.is_whole).then_some(self.cpu_time);
-        profile.account.notes = notes.into_iter().map(calor_profile::Note::worded).collect();
-        if let Some(one_too_many) = profile.account.notes.get_mut(100) {
-            *one_too_many = "These profiles have over 100 notes. Select fewer to see the rest.".into();
+        profile.account.damaged = self.damaged;
+        profile.account.notes = notes.into_iter().map(Note::worded).collect();
+        if let Some(one_too_many) = profile.account.notes.get_mut(MAX_NOTES) {
+            *one_too_many = FleetWarning::TooManyNotes.into();
         }
         for (name, unit) in self.events.iter().zip(&self.units) {
-            profile.events.intern(event(name, unit));
+            profile.events.intern(stored_event(name, unit));
         }
         profile
     }

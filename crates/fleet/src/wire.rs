@@ -3,25 +3,31 @@
 
 use crate::Error;
 
-pub(crate) trait Wire: Sized {
+pub(crate) trait RowBinary: Sized {
     fn put(&self, out: &mut Vec<u8>);
     /// Takes a value off the front of `bytes`.
     fn take(bytes: &mut &[u8]) -> Option<Self>;
 }
 
-pub(crate) fn encoded<'a, T: Wire + 'a>(rows: impl IntoIterator<Item = &'a T>) -> Vec<u8> {
+pub(crate) fn encoded<'a, T: RowBinary + 'a>(rows: impl IntoIterator<Item = &'a T>) -> Vec<u8> {
     let mut out = Vec::new();
-    rows.into_iter().for_each(|row| row.put(&mut out));
+    for row in rows {
+        row.put(&mut out);
+    }
     out
 }
 
-pub(crate) fn decoded<T: Wire>(mut bytes: &[u8]) -> Result<Vec<T>, Error> {
-    std::iter::from_fn(|| (!bytes.is_empty()).then(|| T::take(&mut bytes).ok_or(Error::Garbled))).collect()
+pub(crate) fn decoded<T: RowBinary>(mut bytes: &[u8]) -> Result<Vec<T>, Error> {
+    let mut rows = Vec::new();
+    while !bytes.is_empty() {
+        rows.push(T::take(&mut bytes).ok_or(Error::Garbled)?);
+    }
+    Ok(rows)
 }
 
 macro_rules! integers {
     ($($type:ty),*) => {$(
-        impl Wire for $type {
+        impl RowBinary for $type {
             fn put(&self, out: &mut Vec<u8>) {
                 out.extend(self.to_le_bytes());
             }
@@ -34,7 +40,7 @@ macro_rules! integers {
 
 integers!(u8, u16, u32, u64, u128);
 
-impl Wire for bool {
+impl RowBinary for bool {
     fn put(&self, out: &mut Vec<u8>) {
         out.push((*self).into());
     }
@@ -56,7 +62,7 @@ fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     Some(bytes.split_off(..=last)?.iter().rfold(0, |length, &byte| length << 7 | usize::from(byte & 0x7f)))
 }
 
-impl Wire for String {
+impl RowBinary for String {
     fn put(&self, out: &mut Vec<u8>) {
         put_length(self.len(), out);
         out.extend(self.as_bytes());
@@ -67,17 +73,19 @@ impl Wire for String {
     }
 }
 
-impl<T: Wire> Wire for Vec<T> {
+impl<T: RowBinary> RowBinary for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         put_length(self.len(), out);
-        self.iter().for_each(|item| item.put(out));
+        for item in self {
+            item.put(out);
+        }
     }
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         (0..take_length(bytes)?).map(|_| T::take(bytes)).collect()
     }
 }
 
-impl<A: Wire, B: Wire> Wire for (A, B) {
+impl<A: RowBinary, B: RowBinary> RowBinary for (A, B) {
     fn put(&self, out: &mut Vec<u8>) {
         self.0.put(out);
         self.1.put(out);
@@ -88,7 +96,7 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
 }
 
 /// A row of a table or of a result.
-pub(crate) trait Row: Wire {
+pub(crate) trait Row: RowBinary {
     /// The name of each field, and its SQL: a column's type, or a result's expression.
     const FIELDS: &[(&str, &str)];
 
@@ -110,12 +118,12 @@ macro_rules! row {
             $($(#[$doc])* pub $field: $type,)*
         }
 
-        impl $crate::wire::Wire for $name {
+        impl $crate::wire::RowBinary for $name {
             fn put(&self, out: &mut Vec<u8>) {
-                $($crate::wire::Wire::put(&self.$field, out);)*
+                $($crate::wire::RowBinary::put(&self.$field, out);)*
             }
             fn take(bytes: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: $crate::wire::Wire::take(bytes)?,)* })
+                Some(Self { $($field: $crate::wire::RowBinary::take(bytes)?,)* })
             }
         }
 

@@ -13,37 +13,37 @@ pub struct WellFormed<R> {
     input: R,
     buffer: Vec<u8>,
     /// How much of the buffer has been handed out.
-    given: usize,
-    /// How much of the buffer has been mended. The rest is the start of an escape.
-    mended: usize,
+    consumed: usize,
+    /// How much of the buffer has been checked. The rest is the start of an escape.
+    checked: usize,
 }
 
 impl<R> WellFormed<R> {
-    /// Mends `input` as it is read.
+    /// Replaces the lone surrogates of `input` as it is read.
     pub fn new(input: R) -> Self {
-        Self { input, buffer: Vec::new(), given: 0, mended: 0 }
+        Self { input, buffer: Vec::new(), consumed: 0, checked: 0 }
     }
 }
 
 impl<R: Read> Read for WellFormed<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.given == self.mended {
-            self.buffer.drain(..self.mended);
-            (self.given, self.mended) = (0, 0);
+        while self.consumed == self.checked {
+            self.buffer.drain(..self.checked);
+            (self.consumed, self.checked) = (0, 0);
             let is_last = self.input.by_ref().take(CHUNK).read_to_end(&mut self.buffer)? == 0;
-            self.mended = mend(&mut self.buffer, is_last);
+            self.checked = replace_lone_surrogates(&mut self.buffer, is_last);
             if is_last {
                 break;
             }
         }
-        let count = (&self.buffer[self.given..self.mended]).read(out)?;
-        self.given += count;
+        let count = (&self.buffer[self.consumed..self.checked]).read(out)?;
+        self.consumed += count;
         Ok(count)
     }
 }
 
 /// Replaces the lone surrogates in `text`. Returns how far it got, since a pair may go on in the next chunk.
-fn mend(text: &mut [u8], is_last: bool) -> usize {
+fn replace_lone_surrogates(text: &mut [u8], is_last: bool) -> usize {
     let mut at = 0;
     while let Some(distance) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += distance;

@@ -3,10 +3,9 @@
 use crate::files::{self, server::counted};
 use crate::text::say;
 use anyhow::{Result, bail};
-use calor_fleet::{Access, Address, Label, Moment, Parcel, Pushed, Pusher, outbox};
+use calor_fleet::{Label, PushBatch, PushEvent, PushOutcome, PushTarget, Pusher};
 use clap::value_parser;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 /// Send profiles to ClickHouse, where those of many machines can be read as one
 ///
@@ -38,53 +37,60 @@ pub fn days() -> impl clap::builder::TypedValueParser<Value = u16> {
     value_parser!(u16).range(1..=3650)
 }
 
-/// Where profiles are pushed to.
-pub fn server(url: &str) -> Result<(Address, Access)> {
-    let address: Address = url.parse()?;
-    address.check_for_pushing()?;
-    Ok((address, Access::from_environment()?))
+/// The thread of `record --push`, which sends the profiles in `folder`.
+#[cfg(target_os = "linux")]
+pub fn worker(url: &str, folder: &Path, retention_days: u16) -> Result<calor_fleet::PushWorker> {
+    let read = |path: &Path| files::read(path).map_err(|cause| format!("{cause:#}"));
+    Ok(calor_fleet::PushWorker::new(PushTarget::new(url, retention_days)?, folder, read, report))
 }
 
-/// Reads a profile. If a recorder has left it waiting, it keeps the labels that it was recorded under.
-pub fn pack(path: &Path, labels: &[Label]) -> Result<Parcel> {
-    let profile = files::read(path)?;
-    let mut all = outbox::labels(path)?;
-    all.retain(|old| labels.iter().all(|new| new.key() != old.key()));
-    all.extend_from_slice(labels);
-    let written_at = path.metadata().and_then(|file| file.modified()).unwrap_or_else(|_| SystemTime::now());
-    let seconds = written_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-    Ok(Parcel::new(&profile, &all, Moment(seconds.try_into().unwrap_or(u32::MAX))))
+fn report(event: PushEvent) {
+    if event.is_routine() {
+        log::info!(target: "Push", "{event}");
+    } else {
+        say(&event.to_string());
+    }
+}
+
+fn read_batch(path: &Path, labels: &[Label]) -> Result<PushBatch> {
+    Ok(PushBatch::of_file(path, &files::read(path)?, labels)?)
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (address, access) = server(&args.to)?;
-    let pusher = Pusher::connect(&address, &access)?;
-    pusher
-        .expiry_error
-        .iter()
-        .for_each(|cause| say(&format!("warning: cannot drop what has expired: {cause}")));
-    let (mut unread, mut stored, mut samples, mut known) = (0, 0, 0, 0);
-    let parcels = args.files.iter().filter_map(|path| {
-        let parcel = pack(path, &args.label).inspect_err(|cause| say(&format!("{cause:#}")));
-        unread += u64::from(parcel.is_err());
-        Some((path, parcel.ok()?))
+    let target = PushTarget::new(&args.to, args.retention)?;
+    let mut pusher = Pusher::connect(&target.address, &target.access)?;
+    if let Some(cause) = pusher.expiry_error.take() {
+        report(PushEvent::CannotExpire(cause));
+    }
+    let (mut unread, mut stored, mut stored_samples, mut known) = (0, 0, 0, 0);
+    let batches = args.files.iter().filter_map(|path| match read_batch(path, &args.label) {
+        Ok(batch) => Some((path, batch)),
+        Err(cause) => {
+            say(&format!("{cause:#}"));
+            unread += 1;
+            None
+        }
     });
-    let result = pusher.push(parcels, args.retention, |path, outcome| {
-        log::info!(target: "Push", "{}: {outcome:?}", path.display());
+    let result = pusher.push(batches, target.retention_days, |path, outcome| {
+        report(PushEvent::Pushed(path.clone(), outcome));
         match outcome {
-            Pushed::Stored { samples: more } => (stored, samples) = (stored + 1, samples + more),
-            Pushed::Known => known += 1,
+            PushOutcome::Stored { samples } => {
+                stored += 1;
+                stored_samples += samples;
+            }
+            PushOutcome::Known => known += 1,
         }
     });
     if stored > 0 {
-        say(&format!("pushed {} with {}", counted(stored, "profile"), counted(samples, "sample")));
+        say(&format!("pushed {} with {}", counted(stored, "profile"), counted(stored_samples, "sample")));
     }
     if known > 0 {
         say(&format!("the server had {} already, whose labels stay as they were", counted(known, "profile")));
     }
     if let Err(cause) = result {
         bail!("{cause}. Push again later: no profile counts twice or in part");
-    } else if unread > 0 {
+    }
+    if unread > 0 {
         bail!("{unread} of {} could not be read", counted(args.files.len() as u64, "file"));
     }
     Ok(())

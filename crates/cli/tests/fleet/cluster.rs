@@ -42,8 +42,12 @@ fn two_shards_give_exactly_what_three_recorders_wrote_although_one_is_killed_mid
     // Reading goes on beside pushing.
     let notes = sandbox.json(&format!("calor info --json clickhouse://{}/db", hosts[1]))["notes"].to_string();
     assert!(notes.contains("3 hosts") && !notes.contains("The server has"), "{notes}");
-    recorders.iter().for_each(|recorder| recorder.signal(Signal::SIGTERM));
-    recorders.into_iter().for_each(|mut recorder| assert!(recorder.0.wait().unwrap().success()));
+    for recorder in &recorders {
+        recorder.signal(Signal::SIGTERM);
+    }
+    for mut recorder in recorders {
+        assert!(recorder.0.wait().unwrap().success());
+    }
     drop(program);
 
     assert_eq!(folders.map(waiting), [0; 3], "{:?}", folders.map(log));

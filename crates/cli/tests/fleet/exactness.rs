@@ -2,6 +2,8 @@
 
 use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text};
 use crate::support::{self, NOON, made_up, on_both};
+use calor_fleet::{Access, fetch};
+use calor_profile::{Detail, FunctionSource};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -101,7 +103,8 @@ fn a_recording_counts_once_when_it_is_pushed_by_many_at_once_or_renamed_or_after
                 "INSERT INTO db.calor_{table} (batch, {columns}) SELECT bitXor(batch, 1), {columns} FROM db.calor_{table}"
             ));
         };
-        ["samples", "profiles"].into_iter().for_each(copy);
+        copy("samples");
+        copy("profiles");
         sandbox.assert_same(url, "start.calor");
         assert!(sandbox.run(&format!("calor push a.calor --to {url}")).1.contains("pushed 1 profile"));
         let said =
@@ -209,5 +212,52 @@ fn what_has_expired_is_not_read_and_is_dropped() {
         }
         assert_eq!(server.number("SELECT count() FROM db.calor_samples WHERE expires < today()"), 0);
         sandbox.assert_same(url, "b.calor");
+    });
+}
+
+#[test]
+fn a_damaged_file_is_no_evidence_after_a_push_either() {
+    let sandbox = sandbox();
+    let mut damaged = made_up("bb", NOON + 3600, "parse");
+    damaged.account.damaged = true;
+    sandbox.save("damaged.calor", &damaged);
+    on_both(|_, url| {
+        sandbox.run(&format!("calor push a.calor --label release=1 --to {url}"));
+        sandbox.run(&format!("calor push damaged.calor --label release=2 --to {url}"));
+        let gate = |after| {
+            format!("calor diff --fail-above 5 '{url}?label=release=1' '{url}?label=release={after}'")
+        };
+        sandbox.run(&gate(1));
+        let refused = sandbox.output(&gate(2));
+        let said = text(&refused.stderr);
+        assert!(refused.status.code() == Some(2) && said.contains("release=2 is no evidence"), "{said}");
+    });
+}
+
+#[test]
+fn functions_of_one_name_stay_apart() {
+    let sandbox = Sandbox::new();
+    let mut profile = made_up("a", NOON, "parse");
+    for function in std::mem::take(&mut profile.functions).values() {
+        let mut function = function.clone();
+        if ["walk", "parse"].contains(&&*function.name) {
+            function.source = Some(FunctionSource { file: format!("{}.c", function.name).into(), line: 7 });
+            function.name = "init".into();
+        }
+        profile.functions.intern(function);
+    }
+    sandbox.save("a.calor", &profile);
+    on_both(|_, url| {
+        sandbox.run(&format!("calor push a.calor --to {url}"));
+        sandbox.assert_same(url, "a.calor");
+        for detail in [Detail::Functions, Detail::Totals] {
+            let fetched = fetch(&url.parse().unwrap(), &Access::from_environment().unwrap(), detail).unwrap();
+            let mut sources = Vec::new();
+            for function in fetched.profile.functions.values() {
+                sources.extend(function.source.iter().map(|it| (&*function.name, &*it.file, it.line)));
+            }
+            sources.sort();
+            assert_eq!(sources, [("init", "parse.c", 7), ("init", "walk.c", 7)]);
+        }
     });
 }

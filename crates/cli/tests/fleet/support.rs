@@ -64,7 +64,7 @@ pub fn made_up(host: &str, started_at: u64, name: &str) -> Profile {
     let mut profile = Profile { run, ..Profile::default() };
     let account = &mut profile.account;
     (account.lost_samples, account.lost_records, account.throttled_samples) = (2, 3, 5);
-    (account.cpu_time_ns, account.notes) = (Some(SECOND), vec!["A note.".into()]);
+    (account.cpu_time_ns, account.notes) = (Some(SECOND), vec![calor_profile::Note::worded("A note.")]);
     let segments = vec![LoadSegment { offset: 0x1000, size: 0x1000, address: 0x401000 }];
     let shop =
         Module { kind: ModuleKind::Program, path: "/opt/shop".into(), build_id: "c0ffee".into(), segments };
@@ -166,7 +166,9 @@ impl Sandbox {
         let [got, wanted] = [url, files].map(|input| self.json(&format!("calor info --json {input}")));
         let keys = "events command host kernel arch engine frequency kernel_frames finished cpu_time_ns lost_samples \
                     lost_records throttled_samples complete_stacks joined_stacks cut_stacks cpu_time_covered";
-        keys.split(' ').for_each(|key| assert_eq!(got.get(key).unwrap(), &wanted[key], "{key}"));
+        for key in keys.split(' ') {
+            assert_eq!(got.get(key).unwrap(), &wanted[key], "{key}");
+        }
         assert!(!got["notes"].to_string().contains("The server has"), "{}", got["notes"]);
     }
 }

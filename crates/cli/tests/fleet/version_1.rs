@@ -3,7 +3,7 @@
 //! `fixtures/version_1.sql` is a dump of one push of [`made_up`], with its expiry put off. It never changes.
 
 use crate::support::{NOON, SECOND, made_up, on_both};
-use calor_fleet::{Access, Address, Moment, Parcel, Pushed, Pusher, fetch};
+use calor_fleet::{Access, Address, Moment, PushBatch, PushOutcome, Pusher, fetch};
 use calor_profile::{Detail, Profile};
 
 /// Each sample as a line, with the number of its frames and its three innermost functions.
@@ -35,7 +35,9 @@ fn lines(profile: &Profile) -> Vec<String> {
 #[test]
 fn stored_data_reads_back_and_is_recognised_when_it_is_pushed_again() {
     on_both(|server, url| {
-        include_str!("fixtures/version_1.sql").split_terminator(";\n").for_each(|it| drop(server.sql(it)));
+        for statement in include_str!("fixtures/version_1.sql").split_terminator(";\n") {
+            server.sql(statement);
+        }
         let address: Address = format!("{url}?label=release=1").parse().unwrap();
         let access = Access::from_environment().unwrap();
         let profile = fetch(&address, &access, Detail::Totals).unwrap().profile;
@@ -72,12 +74,15 @@ fn stored_data_reads_back_and_is_recognised_when_it_is_pushed_again() {
                 .sum::<u64>()
         };
         let (before, mut outcomes) = (entries(), Vec::new());
-        let parcels =
-            [original, made_up("b", NOON, "parse")].map(|it| ((), Parcel::new(&it, &[], Moment(0))));
+        let batches =
+            [original, made_up("b", NOON, "parse")].map(|it| ((), PushBatch::new(&it, &[], Moment(0))));
         Pusher::connect(&address, &access)
             .unwrap()
-            .push(parcels.into_iter(), 30, |(), it| outcomes.push(it))
+            .push(batches.into_iter(), 30, |(), it| outcomes.push(it))
             .unwrap();
-        assert_eq!((outcomes, entries()), (vec![Pushed::Known, Pushed::Stored { samples: 7 }], before));
+        assert_eq!(
+            (outcomes, entries()),
+            (vec![PushOutcome::Known, PushOutcome::Stored { samples: 7 }], before)
+        );
     });
 }
