@@ -34,7 +34,7 @@ const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
 const PASSWORD_OPTIONS: [(&str, &str); 5] =
     [("sshpass", "-p"), ("login", "-p"), ("redis-cli", "-a"), ("mongosh", "-p"), ("sqlcmd", "-P")];
 /// A user's name in a web address that is this long, and has no password, is a token.
-const SHORTEST_TOKEN: usize = 20;
+const MIN_TOKEN_LENGTH: usize = 20;
 /// Programs that take a password as `-pVALUE`.
 const MYSQL_CLIENTS: [&str; 2] = ["mysql", "mariadb"];
 
@@ -84,12 +84,12 @@ impl Context {
             self.password_option = None;
         }
         self.expects_credential = self.password_option.take_if(|option| *option == word).is_some()
-            || word.starts_with('-') && word.chars().all(is_of_name) && is_credential(word);
+            || word.starts_with('-') && word.chars().all(is_name_character) && is_credential(word);
         mask_parameters(&mask_url_passwords(&mask_data_source(word)))
     }
 }
 
-fn is_of_name(letter: char) -> bool {
+fn is_name_character(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "-_.".contains(letter)
 }
 
@@ -99,9 +99,9 @@ fn is_credential(name: &str) -> bool {
     // A switch such as `--no-password` has no value, and PWD is the shell's folder.
     let is_switch = words.len() > 1 && ["no", "ask", "skip", "disable", "enable", "use"].contains(&words[0]);
     let joined = words.concat();
-    let says_so = ENDINGS.iter().any(|ending| joined.ends_with(ending))
+    let names_credential = ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || words.last().is_some_and(|last| LAST_WORDS.contains(last));
-    says_so && !is_switch && name != "PWD"
+    names_credential && !is_switch && name != "PWD"
 }
 
 /// The part before the colon, if `word` is or holds the `USER:PASSWORD` of an option for that.
@@ -115,7 +115,7 @@ fn user_with_password(word: &str, expects_user: bool) -> Option<&str> {
 
 /// Where the value starts, if the whole word is `NAME=VALUE` or `NAME: VALUE` with the name of a credential.
 fn value_of_credential(word: &str) -> Option<usize> {
-    let end = word.find(|letter| !is_of_name(letter))?;
+    let end = word.find(|letter| !is_name_character(letter))?;
     let (name, rest) = word.split_at(end);
     let separator = [": ", "="].into_iter().find(|separator| rest.starts_with(separator))?;
     // In a script the value ends at a space, and the command that follows is no secret.
@@ -173,7 +173,7 @@ fn mask_data_source(word: &str) -> String {
 fn after_token(address: &str) -> Option<&str> {
     let rest =
         address.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-    (rest.starts_with('@') && address.len() - rest.len() >= SHORTEST_TOKEN).then_some(rest)
+    (rest.starts_with('@') && address.len() - rest.len() >= MIN_TOKEN_LENGTH).then_some(rest)
 }
 
 /// Masks the password in each `SCHEME://USER:PASSWORD@HOST`.
@@ -208,7 +208,8 @@ fn mask_parameters(word: &str) -> String {
     while let Some(at) = rest.find(['=', ':']) {
         let (before, separator) = (&rest[..at], &rest[at..=at]);
         let key = before.strip_suffix('"');
-        let name = key.unwrap_or(before).rsplit(|letter| !is_of_name(letter)).next().unwrap_or_default();
+        let name =
+            key.unwrap_or(before).rsplit(|letter| !is_name_character(letter)).next().unwrap_or_default();
         masked.push_str(&rest[..=at]);
         rest = &rest[at + 1..];
         if !is_credential(name) || separator == ":" && key.is_none() {

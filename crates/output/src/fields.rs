@@ -3,22 +3,12 @@
 //! A field's type does not say whether it is an address, since call sites are `unsigned long` and a probe's
 //! arguments are `u64`. So the value decides.
 
-use crate::KERNEL_OFFSET_MASK;
-use calor_profile::{Declaration, Fields, Id, Profile, Shape, Tracepoint};
+use crate::kernel_addresses::{
+    KERNEL, KERNEL_OF_32_BITS, KERNEL_POINTERS, KERNEL_POINTERS_OF_32_BITS, masked,
+};
+use calor_profile::{Declaration, Fields, Profile, Shape, Tracepoint};
 use std::collections::HashMap;
 use std::ops::Range;
-
-/// The last 16 MB are at the same place in every boot, and their numbers are mostly errors and other small
-/// negative ones.
-const KERNEL: Range<u64> = 0xff00_0000_0000_0000..0xffff_ffff_ff00_0000;
-/// A pointer may also have a tag in its top byte.
-const KERNEL_POINTERS: Range<u64> = 1 << 63..KERNEL.end;
-/// From where Arm has its modules, under the usual split of 3 GB and 1 GB.
-const KERNEL_OF_32_BITS: Range<u64> = 0xbf00_0000..0xff00_0000;
-/// Under any split.
-const KERNEL_POINTERS_OF_32_BITS: Range<u64> = 1 << 30..KERNEL_OF_32_BITS.end;
-/// Every address is moved to this page. In the first one, a pointer to the start of a page would read as null.
-const PAGE: u64 = 0x1000;
 
 /// The kernel's tracepoints have a few dozen, and its probes 128.
 const MAX_FIELDS: usize = 256;
@@ -49,32 +39,34 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// Masks the addresses in each sample's fields. In text, `addresses` says which numbers are the kernel's.
+///
 /// The table is made anew, since fields that differed only in an address become one.
-pub(crate) fn hide_kernel_addresses(profile: &mut Profile) {
+pub(crate) fn mask_fields(profile: &mut Profile, addresses: &Range<u64>) {
     if profile.fields.is_empty() {
         return;
     }
     let old = std::mem::take(&mut profile.fields);
-    let mut new_ids = vec![[None; 2]; old.len()];
+    let mut new_ids = HashMap::new();
     let mut layouts: HashMap<&Tracepoint, Layout> = HashMap::new();
     for sample in &mut profile.samples {
         let Some(id) = sample.fields else { continue };
         // A system call's arguments and result are the program's own numbers, however negative they are.
         let event = &profile.events[sample.event].name;
-        let are_programs = event.starts_with("syscalls:") || event.starts_with("raw_syscalls:");
-        let new_id = new_ids[id.index()][usize::from(are_programs)].get_or_insert_with(|| {
+        let is_system_call = event.starts_with("syscalls:") || event.starts_with("raw_syscalls:");
+        let new_id = new_ids.entry((id, is_system_call)).or_insert_with(|| {
             profile.fields.intern(match &old[id] {
-                Fields::Printed(text) if are_programs => Fields::Printed(text.clone()),
+                Fields::Printed(text) if is_system_call => Fields::Printed(text.clone()),
                 Fields::Printed(text) => {
                     let mut bytes = text.as_bytes().to_vec();
-                    hide_in_text(&mut bytes);
+                    mask_text(&mut bytes, addresses);
                     Fields::Printed(String::from_utf8_lossy(&bytes).into())
                 }
                 Fields::Raw { tracepoint, bytes } => {
                     let layout = layouts.entry(tracepoint).or_insert_with(|| Layout::of(tracepoint));
                     let mut bytes = without_padding(bytes, &layout.fields);
-                    if !are_programs {
-                        hide_in_hit(&mut bytes, layout);
+                    if !is_system_call {
+                        mask_hit(&mut bytes, layout);
                     }
                     Fields::Raw { tracepoint: tracepoint.clone(), bytes }
                 }
@@ -82,10 +74,6 @@ pub(crate) fn hide_kernel_addresses(profile: &mut Profile) {
         });
         sample.fields = Some(*new_id);
     }
-}
-
-fn hidden(address: u64) -> u64 {
-    PAGE | address & KERNEL_OFFSET_MASK
 }
 
 /// The kernel builds each hit in a buffer that it does not clear, so what lies between the fields is left over
@@ -115,19 +103,19 @@ fn values(field: &Declaration, hit: &[u8]) -> Vec<Range<usize>> {
         .collect()
 }
 
-fn hide_in_hit(hit: &mut [u8], layout: &Layout) {
+fn mask_hit(hit: &mut [u8], layout: &Layout) {
     for field in &layout.fields {
         for range in values(field, hit) {
             if field.is_text() && field.shape != Shape::Number {
                 if layout.strings.contains(&field.name) {
                     clear_after_text(&mut hit[range.clone()]);
                 }
-                hide_in_text(&mut hit[range]);
+                mask_text(&mut hit[range], &KERNEL);
             } else if let Some((size, addresses)) = possible_addresses(field) {
                 for item in hit[range].chunks_exact_mut(size) {
                     let number = little_endian(item);
                     if addresses.contains(&number) {
-                        item.copy_from_slice(&hidden(number).to_le_bytes()[..size]);
+                        item.copy_from_slice(&masked(number).to_le_bytes()[..size]);
                     }
                 }
             }
@@ -161,17 +149,21 @@ fn clear_after_text(array: &mut [u8]) {
     array[end..].fill(0);
 }
 
-/// Replaces each word that is an address in hexadecimal or in decimal with one of the same length.
-fn hide_in_text(text: &mut [u8]) {
+/// Replaces each word that is one of `addresses` with a number of the same length.
+fn mask_text(text: &mut [u8], addresses: &Range<u64>) {
+    let is_32_bits = addresses.end <= 1 << 32;
+    let hex_digits = if is_32_bits { 8 } else { 16 };
     for word in text.split_mut(|byte| !byte.is_ascii_alphanumeric()) {
         let (start, radix) = match word {
             [b'0', b'x' | b'X', ..] => (2, 16),
-            _ if word.len() == 16 => (0, 16),
+            _ if word.len() == hex_digits => (0, 16),
+            // Three billion is an ordinary number of nanoseconds or of bytes.
+            _ if is_32_bits => continue,
             _ => (0, 10),
         };
         let digits = &mut word[start..];
         let number = str::from_utf8(digits).ok().and_then(|text| u64::from_str_radix(text, radix).ok());
-        let Some(address) = number.filter(|number| KERNEL.contains(number)).map(hidden) else { continue };
+        let Some(address) = number.filter(|number| addresses.contains(number)).map(masked) else { continue };
         let width = digits.len();
         let written = if radix == 16 { format!("{address:0width$x}") } else { format!("{address:0width$}") };
         digits.copy_from_slice(written.as_bytes());

@@ -4,6 +4,7 @@ use same_file::Handle;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
 
 /// The folder that holds `path`.
 pub fn folder_of(path: &Path) -> &Path {
@@ -31,19 +32,45 @@ pub fn is_being_recorded(path: &Path) -> bool {
         && File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// Writes a new file, which takes the place of `path` once it is whole. A symbolic link is followed. The file
-/// is for its owner alone, unless `write` sets another mode, and never gets a right that the old one lacked.
-pub fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<File> {
-    let target = resolved(path);
-    if target.exists() && !target.is_file() {
-        return Err(io::Error::other("not a regular file"));
+/// A new file that takes the place of a path once it is whole. Dropping it leaves the path as it was.
+///
+/// A symbolic link is followed. The file is for its owner alone, unless the caller sets another mode, and it
+/// never gets a right that the old one lacked.
+#[derive(Debug)]
+pub struct Replacement {
+    draft: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Replacement {
+    /// Makes the new file beside `path`, which must be a regular file if it exists.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let target = resolved(path);
+        if target.exists() && !target.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(Self { draft: NamedTempFile::new_in(folder_of(&target))?, target })
     }
-    let draft = tempfile::NamedTempFile::new_in(folder_of(&target))?;
-    write(draft.as_file())?;
-    narrow_to(draft.as_file(), &target)?;
-    // A full disk may only show now, and the old file must not go for one that is not there.
-    draft.as_file().sync_data()?;
-    Ok(draft.persist(target)?)
+
+    /// The file to write the new contents to.
+    pub fn file(&self) -> &File {
+        self.draft.as_file()
+    }
+
+    /// Puts the new file in the place of the old one.
+    pub fn commit(self) -> io::Result<File> {
+        narrow_to(self.file(), &self.target)?;
+        // A full disk may only show now, and the old file must not go for one that is not there.
+        self.file().sync_data()?;
+        Ok(self.draft.persist(self.target)?)
+    }
+}
+
+/// Writes a [`Replacement`] for `path`, and commits it unless `write` fails.
+pub fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<File> {
+    let replacement = Replacement::new(path)?;
+    write(replacement.file())?;
+    replacement.commit()
 }
 
 /// The file that `path` leads to, so that replacing it leaves a symbolic link in place.
@@ -72,18 +99,21 @@ pub(crate) fn is_at(file: &File, path: &Path) -> bool {
 }
 
 #[cfg(unix)]
-fn mode(metadata: &fs::Metadata) -> u32 {
+pub(crate) fn mode(metadata: &fs::Metadata) -> u32 {
     std::os::unix::fs::MetadataExt::mode(metadata) & 0o777
 }
 
 #[cfg(not(unix))]
-fn mode(_: &fs::Metadata) -> u32 {
+pub(crate) fn mode(_: &fs::Metadata) -> u32 {
     0o600
 }
 
 /// Takes from `file` every right that the file at `path` lacks, if there is one.
 pub fn narrow_to(file: &File, path: &Path) -> io::Result<()> {
-    path.metadata().map_or(Ok(()), |old| narrow(file, mode(&old)))
+    match path.metadata() {
+        Ok(old) => narrow(file, mode(&old)),
+        Err(_) => Ok(()),
+    }
 }
 
 /// Takes from `file` every right that is not in `allowed`.

@@ -6,44 +6,12 @@
 //!
 //! Until `publish`, whatever happens leaves NAME as it was found.
 
-use crate::Kind;
 use crate::file::{self, folder_of, is_at, is_being_recorded, lock, narrow, narrow_to, private, resolved};
+use crate::{Error, Kind};
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-/// Why a path cannot take an output.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Something else is there.
-    #[error("{} is not {}, and is left as it is; choose another name, or give --force to replace it", .path.display(), .kind.name())]
-    Foreign {
-        /// The file.
-        path: PathBuf,
-        /// What it would have to be.
-        kind: Kind,
-    },
-    /// Another recording has it.
-    #[error("another recording is writing {}; wait for it, or choose another name", .0.display())]
-    Busy(PathBuf),
-    /// The file can be written, but not moved aside.
-    #[error("cannot move {} aside ({cause}), so its contents would be lost; choose another name, or give --force to overwrite it", .path.display())]
-    CannotKeep {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// The system refuses.
-    #[error("cannot write {}: {cause}", .path.display())]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-}
 
 /// A reserved path. Clones share the reservation, which lasts until the last of them is dropped.
 #[derive(Clone, Debug)]
@@ -90,7 +58,8 @@ impl Output {
         Ok(Self { path: path.into(), state: Arc::new(Mutex::new(state)) })
     }
 
-    /// The same checks, with nothing kept. A FIFO is not opened, which its reader would take for the end.
+    /// Fails where [`reserve`](Self::reserve) would, and leaves nothing.
+    /// A FIFO is not opened, which its reader would take for the end.
     pub fn check(path: &Path, kind: Kind, force: bool) -> Result<(), Error> {
         if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
             return Ok(());
@@ -118,7 +87,8 @@ impl Output {
         self.state().begin()
     }
 
-    /// The same, but always a new file, so that no one has it open from a time when they could.
+    /// Like [`begin`](Self::begin), but always a new file. Another user may have opened an existing one while its
+    /// mode allowed that, and could still read from it.
     pub fn begin_private(&self) -> io::Result<File> {
         let mut state = self.state();
         if state.method == Method::InPlace && !state.is_placeholder && state.draft.is_none() {
@@ -173,7 +143,7 @@ fn reserve_file(path: &Path, kind: Kind, force: bool) -> Result<State, Error> {
             break state;
         }
     };
-    if !force && !kind.may_replace(&state.current).map_err(failed)? {
+    if !force && !kind.may_replace(&mut state.current).map_err(failed)? {
         return Err(Error::Foreign { path: path.into(), kind });
     }
     let found = state.current.metadata().map_err(failed)?;
@@ -221,9 +191,9 @@ impl State {
     /// A hidden name beside the target. It is always the same, so that the next recording to hold the lock
     /// clears away what a killed one has left.
     fn hidden_path(&self, purpose: &str) -> PathBuf {
-        const LONGEST: usize = 200;
+        const MAX_NAME_BYTES: usize = 200;
         let name = self.target.file_name().unwrap_or_default().to_string_lossy();
-        let name = &name[..name.floor_char_boundary(LONGEST)];
+        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         self.target.with_file_name(format!(".{name}.calor-{purpose}"))
     }
 
@@ -287,7 +257,8 @@ impl State {
         Ok(())
     }
 
-    /// By way of a second link where there are any, so that the path is never without a locked file.
+    /// Moves the old file to `NAME.old`. Where the file system has hard links it uses one, so that the path is
+    /// never without a locked file.
     fn keep_old(&self) -> io::Result<()> {
         let link = self.hidden_path("link");
         fs::remove_file(&link).ok();

@@ -1,52 +1,77 @@
 //! Takes out of a profile what would harm its author if it were shared.
 
+use crate::fields::mask_fields;
+use crate::kernel_addresses::{KERNEL, KERNEL_OF_32_BITS, KERNEL_OFFSET_MASK, KERNEL_POINTERS_OF_32_BITS};
 use crate::mask_credentials;
 use calor_profile::{Frame, Function, Id, Module, ModuleKind, Profile, Table};
 
-/// The bits of a kernel address that are kept. The kernel and its modules move by whole pages, so these say
-/// nothing of where they are, and with the function's name they still tell one instruction from another.
-pub const KERNEL_OFFSET_MASK: u64 = 0xfff;
+/// What a text shows of the width of its kernel's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KernelWidth {
+    /// It has no sign of either.
+    Unknown,
+    /// It names a 32-bit architecture, or has a kernel frame at a 32-bit address.
+    Bits32,
+    /// It names a 64-bit architecture, or has an address that 32 bits cannot hold.
+    Bits64,
+}
 
 /// Masks the credentials in the command line, and cuts each kernel address down to its place in its page.
 /// Doing so again changes nothing.
 pub fn redact(profile: &mut Profile) {
     profile.run.command = mask_credentials(&profile.run.command);
-    hide_kernel_addresses(profile);
-    crate::fields::hide_kernel_addresses(profile);
+    profile.processes.edit_text(|command, title| {
+        *command = mask_credentials(command);
+        if let Some(title) = title {
+            *title = mask_credentials(&title.split(' ').map(String::from).collect::<Vec<_>>()).join(" ");
+        }
+    });
+    mask_code(profile, KernelWidth::Unknown);
+    mask_fields(profile, &KERNEL);
+}
+
+/// Masks what would be a 32-bit kernel's addresses in a profile that was read from text, where a number does not
+/// say how wide it is. Only the reader of the text can tell the `width`, since a profile keeps none of its addresses.
+pub fn redact_32_bit_text(profile: &mut Profile, width: KernelWidth) {
+    if width != KernelWidth::Bits64 {
+        mask_code(profile, width);
+        mask_fields(profile, &KERNEL_OF_32_BITS);
+    }
 }
 
 /// Other tools' files also have kernel addresses in modules of no known kind. On a 32-bit machine only the
 /// module tells, and smaller numbers there are offsets in a file.
 fn is_kernel_address(module: &Module, address: u64) -> bool {
-    const LOWEST: u64 = 0xff00_0000_0000_0000;
-    const LOWEST_OF_32_BITS: u64 = 1 << 30;
-    address >= LOWEST || module.kind == ModuleKind::Kernel && address >= LOWEST_OF_32_BITS
+    address >= KERNEL.start
+        || module.kind == ModuleKind::Kernel && address >= KERNEL_POINTERS_OF_32_BITS.start
 }
 
-fn hide_kernel_addresses(profile: &mut Profile) {
+fn mask_code(profile: &mut Profile, width: KernelWidth) {
     let is_exposed = |frame: &Frame| is_kernel_address(&profile.modules[frame.module], frame.offset);
     let has_address =
         |module: &Module| module.segments.iter().any(|it| is_kernel_address(module, it.address));
-    let has_address_in_name = |function: &Function| address_in(&function.name).is_some();
+    let has_address_in_name =
+        |function: &Function| is_named_by_kernel_address(function, &profile.modules[function.module], width);
     if profile.frames.values().any(is_exposed)
         || profile.modules.values().any(has_address)
         || profile.functions.values().any(has_address_in_name)
     {
-        rebuild_code(profile);
+        rebuild_code(profile, width);
     }
 }
 
-/// Where a name that stands in for a symbol has a kernel address, as in `[kernel.kallsyms]+0xffffffff81000010`.
-fn address_in(name: &str) -> Option<usize> {
-    const DIGITS: usize = 16;
-    let start = name.len().checked_sub(DIGITS)?;
-    let (before, digits) = name.split_at_checked(start)?;
-    let is_alone = before.is_empty() || before.ends_with("0x");
-    (is_alone && digits.starts_with("ff") && digits.bytes().all(|it| it.is_ascii_hexdigit())).then_some(start)
+/// Whether a name that stands in for a symbol has a kernel address, as `[kernel.kallsyms]+0xffffffff81000010` does.
+fn is_named_by_kernel_address(function: &Function, module: &Module, width: KernelWidth) -> bool {
+    let before = function.name.trim_end_matches(|letter: char| letter.is_ascii_hexdigit());
+    if !before.is_empty() && !before.ends_with("0x") {
+        return false;
+    }
+    let Ok(address) = u64::from_str_radix(&function.name[before.len()..], 16) else { return false };
+    is_kernel_address(module, address) || width == KernelWidth::Bits32 && KERNEL_OF_32_BITS.contains(&address)
 }
 
 /// The tables are made anew, since entries that differed only in an address become one.
-fn rebuild_code(profile: &mut Profile) {
+fn rebuild_code(profile: &mut Profile, width: KernelWidth) {
     let old_modules = std::mem::take(&mut profile.modules);
     let mut module_ids = Vec::new();
     for module in old_modules.values() {
@@ -58,7 +83,7 @@ fn rebuild_code(profile: &mut Profile) {
     let mut functions = Table::default();
     for function in profile.functions.values() {
         let mut hidden = Function { module: module_ids[function.module.index()], ..function.clone() };
-        if address_in(&function.name).is_some() {
+        if is_named_by_kernel_address(function, &old_modules[function.module], width) {
             (hidden.name, hidden.named) = ("[kernel]".into(), false);
         }
         function_ids.push(functions.intern(hidden));

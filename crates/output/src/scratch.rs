@@ -26,7 +26,7 @@ impl Scratch {
         Self::new_in(&std::env::temp_dir())
     }
 
-    /// The same, in another folder than `TMPDIR`.
+    /// Makes one in `parent` instead of `TMPDIR`.
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
@@ -91,7 +91,7 @@ fn have_one_owner(one: &fs::Metadata, other: &fs::Metadata) -> bool {
     one.uid() == other.uid()
 }
 
-/// There each user has a temporary folder of their own.
+/// On Windows each user has a temporary folder of their own.
 #[cfg(not(unix))]
 fn have_one_owner(_: &fs::Metadata, _: &fs::Metadata) -> bool {
     true
