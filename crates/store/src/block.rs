@@ -130,7 +130,7 @@ fn next_header(bytes: &[u8]) -> usize {
 }
 
 /// The intact blocks of a file, and what lies between them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Blocks {
     pub intact: Vec<Block>,
     /// The bytes that are in no intact block, and may have held samples.

@@ -19,6 +19,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
 }
 
 /// A file whose checksums have all been checked, and whose segments have yet to be decoded.
+#[derive(Clone)]
 pub struct Reader {
     version: u32,
     /// Without the file's header.
@@ -109,16 +110,12 @@ impl Reader {
         complete(profile, self.damage(), Detail::Samples)
     }
 
-    /// Hands over the rest of the file a segment at a time, each with its samples and with its gaps shown.
-    /// Returns a profile that has only the run and the account of the whole file.
-    pub fn for_each_segment(mut self, mut visit: impl FnMut(Profile)) -> Result<Profile, Error> {
-        let (mut outline, mut weight) = (Profile::default(), Some(0));
+    /// Hands over the whole segments that are left, one at a time, each with its samples and with its gaps shown.
+    /// Damage and the file's account are for [`read_all`](Self::read_all) to tell.
+    pub fn for_each_segment(mut self, mut visit: impl FnMut(Profile)) {
         let mut deliver = |mut segment: Profile| {
             segment.show_gaps(Detail::Samples);
-            outline.run.clone_from(&segment.run);
-            outline.account.add(&segment.account);
-            weight = weight.and_then(|earlier| total_weight(&segment)?.checked_add(earlier));
-            if weight.is_some() {
+            if total_weight(&segment).is_some() {
                 visit(segment);
             }
         };
@@ -132,8 +129,6 @@ impl Reader {
         if let Some(last) = last {
             deliver(last);
         }
-        weight.ok_or(Error::Overflow)?;
-        complete(outline, self.finish()?, Detail::Samples)
     }
 
     /// The damage that was passed over, if there was any. It is an error if no segment was whole.

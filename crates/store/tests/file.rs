@@ -82,7 +82,9 @@ fn plain(profile: &Profile) -> Vec<Plain> {
 
 fn file_of(segments: &[Vec<Plain>]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
-    segments.iter().for_each(|samples| writer.append(&segment(samples)).unwrap());
+    for samples in segments {
+        writer.append(&segment(samples)).unwrap();
+    }
     writer.into_inner()
 }
 
@@ -97,7 +99,7 @@ fn framed(payload: &[u8]) -> Vec<u8> {
     let head =
         [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
             .concat();
-    [&b"\x89CALOR\r\n\x02\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
+    [&b"\x89CALOR\r\n\x03\0\0\0"[..], &head, &crc32fast::hash(&head).to_le_bytes(), &packed].concat()
 }
 
 fn payload_of(samples: Vec<Plain>) -> Vec<u8> {
@@ -261,7 +263,7 @@ fn no_note_is_dropped() {
     for numbers in [0..150, 100..300] {
         let mut profile = segment(&[]);
         for number in numbers {
-            profile.account.note(format!("Note {number}."));
+            profile.account.note(Note::worded(format!("Note {number}.")));
         }
         writer.append(&profile).unwrap();
     }
@@ -276,4 +278,74 @@ fn no_note_is_dropped() {
             .collect::<Vec<_>>(),
         expected
     );
+}
+
+#[test]
+fn sources_processes_wait_causes_and_notes_come_back() {
+    let mut profile = segment(&one_sample(5));
+    let Sample { thread, stack, .. } = profile.samples[0];
+    let source = Some(FunctionSource { file: "a.c".into(), line: 12 });
+    let functions = profile.functions.values().map(|it| Function { source: source.clone(), ..it.clone() });
+    profile.functions = Table::from_distinct(functions.collect());
+    profile.account.notes.push(Note { text: "No names.".into(), unnamed_module: Some("/app".into()) });
+    let started = Process { pid: 9, start: Some(4), ..Process::default() };
+    let launched = Process { parent: Some(1), command: vec!["cc".into(), "é.c".into()], ..started.clone() };
+    profile.processes.add(launched.clone());
+    profile.processes.add(Process { pid: 1, title: Some("make: idle".into()), ..Process::default() });
+    let cause = WaitCause { thread, time: 1, address: Some(u64::MAX), waker: Some(Waker { thread, stack }) };
+    profile.wait_causes = vec![cause, WaitCause { time: 0, address: None, waker: None, ..cause }];
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.append(&profile).unwrap();
+    assert_eq!(read(&calor_store::write(Vec::new(), &profile).unwrap()[..]).unwrap(), profile);
+
+    // In a second segment the same thread and stack have other ids.
+    let mut later =
+        segment(&[vec![([2, 1, 0, 0, 0], "u".into(), vec![(1, vec![("g".into(), None, 0)])])]].concat());
+    let Sample { thread, stack, .. } = later.samples[0];
+    later.wait_causes = vec![WaitCause { thread, waker: Some(Waker { thread, stack }), ..cause }];
+    later.processes.add(Process { end: Some(8), ..started });
+    writer.append(&later).unwrap();
+    let both = read(&writer.finish().unwrap()[..]).unwrap();
+    let waker = both.wait_causes[2].waker.unwrap();
+    assert_eq!((&*both.threads[waker.thread].name, both.names(waker.stack)), ("u", vec!["g"]));
+    assert_eq!(both.processes.iter().last(), Some(&Process { end: Some(8), ..launched }));
+}
+
+#[test]
+fn only_the_last_segments_provisional_rows_count() {
+    let weights = |provisional: &[u64]| {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        for &weight in provisional {
+            let mut profile = segment(&one_sample(1));
+            if weight > 0 {
+                profile.provisional.push(Sample { weight, ..profile.samples[0] });
+            }
+            writer.append(&profile).unwrap();
+        }
+        let reader = calor_store::Reader::new(&writer.finish().unwrap()[..]).unwrap();
+        let weight = |profile: Profile| profile.samples.iter().map(|row| row.weight).sum::<u64>();
+        let mut in_segments = 0;
+        reader.clone().for_each_segment(|segment| in_segments += weight(segment));
+        let at = |detail| weight(reader.clone().read_all(detail).unwrap());
+        [in_segments, at(Detail::Samples), at(Detail::Functions)]
+    };
+    assert_eq!(weights(&[100, 200]), [202; 3]);
+    assert_eq!(weights(&[100, 0]), [2; 3]);
+}
+
+#[test]
+fn an_old_note_that_begins_or_ends_with_a_modules_path_is_about_that_module() {
+    let mut profile = segment(&one_sample(5));
+    profile.modules.intern(Module::bare(ModuleKind::Library, "/my libs/a.so"));
+    let notes =
+        ["/app was replaced.", "x was refused: not /my libs/a.so.", "/app2 is gone.", "Of /app nothing."];
+    profile.account.notes = notes.map(Note::worded).into();
+    let mut file = calor_store::write(Vec::new(), &profile).unwrap();
+    let mut modules_in = |version| {
+        file[8] = version;
+        let notes = read(&file[..]).unwrap().account.notes;
+        notes.into_iter().map(|note| note.unnamed_module.unwrap_or_default()).collect::<Vec<_>>()
+    };
+    assert_eq!(modules_in(2), ["/app", "/my libs/a.so", "", ""]);
+    assert_eq!(modules_in(3), [""; 4]);
 }
