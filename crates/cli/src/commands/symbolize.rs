@@ -1,16 +1,12 @@
 //! `calor symbolize`
 
-use crate::files::{self, cannot_read, cannot_write};
+use crate::files;
 use crate::text::say;
-use anyhow::{Context, Result, bail};
-use calor_formats::{Detail, Format};
+use anyhow::{Result, bail};
+use calor_formats::Format;
 use calor_output::Kind;
-use calor_profile::Profile;
 use calor_resolve::Renamer;
-use calor_store::{Reader, Writer};
-use std::fs;
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
 
 /// Name a profile again from better symbols
 ///
@@ -52,76 +48,30 @@ pub fn run(args: &Args) -> Result<()> {
             input.display()
         );
     } else {
-        let mut profile = files::read_with(input, &locator, Detail::Samples)?;
-        renamer.rename(&mut profile);
-        renamer.notes.iter().for_each(|note| say(note));
-        Draft::new(output)?.finish(&profile, input)?;
+        calor_load::convert(input, output, &locator, &mut renamer)?;
+        say_notes(&renamer);
     }
-    renamer.improved.iter().for_each(|path| say(&format!("found better names for {path}")));
+    for path in &renamer.improved {
+        say(&format!("found better names for {path}"));
+    }
     if renamer.improved.is_empty() {
         say("found no better names than the profile has");
     }
     Ok(())
 }
 
-/// Renames a segment at a time into a new file.
+/// Renames the frames of a `.calor` file, and prints what went amiss.
 pub fn rewrite(input: &Path, output: &Path, renamer: &mut Renamer) -> Result<()> {
-    let mut reader = Reader::new(files::open(input)?.stream).with_context(|| cannot_read(input))?;
-    let mut draft = Draft::new(output)?;
-
-    // The last segment is held back, to say what damage was left out.
-    let (mut last, mut next) = (None, Profile::default());
-    while reader.append_next(&mut next) {
-        renamer.rename(&mut next);
-        calor_output::redact(&mut next);
-        if let Some(segment) = last.replace(std::mem::take(&mut next)) {
-            draft.writer.append(&segment).with_context(|| cannot_write(output))?;
-        }
-    }
-    let damage = reader.finish().with_context(|| cannot_read(input))?;
-    for note in renamer.notes.iter().map(ToString::to_string).chain(damage.map(|it| it.to_string())) {
-        say(&note);
-    }
-    if renamer.improved.is_empty() && files::is_same_file(input, output) {
-        return Ok(());
-    }
-    let mut last = last.unwrap_or_default();
+    let damage = calor_load::rewrite(input, output, renamer)?;
+    say_notes(renamer);
     if let Some(damage) = damage {
-        damage.add_to(&mut last.account);
+        say(&damage.to_string());
     }
-    draft.finish(&last, input)
+    Ok(())
 }
 
-/// A new profile, which takes the place of `output` only once it is whole.
-struct Draft<'a> {
-    output: &'a Path,
-    target: PathBuf,
-    writer: Writer<NamedTempFile>,
-}
-
-impl<'a> Draft<'a> {
-    fn new(output: &'a Path) -> Result<Self> {
-        let target = output.canonicalize().unwrap_or_else(|_| output.into());
-        if target.exists() && !target.is_file() {
-            bail!("{}: not a regular file", cannot_write(output));
-        }
-        let folder = files::folder_of(&target);
-        let writer =
-            NamedTempFile::new_in(folder).and_then(Writer::new).with_context(|| cannot_write(output))?;
-        Ok(Self { output, target, writer })
-    }
-
-    /// Adds the last segment. The file gets the permissions of `input`, less any that the old `output` lacked.
-    fn finish(self, last: &Profile, input: &Path) -> Result<()> {
-        let Self { output, target, mut writer } = self;
-        let replace = || {
-            writer.append(last)?;
-            let file = writer.into_inner();
-            file.as_file().set_permissions(fs::metadata(input)?.permissions())?;
-            calor_output::narrow_to(file.as_file(), &target)?;
-            file.as_file().sync_all()?;
-            file.persist(&target).map(drop).map_err(std::io::Error::from)
-        };
-        replace().with_context(|| cannot_write(output))
+fn say_notes(renamer: &Renamer) {
+    for note in &renamer.notes {
+        say(note);
     }
 }

@@ -1,16 +1,14 @@
 //! The arguments that every reading command has, and the one profile that they stand for.
 
 use super::filters::Filters;
-use super::server::{self, Choice};
-use super::{Sink, cannot_write, default_input, finish, is_same_file, open, read_all};
+use super::server::{self, ServerArgs};
+use super::{Sink, cannot_write, default_input, finish, is_same_file, open};
 use crate::text::say;
-use anyhow::{Context, Result, bail};
-use calor_analysis::merge;
+use anyhow::{Context, Result, anyhow, bail};
 use calor_annotate::Material;
 use calor_fleet::redacted;
-use calor_formats::Detail;
-use calor_profile::{Profile, Thread};
-use calor_resolve::Renamer;
+use calor_load::{Error, LoadWarning, Query};
+use calor_profile::{Detail, Note, Profile};
 use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
@@ -30,7 +28,7 @@ pub struct Input {
     #[command(flatten)]
     pub filters: Filters,
     #[command(flatten)]
-    pub choice: Choice,
+    pub choice: ServerArgs,
 }
 
 /// What the inputs and the filters come to.
@@ -42,13 +40,15 @@ pub struct Loaded {
     /// How many samples there were before the filters.
     pub all_samples: u64,
     /// The notes that came with the inputs.
-    warnings: Vec<String>,
+    input_notes: Vec<Note>,
 }
 
 impl Loaded {
     /// For results that have no room for the account: says what a reader must not overlook.
     pub fn warn(&self) {
-        self.warnings.iter().for_each(|note| say(&format!("warning: {note}")));
+        for note in &self.input_notes {
+            say(&format!("warning: {note}"));
+        }
     }
 }
 
@@ -94,60 +94,56 @@ impl Input {
 
     /// The same, of other files.
     pub fn read_from(&self, paths: &[&Path], detail: Detail) -> Result<Loaded> {
-        let (filter, mut material) = (self.filters.filter(), Material::default());
-        if paths.iter().filter(|&&path| path == "-").count() > 1 {
-            bail!("standard input can be read only once");
+        self.announce(calor_load::load(paths, &self.query(), detail))
+    }
+
+    /// The same, for a caller that applies the filters itself.
+    #[allow(dead_code)]
+    pub fn read_unfiltered(&self, paths: &[&Path], detail: Detail) -> Result<Loaded> {
+        self.announce(calor_load::load_unfiltered(paths, &self.query(), detail))
+    }
+
+    /// See [`calor_load::for_each_segment`].
+    #[allow(dead_code)]
+    pub fn for_each_segment(&self, visit: impl FnMut(Profile)) -> Result<Loaded> {
+        self.choice.check(self.paths())?;
+        self.announce(calor_load::for_each_segment(&self.paths(), &self.query(), visit))
+    }
+
+    fn query(&self) -> Query {
+        Query {
+            filter: self.filters.filter(),
+            symbol_dirs: self.symbol_dir.clone(),
+            server: self.choice.query(),
         }
-        let locator = super::locator(&self.symbol_dir)?;
-        // Better names are found by address.
-        let renames = !self.symbol_dir.is_empty() || locator.has_build_ids();
-        let needed = detail.max(filter.detail()).max(if renames { Detail::Totals } else { detail });
-        let (mut origins, mut recorded) = (Vec::new(), Vec::new());
-        let mut read = |path: &Path| {
-            if let Some(url) = server::url(path) {
-                let fetched = self.choice.fetch(url, &self.filters, needed)?;
-                origins.push(self.choice.describe(&fetched));
-                recorded.push(fetched.recorded);
-                return Ok(fetched.profile);
+    }
+
+    /// Prints the warnings of a load. Those and its errors get the names of the flags that they are about.
+    fn announce(&self, loaded: Result<calor_load::Loaded, Error>) -> Result<Loaded> {
+        let loaded = loaded.map_err(|error| match error {
+            Error::NoTimes(path) => {
+                anyhow!("--time needs the time of each sample, which {} does not hold", path.display())
             }
-            let mut profile = read_all(path, &locator, needed, &mut material)?;
-            if paths.len() > 1 {
-                name_thread_by_file(&mut profile, path);
+            Error::RangeOnServer => anyhow!("--time is for files; with a URL, use --since and --until"),
+            Error::IdsOnServer => anyhow!("{error}; use --comms or --thread"),
+            other => other.into(),
+        })?;
+        if let Some(recorded) = loaded.recorded_on_servers {
+            self.choice.compare_length(recorded);
+        }
+        for warning in &loaded.warnings {
+            match warning {
+                LoadWarning::NoBuildIds => {
+                    say(
+                        "warning: the profile has no build ids to check the files under --symbol-dir against",
+                    );
+                }
+                LoadWarning::Symbols(note) => say(note),
+                other => say(&format!("warning: {other}")),
             }
-            if filter.time.is_some() && !profile.has_times() && !profile.samples.is_empty() {
-                bail!("--time needs the time of each sample, which {} does not hold", path.display());
-            }
-            Ok(profile)
-        };
-        let mut profile =
-            paths[1..].iter().try_fold(read(paths[0])?, |sum, path| anyhow::Ok(merge(sum, read(path)?)?))?;
-        if !recorded.is_empty() {
-            self.choice.compare_length(recorded.into_iter().sum());
         }
-        if renames {
-            if !self.symbol_dir.is_empty()
-                && profile.modules.values().all(|module| module.build_id.is_empty())
-            {
-                say("warning: the profile has no build ids to check the files under --symbol-dir against");
-            }
-            let mut renamer = Renamer::new(locator, None).only_from_folders(self.symbol_dir.is_empty());
-            renamer.rename(&mut profile);
-            renamer.notes.iter().for_each(|note| say(note));
-        }
-        let (warnings, had_samples) = (
-            profile.account.notes.iter().map(|note| note.text.clone()).collect(),
-            !profile.samples.is_empty(),
-        );
-        profile.account.notes.extend(origins.into_iter().map(Into::into));
-        let all_samples = profile.samples.iter().map(|sample| u64::from(sample.count)).sum();
-        let mut profile = filter.apply(profile)?;
-        if had_samples && profile.samples.is_empty() {
-            say("warning: no sample passes the filters");
-        }
-        if filter.time.is_some() {
-            profile = detail.apply(profile);
-        }
-        Ok(Loaded { profile: ManuallyDrop::new(profile), material, all_samples, warnings })
+        let calor_load::Loaded { profile, material, all_samples, input_notes, .. } = loaded;
+        Ok(Loaded { profile: ManuallyDrop::new(profile), material, all_samples, input_notes })
     }
 
     /// Writes a result to `output`, which must not be an input, or else to standard output.
@@ -164,16 +160,5 @@ impl Input {
         }
         super::refuse_if_being_recorded(path)?;
         File::create(path).and_then(|file| finish(Box::new(file), write)).with_context(|| cannot_write(path))
-    }
-}
-
-/// V8 writes a file for each thread, and nothing in it says which. Merged, they would all be one.
-fn name_thread_by_file(profile: &mut Profile, path: &Path) {
-    let is_nameless = |thread: &Thread| thread.tid == 0 && thread.name.is_empty();
-    if profile.run.engine.has_file_for_each_thread() && profile.threads.values().all(is_nameless) {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        for thread in std::mem::take(&mut profile.threads).values() {
-            profile.threads.intern(Thread { name: name.to_string(), ..thread.clone() });
-        }
     }
 }

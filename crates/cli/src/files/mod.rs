@@ -3,24 +3,22 @@
 mod filters;
 mod input;
 pub mod outputs;
-pub mod perf_data;
 pub mod server;
 
+pub use calor_load::{BINARY_CACHE, locator};
 pub use calor_output::{folder_of, is_same_file};
 pub use input::{Input, Loaded};
 
 use anyhow::{Context, Result, bail};
-use calor_annotate::{Material, package};
 use calor_binary::Locator;
-use calor_formats::{Detail, Format, Opened};
+use calor_formats::{Detail, Opened};
 use calor_output::{Kind, Output};
 use calor_profile::Profile;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub const DEFAULT_PROFILE: &str = "profile.calor";
-pub const BINARY_CACHE: &str = "binary_cache";
 const PERF_DEFAULT: &str = "perf.data";
 
 /// `profile.calor`, unless there is only a `perf.data`.
@@ -29,25 +27,9 @@ pub fn default_input() -> &'static Path {
     all.into_iter().find(|path| path.exists()).unwrap_or(all[0])
 }
 
-/// Looks under these folders, and in the one that `calor symbols` fills.
-pub fn locator(folders: &[PathBuf]) -> io::Result<Locator> {
-    let cache = Some(PathBuf::from(BINARY_CACHE)).filter(|cache| cache.is_dir());
-    Locator::new(&folders.iter().cloned().chain(cache).collect::<Vec<_>>())
-}
-
 /// Opens a file, or standard input for `-`, takes off any gzip, and tells the format.
 pub fn open(path: &Path) -> Result<Opened<'static>> {
-    let opened = match path == "-" {
-        true => calor_formats::open(io::stdin()),
-        false => match File::open(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied && path.is_file() => bail!(
-                "{}: {cause}. A recording is for its owner alone, who can hand it over with chown or chmod",
-                cannot_read(path)
-            ),
-            file => file.map_err(Into::into).and_then(calor_formats::open),
-        },
-    };
-    opened.with_context(|| cannot_read(path))
+    Ok(calor_load::open(path)?)
 }
 
 /// Reads a profile of any format, with each of its samples.
@@ -57,29 +39,7 @@ pub fn read(path: &Path) -> Result<Profile> {
 
 /// The same, with a say in where binaries are looked for and in how much is kept.
 pub fn read_with(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile> {
-    read_all(path, locator, detail, &mut Material::default())
-}
-
-/// The same, and adds a package's code and sources to `material`.
-fn read_all(path: &Path, locator: &Locator, detail: Detail, material: &mut Material) -> Result<Profile> {
-    let opened = open(path)?;
-    let read = || match opened.format {
-        Format::PerfData => {
-            let (file, surroundings) = perf_data::open(path, opened, locator)?;
-            anyhow::Ok(calor_perf_data::read(file, &surroundings, detail)?)
-        }
-        Format::Package => {
-            let (profile, packed) = package::read(opened.stream)?;
-            material.bodies.extend(packed.bodies);
-            material.sources.extend(packed.sources);
-            Ok(calor_store::Reader::new(&profile[..])?.read_all(detail)?)
-        }
-        _ => Ok(opened.read(detail)?),
-    };
-    let mut profile = read().with_context(|| cannot_read(path))?;
-    // Other tools' files and Calor's earlier ones have what a page, an export or a push must not pass on.
-    calor_output::redact(&mut profile);
-    Ok(profile)
+    Ok(calor_load::read(path, locator, detail)?)
 }
 
 pub type Sink = BufWriter<Box<dyn Write>>;

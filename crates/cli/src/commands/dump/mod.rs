@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Result<()> {
         }),
         Format::PerfData => {
             let (mut file, surroundings) =
-                files::perf_data::open(path, opened, &locator).with_context(|| cannot_read(path))?;
+                calor_load::open_perf_data(path, opened, &locator).with_context(|| cannot_read(path))?;
             if let Some(number) = args.export {
                 match calor_perf_data::raw_sample(&mut file, number).with_context(|| cannot_read(path))? {
                     Ok(sample) => export(&sample, number)?,
