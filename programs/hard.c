@@ -22,7 +22,7 @@ KEEP void array_above(void) {
 }
 KEEP void array_leaf(void) {
     volatile char array[300000];
-    for (long steps = 500000000; steps > 0; steps--) __asm__ volatile("" : : "r"(array));
+    for (long steps = 2000L * WORK_US; steps > 0; steps--) __asm__ volatile("" : : "r"(array));
 }
 KEEP void array_within(void) { array_leaf(); BARRIER(); }
 

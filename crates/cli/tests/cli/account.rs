@@ -47,13 +47,10 @@ fn a_thread_that_calls_exec_is_counted_once() {
 #[test]
 fn system_time_without_root_is_an_entry_of_its_own() {
     let sandbox = Sandbox::with("threads");
-    sandbox.record("./threads system");
-    if skipped_unless(
-        sandbox.info()["engine"] == "perf" && sandbox.info()["kernel_frames"] == false,
-        "perf_event_paranoid=2",
-    ) {
+    if sandbox.lacks_user_only_sampling() {
         return;
     }
+    sandbox.record("./threads system");
     let weights = sandbox.folded("");
     let share =
         weights.weight(|stack| stack == "[unsampled: system time];threads") as f64 / weights.total() as f64;

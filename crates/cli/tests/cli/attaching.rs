@@ -14,7 +14,7 @@ fn attached_processes_are_recorded_and_go_on_running() {
         let stacks =
             sandbox.record(&format!("--engine {engine} -f 1000 -d 2 -p {},{}", first.pid(), second.pid()));
         stacks.assert_exact("main;steady");
-        stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(200)));
+        stacks.assert_deep_exact(&format!("main;{}leaf", "descend;".repeat(200)));
         assert_eq!(sandbox.info()["processes"], 2);
         // Only the time since the attach counts.
         assert!(

@@ -19,7 +19,8 @@ fn the_answers_are_those_that_a_recording_gets() {
     let info = sandbox.info();
     assert_eq!(answer(&said, "perf events"), "yes");
     assert_eq!(answer(&said, "kernel stacks") == "yes", info["kernel_frames"] == true);
-    assert_eq!(answer(&said, "counters") == "yes", info["events"][0]["name"] == "cycles");
+    let counts_cycles = !sandbox.run("calor stat -x, -e cycles true").1.starts_with("<not");
+    assert_eq!(answer(&said, "counters") == "yes", counts_cycles);
     assert!(answer(&said, "heap library") == "no" && said.contains("cargo build --release -p calor-hidebug"));
 }
 

@@ -28,7 +28,9 @@ fn tables(text: &str) -> BTreeMap<String, BTreeMap<String, u64>> {
 fn assert_parts_add_up(text: &str) {
     let mut parts = tables(text);
     let (all, mut sum) = (parts.remove("ALL").unwrap(), BTreeMap::new());
-    parts.into_values().flatten().for_each(|(function, weight)| *sum.entry(function).or_default() += weight);
+    for (function, weight) in parts.into_values().flatten() {
+        *sum.entry(function).or_default() += weight;
+    }
     assert_eq!(all, sum, "{text}");
 }
 

@@ -10,13 +10,13 @@ fn a_small_limit_on_locked_memory_is_worked_within_or_named() {
         let output =
             sandbox.output(&format!("ulimit -l {limit} && calor record -f 1000 ./recursion 100 1000 1200"));
         if output.status.success() {
-            sandbox.stacks().assert_exact(&format!("main;{}leaf", "descend;".repeat(100)));
+            sandbox.stacks().assert_deep_exact(&format!("main;{}leaf", "descend;".repeat(100)));
         } else {
             assert_one_line_failure(&output, "ulimit -l");
         }
     }
     sandbox.run("ulimit -l 2048 && calor record -f 1000 ./recursion 100 1000 1200");
-    sandbox.stacks().assert_exact(&format!("main;{}leaf", "descend;".repeat(100)));
+    sandbox.stacks().assert_deep_exact(&format!("main;{}leaf", "descend;".repeat(100)));
 }
 
 #[test]

@@ -1,6 +1,16 @@
 //! A folder in which to build programs and record them. Everything there runs as an ordinary user, with
 //! next to no environment.
 
+// Other test targets include this file by its path, from where its modules would not be found without theirs.
+#[path = "sandbox/kernel.rs"]
+pub mod kernel;
+#[path = "sandbox/programs.rs"]
+pub mod programs;
+#[path = "sandbox/stacks.rs"]
+pub mod stacks;
+
+pub use stacks::Stacks;
+
 use serde_json::Value;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -18,7 +28,8 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
-/// True, after saying so past the test harness, if a test cannot run here.
+/// True, after saying so past the test harness, if a test cannot run here. In CI that fails the run, unless
+/// `scripts/expected-skips` lists the need. `possible` must not depend on Calor.
 pub fn skipped_unless(possible: bool, need: &str) -> bool {
     if !possible {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
@@ -88,9 +99,11 @@ impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
         fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o777)).unwrap();
-        // An ordinary user may not be able to reach the build folder. A copy made in this process could
-        // still be open for writing in another test's fork when it is run.
-        succeed(Command::new("cp").arg(CALOR).arg(sandbox.path("calor")));
+        // An ordinary user may not be able to reach the build folder.
+        if fs::hard_link(CALOR, sandbox.path("calor")).is_err() {
+            // A copy made in this process could still be open for writing in another test's fork when it is run.
+            succeed(Command::new("cp").arg(CALOR).arg(sandbox.path("calor")));
+        }
         sandbox
     }
 
@@ -109,14 +122,6 @@ impl Sandbox {
     pub fn setup(&self, script: &str) -> String {
         succeed(Command::new("sh").args(["-ec", script]).env("PROGRAMS", PROGRAMS).current_dir(self.path("")))
             .0
-    }
-
-    /// Builds a program with optimisation and without frame pointers.
-    pub fn cc(&self, source: &str, output: &str, flags: &str) {
-        let compiler = if source.ends_with(".cpp") { "g++" } else { "gcc" };
-        self.setup(&format!(
-            "{compiler} -O2 -fomit-frame-pointer -fno-builtin -pthread -Wall -Werror \"$PROGRAMS/{source}\" -o {output} {flags}"
-        ));
     }
 
     /// A line of shell that becomes its last command. `calor` is on the path.
@@ -180,72 +185,5 @@ impl Sandbox {
             let info = serde_json::from_slice::<Value>(&self.output("calor info --json").stdout);
             info.is_ok_and(|info| info["events"][0]["samples"].as_u64() > Some(100))
         });
-    }
-
-    /// True, after saying so, if ordinary users get no perf events here.
-    pub fn lacks_perf_events(&self) -> bool {
-        let possible = self.output("calor record --engine perf -o /dev/null true").status.success();
-        skipped_unless(possible, "perf events for ordinary users")
-    }
-}
-
-/// Folded stacks with their weights.
-pub struct Stacks(pub Vec<(String, u64)>);
-
-impl Stacks {
-    pub fn parse(folded: &str) -> Self {
-        let line = |line: &str| {
-            let (stack, weight) = line.rsplit_once(' ').unwrap_or_else(|| panic!("{folded}"));
-            (stack.to_owned(), weight.parse().unwrap_or_else(|_| panic!("{folded}")))
-        };
-        Self(folded.lines().map(line).collect())
-    }
-
-    pub fn total(&self) -> u64 {
-        self.weight(|_| true)
-    }
-
-    pub fn weight(&self, test: impl Fn(&str) -> bool) -> u64 {
-        self.0.iter().filter(|(stack, _)| test(stack)).map(|(_, weight)| weight).sum()
-    }
-
-    /// The weight of the stacks that have a frame of exactly this name.
-    pub fn under(&self, name: &str) -> u64 {
-        self.weight(|stack| stack.split(';').any(|frame| frame == name))
-    }
-
-    pub fn share_under(&self, name: &str) -> f64 {
-        self.under(name) as f64 / self.total() as f64
-    }
-
-    /// Asserts that 95% of the samples under the last frame of `path` have exactly the callers in `path`,
-    /// back to the start of the program or the thread. `*` stands for any one frame.
-    #[track_caller]
-    pub fn assert_exact(&self, path: &str) {
-        let expected: Vec<_> = path.split(';').collect();
-        let is_exact = |stack: &str| {
-            let frames: Vec<_> = stack.split(';').collect();
-            let start = frames.iter().position(|&frame| frame == expected[0]).unwrap_or(frames.len());
-            // glibc's own frames have names only where its debug file is installed.
-            let is_glibc = |frame: &&str| {
-                frame.starts_with(['_'])
-                    || ["libc.so", "clone", "start_thread"].iter().any(|it| frame.starts_with(it))
-            };
-            start <= 3
-                && frames[..start].iter().all(is_glibc)
-                && (expected[0] != "main" || frames[0] == "_start")
-                && frames.len() >= start + expected.len()
-                && expected.iter().zip(&frames[start..]).all(|(want, got)| want == got || *want == "*")
-        };
-        let (exact, all) = (self.weight(is_exact), self.under(expected[expected.len() - 1]));
-        assert!(all >= 20 && exact * 100 >= all * 95, "{exact} of {all} are {:.200}\n{self}", path);
-    }
-}
-
-impl std::fmt::Display for Stacks {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut heaviest: Vec<_> = self.0.iter().collect();
-        heaviest.sort_by_key(|(_, weight)| std::cmp::Reverse(weight));
-        heaviest.iter().take(8).try_for_each(|(stack, weight)| writeln!(out, "{weight:8} {stack:.400}"))
     }
 }

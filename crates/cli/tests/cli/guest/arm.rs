@@ -1,46 +1,60 @@
 //! The hard stacks on aarch64, with and without signed return addresses.
 
-use super::guest;
+use super::{Guest, cross_compile, guest};
 use crate::sandbox::{Sandbox, Stacks};
 
-fn stacks(name: &str) -> Option<Stacks> {
-    let without_process =
-        |(stack, weight): (String, u64)| (stack.split_once(';').unwrap().1.to_owned(), weight);
-    let mut stacks = Stacks(guest()?.stacks(name).0.into_iter().map(without_process).collect());
-    // An emulated recorder is slow to start, and cuts the deep stacks that it comes to too late.
-    if ["array", "alternate", "deep"].iter().any(|deep| name.contains(deep)) {
-        stacks.0.retain(|(stack, _)| !stack.starts_with("[cut]"));
-    }
-    Some(stacks)
+fn without_process(stacks: Stacks) -> Stacks {
+    let rest = |(stack, weight): (String, u64)| (stack.split_once(';').unwrap().1.to_owned(), weight);
+    Stacks(stacks.0.into_iter().map(rest).collect())
+}
+
+/// A thread's deep stacks are cut until the recorder has seen the first, which takes an emulated one up to a second.
+/// None may be wrong meanwhile, and afterwards the usual share must be whole.
+#[track_caller]
+fn assert_deep_exact(guest: &Guest, name: &str, path: &str) {
+    println!("{name}");
+    without_process(guest.stacks(name)).assert_never_wrong(path);
+    without_process(Stacks::parse(guest.said(&format!("{name}-later")))).assert_deep_exact(path);
 }
 
 #[test]
 fn awkward_frames_are_whole() {
+    let Some(guest) = guest() else { return };
     for program in ["hard", "hard-signed"] {
         for (case, path) in [
-            ("array-above", "main;array_above;leaf"),
-            ("array-within", "main;array_within;array_leaf"),
             ("realigned", "main;realigned;leaf"),
             ("noreturn", "main;last_call;never_returns;leaf"),
             ("signal", "main;signalled;interrupted;*;handler;leaf"),
-            ("alternate-stack", "main;signalled;interrupted;*;handler;leaf"),
             ("vdso", "main;in_vdso"),
             ("plt", "main;through_plt"),
             ("fork", "main;forked;leaf"),
         ] {
-            let Some(stacks) = stacks(&format!("{program}-{case}")) else { return };
-            println!("{program} {case}");
-            stacks.assert_exact(path);
+            println!("{program}-{case}");
+            without_process(guest.stacks(&format!("{program}-{case}"))).assert_exact(path);
+        }
+    }
+}
+
+#[test]
+fn untouched_arrays_and_an_alternate_signal_stack_are_whole() {
+    let Some(guest) = guest() else { return };
+    for program in ["hard", "hard-signed"] {
+        for (case, path) in [
+            ("array-above", "main;array_above;leaf"),
+            ("array-within", "main;array_within;array_leaf"),
+            ("alternate-stack", "main;signalled;interrupted;*;handler;leaf"),
+        ] {
+            assert_deep_exact(guest, &format!("{program}-{case}"), path);
         }
     }
 }
 
 #[test]
 fn signed_return_addresses_are_stripped_by_both_engines() {
-    for (name, frames) in [("deep-signed", 1000), ("ptrace-signed", 50)] {
-        let Some(stacks) = stacks(name) else { return };
-        stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(frames)));
-    }
+    let Some(guest) = guest() else { return };
+    let recursion = |frames: usize| format!("main;{}leaf", "descend;".repeat(frames));
+    assert_deep_exact(guest, "deep-signed", &recursion(1000));
+    without_process(guest.stacks("ptrace-signed")).assert_exact(&recursion(50));
 }
 
 #[test]
@@ -49,7 +63,7 @@ fn this_machine_reads_and_annotates_an_aarch64_recording() {
     std::fs::write(sandbox.path("sent"), guest.said("profile")).unwrap();
     sandbox.run("base64 -d sent >profile.calor");
     sandbox.run("mkdir build");
-    std::fs::write(sandbox.path("build/split"), &guest.1).unwrap();
+    cross_compile(&sandbox, "split", "build/split", "");
     assert!(sandbox.run("calor symbols -l build").0.contains("/sandbox/split: from build/split"));
     let listing = sandbox.run("calor annotate --asm --full sixty").0;
     assert!(listing.contains(" x0") && listing.contains("b.") && listing.contains('%'), "{listing}");

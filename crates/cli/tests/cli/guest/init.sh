@@ -1,6 +1,6 @@
 #!/bin/sh
 # The first process of the qemu guest. It prints "@@ NAME" before the output of each step.
-export PATH=/lab:/bin:/sbin:/usr/bin:/usr/sbin
+export PATH=/sandbox:/bin:/sbin:/usr/bin:/usr/sbin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
@@ -9,7 +9,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 # An emulated interrupt is slow, and the kernel would answer that by throttling.
 echo 100 >/proc/sys/kernel/perf_cpu_time_max_percent
-cd /lab
+cd /sandbox
 
 step() {
   echo "@@ $1"
@@ -17,15 +17,24 @@ step() {
   "$@" 2>&1
 }
 quietly() { "$@" >/dev/null 2>said || cat said; }
-# record NAME [as_nobody] ARGUMENTS...: the steps NAME, NAME-info and NAME-stacks.
-record() {
+# stacks NAME [as_nobody] ARGUMENTS...: records, as the steps NAME and NAME-stacks.
+stacks() {
   name=$1 user=
   shift
   [ "$1" != as_nobody ] || { user=$1 && shift; }
   step "$name" quietly $user calor record -o "$name.calor" -f 200 "$@"
-  step "$name-info" calor info --json "$name.calor"
   echo "@@ $name-stacks"
   calor export --format folded --weight samples --processes "$name.calor" 2>/dev/null
+}
+# record NAME [as_nobody] ARGUMENTS...: the same, and the step NAME-info.
+record() {
+  stacks "$@"
+  step "$1-info" calor info --json "$1.calor"
+}
+# later NAME: the step NAME-later, with the stacks of a recording after its first second and a half.
+later() {
+  echo "@@ $1-later"
+  calor export --format folded --weight samples --processes --time 1.5, "$1.calor" 2>/dev/null
 }
 
 step list calor list hw raw
@@ -80,14 +89,18 @@ step hotspot-files ls /home
 step annotate calor annotate first /home/hotspot_cpu.tar
 
 for program in hard hard-signed; do
-  for case in array-above array-within realigned noreturn signal alternate-stack vdso plt fork; do
-    # Deep stacks are cut until the recorder has noticed them, and an emulated one is slow to start.
-    case $case in array-* | alternate-*) seconds=3 ;; *) seconds=1 ;; esac
-    record "$program-$case" as_nobody -e cpu-clock -d $seconds $program $case
+  for case in realigned noreturn signal vdso plt fork; do
+    stacks "$program-$case" as_nobody -e cpu-clock -d 1 $program $case
+  done
+  for case in array-above array-within alternate-stack; do
+    stacks "$program-$case" as_nobody -e cpu-clock -d 3 $program $case
+    later "$program-$case"
   done
 done
-record deep-signed as_nobody recursion-signed 1000 1000 1500
-record ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 1000
+stacks deep-signed as_nobody -d 3 recursion-signed 1000 1000 100000
+later deep-signed
+# An emulated stop is slow, so this engine takes few samples.
+stacks ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 3000
 echo "@@ profile"
 base64 cycles-user.calor
 

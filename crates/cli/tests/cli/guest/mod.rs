@@ -3,49 +3,66 @@
 
 mod arm;
 
+use crate::sandbox::programs::cached;
+use crate::sandbox::stacks::MIN_WHOLE;
 use crate::sandbox::{Sandbox, Stacks, skipped_unless, text};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 const INSTALLER: &str = "/usr/lib/debian-installer/images/12/arm64/text/debian-installer/arm64";
 
-const CROSS: &str = "aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -fno-builtin -pthread -DWORK_US=3000000";
-
-/// The output of each step, and the guest's build of `split`.
-pub struct Guest(HashMap<String, String>, Vec<u8>);
+/// The output of each step of `init.sh`, by its name.
+pub struct Guest(HashMap<String, String>);
 
 static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
-    let (calor, sandbox) = (std::env::var("CALOR_AARCH64").ok()?, Sandbox::new());
-    let init = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest/init.sh");
+    let calor = std::env::var("CALOR_AARCH64").ok()?;
+    // The processes of one run share a boot, and so does one that failed. The next run boots again.
+    let run = std::env::var("CALOR_TEST_RUN")
+        .or_else(|_| std::env::var("NEXTEST_RUN_ID"))
+        .unwrap_or_else(|_| format!("{:?}", SystemTime::now()));
+    let file = cached(("guest", run), |path| std::fs::write(path, boot(&calor)).unwrap());
+    let console = std::fs::read_to_string(&file).unwrap();
+    assert!(console.contains("@@ end"), "the guest did not come to its end:\n{console}");
+    println!("The guest's console is in {}", file.display());
+    let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
+    Some(Guest(console.split("@@ ").filter_map(step).collect()))
+});
+
+fn cross_compile(sandbox: &Sandbox, name: &str, output: &str, flags: &str) {
+    let flags = format!("-DWORK_US=3000000 {flags}");
+    sandbox.compile("aarch64-linux-gnu-gcc", &format!("{name}.c"), output, &flags);
+}
+
+/// Runs `init.sh` with this build of Calor, and returns all that the guest and qemu printed.
+fn boot(calor: &str) -> String {
+    let (sandbox, init) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest/init.sh"));
+    sandbox.setup("mkdir root && mkdir -m 777 root/sandbox");
+    for name in ["as_nobody", "hard", "phases", "recursion", "split", "waits"] {
+        cross_compile(&sandbox, name, &format!("root/sandbox/{name}"), "");
+    }
+    for name in ["hard", "recursion"] {
+        cross_compile(
+            &sandbox,
+            name,
+            &format!("root/sandbox/{name}-signed"),
+            "-mbranch-protection=pac-ret+leaf",
+        );
+    }
     sandbox.setup(&format!(
-        r#"mkdir -p root/sandbox && chmod 777 root/sandbox && cp "{init}" root/sandbox/
+        r#"cp "{init}" /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/sandbox/
         aarch64-linux-gnu-strip -o root/sandbox/calor "{calor}"
-        cp /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/sandbox/
-        for name in as_nobody hard phases recursion split waits; do
-          {CROSS} "$PROGRAMS/$name.c" -o root/sandbox/$name
-        done
-        for name in hard recursion; do
-          {CROSS} -mbranch-protection=pac-ret+leaf "$PROGRAMS/$name.c" -o root/sandbox/$name-signed
-        done
         (zcat {INSTALLER}/initrd.gz && cd root && find sandbox | cpio --quiet -o -H newc) >initrd"#
     ));
-    let output = sandbox
-        .as_anyone(&format!(
-            "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp 2 -m 1500 -nographic -nic none \
-             -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
-             -append 'rdinit=/sandbox/init.sh LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
-        ))
-        .output()
-        .unwrap();
-    let console = text(&output.stdout).replace('\r', "");
-    assert!(console.contains("@@ end"), "{console}\n{}", text(&output.stderr));
-    let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
-    Some(Guest(
-        console.split("@@ ").filter_map(step).collect(),
-        std::fs::read(sandbox.path("root/sandbox/split")).unwrap(),
-    ))
-});
+    let qemu = format!(
+        "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp 2 -m 1500 -nographic -nic none \
+         -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
+         -append 'rdinit=/sandbox/init.sh LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
+    );
+    let output = sandbox.as_anyone(&qemu).output().unwrap();
+    text(&[output.stdout, output.stderr].concat()).replace('\r', "")
+}
 
 /// `None`, after saying so, if there is no build for the guest.
 pub fn guest() -> Option<&'static Guest> {
@@ -141,7 +158,7 @@ fn arm_stacks_of_cycles_are_whole() {
             stacks.weight(|it| it.contains(";_start;") && it.contains(&path)),
             stacks.under(path.rsplit(';').next().unwrap()),
         );
-        assert!(all >= 20 && whole * 100 >= all * 95, "{stacks}");
+        assert!(all >= 20 && whole as f64 >= MIN_WHOLE * all as f64, "{stacks}");
     }
 }
 

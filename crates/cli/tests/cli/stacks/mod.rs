@@ -1,10 +1,9 @@
 //! Stacks that unwinders get wrong.
 
-use crate::sandbox::{Sandbox, is_root, skipped_unless, succeed};
+mod timed;
 
-fn recursion(frames: usize) -> String {
-    format!("main;{}leaf", "descend;".repeat(frames))
-}
+use crate::sandbox::stacks::MIN_WHOLE;
+use crate::sandbox::{Sandbox, is_root, skipped_unless, succeed};
 
 #[test]
 fn a_known_split_is_found() {
@@ -16,49 +15,14 @@ fn a_known_split_is_found() {
 }
 
 #[test]
-fn thousands_of_frames_and_a_megabyte_of_stack_are_whole() {
-    let sandbox = Sandbox::with("recursion");
-    for (frames, bytes) in [(1500, 8), (5000, 16), (100, 1000), (1000, 1000), (4, 256_000)] {
-        sandbox
-            .record(&format!("-f 1000 ./recursion {frames} {bytes} 1200"))
-            .assert_exact(&recursion(frames));
-    }
-}
-
-#[test]
-fn a_recursion_that_is_rebuilt_every_millisecond_is_not_taken_for_changing_callers() {
-    Sandbox::with("recursion").record("-f 1000 ./recursion 200 2000 2000 1000").assert_exact(&recursion(200));
-}
-
-#[test]
-fn a_stack_past_the_limit_is_cut_and_says_why() {
-    let sandbox = Sandbox::with("recursion");
-    let stacks = sandbox.record("-f 200 ./recursion 70000 1 400 200000");
-    assert!(
-        stacks.weight(|stack| stack.starts_with("[cut];descend") && stack.contains("leaf")) * 10
-            >= stacks.under("leaf") * 9
-    );
-    assert!(sandbox.info()["cut_stacks"]["too-deep"].as_u64().unwrap() * 2 > stacks.total());
-}
-
-#[test]
-fn awkward_frames_are_whole() {
+fn a_realigned_frame_a_last_call_and_a_signal_handler_are_whole() {
     let sandbox = Sandbox::with("hard");
     for (case, path) in [
-        ("array-above", "main;array_above;leaf"),
-        ("array-within", "main;array_within;array_leaf"),
         ("realigned", "main;realigned;leaf"),
         ("noreturn", "main;last_call;never_returns;leaf"),
+        ("signal", "main;signalled;interrupted;*;handler;leaf"),
     ] {
         sandbox.record(&format!("./hard {case}")).assert_exact(path);
-    }
-}
-
-#[test]
-fn a_signal_handler_shows_what_it_interrupted_on_either_stack() {
-    let sandbox = Sandbox::with("hard");
-    for case in ["signal", "alternate-stack"] {
-        sandbox.record(&format!("./hard {case}")).assert_exact("main;signalled;interrupted;*;handler;leaf");
     }
 }
 
@@ -67,7 +31,7 @@ fn the_vdso_is_unwound_and_named() {
     let sandbox = Sandbox::with("hard");
     let stacks = sandbox.record("./hard vdso");
     stacks.assert_exact("main;in_vdso");
-    assert!(sandbox.info()["complete_stacks"].as_f64().unwrap() > 0.95);
+    assert!(sandbox.info()["complete_stacks"].as_f64().unwrap() >= MIN_WHOLE);
     let report = sandbox.run("calor report").0;
     assert!(
         report.lines().any(|line| line.contains("[vdso]") && line.ends_with("clock_gettime")),
@@ -170,7 +134,10 @@ fn go_is_whole_with_its_debug_frames_and_by_frame_pointers_alone() {
             stack.starts_with("runtime.goexit") && stack.ends_with(";main.outer;main.middle;main.leaf")
         };
         let in_leaf = stacks.weight(|stack| stack.ends_with("main.leaf"));
-        assert!(in_leaf > 50 && stacks.weight(is_exact) * 100 >= in_leaf * 95, "{flags}\n{stacks}");
+        assert!(
+            in_leaf > 50 && stacks.weight(is_exact) as f64 >= MIN_WHOLE * in_leaf as f64,
+            "{flags}\n{stacks}"
+        );
     }
 }
 

@@ -1,0 +1,78 @@
+//! Builds the programs in `programs/`, each once for all tests. Every test is a process of its own, so what they
+//! share is on disk.
+
+use super::{PROGRAMS, Sandbox, succeed};
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/programs");
+
+/// The file that `make` writes for this key. One test makes it, while any others that want it wait.
+pub fn cached(key: impl Hash, make: impl FnOnce(&Path)) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let path = Path::new(CACHE).join(format!("{:016x}", hasher.finish()));
+    fs::create_dir_all(CACHE).unwrap();
+    let lock = File::create(path.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !path.exists() {
+        let unfinished = path.with_extension("new");
+        make(&unfinished);
+        fs::rename(unfinished, &path).unwrap();
+    }
+    path
+}
+
+/// Adds the name and the content of each file under `folder`, since any may be included.
+fn hash_sources(folder: &Path, hasher: &mut DefaultHasher) {
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    for path in paths {
+        if path.is_dir() {
+            hash_sources(&path, hasher);
+        } else {
+            (&path, fs::read(&path).unwrap()).hash(hasher);
+        }
+    }
+}
+
+/// Whether a compiler's flags may name a file outside `programs/`, whose content the cache knows nothing of.
+fn names_other_files(flags: &str) -> bool {
+    flags.split_whitespace().any(|flag| {
+        !flag.starts_with('-') || flag.contains('/') || flag.starts_with("-L") || flag.starts_with("-I")
+    })
+}
+
+impl Sandbox {
+    /// Builds a program with optimisation and without frame pointers.
+    pub fn cc(&self, source: &str, output: &str, flags: &str) {
+        self.compile(if source.ends_with(".cpp") { "g++" } else { "gcc" }, source, output, flags);
+    }
+
+    /// The same with another compiler that takes gcc's flags.
+    pub fn compile(&self, compiler: &str, source: &str, output: &str, flags: &str) {
+        let command = format!(
+            "{compiler} -O2 -fomit-frame-pointer -fno-builtin -pthread -Wall -Werror \"$PROGRAMS/{source}\" {flags}"
+        );
+        if names_other_files(flags) {
+            self.setup(&format!("{command} -o {output}"));
+            return;
+        }
+        let mut sources = DefaultHasher::new();
+        hash_sources(Path::new(PROGRAMS), &mut sources);
+        let version = self.setup(&format!("{compiler} --version"));
+        let program = cached((&command, version, sources.finish()), |path| {
+            self.setup(&format!("{command} -o '{}'", path.display()));
+        });
+        // As with a linker, the output is a new file. A copy made in this process could still be open for
+        // writing in another test's fork when it is run.
+        succeed(Command::new("cp").arg("--remove-destination").arg(program).arg(self.path(output)));
+    }
+
+    /// Builds a Go program. Go has a cache of its own, which the tests share.
+    pub fn go(&self, source: &str, output: &str, flags: &str) {
+        self.setup(&format!("GOCACHE='{CACHE}/go' go build {flags} -o {output} \"$PROGRAMS/{source}\""));
+    }
+}
