@@ -1,15 +1,15 @@
 //! The file reader, and the reports on whatever it accepts.
-#![no_main]
 
 use calor_analysis::{Digest, TreeBuilder, Weight, function_costs, quality_lines, short_name};
 use calor_profile::{Detail, Profile};
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+pub const SEGMENT_MARK: &[u8] = b"\x89CALSEG\n";
+
+pub fn run(data: &[u8]) {
     // Also as a payload with the right checksums, which the fuzzer would never find.
     let packed = zstd::bulk::compress(data, -5).unwrap();
-    let head =
-        [&b"\x89CALSEG\n"[..], &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
-            .concat();
+    let head = [SEGMENT_MARK, &(packed.len() as u32).to_le_bytes(), &crc32fast::hash(&packed).to_le_bytes()]
+        .concat();
     let segment = [&head[..], &crc32fast::hash(&head).to_le_bytes(), &packed].concat();
     let version = 1 + data.len() as u32 % calor_store::VERSION;
     let file = [&b"\x89CALOR\r\n"[..], &version.to_le_bytes(), &segment, data].concat();
@@ -28,4 +28,4 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert!(cost.own <= cost.total && cost.total <= tree.total);
         short_name(&profile.functions[cost.function].name);
     }
-});
+}

@@ -1,9 +1,12 @@
 //! The decoder of kernel records.
-#![no_main]
 
+use arbitrary::{Arbitrary, Unstructured};
 use calor_perf_event::{Layout, Record};
 
-libfuzzer_sys::fuzz_target!(|input: (u32, u8, u8, u32, bool, &[u8])| {
+type Input<'a> = (u32, u8, u8, u32, bool, &'a [u8]);
+
+pub fn run(data: &[u8]) {
+    let Ok(input) = Input::arbitrary_take_rest(Unstructured::new(data)) else { return };
     let (sample_type, read_format, registers, branches, trailer, bytes) = input;
     let layout = Layout {
         sample_type: sample_type.into(),
@@ -20,4 +23,4 @@ libfuzzer_sys::fuzz_target!(|input: (u32, u8, u8, u32, bool, &[u8])| {
         Ok(Record::Map { mapping, .. }) => assert!(mapping.start <= mapping.end),
         _ => {}
     }
-});
+}

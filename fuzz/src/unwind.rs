@@ -1,13 +1,14 @@
 //! The unwinder, with tables, registers and a stack that are all made up.
-#![no_main]
 
+use arbitrary::{Arbitrary, Unstructured};
 use calor_unwind::{
     Arch, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step,
 };
 
 type Input<'a> = (bool, u64, &'a [u8], &'a [u8], &'a [u8], &'a [u8]);
 
-libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
+pub fn run(data: &[u8]) {
+    let Ok(input) = Input::arbitrary_take_rest(Unstructured::new(data)) else { return };
     let (arm, start, instructions, header, eh_frame, stack) = input;
     let arch = if arm { Arch::Aarch64 } else { Arch::X86_64 };
     // `.debug_frame` is sound as far as its one function's instructions, so that these get run.
@@ -40,4 +41,4 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
             return assert_eq!(registers, before);
         }
     }
-});
+}

@@ -1,8 +1,0 @@
-//! The reader of DTrace's stacks.
-#![no_main]
-
-mod check;
-
-libfuzzer_sys::fuzz_target!(|data: &[u8]| check::reader(data, |detail| {
-    calor_formats::aggregation::dtrace::read(data, detail)
-}));
