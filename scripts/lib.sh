@@ -1,4 +1,8 @@
-# Installs what the scripts need, on Debian and its relatives. Sourced, not run.
+# Installs what the scripts need, on Debian and its relatives. Sourced from the root of the checkout, not run.
+
+# Tools that the machine lacks, or has in too old a version, are installed inside target/.
+PATH=$PWD/target/node/node_modules/.bin:$PATH
+for tools in cargo-nextest cargo-deny; do PATH=$PWD/target/tools/$tools/bin:$PATH; done
 
 need_packages() {
   if ! command -v dpkg-query >/dev/null; then
@@ -25,7 +29,7 @@ need_node() {
   need_command npm nodejs npm
   if ! node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(+(a * 100 + b < 2019))'; then
     npm install --silent --no-save --prefix target/node node@22
-    PATH="$PWD/target/node/node_modules/.bin:$PATH"
+    hash -r
   fi
 }
 
@@ -54,28 +58,48 @@ need_chdb() {
   target/chdb/bin/pip install -q --no-deps 'chdb-core>=26'
 }
 
-# Many tests compare what Calor measured with what a program did, and a hypervisor that takes the CPU away for
-# a few tenths of a second makes the two differ. Those that fail are named and run again, twice at most.
-rust_tests() {
-  local log=target/tests.log chosen=() again
-  for again in true true false; do
-    cargo test --workspace --locked --no-fail-fast -- "${chosen[@]}" 2>&1 | tee $log && return
-    mapfile -t chosen < <(sed -n 's/^---- \([^ ]*\) stdout ----$/\1/p' $log)
-    # A build error or a crash leaves a test program without its line of results.
-    [ "$(grep -c '^error: test failed' $log)" = "$(grep -c '^test result: FAILED' $log)" ] || return 1
-    $again && [ ${#chosen[@]} -gt 0 ] && ! grep -q '^error: doctest failed' $log || return 1
-    echo "FAILED, AND RUN AGAIN: ${chosen[*]}" >&2
-    chosen=(--exact "${chosen[@]}")
-  done
+# need_cargo_tool NAME OLDEST_VERSION: from conda-forge if there is micromamba, since compiling one takes minutes.
+need_cargo_tool() {
+  local version
+  version=$("$1" --version 2>/dev/null | awk 'NR == 1 { print $2 }') || true
+  if printf '%s\n' "$2" "$version" | sort -CV; then return; fi
+  if ! command -v micromamba >/dev/null || ! micromamba create -q -y -p "$PWD/target/tools/$1" -c conda-forge "$1>=$2"; then
+    cargo install --locked --root "target/tools/$1" "$1"
+  fi
+  hash -r
 }
 
-# The newest Node, and a Python with `-X perf`, from conda-forge. They go where the tests' ordinary user can run
-# them. Without micromamba, the tests that need them say that they were skipped.
+# What scripts/check-platforms builds for.
+need_other_platforms() {
+  need_packages musl-tools
+  local target installed
+  installed=$(rustup target list --installed)
+  for target in "$(uname -m)-unknown-linux-musl" x86_64-pc-windows-gnu aarch64-apple-darwin; do
+    grep -qx "$target" <<<"$installed" || rustup target add "$target"
+  done
+  [ -d "$(rustc --print sysroot)/lib/rustlib/src" ] || rustup component add rust-src
+}
+
+# Runtimes that are newer than Debian's, from conda-forge. Each line is a folder and its packages, so a second
+# version of a runtime gets a line of its own. CALOR_RUNTIMES names the `bin` of the first, and the others are beside it.
+new_runtimes=(
+  "env nodejs python=3.12"
+)
+# They go where the tests' ordinary user can run them.
+runtimes_folder=${TMPDIR:-/tmp}/calor-test-runtimes-$(id -u)
+! command -v micromamba >/dev/null || export CALOR_RUNTIMES=$runtimes_folder/env/bin
+
+# Without micromamba, the tests that need them say that they were skipped.
 need_new_runtimes() {
   command -v micromamba >/dev/null || return 0
-  local folder="${TMPDIR:-/tmp}/calor-test-runtimes-$(id -u)"
-  mkdir -p -m 755 "$folder"
-  [ -O "$folder" ] || { echo "$folder belongs to someone else" >&2; return 1; }
-  [ -x "$folder/env/bin/node" ] || micromamba create -q -y -p "$folder/env" -c conda-forge nodejs python=3.12
-  export CALOR_RUNTIMES="$folder/env/bin"
+  mkdir -p -m 755 "$runtimes_folder"
+  [ -O "$runtimes_folder" ] || { echo "$runtimes_folder belongs to someone else" >&2; return 1; }
+  local line words folder
+  for line in "${new_runtimes[@]}"; do
+    read -ra words <<<"$line"
+    folder=$runtimes_folder/${words[0]}
+    [ "$(cat "$folder/calor-packages" 2>/dev/null)" != "$line" ] || continue
+    micromamba create -q -y -p "$folder" -c conda-forge "${words[@]:1}"
+    echo "$line" >"$folder/calor-packages"
+  done
 }
