@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub struct Bench {
     pub calor: PathBuf,
-    /// Where everything runs.
+    /// The working folder of every command.
     pub folder: PathBuf,
     pub frequency: u32,
 }
@@ -122,7 +122,7 @@ impl Bench {
             }
             Instant::now()
         });
-        // Its clock can be read until it is waited for.
+        // A process's CPU clock can still be read while it is a zombie.
         let cpu = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32))?.now()?.into();
         ensure!(recorder.wait()?.success(), "{} failed", words.join(" "));
         Ok(Watched { after_exit: recorder_ended - program_ended, cpu, heap_bytes })
@@ -137,7 +137,7 @@ fn has_exited(exit: &OwnedFd, within_ms: u8) -> bool {
     poll(&mut [PollFd::new(exit.as_fd(), PollFlags::POLLIN)], within_ms) == Ok(1)
 }
 
-/// Calor also has an idle `cat`, which bears Calor's name as it starts.
+/// The program that a recorder has launched. Calor has one more child, an idle `cat`, which is named `calor` until its `exec`.
 fn first_child(pid: u32) -> Option<u32> {
     let is_program = |child: &u32| {
         fs::read_to_string(format!("/proc/{child}/comm"))

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 
 pub const TITLES: [&str; 3] = ["Root", "An ordinary user", "Without perf events"];
 
-/// What goes before `calor`.
+/// The words that go before `calor` on the command line.
 pub struct Way(Vec<&'static str>);
 
 impl Way {

@@ -8,7 +8,7 @@ use super::{heading, judged, median, row};
 use crate::run::{Bench, words};
 use crate::workloads::Workload;
 use anyhow::{Context, Result, ensure};
-use calor_fleet::{Access, Address, Moment, Parcel, Pusher};
+use calor_fleet::{Access, Address, Moment, PushBatch, Pusher};
 use calor_profile::{Profile, Run, Sample};
 use nix::time::ClockId;
 use server::Server;
@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// Each host pushes this many profiles together, each a minute of one busy core at 99 Hz.
+/// Each host pushes this many profiles together. A profile is one minute of a busy core at 99 Hz.
 const MINUTES: u64 = 3;
 const SAMPLES_A_MINUTE: u64 = 99 * 60;
 const MINUTE: u64 = 60_000_000_000;
@@ -53,7 +53,8 @@ pub fn fleet(bench: &Bench, workloads: &[Workload]) -> Result<()> {
     let (mut loaded, mut loading) = (0, Duration::ZERO);
     for hosts in [100, 1000] {
         let start = Instant::now();
-        load(&services, std::mem::replace(&mut loaded, hosts)..hosts, &address, &access)?;
+        load(&services, loaded..hosts, &address, &access)?;
+        loaded = hosts;
         loading += start.elapsed();
         let samples = hosts * MINUTES * SAMPLES_A_MINUTE;
         let info: serde_json::Value =
@@ -106,7 +107,7 @@ fn load(services: &[Profile], hosts: Range<u64>, address: &Address, access: &Acc
             let pool: Vec<_> = real.samples.iter().filter(|sample| sample.count > 0).collect();
             let mut random = fastrand::Rng::with_seed(host);
             let labels = [format!("service={service}").parse().map_err(anyhow::Error::msg)?];
-            let parcels = (0..MINUTES).map(|minute| {
+            let batches = (0..MINUTES).map(|minute| {
                 profile.run = Run {
                     host: format!("host-{host}"),
                     frequency: 99,
@@ -122,15 +123,18 @@ fn load(services: &[Profile], hosts: Range<u64>, address: &Address, access: &Acc
                     ..*pool[random.usize(..pool.len())]
                 };
                 profile.samples = (0..SAMPLES_A_MINUTE).map(draw).collect();
-                ((), Parcel::new(profile, &labels, Moment(0)))
+                ((), PushBatch::new(profile, &labels, Moment(0)))
             });
-            Pusher::connect(address, access)?.push(parcels, 30, |(), _| {})?;
+            Pusher::connect(address, access)?.push(batches, 30, |(), _| {})?;
         }
         Ok(())
     };
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..PUSHERS).map(|first| scope.spawn(move || push(first))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().ok().context("a pusher has panicked")?)
+        for thread in threads {
+            thread.join().ok().context("a pusher has panicked")??;
+        }
+        Ok(())
     })
 }
 

@@ -18,8 +18,14 @@ const CASES: [(&str, &str, &[&str]); 5] = [
     ("build", "200 processes of 1 ms beside a long one", &[]),
 ];
 
-/// The largest error of any one thread, and the share of threads that could not be told apart, in points.
-fn errors(printed: &str, folded: &str) -> Result<[f64; 2]> {
+/// How far a profile is from the clocks that its program printed, in points.
+struct Errors {
+    worst_thread: f64,
+    /// The share of the threads that could not be told apart.
+    unknown_threads: f64,
+}
+
+fn errors(printed: &str, folded: &str) -> Result<Errors> {
     let (mut weights, mut total) = (HashMap::<&str, f64>::new(), 0.0);
     for line in folded.lines() {
         let tid =
@@ -36,7 +42,7 @@ fn errors(printed: &str, folded: &str) -> Result<[f64; 2]> {
         let truth = thread[2].parse::<f64>()? / all[2].parse::<f64>()?;
         worst = worst.max((share(thread[1]) - truth).abs());
     }
-    Ok([100.0 * worst, 100.0 * share("0")])
+    Ok(Errors { worst_thread: 100.0 * worst, unknown_threads: 100.0 * share("0") })
 }
 
 pub fn shares(bench: &Bench) -> Result<()> {
@@ -48,14 +54,15 @@ pub fn shares(bench: &Bench) -> Result<()> {
     let ways = Way::all(bench)?;
     for (case, title, wrapper) in CASES {
         row(&cells(title, &ways, |way| {
-            let (mut worst, mut most_unknown) = (0.0f64, 0.0f64);
+            let (mut worst, mut max_unknown) = (0.0f64, 0.0f64);
             for _ in 0..ROUNDS {
                 let printed = way.record(bench, &[wrapper, &["./clocks", case]].concat())?;
                 let folded = bench.output(&bench.calor(&["export", "--format", "folded", "--threads"]))?;
-                let [error, unknown] = errors(&printed, &folded)?;
-                (worst, most_unknown) = (worst.max(error), most_unknown.max(unknown));
+                let errors = errors(&printed, &folded)?;
+                worst = worst.max(errors.worst_thread);
+                max_unknown = max_unknown.max(errors.unknown_threads);
             }
-            Ok(judged(format!("{worst:.1}, {most_unknown:.0}%"), worst <= 3.0))
+            Ok(judged(format!("{worst:.1}, {max_unknown:.0}%"), worst <= 3.0))
         })?);
     }
     Ok(())

@@ -3,9 +3,9 @@
 use super::{heading, judged, row};
 use crate::run::{Bench, words};
 use crate::stacks::Stacks;
+use crate::workloads::source;
 use anyhow::Result;
 
-const IN_LIBC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../programs/frames/in_libc.c");
 const WIDTH: usize = 352;
 const HEIGHT: usize = 288;
 const PICTURES: usize = 600;
@@ -22,8 +22,9 @@ fn video() -> Vec<u8> {
 }
 
 pub fn without_tables(bench: &Bench) -> Result<()> {
-    bench.output(&words(&["musl-gcc", "-O2", "-o", "musl", IN_LIBC]))?;
-    bench.output(&words(&["musl-gcc", "-O2", "-static", "-o", "musl-static", IN_LIBC]))?;
+    let in_libc = source("frames/in_libc.c");
+    bench.output(&words(&["musl-gcc", "-O2", "-o", "musl", &in_libc]))?;
+    bench.output(&words(&["musl-gcc", "-O2", "-static", "-o", "musl-static", &in_libc]))?;
     std::fs::write(bench.folder.join("video.yuv"), video())?;
     let size = format!("{WIDTH}x{HEIGHT}");
 
