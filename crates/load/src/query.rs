@@ -74,7 +74,7 @@ pub fn for_each_segment(
     let Some(&path) = path.filter(|path| inputs.len() == 1 && url(path).is_none() && filters_segments) else {
         return Ok(hand_over(load(inputs, query, Detail::Samples)?, visit));
     };
-    let mut loader = Loader::new(inputs, query, Detail::Functions)?;
+    let mut loader = Loader::new(inputs, query, Detail::Summary)?;
     let reader = match ProfileFile::open(path, &loader.locator, &mut loader.material)? {
         ProfileFile::Calor(reader) => reader,
         other => {
@@ -85,7 +85,7 @@ pub fn for_each_segment(
 
     // The totals tell whether the filter fits, and how much it keeps.
     let totals = ProfileFile::Calor(reader.clone()).read(path, loader.wanted.clone())?;
-    let loaded = filter(loader.finish(totals), &query.filter, Detail::Functions)?;
+    let loaded = filter(loader.finish(totals), &query.filter, Detail::Summary)?;
     if loaded.profile.events.values().any(|event| event.role == Role::Wall) {
         // Wall time is made from cycles at the mean rate of the whole recording.
         let whole = ProfileFile::Calor(reader).read(path, Wanted { detail: Detail::Samples, range: None })?;

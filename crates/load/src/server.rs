@@ -41,7 +41,9 @@ impl ServerQuery {
     fn fetch_scaled(&self, url: &str, detail: Detail) -> Result<Fetched, Cause> {
         let mut address: Address = url.parse()?;
         address.selection = address.selection.or(&self.selection);
-        let mut fetched = calor_fleet::fetch(&address, &Access::from_environment()?, detail)?;
+        // A server's threads are added together by name at any detail.
+        let mut fetched =
+            calor_fleet::fetch(&address, &Access::from_environment()?, detail.max(Detail::Functions))?;
         if self.per_minute {
             fetched.scale_to_minute()?;
         }

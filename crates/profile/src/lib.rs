@@ -42,7 +42,7 @@ pub use source::Source;
 pub use synthetic::{CUT, PREEMPTED, Synthetic, WAITING};
 pub use table::{EventId, FieldsId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
 pub use text::printable;
-pub use totals::{Detail, Totals};
+pub use totals::{Detail, ThreadMerger, Totals};
 pub use wait::{WaitCause, Waker};
 
 use std::sync::Arc;

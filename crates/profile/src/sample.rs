@@ -67,13 +67,26 @@ pub enum StackEnd {
 
 impl StackEnd {
     /// The reason that a stored number stands for.
+    #[inline]
     pub fn from_code(code: u64) -> Self {
-        use StackEnd::*;
-        [Root, CopyEnded, OuterChanging, NoUnwindInfo, BadAddress, TooDeep, Pressure, NoRegisters]
-            .into_iter()
-            .chain([BriefWait, HiddenRegister, Unreadable, Unchecked, LeafOnly, NotInFile, Untraceable])
-            .find(|&end| end as u64 == code)
-            .unwrap_or(Other)
+        match code {
+            0 => Self::Root,
+            1 => Self::CopyEnded,
+            2 => Self::OuterChanging,
+            3 => Self::NoUnwindInfo,
+            4 => Self::BadAddress,
+            5 => Self::TooDeep,
+            6 => Self::Pressure,
+            7 => Self::NoRegisters,
+            8 => Self::BriefWait,
+            9 => Self::HiddenRegister,
+            10 => Self::Unreadable,
+            11 => Self::Unchecked,
+            12 => Self::LeafOnly,
+            13 => Self::NotInFile,
+            14 => Self::Untraceable,
+            _ => Self::Other,
+        }
     }
 
     /// Whether callers are known to be missing, so that the stack starts with `[cut]`.

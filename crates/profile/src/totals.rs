@@ -1,11 +1,15 @@
 //! Samples that differ only in their time, added together.
 
 use crate::hash_index::HashIndex;
-use crate::{EventId, Id, Profile, Sample, StackEnd, StackId, ThreadId};
+use crate::{EventId, Id, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId};
+use rustc_hash::FxHashMap;
 
 /// How much of a profile is needed. A reader may keep more. The less, the faster it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
+    /// As [`Functions`](Self::Functions), with threads of one name added together: see [`ThreadMerger`]. It is what
+    /// a finished file stores, and serves whatever does not ask for process or thread ids.
+    Summary,
     /// Totals by event, thread and stack of functions, without addresses, source lines or CPUs.
     Functions,
     /// Everything but the time of each sample: see [`Totals`].
@@ -119,5 +123,32 @@ impl Totals {
     /// The rows, in the order of their first samples.
     pub fn into_rows(self) -> Vec<Sample> {
         self.rows
+    }
+}
+
+/// Moves samples to the first thread that has their own thread's name and process name. A thousand runs of a
+/// compiler then have hardly more rows than one. Each thread keeps its first sample, so that the threads which were
+/// sampled can still be counted.
+#[derive(Default)]
+pub struct ThreadMerger {
+    /// For each thread that has kept a sample, the one that gets the rest.
+    targets: Vec<Option<ThreadId>>,
+    first_by_name: FxHashMap<(String, String), ThreadId>,
+}
+
+impl ThreadMerger {
+    /// The sample as it is to be added up. `threads` is the table that its id refers to.
+    #[inline]
+    pub fn merge(&mut self, threads: &Table<ThreadId, Thread>, sample: Sample) -> Sample {
+        if let Some(&Some(thread)) = self.targets.get(sample.thread.index()) {
+            return Sample { thread, ..sample };
+        }
+        if sample.count > 0 {
+            let Thread { name, process, .. } = &threads[sample.thread];
+            let first = self.first_by_name.entry((name.clone(), process.clone())).or_insert(sample.thread);
+            self.targets.resize(threads.len(), None);
+            self.targets[sample.thread.index()] = Some(*first);
+        }
+        sample
     }
 }

@@ -83,7 +83,7 @@ impl Reader {
 
     /// Reads the rest of the file, and shows its gaps. What is missing is said in the profile's notes.
     pub fn read_all(mut self, detail: Detail) -> Result<Profile, Error> {
-        if detail == Detail::Functions
+        if detail == Detail::Summary
             && let Some(totals) = self.totals()
         {
             return complete(totals, None, detail);
@@ -150,18 +150,23 @@ impl Reader {
     fn totals(&self) -> Option<Profile> {
         let index = self.index().filter(|index| index.has_totals)?;
         let blocks = self.blocks.of_kind(BlockKind::Totals);
-        let mut sum = Sum::new(Detail::Functions);
         // Their rows are totals already, so each is taken as it is.
         let decode = |block: &Block| decode_block(block, self.version, Detail::Samples);
-        map_in_order(&blocks, decode, |_, decoded| {
-            if let Some(totals) = decoded {
-                sum.add(totals);
+        let totals = if let [block] = &blocks[..] {
+            decode(block)?
+        } else {
+            let mut sum = Sum::new(Detail::Summary);
+            map_in_order(&blocks, decode, |_, decoded| {
+                if let Some(totals) = decoded {
+                    sum.add(totals);
+                }
+            });
+            if blocks.is_empty() || sum.segments < blocks.len() {
+                return None;
             }
-        });
-        let is_complete = !blocks.is_empty() && sum.segments == blocks.len();
-        let totals = sum.into_profile();
-        (is_complete && totals.events == index.outline.events && totals.events.len() <= MAX_EVENTS)
-            .then_some(totals)
+            sum.into_profile()
+        };
+        (totals.events == index.outline.events && totals.events.len() <= MAX_EVENTS).then_some(totals)
     }
 
     /// Decodes the unread segments in parallel, and visits the whole ones in their order.

@@ -1,6 +1,6 @@
 //! Segments added together.
 
-use calor_profile::{Detail, EventId, Gap, Profile, ThreadId, Totals, Unsampled};
+use calor_profile::{Detail, EventId, Gap, Profile, ThreadId, ThreadMerger, Totals, Unsampled};
 use rustc_hash::FxHashMap;
 
 /// Adds a segment to the earlier ones. Its run replaces theirs.
@@ -29,6 +29,7 @@ pub(crate) struct Sum {
     detail: Detail,
     profile: Profile,
     totals: Totals,
+    merger: ThreadMerger,
     gaps: Vec<Gap>,
     gap_positions: FxHashMap<GapKey, usize>,
     pub segments: usize,
@@ -36,18 +37,20 @@ pub(crate) struct Sum {
 
 impl Sum {
     pub fn new(detail: Detail) -> Self {
-        let (profile, totals, gaps, gap_positions) = Default::default();
-        Self { detail, profile, totals, gaps, gap_positions, segments: 0 }
+        let (profile, totals, merger, gaps, gap_positions) = Default::default();
+        Self { detail, profile, totals, merger, gaps, gap_positions, segments: 0 }
     }
 
     pub fn add(&mut self, segment: Profile) {
         append(&mut self.profile, segment);
         self.segments += 1;
-        // The rows of a single segment are totals already.
-        if self.detail == Detail::Samples || self.segments == 1 {
+        if self.detail == Detail::Samples {
             return;
         }
-        for sample in self.profile.samples.drain(..) {
+        for mut sample in self.profile.samples.drain(..) {
+            if self.detail == Detail::Summary {
+                sample = self.merger.merge(&self.profile.threads, sample);
+            }
             self.totals.add(sample);
         }
         for gap in std::mem::take(&mut self.profile.gaps) {
@@ -72,15 +75,15 @@ impl Sum {
     /// About how many bytes of memory it takes, with its hash indexes and names of a usual length.
     pub fn memory(&self) -> usize {
         let profile = &self.profile;
-        let rows = profile.samples.len() + self.totals.rows().len();
-        let small_rows = profile.frames.len() + profile.markers.len() + profile.gaps.len() + self.gaps.len();
+        let rows = self.totals.rows().len();
+        let small_rows = profile.frames.len() + profile.markers.len() + self.gaps.len();
         let named_rows = profile.functions.len() + profile.threads.len() + profile.modules.len();
         32 * profile.stacks.len() + 56 * rows + 96 * small_rows + 192 * (named_rows + profile.processes.len())
     }
 
     /// The sum, with its gaps in their own table.
     pub fn into_profile(mut self) -> Profile {
-        if self.detail < Detail::Samples && self.segments > 1 {
+        if self.detail < Detail::Samples {
             self.profile.samples = self.totals.into_rows();
             self.profile.gaps = self.gaps;
         }

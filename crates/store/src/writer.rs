@@ -75,7 +75,7 @@ impl<W: Write> Writer<W> {
         out.write_all(&[&FILE_MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         let summary = Summary {
             index: Index { has_totals: true, ..Index::default() },
-            totals: Sum::new(Detail::Functions),
+            totals: Sum::new(Detail::Summary),
             pending: Vec::new(),
             samples: 0,
             bytes: 0,
@@ -121,7 +121,7 @@ impl<W: Write> Writer<W> {
         if summary.is_needed(self.thresholds) {
             // The totals are made from the segment as a reader will find it, and so cannot differ from a scan.
             for segment in std::mem::take(&mut summary.pending) {
-                let Some(decoded) = decode_block(&segment, VERSION, Detail::Functions) else { return Ok(()) };
+                let Some(decoded) = decode_block(&segment, VERSION, Detail::Summary) else { return Ok(()) };
                 if summary.index.has_totals {
                     summary.totals.add(decoded);
                 }
@@ -136,7 +136,7 @@ impl<W: Write> Writer<W> {
 
     /// Writes the totals of the segments since the last block of totals.
     fn put_totals(&mut self, summary: &mut Summary) -> io::Result<()> {
-        let sum = std::mem::replace(&mut summary.totals, Sum::new(Detail::Functions));
+        let sum = std::mem::replace(&mut summary.totals, Sum::new(Detail::Summary));
         if sum.segments == 0 || !summary.index.has_totals {
             return Ok(());
         }

@@ -194,7 +194,7 @@ fn tags_and_markers_come_back_at_every_detail() {
     let mut writer = Writer::new(Vec::new()).unwrap();
     writer.append(&profile).unwrap();
     let file = writer.into_inner();
-    for detail in [Detail::Functions, Detail::Totals, Detail::Samples] {
+    for detail in [Detail::Summary, Detail::Functions, Detail::Totals, Detail::Samples] {
         let back = calor_store::Reader::new(&file[..]).unwrap().read_all(detail).unwrap();
         let found: Vec<_> = back.walk(back.samples[0].stack).map(|frame| back.frames[frame].tag).collect();
         assert_eq!(found, [tags[2], tags[1], tags[0]]);
@@ -224,7 +224,7 @@ fn gaps_come_back_in_their_table_and_are_shown_at_every_detail() {
     let mut back = Profile::default();
     assert!(calor_store::Reader::new(&file[..]).unwrap().append_next(&mut back));
     assert_eq!((back.gaps, back.samples), (profile.gaps, profile.samples));
-    for detail in [Detail::Functions, Detail::Totals, Detail::Samples] {
+    for detail in [Detail::Summary, Detail::Functions, Detail::Totals, Detail::Samples] {
         let shown = calor_store::Reader::new(&file[..]).unwrap().read_all(detail).unwrap();
         let weight = |reason| -> u64 {
             shown.samples.iter().filter(|row| shown.unsampled(row) == reason).map(|row| row.weight).sum()

@@ -5,7 +5,7 @@ use calor_store::{Reader, Thresholds, Writer};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const SECOND: u64 = 1_000_000_000;
 const START: u64 = 5 * SECOND;
@@ -62,8 +62,12 @@ fn segment(number: usize, rows: &[Row], is_last: bool) -> Profile {
     for row in rows {
         let Row { weight, cpu, .. } = *row;
         let (time, event) = (second + row.micros * 1000, if row.is_wait { waiting } else { running });
-        let thread =
-            profile.threads.intern(Thread { pid: 1, tid: row.thread, name: "t".into(), process: "p".into() });
+        let thread = profile.threads.intern(Thread {
+            pid: 1,
+            tid: row.thread,
+            name: format!("t{}", row.thread / 2),
+            process: "p".into(),
+        });
         if row.is_gap {
             let reason = Unsampled::System;
             profile.gaps.push(Gap {
@@ -109,15 +113,15 @@ fn writer_of(recording: &[Vec<Row>], thresholds: Thresholds) -> Writer<Vec<u8>> 
     writer
 }
 
-/// The count and the weight for each event, thread and stack of names.
-type Sums = BTreeMap<(String, u32, String), (u64, u64)>;
+/// The count and the weight for each event, name of a thread and stack of names.
+type Sums = BTreeMap<(String, String, String), (u64, u64)>;
 
 fn sums<'a>(profile: &Profile, rows: impl IntoIterator<Item = &'a Sample>) -> Sums {
     let mut sums = Sums::new();
     for row in rows {
         let event = profile.events[row.event].name.clone();
         let sum = sums
-            .entry((event, profile.threads[row.thread].tid, profile.names(row.stack).join(";")))
+            .entry((event, profile.threads[row.thread].name.clone(), profile.names(row.stack).join(";")))
             .or_default();
         *sum = (sum.0 + u64::from(row.count), sum.1 + row.weight);
     }
@@ -146,11 +150,15 @@ proptest! {
         let finished = writer_of(&recording, thresholds).finish().unwrap();
         let killed = writer_of(&recording, thresholds).into_inner();
         prop_assert!(Reader::new(&finished[..]).unwrap().has_index() && !Reader::new(&killed[..]).unwrap().has_index());
-        let (stored, scanned) = (read(&finished, Detail::Functions), read(&killed, Detail::Functions));
+        let (stored, scanned) = (read(&finished, Detail::Summary), read(&killed, Detail::Summary));
         prop_assert!(stored.samples.iter().all(|row| row.time == 0 || row.count == 0), "the totals were not used");
         prop_assert_eq!(sums(&stored, &stored.samples), expected(&recording));
         prop_assert_eq!(sums(&scanned, &scanned.samples), expected(&recording));
-        prop_assert_eq!(stored.samples.len(), scanned.samples.len());
+        let sampled = |profile: &Profile| -> BTreeSet<u32> {
+            profile.samples.iter().filter(|row| row.count > 0).map(|row| profile.threads[row.thread].tid).collect()
+        };
+        let expected_tids = recording.iter().flatten().filter(|row| !row.is_gap).map(|row| row.thread).collect();
+        prop_assert_eq!([&sampled(&stored), &sampled(&scanned)], [&expected_tids; 2]);
         prop_assert_eq!(
             (stored.run, stored.account, stored.events, stored.processes),
             (scanned.run, scanned.account, scanned.events, scanned.processes)
@@ -183,7 +191,7 @@ proptest! {
         let at = 12 + at.index(file.len() - 12);
         file[at] ^= flip;
         let reader = Reader::new(&file[..]).unwrap();
-        if let Ok(coarse) = reader.clone().read_all(Detail::Functions) {
+        if let Ok(coarse) = reader.clone().read_all(Detail::Summary) {
             let fine = read(&file, Detail::Samples);
             prop_assert_eq!(sums(&coarse, &coarse.samples), sums(&fine, &fine.samples));
             prop_assert!(coarse.account.notes.iter().any(|note| note.contains("damaged")));
@@ -219,7 +227,7 @@ fn an_index_does_not_vouch_for_a_file_that_has_gained_or_lost_whole_segments() {
     let second_segment = 13 + memchr::memmem::find(&file[13..], b"\x89CALSEG\n").unwrap();
     let shorter = [&file[..12], &file[second_segment..]].concat();
     let longer = [&one_segment.into_inner()[..], &file[12..]].concat();
-    let count = |file: &[u8]| read(file, Detail::Functions).samples.iter().map(|row| row.count).sum::<u32>();
+    let count = |file: &[u8]| read(file, Detail::Summary).samples.iter().map(|row| row.count).sum::<u32>();
     assert_eq!([count(&shorter), count(&file), count(&longer)], [2, 3, 4]);
 }
 

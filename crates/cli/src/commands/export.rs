@@ -77,8 +77,8 @@ impl Format {
     fn writer(self) -> (Writer, Detail) {
         use Writer::{AllEvents, OneEvent};
         match self {
-            Self::Folded => (OneEvent(formats::folded::write), Detail::Functions),
-            Self::Svg => (OneEvent(formats::svg::write), Detail::Functions),
+            Self::Folded => (OneEvent(formats::folded::write), Detail::Summary),
+            Self::Svg => (OneEvent(formats::svg::write), Detail::Summary),
             Self::Pprof => (AllEvents(formats::pprof::write), Detail::Totals),
             Self::Firefox => (OneEvent(formats::firefox::write), Detail::Samples),
             Self::Speedscope => (OneEvent(formats::speedscope::write), Detail::Samples),
@@ -105,13 +105,14 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("this format is not text; give -o a file name");
     }
     let (writer, detail) = args.format.writer();
-    let loaded = args.input.read(detail)?;
+    let shows_ids = args.processes || args.threads;
+    let loaded = args.input.read(if shows_ids { detail.max(Detail::Functions) } else { detail })?;
     loaded.warn();
     let mut profile = ManuallyDrop::into_inner(loaded.profile);
     if args.weight == Weighting::Samples {
         profile = weigh_by_samples(profile);
     }
-    if args.processes || args.threads {
+    if shows_ids {
         profile = add_thread_frames(profile, args.processes, args.threads);
     }
     let profile = ManuallyDrop::new(profile);
@@ -121,9 +122,7 @@ pub fn run(args: &Args) -> Result<()> {
             let event = first_event(&profile, args.format)?;
             let is_plain_file = |path: &&Path| *path != "-" && (path.is_file() || !path.exists());
             match (args.format, output.filter(is_plain_file)) {
-                (Format::Cpuprofile, Some(path)) if !args.processes && !args.threads => {
-                    write_threads(args, &profile, event, path)
-                }
+                (Format::Cpuprofile, Some(path)) if !shows_ids => write_threads(args, &profile, event, path),
                 _ => args.input.write_result(output, |out| write(&profile, event, out)),
             }
         }
@@ -145,9 +144,9 @@ fn write_threads(args: &Args, profile: &Profile, event: EventId, path: &Path) ->
         }
         args.input
             .write_result(Some(&path), |out| formats::cpuprofile::write_thread(profile, samples, out))?;
-        thread
-            .into_iter()
-            .for_each(|it| say(&format!("wrote {} with thread {} {}", path.display(), it.tid, it.name)));
+        if let Some(thread) = thread {
+            say(&format!("wrote {} with thread {} {}", path.display(), thread.tid, thread.name));
+        }
     }
     Ok(())
 }

@@ -21,7 +21,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let loaded = args.input.read(Detail::Functions)?;
+    // A summary tells how many threads were sampled, but not how many of them pass a filter.
+    let is_filtered = args.input.filters.options() != Input::default().filters.options();
+    let loaded = args.input.read(if is_filtered { Detail::Functions } else { Detail::Summary })?;
     let Loaded { profile, .. } = &loaded;
     let digest = Digest::of(profile);
     if !args.json {

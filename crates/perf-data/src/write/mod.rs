@@ -42,9 +42,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         .values()
         .filter_map(|module| Some((&*module.path, hex::decode(&module.build_id).ok()?)));
     frame.describe(&profile.run, files.chain([(KERNEL, kernel.build_id)]));
-    let mut own = calor_store::Writer::new(Vec::new())?;
-    own.append(profile)?;
-    frame.features.insert(feature::CALOR_PROFILE, own.into_inner());
+    frame.features.insert(feature::CALOR_PROFILE, calor_store::write(Vec::new(), profile)?);
 
     // The header has the size of the data, and the output may be a pipe.
     let mut size = 0;

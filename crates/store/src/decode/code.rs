@@ -37,7 +37,7 @@ pub(super) fn read_code(
     profile.functions = Table::from_distinct(functions(chunks, modules)?);
     let frames = frames(chunks, modules, detail, profile)?;
     let nodes = stack_nodes(chunks, &frames)?;
-    if detail == Detail::Functions {
+    if detail <= Detail::Functions {
         return Some(RowIds::Merged(merge_stacks(&nodes, &mut profile.stacks)));
     }
     profile.stacks = Table::from_distinct(nodes);

@@ -36,7 +36,7 @@ pub(crate) fn decode(chunks: &Chunks<'_>, version: u32, detail: Detail) -> Optio
 
     profile.samples = match detail {
         Detail::Samples => ids.samples(chunks, Tag::Samples)?,
-        Detail::Totals | Detail::Functions => ids.totals(chunks, Tag::Samples, detail)?,
+        Detail::Totals | Detail::Functions | Detail::Summary => ids.totals(chunks, Tag::Samples, detail)?,
     };
     if chunks.has(Tag::Branches) {
         profile.branches = ids.samples(chunks, Tag::Branches)?;
@@ -78,7 +78,7 @@ impl Ids {
     fn totals(&self, chunks: &Chunks<'_>, list: Tag, detail: Detail) -> Option<Vec<Sample>> {
         let mut totals = Totals::default();
         self.for_each_sample(chunks, list, |sample| {
-            totals.add(if detail == Detail::Functions { Sample { cpu: NO_CPU, ..sample } } else { sample });
+            totals.add(if detail <= Detail::Functions { Sample { cpu: NO_CPU, ..sample } } else { sample });
         })?;
         Some(totals.into_rows())
     }
