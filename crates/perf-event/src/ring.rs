@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The longest record, and one before it that tells of losses.
-const MOST_WRITTEN_AT_ONCE: u64 = (64 << 10) + 128;
+const MAX_WRITTEN_AT_ONCE: u64 = (64 << 10) + 128;
 
 /// The mapped ring of an event.
 pub struct Ring {
@@ -60,7 +60,7 @@ impl Ring {
     pub fn refresh(&mut self) -> u64 {
         let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         if head != self.head {
-            self.may_hide_losses = head - self.earlier_tail + MOST_WRITTEN_AT_ONCE >= self.size as u64;
+            self.may_hide_losses = head - self.earlier_tail + MAX_WRITTEN_AT_ONCE >= self.size as u64;
         }
         (self.head, self.earlier_tail) = (head, self.tail);
         head
@@ -114,7 +114,7 @@ impl Ring {
 
     /// Starts fetching the fields of the next `count` records, so that they wait for memory together. That
     /// works because samples with a stack copy are mostly of one size.
-    pub fn warm(&self, count: u64) {
+    pub fn prefetch(&self, count: u64) {
         let Some(len) = self.next_len() else { return };
         let starts = (0..count).map(|record| self.tail + record * len as u64);
         let fields =

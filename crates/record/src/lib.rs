@@ -17,12 +17,12 @@ mod intervals;
 mod node;
 mod options;
 mod pipeline;
-mod relay;
+mod rotation;
 mod save;
+mod scheduling;
 mod scribe;
 mod session;
 mod settings;
-mod steering;
 mod survey;
 mod system;
 
@@ -33,7 +33,8 @@ pub use calor_target::{
     StopReason as Ending, Target, inherit_signals, proc::online_cpus,
 };
 pub use config::{CallStacks, Clock, EngineChoice, SamplingConfig};
-pub use error::Error;
+pub use engine::EngineWarning;
+pub use error::{Error, EventObstacle, PerfFeature};
 pub use folder::{Filing, Folder};
 pub use options::{Destination, NodeAgent, Options};
 pub use save::{gzip_recording, is_perf_data, write_profile};

@@ -4,7 +4,8 @@
 //! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
 //! the records that arrive until it is done.
 
-use crate::relay::{self, Effort, Next};
+use crate::engine::{Feedback, Pressure, RecordSink};
+use crate::rotation::{self, Next, TimeSlice};
 use crate::scribe::Work;
 use crate::system::now;
 use calor_perf_data::Journal;
@@ -62,7 +63,7 @@ impl Shared {
         self.resolver.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Does a job, and returns what is left of it for the scribe.
+    /// Does a job, and returns what is left of it for the writer.
     fn run(&self, job: Job) -> Option<Work> {
         match job {
             Job::Record(record) => {
@@ -111,14 +112,13 @@ impl Shared {
 pub(crate) struct Pipeline {
     shared: Arc<Shared>,
     backlog: Sender<Job>,
-    scribe: SyncSender<Work>,
+    writer: SyncSender<Work>,
     worker: JoinHandle<()>,
     /// Samples that the engine has handed over.
-    pub samples: u64,
+    samples: u64,
     /// Those of them that found the backlog full.
-    pub dropped: u64,
-    /// Set by an engine whose buffers fill faster than they are read. Stacks are then shortened.
-    pub overrun: bool,
+    dropped: u64,
+    pressure: Pressure,
 }
 
 impl Pipeline {
@@ -127,7 +127,7 @@ impl Pipeline {
         resolver: Resolver,
         journal: Option<Journal>,
         journal_size: Arc<AtomicU64>,
-        scribe: SyncSender<Work>,
+        writer: SyncSender<Work>,
         opening: Vec<Record<'_>>,
     ) -> io::Result<Self> {
         keep_freed_memory();
@@ -139,24 +139,83 @@ impl Pipeline {
             journal_size,
             has_failed: false.into(),
         });
-        opening.iter().for_each(|record| shared.accept(record));
+        for record in &opening {
+            shared.accept(record);
+        }
         let (backlog, jobs) = mpsc::channel();
-        let (theirs, their_scribe) = (shared.clone(), scribe.clone());
-        let mut effort = Effort::default();
+        let (theirs, their_writer) = (shared.clone(), writer.clone());
+        let mut time_slice = TimeSlice::default();
         let mut step = move || {
             let Ok(job) = jobs.recv() else { return Next::Done };
             let (size, start) = (Job::size(&job), now());
-            // The scribe is gone if the disk is full, which the session finds out by itself.
-            theirs.run(job).map(|work| their_scribe.send(work));
+            // The writer is gone if the disk is full, which the session finds out by itself.
+            if let Some(work) = theirs.run(job) {
+                their_writer.send(work).ok();
+            }
             let waiting = theirs.backlog_bytes.fetch_sub(size, Ordering::Release) - size;
-            effort.add(now() - start, u64::from(waiting > BEHIND))
+            time_slice.add(now() - start, u64::from(waiting > BEHIND))
         };
-        let worker = crate::thread("backlog").spawn(move || relay::run("backlog", &mut step))?;
-        Ok(Self { shared, backlog, scribe, worker, samples: 0, dropped: 0, overrun: false })
+        let worker = crate::thread("backlog").spawn(move || rotation::run("backlog", &mut step))?;
+        Ok(Self { shared, backlog, writer, worker, samples: 0, dropped: 0, pressure: Pressure::None })
     }
 
-    /// Takes in the next record.
-    pub fn push(&mut self, mut record: Record<'_>) {
+    /// Has the frames that are new named, so that little is left to do when the recording ends.
+    pub fn name_new_frames(&self) {
+        self.run_long_job(Job::Name);
+    }
+
+    /// Has everything up to `time` written to the file.
+    pub fn end_segment(&self, run: Run, account: Account, time: u64) {
+        self.run_long_job(Job::EndSegment(Box::new((run, account)), time));
+    }
+
+    /// Has the writer do something after all that it has been given so far.
+    pub fn send_to_writer(&self, work: Work) {
+        self.run_or_queue(Job::Send(work));
+    }
+
+    /// Whether the raw file takes no more.
+    pub fn has_failed(&self) -> bool {
+        self.shared.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Works off the backlog.
+    pub fn finish(self) -> (Resolver, Option<io::Result<Journal>>) {
+        drop(self.backlog);
+        crate::joined(self.worker.join());
+        let Shared { resolver, journal, .. } =
+            Arc::into_inner(self.shared).expect("its other holder has ended");
+        let journal = journal.map(|journal| journal.into_inner().unwrap_or_else(PoisonError::into_inner));
+        (resolver.into_inner().unwrap_or_else(PoisonError::into_inner), journal)
+    }
+
+    /// A job that goes through every thread or frame can overrun the recorder's time slice.
+    fn run_long_job(&self, job: Job) {
+        if self.pressure == Pressure::None {
+            self.run_or_queue(job);
+        } else {
+            self.queue(job);
+        }
+    }
+
+    fn run_or_queue(&self, job: Job) {
+        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 || self.shared.journal.is_some() {
+            self.queue(job);
+        } else if let Some(Err(TrySendError::Full(work))) =
+            self.shared.run(job).map(|work| self.writer.try_send(work))
+        {
+            self.queue(Job::Send(work));
+        }
+    }
+
+    fn queue(&self, job: Job) {
+        self.shared.backlog_bytes.fetch_add(job.size(), Ordering::Relaxed);
+        self.backlog.send(job).ok();
+    }
+}
+
+impl RecordSink for Pipeline {
+    fn push(&mut self, mut record: Record<'_>) {
         let waiting = self.shared.backlog_bytes.load(Ordering::Acquire);
         if let Record::Sample(_) = record {
             self.samples += 1;
@@ -169,7 +228,8 @@ impl Pipeline {
             // The samples that it would have stood for keep their weight.
             Record::Stop { .. } if waiting >= CROWDED => return,
             Record::Sample(Sample { user: UserStack::Snapshot(snapshot), .. })
-                if (waiting >= CROWDED || self.overrun) && snapshot.stack.len() > SHORTENED =>
+                if (waiting >= CROWDED || self.pressure == Pressure::Overrun)
+                    && snapshot.stack.len() > SHORTENED =>
             {
                 snapshot.stack = Cow::Owned(snapshot.stack[..SHORTENED].to_vec());
                 snapshot.others.clear();
@@ -184,64 +244,21 @@ impl Pipeline {
         }
     }
 
-    /// Takes in what an engine knows apart from its samples, in order with the records.
-    pub fn account(&self, usage: Usage) {
+    fn account(&mut self, usage: Usage) {
         self.run_or_queue(Job::Usage(usage));
     }
 
-    /// Has the frames that are new named, so that little is left to do when the recording ends.
-    pub fn name_new_frames(&self) {
-        self.run_or_queue(Job::Name);
+    fn set_pressure(&mut self, pressure: Pressure) {
+        self.pressure = pressure;
     }
 
-    /// Has everything up to `time` written to the file.
-    pub fn end_segment(&self, run: Run, account: Account, time: u64) {
-        self.run_or_queue(Job::EndSegment(Box::new((run, account)), time));
+    fn feedback(&self) -> Feedback {
+        let fullness = self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / CROWDED as f64;
+        Feedback { samples: self.samples, dropped: self.dropped, fullness }
     }
 
-    /// Has the scribe do something after all that it has been given so far.
-    pub fn tell_scribe(&self, work: Work) {
-        self.run_or_queue(Job::Send(work));
-    }
-
-    /// Whether the raw file takes no more.
-    pub fn has_failed(&self) -> bool {
-        self.shared.has_failed.load(Ordering::Relaxed)
-    }
-
-    /// How near the backlog is to having stacks shortened, from 0 to 1.
-    pub fn fullness(&self) -> f64 {
-        self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / CROWDED as f64
-    }
-
-    /// The snapshots that have turned out too short since the last call.
-    pub fn take_short_copies(&self) -> Vec<ShortCopy> {
+    fn take_short_copies(&mut self) -> Vec<ShortCopy> {
         std::mem::take(&mut self.shared.short_copies.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// Works off the backlog.
-    pub fn finish(self) -> (Resolver, Option<io::Result<Journal>>) {
-        drop(self.backlog);
-        crate::joined(self.worker.join());
-        let Shared { resolver, journal, .. } =
-            Arc::into_inner(self.shared).expect("its other holder has ended");
-        let journal = journal.map(|journal| journal.into_inner().unwrap_or_else(PoisonError::into_inner));
-        (resolver.into_inner().unwrap_or_else(PoisonError::into_inner), journal)
-    }
-
-    fn run_or_queue(&self, job: Job) {
-        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 || self.shared.journal.is_some() {
-            self.queue(job);
-        } else if let Some(Err(TrySendError::Full(work))) =
-            self.shared.run(job).map(|work| self.scribe.try_send(work))
-        {
-            self.queue(Job::Send(work));
-        }
-    }
-
-    fn queue(&self, job: Job) {
-        self.shared.backlog_bytes.fetch_add(job.size(), Ordering::Relaxed);
-        self.backlog.send(job).ok();
     }
 }
 

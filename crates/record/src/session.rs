@@ -2,12 +2,12 @@
 
 use crate::closing_notes::{self, RateLimit};
 use crate::describe::{describe, jit_logs, unix_seconds};
-use crate::engine::{self, Engine, Losses};
+use crate::engine::{self, Engine, Losses, RecordSink};
 use crate::flight::Flight;
 use crate::intervals::Intervals;
 use crate::node::Agent;
 use crate::pipeline::Pipeline;
-use crate::relay::{self, Effort, Next};
+use crate::rotation::{self, Next, TimeSlice};
 use crate::scribe::{self, Sink, Work};
 use crate::system::{LiveSystem, now};
 use crate::{Destination, Ending, Error, Options, Order, Outcome, Scope, Update};
@@ -60,20 +60,21 @@ pub(crate) fn run(
     let (start_ns, reaped_before) = (options.clock.now(), reaped_cpu());
     let mut config = options.sampling();
     let mut started = engine::start(&mut config, supervisor.launcher())?;
+    let mut notices: Vec<_> = started.notices.iter().map(ToString::to_string).collect();
     options.target = config.target.clone();
     // Only now, so that no process is disturbed for a recording that cannot be made.
     if let (Some(agent), Scope::Running(running)) = (agent, &options.target.scope) {
         let pids: BTreeSet<_> = running.threads().iter().map(|task| task.pid).collect();
-        started.notices.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
+        notices.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
     }
     started.setup.jit_logs = Some(jit_logs(&options, agent));
     if let Scope::Running(running) = &options.target.scope {
         let count = running.children_left_out();
         if count > 0 && options.target.inherit {
-            started.notices.push(format!("Child processes that were running already are left out ({count}). `calor record --children` includes them."));
+            notices.push(format!("Child processes that were running already are left out ({count}). `calor record --children` includes them."));
         }
     }
-    for notice in &started.notices {
+    for notice in &notices {
         updates.send(Update::Notice(notice.clone())).ok();
     }
     let run = describe(&options, &started, start_ns);
@@ -152,8 +153,7 @@ pub(crate) fn run(
         if let Some(timer) = timer {
             session.supervisor.adopt(timer.release()?);
         }
-        let notes =
-            Account { notes: started.notices.into_iter().map(Into::into).collect(), ..Account::default() };
+        let notes = Account { notes: notices.into_iter().map(Into::into).collect(), ..Account::default() };
         session.pipeline.end_segment(session.run.clone(), notes, 0);
         updates.send(Update::Started).ok();
         let ending = session.sample_until_the_end(&updates, || scribe.is_finished());
@@ -162,14 +162,15 @@ pub(crate) fn run(
         let Session {
             mut engine, mut pipeline, supervisor, mut run, mut written, options, has_begun, ..
         } = session;
-        engine.stop(&mut pipeline, supervisor.child());
+        engine.stop(&mut pipeline);
         engine.measure(&mut pipeline, true);
         (run.duration_ns, run.finished) = (options.clock.now().saturating_sub(run.start_ns), true);
         if options.toggle_signal.is_some() && !has_begun {
             run.duration_ns = 0;
         }
         run.exit_status = supervisor.exit_status();
-        let (losses, exit_status) = (engine.losses().with_dropped(pipeline.dropped), run.exit_status);
+        let (losses, exit_status) =
+            (engine.losses().with_dropped(pipeline.feedback().dropped), run.exit_status);
         if sees_all {
             let cpu_ns = reaped_cpu().since(reaped_before).total_ns();
             let (from, to) = (run.start_ns, run.start_ns + run.duration_ns);
@@ -266,14 +267,13 @@ impl Session<'_> {
         let pace =
             if self.options.is_unhurried { UNHURRIED } else { [NAME_EVERY, PROGRESS_EVERY, segment_every] };
         let [mut naming, mut progress, mut segment] = pace.map(|interval| Every { interval, last: now() });
-        let (mut named_samples, mut effort, mut first, mut ending) = (0, Effort::default(), true, None);
+        let (mut named_samples, mut effort, mut first, mut ending) = (0, TimeSlice::default(), true, None);
         let mut has_told_of_waiting = false;
-        relay::run("recorder", &mut || {
+        rotation::run("recorder", &mut || {
             if self.engine.catch_up(&mut self.pipeline) {
                 return Next::HandOn;
             }
-            let signalled =
-                std::mem::take(&mut first) || self.engine.wait(self.supervisor.as_fd(), &self.pipeline);
+            let signalled = std::mem::take(&mut first) || self.engine.wait(self.supervisor.as_fd());
             let (start, horizon) = (now(), self.options.clock.now());
             if signalled {
                 self.supervisor.handle_signals();
@@ -297,20 +297,23 @@ impl Session<'_> {
                 updates.send(Update::Notice(WAITING_FOR_ALL.into())).ok();
             }
             if is_naming_due
-                && std::mem::replace(&mut named_samples, self.pipeline.samples) != self.pipeline.samples
+                && std::mem::replace(&mut named_samples, self.pipeline.feedback().samples)
+                    != self.pipeline.feedback().samples
             {
                 self.pipeline.name_new_frames();
             }
             if progress.is_due(time) {
                 let elapsed = Duration::from_nanos(horizon.saturating_sub(self.run.start_ns));
-                let lost = self.engine.losses().samples + self.pipeline.dropped;
-                updates.send(Update::Progress { elapsed, samples: self.pipeline.samples, lost }).ok();
+                let lost = self.engine.losses().samples + self.pipeline.feedback().dropped;
+                updates
+                    .send(Update::Progress { elapsed, samples: self.pipeline.feedback().samples, lost })
+                    .ok();
             }
             let ends_interval = self.ends_interval(horizon);
             if ends_interval || segment.is_due(time) {
                 self.end_segment(horizon, ends_interval);
             }
-            effort.add(now() - start, self.engine.rivals())
+            effort.add(now() - start, self.engine.contending_threads())
         });
         ending.unwrap_or(Ending::TargetEnded)
     }
@@ -341,7 +344,7 @@ impl Session<'_> {
             Order::Stop => {}
             Order::Save(path) => {
                 self.end_segment(horizon, true);
-                self.pipeline.tell_scribe(Work::Output(path.clone(), reply));
+                self.pipeline.send_to_writer(Work::Output(path.clone(), reply));
                 return None;
             }
         }
@@ -352,7 +355,7 @@ impl Session<'_> {
     /// All records up to `horizon` have been handed over. `ends_profile` is whether a file or a report ends there.
     fn end_segment(&mut self, horizon: u64, ends_profile: bool) {
         self.engine.measure(&mut self.pipeline, ends_profile);
-        let losses = self.engine.losses().with_dropped(self.pipeline.dropped);
+        let losses = self.engine.losses().with_dropped(self.pipeline.feedback().dropped);
         let account = self.written.advance_to(losses);
         self.run.duration_ns = self.elapsed_at(horizon);
         self.pipeline.end_segment(self.run.clone(), account, horizon);

@@ -12,7 +12,6 @@ mod error;
 mod inherited;
 mod launcher;
 pub mod perf_access;
-#[allow(missing_docs)]
 pub mod proc;
 mod signals;
 mod supervisor;

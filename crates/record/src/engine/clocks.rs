@@ -1,9 +1,9 @@
-//! Follows each thread's own CPU clock, and reports it to the ledger as the recording goes.
+//! Follows each thread's own CPU clock, and reports it to the accounting as the recording goes.
 //!
 //! The clock of a thread that lives on is read from `/proc`, which costs the thread nothing. One that has ended is
 //! gone from there, but the kernel has written its totals to the rings.
 
-use crate::pipeline::Pipeline;
+use crate::engine::sink::RecordSink;
 use crate::system::now;
 use crate::{Clock, SamplingConfig, Scope, proc};
 use calor_perf_event::{Inherit, Switch, Task};
@@ -14,18 +14,18 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 const MS: u64 = 1_000_000;
 /// How often a clock is read, which is how exactly unsampled time is placed.
 const INTERVAL: u64 = 10 * MS;
-const UNHURRIED_INTERVAL: u64 = 250 * MS;
+const LOW_OVERHEAD_INTERVAL: u64 = 250 * MS;
 /// Reading clocks takes at most one part in this many of the time. With many threads, each is read less often.
-const TIME_PARTS: u64 = 50;
-const UNHURRIED_TIME_PARTS: u64 = 500;
+const BUDGET_DIVISOR: u64 = 50;
+const LOW_OVERHEAD_BUDGET_DIVISOR: u64 = 500;
 /// The rings wait for at most this long meanwhile.
-const LONGEST_ROUND: u64 = MS / 8;
+const MAX_ROUND: u64 = MS / 8;
 /// A thread's totals follow the record of its exit within this time.
 const TOTALS_DELAY: u64 = 20 * MS;
 /// How old a running thread's clock may be when it is read: a tick at the lowest `CONFIG_HZ`.
 const TICK: u64 = 10 * MS;
 /// A process that the kernel has let go of is reported once it has used this much more.
-const LEAST_UNFOLLOWED: u64 = MS;
+const MIN_UNFOLLOWED: u64 = MS;
 
 #[derive(Default)]
 struct ThreadClock {
@@ -54,17 +54,17 @@ impl ThreadClock {
     }
 
     /// Reports that it has used `cpu_ns` in all by `time`.
-    fn report(&mut self, task: Task, time: u64, cpu_ns: u64, pipeline: &mut Pipeline) {
+    fn report(&mut self, task: Task, time: u64, cpu_ns: u64, sink: &mut dyn RecordSink) {
         // The scheduler also charges a thread for the ends of its waits. Those must not count twice.
         let most = self.unwaited_ns + self.running_since.map_or(0, |since| time.saturating_sub(since));
         let switching_ns = cpu_ns.saturating_sub(most.max(self.reported_ns));
         if switching_ns > 0 {
             self.unrecorded_ns += switching_ns;
-            pipeline.account(Usage::Switching { cpu_ns: switching_ns });
+            sink.account(Usage::Switching { cpu_ns: switching_ns });
         }
         let new_ns = (cpu_ns - switching_ns).saturating_sub(self.reported_ns);
         if new_ns > 0 || self.ended_at.is_some() {
-            pipeline.account(Usage::Ran { task, from: self.reported_at, to: time, cpu_ns: new_ns });
+            sink.account(Usage::Ran { task, from: self.reported_at, to: time, cpu_ns: new_ns });
         }
         (self.reported_at, self.reported_ns) = (time, self.reported_ns + new_ns);
     }
@@ -76,12 +76,12 @@ pub(super) type Readings = Vec<(Task, Option<u64>)>;
 pub(super) struct ThreadClocks {
     clock: Clock,
     inherit: Inherit,
-    /// Whether the ledger has an account for each thread. Otherwise this only knows who is alive.
+    /// Whether each thread's time is accounted for. Otherwise this only knows who is alive.
     reports: bool,
     /// A clock counts on every CPU, so it is of no use if only some are recorded.
     reads: bool,
     interval: u64,
-    time_parts: u64,
+    budget_divisor: u64,
     paused: bool,
     threads: HashMap<Task, ThreadClock>,
     /// The threads in the order in which they are read, each with the time of its last turn.
@@ -96,15 +96,15 @@ pub(super) struct ThreadClocks {
 
 impl ThreadClocks {
     /// `threads` have their events, and have not run with them yet.
-    pub fn new(options: &SamplingConfig, inherit: Inherit, reports: bool, threads: &[Task]) -> Self {
-        let low_overhead = options.low_overhead;
+    pub fn new(config: &SamplingConfig, inherit: Inherit, reports: bool, threads: &[Task]) -> Self {
+        let low_overhead = config.low_overhead;
         let mut clocks = Self {
-            clock: options.clock,
+            clock: config.clock,
             inherit,
             reports,
-            reads: reports && options.target.cpus.is_empty(),
-            interval: if low_overhead { UNHURRIED_INTERVAL } else { INTERVAL },
-            time_parts: if low_overhead { UNHURRIED_TIME_PARTS } else { TIME_PARTS },
+            reads: reports && config.target.cpus.is_empty(),
+            interval: if low_overhead { LOW_OVERHEAD_INTERVAL } else { INTERVAL },
+            budget_divisor: if low_overhead { LOW_OVERHEAD_BUDGET_DIVISOR } else { BUDGET_DIVISOR },
             paused: true,
             threads: HashMap::new(),
             turns: VecDeque::new(),
@@ -113,9 +113,9 @@ impl ThreadClocks {
             unfollowed: HashMap::new(),
         };
         for &task in threads {
-            clocks.add(task, options.clock.now());
+            clocks.add(task, config.clock.now());
         }
-        if options.target.scope == Scope::Command && !options.starts_paused {
+        if config.target.scope == Scope::Command && !config.starts_paused {
             clocks.resume();
         }
         clocks
@@ -132,9 +132,9 @@ impl ThreadClocks {
     }
 
     /// To be called before the record of a fork is handed over. True if the new thread has inherited the events.
-    pub fn forked(&mut self, task: Task, parent: Task, time: u64, pipeline: &mut Pipeline) -> bool {
+    pub fn forked(&mut self, task: Task, parent: Task, time: u64, sink: &mut dyn RecordSink) -> bool {
         self.unfollowed.remove(&task);
-        self.settle(task, pipeline);
+        self.settle(task, sink);
         let is_followed = match self.inherit {
             Inherit::Everything => true,
             Inherit::Threads => task.pid == parent.pid,
@@ -148,11 +148,11 @@ impl ThreadClocks {
 
     /// To be called before the record of an `execve` is handed over. If another thread than the first made the call,
     /// the kernel has ended all others, and given it the first's id.
-    pub fn executed(&mut self, task: Task, pipeline: &mut Pipeline) {
+    pub fn executed(&mut self, task: Task, sink: &mut dyn RecordSink) {
         if self.threads.get(&task).is_some_and(|leader| leader.ended_at.is_none()) {
             return;
         }
-        self.settle(task, pipeline);
+        self.settle(task, sink);
         self.unfollowed.remove(&task);
         let caller =
             self.threads.extract_if(|other, it| other.pid == task.pid && it.ended_at.is_none()).next();
@@ -160,7 +160,7 @@ impl ThreadClocks {
             self.threads.insert(task, caller);
             self.turns.push_back((task, now()));
             if self.reports {
-                pipeline.account(Usage::Renumbered { former, task });
+                sink.account(Usage::Renumbered { former, task });
             }
         }
     }
@@ -195,12 +195,12 @@ impl ThreadClocks {
     }
 
     /// Reports the rest of an ended thread's time, and forgets it.
-    fn settle(&mut self, task: Task, pipeline: &mut Pipeline) {
+    fn settle(&mut self, task: Task, sink: &mut dyn RecordSink) {
         let Some(mut thread) = self.threads.remove(&task) else { return };
         let time = *thread.ended_at.get_or_insert(thread.reported_at);
         if self.reports {
-            thread.report(task, time, thread.believed(thread.total_ns, time), pipeline);
-            pipeline.account(Usage::Ended { task, unfinished_ns: thread.unfinished_ns });
+            thread.report(task, time, thread.believed(thread.total_ns, time), sink);
+            sink.account(Usage::Ended { task, unfinished_ns: thread.unfinished_ns });
         }
         if task.pid == task.tid && !proc::is_gone(task.tid) {
             self.unfollowed.insert(task, (time, thread.unrecorded_ns + thread.reported_ns));
@@ -215,7 +215,7 @@ impl ThreadClocks {
     /// samples, and then [`report`](Self::report) is to be called.
     pub fn read_due(&mut self) -> Readings {
         let start = now();
-        let deadline = start + ((start - self.last_round) / self.time_parts).min(LONGEST_ROUND);
+        let deadline = start + ((start - self.last_round) / self.budget_divisor).min(MAX_ROUND);
         self.last_round = start;
         let mut readings = Readings::new();
         while let Some(&(task, last_turn)) = self.turns.front() {
@@ -238,20 +238,20 @@ impl ThreadClocks {
     }
 
     /// Reports readings, and the threads that have ended. All records up to `time` have been handed over.
-    pub fn report(&mut self, readings: Readings, time: u64, pipeline: &mut Pipeline) {
+    pub fn report(&mut self, readings: Readings, time: u64, sink: &mut dyn RecordSink) {
         for (task, reading) in readings {
             let Some(thread) = self.threads.get_mut(&task).filter(|it| it.ended_at.is_none()) else {
                 continue;
             };
             match reading {
-                Some(ns) => thread.report(task, time, ns.saturating_sub(thread.unrecorded_ns), pipeline),
+                Some(ns) => thread.report(task, time, ns.saturating_sub(thread.unrecorded_ns), sink),
                 // The record of its exit was lost, or is still to come.
                 None if proc::is_gone(task.tid) => self.exited(task, time),
                 None => {}
             }
         }
-        self.settle_ended(time.saturating_sub(TOTALS_DELAY), pipeline);
-        self.read_unfollowed(time, self.interval, pipeline);
+        self.settle_ended(time.saturating_sub(TOTALS_DELAY), sink);
+        self.read_unfollowed(time, self.interval, sink);
     }
 
     /// The same for all threads. Some also have a counter, which runs only while they are recorded, and is fresher.
@@ -260,7 +260,7 @@ impl ThreadClocks {
         readings: Readings,
         counted: Vec<(Task, u64)>,
         time: u64,
-        pipeline: &mut Pipeline,
+        sink: &mut dyn RecordSink,
     ) {
         let mut readings: HashMap<_, _> = readings.into_iter().collect();
         for (task, cpu_ns) in counted {
@@ -269,40 +269,41 @@ impl ThreadClocks {
                 *reading = Some(thread.unrecorded_ns + thread.believed(cpu_ns, time)).max(*reading);
             }
         }
-        self.report(readings.into_iter().collect(), time, pipeline);
+        self.report(readings.into_iter().collect(), time, sink);
     }
 
     /// Reports the threads that ended by `time`.
-    fn settle_ended(&mut self, time: u64, pipeline: &mut Pipeline) {
+    fn settle_ended(&mut self, time: u64, sink: &mut dyn RecordSink) {
         while let Some(&(task, ended_at)) = self.ending.front().filter(|&&(_, ended_at)| ended_at <= time) {
             self.ending.pop_front();
             // A new thread may have its id by now.
             if self.threads.get(&task).is_some_and(|thread| thread.ended_at == Some(ended_at)) {
-                self.settle(task, pipeline);
+                self.settle(task, sink);
             }
         }
     }
 
     /// Reads the processes that the kernel has let go of, if their last reading is `age` old.
-    fn read_unfollowed(&mut self, time: u64, age: u64, pipeline: &mut Pipeline) {
+    fn read_unfollowed(&mut self, time: u64, age: u64, sink: &mut dyn RecordSink) {
         let reads = self.reads && !self.paused;
         self.unfollowed.retain(|&task, (read_at, clock_ns)| {
             if time.saturating_sub(*read_at) < age {
                 return true;
             }
             let Some(stat) = proc::Stat::of_thread(task) else { return false };
+            let has_ended = stat.has_ended();
             let reading = proc::cpu_time_ns(task).unwrap_or(*clock_ns);
             let cpu_ns = reading.saturating_sub(*clock_ns).min(time.saturating_sub(*read_at) + TICK);
-            if reads && cpu_ns >= LEAST_UNFOLLOWED {
+            if reads && cpu_ns >= MIN_UNFOLLOWED {
                 let thread =
                     Thread { pid: task.pid, tid: task.tid, process: stat.name.clone(), name: stat.name };
-                pipeline.account(Usage::Unfollowed { thread, from: *read_at, to: time, cpu_ns });
+                sink.account(Usage::Unfollowed { thread, from: *read_at, to: time, cpu_ns });
             }
-            if !reads || cpu_ns >= LEAST_UNFOLLOWED {
+            if !reads || cpu_ns >= MIN_UNFOLLOWED {
                 *clock_ns = reading;
             }
             *read_at = time;
-            !matches!(stat.state, 'Z' | 'X')
+            !has_ended
         });
     }
 
@@ -312,9 +313,9 @@ impl ThreadClocks {
     }
 
     /// To be called once all threads have been reported.
-    pub fn pause(&mut self, pipeline: &mut Pipeline) {
-        self.settle_ended(u64::MAX, pipeline);
-        self.read_unfollowed(self.clock.now(), 0, pipeline);
+    pub fn pause(&mut self, sink: &mut dyn RecordSink) {
+        self.settle_ended(u64::MAX, sink);
+        self.read_unfollowed(self.clock.now(), 0, sink);
         self.paused = true;
     }
 

@@ -1,18 +1,20 @@
 //! Copies the stacks of a thread that is standing still: one that is stopped, or blocked.
 
-use crate::proc::{self, Area, Schedstat};
+use crate::proc::{self, Area, BlockedAt, Schedstat};
 use crate::system::read_memory;
 use calor_perf_event::Task;
 use calor_resolve::{Region, Snapshot};
 use calor_unwind::{Arch, Registers};
 use std::io;
 
+/// What is copied of a stack where no more is wanted than the kernel would copy.
+pub(super) const KERNEL_COPY: usize = 64 << 10;
 /// The most that is copied of one stack.
-pub(super) const LARGEST_STACK: usize = 32 << 20;
+pub(super) const MAX_STACK: usize = 32 << 20;
 /// How much is copied at first of a stack whose end is not known, such as a coroutine's in a heap.
 const FIRST_REACH: usize = 64 << 10;
 /// A thread's stack has an inaccessible mapping of at most this size below it. A heap's reserve is larger.
-const LARGEST_GUARD: u64 = 1 << 20;
+const MAX_GUARD: u64 = 1 << 20;
 /// How far above a handler's stack pointer the kernel's signal frame is looked for.
 const SIGNAL_FRAME_REACH: usize = 256 << 10;
 
@@ -25,8 +27,7 @@ impl Mappings {
         let position = self.0.partition_point(|area| area.mapping.end <= address);
         let mapping = &self.0.get(position)?.mapping;
         // The first thread's stack grows downwards.
-        (mapping.start <= address
-            || mapping.path == b"[stack]" && mapping.end - address <= LARGEST_STACK as u64)
+        (mapping.start <= address || mapping.path == b"[stack]" && mapping.end - address <= MAX_STACK as u64)
             .then_some(position)
     }
 
@@ -40,7 +41,7 @@ impl Mappings {
         let mapping = &self.0[position].mapping;
         let is_guarded = self.0[..position].last().is_some_and(|below| {
             let guard = &below.mapping;
-            !below.readable && guard.end == mapping.start && guard.end - guard.start <= LARGEST_GUARD
+            !below.readable && guard.end == mapping.start && guard.end - guard.start <= MAX_GUARD
         });
         if mapping.path == b"[stack]" || is_guarded { (mapping.end - sp) as usize } else { reach }
     }
@@ -50,22 +51,22 @@ impl Mappings {
 #[derive(Clone, Copy)]
 pub(super) struct StackReader {
     arch: Arch,
-    most: usize,
+    max_bytes: usize,
     reach: usize,
 }
 
 impl StackReader {
-    /// It copies no more than `most` bytes of a stack.
-    pub fn new(arch: Arch, most: usize) -> Self {
-        Self { arch, most, reach: FIRST_REACH }
+    /// It copies no more than `max_bytes` bytes of a stack.
+    pub fn new(arch: Arch, max_bytes: usize) -> Self {
+        Self { arch, max_bytes, reach: FIRST_REACH }
     }
 
     /// Takes note that a walk wanted this many bytes from the stack pointer, and a copy lacked them. True if later
     /// copies may be longer.
     pub fn reach_further(&mut self, wanted: u64) -> bool {
         let before = self.reach;
-        if wanted <= LARGEST_STACK as u64 {
-            self.reach = self.reach.max(4 * wanted as usize).min(LARGEST_STACK);
+        if wanted <= MAX_STACK as u64 {
+            self.reach = self.reach.max(4 * wanted as usize).min(MAX_STACK);
         }
         self.reach > before
     }
@@ -74,7 +75,7 @@ impl StackReader {
     pub fn snapshot(&self, task: Task, registers: Registers, mappings: &Mappings) -> Snapshot<'static> {
         let sp = registers.get(self.arch.sp()).unwrap_or(0);
         let copy = |start| {
-            let mut bytes = vec![0; mappings.stack_len(start, self.reach).min(self.most)];
+            let mut bytes = vec![0; mappings.stack_len(start, self.reach).min(self.max_bytes)];
             let len = read_memory(task, start, &mut bytes);
             bytes.truncate(len);
             bytes
@@ -82,7 +83,7 @@ impl StackReader {
         let mut snapshot = Snapshot::new(registers, copy(sp));
         // A function that calls nothing may have a large frame that the stack has not grown to.
         if snapshot.stack.is_empty()
-            && self.most > 0
+            && self.max_bytes > 0
             && let Some(area) = mappings.area_of(sp)
         {
             let start = lowest_readable(task, sp, area.mapping.end);
@@ -106,7 +107,7 @@ impl StackReader {
     ) -> io::Result<Option<Snapshot<'static>>> {
         let runs = || Schedstat::of(task).map(|stat| stat.runs);
         let before = runs();
-        let Some([sp, pc]) = proc::blocked_at(task)? else { return Ok(None) };
+        let Some(BlockedAt { sp, pc }) = proc::blocked_at(task)? else { return Ok(None) };
         let known = registers.filter(|known| known.pc == pc && known.get(self.arch.sp()) == Some(sp));
         let registers = known.cloned().unwrap_or_else(|| {
             let mut registers = Registers::default();
@@ -152,7 +153,7 @@ pub(super) fn touch_pages(task: Task, sp: u64, len: usize) {
 /// The frame's `ucontext_t` has a null link, and then the base, flags and size of the alternate stack.
 fn interrupted_sp(arch: Arch, sp: u64, stack: &[u8]) -> Option<u64> {
     /// The processor's state lies between the frame and the end of the stack.
-    const LARGEST_STATE: u64 = 64 << 10;
+    const MAX_STATE: u64 = 64 << 10;
     let words_to_sp = match arch {
         Arch::X86_64 => 19,
         Arch::Aarch64 => 53,
@@ -162,8 +163,8 @@ fn interrupted_sp(arch: Arch, sp: u64, stack: &[u8]) -> Option<u64> {
         let word = |index: usize| u64::from_ne_bytes(frame[index]);
         let (base, size) = (word(1), word(3));
         if word(0) == 0
-            && sp.wrapping_sub(base) < size.min(LARGEST_STACK as u64)
-            && base.wrapping_add(size).wrapping_sub(address) <= LARGEST_STATE
+            && sp.wrapping_sub(base) < size.min(MAX_STACK as u64)
+            && base.wrapping_add(size).wrapping_sub(address) <= MAX_STATE
             && word(words_to_sp).wrapping_sub(base) >= size
             && word(words_to_sp) != 0
         {

@@ -5,8 +5,8 @@
 //! stack keeps still. Such a look is held back until the switch records show that it fell within the wait.
 //! A look also completes a sample whose copy was too short.
 
-use super::memory::{LARGEST_STACK, Mappings, StackReader};
-use crate::pipeline::Pipeline;
+use super::memory::{KERNEL_COPY, MAX_STACK, Mappings, StackReader};
+use crate::engine::sink::RecordSink;
 use crate::system::now;
 use crate::{CallStacks, Clock, SamplingConfig, proc};
 use calor_perf_event::{Switch, Task};
@@ -15,8 +15,6 @@ use calor_resolve::{KernelStack, Record, Sample, ShortCopy, UserStack};
 use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-/// What is copied of a stack where no more is wanted than the kernel would copy.
-const KERNELS_COPY: usize = 64 << 10;
 /// How long one round of looks may keep the rings waiting.
 const BUDGET_NS: u64 = 1_000_000;
 
@@ -45,19 +43,17 @@ struct DeepThread {
 
 impl Waits {
     /// `event` is the position of the event that holds waiting time.
-    pub fn new(arch: Arch, event: usize, options: &SamplingConfig, paused: bool) -> Self {
-        let most_bytes = match options.call_stacks {
-            CallStacks::Unwound { expand: false, bytes } => {
-                bytes.map_or(KERNELS_COPY, |bytes| bytes as usize)
-            }
+    pub fn new(arch: Arch, event: usize, config: &SamplingConfig, paused: bool) -> Self {
+        let max_bytes = match config.call_stacks {
+            CallStacks::Unwound { expand: false, bytes } => bytes.map_or(KERNEL_COPY, |bytes| bytes as usize),
             CallStacks::None => 0,
-            _ => LARGEST_STACK,
+            _ => MAX_STACK,
         };
         Self {
             event: event as u16,
-            reader: StackReader::new(arch, most_bytes),
-            wants_callers: options.call_stacks != CallStacks::None,
-            clock: options.clock,
+            reader: StackReader::new(arch, max_bytes),
+            wants_callers: config.call_stacks != CallStacks::None,
+            clock: config.clock,
             paused,
             waiting: HashMap::new(),
             sampled: HashSet::new(),
@@ -73,13 +69,13 @@ impl Waits {
     }
 
     /// Passes a record on, unless it is about a wait that is not wanted.
-    pub fn push(&mut self, record: Record<'_>, pipeline: &mut Pipeline) {
+    pub fn push(&mut self, record: Record<'_>, sink: &mut dyn RecordSink) {
         let task = match record {
             Record::Switch { task, time, kind } if task.pid != 0 && task.tid != u32::MAX => {
                 if let Some(look) =
                     self.looks.remove(&task).filter(|look| kind == Switch::In && look.time < time)
                 {
-                    pipeline.push(Record::Sample(look));
+                    sink.push(Record::Sample(look));
                 }
                 self.note(task, kind);
                 task
@@ -102,16 +98,16 @@ impl Waits {
                 self.deep.remove(&task);
                 self.mappings.remove(&task.pid);
                 self.note(task, Switch::In);
-                return pipeline.push(record);
+                return sink.push(record);
             }
             Record::Name { task, exec: true, .. } => {
                 self.mappings.remove(&task.pid);
-                return pipeline.push(record);
+                return sink.push(record);
             }
-            _ => return pipeline.push(record),
+            _ => return sink.push(record),
         };
         if !self.paused && task.pid != 0 {
-            pipeline.push(record);
+            sink.push(record);
         }
     }
 
@@ -125,7 +121,9 @@ impl Waits {
             }
         } else {
             self.waiting.insert(task, kind);
-            self.unseen.extend((kind == Switch::Blocked && !has_stack).then_some(task));
+            if kind == Switch::Blocked && !has_stack {
+                self.unseen.insert(task);
+            }
         }
     }
 
@@ -146,7 +144,7 @@ impl Waits {
 
     /// A blocked thread's stack, or `None` if it is not blocked now.
     fn stack_of(&mut self, task: Task) -> std::io::Result<Option<UserStack<'static>>> {
-        let Some([sp, pc]) = proc::blocked_at(task)? else { return Ok(None) };
+        let Some(proc::BlockedAt { sp, pc }) = proc::blocked_at(task)? else { return Ok(None) };
         if !self.wants_callers {
             return Ok(Some(UserStack::Walked { frames: vec![pc], end: StackEnd::LeafOnly }));
         }
@@ -160,11 +158,20 @@ impl Waits {
         Ok(reader.snapshot_blocked(task, registers, mappings)?.map(UserStack::Snapshot))
     }
 
-    /// To be called once all records up to now have been pushed.
-    pub fn look(&mut self, pipeline: &mut Pipeline) {
-        self.looks.drain().for_each(|(_, look)| pipeline.push(Record::Sample(look)));
+    fn push_looks(&mut self, sink: &mut dyn RecordSink) {
+        for (_, look) in self.looks.drain() {
+            sink.push(Record::Sample(look));
+        }
+    }
+
+    /// Looks at the blocked threads that have no stack yet. To be called once all records up to now have been pushed.
+    pub fn look(&mut self, sink: &mut dyn RecordSink) {
+        self.push_looks(sink);
         let (deadline, mut again) = (now() + BUDGET_NS, Vec::new());
-        while let Some(task) = (!self.paused && now() < deadline).then(|| self.unseen.pop_first()).flatten() {
+        while !self.paused
+            && now() < deadline
+            && let Some(task) = self.unseen.pop_first()
+        {
             let mut look =
                 Sample { event: self.event, task, cpu: calor_profile::NO_CPU, ..Sample::default() };
             look.kernel = self.deep.get(&task).and_then(|deep| deep.kernel.clone());
@@ -193,18 +200,18 @@ impl Waits {
     }
 
     /// Ends every wait for the profile's purposes.
-    pub fn pause(&mut self, pipeline: &mut Pipeline) {
+    pub fn pause(&mut self, sink: &mut dyn RecordSink) {
         if !std::mem::replace(&mut self.paused, true) {
-            self.looks.drain().for_each(|(_, look)| pipeline.push(Record::Sample(look)));
+            self.push_looks(sink);
             let time = self.clock.now();
-            self.waiting
-                .keys()
-                .for_each(|&task| pipeline.push(Record::Switch { task, time, kind: Switch::In }));
+            for &task in self.waiting.keys() {
+                sink.push(Record::Switch { task, time, kind: Switch::In });
+            }
         }
     }
 
     /// Begins the waits that are under way, among them those of `old` threads, which may never have switched.
-    pub fn resume(&mut self, old: &[Task], pipeline: &mut Pipeline) {
+    pub fn resume(&mut self, old: &[Task], sink: &mut dyn RecordSink) {
         if !std::mem::replace(&mut self.paused, false) {
             return;
         }
@@ -212,8 +219,10 @@ impl Waits {
         let is_blocked = |task: &&Task| proc::Stat::of_thread(**task).is_some_and(|stat| stat.is_blocked());
         self.waiting.extend(old.iter().filter(is_blocked).map(|&task| (task, Switch::Blocked)));
         for (&task, &kind) in &self.waiting {
-            pipeline.push(Record::Switch { task, time, kind });
-            self.unseen.extend((kind == Switch::Blocked).then_some(task));
+            sink.push(Record::Switch { task, time, kind });
+            if kind == Switch::Blocked {
+                self.unseen.insert(task);
+            }
         }
     }
 }

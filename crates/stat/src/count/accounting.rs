@@ -19,7 +19,8 @@ pub(super) struct ResourceUsage {
 
 impl ResourceUsage {
     fn of_thread(task: Task) -> Option<(Self, String)> {
-        let proc::Stat { name, faults: [minor_faults, major_faults], .. } = proc::Stat::of_thread(task)?;
+        let proc::Stat { name, faults: proc::Faults { minor: minor_faults, major: major_faults }, .. } =
+            proc::Stat::of_thread(task)?;
         Some((
             Self {
                 cpu_ns: proc::cpu_time_ns(task)?,

@@ -1,7 +1,9 @@
-//! What the tracer needs to know of a thread: its figures in the scheduler, its signals and its relatives.
+//! What the scheduler knows of a thread, and where it is blocked.
 
-use super::text;
+use super::file::{ProcFile, text, thread_path};
+use super::stat::Stat;
 use calor_perf_event::Task;
+use std::{fs, io};
 
 /// The fields of `schedstat`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,99 +17,92 @@ pub struct Schedstat {
 }
 
 impl Schedstat {
-    pub fn of(Task { pid, tid }: Task) -> Option<Self> {
-        let line = text(format!("/proc/{pid}/task/{tid}/schedstat"))?;
+    /// A thread's figures as they are now.
+    pub fn of(task: Task) -> Option<Self> {
+        ThreadFiles::new(task).schedstat()
+    }
+
+    fn parse(line: &str) -> Option<Self> {
         let mut numbers = line.split_ascii_whitespace().map(str::parse);
         let mut next = || numbers.next()?.ok();
         Some(Self { cpu_ns: next()?, queued_ns: next()?, runs: next()? })
     }
 }
 
-/// A thread's `status`.
-struct Status(String);
+/// A thread's CPU time. For one that is on a CPU it may be a scheduler tick old.
+pub fn cpu_time_ns(task: Task) -> Option<u64> {
+    Some(Schedstat::of(task)?.cpu_ns)
+}
 
-impl Status {
-    fn of(Task { pid, tid }: Task) -> Option<Self> {
-        text(format!("/proc/{pid}/task/{tid}/status")).map(Self)
+/// The files of a thread that is looked at again and again.
+#[derive(Debug)]
+pub struct ThreadFiles {
+    task: Task,
+    stat: Option<ProcFile>,
+    schedstat: Option<ProcFile>,
+    sched: Option<ProcFile>,
+}
+
+impl ThreadFiles {
+    /// How many descriptors [`keep_open`](Self::keep_open) takes.
+    pub const DESCRIPTORS: u64 = 3;
+
+    /// Files that are opened anew for each reading.
+    pub fn new(task: Task) -> Self {
+        Self { task, stat: None, schedstat: None, sched: None }
     }
 
-    fn number(&self, field: &str, radix: u32) -> Option<u64> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-        u64::from_str_radix(value.split_ascii_whitespace().next()?, radix).ok()
+    /// Keeps the files open from now on, which makes a reading several times as fast.
+    pub fn keep_open(&mut self) {
+        let open = |name| ProcFile::open(&thread_path(self.task, name));
+        (self.stat, self.schedstat, self.sched) = (open("stat"), open("schedstat"), open("sched"));
     }
-}
 
-/// What a thread does with signals, a bit for each.
-pub struct SignalSets {
-    /// Those that have no effect: by the program's choice, or by default.
-    ignored: u64,
-    blocked: u64,
-    pending_for_process: u64,
-}
+    fn read<T>(&self, kept: &Option<ProcFile>, name: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+        match kept {
+            Some(file) => file.read(parse),
+            None => ProcFile::open(&thread_path(self.task, name))?.read(parse),
+        }
+    }
 
-const fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
+    /// The thread's `stat`.
+    pub fn stat(&self) -> Option<Stat> {
+        self.read(&self.stat, "stat", Stat::parse)
+    }
 
-impl SignalSets {
-    pub fn of(task: Task) -> Option<Self> {
-        const IGNORED_BY_DEFAULT: u64 =
-            bit(libc::SIGCHLD) | bit(libc::SIGCONT) | bit(libc::SIGURG) | bit(libc::SIGWINCH);
-        let status = Status::of(task)?;
-        let set = |field| status.number(field, 16);
-        Some(Self {
-            ignored: set("SigIgn")? | IGNORED_BY_DEFAULT & !set("SigCgt")?,
-            blocked: set("SigBlk")?,
-            pending_for_process: set("ShdPnd")?,
+    /// The thread's `schedstat`.
+    pub fn schedstat(&self) -> Option<Schedstat> {
+        self.read(&self.schedstat, "schedstat", Schedstat::parse)
+    }
+
+    /// When the scheduler last saw the thread on its CPU, in nanoseconds by that CPU's own clock.
+    pub fn last_on_cpu(&self) -> Option<u64> {
+        self.read(&self.sched, "sched", |figures| {
+            let line = figures.lines().find(|line| line.starts_with("se.exec_start"))?;
+            // It is in milliseconds, with six decimals.
+            line.rsplit(' ').next()?.replace('.', "").parse().ok()
         })
     }
-
-    pub fn ignores(&self, signal: i32) -> bool {
-        self.ignored & bit(signal) != 0
-    }
-
-    pub fn blocks(&self, signal: i32) -> bool {
-        self.blocked & bit(signal) != 0
-    }
-
-    /// Whether a signal that has no effect waits for any thread of the process, and this one could take it.
-    pub fn has_ignored_for_process(&self) -> bool {
-        self.pending_for_process & self.ignored & !self.blocked != 0
-    }
 }
 
-/// The process of a thread, and the parent of that process.
-pub fn process_and_parent(tid: u32) -> Option<(u32, u32)> {
-    let status = Status::of(Task { pid: tid, tid })?;
-    Some((status.number("Tgid", 10)? as u32, status.number("PPid", 10)? as u32))
+/// The two registers of a blocked thread that `/proc` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockedAt {
+    /// Its user stack pointer.
+    pub sp: u64,
+    /// Its user program counter.
+    pub pc: u64,
 }
 
-/// The size of a process's executable mappings.
-pub fn code_kb(task: Task) -> Option<u64> {
-    let status = Status::of(task)?;
-    Some(status.number("VmExe", 10)? + status.number("VmLib", 10)?)
-}
-
-/// The processes that this very thread has started.
-pub fn children(Task { pid, tid }: Task) -> Vec<u32> {
-    let list = text(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
-    list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
-}
-
-/// How many threads of the whole machine want a CPU now.
-pub fn runnable_threads() -> Option<u64> {
-    text("/proc/loadavg".into())?.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
-}
-
-/// When the scheduler last saw a thread on its CPU, in nanoseconds by that CPU's own clock.
-pub fn last_on_cpu(Task { pid, tid }: Task) -> Option<u64> {
-    let figures = text(format!("/proc/{pid}/task/{tid}/sched"))?;
-    let line = figures.lines().find(|line| line.starts_with("se.exec_start"))?;
-    // It is in milliseconds, with six decimals.
-    line.rsplit(' ').next()?.replace('.', "").parse().ok()
+/// Where a thread is blocked, or `None` if it is running.
+pub fn blocked_at(task: Task) -> io::Result<Option<BlockedAt>> {
+    let line = fs::read_to_string(thread_path(task, "syscall"))?;
+    let words = line.split_whitespace().rev();
+    let mut last = words.map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    Ok(last.next().zip(last.next()).map(|(pc, sp)| BlockedAt { sp, pc }))
 }
 
 /// The number of the system call that a thread is blocked in.
-pub fn blocked_in(Task { pid, tid }: Task) -> Option<libc::c_long> {
-    text(format!("/proc/{pid}/task/{tid}/syscall"))?.split(' ').next()?.parse().ok()
+pub fn blocked_in(task: Task) -> Option<libc::c_long> {
+    text(thread_path(task, "syscall"))?.split(' ').next()?.parse().ok()
 }

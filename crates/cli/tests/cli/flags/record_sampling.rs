@@ -64,9 +64,9 @@ fn branches_are_recorded_or_refused_with_the_reason() {
     if output.status.success() {
         assert!(sandbox.info()["branches"].as_u64() > Some(0));
     } else {
-        assert_one_line_failure(&output, "-j needs a hardware event");
+        assert_one_line_failure(&output, "branches needs a hardware event");
     }
-    guest().inspect(|guest| assert!(guest.said("branches").contains("-j needs a hardware event")));
+    guest().inspect(|guest| assert!(guest.said("branches").contains("branches needs a hardware event")));
 }
 
 /// `--clockid`

@@ -1,7 +1,7 @@
 //! Attaches to every thread of processes that go on starting and ending threads meanwhile.
 
 use super::events::Events;
-use super::plan::Lane;
+use super::plan::RingKind;
 use crate::{Error, Running, proc};
 use calor_perf_data::to_input;
 use calor_perf_event::Task;
@@ -43,7 +43,7 @@ pub(super) fn attach(
             let result = match &mut events {
                 Some(events) => events.add(task),
                 None => match open(task) {
-                    Ok(None) => return Err(Error::Target(TargetError::LockedMemory)),
+                    Ok(None) => return Err(TargetError::LockedMemory.into()),
                     opened => opened.map(|opened| events = opened),
                 },
             };
@@ -52,7 +52,7 @@ pub(super) fn attach(
                 // A thread that is on its way out has no owner any more.
                 Err(Some(libc::EACCES | libc::EPERM | libc::ENOENT)) if proc::is_ending(task) => {}
                 Err(Some(libc::EACCES | libc::EPERM)) => {
-                    return Err(Error::Target(TargetError::Forbidden(task.pid)));
+                    return Err(TargetError::Forbidden(task.pid).into());
                 }
                 Err(_) => result?,
             }
@@ -67,11 +67,12 @@ pub(super) fn attach(
     meanwhile.sort_by_key(|&(time, _)| time);
     let mut records = Vec::new();
     for pid in covered.iter().map(|task| task.pid).collect::<BTreeSet<_>>() {
-        let (state, true) = present_state(pid) else {
-            return Err(Error::Target(TargetError::Forbidden(pid)));
-        };
+        let state = present_state(pid);
+        if state.is_forbidden {
+            return Err(TargetError::Forbidden(pid).into());
+        }
         // Of a process's other threads only the first matters, which names it.
-        records.extend(state.into_iter().filter(|record| {
+        records.extend(state.records.into_iter().filter(|record| {
             !matches!(record, Record::Name { task, .. } if task.tid != pid && !covered.contains(task))
         }));
     }
@@ -85,10 +86,10 @@ fn take_changes(
     records: &mut Vec<(u64, Record<'static>)>,
     covered: &mut HashSet<Task>,
 ) {
-    for channel in events.channels.iter_mut().filter(|channel| channel.lane == Lane::Changes) {
-        channel.ring.refresh();
-        while let Some(bytes) = channel.ring.peek() {
-            if let (Ok(time), Ok(record)) = (channel.layout.time(bytes), channel.layout.decode(bytes))
+    for mapped in events.rings.iter_mut().filter(|mapped| mapped.kind == RingKind::Changes) {
+        mapped.ring.refresh();
+        while let Some(bytes) = mapped.ring.peek() {
+            if let (Ok(time), Ok(record)) = (mapped.layout.time(bytes), mapped.layout.decode(bytes))
                 && let Some(record) = to_input(arch, record)
             {
                 if let Record::Fork { task, .. } = record {
@@ -96,14 +97,19 @@ fn take_changes(
                 }
                 records.push((time, record.into_owned()));
             }
-            channel.ring.advance();
+            mapped.ring.advance();
         }
     }
 }
 
-/// The names and mappings that the kernel would have reported had Calor been there from the start, and
-/// whether the mappings may be seen.
-pub(super) fn present_state(pid: u32) -> (Vec<Record<'static>>, bool) {
+/// The names and mappings that the kernel would have reported had Calor been there from the start.
+pub(super) struct PresentState {
+    pub records: Vec<Record<'static>>,
+    /// Whether this user may not see the mappings.
+    pub is_forbidden: bool,
+}
+
+pub(super) fn present_state(pid: u32) -> PresentState {
     let threads = proc::threads(pid);
     let name = |&task| Some(Record::Name { task, name: proc::Stat::of_thread(task)?.name, exec: false });
     let mut records: Vec<_> = threads.iter().filter_map(name).collect();
@@ -115,9 +121,11 @@ pub(super) fn present_state(pid: u32) -> (Vec<Record<'static>>, bool) {
                 records.extend(code.map(|area| Record::Map { task, mapping: area.mapping.clone() }));
                 break;
             }
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return (records, false),
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                return PresentState { records, is_forbidden: true };
+            }
             _ => {}
         }
     }
-    (records, true)
+    PresentState { records, is_forbidden: false }
 }

@@ -3,7 +3,7 @@
 //! A copy that stopped at an untouched page is mended from outside. A thread whose stacks are too deep, or go on
 //! in another place, is handed to the [`Stopper`] for as long as that lasts.
 
-use super::stopper::{Order, Settings, Stopper, TICK, Timed};
+use super::stopper::{Order, StopSettings, Stopper, TICK, TimedRecord};
 use crate::engine::memory::touch_pages;
 use crate::engine::tracer::Tracing;
 use crate::system::now;
@@ -14,32 +14,64 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 /// A thread is traced once this many of its last 64 copies were too short.
 const ENOUGH_SHORT_COPIES: u32 = 3;
-/// Whether most samples are deep is judged by this many.
-const WINDOW: u64 = 256;
+/// How many samples are deep is judged by this many, or at a low rate by those of this long.
+const WINDOW_SAMPLES: u64 = 256;
+const WINDOW_NS: u64 = 250_000_000;
+const MIN_WINDOW_SAMPLES: u64 = 32;
+/// Once nearly all samples have been deep for this long, they say no more than the stops do.
+const STEADY_NS: u64 = 400_000_000;
 
 pub(super) struct DeepStacks {
     copy_bytes: u64,
     /// `None` if no thread is to be traced.
-    settings: Option<Settings>,
-    /// The tracer is started when it is first needed.
-    tracer: Option<(Tracing<Stopper>, Sender<Order>, Receiver<Timed>)>,
+    settings: Option<StopSettings>,
+    /// It is started when it is first needed.
+    stopper: Option<RunningStopper>,
     /// The threads that it has been told of lately, and when.
     told: HashMap<Task, u64>,
-    /// The number of samples at the start of this window, and how many since have been too deep.
-    window: (u64, u64),
-    was_mostly_deep: bool,
+    share: DeepShare,
+}
+
+struct RunningStopper {
+    tracing: Tracing<Stopper>,
+    orders: Sender<Order>,
+    records: Receiver<TimedRecord>,
+}
+
+/// Follows the share of the samples that are too deep for the kernel's copy. Their own copies are of no use, so a
+/// lower rate pays for the stops.
+#[derive(Default)]
+struct DeepShare {
+    /// The time and the number of samples at the start of this window, and how many since have been deep.
+    window_at: u64,
+    samples_before: u64,
+    deep: u64,
+    nearly_all_since: Option<u64>,
+    rate_level: usize,
+}
+
+impl DeepShare {
+    fn update(&mut self, all_samples: u64, time: u64) {
+        let samples = all_samples - self.samples_before;
+        if samples < if time < self.window_at + WINDOW_NS { WINDOW_SAMPLES } else { MIN_WINDOW_SAMPLES } {
+            return;
+        }
+        let deep = std::mem::take(&mut self.deep);
+        (self.window_at, self.samples_before) = (time, all_samples);
+        if 10 * deep > 9 * samples {
+            let since = *self.nearly_all_since.get_or_insert(time);
+            self.rate_level = if time - since >= STEADY_NS { 2 } else { 1 };
+        } else {
+            self.nearly_all_since = None;
+            self.rate_level = usize::from(2 * deep > samples);
+        }
+    }
 }
 
 impl DeepStacks {
-    pub fn new(copy_bytes: u64, settings: Option<Settings>) -> Self {
-        Self {
-            copy_bytes,
-            settings,
-            tracer: None,
-            told: HashMap::new(),
-            window: (0, 0),
-            was_mostly_deep: false,
-        }
+    pub fn new(copy_bytes: u64, settings: Option<StopSettings>) -> Self {
+        let share = DeepShare { window_at: now(), ..DeepShare::default() };
+        Self { copy_bytes, settings, stopper: None, told: HashMap::new(), share }
     }
 
     /// See [`calor_resolve::Setup::deep_from`].
@@ -53,7 +85,7 @@ impl DeepStacks {
     }
 
     /// Whether a short copy has nothing wrong with it but an untouched page.
-    pub fn ended_early(&self, short: &ShortCopy) -> bool {
+    fn ended_early(&self, short: &ShortCopy) -> bool {
         short.wanted <= self.sure_bytes()
     }
 
@@ -62,7 +94,7 @@ impl DeepStacks {
         let (mut touched, time) = (HashSet::new(), now());
         self.told.retain(|_, told| time < *told + TICK);
         for &short in shorts {
-            self.window.1 += u64::from(!short.is_stop && !short.is_wait && !self.ended_early(&short));
+            self.share.deep += u64::from(!short.is_stop && !short.is_wait && !self.ended_early(&short));
             if short.is_stop {
                 self.send(Order::Short(short));
             } else if self.ended_early(&short) {
@@ -74,26 +106,23 @@ impl DeepStacks {
                 && !self.told.contains_key(&short.task)
             {
                 self.told.insert(short.task, time);
-                self.start_tracer();
+                self.start_stopper();
                 self.send(Order::Short(short));
             }
         }
     }
 
-    /// Whether most of the latest of all these `samples` have had their stacks from stops.
-    pub fn is_mostly_deep(&mut self, samples: u64) -> bool {
-        let (start, deep) = self.window;
-        if samples >= start + WINDOW {
-            (self.window, self.was_mostly_deep) = ((samples, 0), 2 * deep > samples - start);
-        }
-        self.was_mostly_deep && self.tracer.is_some()
+    /// The level of the rate that pays for the stops, after this many samples in all.
+    pub fn rate_level(&mut self, samples: u64) -> usize {
+        self.share.update(samples, now());
+        if self.stopper.is_some() { self.share.rate_level } else { 0 }
     }
 
-    fn start_tracer(&mut self) {
-        let (Some(settings), None) = (self.settings, &self.tracer) else { return };
+    fn start_stopper(&mut self) {
+        let (Some(settings), None) = (self.settings, &self.stopper) else { return };
         let ((orders, their_orders), (outbox, records)) = (mpsc::channel(), mpsc::channel());
         match Tracing::start(Stopper::new(settings, their_orders, outbox)) {
-            Ok(tracing) => self.tracer = Some((tracing, orders, records)),
+            Ok(tracing) => self.stopper = Some(RunningStopper { tracing, orders, records }),
             Err(cause) => {
                 log::warn!(target: "Record", "no tracer for deep stacks: {cause}");
                 self.settings = None;
@@ -102,7 +131,7 @@ impl DeepStacks {
     }
 
     fn send(&self, order: Order) {
-        if let Some((tracing, orders, _)) = &self.tracer {
+        if let Some(RunningStopper { tracing, orders, .. }) = &self.stopper {
             orders.send(order).ok();
             tracing.wake();
         }
@@ -117,8 +146,8 @@ impl DeepStacks {
     }
 
     /// The records of the stops so far with their times, oldest first.
-    pub fn take_records(&mut self) -> impl Iterator<Item = Timed> {
-        self.tracer.iter().flat_map(|(_, _, records)| records.try_iter())
+    pub fn take_records(&mut self) -> impl Iterator<Item = TimedRecord> {
+        self.stopper.iter().flat_map(|stopper| stopper.records.try_iter())
     }
 
     /// Lets go of every thread.
@@ -129,8 +158,27 @@ impl DeepStacks {
     /// The same, for good, and waits until that is done.
     pub fn stop(&mut self) {
         self.settings = None;
-        if let Some((tracing, ..)) = &mut self.tracer {
+        if let Some(RunningStopper { tracing, .. }) = &mut self.stopper {
             tracing.finish();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_goes_down_twice_while_nearly_all_samples_are_deep_and_comes_back_after() {
+        let (mut share, mut samples) = (DeepShare::default(), 0);
+        let mut window = |ms: u64, all, deep| {
+            samples += all;
+            share.deep += deep;
+            share.update(samples, ms * 1_000_000);
+            share.rate_level
+        };
+        assert_eq!([window(64, 256, 100), window(128, 256, 200), window(380, 250, 250)], [0, 1, 1]);
+        assert_eq!([window(640, 256, 256), window(900, 256, 256), window(1000, 25, 0)], [1, 2, 2]);
+        assert_eq!(window(1150, 37, 0), 0);
     }
 }

@@ -1,27 +1,27 @@
 //! The open events of a recording, and their rings.
 
-use super::plan::{Item, Lane, Plan, Role};
+use super::plan::{EventRole, Plan, PlannedEvent, RingKind};
 use calor_perf_event::{Count, Event, Layout, Purpose, Rate, Ring, Subject, Task, sample_type};
 use std::collections::HashMap;
 use std::io;
 
 /// The events of one thread, which its descendants inherit, or those of the whole system.
-pub(super) struct Family {
+pub(super) struct ThreadEvents {
     pub task: Option<Task>,
     /// One for each item of the plan.
     events: Vec<Event>,
 }
 
-pub(super) struct Channel {
+pub(super) struct MappedRing {
     pub ring: Ring,
     pub layout: Layout,
-    pub lane: Lane,
-    /// The first family's event that has the ring.
+    pub kind: RingKind,
+    /// The first thread's event that has the ring.
     owner: usize,
 }
 
 /// What an id in a sample stands for.
-pub(super) struct Source {
+pub(super) struct SampleSource {
     pub event: u16,
     pub layout: Layout,
     /// The weight of a sample that does not give its own.
@@ -33,7 +33,7 @@ pub(super) struct Source {
     merged_ticks: u64,
 }
 
-impl Source {
+impl SampleSource {
     /// The weight of a sample that gives this period. Takes note of the ticks that are merged into it.
     pub fn weigh(&mut self, period: u64) -> u64 {
         let ticks = self.tick_ns.and_then(|tick| period.checked_div(tick));
@@ -44,24 +44,23 @@ impl Source {
 
 pub(super) struct Events {
     pub plan: Plan,
-    pub families: Vec<Family>,
-    pub channels: Vec<Channel>,
-    pub sources: HashMap<u64, Source>,
+    pub threads: Vec<ThreadEvents>,
+    pub rings: Vec<MappedRing>,
+    pub sources: HashMap<u64, SampleSource>,
 }
 
 impl Events {
-    /// Opens the first family by the first plan whose rings fit. `Ok(None)` if none do.
+    /// Opens the first thread by the first plan whose rings fit. `Ok(None)` if none do.
     pub fn open(
         plans: impl Iterator<Item = Plan>,
         subject: Subject<'_>,
         task: Option<Task>,
     ) -> io::Result<Option<Self>> {
         for plan in plans {
-            let mut events =
-                Self { plan, families: Vec::new(), channels: Vec::new(), sources: HashMap::new() };
-            let family = events.open_family(subject, task)?;
-            match events.map_rings(&family) {
-                Ok(()) => return events.adopt(family).map(|()| Some(events)),
+            let mut events = Self { plan, threads: Vec::new(), rings: Vec::new(), sources: HashMap::new() };
+            let thread = events.open_on(subject, task)?;
+            match events.map_rings(&thread) {
+                Ok(()) => return events.adopt(thread).map(|()| Some(events)),
                 Err(cause) if matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {}
                 Err(cause) => return Err(cause),
             }
@@ -71,45 +70,45 @@ impl Events {
 
     /// Opens the events of another thread.
     pub fn add(&mut self, task: Task) -> io::Result<()> {
-        self.adopt(self.open_family(Subject::Thread(task.tid), Some(task))?)
+        self.adopt(self.open_on(Subject::Thread(task.tid), Some(task))?)
     }
 
-    fn open_family(&self, subject: Subject<'_>, task: Option<Task>) -> io::Result<Family> {
+    fn open_on(&self, subject: Subject<'_>, task: Option<Task>) -> io::Result<ThreadEvents> {
         let (mut events, mut leader) = (Vec::new(), 0);
         for item in &self.plan.items {
             // A process may have mapped its code before it joins a control group.
             let subject =
-                if task.is_none() && item.role == Role::Changes { Subject::Everyone } else { subject };
+                if task.is_none() && item.role == EventRole::Changes { Subject::Everyone } else { subject };
             leader = if item.follows { leader } else { events.len() };
             events.push(Event::open(&item.attributes, subject, item.cpu, events.get(leader))?);
         }
-        Ok(Family { task, events })
+        Ok(ThreadEvents { task, events })
     }
 
-    fn channel_of(&self, item: &Item) -> Option<&Channel> {
-        self.channels
+    fn ring_of(&self, item: &PlannedEvent) -> Option<&MappedRing> {
+        self.rings
             .iter()
-            .find(|it| Some(it.lane) == item.role.lane() && self.plan.items[it.owner].cpu == item.cpu)
+            .find(|it| Some(it.kind) == item.role.ring_kind() && self.plan.items[it.owner].cpu == item.cpu)
     }
 
-    fn map_rings(&mut self, family: &Family) -> io::Result<()> {
-        for (owner, (item, event)) in self.plan.items.iter().zip(&family.events).enumerate() {
-            if let Some(lane) = item.role.lane().filter(|_| self.channel_of(item).is_none()) {
-                let ring = Ring::map(event, self.plan.size_of(lane))?;
-                self.channels.push(Channel { ring, layout: event.layout(), lane, owner });
+    fn map_rings(&mut self, thread: &ThreadEvents) -> io::Result<()> {
+        for (owner, (item, event)) in self.plan.items.iter().zip(&thread.events).enumerate() {
+            if let Some(kind) = item.role.ring_kind().filter(|_| self.ring_of(item).is_none()) {
+                let ring = Ring::map(event, self.plan.size_of(kind))?;
+                self.rings.push(MappedRing { ring, layout: event.layout(), kind, owner });
             }
         }
         Ok(())
     }
 
-    fn adopt(&mut self, family: Family) -> io::Result<()> {
-        let first = self.families.first().unwrap_or(&family);
-        for (item, event) in self.plan.items.iter().zip(&family.events) {
-            let owner = self.channel_of(item).map(|channel| &first.events[channel.owner]);
-            owner
-                .filter(|&owner| !std::ptr::eq(owner, event))
-                .map(|owner| event.share_ring_of(owner))
-                .transpose()?;
+    fn adopt(&mut self, thread: ThreadEvents) -> io::Result<()> {
+        let first = self.threads.first().unwrap_or(&thread);
+        for (item, event) in self.plan.items.iter().zip(&thread.events) {
+            if let Some(mapped) = self.ring_of(item)
+                && !std::ptr::eq(&first.events[mapped.owner], event)
+            {
+                event.share_ring_of(&first.events[mapped.owner])?;
+            }
             if let (Some(position), Purpose::Samples(sampling)) = (item.role.event(), item.attributes.purpose)
             {
                 let (period, tick_ns) = match sampling.rate {
@@ -119,7 +118,7 @@ impl Events {
                         (None, 1_000_000_000u64.checked_div(rate).filter(|_| item.attributes.code.is_clock()))
                     }
                 };
-                let source = Source {
+                let source = SampleSource {
                     event: position as u16,
                     layout: event.layout(),
                     period,
@@ -129,39 +128,41 @@ impl Events {
                 self.sources.insert(event.id()?, source);
             }
         }
-        self.families.push(family);
+        self.threads.push(thread);
         Ok(())
     }
 
-    /// The events that have the rings, in the order of the channels.
+    /// The events that have the rings, in the order of the rings.
     pub fn owners(&self) -> impl Iterator<Item = &Event> {
-        self.channels.iter().map(|channel| &self.families[0].events[channel.owner])
+        self.rings.iter().map(|mapped| &self.threads[0].events[mapped.owner])
     }
 
-    /// The total of one family's events that have a wanted role.
-    pub fn total_of(&self, family: &Family, wanted: impl Fn(Role) -> bool) -> Count {
-        let events = self.plan.items.iter().zip(&family.events).filter(|(item, _)| wanted(item.role));
+    /// The total of one thread's events that have a wanted role.
+    pub fn total_of(&self, thread: &ThreadEvents, wanted: impl Fn(EventRole) -> bool) -> Count {
+        let events = self.plan.items.iter().zip(&thread.events).filter(|(item, _)| wanted(item.role));
         events.filter_map(|(_, event)| event.count().ok()).sum()
     }
 
-    /// The same, of all families. Merged ticks do not count as lost.
-    pub fn total(&self, wanted: impl Fn(Role) -> bool) -> Count {
-        let total: Count = self.families.iter().map(|family| self.total_of(family, &wanted)).sum();
-        let sources = self.sources.values().filter(|source| wanted(Role::Sampler(source.event.into())));
+    /// The same, of all threads. Merged ticks do not count as lost.
+    pub fn total(&self, wanted: impl Fn(EventRole) -> bool) -> Count {
+        let total: Count = self.threads.iter().map(|thread| self.total_of(thread, &wanted)).sum();
+        let sources = self.sources.values().filter(|source| wanted(EventRole::Sampler(source.event.into())));
         Count { lost: total.lost.saturating_sub(sources.map(|source| source.merged_ticks).sum()), ..total }
     }
 
-    /// Turns sampling on in one gear, or off. Records of changes and of switches never stop.
-    pub fn switch(&self, on: bool, gear: usize) {
+    /// Turns sampling on at one level of the rate, or off. Records of changes and of switches never stop.
+    pub fn set_sampling(&self, on: bool, level: usize) {
         let wanted = |role| match role {
-            Role::Changes | Role::Switches => None,
-            Role::Sampler(_) => Some(on && gear == 0),
-            Role::SlowSampler(its) => Some(on && gear == its),
-            Role::SwitchSampler(_) | Role::Timer | Role::Totals | Role::OwnTotal => Some(on),
+            EventRole::Changes | EventRole::Switches => None,
+            EventRole::Sampler(_) => Some(on && level == 0),
+            EventRole::SlowSampler(its) => Some(on && level == its),
+            EventRole::SwitchSampler(_) | EventRole::Timer | EventRole::Totals | EventRole::OwnTotal => {
+                Some(on)
+            }
         };
-        for family in &self.families {
+        for thread in &self.threads {
             for state in [false, true] {
-                let events = self.plan.items.iter().zip(&family.events);
+                let events = self.plan.items.iter().zip(&thread.events);
                 for (_, event) in events.filter(|(item, _)| !item.follows && wanted(item.role) == Some(state))
                 {
                     if state { event.enable() } else { event.disable() }.ok();
@@ -170,11 +171,11 @@ impl Events {
         }
     }
 
-    /// Does no more than it must, since each call goes through all threads while the rings fill.
-    pub fn change_gear(&self, from: usize, to: usize) {
-        let events_of = |gear| {
-            let role = if gear == 0 { Role::Sampler(0) } else { Role::SlowSampler(gear) };
-            let all = self.families.iter().flat_map(|family| self.plan.items.iter().zip(&family.events));
+    /// Goes from one level of the rate to another. It does no more than it must, since each call goes through all threads while the rings fill.
+    pub fn change_level(&self, from: usize, to: usize) {
+        let events_of = |level| {
+            let role = if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) };
+            let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
             all.filter(move |(item, _)| item.role == role).map(|(_, event)| event)
         };
         for (old, new) in events_of(from).zip(events_of(to)) {

@@ -2,16 +2,16 @@
 
 use super::anchors::Anchors;
 use super::events::Events;
-use super::plan::{Role, Wishes};
+use super::plan::{EventRole, PerfConfig};
 use crate::engine::clocks::ThreadClocks;
-use crate::pipeline::Pipeline;
+use crate::engine::sink::RecordSink;
 use calor_perf_event::{Count, Record, Switch, Task};
 use std::collections::{HashMap, HashSet};
 
 pub(super) struct Followed {
     pub clocks: ThreadClocks,
     pub anchors: Anchors,
-    /// The threads whose events Calor has opened itself, with the positions of their families. The kernel writes no
+    /// The threads whose events Calor has opened itself, with their positions in [`Events`]. The kernel writes no
     /// totals for them, so those are read from an event.
     first_threads: HashMap<Task, usize>,
     /// The time between two samples of the first event, if it is a clock.
@@ -24,22 +24,17 @@ pub(super) struct Followed {
 
 impl Followed {
     /// `threads` have the events, and have not run with them yet. For a whole system there are none.
-    pub fn new(wishes: &Wishes<'_>, events: &Events, threads: &[Task]) -> Self {
-        let families = events.families.iter().enumerate();
+    pub fn new(perf: &PerfConfig<'_>, events: &Events, threads: &[Task]) -> Self {
+        let opened = events.threads.iter().enumerate();
         let first_threads: HashMap<_, _> =
-            families.filter_map(|(position, family)| Some((family.task?, position))).collect();
-        let first = &wishes.events[0];
+            opened.filter_map(|(position, events)| Some((events.task?, position))).collect();
+        let first = &perf.events[0];
         Self {
-            clocks: ThreadClocks::new(
-                wishes.options,
-                wishes.base.inherit,
-                wishes.accounts_by_thread(),
-                threads,
-            ),
+            clocks: ThreadClocks::new(perf.config, perf.base.inherit, perf.accounts_by_thread(), threads),
             anchors: Anchors::new(first_threads.keys().copied()),
             first_threads,
             period_ns: first.code.is_clock().then(|| 1_000_000_000 / events.plan.frequency(first)),
-            has_waits: wishes.options.off_cpu,
+            has_waits: perf.config.off_cpu,
             unswitched: HashSet::new(),
             began: 0,
         }
@@ -57,56 +52,61 @@ impl Followed {
         }
     }
 
-    /// Takes in a record other than a sample, and passes it on to `deliver` with those that it implies. The kernel
-    /// tells of no wait before a thread's first turn on a CPU.
+    /// Takes in a record other than a sample, and returns the records to pass on, in order. The kernel tells of no wait
+    /// before a thread's first turn on a CPU, so one is added.
     pub fn take(
         &mut self,
         record: Record<'static>,
         time: u64,
         events: &Events,
-        pipeline: &mut Pipeline,
-        mut deliver: impl FnMut(Record<'static>, &mut Pipeline),
-    ) {
+        sink: &mut dyn RecordSink,
+    ) -> [Option<Record<'static>>; 2] {
         match record {
             Record::Fork { task, parent } => {
-                let is_followed = self.clocks.forked(task, parent, time, pipeline);
-                deliver(record, pipeline);
-                if is_followed {
+                if self.clocks.forked(task, parent, time, sink) {
                     self.anchors.forked(parent);
+                    if self.has_waits {
+                        return [Some(record), Some(self.begin_wait_for_cpu(task, time))];
+                    }
                 }
-                if is_followed && self.has_waits {
-                    self.clocks.switched(task, time, Switch::Preempted);
-                    deliver(Record::Switch { task, time, kind: Switch::Preempted }, pipeline);
-                }
-                return;
             }
             Record::Switch { task, time, kind } => {
-                if self.unswitched.remove(&task) && kind == Switch::In {
-                    self.clocks.switched(task, self.began, Switch::Preempted);
-                    deliver(Record::Switch { task, time: self.began, kind: Switch::Preempted }, pipeline);
-                }
+                let was_waiting = self.unswitched.remove(&task) && kind == Switch::In;
+                let wait = was_waiting.then(|| self.begin_wait_for_cpu(task, self.began));
                 self.clocks.switched(task, time, kind);
+                return [wait, Some(record)];
             }
-            Record::Name { task, exec: true, .. } => self.clocks.executed(task, pipeline),
+            Record::Name { task, exec: true, .. } => self.clocks.executed(task, sink),
             Record::Exit(task) => {
                 self.clocks.exited(task, time);
                 self.anchors.exited(task);
-                if let Some(family) = self.first_threads.remove(&task) {
-                    self.clocks.add_total(task, own_total(events, family).value, None);
+                if let Some(position) = self.first_threads.remove(&task) {
+                    self.clocks.add_total(task, own_total(events, position).value, None);
                 }
             }
-            Record::Total { task, count } => return self.clocks.add_total(task, count.value, self.period_ns),
+            Record::Total { task, count } => {
+                self.clocks.add_total(task, count.value, self.period_ns);
+                return [None, None];
+            }
             _ => {}
         }
-        deliver(record, pipeline);
+        [Some(record), None]
+    }
+
+    fn begin_wait_for_cpu(&mut self, task: Task, time: u64) -> Record<'static> {
+        self.clocks.switched(task, time, Switch::Preempted);
+        Record::Switch { task, time, kind: Switch::Preempted }
     }
 
     /// What the threads whose events Calor has opened itself have used so far, up to this instant.
     pub fn read_own_totals(&self, events: &Events) -> Vec<(Task, u64)> {
-        self.first_threads.iter().map(|(&task, &family)| (task, own_total(events, family).value)).collect()
+        self.first_threads
+            .iter()
+            .map(|(&task, &position)| (task, own_total(events, position).value))
+            .collect()
     }
 }
 
-fn own_total(events: &Events, family: usize) -> Count {
-    events.total_of(&events.families[family], |role| role == Role::OwnTotal)
+fn own_total(events: &Events, position: usize) -> Count {
+    events.total_of(&events.threads[position], |role| role == EventRole::OwnTotal)
 }

@@ -1,40 +1,40 @@
 //! Lowers the rate before samples are lost, and while most of them need a stop, where the user has not chosen one.
 //!
 //! The kernel does not pass a new period on to the copies of an event that threads have inherited. So each rate is an
-//! event of its own, a *gear*, and one of them is enabled.
+//! event of its own, a *level*, and one of them is enabled.
 
-/// How many times slower each gear is than the first.
-pub(super) const GEARS: [u64; 4] = [1, 4, 16, 32];
+/// How many times slower each level is than the first.
+pub(super) const RATE_DIVISORS: [u64; 4] = [1, 4, 16, 32];
 
 const MS: u64 = 1_000_000;
-/// With this many runnable threads for each CPU, the recorder waits too long for one to keep up with a gear.
-const TOO_CROWDED: [u64; GEARS.len() - 1] = [7, 28, 128];
-/// Threads that have begun within about this time may be about to run all at once. A change of gear would come too
+/// With this many runnable threads for each CPU, the recorder waits too long for one to keep up with a level.
+const TOO_CROWDED: [u64; RATE_DIVISORS.len() - 1] = [7, 28, 128];
+/// Threads that have begun within about this time may be about to run all at once. A change of level would come too
 /// late then, since it takes longer with each thread.
 const NEWCOMERS_FOR: u64 = 200 * MS;
 /// A ring that is found this full was not far from overflowing.
 const TOO_FULL: f64 = 0.6;
 /// How long all must be well before the rate goes up again. Each time that proves wrong, it doubles.
-const FIRST_PATIENCE: u64 = 100 * MS;
-const LONGEST_PATIENCE: u64 = 12_800 * MS;
+const MIN_HOLD: u64 = 100 * MS;
+const MAX_HOLD: u64 = 12_800 * MS;
 
 /// What the recorder found when it came to read the rings.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {
-    /// That of the fullest ring of samples, or of the recorder's own queue, from 0 to 1.
+    /// The unread share of the fullest ring of samples, or of the recorder's own queue, from 0 to 1.
     pub fullness: f64,
     pub runnable_per_cpu: u64,
     /// The program's threads for each CPU, runnable or not.
     pub threads_per_cpu: u64,
-    /// Whether most stacks come from stops, for which a lower rate then pays.
-    pub is_mostly_deep: bool,
+    /// The least level that pays for the stops of deep threads.
+    pub level_for_depth: usize,
 }
 
 pub(super) struct Governor {
-    gear: usize,
-    /// Since when a faster gear would have done.
+    level: usize,
+    /// Since when a faster level would have done.
     calm_since: u64,
-    patience: u64,
+    hold_ns: u64,
     /// When the rate last went up.
     raised_at: Option<u64>,
     /// The threads for each CPU at two earlier times, the older first, and the time of the later.
@@ -46,9 +46,9 @@ impl Governor {
     pub fn new(time: u64, threads_per_cpu: u64) -> Self {
         let earlier_threads = [threads_per_cpu; 2];
         Self {
-            gear: 0,
+            level: 0,
             calm_since: time,
-            patience: FIRST_PATIENCE,
+            hold_ns: MIN_HOLD,
             raised_at: None,
             earlier_threads,
             counted_at: time,
@@ -64,29 +64,29 @@ impl Governor {
         load.runnable_per_cpu.max(if new > TOO_CROWDED[1] { new } else { 0 })
     }
 
-    /// The position in [`GEARS`] to change to, if a change is due.
+    /// The position in [`RATE_DIVISORS`] to change to, if a change is due.
     pub fn decide(&mut self, load: Load, time: u64) -> Option<usize> {
         let crowd = self.crowd(load, time);
         let for_crowd = TOO_CROWDED.iter().filter(|&&most| crowd > most).count();
-        let for_crowd = for_crowd.max(load.is_mostly_deep.into());
-        let for_ring = (self.gear + usize::from(load.fullness > TOO_FULL)).min(GEARS.len() - 1);
+        let for_crowd = for_crowd.max(load.level_for_depth);
+        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(RATE_DIVISORS.len() - 1);
         let slower = for_crowd.max(for_ring);
-        if slower > self.gear {
-            let was_hasty = self.raised_at.is_some_and(|raised| time - raised < 4 * self.patience);
-            self.patience = if was_hasty { LONGEST_PATIENCE.min(2 * self.patience) } else { FIRST_PATIENCE };
-            (self.gear, self.calm_since) = (slower, time);
-            return Some(self.gear);
+        if slower > self.level {
+            let was_premature = self.raised_at.is_some_and(|raised| time - raised < 4 * self.hold_ns);
+            self.hold_ns = if was_premature { MAX_HOLD.min(2 * self.hold_ns) } else { MIN_HOLD };
+            (self.level, self.calm_since) = (slower, time);
+            return Some(self.level);
         }
-        let faster = self.gear.checked_sub(1)?;
-        let speedup = (GEARS[self.gear] / GEARS[faster]) as f64;
+        let faster = self.level.checked_sub(1)?;
+        let speedup = (RATE_DIVISORS[self.level] / RATE_DIVISORS[faster]) as f64;
         if for_crowd > faster || load.fullness * speedup > TOO_FULL {
             self.calm_since = time;
         }
-        if time - self.calm_since < self.patience {
+        if time - self.calm_since < self.hold_ns {
             return None;
         }
-        (self.gear, self.calm_since, self.raised_at) = (faster, time, Some(time));
-        Some(self.gear)
+        (self.level, self.calm_since, self.raised_at) = (faster, time, Some(time));
+        Some(self.level)
     }
 }
 
@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_warily() {
+    fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_slowly() {
         let mut governor = Governor::new(0, 0);
         let mut at = |ms, fullness, runnable_per_cpu| {
             governor.decide(Load { fullness, runnable_per_cpu, ..Load::default() }, ms * MS)

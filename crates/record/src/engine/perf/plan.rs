@@ -1,10 +1,10 @@
 //! Which events to open on each thread, and how large their rings are.
 //!
 //! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
-//! A CPU has a ring for each [`Lane`], so that a flood of samples cannot crowd out a mapping or a switch.
+//! A CPU has a ring for each [`RingKind`], so that a flood of samples cannot crowd out a mapping or a switch.
 
-use super::governor::GEARS;
-use super::probe::Choice;
+use super::governor::RATE_DIVISORS;
+use super::probe::ProbedEvent;
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
 
@@ -12,35 +12,40 @@ use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selec
 const MAX_STACK_COPY: usize = 65_528;
 /// The copy of an event that comes in bursts, such as a page fault.
 const BURST_STACK_COPY: usize = 8 << 10;
-const LARGEST_RING: usize = 32 << 20;
-const SMALLEST_RING: usize = 64 << 10;
+const MAX_RING: usize = 32 << 20;
+const MIN_RING: usize = 64 << 10;
 /// For all CPUs together.
 const MAX_RING_MEMORY: usize = 256 << 20;
 /// The rate is not halved below this to make the copies fit.
-const LOWEST_FIRST_GEAR: usize = 500;
+const MIN_FULL_FREQUENCY: usize = 500;
 /// What is assumed of a counter with a fixed period.
 const GUESSED_FREQUENCY: u64 = 4000;
-/// What a burst comes to.
+/// The samples a second that are assumed of an event that comes in bursts.
 const BURST_FREQUENCY: u64 = 100_000;
 /// A sample without its stack copy is hardly ever larger.
 const BARE_SAMPLE: usize = 1024;
 
+/// What a ring holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Lane {
+pub(super) enum RingKind {
     Samples,
+    /// Mappings, names, forks and exits.
     Changes,
+    /// `PERF_RECORD_SWITCH`.
     Switches,
+    /// The stacks of waits.
     SwitchSamples,
-    /// A ring bears only one writer at a time, and an ending thread writes its totals to those of all CPUs. In a
+    /// `PERF_RECORD_READ`. A ring bears only one writer at a time, and an ending thread writes its totals to those of all CPUs. In a
     /// ring that its own CPU writes too, that garbles records or stops the ring for good.
     Totals,
 }
 
+/// What an event is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum EventRole {
     /// Samples the event at this position.
     Sampler(usize),
-    /// Stands in for the only sampler, at the rate of this position in [`GEARS`].
+    /// Stands in for the only sampler, at the rate of this position in [`RATE_DIVISORS`].
     SlowSampler(usize),
     /// Gives the stacks of waits, the event at this position.
     SwitchSampler(usize),
@@ -55,14 +60,14 @@ pub(super) enum Role {
     OwnTotal,
 }
 
-impl Role {
-    pub fn lane(self) -> Option<Lane> {
+impl EventRole {
+    pub fn ring_kind(self) -> Option<RingKind> {
         match self {
-            Self::Sampler(_) | Self::SlowSampler(_) => Some(Lane::Samples),
-            Self::SwitchSampler(_) => Some(Lane::SwitchSamples),
-            Self::Switches => Some(Lane::Switches),
-            Self::Changes => Some(Lane::Changes),
-            Self::Totals => Some(Lane::Totals),
+            Self::Sampler(_) | Self::SlowSampler(_) => Some(RingKind::Samples),
+            Self::SwitchSampler(_) => Some(RingKind::SwitchSamples),
+            Self::Switches => Some(RingKind::Switches),
+            Self::Changes => Some(RingKind::Changes),
+            Self::Totals => Some(RingKind::Totals),
             Self::Timer | Self::OwnTotal => None,
         }
     }
@@ -79,61 +84,69 @@ impl Role {
 
 /// One event to open.
 #[derive(Clone, Debug)]
-pub(super) struct Item {
-    pub role: Role,
+pub(super) struct PlannedEvent {
+    pub role: EventRole,
     pub cpu: Option<u32>,
     pub attributes: Attributes,
     /// Whether it joins the group of the last item that does not.
     pub follows: bool,
 }
 
-/// What has been found possible.
-pub(super) struct Wishes<'a> {
-    pub options: &'a SamplingConfig,
+/// A sampling config, with the events and CPUs that have been found for it.
+pub(super) struct PerfConfig<'a> {
+    pub config: &'a SamplingConfig,
+    /// What all events have in common.
     pub base: Attributes,
-    pub events: Vec<Choice>,
-    pub switches: Option<Choice>,
+    pub events: Vec<ProbedEvent>,
+    /// The event that gives waits their stacks, if this user may have it.
+    pub switches: Option<ProbedEvent>,
     pub online: Vec<u32>,
+    /// The CPUs to sample on.
     pub chosen: Vec<u32>,
 }
 
 pub(super) struct Plan {
-    pub items: Vec<Item>,
+    pub items: Vec<PlannedEvent>,
     /// The size of a ring of samples.
     pub ring_bytes: usize,
     /// How long one takes to fill.
     pub ring_ns: u64,
     pub stack_bytes: u32,
-    /// That of the first event.
+    /// The rate of the first event.
     pub rate: Rate,
 }
 
 /// Samples a second on a busy CPU.
-fn expected_frequency(choice: &Choice) -> u64 {
-    match choice.sampling.rate {
+fn expected_frequency(event: &ProbedEvent) -> u64 {
+    match event.sampling.rate {
         Rate::Frequency(frequency) => frequency,
-        Rate::Period(period) if choice.code.is_clock() => (1_000_000_000 / period).max(1),
+        Rate::Period(period) if event.code.is_clock() => (1_000_000_000 / period).max(1),
         Rate::Period(_) => GUESSED_FREQUENCY,
     }
 }
 
-impl Wishes<'_> {
+impl PerfConfig<'_> {
     fn frequency(&self) -> usize {
         self.events.iter().map(expected_frequency).sum::<u64>() as usize
     }
 
     /// Only the events of a launched command can start by themselves, at its `execve`.
     pub fn starts_paused(&self) -> bool {
-        self.options.target.scope != Scope::Command || self.options.starts_paused
+        self.config.target.scope != Scope::Command || self.config.starts_paused
+    }
+
+    /// Whether stacks may be read beyond the kernel's copy.
+    pub fn expands(&self) -> bool {
+        matches!(self.config.call_stacks, CallStacks::Unwound { expand: true, .. })
     }
 
     fn has_bursts(&self) -> bool {
-        self.events.iter().any(Choice::comes_in_bursts)
+        self.events.iter().any(ProbedEvent::comes_in_bursts)
     }
 
     /// The size of the copy, if the rings have room. A burst of full ones would overrun any ring.
     pub fn wanted_copy(&self) -> usize {
-        match self.options.call_stacks {
+        match self.config.call_stacks {
             CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
             CallStacks::Unwound { .. } if self.has_bursts() => BURST_STACK_COPY,
             CallStacks::Unwound { .. } => MAX_STACK_COPY,
@@ -145,23 +158,23 @@ impl Wishes<'_> {
     pub fn plans(&self, page: usize, start: Start) -> impl Iterator<Item = Plan> {
         // Room for 30 ms of samples if it is to be had. A counter starts with a burst at any frequency,
         // while the kernel searches for its period.
-        let least = if self.events.iter().all(|choice| choice.code.is_clock()) { 16 } else { 128 };
+        let least = if self.events.iter().all(|event| event.code.is_clock()) { 16 } else { 128 };
         let wanted = (self.frequency() * 30 / 1000).max(least) * self.wanted_copy().max(4 * BARE_SAMPLE);
-        let wanted = if self.has_bursts() { LARGEST_RING } else { wanted };
-        let most = (MAX_RING_MEMORY / self.online.len()).clamp(SMALLEST_RING, LARGEST_RING);
+        let wanted = if self.has_bursts() { MAX_RING } else { wanted };
+        let most = (MAX_RING_MEMORY / self.online.len()).clamp(MIN_RING, MAX_RING);
         let first = self
-            .options
+            .config
             .ring_pages
             .map_or(wanted.next_power_of_two().min(1 << most.ilog2()), |pages| pages * page);
         let sizes =
-            std::iter::successors(Some(first), |size| Some(size / 2).filter(|&size| size >= SMALLEST_RING));
+            std::iter::successors(Some(first), |size| Some(size / 2).filter(|&size| size >= MIN_RING));
         sizes.map(move |size| self.plan(size, start))
     }
 
     /// Whether Calor chooses the rate, and may lower it.
-    pub fn has_gears(&self) -> bool {
+    pub fn has_rate_levels(&self) -> bool {
         matches!(&self.events[..], [only] if only.code.is_clock() && only.selector.rate.is_none())
-            && self.options.rate.is_none()
+            && self.config.rate.is_none()
     }
 
     /// A ring needs room for 8 ms of samples. With less, the rate is halved if it is Calor's to choose, and
@@ -170,26 +183,29 @@ impl Wishes<'_> {
         let (mut frequency, mut least_samples) = (self.frequency(), 8);
         let room =
             |frequency: usize, least: usize| (ring_bytes / (frequency * 8 / 1000).max(least)).max(1024);
-        if self.has_gears() {
+        if self.has_rate_levels() {
             least_samples = 4;
-            while room(frequency, least_samples) < self.wanted_copy() && frequency > LOWEST_FIRST_GEAR {
+            while room(frequency, least_samples) < self.wanted_copy() && frequency > MIN_FULL_FREQUENCY {
                 frequency /= 2;
             }
         }
         let stack_bytes = room(frequency, least_samples).min(self.wanted_copy()) as u32 & !7;
-        let rate =
-            if self.has_gears() { Rate::Frequency(frequency as u64) } else { self.events[0].sampling.rate };
+        let rate = if self.has_rate_levels() {
+            Rate::Frequency(frequency as u64)
+        } else {
+            self.events[0].sampling.rate
+        };
         let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
         let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate };
         let sampling_start =
-            if start == Start::AtExec && !self.options.starts_paused { start } else { Start::Later };
-        let on_threads = !matches!(self.options.target.scope, Scope::System(_));
+            if start == Start::AtExec && !self.config.starts_paused { start } else { Start::Later };
+        let on_threads = !matches!(self.config.target.scope, Scope::System(_));
         let first = &self.events[0];
-        let sampler = |choice: &Choice, stack_bytes| Attributes {
-            code: choice.code,
-            modifiers: choice.modifiers,
-            purpose: Purpose::Samples(Sampling { stack_bytes, ..choice.sampling }),
+        let sampler = |event: &ProbedEvent, stack_bytes| Attributes {
+            code: event.code,
+            modifiers: event.modifiers,
+            purpose: Purpose::Samples(Sampling { stack_bytes, ..event.sampling }),
             start: sampling_start,
             ..self.base
         };
@@ -200,44 +216,44 @@ impl Wishes<'_> {
         if on_threads {
             let own = Attributes { inherit: Inherit::Nothing, ..counter };
             if self.chosen == self.online || !self.accounts_by_thread() {
-                plan.add(Role::OwnTotal, None, own, false);
+                plan.add(EventRole::OwnTotal, None, own, false);
             } else {
                 for &cpu in &self.chosen {
-                    plan.add(Role::OwnTotal, Some(cpu), own, false);
+                    plan.add(EventRole::OwnTotal, Some(cpu), own, false);
                 }
             }
         }
         // In this order, a thread that inherits a sampler is always announced by a fork record.
         for &cpu in &self.online {
             let always = Attributes { start, ..self.base };
-            plan.add(Role::Changes, Some(cpu), always.dummy(Purpose::Changes), false);
-            if self.options.off_cpu {
-                plan.add(Role::Switches, Some(cpu), always.dummy(Purpose::Switches), false);
+            plan.add(EventRole::Changes, Some(cpu), always.dummy(Purpose::Changes), false);
+            if self.config.off_cpu {
+                plan.add(EventRole::Switches, Some(cpu), always.dummy(Purpose::Switches), false);
             }
-            if let Some(choice) = &self.switches {
+            if let Some(event) = &self.switches {
                 plan.add(
-                    Role::SwitchSampler(self.events.len()),
+                    EventRole::SwitchSampler(self.events.len()),
                     Some(cpu),
-                    sampler(choice, stack_bytes),
+                    sampler(event, stack_bytes),
                     false,
                 );
             }
         }
         for &cpu in &self.chosen {
             if self.may_share_counters() {
-                plan.add(Role::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
+                plan.add(EventRole::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
             if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
-                plan.add(Role::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
+                plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
             }
-            if self.has_gears() {
-                for (gear, divisor) in GEARS.into_iter().enumerate() {
+            if self.has_rate_levels() {
+                for (level, divisor) in RATE_DIVISORS.into_iter().enumerate() {
                     let rate = Rate::Frequency((frequency as u64 / divisor).max(1));
                     let purpose = Purpose::Samples(Sampling { stack_bytes, rate, ..first.sampling });
-                    let (role, start) = if gear == 0 {
-                        (Role::Sampler(0), sampling_start)
+                    let (role, start) = if level == 0 {
+                        (EventRole::Sampler(0), sampling_start)
                     } else {
-                        (Role::SlowSampler(gear), Start::Later)
+                        (EventRole::SlowSampler(level), Start::Later)
                     };
                     plan.add(
                         role,
@@ -249,11 +265,11 @@ impl Wishes<'_> {
                 continue;
             }
             let mut has_leader = false;
-            for (position, choice) in self.events.iter().enumerate() {
-                has_leader &= choice.follows;
-                let attributes = sampler(choice, stack_bytes);
+            for (position, event) in self.events.iter().enumerate() {
+                has_leader &= event.follows;
+                let attributes = sampler(event, stack_bytes);
                 has_leader |=
-                    plan.add_on(cpu, Role::Sampler(position), &choice.selector, attributes, has_leader);
+                    plan.add_on(cpu, EventRole::Sampler(position), &event.selector, attributes, has_leader);
             }
         }
         plan
@@ -265,53 +281,52 @@ impl Wishes<'_> {
         let is_cycles = first.code == Code::CYCLES
             && matches!(first.sampling.rate, Rate::Frequency(_))
             && first.is_on_every_core();
-        !matches!(self.options.target.scope, Scope::System(_))
+        !matches!(self.config.target.scope, Scope::System(_))
             && first.modifiers.user
             && (first.code.is_clock() || is_cycles)
     }
 
     /// Any hardware event may have to take turns on the counters, also with the events of other programs.
     fn may_share_counters(&self) -> bool {
-        self.events.iter().any(|choice| !choice.code.is_software())
+        self.events.iter().any(|event| !event.code.is_software())
     }
 }
 
 impl Plan {
-    /// Samples a second of the first event on a busy CPU, in the first gear.
-    pub fn frequency(&self, first: &Choice) -> u64 {
+    /// Samples a second of the first event on a busy CPU, at the full rate.
+    pub fn frequency(&self, first: &ProbedEvent) -> u64 {
         if let Rate::Frequency(frequency) = self.rate { frequency } else { expected_frequency(first) }
     }
 
-    pub fn size_of(&self, lane: Lane) -> usize {
-        match lane {
-            Lane::Samples => self.ring_bytes,
-            Lane::SwitchSamples => (2 * self.ring_bytes).clamp(SMALLEST_RING, LARGEST_RING / 2),
-            Lane::Changes | Lane::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
-            Lane::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
+    pub fn size_of(&self, kind: RingKind) -> usize {
+        match kind {
+            RingKind::Samples => self.ring_bytes,
+            RingKind::SwitchSamples => (2 * self.ring_bytes).clamp(MIN_RING, MAX_RING / 2),
+            RingKind::Changes | RingKind::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
+            RingKind::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
         }
     }
 
-    fn add(&mut self, role: Role, cpu: Option<u32>, mut attributes: Attributes, follows: bool) {
-        let part = |lane| if lane == Lane::Samples && self.ring_ns > 8_000_000 { 2 } else { 8 };
-        attributes.wake_at_bytes = role.lane().map_or(0, |lane| self.size_of(lane) / part(lane)) as u32;
+    fn add(&mut self, role: EventRole, cpu: Option<u32>, mut attributes: Attributes, follows: bool) {
+        let part = |kind| if kind == RingKind::Samples && self.ring_ns > 8_000_000 { 2 } else { 8 };
+        attributes.wake_at_bytes = role.ring_kind().map_or(0, |kind| self.size_of(kind) / part(kind)) as u32;
         attributes.start = if follows { Start::Now } else { attributes.start };
         attributes.modifiers.pinned &= !follows;
-        self.items.push(Item { role, cpu, attributes, follows });
+        self.items.push(PlannedEvent { role, cpu, attributes, follows });
     }
 
     /// Adds the event as that CPU's kind of core knows it. False if it does not.
     fn add_on(
         &mut self,
         cpu: u32,
-        role: Role,
+        role: EventRole,
         selector: &Selector,
         attributes: Attributes,
         follows: bool,
     ) -> bool {
-        selector
-            .code_on(cpu)
-            .map(|code| self.add(role, Some(cpu), Attributes { code, ..attributes }, follows))
-            .is_some()
+        let Some(code) = selector.code_on(cpu) else { return false };
+        self.add(role, Some(cpu), Attributes { code, ..attributes }, follows);
+        true
     }
 }
 
@@ -327,7 +342,7 @@ mod tests {
             code: Code::new(HARDWARE, pmu << 32 | config),
             cpus: Some(vec![cpu]),
         };
-        let choice = |variants: Vec<Variant>, follows| Choice {
+        let event = |variants: Vec<Variant>, follows| ProbedEvent {
             code: variants[0].code.on_any_core(),
             selector: Selector { variants, ..Selector::absent("event") },
             modifiers: Modifiers::default(),
@@ -342,24 +357,24 @@ mod tests {
             },
             follows,
         };
-        let wishes = Wishes {
-            options: &SamplingConfig::new(Target::command(Vec::new())),
+        let perf = PerfConfig {
+            config: &SamplingConfig::new(Target::command(Vec::new())),
             base: calor_target::perf_access::plain(),
             events: vec![
-                choice(vec![variant(4, 0, 0)], false),
-                choice(vec![variant(4, 1, 0), variant(8, 1, 1)], true),
+                event(vec![variant(4, 0, 0)], false),
+                event(vec![variant(4, 1, 0), variant(8, 1, 1)], true),
             ],
             switches: None,
             online: vec![0, 1],
             chosen: vec![0, 1],
         };
-        let plan = wishes.plans(4096, Start::AtExec).next().unwrap();
-        let samplers = plan.items.iter().filter(|item| matches!(item.role, Role::Sampler(_)));
+        let plan = perf.plans(4096, Start::AtExec).next().unwrap();
+        let samplers = plan.items.iter().filter(|item| matches!(item.role, EventRole::Sampler(_)));
         let found: Vec<_> = samplers
             .map(|item| (item.cpu, item.attributes.raw()))
             .map(|(cpu, raw)| (cpu.unwrap(), raw.config, raw.disabled(), raw.branch_sample_type))
             .collect();
         assert_eq!(found, [(0, 4 << 32, 1, 8), (0, 4 << 32 | 1, 0, 8), (1, 8 << 32 | 1, 1, 8)]);
-        assert_eq!(plan.items.iter().filter(|item| item.role == Role::Timer).count(), 2);
+        assert_eq!(plan.items.iter().filter(|item| item.role == EventRole::Timer).count(), 2);
     }
 }

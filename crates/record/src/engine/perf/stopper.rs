@@ -6,8 +6,8 @@
 
 use super::trigger::Trigger;
 use crate::Clock;
-use crate::engine::jittered;
-use crate::engine::memory::{LARGEST_STACK, Mappings, StackReader};
+use crate::engine::jitter::jittered;
+use crate::engine::memory::{MAX_STACK, Mappings, StackReader};
 use crate::engine::tracer::{self, Policy, Stop, Tracer};
 use crate::proc::{self, Stat};
 use crate::system::now;
@@ -41,7 +41,7 @@ const MASK_THRIFT: u64 = 100;
 
 /// What the engine knows of deep stacks, for a recording in which threads may be stopped.
 #[derive(Clone, Copy)]
-pub(super) struct Settings {
+pub(super) struct StopSettings {
     pub arch: Arch,
     pub clock: Clock,
     /// See [`Trigger::open`].
@@ -51,7 +51,10 @@ pub(super) struct Settings {
 }
 
 /// A record, and its time on the samples' clock.
-pub(super) type Timed = (u64, Record<'static>);
+pub(super) struct TimedRecord {
+    pub time: u64,
+    pub record: Record<'static>,
+}
 
 pub(super) enum Order {
     Short(ShortCopy),
@@ -84,21 +87,21 @@ struct DeepThread {
 }
 
 pub(super) struct Stopper {
-    settings: Settings,
+    settings: StopSettings,
     orders: Receiver<Order>,
-    outbox: Sender<Timed>,
+    outbox: Sender<TimedRecord>,
     threads: HashMap<Task, DeepThread>,
     last_tick: u64,
     next_masks: u64,
 }
 
 impl Stopper {
-    pub fn new(settings: Settings, orders: Receiver<Order>, outbox: Sender<Timed>) -> Self {
+    pub fn new(settings: StopSettings, orders: Receiver<Order>, outbox: Sender<TimedRecord>) -> Self {
         Self { settings, orders, outbox, threads: HashMap::new(), last_tick: now(), next_masks: 0 }
     }
 
     fn tell(&self, record: Record<'static>) {
-        self.outbox.send((self.settings.clock.now(), record)).ok();
+        self.outbox.send(TimedRecord { time: self.settings.clock.now(), record }).ok();
     }
 
     fn set_state(&mut self, task: Task, state: Stopping) {
@@ -120,7 +123,7 @@ impl Stopper {
             next_poll: None,
             is_spared: false,
             wanted_until: now() + LINGER,
-            reader: StackReader::new(self.settings.arch, LARGEST_STACK),
+            reader: StackReader::new(self.settings.arch, MAX_STACK),
             mappings: Mappings::default(),
             stops_in_kernel: self.settings.trigger.modifiers.kernel,
             samples_per_stop: 1,
@@ -333,7 +336,7 @@ impl Policy for Stopper {
         for (kernel, snapshot) in samples.iter().cloned().zip(std::iter::repeat_n(snapshot, samples.len())) {
             let user = UserStack::Snapshot(snapshot);
             let sample = Sample { task, time, cpu: NO_CPU, kernel, user, ..Sample::default() };
-            self.outbox.send((time, Record::Stop { sample, samples_per_stop })).ok();
+            self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop } }).ok();
         }
         thread.samples_per_stop = thread.due_samples_per_stop(self.settings.period_ns);
         // A steady period would keep step with the program, and with the samples.

@@ -1,21 +1,21 @@
 //! What the events have counted for all threads together, to be compared with their samples.
 
 use super::events::Events;
-use super::plan::{Role, Wishes};
-use super::probe::Choice;
-use crate::engine::Losses;
+use super::plan::{EventRole, PerfConfig};
+use super::probe::ProbedEvent;
+use crate::engine::losses::Losses;
 use crate::{Scope, proc};
 use calor_perf_event::Count;
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_profile::Unsampled;
 use calor_resolve::{EventTotal, Shortfall, Usage};
-use calor_target::reaped_cpu;
+use calor_target::{CpuTimes, reaped_cpu};
 
 /// A counter that ran for this share of the time was not shared. The two times are not taken at once.
 const UNSHARED: f64 = 0.98;
 
 pub(super) struct Totals {
-    choices: Vec<Choice>,
+    probed: Vec<ProbedEvent>,
     /// Whether the first event has an account for each thread.
     by_thread: bool,
     is_system_wide: bool,
@@ -26,8 +26,8 @@ pub(super) struct Totals {
     reported_at: u64,
     /// These tell what share of the target's time was spent in the kernel.
     pids: Vec<u32>,
-    ticks_at_start: [u64; 2],
-    reaped_at_start: calor_target::CpuTimes,
+    ticks_at_start: Ticks,
+    reaped_at_start: CpuTimes,
 }
 
 /// The counts at one moment.
@@ -38,22 +38,33 @@ pub(super) struct Counts {
     meant_ns: Option<u64>,
 }
 
-fn ticks(pids: &[u32]) -> [u64; 2] {
-    let stats = pids.iter().filter_map(|&pid| proc::Stat::of_process(pid));
-    stats.fold([0, 0], |[user, system], stat| [user + stat.ticks[0], system + stat.ticks[1]])
+/// The CPU time of some processes, in clock ticks.
+#[derive(Clone, Copy, Default)]
+struct Ticks {
+    user: u64,
+    system: u64,
+}
+
+fn ticks(pids: &[u32]) -> Ticks {
+    let mut ticks = Ticks::default();
+    for stat in pids.iter().filter_map(|&pid| proc::Stat::of_process(pid)) {
+        ticks.user += stat.user_ticks;
+        ticks.system += stat.system_ticks;
+    }
+    ticks
 }
 
 impl Totals {
-    pub fn new(wishes: &Wishes<'_>, pids: Vec<u32>) -> Self {
-        let options = wishes.options;
+    pub fn new(perf: &PerfConfig<'_>, pids: Vec<u32>) -> Self {
+        let config = perf.config;
         Self {
-            choices: wishes.events.clone(),
-            by_thread: wishes.accounts_by_thread(),
-            is_system_wide: matches!(options.target.scope, Scope::System(_)),
-            has_all_cpus: options.target.cpus.is_empty(),
-            has_exclusions: !options.excluded.is_empty(),
-            began: options.clock.now(),
-            reported_at: options.clock.now(),
+            probed: perf.events.clone(),
+            by_thread: perf.accounts_by_thread(),
+            is_system_wide: matches!(config.target.scope, Scope::System(_)),
+            has_all_cpus: config.target.cpus.is_empty(),
+            has_exclusions: !config.excluded.is_empty(),
+            began: config.clock.now(),
+            reported_at: config.clock.now(),
             ticks_at_start: ticks(&pids),
             reaped_at_start: reaped_cpu(),
             pids,
@@ -67,24 +78,24 @@ impl Totals {
 
     /// The rings are to be read next, so that a count is never ahead of its samples.
     pub fn read(&self, events: &Events) -> Counts {
-        let count = |(event, choice): (usize, &Choice)| match event == 0
-            && self.by_thread
-            && choice.code.is_clock()
-        {
-            true => Count::default(),
-            false => events.total(|role| role.event() == Some(event)),
+        let count = |(event, probed): (usize, &ProbedEvent)| {
+            if event == 0 && self.by_thread && probed.code.is_clock() {
+                Count::default()
+            } else {
+                events.total(|role| role.event() == Some(event))
+            }
         };
-        let meant_ns = events.total(|role| role == Role::Timer).running_ns;
+        let meant_ns = events.total(|role| role == EventRole::Timer).running_ns;
         Counts {
-            events: self.choices.iter().enumerate().map(count).collect(),
+            events: self.probed.iter().enumerate().map(count).collect(),
             meant_ns: (meant_ns > 0).then_some(meant_ns),
         }
     }
 
-    /// What the ledger is to know at `time`. `losses` are those of all events together.
+    /// What the accounting is to know at `time`. `losses` are those of all events together.
     pub fn report(&mut self, counts: &Counts, events: &Events, losses: Losses, time: u64) -> Vec<Usage> {
         let from = std::mem::replace(&mut self.reported_at, time);
-        let lost = |event: usize| match self.choices.len() {
+        let lost = |event: usize| match self.probed.len() {
             1 => losses.samples,
             _ if event == 0 => events.total(|role| role.event() == Some(0)).lost,
             _ => counts.events[event].lost,
@@ -105,24 +116,25 @@ impl Totals {
         if self.has_exclusions {
             return reports;
         }
-        for (event, Choice { code, modifiers, .. }) in
-            self.choices.iter().enumerate().skip(self.by_thread.into())
+        for (event, ProbedEvent { code, modifiers, .. }) in
+            self.probed.iter().enumerate().skip(self.by_thread.into())
         {
             // A tracepoint about another thread, such as sched_waking, is also counted for that thread, without a
             // sample. A hardware counter can gain 2^31 at a stroke, as qemu's does.
             let is_believed =
                 code.is_software() && code.kind != TRACEPOINT && (modifiers.user || !code.is_clock());
+            let reason = match (code.is_clock(), modifiers.kernel) {
+                (true, true) => Unsampled::Missed,
+                (true, false) => Unsampled::System,
+                (false, _) => Unsampled::Short,
+            };
             reports.push(Usage::Event(EventTotal {
                 event,
                 from,
                 to: time,
                 counted: is_believed.then_some(counts.events[event].value),
                 lost_samples: lost(event),
-                reason: match code.is_clock() {
-                    true if modifiers.kernel => Unsampled::Missed,
-                    true => Unsampled::System,
-                    false => Unsampled::Short,
-                },
+                reason,
                 coverage: self.coverage(counts, event),
             }));
         }
@@ -135,17 +147,17 @@ impl Totals {
         if !self.by_thread || self.has_exclusions || self.has_all_cpus && losses.records == 0 {
             return None;
         }
-        let cpu_ns = events.total(|role| role == Role::Totals).value;
+        let cpu_ns = events.total(|role| role == EventRole::Totals).value;
         let reason = if losses.records > 0 { Unsampled::Lost } else { Unsampled::Unknown };
         Some(Usage::Whole { from: self.began, to: time, cpu_ns, reason })
     }
 
     /// The share of the time for which an event had a counter.
     fn coverage(&self, counts: &Counts, event: usize) -> f64 {
-        let choice = &self.choices[event];
-        let is_unread = event == 0 && self.by_thread && choice.code.is_clock();
+        let probed = &self.probed[event];
+        let is_unread = event == 0 && self.by_thread && probed.code.is_clock();
         // An event of one kind of core has no counter while the thread is on another.
-        let Some(meant_ns) = counts.meant_ns.filter(|_| choice.is_on_every_core() && !is_unread) else {
+        let Some(meant_ns) = counts.meant_ns.filter(|_| probed.is_on_every_core() && !is_unread) else {
             return 1.0;
         };
         let coverage = counts.events[event].running_ns as f64 / meant_ns as f64;
@@ -155,15 +167,18 @@ impl Totals {
     /// The share of the CPU time that was spent outside the kernel, if the first event is cycles that were wanted
     /// there too, but may not be counted there.
     fn user_share(&self) -> Option<f64> {
-        let first = &self.choices[0];
+        let first = &self.probed[0];
         if first.code.is_clock() || first.modifiers.kernel || !first.selector.modifiers.kernel {
             return None;
         }
-        let since = |now: [u64; 2], start: [u64; 2]| [0, 1].map(|kind| now[kind].saturating_sub(start[kind]));
-        // A command that has ended is in the first, and processes that still run are in the second.
+        // A command that has ended has been reaped, and processes that still run have their ticks.
         let reaped = reaped_cpu().since(self.reaped_at_start);
-        let times = [[reaped.user_ns, reaped.system_ns], since(ticks(&self.pids), self.ticks_at_start)];
-        let [user, system] = times.into_iter().find(|&[user, _]| user > 0)?;
-        Some(user as f64 / (user + system) as f64)
+        if reaped.user_ns > 0 {
+            return Some(reaped.user_ns as f64 / reaped.total_ns() as f64);
+        }
+        let now = ticks(&self.pids);
+        let user = now.user.saturating_sub(self.ticks_at_start.user);
+        let system = now.system.saturating_sub(self.ticks_at_start.system);
+        (user > 0).then(|| user as f64 / (user + system) as f64)
     }
 }

@@ -35,7 +35,7 @@ impl Waking {
     pub fn begin(&mut self, due: u64) {
         let (is_punctual, before) = (now() < due + PUNCTUAL_NS, self.queued_before_ns);
         self.cpu = nix::sched::sched_getcpu().ok().map(|cpu| cpu as u32);
-        self.began = proc::last_on_cpu(sampler());
+        self.began = proc::ThreadFiles::new(sampler()).last_on_cpu();
         self.will_sleep();
         self.queued_ns = self.queued_before_ns.saturating_sub(before);
         self.is_prompt = is_punctual && self.queued_ns <= PREEMPTION_NS;
@@ -54,7 +54,9 @@ impl Waking {
             return false;
         }
         // A kernel that does not show these times leaves the likely answer.
-        let (Some(ours), Some(theirs)) = (self.began, proc::last_on_cpu(task)) else { return true };
+        let (Some(ours), Some(theirs)) = (self.began, proc::ThreadFiles::new(task).last_on_cpu()) else {
+            return true;
+        };
         ours.checked_sub(theirs).is_some_and(|gap| gap <= self.queued_ns + SWITCH_NS)
     }
 }

@@ -16,9 +16,10 @@ mod wall_time;
 
 pub(super) use start::start;
 
+use super::interface::Engine;
+use super::losses::Losses;
 use super::tracer::Tracing;
-use super::{Engine, Losses};
-use crate::pipeline::Pipeline;
+use crate::engine::sink::RecordSink;
 use crate::proc;
 use calor_resolve::{Record, ShortCopy, Usage};
 use calor_target::Child;
@@ -78,57 +79,57 @@ struct PtraceEngine {
 }
 
 impl PtraceEngine {
-    fn pass_on(&mut self, pipeline: &mut Pipeline) {
+    fn pass_on(&mut self, sink: &mut dyn RecordSink) {
         for message in self.messages.try_iter() {
             match message {
-                Message::Record(record) => pipeline.push(record),
-                Message::Usage(usage) => pipeline.account(usage),
+                Message::Record(record) => sink.push(record),
+                Message::Usage(usage) => sink.account(usage),
                 Message::Untraceable => self.losses.untraceable += 1,
             }
         }
     }
 
     /// Gives an order, and waits for what comes of it.
-    fn command(&mut self, order: Order, pipeline: &mut Pipeline) {
+    fn command(&mut self, order: Order, sink: &mut dyn RecordSink) {
         self.orders.send(order).ok();
         self.processes();
-        self.pass_on(pipeline);
+        self.pass_on(sink);
     }
 }
 
 impl Engine for PtraceEngine {
-    fn wait(&mut self, signals: BorrowedFd<'_>, _: &Pipeline) -> bool {
+    fn wait(&mut self, signals: BorrowedFd<'_>) -> bool {
         poll(&mut [PollFd::new(signals, PollFlags::POLLIN)], DRAIN_EVERY_MS) != Ok(0)
     }
 
-    fn drain(&mut self, pipeline: &mut Pipeline, child: Option<&mut Child>) {
+    fn drain(&mut self, sink: &mut dyn RecordSink, child: Option<&mut Child>) {
         if let Some(child) = child.filter(|child| child.status().is_none() && !proc::is_running(child.pid()))
         {
             // Its last CPU time can be read only until it is reaped.
-            self.command(Order::Measure { is_thorough: false }, pipeline);
+            self.command(Order::Measure { is_thorough: false }, sink);
             child.poll();
         }
-        self.pass_on(pipeline);
-        for short in pipeline.take_short_copies() {
+        self.pass_on(sink);
+        for short in sink.take_short_copies() {
             self.orders.send(Order::Short(short)).ok();
         }
     }
 
-    fn pause(&mut self, pipeline: &mut Pipeline) {
-        self.command(Order::Pause, pipeline);
+    fn pause(&mut self, sink: &mut dyn RecordSink) {
+        self.command(Order::Pause, sink);
     }
 
-    fn resume(&mut self, pipeline: &mut Pipeline) {
-        self.command(Order::Resume, pipeline);
+    fn resume(&mut self, sink: &mut dyn RecordSink) {
+        self.command(Order::Resume, sink);
     }
 
-    fn stop(&mut self, pipeline: &mut Pipeline, _: Option<&mut Child>) {
-        self.pause(pipeline);
+    fn stop(&mut self, sink: &mut dyn RecordSink) {
+        self.pause(sink);
         self.survivors = Some(self.processes());
         self.tracing.finish();
     }
 
-    fn rivals(&self) -> u64 {
+    fn contending_threads(&self) -> u64 {
         // No buffer overflows if the recorder's thread has to wait.
         0
     }
@@ -137,8 +138,8 @@ impl Engine for PtraceEngine {
         self.losses
     }
 
-    fn measure(&mut self, pipeline: &mut Pipeline, is_thorough: bool) {
-        self.command(Order::Measure { is_thorough }, pipeline);
+    fn measure(&mut self, sink: &mut dyn RecordSink, is_thorough: bool) {
+        self.command(Order::Measure { is_thorough }, sink);
     }
 
     fn processes(&self) -> Vec<u32> {

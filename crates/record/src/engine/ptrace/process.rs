@@ -21,7 +21,7 @@ pub(super) struct Process {
     pub own_tracer: Option<u32>,
     pub mappings: Mappings,
     /// Where its code and its stack begin, which changes with the program.
-    image: [u64; 3],
+    image: proc::Image,
     /// The size of its executable mappings when they were read.
     code_kb: Option<u64>,
     next_reading: u64,
@@ -48,7 +48,7 @@ impl Process {
 
     /// True, once, if the process has become another program. A thread that is exiting shows no image.
     pub fn has_executed(&mut self, stat: &Stat) -> bool {
-        if stat.image == self.image || stat.image[0] == 0 {
+        if stat.image == self.image || stat.image.code == 0 {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);

@@ -5,7 +5,7 @@ use super::fairness::Waking;
 use super::family::Family;
 use super::wall_time::Seen;
 use crate::Clock;
-use crate::engine::jittered;
+use crate::engine::jitter::jittered;
 use crate::engine::tracer::{self, Policy, Stop, Tracer};
 use crate::proc::{self, Schedstat, Stat};
 use crate::system::now;

@@ -1,12 +1,15 @@
-//! What ptrace can make of a recording's options.
+//! What ptrace can make of a recording's config.
 
 use super::fairness::Waking;
 use super::family::Family;
 use super::sampler::Sampler;
 use super::{Outbox, PtraceEngine};
-use crate::engine::memory::{LARGEST_STACK, StackReader};
+use crate::engine::interface::{Started, basic_setup};
+use crate::engine::losses::Losses;
+use crate::engine::memory::{MAX_STACK, StackReader};
 use crate::engine::tracer::{self, Tracing};
-use crate::engine::{Losses, Started, setup};
+use crate::engine::warning::EngineWarning;
+use crate::error::PerfFeature;
 use crate::{CallStacks, Error, Running, SamplingConfig, Scope, proc};
 use calor_perf_data::Description;
 use calor_perf_event::{Code, Rate, Selector};
@@ -26,15 +29,15 @@ const KERNELS_COPY: usize = 64 << 10;
 const SECOND: u64 = 1_000_000_000;
 
 /// The clock that is to be sampled, or the option that ptrace cannot serve.
-fn clock_event(options: &SamplingConfig) -> Result<Selector, &'static str> {
+fn clock_event(config: &SamplingConfig) -> Result<Selector, PerfFeature> {
     let beyond = [
-        (options.branches.is_some(), "-j"),
-        (options.ring_pages.is_some(), "-m"),
-        (!options.modifiers.user || !options.modifiers.kernel, "-r"),
-        (!options.target.cpus.is_empty(), "-c"),
-        (options.call_stacks == CallStacks::FramePointers, "-s fp"),
+        (config.branches.is_some(), PerfFeature::Branches),
+        (config.ring_pages.is_some(), PerfFeature::RingSize),
+        (!config.modifiers.user || !config.modifiers.kernel, PerfFeature::Modifiers),
+        (!config.target.cpus.is_empty(), PerfFeature::ChosenCpus),
+        (config.call_stacks == CallStacks::FramePointers, PerfFeature::FramePointers),
     ];
-    match (beyond.into_iter().find(|&(given, _)| given), &options.events.concat()[..]) {
+    match (beyond.into_iter().find(|&(given, _)| given), &config.events.concat()[..]) {
         (Some((_, option)), _) => Err(option),
         (_, []) => Ok(Selector::new("cpu-clock", Code::CPU_CLOCK)),
         (_, [only])
@@ -42,54 +45,53 @@ fn clock_event(options: &SamplingConfig) -> Result<Selector, &'static str> {
         {
             Ok(only.clone())
         }
-        _ => Err("-e with anything but cpu-clock or task-clock"),
+        _ => Err(PerfFeature::OtherEvents),
     }
 }
 
 pub(in crate::engine) fn start(
     arch: Arch,
-    options: &SamplingConfig,
+    config: &SamplingConfig,
     launcher: &Launcher,
 ) -> Result<Started, Error> {
-    let selector = clock_event(options).map_err(Error::NeedsPerfEvents)?;
+    let selector = clock_event(config).map_err(Error::NeedsPerfEvents)?;
     let mut notices = Vec::new();
-    let (rate, period) = match selector.rate.or(options.rate).unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY)) {
+    let (rate, period) = match selector.rate.or(config.rate).unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY)) {
         rate @ Rate::Period(period @ SHORTEST_PERIOD..) => (rate, period),
         rate @ Rate::Frequency(frequency) if SECOND / frequency >= SHORTEST_PERIOD => {
             (rate, SECOND / frequency)
         }
         _ => {
-            notices
-                .push(format!("Sampling at {} Hz, the most that ptrace can do.", SECOND / SHORTEST_PERIOD));
+            notices.push(EngineWarning::PtraceFrequencyCapped { allowed: SECOND / SHORTEST_PERIOD });
             (Rate::Frequency(SECOND / SHORTEST_PERIOD), SHORTEST_PERIOD)
         }
     };
     // Time in a system call goes to the function that made it.
     let setup = Setup {
         period: Some(Period::Measured),
-        ..setup(arch, options, vec![Event::new(selector.name, Unit::Nanoseconds)])
+        ..basic_setup(arch, config, vec![Event::new(selector.name, Unit::Nanoseconds)])
     };
-    let most_bytes = match options.call_stacks {
+    let most_bytes = match config.call_stacks {
         CallStacks::Unwound { bytes: Some(bytes), .. } => bytes as usize,
-        CallStacks::Unwound { expand: true, .. } => LARGEST_STACK,
+        CallStacks::Unwound { expand: true, .. } => MAX_STACK,
         CallStacks::Unwound { expand: false, .. } => KERNELS_COPY,
         CallStacks::FramePointers | CallStacks::None => 0,
     };
     let ((orders, their_orders), (outbox, messages)) = (mpsc::channel(), mpsc::channel());
-    let is_paused = options.starts_paused || options.target.scope != Scope::Command;
+    let is_paused = config.starts_paused || config.target.scope != Scope::Command;
     let (reader, waits) = (StackReader::new(arch, most_bytes), setup.waits.map(|event| event as u16));
-    let mut family = Family::new(Outbox(outbox), options.target.inherit, reader, waits, is_paused);
-    let held = match &options.target.scope {
+    let mut family = Family::new(Outbox(outbox), config.target.inherit, reader, waits, is_paused);
+    let held = match &config.target.scope {
         Scope::Command => {
-            let held = launcher.fork(&options.target.command)?;
+            let held = launcher.fork(&config.target.command)?;
             tracer::check_allowed(held.pid()).map_err(|cause| Error::NoPtrace(cause.into()))?;
-            family.add_command(held.pid(), options.clock.now())?;
+            family.add_command(held.pid(), config.clock.now())?;
             Some(held)
         }
         Scope::Running(running) => {
             check_allowed(running)?;
             for task in running.threads() {
-                family.add(task, !running.tids.contains(&task.tid), false, options.clock.now());
+                family.add(task, !running.tids.contains(&task.tid), false, config.clock.now());
             }
             None
         }
@@ -100,7 +102,7 @@ pub(in crate::engine) fn start(
         family,
         orders: their_orders,
         arch,
-        clock: options.clock,
+        clock: config.clock,
         period,
         wants_callers: most_bytes > 0,
         next_stops: 0,

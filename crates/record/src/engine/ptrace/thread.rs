@@ -14,7 +14,7 @@ pub(super) struct Thread {
     name: String,
     /// The CPU that it was last seen on.
     pub cpu: u32,
-    pub faults: [u64; 2],
+    pub faults: crate::proc::Faults,
     /// The scheduler's figures at the last look.
     pub seen: Schedstat,
     /// For how many ticks it has not been seen running.
@@ -47,7 +47,7 @@ impl Thread {
             task,
             name: String::new(),
             cpu: 0,
-            faults: [0; 2],
+            faults: Default::default(),
             seen: before,
             idle_ticks: 0,
             reported_at: time,

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::{Policy, Tracer, sys};
-use crate::steering::ask_to_run_promptly;
+use crate::scheduling::ask_to_run_promptly;
 use crate::system::now;
 use calor_perf_event::Task;
 use nix::errno::Errno;

@@ -1,4 +1,4 @@
-//! Keeps Calor's threads off the CPUs that the program is using, while there are others.
+//! Gets Calor's threads a CPU promptly, and keeps them off those that the program uses while there are others.
 //!
 //! The scheduler likes to wake a thread where it last ran or where its waker is, and in a virtual machine
 //! it avoids idle CPUs, which look preempted. The recorder's work is then taken from the program.
@@ -35,19 +35,18 @@ pub(crate) fn ask_to_run_promptly() {
     }
 }
 
-pub(crate) struct Steering {
+pub(crate) struct CpuAffinity {
     /// The CPUs that Calor was given.
     allowed: Vec<usize>,
     /// Those that it keeps to now.
     chosen: Vec<usize>,
     /// Samples by CPU in this window.
     samples: Vec<u32>,
-
     /// How many more windows count as crowded. A CPU also looks free while Calor itself is on it.
     crowded: u32,
 }
 
-impl Steering {
+impl CpuAffinity {
     pub fn new() -> Self {
         let set = sched_getaffinity(Pid::this()).unwrap_or_default();
         let allowed: Vec<_> = (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect();
@@ -62,7 +61,7 @@ impl Steering {
     }
 
     /// Moves away if the program has come to one of the chosen CPUs.
-    pub fn steer(&mut self) {
+    pub fn update(&mut self) {
         if self.samples.iter().sum::<u32>() < WINDOW {
             return;
         }
@@ -93,7 +92,9 @@ impl Steering {
             return;
         }
         let mut set = CpuSet::new();
-        cpus.iter().for_each(|&cpu| set.set(cpu).unwrap_or_default());
+        for &cpu in &cpus {
+            set.set(cpu).ok();
+        }
         for thread in proc::threads(std::process::id()) {
             sched_setaffinity(Pid::from_raw(thread.tid as i32), &set).ok();
         }

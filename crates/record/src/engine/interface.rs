@@ -1,0 +1,83 @@
+//! What a session asks of an engine.
+
+use super::losses::Losses;
+use super::sink::RecordSink;
+use super::warning::EngineWarning;
+use crate::SamplingConfig;
+use calor_perf_data::Description;
+use calor_perf_event::Rate;
+use calor_profile::{Event, OFF_CPU, Source, Unit};
+use calor_resolve::{Record, Setup};
+use calor_target::Child;
+use calor_unwind::Arch;
+use std::os::fd::BorrowedFd;
+
+/// A source of samples. The session calls [`wait`](Self::wait) and [`drain`](Self::drain) in turn until the end.
+pub(crate) trait Engine: Send {
+    /// Sleeps until there is work, or for 20 ms at most (90 ms with low overhead). Returns true if `signals` may be
+    /// readable.
+    fn wait(&mut self, signals: BorrowedFd<'_>) -> bool;
+
+    /// Hands over what has happened, in time order. The session passes `child` after a signal, and the engine reaps
+    /// it if it has ended.
+    fn drain(&mut self, sink: &mut dyn RecordSink, child: Option<&mut Child>);
+
+    /// Hands over part of a backlog that is too large for one time slice on a crowded CPU. Returns true if more is left.
+    fn catch_up(&mut self, _: &mut dyn RecordSink) -> bool {
+        false
+    }
+
+    /// Takes no more samples until it is resumed.
+    fn pause(&mut self, sink: &mut dyn RecordSink);
+
+    /// Takes samples, if it is not doing so already.
+    fn resume(&mut self, sink: &mut dyn RecordSink);
+
+    /// Stops sampling for good, and hands over the rest.
+    fn stop(&mut self, sink: &mut dyn RecordSink);
+
+    /// How many threads compete with the recorder for its CPU. It is 0 if no sample is lost while the recorder waits.
+    fn contending_threads(&self) -> u64;
+
+    /// What has been missed so far.
+    fn losses(&self) -> Losses;
+
+    /// Reports the threads' CPU time and the events' counts, before a segment ends. If `ends_profile`, no thread's time
+    /// is left for the next segment.
+    fn measure(&mut self, sink: &mut dyn RecordSink, ends_profile: bool);
+
+    /// The processes that are followed, and have not been seen to end.
+    fn processes(&self) -> Vec<u32>;
+}
+
+/// An engine that has hold of its target. After an attach it is still paused.
+pub(crate) struct Started {
+    pub engine: Box<dyn Engine>,
+    /// The command, if the engine has launched it.
+    pub child: Option<Child>,
+    /// What the resolver needs to know before the first sample.
+    pub opening: Vec<Record<'static>>,
+    pub setup: Setup,
+    /// One for each event other than waiting time.
+    pub descriptions: Vec<Description>,
+    pub source: Source,
+    /// The rate of the first event.
+    pub rate: Rate,
+    pub kernel_frames: bool,
+    pub notices: Vec<EngineWarning>,
+}
+
+/// The part of the resolver's setup that follows from the config alone.
+pub(super) fn basic_setup(arch: Arch, config: &SamplingConfig, mut events: Vec<Event>) -> Setup {
+    let mut waits = None;
+    if config.off_cpu {
+        waits = Some(events.len());
+        events.push(Event::new(OFF_CPU, Unit::Nanoseconds));
+    }
+    Setup {
+        waits,
+        kernel_frames: config.kernel_frames,
+        excluded: config.excluded.clone(),
+        ..Setup::new(arch, events)
+    }
+}

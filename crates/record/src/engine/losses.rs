@@ -1,0 +1,51 @@
+//! The counts of what an engine has missed.
+
+use super::warning::EngineWarning;
+use calor_profile::Account;
+
+/// What has been missed since the recording began.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Losses {
+    pub samples: u64,
+    /// Records of mappings, names, forks and exits.
+    pub records: u64,
+    /// Records of context switches.
+    pub switches: u64,
+    /// Samples that the kernel held back.
+    pub throttled: u64,
+    /// How often a thread was found to have run while it could not be traced.
+    pub untraceable: u64,
+    /// The lowest frequency that the engine has gone down to by itself.
+    pub lowered_to: Option<u64>,
+}
+
+impl Losses {
+    /// The same, with the samples that the sink had no room for.
+    pub fn with_dropped(self, samples: u64) -> Self {
+        Self { samples: self.samples + samples, ..self }
+    }
+
+    /// Becomes `later`, and returns the account of what has been missed in between.
+    pub fn advance_to(&mut self, later: Losses) -> Account {
+        let earlier = std::mem::replace(self, later);
+        let mut notes = Vec::new();
+        if later.switches > earlier.switches {
+            notes.push(EngineWarning::LostSwitches.into());
+        }
+        if later.untraceable > earlier.untraceable {
+            notes.push(EngineWarning::UntraceableThreads.into());
+        }
+        if let Some(frequency) = later.lowered_to
+            && later.lowered_to != earlier.lowered_to
+        {
+            notes.push(EngineWarning::RateLowered { frequency }.into());
+        }
+        Account {
+            lost_samples: later.samples - earlier.samples,
+            lost_records: later.records - earlier.records,
+            throttled_samples: later.throttled - earlier.throttled,
+            notes,
+            ..Account::default()
+        }
+    }
+}

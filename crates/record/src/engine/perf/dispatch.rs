@@ -1,0 +1,49 @@
+//! Shows each of the kernel's records to the parts of the engine that follow them, on its way to the sink.
+
+use super::events::Events;
+use super::followed::Followed;
+use super::plan::RingKind;
+use super::stack_pages::StackPages;
+use crate::engine::sink::RecordSink;
+use crate::engine::waits::Waits;
+use crate::scheduling::CpuAffinity;
+use calor_perf_data::to_input;
+use calor_perf_event::{Record, Sample};
+use calor_unwind::Arch;
+
+pub(super) struct Dispatcher {
+    pub arch: Arch,
+    pub followed: Followed,
+    pub affinity: CpuAffinity,
+    /// `None` unless waiting time is recorded.
+    pub waits: Option<Waits>,
+    /// `None` if the program's memory is read only where a copy has turned out short.
+    pub stack_pages: Option<StackPages>,
+}
+
+impl Dispatcher {
+    pub fn sample(&mut self, sample: Sample<'_>, kind: RingKind, sink: &mut dyn RecordSink) {
+        if kind == RingKind::Samples && sample.task.pid != 0 {
+            self.affinity.note_sample_on(sample.cpu);
+        }
+        self.deliver(Record::Sample(sample), sink);
+    }
+
+    /// Takes in a record other than a sample.
+    pub fn other(&mut self, record: Record<'static>, time: u64, events: &Events, sink: &mut dyn RecordSink) {
+        for record in self.followed.take(record, time, events, sink).into_iter().flatten() {
+            self.deliver(record, sink);
+        }
+    }
+
+    fn deliver(&mut self, record: Record<'_>, sink: &mut dyn RecordSink) {
+        let Some(input) = to_input(self.arch, record) else { return };
+        if let Some(stack_pages) = &mut self.stack_pages {
+            stack_pages.observe(&input);
+        }
+        match &mut self.waits {
+            Some(waits) => waits.push(input, sink),
+            None => sink.push(input),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Decides when the rings are read next.
+//!
+//! They are read on a timer, which costs the program nothing. A wake-up by the kernel is an interrupt on its CPU.
+
+use crate::system::now;
+
+const MS: u64 = 1_000_000;
+/// How often the rings are read: while a prompt look matters, while samples flow, and while none do.
+const PROMPT_INTERVAL: u64 = MS;
+const BUSY_INTERVAL: u64 = 8 * MS;
+const IDLE_INTERVAL: u64 = 12 * MS;
+/// A wake-up costs as much as unwinding several samples, so a recording with low overhead has few.
+const LOW_OVERHEAD_INTERVAL: u64 = 60 * MS;
+/// How long the shorter intervals last after their cause.
+const LINGER: u64 = 100 * MS;
+/// A program's first short copies give cut stacks until they have been noticed, which matters most in a short run.
+const PROMPT_AT_FIRST: u64 = 1000 * MS;
+
+pub(super) struct Polling {
+    low_overhead: bool,
+    prompt_until: u64,
+    last_record: u64,
+}
+
+/// What the next interval depends on.
+pub(super) struct Conditions {
+    /// How long a ring takes to fill at the present rate.
+    pub ring_ns: u64,
+    /// Whether the engine samples at its full rate.
+    pub is_at_full_rate: bool,
+    /// Whether a wait gets its stack only if it is looked at in time.
+    pub looks_at_waits: bool,
+    /// Whether other threads compete for the recorder's CPU.
+    pub is_contended: bool,
+}
+
+impl Polling {
+    pub fn new(low_overhead: bool) -> Self {
+        Self { low_overhead, prompt_until: 0, last_record: now() }
+    }
+
+    /// Has the rings read promptly at the start of a recording whose short copies can be mended.
+    pub fn expect_short_copies(&mut self) {
+        self.prompt_until = now() + PROMPT_AT_FIRST;
+    }
+
+    pub fn saw_short_copy(&mut self) {
+        if !self.low_overhead {
+            self.prompt_until = self.prompt_until.max(now() + LINGER);
+        }
+    }
+
+    pub fn saw_record(&mut self) {
+        self.last_record = now();
+    }
+
+    pub fn interval(&self, conditions: Conditions) -> u64 {
+        let (time, ring_ns) = (now(), conditions.ring_ns);
+        if conditions.is_at_full_rate && (conditions.looks_at_waits || time < self.prompt_until) {
+            PROMPT_INTERVAL.min(ring_ns / 5)
+        } else if self.low_overhead {
+            LOW_OVERHEAD_INTERVAL.min(ring_ns / 3)
+        } else if time - self.last_record > LINGER {
+            IDLE_INTERVAL
+        } else {
+            BUSY_INTERVAL.min(ring_ns / if conditions.is_contended { 10 } else { 5 })
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Which processes and threads there are.
+
+use super::file::text;
+use super::stat::Stat;
+use calor_perf_event::Task;
+use nix::sched::sched_getaffinity;
+use nix::unistd::Pid;
+use procfs::process::{LimitValue, Process};
+use std::fs;
+
+/// The value of the setting `kernel.NAME`. A dot in `name` is written as a slash.
+pub fn sysctl(name: &str) -> Option<i64> {
+    text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
+}
+
+fn ids_in(folder: String) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The ids of all processes.
+pub fn processes() -> impl Iterator<Item = u32> {
+    ids_in("/proc".into())
+}
+
+/// The threads of a process.
+pub fn threads(pid: u32) -> Vec<Task> {
+    ids_in(format!("/proc/{pid}/task")).map(|tid| Task { pid, tid }).collect()
+}
+
+/// The processes that this very thread has started.
+pub fn children(Task { pid, tid }: Task) -> Vec<u32> {
+    let thread = Process::new(pid as i32).and_then(|process| process.task_from_tid(tid as i32));
+    thread.and_then(|thread| thread.children()).unwrap_or_default()
+}
+
+/// The first word of a process's command line. The kernel's own threads and zombies have none.
+pub fn program(pid: u32) -> Option<String> {
+    text(format!("/proc/{pid}/cmdline"))?.split('\0').next().filter(|word| !word.is_empty()).map(Into::into)
+}
+
+/// A process's soft `RLIMIT_LOCKS`, unless it is unlimited.
+pub fn lock_limit(pid: u32) -> Option<u64> {
+    match Process::new(pid as i32).ok()?.limits().ok()?.max_file_locks.soft_limit {
+        LimitValue::Value(limit) => Some(limit),
+        LimitValue::Unlimited => None,
+    }
+}
+
+/// Whether any thread of a process runs on. A process whose first thread has ended shows as a zombie meanwhile.
+pub fn is_running(pid: u32) -> bool {
+    Stat::of_process(pid).is_some_and(|stat| !stat.has_ended() || stat.threads > 1)
+}
+
+/// Whether the kernel knows of no such thread. Unlike a look into `/proc`, this needs no right to the thread.
+pub fn is_gone(tid: u32) -> bool {
+    sched_getaffinity(Pid::from_raw(tid as i32)) == Err(nix::Error::ESRCH)
+}
