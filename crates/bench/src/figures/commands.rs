@@ -1,9 +1,12 @@
 //! The tables about `stat` and `report`.
 
+use super::scale::{HIGH_RATE, for_samples};
 use super::{fraction, heading, judged, median, row};
 use crate::run::{Bench, words};
-use crate::workloads::Workload;
+use crate::workloads::{Workload, source};
 use anyhow::Result;
+use std::fs;
+use std::path::Path;
 
 pub fn stat(bench: &Bench) -> Result<()> {
     const ROUNDS: usize = 101;
@@ -21,7 +24,7 @@ pub fn stat(bench: &Bench) -> Result<()> {
 
     let faults = |command: Vec<String>| -> Result<f64> {
         bench.output(&command)?;
-        let text = std::fs::read_to_string(bench.folder.join("counts"))?;
+        let text = fs::read_to_string(bench.folder.join("counts"))?;
         Ok(text.lines().last().and_then(|line| line.split(',').next()).unwrap_or_default().parse()?)
     };
     let [ours, theirs] =
@@ -38,43 +41,69 @@ pub fn stat(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn report(bench: &Bench, workloads: &[Workload]) -> Result<()> {
-    const SECONDS: &str = "50";
-    heading("Reporting on a million samples", &["", "Samples", "Time", "Of perf's", "Memory", "Of perf's"]);
-    let bench = &bench.at(20_000);
-    let Some(workload) = workloads.first() else { return Ok(()) };
-    let script = format!("end=$((SECONDS + {SECONDS})); while [ $SECONDS -lt $end ]; do \"$@\"; done");
-    let program = [words(&["bash", "-c", &script, "bash"]), workload.command.clone()].concat();
-    bench.output(&bench.perf_record(&["-g"], &program))?;
-    bench.output(&bench.calor_record(&[], &program))?;
+/// Reads a million samples of Python, and of many short Node processes, which have far more distinct stacks. The
+/// recordings take 50 s of CPU time each. With `kept`, they stay in that folder and are used again.
+pub fn report(bench: &Bench, workloads: &[Workload], kept: Option<&Path>) -> Result<()> {
+    heading(
+        "Reporting on a million samples",
+        &["", "", "Samples", "Time", "Of perf's", "Memory", "Of perf's"],
+    );
+    let folder = std::path::absolute(kept.unwrap_or(&bench.folder))?;
+    fs::create_dir_all(&folder)?;
+    for workload in workloads {
+        let command = match workload.name {
+            "python" => workload.command.clone(),
+            "node" => words(&["node", &source("js/short.cjs")]),
+            _ => continue,
+        };
+        let (fast, program) = (bench.at(HIGH_RATE), for_samples(&command, 1_000_000));
+        // A recording gets its name only once it is whole.
+        let recording = |extension: &str, command: &[String], written: &str| -> Result<String> {
+            let path = folder.join(workload.name).with_extension(extension);
+            if !path.exists() {
+                bench.output(command)?;
+                let draft = path.with_extension("draft");
+                fs::copy(bench.folder.join(written), &draft)?;
+                fs::rename(draft, &path)?;
+            }
+            Ok(path.to_string_lossy().into_owned())
+        };
+        let perfs = recording("data", &fast.perf_record(&["-g"], &program), "perf.data")?;
+        let ours = recording("calor", &fast.calor_record(&[], &program), "profile.calor")?;
+        report_rows(bench, workload.name, &perfs, &ours)?;
+    }
+    Ok(())
+}
 
-    let measure = |command: Vec<String>| bench.time_and_memory(&command);
+fn report_rows(bench: &Bench, workload: &str, perfs_file: &str, our_file: &str) -> Result<()> {
     let samples = |file| -> Result<String> {
         let info: serde_json::Value =
             serde_json::from_str(&bench.output(&bench.calor(&["info", "--json", file]))?)?;
         Ok(info["events"][0]["samples"].to_string())
     };
-    let [their_time, their_memory] =
-        measure(words(&["perf", "report", "--stdio", "--no-children", "-g", "none"]))?;
+    let perf_report = words(&["perf", "report", "--stdio", "--no-children", "-g", "none", "-i", perfs_file]);
+    let [their_time, their_memory] = bench.time_and_memory(&perf_report)?;
     row(&[
+        workload.into(),
         "`perf report`".into(),
-        samples("perf.data")?,
+        samples(perfs_file)?,
         format!("{their_time:.2} s"),
         String::new(),
         format!("{their_memory:.0} MB"),
         String::new(),
     ]);
-    for (file, time_target, memory_target) in [("perf.data", 5.0, Some(3.0)), ("profile.calor", 30.0, None)] {
-        let [time, memory] = measure(bench.calor(&["report", file]))?;
+    let cases = [("perf.data", perfs_file, 5.0, Some(3.0)), ("profile.calor", our_file, 50.0, None)];
+    for (name, file, time_target, memory_target) in cases {
+        let [time, memory] = bench.time_and_memory(&bench.calor(&["report", file]))?;
+        let memory_ratio = memory_target.map(|it| format!("{} (1/{it})", fraction(memory, their_memory, it)));
         row(&[
-            format!("`calor report {file}`"),
+            workload.into(),
+            format!("`calor report {name}`"),
             samples(file)?,
             format!("{time:.3} s"),
             format!("{} (1/{time_target})", fraction(time, their_time, time_target)),
             format!("{memory:.0} MB"),
-            memory_target
-                .map(|target| format!("{} (1/{target})", fraction(memory, their_memory, target)))
-                .unwrap_or_default(),
+            memory_ratio.unwrap_or_default(),
         ]);
     }
     Ok(())

@@ -8,7 +8,8 @@ use crate::workloads::Workload;
 use anyhow::Result;
 use std::fs::File;
 
-const FLAT_OUT: u32 = 20_000;
+/// Samples a second.
+pub(super) const HIGH_RATE: u32 = 20_000;
 
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -23,9 +24,14 @@ fn on_every_core(command: &[String], seconds: usize) -> Vec<String> {
     [words(&["bash", "-c", &script, "bash"]), command.into()].concat()
 }
 
+/// About this many samples at [`HIGH_RATE`].
+pub(super) fn for_samples(command: &[String], samples: usize) -> Vec<String> {
+    on_every_core(command, samples / HIGH_RATE as usize / cores())
+}
+
 /// The share of the timer's ticks that came too late for a sample of their own, by the samples' weights.
 fn merged(weights: impl Iterator<Item = u64>) -> String {
-    let ticks: Vec<_> = weights.map(|weight| weight * u64::from(FLAT_OUT) / 1_000_000_000).collect();
+    let ticks: Vec<_> = weights.map(|weight| weight * u64::from(HIGH_RATE) / 1_000_000_000).collect();
     format!("{:.1}%", 100.0 * (1.0 - ticks.len() as f64 / ticks.iter().sum::<u64>() as f64))
 }
 
@@ -39,10 +45,10 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             bench.output(&bench.at(frequency).calor_record(&[], &on_every_core(command, 0)))?;
             Ok(Stacks::of_calor(bench)?.percent_whole())
         };
-        let (slow, fast, [samples, lost]) = (record(999)?, record(FLAT_OUT)?, sample_counts(bench)?);
+        let (slow, fast, [samples, lost]) = (record(999)?, record(HIGH_RATE)?, sample_counts(bench)?);
         let recorded = calor_store::read(File::open(bench.folder.join("profile.calor"))?)?;
         let ours = recorded.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.weight);
-        bench.output(&bench.at(FLAT_OUT).perf_record(&[], &on_every_core(command, 0)))?;
+        bench.output(&bench.at(HIGH_RATE).perf_record(&[], &on_every_core(command, 0)))?;
         let floor = bench.output(&words(&["perf", "script", "-F", "period"]))?;
         row(&[
             (*name).into(),
@@ -58,12 +64,24 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
     Ok(())
 }
 
+const PAGE: &str = "report --html -o out.html";
+const MAX_PAGE_MB: f64 = 300.0;
+
+fn memory_cell(reader: &str, small_mb: f64, large_mb: f64) -> String {
+    let figures = format!("{small_mb:.0} MB, {large_mb:.0} MB");
+    if reader == PAGE {
+        judged(format!("{figures} ({MAX_PAGE_MB} MB)"), large_mb < MAX_PAGE_MB)
+    } else {
+        figures
+    }
+}
+
 pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
-    const READERS: [&str; 3] = ["report", "export --format=pprof -o out", "report --html -o out"];
+    const READERS: [&str; 3] = ["report", "export --format=pprof -o out.pb.gz", PAGE];
     let Some(workload) = workloads.first() else { return Ok(()) };
     let measure = |samples: usize| -> Result<(f64, Vec<[f64; 2]>)> {
-        let program = on_every_core(&workload.command, samples / FLAT_OUT as usize / cores());
-        let recorded = bench.watch(&bench.at(FLAT_OUT).calor_record(&[], &program))?;
+        let program = for_samples(&workload.command, samples);
+        let recorded = bench.watch(&bench.at(HIGH_RATE).calor_record(&[], &program))?;
         let read = |line: &str| bench.time_and_memory(&bench.calor(&line.split(' ').collect::<Vec<_>>()));
         let recorder = [recorded.cpu.as_secs_f64(), recorded.heap_bytes as f64 / 1e6];
         let figures = [Ok(recorder)].into_iter().chain(READERS.map(read)).collect::<Result<_>>()?;
@@ -80,10 +98,10 @@ pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             judged(format!("{:.1}", large[which] / small[which]), large[which] <= growth * small[which])
         };
         row(&[
-            format!("`{}`", name.trim_end_matches(" -o out")),
+            format!("`{}`", name.split(" -o ").next().unwrap_or(name)),
             format!("{:.2} s, {:.2} s", small[0], large[0]),
             grown(0),
-            format!("{:.0} MB, {:.0} MB", small[1], large[1]),
+            memory_cell(name, small[1], large[1]),
             grown(1),
         ]);
     }

@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// The numbers of processes and threads that have samples.
-fn population(profile: &Profile) -> (usize, usize) {
+fn count_sampled(profile: &Profile) -> (usize, usize) {
     let sampled: HashSet<_> =
         profile.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.thread).collect();
     let threads: HashSet<_> =
@@ -46,7 +46,7 @@ fn population(profile: &Profile) -> (usize, usize) {
 
 fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::Result<()> {
     let run = &profile.run;
-    let (processes, threads) = population(profile);
+    let (processes, threads) = count_sampled(profile);
     let ending = run.exit_status.map(|status| format!(", exit status {status}")).unwrap_or_default();
     let length =
         if run.duration_ns > 0 { format!(" for {}", duration(run.duration_ns)) } else { String::new() };
@@ -98,7 +98,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
     let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
     let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
     let modules = profile.modules.values().filter(|module| !module.kind.is_synthetic());
-    let (processes, threads) = population(profile);
+    let (processes, threads) = count_sampled(profile);
     json!({
         "command": run.command,
         "pids": run.pids,

@@ -27,7 +27,9 @@ pub(super) fn write(binary: Binary, path: &Path, out: &mut impl Write) -> io::Re
         answer(binary.tables.is_some()),
         answer(binary.has_dwarf())
     )?;
-    binary.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))?;
+    for note in &binary.notes {
+        writeln!(out, "note: {}", printable(&note.to_string()))?;
+    }
     let functions = Symbolizer::new(binary.into(), "").functions();
     writeln!(out, "symbols: {}", functions.len())?;
     for (index, (address, size, name)) in functions.iter().enumerate() {

@@ -104,20 +104,18 @@ pub fn run(args: &Args) -> Result<()> {
 fn print(args: &Args, path: &Path, write: impl FnOnce(&mut files::Sink) -> Result<()>) -> Result<()> {
     let mut fault = Ok(());
     Input::of(path).write_result(args.output.as_deref(), |out| {
-        write(out).or_else(|error| {
-            error.downcast::<io::Error>().map_or_else(
-                |error| {
-                    fault = Err(error);
-                    Ok(())
-                },
-                Err,
-            )
-        })
+        if let Err(error) = write(out) {
+            match error.downcast::<io::Error>() {
+                Ok(cause) => return Err(cause),
+                Err(error) => fault = Err(error),
+            }
+        }
+        Ok(())
     })?;
     fault.with_context(|| cannot_read(path))
 }
 
-/// Under hiperf's names. A stack holds whatever the program had on it, so the files are their owner's alone.
+/// Writes the parts of a sample to files with the names that hiperf gives them. A stack holds whatever the program had on it, so the files are their owner's alone.
 fn export(sample: &RawSample, number: u64) -> Result<()> {
     let parts = [
         (format!("sample_record_{number}_{}", sample.time), &sample.record),
@@ -126,6 +124,7 @@ fn export(sample: &RawSample, number: u64) -> Result<()> {
     ];
     for (part, bytes) in parts.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
         let name = format!("hiperf_{}_{}_{part}.dump", sample.task.pid, sample.task.tid);
+        // Whatever has this name is replaced and not followed, as it may be another user's link.
         let write = || -> io::Result<File> {
             let mut draft = tempfile::NamedTempFile::new_in(".")?;
             draft.write_all(bytes)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use calor_binary::Locator;
 use calor_perf_data::Parts;
-use calor_profile::{Gap, NO_CPU, Profile, Sample, printable};
+use calor_profile::{Gap, NO_CPU, Process, Profile, Sample, WaitCause, printable};
 use calor_resolve::Renamer;
 use calor_store::Reader;
 use std::io::{self, Read, Write};
@@ -17,11 +17,16 @@ pub(super) fn write(
     let (mut reader, mut renamer) = (Reader::new(input)?, locator.map(|locator| Renamer::new(locator, None)));
     if parts.head {
         writeln!(out, "magic: CALOR\nversion: {}", reader.version())?;
+        if reader.has_index() {
+            writeln!(out, "index: intact")?;
+        }
     }
     let (mut segment, mut count) = (Profile::default(), 0);
     while reader.append_next(&mut segment) {
         count += 1;
-        renamer.iter_mut().for_each(|renamer| renamer.rename(&mut segment));
+        if let Some(renamer) = &mut renamer {
+            renamer.rename(&mut segment);
+        }
         writeln!(
             out,
             "\nsegment {count}: {} samples, {} stacks, {} frames",
@@ -33,18 +38,65 @@ pub(super) fn write(
             head(&segment, out)?;
         }
         if parts.data {
-            segment.samples.iter().try_for_each(|it| {
-                sample(&segment, it, if it.count == 0 { "unsampled" } else { "sample" }, out)
-            })?;
-            segment.gaps.iter().try_for_each(|it| gap(&segment, it, out))?;
-            segment.branches.iter().try_for_each(|it| sample(&segment, it, "branch", out))?;
+            rows(&segment, out)?;
         }
         if parts.features {
             tables(&segment, out)?;
         }
         segment = Profile::default();
     }
-    Ok(reader.finish()?.map_or(Ok(()), |damage| writeln!(out, "\n{damage}"))?)
+    if let Some(damage) = reader.finish()? {
+        writeln!(out, "\n{damage}")?;
+    }
+    Ok(())
+}
+
+fn rows(segment: &Profile, out: &mut impl Write) -> io::Result<()> {
+    for row in &segment.samples {
+        sample(segment, row, if row.count == 0 { "unsampled" } else { "sample" }, out)?;
+    }
+    for row in &segment.gaps {
+        gap(segment, row, out)?;
+    }
+    for row in &segment.branches {
+        sample(segment, row, "branch", out)?;
+    }
+    for row in &segment.provisional {
+        sample(segment, row, "provisional", out)?;
+    }
+    for cause in &segment.wait_causes {
+        wait_cause(segment, cause, out)?;
+    }
+    Ok(())
+}
+
+fn wait_cause(segment: &Profile, cause: &WaitCause, out: &mut impl Write) -> io::Result<()> {
+    let thread = &segment.threads[cause.thread];
+    writeln!(out, "record wait cause:\n  pid {}, tid {}\n  time {}", thread.pid, thread.tid, cause.time)?;
+    if let Some(address) = cause.address {
+        writeln!(out, "  address {address:#x}")?;
+    }
+    if let Some(waker) = cause.waker {
+        let thread = &segment.threads[waker.thread];
+        writeln!(out, "  woken by pid {}, tid {}", thread.pid, thread.tid)?;
+        calor_perf_data::write_frames(segment, waker.stack, out)?;
+    }
+    Ok(())
+}
+
+fn process(process: &Process, out: &mut impl Write) -> io::Result<()> {
+    write!(out, "process: pid {}", process.pid)?;
+    for (name, value) in
+        [("parent", process.parent.map(u64::from)), ("start", process.start), ("end", process.end)]
+    {
+        if let Some(value) = value {
+            write!(out, ", {name} {value}")?;
+        }
+    }
+    if let Some(title) = &process.title {
+        write!(out, ", title {}", printable(title))?;
+    }
+    writeln!(out, ", command {}", printable(&process.command.join(" ")))
 }
 
 fn head(segment: &Profile, out: &mut impl Write) -> io::Result<()> {
@@ -83,6 +135,9 @@ fn gap(segment: &Profile, gap: &Gap, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn tables(segment: &Profile, out: &mut impl Write) -> io::Result<()> {
+    for row in segment.processes.iter() {
+        process(row, out)?;
+    }
     for thread in segment.threads.values() {
         writeln!(
             out,

@@ -7,13 +7,18 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 
 fn field(out: &mut impl Write, name: &str, value: Option<impl Display>) -> io::Result<()> {
-    value.map_or(Ok(()), |value| writeln!(out, "  {name}: {}", printable(&value.to_string())))
+    match value {
+        Some(value) => writeln!(out, "  {name}: {}", printable(&value.to_string())),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn write(input: impl Read, out: &mut impl Write) -> Result<()> {
     let mut records = Records::new(input)?;
     writeln!(out, "magic: HIPERF_PB_\nversion: {VERSION}")?;
-    records.by_ref().try_for_each(|it| anyhow::Ok(record(it?, out)?))?;
+    for next in records.by_ref() {
+        record(next?, out)?;
+    }
     if !records.is_whole {
         writeln!(out, "the file is cut short here")?;
     }
@@ -35,22 +40,33 @@ fn record(record: Record, out: &mut impl Write) -> io::Result<()> {
                 field(out, "  function_name_id", frame.function_name_id)?;
                 field(out, "  loaded_vaddr", frame.loaded_vaddr.map(|address| format!("{address:#x}")))?;
             }
-            Ok(())
         }
-        Record::Statistic(it) => {
-            writeln!(out, "statistic:").and(field(out, "count", it.count)).and(field(out, "lost", it.lost))
+        Record::Statistic(statistic) => {
+            writeln!(out, "statistic:")?;
+            field(out, "count", statistic.count)?;
+            field(out, "lost", statistic.lost)?;
         }
-        Record::File(it) => {
-            writeln!(out, "file:").and(field(out, "id", it.id)).and(field(out, "path", it.path))?;
-            it.function_name.iter().try_for_each(|name| field(out, "function_name", Some(name)))
+        Record::File(file) => {
+            writeln!(out, "file:")?;
+            field(out, "id", file.id)?;
+            field(out, "path", file.path)?;
+            for name in &file.function_name {
+                field(out, "function_name", Some(name))?;
+            }
         }
-        Record::Thread(it) => writeln!(out, "thread:")
-            .and(field(out, "tid", it.tid))
-            .and(field(out, "pid", it.pid))
-            .and(field(out, "name", it.name.as_deref().map(String::from_utf8_lossy))),
-        Record::Info(it) => {
-            writeln!(out, "info:").and(field(out, "workload_cmd", it.workload_cmd))?;
-            it.config_name.iter().try_for_each(|name| field(out, "config_name", Some(name)))
+        Record::Thread(thread) => {
+            writeln!(out, "thread:")?;
+            field(out, "tid", thread.tid)?;
+            field(out, "pid", thread.pid)?;
+            field(out, "name", thread.name.as_deref().map(String::from_utf8_lossy))?;
+        }
+        Record::Info(info) => {
+            writeln!(out, "info:")?;
+            field(out, "workload_cmd", info.workload_cmd)?;
+            for name in &info.config_name {
+                field(out, "config_name", Some(name))?;
+            }
         }
     }
+    Ok(())
 }
