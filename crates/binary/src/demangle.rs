@@ -33,9 +33,12 @@ pub fn demangle(symbol: &[u8]) -> String {
 /// The symbol of the function that a specialised copy or a split-off part was made from.
 pub(crate) fn without_clone_marks(symbol: &str) -> &str {
     let is_mark = |rest: &str| {
-        let whole_word = |mark: &str, tail: &str| match mark.ends_with('.') {
-            true => tail.starts_with(|c: char| c.is_ascii_hexdigit()),
-            false => tail.is_empty() || tail.starts_with('.'),
+        let whole_word = |mark: &str, tail: &str| {
+            if mark.ends_with('.') {
+                tail.starts_with(|c: char| c.is_ascii_hexdigit())
+            } else {
+                tail.is_empty() || tail.starts_with('.')
+            }
         };
         CLONE_MARKS.iter().any(|mark| rest.strip_prefix(mark).is_some_and(|tail| whole_word(mark, tail)))
     };

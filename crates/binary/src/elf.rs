@@ -3,7 +3,7 @@
 use crate::mapped;
 use bytes::Bytes;
 use calor_profile::LoadSegment;
-use calor_unwind::{Arch, Section, Sections};
+use calor_unwind::{Arch, LinkAddress, Section, Sections};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 use std::io::{self, Read};
@@ -53,7 +53,10 @@ impl Elf {
         if !metadata.is_file() {
             return Err(io::Error::other("not a regular file").into());
         }
-        Ok(Self { modified_at: metadata.modified().ok(), ..Self::parse(mapped::map(&File::open(path)?)?)? })
+        Ok(Self {
+            modified_at: metadata.modified().ok(),
+            ..Self::parse(mapped::map_file(&File::open(path)?)?)?
+        })
     }
 
     /// Reads an image that is already in memory.
@@ -113,8 +116,8 @@ impl Elf {
     }
 
     /// The address at which a program starts.
-    pub fn entry(&self) -> u64 {
-        self.object().entry()
+    pub fn entry(&self) -> LinkAddress {
+        LinkAddress(self.object().entry())
     }
 
     /// The executable segments.
@@ -128,15 +131,10 @@ impl Elf {
     }
 
     /// The link-time address and the bytes of the executable segment that holds `address`.
-    pub fn code_around(&self, address: u64) -> Option<(u64, &[u8])> {
+    pub fn code_around(&self, LinkAddress(address): LinkAddress) -> Option<(LinkAddress, &[u8])> {
         let segment = self.code_segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;
         let rest = self.bytes().get(usize::try_from(segment.offset).ok()?..)?;
-        Some((segment.address, rest.get(..usize::try_from(segment.size).ok()?)?))
-    }
-
-    /// Whether Go's linker made it, or linked Go code into it.
-    pub fn is_go(&self) -> bool {
-        [".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| self.has_section(name))
+        Some((LinkAddress(segment.address), rest.get(..usize::try_from(segment.size).ok()?)?))
     }
 
     /// Whether it is a program, which unlike a library cannot be unloaded.
@@ -162,9 +160,19 @@ impl Elf {
         }
     }
 
-    /// Whether it defines a dynamic symbol of this name.
-    pub fn exports(&self, name: &str) -> bool {
-        self.object().dynamic_symbols().any(|symbol| symbol.name() == Ok(name) && symbol.is_definition())
+    /// The address of the variable or function that it exports under this name. Stripping leaves these.
+    pub fn exported_address(&self, name: &str) -> Option<LinkAddress> {
+        defined_address(self.object().dynamic_symbols(), name)
+    }
+
+    /// The same for `.symtab`.
+    pub(crate) fn local_address(&self, name: &str) -> Option<LinkAddress> {
+        defined_address(self.object().symbols(), name)
+    }
+
+    /// How much it tells about its code, for choosing among files of one build.
+    pub(crate) fn detail(&self) -> DebugDetail {
+        DebugDetail { has_dwarf: self.has_section(".debug_info"), has_symbols: self.has_section(".symtab") }
     }
 
     /// Whether there is a section of this name with something in it.
@@ -173,12 +181,12 @@ impl Elf {
     }
 
     /// Where the section of PLT stubs that holds `address` starts, if one does.
-    pub fn plt_around(&self, address: u64) -> Option<u64> {
+    pub(crate) fn plt_around(&self, address: u64) -> Option<u64> {
         self.plts.iter().find(|plt| plt.contains(&address)).map(|plt| plt.start)
     }
 
     /// A section's contents, uncompressed.
-    pub(crate) fn section(&self, name: &str) -> Option<Bytes> {
+    pub fn section(&self, name: &str) -> Option<Bytes> {
         let data = self.object().section_by_name(name)?.compressed_data().ok()?;
         if !(1..=MAX_SECTION).contains(&data.uncompressed_size) {
             return None;
@@ -204,8 +212,14 @@ impl Elf {
         (unpacked.len() == size).then(|| unpacked.into())
     }
 
+    /// A section's contents and its address.
+    pub fn loaded_section(&self, name: &str) -> Option<Section<Bytes>> {
+        let address = LinkAddress(self.object().section_by_name(name)?.address());
+        Some(Section { address, bytes: self.section(name)? })
+    }
+
     /// The loaded bytes from a link-time address to the end of its segment.
-    pub(crate) fn loaded(&self, address: u64) -> Option<Bytes> {
+    pub fn loaded(&self, LinkAddress(address): LinkAddress) -> Option<Bytes> {
         self.object().segments().find_map(|segment| {
             let rest =
                 segment.data().ok()?.get(usize::try_from(address.checked_sub(segment.address())?).ok()?..)?;
@@ -214,17 +228,13 @@ impl Elf {
     }
 
     pub(crate) fn unwind_sections(&self) -> Sections<Bytes> {
-        let named = |name| {
-            Some(Section {
-                address: self.object().section_by_name(name)?.address(),
-                bytes: self.section(name)?,
-            })
-        };
-        let (eh_frame, eh_frame_hdr) = match named(".eh_frame") {
-            Some(eh_frame) => (Some(eh_frame), named(".eh_frame_hdr")),
+        let (eh_frame, eh_frame_hdr) = match self.loaded_section(".eh_frame") {
+            Some(eh_frame) => (Some(eh_frame), self.loaded_section(".eh_frame_hdr")),
             None => self.eh_frame_by_segments().unzip(),
         };
-        eh_frame.iter().chain(&eh_frame_hdr).for_each(|section| mapped::read_ahead(&section.bytes));
+        for section in eh_frame.iter().chain(&eh_frame_hdr) {
+            mapped::read_ahead(&section.bytes);
+        }
         Sections { eh_frame, eh_frame_hdr, debug_frame: self.section(".debug_frame") }
     }
 
@@ -232,14 +242,28 @@ impl Elf {
     fn eh_frame_by_segments(&self) -> Option<(Section<Bytes>, Section<Bytes>)> {
         let object::File::Elf64(file) = self.object() else { return None };
         let mut headers = file.elf_program_headers().iter();
-        let address =
-            headers.find(|h| h.p_type(file.endian()) == elf::PT_GNU_EH_FRAME)?.p_vaddr(file.endian());
+        let address = LinkAddress(
+            headers.find(|h| h.p_type(file.endian()) == elf::PT_GNU_EH_FRAME)?.p_vaddr(file.endian()),
+        );
         let header = Section { address, bytes: self.loaded(address)? };
-        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address);
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address.0);
         let parsed = gimli::EhFrameHdr::new(&header.bytes, gimli::LittleEndian).parse(&bases, 8).ok()?;
-        let address = parsed.eh_frame_ptr().direct().ok()?;
+        let address = LinkAddress(parsed.eh_frame_ptr().direct().ok()?);
         Some((Section { address, bytes: self.loaded(address)? }, header))
     }
+}
+
+/// The more, the better. DWARF counts for more than symbols.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DebugDetail {
+    has_dwarf: bool,
+    has_symbols: bool,
+}
+
+fn defined_address(mut symbols: object::SymbolIterator<'_, '_>, name: &str) -> Option<LinkAddress> {
+    let symbol =
+        symbols.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()) && symbol.is_definition())?;
+    Some(LinkAddress(symbol.address()))
 }
 
 fn load_segment(segment: object::Segment<'_, '_>) -> LoadSegment {

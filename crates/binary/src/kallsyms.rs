@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// No kernel function is this long. An address further from any symbol is in code that was loaded later.
-const LARGEST_FUNCTION: u64 = 256 << 10;
+const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 
 /// Kernel functions by address.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl KernelSymbols {
     pub fn find(&self, address: u64) -> Option<(&str, Option<&str>)> {
         let (start, name) = self.last_before(address)?;
         let entry = self.entry(name)?;
-        (!entry.is_empty() && address - start < LARGEST_FUNCTION)
+        (!entry.is_empty() && address - start < MAX_FUNCTION_BYTES)
             .then(|| entry.split_once('\t').map_or((entry, None), |(name, module)| (name, Some(module))))
     }
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 const LISTING: &str = "/proc/kallsyms";
 /// Frames are named in batches that lie further apart than this, so each batch gets one look at what is loaded.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The symbols of the kernel that this process runs on.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct RunningKernel {
     symbols: KernelSymbols,
     /// What was loaded when they were read. `None` until an address outside the kernel itself is asked for.
     loaded: Option<Vec<LoadedCode>>,
-    looked_at: Option<Instant>,
+    refreshed_at: Option<Instant>,
 }
 
 impl RunningKernel {
@@ -51,7 +51,7 @@ impl RunningKernel {
         Self { symbols, ..Self::default() }
     }
 
-    /// Its build id, which anyone may read.
+    /// The kernel's build id, which anyone may read.
     pub fn build_id() -> Option<Vec<u8>> {
         // An ELF note: the sizes of its name and content, its type, and those two.
         let notes = fs::read("/sys/kernel/notes").ok()?;
@@ -74,14 +74,14 @@ impl RunningKernel {
         if self.symbols.is_empty() || matches!(self.symbols.find(address), Some((_, None))) {
             return self.symbols.find(address);
         }
-        if self.looked_at.is_none_or(|time| time.elapsed() > LOOK_EVERY) {
-            self.catch_up(loaded::list(), Path::new(LISTING));
-            self.looked_at = Some(Instant::now());
+        if self.refreshed_at.is_none_or(|time| time.elapsed() > REFRESH_INTERVAL) {
+            self.refresh(loaded::list(), Path::new(LISTING));
+            self.refreshed_at = Some(Instant::now());
         }
         self.find_in_loaded(address)
     }
 
-    fn catch_up(&mut self, loaded: Vec<LoadedCode>, listing: &Path) {
+    fn refresh(&mut self, loaded: Vec<LoadedCode>, listing: &Path) {
         if self.loaded.as_ref() != Some(&loaded) {
             (self.symbols, self.loaded) = (read(listing), Some(loaded));
         }
@@ -104,10 +104,7 @@ fn save(cache: &Path, boot: &[u8], symbols: &KernelSymbols) -> io::Result<()> {
     let lines = symbols.own_lines();
     let Some(folder) = cache.parent().filter(|_| !lines.is_empty()) else { return Ok(()) };
     fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(&[boot, &lines].concat())?;
-    draft.persist(cache)?;
-    Ok(())
+    calor_output::replace(cache, |mut file| file.write_all(&[boot, &lines].concat())).map(drop)
 }
 
 #[cfg(test)]
@@ -144,7 +141,7 @@ mod tests {
                 addresses: BASE + at..BASE + at + 0x1000,
                 identity: name.into(),
             };
-            kernel.catch_up(modules.iter().map(code).collect(), listing.path());
+            kernel.refresh(modules.iter().map(code).collect(), listing.path());
             [0x10, 0x2010].map(|at| kernel.find_in_loaded(BASE + at).map_or("", |it| it.0)).join(",")
         };
         assert_eq!(names_with(&[("usb", 0)]), "in_usb,");
@@ -174,7 +171,7 @@ mod tests {
                     "SKIPPED a_bpf_program_that_is_loaded_later_gets_its_own_name: it needs root and BPF"
                 );
             };
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(REFRESH_INTERVAL);
             let (found, module) = kernel.find(u64::from_str_radix(&line[..16], 16).unwrap() + 4).unwrap();
             assert!(found.ends_with(name) && module == Some("[bpf]"), "{found}");
         }

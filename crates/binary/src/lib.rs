@@ -3,32 +3,40 @@
 //! An [`Elf`] is one file. A [`Locator`] adds its separate debug files to make a [`Binary`], which is
 //! cheap. A [`Symbolizer`] reads the symbols and DWARF of a binary, which is not.
 
-mod debuginfod;
+mod bounded;
+mod cache;
 mod definitions;
 mod demangle;
+mod downloads;
 mod dwarf;
 mod elf;
 mod folded;
-pub mod jit;
 mod kallsyms;
 mod kernel;
 mod locator;
 mod mapped;
+mod namer;
 mod namesakes;
 mod plt;
 mod symbolizer;
 mod symbols;
 mod vdso;
+mod warning;
 
-pub use debuginfod::{Debuginfod, Download, modules_worth_fetching};
+pub use bounded::BoundedCache;
+pub use cache::{Absence, BinaryCache, CacheEntry, CacheError, FetchFile, Origin};
+pub use calor_unwind::{FileOffset, LinkAddress};
 pub use demangle::demangle;
+pub use downloads::{DebugFileSource, DownloadCache};
 pub use elf::{Elf, Error};
 pub use kallsyms::KernelSymbols;
 pub use kernel::RunningKernel;
 pub use locator::{Binary, Locator, build_id_spellings};
-pub use mapped::leave_signals_alone;
+pub use mapped::{leave_signals_alone, map_file};
+pub use namer::{ModuleNamer, intern_locations};
 pub use symbolizer::{Named, Symbolizer};
 pub use vdso::own_vdso;
+pub use warning::BinaryWarning;
 
 /// The folder for this user's caches.
 pub fn user_cache() -> Option<std::path::PathBuf> {

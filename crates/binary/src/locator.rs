@@ -1,11 +1,11 @@
 //! Finds the debug files that belong to a binary, and refuses those that do not.
 
-use crate::Elf;
-use crate::debuginfod::Cache;
 use crate::plt::{Plt, Target};
 use crate::symbols::SymbolTable;
+use crate::{BinaryWarning, DownloadCache, Elf};
 use bytes::Bytes;
-use calor_unwind::Tables;
+use calor_profile::Note;
+use calor_unwind::{LinkAddress, Tables};
 use object::Object;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
@@ -24,8 +24,8 @@ pub struct Binary {
     pub elf: Elf,
     /// Its unwind tables, if its architecture is supported.
     pub tables: Option<Tables<Bytes>>,
-    /// Files that were refused, a sentence each.
-    pub notes: Vec<String>,
+    /// Files that were refused.
+    pub notes: Vec<Note>,
     pub(crate) debug: Option<Elf>,
     /// The DWARF that dwz moved to a file shared by several binaries.
     pub(crate) shared: Option<Elf>,
@@ -54,10 +54,13 @@ impl Binary {
 
     /// The bounds of the function that holds `address`, by its symbol. The cold part of a function has none,
     /// because it is not entered at its start.
-    pub fn entered_function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub fn entered_function_at(&self, LinkAddress(address): LinkAddress) -> Option<Range<LinkAddress>> {
         let bounds = self.symbols().extent(address).filter(|bounds| bounds.contains(&address))?;
         let name = self.symbols().find(self.symbols_file(), bounds.start, |_| false)?;
-        [b".cold", b".warm"].iter().all(|mark| memchr::memmem::find(name, *mark).is_none()).then_some(bounds)
+        if [b".cold", b".warm"].iter().any(|mark| memchr::memmem::find(name, *mark).is_some()) {
+            return None;
+        }
+        Some(LinkAddress(bounds.start)..LinkAddress(bounds.end))
     }
 
     /// What the PLT stub at `address` leads to.
@@ -67,11 +70,17 @@ impl Binary {
     }
 
     /// The symbol of the function that the PLT stub at `address` calls.
-    pub fn imported_at(&self, address: u64) -> Option<&[u8]> {
-        match self.plt_target(address)? {
+    pub fn imported_at(&self, address: LinkAddress) -> Option<&[u8]> {
+        match self.plt_target(address.0)? {
             Target::Symbol(symbol) => Some(symbol),
             Target::ChosenBy(_) => None,
         }
+    }
+
+    /// The address of the variable or function with this symbol, from the debug file if need be. This goes through
+    /// every symbol, so keep the answer.
+    pub fn symbol_address(&self, name: &str) -> Option<LinkAddress> {
+        self.elf.exported_address(name).or_else(|| self.symbols_file().local_address(name))
     }
 
     /// Whether lines and inline frames can be had.
@@ -143,8 +152,9 @@ impl Locator {
     /// Gathers the debug files of `elf`, which a process with the root folder `root` knows as `path`.
     pub fn complete(&self, elf: Elf, path: &Path, root: &Path) -> Binary {
         let mut notes = Vec::new();
-        let debug = (!elf.has_section(".debug_info")).then(|| self.debug_file(&elf, path, root, &mut notes));
-        let (debug_path, debug) = debug.flatten().unzip();
+        let debug =
+            if elf.has_section(".debug_info") { None } else { self.debug_file(&elf, path, root, &mut notes) };
+        let (debug_path, debug) = debug.unzip();
         let beside = within(root, path);
         let dwarf_path = debug_path.as_deref().unwrap_or(&beside);
         let shared = self.shared_file(debug.as_ref().unwrap_or(&elf), dwarf_path, root, &mut notes);
@@ -165,7 +175,7 @@ impl Locator {
 
     /// Finds a recorded module again, or at least its debug file. Without a build id nothing could be
     /// trusted to be the same. Files that were refused are added to `notes`.
-    pub fn find(&self, path: &Path, build_id: &[u8], notes: &mut Vec<String>) -> Option<Binary> {
+    pub fn find(&self, path: &Path, build_id: &[u8], notes: &mut Vec<Note>) -> Option<Binary> {
         if build_id.is_empty() {
             return None;
         }
@@ -175,8 +185,11 @@ impl Locator {
         let candidates = original.into_iter().chain(self.lookalikes(path)).chain(with_id);
         let belongs = |elf: &Elf| build_id_spellings(build_id).any(|id| id == elf.build_id());
         let mut matches = matching(candidates, path, belongs, notes);
+        if matches.is_empty() {
+            return None;
+        }
         let best = matches.iter().position(|(_, elf)| elf.has_section(".text")).unwrap_or(0);
-        let (found, elf) = (!matches.is_empty()).then(|| matches.swap_remove(best))?;
+        let (found, elf) = matches.swap_remove(best);
         Some(self.complete(elf, &found, root))
     }
 
@@ -185,7 +198,7 @@ impl Locator {
         elf: &Elf,
         path: &Path,
         root: &Path,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Note>,
     ) -> Option<(PathBuf, Elf)> {
         let mut candidates: Vec<_> = self.with_id(elf.build_id(), root).collect();
         let link = elf.object().gnu_debuglink().ok().flatten();
@@ -202,16 +215,15 @@ impl Locator {
             ([], _) => candidate.section(".text").is_some_and(|code| Some(code) == elf.section(".text")),
             (build_id, _) => candidate.build_id() == build_id,
         };
-        let worth = |elf: &Elf| (elf.has_section(".debug_info"), elf.has_section(".symtab"));
         let matches = matching(candidates.into_iter(), path, belongs, notes);
         matches
             .into_iter()
             .rev()
-            .max_by_key(|(_, found)| worth(found))
-            .filter(|(_, found)| worth(found) > worth(elf))
+            .max_by_key(|(_, found)| found.detail())
+            .filter(|(_, found)| found.detail() > elf.detail())
     }
 
-    fn shared_file(&self, user: &Elf, user_path: &Path, root: &Path, notes: &mut Vec<String>) -> Option<Elf> {
+    fn shared_file(&self, user: &Elf, user_path: &Path, root: &Path, notes: &mut Vec<Note>) -> Option<Elf> {
         let (name, build_id) = user.object().gnu_debugaltlink().ok()??;
         let name = PathBuf::from(&*String::from_utf8_lossy(name));
         // A relative name starts from where the file really is, not from a link in .build-id.
@@ -227,7 +239,7 @@ impl Locator {
             .split_at_checked(2)
             .map(|(head, tail)| format!("{SYSTEM_DEBUG}/.build-id/{head}/{tail}.debug"));
         let system = name.into_iter().flat_map(|name| [root.join(&name), Path::new("/").join(name)]);
-        let downloaded = Cache::from_environment().map(|cache| cache.path(build_id));
+        let downloaded = DownloadCache::from_environment().map(|cache| cache.path(build_id));
         self.by_build_id.get(build_id).into_iter().flatten().cloned().chain(system).chain(downloaded)
     }
 
@@ -253,17 +265,16 @@ fn matching(
     candidates: impl Iterator<Item = PathBuf>,
     owner: &Path,
     belongs: impl Fn(&Elf) -> bool,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Note>,
 ) -> Vec<(PathBuf, Elf)> {
     let mut candidates: Vec<_> = candidates.collect();
     candidates.dedup();
     let opened = candidates.into_iter().filter_map(|path| Elf::open(&path).ok().map(|elf| (path, elf)));
     let (matches, strangers): (Vec<_>, Vec<_>) = opened.partition(|(_, elf)| belongs(elf));
     if matches.is_empty() {
-        notes.extend(strangers.iter().map(|(path, _)| {
-            let (path, owner) = (path.display(), owner.display());
-            format!("{path} was refused: its build id is not that of the recorded {owner}.")
-        }));
+        for (found, _) in strangers {
+            notes.push(BinaryWarning::WrongBuildId { found, recorded: owner.into() }.into());
+        }
     }
     matches
 }

@@ -16,7 +16,8 @@ pub fn leave_signals_alone() {
     GUARD.call_once(|| ());
 }
 
-pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+/// Maps a file for reading. If it is shortened meanwhile, its missing pages read as zeros.
+pub fn map_file(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is only read, by parsers that check every offset against its fixed length.
     // If the file changes they get other bytes, and if it shrinks, zeros.
     let mapping = unsafe { memmap2::Mmap::map(file) }?;

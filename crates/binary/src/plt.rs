@@ -4,7 +4,7 @@
 //! relocation says what it will point to.
 
 use crate::Elf;
-use calor_unwind::Arch;
+use calor_unwind::{Arch, LinkAddress};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
@@ -45,7 +45,7 @@ impl Plt {
         // Stubs take 16 bytes, or 8 where they need no lazy binding. The nearest jump is this stub's own.
         [8, 16].into_iter().find_map(|size: u64| {
             let start = address - (address - section) % size;
-            let code = elf.loaded(start)?;
+            let code = elf.loaded(LinkAddress(start))?;
             let code = &code[..code.len().min(size as usize)];
             match elf.arch()? {
                 Arch::X86_64 => x86_slots(start, code).find_map(|slot| self.slots.get(&slot)),

@@ -5,14 +5,16 @@ use crate::namesakes::Namesakes;
 use crate::plt::Target;
 use crate::symbols::{Symbol, SymbolTable};
 use crate::{Binary, Elf, demangle, folded};
-use calor_unwind::Arch;
+use calor_unwind::{Arch, FileOffset, LinkAddress};
 use object::{Object, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
+use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The most that MiniDebugInfo may unpack to.
-const MAX_MINI_DEBUG_INFO: usize = 256 << 20;
+const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
 
 /// One function at an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,13 @@ pub struct Named {
     pub file: Option<Arc<str>>,
     /// The line, or 0.
     pub line: u32,
+}
+
+impl Named {
+    /// A function with no file and no line.
+    pub fn bare(name: impl Into<Arc<str>>, named: bool) -> Self {
+        Self { name: name.into(), named, file: None, line: 0 }
+    }
 }
 
 /// Names the addresses of one binary.
@@ -73,15 +82,15 @@ impl Symbolizer {
     }
 
     /// The function at a link-time address, then each function inlined there. Never empty.
-    pub fn name(&self, address: u64) -> Vec<Named> {
+    pub fn name(&self, LinkAddress(address): LinkAddress) -> Vec<Named> {
         if self.binary.elf.plt_around(address).is_some() {
             let name = format!("{}@plt", self.plt_target(address).unwrap_or(self.label.clone()));
-            return vec![Named { name: name.into(), named: true, file: None, line: 0 }];
+            return vec![Named::bare(name, true)];
         }
         let by_symbol = self.function_name(address);
         // The lines and the inlined calls of shared code are those of just one of its functions.
         if let Some(FunctionName { text, is_shared: true }) = by_symbol {
-            return vec![Named { name: text, named: true, file: None, line: 0 }];
+            return vec![Named::bare(text, true)];
         }
         let mut frames = Vec::new();
         if let Some(dwarf) = &self.dwarf {
@@ -104,9 +113,9 @@ impl Symbolizer {
     }
 
     /// The link-time address of a file offset. A debug file alone cannot tell.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
+    pub fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {
         let elf = Some(&self.binary.elf).filter(|elf| elf.has_section(".text"))?;
-        elf.code_segments().iter().find_map(|segment| segment.address_of(offset))
+        elf.code_segments().iter().find_map(|segment| segment.address_of(offset.0)).map(LinkAddress)
     }
 
     /// The address, the size and the name of each function that has a symbol.
@@ -121,9 +130,13 @@ impl Symbolizer {
     }
 
     /// The addresses of the machine function at `address`, by its symbol or else by its unwind table.
-    pub fn extent(&self, address: u64) -> Option<std::ops::Range<u64>> {
-        let by_symbol = self.binary.symbols().extent(address).filter(|range| range.contains(&address));
-        by_symbol.or_else(|| self.binary.tables.as_ref()?.function_at(address))
+    pub fn extent(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        match self.binary.symbols().extent(address.0) {
+            Some(range) if range.contains(&address.0) => {
+                Some(LinkAddress(range.start)..LinkAddress(range.end))
+            }
+            _ => self.binary.tables.as_ref()?.function_at(address),
+        }
     }
 
     /// The file that has the code.
@@ -132,7 +145,7 @@ impl Symbolizer {
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
-        Some(self.binary.tables.as_ref()?.function_at(address)?.start)
+        Some(self.binary.tables.as_ref()?.function_at(LinkAddress(address))?.start.0)
     }
 
     /// The symbols of the function at `address`, the best known first.
@@ -196,7 +209,7 @@ impl Symbolizer {
         }
         let start = self.function_start(address)?;
         let export = elf.object().dynamic_symbols().find(|symbol| {
-            let code = elf.loaded(symbol.address()).unwrap_or_default();
+            let code = elf.loaded(LinkAddress(symbol.address())).unwrap_or_default();
             let code = code.get(..symbol.size() as usize).unwrap_or_default();
             let Some(&[0xe9, a, b, c, d]) = code.last_chunk().filter(|_| code.len() <= 16) else {
                 return false;
@@ -231,12 +244,11 @@ impl Symbolizer {
 
 fn mini_debug_info(elf: &Elf) -> Option<Elf> {
     let packed = elf.section(".gnu_debugdata").filter(|_| !elf.has_section(".symtab"))?;
-    // Zeroed pages cost nothing until they are written.
-    let mut image = vec![0; MAX_MINI_DEBUG_INFO];
-    let mut room = &mut image[..];
-    lzma_rs::xz_decompress(&mut &packed[..], &mut room).ok()?;
-    let len = MAX_MINI_DEBUG_INFO - room.len();
-    image.truncate(len);
-    image.shrink_to_fit();
+    let mut image = Vec::new();
+    let reader = lzma_rust2::XzReader::new_mem_limit(&packed[..], false, (MAX_MINI_DEBUG_INFO >> 10) as u32);
+    reader.take(MAX_MINI_DEBUG_INFO + 1).read_to_end(&mut image).ok()?;
+    if image.len() as u64 > MAX_MINI_DEBUG_INFO {
+        return None;
+    }
     Elf::parse(image).ok()
 }

@@ -2,8 +2,9 @@
 
 use crate::calls::{Reach, Returns};
 use crate::instruction::{Flow, Instruction};
-use crate::{BoundedCache, FrameRule, aarch64, x86_64};
-use calor_unwind::Arch;
+use crate::{FrameRule, aarch64, x86_64};
+use calor_binary::BoundedCache;
+use calor_unwind::{Arch, LinkAddress, Pc};
 use iced_x86::InstructionInfoFactory;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ const MAX_FUNCTIONS: usize = 14_000;
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
     /// The address of the first byte.
-    pub address: u64,
+    pub address: LinkAddress,
     /// The code.
     pub bytes: &'a [u8],
 }
@@ -24,47 +25,28 @@ pub struct Text<'a> {
 impl<'a> Text<'a> {
     /// The bytes before `address` and those from it on, if it lies in the text or at its end.
     pub(crate) fn split_at(&self, address: u64) -> Option<(&'a [u8], &'a [u8])> {
-        self.bytes.split_at_checked(usize::try_from(address.checked_sub(self.address)?).ok()?)
-    }
-}
-
-/// Where a frame stands in its function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pc {
-    /// It was interrupted before the instruction at this address.
-    Instruction(u64),
-    /// It is in the call that returns to this address.
-    ReturnAddress(u64),
-}
-
-impl Pc {
-    /// An address inside the instruction, and so inside the function.
-    pub fn inside(self) -> u64 {
-        match self {
-            Self::Instruction(address) => address,
-            Self::ReturnAddress(address) => address.wrapping_sub(1),
-        }
+        self.bytes.split_at_checked(usize::try_from(address.checked_sub(self.address.0)?).ok()?)
     }
 }
 
 /// What a binary says about its code.
 pub trait Symbols {
     /// The function that holds `address`, if it is entered at its start. The cold part of one is not.
-    fn function_at(&self, address: u64) -> Option<Range<u64>>;
+    fn function_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>>;
 
     /// Whether `address` is a stub for a function of another module that never returns.
-    fn never_returns(&self, address: u64) -> bool;
+    fn never_returns(&self, address: LinkAddress) -> bool;
 }
 
 /// Says nothing, as for generated code.
 pub struct NoSymbols;
 
 impl Symbols for NoSymbols {
-    fn function_at(&self, _: u64) -> Option<Range<u64>> {
+    fn function_at(&self, _: LinkAddress) -> Option<Range<LinkAddress>> {
         None
     }
 
-    fn never_returns(&self, _: u64) -> bool {
+    fn never_returns(&self, _: LinkAddress) -> bool {
         false
     }
 }
@@ -118,10 +100,10 @@ impl Analysis<'_> {
         by_epilogue.or_else(|| self.rule_by_prologue(pc).filter(|rule| rule.needs_only_sp(arch)))
     }
 
-    /// The rule at the first instruction of the text, which is a short piece of generated code. It is found
-    /// if the function returns, or finishes its frame record, within that piece.
-    pub fn rule_in_fragment(&mut self) -> Option<FrameRule> {
-        self.run_to_exit(Pc::Instruction(self.text.address), true).certain
+    /// The rule at `address`, where the text is a short piece of generated code. It is found if the function
+    /// returns, or finishes its frame record, within that piece.
+    pub fn rule_in_fragment(&mut self, address: LinkAddress) -> Option<FrameRule> {
+        self.run_to_exit(Pc::Instruction(address), true).certain
     }
 
     #[inline]
@@ -139,7 +121,7 @@ impl Analysis<'_> {
     }
 
     /// The target of the call before `return_address`, if it is a direct one.
-    pub fn direct_callee(&self, return_address: u64) -> Option<u64> {
+    pub(crate) fn direct_callee(&self, return_address: u64) -> Option<u64> {
         let (before, _) = self.text.split_at(return_address)?;
         let target = return_address.wrapping_add_signed(self.arch.direct_call_distance(before)?);
         // The end of an indirect call can look like a direct one, but then it leads far away.

@@ -2,7 +2,7 @@
 
 use crate::{Analysis, Analyzer, Symbols, Text};
 use calor_binary::Binary;
-use calor_unwind::Scratch;
+use calor_unwind::{LinkAddress, Scratch};
 use std::ops::Range;
 
 /// The functions of the C and C++ runtimes after whose calls compilers put no more code.
@@ -50,7 +50,7 @@ const NEVER_RETURN_IN_STD: [&str; 4] =
     ["__throw_", "rethrow_exception", "__glibcxx_assert_fail", "verbose_abort"];
 
 impl Symbols for Binary {
-    fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    fn function_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
         match &self.tables {
             Some(tables) if tables.function_at(address).is_some() => {
                 tables.entered_function_at(address, &mut Scratch::default())
@@ -59,7 +59,7 @@ impl Symbols for Binary {
         }
     }
 
-    fn never_returns(&self, address: u64) -> bool {
+    fn never_returns(&self, address: LinkAddress) -> bool {
         let Some(Ok(name)) = self.imported_at(address).map(str::from_utf8) else { return false };
         let is_in_std = name.starts_with("_ZSt") || name.starts_with("_ZNSt");
         NEVER_RETURN.contains(&name)
@@ -69,7 +69,11 @@ impl Symbols for Binary {
 
 impl Analyzer {
     /// Starts on the code of `binary` around a link-time address. It must be the same binary each time.
-    pub fn analyze_binary<'a>(&'a mut self, binary: &'a Binary, address: u64) -> Option<Analysis<'a>> {
+    pub fn analyze_binary<'a>(
+        &'a mut self,
+        binary: &'a Binary,
+        address: LinkAddress,
+    ) -> Option<Analysis<'a>> {
         let (address, bytes) = binary.elf.code_around(address)?;
         Some(self.analyze(Text { address, bytes }, binary))
     }

@@ -2,16 +2,17 @@
 
 use crate::Analysis;
 use crate::instruction::{Effect, Flow};
+use calor_unwind::LinkAddress;
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// How many instructions of a function are searched for a return, and how deep its calls are followed.
-const RETURN_SEARCH: usize = 2000;
-const RETURN_DEPTH: usize = 8;
+const MAX_RETURN_SEARCH: usize = 2000;
+const MAX_RETURN_DEPTH: usize = 8;
 /// A function with more instructions than this counts as leading anywhere.
-const REACH_SEARCH: usize = 20_000;
+const MAX_REACH_SEARCH: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Returns {
@@ -31,7 +32,7 @@ pub(crate) enum Reach {
 
 impl Analysis<'_> {
     pub(crate) fn returns(&mut self, callee: Option<u64>) -> Returns {
-        callee.map_or(Returns::Perhaps, |callee| self.returns_within(callee, RETURN_DEPTH))
+        callee.map_or(Returns::Perhaps, |callee| self.returns_within(callee, MAX_RETURN_DEPTH))
     }
 
     fn returns_within(&mut self, callee: u64, depth: usize) -> Returns {
@@ -59,7 +60,7 @@ impl Analysis<'_> {
             if verdict == Returns::Never || !seen.insert(address) {
                 continue;
             }
-            if seen.len() > RETURN_SEARCH || self.text.split_at(address).is_none() {
+            if seen.len() > MAX_RETURN_SEARCH || self.text.split_at(address).is_none() {
                 return Returns::Perhaps;
             }
             let instruction = self.instruction(address);
@@ -75,7 +76,7 @@ impl Analysis<'_> {
             }
             match instruction.flow {
                 Flow::Return => return verdict,
-                Flow::TailCall if self.symbols.never_returns(address) => {}
+                Flow::TailCall if self.symbols.never_returns(LinkAddress(address)) => {}
                 Flow::TailCall | Flow::IndirectJump => return Returns::Perhaps,
                 Flow::Trap => {}
                 Flow::Jump(target) => pending.push_front((target, verdict, None)),
@@ -102,8 +103,8 @@ impl Analysis<'_> {
 
     /// False if the call before `return_address` cannot be the one whose frame is running the code at
     /// `address`. `None` stands for code outside this text.
-    pub fn may_lead_to(&mut self, return_address: u64, address: Option<u64>) -> bool {
-        let Some(callee) = self.direct_callee(return_address) else { return true };
+    pub fn may_lead_to(&mut self, return_address: LinkAddress, address: Option<LinkAddress>) -> bool {
+        let Some(callee) = self.direct_callee(return_address.0) else { return true };
         let reach = self.known.reaches.get(callee).unwrap_or_else(|| {
             let reach = Arc::new(self.reach(callee));
             self.known.reaches.insert(callee, reach.clone());
@@ -112,7 +113,7 @@ impl Analysis<'_> {
         match (&*reach, address) {
             (Reach::Anywhere, _) => true,
             (Reach::Only(_), None) => false,
-            (Reach::Only(ranges), Some(address)) => {
+            (Reach::Only(ranges), Some(LinkAddress(address))) => {
                 let after = ranges.partition_point(|range| range.start <= address);
                 ranges[..after].last().is_some_and(|range| range.contains(&address))
             }
@@ -125,7 +126,7 @@ impl Analysis<'_> {
             if !seen.insert(address) {
                 continue;
             }
-            if seen.len() > REACH_SEARCH || self.text.split_at(address).is_none() {
+            if seen.len() > MAX_REACH_SEARCH || self.text.split_at(address).is_none() {
                 return Reach::Anywhere;
             }
             let instruction = self.instruction(address);

@@ -9,13 +9,13 @@ use crate::calls::Returns;
 use crate::instruction::Flow;
 use crate::rule::MAX_PRESERVED;
 use crate::state::{State, Value};
-use crate::{Analysis, FrameRule, Pc, roots};
-use calor_unwind::Arch;
+use crate::{Analysis, FrameRule, roots};
+use calor_unwind::{Arch, LinkAddress, Pc};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 /// The most instructions that are executed for one rule.
-const BUDGET: usize = 20_000;
+const MAX_EXECUTED: usize = 20_000;
 
 #[derive(Default)]
 pub(crate) struct Exits {
@@ -49,15 +49,15 @@ struct Search {
 impl Analysis<'_> {
     pub(crate) fn run_to_exit(&mut self, pc: Pc, frame_record_suffices: bool) -> Exits {
         let (address, call) = match pc {
-            Pc::Instruction(address) => (address, None),
-            Pc::ReturnAddress(address) => (address, Some(self.direct_callee(address))),
+            Pc::Instruction(LinkAddress(address)) => (address, None),
+            Pc::ReturnAddress(LinkAddress(address)) => (address, Some(self.direct_callee(address))),
         };
         let first = Path { address, state: State::new(self.arch), call, calls: 0, doubtful_call: None };
         let mut search = Search {
             pending: VecDeque::from([first]),
             blocks: FxHashMap::default(),
             sp_varies: false,
-            budget: BUDGET,
+            budget: MAX_EXECUTED,
             frame_record_suffices,
             exits: Exits::default(),
         };
@@ -119,7 +119,7 @@ impl Analysis<'_> {
                 Flow::Call(callee) => {
                     return search.pending.push_back(Path { address: next, call: Some(callee), ..path });
                 }
-                Flow::TailCall if self.symbols.never_returns(path.address) => return,
+                Flow::TailCall if self.symbols.never_returns(LinkAddress(path.address)) => return,
                 Flow::Return | Flow::TailCall => {
                     search.exits.certain = rule_at_exit(self.arch, &path, search.sp_varies);
                     return;

@@ -10,12 +10,13 @@
 //! Where neither is certain there is no rule. Even so a rule rests on assumptions about code that was not
 //! read, so whoever uses one should check the caller that it gives with [`Analysis::may_lead_to`].
 //!
+//! Questions are asked by link-time address. Inside, the decoders count in plain numbers, all of that one kind.
+//!
 //! Unlike `calor-unwind`, this crate allocates, and so cannot be used in a signal handler.
 
 mod aarch64;
 mod analysis;
 mod binary;
-mod cache;
 mod callees;
 mod calls;
 mod epilogue;
@@ -26,7 +27,6 @@ mod rule;
 mod state;
 mod x86_64;
 
-pub use analysis::{Analysis, Analyzer, NoSymbols, Pc, Symbols, Text};
-pub use cache::BoundedCache;
+pub use analysis::{Analysis, Analyzer, NoSymbols, Symbols, Text};
 pub use callees::{callees, has_entered_thunk};
 pub use rule::FrameRule;

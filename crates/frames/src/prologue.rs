@@ -6,13 +6,13 @@ use crate::calls::Returns;
 use crate::instruction::{Effect, Flow};
 use crate::rule::MAX_PRESERVED;
 use crate::state::{State, Value};
-use crate::{Analysis, FrameRule, Pc, roots};
-use calor_unwind::Arch;
+use crate::{Analysis, FrameRule, roots};
+use calor_unwind::{Arch, LinkAddress, Pc};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// The most instructions that are executed from one entry.
-const BUDGET: usize = 60_000;
+const MAX_EXECUTED: usize = 60_000;
 /// How far before the pc, and at how many places, the prologue of a stripped function is looked for.
 const SEARCH_BYTES: u64 = 16 << 10;
 const MAX_CANDIDATES: usize = 16;
@@ -36,25 +36,27 @@ struct Survey {
 
 impl Analysis<'_> {
     /// The rule at `pc` in a function that was entered at `entry`, if jumps and branches lead from there to it.
-    pub fn rule_from_entry(&mut self, entry: u64, pc: Pc) -> Option<FrameRule> {
-        rule_of(self.arch, &self.survey(entry..entry, pc).at_pc?)
+    pub fn rule_from_entry(&mut self, entry: LinkAddress, pc: Pc) -> Option<FrameRule> {
+        rule_of(self.arch, &self.survey(entry.0..entry.0, pc).at_pc?)
     }
 
     /// Whether `function` has put something else into the stack pointer by the time it comes to `pc`.
-    pub fn has_switched_stacks(&mut self, function: Range<u64>, pc: Pc) -> bool {
+    pub fn has_switched_stacks(&mut self, function: Range<LinkAddress>, pc: Pc) -> bool {
         let first_sp = Value::of_register(self.arch.sp() as u8);
-        self.survey(function, pc).at_pc.is_some_and(|state| state.sp().base != first_sp.base)
+        self.survey(function.start.0..function.end.0, pc)
+            .at_pc
+            .is_some_and(|state| state.sp().base != first_sp.base)
     }
 
     pub(crate) fn rule_by_prologue(&mut self, pc: Pc) -> Option<FrameRule> {
         if let Some(function) = self.symbols.function_at(pc.inside()) {
-            return rule_of(self.arch, &self.survey(function, pc).at_pc?);
+            return rule_of(self.arch, &self.survey(function.start.0..function.end.0, pc).at_pc?);
         }
         // Only a function that makes calls is sure to have a prologue. So only for that is all the code
         // back to the nearest prologue its own.
         let mut owns_the_rest = matches!(pc, Pc::ReturnAddress(_));
-        for entry in self.possible_entries(pc.inside()).into_iter().rev().take(MAX_CANDIDATES) {
-            let survey = self.survey(entry..if owns_the_rest { pc.inside() } else { entry }, pc);
+        for entry in self.possible_entries(pc.inside().0).into_iter().rev().take(MAX_CANDIDATES) {
+            let survey = self.survey(entry..if owns_the_rest { pc.inside().0 } else { entry }, pc);
             if survey.first_call_is_sound == Some(true) && !survey.underflows {
                 if let Some(state) = survey.at_pc {
                     return rule_of(self.arch, &state);
@@ -75,7 +77,7 @@ impl Analysis<'_> {
             _ => false,
         };
         // Decoding x86-64 from any byte falls into step within a few instructions.
-        let mut at = (address.saturating_sub(SEARCH_BYTES) & !3).max(self.text.address);
+        let mut at = (address.saturating_sub(SEARCH_BYTES) & !3).max(self.text.address.0);
         let (mut entries, mut run) = (Vec::new(), None);
         // The run that holds the address counts even if its prologue is yet to come.
         while at <= address || run.is_some() && at - address < 256 {
@@ -106,7 +108,7 @@ impl Analysis<'_> {
             first_call_is_sound: None,
             has_frame: false,
             underflows: false,
-            budget: BUDGET,
+            budget: MAX_EXECUTED,
         };
         self.explore(function.start, State::new(self.arch), &mut survey);
         if survey.at_pc.is_none()
@@ -197,7 +199,7 @@ impl Survey {
         let depth = depth(arch, state);
         self.has_frame |= depth != Some(0);
         self.underflows |= depth.is_some_and(|depth| depth < 0);
-        if self.pc == Pc::Instruction(address) {
+        if self.pc == Pc::Instruction(LinkAddress(address)) {
             self.at_pc = Some(state.clone());
         }
         true
@@ -208,7 +210,7 @@ impl Survey {
         const LOOP_BYTES: u64 = 32;
         let is_probing = state.finish_probing();
         if is_probing
-            && branch.wrapping_sub(self.pc.inside()) < LOOP_BYTES
+            && branch.wrapping_sub(self.pc.inside().0) < LOOP_BYTES
             && let Some(at_pc) = &mut self.at_pc
         {
             at_pc.clobber(arch.sp() as u8);
@@ -227,7 +229,7 @@ impl Survey {
                 state.clobber(register as u8);
             }
         }
-        if self.pc == Pc::ReturnAddress(return_address) {
+        if self.pc == Pc::ReturnAddress(LinkAddress(return_address)) {
             self.at_pc = Some(state.clone());
         }
     }

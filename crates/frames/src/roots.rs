@@ -1,10 +1,10 @@
 //! Recognises the code that a program or a thread starts in, which has no caller.
 
+use crate::Analysis;
 use crate::calls::Returns;
 use crate::instruction::Flow;
 use crate::state::State;
-use crate::{Analysis, Pc};
-use calor_unwind::Arch;
+use calor_unwind::{Arch, LinkAddress, Pc};
 
 /// How far past a program's entry point its start-up code may reach.
 const START_BYTES: u64 = 128;
@@ -50,8 +50,8 @@ pub(crate) fn is_clone(arch: Arch, number: Option<i32>) -> bool {
 
 impl Analysis<'_> {
     /// Whether `pc` is in the code that runs straight on from a program's entry point.
-    pub fn starts_program(&mut self, entry: u64, pc: Pc) -> bool {
-        if pc.inside().wrapping_sub(entry) >= START_BYTES {
+    pub fn starts_program(&mut self, LinkAddress(entry): LinkAddress, pc: Pc) -> bool {
+        if pc.inside().0.wrapping_sub(entry) >= START_BYTES {
             return false;
         }
         let (mut address, mut callee) = (entry, None);
@@ -59,7 +59,7 @@ impl Analysis<'_> {
         while Some(address) != callee && address.wrapping_sub(entry) < START_BYTES {
             let instruction = self.instruction(address);
             address = instruction.end(address);
-            if pc.inside() < address {
+            if pc.inside().0 < address {
                 return true;
             }
             match instruction.flow {
@@ -75,7 +75,7 @@ impl Analysis<'_> {
 
     /// Whether the call before `return_address` is the one with which `clone` runs a new thread's function:
     /// it is indirect, comes soon after a system call, and is followed at once by the thread's exit.
-    pub fn starts_thread(&mut self, return_address: u64) -> bool {
+    pub fn starts_thread(&mut self, LinkAddress(return_address): LinkAddress) -> bool {
         let calls = system_calls(self.arch);
         let Some((before, _)) = self.text.split_at(return_address) else { return false };
         let nearby = &before[before.len().saturating_sub(CLONE_BYTES)..];

@@ -2,8 +2,8 @@
 #![cfg(target_os = "linux")]
 
 use calor_binary::{Binary, Elf, Locator};
-use calor_frames::{Analyzer, Pc, Symbols, Text};
-use calor_unwind::{Arch, Memory, Registers, Rule, Scratch};
+use calor_frames::{Analyzer, Symbols, Text};
+use calor_unwind::{Arch, LinkAddress, Memory, Pc, Registers, Rule, Scratch};
 use object::{Object, ObjectSection};
 use std::ops::Range;
 use std::path::Path;
@@ -30,59 +30,60 @@ impl Memory for Labelled {
 struct Stripped<'a>(&'a Binary);
 
 impl Symbols for Stripped<'_> {
-    fn function_at(&self, _: u64) -> Option<Range<u64>> {
+    fn function_at(&self, _: LinkAddress) -> Option<Range<LinkAddress>> {
         None
     }
 
-    fn never_returns(&self, address: u64) -> bool {
+    fn never_returns(&self, address: LinkAddress) -> bool {
         self.0.never_returns(address)
     }
 }
 
 #[derive(Debug, Default)]
-struct Tally {
+struct Agreement {
     same: usize,
     absent: Vec<Pc>,
     different: Vec<Pc>,
 }
 
 /// Every instruction but padding, and every return address.
-fn places(arch: Arch, elf: &Elf) -> Vec<Pc> {
+fn pcs(arch: Arch, elf: &Elf) -> Vec<Pc> {
     let file = object::File::parse(elf.bytes()).unwrap();
     let text = file.section_by_name(".text").unwrap();
-    let (start, code, mut places) = (text.address(), text.data().unwrap(), Vec::new());
+    let (start, code, mut pcs) = (text.address(), text.data().unwrap(), Vec::new());
     match arch {
         Arch::X86_64 => {
             for it in iced_x86::Decoder::with_ip(64, code, start, 0) {
                 if !matches!(it.mnemonic(), iced_x86::Mnemonic::Nop | iced_x86::Mnemonic::Int3) {
-                    places.push(Pc::Instruction(it.ip()));
+                    pcs.push(Pc::Instruction(LinkAddress(it.ip())));
                 }
                 if it.is_call_near() || it.is_call_near_indirect() {
-                    places.push(Pc::ReturnAddress(it.next_ip()));
+                    pcs.push(Pc::ReturnAddress(LinkAddress(it.next_ip())));
                 }
             }
         }
         Arch::Aarch64 => {
             for (word, address) in code.chunks(4).zip((start..).step_by(4)) {
                 if word != [0x1f, 0x20, 0x03, 0xd5] {
-                    places.push(Pc::Instruction(address));
+                    pcs.push(Pc::Instruction(LinkAddress(address)));
                 }
                 if arch.ends_in_call(word) {
-                    places.push(Pc::ReturnAddress(address + 4));
+                    pcs.push(Pc::ReturnAddress(LinkAddress(address + 4)));
                 }
             }
         }
     }
-    places
+    pcs
 }
 
-fn compare(binary: &Binary, symbols: &dyn Symbols) -> Tally {
+fn compare(binary: &Binary, symbols: &dyn Symbols) -> Agreement {
     let (arch, tables) = (binary.elf.arch().unwrap(), binary.tables.as_ref().unwrap());
-    let places = places(arch, &binary.elf);
-    let (address, bytes) = binary.elf.code_around(places[0].inside()).unwrap();
+    let pcs = pcs(arch, &binary.elf);
+    let (address, bytes) = binary.elf.code_around(pcs[0].inside()).unwrap();
     let mut analyzer = Analyzer::new(arch);
     let mut analysis = analyzer.analyze(Text { address, bytes }, symbols);
-    let (mut tally, mut scratch, mut memory) = (Tally::default(), Scratch::default(), Labelled(Vec::new()));
+    let (mut agreement, mut scratch, mut memory) =
+        (Agreement::default(), Scratch::default(), Labelled(Vec::new()));
     let mut start = Registers::default();
     for number in 0..32 {
         start.set(number, SP + SPACING * (u64::from(number) + 1));
@@ -91,14 +92,14 @@ fn compare(binary: &Binary, symbols: &dyn Symbols) -> Tally {
     let sp = |registers: &Registers| registers.get(arch.sp()).unwrap();
     let base = |registers: &Registers| (sp(registers) - SP + SPACING / 2) / SPACING;
 
-    for pc in places.into_iter().step_by(EVERY) {
-        let Some((Rule::Compact(expected), _)) = tables.rule_at(pc.inside(), &mut scratch) else { continue };
+    for pc in pcs.into_iter().step_by(EVERY) {
+        let Some(Rule::Compact(expected)) = tables.rule_at(pc.inside(), &mut scratch) else { continue };
         let (mut theirs, mut ours) = (start.clone(), start.clone());
         if expected.step(arch, &mut theirs, &mut memory).is_err() {
             continue;
         }
         if analysis.rule_at(pc).is_none_or(|rule| rule.step(arch, &mut ours, &mut memory).is_err()) {
-            tally.absent.push(pc);
+            agreement.absent.push(pc);
             continue;
         }
         // A frame can be described from the stack pointer or from the frame pointer.
@@ -108,12 +109,12 @@ fn compare(binary: &Binary, symbols: &dyn Symbols) -> Tally {
         // Between its saving and the first call, a return address is in the link register and on the stack.
         let may_be_in_both = arch.link().is_some() && matches!(pc, Pc::Instruction(_));
         if sp(&theirs) == sp(&ours) && (theirs.pc == ours.pc || may_be_in_both) {
-            tally.same += 1;
+            agreement.same += 1;
         } else {
-            tally.different.push(pc);
+            agreement.different.push(pc);
         }
     }
-    tally
+    agreement
 }
 
 fn open(path: &Path) -> Binary {
@@ -132,7 +133,7 @@ fn instructions_agree_with_the_tables_of_a_compiled_library_with_or_without_symb
     for compiler in ["gcc", "aarch64-linux-gnu-gcc"] {
         let binary = library(compiler, "libgomp.so.1");
         for symbols in [&binary as &dyn Symbols, &Stripped(&binary)] {
-            let Tally { same, absent, different } = compare(&binary, symbols);
+            let Agreement { same, absent, different } = compare(&binary, symbols);
             assert_eq!(different, [], "{compiler}");
             assert!(
                 same > 1000 && absent.len() * 50 < same,
@@ -151,7 +152,7 @@ fn instructions_agree_with_the_tables_of_gos_runtime() {
     build.args(["build", "-o", "program", source]).env("GOCACHE", folder.path().join("cache"));
     assert!(build.current_dir(&folder).status().unwrap().success());
     let binary = open(&folder.path().join("program"));
-    let Tally { same, absent, different } = compare(&binary, &binary);
+    let Agreement { same, absent, different } = compare(&binary, &binary);
     assert_eq!(different, []);
     assert!(same > 1000 && absent.len() * 50 < same, "{same} found, {} not", absent.len());
 }

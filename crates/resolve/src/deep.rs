@@ -13,7 +13,7 @@
 //! just the samples since the last would weigh less after a shallow stretch, and so favour some callers.
 
 use crate::Stopping;
-use crate::code::Place;
+use crate::module::ModuleOffset;
 use calor_profile::StackEnd;
 
 /// A batch is closed after this many stops, which bounds how far in time a weight can move.
@@ -35,7 +35,7 @@ pub(crate) struct Unwound {
     pub cpu: u32,
     pub end: StackEnd,
     /// From the root inwards.
-    pub places: Vec<Place>,
+    pub places: Vec<ModuleOffset>,
 }
 
 #[derive(Default)]
@@ -125,10 +125,10 @@ impl DeepSamples {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::code::CodeId;
+    use crate::module::ModuleKey;
 
     fn seen(time: u64, name: u64, end: StackEnd) -> Unwound {
-        let places = vec![Place { code: CodeId(9), offset: name }];
+        let places = vec![ModuleOffset { module: ModuleKey(9), offset: name }];
         Unwound { time, weight: 250, count: 1, cpu: 0, end, places }
     }
 

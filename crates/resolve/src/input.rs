@@ -2,7 +2,8 @@
 
 use calor_process::{Mapping, Switch, Task};
 use calor_profile::StackEnd;
-use calor_unwind::Registers;
+use calor_runtime::{LiveMemory, MemoryRegion, StopReaders};
+use calor_unwind::{Arch, Registers, StackCopy};
 use std::borrow::Cow;
 
 /// Something that happened to a recorded thread. Records are given in the order of their times.
@@ -142,25 +143,31 @@ pub struct Snapshot<'a> {
     pub registers: Box<Registers>,
     /// The bytes from the stack pointer upwards.
     pub stack: Cow<'a, [u8]>,
-    /// Other stacks of the thread, such as the one that a signal interrupted.
-    pub others: Vec<Region>,
+    /// Other stacks of the thread, such as the one that a signal interrupted, and its runtimes' frames.
+    pub others: Vec<MemoryRegion>,
     /// Whether the recorder had fallen behind, and dropped some of the bytes.
     pub shortened: bool,
-}
-
-/// Some bytes of a process's memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Region {
-    /// The address of the first.
-    pub start: u64,
-    /// The bytes.
-    pub bytes: Vec<u8>,
 }
 
 impl<'a> Snapshot<'a> {
     /// A snapshot of one stack.
     pub fn new(registers: Registers, stack: impl Into<Cow<'a, [u8]>>) -> Self {
         Self { registers: Box::new(registers), stack: stack.into(), others: Vec::new(), shortened: false }
+    }
+
+    /// Adds the frames that the process's runtimes keep outside the stack. The thread must have stood still since
+    /// the registers were read.
+    pub fn add_runtime_frames(
+        &mut self,
+        arch: Arch,
+        task: Task,
+        readers: &StopReaders,
+        memory: &dyn LiveMemory,
+    ) {
+        let stack = StackCopy { start: self.registers.get(arch.sp()).unwrap_or(0), bytes: &self.stack };
+        for reader in readers.of(task.pid) {
+            reader.read(task, &self.registers, stack, memory, &mut self.others);
+        }
     }
 
     /// How many bytes of memory it holds.

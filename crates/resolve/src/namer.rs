@@ -1,30 +1,32 @@
 //! Gives the frames of a segment their names and lines, as they come.
 
-use crate::code::{Code, CodeId};
 use crate::ledger;
-use crate::script::Scripts;
-use crate::segment::{Places, Unnamed};
-use calor_binary::{Named, RunningKernel, Symbolizer};
-use calor_profile::{Frame, Function, Location, Module, ModuleId, ModuleKind, Profile};
+use crate::module::{LoadedModule, ModuleKey};
+use crate::segment::{NewFrame, NewFrames, UnnamedSegment};
+use crate::warning::ResolveWarning;
+use calor_binary::{BoundedCache, ModuleNamer, Named, RunningKernel, intern_locations};
+use calor_profile::{Frame, Location, Module, ModuleId, ModuleKind, Profile};
+use calor_runtime::jit::{JitNamer, source_frame};
+use calor_unwind::FileOffset;
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-/// Bounds the cache of named addresses at about 6 MB.
-const MAX_CACHED: usize = 56_000;
+/// Bounds the cache of named addresses at about 12 MB.
+const MAX_CACHED: usize = 112_000;
 
 type LazyKernel = LazyCell<RunningKernel, Box<dyn FnOnce() -> RunningKernel>>;
 
 /// Makes profiles of what a [`Resolver`](crate::Resolver) hands over.
 pub struct Namer {
     kernel: LazyKernel,
-    symbolizers: FxHashMap<CodeId, (Arc<Code>, Option<Symbolizer>)>,
-    cache: FxHashMap<(CodeId, u64), Box<[Named]>>,
+    namers: FxHashMap<ModuleKey, (Arc<LoadedModule>, ModuleNamer)>,
+    cache: BoundedCache<(ModuleKey, FileOffset), Arc<[Named]>>,
     /// The tables of the segment in progress.
     tables: Profile,
-    modules: FxHashMap<CodeId, ModuleId>,
+    modules: FxHashMap<ModuleKey, ModuleId>,
     frames: Vec<Frame>,
-    scripts: Scripts,
+    jit: JitNamer,
 }
 
 impl Namer {
@@ -32,51 +34,39 @@ impl Namer {
     pub fn new(kernel: impl FnOnce() -> RunningKernel + 'static) -> Self {
         Self {
             kernel: LazyCell::new(Box::new(kernel)),
-            symbolizers: FxHashMap::default(),
-            cache: FxHashMap::default(),
+            namers: FxHashMap::default(),
+            cache: BoundedCache::new(MAX_CACHED),
             tables: Profile::default(),
             modules: FxHashMap::default(),
             frames: Vec::new(),
-            scripts: Scripts::default(),
+            jit: JitNamer::default(),
         }
     }
 
     /// Names the next frames of the segment in progress.
-    pub fn extend(&mut self, places: Places) {
+    pub fn extend(&mut self, frames: NewFrames) {
         // Binaries first: the kernel's symbols may still be loading on another thread.
-        let codes: FxHashMap<_, _> = places.0.iter().map(|(code, _)| (code.id, code)).collect();
-        for &code in codes.values() {
-            let (_, symbolizer) = self.symbolizers.entry(code.id).or_insert_with(|| {
-                (code.clone(), code.binary.clone().map(|binary| Symbolizer::new(binary, code.module.name())))
-            });
-            if code.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
-                *symbolizer = None;
-                self.tables
-                    .account
-                    .note(format!("{} was overwritten before all its frames were named.", code.module.path));
+        let mut modules = FxHashMap::default();
+        for frame in &frames.0 {
+            if let NewFrame::InModule(module, _) = frame {
+                modules.insert(module.key, module);
             }
         }
-        for (code, offset) in places.0 {
-            let module = *self
-                .modules
-                .entry(code.id)
-                .or_insert_with(|| self.tables.modules.intern(code.module.clone()));
-            let locations = match code.module.kind {
-                ModuleKind::Kernel => self.kernel_location(module, offset),
-                ModuleKind::Program | ModuleKind::Library => self.file_locations(&code, module, offset),
-                kind => locations(
-                    &mut self.tables,
-                    module,
-                    &[only(&code.module.path, kind == ModuleKind::Synthetic)],
-                ),
+        for module in modules.into_values() {
+            self.open(module);
+        }
+        for frame in frames.0 {
+            let frame = match frame {
+                NewFrame::InModule(module, offset) => self.frame(&module, offset),
+                NewFrame::Source(source) => source_frame(&mut self.tables, &source),
             };
-            self.frames.push(Frame { module, offset, locations, tag: None });
+            self.frames.push(frame);
         }
     }
 
     /// Names the rest of a segment.
-    pub fn complete(&mut self, unnamed: Unnamed) -> Profile {
-        self.extend(unnamed.last_places);
+    pub fn complete(&mut self, unnamed: UnnamedSegment) -> Profile {
+        self.extend(unnamed.last_frames);
         let Profile { modules, functions, files, account, .. } = std::mem::take(&mut self.tables);
         let mut profile = Profile { modules, functions, files, ..unnamed.profile };
         profile.account.add(&account);
@@ -85,60 +75,71 @@ impl Namer {
             profile.stacks.intern(node);
         }
         profile.set_frames(std::mem::take(&mut self.frames));
-        for (id, _) in self.modules.drain() {
-            let code = &self.symbolizers[&id].0;
-            let notes = code.binary.iter().flat_map(|binary| &binary.notes).chain(&code.trouble);
-            notes.for_each(|note| profile.account.note(note));
+        for (key, _) in self.modules.drain() {
+            let module = &self.namers[&key].0;
+            for note in module.binary.iter().flat_map(|binary| &binary.notes) {
+                profile.account.note(note.clone());
+            }
+            if module.is_unreadable {
+                profile.account.note(ResolveWarning::Unreadable(module.module.path.clone()));
+            }
         }
-        self.symbolizers.retain(|_, (code, _)| Arc::strong_count(code) > 1);
+        self.namers.retain(|_, (module, _)| Arc::strong_count(module) > 1);
 
-        self.scripts.name(&mut profile, unnamed.news);
+        self.jit.name(&mut profile, unnamed.jit_events);
 
         ledger::add_gaps(&mut profile, unnamed.gaps);
         profile
     }
 
-    fn kernel_location(&mut self, kernel: ModuleId, address: u64) -> Box<[Location]> {
+    fn open(&mut self, module: &Arc<LoadedModule>) {
+        let new = || (module.clone(), ModuleNamer::new(module.module.clone(), module.binary.clone()));
+        let (_, namer) = self.namers.entry(module.key).or_insert_with(new);
+        if module.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
+            *namer = ModuleNamer::new(module.module.clone(), None);
+            self.tables.account.note(ResolveWarning::Overwritten(module.module.path.clone()));
+        }
+    }
+
+    fn frame(&mut self, loaded: &LoadedModule, offset: u64) -> Frame {
+        let module = *self
+            .modules
+            .entry(loaded.key)
+            .or_insert_with(|| self.tables.modules.intern(loaded.module.clone()));
+        let locations = match loaded.module.kind {
+            ModuleKind::Kernel => self.kernel_locations(module, offset),
+            ModuleKind::Program | ModuleKind::Library => {
+                let names = self.names_in_file(loaded, FileOffset(offset));
+                intern_locations(&mut self.tables, module, &names)
+            }
+            kind => intern_locations(
+                &mut self.tables,
+                module,
+                &[Named::bare(&*loaded.module.path, kind.is_synthetic())],
+            ),
+        };
+        Frame { module, offset, locations, tag: None }
+    }
+
+    fn kernel_locations(&mut self, kernel: ModuleId, address: u64) -> Box<[Location]> {
         let found = LazyCell::force_mut(&mut self.kernel).find(address);
         let module = match found {
             Some((_, Some(module))) => self.tables.modules.intern(Module::bare(ModuleKind::Kernel, module)),
             _ => kernel,
         };
-        locations(
-            &mut self.tables,
-            module,
-            &[only(found.map_or("[kernel]", |(name, _)| name), found.is_some())],
-        )
+        let name = Named::bare(found.map_or("[kernel]", |(name, _)| name), found.is_some());
+        intern_locations(&mut self.tables, module, &[name])
     }
 
-    fn file_locations(&mut self, code: &Code, module: ModuleId, offset: u64) -> Box<[Location]> {
-        if self.cache.len() >= MAX_CACHED {
-            self.cache.clear();
+    fn names_in_file(&mut self, module: &LoadedModule, offset: FileOffset) -> Arc<[Named]> {
+        if let Some(known) = self.cache.get((module.key, offset)) {
+            return known;
         }
-        let names = self.cache.entry((code.id, offset)).or_insert_with(|| {
-            let address = code.module.address_of(offset);
-            let names =
-                self.symbolizers[&code.id].1.as_ref().zip(address).map(|(symbols, at)| symbols.name(at));
-            names
-                .unwrap_or_else(|| {
-                    vec![only(&format!("{}+{:#x}", code.module.name(), address.unwrap_or(offset)), false)]
-                })
-                .into()
-        });
-        locations(&mut self.tables, module, names)
+        let address = module.link_address(offset);
+        let by_runtime = module.runtimes.iter().find_map(|runtime| runtime.name(address?));
+        let names: Arc<[Named]> =
+            by_runtime.unwrap_or_else(|| self.namers[&module.key].1.names(offset)).into();
+        self.cache.insert((module.key, offset), names.clone());
+        names
     }
-}
-
-fn only(name: &str, named: bool) -> Named {
-    Named { name: name.into(), named, file: None, line: 0 }
-}
-
-/// Interns the functions at one address.
-pub(crate) fn locations(profile: &mut Profile, module: ModuleId, names: &[Named]) -> Box<[Location]> {
-    let location = |at: &Named| Location {
-        function: profile.functions.intern(Function::new(module, at.name.clone(), at.named)),
-        file: at.file.clone().map(|file| profile.files.intern(file)),
-        line: at.line,
-    };
-    names.iter().map(location).collect()
 }

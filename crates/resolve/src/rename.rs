@@ -1,11 +1,8 @@
 //! Names the frames of a stored profile again, from symbols that were not at hand when it was recorded.
 
-use crate::JitLogs;
-use crate::code::GENERATED_MODULE;
-use crate::namer::locations;
-use crate::script::{News, Scripts};
-use calor_binary::{Binary, Debuginfod, Locator, Symbolizer};
-use calor_profile::{Frame, Id, Module, ModuleKind, Profile};
+use calor_binary::{Binary, DebugFileSource, FileOffset, LinkAddress, Locator, Symbolizer, intern_locations};
+use calor_profile::{Frame, Id, Module, ModuleKind, Note, Profile};
+use calor_runtime::jit::{GENERATED_MODULE, JitEvents, JitLogs, JitNamer};
 use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,25 +10,25 @@ use std::sync::Arc;
 /// Improves names, and never trades one for a poorer.
 pub struct Renamer {
     locator: Locator,
-    debuginfod: Option<Debuginfod>,
+    downloads: Option<Box<dyn DebugFileSource + Send>>,
     symbolizers: FxHashMap<String, Option<Symbolizer>>,
-    scripts: Scripts,
+    jit: JitNamer,
     jit_logs: Option<JitLogs>,
     only_from_folders: bool,
-    /// Files that were refused and servers that failed, a sentence each.
-    pub notes: Vec<String>,
+    /// Files that were refused and servers that failed.
+    pub notes: Vec<Note>,
     /// The paths of the modules in which some frame got a better name.
     pub improved: std::collections::BTreeSet<String>,
 }
 
 impl Renamer {
-    /// Looks where `locator` does, and then asks `debuginfod`.
-    pub fn new(locator: Locator, debuginfod: Option<Debuginfod>) -> Self {
+    /// Looks where `locator` does, and then asks `downloads`.
+    pub fn new(locator: Locator, downloads: Option<Box<dyn DebugFileSource + Send>>) -> Self {
         Self {
             locator,
-            debuginfod,
+            downloads,
             symbolizers: FxHashMap::default(),
-            scripts: Scripts::default(),
+            jit: JitNamer::default(),
             jit_logs: None,
             only_from_folders: false,
             notes: Vec::new(),
@@ -67,8 +64,10 @@ impl Renamer {
             let module = &profile.modules[frame.module];
             let Some(symbolizer) = symbolizers[frame.module.index()] else { continue };
             // A file that could not be opened at the time left no segments.
-            let Some(address) =
-                module.address_of(frame.offset).or_else(|| symbolizer.address_of(frame.offset))
+            let Some(address) = module
+                .address_of(frame.offset)
+                .map(LinkAddress)
+                .or_else(|| symbolizer.address_of(FileOffset(frame.offset)))
             else {
                 continue;
             };
@@ -79,20 +78,17 @@ impl Renamer {
                 if !self.improved.contains(&module.path) {
                     self.improved.insert(module.path.clone());
                 }
-                frame.locations = locations(profile, frame.module, &new);
+                frame.locations = intern_locations(profile, frame.module, &new);
             }
         }
         profile.set_frames(frames);
-        self.scripts.name(profile, News { logs: self.jit_logs.clone(), ..News::default() });
-        self.improved.extend(self.scripts.has_named.then(|| GENERATED_MODULE.into()));
-        // What was said about a module's missing names no longer holds. Such a note has the module's path as its
-        // first or its last word. Any other note stays, also one about a longer path.
-        let outdated = |note: &str| {
-            let is_about =
-                |path| note.starts_with(&format!("{path} ")) || note.ends_with(&format!(" {path}."));
-            self.improved.iter().any(is_about)
-        };
-        profile.account.notes.retain(|note| !outdated(note));
+        self.jit.name(profile, JitEvents { logs: self.jit_logs.clone(), ..JitEvents::default() });
+        if self.jit.has_named {
+            self.improved.insert(GENERATED_MODULE.into());
+        }
+        let is_outdated =
+            |note: &Note| note.unnamed_module.as_ref().is_some_and(|path| self.improved.contains(path));
+        profile.account.notes.retain(|note| !is_outdated(note));
     }
 
     fn find(&mut self, module: &Module) -> Option<Binary> {
@@ -108,7 +104,7 @@ impl Renamer {
                 Some(binary) if binary.has_dwarf() => binary.missing_shared_file(),
                 _ => Some(&build_id[..]).filter(|id| !id.is_empty()),
             };
-            let fetched = wanted.and_then(|id| self.debuginfod.as_mut()?.fetch(id, &mut self.notes));
+            let fetched = wanted.and_then(|id| self.downloads.as_mut()?.fetch(id, &mut self.notes));
             let Some(path) = fetched else { break };
             self.locator.add(&path);
             refused.clear();

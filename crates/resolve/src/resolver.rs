@@ -1,17 +1,19 @@
 //! Gives each sample its thread and its stack.
 
-use crate::code::{CodeId, Codes, Place};
 use crate::deep::{DeepSamples, Unwound};
 use crate::ledger::{Ledger, Usage};
-use crate::segment::{Places, Segment, Trail, Unnamed};
-use crate::space::Region;
+use crate::module::{ModuleKey, ModuleOffset};
+use crate::modules::Modules;
+use crate::segment::{NewFrames, PreviousStack, Segment, UnnamedSegment};
+use crate::space::CodeRange;
 use crate::threads::Threads;
 use crate::user_stack::{self, Walk};
 use crate::waits::{Piece, Stack};
-use crate::walk::{Link, Walker};
+use crate::walk::{UnwoundFrame, Walker};
 use crate::{Processes, Record, Sample, Setup, UserStack};
 use calor_process::{Mapping, Switch, Task};
 use calor_profile::{EventId, Fields, Id, StackEnd, Tracepoint};
+use calor_unwind::ProcessAddress;
 use std::sync::Arc;
 
 /// The kernel's default limit is 127, but it can be raised.
@@ -40,14 +42,14 @@ pub struct ShortCopy {
 pub struct Resolver {
     setup: Setup,
     system: Box<dyn Processes>,
-    codes: Codes,
+    modules: Modules,
     threads: Threads,
     segment: Segment,
     ledger: Ledger,
     /// The frames of the sample in hand, from the inside out.
-    links: Vec<Link>,
+    user_frames: Vec<UnwoundFrame>,
     /// The same with the kernel's frames, from the root inwards.
-    places: Vec<Place>,
+    places: Vec<ModuleOffset>,
     short_copy: Option<ShortCopy>,
 }
 
@@ -56,11 +58,11 @@ impl Resolver {
     pub fn new(setup: Setup, system: Box<dyn Processes>) -> Self {
         Self {
             system,
-            codes: Codes::new(setup.arch),
+            modules: Modules::new(setup.arch, setup.detectors),
             threads: Threads::default(),
             segment: Segment::default(),
             ledger: Ledger::new(&setup),
-            links: Vec::new(),
+            user_frames: Vec::new(),
             places: Vec::new(),
             short_copy: None,
             setup,
@@ -85,10 +87,16 @@ impl Resolver {
             Record::Name { task, name, exec } => {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.rename(*task, name, *exec);
+                if *exec {
+                    self.setup.stop_readers.set(task.pid, Vec::new());
+                }
             }
             Record::Fork { task, parent } => {
                 self.threads.fork(*task, *parent);
-                self.segment.news.forked.extend((task.pid == task.tid).then_some(task.pid));
+                if task.pid == task.tid {
+                    self.segment.jit_events.forked.push(task.pid);
+                    self.setup.stop_readers.set(task.pid, Vec::new());
+                }
             }
             Record::Exit(task) => {
                 self.with_deep(*task, DeepSamples::close);
@@ -110,7 +118,7 @@ impl Resolver {
 
     /// The build id of a file whose mapping has been taken in.
     pub fn build_id(&self, mapping: &Mapping) -> Option<&[u8]> {
-        self.codes.build_id(mapping)
+        self.modules.build_id(mapping)
     }
 
     /// What the last record's snapshot lacked, if anything.
@@ -134,12 +142,12 @@ impl Resolver {
     }
 
     /// The frames that are new since the last call.
-    pub fn new_places(&mut self) -> Places {
-        self.segment.new_places(&self.codes)
+    pub fn new_frames(&mut self) -> NewFrames {
+        self.segment.new_frames(&mut self.modules)
     }
 
     /// Ends the segment in progress at `time`, up to which all records are in, and forgets what has ended.
-    pub fn end_segment(&mut self, time: u64) -> Unnamed {
+    pub fn end_segment(&mut self, time: u64) -> UnnamedSegment {
         self.close_deep();
         let sampled = self.setup.sees_kernel;
         let waits = self
@@ -147,44 +155,56 @@ impl Resolver {
             .states
             .iter_mut()
             .filter_map(|(&task, thread)| Some((task, thread.waiting.so_far(time, sampled)?)));
-        waits.collect::<Vec<_>>().into_iter().for_each(|(task, piece)| self.add_wait(task, piece));
+        for (task, piece) in waits.collect::<Vec<_>>() {
+            self.add_wait(task, piece);
+        }
         let unnamed = self.take_segment();
         let gone = self.threads.end_segment();
         for task in gone {
-            self.segment.news.ended.push((task.pid, task.tid));
+            self.segment.jit_events.ended.push((task.pid, task.tid));
+            if !self.threads.processes.contains_key(&task.pid) {
+                self.setup.stop_readers.set(task.pid, Vec::new());
+            }
             self.account(Usage::Ended { task, unfinished_ns: None });
         }
-        self.codes
-            .sweep(&self.threads.processes.values().flat_map(|process| process.space.codes()).collect());
+        self.modules
+            .sweep(&self.threads.processes.values().flat_map(|process| process.space.modules()).collect());
         unnamed
     }
 
     /// Ends the last segment.
-    pub fn finish(mut self) -> Unnamed {
+    pub fn finish(mut self) -> UnnamedSegment {
         self.close_deep();
         self.account(Usage::Closed);
         self.take_segment()
     }
 
-    fn take_segment(&mut self) -> Unnamed {
+    fn take_segment(&mut self) -> UnnamedSegment {
         for event in &self.setup.events {
             self.segment.profile.events.intern(event.clone());
         }
-        self.segment.news.logs.clone_from(&self.setup.jit_logs);
-        self.segment.finish(&self.codes, self.ledger.statement())
+        self.segment.jit_events.logs.clone_from(&self.setup.jit_logs);
+        self.segment.finish(&mut self.modules, self.ledger.statement())
     }
 
     fn map(&mut self, task: Task, mapping: &Mapping) {
         let path = String::from_utf8_lossy(mapping.file_path());
         if path.rsplit('/').next().is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump")) {
-            self.segment.news.dumps.push((task.pid, path.into_owned().into()));
+            self.segment.jit_events.dumps.push((task.pid, path.into_owned().into()));
         }
-        let (code, offset) = match self.system.is_module(mapping) {
-            true => (self.codes.load(task, mapping, &*self.system), mapping.offset),
-            false => (CodeId::ANONYMOUS, mapping.start),
+        let module = if self.system.is_module(mapping) {
+            self.modules.load(task, mapping, &*self.system)
+        } else {
+            ModuleKey::ANONYMOUS
         };
-        let space = &mut self.threads.processes.entry(task.pid).or_default().space;
-        space.map(Region { start: mapping.start, end: mapping.end, offset, code });
+        let process = self.threads.processes.entry(task.pid).or_default();
+        process.space.map(CodeRange {
+            start: mapping.start,
+            end: mapping.end,
+            offset: mapping.offset,
+            module,
+        });
+        process.runtimes.map(self.modules.get(module), mapping);
     }
 
     fn switch(&mut self, task: Task, time: u64, kind: Switch) -> bool {
@@ -211,7 +231,7 @@ impl Resolver {
             (self.threads.states.entry(task).or_default(), self.threads.processes.get(&task.pid));
         if let Some(event) = self.setup.waits
             && let Some(id) = thread.id(task, process, &self.setup.excluded, &mut self.segment.profile)
-            && let Some(interned) = self.segment.intern(stack.places.into_iter(), &mut thread.trail)
+            && let Some(interned) = self.segment.intern(stack.places.into_iter(), &mut thread.previous_stack)
         {
             self.segment.profile.samples.push(calor_profile::Sample {
                 time: rounded(start),
@@ -268,7 +288,7 @@ impl Resolver {
             }
         }
         let thread = self.threads.states.entry(sample.task).or_default();
-        let Some(stack) = self.segment.intern(self.places.iter().copied(), &mut thread.trail) else {
+        let Some(stack) = self.segment.intern(self.places.iter().copied(), &mut thread.previous_stack) else {
             return false;
         };
         let tracepoint = self.setup.tracepoints.get(&sample.event).filter(|_| !sample.fields.is_empty());
@@ -298,32 +318,38 @@ impl Resolver {
         let is_wait = self.setup.waits == Some(sample.event.into());
         let process = self.threads.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.states.entry(sample.task).or_default();
+        let live =
+            |address: ProcessAddress, buffer: &mut [u8]| self.system.read(sample.task, address.0, buffer);
+        if process.runtimes.attach(&live, &mut self.segment.profile.account) {
+            self.setup.stop_readers.set(sample.task.pid, process.runtimes.stop_readers());
+        }
         let mut walker = Walker {
-            codes: &mut self.codes,
+            modules: &mut self.modules,
             space: &process.space,
+            runtimes: &mut process.runtimes,
             system: &*self.system,
             task: sample.task,
         };
         process.started = process.started
             || sample.kernel.is_none()
             || !user_stack::predates_program(&walker, &sample.user);
-        self.links.clear();
+        self.user_frames.clear();
         let walk = match &sample.user {
             UserStack::Walked { end: StackEnd::Unchecked | StackEnd::LeafOnly, .. } if !process.started => {
                 Walk::without_memory(StackEnd::Unchecked)
             }
             _ if !process.started => Walk::without_memory(StackEnd::Root),
             UserStack::Snapshot(snapshot) if !self.setup.unwinds => {
-                user_stack::take_as_given(&walker, &[snapshot.registers.pc], &mut self.links);
+                user_stack::take_as_given(&walker, &[snapshot.registers.pc], &mut self.user_frames);
                 Walk::without_memory(StackEnd::LeafOnly)
             }
-            user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.links),
+            user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
         };
         if !is_stop && !is_wait {
             thread.short_copies = thread.short_copies << 1 | u64::from(walk.end == StackEnd::CopyEnded);
         }
         if walk.end == StackEnd::CopyEnded
-            && let Some(leaf) = self.links.first()
+            && let Some(leaf) = self.user_frames.first()
         {
             self.short_copy = Some(ShortCopy {
                 task: sample.task,
@@ -337,9 +363,9 @@ impl Resolver {
 
         self.places.clear();
         if walk.end.is_cut() {
-            self.places.push(Place::only(CodeId::CUT));
+            self.places.push(ModuleOffset::only(ModuleKey::CUT));
         }
-        self.places.extend(self.links.iter().rev().map(|link| link.place));
+        self.places.extend(self.user_frames.iter().rev().map(|frame| frame.at));
         let Some(kernel) = &sample.kernel else { return walk };
         let user_frames = self.places.len();
         if self.setup.kernel_frames {
@@ -352,8 +378,8 @@ impl Resolver {
         if self.places.len() == user_frames && !is_wait {
             if self.setup.kernel_frames {
                 self.places.push(in_kernel(kernel.ip));
-            } else if self.links.is_empty() {
-                self.places.push(Place::only(CodeId::KERNEL));
+            } else if self.user_frames.is_empty() {
+                self.places.push(ModuleOffset::only(ModuleKey::KERNEL));
             }
         }
         walk
@@ -368,7 +394,7 @@ impl Resolver {
         let walk = self.unwind(sample, true);
         if self.setup.waits.is_some() {
             // The thread is off its CPU while it is stopped, and that is no wait of the program's.
-            let places = vec![Place::only(CodeId::STOPPED)];
+            let places = vec![ModuleOffset::only(ModuleKey::STOPPED)];
             let thread = self.threads.states.entry(sample.task).or_default();
             thread.waiting.saw(Stack { places, end: StackEnd::Root, cpu: sample.cpu });
         }
@@ -386,7 +412,7 @@ impl Resolver {
         let process = self.threads.processes.get(&task.pid);
         for Unwound { time, weight, count, cpu, end, places } in done {
             if let Some(id) = thread.id(task, process, &self.setup.excluded, &mut self.segment.profile)
-                && let Some(stack) = self.segment.intern(places.into_iter(), &mut thread.trail)
+                && let Some(stack) = self.segment.intern(places.into_iter(), &mut thread.previous_stack)
             {
                 self.segment.profile.samples.push(calor_profile::Sample {
                     time: rounded(time),
@@ -413,13 +439,13 @@ impl Resolver {
 
     fn add_jumps(&mut self, sample: &Sample<'_>, taken: calor_profile::Sample) {
         let space = &self.threads.processes.entry(sample.task.pid).or_default().space;
-        let place = |address| match space.place_of(address) {
+        let place = |address| match space.offset_of(ProcessAddress(address)) {
             None if address >> 63 == 1 => in_kernel(address),
-            place => place.unwrap_or(Place::only(CodeId::UNMAPPED)),
+            place => place.unwrap_or(ModuleOffset::only(ModuleKey::UNMAPPED)),
         };
         for jump in &sample.jumps {
             if let Some(stack) =
-                self.segment.intern([jump.from, jump.to].into_iter().map(place), &mut Trail::new())
+                self.segment.intern([jump.from, jump.to].into_iter().map(place), &mut PreviousStack::new())
             {
                 let branch = calor_profile::Sample { stack, weight: 1, end: StackEnd::LeafOnly, ..taken };
                 self.segment.profile.branches.push(branch);
@@ -428,8 +454,8 @@ impl Resolver {
     }
 }
 
-fn in_kernel(address: u64) -> Place {
-    Place { code: CodeId::KERNEL, offset: address }
+fn in_kernel(address: u64) -> ModuleOffset {
+    ModuleOffset { module: ModuleKey::KERNEL, offset: address }
 }
 
 /// The interrupt's own delay is longer than a microsecond, and noise does not compress.

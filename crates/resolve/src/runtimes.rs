@@ -1,80 +1,79 @@
-//! Frames of language runtimes that have no unwind tables, and that a frame pointer alone does not explain.
+//! The language runtimes of one process.
 
-use crate::code::Code;
-use calor_unwind::{Arch, Memory, Registers};
+use crate::module::{LoadedModule, RuntimeKey};
+use calor_process::Mapping;
+use calor_profile::Account;
+use calor_runtime::{AttachError, Expanded, Instance, LiveMemory, LoadBias, RuntimeBinary, StopReader};
+use std::sync::Arc;
 
-/// Where a frame of V8's keeps its context, or a stub its kind, below the frame pointer.
-const CONTEXT: u64 = 8;
-/// Where a frame of V8's interpreter keeps its array of bytecodes.
-const BYTECODES: u64 = 32;
+/// A segment is mapped from the start of its page, and no page is larger than this.
+pub(crate) const MAX_PAGE_BYTES: u64 = 64 << 10;
 
-/// Whether this is the code that V8's interpreter returns to. It begins by loading the array of bytecodes
-/// from the frame, and so itself vouches for where that is.
-pub(crate) fn is_v8_interpreter(arch: Arch, code: &[u8]) -> bool {
-    code.starts_with(v8_interpreter(arch))
+/// A runtime whose binary the process has mapped.
+#[derive(Clone)]
+struct Mapped {
+    key: RuntimeKey,
+    binary: Arc<dyn RuntimeBinary>,
+    bias: LoadBias,
+    /// Whether it has yet to be attached to.
+    is_pending: bool,
 }
 
-fn v8_interpreter(arch: Arch) -> &'static [u8] {
-    match arch {
-        // mov r12, [rbp - 32]; mov r9d, [rbp - 36]
-        Arch::X86_64 => &[0x4c, 0x8b, 0x65, 0xe0, 0x44, 0x8b, 0x4d, 0xdc],
-        // ldur x20, [x29, -32]; ldursw x19, [x29, -36]
-        Arch::Aarch64 => &[0xb4, 0x03, 0x5e, 0xf8, 0xb3, 0xc3, 0x9d, 0xb8],
+#[derive(Default)]
+pub(crate) struct ProcessRuntimes {
+    mapped: Vec<Mapped>,
+    pub instances: Vec<(RuntimeKey, Box<dyn Instance>)>,
+    /// Room for what one frame expands to, which saves an allocation for each.
+    pub expanded: Vec<Expanded>,
+}
+
+impl ProcessRuntimes {
+    /// Those of a child of `fork`, which has the same binaries and will have its own data.
+    pub fn forked(&self) -> Self {
+        let mapped = self.mapped.iter().map(|mapped| Mapped { is_pending: true, ..mapped.clone() });
+        Self { mapped: mapped.collect(), ..Self::default() }
     }
-}
 
-/// How far before and after that code the loop reaches that runs the bytecodes, with the frame in place.
-const DISPATCH_LOOP: [u64; 2] = [18, 122];
-/// V8's builtins lie together, the interpreter among them, and take less room than this.
-const BUILTINS_BYTES: u64 = 4 << 20;
-
-fn v8_interpreter_within(arch: Arch, code: &Code, from: u64, to: u64) -> Option<u64> {
-    let signature = v8_interpreter(arch);
-    let bytes = code.bytes(from, to.saturating_add(signature.len() as u64));
-    Some(from + memchr::memmem::find(bytes, signature)? as u64)
-}
-
-/// Whether the instruction at `offset` is in that loop.
-pub(crate) fn is_in_v8_dispatch_loop(arch: Arch, code: &Code, offset: u64) -> bool {
-    let [before, after] = DISPATCH_LOOP;
-    v8_interpreter_within(arch, code, offset.saturating_sub(after), offset.saturating_add(before)).is_some()
-}
-
-/// Whether V8's builtins are near `offset`. Their frames are of its own making, and all have a frame pointer.
-pub(crate) fn has_v8_builtins_near(arch: Arch, code: &Code, offset: u64) -> bool {
-    let (from, to) = (offset.saturating_sub(BUILTINS_BYTES), offset.saturating_add(BUILTINS_BYTES));
-    v8_interpreter_within(arch, code, from, to).is_some()
-}
-
-/// Whether a return address is the one that Go plants at the root of a goroutine. `runtime.goexit` is a
-/// no-op, a call and another no-op, and the address is that of the call.
-pub(crate) fn is_goroutine_root(arch: Arch, before: &[u8], after: &[u8]) -> bool {
-    match arch {
-        Arch::X86_64 => before.ends_with(&[0x90]) && matches!(after, [0xe8, _, _, _, _, 0x90, ..]),
-        // mov x0, x0; bl
-        Arch::Aarch64 => {
-            before.ends_with(&[0xe0, 0x03, 0x00, 0xaa]) && matches!(after, [_, _, _, 0x94..=0x97, ..])
+    /// Takes in a mapping of some of a module's code.
+    pub fn map(&mut self, module: &LoadedModule, mapping: &Mapping) {
+        let is_mapped = |start: u64, size| {
+            (start & !(MAX_PAGE_BYTES - 1)..start.saturating_add(size)).contains(&mapping.offset)
+        };
+        let Some(segment) = module.module.segments.iter().find(|it| is_mapped(it.offset, it.size)) else {
+            return;
+        };
+        let file_start = mapping.start.wrapping_sub(mapping.offset);
+        let bias = LoadBias(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address));
+        // A runtime may map a part of its text a second time, elsewhere. That is not the binary being loaded anew.
+        let is_load = mapping.offset <= segment.offset;
+        for (binary, index) in module.runtimes.iter().zip(0..) {
+            let key = RuntimeKey { module: module.key, index };
+            if self.mapped.iter().any(|known| known.key == key && (known.bias == bias || !is_load)) {
+                continue;
+            }
+            self.mapped.retain(|known| known.key != key);
+            self.instances.retain(|(known, _)| *known != key);
+            self.mapped.push(Mapped { key, binary: binary.clone(), bias, is_pending: true });
         }
     }
-}
 
-/// V8's pointers to its heap are odd.
-fn heap_pointer(arch: Arch, registers: &Registers, memory: &mut impl Memory, below: u64) -> Option<u64> {
-    memory.word(registers.get(arch.fp())?.wrapping_sub(below)).filter(|word| word % 2 == 1)
-}
+    /// Attaches to the runtimes that are ready for it. True if there are new instances.
+    #[inline]
+    pub fn attach(&mut self, memory: &dyn LiveMemory, account: &mut Account) -> bool {
+        let before = self.instances.len();
+        for mapped in self.mapped.iter_mut().filter(|mapped| mapped.is_pending) {
+            match mapped.binary.clone().attach(memory, mapped.bias) {
+                Ok(instance) => self.instances.push((mapped.key, instance)),
+                Err(AttachError::NotReady) => continue,
+                Err(AttachError::Unneeded) => {}
+                Err(AttachError::Unsupported(note)) => account.note(note),
+            }
+            mapped.is_pending = false;
+        }
+        self.instances.len() > before
+    }
 
-/// What tells the function of a frame of V8's interpreter, whose code is the same for all.
-pub(crate) fn v8_bytecodes(arch: Arch, registers: &Registers, memory: &mut impl Memory) -> Option<u64> {
-    heap_pointer(arch, registers, memory, BYTECODES)
-}
-
-/// Whether the frame pointer is that of a JavaScript function, and not of a stub.
-pub(crate) fn is_in_v8_function(arch: Arch, registers: &Registers, memory: &mut impl Memory) -> bool {
-    heap_pointer(arch, registers, memory, CONTEXT).is_some()
-}
-
-/// Whether a module may be CPython, whose `-X perf` calls each function through a trampoline of its own. On
-/// x86-64 the older ones push a word of padding where the newer push the frame pointer.
-pub(crate) fn may_be_python(name: &str) -> bool {
-    name.starts_with("python") || name.starts_with("libpython")
+    pub fn stop_readers(&self) -> Vec<Arc<dyn StopReader>> {
+        self.instances.iter().filter_map(|(_, instance)| instance.stop_reader()).collect()
+    }
 }

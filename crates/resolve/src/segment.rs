@@ -1,16 +1,24 @@
 //! Collects about a second of samples, with their stacks as yet unnamed.
 
-use crate::code::{Code, Codes, Place};
 use crate::ledger::Statement;
-use crate::script::News;
+use crate::module::{LoadedModule, ModuleKey, ModuleOffset};
+use crate::modules::Modules;
 use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
+use calor_runtime::SourceFrame;
+use calor_runtime::jit::JitEvents;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The next frames of the segment in progress, for the [`Namer`](crate::Namer) to start on.
-pub struct Places(pub(crate) Vec<(Arc<Code>, u64)>);
+pub struct NewFrames(pub(crate) Vec<NewFrame>);
 
-impl Places {
+pub(crate) enum NewFrame {
+    /// The module, and [`ModuleOffset::offset`].
+    InModule(Arc<LoadedModule>, u64),
+    Source(SourceFrame),
+}
+
+impl NewFrames {
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -18,66 +26,80 @@ impl Places {
 }
 
 /// A finished segment, which the [`Namer`](crate::Namer) makes a profile of.
-pub struct Unnamed {
+pub struct UnnamedSegment {
     /// Its run, its account, and its samples. It has no frames or stacks yet.
     pub profile: Profile,
     pub(crate) stacks: Vec<StackNode>,
-    pub(crate) last_places: Places,
+    pub(crate) last_frames: NewFrames,
     pub(crate) gaps: Statement,
-    pub(crate) news: News,
+    pub(crate) jit_events: JitEvents,
 }
 
 /// A thread's last stack from the root inwards. Most of the next one is the same, and needs no lookup.
-pub(crate) type Trail = Vec<(Place, StackId)>;
+pub(crate) type PreviousStack = Vec<(ModuleOffset, StackId)>;
 
 #[derive(Default)]
 pub(crate) struct Segment {
     pub profile: Profile,
-    pub news: News,
-    /// Keyed by place, so that a stack which is known takes one lookup.
-    stack_ids: FxHashMap<(Option<StackId>, Place), StackId>,
+    pub jit_events: JitEvents,
+    /// Keyed by module and offset, so that a stack which is known takes one lookup.
+    stack_ids: FxHashMap<(Option<StackId>, ModuleOffset), StackId>,
     stacks: Vec<StackNode>,
-    frame_ids: FxHashMap<Place, FrameId>,
-    new_places: Vec<Place>,
+    frame_ids: FxHashMap<ModuleOffset, FrameId>,
+    new_frames: Vec<ModuleOffset>,
 }
 
 impl Segment {
-    pub fn intern(&mut self, from_root: impl Iterator<Item = Place>, trail: &mut Trail) -> Option<StackId> {
+    pub fn intern(
+        &mut self,
+        from_root: impl Iterator<Item = ModuleOffset>,
+        previous: &mut PreviousStack,
+    ) -> Option<StackId> {
         let mut stack = None;
-        from_root.enumerate().for_each(|(depth, place)| {
-            if trail.get(depth).is_none_or(|&(known, _)| known != place) {
-                trail.truncate(depth);
-                trail.push((place, self.callee(stack, place)));
+        for (depth, at) in from_root.enumerate() {
+            if previous.get(depth).is_none_or(|&(known, _)| known != at) {
+                previous.truncate(depth);
+                previous.push((at, self.callee(stack, at)));
             }
-            stack = Some(trail[depth].1);
-        });
+            stack = Some(previous[depth].1);
+        }
         stack
     }
 
-    fn callee(&mut self, caller: Option<StackId>, place: Place) -> StackId {
-        *self.stack_ids.entry((caller, place)).or_insert_with(|| {
+    fn callee(&mut self, caller: Option<StackId>, at: ModuleOffset) -> StackId {
+        *self.stack_ids.entry((caller, at)).or_insert_with(|| {
             let next = FrameId::at(self.frame_ids.len());
-            let frame = *self.frame_ids.entry(place).or_insert(next);
-            self.new_places.extend((frame == next).then_some(place));
+            let frame = *self.frame_ids.entry(at).or_insert(next);
+            if frame == next {
+                self.new_frames.push(at);
+            }
             self.stacks.push(StackNode { caller, frame });
             StackId::at(self.stacks.len() - 1)
         })
     }
 
-    pub fn new_places(&mut self, codes: &Codes) -> Places {
-        Places(self.new_places.drain(..).map(|place| (codes.get(place.code).clone(), place.offset)).collect())
+    pub fn new_frames(&mut self, modules: &mut Modules) -> NewFrames {
+        let describe = |at: ModuleOffset| {
+            if at.module == ModuleKey::SOURCE
+                && let Some(source) = modules.source_frames.get(at.offset)
+            {
+                return NewFrame::Source(source);
+            }
+            NewFrame::InModule(modules.get(at.module).clone(), at.offset)
+        };
+        NewFrames(self.new_frames.drain(..).map(describe).collect())
     }
 
-    pub fn finish(&mut self, codes: &Codes, gaps: Statement) -> Unnamed {
+    pub fn finish(&mut self, modules: &mut Modules, gaps: Statement) -> UnnamedSegment {
         self.stack_ids.clear();
         self.frame_ids.clear();
         let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));
-        Unnamed {
+        UnnamedSegment {
             profile,
             stacks,
-            last_places: self.new_places(codes),
+            last_frames: self.new_frames(modules),
             gaps,
-            news: std::mem::take(&mut self.news),
+            jit_events: std::mem::take(&mut self.jit_events),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What a resolver is told before the first record.
 
-use crate::{JitLogs, Period};
+use crate::Period;
 use calor_profile::{Event, Thread, Tracepoint};
+use calor_runtime::jit::JitLogs;
+use calor_runtime::{DETECTORS, Detector, StopReaders};
 use calor_unwind::Arch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +37,11 @@ pub struct Setup {
     pub excluded: Exclusions,
     /// Where runtimes tell of their code. `None` if the processes ran on another machine.
     pub jit_logs: Option<JitLogs>,
+    /// The language runtimes to look for.
+    pub detectors: &'static [Detector],
+    /// The resolver keeps this up to date. An engine that stops threads keeps a clone, for
+    /// [`Snapshot::add_runtime_frames`](crate::Snapshot::add_runtime_frames).
+    pub stop_readers: StopReaders,
 }
 
 impl Setup {
@@ -52,6 +59,8 @@ impl Setup {
             deep_from: None,
             excluded: Exclusions::default(),
             jit_logs: None,
+            detectors: DETECTORS,
+            stop_readers: StopReaders::default(),
         }
     }
 }

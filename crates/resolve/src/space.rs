@@ -1,100 +1,106 @@
 //! Which code is where in a process.
 
-use crate::code::{CodeId, Place};
+use crate::module::{ModuleKey, ModuleOffset};
+use calor_unwind::ProcessAddress;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// Addresses of a process that hold consecutive bytes of one module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Region {
+pub(crate) struct CodeRange {
     pub start: u64,
     pub end: u64,
-    /// The offset of `start` in `code`.
+    /// The offset of `start` in `module`.
     pub offset: u64,
-    pub code: CodeId,
+    pub module: ModuleKey,
 }
 
-/// The executable regions of a process. The kernel reports no unmapping, so a region lasts until another is
+/// The executable ranges of a process. The kernel reports no unmapping, so a range lasts until another is
 /// mapped over it.
 #[derive(Clone, Default)]
 pub(crate) struct AddressSpace {
-    regions: Regions,
+    ranges: CodeRanges,
     /// The same, as if no anonymous memory had been mapped over them.
-    files: Regions,
+    files: CodeRanges,
     /// What the anonymous pages that have been looked at turned out to hold, by their starts.
-    examined: RefCell<BTreeMap<u64, Region>>,
+    examined: RefCell<BTreeMap<u64, CodeRange>>,
 }
 
 impl AddressSpace {
-    pub fn map(&mut self, mut new: Region) {
+    pub fn map(&mut self, mut new: CodeRange) {
         if new.start >= new.end {
             return;
         }
-        if new.code == CodeId::ANONYMOUS {
+        if new.module == ModuleKey::ANONYMOUS {
             new.offset = new.start;
         } else {
             self.files.insert(new);
         }
-        self.regions.insert(new);
-        self.examined.get_mut().extract_if(new.start..new.end, |_, _| true).for_each(drop);
+        self.ranges.insert(new);
+        self.examined.get_mut().extract_if(new.start..new.end, |_, _| true).count();
     }
 
     #[inline]
-    pub fn region_of(&self, address: u64) -> Option<Region> {
-        self.regions.from(address).filter(|region| region.start <= address)
+    pub fn range_of(&self, ProcessAddress(address): ProcessAddress) -> Option<CodeRange> {
+        self.ranges.from(address).filter(|range| range.start <= address)
     }
 
-    pub fn place_of(&self, address: u64) -> Option<Place> {
-        let region = self.region_of(address)?;
-        let examined = if region.code == CodeId::ANONYMOUS { self.examined(address) } else { None };
-        Some(examined.unwrap_or(region).place(address))
+    pub fn offset_of(&self, address: ProcessAddress) -> Option<ModuleOffset> {
+        let range = self.range_of(address)?;
+        let examined = if range.module == ModuleKey::ANONYMOUS { self.examined(address) } else { None };
+        Some(examined.unwrap_or(range).offset_of(address))
     }
 
     /// The mapping of a file that once covered `address` or else is the next, and the one before that.
-    pub fn files_near(&self, address: u64) -> impl Iterator<Item = Region> {
-        let earlier = self.files.0.partition_point(|region| region.end <= address).checked_sub(1);
+    pub fn files_near(&self, ProcessAddress(address): ProcessAddress) -> impl Iterator<Item = CodeRange> {
+        let earlier = self.files.0.partition_point(|range| range.end <= address).checked_sub(1);
         self.files.from(address).into_iter().chain(earlier.map(|index| self.files.0[index]))
     }
 
     /// What has been noted of the anonymous page that holds `address`, since it was last mapped.
-    pub fn examined(&self, address: u64) -> Option<Region> {
+    pub fn examined(&self, ProcessAddress(address): ProcessAddress) -> Option<CodeRange> {
         let examined = self.examined.borrow();
         examined.range(..=address).next_back().map(|(_, &page)| page).filter(|page| address < page.end)
     }
 
-    pub fn note_examined(&self, page: Region) {
+    pub fn note_examined(&self, page: CodeRange) {
         self.examined.borrow_mut().insert(page.start, page);
     }
 
-    pub fn codes(&self) -> impl Iterator<Item = CodeId> + '_ {
-        self.regions.0.iter().chain(self.files.0.iter()).map(|region| region.code)
+    pub fn modules(&self) -> impl Iterator<Item = ModuleKey> + '_ {
+        self.ranges.0.iter().chain(self.files.0.iter()).map(|range| range.module)
     }
 }
 
-/// Regions by address. A forked process shares its parent's list until one of them changes it.
+/// CodeRanges by address. A forked process shares its parent's list until one of them changes it.
 #[derive(Clone, Default)]
-struct Regions(Arc<Vec<Region>>);
+struct CodeRanges(Arc<Vec<CodeRange>>);
 
-impl Regions {
-    /// The first region that ends after `address`.
+impl CodeRanges {
+    /// The first range that ends after `address`.
     #[inline]
-    fn from(&self, address: u64) -> Option<Region> {
-        self.0.get(self.0.partition_point(|region| region.end <= address)).copied()
+    fn from(&self, address: u64) -> Option<CodeRange> {
+        self.0.get(self.0.partition_point(|range| range.end <= address)).copied()
     }
 
-    fn insert(&mut self, new: Region) {
-        let first = self.0.partition_point(|region| region.end <= new.start);
-        let past = self.0.partition_point(|region| region.start < new.end).max(first);
+    fn insert(&mut self, new: CodeRange) {
+        let first = self.0.partition_point(|range| range.end <= new.start);
+        let past = self.0.partition_point(|range| range.start < new.end).max(first);
         let covered = &self.0[first..past];
-        let before =
-            covered.first().filter(|old| old.start < new.start).map(|old| Region { end: new.start, ..*old });
-        let after = covered.last().filter(|old| old.end > new.end).map(|old| Region {
+        let before = covered
+            .first()
+            .filter(|old| old.start < new.start)
+            .map(|old| CodeRange { end: new.start, ..*old });
+        let after = covered.last().filter(|old| old.end > new.end).map(|old| CodeRange {
             start: new.end,
             offset: old.offset.wrapping_add(new.end - old.start),
             ..*old
         });
         // A JIT that changes the protection of its pages reports them over and over.
-        let same = |old: &Region| old.code == new.code && old.place(new.start).offset == new.offset;
+        let same = |old: &CodeRange| {
+            old.module == new.module && old.offset_of(ProcessAddress(new.start)).offset == new.offset
+        };
         if matches!(covered, [old] if old.start <= new.start && new.end <= old.end && same(old)) {
             return;
         }
@@ -102,10 +108,20 @@ impl Regions {
     }
 }
 
-impl Region {
+impl CodeRange {
+    pub const EMPTY: Self = Self { start: 0, end: 0, offset: 0, module: ModuleKey::UNMAPPED };
+
     #[inline]
-    pub fn place(&self, address: u64) -> Place {
-        Place { code: self.code, offset: self.offset.wrapping_add(address.wrapping_sub(self.start)) }
+    pub fn contains(&self, address: ProcessAddress) -> bool {
+        (self.start..self.end).contains(&address.0)
+    }
+
+    #[inline]
+    pub fn offset_of(&self, ProcessAddress(address): ProcessAddress) -> ModuleOffset {
+        ModuleOffset {
+            module: self.module,
+            offset: self.offset.wrapping_add(address.wrapping_sub(self.start)),
+        }
     }
 }
 
@@ -115,12 +131,12 @@ mod tests {
 
     #[test]
     fn a_new_mapping_replaces_only_what_it_covers_and_only_in_its_own_process() {
-        let at = |space: &AddressSpace, address| space.region_of(address).map(|region| region.place(address));
-        let place = |code, offset| Some(Place { code: CodeId(code), offset });
+        let at = |space: &AddressSpace, address| space.offset_of(ProcessAddress(address));
+        let place = |key, offset| Some(ModuleOffset { module: ModuleKey(key), offset });
         let mut parent = AddressSpace::default();
-        parent.map(Region { start: 100, end: 200, offset: 0, code: CodeId(7) });
+        parent.map(CodeRange { start: 100, end: 200, offset: 0, module: ModuleKey(7) });
         let mut child = parent.clone();
-        child.map(Region { start: 120, end: 150, offset: 1000, code: CodeId(8) });
+        child.map(CodeRange { start: 120, end: 150, offset: 1000, module: ModuleKey(8) });
 
         assert_eq!(at(&child, 99), None);
         assert_eq!(at(&child, 119), place(7, 19));

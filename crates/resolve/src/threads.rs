@@ -2,7 +2,8 @@
 
 use crate::Exclusions;
 use crate::deep::DeepSamples;
-use crate::segment::Trail;
+use crate::runtimes::ProcessRuntimes;
+use crate::segment::PreviousStack;
 use crate::space::AddressSpace;
 use crate::waits::Waiting;
 use calor_process::Task;
@@ -16,6 +17,7 @@ pub(crate) const UNKNOWN_THREADS: &str = "unknown threads";
 pub(crate) struct Process {
     name: String,
     pub space: AddressSpace,
+    pub runtimes: ProcessRuntimes,
     /// False from `execve` until the new program runs, while the registers are the old program's. A launched
     /// command's first samples come even before the record of its exec.
     pub started: bool,
@@ -31,7 +33,7 @@ pub(crate) struct ThreadState {
     pub last_frames: Vec<u64>,
     pub waiting: Waiting,
     /// These two hold ids of the segment in progress. An excluded thread has `Some(None)`.
-    pub trail: Trail,
+    pub previous_stack: PreviousStack,
     id: Option<Option<ThreadId>>,
     /// How many segments have ended since the thread did. Its totals arrive after its exit.
     pub ended: Option<u8>,
@@ -90,7 +92,7 @@ impl Threads {
     pub fn end_segment(&mut self) -> Vec<Task> {
         let mut gone = Vec::new();
         for (&task, thread) in &mut self.states {
-            (thread.trail, thread.id) = (Trail::new(), None);
+            (thread.previous_stack, thread.id) = (PreviousStack::new(), None);
             thread.ended = thread.ended.map(|segments| segments + 1);
             gone.extend(thread.ended.filter(|&segments| segments > 1).map(|_| task));
         }
@@ -104,14 +106,15 @@ impl Threads {
 
     pub fn exit(&mut self, task: Task) {
         let thread = self.states.entry(task).or_default();
-        (thread.ended, thread.last_frames, thread.trail) = (Some(0), Vec::new(), Trail::new());
+        (thread.ended, thread.last_frames, thread.previous_stack) =
+            (Some(0), Vec::new(), PreviousStack::new());
         thread.waiting = Waiting::default();
     }
 
     pub fn rename(&mut self, task: Task, name: &str, exec: bool) {
         let process = self.processes.entry(task.pid).or_default();
         if exec {
-            (process.space, process.started) = (AddressSpace::default(), false);
+            *process = Process { name: std::mem::take(&mut process.name), ..Process::default() };
         }
         if task.pid == task.tid {
             process.name = name.into();
@@ -131,9 +134,11 @@ impl Threads {
     pub fn fork(&mut self, task: Task, parent: Task) {
         let name = self.states.get(&parent).map(|thread| thread.name.clone()).unwrap_or_default();
         if task.pid != parent.pid {
-            let space =
-                self.processes.get(&parent.pid).map(|process| process.space.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, Process { name: name.clone(), space, started: true });
+            let mut process = Process { name: name.clone(), started: true, ..Process::default() };
+            if let Some(parent) = self.processes.get(&parent.pid) {
+                (process.space, process.runtimes) = (parent.space.clone(), parent.runtimes.forked());
+            }
+            self.processes.insert(task.pid, process);
         }
         self.states.insert(task, ThreadState { name, ..ThreadState::default() });
     }

@@ -1,42 +1,44 @@
 //! The walk by itself, for one process: no interning and no names.
 
-use crate::Processes;
-use crate::code::Codes;
-use crate::space::{AddressSpace, Region};
-use crate::walk::{Cursor, Link, Walker};
+use crate::modules::Modules;
+use crate::processes::Processes;
+use crate::runtimes::ProcessRuntimes;
+use crate::space::{AddressSpace, CodeRange};
+use crate::walk::{UnwoundFrame, Walker};
 use calor_process::{Mapping, Task};
 use calor_profile::StackEnd;
 use calor_unwind::{Arch, Registers, StackCopy};
 
-/// Walks copies of a process's stacks just as a [`Resolver`](crate::Resolver) does.
+/// Walks copies of a process's stacks just as a [`Resolver`](crate::Resolver) does, but knows no runtime.
 pub struct Unwinder {
-    codes: Codes,
+    modules: Modules,
     space: AddressSpace,
     processes: Box<dyn Processes>,
-    links: Vec<Link>,
+    user_frames: Vec<UnwoundFrame>,
 }
 
 impl Unwinder {
     /// For a process that has these mappings of files.
     pub fn new(arch: Arch, mappings: &[Mapping], processes: Box<dyn Processes>) -> Self {
-        let (mut codes, mut space) = (Codes::new(arch), AddressSpace::default());
+        let (mut modules, mut space) = (Modules::new(arch, &[]), AddressSpace::default());
         for mapping in mappings {
-            let code = codes.load(Task::default(), mapping, &*processes);
-            space.map(Region { start: mapping.start, end: mapping.end, offset: mapping.offset, code });
+            let module = modules.load(Task::default(), mapping, &*processes);
+            space.map(CodeRange { start: mapping.start, end: mapping.end, offset: mapping.offset, module });
         }
-        Self { codes, space, processes, links: Vec::new() }
+        Self { modules, space, processes, user_frames: Vec::new() }
     }
 
     /// The number of frames, and why there are no more.
     pub fn walk(&mut self, registers: Registers, mut stack: StackCopy<'_>) -> (usize, StackEnd) {
-        self.links.clear();
+        self.user_frames.clear();
         let mut walker = Walker {
-            codes: &mut self.codes,
+            modules: &mut self.modules,
             space: &self.space,
+            runtimes: &mut ProcessRuntimes::default(),
             system: &*self.processes,
             task: Task::default(),
         };
-        let end = walker.walk(&mut Cursor::new(registers), &mut stack, &mut self.links);
-        (self.links.len(), end)
+        let end = walker.walk(&registers, &mut stack, &mut self.user_frames);
+        (self.user_frames.len(), end)
     }
 }

@@ -3,7 +3,7 @@
 //! The kernel's switch records give the length of every wait. Its stack is a sample that comes just before
 //! the wait or during it, and may not come at all.
 
-use crate::code::{CodeId, Place};
+use crate::module::{ModuleKey, ModuleOffset};
 use calor_process::Switch;
 use calor_profile::{NO_CPU, StackEnd};
 
@@ -15,7 +15,7 @@ const SWITCHING_NS: u64 = 1_000_000;
 /// A stack from its root inwards.
 #[derive(Clone)]
 pub(crate) struct Stack {
-    pub places: Vec<Place>,
+    pub places: Vec<ModuleOffset>,
     pub end: StackEnd,
     pub cpu: u32,
 }
@@ -71,12 +71,12 @@ impl Waiting {
             Switch::Preempted => StackEnd::HiddenRegister,
             _ => StackEnd::BriefWait,
         };
-        let cut = || Stack { places: vec![Place::only(CodeId::CUT)], end, cpu: NO_CPU };
+        let cut = || Stack { places: vec![ModuleOffset::only(ModuleKey::CUT)], end, cpu: NO_CPU };
         let mut stack = self.stack.clone().unwrap_or_else(cut);
         if kind == Switch::Preempted {
-            stack.places.push(Place::only(CodeId::PREEMPTED));
-        } else if stack.places.last().is_none_or(|leaf| leaf.code == CodeId::CUT) {
-            stack.places.push(Place::only(CodeId::WAITING));
+            stack.places.push(ModuleOffset::only(ModuleKey::PREEMPTED));
+        } else if stack.places.last().is_none_or(|leaf| leaf.module == ModuleKey::CUT) {
+            stack.places.push(ModuleOffset::only(ModuleKey::WAITING));
         }
         Some(Piece { start, length: time - start, stack })
     }
@@ -96,7 +96,7 @@ mod tests {
         assert_eq!(span(waiting.switch(5, Switch::In, false)), None);
         waiting.switch(10, Switch::Blocked, false);
         assert_eq!(span(waiting.so_far(20, false)), None);
-        waiting.saw(Stack { places: vec![Place::only(CodeId(9))], end: StackEnd::Root, cpu: 0 });
+        waiting.saw(Stack { places: vec![ModuleOffset::only(ModuleKey(9))], end: StackEnd::Root, cpu: 0 });
         assert_eq!(span(waiting.so_far(30, false)), Some((10, 20, StackEnd::Root)));
         assert_eq!(span(waiting.switch(45, Switch::In, false)), Some((30, 15, StackEnd::Root)));
         waiting.switch(50, Switch::Blocked, false);

@@ -6,161 +6,236 @@
 mod generated;
 mod moved_text;
 mod no_table;
+mod runtime;
 
-use crate::code::{CodeId, Codes, Place};
-use crate::site::Step;
-use crate::space::{AddressSpace, Region};
-use crate::{Processes, runtimes};
+use crate::module::{ModuleKey, ModuleOffset};
+use crate::modules::Modules;
+use crate::processes::Processes;
+use crate::runtimes::ProcessRuntimes;
+use crate::space::{AddressSpace, CodeRange};
+use crate::unwind_info::{Method, UnwindInfo};
 use calor_process::Task;
 use calor_profile::StackEnd;
-use calor_unwind::{Memory, Registers, Rule, Stop, frame_pointer_step, signal_step};
+use calor_runtime::Claim;
+use calor_unwind::{FileOffset, Memory, Pc, ProcessAddress, Registers, Rule, Stop, signal_step};
 
 /// The most user frames in a walk. With the kernel's frames they fit the model's limit.
 pub(crate) const MAX_FRAMES: usize = 64_000;
 
-/// One frame of a walk.
+/// One frame of a finished walk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Link {
-    pub place: Place,
-    /// Its stack pointer.
+pub(crate) struct UnwoundFrame {
+    pub at: ModuleOffset,
+    /// Its stack pointer, or 0 if only its code is known.
     pub sp: u64,
 }
 
-impl Link {
-    /// A frame of which only the code is known.
-    pub fn alone(place: Place) -> Self {
-        Self { place, sp: 0 }
+impl UnwoundFrame {
+    pub fn without_sp(at: ModuleOffset) -> Self {
+        Self { at, sp: 0 }
     }
 }
 
 /// Where a walk stands.
 #[derive(Clone)]
-pub(crate) struct Cursor {
-    pub registers: Registers,
+struct Cursor {
+    registers: Registers,
     /// Whether the pc is a return address, and not an instruction that was interrupted.
-    pub is_return: bool,
+    is_return: bool,
 }
 
 impl Cursor {
-    pub fn new(registers: Registers) -> Self {
-        Self { registers, is_return: false }
+    #[inline]
+    fn pc(&self) -> Pc<ProcessAddress> {
+        let address = ProcessAddress(self.registers.pc);
+        if self.is_return { Pc::ReturnAddress(address) } else { Pc::Instruction(address) }
     }
 }
 
+/// A pc that has been found in the address space.
+#[derive(Clone)]
+struct ResolvedPc {
+    module: ModuleKey,
+    pc: Pc<FileOffset>,
+    info: UnwindInfo,
+}
+
+impl ResolvedPc {
+    /// The instruction, or the last byte of the call.
+    #[inline]
+    fn inside(&self) -> ModuleOffset {
+        ModuleOffset { module: self.module, offset: self.pc.inside().0 }
+    }
+
+    /// What a profile shows. A return address that no call made is shown as it is.
+    #[inline]
+    fn shown(&self) -> ModuleOffset {
+        match self.info.method {
+            Method::Signal | Method::SyntheticRoot | Method::Table(Rule::FullSignal) => {
+                ModuleOffset { module: self.module, offset: self.pc.address().0 }
+            }
+            _ => self.inside(),
+        }
+    }
+}
+
+/// Walks the stacks of one thread.
 pub(crate) struct Walker<'a> {
-    pub codes: &'a mut Codes,
+    pub modules: &'a mut Modules,
     pub space: &'a AddressSpace,
+    pub runtimes: &'a mut ProcessRuntimes,
     /// For reading code that is in no file.
     pub system: &'a dyn Processes,
     pub task: Task,
 }
 
 impl Walker<'_> {
-    /// Appends the cursor's frame and its callers to `links`. If the stack is cut the cursor stands at the
-    /// last of them, unless that gave a bad address.
-    pub fn walk(&mut self, cursor: &mut Cursor, memory: &mut impl Memory, links: &mut Vec<Link>) -> StackEnd {
-        let mut start = cursor.clone();
-        let end = self.walk_frames(cursor, memory, links);
+    /// Appends the frame that has these registers, and then its callers, to `frames`.
+    pub fn walk(
+        &mut self,
+        registers: &Registers,
+        memory: &mut impl Memory,
+        frames: &mut Vec<UnwoundFrame>,
+    ) -> StackEnd {
+        for (_, instance) in &mut self.runtimes.instances {
+            instance.start_walk();
+        }
+        let lacks_fp = registers.get(self.modules.arch.fp()).is_none();
+        let mut leaf = Cursor { registers: registers.clone(), is_return: false };
+        let end = self.walk_from(leaf.clone(), lacks_fp, memory, frames);
         if end == StackEnd::BadAddress
-            && !start.is_return
-            && let [leaf] = links[..]
-            && self.step_despite_table(leaf.place, &mut start.registers, memory).is_ok()
+            && frames.len() == 1
+            && self.step_despite_table(&mut leaf, memory).is_ok()
         {
-            *cursor = Cursor { is_return: true, ..start };
-            return self.walk_frames(cursor, memory, links);
+            return self.walk_from(Cursor { is_return: true, ..leaf }, lacks_fp, memory, frames);
         }
         end
     }
 
-    fn walk_frames(
+    /// `lacks_fp` says that the sample has no frame pointer, as that of a waiting thread has none.
+    fn walk_from(
         &mut self,
-        cursor: &mut Cursor,
+        mut cursor: Cursor,
+        lacks_fp: bool,
         memory: &mut impl Memory,
-        links: &mut Vec<Link>,
+        frames: &mut Vec<UnwoundFrame>,
     ) -> StackEnd {
-        let arch = self.codes.arch;
-        let mut region = Region { start: 0, end: 0, offset: 0, code: CodeId::UNMAPPED };
-        let (mut step_for, mut step) = (None, Step::Unknown);
-        while links.len() < MAX_FRAMES {
-            let (pc, sp) = (cursor.registers.pc, cursor.registers.get(arch.sp()).unwrap_or(0));
-            let address = pc.wrapping_sub(cursor.is_return.into());
-            if !(region.start..region.end).contains(&address) {
-                let Some(found) = self.region_of(address) else {
-                    return self.end_outside_code(cursor, links);
+        let arch = self.modules.arch;
+        let mut range = CodeRange::EMPTY;
+        let mut callee: Option<ResolvedPc> = None;
+        while frames.len() < MAX_FRAMES {
+            let (pc, sp) = (cursor.pc(), cursor.registers.get(arch.sp()).unwrap_or(0));
+            if !range.contains(pc.inside()) {
+                let Some(found) = self.range_of(pc.inside()) else {
+                    return self.end_outside_code(&cursor, frames);
                 };
-                region = found;
+                range = found;
             }
-            let place = region.place(address);
-            // Recursion returns to the same place many times in a row.
-            if step_for != Some((pc, cursor.is_return)) {
-                (step_for, step) =
-                    (Some((pc, cursor.is_return)), self.codes.step_at(place, cursor.is_return));
-            }
-            let shown = match step {
-                Step::Astray => return self.end_outside_code(cursor, links),
-                Step::Signal | Step::Planted | Step::Table(Rule::FullSignal) => region.place(pc),
-                Step::Interpreter => match runtimes::v8_bytecodes(arch, &cursor.registers, memory) {
-                    Some(offset) => Place { code: CodeId::BYTECODE, offset },
-                    None => place,
+            let inside = range.offset_of(pc.inside());
+            let in_file = pc.translated(inside.in_file());
+            let frame = match &callee {
+                // Recursion returns to the same place many times in a row.
+                Some(callee) if callee.pc == in_file && callee.module == inside.module => callee.clone(),
+                _ => ResolvedPc {
+                    module: inside.module,
+                    pc: in_file,
+                    info: self.modules.unwind_info(inside.module, in_file),
                 },
-                _ => place,
             };
-            let callee = links.last().map(|link| link.place);
-            links.push(Link { place: shown, sp });
+            if matches!(frame.info.method, Method::InvalidReturn) {
+                return self.end_outside_code(&cursor, frames);
+            }
 
-            let stepped = match &step {
-                Step::Table(Rule::Compact(rule)) => rule.step(arch, &mut cursor.registers, memory),
-                Step::Table(Rule::Full | Rule::FullSignal) => {
-                    self.full_step(place, &mut cursor.registers, memory)
-                }
-                Step::Table(Rule::Root) | Step::Planted | Step::Astray => return StackEnd::Root,
-                Step::Signal => signal_step(arch, &mut cursor.registers, memory),
-                Step::Interpreter => self.checked(place, &mut cursor.registers, |registers| {
-                    frame_pointer_step(arch, registers, memory)
-                }),
-                Step::Generated => self.step_generated(place, callee, cursor, memory),
-                Step::Instructions(rule) => self.step_without_table(place, Some(rule), cursor, memory),
-                Step::Unknown => self.step_without_table(place, None, cursor, memory),
+            let stepped = if self.may_expand(&frame) {
+                self.step_and_expand(&frame, callee.as_ref(), &mut cursor, lacks_fp, memory, frames)
+            } else {
+                frames.push(UnwoundFrame { at: frame.shown(), sp });
+                self.step(&frame, callee.as_ref(), &mut cursor, lacks_fp, memory)
             };
-            match stepped {
-                Ok(()) => {}
-                Err(Stop::Memory) => return StackEnd::CopyEnded,
-                Err(Stop::Broken) => return StackEnd::NoUnwindInfo,
+            if let Err(end) = stepped {
+                return end;
             }
             // The kernel starts a program with nothing in its link register.
             if cursor.registers.pc == 0 && !cursor.is_return && arch.link().is_some() {
                 return StackEnd::Root;
             }
-            cursor.is_return = !matches!(step, Step::Signal | Step::Table(Rule::FullSignal));
-            if cursor.registers.pc == pc && cursor.registers.get(arch.sp()) == Some(sp) {
+            cursor.is_return = !matches!(frame.info.method, Method::Signal | Method::Table(Rule::FullSignal));
+            if cursor.registers.pc == pc.address().0 && cursor.registers.get(arch.sp()) == Some(sp) {
                 return StackEnd::BadAddress;
             }
+            callee = Some(frame);
         }
         StackEnd::TooDeep
     }
 
-    fn full_step(
+    /// Gives the cursor the registers of the frame's caller, or says why the walk ends.
+    #[inline(always)]
+    fn step(
         &mut self,
-        place: Place,
+        frame: &ResolvedPc,
+        callee: Option<&ResolvedPc>,
+        cursor: &mut Cursor,
+        lacks_fp: bool,
+        memory: &mut impl Memory,
+    ) -> Result<(), StackEnd> {
+        let arch = self.modules.arch;
+        let stepped = match &frame.info.method {
+            Method::Table(Rule::Compact(rule)) => rule.step(arch, &mut cursor.registers, memory),
+            Method::Table(Rule::Full | Rule::FullSignal) => {
+                self.step_by_full_table(frame, &mut cursor.registers, memory)
+            }
+            Method::Table(Rule::Root) | Method::SyntheticRoot => return Err(StackEnd::Root),
+            Method::InvalidReturn => return Err(StackEnd::BadAddress),
+            Method::Signal => signal_step(arch, &mut cursor.registers, memory),
+            Method::Runtime => {
+                self.step_by_runtime(frame, callee, cursor, memory).unwrap_or(Err(Stop::Broken))
+            }
+            Method::Generated => match self.step_by_runtime(frame, callee, cursor, memory) {
+                Some(stepped) => stepped,
+                None => self.step_generated(frame, cursor, memory),
+            },
+            Method::Instructions(_) | Method::Unknown => {
+                self.step_without_table(frame, callee, cursor, memory)
+            }
+        };
+        match stepped {
+            Ok(()) => Ok(()),
+            Err(Stop::Broken) if lacks_fp && frame.info.method != Method::Unknown => {
+                self.step_without_fp(frame, cursor, memory)
+            }
+            Err(stop) => Err(end_at(stop)),
+        }
+    }
+
+    fn step_by_full_table(
+        &mut self,
+        frame: &ResolvedPc,
         registers: &mut Registers,
         memory: &mut impl Memory,
     ) -> Result<(), Stop> {
-        let code = self.codes.get(place.code).clone();
-        let tables = code.binary.as_ref().and_then(|binary| binary.tables.as_ref());
-        let (tables, address) = tables.zip(code.module.address_of(place.offset)).ok_or(Stop::Broken)?;
-        tables.step(address, registers, memory, &mut self.codes.sites.scratch)
+        let module = self.modules.get(frame.module).clone();
+        let tables = module.binary.as_ref().and_then(|binary| binary.tables.as_ref());
+        let (tables, address) = tables.zip(module.link_address(frame.pc.inside())).ok_or(Stop::Broken)?;
+        tables.step(address, registers, memory, &mut self.modules.unwind.scratch)
     }
 
-    /// Makes a step from the frame at `place`, unless the caller that it gives cannot be the true one.
-    pub fn checked(
+    /// Finds a pc outside the walk's own loop, such as that of a caller which is only a guess so far.
+    fn resolve(&mut self, pc: Pc<ProcessAddress>) -> Option<ResolvedPc> {
+        let inside = self.offset_of(pc.inside())?;
+        let pc = pc.translated(inside.in_file());
+        Some(ResolvedPc { module: inside.module, pc, info: self.modules.unwind_info(inside.module, pc) })
+    }
+
+    /// Makes a step from `frame`, unless the caller that it gives cannot be the true one.
+    fn checked(
         &mut self,
-        place: Place,
+        frame: &ResolvedPc,
         registers: &mut Registers,
         step: impl FnOnce(&mut Registers) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let mut caller = registers.clone();
         step(&mut caller)?;
-        if !self.is_end_of_chain(&caller) && !self.may_return_to(place, caller.pc) {
+        if !self.is_end_of_chain(&caller) && !self.may_return_to(frame.inside(), ProcessAddress(caller.pc)) {
             return Err(Stop::Broken);
         }
         *registers = caller;
@@ -168,36 +243,51 @@ impl Walker<'_> {
     }
 
     /// Whether the frame at `callee` can have this return address.
-    fn may_return_to(&mut self, callee: Place, return_address: u64) -> bool {
-        let Some(caller) = self.place_of(return_address.wrapping_sub(1)) else { return false };
-        match self.codes.step_at(caller, true) {
-            Step::Astray => false,
-            Step::Signal
-            | Step::Table(Rule::FullSignal)
-            | Step::Planted
-            | Step::Interpreter
-            | Step::Generated => true,
-            Step::Table(_) | Step::Instructions(_) | Step::Unknown => {
-                let code = self.codes.get(caller.code).clone();
-                self.codes.sites.may_lead_to(&code, caller.offset, callee)
+    fn may_return_to(&mut self, callee: ModuleOffset, return_address: ProcessAddress) -> bool {
+        let Some(caller) = self.resolve(Pc::ReturnAddress(return_address)) else { return false };
+        match caller.info.method {
+            Method::InvalidReturn => false,
+            Method::Signal
+            | Method::Table(Rule::FullSignal)
+            | Method::SyntheticRoot
+            | Method::Runtime
+            | Method::Generated => true,
+            Method::Table(_) | Method::Instructions(_) | Method::Unknown => {
+                let module = self.modules.get(caller.module).clone();
+                self.modules.unwind.may_lead_to(&module, caller.pc.inside(), callee)
             }
         }
+    }
+
+    /// Whether a runtime is to be asked what the frame stands for.
+    #[inline]
+    fn may_expand(&self, frame: &ResolvedPc) -> bool {
+        !self.runtimes.instances.is_empty()
+            && (frame.module == ModuleKey::ANONYMOUS
+                || matches!(frame.info.claim, Some((_, Claim::Managed | Claim::Evaluator))))
     }
 
     /// On Arm, start-up code may clear the link register and the frame pointer and then jump to a function,
     /// as musl's does.
     fn is_end_of_chain(&self, caller: &Registers) -> bool {
-        let arch = self.codes.arch;
+        let arch = self.modules.arch;
         arch.link().is_some() && caller.pc == 0 && caller.get(arch.fp()) == Some(0)
     }
 
     /// Why a walk ends at a pc that is no code. The frame is left out, unless it is the only one.
-    fn end_outside_code(&self, cursor: &Cursor, links: &mut Vec<Link>) -> StackEnd {
-        if links.is_empty() {
-            links.push(Link::alone(Place::only(CodeId::UNMAPPED)));
+    fn end_outside_code(&self, cursor: &Cursor, frames: &mut Vec<UnwoundFrame>) -> StackEnd {
+        if frames.is_empty() {
+            frames.push(UnwoundFrame::without_sp(ModuleOffset::only(ModuleKey::UNMAPPED)));
         } else if self.is_end_of_chain(&cursor.registers) {
             return StackEnd::Root;
         }
         StackEnd::BadAddress
+    }
+}
+
+fn end_at(stop: Stop) -> StackEnd {
+    match stop {
+        Stop::Memory => StackEnd::CopyEnded,
+        Stop::Broken => StackEnd::NoUnwindInfo,
     }
 }

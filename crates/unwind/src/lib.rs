@@ -18,15 +18,19 @@
 //! runs out of memory can go on in other memory. Nothing allocates once the [`Tables`] and the
 //! [`Scratch`] exist.
 
+mod address;
 mod arch;
 mod full;
 mod memory;
 mod registers;
 mod rule;
+mod step;
 mod tables;
 
+pub use address::{Address, FileOffset, LinkAddress, Pc, ProcessAddress};
 pub use arch::Arch;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;
 pub use rule::{CompactRule, Rule, Stop, frame_pointer_step, signal_step};
+pub use step::{Step, choose_step};
 pub use tables::{Scratch, Section, Sections, Tables};

@@ -12,6 +12,13 @@ pub trait Memory {
     }
 }
 
+impl<M: Memory + ?Sized> Memory for &mut M {
+    #[inline]
+    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
+        (**self).read(address, len)
+    }
+}
+
 /// The bytes from a stack pointer upwards.
 #[derive(Clone, Copy, Debug)]
 pub struct StackCopy<'a> {

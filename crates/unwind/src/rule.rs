@@ -26,7 +26,7 @@ pub enum Stop {
 }
 
 const NOT_SAVED: u8 = u8::MAX;
-const MOST_PRESERVED: usize = 11;
+const MAX_PRESERVED: usize = 11;
 
 /// A CFA at a fixed distance from a register, and a save area of at most 32 words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct CompactRule {
     cfa_register: u8,
     return_word: u8,
     /// The word that holds each of the architecture's preserved registers.
-    saved: [u8; MOST_PRESERVED],
+    saved: [u8; MAX_PRESERVED],
 }
 
 impl CompactRule {
@@ -58,7 +58,7 @@ impl CompactRule {
             Some((distance / 8) as u8)
         };
         let return_word = word_of(return_offset)?;
-        let mut saved = [NOT_SAVED; MOST_PRESERVED];
+        let mut saved = [NOT_SAVED; MAX_PRESERVED];
         for (word, offset) in saved.iter_mut().zip(saved_offsets) {
             *word = word_of(offset)?;
         }
@@ -81,7 +81,7 @@ impl CompactRule {
             words: return_on_stack.into(),
             cfa_register: arch.sp() as u8,
             return_word: if return_on_stack { 0 } else { NOT_SAVED },
-            saved: [NOT_SAVED; MOST_PRESERVED],
+            saved: [NOT_SAVED; MAX_PRESERVED],
         }
     }
 
@@ -148,10 +148,10 @@ pub fn frame_pointer_step(
     memory: &mut impl Memory,
 ) -> Result<(), Stop> {
     // Code that keeps no frame pointer has any value there. A true one is a little way up this stack.
-    const LARGEST_FRAME: u64 = 8 << 20;
+    const MAX_FRAME_BYTES: u64 = 8 << 20;
     let layout = arch.layout();
     let (sp, fp) = registers.get(layout.sp).zip(registers.get(layout.fp)).ok_or(Stop::Broken)?;
-    if fp % 8 != 0 || fp.wrapping_sub(sp) > LARGEST_FRAME {
+    if fp % 8 != 0 || fp.wrapping_sub(sp) > MAX_FRAME_BYTES {
         return Err(Stop::Broken);
     }
     let area = memory.read(fp, 16).ok_or(Stop::Memory)?.as_chunks().0;

@@ -1,6 +1,6 @@
 //! Looks instructions up in `.eh_frame` and `.debug_frame`.
 
-use crate::{Arch, CompactRule, Memory, Registers, Rule, Stop, full};
+use crate::{Address, Arch, CompactRule, LinkAddress, Memory, Registers, Rule, Stop, full};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
     Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
@@ -27,22 +27,22 @@ impl Default for Scratch {
     }
 }
 
-/// A section's bytes and its link-time address.
+/// A section's bytes and its address.
 #[derive(Clone, Debug)]
-pub struct Section<B> {
-    /// The link-time address.
-    pub address: u64,
+pub struct Section<B, A = LinkAddress> {
+    /// The address of the first byte.
+    pub address: A,
     /// The contents.
     pub bytes: B,
 }
 
 /// The unwind sections that a binary has.
 #[derive(Clone, Debug, Default)]
-pub struct Sections<B> {
+pub struct Sections<B, A = LinkAddress> {
     /// `.eh_frame`.
-    pub eh_frame: Option<Section<B>>,
+    pub eh_frame: Option<Section<B, A>>,
     /// `.eh_frame_hdr`, its sorted index, which static programs lack.
-    pub eh_frame_hdr: Option<Section<B>>,
+    pub eh_frame_hdr: Option<Section<B, A>>,
     /// `.debug_frame`, uncompressed.
     pub debug_frame: Option<B>,
 }
@@ -50,19 +50,20 @@ pub struct Sections<B> {
 /// Where each entry of a section starts in the code and in the section, by code address.
 type EntryIndex = Vec<(u64, usize)>;
 
-/// The unwind tables of one binary. All addresses are link-time addresses.
-pub struct Tables<B> {
+/// The unwind tables of one binary. They go by the kind of address that their sections were given.
+pub struct Tables<B, A = LinkAddress> {
     arch: Arch,
-    sections: Sections<B>,
+    sections: Sections<B, A>,
     bases: BaseAddresses,
     eh_index: EntryIndex,
     debug_index: EntryIndex,
 }
 
-impl<B: AsRef<[u8]>> Tables<B> {
+impl<B: AsRef<[u8]>, A: Address> Tables<B, A> {
     /// Indexes whichever sections bring no index of their own.
-    pub fn new(arch: Arch, sections: Sections<B>) -> Self {
-        let address = |section: &Option<Section<B>>| section.as_ref().map_or(0, |section| section.address);
+    pub fn new(arch: Arch, sections: Sections<B, A>) -> Self {
+        let address =
+            |section: &Option<Section<B, A>>| section.as_ref().map_or(0, |section| section.address.get());
         let bases = BaseAddresses::default()
             .set_eh_frame(address(&sections.eh_frame))
             .set_eh_frame_hdr(address(&sections.eh_frame_hdr));
@@ -80,21 +81,21 @@ impl<B: AsRef<[u8]>> Tables<B> {
     }
 
     /// The bounds of the function that holds `address`.
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        let entry = self.eh_entry(address).or_else(|| self.debug_entry(address))?;
-        Some(entry.initial_address()..entry.end_address())
+    pub fn function_at(&self, address: A) -> Option<Range<A>> {
+        let entry = self.eh_entry(address.get()).or_else(|| self.debug_entry(address.get()))?;
+        Some(A::new(entry.initial_address())..A::new(entry.end_address()))
     }
 
     /// The same, if the function is entered at its start. The cold part of another begins inside a frame.
-    pub fn entered_function_at(&self, address: u64, scratch: &mut Scratch) -> Option<Range<u64>> {
+    pub fn entered_function_at(&self, address: A, scratch: &mut Scratch) -> Option<Range<A>> {
         let function = self.function_at(address)?;
-        let (first_rule, _) = self.rule_at(function.start, scratch)?;
+        let first_rule = self.rule_at(function.start, scratch)?;
         (first_rule == Rule::Compact(CompactRule::at_entry(self.arch, 0))).then_some(function)
     }
 
-    /// The rule at `address` and the start of its function, or `None` if no table covers it.
-    pub fn rule_at(&self, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
-        let (entry, row, _) = self.row(address, scratch)?;
+    /// The rule at `address`, or `None` if no table covers it.
+    pub fn rule_at(&self, address: A, scratch: &mut Scratch) -> Option<Rule> {
+        let (entry, row, _) = self.row(address.get(), scratch)?;
         let return_rule = row.register(entry.cie().return_address_register());
         let rule = if return_rule == Some(RegisterRule::Undefined) {
             Rule::Root
@@ -103,18 +104,18 @@ impl<B: AsRef<[u8]>> Tables<B> {
         } else {
             self.compact(row, entry.cie().return_address_register()).map_or(Rule::Full, Rule::Compact)
         };
-        Some((rule, entry.initial_address()))
+        Some(rule)
     }
 
     /// Steps by whatever the tables say at `address`, with all registers and DWARF expressions.
     pub fn step(
         &self,
-        address: u64,
+        address: A,
         registers: &mut Registers,
         memory: &mut impl Memory,
         scratch: &mut Scratch,
     ) -> Result<(), Stop> {
-        let (entry, row, section) = self.row(address, scratch).ok_or(Stop::Broken)?;
+        let (entry, row, section) = self.row(address.get(), scratch).ok_or(Stop::Broken)?;
         full::step(self.arch, entry.cie(), row, section, registers, memory)
     }
 
@@ -135,7 +136,10 @@ impl<B: AsRef<[u8]>> Tables<B> {
             && !saves_others
             && (return_offset.is_some() || layout.link == Some(return_register.0));
         let saved = layout.preserved.iter().map(|&number| slot(number).flatten());
-        usual.then(|| CompactRule::new((register.0, offset), return_offset, saved))?
+        if !usual {
+            return None;
+        }
+        CompactRule::new((register.0, offset), return_offset, saved)
     }
 
     /// The entry and the row at `address`, and the section that their expressions lie in.
@@ -155,9 +159,15 @@ impl<B: AsRef<[u8]>> Tables<B> {
         }
         let (header, section) = (self.sections.eh_frame_hdr.as_ref()?, self.sections.eh_frame.as_ref()?);
         let rows = header_rows(header.bytes.as_ref())?;
-        let target = |field: [u8; 4]| header.address.wrapping_add_signed(i32::from_le_bytes(field).into());
+        let target =
+            |field: [u8; 4]| header.address.get().wrapping_add_signed(i32::from_le_bytes(field).into());
         let &[_, entry] = rows[..rows.partition_point(|&[start, _]| target(start) <= address)].last()?;
-        entry_at(&self.eh_frame(), target(entry).wrapping_sub(section.address) as usize, &self.bases, address)
+        entry_at(
+            &self.eh_frame(),
+            target(entry).wrapping_sub(section.address.get()) as usize,
+            &self.bases,
+            address,
+        )
     }
 
     fn debug_entry(&self, address: u64) -> Option<Entry<'_>> {

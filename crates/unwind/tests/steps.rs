@@ -27,7 +27,9 @@ fn tables(arch: Arch, instructions: &[u8]) -> Tables<Vec<u8>> {
 
 fn registers(values: &[(u16, u64)]) -> Registers {
     let mut registers = Registers::default();
-    values.iter().for_each(|&(number, value)| registers.set(number, value));
+    for &(number, value) in values {
+        registers.set(number, value);
+    }
     registers
 }
 
@@ -37,8 +39,8 @@ fn step(arch: Arch, instructions: &[u8], start: &Registers, words: &[u64]) -> Re
     let (tables, mut scratch) = (tables(arch, instructions), Scratch::default());
     let mut memory = StackCopy { start: STACK, bytes: &bytes };
     let mut full = start.clone();
-    let result = tables.step(FUNCTION, &mut full, &mut memory, &mut scratch);
-    if let Some((Rule::Compact(rule), FUNCTION)) = tables.rule_at(FUNCTION, &mut scratch) {
+    let result = tables.step(LinkAddress(FUNCTION), &mut full, &mut memory, &mut scratch);
+    if let Some(Rule::Compact(rule)) = tables.rule_at(LinkAddress(FUNCTION), &mut scratch) {
         let mut compact = start.clone();
         assert_eq!(rule.step(arch, &mut compact, &mut memory).err(), result.err());
         assert!(compact.pc == full.pc && (0..32).all(|number| compact.get(number) == full.get(number)));
@@ -57,7 +59,9 @@ proptest! {
     ) {
         let frame = locals + count + 1;
         let mut instructions = vec![0x0e, 8 * frame as u8];
-        (0..count).for_each(|index| instructions.extend([0x80 | pushed[index] as u8, index as u8 + 2]));
+        for (&register, slot) in pushed[..count].iter().zip(2..) {
+            instructions.extend([0x80 | register as u8, slot]);
+        }
         let start = registers(&[(7, STACK), (0, 99), (pushed[5], 55)]);
         let result = step(Arch::X86_64, &instructions, &start, &words[..available]);
         if available < frame {
@@ -80,11 +84,11 @@ proptest! {
         let (tables, mut scratch) = (tables(arch, &instructions), Scratch::default());
         for way in 0..4 {
             let (mut after, mut memory) = (start.clone(), StackCopy { start: STACK, bytes: &stack });
-            let result = match (way, tables.rule_at(FUNCTION + 9, &mut scratch)) {
-                (0, Some((Rule::Compact(rule), _))) => rule.step(arch, &mut after, &mut memory),
+            let result = match (way, tables.rule_at(LinkAddress(FUNCTION + 9), &mut scratch)) {
+                (0, Some(Rule::Compact(rule))) => rule.step(arch, &mut after, &mut memory),
                 (1, _) => frame_pointer_step(arch, &mut after, &mut memory),
                 (2, _) => signal_step(arch, &mut after, &mut memory),
-                _ => tables.step(FUNCTION + 9, &mut after, &mut memory, &mut scratch),
+                _ => tables.step(LinkAddress(FUNCTION + 9), &mut after, &mut memory, &mut scratch),
             };
             prop_assert!(result.is_ok() || after == start);
         }
@@ -123,8 +127,8 @@ fn arm_returns_through_the_link_register_or_its_signed_copy() {
 #[test]
 fn an_undefined_return_address_marks_the_root() {
     let tables = tables(Arch::X86_64, &[0x07, 16]);
-    assert_eq!(tables.rule_at(FUNCTION + 255, &mut Scratch::default()), Some((Rule::Root, FUNCTION)));
-    assert_eq!(tables.rule_at(FUNCTION + 256, &mut Scratch::default()), None);
+    assert_eq!(tables.rule_at(LinkAddress(FUNCTION + 255), &mut Scratch::default()), Some(Rule::Root));
+    assert_eq!(tables.rule_at(LinkAddress(FUNCTION + 256), &mut Scratch::default()), None);
 }
 
 #[test]

@@ -58,10 +58,10 @@ impl Processes for Files {
         0
     }
 
-    fn open(&self, _: Task, mapping: &Mapping) -> Result<Binary, String> {
+    fn open(&self, _: Task, mapping: &Mapping) -> Result<Binary, calor_resolve::OpenError> {
         open(mapping)
             .map(|elf| Locator::default().complete(elf, Path::new(""), Path::new("/")))
-            .ok_or_else(String::new)
+            .ok_or(calor_resolve::OpenError::Absent)
     }
 }
 

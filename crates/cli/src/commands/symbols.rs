@@ -1,15 +1,13 @@
 //! `calor symbols`
 
-use crate::files::{self, BINARY_CACHE, cannot_write};
+use crate::files::{self, BINARY_CACHE};
 use crate::flags::Flags;
 use crate::remote;
-use anyhow::{Context, Result, anyhow, ensure};
-use calor_binary::{Elf, Locator, build_id_spellings};
+use anyhow::{Context, Result, ensure};
+use calor_binary::{BinaryCache, FetchFile, Locator};
 use calor_formats::Detail;
 use calor_profile::{Module, ModuleKind, printable};
-use calor_remote::Link;
 use std::collections::HashSet;
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -45,7 +43,10 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
         link.shell("true").with_context(|| address.to_string()).map(|_| link)
     };
     let link = args.remote.address.as_ref().map(connect).transpose()?;
-    let cache = Cache { local: Locator::new(&args.local)?, link: link.as_deref() };
+    let fetch =
+        link.map(|link| move |path: &str, to: &Path| link.fetch(path, to).map_err(|cause| cause.to_string()));
+    let remote = fetch.as_ref().map(|fetch| fetch as FetchFile<'_>);
+    let cache = BinaryCache { folder: Path::new(BINARY_CACHE), local: Locator::new(&args.local)?, remote };
     let (mut seen, mut found) = (HashSet::new(), 0);
     // In a file that is unwound as it is read, each binary can lead to more.
     loop {
@@ -60,10 +61,9 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
             .filter(|it| seen.insert((it.path.clone(), it.build_id.clone())));
         let found_before = found;
         for module in new {
-            let outcome = cache.fill(module)?;
-            found += usize::from(outcome.is_ok());
-            let text = outcome.unwrap_or_else(|why| format!("missing: {why}"));
-            print(&format!("{}: {}", printable(&module.path), printable(&text)))?;
+            let entry = cache.fill(module)?;
+            found += usize::from(entry.is_found());
+            print(&format!("{}: {}", printable(&module.path), printable(&entry.to_string())))?;
         }
         if found == found_before {
             break;
@@ -76,93 +76,4 @@ pub fn run(args: &Args, flags: &Flags) -> Result<()> {
 /// The cache is the result, and must be filled even if no one reads on.
 fn print(line: &str) -> Result<()> {
     files::unless_pipe_closed(writeln!(io::stdout(), "{line}").context("cannot write to standard output"))
-}
-
-struct Cache<'a> {
-    local: Locator,
-    link: Option<&'a dyn Link>,
-}
-
-/// The cache mirrors the recorded paths. No path leads out of it, on any system.
-fn place_of(recorded: &str) -> PathBuf {
-    let parts = recorded.split(['/', '\\']).filter(|part| !part.trim_matches('.').is_empty());
-    [BINARY_CACHE.into()].into_iter().chain(parts.map(|part| part.replace(':', "_"))).collect()
-}
-
-fn worth(elf: &Elf) -> (bool, bool) {
-    (elf.has_section(".debug_info"), elf.has_section(".symtab"))
-}
-
-/// Puts what `write` makes at `place`, unless it gives a reason not to.
-fn store(
-    place: &Path,
-    write: impl FnOnce(&Path) -> Result<Result<(), String>>,
-) -> Result<Result<(), String>> {
-    let draft = fs::create_dir_all(BINARY_CACHE).and_then(|()| tempfile::tempdir_in(BINARY_CACHE));
-    let draft = draft.with_context(|| cannot_write(place))?;
-    let path = draft.path().join("draft");
-    let outcome = write(&path)?;
-    if outcome.is_ok() {
-        let moved = fs::create_dir_all(files::folder_of(place)).and_then(|()| fs::rename(path, place));
-        moved.with_context(|| cannot_write(place))?;
-    }
-    Ok(outcome)
-}
-
-fn copy(from: &Path, place: &Path) -> Result<()> {
-    let write = |draft: &Path| fs::copy(from, draft).map(|_| Ok(())).with_context(|| cannot_write(place));
-    store(place, write)?.map_err(|why| anyhow!(why))
-}
-
-impl Cache<'_> {
-    /// Says where the module's files came from, or why there are none.
-    fn fill(&self, module: &Module) -> Result<Result<String, String>> {
-        let Some(id) = hex::decode(&module.build_id).ok().filter(|id| !id.is_empty()) else {
-            return Ok(Err("the profile has no build id to know it by".into()));
-        };
-        let open = |path: &Path| {
-            Elf::open(path).ok().filter(|elf| build_id_spellings(&id).any(|id| id == elf.build_id()))
-        };
-        let place = place_of(&module.path);
-        let mut local: Vec<_> =
-            self.local.indexed(&id).filter_map(|path| Some((path, open(path)?))).collect();
-        local.sort_by_key(|(_, elf)| std::cmp::Reverse(worth(elf)));
-
-        let cached = open(&place).map(|elf| worth(&elf));
-        let whole = local.iter().find(|(_, elf)| elf.has_section(".text") && Some(worth(elf)) > cached);
-        let mut outcome = match (whole, self.link) {
-            (Some((path, _)), _) => copy(path, &place).map(|()| Ok(format!("from {}", path.display())))?,
-            _ if cached.is_some() => Ok("was there already".into()),
-            (_, Some(link)) => {
-                let fetch = |draft: &Path| {
-                    let fetched = link.fetch(&module.path, draft).map_err(|cause| cause.to_string());
-                    Ok(fetched
-                        .and_then(|()| open(draft).map(drop).ok_or("the file there is another build".into())))
-                };
-                store(&place, fetch)?.map(|()| "from the other machine".into())
-            }
-            _ if open(Path::new(&module.path)).is_some() => {
-                copy(Path::new(&module.path), &place).map(|()| Ok("from this machine".into()))?
-            }
-            _ => Err("no file under -l or at that path has its build id".into()),
-        };
-        let best = open(&place).map(|elf| worth(&elf));
-        if let Some((path, _)) = local.first().filter(|(_, elf)| Some(worth(elf)) > best) {
-            copy(path, &place.with_added_extension("debug"))?;
-            let code = outcome.unwrap_or("no code".into());
-            outcome = Ok(format!("{code}; debug file from {}", path.display()));
-        }
-        Ok(outcome)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_recorded_path_stays_inside_the_cache() {
-        assert_eq!(
-            super::place_of("/../../C:\\..\\lib/./x.so"),
-            std::path::Path::new("binary_cache/C_/lib/x.so")
-        );
-    }
 }

@@ -67,7 +67,9 @@ fn is_node(pid: u32) -> bool {
         .find(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("libnode.so")));
     let files =
         library.map(|path| format!("/proc/{pid}/root{path}")).into_iter().chain([format!("/proc/{pid}/exe")]);
-    files.into_iter().any(|path| Elf::open(Path::new(&path)).is_ok_and(|elf| elf.exports(NODE_START)))
+    files
+        .into_iter()
+        .any(|path| Elf::open(Path::new(&path)).is_ok_and(|elf| elf.exported_address(NODE_START).is_some()))
 }
 
 fn catches(pid: u32, signal: Signal) -> bool {

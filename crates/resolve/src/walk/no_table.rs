@@ -1,31 +1,35 @@
-//! Steps from code of a binary that has no unwind table.
+//! Steps from code of a binary where an unwind table is missing, wrong, or needs a register that is not known.
 
-use super::{Cursor, Walker};
-use crate::code::{CodeId, Place};
-use crate::runtimes;
-use crate::site::{Question, Step};
-use calor_frames::{FrameRule, callees, has_entered_thunk};
-use calor_unwind::{CompactRule, Memory, Registers, Rule, Stop, frame_pointer_step};
+use super::{Cursor, ResolvedPc, Walker};
+use crate::module::{ModuleKey, ModuleOffset};
+use crate::unwind_info::{Fallback, Method};
+use calor_frames::{callees, has_entered_thunk};
+use calor_profile::StackEnd;
+use calor_runtime::Claim;
+use calor_unwind::{CompactRule, Memory, ProcessAddress, Registers, Rule, Stop, frame_pointer_step};
+
+/// Enough for the first instruction of a thunk.
+const THUNK_BYTES: u64 = 16;
 
 impl Walker<'_> {
-    /// `rule` is what the function's instructions gave.
     pub(super) fn step_without_table(
         &mut self,
-        place: Place,
-        rule: Option<&FrameRule>,
+        frame: &ResolvedPc,
+        callee: Option<&ResolvedPc>,
         cursor: &mut Cursor,
         memory: &mut impl Memory,
     ) -> Result<(), Stop> {
-        let arch = self.codes.arch;
-        if let Some(rule) = rule {
-            let stepped = self.checked(place, &mut cursor.registers, |it| rule.step(arch, it, memory));
+        let arch = self.modules.arch;
+        if let Method::Instructions(rule) = &frame.info.method {
+            let stepped = self.checked(frame, &mut cursor.registers, |it| rule.step(arch, it, memory));
             if stepped != Err(Stop::Broken) {
                 return stepped;
             }
         }
-        let code = self.codes.get(place.code).clone();
-        if self.codes.sites.is_v8_builtin(&code, place.offset) {
-            return self.step_from_v8_builtin(place, cursor, memory);
+        if frame.info.is_claimed_as(Claim::Stub)
+            && let Some(stepped) = self.step_by_runtime(frame, callee, cursor, memory)
+        {
+            return stepped;
         }
 
         // The return address is either where the call left it, or in a frame record. Each is a guess, but it
@@ -41,16 +45,18 @@ impl Walker<'_> {
             if guessed == Err(Stop::Memory) {
                 failure = Stop::Memory;
             }
-            let Some(caller) = guessed.ok().and_then(|_| self.place_of(guess.pc)) else { continue };
-            if let Some(confirmed) = self.confirm(place, caller, &guess, cursor, memory) {
+            let Some(caller) = guessed.ok().and_then(|_| self.offset_of(ProcessAddress(guess.pc))) else {
+                continue;
+            };
+            if let Some(confirmed) = self.confirm(frame, caller, &guess, cursor, memory) {
                 cursor.registers = confirmed;
                 return Ok(());
             }
             // A runtime's stubs keep the frame pointer, as the code that it generates does.
             if by_frame_pointer
                 && cursor.is_return
-                && caller.code == CodeId::ANONYMOUS
-                && code.binary.is_some()
+                && caller.module == ModuleKey::ANONYMOUS
+                && self.modules.get(frame.module).binary.is_some()
             {
                 cursor.registers = guess;
                 return Ok(());
@@ -59,81 +65,77 @@ impl Walker<'_> {
         Err(failure)
     }
 
-    /// The caller's registers, if the instructions from the entry that the call before `caller` names give the same
-    /// return address as `guess` has.
+    /// The caller's registers, if the instructions from the entry that the call before `return_address` names give
+    /// the same return address as `guess` has.
     fn confirm(
         &mut self,
-        place: Place,
-        caller: Place,
+        frame: &ResolvedPc,
+        return_address: ModuleOffset,
         guess: &Registers,
         cursor: &Cursor,
         memory: &mut impl Memory,
     ) -> Option<Registers> {
-        let (arch, code) = (self.codes.arch, self.codes.get(place.code).clone());
-        let (call, _) = self.codes.get(caller.code).around(caller.offset);
+        let (arch, module) = (self.modules.arch, self.modules.get(frame.module).clone());
+        let call = self.modules.get(return_address.module).bytes_before(return_address.in_file());
         if !cursor.is_return
             && guess.get(arch.fp()) == cursor.registers.get(arch.fp())
-            && has_entered_thunk(arch, call, code.around(place.offset).1, &cursor.registers)
+            && has_entered_thunk(arch, call, module.bytes(frame.pc.address(), THUNK_BYTES), &cursor.registers)
         {
             return Some(guess.clone());
         }
         callees(arch, call, guess, memory).into_iter().find_map(|entry| {
-            let entry = self.place_of(entry).filter(|entry| entry.code == place.code)?;
-            let question = Question::EnteredAt(entry.offset);
-            let rule = self.codes.sites.other_rule(&code, place.offset, cursor.is_return, question)?;
+            let entry = self.offset_of(ProcessAddress(entry)).filter(|entry| entry.module == frame.module)?;
+            let rule =
+                self.modules.unwind.fallback_rule(&module, frame.pc, Fallback::EnteredAt(entry.in_file()))?;
             let mut registers = cursor.registers.clone();
             rule.step(arch, &mut registers, memory).ok()?;
             (registers.pc == guess.pc).then_some(registers)
         })
     }
 
-    /// Leaves an interrupted function whose table has led astray. The tables of hand-written assembly often
-    /// overlook what it pushes, as those of glibc's `__mpn_addmul_1` do.
+    /// Leaves an interrupted function whose table has given a bad return address. The tables of hand-written
+    /// assembly often overlook what it pushes, as those of glibc's `__mpn_addmul_1` do.
     pub(super) fn step_despite_table(
         &mut self,
-        place: Place,
+        leaf: &mut Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<(), Stop> {
+        let frame = self.resolve(leaf.pc()).ok_or(Stop::Broken)?;
+        if !matches!(frame.info.method, Method::Table(Rule::Compact(_) | Rule::Full)) {
+            return Err(Stop::Broken);
+        }
+        self.step_by_fallback(&frame, Fallback::ByInstructions, &mut leaf.registers, memory)
+    }
+
+    /// Leaves a frame whose rule may have failed for want of the frame pointer.
+    ///
+    /// Of a waiting thread, an ordinary user sees only the stack pointer and the program counter. That is enough
+    /// until the walk meets a function whose rule goes by the frame pointer, and no callee has saved it. The
+    /// function's instructions give the size of its frame, unless that varies from call to call.
+    #[cold]
+    pub(super) fn step_without_fp(
+        &mut self,
+        frame: &ResolvedPc,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<(), StackEnd> {
+        match self.step_by_fallback(frame, Fallback::ByStackPointer, &mut cursor.registers, memory) {
+            Err(Stop::Broken) if cursor.registers.get(self.modules.arch.fp()).is_none() => {
+                Err(StackEnd::HiddenRegister)
+            }
+            stepped => stepped.map_err(super::end_at),
+        }
+    }
+
+    pub(super) fn step_by_fallback(
+        &mut self,
+        frame: &ResolvedPc,
+        fallback: Fallback,
         registers: &mut Registers,
         memory: &mut impl Memory,
     ) -> Result<(), Stop> {
-        if !matches!(self.codes.step_at(place, false), Step::Table(Rule::Compact(_) | Rule::Full)) {
-            return Err(Stop::Broken);
-        }
-        let (arch, code) = (self.codes.arch, self.codes.get(place.code).clone());
-        let rule = self.codes.sites.other_rule(&code, place.offset, false, Question::ByInstructions);
-        let rule = rule.ok_or(Stop::Broken)?;
-        self.checked(place, registers, |it| rule.step(arch, it, memory))
-    }
-
-    /// A builtin that calls anything has a frame pointer. Most of the others set up no frame.
-    fn step_from_v8_builtin(
-        &mut self,
-        place: Place,
-        cursor: &mut Cursor,
-        memory: &mut impl Memory,
-    ) -> Result<(), Stop> {
-        let arch = self.codes.arch;
-        let mut frameless = cursor.registers.clone();
-        if !cursor.is_return
-            && CompactRule::at_entry(arch, 0).step(arch, &mut frameless, memory).is_ok()
-            && self.is_in_script(&frameless, memory)
-        {
-            cursor.registers = frameless;
-            return Ok(());
-        }
-        self.checked(place, &mut cursor.registers, |it| frame_pointer_step(arch, it, memory))
-    }
-
-    /// Whether these are the registers of a JavaScript function that is in a call.
-    fn is_in_script(&mut self, registers: &Registers, memory: &mut impl Memory) -> bool {
-        let arch = self.codes.arch;
-        let Some(place) = self.place_of(registers.pc.wrapping_sub(1)) else { return false };
-        // All interpreted functions return to one address. In compiled code, a second copy of the frame's own
-        // return address is a leftover.
-        let is_script = if place.code == CodeId::ANONYMOUS {
-            registers.get(arch.fp()).and_then(|fp| memory.word(fp.wrapping_add(8))) != Some(registers.pc)
-        } else {
-            self.codes.step_at(place, true) == Step::Interpreter
-        };
-        is_script && runtimes::is_in_v8_function(arch, registers, memory)
+        let (arch, module) = (self.modules.arch, self.modules.get(frame.module).clone());
+        let rule = self.modules.unwind.fallback_rule(&module, frame.pc, fallback).ok_or(Stop::Broken)?;
+        self.checked(frame, registers, |it| rule.step(arch, it, memory))
     }
 }

@@ -1,6 +1,6 @@
 //! Reads what `programs/replay/tracer.c` prints. `scripts/capture-replays` makes the files.
 
-use calor_resolve::{Region, Snapshot};
+use calor_resolve::{MemoryRegion, Snapshot};
 use calor_unwind::{Arch, Registers};
 use std::ops::Range;
 
@@ -41,7 +41,9 @@ fn read(name: &'static str, arch: Arch) -> Capture {
     let index = |address: u64| (address - SIGNAL_STACK.start) as usize;
     let (mut registers, mut memory, mut steps) =
         (Registers::default(), vec![0; index(GENERATED.end)], Vec::new());
-    (0..=if arch == Arch::X86_64 { 15 } else { 31 }).for_each(|number| registers.set(number, 0));
+    for number in 0..=if arch == Arch::X86_64 { 15 } else { 31 } {
+        registers.set(number, 0);
+    }
 
     for line in std::fs::read_to_string(format!("{path}.steps")).unwrap().lines() {
         let (sample, callers) = line.split_once('|').unwrap();
@@ -58,7 +60,7 @@ fn read(name: &'static str, arch: Arch) -> Capture {
         let sp = registers.get(arch.sp()).unwrap();
         let bytes = |range: Range<u64>| memory[index(range.start)..index(range.end)].to_vec();
         let snapshot = if SIGNAL_STACK.contains(&sp) {
-            let others = vec![Region { start: STACK.start, bytes: bytes(STACK) }];
+            let others = vec![MemoryRegion { start: STACK.start, bytes: bytes(STACK) }];
             Snapshot { others, ..Snapshot::new(registers.clone(), bytes(sp..SIGNAL_STACK.end)) }
         } else {
             Snapshot::new(registers.clone(), bytes(sp..STACK.end))

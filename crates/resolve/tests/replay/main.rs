@@ -2,6 +2,7 @@
 
 mod capture;
 mod rig;
+mod runtimes;
 
 use calor_unwind::{Arch, Registers};
 use capture::captures;

@@ -4,11 +4,12 @@ use crate::capture::{Capture, GENERATED};
 use calor_binary::{Binary, Elf, Locator, RunningKernel, Symbolizer};
 use calor_process::{FileIdentity, Mapping, Task};
 use calor_profile::{Event, ModuleKind, Unit};
-use calor_resolve::{Namer, Processes, Record, Resolver, Sample, Setup, Snapshot, UserStack};
+use calor_resolve::{Namer, OpenError, Processes, Record, Resolver, Sample, Setup, Snapshot, UserStack};
+use calor_unwind::{Address, LinkAddress};
 use std::collections::BTreeSet;
 use std::path::Path;
 
-const TASK: Task = Task { pid: 7, tid: 7 };
+pub const TASK: Task = Task { pid: 7, tid: 7 };
 
 /// What the resolver gets of the subject.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +44,7 @@ impl Processes for Subject {
         bytes.len()
     }
 
-    fn open(&self, _: Task, _: &Mapping) -> Result<Binary, String> {
+    fn open(&self, _: Task, _: &Mapping) -> Result<Binary, OpenError> {
         Ok(open(&self.file))
     }
 }
@@ -65,31 +66,38 @@ fn degraded(program: &[u8], conditions: Conditions) -> Vec<u8> {
             file[at] = b'_';
         }
         let segments = (0..field(56, 2)).map(|index| field(32, 8) + 56 * index);
-        segments.filter(|&at| program[at..at + 4] == FRAME_HEADER).for_each(|at| file[at..at + 4].fill(0));
+        for at in segments.filter(|&at| program[at..at + 4] == FRAME_HEADER) {
+            file[at..at + 4].fill(0);
+        }
     }
     if !conditions.has_symbols {
         let kinds = (0..field(60, 2)).map(|index| field(40, 8) + 64 * index + 4);
-        kinds.filter(|&at| program[at] == SYMBOL_TABLE).for_each(|at| file[at] = 0);
+        for at in kinds.filter(|&at| program[at] == SYMBOL_TABLE) {
+            file[at] = 0;
+        }
     }
     let binary = open(&file);
     let has_table = |address| binary.tables.as_ref().unwrap().function_at(address).is_some();
-    assert_eq!((0..0x400).any(|offset| has_table(binary.elf.entry() + offset)), conditions.has_tables);
+    assert_eq!((0..0x400).any(|offset| has_table(binary.elf.entry().plus(offset))), conditions.has_tables);
     assert_eq!(binary.entered_function_at(binary.elf.entry()).is_some(), conditions.has_symbols);
     file
 }
 
-/// Walks every step, after `change` has had its snapshot. Panics at a frame that is not true, and at a stack that
-/// counts as whole and is not. Returns the functions at which stacks were cut.
-pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Snapshot<'_>)) -> Vec<String> {
+/// Where the subject's file begins in its process.
+fn base_of(capture: &Capture) -> u64 {
     let text = open(&capture.program).elf.code_segments()[0];
-    let base = text.address - text.offset;
+    text.address - text.offset
+}
+
+/// A resolver that knows the subject's mappings.
+pub fn resolver_for(capture: &Capture, conditions: Conditions, setup: Setup) -> Resolver {
+    let base = base_of(capture);
     let memory = vec![(GENERATED.start, capture.generated.clone()), (base, capture.program.clone())];
     let subject = Subject {
         file: degraded(&capture.program, conditions),
         memory: if conditions.is_alive { memory } else { Vec::new() },
     };
-    let event = Event::new("instructions", Unit::Count);
-    let mut resolver = Resolver::new(Setup::new(capture.arch, vec![event]), Box::new(subject));
+    let mut resolver = Resolver::new(setup, Box::new(subject));
     let mut map = |start, end, path: &str| {
         let mapping = Mapping { start, end, offset: 0, path: path.into(), identity: FileIdentity::Unknown };
         resolver.accept(&Record::Map { task: TASK, mapping });
@@ -99,6 +107,14 @@ pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Sn
     if conditions.is_moved {
         map(base, base + 0x1000, "//anon");
     }
+    resolver
+}
+
+/// Walks every step, after `change` has had its snapshot. Panics at a frame that is not true, and at a stack that
+/// counts as whole and is not. Returns the functions at which stacks were cut.
+pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Snapshot<'_>)) -> Vec<String> {
+    let setup = Setup::new(capture.arch, vec![Event::new("instructions", Unit::Count)]);
+    let (base, mut resolver) = (base_of(capture), resolver_for(capture, conditions, setup));
     for step in &capture.steps {
         let mut snapshot = step.snapshot.clone();
         change(&mut snapshot);
@@ -110,16 +126,19 @@ pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Sn
     assert_eq!(profile.samples.len(), capture.steps.len());
 
     let symbols = Symbolizer::new(open(&capture.program).into(), "subject");
-    let name = |address: u64| match GENERATED.contains(&address) {
-        true => "generated".to_owned(),
-        false => symbols.name(address)[0].name.to_string(),
+    let name = |address: u64| {
+        if GENERATED.contains(&address) {
+            "generated".to_owned()
+        } else {
+            symbols.name(LinkAddress(address))[0].name.to_string()
+        }
     };
     let (mut cut_at, mut wrong) = (BTreeSet::new(), Vec::new());
     for (sample, step) in profile.samples.iter().zip(&capture.steps) {
         let frames = profile.walk(sample.stack).map(|id| &profile.frames[id]);
         let found: Vec<_> = frames
             .filter_map(|frame| match profile.modules[frame.module].kind {
-                ModuleKind::Synthetic => None,
+                ModuleKind::Synthetic(_) => None,
                 ModuleKind::Anonymous => Some(frame.offset).filter(|address| GENERATED.contains(address)),
                 _ => Some(base + frame.offset),
             })

@@ -112,17 +112,10 @@ impl Arch {
         })
     }
 
-    /// Whether `code` starts with the call to `rt_sigreturn` that ends a signal handler.
-    pub fn is_signal_return(self, code: &[u8]) -> bool {
-        code.starts_with(self.layout().signal_return)
-    }
-
-    /// Whether the instruction that starts `after` is the system call of that sequence.
-    pub fn ends_signal_return(self, before: &[u8], after: &[u8]) -> bool {
-        let sequence = self.layout().signal_return;
+    /// How many bytes of the call to `rt_sigreturn` come before its system call instruction.
+    pub(crate) fn signal_return_lead_bytes(self) -> u64 {
         let system_call_bytes = if self == Self::X86_64 { 2 } else { 4 };
-        let (number, system_call) = sequence.split_at(sequence.len() - system_call_bytes);
-        before.ends_with(number) && after.starts_with(system_call)
+        self.layout().signal_return.len() as u64 - system_call_bytes
     }
 
     /// Whether `code` can end in a call, as the code before a true return address does.

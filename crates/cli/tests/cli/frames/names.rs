@@ -22,8 +22,11 @@ fn none_of_glibcs_many_aliases_is_taken_for_folded_code() {
     let path = Path::new(found.trim());
     let binary = Locator::default().complete(Elf::open(path).unwrap(), path, Path::new("/"));
     let symbols = Symbolizer::new(binary.into(), "libc.so.6");
-    let names: Vec<_> =
-        symbols.functions().iter().map(|function| symbols.name(function.0).remove(0).name).collect();
+    let names: Vec<_> = symbols
+        .functions()
+        .iter()
+        .map(|function| symbols.name(calor_binary::LinkAddress(function.0)).remove(0).name)
+        .collect();
     let shared: Vec<_> = names.iter().filter(|name| name.ends_with("[shared code]")).collect();
     assert!(names.len() > 1000 && shared.is_empty(), "{shared:?}");
 }

@@ -1,17 +1,7 @@
 //! Code whose unwind tables are missing, odd or wrong. `crates/resolve/tests/replay` tries every instruction of more.
 
-use crate::sandbox::{Sandbox, Stacks, skipped_unless};
-
-/// Asserts that each stack under `leaf` has exactly the callers in `path` or is cut, and that few are cut.
-#[track_caller]
-fn assert_never_wrong(stacks: &Stacks, path: &str) {
-    let leaf = path.rsplit(';').next().unwrap();
-    let is_wrong = |stack: &str| {
-        stack.split(';').any(|frame| frame == leaf) && !stack.starts_with("[cut]") && !stack.contains(path)
-    };
-    assert_eq!(stacks.weight(is_wrong), 0, "{stacks}");
-    stacks.assert_exact(path);
-}
+use crate::sandbox::stacks::MIN_WHOLE;
+use crate::sandbox::{Sandbox, skipped_unless};
 
 #[test]
 fn functions_without_tables_are_not_skipped_by_an_outer_frame_pointer() {
@@ -22,7 +12,7 @@ fn functions_without_tables_are_not_skipped_by_an_outer_frame_pointer() {
         "-c -DMIDDLE -fno-asynchronous-unwind-tables -fno-unwind-tables",
     );
     sandbox.cc("frames/mixed.c", "mixed", "-fno-omit-frame-pointer middle.o");
-    assert_never_wrong(&sandbox.record("./mixed"), "main;outer;middle;inner;leaf");
+    sandbox.record("./mixed").assert_exact("main;outer;middle;inner;leaf");
 }
 
 #[test]
@@ -35,7 +25,7 @@ fn hand_written_assembly_is_whole() {
         sandbox.cc("frames/assembly.c", "assembly", flags);
         for (routine, below) in [("without_table", ""), ("frame_in_rax", ";helper"), ("wrong_table", "")] {
             let stacks = sandbox.record(&format!("./assembly {routine}"));
-            assert_never_wrong(&stacks, &format!("main;outer;inner;{routine}{below}"));
+            stacks.assert_exact(&format!("main;outer;inner;{routine}{below}"));
         }
     }
 }
@@ -49,7 +39,7 @@ fn musl_is_whole_though_it_has_no_tables() {
         let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(";main;work");
         let is_whole_in_qsort = |stack: &str| stack.contains("qsort") && !stack.starts_with("[cut]");
         assert_eq!(stacks.weight(|stack| is_whole_in_qsort(stack) && !is_right(stack)), 0, "{stacks}");
-        assert!(stacks.weight(is_right) * 100 >= stacks.total() * 95, "{flags}\n{stacks}");
+        assert!(stacks.weight(is_right) as f64 >= MIN_WHOLE * stacks.total() as f64, "{flags}\n{stacks}");
     }
 }
 
@@ -71,9 +61,7 @@ fn generated_code_in_a_memfd_does_not_lose_its_caller() {
 fn gos_system_stack_shows_no_callers_left_over_from_earlier() {
     let sandbox = Sandbox::new();
     for flags in ["", "-ldflags=-w"] {
-        sandbox.setup(&format!(
-            "GOCACHE=$PWD/go-cache go build {flags} -o grow \"$PROGRAMS/frames/system_stack.go\""
-        ));
+        sandbox.go("frames/system_stack.go", "grow", flags);
         let stacks = sandbox.record("./grow");
         let has_false_caller = |stack: &str| {
             let above = stack.split_once(";runtime.morestack").map(|(above, _)| above);

@@ -1,7 +1,8 @@
 //! Finds the logs that tell of a thread's generated code.
 
 use super::freshness::Lifetimes;
-use calor_binary::jit::{CodeMap, Format, Log, perf_map_of};
+use super::{CodeMap, Format, Log, perf_map_of};
+use crate::RuntimeWarning;
 use calor_profile::{Account, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -42,7 +43,7 @@ impl JitLogs {
 
 /// What a segment's records say about logs.
 #[derive(Default)]
-pub(crate) struct News {
+pub struct JitEvents {
     /// `None` if the processes ran on another machine.
     pub logs: Option<JitLogs>,
     /// The jitdumps that processes have mapped, which is how they announce them.
@@ -54,37 +55,51 @@ pub(crate) struct News {
 }
 
 /// A file that is opened when it is first needed.
-struct Source {
+struct LogFile {
     path: PathBuf,
     format: Format,
     log: Option<Log>,
 }
 
-impl Source {
+impl LogFile {
     fn new(path: PathBuf, format: Format) -> Self {
         Self { path, format, log: None }
     }
 
-    fn read_on(&mut self, account: &mut Account, on_label: impl FnMut(&str)) {
-        self.log = self.log.take().or_else(|| Log::open(&self.path, self.format).ok());
-        let Some(log) = &mut self.log else { return };
-        log.read_on(on_label);
-        if log.is_damaged() {
-            account.note(format!(
-                "Some of {} could not be read, so some code may have no name.",
-                self.path.display()
-            ));
+    fn read_new(&mut self, has_times: bool, account: &mut Account, on_label: impl FnMut(&str)) {
+        if self.log.is_none()
+            && let Ok(log) = Log::open(&self.path, self.format)
+        {
+            self.log = Some(if has_times { log } else { log.without_times() });
         }
+        let Some(log) = &mut self.log else { return };
+        log.read_new(on_label);
+        if log.is_damaged() {
+            account.note(RuntimeWarning::DamagedLog(self.path.clone()));
+        }
+    }
+}
+
+/// The logs that a runtime writes by itself, for a whole process.
+#[derive(Default)]
+struct ProcessLogs {
+    jitdump: Option<LogFile>,
+    perf_map: Option<LogFile>,
+}
+
+impl ProcessLogs {
+    /// The more trusted first.
+    fn files(&mut self) -> impl Iterator<Item = &mut LogFile> {
+        self.jitdump.iter_mut().chain(&mut self.perf_map)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Logs {
-    places: Option<JitLogs>,
+    locations: Option<JitLogs>,
     /// By process, thread and start.
-    of_threads: BTreeMap<(u32, u32, u64), Source>,
-    /// A jitdump, and then a perf map.
-    of_processes: FxHashMap<u32, [Option<Source>; 2]>,
+    of_threads: BTreeMap<(u32, u32, u64), LogFile>,
+    of_processes: FxHashMap<u32, ProcessLogs>,
     waited_for: FxHashSet<(u32, u32)>,
     /// The recording as of the latest segment.
     run: Run,
@@ -94,27 +109,27 @@ pub(super) struct Logs {
 
 impl Logs {
     /// Returns the threads that have ended.
-    pub fn take_in(&mut self, news: News, run: &Run) -> Vec<(u32, u32)> {
+    pub fn accept(&mut self, events: JitEvents, run: &Run) -> Vec<(u32, u32)> {
         let earlier = Duration::from_nanos(std::mem::replace(&mut self.run, run.clone()).duration_ns);
-        self.forked_after.extend(news.forked.into_iter().map(|pid| (pid, earlier)));
-        self.places = news.logs;
-        for (pid, path) in news.dumps.into_iter().filter(|_| self.places.is_some()) {
-            let known = &mut self.of_processes.entry(pid).or_default()[0];
+        self.forked_after.extend(events.forked.into_iter().map(|pid| (pid, earlier)));
+        self.locations = events.logs;
+        for (pid, path) in events.dumps.into_iter().filter(|_| self.locations.is_some()) {
+            let known = &mut self.of_processes.entry(pid).or_default().jitdump;
             if known.as_ref().is_none_or(|known| known.path != path) {
-                *known = Some(Source::new(path, Format::JitDump));
+                *known = Some(LogFile::new(path, Format::JitDump));
             }
         }
-        news.ended
+        events.ended
     }
 
     /// Reads what is new about these threads. Each comes with whether it has been in V8's interpreter.
-    pub fn read_on(
+    pub fn read_new(
         &mut self,
         threads: &FxHashMap<(u32, u32), bool>,
         account: &mut Account,
         mut on_label: impl FnMut(&str),
     ) {
-        let Some(JitLogs { agent, lifetimes, .. }) = self.places.clone() else { return };
+        let Some(JitLogs { agent, lifetimes, to_monotonic }) = self.locations.clone() else { return };
         if let Some(folder) = agent {
             let new = threads.iter().filter(|&(&thread, &is_v8)| is_v8 && self.waited_for.insert(thread));
             let new = new.map(|(&thread, _)| thread).collect();
@@ -123,21 +138,29 @@ impl Logs {
         let mut pids = FxHashSet::default();
         for &(pid, tid) in threads.keys() {
             let own = self.of_threads.range_mut((pid, tid, 0)..=(pid, tid, u64::MAX));
-            if own.map(|(_, source)| source.read_on(account, &mut on_label)).count() == 0 {
+            let mut has_own = false;
+            for (_, source) in own {
+                source.read_new(to_monotonic.is_some(), account, &mut on_label);
+                has_own = true;
+            }
+            if !has_own {
                 pids.insert(pid);
             }
         }
         for pid in pids {
             let sources = self.of_processes.entry(pid).or_default();
-            if sources[1].is_none() {
+            if sources.perf_map.is_none() {
                 let forked_after = self.forked_after.get(&pid).copied();
                 let is_own = |path: &PathBuf| {
-                    stamp(path)
+                    modified_at(path)
                         .is_some_and(|written| lifetimes.may_own(pid, written, forked_after, &self.run))
                 };
-                sources[1] = perf_map_of(pid).filter(is_own).map(|path| Source::new(path, Format::PerfMap));
+                sources.perf_map =
+                    perf_map_of(pid).filter(is_own).map(|path| LogFile::new(path, Format::PerfMap));
             }
-            sources.iter_mut().flatten().for_each(|source| source.read_on(account, &mut on_label));
+            for source in sources.files() {
+                source.read_new(to_monotonic.is_some(), account, &mut on_label);
+            }
         }
     }
 
@@ -166,20 +189,21 @@ impl Logs {
                 Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
             };
             if let Some(key) = key() {
-                self.of_threads.entry(key).or_insert_with(|| Source::new(path, Format::JitDump));
+                self.of_threads.entry(key).or_insert_with(|| LogFile::new(path, Format::JitDump));
             }
         }
     }
 
     /// The maps of a thread at the time of a sample, the most trusted first.
     pub fn maps_at(&mut self, pid: u32, tid: u32, time: u64) -> Vec<&CodeMap> {
-        let offset = self.places.as_ref().and_then(|places| places.to_monotonic);
+        let offset = self.locations.as_ref().and_then(|locations| locations.to_monotonic);
         // The time has been rounded down to a microsecond.
         let time = offset.map_or(u64::MAX, |offset| time.saturating_add_signed(offset).saturating_add(999));
         let own = self.of_threads.range_mut((pid, tid, 0)..=(pid, tid, u64::MAX));
         let own =
             own.reduce(|first, next| if next.0.2 <= time { next } else { first }).map(|(_, source)| source);
-        let sources = own.into_iter().chain(self.of_processes.get_mut(&pid).into_iter().flatten().flatten());
+        let sources =
+            own.into_iter().chain(self.of_processes.get_mut(&pid).into_iter().flat_map(ProcessLogs::files));
         let logs = sources.filter_map(|source| source.log.as_mut());
         logs.map(|log| {
             log.advance(time);
@@ -189,8 +213,11 @@ impl Logs {
     }
 
     pub fn forget(&mut self, ended: &[(u32, u32)]) {
-        if let Some(folder) =
-            self.places.as_ref().and_then(|places| places.agent.clone()).filter(|_| !ended.is_empty())
+        if let Some(folder) = self
+            .locations
+            .as_ref()
+            .and_then(|locations| locations.agent.clone())
+            .filter(|_| !ended.is_empty())
         {
             self.list(&folder);
         }
@@ -207,6 +234,6 @@ impl Logs {
     }
 }
 
-fn stamp(path: &Path) -> Option<SystemTime> {
+fn modified_at(path: &Path) -> Option<SystemTime> {
     path.metadata().ok()?.modified().ok()
 }

@@ -8,7 +8,7 @@ const COLLECTORS: &str = "Heap::CollectGarbage Heap::CollectAll Heap::PerformGar
     Heap::MarkCompact Scavenge MarkCompactCollector MinorMark ConcurrentMarking IncrementalMarking::Step \
     IncrementalMarking::Advance IncrementalMarking::Start IncrementalMarkingJob Sweeper ArrayBufferSweeper Evacuator \
     PageEvacuationJob PointersUpdatingJob ParallelClearingJob MemoryAllocator::Unmapper MarkingVisitor";
-/// Likewise, the ways out to native code.
+/// After `v8::internal::`, the ways out to native code.
 const CALLS_OUT: &str =
     "Builtin_HandleApi HandleApiCallHelper FunctionCallbackArguments:: PropertyCallbackArguments::";
 /// After `Builtins_`, what the standard library's functions start with. The rest are V8's own stubs.
@@ -17,7 +17,7 @@ const LIBRARY: &str = "Array String RegExp Math Object Promise Map Set Weak Json
 
 /// What a function is to its runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum FunctionRole {
     /// Nothing: the kernel, a marker, or a frame that has its tag already.
     Foreign,
     /// Native code of which no more is known.
@@ -38,7 +38,7 @@ pub(super) enum Role {
     Evaluator,
 }
 
-impl Role {
+impl FunctionRole {
     /// The role of a function in a module that holds V8.
     pub fn in_v8(name: &str) -> Self {
         let starts = |name: &str, list: &str| list.split_whitespace().any(|start| name.starts_with(start));
@@ -86,10 +86,10 @@ impl Role {
 
 /// The modules that have been seen to hold V8. Other programs have a namespace `node` too.
 #[derive(Default)]
-pub(super) struct Roles(FxHashSet<String>);
+pub(crate) struct FunctionRoles(FxHashSet<String>);
 
-impl Roles {
-    pub fn of_functions(&mut self, profile: &Profile) -> Vec<Role> {
+impl FunctionRoles {
+    pub fn of_functions(&mut self, profile: &Profile) -> Vec<FunctionRole> {
         for function in
             profile.functions.values().filter(|function| function.name.starts_with("v8::internal::"))
         {
@@ -102,15 +102,15 @@ impl Roles {
         let role = |function: &calor_profile::Function| {
             let (module, name) = (&profile.modules[function.module], &*function.name);
             match module.kind {
-                ModuleKind::Kernel | ModuleKind::Synthetic | ModuleKind::Anonymous => Role::Foreign,
-                _ if name.starts_with("_PyEval_EvalFrame") => Role::Evaluator,
-                _ if !has_v8 => Role::Plain,
-                _ if module.path.ends_with(".node") => Role::Always(Category::Napi),
+                kind if !matches!(kind, ModuleKind::Program | ModuleKind::Library) => FunctionRole::Foreign,
+                _ if crate::cpython::is_evaluator(name) => FunctionRole::Evaluator,
+                _ if !has_v8 => FunctionRole::Plain,
+                _ if module.path.ends_with(".node") => FunctionRole::Always(Category::Napi),
                 _ if name.trim_start_matches('_').starts_with("epoll_") && name.contains("wait") => {
-                    Role::Poll
+                    FunctionRole::Poll
                 }
-                _ if self.0.contains(&module.path) => Role::in_v8(name),
-                _ => Role::Plain,
+                _ if self.0.contains(&module.path) => FunctionRole::in_v8(name),
+                _ => FunctionRole::Plain,
             }
         };
         profile.functions.values().map(role).collect()
@@ -124,7 +124,7 @@ mod tests {
 
     /// What a sample counts under that has these frames, from the root.
     fn category(names: &[&str]) -> Option<Category> {
-        let role = |name| if name == "js" { Role::Always(Jit) } else { Role::in_v8(name) };
+        let role = |name| if name == "js" { FunctionRole::Always(Jit) } else { FunctionRole::in_v8(name) };
         names.iter().fold(None, |outer, &name| role(name).tag_under(outer).or(outer))
     }
 

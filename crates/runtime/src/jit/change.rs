@@ -1,29 +1,11 @@
-//! Code that runtimes make while they run: their logs of it, and what the labels there mean.
-//!
-//! ```text
-//! perf map, jitdump ─▶ Log ─(changes, in time order)─▶ CodeMap ─▶ label ─▶ Label ─▶ SourceMaps
-//! ```
-
-mod dump;
-mod inlined;
-mod label;
-mod log;
-mod map;
-mod perf_map;
-mod source_map;
-
-pub use label::{Label, placed_name, script_path};
-pub use log::{Format, Log};
-pub use map::{Code, CodeMap};
-pub use perf_map::{PerfMapLine, perf_map_of};
-pub use source_map::{Original, SourceMaps};
+//! The entries of a log, whichever format it has.
 
 /// Longer labels are cut. V8's have at most 4,096 bytes.
 const MAX_LABEL: usize = 16 << 10;
 
 /// What a log says has happened.
 #[derive(Debug, PartialEq)]
-enum Change {
+pub(super) enum Change {
     Load {
         start: u64,
         size: u64,
@@ -46,6 +28,6 @@ enum Change {
     },
 }
 
-fn text(bytes: &[u8]) -> String {
+pub(super) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_LABEL)]).into_owned()
 }

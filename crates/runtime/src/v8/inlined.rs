@@ -4,16 +4,16 @@
 //! function's bytecodes, and an optimiser adds next to none. So an inlined function shows as offsets that are
 //! not the outer function's, and are all among those of one other.
 
-use super::Label;
+use crate::jit::label::Label;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::rc::Rc;
 
 /// Offsets in code, each with the label of the function that is inlined from there on.
-pub(super) type Stretches = Vec<(u32, Option<Rc<str>>)>;
+pub(crate) type InlinedRanges = Vec<(u32, Option<Rc<str>>)>;
 
 /// A function of another script is believed with this many offsets, or with more than one and half of its own.
-const CONVINCING: usize = 3;
+const MIN_SHARED_OFFSETS: usize = 3;
 
 struct Function {
     label: Rc<str>,
@@ -31,9 +31,9 @@ impl Function {
 
 /// By script, and then by line and column.
 #[derive(Default)]
-pub(super) struct Functions(FxHashMap<String, FxHashMap<(u32, u32), Function>>);
+pub(crate) struct Inliner(FxHashMap<String, FxHashMap<(u32, u32), Function>>);
 
-impl Functions {
+impl Inliner {
     pub fn add(&mut self, label: &Label<'_>, positions: Vec<(u32, u32)>) {
         let mut offsets: Vec<_> = positions.into_iter().map(|(_, offset)| offset).collect();
         offsets.sort_unstable();
@@ -44,7 +44,7 @@ impl Functions {
         }
     }
 
-    pub fn owners(&self, outer: &Label<'_>, positions: &[(u32, u32)]) -> Stretches {
+    pub fn owners(&self, outer: &Label<'_>, positions: &[(u32, u32)]) -> InlinedRanges {
         let Some(own) = self.0.get(outer.script).and_then(|script| script.get(&(outer.line, outer.column)))
         else {
             return Vec::new();
@@ -68,15 +68,14 @@ impl Functions {
         for (script, function) in candidates {
             let free: Vec<_> =
                 function.shared(&foreign).filter(|offset| !owners.contains_key(offset)).collect();
-            let needed = function.offsets.len().div_ceil(2).clamp(2, CONVINCING);
+            let needed = function.offsets.len().div_ceil(2).clamp(2, MIN_SHARED_OFFSETS);
             if scripts.contains(&script) || free.len() >= needed {
                 scripts.push(script);
                 owners.extend(free.into_iter().map(|offset| (offset, &function.label)));
             }
         }
-        let stretch =
-            |&(start, offset): &(u32, u32)| (start, owners.get(&offset).map(|&label| label.clone()));
-        positions.iter().map(stretch).collect()
+        let range = |&(start, offset): &(u32, u32)| (start, owners.get(&offset).map(|&label| label.clone()));
+        positions.iter().map(range).collect()
     }
 }
 
@@ -86,7 +85,7 @@ mod tests {
 
     #[test]
     fn offsets_go_to_the_function_that_has_most_of_them_and_not_to_a_chance_match() {
-        let mut functions = Functions::default();
+        let mut functions = Inliner::default();
         for (label, offsets) in [
             ("JS:~outer /a.js:9:1", &[100, 110][..]),
             ("JS:~tiny /a.js:1:1", &[5]),

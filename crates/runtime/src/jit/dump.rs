@@ -1,6 +1,6 @@
 //! jitdump, as Linux's tools/perf/Documentation/jitdump-specification.txt has it.
 
-use super::{Change, text};
+use super::change::{Change, text};
 
 const MAGIC: u32 = 0x4a69_5444;
 /// The header's flag for times that are the processor's own, and so no use here.
@@ -38,8 +38,12 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    /// Gives each whole record's change and time to `take`, and returns how many bytes are done with.
-    pub fn parse(&mut self, bytes: &[u8], mut take: impl FnMut(u64, Change)) -> Result<usize, Broken> {
+    /// Gives each whole record's change to `take`, with its time if the file has times, and returns how many bytes are done with.
+    pub fn parse(
+        &mut self,
+        bytes: &[u8],
+        mut take: impl FnMut(Option<u64>, Change),
+    ) -> Result<usize, Broken> {
         let mut done = 0;
         loop {
             let rest = &bytes[done..];
@@ -56,8 +60,9 @@ impl Parser {
             match self.has_times {
                 None => self.has_times = Some(long(record, 32).ok_or(Broken)? & PROCESSOR_TIMES == 0),
                 Some(has_times) => {
-                    let time = long(record, 8).filter(|_| has_times).unwrap_or(0);
-                    change(record).into_iter().for_each(|change| take(time, change));
+                    if let Some(change) = change(record) {
+                        take(long(record, 8).filter(|_| has_times), change);
+                    }
                 }
             }
             done += size;
@@ -106,9 +111,9 @@ pub(super) mod tests {
         ]
         .concat();
         let expected = [
-            (1, Change::Source { start: 0x100, file: "A.java".into(), line: 7 }),
-            (2, Change::Load { start: 0x100, size: 3, label: "f".into() }),
-            (4, Change::Move { from: 0x100, to: 0x200 }),
+            (Some(1), Change::Source { start: 0x100, file: "A.java".into(), line: 7 }),
+            (Some(2), Change::Load { start: 0x100, size: 3, label: "f".into() }),
+            (Some(4), Change::Move { from: 0x100, to: 0x200 }),
         ];
         for cut in 0..file.len() {
             let (mut parser, mut found) = (Parser::default(), Vec::new());

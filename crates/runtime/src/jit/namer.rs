@@ -4,76 +4,108 @@
 //! has different tags under different callers. So this goes through a segment's samples in the order of time,
 //! and builds their stacks anew.
 
-mod freshness;
-mod functions;
-mod logs;
-mod tags;
-
-pub use logs::JitLogs;
-pub(crate) use logs::News;
-
-use crate::code::{BYTECODE_MODULE, GENERATED_MODULE};
-use calor_binary::jit::CodeMap;
-use calor_profile::{Category, Frame, FrameId, Id, Profile, StackId, StackNode, Table};
-use functions::Functions;
-use logs::Logs;
+use super::CodeMap;
+use super::discovery::{JitEvents, Logs};
+use super::functions::Functions;
+use crate::v8::roles::{FunctionRole, FunctionRoles};
+use calor_binary::{Named, intern_locations};
+use calor_profile::{Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table};
+use calor_unwind::ProcessAddress;
 use rustc_hash::FxHashMap;
-use tags::{Role, Roles};
 
-/// What lasts from one segment to the next.
+/// The module of generated code that no log has named. Its frames have addresses for offsets. Stored profiles
+/// have it under this path, by which they can be named later.
+pub const GENERATED_MODULE: &str = "[anonymous code]";
+/// The same for [bytecode](crate::Expanded::Bytecode).
+pub const BYTECODE_MODULE: &str = "[interpreted JS]";
+
+/// The frame of generated code at `address`, as a [`JitNamer`] expects it.
+pub fn generated_frame(profile: &mut Profile, address: ProcessAddress) -> Frame {
+    let module = profile.modules.intern(Module::bare(ModuleKind::Anonymous, GENERATED_MODULE));
+    let locations = intern_locations(profile, module, &[Named::bare(GENERATED_MODULE, false)]);
+    Frame { module, offset: address.0, locations, tag: None }
+}
+
+/// Names the generated code of one recording, a segment at a time.
 #[derive(Default)]
-pub(crate) struct Scripts {
+pub struct JitNamer {
     logs: Logs,
     functions: Functions,
-    roles: Roles,
+    roles: FunctionRoles,
     /// Whether any frame has got a name.
     pub has_named: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FrameKind {
     Generated,
     Bytecode,
-    Other(Role),
+    Other(FunctionRole),
+}
+
+/// Which kinds of frame a stack has that a log may name.
+#[derive(Clone, Copy, Default)]
+struct Needs {
+    generated: bool,
+    bytecode: bool,
+}
+
+impl Needs {
+    fn any(self) -> bool {
+        self.generated || self.bytecode
+    }
 }
 
 /// A stack as it has been built anew, and its innermost tag. The stack is `None` above the root.
 type Built = (Option<StackId>, Option<Category>);
 
-impl Scripts {
-    pub fn name(&mut self, profile: &mut Profile, news: News) {
-        let ended = self.logs.take_in(news, &profile.run);
+impl JitNamer {
+    /// Names what it can of a segment's generated code and bytecode, and tags the runtimes' native frames.
+    pub fn name(&mut self, profile: &mut Profile, events: JitEvents) {
+        let ended = self.logs.accept(events, &profile.run);
         let roles = self.roles.of_functions(profile);
         let kind = |frame: &Frame| match &*profile.modules[frame.module].path {
-            GENERATED_MODULE => Kind::Generated,
-            BYTECODE_MODULE => Kind::Bytecode,
-            _ => Kind::Other(frame.locations.first().map_or(Role::Foreign, |at| roles[at.function.index()])),
+            GENERATED_MODULE => FrameKind::Generated,
+            BYTECODE_MODULE => FrameKind::Bytecode,
+            _ => FrameKind::Other(
+                frame.locations.first().map_or(FunctionRole::Foreign, |at| roles[at.function.index()]),
+            ),
         };
         let kinds: Vec<_> = profile.frames.values().map(kind).collect();
         if kinds.iter().any(|kind| {
-            !matches!(kind, Kind::Other(Role::Foreign | Role::Plain | Role::Poll | Role::Evaluator))
+            !matches!(
+                kind,
+                FrameKind::Other(
+                    FunctionRole::Foreign
+                        | FunctionRole::Plain
+                        | FunctionRole::Poll
+                        | FunctionRole::Evaluator
+                )
+            )
         }) {
             self.rebuild(profile, &kinds);
         }
         self.logs.forget(&ended);
     }
 
-    fn rebuild(&mut self, profile: &mut Profile, kinds: &[Kind]) {
-        // For each stack: whether it has generated code, and whether it has bytecode.
-        let mut needs: Vec<[bool; 2]> = Vec::with_capacity(profile.stacks.len());
+    fn rebuild(&mut self, profile: &mut Profile, kinds: &[FrameKind]) {
+        let mut needs: Vec<Needs> = Vec::with_capacity(profile.stacks.len());
         for node in profile.stacks.values() {
-            let [generated, bytecode] = node.caller.map_or([false; 2], |caller| needs[caller.index()]);
+            let outer = node.caller.map_or(Needs::default(), |caller| needs[caller.index()]);
             let kind = kinds[node.frame.index()];
-            needs.push([generated || kind == Kind::Generated, bytecode || kind == Kind::Bytecode]);
+            needs.push(Needs {
+                generated: outer.generated || kind == FrameKind::Generated,
+                bytecode: outer.bytecode || kind == FrameKind::Bytecode,
+            });
         }
         let mut threads = FxHashMap::<_, bool>::default();
         for sample in
-            profile.samples.iter().chain(&profile.branches).filter(|it| needs[it.stack.index()] != [false; 2])
+            profile.samples.iter().chain(&profile.branches).filter(|it| needs[it.stack.index()].any())
         {
             let thread = &profile.threads[sample.thread];
-            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[sample.stack.index()][1];
+            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[sample.stack.index()].bytecode;
         }
-        self.logs.read_on(&threads, &mut profile.account, |label| self.functions.announce(label));
+        self.logs.read_new(&threads, &mut profile.account, |label| self.functions.announce(label));
 
         let (frames, stacks) = (std::mem::take(&mut profile.frames), std::mem::take(&mut profile.stacks));
         let mut builder = Builder {
@@ -91,8 +123,7 @@ impl Scripts {
         let mut in_order: Vec<_> = samples.iter_mut().chain(&mut branches).collect();
         in_order.sort_by_key(|sample| sample.time);
         for sample in in_order {
-            let (thread, is_own) =
-                (&profile.threads[sample.thread], needs[sample.stack.index()] != [false; 2]);
+            let (thread, is_own) = (&profile.threads[sample.thread], needs[sample.stack.index()].any());
             let maps =
                 if is_own { self.logs.maps_at(thread.pid, thread.tid, sample.time) } else { Vec::new() };
             let (version, built) = &mut known[if is_own { sample.thread.index() + 1 } else { 0 }];
@@ -104,14 +135,16 @@ impl Scripts {
         }
         (profile.samples, profile.branches) = (samples, branches);
         self.has_named |= builder.has_named;
-        self.functions.take_notes().iter().for_each(|note| profile.account.note(note));
+        for warning in self.functions.take_warnings() {
+            profile.account.note(warning);
+        }
     }
 }
 
 struct Builder<'a> {
     frames: &'a Table<FrameId, Frame>,
     stacks: &'a Table<StackId, StackNode>,
-    kinds: &'a [Kind],
+    kinds: &'a [FrameKind],
     functions: &'a mut Functions,
     has_named: bool,
 }
@@ -134,7 +167,7 @@ impl Builder<'_> {
             let (caller, outer_tag) = built;
             let (frame, role) = self.frame(profile, self.stacks[stack].frame, maps);
             // An interpreted function's time is its own, whichever bytecode it was at.
-            if role != Role::Handler || outer_tag != Some(Category::Interpreted) {
+            if role != FunctionRole::Handler || outer_tag != Some(Category::Interpreted) {
                 let tag = frame.tag.or_else(|| role.tag_under(outer_tag));
                 let frame = profile.frames.intern(Frame { tag, ..frame });
                 built = (Some(profile.stacks.intern(StackNode { caller, frame })), tag.or(outer_tag));
@@ -144,15 +177,15 @@ impl Builder<'_> {
         built.0.expect("only a frame under a tag is left out")
     }
 
-    fn frame(&mut self, profile: &mut Profile, id: FrameId, maps: &[&CodeMap]) -> (Frame, Role) {
+    fn frame(&mut self, profile: &mut Profile, id: FrameId, maps: &[&CodeMap]) -> (Frame, FunctionRole) {
         let frame = &self.frames[id];
         let named = match self.kinds[id.index()] {
-            Kind::Other(role) => return (frame.clone(), role),
-            Kind::Generated => maps.iter().find_map(|map| {
+            FrameKind::Other(role) => return (frame.clone(), role),
+            FrameKind::Generated => maps.iter().find_map(|map| {
                 let (code, offset) = map.find(frame.offset)?;
                 Some(self.functions.frame(profile, code, map.inlined(code, offset)))
             }),
-            Kind::Bytecode => {
+            FrameKind::Bytecode => {
                 let code = maps.iter().find_map(|map| map.find_bytecode(frame.offset));
                 code.map(|code| self.functions.frame(profile, code, None))
             }
@@ -161,13 +194,14 @@ impl Builder<'_> {
         match named {
             Some(frame) => {
                 let name = &profile.functions[frame.locations[0].function].name;
-                let role = if frame.tag.is_some() { Role::Foreign } else { Role::in_v8(name) };
+                let role =
+                    if frame.tag.is_some() { FunctionRole::Foreign } else { FunctionRole::in_v8(name) };
                 (frame, role)
             }
-            None if self.kinds[id.index()] == Kind::Bytecode => {
-                (Frame { tag: Some(Category::Interpreted), ..frame.clone() }, Role::Foreign)
+            None if self.kinds[id.index()] == FrameKind::Bytecode => {
+                (Frame { tag: Some(Category::Interpreted), ..frame.clone() }, FunctionRole::Foreign)
             }
-            None => (frame.clone(), Role::Unknown),
+            None => (frame.clone(), FunctionRole::Unknown),
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Fetches debug files by build id, from the servers that the user named and from no others.
 
-mod cache;
 mod wanted;
+mod warning;
 
-pub(crate) use cache::Cache;
 pub use wanted::modules_worth_fetching;
+pub use warning::DebuginfodWarning;
 
-use crate::{Binary, Elf, Locator};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use calor_binary::{Binary, DebugFileSource, DownloadCache, Elf, Locator};
+use calor_profile::Note;
 use percent_encoding::percent_decode_str;
 use std::env;
 use std::fs::{self, File};
@@ -18,10 +19,10 @@ use std::time::Duration;
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderName, HeaderValue};
 use url::Url;
+use warning::HEADERS_VARIABLE;
 
 /// The largest debug file that is downloaded.
 const MAX_DOWNLOAD: u64 = 8 << 30;
-const HEADERS_VARIABLE: &str = "DEBUGINFOD_HEADERS_FILE";
 
 /// How far a download has come.
 #[derive(Clone, Copy, Default)]
@@ -39,13 +40,13 @@ type Observer = Box<dyn FnMut(Download) -> ControlFlow<()> + Send>;
 /// A client of the debuginfod protocol. It takes elfutils' environment variables, and shares its cache.
 pub struct Debuginfod {
     servers: Vec<String>,
-    cache: Cache,
+    cache: DownloadCache,
     headers: Vec<(HeaderName, HeaderValue)>,
     /// It is made for the first request, since reading the system's certificates takes a while.
     agent: Option<ureq::Agent>,
     observer: Observer,
     /// What is wrong with the environment. It is said when a server is first asked.
-    complaints: Vec<String>,
+    warnings: Vec<DebuginfodWarning>,
     /// A server has failed or a download was cancelled, so a file that is not found may exist all the same.
     is_incomplete: bool,
 }
@@ -68,14 +69,14 @@ impl Debuginfod {
         if servers.is_empty() {
             return None;
         }
-        let mut complaints = Vec::new();
+        let mut warnings = Vec::new();
         Some(Self {
             servers,
-            cache: Cache::from_environment()?,
-            headers: read_headers(&mut complaints),
+            cache: DownloadCache::from_environment()?,
+            headers: read_headers(&mut warnings),
             agent: None,
             observer: Box::new(|_| ControlFlow::Continue(())),
-            complaints,
+            warnings,
             is_incomplete: false,
         })
     }
@@ -90,42 +91,8 @@ impl Debuginfod {
         self.cache.has(build_id) || self.cache.has_recent_miss(build_id)
     }
 
-    /// The cached debug file of a build id, downloaded if need be. A server that fails gets a note and
-    /// is not asked again.
-    pub fn fetch(&mut self, build_id: &[u8], notes: &mut Vec<String>) -> Option<PathBuf> {
-        if self.remembers(build_id) {
-            return self.cache.has(build_id).then(|| self.cache.path(build_id));
-        }
-        notes.append(&mut self.complaints);
-        let mut next = 0;
-        while let Some(server) = self.servers.get(next).cloned() {
-            let outcome = self.download(&server, build_id);
-            _ = (self.observer)(Download { is_over: true, ..Download::default() });
-            match outcome {
-                Ok(Outcome::Stored) => return Some(self.cache.path(build_id)),
-                Ok(Outcome::Absent) => next += 1,
-                Ok(Outcome::Cancelled) => {
-                    self.servers.clear();
-                    self.is_incomplete = true;
-                }
-                Err(cause) => {
-                    // A URL may hold a password.
-                    let host = server.rsplit('@').next().unwrap_or_default();
-                    notes.push(format!("The debuginfod server {host} failed: {}.", explain(&cause)));
-                    self.servers.remove(next);
-                    self.is_incomplete = true;
-                }
-            }
-        }
-        if !self.is_incomplete {
-            // If the cache cannot be written, the servers are only asked again.
-            self.cache.remember_miss(build_id).ok();
-        }
-        None
-    }
-
     /// Gives `locator` the debug file of a build id, and the file that dwz has moved a part of it to.
-    pub fn fetch_into(&mut self, locator: &mut Locator, build_id: &[u8], notes: &mut Vec<String>) {
+    pub fn fetch_into(&mut self, locator: &mut Locator, build_id: &[u8], notes: &mut Vec<Note>) {
         let Some(path) = self.fetch(build_id, notes) else { return };
         locator.add(&path);
         let binary = locator.find(&path, build_id, &mut Vec::new());
@@ -207,6 +174,42 @@ impl Debuginfod {
     }
 }
 
+impl DebugFileSource for Debuginfod {
+    /// The cached debug file of a build id, downloaded if need be. A server that fails gets a note and
+    /// is not asked again.
+    fn fetch(&mut self, build_id: &[u8], notes: &mut Vec<Note>) -> Option<PathBuf> {
+        if self.remembers(build_id) {
+            return self.cache.has(build_id).then(|| self.cache.path(build_id));
+        }
+        notes.extend(self.warnings.drain(..).map(Note::from));
+        let mut next = 0;
+        while let Some(server) = self.servers.get(next).cloned() {
+            let outcome = self.download(&server, build_id);
+            _ = (self.observer)(Download { is_over: true, ..Download::default() });
+            match outcome {
+                Ok(Outcome::Stored) => return Some(self.cache.path(build_id)),
+                Ok(Outcome::Absent) => next += 1,
+                Ok(Outcome::Cancelled) => {
+                    self.servers.clear();
+                    self.is_incomplete = true;
+                }
+                Err(cause) => {
+                    // A URL may hold a password.
+                    let host = server.rsplit('@').next().unwrap_or_default();
+                    notes.push(DebuginfodWarning::ServerFailed { host: host.into(), cause }.into());
+                    self.servers.remove(next);
+                    self.is_incomplete = true;
+                }
+            }
+        }
+        if !self.is_incomplete {
+            // If the cache cannot be written, the servers are only asked again.
+            self.cache.remember_miss(build_id).ok();
+        }
+        None
+    }
+}
+
 type Content = (Box<dyn Read>, Option<u64>);
 
 /// The header for a URL's user and password. ureq would send them with their escapes, such as `%40` for `@`.
@@ -227,11 +230,11 @@ fn new_agent() -> ureq::Agent {
     config.build().into()
 }
 
-/// The headers in `DEBUGINFOD_HEADERS_FILE`, one on each line. They are often secrets, so no complaint quotes one.
-fn read_headers(complaints: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
+/// The headers in `DEBUGINFOD_HEADERS_FILE`, one on each line. They are often secrets, so no warning quotes one.
+fn read_headers(warnings: &mut Vec<DebuginfodWarning>) -> Vec<(HeaderName, HeaderValue)> {
     let Some(path) = env::var_os(HEADERS_VARIABLE).filter(|path| !path.is_empty()) else { return Vec::new() };
     let text = fs::read_to_string(path).unwrap_or_else(|cause| {
-        complaints.push(format!("The file in {HEADERS_VARIABLE} cannot be read: {cause}."));
+        warnings.push(DebuginfodWarning::UnreadableHeaders(cause));
         String::new()
     });
     let parse = |line: &str| {
@@ -243,21 +246,8 @@ fn read_headers(complaints: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> 
         match parse(line) {
             Some(header) => headers.push(header),
             None if line.trim().is_empty() => {}
-            None => complaints
-                .push(format!("Line {number} of {HEADERS_VARIABLE} is not `NAME: VALUE`, and is left out.")),
+            None => warnings.push(DebuginfodWarning::BadHeader { line: number }),
         }
     }
     headers
-}
-
-/// The cause, and the cure where one is known.
-fn explain(cause: &ureq::Error) -> String {
-    let text = cause.to_string().trim_start_matches("io: ").to_owned();
-    match cause {
-        ureq::Error::StatusCode(401 | 403) => {
-            format!("{text}; {HEADERS_VARIABLE} names a file of headers to send")
-        }
-        _ if text.contains("certificate") => format!("{text}; SSL_CERT_FILE names the authorities to trust"),
-        _ => text,
-    }
 }

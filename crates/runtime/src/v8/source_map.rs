@@ -1,5 +1,6 @@
 //! Takes a function of a bundle back to the file that it was written in.
 
+use crate::RuntimeWarning;
 use rustc_hash::FxHashMap;
 use sourcemap::{DecodedMap, SourceMap};
 use std::fs;
@@ -8,8 +9,8 @@ use url::Url;
 
 /// The largest script or map that is read.
 const MAX_FILE: u64 = 256 << 20;
-/// Past this many bytes of scripts and maps, those that were read are forgotten.
-const MAX_KEPT: usize = 256 << 20;
+/// Past this many bytes of scripts and maps, those that have not been used since the last time are forgotten.
+const MAX_KEPT: usize = 128 << 20;
 /// How far before a function its name may begin, beside the name's own length, as in `name = async (`.
 const NAME_GAP: u32 = 16;
 
@@ -20,9 +21,9 @@ pub struct Original {
     pub name: Option<String>,
     /// The path of its file, or the bundler's URL for that.
     pub file: String,
-    /// From 1.
+    /// The line of its definition, from 1.
     pub line: u32,
-    /// From 1.
+    /// The column of its definition, from 1.
     pub column: u32,
 }
 
@@ -32,15 +33,19 @@ struct Mapped {
     base: Url,
     /// The script, in the UTF-16 units that columns count.
     lines: Vec<Vec<u16>>,
+    /// About how much memory all that takes.
+    bytes: usize,
 }
 
 /// The source maps of this machine's scripts, each read when it is first needed.
 #[derive(Default)]
 pub struct SourceMaps {
     scripts: FxHashMap<String, Option<Mapped>>,
+    /// The generation before `scripts`.
+    older: FxHashMap<String, Option<Mapped>>,
     kept: usize,
-    /// The maps that could not be read, a sentence each.
-    pub notes: Vec<String>,
+    /// The maps that could not be read.
+    pub warnings: Vec<RuntimeWarning>,
 }
 
 impl SourceMaps {
@@ -49,15 +54,20 @@ impl SourceMaps {
         let (line, column) = (line.checked_sub(1)?, column.checked_sub(1)?);
         if !self.scripts.contains_key(script) {
             if self.kept > MAX_KEPT {
-                (self.scripts, self.kept) = Default::default();
+                (self.older, self.kept) = (std::mem::take(&mut self.scripts), 0);
             }
-            let mapped = self.load(Path::new(script)).unwrap_or_else(|cause| {
-                self.notes.push(format!("The source map of {script} could not be read: {cause}."));
+            let mapped = self.older.remove(script).map_or_else(|| Self::load(Path::new(script)), Ok);
+            let mapped = mapped.unwrap_or_else(|cause| {
+                self.warnings.push(RuntimeWarning::UnreadableSourceMap {
+                    script: script.into(),
+                    cause: cause.to_string(),
+                });
                 None
             });
+            self.kept += mapped.as_ref().map_or(0, |mapped| mapped.bytes);
             self.scripts.insert(script.into(), mapped);
         }
-        let Mapped { map, base, lines } = self.scripts[script].as_ref()?;
+        let Mapped { map, base, lines, .. } = self.scripts[script].as_ref()?;
         let token_at = |column| map.lookup_token(line, column).filter(|token| token.get_dst_line() == line);
         let token = token_at(column)?;
         let source = token.get_source()?;
@@ -89,13 +99,14 @@ impl SourceMaps {
     }
 
     /// Many packages name maps that they do not ship, so a missing file is no error.
-    fn load(&mut self, script: &Path) -> Result<Option<Mapped>, Box<dyn std::error::Error>> {
+    fn load(script: &Path) -> Result<Option<Mapped>, Box<dyn std::error::Error>> {
         let (Ok(own_url), Some(bytes)) = (Url::from_file_path(script), read(script).ok().flatten()) else {
             return Ok(None);
         };
         let text = String::from_utf8_lossy(&bytes);
         let reference = |line: &str| Some(line.trim().strip_prefix("//# sourceMappingURL=")?.to_owned());
         let Some(reference) = text.lines().rev().find_map(reference) else { return Ok(None) };
+        let mut size = 2 * bytes.len();
         let (decoded, base) =
             match reference.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
                 // The library knows one spelling of the media type.
@@ -107,7 +118,7 @@ impl SourceMaps {
                     let Some(map) = url.to_file_path().map_or(Ok(None), |path| read(&path))? else {
                         return Ok(None);
                     };
-                    self.kept += map.len();
+                    size += map.len();
                     (sourcemap::decode_slice(map.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&map))?, url)
                 }
             };
@@ -116,12 +127,16 @@ impl SourceMaps {
             DecodedMap::Index(index) => index.flatten()?,
             DecodedMap::Hermes(map) => (*map).clone(),
         };
-        self.kept += 2 * bytes.len();
         let code = text
             .trim_start_matches('\u{feff}')
             .lines()
             .take_while(|line| !line.starts_with("//# sourceMappingURL=data:"));
-        Ok(Some(Mapped { map, base, lines: code.map(|line| line.encode_utf16().collect()).collect() }))
+        Ok(Some(Mapped {
+            map,
+            base,
+            bytes: size,
+            lines: code.map(|line| line.encode_utf16().collect()).collect(),
+        }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The folder of downloaded debug files, which Calor shares with gdb and elfutils.
 
 use crate::Elf;
+use calor_profile::Note;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, io};
@@ -9,9 +10,16 @@ use tempfile::NamedTempFile;
 /// For how long a miss is remembered, unless the file `cache_miss_s` says otherwise. It is elfutils' default.
 const MISS_SECONDS: u64 = 600;
 
-pub(crate) struct Cache(PathBuf);
+/// Somewhere to get the debug files that this machine lacks. `calor-debuginfod` is one.
+pub trait DebugFileSource {
+    /// The path of the debug file of a build id, which is fetched if need be. What fails is added to `notes`.
+    fn fetch(&mut self, build_id: &[u8], notes: &mut Vec<Note>) -> Option<PathBuf>;
+}
 
-impl Cache {
+/// The files that debuginfod servers have given, and the build ids that they lacked.
+pub struct DownloadCache(PathBuf);
+
+impl DownloadCache {
     /// `None` unless `DEBUGINFOD_URLS` is set, since elfutils does not look in the cache without it either.
     pub fn from_environment() -> Option<Self> {
         env::var("DEBUGINFOD_URLS").ok()?.split_whitespace().next()?;
@@ -32,6 +40,7 @@ impl Cache {
         self.folder(build_id).join("debuginfo")
     }
 
+    /// Whether the debug file of a build id is there and whole.
     pub fn has(&self, build_id: &[u8]) -> bool {
         Elf::open(&self.path(build_id)).is_ok_and(|elf| elf.build_id() == build_id)
     }
@@ -45,6 +54,7 @@ impl Cache {
         file.len() == 0 && age < Duration::from_secs(seconds)
     }
 
+    /// Notes that no server had the file.
     pub fn remember_miss(&self, build_id: &[u8]) -> io::Result<()> {
         self.keep(self.draft(build_id)?, build_id)
     }
@@ -55,6 +65,7 @@ impl Cache {
         NamedTempFile::new_in(self.folder(build_id))
     }
 
+    /// Makes a draft the debug file of a build id.
     pub fn keep(&self, draft: NamedTempFile, build_id: &[u8]) -> io::Result<()> {
         draft.persist(self.path(build_id)).map(drop).map_err(io::Error::from)
     }

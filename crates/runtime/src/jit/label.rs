@@ -13,15 +13,17 @@ const SCRIPT_STARTS: [&str; 6] = [" /", " file:", " node:", " http:", " https:",
 pub struct Label<'a> {
     /// The label as it was.
     pub whole: &'a str,
-    /// What goes before `name` and after it to make the name that the same code has elsewhere.
-    pub around: [&'static str; 2],
+    /// What [`full_name`](Self::full_name) puts before `name`.
+    prefix: &'static str,
+    /// What it puts after.
+    suffix: &'static str,
     /// The function, without its tier. Empty if it has no name.
     pub name: &'a str,
     /// The path or URL of its script, or empty.
     pub script: &'a str,
-    /// Where it is defined, from 1, or 0.
+    /// The line of its definition, from 1, or 0 if unknown.
     pub line: u32,
-    /// Likewise.
+    /// The column of its definition, from 1, or 0 if unknown.
     pub column: u32,
     /// Its tier. `None` for a part of V8 itself.
     pub tag: Option<Category>,
@@ -30,25 +32,41 @@ pub struct Label<'a> {
 impl<'a> Label<'a> {
     /// One in no known form is the name of compiled code.
     pub fn parse(whole: &'a str) -> Self {
-        let plain = |name, around, tag| Self { whole, around, name, tag, ..Self::default() };
+        let plain = |name, tag| Self { whole, name, tag, ..Self::default() };
         if let Some((name, script)) = whole.strip_prefix("py::").and_then(|rest| rest.split_once(':')) {
-            return Self { script, ..plain(name, ["", ""], Some(Category::Interpreted)) };
+            return Self { script, ..plain(name, Some(Category::Interpreted)) };
         }
         match whole.split_once(':') {
             Some((kind, rest)) if V8_FUNCTIONS.contains(&kind) && !rest.starts_with(':') => {
                 Self { whole, ..v8_function(rest) }
             }
-            Some(("Builtin", name)) => plain(name, ["Builtins_", ""], None),
-            Some(("BytecodeHandler", name)) => plain(name, ["Builtins_", "Handler"], None),
-            Some(("RegExp", source)) => plain(source, ["RegExp: ", ""], Some(Category::Builtin)),
+            Some(("Builtin", name)) => Self { prefix: "Builtins_", ..plain(name, None) },
+            Some(("BytecodeHandler", name)) => {
+                Self { prefix: "Builtins_", suffix: "Handler", ..plain(name, None) }
+            }
+            Some(("RegExp", source)) => Self { prefix: "RegExp: ", ..plain(source, Some(Category::Builtin)) },
             Some((kind, rest)) if kind.starts_with("RegExp.") => {
                 let source = rest.strip_prefix(" '").and_then(|rest| rest.rsplit_once("' flags:"));
-                plain(source.map_or(rest, |(source, _)| source), ["RegExp: ", ""], Some(Category::Builtin))
+                Self {
+                    prefix: "RegExp: ",
+                    ..plain(source.map_or(rest, |(source, _)| source), Some(Category::Builtin))
+                }
             }
             // HotSpot's.
-            _ if whole == "Interpreter" => plain(whole, ["", ""], Some(Category::Interpreted)),
-            _ => plain(whole, ["", ""], Some(Category::Jit)),
+            _ if whole == "Interpreter" => plain(whole, Some(Category::Interpreted)),
+            _ => plain(whole, Some(Category::Jit)),
         }
+    }
+
+    /// The name that the same code has elsewhere, such as in the symbols of V8's builtins.
+    pub fn full_name(&self) -> String {
+        format!("{}{}{}", self.prefix, self.name, self.suffix)
+    }
+
+    /// Whether two labels differ at most in their tier.
+    pub(crate) fn is_same_function(&self, other: &Label<'_>) -> bool {
+        (self.prefix, self.name, self.suffix) == (other.prefix, other.name, other.suffix)
+            && (self.script, self.line, self.column) == (other.script, other.line, other.column)
     }
 }
 
@@ -82,7 +100,12 @@ fn v8_function(text: &str) -> Label<'_> {
 /// The path of a `file:` URL. Anything else stays as it is.
 pub fn script_path(script: &str) -> Cow<'_, str> {
     let path = || url::Url::parse(script).ok()?.to_file_path().ok()?.into_os_string().into_string().ok();
-    script.starts_with("file:").then(path).flatten().map_or(script.into(), Into::into)
+    if script.starts_with("file:")
+        && let Some(path) = path()
+    {
+        return path.into();
+    }
+    script.into()
 }
 
 /// The name of a function that its own does not tell from others of its script.
@@ -119,8 +142,8 @@ mod tests {
             ("long Main.fib(int)", ("long Main.fib(int)", "", 0, 0, Some(Jit))),
             ("Script::run()", ("Script::run()", "", 0, 0, Some(Jit))),
         ] {
-            let Label { around: [before, after], name, script, line, column, tag, .. } = Label::parse(label);
-            assert_eq!((&*format!("{before}{name}{after}"), script, line, column, tag), expected);
+            let label = Label::parse(label);
+            assert_eq!((&*label.full_name(), label.script, label.line, label.column, label.tag), expected);
         }
     }
 }

@@ -28,6 +28,12 @@ impl<K: Hash + Eq, V: Clone> BoundedCache<K, V> {
         Some(value)
     }
 
+    /// Takes an entry out.
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let old = self.old.remove(key);
+        self.young.remove(key).or(old)
+    }
+
     /// Adds or replaces an entry.
     pub fn insert(&mut self, key: K, value: V) {
         if self.young.len() >= self.generation {

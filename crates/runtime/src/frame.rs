@@ -1,0 +1,79 @@
+//! What the walker shows a runtime, and what it gets back.
+
+use crate::{Claim, LiveMemory};
+use calor_process::Task;
+use calor_profile::Category;
+use calor_unwind::{Memory, Pc, ProcessAddress, Registers};
+use std::sync::Arc;
+
+/// A frame of machine code that a walk has come to.
+pub struct NativeFrame<'a> {
+    /// Where it stands.
+    pub pc: Pc<ProcessAddress>,
+    /// Its registers. In a caller, only those that its callees had to preserve can be trusted.
+    pub registers: &'a Registers,
+    /// Whose code it runs.
+    pub code: CodeKind,
+    /// Whose code it has called, unless it is the leaf.
+    pub callee: Option<CodeKind>,
+}
+
+/// Whose code an address is in, as one runtime sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeKind {
+    /// In no binary, as a JIT's code is.
+    Generated,
+    /// In the runtime's own binary, where it has made this claim.
+    Own(Option<Claim>),
+    /// In another binary.
+    Foreign,
+}
+
+/// The walk in progress.
+pub trait WalkContext {
+    /// The thread that was sampled.
+    fn task(&self) -> Task;
+
+    /// Its stack, and whatever a [`StopReader`](crate::StopReader) copied, as they were at the instant of the sample.
+    fn snapshot(&mut self) -> &mut dyn Memory;
+
+    /// Its process's memory as it is now.
+    fn live(&self) -> &dyn LiveMemory;
+
+    /// Whose code `pc` is in, or `None` if it is not in code.
+    fn code_at(&mut self, pc: Pc<ProcessAddress>) -> Option<CodeKind>;
+}
+
+/// One of the frames that a native frame stands for.
+#[derive(Clone, Debug)]
+pub enum Expanded {
+    /// The native frame itself.
+    Native,
+    /// A function of the runtime's language, which has its name already.
+    Source(SourceFrame),
+    /// An interpreted function, by a pointer to its bytecode. It gets its name from the runtime's [log](crate::jit).
+    Bytecode(ProcessAddress),
+}
+
+/// A function of a runtime's language, at one of its lines.
+#[derive(Clone, Debug)]
+pub struct SourceFrame {
+    /// An instance should keep this and hand out the same one each time: the walker tells functions apart by their
+    /// pointers, and compares names only once for each new one.
+    pub function: Arc<SourceFunction>,
+    /// The line that was running, or 0 if unknown.
+    pub line: u32,
+    /// What ran it, such as an interpreter.
+    pub category: Category,
+}
+
+/// A function's name and place, copied while the process still has them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFunction {
+    /// The name as its language writes it.
+    pub name: Arc<str>,
+    /// The source file, or empty. It is also the function's module in a profile.
+    pub file: Arc<str>,
+    /// The line of its definition, or 0 if unknown.
+    pub first_line: u32,
+}

@@ -1,0 +1,119 @@
+//! Makes functions of the labels in runtimes' logs.
+
+use super::{JitCode, Label, SourceMaps, placed_name, script_path};
+use crate::{RuntimeWarning, SourceFrame, SourceFunction};
+use calor_binary::BoundedCache;
+use calor_profile::{Category, Frame, Function, FunctionSource, Location, Module, ModuleKind, Profile};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+/// The module of code that belongs to no script.
+const NO_SCRIPT: &str = "[JIT code]";
+/// Bounds the cache of labels at some tens of megabytes.
+const MAX_CACHED: usize = 100_000;
+/// Past this many names, each new one is given its place, as if another function had it too.
+const MAX_NAMES: usize = 2_000_000;
+
+/// A label as it is shown.
+struct LabelledFunction {
+    function: SourceFunction,
+    tag: Option<Category>,
+}
+
+pub(super) struct Functions {
+    cache: BoundedCache<String, Rc<LabelledFunction>>,
+    /// The column of the first function of each name on each line of each script, by a hash of the three. A
+    /// function's source has no column, so later ones, as in a minified script, get their place added to their name.
+    first_columns: FxHashMap<u64, u32>,
+    source_maps: SourceMaps,
+}
+
+impl Default for Functions {
+    fn default() -> Self {
+        Self {
+            cache: BoundedCache::new(MAX_CACHED),
+            first_columns: FxHashMap::default(),
+            source_maps: SourceMaps::default(),
+        }
+    }
+}
+
+impl Functions {
+    /// Code is compiled in much the same order in each run, which samples are not taken in.
+    pub fn announce(&mut self, label: &str) {
+        let Label { name, script, line, column, .. } = Label::parse(label);
+        self.is_first(&script_path(script), name, line, column);
+    }
+
+    fn is_first(&mut self, script: &str, name: &str, line: u32, column: u32) -> bool {
+        if line == 0 {
+            return true;
+        }
+        let key = FxBuildHasher.hash_one((script, name, line));
+        if self.first_columns.len() < MAX_NAMES {
+            self.first_columns.entry(key).or_insert(column);
+        }
+        self.first_columns.get(&key) == Some(&column)
+    }
+
+    /// The frame of a piece of code, with the function that is inlined there.
+    pub fn frame(&mut self, profile: &mut Profile, code: &JitCode, inlined: Option<&str>) -> Frame {
+        let (mut outer, tag) = self.location(profile, &code.label);
+        if let Some((file, line)) = code.source.as_ref().filter(|_| outer.file.is_none()) {
+            (outer.file, outer.line) = (Some(profile.files.intern(file.as_str().into())), *line);
+        }
+        let inner = inlined.map(|label| self.location(profile, label).0);
+        let module = profile.functions[outer.function].module;
+        Frame { module, offset: 0, locations: [outer].into_iter().chain(inner).collect(), tag }
+    }
+
+    fn location(&mut self, profile: &mut Profile, label: &str) -> (Location, Option<Category>) {
+        let labelled = self.cache.get(label.into()).unwrap_or_else(|| {
+            let labelled = Rc::new(self.parse(label));
+            self.cache.insert(label.into(), labelled.clone());
+            labelled
+        });
+        (intern_location(profile, &labelled.function, labelled.function.first_line), labelled.tag)
+    }
+
+    fn parse(&mut self, label: &str) -> LabelledFunction {
+        let label = Label::parse(label);
+        let (mut name, mut script) = (label.full_name(), script_path(label.script).into_owned());
+        let (mut line, mut column) = (label.line, label.column);
+        if let Some(original) = self.source_maps.original(&script, &name, line, column) {
+            (name, script) = (original.name.unwrap_or(name), original.file);
+            (line, column) = (original.line, original.column);
+        }
+        if name.is_empty() || !self.is_first(&script, &name, line, column) {
+            name = placed_name(if name.is_empty() { "(anonymous)" } else { &name }, &script, line, column);
+        }
+        let function = SourceFunction { name: name.into(), file: script.into(), first_line: line };
+        LabelledFunction { function, tag: label.tag }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<RuntimeWarning> {
+        std::mem::take(&mut self.source_maps.warnings)
+    }
+}
+
+/// The frame of a function that its runtime has named. Its module, function and file are interned in `profile`.
+pub fn source_frame(profile: &mut Profile, frame: &SourceFrame) -> Frame {
+    let location = intern_location(profile, &frame.function, frame.line);
+    let module = profile.functions[location.function].module;
+    Frame { module, offset: 0, locations: [location].into(), tag: Some(frame.category) }
+}
+
+fn intern_location(profile: &mut Profile, function: &SourceFunction, line: u32) -> Location {
+    let SourceFunction { name, file, first_line } = function;
+    let module = profile
+        .modules
+        .intern(Module::bare(ModuleKind::Anonymous, if file.is_empty() { NO_SCRIPT } else { file }));
+    let function = Function::new(module, name.clone(), true);
+    if file.is_empty() {
+        return Location { function: profile.functions.intern(function), file: None, line: 0 };
+    }
+    let source = Some(FunctionSource { file: file.clone(), line: *first_line });
+    let function = profile.functions.intern(Function { source, ..function });
+    Location { function, file: Some(profile.files.intern(file.clone())), line }
+}

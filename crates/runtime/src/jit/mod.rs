@@ -1,0 +1,27 @@
+//! Code that runtimes generate while they run: their logs of it, and what the labels there mean.
+//!
+//! ```text
+//! perf map, jitdump ─▶ Log ─(changes, in time order)─▶ CodeMap ─▶ label ─▶ Label ─▶ SourceMaps
+//! ```
+//!
+//! [`JitNamer`] does all of that for a profile.
+
+mod change;
+mod discovery;
+mod dump;
+mod freshness;
+mod functions;
+pub(crate) mod label;
+mod log;
+mod map;
+mod namer;
+mod perf_map;
+
+pub use crate::v8::source_map::{Original, SourceMaps};
+pub use discovery::{JitEvents, JitLogs};
+pub use functions::source_frame;
+pub use label::{Label, placed_name, script_path};
+pub use log::{Format, Log};
+pub use map::{CodeMap, JitCode};
+pub use namer::{BYTECODE_MODULE, GENERATED_MODULE, JitNamer, generated_frame};
+pub use perf_map::{PerfMapLine, perf_map_of};

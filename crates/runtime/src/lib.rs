@@ -1,0 +1,30 @@
+//! Language runtimes: how to walk their frames, and what to call them.
+//!
+//! The walker in `calor-resolve` knows no runtime's name. It meets each one at three levels:
+//!
+//! | Level | Made | Asked |
+//! |---|---|---|
+//! | [`Detector`] | It is listed in [`DETECTORS`]. | Once for each binary: is the runtime in it? |
+//! | [`RuntimeBinary`] | By the detector | Once for each address: does the runtime [claim](Claim) it? |
+//! | [`Instance`] | For each process that maps the binary | For each frame in claimed or generated code |
+//!
+//! To add a runtime, write a module with those three, and add its detector to the list.
+//!
+//! Runtimes that log their generated code, in a perf map or a jitdump, get their names from [`jit`] instead.
+
+mod cpython;
+mod frame;
+mod go;
+pub mod jit;
+mod seam;
+mod stop;
+mod v8;
+mod warning;
+
+pub use frame::{CodeKind, Expanded, NativeFrame, SourceFrame, SourceFunction, WalkContext};
+pub use seam::{AttachError, Claim, Detector, Instance, LiveMemory, LoadBias, RuntimeBinary};
+pub use stop::{MemoryRegion, StopReader, StopReaders};
+pub use warning::RuntimeWarning;
+
+/// The runtimes that Calor knows.
+pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect];

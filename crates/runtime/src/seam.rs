@@ -1,0 +1,133 @@
+//! What a runtime implements.
+
+use crate::{Expanded, NativeFrame, StopReader, WalkContext};
+use calor_binary::{Binary, Named};
+use calor_profile::{Module, Note};
+use calor_unwind::{LinkAddress, Pc, ProcessAddress, Registers, Step, Stop};
+use std::sync::Arc;
+
+/// Looks for one runtime in a binary that has just been opened. It runs for every binary, so it must be quick
+/// to say no.
+pub type Detector = fn(&Module, &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary>>;
+
+/// A runtime as one binary has it. All processes that map the binary share this.
+pub trait RuntimeBinary: Send + Sync {
+    /// Whether frames at `pc` need the runtime. `native` is how the walker would leave them by itself. The answer
+    /// is cached, and the first runtime of a binary to claim an address has it.
+    fn claim(&self, _pc: Pc, _native: Step) -> Option<Claim> {
+        None
+    }
+
+    /// The function at `address` and then each one inlined there, if the runtime has tables of its own for that.
+    /// They are preferred to symbols and DWARF.
+    fn name(&self, _address: LinkAddress) -> Option<Vec<Named>> {
+        None
+    }
+
+    /// Starts on one process. It is called before the first walk of the process, and again after a fork or an exec.
+    fn attach(
+        self: Arc<Self>,
+        _memory: &dyn LiveMemory,
+        _bias: LoadBias,
+    ) -> Result<Box<dyn Instance>, AttachError> {
+        Err(AttachError::Unneeded)
+    }
+}
+
+/// What a runtime says of the frames at one address of its binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// They are the runtime's own, as an interpreter's are. The instance [steps](Instance::step) over them and
+    /// [expands](Instance::expand) them. A return address here needs no call before it.
+    Managed,
+    /// They are walked as any native frame, and then the instance expands them.
+    Evaluator,
+    /// They are walked by their instructions. Where those give no caller, the instance steps.
+    Stub,
+    /// The function may move to another stack, after which its unwind table describes the wrong one.
+    MaySwitchStacks,
+    /// The runtime planted this return address at the root of a stack.
+    Root,
+}
+
+/// Why a process has no [`Instance`].
+#[derive(Debug)]
+pub enum AttachError {
+    /// The runtime keeps nothing for a process: its claims say it all.
+    Unneeded,
+    /// It has not set itself up yet. The walker tries again at the next sample.
+    NotReady,
+    /// Its frames cannot be read, as in an unknown version. The profile gets this note, and native stacks.
+    Unsupported(Note),
+}
+
+/// A runtime in one process.
+///
+/// [`step`](Self::step) and [`expand`](Self::expand) are called for the frames that its binary has claimed, and for
+/// every frame in generated code, which may well be another runtime's.
+pub trait Instance: Send {
+    /// Called before each walk that the instance may take part in. Frames then come from the leaf outwards.
+    fn start_walk(&mut self) {}
+
+    /// The registers of the frame's caller, or `None` to leave the frame to the walker. The walker cuts the stack
+    /// if the call before the return address cannot have led to the frame.
+    fn step(
+        &mut self,
+        _frame: &NativeFrame<'_>,
+        _walk: &mut dyn WalkContext,
+    ) -> Option<Result<Registers, Stop>> {
+        None
+    }
+
+    /// Appends what to show in place of the frame, from the inside out. If it appends nothing, the frame shows as
+    /// it is. `caller` is `None` if the walk ends here.
+    ///
+    /// An error cuts the stack after what has been appended. [`Stop::Memory`] also has the engine stop the thread
+    /// for later samples, and so use the [`stop_reader`](Self::stop_reader).
+    fn expand(
+        &mut self,
+        _frame: &NativeFrame<'_>,
+        _caller: Option<&Registers>,
+        _walk: &mut dyn WalkContext,
+        _shown: &mut Vec<Expanded>,
+    ) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// What copies the runtime's frames while a thread stands still, if they are not on its stack.
+    fn stop_reader(&self) -> Option<Arc<dyn StopReader>> {
+        None
+    }
+}
+
+/// What was added to a binary's link-time addresses when a process loaded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoadBias(pub u64);
+
+impl LoadBias {
+    /// Where the process has a symbol or a section of the binary.
+    pub fn apply(self, address: LinkAddress) -> ProcessAddress {
+        ProcessAddress(address.0.wrapping_add(self.0))
+    }
+}
+
+/// A process's memory as it is now, some milliseconds after the sample.
+///
+/// It serves for what changes slowly, such as code, tables and names, with a check against reuse. It must never
+/// give a frame. Nothing can be read once the process has ended, or if it ran on another machine.
+pub trait LiveMemory {
+    /// Fills as much of `buffer` as it can, and returns how much that was.
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize;
+
+    /// The 64-bit word at `address`.
+    fn word(&self, address: ProcessAddress) -> Option<u64> {
+        let mut word = [0; 8];
+        (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
+    }
+}
+
+impl<F: Fn(ProcessAddress, &mut [u8]) -> usize> LiveMemory for F {
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize {
+        self(address, buffer)
+    }
+}

@@ -1,0 +1,174 @@
+//! V8, the JavaScript engine of Node and Chromium.
+//!
+//! Its compiled code keeps a frame pointer, and needs nothing here. Its *builtins*, the interpreter among them,
+//! lie together in the binary and have no unwind tables. Names come from a [log](crate::jit).
+
+pub(crate) mod inlined;
+pub(crate) mod roles;
+pub(crate) mod source_map;
+
+use crate::{
+    AttachError, Claim, CodeKind, Expanded, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary,
+    WalkContext,
+};
+use calor_binary::Binary;
+use calor_profile::Module;
+use calor_unwind::{
+    Arch, CompactRule, LinkAddress, Pc, ProcessAddress, Registers, Step, Stop, frame_pointer_step,
+};
+use std::sync::Arc;
+
+/// How far below the frame pointer a function keeps its context, or a stub its kind.
+const CONTEXT_SLOT: u64 = 8;
+/// How far below it an interpreted function keeps its array of bytecodes.
+const BYTECODES_SLOT: u64 = 32;
+/// How far before and after the interpreter's return address the loop reaches that runs the bytecodes, with the
+/// frame in place.
+const DISPATCH_BYTES_BEFORE: u64 = 18;
+const DISPATCH_BYTES_AFTER: u64 = 122;
+/// The builtins take less room than this, and the rest of V8 more.
+const MAX_BUILTINS_BYTES: u64 = 4 << 20;
+/// They take several times as much as this.
+const PROBE_STRIDE: u64 = 256 << 10;
+
+/// The code that the interpreter returns to. It begins by loading the array of bytecodes from the frame, and so
+/// itself vouches for where that is.
+fn interpreter_signature(arch: Arch) -> &'static [u8] {
+    match arch {
+        // mov r12, [rbp - 32]; mov r9d, [rbp - 36]
+        Arch::X86_64 => &[0x4c, 0x8b, 0x65, 0xe0, 0x44, 0x8b, 0x4d, 0xdc],
+        // ldur x20, [x29, -32]; ldursw x19, [x29, -36]
+        Arch::Aarch64 => &[0xb4, 0x03, 0x5e, 0xf8, 0xb3, 0xc3, 0x9d, 0xb8],
+    }
+}
+
+struct V8 {
+    arch: Arch,
+    /// Where the binary has the interpreter's signature.
+    interpreter_returns: Vec<u64>,
+}
+
+/// A stripped V8 exports nothing, so this goes by its code. To spare other binaries the reading of theirs, only
+/// long stretches without unwind tables are searched.
+pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary>> {
+    let (arch, tables) = (binary.elf.arch()?, binary.tables.as_ref()?);
+    let lacks_table = |probe: u64| {
+        // One address may just fall in the padding between two functions.
+        (0..4).all(|index| tables.function_at(LinkAddress(probe.wrapping_add(index * 1021))).is_none())
+    };
+    let mut interpreter_returns = Vec::new();
+    for segment in module.segments.iter().filter(|segment| segment.size > MAX_BUILTINS_BYTES) {
+        let Some((start, text)) = binary.elf.code_around(LinkAddress(segment.address)) else { continue };
+        for probe in (0..text.len() as u64).step_by(PROBE_STRIDE as usize) {
+            if lacks_table(start.0.wrapping_add(probe)) {
+                let (from, to) =
+                    (probe.saturating_sub(PROBE_STRIDE), (probe + PROBE_STRIDE).min(text.len() as u64));
+                let found =
+                    memchr::memmem::find_iter(&text[from as usize..to as usize], interpreter_signature(arch));
+                interpreter_returns.extend(found.map(|at| start.0.wrapping_add(from + at as u64)));
+            }
+        }
+    }
+    interpreter_returns.sort_unstable();
+    interpreter_returns.dedup();
+    if interpreter_returns.is_empty() { None } else { Some(Arc::new(V8 { arch, interpreter_returns })) }
+}
+
+impl V8 {
+    fn has_interpreter_near(&self, address: u64, before: u64, after: u64) -> bool {
+        let first = self.interpreter_returns.partition_point(|&at| at < address.saturating_sub(before));
+        self.interpreter_returns.get(first).is_some_and(|&at| at <= address.saturating_add(after))
+    }
+}
+
+impl RuntimeBinary for V8 {
+    fn claim(&self, pc: Pc, native: Step) -> Option<Claim> {
+        let LinkAddress(address) = pc.address();
+        let is_in_interpreter = if pc.is_return() {
+            self.has_interpreter_near(address, 0, 0)
+        } else {
+            self.has_interpreter_near(address, DISPATCH_BYTES_AFTER, DISPATCH_BYTES_BEFORE)
+        };
+        match native {
+            Step::NoTable | Step::InvalidReturn if is_in_interpreter => Some(Claim::Managed),
+            Step::NoTable if self.has_interpreter_near(address, MAX_BUILTINS_BYTES, MAX_BUILTINS_BYTES) => {
+                Some(Claim::Stub)
+            }
+            _ => None,
+        }
+    }
+
+    fn attach(self: Arc<Self>, _: &dyn LiveMemory, _: LoadBias) -> Result<Box<dyn Instance>, AttachError> {
+        Ok(Box::new(V8Process { arch: self.arch }))
+    }
+}
+
+struct V8Process {
+    arch: Arch,
+}
+
+impl Instance for V8Process {
+    fn step(
+        &mut self,
+        frame: &NativeFrame<'_>,
+        walk: &mut dyn WalkContext,
+    ) -> Option<Result<Registers, Stop>> {
+        let CodeKind::Own(claim) = frame.code else { return None };
+        // A builtin that calls anything has a frame pointer. Most of the others set up no frame.
+        if claim == Some(Claim::Stub) && !frame.pc.is_return() {
+            let mut caller = frame.registers.clone();
+            let frameless = CompactRule::at_entry(self.arch, 0);
+            if frameless.step(self.arch, &mut caller, &mut walk.snapshot()).is_ok()
+                && self.is_in_script(&caller, walk)
+            {
+                return Some(Ok(caller));
+            }
+        }
+        let mut caller = frame.registers.clone();
+        Some(frame_pointer_step(self.arch, &mut caller, &mut walk.snapshot()).map(|()| caller))
+    }
+
+    /// The interpreter's code is the same for all functions. Their bytecodes tell them apart.
+    fn expand(
+        &mut self,
+        frame: &NativeFrame<'_>,
+        _: Option<&Registers>,
+        walk: &mut dyn WalkContext,
+        shown: &mut Vec<Expanded>,
+    ) -> Result<(), Stop> {
+        if frame.code == CodeKind::Own(Some(Claim::Managed))
+            && let Some(bytecodes) = self.heap_pointer(frame.registers, BYTECODES_SLOT, walk)
+        {
+            shown.push(Expanded::Bytecode(bytecodes));
+        }
+        Ok(())
+    }
+}
+
+impl V8Process {
+    /// The pointer to V8's heap in a slot of the frame. Such pointers are odd.
+    fn heap_pointer(
+        &self,
+        registers: &Registers,
+        slot: u64,
+        walk: &mut dyn WalkContext,
+    ) -> Option<ProcessAddress> {
+        let word = walk.snapshot().word(registers.get(self.arch.fp())?.wrapping_sub(slot))?;
+        (word % 2 == 1).then_some(ProcessAddress(word))
+    }
+
+    /// Whether these are the registers of a JavaScript function that is in a call.
+    fn is_in_script(&self, registers: &Registers, walk: &mut dyn WalkContext) -> bool {
+        let may_be_script = match walk.code_at(Pc::ReturnAddress(ProcessAddress(registers.pc))) {
+            // All interpreted functions return to one address.
+            Some(CodeKind::Own(Some(Claim::Managed))) => true,
+            // In compiled code, a second copy of the frame's own return address is a leftover.
+            Some(CodeKind::Generated) => {
+                let slot = registers.get(self.arch.fp()).map(|fp| fp.wrapping_add(8));
+                slot.and_then(|slot| walk.snapshot().word(slot)) != Some(registers.pc)
+            }
+            _ => false,
+        };
+        may_be_script && self.heap_pointer(registers, CONTEXT_SLOT, walk).is_some()
+    }
+}
