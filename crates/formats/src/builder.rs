@@ -1,14 +1,15 @@
 //! What the readers share: names looked up without allocating, the limits, and the finished profile.
 
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_ROWS};
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
-use calor_binary::jit::placed_name;
 use calor_profile::{
-    CUT, Category, Event, EventId, Frame, FrameId, Function, FunctionId, Id, Location, MAX_INLINE_DEPTH,
-    MAX_STACK_DEPTH, Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackId,
-    StackNode, Thread, ThreadId, Totals, Unit,
+    Category, Event, EventId, Frame, FrameId, Function, FunctionId, FunctionSource, Id, Location,
+    MAX_INLINE_DEPTH, MAX_STACK_DEPTH, Module, ModuleId, ModuleKind, NO_CPU, OFF_CPU, Profile, Sample,
+    StackEnd, StackId, StackNode, Synthetic, Thread, ThreadId, Totals, Unit, WALL,
 };
+use calor_runtime::jit::placed_name;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -16,7 +17,6 @@ use std::sync::Arc;
 pub(crate) const UNKNOWN: &str = "[unknown]";
 const ANONYMOUS: &str = "(anonymous)";
 /// The frame of a sample that came without one.
-pub(crate) const NO_STACK: &str = "[no stack]";
 
 /// What the periods of an event count, going by the name that perf, hiperf or simpleperf gives it.
 pub fn event_unit(name: &str) -> Unit {
@@ -24,7 +24,7 @@ pub fn event_unit(name: &str) -> Unit {
     let inner = name.split('/').nth(1).filter(|inner| !inner.contains('=')).unwrap_or(name);
     let bare = inner.split([':', '/']).next().unwrap_or(inner);
     match bare.trim_start_matches("hw-").trim_start_matches("sw-") {
-        "cpu-clock" | "task-clock" | "offcpu-time" | OFF_CPU | calor_analysis::WALL => Unit::Nanoseconds,
+        "cpu-clock" | "task-clock" | "offcpu-time" | OFF_CPU | WALL => Unit::Nanoseconds,
         "cycles" | "cpu-cycles" | "ref-cycles" | "ref-cpu-cycles" | "bus-cycles" => Unit::Cycles,
         _ => Unit::Count,
     }
@@ -60,6 +60,7 @@ pub(crate) fn module_kind(path: &str) -> ModuleKind {
     }
 }
 
+/// A profile that is being read.
 pub(crate) struct Builder {
     pub profile: Profile,
     totals: Option<Totals>,
@@ -86,7 +87,8 @@ impl Builder {
 
     pub fn event(&mut self, name: &str, unit: Unit) -> Result<EventId, Error> {
         let event = self.profile.events.intern(Event::new(name, unit));
-        within(self.profile.events.len(), MAX_EVENTS, "events").map(|()| event)
+        check_limit(self.profile.events.len(), MAX_EVENTS, "events")?;
+        Ok(event)
     }
 
     /// A thread whose process has no name yet gets that of its main thread in the end.
@@ -103,21 +105,51 @@ impl Builder {
         })
     }
 
+    pub fn note(&mut self, warning: FormatWarning) {
+        self.profile.account.note(warning);
+    }
+
+    /// Notes that samples are missing from the input.
+    pub fn note_damage(&mut self, warning: FormatWarning) {
+        self.profile.account.note_damage(warning);
+    }
+
     /// The function of a name, which is demangled if it needs to be.
     pub fn function(&mut self, module: ModuleId, name: &str) -> FunctionId {
+        self.function_by_name(module, name, "", 0)
+    }
+
+    /// The function of a name that is defined at a line of a file, and is another than those of its name that are
+    /// defined elsewhere. Without both, it is the function of the name alone.
+    pub fn function_at(&mut self, module: ModuleId, name: &str, file: &str, line: u32) -> FunctionId {
+        if file.is_empty() || line == 0 {
+            return self.function(module, name);
+        }
+        self.intern_function(module, name.into(), file, line)
+    }
+
+    /// The first function to be given this name in the module is the one that has it.
+    fn function_by_name(&mut self, module: ModuleId, name: &str, file: &str, line: u32) -> FunctionId {
         self.functions.resize_with(self.profile.modules.len(), FxHashMap::default);
-        let known = &mut self.functions[module.index()];
-        known.get(name).copied().unwrap_or_else(|| {
-            if name.contains(char::REPLACEMENT_CHARACTER) {
-                let note = "Some names are not UTF-8. Those that differ only in such bytes count as one.";
-                self.profile.account.note(note);
-            }
-            let given: Arc<str> = name.into();
-            let name = demangled(name).map_or_else(|| given.clone(), Into::into);
-            let function = self.profile.functions.intern(Function::new(module, name, true));
-            known.insert(given, function);
-            function
-        })
+        if let Some(&known) = self.functions[module.index()].get(name) {
+            return known;
+        }
+        let given: Arc<str> = name.into();
+        let function = self.intern_function(module, given.clone(), file, line);
+        self.functions[module.index()].insert(given, function);
+        function
+    }
+
+    fn intern_function(&mut self, module: ModuleId, given: Arc<str>, file: &str, line: u32) -> FunctionId {
+        if given.contains(char::REPLACEMENT_CHARACTER) {
+            self.note(FormatWarning::NamesNotUtf8);
+        }
+        let mut function = Function::new(module, demangled(&given).map_or(given, Into::into), true);
+        if !file.is_empty() && line > 0 {
+            let file = self.profile.files.intern(file.into());
+            function.source = Some(FunctionSource { file: self.profile.files[file].clone(), line });
+        }
+        self.profile.functions.intern(function)
     }
 
     /// A script's function that is defined at a known place. If it has no name of its own, or turns out to share
@@ -125,8 +157,8 @@ impl Builder {
     pub fn defined_function(&mut self, script: ModuleId, name: &str, line: u32, column: u32) -> FunctionId {
         let name = if name.is_empty() { ANONYMOUS } else { name };
         let path = &self.profile.modules[script].path;
-        let placed = placed_name(name, if path.starts_with('[') { "" } else { path }, line, column);
-        let function = self.function(script, &placed);
+        let file = if path.starts_with('[') { String::new() } else { path.clone() };
+        let function = self.function_by_name(script, &placed_name(name, &file, line, column), &file, line);
         if name != ANONYMOUS && name != "anonymous" {
             let only = self.definitions.entry((script, name.into())).or_insert(Some(function));
             if *only != Some(function) {
@@ -154,14 +186,16 @@ impl Builder {
     }
 
     pub fn location(&mut self, function: FunctionId, file: &str, line: u32) -> Location {
-        let file = (!file.is_empty()).then(|| self.profile.files.intern(file.into()));
-        Location { function, file, line: if file.is_some() { line } else { 0 } }
+        if file.is_empty() {
+            return Location { function, file: None, line: 0 };
+        }
+        Location { function, file: Some(self.profile.files.intern(file.into())), line }
     }
 
     /// The frame of a machine function and those that are inlined in it, outermost first.
     pub fn frame(&mut self, module: ModuleId, offset: u64, locations: &[Location]) -> Result<FrameId, Error> {
-        within(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
-        within(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
+        check_limit(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
+        check_limit(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
         let mut intern =
             || self.profile.frames.intern(Frame { module, offset, locations: locations.into(), tag: None });
         Ok(match locations {
@@ -184,24 +218,24 @@ impl Builder {
 
     /// The frame of some functions, outermost first, with what the runtime was doing there.
     pub fn tagged_frame(&mut self, locations: &[Location], tag: Option<Category>) -> Result<FrameId, Error> {
-        within(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
-        within(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
+        check_limit(locations.len(), MAX_INLINE_DEPTH, "inlined functions in a frame")?;
+        check_limit(self.profile.frames.len().max(self.profile.functions.len()), MAX_NAMES, "frames")?;
         let module = self.profile.functions[locations[0].function].module;
         Ok(self.profile.frames.intern(Frame { module, offset: 0, locations: locations.into(), tag }))
     }
 
     /// The root frame of a stack whose outer frames are missing.
     pub fn cut(&mut self) -> FrameId {
-        self.profile.synthetic_frame(CUT, CUT)
+        self.profile.synthetic_frame(Synthetic::Cut)
     }
 
     /// The stack of `frames`, which start at the root.
     pub fn stack(&mut self, frames: impl ExactSizeIterator<Item = FrameId>) -> Result<StackId, Error> {
-        within(frames.len(), MAX_STACK_DEPTH, "frames in a stack")?;
+        check_limit(frames.len(), MAX_STACK_DEPTH, "frames in a stack")?;
         let stack =
             frames.fold(None, |caller, frame| Some(self.profile.stacks.intern(StackNode { caller, frame })));
         Ok(stack.unwrap_or_else(|| {
-            let frame = self.profile.synthetic_frame(NO_STACK, NO_STACK);
+            let frame = self.profile.synthetic_frame(Synthetic::NoStack);
             self.profile.stacks.intern(StackNode { caller: None, frame })
         }))
     }
@@ -217,9 +251,9 @@ impl Builder {
             self.profile.samples.push(sample);
             self.profile.samples.len()
         };
-        within(rows, MAX_ROWS, "samples")?;
-        within(self.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
-        within(self.profile.threads.len(), MAX_NAMES, "threads")
+        check_limit(rows, MAX_ROWS, "samples")?;
+        check_limit(self.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
+        check_limit(self.profile.threads.len(), MAX_NAMES, "threads")
     }
 
     /// Takes the place off the name of each defined function that has its name to itself.
@@ -265,15 +299,21 @@ fn name_processes(profile: &mut Profile) {
     let old = std::mem::take(&mut profile.threads);
     let main_threads: FxHashMap<_, _> =
         old.values().filter(|it| it.pid == it.tid).map(|it| (it.pid, &it.name)).collect();
-    let named = old.values().map(|thread| {
-        let main = main_threads.get(&thread.pid).filter(|_| thread.pid != thread.tid);
-        let process =
-            if thread.process.is_empty() { main.copied().unwrap_or(&thread.name) } else { &thread.process };
-        profile.threads.intern(Thread { process: process.clone(), ..thread.clone() })
-    });
-    let new: Vec<_> = named.collect();
-    profile.samples.iter_mut().for_each(|sample| sample.thread = new[sample.thread.index()]);
-    profile.markers.iter_mut().for_each(|marker| marker.thread = new[marker.thread.index()]);
+    let mut new_ids = Vec::with_capacity(old.len());
+    for thread in old.values() {
+        let mut named = thread.clone();
+        if named.process.is_empty() {
+            let main_thread = main_threads.get(&thread.pid).filter(|_| thread.pid != thread.tid);
+            named.process = main_thread.copied().unwrap_or(&thread.name).clone();
+        }
+        new_ids.push(profile.threads.intern(named));
+    }
+    for sample in &mut profile.samples {
+        sample.thread = new_ids[sample.thread.index()];
+    }
+    for marker in &mut profile.markers {
+        marker.thread = new_ids[marker.thread.index()];
+    }
 }
 
 /// `None` if a name needs no demangling.

@@ -4,9 +4,9 @@ use calor_analysis::{Key, rows};
 use calor_profile::{Profile, printable};
 use std::io::{self, Write};
 
-/// Writes the keys, `event`, `samples` and `weight` of each row that has at least `least_percent` of its
+/// Writes the keys, `event`, `samples` and `weight` of each row that has at least `min_percent` of its
 /// event's weight to itself. Functions that only called others have no row, so each event's rows add up to it.
-pub fn write(profile: &Profile, keys: &[Key], least_percent: f64, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, keys: &[Key], min_percent: f64, out: &mut impl Write) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
     let mut put = |cells: Vec<String>| {
         table.write_record(cells).map_err(|cause| match cause.into_kind() {
@@ -17,7 +17,7 @@ pub fn write(profile: &Profile, keys: &[Key], least_percent: f64, out: &mut impl
     put(keys.iter().map(|key| key.name()).chain(["event", "samples", "weight"]).map(String::from).collect())?;
     for (event, rows) in profile.events.values().zip(rows(profile, keys)) {
         let total = rows.iter().map(|row| row.own).sum();
-        let is_heavy = |own| 100.0 * calor_analysis::share(own, total) >= least_percent;
+        let is_heavy = |own| 100.0 * calor_analysis::share(own, total) >= min_percent;
         for row in rows.iter().filter(|row| (row.own > 0 || row.samples > 0) && is_heavy(row.own)) {
             let values = keys.iter().map(|&key| cell(&row.value(profile, key).unwrap_or_default()));
             put(values.chain([cell(&event.name), row.samples.to_string(), row.own.to_string()]).collect())?;

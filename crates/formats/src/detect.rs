@@ -9,7 +9,7 @@ pub(crate) const MAGIC_BYTES: u64 = 10;
 /// Enough to get past the comments of `perf script --header -I` on a large machine.
 pub(crate) const HEAD_BYTES: u64 = 1 << 20;
 /// Text is judged by this many lines, so that one bad line is named and not taken for another format.
-const JUDGED_LINES: usize = 200;
+const MAX_JUDGED_LINES: usize = 200;
 
 /// A format that Calor reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
     if content.clone().any(bpftrace::is_typical) {
         return Ok(Format::Bpftrace);
     }
-    let judged: Vec<_> = content.take(JUDGED_LINES).collect();
+    let judged: Vec<_> = content.take(MAX_JUDGED_LINES).collect();
     // Under a sample's first line, a frame needs no particular indentation.
     let has_sample = judged.iter().any(|line| perf_script::starts_sample(line));
     let is_perf = |line: &str| perf_script::is_typical(line) || has_sample && perf_script::is_frame(line);

@@ -25,10 +25,10 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// It has more of something than the limit.
-    #[error("over the limit of {} {what}", grouped(*.most))]
+    #[error("over the limit of {} {what}", grouped(*.limit))]
     Limit {
-        /// The limit.
-        most: u64,
+        /// How many it may have.
+        limit: u64,
         /// What it has too many of.
         what: &'static str,
     },
@@ -40,7 +40,7 @@ impl Error {
     }
 }
 
-/// An error if `count` is over `most`.
-pub(crate) fn within(count: usize, most: usize, what: &'static str) -> Result<(), Error> {
-    if count <= most { Ok(()) } else { Err(Error::Limit { most: most as u64, what }) }
+/// An error if `count` is over `limit`.
+pub(crate) fn check_limit(count: usize, limit: usize, what: &'static str) -> Result<(), Error> {
+    if count <= limit { Ok(()) } else { Err(Error::Limit { limit: limit as u64, what }) }
 }

@@ -1,7 +1,8 @@
 //! The way in for every input: unpacking, the limits on size, and the choice of a reader.
 
 use crate::detect::{self, Format};
-use crate::limits::{FREE_EXPANSION, MAX_EXPANSION, MAX_GZIP_LAYERS, MAX_INPUT, MAX_WHOLE};
+use crate::limited::Limited;
+use crate::limits::{FREE_EXPANSION, MAX_EXPANSION, MAX_GZIP_LAYERS, MAX_INPUT};
 use crate::{Detail, Error, aggregation, error, folded, ftrace, hiperf, json, perf_script, pprof};
 use calor_profile::Profile;
 use flate2::read::MultiGzDecoder;
@@ -25,7 +26,7 @@ pub fn open<'a>(input: impl Read + Send + 'a) -> Result<Opened<'a>, Error> {
     let mut stream: Box<dyn Read + Send + 'a> = Box::new(Counted { input, count: packed.clone() });
     let mut head = Vec::new();
     for layers in 0.. {
-        error::within(layers, MAX_GZIP_LAYERS, "layers of gzip")?;
+        error::check_limit(layers, MAX_GZIP_LAYERS, "layers of gzip")?;
         stream.by_ref().take(detect::MAGIC_BYTES).read_to_end(&mut head)?;
         if !head.starts_with(GZIP_MAGIC) {
             break;
@@ -63,37 +64,6 @@ impl Opened<'_> {
     }
 }
 
-/// The whole of an input that cannot be read as a stream.
-pub(crate) fn read_whole(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    Limited::new(input, MAX_WHOLE).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// Fails where [`Read::take`] would make a long input look short.
-pub(crate) struct Limited<R> {
-    input: R,
-    count: u64,
-    most: u64,
-}
-
-impl<R> Limited<R> {
-    pub fn new(input: R, most: u64) -> Self {
-        Self { input, count: 0, most }
-    }
-}
-
-impl<R: Read> Read for Limited<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.count += count as u64;
-        if self.count > self.most {
-            return Err(io::Error::other(Error::Limit { most: self.most >> 30, what: "GB of input" }));
-        }
-        Ok(count)
-    }
-}
-
 struct Counted<R> {
     input: R,
     count: Arc<AtomicU64>,
@@ -124,7 +94,7 @@ impl<R: Read> Read for Unpacked<R> {
         self.unpacked += count as u64;
         if self.unpacked > FREE_EXPANSION && self.unpacked / MAX_EXPANSION > self.packed.load(Relaxed) {
             let what = "times its size when unpacked; if it is a real profile, unpack it first";
-            return Err(io::Error::other(Error::Limit { most: MAX_EXPANSION, what }));
+            return Err(io::Error::other(Error::Limit { limit: MAX_EXPANSION, what }));
         }
         Ok(count)
     }

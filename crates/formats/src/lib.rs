@@ -25,8 +25,12 @@ mod builder;
 mod detect;
 mod error;
 mod input;
+mod json_output;
+mod json_values;
+mod limited;
 mod lines;
 mod timeline;
+mod warning;
 mod weights;
 
 pub use builder::event_unit;
@@ -34,4 +38,4 @@ pub use calor_profile::Detail;
 pub use detect::Format;
 pub use error::Error;
 pub use input::{Opened, open};
-pub use json::inert_json;
+pub use json_output::inert_json;

@@ -1,14 +1,14 @@
 //! Text, however it was saved.
 
 use crate::Error;
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::MAX_RECORD;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::io::Read;
 
 const CHUNK: u64 = 1 << 16;
 /// How much of a bad line its message shows.
-const QUOTED: usize = 60;
+const MAX_QUOTED_BYTES: usize = 60;
 
 /// `input` as UTF-8, from UTF-8 or from whatever its byte-order mark says.
 pub(crate) fn decoded(input: impl Read) -> impl Read {
@@ -16,9 +16,9 @@ pub(crate) fn decoded(input: impl Read) -> impl Read {
 }
 
 /// Says what is wrong with a line, and how it starts.
-pub(crate) fn complaint(problem: &str, line: &str) -> String {
+pub(crate) fn quote_line(problem: &str, line: &str) -> String {
     let line = line.trim();
-    let shown = &line[..line.floor_char_boundary(QUOTED)];
+    let shown = &line[..line.floor_char_boundary(MAX_QUOTED_BYTES)];
     format!("{problem}: \"{shown}{}\"", if shown.len() < line.len() { "…" } else { "" })
 }
 
@@ -33,16 +33,12 @@ pub(crate) fn for_each(
     }
 }
 
+/// Puts an error down to the line with this number, unless it names one already.
 pub(crate) fn at(number: u64, cause: Error) -> Error {
     match cause {
         Error::Line(..) => cause,
         _ => Error::Line(number, cause.to_string()),
     }
-}
-
-/// The note on a text that stops within a line, with what was done about that.
-pub(crate) fn cut_short(number: u64, outcome: &str) -> String {
-    format!("The text ends in the middle of line {number}, so it may have been cut short. {outcome}")
 }
 
 /// The same as [`for_each`], but a last line that has no line end is returned instead, with its number.
@@ -54,7 +50,7 @@ pub(crate) fn for_each_finished(
     let (mut buffer, mut number, mut after_return) = (Vec::new(), 1, false);
     loop {
         let known = buffer.len();
-        within(known, MAX_RECORD, "bytes in a line").map_err(|cause| at(number, cause))?;
+        check_limit(known, MAX_RECORD, "bytes in a line").map_err(|cause| at(number, cause))?;
         if input.by_ref().take(CHUNK).read_to_end(&mut buffer)? == 0 {
             let rest = String::from_utf8(buffer).map_err(Error::invalid)?;
             let rest = rest.trim_start_matches('\u{feff}');
@@ -64,9 +60,12 @@ pub(crate) fn for_each_finished(
         let text = std::str::from_utf8(&buffer[..whole]).map_err(Error::invalid)?;
         let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()) {
-            let line = &text[std::mem::replace(&mut start, end + 1)..end];
+            let line = &text[start..end];
+            start = end + 1;
             let is_return = buffer[end] == b'\r';
-            if !(std::mem::replace(&mut after_return, is_return) && line.is_empty() && !is_return) {
+            let is_end_of_crlf = after_return && line.is_empty() && !is_return;
+            after_return = is_return;
+            if !is_end_of_crlf {
                 // Files that were joined with `cat` have a byte-order mark each.
                 take(number, line.trim_start_matches('\u{feff}')).map_err(|cause| at(number, cause))?;
                 number += 1;

@@ -1,7 +1,7 @@
 //! A flame graph as a picture. It has no script, so it can go anywhere that an image can.
 
 use calor_analysis::{Diff, DiffTree, TreeBuilder, Weight, amount, grouped, share, short_name, title};
-use calor_profile::{EventId, ModuleKind, Profile, Unit, printable};
+use calor_profile::{EventId, ModuleKind, Profile, Synthetic, Unit, printable};
 use std::io::{self, Write};
 
 const WIDTH: f64 = 1200.0;
@@ -11,7 +11,7 @@ const HEADING: u32 = 48;
 /// The advance of a letter of the 12 px monospace font.
 const LETTER: f64 = 7.3;
 /// Frames narrower than this are left out.
-const THINNEST: f64 = 0.1;
+const MIN_BAR_WIDTH: f64 = 0.1;
 
 /// A frame to draw. They come in the order of a depth-first walk, after one for the whole at depth 0.
 struct Bar<'a> {
@@ -24,7 +24,7 @@ struct Bar<'a> {
 }
 
 fn is_visible(size: f64) -> bool {
-    (WIDTH - 2.0 * MARGIN) * size >= THINNEST
+    (WIDTH - 2.0 * MARGIN) * size >= MIN_BAR_WIDTH
 }
 
 /// Writes one event, with the root at the bottom.
@@ -52,7 +52,10 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         let function = &profile.functions[node.function];
         bar(&function.name, profile.modules[function.module].kind, node.depth + 1, node.total)
     });
-    let bars: Vec<_> = [bar("all", ModuleKind::Synthetic, 0, tree.total)].into_iter().chain(frames).collect();
+    let bars: Vec<_> = [bar("all", ModuleKind::Synthetic(Synthetic::Other), 0, tree.total)]
+        .into_iter()
+        .chain(frames)
+        .collect();
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     draw([&title(&profile.run), &format!("{}: {}", event.name, amount(tree.total, event.unit))], &bars, out)
 }
@@ -135,7 +138,7 @@ fn colour(name: &str, kind: ModuleKind) -> String {
         ModuleKind::Library => [242, 231, 136],
         ModuleKind::Kernel => [130, 193, 237],
         ModuleKind::Anonymous => [129, 207, 188],
-        ModuleKind::Synthetic => [204, 204, 204],
+        ModuleKind::Synthetic(_) => [204, 204, 204],
     };
     let shade = name.bytes().fold(0u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 24;
     let [red, green, blue] = colour.map(|part| part - shade);

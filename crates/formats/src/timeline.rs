@@ -1,12 +1,14 @@
 //! Samples as spans of time, and stacks as paths of functions, for the formats that draw a chart.
 
-use calor_profile::{Category, EventId, FunctionId, Profile, Sample, StackId, ThreadId, Unit};
+use calor_profile::{
+    Category, EventId, Function, FunctionId, FunctionSource, Profile, Sample, StackId, ThreadId, Unit,
+};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// A row that stands for several samples is written as that many, unless there would be more than this.
-const MOST_SPREAD: u64 = 1_000_000;
+const MAX_SPLIT_SAMPLES: u64 = 1_000_000;
 
 /// The samples of an event by process and thread id, in the order of their times.
 pub(crate) fn by_thread(profile: &Profile, event: EventId) -> BTreeMap<(u32, u32), Vec<&Sample>> {
@@ -20,15 +22,20 @@ pub(crate) fn by_thread(profile: &Profile, event: EventId) -> BTreeMap<(u32, u32
         threads.entry((thread.pid, thread.tid)).or_default().push(sample);
     }
     // Some viewers give the last sample no length, so the lightest goes last where the order is free.
-    threads
-        .values_mut()
-        .for_each(|samples| samples.sort_by_key(|sample| (sample.time, Reverse(sample.weight))));
+    for samples in threads.values_mut() {
+        samples.sort_by_key(|sample| (sample.time, Reverse(sample.weight)));
+    }
     threads
 }
 
 /// The thread of some samples, under the last name that it had.
 pub(crate) fn last_name(samples: &[&Sample]) -> ThreadId {
     samples[samples.len() - 1].thread
+}
+
+/// Where a function is defined. Other tools' formats have no way to give a file without its line.
+pub(crate) fn definition(function: &Function) -> Option<&FunctionSource> {
+    function.source.as_ref().filter(|source| source.line > 0)
 }
 
 /// A stack from one microsecond until another.
@@ -56,7 +63,7 @@ pub(crate) fn spans<'a>(
     let samples: Vec<_> = samples.into_iter().collect();
     let Some(first) = samples.first() else { return Vec::new() };
     let is_time = profile.events[first.event].unit == Unit::Nanoseconds;
-    let may_spread = samples.iter().map(|sample| u64::from(sample.count)).sum::<u64>() <= MOST_SPREAD;
+    let may_spread = samples.iter().map(|sample| u64::from(sample.count)).sum::<u64>() <= MAX_SPLIT_SAMPLES;
     let microseconds =
         |weight: u64| if is_time { weight / 1000 + u64::from(weight % 1000 >= 500) } else { weight };
     let (mut spans, mut passed, mut gaps) = (Vec::with_capacity(samples.len()), 0u64, first.time / 1000);

@@ -2,15 +2,16 @@
 
 use crate::Error;
 use crate::builder::Builder;
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::MAX_ROWS;
+use crate::warning::FormatWarning;
 use calor_profile::{Event, EventId, Sample, Unit};
 use std::collections::BTreeMap;
 
 /// The key under which Calor's exports name their event, where the format has no place for that.
 pub(crate) const EVENT_KEY: &str = "calorEvent";
 /// Further decimals are rounded off.
-const MOST_DECIMALS: i32 = 6;
+const MAX_DECIMALS: i32 = 6;
 
 /// What the numbers of a file stand for.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,12 +54,12 @@ pub(crate) fn whole(number: f64) -> Result<u64, Error> {
 
 /// Adds samples to a profile. Those with plain numbers wait until all have been seen.
 #[derive(Default)]
-pub(crate) struct Weigher {
+pub(crate) struct WeightConverter {
     waiting: BTreeMap<EventId, Vec<(Sample, f64)>>,
     count: usize,
 }
 
-impl Weigher {
+impl WeightConverter {
     /// Adds `sample` with the weight that `number` stands for.
     pub fn add(
         &mut self,
@@ -74,7 +75,7 @@ impl Weigher {
                 whole(number)?;
                 self.waiting.entry(sample.event).or_default().push((sample, number));
                 self.count += 1;
-                return within(self.count, MAX_ROWS, "samples");
+                return check_limit(self.count, MAX_ROWS, "samples");
             }
         };
         builder.add(Sample { weight, ..sample })
@@ -86,7 +87,7 @@ impl Weigher {
             let decimals = samples.iter().map(|&(_, number)| decimals(number)).max().unwrap_or(0);
             let scale = 10f64.powi(decimals);
             if decimals > 0 {
-                builder.profile.account.note(scaling_note(scale as u64));
+                builder.note(FormatWarning::WeightsScaled(scale as u64));
             }
             let are_counts =
                 decimals == 0 && samples.iter().all(|&(_, number)| number <= f64::from(u32::MAX));
@@ -108,9 +109,5 @@ impl Weigher {
 /// How many decimals a number has, apart from the error of floating point.
 fn decimals(number: f64) -> i32 {
     let is_whole = |scaled: f64| (scaled - scaled.round()).abs() < 1e-7;
-    (0..MOST_DECIMALS).find(|&places| is_whole(number * 10f64.powi(places))).unwrap_or(MOST_DECIMALS)
-}
-
-pub(crate) fn scaling_note(factor: u64) -> String {
-    format!("The numbers have decimals, so the weights are {factor} times what the file says.")
+    (0..MAX_DECIMALS).find(|&places| is_whole(number * 10f64.powi(places))).unwrap_or(MAX_DECIMALS)
 }

@@ -2,7 +2,7 @@
 //! speedscope and the picture are opened by the browser tests.
 
 use crate::fixtures::{APP, Fixtures, total};
-use calor_profile::{Function, Thread};
+use calor_profile::{Function, FunctionSource, Thread};
 use serde_json::Value;
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1.calor");
@@ -15,7 +15,7 @@ const HOSTILE: [&str; 6] = [
     "');DROP TABLE samples;--",
 ];
 
-/// A fixtures whose profile has one stack of hostile names, on a thread with another.
+/// A folder whose profile has one stack of hostile names, on a thread with another.
 fn hostile() -> Fixtures {
     let fixtures = Fixtures::new();
     fixtures.put("plain", "0;1;2;3;4;5 3\n0;1;2;3;4 2\n");
@@ -57,6 +57,33 @@ fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
         fixtures.run(&format!("calor export --format {format} {APP} -o written"));
         assert_eq!(fixtures.folded(files), fixtures.folded(APP), "{format}");
         assert_eq!(fixtures.totals(files), [total("time", 4, 10_000_000)]);
+    }
+}
+
+#[test]
+fn functions_of_one_name_keep_their_sources() {
+    let fixtures = Fixtures::new();
+    fixtures.put("plain", "main;0 3000\nmain;1 2000\nmain;2 1000\n");
+    let mut profile = fixtures.load("plain");
+    let expected = [("a.py", 3), ("a.py", 9), ("b.py", 3)];
+    for mut function in std::mem::take(&mut profile.functions).into_values() {
+        if let Ok(number) = function.name.parse::<usize>() {
+            let (file, line) = expected[number];
+            function.name = "__init__".into();
+            function.source = Some(FunctionSource { file: file.into(), line });
+        }
+        profile.functions.intern(function);
+    }
+    fixtures.save("profile.calor", &[profile]);
+    for format in ["pprof", "firefox", "speedscope", "cpuprofile", "chrome-trace"] {
+        fixtures.run(&format!("calor export --format {format} -o {format}"));
+        let read = fixtures.load(format);
+        let mut sources = Vec::new();
+        for function in read.functions.values().filter(|function| &*function.name == "__init__") {
+            sources.push(function.source.as_ref().map(|source| (&*source.file, source.line)));
+        }
+        sources.sort();
+        assert_eq!(sources, expected.map(Some), "{format}");
     }
 }
 

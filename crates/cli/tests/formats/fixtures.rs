@@ -48,7 +48,9 @@ impl Fixtures {
     /// Writes a `.calor` file with a segment for each profile.
     pub fn save(&self, name: &str, segments: &[Profile]) {
         let mut writer = calor_store::Writer::new(Vec::new()).unwrap();
-        segments.iter().for_each(|segment| writer.append(segment).unwrap());
+        for segment in segments {
+            writer.append(segment).unwrap();
+        }
         self.put(name, writer.into_inner());
     }
 

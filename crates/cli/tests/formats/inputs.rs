@@ -104,8 +104,16 @@ fn whole_numbers_in_json_may_have_a_point_or_quotes() {
     fn respell(value: &mut Value, spelling: fn(f64) -> Value) {
         match value {
             Value::Number(number) => *value = spelling(number.as_f64().unwrap()),
-            Value::Array(items) => items.iter_mut().for_each(|item| respell(item, spelling)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| respell(field, spelling)),
+            Value::Array(items) => {
+                for item in items {
+                    respell(item, spelling);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    respell(field, spelling);
+                }
+            }
             _ => {}
         }
     }

@@ -107,12 +107,32 @@ fn addresses_in_another_tools_text_are_hidden() {
 }
 
 #[test]
+fn addresses_in_a_32_bit_kernels_text_are_hidden() {
+    let fixtures = Fixtures::new();
+    let sample =
+        "app 7 [000] 1.000000: app:hit: site=c0b51234 ptr=0xc1234567 user=0xb6f01000 ns=3233092148\n";
+    let masked = "site=00001234 ptr=0x00001567 user=0xb6f01000 ns=3233092148";
+    let frames = "\t bf012345 [unknown] ([ext4])\n\t c0b51000 [unknown] ([kernel.kallsyms])\n\t b6f01000 [unknown] (/a.so)";
+    fixtures.put("text", format!("{sample}{frames}\n\n"));
+    assert_eq!(exported(&fixtures, "app:hit", "text"), masked);
+    assert_eq!(fixtures.folded("text"), ["a.so+0xb6f01000;[kernel];[kernel] 1"]);
+
+    // With no sign of the kernel's width, the numbers may be its addresses.
+    fixtures.put("text", sample);
+    assert_eq!(exported(&fixtures, "app:hit", "text"), masked);
+    for text in [format!("# arch : x86_64\n{sample}"), format!("{sample}\t 7f1234567890 main (/app)\n\n")] {
+        fixtures.put("text", text);
+        assert!(exported(&fixtures, "app:hit", "text").starts_with("site=c0b51234 ptr=0xc1234567"));
+    }
+}
+
+#[test]
 fn a_recording_of_the_kernels_allocations_has_no_address() {
     let fixtures = Fixtures::new();
-    let record = "calor record -q -e kmem:kmalloc -- /bin/true";
-    if fixtures.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
+    if crate::sandbox::kernel::lacks_tracepoints() {
         return;
     }
+    fixtures.run("calor record -q -e kmem:kmalloc -- /bin/true");
     let profile = fixtures.load("profile.calor");
     assert!(profile.samples.iter().filter(|sample| sample.fields.is_some()).count() > 2);
     for fields in profile.fields.values() {

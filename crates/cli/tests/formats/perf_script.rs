@@ -58,9 +58,7 @@ fn frames_without_their_sample_are_refused() {
 #[test]
 fn every_choice_of_fields_gives_what_perf_report_does() {
     let fixtures = Fixtures::new();
-    // With --show-round-events perf does not sort its CPUs' records, and misses names if there are several.
-    let record = "taskset -c $(taskset -cp $$ | grep -o '[0-9]*$') \
-                  env -i $(command -v perf) record -q -o perf.data -e cpu-clock:u -c 2000000";
+    let record = "env -i $(command -v perf) record -q -o perf.data -e cpu-clock:u -c 2000000";
     if fixtures.lacks(&format!("{record} /bin/true"), "Linux perf, and perf events") {
         return;
     }
@@ -79,7 +77,7 @@ fn every_choice_of_fields_gives_what_perf_report_does() {
             ("", "cpu-clock:u", 2_000_000),
             ("--header -I --ns -F +pid,+misc", "cpu-clock:u", 2_000_000),
             ("-G -F +insn,+insnlen", "cpu-clock:u", 2_000_000),
-            ("--show-task-events --show-mmap-events --show-round-events", "cpu-clock:u", 2_000_000),
+            ("--show-task-events --show-mmap-events", "cpu-clock:u", 2_000_000),
             ("-F +srcline,+srccode", "cpu-clock:u", 2_000_000),
             ("-F -time,-dso", "cpu-clock:u", 2_000_000),
             ("-F -comm,-period", "cpu-clock:u", 1),
@@ -91,6 +89,9 @@ fn every_choice_of_fields_gives_what_perf_report_does() {
             assert_eq!(fixtures.totals("text"), [total(event, all, all * period)], "{chains}: {flags}");
             assert_eq!(fixtures.totals("text --funcs sixty")[0].1, sixty, "{chains}: {flags}");
         }
+        // With this flag perf does not sort its CPUs' records, and so itself leaves some samples without names.
+        fixtures.run("perf script --no-inline --show-round-events >text");
+        assert_eq!(fixtures.totals("text"), [total("cpu-clock:u", all, all * 2_000_000)], "{chains}");
         assert_eq!(fixtures.totals("<(perf script) --comms 'my app 2'")[0].1, all);
     }
 }

@@ -166,10 +166,10 @@ fn a_user_who_may_not_have_the_fields_records_without_them_and_is_told() {
 #[test]
 fn perf_names_the_kernel_frames_of_an_export_which_does_not_say_where_they_are() {
     let fixtures = Fixtures::new();
-    let record = "calor record -q -e sched:sched_process_exec -- /bin/true";
-    if fixtures.lacks(&format!("perf --version && {record}"), "root, perf and tracepoints") {
+    if crate::sandbox::kernel::lacks_tracepoints() || fixtures.lacks("perf --version", "perf") {
         return;
     }
+    fixtures.run("calor record -q -e sched:sched_process_exec -- /bin/true");
     fixtures.run("calor export --format perf-data -o export.data");
     let in_kernel = |text: &str| -> Vec<(String, String)> {
         let frames = text.lines().filter(|line| line.starts_with('\t') && line.contains("([kernel"));

@@ -11,10 +11,11 @@
 //! ```
 
 use super::{Collector, FrameLine, Key, hexadecimal};
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::{MAX_EVENTS, MAX_NAMES};
-use crate::lines::{self, complaint};
+use crate::lines::{self, quote_line};
 use crate::perf_script::split_module;
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
 use calor_profile::Profile;
 use rustc_hash::FxHashMap;
@@ -36,7 +37,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     }
     reader.end_histogram()?;
     if reader.open.is_some() {
-        reader.collector.note_cut_short();
+        reader.collector.builder.note_damage(FormatWarning::UnfinishedStack);
     }
     reader.collector.finish()
 }
@@ -77,7 +78,7 @@ impl Reader {
             }
             self.end_histogram()?;
         }
-        let wrong = |problem| Err(Error::Invalid(complaint(problem, line)));
+        let wrong = |problem| Err(Error::Invalid(quote_line(problem, line)));
         match (self.open.take(), opening(text)) {
             (None, Some((map, rest))) => {
                 self.take_values(Entry { map: map.into(), key: Key::default(), histogram: None }, rest, line)
@@ -87,7 +88,7 @@ impl Reader {
             }
             (None, None) => {
                 if text.contains("Map full") {
-                    self.collector.note("Stacks are missing, since bpftrace said that its map was full.");
+                    self.collector.builder.note(FormatWarning::BpftraceMapFull);
                 }
                 // Scripts print what they like between the maps.
                 Ok(())
@@ -123,7 +124,7 @@ impl Reader {
                 // A map without stacks may hold anything.
                 Err(_) if entry.key.stacks.is_empty() => {}
                 Err(_) => {
-                    return Err(Error::Invalid(complaint("the stack's value is no count or sum", line)));
+                    return Err(Error::Invalid(quote_line("the stack's value is no count or sum", line)));
                 }
             },
         }
@@ -136,21 +137,21 @@ impl Reader {
             Some(count @ 1..) => self.add(entry, count),
             _ if entry.key.stacks.is_empty() => Ok(()),
             _ => {
-                self.collector.note("A stack has no number, and is left out.");
+                self.collector.builder.note(FormatWarning::StackWithoutNumber);
                 Ok(())
             }
         }
     }
 
     fn add(&mut self, entry: Entry, number: u64) -> Result<(), Error> {
-        within(self.maps.len(), MAX_EVENTS, "maps")?;
+        check_limit(self.maps.len(), MAX_EVENTS, "maps")?;
         let event = if entry.map.is_empty() { "samples" } else { &entry.map };
         let map = self.maps.entry(entry.map.clone()).or_default();
         map.has_stacks |= !entry.key.stacks.is_empty();
         if !map.has_stacks {
             map.frameless.push((entry.key.others, number));
             self.held += 1;
-            return within(self.held, MAX_NAMES, "entries without stacks");
+            return check_limit(self.held, MAX_NAMES, "entries without stacks");
         }
         for (others, number) in map.frameless.drain(..) {
             self.collector.add(event, &Key { others, ..Key::default() }, number)?;

@@ -11,8 +11,9 @@
 //! ```
 
 use super::{Collector, FrameLine, Key, hexadecimal};
-use crate::lines::{self, complaint};
+use crate::lines::{self, quote_line};
 use crate::perf_script::without_offset;
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
 use calor_profile::Profile;
 use std::io::Read;
@@ -40,7 +41,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     }
     reader.end_record()?;
     if !reader.key.stacks.is_empty() {
-        reader.collector.note_cut_short();
+        reader.collector.builder.note_damage(FormatWarning::UnfinishedStack);
     }
     reader.collector.finish()
 }
@@ -105,7 +106,7 @@ impl Reader {
             _ if indent > 0 => self.take_frame(text),
             // The script, or the command that it runs, prints what it likes between the entries.
             _ if self.key.stacks.is_empty() && self.key.others.is_empty() => self.take_lone_number_as_count(),
-            _ => Err(Error::Invalid(complaint("neither a frame nor a count of DTrace's", line))),
+            _ => Err(Error::Invalid(quote_line("neither a frame nor a count of DTrace's", line))),
         }
     }
 
@@ -130,7 +131,7 @@ impl Reader {
     }
 
     fn take_number(&mut self, word: &str, line: &str) -> Result<(), Error> {
-        let number = word.parse().map_err(|_| Error::Invalid(complaint("not a count of samples", line)))?;
+        let number = word.parse().map_err(|_| Error::Invalid(quote_line("not a count of samples", line)))?;
         self.take_lone_number_as_count()?;
         if !self.key.stacks.is_empty() || !self.key.others.is_empty() {
             self.add(number)
@@ -176,7 +177,7 @@ impl Reader {
         if self.key.stacks.is_empty() {
             return Ok(());
         }
-        Err(Error::Invalid(complaint("expected the count of the stack above", line)))
+        Err(Error::Invalid(quote_line("expected the count of the stack above", line)))
     }
 
     fn add(&mut self, count: u64) -> Result<(), Error> {

@@ -4,10 +4,11 @@ pub mod bpftrace;
 pub mod dtrace;
 
 use crate::builder::{Builder, sample};
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::MAX_RECORD;
-use crate::weights::{Measure, Weigher};
-use crate::{Detail, Error, lines};
+use crate::warning::{FormatWarning, LastLine};
+use crate::weights::{Measure, WeightConverter};
+use crate::{Detail, Error};
 use calor_profile::{FrameId, Location, MAX_STACK_DEPTH, Profile, Sample, StackEnd, Unit};
 
 /// The modules that DTrace gives the outermost frame of a kernel stack.
@@ -53,14 +54,20 @@ struct Stack {
     is_kernel: bool,
 }
 
+struct InlinedCall {
+    symbol: String,
+    file: String,
+    line: u32,
+}
+
 /// A key of an aggregation: its stacks, and whatever else it holds.
 #[derive(Default)]
 struct Key {
     stacks: Vec<Stack>,
     /// Whether the next frame goes on the last stack.
     is_in_stack: bool,
-    /// The functions that wait for the frame that they are inlined into, innermost first, with file and line.
-    inlined: Vec<(String, String, u32)>,
+    /// The functions that wait for the frame that they are inlined into, innermost first.
+    inlined: Vec<InlinedCall>,
     depth: usize,
     /// The values that are no stacks, such as a command's name.
     others: String,
@@ -70,9 +77,13 @@ struct Key {
 impl Key {
     fn push(&mut self, line: &FrameLine, builder: &mut Builder) -> Result<(), Error> {
         self.depth += 1;
-        within(self.depth, MAX_STACK_DEPTH, "frames in a stack")?;
+        check_limit(self.depth, MAX_STACK_DEPTH, "frames in a stack")?;
         if line.is_inlined {
-            self.inlined.push((line.symbol.into(), line.file.into(), line.line));
+            self.inlined.push(InlinedCall {
+                symbol: line.symbol.into(),
+                file: line.file.into(),
+                line: line.line,
+            });
             return Ok(());
         }
         let module = builder.module(line.module);
@@ -81,7 +92,7 @@ impl Key {
             symbol => builder.function(module, symbol),
         };
         let mut locations: Vec<Location> = vec![builder.location(function, line.file, line.line)];
-        for (symbol, file, line) in self.inlined.drain(..).rev() {
+        for InlinedCall { symbol, file, line } in self.inlined.drain(..).rev() {
             let function = builder.function(module, &symbol);
             locations.push(builder.location(function, &file, line));
         }
@@ -102,19 +113,19 @@ impl Key {
             }
             self.others.push_str(word);
         }
-        within(self.others.len(), MAX_RECORD, "bytes in a key")
+        check_limit(self.others.len(), MAX_RECORD, "bytes in a key")
     }
 }
 
 /// Gathers the entries of aggregations into a profile.
 struct Collector {
     builder: Builder,
-    weigher: Weigher,
+    weights: WeightConverter,
 }
 
 impl Collector {
     fn new(format: &str, detail: Detail) -> Self {
-        Self { builder: Builder::new(format, detail), weigher: Weigher::default() }
+        Self { builder: Builder::new(format, detail), weights: WeightConverter::default() }
     }
 
     /// The other values of the key name the thread. Of two stacks, the first is taken for the inner one, unless
@@ -132,31 +143,20 @@ impl Collector {
         let (event, thread) =
             (self.builder.event(event, Unit::Count)?, self.builder.thread(0, 0, &key.others, ""));
         let sample = Sample { end, ..sample(event, thread, stack, 0) };
-        self.weigher.add(&mut self.builder, sample, number as f64, Measure::Plain)
-    }
-
-    fn note(&mut self, note: &str) {
-        self.builder.profile.account.note(note);
+        self.weights.add(&mut self.builder, sample, number as f64, Measure::Plain)
     }
 
     /// Both tools end every line, so a count that lacks its line end may lack digits too.
     fn note_unfinished(&mut self, number: u64, line: &str, is_read: bool) {
         if !is_read {
-            self.builder.profile.account.note_damage(lines::cut_short(number, "That line is left out."));
+            self.builder.note_damage(FormatWarning::UnfinishedLine { number, outcome: LastLine::LeftOut });
         } else if line.ends_with(|letter: char| letter.is_ascii_digit()) {
-            self.note(&lines::cut_short(number, "That line is taken as it is."));
+            self.builder.note(FormatWarning::UnfinishedLine { number, outcome: LastLine::TakenAsItIs });
         }
     }
 
-    fn note_cut_short(&mut self) {
-        self.builder
-            .profile
-            .account
-            .note_damage("The text ends in the middle of a stack, which is left out.");
-    }
-
     fn finish(mut self) -> Result<Profile, Error> {
-        self.weigher.finish(&mut self.builder)?;
+        self.weights.finish(&mut self.builder)?;
         Ok(self.builder.finish())
     }
 }

@@ -1,7 +1,7 @@
 use crate::cpuprofile::convert::{Track, convert};
 use crate::cpuprofile::document::Document;
-use crate::error::within;
-use crate::json::values::{List, Number, Text};
+use crate::error::check_limit;
+use crate::json_values::{List, Number, Text};
 use crate::limits::{MAX_NAMES, MAX_ROWS};
 use crate::{Detail, Error};
 use calor_profile::Profile;
@@ -52,12 +52,19 @@ impl Part {
     }
 }
 
+/// The CPU profile of one thread.
+struct ThreadDocument {
+    pid: u32,
+    tid: u32,
+    document: Document,
+}
+
 /// The events of a trace that bear on its CPU profiles.
 #[derive(Default)]
 pub(crate) struct Trace {
     starts: Vec<Part>,
     chunks: Vec<Part>,
-    whole: Vec<(u32, u32, Document)>,
+    whole: Vec<ThreadDocument>,
     thread_names: FxHashMap<(u32, u32), String>,
     process_names: FxHashMap<u32, String>,
     rows: usize,
@@ -97,11 +104,21 @@ impl Trace {
             ("process_name", _) => _ = self.process_names.insert(pid, given),
             ("Profile", Some(data)) => self.starts.push(Part { pid, tid, id, time: event.ts, data }),
             ("ProfileChunk", Some(data)) => self.chunks.push(Part { pid, tid, id, time: event.ts, data }),
-            (_, data) => self.whole.extend(data.and_then(|data| data.cpu_profile).map(|it| (pid, tid, it))),
+            (_, data) => {
+                self.whole.extend(data.and_then(|data| data.cpu_profile).map(|document| ThreadDocument {
+                    pid,
+                    tid,
+                    document,
+                }))
+            }
         }
         let events = self.starts.len() + self.chunks.len() + self.whole.len();
-        within(events + self.thread_names.len() + self.process_names.len(), MAX_NAMES, "events of profiles")?;
-        within(self.rows, MAX_ROWS, "samples")
+        check_limit(
+            events + self.thread_names.len() + self.process_names.len(),
+            MAX_NAMES,
+            "events of profiles",
+        )?;
+        check_limit(self.rows, MAX_ROWS, "samples")
     }
 
     pub fn into_profile(mut self, detail: Detail) -> Result<Profile, Error> {
@@ -112,7 +129,7 @@ impl Trace {
                 "its JSON holds no CPU profile; record the trace with JavaScript samples on",
             ));
         }
-        let track = |(pid, tid, document)| {
+        let track = |ThreadDocument { pid, tid, document }| {
             let name = self.thread_names.get(&(pid, tid)).map_or("", String::as_str);
             Track {
                 pid,
@@ -128,7 +145,7 @@ impl Trace {
 
 /// Gives each chunk to its profile. V8 writes chunks from another thread, and ArkTS gives every profile the
 /// same id, so a chunk goes to the latest profile of its process and id, on its own thread if there is one.
-fn join(starts: Vec<Part>, mut chunks: Vec<Part>) -> Vec<(u32, u32, Document)> {
+fn join(starts: Vec<Part>, mut chunks: Vec<Part>) -> Vec<ThreadDocument> {
     let mut joined = Joined::default();
     for mut start in starts {
         let profile = joined.begin(&start);
@@ -149,7 +166,7 @@ fn join(starts: Vec<Part>, mut chunks: Vec<Part>) -> Vec<(u32, u32, Document)> {
 
 #[derive(Default)]
 struct Joined {
-    documents: Vec<(u32, u32, Document)>,
+    documents: Vec<ThreadDocument>,
     /// How far the trace's clock is ahead of each profile's own.
     shifts: Vec<f64>,
     /// The profiles of a process and id by their start, under their thread and under `None`.
@@ -159,11 +176,11 @@ struct Joined {
 impl Joined {
     fn begin(&mut self, part: &Part) -> usize {
         let (start, profile) = (part.time.or(part.data.start_time), self.documents.len());
-        self.documents.push((
-            part.pid,
-            part.tid,
-            Document { start, may_lack_nodes: true, ..Document::default() },
-        ));
+        self.documents.push(ThreadDocument {
+            pid: part.pid,
+            tid: part.tid,
+            document: Document { start, may_lack_nodes: true, ..Document::default() },
+        });
         self.shifts.push(start.zip(part.data.start_time).map_or(0.0, |(trace, own)| trace.0 - own.0));
         for tid in [Some(part.tid), None] {
             self.starts
@@ -175,9 +192,12 @@ impl Joined {
     }
 
     fn append(&mut self, profile: usize, data: Data) {
-        let (document, mut chunk) = (&mut self.documents[profile].2, data.cpu_profile.unwrap_or_default());
+        let (document, mut chunk) =
+            (&mut self.documents[profile].document, data.cpu_profile.unwrap_or_default());
         let known = document.nodes.len();
-        chunk.nodes.iter_mut().for_each(|node| node.outer = node.outer.map(|outer| known + outer));
+        for node in &mut chunk.nodes {
+            node.outer = node.outer.map(|outer| known + outer);
+        }
         document.nodes.append(&mut chunk.nodes);
         document.samples.append(&mut chunk.samples);
         document.deltas.append(&mut data.time_deltas.map_or(chunk.deltas, |deltas| deltas.0));

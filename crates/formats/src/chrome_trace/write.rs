@@ -1,5 +1,5 @@
 use crate::cpuprofile::write::Chart;
-use crate::json;
+use crate::json_output::write_json;
 use crate::timeline::{self, Nodes, Spacing, Span};
 use calor_profile::{EventId, FunctionId, Profile};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         let mut put = |mut event: Value| {
             (event["pid"], event["tid"]) = ((pid as i32).into(), (tid as i32).into());
             write!(out, "{}", std::mem::replace(&mut separator, ",\n"))?;
-            json::write(out, &event)
+            write_json(out, &event)
         };
         let thread = &profile.threads[timeline::last_name(&samples)];
         for (name, value) in [("process_name", &thread.process), ("thread_name", &thread.name)] {
@@ -60,7 +60,9 @@ fn slices(profile: &Profile, spans: &[Span]) -> Vec<Slice> {
             node == next && slices[slice].end == span.start
         };
         open.truncate(open.iter().zip(&path).take_while(goes_on).count());
-        open.iter().for_each(|&(_, slice)| slices[slice].end = span.end);
+        for &(_, slice) in &open {
+            slices[slice].end = span.end;
+        }
         for &node in &path[open.len()..] {
             open.push((node, slices.len()));
             slices.push(Slice {

@@ -6,9 +6,10 @@
 use super::document::Document;
 use super::tree::Tree;
 use crate::builder::{Builder, sample};
-use crate::json::values::Number;
+use crate::json_values::Number;
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
-use calor_profile::{Profile, Sample, Unit};
+use calor_profile::{Profile, Sample, ThreadId, Unit};
 
 /// The profile of one thread.
 pub(crate) struct Track<'a> {
@@ -17,6 +18,14 @@ pub(crate) struct Track<'a> {
     pub name: &'a str,
     pub process: &'a str,
     pub document: Document,
+}
+
+/// When a profile that has times ran.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TrackSpan {
+    thread: ThreadId,
+    start: u64,
+    end: u64,
 }
 
 /// Samples of one node. Times are nanoseconds.
@@ -30,14 +39,16 @@ struct Tick {
 
 pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<Profile, Error> {
     let mut builder = Builder::new(format, detail);
-    // The thread, the start and the end of each profile that has times.
     let mut spans = Vec::new();
     for Track { pid, tid, name, process, document } in tracks {
         // Calor's own totals say no more than its nodes do.
-        for (tag, time) in
-            document.totals.iter().filter(|_| document.nodes.iter().all(|it| it.own_tag.is_none()))
-        {
-            builder.profile.account.state(tag.label(), time.nanoseconds().clamp(0, u64::MAX.into()) as u64);
+        if document.nodes.iter().all(|it| it.own_tag.is_none()) {
+            for (tag, time) in &document.totals {
+                builder
+                    .profile
+                    .account
+                    .state(tag.label(), time.nanoseconds().clamp(0, u64::MAX.into()) as u64);
+            }
         }
         let mut tree = Tree::new(document);
         let ticks = if document.samples.is_empty() { hits(document)? } else { ticks(document, &tree)? };
@@ -62,17 +73,16 @@ pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<
                 span = Some((start.min(time), end.max(time.saturating_add(weight))));
             }
         }
-        spans.extend(span.map(|(start, end)| (thread, start, end)));
+        spans.extend(span.map(|(start, end)| TrackSpan { thread, start, end }));
     }
     spans.sort_unstable();
-    if spans.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[1].1 < pair[0].2) {
-        let note = "Several profilers ran on one thread at once, so that time is counted once for each.";
-        builder.profile.account.note(note);
+    if spans.windows(2).any(|pair| pair[0].thread == pair[1].thread && pair[1].start < pair[0].end) {
+        builder.note(FormatWarning::OverlappingProfiles);
     }
-    if let Some((start, end)) =
-        spans.iter().map(|span| span.1).min().zip(spans.iter().map(|span| span.2).max())
-    {
-        (builder.profile.run.start_ns, builder.profile.run.duration_ns) = (start, end - start);
+    if let Some(start) = spans.iter().map(|span| span.start).min() {
+        let end = spans.iter().map(|span| span.end).max().unwrap_or(start);
+        builder.profile.run.start_ns = start;
+        builder.profile.run.duration_ns = end - start;
     }
     Ok(builder.finish())
 }

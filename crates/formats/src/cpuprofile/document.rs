@@ -1,8 +1,8 @@
 //! The JSON of one profile, in any of its forms, with its tree laid flat.
 
 use super::{GAP_KEY, TAG_KEY, tags};
-use crate::error::within;
-use crate::json::values::{List, Number, Text};
+use crate::error::check_limit;
+use crate::json_values::{List, Number, Text};
 use crate::limits::MAX_NAMES;
 use calor_profile::{Category, MAX_STACK_DEPTH};
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
@@ -12,8 +12,8 @@ use serde::de::{
 use std::fmt;
 
 /// A nested node is read with at least this much stack left, and gets that much more if there is less.
-const LEAST_STACK: usize = 64 << 10;
-const MORE_STACK: usize = 1 << 20;
+const MIN_FREE_STACK: usize = 64 << 10;
+const STACK_GROWTH: usize = 1 << 20;
 
 /// Times are microseconds, but for the start and the end of a nested profile, which are seconds.
 #[derive(Default)]
@@ -179,8 +179,8 @@ impl<'de> DeserializeSeed<'de> for Nodes<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        within(self.depth, 2 * MAX_STACK_DEPTH, "levels of nesting").map_err(Error::custom)?;
-        stacker::maybe_grow(LEAST_STACK, MORE_STACK, || input.deserialize_any(self))
+        check_limit(self.depth, 2 * MAX_STACK_DEPTH, "levels of nesting").map_err(Error::custom)?;
+        stacker::maybe_grow(MIN_FREE_STACK, STACK_GROWTH, || input.deserialize_any(self))
     }
 }
 
@@ -198,7 +198,7 @@ impl<'de> Visitor<'de> for Nodes<'_> {
     fn visit_i64<E: Error>(self, id: i64) -> Result<(), E> {
         let children = &mut self.all[self.outer.ok_or(E::custom("expected a node, not a number"))?].children;
         children.push(id);
-        within(children.len(), MAX_NAMES, "nodes").map_err(E::custom)
+        check_limit(children.len(), MAX_NAMES, "nodes").map_err(E::custom)
     }
 
     fn visit_u64<E: Error>(self, id: u64) -> Result<(), E> {
@@ -223,7 +223,7 @@ impl<'de> Visitor<'de> for Nodes<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let index = self.all.len();
-        within(index + 1, MAX_NAMES, "nodes").map_err(Error::custom)?;
+        check_limit(index + 1, MAX_NAMES, "nodes").map_err(Error::custom)?;
         self.all.push(Node { outer: self.outer, ..Node::default() });
         while let Some(key) = map.next_key::<String>()? {
             if key == "children" {

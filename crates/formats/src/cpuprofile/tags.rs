@@ -2,7 +2,10 @@
 
 use calor_profile::Category;
 
-/// The keys of the totals, in ArkTS's order. The last is for all that the others are not.
+/// The key of the time under all tags that have no total of their own.
+const OTHER_TOTAL: &str = "otherTime";
+
+/// The keys of the totals, in ArkTS's order.
 pub(super) const TOTALS: [(&str, Category); 11] = [
     ("gcTime", Category::Gc),
     ("cInterpreterTime", Category::CInterpreted),
@@ -14,7 +17,7 @@ pub(super) const TOTALS: [(&str, Category); 11] = [
     ("arkuiEngineTime", Category::ArkUiEngine),
     ("runtimeTime", Category::Runtime),
     ("jitTime", Category::Jit),
-    ("otherTime", Category::Other),
+    (OTHER_TOTAL, Category::Other),
 ];
 
 /// The nodes that are no functions. Viewers know them by these very names.
@@ -24,6 +27,11 @@ const PHASES: [(&str, Category); 4] = [
     ("(idle)", Category::Idle),
     ("(garbage collector)", Category::Gc),
 ];
+
+/// The key of the total that a category counts under.
+pub(super) fn total_key(category: Category) -> &'static str {
+    TOTALS.iter().find(|&&(_, tag)| tag == category).map_or(OTHER_TOTAL, |&(key, _)| key)
+}
 
 fn has_suffix(tag: Category) -> bool {
     tag != Category::Other && TOTALS.iter().any(|&(_, known)| known == tag)
@@ -50,11 +58,13 @@ pub(super) fn split(name: &str, has_script: bool) -> (&str, Category) {
 
 /// The name that is written for a function with a tag.
 pub(super) fn join(name: &str, tag: Option<Category>) -> String {
-    let is_plain =
-        |&tag: &Category| without(name, tag).is_none() && PHASES.iter().all(|&(phase, _)| phase != name);
-    tag.filter(|&tag| has_suffix(tag))
-        .filter(is_plain)
-        .map_or(name.into(), |tag| format!("{name}({})", tag.label()))
+    let is_phase = PHASES.iter().any(|&(phase, _)| phase == name);
+    match tag {
+        Some(tag) if has_suffix(tag) && without(name, tag).is_none() && !is_phase => {
+            format!("{name}({})", tag.label())
+        }
+        _ => name.into(),
+    }
 }
 
 /// The inverse of [`join`], but for a bare tag.

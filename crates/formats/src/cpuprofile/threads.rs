@@ -3,8 +3,8 @@
 use super::convert::{Track, convert};
 use super::document::Document;
 use crate::{Detail, Error};
-use calor_binary::jit::{SourceMaps, script_path};
 use calor_profile::Profile;
+use calor_runtime::jit::{SourceMaps, script_path};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -30,9 +30,10 @@ pub fn from_threads(
         tracks.push(Track { pid: 0, tid, name, process: "", document });
     }
     let mut profile = convert("inspector", &tracks, Detail::Samples)?;
-    source_maps
-        .into_iter()
-        .flat_map(|maps| maps.notes.drain(..))
-        .for_each(|note| profile.account.note(&note));
+    if let Some(maps) = source_maps {
+        for note in maps.warnings.drain(..) {
+            profile.account.note(note);
+        }
+    }
     Ok(profile)
 }

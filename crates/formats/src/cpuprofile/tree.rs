@@ -4,7 +4,7 @@ use super::ROOT;
 use super::document::{Document, Node};
 use crate::Error;
 use crate::builder::Builder;
-use crate::error::within;
+use crate::error::check_limit;
 use calor_profile::{Category, FrameId, MAX_STACK_DEPTH, StackEnd, StackId, StackNode};
 use rustc_hash::FxHashMap;
 
@@ -118,7 +118,7 @@ impl<'a> Tree<'a> {
         for node in unknown.into_iter().rev() {
             let (depth, end) =
                 known.map_or((1, StackEnd::Unchecked), |caller| (caller.depth + 1, caller.end));
-            within(depth, MAX_STACK_DEPTH, "frames in a stack")?;
+            check_limit(depth, MAX_STACK_DEPTH, "frames in a stack")?;
             let frame = frame(&self.document.nodes[node], builder)?;
             let id =
                 builder.profile.stacks.intern(StackNode { caller: known.map(|caller| caller.id), frame });
@@ -136,6 +136,9 @@ fn frame(node: &Node, builder: &mut Builder) -> Result<FrameId, Error> {
     let module = builder.module(if url.is_empty() { NO_SCRIPT } else { url });
     let function = if tag.is_some_and(|tag| NATIVE_TAGS.contains(&tag)) && !name.is_empty() {
         builder.function(module, name)
+    } else if node.own_tag.is_some() && !name.is_empty() {
+        // Calor wrote the node, so the name is final.
+        builder.function_at(module, name, url, call.line)
     } else {
         builder.defined_function(module, name, call.line, call.column)
     };

@@ -1,5 +1,5 @@
 use super::{GAP_KEY, ROOT, TAG_KEY, tags};
-use crate::json;
+use crate::json_output::write_json;
 use crate::timeline::{self, Node, Nodes, Spacing, Span};
 use calor_profile::{Category, EventId, Id, Profile, Sample};
 use rustc_hash::FxHashMap;
@@ -41,21 +41,20 @@ pub fn write_thread(profile: &Profile, samples: &[&Sample], out: &mut impl Write
         document: Written,
     }
     let spans = timeline::spans(profile, samples.iter().copied(), Spacing::EndToEnd);
-    let key_of =
-        |category| tags::TOTALS.iter().find(|&&(_, tag)| tag == category).unwrap_or(&tags::TOTALS[10]).0;
     let (mut totals, stated) =
         (BTreeMap::from(tags::TOTALS.map(|(key, _)| (key, 0))), &profile.account.stated_ns);
     if !stated.is_empty() && profile.threads.len() == 1 {
         totals.extend(
-            stated
-                .iter()
-                .filter_map(|(label, time)| Some((key_of(Category::from_label(label)?), time / 1000))),
+            stated.iter().filter_map(|(label, time)| {
+                Some((tags::total_key(Category::from_label(label)?), time / 1000))
+            }),
         );
     } else {
         let mut categories = FxHashMap::default();
         for span in &spans {
-            let key =
-                categories.entry(span.stack).or_insert_with(|| key_of(profile.stack_category(span.stack)));
+            let key = categories
+                .entry(span.stack)
+                .or_insert_with(|| tags::total_key(profile.stack_category(span.stack)));
             *totals.entry(key).or_default() += span.end - span.start;
         }
     }
@@ -63,7 +62,7 @@ pub fn write_thread(profile: &Profile, samples: &[&Sample], out: &mut impl Write
         samples.iter().all(|it| profile.threads[it.thread].tid == profile.threads[first].tid)
     });
     totals.extend(tid.map(|thread| ("tid", profile.threads[thread].tid.into())));
-    json::write(out, &File { totals, document: Chart::new(profile).document(&spans, false) })?;
+    write_json(out, &File { totals, document: Chart::new(profile).document(&spans, false) })?;
     writeln!(out)
 }
 
@@ -80,12 +79,22 @@ pub(crate) struct Written {
 /// Turns spans of time into V8's nodes and samples.
 pub(crate) struct Chart<'a> {
     profile: &'a Profile,
-    /// The line of each function that is in a script, from 1. Of other functions it is unknown.
-    lines: Vec<u32>,
+    /// Where each function is said to be.
+    places: Vec<ScriptPlace<'a>>,
+}
+
+struct ScriptPlace<'a> {
+    /// The function's source file, or else its module.
+    url: &'a str,
+    /// The same for each place with that `url`.
+    script_id: usize,
+    /// Counted from 1, or 0 if unknown.
+    line: u32,
 }
 
 impl<'a> Chart<'a> {
     pub fn new(profile: &'a Profile) -> Self {
+        // In earlier recordings, only a script's frames say where its functions begin.
         let mut lines = vec![0; profile.functions.len()];
         for frame in profile.frames.values() {
             let is_script = |file| *profile.files[file] == *profile.modules[frame.module].path;
@@ -93,7 +102,17 @@ impl<'a> Chart<'a> {
                 lines[at.function.index()] = at.line;
             }
         }
-        Self { profile, lines }
+        let mut script_ids = FxHashMap::default();
+        let mut places = Vec::with_capacity(lines.len());
+        for (function, line) in profile.functions.values().zip(lines) {
+            let (url, line) = match timeline::definition(function) {
+                Some(source) => (&*source.file, source.line),
+                None => (&*profile.modules[function.module].path, line),
+            };
+            let next_id = script_ids.len() + 1;
+            places.push(ScriptPlace { url, script_id: *script_ids.entry(url).or_insert(next_id), line });
+        }
+        Self { profile, places }
     }
 
     /// With `marks_ends`, an idle sample ends each span that no other follows at once.
@@ -153,12 +172,12 @@ impl<'a> Chart<'a> {
     }
 
     fn call_frame(&self, &Node { function: id, tag, .. }: &Node) -> Value {
-        let function = &self.profile.functions[id];
+        let place = &self.places[id.index()];
         json!({
-            "functionName": tags::join(&function.name, tag),
-            "scriptId": (function.module.index() + 1).to_string(),
-            "url": self.profile.modules[function.module].path,
-            "lineNumber": i64::from(self.lines[id.index()]) - 1,
+            "functionName": tags::join(&self.profile.functions[id].name, tag),
+            "scriptId": place.script_id.to_string(),
+            "url": place.url,
+            "lineNumber": i64::from(place.line) - 1,
             "columnNumber": -1,
         })
     }

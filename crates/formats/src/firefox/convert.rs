@@ -1,11 +1,11 @@
 //! The frames, stacks and samples that both formats come down to, into a profile.
 
-use super::{Identity, Meta};
+use super::{Meta, ThreadInfo};
 use crate::builder::{Builder, sample};
-use crate::error::within;
-use crate::json::values::row;
+use crate::error::check_limit;
+use crate::json_values::row;
 use crate::limits::{MAX_NAMES, MAX_ROWS};
-use crate::weights::{Measure, Weigher};
+use crate::weights::{Measure, WeightConverter};
 use crate::{Detail, Error};
 use calor_profile::{
     Category, EventId, Location, MAX_STACK_DEPTH, Profile, Sample, StackId, StackNode, ThreadId,
@@ -29,7 +29,7 @@ pub(super) struct Stack {
 
 /// Where the samples of one table go.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(super) struct SampleTarget {
     pub event: EventId,
     pub measure: Measure,
     pub thread: ThreadId,
@@ -37,9 +37,11 @@ pub(super) struct Target {
 
 pub(super) struct Converter {
     pub builder: Builder,
-    weigher: Weigher,
+    weights: WeightConverter,
     /// A profile of a file's size has offsets where others have times.
     has_times: bool,
+    /// Whether Calor wrote the file, so that its functions have their final names.
+    pub is_own_export: bool,
     threads: u32,
 }
 
@@ -48,20 +50,21 @@ impl Converter {
         let mut builder = Builder::new("firefox", detail);
         builder.profile.run.started_at = (meta.start_ms() / 1e3) as u64;
         let has_times = meta.sample_units.as_ref().is_none_or(|units| units.time.as_deref() != Some("bytes"));
-        Self { builder, weigher: Weigher::default(), has_times, threads: 0 }
+        Self {
+            builder,
+            weights: WeightConverter::default(),
+            has_times,
+            is_own_export: meta.calor_event.is_some(),
+            threads: 0,
+        }
     }
 
     /// A thread that has no id gets its position in the file.
-    pub fn thread(&mut self, identity: Identity) -> Result<ThreadId, Error> {
+    pub fn thread(&mut self, info: ThreadInfo) -> Result<ThreadId, Error> {
         self.threads += 1;
-        within(self.threads as usize, MAX_NAMES, "threads")?;
-        let (pid, tid) = (id(identity.pid).unwrap_or(0), id(identity.tid).unwrap_or(self.threads));
-        Ok(self.builder.thread(
-            pid,
-            tid,
-            identity.name.unwrap_or_default(),
-            identity.process.unwrap_or_default(),
-        ))
+        check_limit(self.threads as usize, MAX_NAMES, "threads")?;
+        let (pid, tid) = (id(info.pid).unwrap_or(0), id(info.tid).unwrap_or(self.threads));
+        Ok(self.builder.thread(pid, tid, info.name.unwrap_or_default(), info.process.unwrap_or_default()))
     }
 
     /// Adds a row to `stacks`. Its caller is always an earlier row.
@@ -94,9 +97,9 @@ impl Converter {
                 (StackNode { caller: caller.map(|it| it.id), frame }, caller.map_or(1, |it| it.depth + 1))
             }
         };
-        within(depth, MAX_STACK_DEPTH, "frames in a stack")?;
+        check_limit(depth, MAX_STACK_DEPTH, "frames in a stack")?;
         stacks.push(Stack { id: self.builder.profile.stacks.intern(node), depth });
-        within(self.builder.profile.stacks.len(), MAX_ROWS, "frames in all stacks")
+        check_limit(self.builder.profile.stacks.len(), MAX_ROWS, "frames in all stacks")
     }
 
     /// The stack that a sample refers to. It may have none.
@@ -109,18 +112,18 @@ impl Converter {
 
     pub fn add(
         &mut self,
-        target: Target,
+        target: SampleTarget,
         stack: StackId,
         milliseconds: f64,
         weight: f64,
     ) -> Result<(), Error> {
         let time = if self.has_times { (milliseconds * 1e6).round() as u64 } else { 0 };
         let sample = Sample { time, ..sample(target.event, target.thread, stack, 0) };
-        self.weigher.add(&mut self.builder, sample, weight, target.measure)
+        self.weights.add(&mut self.builder, sample, weight, target.measure)
     }
 
     pub fn finish(mut self) -> Result<Profile, Error> {
-        self.weigher.finish(&mut self.builder)?;
+        self.weights.finish(&mut self.builder)?;
         Ok(self.builder.finish())
     }
 }

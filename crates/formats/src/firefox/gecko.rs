@@ -1,12 +1,11 @@
 //! The Gecko format: a process with its threads and its child processes, which are profiles of their own.
 
-use super::convert::{Converter, Frame, Stack, Target, address};
-use super::{Identity, Library, Meta};
+use super::convert::{Converter, Frame, SampleTarget, Stack, address};
+use super::{Library, Meta, ThreadInfo};
 use crate::Error;
 use crate::builder::Builder;
-use crate::error::within;
-use crate::json::Parts;
-use crate::json::values::{List, Number, Whole, parse, row};
+use crate::error::check_limit;
+use crate::json_values::{List, Number, Parts, Whole, parse, row};
 use crate::weights::Measure;
 use calor_profile::{Category, Location};
 use rustc_hash::FxHashMap;
@@ -15,7 +14,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// Firefox puts every child directly under the parent.
-const MOST_PROCESS_LEVELS: usize = 8;
+const MAX_PROCESS_LEVELS: usize = 8;
 /// Before this version, a frame's category is a bit and not a position in the list of categories.
 const FIRST_WITH_CATEGORY_LIST: u32 = 11;
 /// Before this version, libraries and child processes are JSON inside strings.
@@ -111,7 +110,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn take_children(&mut self, processes: Option<&RawValue>, level: usize) -> Result<(), Error> {
         let Some(processes) = processes else { return Ok(()) };
-        within(level, MOST_PROCESS_LEVELS, "levels of processes")?;
+        check_limit(level, MAX_PROCESS_LEVELS, "levels of processes")?;
         for child in parse::<List<Child>>(processes, "the Gecko profile's processes")?.0 {
             self.take_threads(&child.meta, child.libs, child.threads)?;
             self.take_children(child.processes, level + 1)?;
@@ -134,14 +133,15 @@ impl Reader<'_> {
             let thread: Thread = parse(text, "a thread of the Gecko profile")?;
             let stacks = self.stacks(&thread, &libraries)?;
             let (name, process) = (thread.name.as_deref(), thread.process_name.as_deref());
-            let id = self.converter.thread(Identity { pid: &thread.pid, tid: &thread.tid, name, process })?;
+            let id =
+                self.converter.thread(ThreadInfo { pid: &thread.pid, tid: &thread.tid, name, process })?;
             let (event, measure) = Measure::Plain.event(None, &mut self.converter.builder)?;
             let shift = meta.start_ms() - self.start_ms;
             for cells in thread.samples.rows(["stack", "time"], 1)? {
                 let [stack, time] = cells?;
                 let stack = self.converter.stack(&stacks, index(stack))?;
                 let time = time.map_or(0.0, |time| time + shift);
-                self.converter.add(Target { event, measure, thread: id }, stack, time, 1.0)?;
+                self.converter.add(SampleTarget { event, measure, thread: id }, stack, time, 1.0)?;
             }
         }
         Ok(())

@@ -8,8 +8,8 @@ mod write;
 
 pub use write::write;
 
-use crate::json::Parts;
-use crate::json::values::{List, Number, Whole, parse};
+use crate::json_values::{List, Number, Parts, Whole, parse};
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
 use calor_profile::{Category, Event, Profile};
 use convert::Converter;
@@ -95,7 +95,7 @@ impl Library {
 }
 
 /// What a thread says of itself, in either format.
-struct Identity<'a> {
+struct ThreadInfo<'a> {
     pid: &'a Value,
     tid: &'a Value,
     name: Option<&'a str>,
@@ -111,9 +111,7 @@ pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
         None => (meta.gecko_version(), NEWEST_GECKO),
     };
     if version > newest {
-        converter.builder.profile.account.note(format!(
-            "The file has version {version} of its format, and is read as version {newest}, the newest that Calor knows."
-        ));
+        converter.builder.note(FormatWarning::NewerVersion { version, newest_known: newest });
     }
     if meta.preprocessed_profile_version.is_some() || processed::has_function_tables(&parts["threads"]) {
         processed::read(parts, &meta, &mut converter)?;

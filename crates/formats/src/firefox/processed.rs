@@ -11,11 +11,10 @@
 //! | 70 | A frame has its `lib`, not the function's resource. |
 //! | 71, 75 | The `flags` of frames, and then of functions, say which cells are empty. |
 
-use super::convert::{Converter, Frame, Stack, Target, address};
-use super::{Identity, Library, Meta};
+use super::convert::{Converter, Frame, SampleTarget, Stack, address};
+use super::{Library, Meta, ThreadInfo};
 use crate::Error;
-use crate::json::Parts;
-use crate::json::values::{List, Number, Whole, parse, row};
+use crate::json_values::{List, Number, Parts, Whole, parse, row};
 use crate::weights::Measure;
 use calor_profile::{Category, Location, Unit};
 use rustc_hash::FxHashMap;
@@ -157,18 +156,23 @@ pub(super) fn read(parts: &Parts, meta: &Meta, converter: &mut Converter) -> Res
         let own_stacks = Tables { own: &own, shared: &shared, tags: &tags }.stacks(converter)?;
         let stacks = if own.stack_table.is_some() { &own_stacks } else { &shared_stacks };
         let (name, process) = (own.name.as_deref(), own.process_name.as_deref());
-        let thread = converter.thread(Identity { pid: &own.pid, tid: &own.tid, name, process })?;
+        let thread = converter.thread(ThreadInfo { pid: &own.pid, tid: &own.tid, name, process })?;
         if own.samples.stack.len() > 0 {
             let (event, measure) =
                 own.samples.measure()?.event(meta.calor_event.as_ref(), &mut converter.builder)?;
-            own.samples.add(converter, stacks, Target { event, measure, thread }, false)?;
+            own.samples.add(converter, stacks, SampleTarget { event, measure, thread }, false)?;
         }
         for (name, table) in
             [("js-allocations", &own.js_allocations), ("native-allocations", &own.native_allocations)]
         {
             if let Some(table) = table.as_ref().filter(|table| table.stack.len() > 0) {
                 let event = converter.builder.event(name, Unit::Bytes)?;
-                table.add(converter, stacks, Target { event, measure: Measure::Bytes, thread }, true)?;
+                table.add(
+                    converter,
+                    stacks,
+                    SampleTarget { event, measure: Measure::Bytes, thread },
+                    true,
+                )?;
             }
         }
     }
@@ -192,7 +196,7 @@ impl Samples {
         &self,
         converter: &mut Converter,
         stacks: &[Stack],
-        target: Target,
+        target: SampleTarget,
         has_frees: bool,
     ) -> Result<(), Error> {
         let times = self.time.as_ref().or(self.time_deltas.as_ref());
@@ -290,7 +294,7 @@ impl Tables<'_> {
         let library = library.or(resource.and_then(|resource| resources.lib.get(resource)));
         let [line, column] =
             [&table.line_number, &table.column_number].map(|it| it.get(index).unwrap_or(0) as u32);
-        // Only scripts say where their functions start. Their resource is a whole site, so the file says more.
+        // A function that has a first line and no library is a script's. Its resource is a whole site, so the file says more.
         let is_script = library.is_none() && line > 0 && !file.is_empty();
         let path = match (library, resource.and_then(|resource| resources.name.get(resource))) {
             (Some(library), _) => self.library(library)?,
@@ -303,8 +307,10 @@ impl Tables<'_> {
             Some(address) => {
                 builder.bare_address(module, offset.filter(|_| library.is_some()).unwrap_or(address))
             }
-            None if is_script || name.is_empty() => builder.defined_function(module, name, line, column),
-            None => builder.function(module, name),
+            None if is_script && !converter.is_own_export || name.is_empty() => {
+                builder.defined_function(module, name, line, column)
+            }
+            None => builder.function_at(module, name, file, line),
         };
         Ok(builder.location(function, file, line))
     }

@@ -1,10 +1,10 @@
 //! Writes the processed format.
 
-use crate::json;
+use crate::json_output::write_json;
 use crate::timeline::{self, Nodes};
 use crate::weights::EVENT_KEY;
 use calor_analysis::title;
-use calor_profile::{Category, EventId, OFF_CPU, Profile, Unit};
+use calor_profile::{Category, EventId, FunctionId, Id, Profile, Role, Unit};
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
@@ -35,8 +35,7 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
     let mut written = fx::Profile::new(&title(run), started, interval);
     written.set_symbolicated(true);
     let categories: Vec<_> = Category::all().map(|it| written.add_category(it.label(), colour(it))).collect();
-    let is_cpu_time =
-        unit == Unit::Nanoseconds && ![OFF_CPU, calor_analysis::WALL].contains(&&*profile.events[event].name);
+    let is_cpu_time = unit == Unit::Nanoseconds && profile.events[event].role == Role::Cpu;
     let (has_times, at) = (profile.has_times(), fx::Timestamp::from_nanos_since_reference);
 
     let (mut processes, mut weights) = (FxHashMap::default(), Vec::new());
@@ -56,9 +55,8 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         for (sample, index) in samples.into_iter().zip(0..) {
             let leaf = tree.of(profile, sample.stack);
             for node in &tree.all[stacks.len()..] {
-                let function = &profile.functions[node.function];
                 let frame = fx::FrameInfo {
-                    frame: fx::Frame::Label(written.intern_string(&function.name)),
+                    frame: fx::Frame::Label(written.intern_string(&node.function.index().to_string())),
                     category_pair: categories[node.category as usize].into(),
                     flags: fx::FrameFlags::empty(),
                 };
@@ -78,15 +76,45 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         }
     }
 
-    // The library takes whole weights of 31 bits, so it was given each weight's row instead.
     let mut document = serde_json::to_value(&written)?;
-    let threads = document["threads"].as_array_mut().into_iter().flatten();
-    for value in threads.flat_map(|thread| thread["samples"]["weight"].as_array_mut()).flatten() {
-        let weight = value.as_u64().and_then(|row| weights.get(row as usize));
-        let weight = *weight.ok_or_else(|| io::Error::other("a sample has lost its weight"))?;
-        *value = if unit == Unit::Nanoseconds { Value::from(weight as f64 / 1e6) } else { weight.into() };
+    for thread in document["threads"].as_array_mut().into_iter().flatten() {
+        fill_in_weights(thread, &weights, unit)
+            .ok_or_else(|| io::Error::other("a sample has lost its weight"))?;
+        fill_in_functions(thread, profile)
+            .ok_or_else(|| io::Error::other("a frame has lost its function"))?;
     }
     document["meta"][EVENT_KEY] = serde_json::to_value(&profile.events[event])?;
-    json::write(out, &document)?;
+    write_json(out, &document)?;
     writeln!(out)
+}
+
+/// The library takes whole weights of 31 bits, so it was given each weight's position in `weights` instead.
+fn fill_in_weights(thread: &mut Value, weights: &[u64], unit: Unit) -> Option<()> {
+    for value in thread["samples"]["weight"].as_array_mut().into_iter().flatten() {
+        let weight = *weights.get(value.as_u64()? as usize)?;
+        *value = if unit == Unit::Nanoseconds { Value::from(weight as f64 / 1e6) } else { weight.into() };
+    }
+    Some(())
+}
+
+/// The library knows a function only by its name, so it was given each function's number as that.
+fn fill_in_functions(thread: &mut Value, profile: &Profile) -> Option<()> {
+    let mut strings = std::mem::take(thread["stringArray"].as_array_mut()?);
+    let table = &mut thread["funcTable"];
+    let mut file_positions = FxHashMap::default();
+    for row in 0..table["name"].as_array()?.len() {
+        let name = strings.get_mut(table["name"][row].as_u64()? as usize)?;
+        let function = &profile.functions[FunctionId::at(name.as_str()?.parse().ok()?)];
+        *name = Value::from(&*function.name);
+        if let Some(source) = timeline::definition(function) {
+            let file = *file_positions.entry(&source.file).or_insert_with(|| {
+                strings.push(Value::from(&*source.file));
+                strings.len() - 1
+            });
+            table["fileName"][row] = file.into();
+            table["lineNumber"][row] = source.line.into();
+        }
+    }
+    thread["stringArray"] = strings.into();
+    Some(())
 }

@@ -1,9 +1,9 @@
 use super::{NUMBER_SIGN, SEMICOLON};
 use crate::builder::{Builder, sample};
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::MAX_ROWS;
-use crate::lines::{self, complaint};
-use crate::weights::scaling_note;
+use crate::lines::{self, quote_line};
+use crate::warning::{FormatWarning, LastLine};
 use crate::{Detail, Error};
 use calor_profile::{Id, MAX_STACK_DEPTH, Module, ModuleKind, Profile, Sample, StackId, Unit};
 use std::borrow::Cow;
@@ -45,18 +45,18 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
     let module = builder.profile.modules.intern(Module::bare(ModuleKind::Program, "[folded]"));
     let (mut frames, mut sums, mut have_two_numbers) = (Vec::new(), Vec::<Sum>::new(), true);
     // How many comments could be stacks, and the first one's line.
-    let mut suspect_comments = (0, u64::MAX);
+    let (mut suspect_comments, mut first_suspect) = (0, u64::MAX);
     let mut take = |builder: &mut Builder, number, line: &str| {
         if let Some(comment) = line.trim_start().strip_prefix('#') {
             if is_stack(comment) && !comment.starts_with([' ', '\t', '#']) {
-                suspect_comments.0 += 1;
-                suspect_comments.1 = suspect_comments.1.min(number);
+                suspect_comments += 1;
+                first_suspect = first_suspect.min(number);
             }
             return Ok(());
         } else if line.trim().is_empty() {
             return Ok(());
         }
-        let wrong = |problem| Error::Invalid(complaint(problem, line));
+        let wrong = |problem| Error::Invalid(quote_line(problem, line));
         let (stack, whole, decimals) =
             split(line).ok_or_else(|| wrong("expected a stack, a space and a count"))?;
         let value =
@@ -71,7 +71,7 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         sums.resize(builder.profile.stacks.len(), Sum::default());
         let sum = &mut sums[stack.index()];
         *sum = Sum { millionths: sum.millionths + value, lines: sum.lines.saturating_add(1) };
-        within(sums.len(), MAX_ROWS, "frames in all stacks")
+        check_limit(sums.len(), MAX_ROWS, "frames in all stacks")
     };
     if let Some((number, line)) =
         lines::for_each_finished(input, |number, line| take(&mut builder, number, line))?
@@ -80,25 +80,15 @@ pub fn read(input: impl Read) -> Result<Profile, Error> {
         if is_stack(&line) || line.trim().is_empty() || line.trim_start().starts_with('#') {
             take(&mut builder, number, &line).map_err(|cause| lines::at(number, cause))?;
         } else {
-            builder.profile.account.note_damage(lines::cut_short(number, "That line is left out."));
+            builder.note_damage(FormatWarning::UnfinishedLine { number, outcome: LastLine::LeftOut });
         }
     }
-    if let (count @ 1.., first) = suspect_comments {
-        let others = if count > 1 {
-            format!(" So are {} more that could be stacks.", count - 1)
-        } else {
-            String::new()
-        };
+    if suspect_comments > 0 {
         builder
-            .profile
-            .account
-            .note(format!("Line {first} starts with #, and is taken for a comment.{others}"));
+            .note(FormatWarning::CommentsLikeStacks { first_line: first_suspect, count: suspect_comments });
     }
     if have_two_numbers && sums.iter().map(|sum| u64::from(sum.lines)).sum::<u64>() > 1 {
-        builder
-            .profile
-            .account
-            .note("Every line ends in two numbers, as in a difference. Only the last is read.");
+        builder.note(FormatWarning::TwoNumbers);
     }
     add_samples(&mut builder, &sums)?;
     Ok(builder.finish())
@@ -118,7 +108,7 @@ fn add_samples(builder: &mut Builder, sums: &[Sum]) -> Result<(), Error> {
         step /= 10;
     }
     if step < ONE {
-        builder.profile.account.note(scaling_note((ONE / step) as u64));
+        builder.note(FormatWarning::WeightsScaled((ONE / step) as u64));
     }
     let are_counts = step == ONE && sums.iter().all(|sum| u32::try_from(sum.millionths / ONE).is_ok());
     let (event, thread) = (builder.event("samples", Unit::Count)?, builder.thread(0, 0, "", ""));

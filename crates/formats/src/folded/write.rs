@@ -1,6 +1,6 @@
 use super::{NUMBER_SIGN, SEMICOLON};
-use calor_analysis::{THREAD_MODULE, TreeBuilder, Weight};
-use calor_profile::{EventId, Id, Profile, Sample, printable};
+use calor_analysis::{TreeBuilder, Weight};
+use calor_profile::{EventId, Id, ModuleKind, Profile, Sample, Synthetic, printable};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -37,13 +37,17 @@ fn by_thread_frames(profile: &Profile, event: EventId) -> Vec<Vec<&Sample>> {
     let mut groups = BTreeMap::<String, Vec<&Sample>>::new();
     for sample in profile.samples.iter().filter(|sample| sample.event == event) {
         let prefix = prefixes[sample.thread.index()].get_or_insert_with(|| {
-            let is_added = |&frame: &_| profile.modules[profile.frames[frame].module].path == THREAD_MODULE;
+            let is_added = |&frame: &_| {
+                profile.modules[profile.frames[frame].module].kind == ModuleKind::Synthetic(Synthetic::Thread)
+            };
             let prefix =
                 profile.names(sample.stack)[..profile.walk(sample.stack).filter(is_added).count()].join(";");
             groups.entry(prefix.clone()).or_default();
             prefix
         });
-        groups.get_mut(prefix).into_iter().for_each(|group| group.push(sample));
+        if let Some(group) = groups.get_mut(prefix) {
+            group.push(sample);
+        }
     }
     groups.into_values().collect()
 }

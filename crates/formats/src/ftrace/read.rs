@@ -1,8 +1,9 @@
 use super::line::{self, Line, Mark};
 use crate::builder::{Builder, sample};
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::{MAX_NAMES, MAX_ROWS};
-use crate::lines::{self, complaint};
+use crate::lines::{self, quote_line};
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
 use calor_profile::{
     EventId, MAX_STACK_DEPTH, Marker, MarkerKind, Module, ModuleId, ModuleKind, Profile, Sample, StackEnd,
@@ -21,9 +22,9 @@ struct Track {
     since: u64,
 }
 
-/// What does not add up, and is worth a note.
+/// How many lines of each kind were left out.
 #[derive(Default)]
-struct Oddities {
+struct LeftOut {
     never_begun: u64,
     other_events: u64,
 }
@@ -37,7 +38,7 @@ struct Reader {
     /// The markers of open async spans, by process, name and task.
     spans: FxHashMap<(u32, Arc<str>, i64), VecDeque<usize>>,
     span: Option<(u64, u64)>,
-    oddities: Oddities,
+    left_out: LeftOut,
 }
 
 /// Reads a trace.
@@ -45,38 +46,36 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let mut builder = Builder::new("ftrace", detail);
     let event = builder.event("slice-time", Unit::Nanoseconds)?;
     let module = builder.profile.modules.intern(Module::bare(ModuleKind::Program, "[trace]"));
-    let (names, tracks, spans, span, oddities) = Default::default();
-    let mut reader = Reader { builder, event, module, names, tracks, spans, span, oddities };
+    let (names, tracks, spans, span, left_out) = Default::default();
+    let mut reader = Reader { builder, event, module, names, tracks, spans, span, left_out };
     // A capture that is cut short ends in part of a line. Any other bad line is an error.
     let mut broken = None;
     lines::for_each(input, |number, text| {
         let text = text.trim();
         if text == "# the capture stopped at its size limit" {
-            reader.builder.profile.account.note("The capture stopped early, at its size limit.");
-        } else if !(text.is_empty()
-            || text == "TRACE:"
-            || text.starts_with('#') && line::parse(text).is_none())
-        {
-            if let Some((number, problem)) = broken.take() {
-                return Err(Error::Line(number, problem));
-            }
-            let parsed = line::parse(text).ok_or("expected a thread, a CPU, a time and an event");
-            match parsed.and_then(|line| Ok((line.payload.map(line::mark).transpose()?.flatten(), line))) {
-                Ok((Some((pid, mark)), line)) => {
-                    reader.take(&line, line.pid.or(pid).unwrap_or(line.tid), mark)?
-                }
-                Ok((None, _)) => reader.oddities.other_events += 1,
-                Err(problem) => broken = Some((number, complaint(problem, text))),
-            }
+            reader.builder.note(FormatWarning::CaptureStoppedEarly);
+            return Ok(());
+        }
+        let parsed = line::parse(text);
+        if text.is_empty() || text == "TRACE:" || text.starts_with('#') && parsed.is_none() {
+            return Ok(());
+        }
+        if let Some((number, problem)) = broken.take() {
+            return Err(Error::Line(number, problem));
+        }
+        let Some(line) = parsed else {
+            broken = Some((number, quote_line("expected a thread, a CPU, a time and an event", text)));
+            return Ok(());
+        };
+        match line.payload.map_or(Ok(None), line::mark) {
+            Ok(Some((pid, mark))) => reader.take(&line, line.pid.or(pid).unwrap_or(line.tid), mark)?,
+            Ok(None) => reader.left_out.other_events += 1,
+            Err(problem) => broken = Some((number, quote_line(problem, text))),
         }
         Ok(())
     })?;
     if let Some((number, problem)) = broken {
-        reader
-            .builder
-            .profile
-            .account
-            .note_damage(format!("The last line, {number}, is left out: {problem}."));
+        reader.builder.note_damage(FormatWarning::BrokenLastLine { number, problem });
     }
     reader.finish()
 }
@@ -85,11 +84,11 @@ impl Reader {
     fn take(&mut self, line: &Line<'_>, pid: u32, mark: Mark) -> Result<(), Error> {
         let (time, thread) = (line.time, self.builder.thread(pid, line.tid, line.thread, ""));
         self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-        within(self.builder.profile.threads.len(), MAX_NAMES, "threads")?;
+        check_limit(self.builder.profile.threads.len(), MAX_NAMES, "threads")?;
         match mark {
             Mark::Begin(name) => {
                 self.tracks.entry(line.tid).or_insert(Track { thread, slices: Vec::new(), since: time });
-                self.spend(line.tid, time)?;
+                self.charge_innermost(line.tid, time)?;
                 let function = self.builder.function(self.module, &name);
                 let frame = self.builder.frame_of(function, 0)?;
                 let Some(track) = self.tracks.get_mut(&line.tid) else { return Ok(()) };
@@ -98,12 +97,12 @@ impl Reader {
                 track.thread = if caller.is_some() { track.thread } else { thread };
                 let stack = self.builder.profile.stacks.intern(StackNode { caller, frame });
                 track.slices.push((self.builder.profile.markers.len(), stack));
-                within(track.slices.len(), MAX_STACK_DEPTH, "slices within one another")?;
+                check_limit(track.slices.len(), MAX_STACK_DEPTH, "slices within one another")?;
                 let thread = track.thread;
                 self.add(thread, &name, time, MarkerKind::Slice { duration: 0 })?;
             }
             Mark::End => {
-                self.spend(line.tid, time)?;
+                self.charge_innermost(line.tid, time)?;
                 let open = self.tracks.get_mut(&line.tid).and_then(|track| track.slices.pop());
                 self.close(open.map(|(marker, _)| marker), time);
             }
@@ -115,7 +114,9 @@ impl Reader {
             Mark::Finish(name, task) => {
                 let key = (pid, name.into(), task);
                 let open = self.spans.get_mut(&key).and_then(VecDeque::pop_front);
-                self.spans.get(&key).is_some_and(VecDeque::is_empty).then(|| self.spans.remove(&key));
+                if self.spans.get(&key).is_some_and(VecDeque::is_empty) {
+                    self.spans.remove(&key);
+                }
                 self.close(open, time);
             }
             Mark::Count(name, value) => _ = self.add(thread, &name, time, MarkerKind::Counter { value })?,
@@ -127,7 +128,8 @@ impl Reader {
         let name: Arc<str> = self.names.get(name).cloned().unwrap_or_else(|| name.into());
         self.names.insert(name.clone());
         self.builder.profile.markers.push(Marker { thread, name: name.clone(), time, kind });
-        within(self.builder.profile.markers.len(), MAX_ROWS, "markers").map(|()| name)
+        check_limit(self.builder.profile.markers.len(), MAX_ROWS, "markers")?;
+        Ok(name)
     }
 
     fn close(&mut self, marker: Option<usize>, time: u64) {
@@ -139,12 +141,12 @@ impl Reader {
             }) => {
                 *duration = time.saturating_sub(*start);
             }
-            _ => self.oddities.never_begun += 1,
+            _ => self.left_out.never_begun += 1,
         }
     }
 
     /// Gives the thread's time up to now to its innermost slice.
-    fn spend(&mut self, tid: u32, now: u64) -> Result<(), Error> {
+    fn charge_innermost(&mut self, tid: u32, now: u64) -> Result<(), Error> {
         let Some(track) = self.tracks.get_mut(&tid) else { return Ok(()) };
         let time = track.since;
         track.since = now.max(time);
@@ -161,21 +163,25 @@ impl Reader {
     fn finish(mut self) -> Result<Profile, Error> {
         let (first, last) = self.span.unwrap_or_default();
         for tid in self.tracks.keys().copied().collect::<Vec<_>>() {
-            self.spend(tid, last)?;
+            self.charge_innermost(tid, last)?;
         }
         let slices = self.tracks.values().flat_map(|track| track.slices.iter().map(|&(marker, _)| marker));
         let open: Vec<_> = slices.chain(self.spans.values().flatten().copied()).collect();
-        open.iter().for_each(|&marker| self.close(Some(marker), last));
+        for &marker in &open {
+            self.close(Some(marker), last);
+        }
 
         let profile = &mut self.builder.profile;
         (profile.run.start_ns, profile.run.duration_ns) = (first, last - first);
         profile.run.clock = Some("boottime".into());
-        for (count, what) in [
-            (open.len() as u64, "Slices and spans that had not ended are shown up to the last marker"),
-            (self.oddities.never_begun, "Ends whose beginning is not in the trace are left out"),
-            (self.oddities.other_events, "Events that are not markers are left out"),
-        ] {
-            (count > 0).then(|| profile.account.note(format!("{what}: {count}.")));
+        if !open.is_empty() {
+            self.builder.note(FormatWarning::OpenSpans(open.len() as u64));
+        }
+        if self.left_out.never_begun > 0 {
+            self.builder.note(FormatWarning::EndsWithoutBeginning(self.left_out.never_begun));
+        }
+        if self.left_out.other_events > 0 {
+            self.builder.note(FormatWarning::OtherEvents(self.left_out.other_events));
         }
         let mut profile = self.builder.finish();
         profile.samples.sort_by_key(|sample| sample.time);

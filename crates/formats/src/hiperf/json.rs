@@ -1,6 +1,6 @@
 //! `hiperf report --json`, which hiperf's HTML report is made from.
 
-use crate::json::{self, write_list};
+use crate::json_output::{write_json, write_list};
 use calor_analysis::{CallTree, Callers, TreeBuilder, Weight, function_costs};
 use calor_profile::{FunctionId, Id, ModuleId, Profile, Sample};
 use serde_json::{Map, json};
@@ -45,7 +45,7 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<Option<u32>
     ];
     for (index, (key, value)) in fields.iter().enumerate() {
         write!(out, "{}\"{key}\":", if index == 0 { "{" } else { "," })?;
-        json::write(out, value)?;
+        write_json(out, value)?;
     }
     write!(out, ",\"recordSampleInfo\":")?;
     let threads: usize = events.iter().flat_map(BTreeMap::values).map(BTreeMap::len).sum();
@@ -53,7 +53,7 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<Option<u32>
     let (mut trees, mut fewest_levels) = (TreeBuilder::new(profile), None);
     write_list(out, profile.events.values().zip(&events), |out, (event, processes)| {
         write!(out, "{{\"eventConfigName\":")?;
-        json::write(out, &event.name)?;
+        write_json(out, &event.name)?;
         let all = processes.values().flat_map(BTreeMap::values);
         write!(out, ",\"eventCount\":{},\"processes\":", weight(all))?;
         write_list(out, processes, |out, (pid, threads)| {
@@ -90,9 +90,9 @@ fn write_symbols(out: &mut impl Write, profile: &Profile, has_more_callers: bool
         map.insert(id.to_string(), json!({ "file": file, "symbol": name }));
     }
     write!(out, ",\"symbolsFileList\":")?;
-    json::write(out, &files)?;
+    write_json(out, &files)?;
     write!(out, ",\"SymbolMap\":")?;
-    json::write(out, &map)
+    write_json(out, &map)
 }
 
 /// How many levels of the tree of callers fit its allowance, or `None` if all do.
@@ -128,9 +128,9 @@ fn write_thread<W: Write>(
     let (tid, total, count) = (tid as i32, tree.total, count(samples.iter().copied()));
     write!(out, "{{\"tid\":{tid},\"eventCount\":{total},\"sampleCount\":{count},\"libs\":")?;
     write_list(out, libraries(profile, samples, tree), |out, (module, functions)| {
-        let own: u64 = functions.values().map(|[_, own, _]| own).sum();
+        let own: u64 = functions.values().map(|costs| costs.own).sum();
         write!(out, "{{\"fileId\":{},\"eventCount\":{own},\"functions\":", module.index())?;
-        write_list(out, functions, |out, (function, [samples, own, total])| {
+        write_list(out, functions, |out, (function, Costs { samples, own, total })| {
             write!(out, "{{\"symbol\":{},\"counts\":[{samples},{own},{total}]}}", function.index())
         })?;
         write!(out, "}}")
@@ -151,20 +151,28 @@ fn write_thread<W: Write>(
     write!(out, "}}")
 }
 
-/// Each function's own samples, own weight and total weight.
+#[derive(Default)]
+struct Costs {
+    /// The samples in the function itself.
+    samples: u64,
+    own: u64,
+    total: u64,
+}
+
+/// The functions of each module.
 fn libraries(
     profile: &Profile,
     samples: &[&Sample],
     tree: &CallTree,
-) -> BTreeMap<ModuleId, BTreeMap<FunctionId, [u64; 3]>> {
-    let mut libraries = BTreeMap::<_, BTreeMap<_, [u64; 3]>>::new();
+) -> BTreeMap<ModuleId, BTreeMap<FunctionId, Costs>> {
+    let mut libraries = BTreeMap::<_, BTreeMap<_, Costs>>::new();
     for cost in function_costs(tree) {
         let functions = libraries.entry(profile.functions[cost.function].module).or_default();
-        functions.insert(cost.function, [0, cost.own, cost.total]);
+        functions.insert(cost.function, Costs { samples: 0, own: cost.own, total: cost.total });
     }
     for (leaf, count) in samples.iter().filter_map(|sample| Some((profile.leaf(sample.stack)?, sample.count)))
     {
-        libraries.entry(profile.functions[leaf].module).or_default().entry(leaf).or_default()[0] +=
+        libraries.entry(profile.functions[leaf].module).or_default().entry(leaf).or_default().samples +=
             u64::from(count);
     }
     libraries
@@ -179,7 +187,7 @@ fn write_tree(
     write!(out, "{{\"selfEvents\":0,\"subEvents\":{total},\"symbol\":-1,\"callStack\":[")?;
     let mut open = 0;
     for (depth, symbol, own, total) in nodes {
-        (depth..open).try_for_each(|_| out.write_all(b"]}"))?;
+        out.write_all(&b"]}".repeat(u32::saturating_sub(open, depth) as usize))?;
         let comma = if depth < open { "," } else { "" };
         write!(
             out,
@@ -187,7 +195,7 @@ fn write_tree(
         )?;
         open = depth + 1;
     }
-    (0..=open).try_for_each(|_| out.write_all(b"]}"))
+    out.write_all(&b"]}".repeat(open as usize + 1))
 }
 
 /// Unix seconds as C's `ctime` gives them, in UTC.

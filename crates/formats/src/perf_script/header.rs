@@ -5,7 +5,7 @@ use super::{Word, is_decimal, words};
 /// perf pads a period to 10 columns, and an id to at most 7.
 const PERIOD_WIDTH: usize = 10;
 /// The fields before the event are fewer than this, even with spaces in the command's name.
-const MOST_WORDS: usize = 24;
+const MAX_HEADER_WORDS: usize = 24;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Header<'a> {
@@ -23,7 +23,7 @@ pub(super) struct Header<'a> {
 /// Any line is a header, if only one that is all command name.
 pub(super) fn parse(line: &str) -> Header<'_> {
     let mut header = Header::default();
-    let fields = || words(line).take(MOST_WORDS);
+    let fields = || words(line).take(MAX_HEADER_WORDS);
     let is_event = |word: &Word| word.text.len() > 1 && word.text.ends_with(':');
     let (before, rest);
     if let Some((time, word)) = fields().find_map(|word| Some((nanoseconds(word.text)?, word))) {

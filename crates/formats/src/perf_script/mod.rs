@@ -12,6 +12,7 @@
 mod frame;
 mod header;
 mod read;
+mod width;
 mod write;
 
 pub(crate) use frame::{split_module, without_offset};

@@ -1,9 +1,12 @@
 use super::frame::{self, FrameLine};
+use super::width::{width_of_architecture, width_of_fields, width_of_frame};
 use super::{INLINED, header, is_frame, words};
 use crate::builder::{Builder, event_unit, sample};
-use crate::error::within;
-use crate::lines::{self, complaint};
+use crate::error::check_limit;
+use crate::lines::{self, quote_line};
+use crate::warning::{FormatWarning, LastLine};
 use crate::{Detail, Error};
+use calor_output::KernelWidth;
 use calor_profile::{
     EventId, Fields, FieldsId, FrameId, Location, MAX_STACK_DEPTH, ModuleId, NO_CPU, Profile, Sample,
     StackEnd, ThreadId, Unit,
@@ -24,6 +27,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         has_chains: false,
         has_modules: false,
         is_after_blank: false,
+        width: KernelWidth::Unknown,
         names: String::new(),
         lines: Vec::new(),
         frames: Vec::new(),
@@ -34,10 +38,12 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     }
     reader.close()?;
     if matches!(reader.layout, Some(Layout::FramesOnly | Layout::Header { has_event: false, .. })) {
-        let note = "The text names no event. If several were recorded, they are added together here.";
-        reader.builder.profile.account.note(note);
+        reader.builder.note(FormatWarning::NoEventNamed);
     }
-    Ok(reader.builder.finish())
+    let mut profile = reader.builder.finish();
+    let width = reader.width.max(width_of_architecture(&profile.run.arch));
+    calor_output::redact_32_bit_text(&mut profile, width);
+    Ok(profile)
 }
 
 /// Which fields the first sample has. A later line that lacks one is no sample.
@@ -52,7 +58,7 @@ enum Layout {
 }
 
 /// A sample whose frames are still coming.
-struct Open {
+struct OpenSample {
     event: EventId,
     thread: ThreadId,
     time: u64,
@@ -62,7 +68,7 @@ struct Open {
     /// Whether its one frame so far is from its header. If a call chain follows, that was the data's address.
     has_header_frame: bool,
     /// The error to give if no frames follow, for a header that any text could pass for.
-    doubt: Option<Error>,
+    error_unless_frames: Option<Error>,
     /// Whether the text stops within its call chain.
     is_cut: bool,
 }
@@ -83,7 +89,7 @@ struct Reader {
     builder: Builder,
     keeps_fields: bool,
     layout: Option<Layout>,
-    open: Option<Open>,
+    open: Option<OpenSample>,
     last_thread: Option<ThreadId>,
     last_event: Option<(EventId, bool)>,
     /// Whether indented lines belong to something other than a call chain.
@@ -92,6 +98,7 @@ struct Reader {
     has_chains: bool,
     has_modules: bool,
     is_after_blank: bool,
+    width: KernelWidth,
     names: String,
     /// The frames of the open sample, innermost first.
     lines: Vec<Line>,
@@ -173,21 +180,21 @@ impl Reader {
         let has_module = frame.is_some_and(|frame| frame.module.starts_with(['/', '[']));
         let is_source = is_in_chain && frame::parse_source(line).is_some();
         let outcome = if is_header && self.has_chains {
-            "That line's sample is left out."
+            LastLine::SampleLeftOut
         } else if has_module {
             return self.take(number, line);
         } else if !is_header && (self.has_modules && !is_source || line.trim().is_empty()) {
             if let Some(open) = &mut self.open {
                 open.is_cut = true;
             }
-            "The last sample's stack is marked as cut."
+            LastLine::StackCut
         } else if self.has_modules && !is_source || self.take(number, line).is_err() {
-            "That line is left out."
+            LastLine::LeftOut
         } else {
-            self.builder.profile.account.note(lines::cut_short(number, "That line is taken as it is."));
+            self.builder.note(FormatWarning::UnfinishedLine { number, outcome: LastLine::TakenAsItIs });
             return Ok(());
         };
-        self.builder.profile.account.note_damage(lines::cut_short(number, outcome));
+        self.builder.note_damage(FormatWarning::UnfinishedLine { number, outcome });
         Ok(())
     }
 
@@ -213,7 +220,7 @@ impl Reader {
 
     fn take_header(&mut self, header: &header::Header, number: u64, line: &str) -> Result<(), Error> {
         self.close()?;
-        let wrong = || Error::Line(number, complaint("neither a sample nor a frame of `perf script`", line));
+        let wrong = || Error::Line(number, quote_line("neither a sample nor a frame of `perf script`", line));
         let layout = Layout::Header { has_time: header.time.is_some(), has_event: header.event.is_some() };
         match *self.layout.get_or_insert(layout) {
             Layout::FramesOnly => {
@@ -225,9 +232,10 @@ impl Reader {
         let has_fields = header.event.is_some_and(is_tracepoint);
         let frame = frame::after_event(header.rest, has_fields);
         let fields = if has_fields && self.keeps_fields { frame::fields(header.rest) } else { "" };
-        let is_certain =
-            header.time.is_some() || header.event.and(header.tid.or(header.period.and(Some(0)))).is_some();
-        self.open = Some(Open {
+        self.width = self.width.max(width_of_fields(fields));
+        let is_certain = header.time.is_some()
+            || header.event.is_some() && (header.tid.is_some() || header.period.is_some());
+        self.open = Some(OpenSample {
             event: self.event(header.event.unwrap_or("samples"), header.period.is_some())?,
             thread: self.thread(header),
             time: header.time.unwrap_or(0),
@@ -236,11 +244,14 @@ impl Reader {
             fields: (!fields.is_empty())
                 .then(|| self.builder.profile.fields.intern(Fields::Printed(fields.into()))),
             has_header_frame: frame.is_some(),
-            doubt: (!is_certain).then(wrong),
+            error_unless_frames: (!is_certain).then(wrong),
             is_cut: false,
         });
         self.in_record = false;
-        frame.map_or(Ok(()), |frame| self.push(&frame))
+        match frame {
+            Some(frame) => self.push(&frame),
+            None => Ok(()),
+        }
     }
 
     /// Without periods, the weights count samples, whatever the event.
@@ -274,7 +285,7 @@ impl Reader {
             None if *self.layout.get_or_insert(Layout::FramesOnly) == Layout::FramesOnly => {
                 let (event, thread) =
                     (self.event("samples", false)?, self.thread(&header::Header::default()));
-                self.open = Some(Open {
+                self.open = Some(OpenSample {
                     event,
                     thread,
                     time: 0,
@@ -282,11 +293,11 @@ impl Reader {
                     weight: 1,
                     fields: None,
                     has_header_frame: false,
-                    doubt: None,
+                    error_unless_frames: None,
                     is_cut: false,
                 });
             }
-            None => return Err(Error::Invalid(complaint("a frame that belongs to no sample", line))),
+            None => return Err(Error::Invalid(quote_line("a frame that belongs to no sample", line))),
         }
         self.has_chains = true;
         self.push(frame)
@@ -295,6 +306,8 @@ impl Reader {
     fn push(&mut self, frame: &FrameLine) -> Result<(), Error> {
         let is_inlined = frame.module == INLINED;
         let module = (!is_inlined && !frame.module.is_empty()).then(|| self.builder.module(frame.module));
+        let kind = module.map(|module| self.builder.profile.modules[module].kind);
+        self.width = self.width.max(width_of_frame(frame.address, kind));
         let symbol = keep(&mut self.names, frame.symbol);
         let is_bare = frame.symbol.is_empty() && frame.module.is_empty();
         self.has_modules |= !frame.module.is_empty();
@@ -307,16 +320,18 @@ impl Reader {
             file: 0..0,
             line: 0,
         });
-        within(self.lines.len(), MAX_STACK_DEPTH, "frames in a stack")
+        check_limit(self.lines.len(), MAX_STACK_DEPTH, "frames in a stack")
     }
 
     fn close(&mut self) -> Result<(), Error> {
-        let Some(Open { event, thread, time, cpu, weight, fields, doubt, is_cut, .. }) = self.open.take()
+        let Some(OpenSample {
+            event, thread, time, cpu, weight, fields, error_unless_frames, is_cut, ..
+        }) = self.open.take()
         else {
             return Ok(());
         };
-        if let Some(doubt) = doubt.filter(|_| self.lines.is_empty()) {
-            return Err(doubt);
+        if let Some(error_unless_frames) = error_unless_frames.filter(|_| self.lines.is_empty()) {
+            return Err(error_unless_frames);
         }
         self.frames.clear();
         // An inlined function has the address of the function that it is in, and comes before it.

@@ -40,7 +40,9 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             None => String::new(),
         };
         writeln!(out, "{}", printable(fields.trim_end()))?;
-        profile.walk(sample.stack).try_for_each(|frame| out.write_all(frames[frame.index()].as_bytes()))?;
+        for frame in profile.walk(sample.stack) {
+            out.write_all(frames[frame.index()].as_bytes())?;
+        }
         writeln!(out)?;
     }
     Ok(())

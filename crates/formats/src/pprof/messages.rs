@@ -109,6 +109,14 @@ pub(super) struct Function {
     pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub file: u64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
+}
+
+impl Function {
+    pub fn name_index(&self) -> u64 {
+        if self.name == 0 { self.system_name } else { self.name }
+    }
 }
 
 /// The value of a field, as far as the wire format tells.
@@ -144,11 +152,13 @@ impl<'a> Iterator for Fields<'a> {
     type Item = Result<(u64, Field<'a>), &'static str>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (!self.0.is_empty()).then(|| {
-            self.take().ok_or_else(|| {
-                self.0 = &[];
-                "the pprof profile is cut short or damaged"
-            })
-        })
+        if self.0.is_empty() {
+            return None;
+        }
+        let Some(field) = self.take() else {
+            self.0 = &[];
+            return Some(Err("the pprof profile is cut short or damaged"));
+        };
+        Some(Ok(field))
     }
 }

@@ -1,8 +1,8 @@
 use super::converted_unit;
 use super::messages::{self as wire, Field, Fields};
 use crate::builder::{Builder, module_kind, sample};
-use crate::error::within;
-use crate::input::read_whole;
+use crate::error::check_limit;
+use crate::limited::read_whole;
 use crate::limits::{MAX_EVENTS, MAX_NAMES, MAX_RECORD};
 use crate::{Detail, Error};
 use calor_profile::{EventId, FrameId, Location, Module, ModuleId, NO_CPU, Profile, Sample, ThreadId};
@@ -22,7 +22,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let run = &mut builder.profile.run;
     (run.started_at, run.duration_ns) = (tables.numbers[TIME] / 1_000_000_000, tables.numbers[DURATION]);
     let columns = tables.columns(&mut builder)?;
-    let places = tables.places(&mut builder)?;
+    let read_locations = tables.read_locations(&mut builder)?;
     let mut frames = Vec::new();
     for field in Fields(&bytes).flatten() {
         let (2, Field::Bytes(record)) = field else { continue };
@@ -36,14 +36,14 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
         frames.clear();
         let mut has_kept_frame = false;
         for id in record.locations.iter().rev() {
-            let place = places.get(id).ok_or_else(|| missing("location", *id))?;
+            let location = read_locations.get(id).ok_or_else(|| missing("location", *id))?;
             // As in pprof, frames to drop are spared at the root, or nothing would be left.
-            if let Some(before_drop) = place.before_drop.filter(|_| has_kept_frame) {
+            if let Some(before_drop) = location.before_drop.filter(|_| has_kept_frame) {
                 frames.extend(before_drop);
                 break;
             }
-            has_kept_frame |= place.before_drop.is_none();
-            frames.push(place.frame);
+            has_kept_frame |= location.before_drop.is_none();
+            frames.push(location.frame);
         }
         let stack = builder.stack(frames.iter().copied())?;
         let (thread, cpu) = tables.thread_and_cpu(&record.labels, &mut builder)?;
@@ -66,7 +66,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
 }
 
 fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T, Error> {
-    within(bytes.len(), MAX_RECORD, "bytes in a record")?;
+    check_limit(bytes.len(), MAX_RECORD, "bytes in a record")?;
     T::decode(bytes).map_err(|cause| Error::Invalid(format!("the pprof profile is damaged: {cause}")))
 }
 
@@ -99,7 +99,7 @@ fn counting_types(name: &str) -> [String; 3] {
 }
 
 /// What a location of pprof's becomes.
-struct Place {
+struct ReadLocation {
     frame: FrameId,
     /// Set if `drop_frames` matches one of its functions: the frame of those outside that one, if any are.
     before_drop: Option<Option<FrameId>>,
@@ -113,6 +113,8 @@ struct Tables<'a> {
     locations: Vec<&'a [u8]>,
     functions: FxHashMap<u64, wire::Function>,
     strings: Vec<&'a [u8]>,
+    /// By name, the id of the one function that has a first line, or `None` if several have different ones.
+    definitions: FxHashMap<u64, Option<u64>>,
     numbers: [u64; DEFAULT_SAMPLE_TYPE + 1],
 }
 
@@ -134,7 +136,12 @@ impl<'a> Tables<'a> {
             }
             let Self { types, mappings, locations, functions, strings, .. } = &tables;
             let longest = types.len().max(mappings.len()).max(locations.len()).max(functions.len());
-            within(longest.max(strings.len()), MAX_NAMES, "entries in a table")?;
+            check_limit(longest.max(strings.len()), MAX_NAMES, "entries in a table")?;
+        }
+        for function in tables.functions.values().filter(|function| function.start_line > 0) {
+            let only = tables.definitions.entry(function.name_index()).or_insert(Some(function.id));
+            let place_of = |function: &wire::Function| (function.file, function.start_line);
+            *only = only.filter(|id| place_of(&tables.functions[id]) == place_of(function));
         }
         Ok(tables)
     }
@@ -148,7 +155,7 @@ impl<'a> Tables<'a> {
     fn columns(&self, builder: &mut Builder) -> Result<Vec<Column>, Error> {
         let last =
             self.types.len().checked_sub(1).ok_or(Error::invalid("the pprof profile has no sample types"))?;
-        within(self.types.len(), MAX_EVENTS, "events")?;
+        check_limit(self.types.len(), MAX_EVENTS, "events")?;
         let names = self.types.iter().map(|it| self.string(it.name)).collect::<Result<Vec<_>, _>>()?;
         let default = self.string(self.numbers[DEFAULT_SAMPLE_TYPE])?;
         let first = names.iter().position(|name| !default.is_empty() && *name == default).unwrap_or(last);
@@ -181,12 +188,15 @@ impl<'a> Tables<'a> {
     /// A pattern that must match a whole name.
     fn pattern(&self, field: usize) -> Result<Option<Regex>, Error> {
         let text = self.string(self.numbers[field])?;
-        let pattern = (!text.is_empty()).then(|| Regex::new(&format!("^(?:{text})$"))).transpose();
-        pattern
+        if text.is_empty() {
+            return Ok(None);
+        }
+        Regex::new(&format!("^(?:{text})$"))
+            .map(Some)
             .map_err(|_| Error::invalid("the pprof profile's pattern of frames to drop or keep is not valid"))
     }
 
-    fn places(&self, builder: &mut Builder) -> Result<FxHashMap<u64, Place>, Error> {
+    fn read_locations(&self, builder: &mut Builder) -> Result<FxHashMap<u64, ReadLocation>, Error> {
         let mut mappings = FxHashMap::default();
         for mapping in &self.mappings {
             let (path, build_id) = (self.string(mapping.path)?, self.string(mapping.build_id)?.into());
@@ -203,7 +213,7 @@ impl<'a> Tables<'a> {
             matches(&drop) && !matches(&keep)
         };
         let mut functions = FxHashMap::default();
-        let mut places = FxHashMap::default();
+        let mut read_locations = FxHashMap::default();
         for bytes in &self.locations {
             let location: wire::Location = decode(bytes)?;
             let (module, bias) = match location.mapping {
@@ -233,22 +243,31 @@ impl<'a> Tables<'a> {
             } else {
                 builder.frame(module, offset, &locations)?
             };
-            let outer =
-                |kept| (kept > 0).then(|| builder.frame(module, offset, &locations[..kept])).transpose();
-            places.insert(location.id, Place { frame, before_drop: kept.map(outer).transpose()? });
+            let before_drop = match kept {
+                None => None,
+                Some(0) => Some(None),
+                Some(kept) => Some(Some(builder.frame(module, offset, &locations[..kept])?)),
+            };
+            read_locations.insert(location.id, ReadLocation { frame, before_drop });
         }
-        Ok(places)
+        Ok(read_locations)
     }
 
     /// A function with its source file, unless it has no name.
     fn function(&self, builder: &mut Builder, module: ModuleId, id: u64) -> Result<Option<Location>, Error> {
         let function = self.functions.get(&id).ok_or_else(|| missing("function", id))?;
-        let name = self.string(if function.name == 0 { function.system_name } else { function.name })?;
-        let file = self.string(function.file)?;
-        Ok((!name.is_empty()).then(|| {
-            let function = builder.function(module, &name);
-            builder.location(function, &file, 0)
-        }))
+        let name = self.string(function.name_index())?;
+        if name.is_empty() {
+            return Ok(None);
+        }
+        // Lines that a function has in another file than its own come as a second function, with no first line.
+        let definition = match self.definitions.get(&function.name_index()) {
+            Some(Some(only)) => &self.functions[only],
+            _ => function,
+        };
+        let first_line = definition.start_line.try_into().unwrap_or(0);
+        let id = builder.function_at(module, &name, &self.string(definition.file)?, first_line);
+        Ok(Some(builder.location(id, &self.string(function.file)?, 0)))
     }
 
     /// Goes by the labels that Calor, perf_to_profile, simpleperf and the continuous profilers write.

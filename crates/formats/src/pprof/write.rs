@@ -145,7 +145,8 @@ fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<wire::Ma
     mappings.collect()
 }
 
-/// A function of pprof's has one source file.
+/// A function of pprof's has one source file, so one of Calor's that has lines in several becomes several. Only
+/// that of the file which defines it has a first line.
 fn locations<'a>(
     profile: &'a Profile,
     strings: &mut Strings<'a>,
@@ -156,10 +157,17 @@ fn locations<'a>(
         let lines = frame.locations.iter().rev().map(|at| {
             let function = *ids.entry((at.function, at.file)).or_insert_with(|| {
                 let id = functions.len() as u64 + 1;
-                let name = strings.index(&profile.functions[at.function].name);
-                let file = at.file.map_or(0, |file| strings.index(&profile.files[file]));
+                let function = &profile.functions[at.function];
+                let mut file = at.file.map(|file| &*profile.files[file]);
+                let mut start_line = 0;
+                if let Some(source) = &function.source
+                    && *file.get_or_insert(&source.file) == &*source.file
+                {
+                    start_line = source.line.into();
+                }
+                let (name, file) = (strings.index(&function.name), strings.index(file.unwrap_or_default()));
                 // With a system name like its name, pprof would take the parameters off.
-                functions.push(wire::Function { id, name, system_name: 0, file });
+                functions.push(wire::Function { id, name, system_name: 0, file, start_line });
                 id
             });
             wire::Line { function, line: at.line.into() }

@@ -1,9 +1,8 @@
 use crate::builder::{Builder, sample};
-use crate::error::within;
-use crate::json::Parts;
-use crate::json::values::{List, Number, Whole, parse, row};
+use crate::error::check_limit;
+use crate::json_values::{List, Number, Parts, Whole, parse, row};
 use crate::limits::{MAX_NAMES, MAX_ROWS};
-use crate::weights::{EVENT_KEY, Measure, Weigher};
+use crate::weights::{EVENT_KEY, Measure, WeightConverter};
 use crate::{Detail, Error};
 use calor_profile::{
     Event, EventId, FrameId, MAX_STACK_DEPTH, Profile, Sample, StackId, StackNode, ThreadId,
@@ -60,7 +59,7 @@ enum Change {
 
 /// Where the samples of a track go.
 #[derive(Clone, Copy)]
-struct Target {
+struct SampleTarget {
     event: EventId,
     measure: Measure,
     thread: ThreadId,
@@ -68,7 +67,7 @@ struct Target {
 
 struct Reader {
     builder: Builder,
-    weigher: Weigher,
+    weights: WeightConverter,
     frames: Vec<FrameId>,
 }
 
@@ -76,11 +75,12 @@ struct Reader {
 pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
     let mut builder = Builder::new("speedscope", detail);
     let shared: Shared = parse(&parts["shared"], "speedscope's frames")?;
-    let frames = shared.frames.0.iter().map(|it| frame(it, &mut builder)).collect::<Result<_, _>>()?;
     let own: Option<Event> = parts.get(EVENT_KEY).map(|text| parse(text, EVENT_KEY)).transpose()?;
+    let frames =
+        shared.frames.0.iter().map(|it| frame(it, own.is_some(), &mut builder)).collect::<Result<_, _>>()?;
     let List::<&RawValue>(tracks) = parse(&parts["profiles"], "speedscope's profiles")?;
-    within(tracks.len(), MAX_NAMES, "threads")?;
-    let mut reader = Reader { builder, weigher: Weigher::default(), frames };
+    check_limit(tracks.len(), MAX_NAMES, "threads")?;
+    let mut reader = Reader { builder, weights: WeightConverter::default(), frames };
     for (text, number) in tracks.iter().zip(1..) {
         let track: Track = parse(text, &format!("speedscope's profile {number}"))?;
         let (event, measure) = measure(track.unit.as_deref())?.event(own.as_ref(), &mut reader.builder)?;
@@ -90,7 +90,7 @@ pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
             None if tracks.len() > 1 => (0, number, title),
             None => (0, 0, title),
         };
-        let target = Target { event, measure, thread: reader.builder.thread(pid, tid, name, "") };
+        let target = SampleTarget { event, measure, thread: reader.builder.thread(pid, tid, name, "") };
         match &*track.r#type {
             "sampled" => reader.take_sampled(&track, target)?,
             "evented" => reader.take_evented(&track, target)?,
@@ -99,7 +99,7 @@ pub(crate) fn read(parts: &Parts, detail: Detail) -> Result<Profile, Error> {
             }
         }
     }
-    reader.weigher.finish(&mut reader.builder)?;
+    reader.weights.finish(&mut reader.builder)?;
     Ok(reader.builder.finish())
 }
 
@@ -128,14 +128,16 @@ fn named_thread(title: &str) -> Option<(u32, u32, &str)> {
     Some((pid, tid.parse().ok()?, name))
 }
 
-fn frame(frame: &Frame, builder: &mut Builder) -> Result<FrameId, Error> {
+fn frame(frame: &Frame, is_own_export: bool, builder: &mut Builder) -> Result<FrameId, Error> {
     let (name, file) = (frame.name.as_deref().unwrap_or_default(), frame.file.as_deref().unwrap_or_default());
     let [line, column] = [frame.line, frame.col].map(|number| number.map_or(0, |number| number.0 as u32));
     let module = builder.module(file);
-    // With a column, the place is where a JavaScript function starts. Without, it is the line that was running,
-    // and py-spy has a frame for each line of a function.
+    // With a column, or in Calor's own export, the place is where the function starts. Otherwise it is the line
+    // that was running, and py-spy has a frame for each line of a function.
     let function = if frame.col.is_some() || name.is_empty() {
         builder.defined_function(module, name, line, column)
+    } else if is_own_export {
+        builder.function_at(module, name, file, line)
     } else {
         builder.function(module, name)
     };
@@ -144,7 +146,7 @@ fn frame(frame: &Frame, builder: &mut Builder) -> Result<FrameId, Error> {
 }
 
 impl Reader {
-    fn take_sampled(&mut self, track: &Track, target: Target) -> Result<(), Error> {
+    fn take_sampled(&mut self, track: &Track, target: SampleTarget) -> Result<(), Error> {
         let (samples, weights) = (&track.samples.0, &track.weights.0);
         if samples.len() != weights.len() {
             let (samples, weights) = (samples.len(), weights.len());
@@ -160,13 +162,13 @@ impl Reader {
             }
             let stack = self.builder.stack(frames.iter().copied())?;
             let sample = sample(target.event, target.thread, stack, 0);
-            self.weigher.add(&mut self.builder, sample, weight.0, target.measure)?;
+            self.weights.add(&mut self.builder, sample, weight.0, target.measure)?;
         }
         Ok(())
     }
 
     /// Each stretch between two events is a sample of the frames that were open.
-    fn take_evented(&mut self, track: &Track, target: Target) -> Result<(), Error> {
+    fn take_evented(&mut self, track: &Track, target: SampleTarget) -> Result<(), Error> {
         // Moments are rounded, and not lengths, so that the errors do not add up.
         let (scale, measure) = match target.measure {
             Measure::Time(nanoseconds) => (Some(nanoseconds), Measure::Time(1.0)),
@@ -186,7 +188,7 @@ impl Reader {
                 } else if now > last {
                     let time = scale.map_or(0, |scale| ((start * scale) as u64).saturating_add(last as u64));
                     let sample = Sample { time, ..sample(target.event, target.thread, stack, 0) };
-                    self.weigher.add(&mut self.builder, sample, now - last, measure)?;
+                    self.weights.add(&mut self.builder, sample, now - last, measure)?;
                 }
             }
             last = now;
@@ -194,8 +196,8 @@ impl Reader {
             if event.r#type == Change::Open {
                 let caller = open.last().map(|&(_, stack)| stack);
                 open.push((event.frame.0, self.builder.profile.stacks.intern(StackNode { caller, frame })));
-                within(open.len(), MAX_STACK_DEPTH, "frames in a stack")?;
-                within(self.builder.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
+                check_limit(open.len(), MAX_STACK_DEPTH, "frames in a stack")?;
+                check_limit(self.builder.profile.stacks.len(), MAX_ROWS, "frames in all stacks")?;
             } else if open.pop().is_none_or(|(innermost, _)| innermost != event.frame.0) {
                 let (frame, at) = (event.frame.0, event.at.0);
                 return Err(Error::Invalid(format!(

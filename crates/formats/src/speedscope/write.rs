@@ -1,4 +1,4 @@
-use crate::json::{self, write_list};
+use crate::json_output::{write_json, write_list};
 use crate::timeline::{self, Nodes};
 use crate::weights::EVENT_KEY;
 use calor_analysis::title;
@@ -18,12 +18,18 @@ pub fn write<W: Write>(profile: &Profile, event: EventId, out: &mut W) -> io::Re
         Unit::Cycles | Unit::Count => "none",
     };
     write!(out, "{{\"$schema\":\"{SCHEMA}\",\"exporter\":\"calor\",\"activeProfileIndex\":0,\"name\":")?;
-    json::write(out, &title(&profile.run))?;
+    write_json(out, &title(&profile.run))?;
     write!(out, ",\"{EVENT_KEY}\":")?;
-    json::write(out, &profile.events[event])?;
+    write_json(out, &profile.events[event])?;
     write!(out, ",\"shared\":{{\"frames\":")?;
     write_list(out, profile.functions.values(), |out, function| {
-        json::write(out, &json!({ "name": &*function.name, "file": profile.modules[function.module].path }))
+        let name = &*function.name;
+        match timeline::definition(function) {
+            Some(source) => {
+                write_json(out, &json!({ "name": name, "file": &*source.file, "line": source.line }))
+            }
+            None => write_json(out, &json!({ "name": name, "file": profile.modules[function.module].path })),
+        }
     })?;
 
     let threads = timeline::by_thread(profile, event).into_values();
@@ -38,15 +44,15 @@ pub fn write<W: Write>(profile: &Profile, event: EventId, out: &mut W) -> io::Re
             out,
             "{{\"type\":\"sampled\",\"unit\":\"{unit}\",\"startValue\":0,\"endValue\":{total},\"name\":"
         )?;
-        json::write(out, if thread.tid == 0 { &profile.events[event].name } else { &name })?;
+        write_json(out, if thread.tid == 0 { &profile.events[event].name } else { &name })?;
         write!(out, ",\"samples\":")?;
         write_list(out, &samples, |out, sample| {
             let node = tree.of(profile, sample.stack);
             tree.path(node, &mut path);
-            write_list(out, &path, |out, &node| json::write(out, &tree.all[node as usize].function.index()))
+            write_list(out, &path, |out, &node| write_json(out, &tree.all[node as usize].function.index()))
         })?;
         write!(out, ",\"weights\":")?;
-        write_list(out, &samples, |out, sample| json::write(out, &sample.weight))?;
+        write_list(out, &samples, |out, sample| write_json(out, &sample.weight))?;
         write!(out, "}}")
     })?;
     writeln!(out, "}}")

@@ -43,7 +43,10 @@ fn label(value: impl serde::Serialize) -> Option<String> {
 
 fn insert<P: Params>(database: &Connection, into: &str, rows: impl IntoIterator<Item = P>) -> Result<()> {
     let mut statement = database.prepare(&format!("INSERT INTO {into}"))?;
-    rows.into_iter().try_for_each(|row| statement.execute(row).map(drop))
+    for row in rows {
+        statement.execute(row)?;
+    }
+    Ok(())
 }
 
 fn put_run(database: &Connection, profile: &Profile) -> Result<()> {

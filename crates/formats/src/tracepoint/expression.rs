@@ -1,13 +1,14 @@
 //! The arguments of a `print fmt`, and their values.
 
-use super::field::{Place, integer, narrowed};
+use super::field::{FieldLayout, integer, narrowed};
+use super::value::Value;
 use super::{MAX_TEXT, hex};
 use std::borrow::Cow;
 
 pub(super) enum Expression {
     Number(i64),
     Text(String),
-    Field(Place),
+    Field(FieldLayout),
     /// A name that only the kernel knows.
     Unknown,
     Cast {
@@ -24,31 +25,13 @@ pub(super) enum Expression {
     Call(String, Vec<Self>),
 }
 
-pub(super) enum Value<'a> {
-    Number(i64),
-    /// An array or a string.
-    Bytes(Cow<'a, [u8]>),
-}
-
-impl Value<'_> {
-    pub fn number(self) -> Option<i64> {
-        if let Self::Number(number) = self { Some(number) } else { None }
-    }
-
-    /// The text before the first NUL.
-    pub fn text(self) -> Option<String> {
-        let Self::Bytes(bytes) = self else { return None };
-        Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
-    }
-}
-
 impl Expression {
     /// `None` if it needs what the hit does not have.
     pub fn value<'a>(&'a self, hit: &'a [u8]) -> Option<Value<'a>> {
         Some(match self {
             Self::Number(number) => Value::Number(*number),
             Self::Text(text) => Value::Bytes(text.as_bytes().into()),
-            Self::Field(place) => place.value(hit)?,
+            Self::Field(layout) => layout.value(hit)?,
             Self::Unknown | Self::Entry(..) => return None,
             Self::Cast { bits, is_signed, of } => match of.value(hit)? {
                 Value::Number(number) => Value::Number(narrowed(number, *bits, *is_signed)),

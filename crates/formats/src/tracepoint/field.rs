@@ -1,32 +1,32 @@
 //! Where a field lies in a hit's bytes.
 
-use super::expression::Value;
+use super::value::Value;
 use calor_profile::{Declaration, Shape};
 
 pub(super) struct Field {
     pub name: String,
-    pub place: Place,
+    pub layout: FieldLayout,
     pub is_pointer: bool,
     pub is_text: bool,
 }
 
 /// A declaration without its words, so that it outlives the format.
 #[derive(Clone, Copy)]
-pub(super) struct Place(Declaration<'static>);
+pub(super) struct FieldLayout(Declaration<'static>);
 
 impl Field {
     pub fn parse(line: &str) -> Option<Self> {
         let declared = Declaration::parse(line)?;
         Some(Self {
             name: declared.name.into(),
-            place: Place(Declaration { name: "", kind: "", ..declared }),
+            layout: FieldLayout(Declaration { name: "", kind: "", ..declared }),
             is_pointer: declared.is_pointer(),
             is_text: declared.is_text(),
         })
     }
 }
 
-impl Place {
+impl FieldLayout {
     pub fn is_signed(self) -> bool {
         self.0.is_signed
     }

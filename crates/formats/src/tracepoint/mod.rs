@@ -14,9 +14,11 @@ mod expression;
 mod field;
 mod parse;
 mod printf;
+mod value;
 
-use expression::{Expression, Value};
+use expression::Expression;
 use field::Field;
+use value::Value;
 
 /// The kernel's longest take about 6 KB.
 const MAX_FORMAT: usize = 64 << 10;
@@ -52,10 +54,10 @@ impl Printer {
     fn list(&self, hit: &[u8]) -> String {
         let mut text = String::new();
         for field in self.fields.iter().filter(|field| !field.name.starts_with("common_")) {
-            let value = match field.place.value(hit) {
+            let value = match field.layout.value(hit) {
                 None => continue,
                 Some(Value::Number(number)) if field.is_pointer => format!("{number:#x}"),
-                Some(Value::Number(number)) if field.place.is_signed() => number.to_string(),
+                Some(Value::Number(number)) if field.layout.is_signed() => number.to_string(),
                 Some(Value::Number(number)) => (number as u64).to_string(),
                 Some(Value::Bytes(bytes)) if !field.is_text => format!("0x{}", hex(&bytes, "")),
                 Some(value) => value.text().unwrap_or_default(),

@@ -164,13 +164,13 @@ impl<'a> Parser<'a> {
     /// What follows a `REC->`.
     fn field(&mut self) -> Option<Expression> {
         let name = self.word();
-        let place = self.fields.iter().find(|field| field.name == name)?.place;
+        let layout = self.fields.iter().find(|field| field.name == name)?.layout;
         if self.take("[").is_none() {
-            return Some(Expression::Field(place));
+            return Some(Expression::Field(layout));
         }
         let Expression::Number(index) = self.choice()? else { return None };
         self.take("]")?;
-        place.item(index.try_into().ok()?).map(Expression::Field)
+        layout.item(index.try_into().ok()?).map(Expression::Field)
     }
 
     /// What follows a `(`: a cast, or an expression.
@@ -200,7 +200,7 @@ impl<'a> Parser<'a> {
             return Some(Expression::Number(number.ok()? as i64));
         } else if self.take("(").is_none() {
             let field = self.fields.iter().find(|field| field.name == word);
-            return Some(field.map_or(Expression::Unknown, |field| Expression::Field(field.place)));
+            return Some(field.map_or(Expression::Unknown, |field| Expression::Field(field.layout)));
         } else if word == "sizeof" {
             let (name, after) = self.rest.split_once(')')?;
             self.rest = after.trim_start();

@@ -1,7 +1,7 @@
 //! The kernel's `printf`, by `Documentation/core-api/printk-formats.rst`.
 
-use super::expression::Value;
 use super::field::narrowed;
+use super::value::Value;
 use super::{MAX_TEXT, hex};
 use std::net::{Ipv4Addr, Ipv6Addr};
 

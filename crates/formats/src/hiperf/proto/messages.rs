@@ -33,16 +33,16 @@ pub enum Record {
 /// A sample.
 #[derive(Clone, PartialEq, Message)]
 pub struct CallStackSample {
-    /// When, in nanoseconds.
+    /// When it was taken, in nanoseconds.
     #[prost(uint64, optional, tag = "1")]
     pub time: Option<u64>,
-    /// Its thread.
+    /// The id of the thread that was running.
     #[prost(uint32, optional, tag = "2")]
     pub tid: Option<u32>,
     /// Its frames, innermost first.
     #[prost(message, repeated, tag = "3")]
     pub call_stack_frame: Vec<CallStackFrame>,
-    /// Its period.
+    /// How many events the sample stands for.
     #[prost(uint64, optional, tag = "4")]
     pub event_count: Option<u64>,
     /// Its event, as an index into [`ReportInfo::config_name`].
@@ -84,7 +84,7 @@ pub struct SymbolTableFile {
     /// Its id, from 0.
     #[prost(uint32, optional, tag = "1")]
     pub id: Option<u32>,
-    /// Its path.
+    /// The path of the binary on the device.
     #[prost(string, optional, tag = "2")]
     pub path: Option<String>,
     /// The names of its functions.
@@ -95,10 +95,10 @@ pub struct SymbolTableFile {
 /// A thread.
 #[derive(Clone, PartialEq, Message)]
 pub struct VirtualThreadInfo {
-    /// Its id.
+    /// The thread id.
     #[prost(uint32, optional, tag = "1")]
     pub tid: Option<u32>,
-    /// Its process.
+    /// The id of its process.
     #[prost(uint32, optional, tag = "2")]
     pub pid: Option<u32>,
     /// Its name, which the kernel may have cut in the middle of a character.

@@ -1,9 +1,10 @@
 use super::{CallStackFrame, CallStackSample, HiperfRecord, MAGIC, Record, SymbolTableFile, VERSION};
-use crate::builder::{Builder, NO_STACK, event_unit, sample};
-use crate::error::within;
+use crate::builder::{Builder, event_unit, sample};
+use crate::error::check_limit;
 use crate::limits::{MAX_NAMES, MAX_RECORD};
+use crate::warning::FormatWarning;
 use crate::{Detail, Error};
-use calor_profile::{EventId, FrameId, Id, Profile, Sample, ThreadId};
+use calor_profile::{EventId, FrameId, Id, Profile, Sample, Synthetic, ThreadId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{BufReader, Read};
@@ -33,7 +34,7 @@ impl<R: Read> Records<R> {
 
     /// The next `length` bytes, if there are that many.
     fn bytes(&mut self, length: usize) -> Result<Option<&[u8]>, Error> {
-        within(length, MAX_RECORD, "bytes in a record")?;
+        check_limit(length, MAX_RECORD, "bytes in a record")?;
         self.buffer.clear();
         self.input.by_ref().take(length as u64).read_to_end(&mut self.buffer)?;
         Ok(self.buffer.get(..length))
@@ -74,7 +75,7 @@ pub fn read(input: impl Read, detail: Detail) -> Result<Profile, Error> {
     let mut profile = reader.finish()?;
     if !records.is_whole {
         profile.run.finished = false;
-        profile.account.note("The file is cut short. Everything up to that point is shown.");
+        profile.account.note(FormatWarning::FileCutShort);
     }
     Ok(profile)
 }
@@ -94,12 +95,13 @@ impl Reader {
         match record {
             Record::Sample(sample) => self.take_sample(&sample)?,
             Record::Statistic(totals) => builder.profile.account.lost_samples = totals.lost(),
-            Record::File(file) => _ = self.files.insert(file.id(), file),
-            Record::Thread(it) => {
-                _ = self.threads.insert(
-                    it.tid(),
-                    builder.thread(it.pid(), it.tid(), &String::from_utf8_lossy(it.name()), ""),
-                )
+            Record::File(file) => {
+                self.files.insert(file.id(), file);
+            }
+            Record::Thread(info) => {
+                let thread =
+                    builder.thread(info.pid(), info.tid(), &String::from_utf8_lossy(info.name()), "");
+                self.threads.insert(info.tid(), thread);
             }
             Record::Info(info) => {
                 builder.profile.run.command =
@@ -108,8 +110,8 @@ impl Reader {
                 self.events = events.collect::<Result<_, _>>()?;
             }
         }
-        let most = self.files.len().max(self.frames.len()).max(self.builder.profile.threads.len());
-        within(most, MAX_NAMES, "files, frames or threads")
+        let largest = self.files.len().max(self.frames.len()).max(self.builder.profile.threads.len());
+        check_limit(largest, MAX_NAMES, "files, frames or threads")
     }
 
     fn take_sample(&mut self, record: &CallStackSample) -> Result<(), Error> {
@@ -145,7 +147,7 @@ impl Reader {
                     };
                     builder.frame_of(function, record.symbols_vaddr())?
                 }
-                None => builder.profile.synthetic_frame(NO_STACK, NO_STACK),
+                None => builder.profile.synthetic_frame(Synthetic::NoStack),
             };
             frames.push(builder.profile.frames[frame].clone());
         }

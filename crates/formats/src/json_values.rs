@@ -1,11 +1,16 @@
 //! JSON values as their many writers spell them.
 
-use crate::error::within;
+use crate::error::check_limit;
 use crate::limits::MAX_ROWS;
+use rustc_hash::FxHashMap;
 use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use std::fmt;
 use std::marker::PhantomData;
+
+/// The values of the keys of speedscope and of the Firefox Profiler. Their tables may come in any order, and
+/// both have a key `shared`, so they are kept as text until the format is known.
+pub(crate) type Parts = FxHashMap<String, Box<RawValue>>;
 
 /// A number, which converters also write as a string.
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +115,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
                 let mut all = Vec::new();
                 while let Some(item) = items.next_element()? {
                     all.push(item);
-                    within(all.len(), MAX_ROWS, "samples or other items in an array")
+                    check_limit(all.len(), MAX_ROWS, "samples or other items in an array")
                         .map_err(Error::custom)?;
                 }
                 Ok(all)

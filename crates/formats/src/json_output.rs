@@ -24,7 +24,7 @@ impl Formatter for Inert {
 }
 
 /// Writes a value on one line, without ending the line.
-pub(crate) fn write(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     Ok(value.serialize(&mut Serializer::with_formatter(out, Inert))?)
 }
 

@@ -1,27 +1,22 @@
-//! Reads JSON in one pass, and tells its format by the keys at its top.
+//! The reader of the formats that are JSON. It reads a file in one pass, and tells its format by the keys at its top.
 
 use crate::chrome_trace::Trace;
 use crate::cpuprofile::convert::{Track, convert};
 use crate::cpuprofile::document::Document;
 use crate::cpuprofile::heap;
-use crate::input::{Limited, read_whole};
+use crate::json_values::Parts;
+use crate::limited::{Limited, read_whole};
 use crate::limits::MAX_JSON;
 use crate::{Detail, Error, firefox, lines, speedscope};
 use calor_json::WellFormed;
 use calor_profile::Profile;
 use regex::bytes::{Captures, Regex};
-use rustc_hash::FxHashMap;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 use std::fmt;
 use std::io::{BufReader, Cursor, Read};
 
 /// How the files of ArkTS start, and no others.
 const ARKTS_START: &[u8] = b"{\"tid\":";
-
-/// The values of the keys of speedscope and of the Firefox Profiler. Their tables may come in any order, and
-/// both have a key `shared`, so they are kept as text until the format is known.
-pub(crate) type Parts = FxHashMap<String, Box<RawValue>>;
 
 /// Reads a .cpuprofile or a .heapprofile, a debugger's reply that holds one, the profiles in a Chrome trace,
 /// or a file of speedscope or of the Firefox Profiler.
