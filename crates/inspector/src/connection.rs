@@ -1,6 +1,6 @@
 //! Messages to and from the threads behind one WebSocket.
 
-use crate::{Endpoint, Error, PATIENCE, socket};
+use crate::{Endpoint, Error, RESPONSE_TIMEOUT, socket};
 use calor_json::WellFormed;
 use serde_json::{Value, json};
 use std::collections::VecDeque;
@@ -9,8 +9,8 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 use tungstenite::{Message, WebSocket};
 
-/// How long one look for a message lasts.
-const GLANCE: Duration = Duration::from_millis(10);
+/// How long one read waits for a message.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Whom a message is for, or from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,14 +53,17 @@ pub(crate) struct Connection {
     socket: WebSocket<TcpStream>,
     last_id: u64,
     /// What came while an answer was awaited.
-    passed_over: VecDeque<Incoming>,
+    pending: VecDeque<Incoming>,
 }
 
 impl Connection {
     pub fn open(endpoint: &Endpoint) -> Result<Self, Error> {
-        let socket = socket::open(endpoint, PATIENCE)?;
-        socket.get_ref().set_read_timeout(Some(GLANCE)).map_err(|cause| Error::Broken(cause.to_string()))?;
-        Ok(Self { socket, last_id: 0, passed_over: VecDeque::new() })
+        let socket = socket::open(endpoint, RESPONSE_TIMEOUT)?;
+        socket
+            .get_ref()
+            .set_read_timeout(Some(POLL_INTERVAL))
+            .map_err(|cause| Error::Broken(cause.to_string()))?;
+        Ok(Self { socket, last_id: 0, pending: VecDeque::new() })
     }
 
     /// Returns the id that the answer will have.
@@ -82,10 +85,10 @@ impl Connection {
     /// Sends to the owner of the socket, and waits for the answer.
     pub fn call(&mut self, method: &str, params: Value) -> Result<Value, Error> {
         let (id, start) = (self.send(&Route::Direct, method, params)?, Instant::now());
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < RESPONSE_TIMEOUT {
             match self.read()? {
                 Some(incoming) if incoming.body["id"] == id => return incoming.into_result(method),
-                other => self.passed_over.extend(other),
+                other => self.pending.extend(other),
             }
         }
         Err(Error::Silent(method.into()))
@@ -93,7 +96,10 @@ impl Connection {
 
     /// The next message, if one comes within a few milliseconds.
     pub fn next(&mut self) -> Result<Option<Incoming>, Error> {
-        self.passed_over.pop_front().map_or_else(|| self.read(), |incoming| Ok(Some(incoming)))
+        match self.pending.pop_front() {
+            Some(incoming) => Ok(Some(incoming)),
+            None => self.read(),
+        }
     }
 
     fn read(&mut self) -> Result<Option<Incoming>, Error> {
@@ -143,14 +149,16 @@ pub(crate) fn failure(cause: tungstenite::Error) -> Error {
     }
 }
 
-/// Has Node's main thread evaluate an expression, which may use `require`, and returns its value. `last_word`
+/// Has Node's main thread evaluate an expression, which may use `require`, and returns its value. `cleanup`
 /// is sent whatever comes of that, and its answer is not needed.
-pub fn evaluate(endpoint: &Endpoint, expression: &str, last_word: Option<&str>) -> Result<Value, Error> {
+pub fn evaluate(endpoint: &Endpoint, expression: &str, cleanup: Option<&str>) -> Result<Value, Error> {
     const METHOD: &str = "Runtime.evaluate";
     let params = |expression| json!({ "expression": expression, "includeCommandLineAPI": true, "returnByValue": true });
     let mut connection = Connection::open(endpoint)?;
     let answer = connection.call(METHOD, params(expression));
-    last_word.map(|expression| connection.call(METHOD, params(expression)));
+    if let Some(expression) = cleanup {
+        connection.call(METHOD, params(expression)).ok();
+    }
     let answer = answer?;
     match answer["exceptionDetails"]["exception"]["description"].as_str() {
         Some(thrown) => Err(Error::Refused(METHOD.into(), thrown.lines().next().unwrap_or_default().into())),

@@ -6,13 +6,13 @@ use std::str::FromStr;
 use std::time::Duration;
 use url::{Host, Url};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A `HOST:PORT`, or the whole `ws://` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     url: Url,
-    is_whole: bool,
+    has_path: bool,
 }
 
 impl FromStr for Endpoint {
@@ -20,15 +20,15 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "give HOST:PORT, such as 127.0.0.1:9229, or a ws:// URL";
-        let (text, is_whole) = (text.trim(), text.trim().starts_with("ws://"));
+        let (text, has_path) = (text.trim(), text.trim().starts_with("ws://"));
         let place = text.strip_prefix("ws://").or(text.strip_prefix("http://")).unwrap_or(text);
         let place = if place.parse::<u16>().is_ok() { format!("127.0.0.1:{place}") } else { place.into() };
         let url = Url::parse(&format!("ws://{place}")).or(Err(FORM))?;
         let has_port = url.port().is_some() || place.trim_end_matches('/').ends_with(":80");
-        if !is_whole && (!has_port || url.path() != "/") || place.contains("://") {
+        if !has_path && (!has_port || url.path() != "/") || place.contains("://") {
             return Err(FORM);
         }
-        Ok(Self { is_whole: is_whole && url.path() != "/", url })
+        Ok(Self { has_path: has_path && url.path() != "/", url })
     }
 }
 
@@ -70,11 +70,11 @@ impl Endpoint {
     /// A request that is no handshake ends ArkTS's server until the app restarts, so this is only for a server
     /// that has declined one.
     pub(crate) fn advertised_url(&self) -> Option<Url> {
-        if self.is_whole {
+        if self.has_path {
             return None;
         }
         let config =
-            ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(PATIENCE));
+            ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(HTTP_TIMEOUT));
         let agent = ureq::Agent::from(config.build());
         let get = |path: &str| -> Option<Value> {
             let mut response = agent.get(format!("http://{self}{path}")).call().ok()?;
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn an_endpoint_is_taken_as_people_type_it() {
-        for (text, place, is_whole, is_loopback) in [
+        for (text, place, has_path, is_loopback) in [
             ("9229", "127.0.0.1:9229", false, true),
             ("http://localhost:9222/", "localhost:9222", false, true),
             ("[::1]:80", "[::1]:80", false, true),
@@ -103,8 +103,8 @@ mod tests {
         ] {
             let endpoint: Endpoint = text.parse().unwrap();
             assert_eq!(
-                (&*endpoint.to_string(), endpoint.is_whole, endpoint.is_loopback()),
-                (place, is_whole, is_loopback)
+                (&*endpoint.to_string(), endpoint.has_path, endpoint.is_loopback()),
+                (place, has_path, is_loopback)
             );
         }
         for wrong in ["", "app.js", "host:port", "wss://host:1/x", "host:1/path"] {

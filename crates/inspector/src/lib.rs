@@ -16,7 +16,7 @@ pub use profiler::{Profiler, ThreadProfile};
 use std::time::Duration;
 
 /// How long an answer may take. A thread answers between two pieces of work.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a debugger gave no profile.
 #[derive(Debug, thiserror::Error)]
@@ -34,11 +34,11 @@ pub enum Error {
     /// The other side hung up.
     #[error("the debugger closed the connection")]
     Closed,
-    /// The method that was called, and the debugger's message.
+    /// A call has failed. It holds the method and the debugger's message.
     #[error("the debugger refused {0}: {1}")]
     Refused(String, String),
-    /// The method that was called.
-    #[error("the debugger did not answer {0} within {seconds} s", seconds = PATIENCE.as_secs())]
+    /// A call of this method got no response.
+    #[error("the debugger did not answer {0} within {seconds} s", seconds = RESPONSE_TIMEOUT.as_secs())]
     Silent(String),
     /// The connection broke, or carried something else.
     #[error("the connection to the debugger failed: {0}")]

@@ -1,7 +1,7 @@
 //! Runs the engine's own profiler on every thread behind a debugger, those that start later too.
 
 use crate::connection::{Connection, Incoming, Route, take};
-use crate::{Endpoint, Error, PATIENCE};
+use crate::{Endpoint, Error, RESPONSE_TIMEOUT};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ struct Thread {
     isolate: Option<String>,
     is_profiled: bool,
     /// A worker of Node's that has finished waits until it is let go.
-    is_leaving: bool,
+    is_exiting: bool,
 }
 
 /// A connection to one debugger.
@@ -52,7 +52,7 @@ impl Profiler {
         if !is_arkts {
             let is_node =
                 connection.call("NodeWorker.enable", json!({ "waitForDebuggerOnStart": true })).is_ok();
-            let (method, params) = if is_node { stay_at_the_end() } else { attach_to_all() };
+            let (method, params) = if is_node { wait_at_exit() } else { attach_to_all() };
             // A browser has pages, and no profiler of its own.
             if let (Err(_), Err(cause)) = (connection.call(method, params), &enabled) {
                 return Err(Error::Broken(cause.to_string()));
@@ -83,7 +83,9 @@ impl Profiler {
             self.connection.call("Profiler.start", json!({}))?;
             self.threads[0].is_profiled = true;
         }
-        (0..self.threads.len()).try_for_each(|index| self.begin(index))?;
+        for index in 0..self.threads.len() {
+            self.start_thread(index)?;
+        }
         self.let_run()
     }
 
@@ -114,16 +116,16 @@ impl Profiler {
     }
 
     fn collect(&mut self) -> Result<(), Error> {
-        (0..self.threads.len())
-            .filter(|&index| self.threads[index].is_profiled && !self.threads[index].is_leaving)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .try_for_each(|index| self.ask(index, "Profiler.stop"))?;
-        let mut last_news = Instant::now();
+        for index in 0..self.threads.len() {
+            if self.threads[index].is_profiled && !self.threads[index].is_exiting {
+                self.ask(index, "Profiler.stop")?;
+            }
+        }
+        let mut last_message = Instant::now();
         while self.threads.iter().any(|thread| thread.is_profiled) {
             if self.take_next()? {
-                last_news = Instant::now();
-            } else if last_news.elapsed() > PATIENCE {
+                last_message = Instant::now();
+            } else if last_message.elapsed() > RESPONSE_TIMEOUT {
                 return Err(Error::Silent("Profiler.stop".into()));
             }
         }
@@ -135,16 +137,17 @@ impl Profiler {
     }
 
     fn add(&mut self, route: Route, name: String) {
-        self.threads.push(Thread { route, name, isolate: None, is_profiled: false, is_leaving: false });
+        self.threads.push(Thread { route, name, isolate: None, is_profiled: false, is_exiting: false });
     }
 
+    /// Calls a method on a thread. The response is handled when it comes.
     fn ask(&mut self, index: usize, method: &'static str) -> Result<(), Error> {
         let route = self.threads[index].route.clone();
         self.awaited.insert(self.connection.send(&route, method, json!({}))?, (route, method));
         Ok(())
     }
 
-    fn begin(&mut self, index: usize) -> Result<(), Error> {
+    fn start_thread(&mut self, index: usize) -> Result<(), Error> {
         if !std::mem::replace(&mut self.threads[index].is_profiled, true) {
             let (route, interval) = (&self.threads[index].route, self.interval());
             self.connection.send(route, "Profiler.enable", json!({}))?;
@@ -158,6 +161,7 @@ impl Profiler {
         self.threads.iter().position(|thread| thread.route == *route)
     }
 
+    /// Notes that a thread will give no profile.
     fn lose(&mut self, index: usize, why: &str) {
         let thread = &mut self.threads[index];
         if std::mem::take(&mut thread.is_profiled) {
@@ -166,24 +170,26 @@ impl Profiler {
     }
 
     fn lose_all(&mut self, cause: &Error) {
-        (0..self.threads.len()).for_each(|index| self.lose(index, &cause.to_string()));
+        for index in 0..self.threads.len() {
+            self.lose(index, &cause.to_string());
+        }
         self.has_ended = true;
     }
 
-    /// False if no message came.
+    /// Handles the next message. False if none came.
     fn take_next(&mut self) -> Result<bool, Error> {
         let Some(incoming) = self.connection.next()? else { return Ok(false) };
-        match incoming.body["id"].as_u64() {
-            Some(id) => self
-                .awaited
-                .remove(&id)
-                .map_or(Ok(()), |(route, method)| self.answered(&route, method, incoming))?,
-            None => self.told(&incoming)?,
+        if let Some(id) = incoming.body["id"].as_u64() {
+            if let Some((route, method)) = self.awaited.remove(&id) {
+                self.on_response(&route, method, incoming)?;
+            }
+        } else {
+            self.on_event(&incoming)?;
         }
         Ok(true)
     }
 
-    fn answered(&mut self, route: &Route, method: &str, answer: Incoming) -> Result<(), Error> {
+    fn on_response(&mut self, route: &Route, method: &str, answer: Incoming) -> Result<(), Error> {
         let Some(index) = self.position(route) else { return Ok(()) };
         let thread = &mut self.threads[index];
         match (method, answer.into_result(method)) {
@@ -199,11 +205,11 @@ impl Profiler {
             (_, Ok(_)) => {}
             (_, Err(cause)) => self.lose(index, &cause.to_string()),
         }
-        self.let_go(index)
+        self.detach_if_done(index)
     }
 
-    fn let_go(&mut self, index: usize) -> Result<(), Error> {
-        if let Thread { route: Route::NodeWorker(session), is_leaving: true, is_profiled: false, .. } =
+    fn detach_if_done(&mut self, index: usize) -> Result<(), Error> {
+        if let Thread { route: Route::NodeWorker(session), is_exiting: true, is_profiled: false, .. } =
             &self.threads[index]
         {
             self.connection.send(&Route::Direct, "NodeWorker.detach", json!({ "sessionId": session }))?;
@@ -212,32 +218,33 @@ impl Profiler {
         Ok(())
     }
 
-    fn told(&mut self, Incoming { route, body }: &Incoming) -> Result<(), Error> {
+    fn on_event(&mut self, Incoming { route, body }: &Incoming) -> Result<(), Error> {
         let (params, text) = (&body["params"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
         let session = text(&params["sessionId"]);
         match &*text(&body["method"]) {
             "NodeWorker.attachedToWorker" => {
                 let name = format!("worker {}", text(&params["workerInfo"]["workerId"]));
-                self.welcome(Route::NodeWorker(session), Some(name), stay_at_the_end())
+                self.on_new_thread(Route::NodeWorker(session), Some(name), wait_at_exit())
             }
             "Target.attachedToTarget" => {
                 let (kind, url) = (text(&params["targetInfo"]["type"]), text(&params["targetInfo"]["url"]));
                 let is_wanted = KINDS_WITH_SCRIPTS.contains(&&*kind) && !url.starts_with("chrome");
                 let name = format!("{kind} {}", url.split(['?', '#']).next().unwrap_or_default());
-                self.welcome(Route::Session(session), is_wanted.then_some(name), attach_to_all())
+                self.on_new_thread(Route::Session(session), is_wanted.then_some(name), attach_to_all())
             }
             "NodeRuntime.waitingForDisconnect" if *route == Route::Direct => {
                 self.has_ended = true;
                 Ok(())
             }
-            "NodeRuntime.waitingForDisconnect" => self.position(route).map_or(Ok(()), |index| {
-                self.threads[index].is_leaving = true;
+            "NodeRuntime.waitingForDisconnect" => {
+                let Some(index) = self.position(route) else { return Ok(()) };
+                self.threads[index].is_exiting = true;
                 if self.threads[index].is_profiled && self.is_running {
                     self.ask(index, "Profiler.stop")
                 } else {
-                    self.let_go(index)
+                    self.detach_if_done(index)
                 }
-            }),
+            }
             "NodeWorker.detachedFromWorker" | "Target.detachedFromTarget" => {
                 let routes = [Route::NodeWorker(session.clone()), Route::Session(session)];
                 if let Some(index) = routes.iter().find_map(|route| self.position(route)) {
@@ -250,8 +257,8 @@ impl Profiler {
         }
     }
 
-    /// A new thread waits until it is told to run, even one that is not wanted.
-    fn welcome(
+    /// A new thread waits until it is on_event to run, even one that is not wanted.
+    fn on_new_thread(
         &mut self,
         route: Route,
         name: Option<String>,
@@ -262,14 +269,16 @@ impl Profiler {
             self.add(route.clone(), name);
             let index = self.threads.len() - 1;
             self.ask(index, "Runtime.getIsolateId")?;
-            self.is_running.then(|| self.begin(index)).transpose()?;
+            if self.is_running {
+                self.start_thread(index)?;
+            }
         }
         self.connection.send(&route, "Runtime.runIfWaitingForDebugger", json!({})).map(drop)
     }
 }
 
 /// Has a thread of Node's wait at its end, so that its profile can still be had.
-fn stay_at_the_end() -> (&'static str, Value) {
+fn wait_at_exit() -> (&'static str, Value) {
     ("NodeRuntime.notifyWhenWaitingForDisconnect", json!({ "enabled": true }))
 }
 

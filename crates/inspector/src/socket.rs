@@ -30,7 +30,7 @@ pub(crate) fn open(endpoint: &Endpoint, timeout: Duration) -> Result<WebSocket<T
     })
 }
 
-/// Whether the server answered with an HTTP error. Node's has version 1.0, which tungstenite does not read.
+/// Whether the server on_response with an HTTP error. Node's has version 1.0, which tungstenite does not read.
 fn is_declined(cause: &tungstenite::Error) -> bool {
     matches!(
         cause,

@@ -43,8 +43,10 @@ impl FromStr for Address {
                 let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
                 let host = decode(url.host_str().ok_or(FORM)?.trim_matches(['[', ']']));
                 let user = Some(decode(url.username())).filter(|user| !user.is_empty());
-                let is_valid = is_plain(&host) && user.as_deref().is_none_or(is_plain);
-                is_valid.then_some(Self::Ssh { user, host, port: url.port() }).ok_or(FORM)
+                if !is_plain(&host) || !user.as_deref().is_none_or(is_plain) {
+                    return Err(FORM);
+                }
+                Ok(Self::Ssh { user, host, port: url.port() })
             }
             _ => Err(FORM),
         }
@@ -58,9 +60,18 @@ impl fmt::Display for Address {
             Self::Hdc(Some(key)) => write!(out, "hdc://{key}"),
             Self::Ssh { user, host, port } => {
                 write!(out, "ssh://")?;
-                user.iter().try_for_each(|user| write!(out, "{user}@"))?;
-                if host.contains(':') { write!(out, "[{host}]") } else { write!(out, "{host}") }?;
-                port.iter().try_for_each(|port| write!(out, ":{port}"))
+                if let Some(user) = user {
+                    write!(out, "{user}@")?;
+                }
+                if host.contains(':') {
+                    write!(out, "[{host}]")?;
+                } else {
+                    write!(out, "{host}")?;
+                }
+                if let Some(port) = port {
+                    write!(out, ":{port}")?;
+                }
+                Ok(())
             }
         }
     }

@@ -24,18 +24,19 @@ pub fn wait_for_app(hdc: &Hdc, bundle: &str, interrupts: &Interrupts) -> io::Res
 
 /// A system parameter, if it is set.
 pub fn parameter(hdc: &Hdc, name: &str) -> io::Result<Option<String>> {
-    let said = hdc.shell(&format!("param get {name}; true"))?;
+    let printed = hdc.shell(&format!("param get {name}; true"))?;
     // Where there is no value, there is a sentence.
-    Ok(Some(said.trim().to_owned()).filter(|value| !value.is_empty() && !value.contains(char::is_whitespace)))
+    Ok(Some(printed.trim().to_owned())
+        .filter(|value| !value.is_empty() && !value.contains(char::is_whitespace)))
 }
 
 /// Sets a system parameter.
 pub fn set_parameter(hdc: &Hdc, name: &str, value: &str) -> io::Result<()> {
-    let said = hdc.shell(&format!("param set {name} {}; true", quote(value)))?;
+    let printed = hdc.shell(&format!("param set {name} {}; true", quote(value)))?;
     if parameter(hdc, name)?.unwrap_or_default() == value {
         return Ok(());
     }
-    failure(format!("cannot set {name}, which needs root mode: {}", crate::one_line(&said)))
+    failure(format!("cannot set {name}, which needs root mode: {}", crate::one_line(&printed)))
 }
 
 /// Whether [`PROPERTIES`] lets a signal start the main thread's profiler.
@@ -56,15 +57,15 @@ pub fn reboot(hdc: &Hdc, interrupts: &Interrupts) -> io::Result<()> {
         Ok((boot()? != before && parameter(hdc, "bootevent.boot.completed")?.as_deref() == Some("true"))
             .then_some(()))
     })?;
-    hdc.greet()
+    hdc.enter_root_mode()
 }
 
 /// Starts or stops the profiler. A process that does not catch the signal would die of it, and is not sent it.
 pub fn toggle(hdc: &Hdc, pid: u32, interrupts: &Interrupts) -> io::Result<()> {
     let what = format!("process {pid} to catch signal {SIGNAL}; the device may need a reboot");
     wait_for(&what, 5, interrupts, || {
-        let said = hdc.shell(&format!("grep SigCgt /proc/{pid}/status"))?;
-        let caught = said.split_whitespace().last().and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        let printed = hdc.shell(&format!("grep SigCgt /proc/{pid}/status"))?;
+        let caught = printed.split_whitespace().last().and_then(|mask| u64::from_str_radix(mask, 16).ok());
         Ok(caught.filter(|mask| mask >> (SIGNAL - 1) & 1 == 1))
     })?;
     hdc.shell(&format!("kill -{SIGNAL} {pid}")).map(drop)
@@ -78,8 +79,8 @@ impl Listing {
     pub fn of(hdc: &Hdc, bundle: &str) -> io::Result<Self> {
         let patterns =
             [100, 0].map(|user| format!("/data/app/el2/{user}/base/{}/files/*.cpuprofile", quote(bundle)));
-        let said = hdc.shell(&format!("stat -c %s:%Y:%n {} 2>/dev/null; true", patterns.join(" ")))?;
-        Ok(Self(said.lines().map(Into::into).collect()))
+        let printed = hdc.shell(&format!("stat -c %s:%Y:%n {} 2>/dev/null; true", patterns.join(" ")))?;
+        Ok(Self(printed.lines().map(Into::into).collect()))
     }
 
     /// The paths of the profiles that are new since, once the app has stopped writing them.

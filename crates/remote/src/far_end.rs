@@ -1,9 +1,9 @@
 //! The far end of a link over ssh. It runs a job, and ends it when the near end says so or falls silent.
 //!
 //! Without a terminal, sshd neither passes on Ctrl-C nor ends a command whose connection is gone. So standard
-//! input carries the job as a line of JSON, and then a byte for each sign of life and each interrupt.
+//! input carries the job as a line of JSON, and then a byte for each heartbeat and each interrupt.
 
-use crate::interrupts::TICK;
+use crate::interrupts::POLL_INTERVAL;
 use crate::ssh::{INTERRUPT, STATUS_FILE};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
@@ -22,18 +22,18 @@ use std::time::{Duration, Instant};
 
 /// The first signal is passed on to the command, and the second terminates it. Then the recorder has time to
 /// finish its file.
-const WINDING_UP: [(Signal, Duration); 2] =
+const SHUTDOWN_STEPS: [(Signal, Duration); 2] =
     [(Signal::SIGTERM, Duration::from_secs(3)), (Signal::SIGTERM, Duration::from_secs(300))];
 /// `timeout` and its like signal a process and then its group. Two interrupts this close are one.
-const ECHO: Duration = Duration::from_millis(500);
+const SAME_INTERRUPT: Duration = Duration::from_millis(500);
 /// The most that a pipe holds, unless root has allowed more.
-const FULL_PIPE: usize = 1 << 20;
+const MAX_PIPE_BYTES: usize = 1 << 20;
 
 /// Runs the job on standard input with this very program, and returns its status.
 pub fn serve() -> io::Result<u8> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let (arguments, folder, patience): (Vec<String>, PathBuf, u64) = serde_json::from_str(&line)?;
+    let (arguments, folder, timeout_ms): (Vec<String>, PathBuf, u64) = serde_json::from_str(&line)?;
     let status_file = folder.join(STATUS_FILE);
     std::fs::write(&status_file, "lost")?;
     let mut command = Command::new(std::env::current_exe()?);
@@ -49,55 +49,59 @@ pub fn serve() -> io::Result<u8> {
         child.stdout.take().map(|pipe| relay(pipe.into(), io::stdout(), has_ended.clone())),
         child.stderr.take().map(|pipe| relay(pipe.into(), io::stderr(), has_ended.clone())),
     ];
-    let (sender, signs) = mpsc::channel();
+    let (sender, received) = mpsc::channel();
     thread::spawn(move || {
-        io::stdin().lock().bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte))
+        for byte in io::stdin().lock().bytes().map_while(Result::ok) {
+            if sender.send(byte).is_err() {
+                break;
+            }
+        }
     });
 
-    let (mut last_sign, mut interrupted_at) = (Instant::now(), None::<Instant>);
-    while last_sign.elapsed() < Duration::from_millis(patience) {
+    let (mut last_heartbeat, mut interrupted_at) = (Instant::now(), None::<Instant>);
+    while last_heartbeat.elapsed() < Duration::from_millis(timeout_ms) {
         let status = child.try_wait()?;
         has_ended.store(status.is_some(), Ordering::Relaxed);
         if let Some(status) = status.filter(|_| relays.iter().flatten().all(JoinHandle::is_finished)) {
             // The near end reads this only if ssh's own status is in doubt.
-            std::fs::write(&status_file, as_shell(status).to_string()).ok();
-            return Ok(as_shell(status));
+            std::fs::write(&status_file, shell_status(status).to_string()).ok();
+            return Ok(shell_status(status));
         }
-        match signs.recv_timeout(TICK) {
+        match received.recv_timeout(POLL_INTERVAL) {
             Ok(INTERRUPT) if status.is_none() => match interrupted_at.replace(Instant::now()) {
                 None => kill(pid(&child), Signal::SIGINT)?,
                 // The user has no other way to reach a command that goes on after SIGINT.
-                Some(last) if last.elapsed() > ECHO => kill(pid(&child), Signal::SIGTERM)?,
+                Some(last) if last.elapsed() > SAME_INTERRUPT => kill(pid(&child), Signal::SIGTERM)?,
                 Some(_) => {}
             },
-            Ok(_) => last_sign = Instant::now(),
+            Ok(_) => last_heartbeat = Instant::now(),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    wind_up(&mut child).map(|()| u8::MAX)
+    shut_down(&mut child).map(|()| u8::MAX)
 }
 
 fn pid(child: &Child) -> Pid {
     Pid::from_raw(child.id() as i32)
 }
 
-fn as_shell(status: ExitStatus) -> u8 {
+fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
 /// Ends the recorder and all that it has started.
-fn wind_up(child: &mut Child) -> io::Result<()> {
+fn shut_down(child: &mut Child) -> io::Result<()> {
     if child.try_wait()?.is_some() {
         return Ok(());
     }
-    for (signal, time) in WINDING_UP {
+    for (signal, time) in SHUTDOWN_STEPS {
         let start = Instant::now();
         if child.try_wait()?.is_none() {
             kill(pid(child), signal)?;
         }
         while child.try_wait()?.is_none() && start.elapsed() < time {
-            thread::sleep(TICK);
+            thread::sleep(POLL_INTERVAL);
         }
     }
     killpg(pid(child), Signal::SIGKILL).ok();
@@ -108,7 +112,7 @@ fn wind_up(child: &mut Child) -> io::Result<()> {
 /// leaves behind would keep ssh waiting.
 fn relay(pipe: OwnedFd, mut out: impl Write + Send + 'static, has_ended: Arc<AtomicBool>) -> JoinHandle<()> {
     thread::spawn(move || {
-        let (mut pipe, mut buffer) = (File::from(pipe), vec![0; FULL_PIPE]);
+        let (mut pipe, mut buffer) = (File::from(pipe), vec![0; MAX_PIPE_BYTES]);
         loop {
             let is_last = has_ended.load(Ordering::Relaxed);
             let timeout = if is_last { PollTimeout::ZERO } else { PollTimeout::from(20u8) };

@@ -9,29 +9,29 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-/// How often a wait looks for news.
-pub(crate) const TICK: Duration = Duration::from_millis(20);
+/// How often a wait checks whether it is over.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// While this exists, SIGINT and SIGTERM are noted instead of ending the process.
 pub struct Interrupts {
-    has_come: Arc<AtomicBool>,
-    is_over: Arc<AtomicBool>,
+    is_pending: Arc<AtomicBool>,
+    is_dropped: Arc<AtomicBool>,
 }
 
 impl Interrupts {
     /// Starts to note them.
     pub fn catch() -> io::Result<Self> {
-        let interrupts = Self { has_come: Arc::default(), is_over: Arc::default() };
+        let interrupts = Self { is_pending: Arc::default(), is_dropped: Arc::default() };
         for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_shutdown(signal, 128 + signal, interrupts.is_over.clone())?;
-            flag::register(signal, interrupts.has_come.clone())?;
+            flag::register_conditional_shutdown(signal, 128 + signal, interrupts.is_dropped.clone())?;
+            flag::register(signal, interrupts.is_pending.clone())?;
         }
         Ok(interrupts)
     }
 
     /// Whether one has come since the last call.
     pub fn take(&self) -> bool {
-        self.has_come.swap(false, Ordering::Relaxed)
+        self.is_pending.swap(false, Ordering::Relaxed)
     }
 
     /// Waits for one, but no longer than `limit`. True if it came.
@@ -41,7 +41,7 @@ impl Interrupts {
             if self.take() {
                 return true;
             }
-            std::thread::sleep(TICK);
+            std::thread::sleep(POLL_INTERVAL);
         }
         false
     }
@@ -49,7 +49,7 @@ impl Interrupts {
 
 impl Drop for Interrupts {
     fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
+        self.is_dropped.store(true, Ordering::Relaxed);
     }
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn wait_for<T>(
 /// Starts a program that Ctrl-C does not reach. It stays in the terminal's process group, where it can still
 /// ask for a password.
 #[cfg(unix)]
-pub(crate) fn spawn_shielded(command: &mut Command) -> io::Result<Child> {
+pub(crate) fn spawn_without_sigint(command: &mut Command) -> io::Result<Child> {
     use nix::sys::signal::{SigSet, SigmaskHow, Signal};
     let mask = SigSet::from(Signal::SIGINT).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let child = command.spawn();
@@ -87,7 +87,7 @@ pub(crate) fn spawn_shielded(command: &mut Command) -> io::Result<Child> {
 }
 
 #[cfg(windows)]
-pub(crate) fn spawn_shielded(command: &mut Command) -> io::Result<Child> {
+pub(crate) fn spawn_without_sigint(command: &mut Command) -> io::Result<Child> {
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
     std::os::windows::process::CommandExt::creation_flags(command, CREATE_NEW_PROCESS_GROUP).spawn()
 }

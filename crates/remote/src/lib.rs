@@ -8,6 +8,7 @@ pub mod debuggers;
 #[cfg(target_os = "linux")]
 pub mod far_end;
 mod hdc;
+mod hdc_link;
 mod hiperf;
 mod interrupts;
 mod ssh;
@@ -49,7 +50,7 @@ pub struct Job {
     pub program: String,
     /// `record`, `stat` or `list`.
     pub verb: String,
-    /// Its flags.
+    /// The flags that the user gave, less those that are about this machine.
     pub flags: Vec<Given>,
     /// What follows the flags.
     pub words: Vec<String>,
@@ -104,7 +105,7 @@ fn failure<T>(message: impl Into<String>) -> io::Result<T> {
     Err(io::Error::other(message.into()))
 }
 
-/// What another program said, on one line.
+/// What another program printed, on one line.
 fn one_line(text: &str) -> String {
     text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ")
 }

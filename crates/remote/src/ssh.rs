@@ -1,6 +1,6 @@
 //! The near end of a link over ssh.
 
-use crate::interrupts::{TICK, spawn_shielded};
+use crate::interrupts::{POLL_INTERVAL, spawn_without_sigint};
 use crate::{Companion, GREETING, Interrupts, Job, Link, cannot_start, failure, one_line, quote};
 use calor_output::Scratch;
 use std::fs::{self, File};
@@ -10,13 +10,14 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 /// Ends whatever the far user's start-up files print.
-const MARK: &str = "calor-output-follows";
+const MARKER: &str = "calor-output-follows";
 /// ssh's status when the connection fails.
-const BROKEN: i32 = 255;
+const CONNECTION_FAILED: i32 = 255;
 /// The glibc that `scripts/package` builds for.
 const RELEASE_GLIBC: &str = "2.28";
-/// The far end's cue that this one is still there.
-pub(crate) const BEAT: u8 = b'.';
+/// The byte that tells the far end that this one is still there.
+pub(crate) const HEARTBEAT: u8 = b'.';
+/// The byte that passes on a Ctrl-C.
 pub(crate) const INTERRUPT: u8 = b'i';
 /// The file in a job's folder that has its status, or `lost` if the link failed first.
 pub(crate) const STATUS_FILE: &str = "status";
@@ -33,8 +34,12 @@ impl Ssh {
     /// Adds only the options that the user's configuration leaves open.
     pub fn new(user: Option<&str>, host: &str, port: Option<u16>) -> io::Result<Self> {
         let mut options = vec!["-T".into()];
-        options.extend(user.into_iter().flat_map(|user| ["-l".into(), user.into()]));
-        options.extend(port.into_iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        if let Some(user) = user {
+            options.extend(["-l".into(), user.into()]);
+        }
+        if let Some(port) = port {
+            options.extend(["-p".into(), port.to_string()]);
+        }
         let asked = Command::new("ssh").args(&options).args(["-G", "--", host]).stdin(Stdio::null()).output();
         let settings =
             String::from_utf8_lossy(&asked.map_err(|cause| cannot_start("ssh", cause))?.stdout).into_owned();
@@ -48,7 +53,7 @@ impl Ssh {
         }
         // A socket's path is short, and macOS's TMPDIR is long. Windows' ssh shares no connections.
         let can_share = cfg!(unix) && has("controlmaster ") && !has("controlpath ");
-        let shared = can_share.then(|| Scratch::new_in("/tmp".as_ref()).ok()).flatten();
+        let shared = if can_share { Scratch::new_in("/tmp".as_ref()).ok() } else { None };
         if let Some(folder) = &shared {
             let path = format!("-oControlPath={}/socket", folder.path().display());
             options.extend(["-oControlMaster=auto".into(), "-oControlPersist=10".into(), path]);
@@ -66,13 +71,13 @@ impl Ssh {
 
     fn call(&self, script: &str, input: Stdio, out: &mut dyn Write) -> io::Result<()> {
         // A pipe could be kept open by the shared connection, which outlives the call.
-        let mut said = tempfile::tempfile()?;
-        let mut command = self.command(&format!("echo {MARK}; {script}"));
-        let started = command.stdin(input).stdout(Stdio::piped()).stderr(said.try_clone()?).spawn();
+        let mut printed = tempfile::tempfile()?;
+        let mut command = self.command(&format!("echo {MARKER}; {script}"));
+        let started = command.stdin(input).stdout(Stdio::piped()).stderr(printed.try_clone()?).spawn();
         let mut child = started.map_err(|cause| cannot_start("ssh", cause))?;
         let copied = child.stdout.take().map_or(Ok(0), |output| {
             let mut output = BufReader::new(output);
-            (&mut output).split(b'\n').map_while(Result::ok).find(|line| line.ends_with(MARK.as_bytes()));
+            (&mut output).split(b'\n').map_while(Result::ok).find(|line| line.ends_with(MARKER.as_bytes()));
             io::copy(&mut output, out)
         });
         let status = child.wait()?;
@@ -81,22 +86,23 @@ impl Ssh {
             return Ok(());
         }
         let mut bytes = Vec::new();
-        said.rewind().and_then(|()| said.read_to_end(&mut bytes))?;
+        printed.rewind().and_then(|()| printed.read_to_end(&mut bytes))?;
         match one_line(&String::from_utf8_lossy(&bytes)) {
             text if text.is_empty() => failure(format!("ssh ended with {status}")),
             text => failure(text),
         }
     }
 
-    fn greets(&self, program: &str) -> io::Result<Result<(), String>> {
-        let said = self.shell(&format!("{} far-end --hello 2>&1; true", quote(program)))?;
-        Ok(if said.trim() == GREETING { Ok(()) } else { Err(one_line(&said)) })
+    /// Whether `program` starts there and speaks this version of the protocol. If not, what it printed.
+    fn check_version(&self, program: &str) -> io::Result<Result<(), String>> {
+        let printed = self.shell(&format!("{} far-end --hello 2>&1; true", quote(program)))?;
+        Ok(if printed.trim() == GREETING { Ok(()) } else { Err(one_line(&printed)) })
     }
 
-    /// Why an uploaded build does not start, and the cure. `said` is what the loader or the shell printed.
-    fn explain_no_start(&self, said: &str) -> String {
+    /// Why an uploaded build does not start, and the hint. `printed` is what the loader or the shell printed.
+    fn explain_no_start(&self, printed: &str) -> String {
         let there = self.shell("getconf GNU_LIBC_VERSION 2>/dev/null; true").unwrap_or_default();
-        let versions = said.split("`GLIBC_").skip(1).filter_map(|rest| rest.split('\'').next());
+        let versions = printed.split("`GLIBC_").skip(1).filter_map(|rest| rest.split('\'').next());
         let numbers =
             |version: &&str| version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
         match (versions.max_by_key(numbers), there.trim()) {
@@ -105,7 +111,7 @@ impl Ssh {
                  tarball, which needs only {RELEASE_GLIBC}, or build Calor there"
             ),
             _ => format!(
-                "does not run there ({said}); install Calor there, or give --upload a build for that machine"
+                "does not run there ({printed}); install Calor there, or give --upload a build for that machine"
             ),
         }
     }
@@ -127,9 +133,9 @@ impl Ssh {
             }
         }
         let program = format!("{folder}/calor");
-        if let Err(said) = self.greets(&program)? {
+        if let Err(printed) = self.check_version(&program)? {
             self.remove_folder(&folder)?;
-            return failure(format!("{} {}", build.display(), self.explain_no_start(&said)));
+            return failure(format!("{} {}", build.display(), self.explain_no_start(&printed)));
         }
         Ok(program)
     }
@@ -207,29 +213,30 @@ impl Link for Ssh {
             .collect();
         let order = serde_json::to_string(&(arguments, &job.folder, job.patience.as_millis() as u64))?;
         let mut command = self.command(&format!("exec {} far-end", quote(&job.program)));
-        let mut child =
-            spawn_shielded(command.stdin(Stdio::piped())).map_err(|cause| cannot_start("ssh", cause))?;
+        let mut child = spawn_without_sigint(command.stdin(Stdio::piped()))
+            .map_err(|cause| cannot_start("ssh", cause))?;
         let Some(mut input) = child.stdin.take() else { return failure("ssh has no input") };
         // A write fails only if ssh has ended, and then its status says why.
         writeln!(input, "{order}").ok();
-        let mut last_beat = Instant::now();
+        let mut last_heartbeat = Instant::now();
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;
-            } else if interrupts.wait(Some(TICK)) {
+            } else if interrupts.wait(Some(POLL_INTERVAL)) {
                 input.write_all(&[INTERRUPT]).ok();
-            } else if last_beat.elapsed() > job.patience / 8 {
-                input.write_all(&[BEAT]).ok();
-                last_beat = Instant::now();
+            } else if last_heartbeat.elapsed() > job.patience / 8 {
+                input.write_all(&[HEARTBEAT]).ok();
+                last_heartbeat = Instant::now();
             }
         };
-        if let Some(code) = status.code().filter(|&code| code != BROKEN) {
+        if let Some(code) = status.code().filter(|&code| code != CONNECTION_FAILED) {
             return Ok(code as u8);
         }
         // The command may have had that status itself.
         let told = self.shell(&format!("cat {}/{STATUS_FILE}", quote(&job.folder)));
-        told.ok()
-            .and_then(|status| status.trim().parse().ok())
-            .map_or_else(|| failure("the connection broke"), Ok)
+        match told.ok().and_then(|status| status.trim().parse().ok()) {
+            Some(status) => Ok(status),
+            None => failure("the connection broke"),
+        }
     }
 }

@@ -1,5 +1,5 @@
 # Runs hiperf in the background, and starts and stops it with --control. The status says whether it worked.
-# Calor sets $folder, $verb, $patience and $seconds, and hiperf's options are the arguments.
+# Calor sets $folder, $verb, $timeout and $seconds, and hiperf's options are the arguments.
 trap '' HUP PIPE
 echo $$ >$folder/pid
 
@@ -37,7 +37,7 @@ fi
 
 # Calor keeps making the file `beat` for as long as the link holds.
 ticks=0 quiet=0
-until [ -e $folder/stop ] || [ $quiet = $patience ]; do
+until [ -e $folder/stop ] || [ $quiet = $timeout ]; do
   sleep 0.1
   ticks=$((ticks + 1))
   [ $((ticks % 10)) = 0 ] || continue

@@ -3,11 +3,11 @@
 mod plan;
 mod words;
 
-use crate::hdc::{MARK, refusal};
-use crate::interrupts::{TICK, spawn_shielded};
+use crate::hdc::{MARKER, refusal};
+use crate::interrupts::{POLL_INTERVAL, spawn_without_sigint};
 use crate::{Hdc, Interrupts, Job, Link, cannot_start, failure};
 use calor_profile::printable;
-use plan::{Mode, Plan, find};
+use plan::{Mode, Plan, Script, find};
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u8> {
     let (plan, folder) = (Plan::new(hdc, job, interrupts)?, &job.folder);
-    if let Some((name, text)) = &plan.workload {
+    if let Some(Script { name, text }) = &plan.workload {
         hdc.put(text, &format!("{folder}/{name}"))?;
     }
     hdc.put(&plan.script, &format!("{folder}/run.sh"))?;
@@ -24,9 +24,9 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
         hdc.stop_app(bundle)?;
     }
 
-    let mut command = hdc.command(&["shell", &format!("sh {folder}/run.sh 2>&1; echo {MARK}$?")]);
+    let mut command = hdc.command(&["shell", &format!("sh {folder}/run.sh 2>&1; echo {MARKER}$?")]);
     let mut child =
-        spawn_shielded(command.stdout(Stdio::piped())).map_err(|cause| cannot_start("hdc", cause))?;
+        spawn_without_sigint(command.stdout(Stdio::piped())).map_err(|cause| cannot_start("hdc", cause))?;
     let session = Session { hdc, job, mode: plan.mode };
     let mut started = Ok(());
     if let Some((bundle, ability)) = app {
@@ -38,11 +38,11 @@ pub(crate) fn run(hdc: &Hdc, job: &Job, interrupts: &Interrupts) -> io::Result<u
     if started.is_err() {
         session.stop();
     }
-    let has_succeeded = session.attend(&mut child, interrupts);
+    let has_succeeded = session.relay_output(&mut child, interrupts);
     // A recorder in the background can keep the device's terminal open.
     let start = Instant::now();
     while child.try_wait()?.is_none() && start.elapsed() < Duration::from_secs(2) {
-        std::thread::sleep(TICK);
+        std::thread::sleep(POLL_INTERVAL);
     }
     child.kill().and_then(|()| child.wait())?;
     started?;
@@ -72,7 +72,7 @@ impl Session<'_> {
     }
 
     /// What a hiperf in the foreground prints only if it has worked.
-    fn sign_of_success(&self) -> &'static str {
+    fn success_text(&self) -> &'static str {
         match &*self.job.verb {
             _ if find(&self.job.flags, "control").is_some() => " success.",
             "list" => "Supported events",
@@ -89,32 +89,37 @@ impl Session<'_> {
     }
 
     /// Passes on what the script prints until it ends, and returns whether hiperf has worked.
-    fn attend(&self, child: &mut Child, interrupts: &Interrupts) -> io::Result<bool> {
+    fn relay_output(&self, child: &mut Child, interrupts: &Interrupts) -> io::Result<bool> {
         let Some(output) = child.stdout.take() else { return failure("hdc has no output") };
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
-            BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+            for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
         });
-        let (mut last_beat, mut has_sign, mut complaint) = (Instant::now(), false, String::new());
+        let (mut last_heartbeat, mut has_success_text, mut last_failure) =
+            (Instant::now(), false, String::new());
         loop {
             if interrupts.take() {
                 self.stop();
-            } else if last_beat.elapsed() > self.job.patience / 4 {
+            } else if last_heartbeat.elapsed() > self.job.patience / 4 {
                 self.hdc.shell(&format!("touch {}/beat", self.job.folder)).ok();
-                last_beat = Instant::now();
+                last_heartbeat = Instant::now();
             }
-            let line = match lines.recv_timeout(TICK) {
+            let line = match lines.recv_timeout(POLL_INTERVAL) {
                 Ok(line) => String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned(),
                 Err(RecvTimeoutError::Timeout) => continue,
-                Err(RecvTimeoutError::Disconnected) => return Err(refusal(&complaint)),
+                Err(RecvTimeoutError::Disconnected) => return Err(refusal(&last_failure)),
             };
-            let (text, status) = match line.rsplit_once(MARK) {
+            let (text, status) = match line.rsplit_once(MARKER) {
                 Some((text, status)) => (text, Some(status)),
                 None => (&*line, None),
             };
-            has_sign |= text.contains(self.sign_of_success());
+            has_success_text |= text.contains(self.success_text());
             if text.starts_with("[Fail]") {
-                complaint = text.into();
+                last_failure = text.into();
             }
             if (status.is_none() || !text.is_empty()) && !self.is_noise(text) {
                 let columns: Vec<_> = text.split('\t').map(printable).collect();
@@ -124,7 +129,7 @@ impl Session<'_> {
                 Some(status) if self.mode == Mode::Control && self.job.verb == "record" => {
                     return Ok(status == "0");
                 }
-                Some(_) => return Ok(has_sign),
+                Some(_) => return Ok(has_success_text),
                 None => {}
             }
         }

@@ -26,8 +26,13 @@ pub(super) struct Plan {
     pub mode: Mode,
     /// The text of `run.sh`.
     pub script: String,
-    /// The name and text of a script that runs the command, if that is not on hiperf's own line.
-    pub workload: Option<(&'static str, String)>,
+    /// The script that runs the command, if that is not on hiperf's own line.
+    pub workload: Option<Script>,
+}
+
+pub(super) struct Script {
+    pub name: &'static str,
+    pub text: String,
 }
 
 pub(super) fn find<'a>(flags: &'a [Given], id: &str) -> Option<&'a Given> {
@@ -70,10 +75,12 @@ impl Plan {
 
         let mut workload = None;
         if runs_beside {
-            workload = Some(("beside.sh", format!("exec {}\n", command_line(&job.words))));
+            workload =
+                Some(Script { name: "beside.sh", text: format!("exec {}\n", command_line(&job.words)) });
         } else if job.words.iter().any(|word| word.starts_with('-')) {
             // hiperf picks its own options out of the workload's, and has no `--`.
-            workload = Some(("workload.sh", format!("exec {}\n", command_line(&job.words))));
+            workload =
+                Some(Script { name: "workload.sh", text: format!("exec {}\n", command_line(&job.words)) });
             words.extend(["sh".into(), format!("{folder}/workload.sh")]);
         } else {
             words.extend(job.words.iter().cloned());
@@ -81,8 +88,8 @@ impl Plan {
 
         let body =
             if mode == Mode::Control { include_str!("control.sh") } else { include_str!("signals.sh") };
-        let patience = job.patience.as_secs();
-        let settings = format!("folder={folder} verb={verb} patience={patience} seconds={seconds}");
+        let timeout = job.patience.as_secs();
+        let settings = format!("folder={folder} verb={verb} timeout={timeout} seconds={seconds}");
         // A checkout on Windows may have changed the line ends.
         let script = format!("{settings}\nset -- {}\n{}", command_line(&words), body.replace('\r', ""));
         Ok(Self { mode, script, workload })

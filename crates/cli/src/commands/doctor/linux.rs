@@ -13,28 +13,29 @@ use std::path::Path;
 /// The largest buffer of samples, and the small ones beside it.
 const WANTED_KB: u64 = 9216;
 
-fn choose(topic: &'static str, is_good: bool, [good, bad]: [&str; 2], cure: Option<&str>) -> Check {
-    if is_good { Check::yes(topic, good) } else { Check::no(topic, bad, cure) }
+/// A check that has one meaning if it `is_good`, and another if not.
+fn choose(topic: &'static str, is_good: bool, [good, bad]: [&str; 2], remedy: Option<&str>) -> Check {
+    if is_good { Check::yes(topic, good) } else { Check::no(topic, bad, remedy) }
 }
 
 pub(super) fn checks() -> Result<Vec<Check>> {
     let survey = Survey::take()?;
     let mut checks = match &survey.perf_events {
         Ok(()) => perf_events(&survey),
-        Err(PerfRefusal { cause, reason: cure }) => {
-            let command = match cure {
+        Err(PerfRefusal { cause, reason }) => {
+            let command = match reason {
                 RefusalReason::Paranoid => Some("sudo sysctl kernel.perf_event_paranoid=2"),
                 RefusalReason::Seccomp => Some("docker run --cap-add PERFMON ..."),
                 RefusalReason::NotBuilt => None,
             };
             vec![Check::no(
                 "perf events",
-                format!("{cause}: record falls back on ptrace, and stat cannot count; {cure}"),
+                format!("{cause}: record falls back on ptrace, and stat cannot count; {reason}"),
                 command,
             )]
         }
     };
-    let loosen = Some("sudo sysctl kernel.yama.ptrace_scope=0");
+    let allow_ptrace = Some("sudo sysctl kernel.yama.ptrace_scope=0");
     checks.push(match (survey.ptrace, survey.ptrace_scope) {
         (Ok(()), None | Some(0)) => {
             Check::yes("ptrace", "--engine ptrace works, and deep stacks are whole on attach")
@@ -42,9 +43,9 @@ pub(super) fn checks() -> Result<Vec<Check>> {
         (Ok(()), _) => Check::no(
             "ptrace",
             "only for commands that Calor starts; with -p, stacks over 64 KB are cut",
-            loosen,
+            allow_ptrace,
         ),
-        (Err(cause), Some(2)) => Check::no("ptrace", cause.to_string(), loosen),
+        (Err(cause), Some(2)) => Check::no("ptrace", cause.to_string(), allow_ptrace),
         (Err(cause), Some(3)) => {
             Check::no("ptrace", format!("{cause}: kernel.yama.ptrace_scope is 3 until a reboot"), None)
         }
@@ -62,7 +63,7 @@ pub(super) fn checks() -> Result<Vec<Check>> {
 
 fn perf_events(survey: &Survey) -> Vec<Check> {
     let paranoid = |level| format!("sudo sysctl kernel.perf_event_paranoid={level}");
-    let names_cure = format!("{} kernel.kptr_restrict=0", paranoid(1));
+    let names_remedy = format!("{} kernel.kptr_restrict=0", paranoid(1));
     let tracepoints = Catalog::host().names(Class::Tracepoint).is_ok_and(|names| !names.is_empty());
     let mount = "sudo sh -c 'mount -t tracefs tracefs /sys/kernel/tracing; mount -o remount,mode=755 /sys/kernel/tracing; chmod -R a+rX /sys/kernel/tracing/events'";
     vec![
@@ -86,7 +87,7 @@ fn perf_events(survey: &Survey) -> Vec<Check> {
             "kernel names",
             survey.kernel_names,
             ["from /proc/kallsyms", "/proc/kallsyms hides its addresses"],
-            Some(&names_cure),
+            Some(&names_remedy),
         ),
         choose(
             "whole system",
@@ -144,10 +145,11 @@ fn debug_symbols() -> Option<Check> {
         ("/usr/bin/dnf", "sudo dnf debuginfo-install glibc"),
         ("/usr/bin/zypper", "sudo zypper install glibc-debuginfo"),
     ];
-    let cure = installers.into_iter().find(|(program, _)| Path::new(program).exists()).map(|(_, line)| line);
+    let remedy =
+        installers.into_iter().find(|(program, _)| Path::new(program).exists()).map(|(_, line)| line);
     let meanings = [
         "the C library has names and lines",
         "the C library has only its exported names, unless DEBUGINFOD_URLS names a server",
     ];
-    Some(choose("debug symbols", has_lines, meanings, cure))
+    Some(choose("debug symbols", has_lines, meanings, remedy))
 }

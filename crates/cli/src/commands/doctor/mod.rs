@@ -19,23 +19,24 @@ struct Check {
     is_good: bool,
     /// What follows from the answer.
     meaning: String,
-    cure: Option<String>,
+    /// A command that would change the answer.
+    remedy: Option<String>,
 }
 
 impl Check {
     fn yes(topic: &'static str, meaning: impl Into<String>) -> Self {
-        Self { topic, is_good: true, meaning: meaning.into(), cure: None }
+        Self { topic, is_good: true, meaning: meaning.into(), remedy: None }
     }
 
-    fn no(topic: &'static str, meaning: impl Into<String>, cure: Option<&str>) -> Self {
-        Self { topic, is_good: false, meaning: meaning.into(), cure: cure.map(Into::into) }
+    fn no(topic: &'static str, meaning: impl Into<String>, remedy: Option<&str>) -> Self {
+        Self { topic, is_good: false, meaning: meaning.into(), remedy: remedy.map(Into::into) }
     }
 }
 
-fn program(name: &'static str, version_flag: &str, address: &str, cure: Option<&str>) -> Check {
+fn program(name: &'static str, version_flag: &str, address: &str, remedy: Option<&str>) -> Check {
     match Command::new(name).arg(version_flag).output() {
         Ok(_) => Check::yes(name, format!("--remote {address} can use it")),
-        Err(_) => Check::no(name, format!("--remote {address} needs it on the PATH"), cure),
+        Err(_) => Check::no(name, format!("--remote {address} needs it on the PATH"), remedy),
     }
 }
 
@@ -48,9 +49,11 @@ pub fn run(_: &Args) -> Result<()> {
     let install = cfg!(target_os = "linux").then_some("sudo apt install openssh-client");
     checks.extend([program("ssh", "-V", "ssh://HOST", install), program("hdc", "-v", "hdc", None)]);
     let mut out = io::stdout().lock();
-    for Check { topic, is_good, meaning, cure } in checks {
+    for Check { topic, is_good, meaning, remedy } in checks {
         writeln!(out, "{topic:<15} {:<4} {}", if is_good { "yes" } else { "no" }, printable(&meaning))?;
-        cure.iter().try_for_each(|cure| writeln!(out, "{:<20} $ {cure}", ""))?;
+        if let Some(command) = remedy {
+            writeln!(out, "{:<20} $ {command}", "")?;
+        }
     }
     Ok(())
 }

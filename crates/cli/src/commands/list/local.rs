@@ -13,9 +13,13 @@ const WIDTH: usize = 100;
 pub(super) fn run(args: &Args) -> Result<()> {
     let kinds = if args.kinds.is_empty() { clap::ValueEnum::value_variants() } else { &args.kinds[..] };
     let catalog = Catalog::host();
-    Ok(finish(Box::new(io::stdout().lock()), |out| {
-        kinds.iter().try_for_each(|&kind| write_kind(out, &catalog, kind))
-    })?)
+    finish(Box::new(io::stdout().lock()), |out| {
+        for &kind in kinds {
+            write_kind(out, &catalog, kind)?;
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
 
 fn write_kind(out: &mut impl Write, catalog: &Catalog, kind: Kind) -> io::Result<()> {
@@ -37,7 +41,9 @@ fn write_kind(out: &mut impl Write, catalog: &Catalog, kind: Kind) -> io::Result
             || catalog.parse(name).is_ok_and(|groups| groups.concat().iter().any(is_countable))
     };
     let (supported, missing): (Vec<_>, Vec<_>) = names.into_iter().partition(works);
-    supported.iter().try_for_each(|name| writeln!(out, "\t{}", printable(name)))?;
+    for name in &supported {
+        writeln!(out, "\t{}", printable(name))?;
+    }
     if !missing.is_empty() {
         writeln!(out, "\nNot supported on this machine, or not for this user:")?;
         let mut line = String::from(" ");
