@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A folder with two profiles, and a stand-in for the browser's launcher that notes its argument.
 fn folder() -> tempfile::TempDir {
@@ -47,7 +47,7 @@ impl Viewer {
     /// The status and the whole answer.
     fn ask(&self, method: &str, path: &str, headers: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.host).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(stream, "{method} {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();
@@ -77,7 +77,7 @@ fn it_serves_its_files_merged_and_filtered_and_opens_the_browser() {
     );
     let start = Instant::now();
     while fs::read_to_string(folder.path().join("opened")).ok() != Some(format!("{}\n", viewer.url)) {
-        assert!(start.elapsed() < PATIENCE, "the browser was not opened");
+        assert!(start.elapsed() < TIMEOUT, "the browser was not opened");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -156,4 +156,23 @@ fn a_mistake_gets_its_cause_and_no_address() {
             "{line}: {said}"
         );
     }
+}
+
+#[test]
+fn a_request_that_is_too_long_or_not_http_is_refused_and_the_next_is_served() {
+    let folder = folder();
+    let viewer = Viewer::start(folder.path(), "--no-open one");
+    let (page, host) = (format!("/{}/", viewer.secret), format!("Host: {}\r\n", viewer.host));
+    assert_eq!(viewer.ask("GET", &page, &format!("{host}Cookie: {}\r\n", "a".repeat(70_000))).0, 431);
+    assert_eq!(viewer.ask("GET", &page, &format!("{host}{}", "A: b\r\n".repeat(101))).0, 431);
+    assert_eq!(viewer.ask("GET", &page, &format!("{host}no colon\r\n")).0, 400);
+
+    let (status, head) = viewer.ask("HEAD", &page, &host);
+    assert!(status == 200 && head.ends_with("\r\n\r\n"), "{head}");
+    for header in ["Cache-Control: no-store", "X-Frame-Options: DENY", "Referrer-Policy: no-referrer"] {
+        assert!(head.lines().any(|line| line == header), "{head}");
+    }
+    // What follows a request on its connection is never taken for another.
+    let (_, answer) = viewer.ask("HEAD", &page, &format!("{host}\r\nGET {page} HTTP/1.1\r\n{host}"));
+    assert_eq!(answer, head);
 }

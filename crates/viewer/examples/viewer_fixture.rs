@@ -25,7 +25,7 @@ fn stack(profile: &mut Profile, text: &str) -> StackId {
             Location { function, file: Some(profile.files.intern("app.c".into())), line: name.len() as u32 }
         };
         let frame = match names {
-            CUT => profile.synthetic_frame(CUT, CUT),
+            CUT => profile.synthetic_frame(Synthetic::Cut),
             _ => {
                 let locations = names.split('+').map(location).collect();
                 profile.frames.intern(Frame { module, offset: 0, locations, tag: None })
@@ -100,7 +100,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some("heap") => &[add_heap],
         _ => return Err("give markers, app or heap".into()),
     };
-    parts.iter().for_each(|add| add(&mut profile));
+    for add in parts {
+        add(&mut profile);
+    }
     calor_store::Writer::new(std::io::stdout())?.append(&profile)?;
     Ok(())
 }

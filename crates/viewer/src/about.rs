@@ -1,98 +1,100 @@
 //! What the summary says of a recording, and its events.
 
-use crate::series::MOST_TIMED;
-use calor_analysis::{Digest, WALL, duration, findings, grouped, machine, quality_lines, share};
-use calor_profile::{Id, OFF_CPU, Profile, Unit};
-use serde::Serialize;
+use crate::data::{self, EventData, EventPart, Fact, Finding};
+use crate::series::MAX_TIMED_SAMPLES;
+use calor_analysis::{Digest, duration, findings, grouped, machine, quality_lines, share};
+use calor_profile::{Id, Profile, Role, Unit, WALL};
 
-pub(crate) type Lines = Vec<(&'static str, String)>;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct EventData<'a> {
-    name: &'a str,
-    unit: Unit,
-    /// The recorded events that it is made of, and what their weights are multiplied by.
-    parts: Vec<(usize, f64)>,
-    /// How long a weight of 1 lasts, or 0.
-    nanoseconds: f64,
-    is_wait: bool,
-    findings: Vec<Finding>,
+fn fact(topic: &str, text: String) -> Fact {
+    Fact { topic: topic.into(), text }
 }
 
-#[derive(Serialize)]
-struct Finding {
-    title: &'static str,
-    evidence: String,
-    advice: &'static str,
-}
-
-/// What was run. `runs` is how many recordings were merged into it.
-pub(crate) fn facts(profile: &Profile, runs: usize) -> Lines {
+/// What was run. `runs` is how many recordings were merged into the profile.
+pub(crate) fn facts(profile: &Profile, runs: usize) -> Vec<Fact> {
     let run = &profile.run;
-    let circumstances = [
-        (run.duration_ns > 0).then(|| duration(run.duration_ns)),
-        (run.frequency > 0).then(|| format!("at {} Hz", run.frequency)),
-        (runs > 1).then(|| format!("in {runs} runs, which are added up here")),
-    ];
-    let lines = [
-        ("Recorded", circumstances.into_iter().flatten().collect::<Vec<_>>().join(" ")),
-        ("Machine", machine(run)),
-        ("Exit status", run.exit_status.filter(|&it| it != 0).map(|it| it.to_string()).unwrap_or_default()),
-        ("Markers", Some(profile.markers.len() as u64).filter(|&it| it > 0).map(grouped).unwrap_or_default()),
-    ];
-    lines.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+    let mut recorded = Vec::new();
+    if run.duration_ns > 0 {
+        recorded.push(duration(run.duration_ns));
+    }
+    if run.frequency > 0 {
+        recorded.push(format!("at {} Hz", run.frequency));
+    }
+    if runs > 1 {
+        recorded.push(format!("in {runs} runs, which are added up here"));
+    }
+    let mut facts = vec![fact("Recorded", recorded.join(" ")), fact("Machine", machine(run))];
+    if let Some(status) = run.exit_status.filter(|&status| status != 0) {
+        facts.push(fact("Exit status", status.to_string()));
+    }
+    if !profile.markers.is_empty() {
+        facts.push(fact("Markers", grouped(profile.markers.len() as u64)));
+    }
+    facts.retain(|fact| !fact.text.is_empty());
+    facts
 }
 
-pub(crate) fn quality(profile: &Profile, digest: &Digest) -> Lines {
-    let mut lines = quality_lines(digest);
-    if profile.samples.is_empty() && !profile.markers.is_empty() {
-        lines.retain(|&(topic, _)| topic == "Note");
+/// How complete the profile is. It has `rows` samples and pieces of unsampled time.
+pub(crate) fn quality(profile: &Profile, digest: &Digest, rows: usize) -> Vec<Fact> {
+    if rows == 0 && !profile.markers.is_empty() {
+        // A trace of markers alone has missed no samples.
+        return profile.account.notes.iter().map(|note| fact("Note", note.text.clone())).collect();
     }
-    if profile.samples.len() > MOST_TIMED {
-        let most = grouped(MOST_TIMED as u64);
-        lines.push(("Note", format!("Over {most} samples leave no room for times; --time chooses fewer.")));
+    let mut facts: Vec<_> =
+        quality_lines(digest).into_iter().map(|(topic, text)| fact(topic, text)).collect();
+    if rows > MAX_TIMED_SAMPLES {
+        let limit = grouped(MAX_TIMED_SAMPLES as u64);
+        facts.push(fact(
+            "Note",
+            format!("Over {limit} samples leave no room for times; --time chooses fewer."),
+        ));
     }
-    lines
+    facts
 }
 
 /// The recorded events, and wall time if `--event wall` would give it.
-pub(crate) fn events<'a>(profile: &'a Profile, digest: &Digest, faults: Option<u64>) -> Vec<EventData<'a>> {
-    let event = |(id, totals): (_, &calor_analysis::EventDigest)| {
-        let event = &profile.events[id];
+pub(crate) fn events(profile: &Profile, digest: &Digest, faults: Option<u64>) -> Vec<EventData> {
+    let mut events = Vec::new();
+    for ((id, event), totals) in profile.events.iter().zip(&digest.events) {
         let nanoseconds = match event.unit {
             Unit::Nanoseconds => 1.0,
             Unit::Cycles => profile.account.cpu_time_ns.map_or(0.0, |time| share(time, totals.weight)),
             Unit::Count | Unit::Bytes => 0.0,
         };
         // The findings speak of CPU time.
-        let is_work = matches!(event.unit, Unit::Nanoseconds | Unit::Cycles)
-            && ![OFF_CPU, WALL].contains(&&*event.name);
-        let found = if is_work { findings(profile, id, faults) } else { Vec::new() };
-        EventData {
-            name: &event.name,
-            unit: event.unit,
-            parts: vec![(Id::index(id), 1.0)],
+        let found = if event.role == Role::Cpu { findings(profile, id, faults) } else { Vec::new() };
+        let finding = |it: calor_analysis::Finding| Finding {
+            title: it.title.into(),
+            evidence: it.evidence,
+            advice: it.advice.into(),
+        };
+        events.push(EventData {
+            name: event.name.clone(),
+            unit: event.unit.into(),
+            parts: vec![EventPart { event: id.index(), scale: 1.0 }],
             nanoseconds,
-            is_wait: event.name == OFF_CPU,
-            findings: found
-                .into_iter()
-                .map(|it| Finding { title: it.title, evidence: it.evidence, advice: it.advice })
-                .collect(),
-        }
-    };
-    let mut all: Vec<_> = profile.events.iter().map(|(id, _)| id).zip(&digest.events).map(event).collect();
-    let running = |unit| all.iter().position(|it| it.unit == unit && it.nanoseconds > 0.0 && !it.is_wait);
-    let running = running(Unit::Nanoseconds).or(running(Unit::Cycles));
-    if let Some((running, waiting)) = running.zip(all.iter().position(|it| it.is_wait)) {
-        all.push(EventData {
-            name: WALL,
-            unit: Unit::Nanoseconds,
-            parts: vec![(running, all[running].nanoseconds), (waiting, 1.0)],
-            nanoseconds: 1.0,
-            is_wait: false,
-            findings: Vec::new(),
+            is_wait: event.role == Role::Wait,
+            findings: found.into_iter().map(finding).collect(),
         });
     }
-    all
+    events.extend(wall_time(&events));
+    events
+}
+
+/// Running and waiting time together, if `events` have both.
+fn wall_time(events: &[EventData]) -> Option<EventData> {
+    let running_in =
+        |unit| events.iter().position(|it| it.unit == unit && it.nanoseconds > 0.0 && !it.is_wait);
+    let running = running_in(data::Unit::Nanoseconds).or(running_in(data::Unit::Cycles))?;
+    let waiting = events.iter().position(|it| it.is_wait)?;
+    Some(EventData {
+        name: WALL.into(),
+        unit: data::Unit::Nanoseconds,
+        parts: vec![
+            EventPart { event: running, scale: events[running].nanoseconds },
+            EventPart { event: waiting, scale: 1.0 },
+        ],
+        nanoseconds: 1.0,
+        is_wait: false,
+        findings: Vec::new(),
+    })
 }

@@ -1,40 +1,12 @@
 //! A comparison of two sides, for the Diff view.
 
+use crate::data::{DiffData, DiffName, DiffNode, DiffRow};
 use calor_analysis::diff::{Change, DiffTree, Report, words};
 use calor_analysis::short_name;
-use calor_profile::Unit;
 use indexmap::IndexSet;
-use serde::Serialize;
 
 /// What `calor diff` finds for one event, in its own words.
-#[derive(Serialize)]
-pub struct Comparison {
-    event: String,
-    unit: Unit,
-    /// A line for each total. The event's own comes first.
-    headlines: Vec<String>,
-    method: String,
-    /// In the order of the command's tables.
-    rows: Vec<Row>,
-    /// In full and in short.
-    names: Vec<(String, String)>,
-    /// Name, depth, and the total weights before and after.
-    nodes: Vec<(usize, u32, f64, f64)>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row {
-    name: String,
-    /// Its place among the rows.
-    rank: usize,
-    with_callees: bool,
-    before: f64,
-    after: f64,
-    margin: f64,
-    is_significant: bool,
-    cells: [String; 8],
-}
+pub struct Comparison(pub(crate) DiffData);
 
 impl Comparison {
     /// The comparison of a report's main event, whose merged call tree is `tree`.
@@ -47,7 +19,7 @@ impl Comparison {
         let mut rows = Vec::new();
         for (changes, with_callees) in [(significant, false), (&callers[..], true), (rest, false)] {
             for change in changes {
-                rows.push(Row {
+                rows.push(DiffRow {
                     name: change.name.clone(),
                     rank: rows.len(),
                     with_callees,
@@ -55,24 +27,30 @@ impl Comparison {
                     after: change.after,
                     margin: change.margin(),
                     is_significant: change.is_significant(),
-                    cells: words::cells(diff, change),
+                    cells: words::cells(diff, change).into(),
                 });
             }
         }
         let mut names = IndexSet::new();
-        let nodes =
-            tree.0.iter().map(|it| (names.insert_full(&it.name).0, it.depth, it.totals[0], it.totals[1]));
-        Self {
+        let mut nodes = Vec::new();
+        for node in &tree.0 {
+            let [before, after] = node.totals;
+            nodes.push(DiffNode { name: names.insert_full(&node.name).0, depth: node.depth, before, after });
+        }
+        Self(DiffData {
             event: diff.event.name.clone(),
-            unit: diff.event.unit,
+            unit: diff.event.unit.into(),
             headlines: words::headlines(report)
                 .iter()
                 .map(|(name, line)| format!("{name}: {line}"))
                 .collect(),
             method: words::method(report),
             rows,
-            nodes: nodes.collect(),
-            names: names.into_iter().map(|name| (name.clone(), short_name(name).into())).collect(),
-        }
+            nodes,
+            names: names
+                .into_iter()
+                .map(|name| DiffName { full: name.clone(), short: short_name(name).into() })
+                .collect(),
+        })
     }
 }

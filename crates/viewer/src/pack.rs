@@ -1,61 +1,77 @@
-//! Data made small enough for a page. `web/src/data/unpack.ts` reads it.
+//! Compresses data as it is written. `web/src/data/unpack.ts` reads it.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use libdeflater::{CompressionLvl, Compressor};
+use crate::data::{Column, Packed};
+use crate::varint;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use serde::Serialize;
-use std::io;
+use std::io::{self, Write};
 
-/// Base64 of a zlib stream, which a browser can inflate by itself.
-#[derive(Serialize)]
-pub(crate) struct Packed(String);
-
-impl Packed {
-    fn bytes(bytes: &[u8]) -> io::Result<Self> {
-        // Higher levels take several times as long, and the user is waiting.
-        let mut compressor = Compressor::new(CompressionLvl::new(2).unwrap_or_default());
-        let mut packed = vec![0; compressor.zlib_compress_bound(bytes.len())];
-        let length = compressor.zlib_compress(bytes, &mut packed).map_err(io::Error::other)?;
-        Ok(Self(BASE64_STANDARD.encode(&packed[..length])))
-    }
-
-    pub fn json(value: &impl Serialize) -> io::Result<Self> {
-        Self::bytes(&serde_json::to_vec(value)?)
-    }
-}
-
-/// Columns, each a count and then that many LEB128 numbers.
-#[derive(Default)]
-pub(crate) struct Columns(Vec<u8>);
-
-impl Columns {
-    pub fn plain(&mut self, values: impl ExactSizeIterator<Item = u64>) {
-        for mut value in std::iter::once(values.len() as u64).chain(values) {
-            while value > 127 {
-                self.0.push(value as u8 | 128);
-                value >>= 7;
-            }
-            self.0.push(value as u8);
-        }
-    }
-
-    /// Each number as the difference from the one before.
-    pub fn differences(&mut self, values: impl ExactSizeIterator<Item = u64>) {
-        let mut last = 0;
-        self.plain(values.map(|value| difference(&mut last, value)));
-    }
-
-    pub fn pack(&self) -> io::Result<Packed> {
-        Packed::bytes(&self.0)
-    }
-}
-
-/// From `last` to `value`, which becomes the last. Small negative numbers are made short by a zigzag.
-pub(crate) fn difference(last: &mut u64, value: u64) -> u64 {
-    let step = exact(value) as i64 - std::mem::replace(last, exact(value)) as i64;
-    ((step << 1) ^ (step >> 63)) as u64
-}
-
+/// Higher levels take several times as long, and the user is waiting.
+const LEVEL: u32 = 2;
+/// How many bytes of a column are compressed at a time.
+const BUFFER_BYTES: usize = 64 << 10;
 /// A script adds up differences exactly only below 2^53.
-fn exact(value: u64) -> u64 {
-    value.min(1 << 51)
+const MAX_DELTA_VALUE: u64 = 1 << 51;
+
+fn compressor() -> ZlibEncoder<Vec<u8>> {
+    ZlibEncoder::new(Vec::new(), Compression::new(LEVEL))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> io::Result<Packed> {
+    let mut compressor = compressor();
+    compressor.write_all(&serde_json::to_vec(value)?)?;
+    compressor.finish().map(Packed)
+}
+
+/// Makes a [`Column`] a number at a time, and holds only the compressed bytes.
+pub(crate) struct ColumnWriter {
+    compressor: ZlibEncoder<Vec<u8>>,
+    buffer: Vec<u8>,
+    length: usize,
+    /// The last number, in a column of differences.
+    last: Option<u64>,
+}
+
+impl ColumnWriter {
+    pub fn plain() -> Self {
+        Self { compressor: compressor(), buffer: Vec::new(), length: 0, last: None }
+    }
+
+    /// A column that stores each number as the difference from the one before.
+    pub fn delta() -> Self {
+        Self { last: Some(0), ..Self::plain() }
+    }
+
+    pub fn push(&mut self, mut value: u64) -> io::Result<()> {
+        if let Some(last) = &mut self.last {
+            let exact = value.min(MAX_DELTA_VALUE);
+            value = varint::delta(*last, exact);
+            *last = exact;
+        }
+        varint::put(&mut self.buffer, value);
+        self.length += 1;
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.compressor.write_all(&self.buffer)?;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<Column> {
+        self.compressor.write_all(&self.buffer)?;
+        Ok(Column {
+            length: self.length,
+            is_delta: self.last.is_some(),
+            bytes: Packed(self.compressor.finish()?),
+        })
+    }
+
+    /// Pushes all of `values`, and finishes.
+    pub fn write(mut self, values: impl IntoIterator<Item = u64>) -> io::Result<Column> {
+        for value in values {
+            self.push(value)?;
+        }
+        self.finish()
+    }
 }

@@ -4,27 +4,22 @@
 //! path. And a site whose name is made to resolve to loopback still sends that name as `Host`.
 //! A request names a function by its number, and never a file.
 
-use crate::Page;
-use crate::listing::{Code, Lister};
+use crate::http::{self, Request, Response};
+use crate::listing::{Code, Extent, Lister};
 use crate::tables::Tables;
-use std::cell::LazyCell;
-use std::io;
+use crate::{Page, Side};
+use calor_profile::FunctionId;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{io, thread};
 use subtle::ConstantTimeEq;
-use tiny_http::{Header, Method, Request, Response};
 
-const TEXT: &str = "text/plain; charset=utf-8";
-const HEADERS: [(&str, &str); 5] = [
-    ("Cache-Control", "no-store"),
-    ("Cross-Origin-Resource-Policy", "same-origin"),
-    ("Referrer-Policy", "no-referrer"),
-    ("X-Content-Type-Options", "nosniff"),
-    ("X-Frame-Options", "DENY"),
-];
+/// Each connection has a thread. A browser opens six at most, and one past this many is closed at once.
+const MAX_CONNECTIONS: usize = 128;
 
 /// A port on loopback, and the secret path under which a page is served there.
 pub struct Server {
-    http: tiny_http::Server,
+    listener: TcpListener,
     address: SocketAddr,
     secret: String,
 }
@@ -35,11 +30,7 @@ impl Server {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
-        Ok(Self {
-            address: listener.local_addr()?,
-            http: tiny_http::Server::from_listener(listener, None).map_err(io::Error::other)?,
-            secret: hex::encode(secret),
-        })
+        Ok(Self { address: listener.local_addr()?, listener, secret: hex::encode(secret) })
     }
 
     /// Where the page is.
@@ -49,56 +40,102 @@ impl Server {
 
     /// Answers requests until the process ends, or the port fails.
     pub fn serve(&self, page: &Page, code: &Code) -> io::Result<()> {
-        let mut html = Vec::new();
-        page.write_as(None, true, &mut html)?;
-        let lazily =
-            |profile| LazyCell::new(move || (Tables::of(profile).functions.ids, Lister::new(profile)));
-        let sides: Vec<_> = page.sides.iter().map(|side| lazily(side.profile)).collect();
-        let listing = |path: &str| {
-            let (side, number) = path.strip_prefix("listing/")?.split_once('/')?;
-            let (functions, lister) = &**sides.get(side.parse::<usize>().ok()?)?;
-            let function = *functions.get(number.parse::<usize>().ok()?)?;
-            serde_json::to_vec(&lister.list(&[function].into(), code, true).remove(&function)).ok()
+        let sources =
+            page.sides.iter().map(|side| ListingSource { side, prepared: Mutex::new(None) }).collect();
+        let site = &Site { secret: &self.secret, html: page.served_html()?, sources, code };
+        // Each connection holds a clone, so its count is theirs and one more.
+        let connections = Arc::new(());
+        thread::scope(|scope| {
+            loop {
+                let stream = match self.listener.accept() {
+                    Ok((stream, _)) => stream,
+                    Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => continue,
+                    Err(cause) => return Err(cause),
+                };
+                if Arc::strong_count(&connections) > MAX_CONNECTIONS {
+                    continue;
+                }
+                let connection = connections.clone();
+                let answer = move || {
+                    // A client that is too slow, or has gone, is no error of the server's.
+                    http::answer(stream, |request| site.respond(request)).ok();
+                    drop(connection);
+                };
+                thread::Builder::new().spawn_scoped(scope, answer).ok();
+            }
+        })
+    }
+}
+
+/// What is served.
+struct Site<'a> {
+    secret: &'a str,
+    html: Vec<u8>,
+    /// One for each side of the page.
+    sources: Vec<ListingSource<'a>>,
+    code: &'a Code,
+}
+
+impl Site<'_> {
+    fn respond(&self, request: &Request) -> Response<'_> {
+        if !matches!(&request.hosts[..], [host] if is_loopback(host)) {
+            return Response::error(
+                "403 Forbidden",
+                "calor view answers only under the names 127.0.0.1 and localhost.",
+            );
+        }
+        let Some(path) = self.after_secret(&request.path) else {
+            let explanation = "Open the whole address that calor view printed. It changes with each run.";
+            return Response::error("404 Not Found", explanation);
         };
-        loop {
-            let request = self.http.recv()?;
-            let (status, kind, body) = match self.path_of(&request) {
-                Err((status, why)) => (status, TEXT, why.into()),
-                Ok("") => (200, "text/html; charset=utf-8", html.clone()),
-                Ok(path) => listing(path).map_or((404, TEXT, "There is no such thing.".into()), |json| {
-                    (200, "application/json", json)
-                }),
-            };
-            let headers = HEADERS.into_iter().chain([("Content-Type", kind)]);
-            let headers = headers.filter_map(|(name, value)| Header::from_bytes(name, value).ok());
-            let response =
-                headers.fold(Response::from_data(body).with_status_code(status), Response::with_header);
-            // A client that is slow to send or to read must not hold up the next. One that has gone is no error.
-            std::thread::spawn(move || request.respond(response).ok());
+        if request.method != "GET" && request.method != "HEAD" {
+            return Response::error("405 Method Not Allowed", "Nothing here can be changed.");
+        }
+        if path.is_empty() {
+            return Response::ok("text/html; charset=utf-8", &self.html[..]);
+        }
+        match self.listing(path) {
+            Some(json) => Response::ok("application/json", json),
+            None => Response::error("404 Not Found", "There is no such thing."),
         }
     }
 
-    /// What follows the secret, or else a status and its reason.
-    fn path_of<'r>(&self, request: &'r Request) -> Result<&'r str, (u16, &'static str)> {
-        let mut hosts = request.headers().iter().filter(|header| header.field.equiv("Host"));
-        if !hosts.next().is_some_and(|host| is_loopback(host.value.as_str())) || hosts.next().is_some() {
-            return Err((403, "calor view answers only under the names 127.0.0.1 and localhost."));
-        }
-        let path = request.url().split('?').next().unwrap_or_default();
-        let parts = path.strip_prefix('/').and_then(|path| path.split_once('/'));
-        match parts.filter(|(secret, _)| secret.as_bytes().ct_eq(self.secret.as_bytes()).into()) {
-            None => Err((404, "Open the whole address that calor view printed. It changes with each run.")),
-            Some(_) if !matches!(request.method(), Method::Get | Method::Head) => {
-                Err((405, "Nothing here can be changed."))
-            }
-            Some((_, rest)) => Ok(rest),
-        }
+    fn after_secret<'p>(&self, path: &'p str) -> Option<&'p str> {
+        let (secret, rest) = path.strip_prefix('/')?.split_once('/')?;
+        bool::from(secret.as_bytes().ct_eq(self.secret.as_bytes())).then_some(rest)
+    }
+
+    /// The JSON at `listing/SIDE/FUNCTION`.
+    fn listing(&self, path: &str) -> Option<Vec<u8>> {
+        let (side, function) = path.strip_prefix("listing/")?.split_once('/')?;
+        self.sources.get(side.parse::<usize>().ok()?)?.json(function.parse().ok()?, self.code)
+    }
+}
+
+/// Lists the functions of one side, one at a time.
+struct ListingSource<'a> {
+    side: &'a Side<'a>,
+    /// The functions by the page's numbers, and their lister, once a listing has been asked for.
+    prepared: Mutex<Option<(Vec<FunctionId>, Lister<'a>)>>,
+}
+
+impl ListingSource<'_> {
+    fn json(&self, number: usize, code: &Code) -> Option<Vec<u8>> {
+        let (profile, timeline) = (self.side.profile, self.side.timeline());
+        let mut prepared = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        let (functions, lister) = prepared.get_or_insert_with(|| {
+            (Tables::of(profile, timeline).functions.ids, Lister::new(profile, timeline))
+        });
+        let function = *functions.get(number)?;
+        serde_json::to_vec(&lister.list(&[function].into(), code, Extent::Whole).remove(&function)).ok()
     }
 }
 
 /// Any port will do, since a tunnel may forward another one.
 fn is_loopback(host: &str) -> bool {
-    let name =
-        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if port.parse::<u16>().is_ok() => name,
+        _ => host,
+    };
     ["127.0.0.1", "localhost", "[::1]"].iter().any(|known| name.eq_ignore_ascii_case(known))
 }

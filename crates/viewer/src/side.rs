@@ -1,96 +1,92 @@
-//! One profile as the page takes it. `web/src/data/page.ts` describes the fields.
+//! One profile as the page takes it.
 
-use crate::about::{self, EventData, Lines};
-use crate::listing::{Code, Lister};
-use crate::pack::{Columns, Packed};
-use crate::series::{Markers, Series};
+use crate::data::{Listing, ModuleData, ProfileData, Texts};
+use crate::listing::{Code, Extent, Lister};
+use crate::packer::PackedProfile;
+use crate::series::Layout;
 use crate::tables::Tables;
+use crate::timeline::Timeline;
+use crate::{about, pack};
 use calor_analysis::{Digest, short_name, title};
-use calor_profile::{Category, ModuleKind, Profile, Thread};
-use serde::Serialize;
-use std::borrow::Cow;
+use calor_profile::{Category, FunctionId, Module, ModuleKind, Profile, Synthetic};
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::{io, panic, thread};
 
-/// A profile to show.
-#[derive(Clone, Copy)]
+/// A profile to show. A page has two of them if it compares.
 pub struct Side<'a> {
-    /// With each of its samples, or it has no timeline.
-    pub profile: &'a Profile,
-    /// How many runs of a comparison were merged into it.
-    pub runs: usize,
-    /// How many page faults the program took, if that is known.
-    pub faults: Option<u64>,
+    pub(crate) profile: &'a Profile,
+    samples: Samples<'a>,
+    runs: usize,
+    faults: Option<u64>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct ProfileData<'a> {
-    title: String,
-    facts: Lines,
-    quality: Lines,
-    events: Vec<EventData<'a>>,
-    threads: Vec<&'a Thread>,
-    series: Vec<(usize, usize, usize)>,
-    modules: Vec<(&'a str, ModuleKind)>,
-    categories: Vec<&'static str>,
-    script_categories: Vec<usize>,
-    names: Vec<Cow<'a, str>>,
-    has_times: bool,
-    has_stacks: bool,
-    duration: u64,
-    texts: Packed,
-    columns: Packed,
-    listings: Packed,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Texts<'a> {
-    full_names: Vec<&'a str>,
-    files: Vec<&'a str>,
-    #[serde(flatten)]
-    markers: Markers<'a>,
+enum Samples<'a> {
+    /// They are in the profile, and are packed when they are first needed.
+    InProfile(OnceLock<Timeline>),
+    Packed(&'a Timeline),
 }
 
 impl<'a> Side<'a> {
-    /// One run, of which nothing else is known.
+    /// One run. Unless `profile` has each of its samples, the page has no timeline.
     pub fn new(profile: &'a Profile) -> Self {
-        Self { profile, runs: 1, faults: None }
+        Self { profile, samples: Samples::InProfile(OnceLock::new()), runs: 1, faults: None }
     }
 
-    /// With `code`, it has the listings of the heaviest functions.
-    pub(crate) fn data(self, code: Option<&Code>) -> io::Result<ProfileData<'a>> {
+    /// One run that was read a segment at a time.
+    pub fn packed(packed: &'a PackedProfile) -> Self {
+        Self { samples: Samples::Packed(&packed.timeline), ..Self::new(&packed.profile) }
+    }
+
+    /// Says how many runs of a comparison were merged into the profile.
+    pub fn with_runs(self, runs: usize) -> Self {
+        Self { runs, ..self }
+    }
+
+    /// Says how many page faults the program took, if that is known.
+    pub fn with_faults(self, faults: Option<u64>) -> Self {
+        Self { faults, ..self }
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline {
+        match &self.samples {
+            Samples::InProfile(timeline) => timeline.get_or_init(|| Timeline::of(&self.profile.samples)),
+            Samples::Packed(timeline) => timeline,
+        }
+    }
+
+    /// With `code`, the data has the listings of the heaviest functions.
+    pub(crate) fn data(&self, code: Option<&Code>) -> io::Result<ProfileData> {
         let profile = self.profile;
         thread::scope(|scope| {
-            let listings = scope.spawn(|| {
-                let list = |code| {
-                    let lister = Lister::new(profile);
-                    lister.list(&lister.heaviest(), code, false)
-                };
-                code.map(list).unwrap_or_default()
-            });
-            let words = scope.spawn(|| {
+            let listings = scope.spawn(|| code.map(|code| self.heaviest_listings(code)).unwrap_or_default());
+            let summary = scope.spawn(|| {
                 let digest = Digest::of(profile);
-                (about::quality(profile, &digest), about::events(profile, &digest, self.faults))
+                let events = about::events(profile, &digest, self.faults);
+                (about::quality(profile, &digest, self.timeline().len()), events)
             });
-            let (tables, series, mut columns) =
-                (Tables::of(profile), Series::of(profile), Columns::default());
-            tables.write(profile, &mut columns);
-            series.write(&tables, &mut columns);
-            let full_names = || tables.functions.ids.iter().map(|&id| &*profile.functions[id].name);
-            let names: Vec<_> = full_names().map(short_name).collect();
-            let texts = Texts {
-                full_names: full_names()
-                    .zip(&names)
-                    .map(|(full, short)| if full == short { "" } else { full })
-                    .collect(),
-                files: tables.files.ids.iter().map(|&id| &*profile.files[id]).collect(),
-                markers: series.markers(),
-            };
-            let (texts, columns) = (Packed::json(&texts)?, columns.pack()?);
+            let tables = Tables::of(profile, self.timeline());
+            let layout = Layout::of(profile, self.timeline());
+            let code_columns = tables.pack(profile)?;
+            let samples = layout.pack_samples(&tables)?;
 
-            let (quality, events) = words.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+            let (mut names, mut full_names) = (Vec::new(), Vec::new());
+            for &function in &tables.functions.ids {
+                let full = &*profile.functions[function].name;
+                let short = short_name(full);
+                full_names.push(if short == full { String::new() } else { full.into() });
+                names.push(short.into_owned());
+            }
+            let markers = layout.markers();
+            let texts = pack::json(&Texts {
+                full_names,
+                files: tables.files.ids.iter().map(|&id| profile.files[id].to_string()).collect(),
+                marker_names: markers.names,
+                spans: markers.spans,
+                counters: markers.counters,
+            })?;
+
+            let (quality, events) = summary.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
             let listings = listings.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
             let listings: BTreeMap<_, _> =
                 listings.iter().map(|(&id, it)| (tables.functions.number(id), it)).collect();
@@ -99,25 +95,39 @@ impl<'a> Side<'a> {
                 facts: about::facts(profile, self.runs),
                 quality,
                 events,
-                series: series.runs(),
-                modules: profile.modules.values().map(|module| (module.name(), module.kind)).collect(),
-                categories: Category::all().map(Category::label).collect(),
+                threads: layout.threads(),
+                series: samples.series,
+                modules: profile.modules.values().map(module_data).collect(),
+                categories: Category::all().map(|it| it.label().into()).collect(),
                 script_categories: Category::all()
                     .filter(|it| it.is_script())
                     .map(|it| it as usize)
                     .collect(),
                 names,
-                has_times: series.has_times,
+                has_times: layout.has_times,
                 has_stacks: profile
                     .samples
                     .iter()
                     .any(|it| it.count > 0 && profile.stacks[it.stack].caller.is_some()),
-                duration: series.duration(),
-                threads: series.threads,
+                duration: samples.duration,
                 texts,
-                columns,
-                listings: Packed::json(&listings)?,
+                code: code_columns,
+                samples: samples.columns,
+                listings: pack::json(&listings)?,
             })
         })
+    }
+
+    fn heaviest_listings(&self, code: &Code) -> BTreeMap<FunctionId, Listing> {
+        let lister = Lister::new(self.profile, self.timeline());
+        lister.list(&lister.heaviest(), code, Extent::NearSamples)
+    }
+}
+
+fn module_data(module: &Module) -> ModuleData {
+    ModuleData {
+        name: module.name().into(),
+        is_code: !module.kind.is_synthetic(),
+        is_cut: module.kind == ModuleKind::Synthetic(Synthetic::Cut),
     }
 }

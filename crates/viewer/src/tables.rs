@@ -1,13 +1,17 @@
 //! The stacks that samples have, and the frames, functions and files on them, numbered for the page.
 //! What a filter has left unused is left out. The orders are those in which differences are small.
 
-use crate::pack::{Columns, difference};
+use crate::data::CodeColumns;
+use crate::pack::ColumnWriter;
+use crate::timeline::Timeline;
+use crate::varint;
 use calor_profile::{FileId, FrameId, FunctionId, Id, ModuleKind, Profile, StackId};
+use std::io;
 
 /// Some ids of a table, in a new order.
 pub(crate) struct Numbering<I> {
     pub ids: Vec<I>,
-    /// By id, counted from 1.
+    /// The position of each id in `ids` plus 1, or 0 if it is not there.
     numbers: Vec<u32>,
 }
 
@@ -31,7 +35,7 @@ impl<I: Id> Numbering<I> {
 }
 
 pub(crate) struct Tables {
-    /// Depth first.
+    /// In depth-first order.
     pub stacks: Numbering<StackId>,
     pub frames: Numbering<FrameId>,
     pub functions: Numbering<FunctionId>,
@@ -39,10 +43,12 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &Profile, timeline: &Timeline) -> Self {
         // How many stacks in use are at or under each.
         let mut sizes = vec![0u32; profile.stacks.len()];
-        profile.samples.iter().for_each(|sample| sizes[sample.stack.index()] = 1);
+        for sample in timeline.samples() {
+            sizes[sample.stack.index()] = 1;
+        }
         for (id, node) in profile.stacks.iter().rev() {
             if let Some(caller) = node.caller.filter(|_| sizes[id.index()] > 0) {
                 sizes[caller.index()] = sizes[caller.index()].max(1) + sizes[id.index()];
@@ -57,53 +63,69 @@ impl Tables {
         let functions = Numbering::of(profile.functions.len(), locations().map(|at| at.function));
         let files = Numbering::of(profile.files.len(), locations().filter_map(|at| at.file));
 
-        // By caller, so that a stack has its place before its callees get theirs, one after the other.
+        // Sorted by caller, a stack has its position before its callees get theirs, one after the other.
         let mut order: Vec<_> =
             used().map(|(id, node)| (node.caller, frames.number(node.frame) as u32, id)).collect();
         order.sort_unstable();
-        let (mut places, mut stacks) = (vec![0; sizes.len()], vec![StackId::at(0); order.len()]);
-        for siblings in order.chunk_by(|a, b| a.0 == b.0) {
-            let mut place = siblings[0].0.map_or(0, |caller| places[caller.index()] + 1);
+        let mut numbers = vec![0; sizes.len()];
+        let mut ids = vec![StackId::at(0); order.len()];
+        for siblings in order.chunk_by(|(one, ..), (other, ..)| one == other) {
+            let (caller, ..) = siblings[0];
+            let mut position = caller.map_or(0, |caller| numbers[caller.index()]);
             for &(.., id) in siblings {
-                (places[id.index()], stacks[place as usize]) = (place, id);
-                place += sizes[id.index()];
+                ids[position as usize] = id;
+                numbers[id.index()] = position + 1;
+                position += sizes[id.index()];
             }
         }
-        Self { stacks: Numbering::of(sizes.len(), stacks), frames, functions, files }
+        Self { stacks: Numbering { ids, numbers }, frames, functions, files }
     }
 
-    /// In the order in which `web/src/data/profile.ts` reads them.
-    pub fn write(&self, profile: &Profile, columns: &mut Columns) {
-        columns.plain(self.functions.ids.iter().map(|&id| profile.functions[id].module.index() as u64));
-
+    pub fn pack(&self, profile: &Profile) -> io::Result<CodeColumns> {
         let frames = || self.frames.ids.iter().map(|&id| &profile.frames[id]);
-        // Only machine code from a file is ever listed, and other addresses are no one's business.
-        let is_in_file =
-            |module| matches!(profile.modules[module].kind, ModuleKind::Program | ModuleKind::Library);
-        columns.differences(frames().map(|frame| if is_in_file(frame.module) { frame.offset } else { 0 }));
-        columns.plain(self.frames.ids.iter().map(|&id| profile.category(id) as u64));
-        let mut firsts = vec![0];
-        frames().for_each(|frame| firsts.push(firsts[firsts.len() - 1] + frame.locations.len() as u64));
-        columns.differences(firsts.into_iter());
+        let locations = || frames().flat_map(|frame| &frame.locations);
+        let stacks = || self.stacks.ids.iter().copied();
 
-        let locations: Vec<_> = frames().flat_map(|frame| &frame.locations).collect();
-        columns.differences(locations.iter().map(|at| self.functions.number(at.function)));
-        columns.differences(locations.iter().map(|at| at.file.map_or(0, |file| self.files.number(file) + 1)));
-        columns.differences(locations.iter().map(|at| at.line.into()));
+        let modules = self.functions.ids.iter().map(|&id| profile.functions[id].module.index() as u64);
+        // Only machine code from a file is ever listed, and other addresses are no one's business.
+        let offsets = frames().map(|frame| match profile.modules[frame.module].kind {
+            ModuleKind::Program | ModuleKind::Library => frame.offset,
+            _ => 0,
+        });
+        let mut first_locations = vec![0];
+        for frame in frames() {
+            first_locations.push(first_locations[first_locations.len() - 1] + frame.locations.len() as u64);
+        }
+        let files = locations().map(|at| at.file.map_or(0, |file| self.files.number(file) + 1));
 
         let mut depths: Vec<u32> = Vec::with_capacity(profile.stacks.len());
         for node in profile.stacks.values() {
             depths.push(node.caller.map_or(0, |caller| depths[caller.index()] + 1));
         }
-        columns.differences(self.stacks.ids.iter().map(|id| depths[id.index()].into()));
         // A call instruction nearly always leads to the same function, whose frames are neighbours.
         let mut last_callees = vec![0; profile.frames.len() + 1];
-        columns.plain(self.stacks.ids.iter().map(|&id| {
+        let stack_frames = stacks().map(|id| {
             let node = profile.stacks[id];
-            let caller = node.caller.map_or(profile.frames.len(), |it| profile.stacks[it].frame.index());
-            difference(&mut last_callees[caller], self.frames.number(node.frame))
-        }));
+            let call =
+                node.caller.map_or(profile.frames.len(), |caller| profile.stacks[caller].frame.index());
+            let frame = self.frames.number(node.frame);
+            varint::delta(std::mem::replace(&mut last_callees[call], frame), frame)
+        });
         let categories = profile.stack_categories();
-        columns.plain(self.stacks.ids.iter().map(|id| categories[id.index()] as u64));
+
+        Ok(CodeColumns {
+            function_module: ColumnWriter::plain().write(modules)?,
+            frame_offset: ColumnWriter::delta().write(offsets)?,
+            frame_category: ColumnWriter::plain()
+                .write(self.frames.ids.iter().map(|&id| profile.category(id) as u64))?,
+            frame_first_location: ColumnWriter::delta().write(first_locations)?,
+            location_function: ColumnWriter::delta()
+                .write(locations().map(|at| self.functions.number(at.function)))?,
+            location_file: ColumnWriter::delta().write(files)?,
+            location_line: ColumnWriter::delta().write(locations().map(|at| at.line.into()))?,
+            stack_depth: ColumnWriter::delta().write(stacks().map(|id| depths[id.index()].into()))?,
+            stack_frame: ColumnWriter::plain().write(stack_frames)?,
+            stack_category: ColumnWriter::plain().write(stacks().map(|id| categories[id.index()] as u64))?,
+        })
     }
 }

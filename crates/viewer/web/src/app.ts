@@ -1,6 +1,7 @@
 /** The state, its history, and what follows from it. Views read from here, and change it with `set`. */
 
-import type { DiffData, EventData, Span } from "./data/page";
+import type { DiffData, EventData } from "./data/page";
+import type { Span } from "./data/span";
 import type { Profile } from "./data/profile";
 import { memo } from "./memo";
 import { reshape, threadsApart, type Step } from "./model/reshape";

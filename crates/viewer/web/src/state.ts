@@ -1,6 +1,6 @@
 /** All that a link must hold to show someone else the same thing, and its form in the URL. */
 
-import type { Span } from "./data/page";
+import type { Span } from "./data/span";
 import type { Profile } from "./data/profile";
 import { STEP_KINDS, type Step } from "./model/reshape";
 

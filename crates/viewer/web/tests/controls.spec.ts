@@ -1,10 +1,10 @@
 /** Gestures, keys and the URL, on a profile whose every sample is known: `app` of `viewer_fixture.rs`. */
 
 import { expect, type Page } from "@playwright/test";
-import { cells, colourAt, drag, field, grid, Lab, onTrack, point, show, test, tip } from "./lab";
+import { cells, colourAt, drag, field, grid, Sandbox, onTrack, point, show, test, tip } from "./sandbox";
 
-const lab = new Lab();
-test.beforeEach(({ page }) => lab.open(page, [lab.fixture("app")]));
+const sandbox = new Sandbox();
+test.beforeEach(({ page }) => sandbox.open(page, [sandbox.fixture("app")]));
 
 const hottest = async (page: Page) => (await cells(page.locator("#hottest"))).map(([self, , name]) => `${self} ${name}`);
 const press = async (page: Page, keys: string) => {
@@ -92,7 +92,7 @@ test("focus, hide and the collapses reshape every view, from the keyboard alone"
   await press(page, "u h");
   expect(await leftEdge(page)).toBe("main visit whole");
   await press(page, "u 6 Home h 1");
-  expect(await hottest(page)).toEqual(lab.rows("report", "app", "--hide", "^whole$").slice(0, 4).map(([self, , , name]) => `${self} ${name}`));
+  expect(await hottest(page)).toEqual(sandbox.rows("report", "app", "--hide", "^whole$").slice(0, 4).map(([self, , , name]) => `${self} ${name}`));
   await press(page, "u 6 Home l 1");
   expect(await hottest(page)).toEqual(["100.00% app"]);
   await expect(page.locator(".chip")).toHaveText("Collapsed: app");

@@ -3,9 +3,9 @@
 import { expect, type Page } from "@playwright/test";
 import { execFileSync } from "node:child_process";
 import { join, resolve } from "node:path";
-import { cells, drag, field, grid, Lab, onTrack, point, show, test, tip } from "./lab";
+import { cells, drag, field, grid, Sandbox, onTrack, point, show, test, tip } from "./sandbox";
 
-const lab = new Lab();
+const sandbox = new Sandbox();
 const ALL = ["--call-stack-limit-percent", "0"];
 const orZero = (share: string) => share || "0.00%";
 
@@ -19,20 +19,20 @@ function expectAmong(rows: string[][], reported: string[][]) {
 /** `words` are the files and the filters that stand for the page's selection. */
 async function expectSummary(page: Page, words: string[]) {
   await show(page, "Summary");
-  const table = lab.rows("report", ...words).map(([self, total, module, name]) => [self, total, name, module]);
+  const table = sandbox.rows("report", ...words).map(([self, total, module, name]) => [self, total, name, module]);
   const hottest = await cells(page.locator("#hottest"));
   expectAmong(hottest, table);
   expect(hottest.map(([self]) => self)).toEqual(table.slice(0, hottest.length).map(([self]) => self));
   const categories = (await cells(page.locator("#categories"))).map(([name, , share]) => [share, name]);
-  expect(categories.sort()).toEqual(lab.rows("report", ...words, "--sort", "category").map(([share, , name]) => [share, name]).sort());
+  expect(categories.sort()).toEqual(sandbox.rows("report", ...words, "--sort", "category").map(([share, , name]) => [share, name]).sort());
   return table;
 }
 
 async function expectEveryView(page: Page, words: string[]) {
   const table = await expectSummary(page, words);
-  const heading = lab.calor("report", ...words).split("\n")[1];
+  const heading = sandbox.calor("report", ...words).split("\n")[1];
   await expect(page.locator("#weight")).toHaveText(heading.slice(heading.lastIndexOf(": ") + 2));
-  const tree = (...flags: string[]) => lab.rows("report", ...words, ...flags, ...ALL).map((row) => [...row.slice(0, -3), row.at(-2) ?? ""]);
+  const tree = (...flags: string[]) => sandbox.rows("report", ...words, ...flags, ...ALL).map((row) => [...row.slice(0, -3), row.at(-2) ?? ""]);
   const [topDown, bottomUp] = [tree("--top-down"), tree("--bottom-up")];
 
   await show(page, "Flame graph");
@@ -90,8 +90,8 @@ async function expectEveryView(page: Page, words: string[]) {
 
 test("rustc", async ({ page }) => {
   const rustc = join(execFileSync("rustc", ["--print", "sysroot"], { encoding: "utf8" }).trim(), "bin/rustc");
-  lab.calor("record", "-f", "2000", "-o", "rustc.calor", "--", rustc, "-O", "-g", "--emit=obj", resolve("../../../programs/inlined.rs"));
-  await lab.open(page, ["rustc.calor"]);
+  sandbox.calor("record", "-f", "2000", "-o", "rustc.calor", "--", rustc, "-O", "-g", "--emit=obj", resolve("../../../programs/inlined.rs"));
+  await sandbox.open(page, ["rustc.calor"]);
   await expect(page.locator("h1")).toContainText("inlined.rs");
   await expect(page.locator("#run")).toContainText("reach the root");
   await expectEveryView(page, ["rustc.calor"]);
@@ -103,9 +103,9 @@ test("rustc", async ({ page }) => {
 });
 
 test("Node with a worker", async ({ page }) => {
-  lab.run(process.execPath, "--cpu-prof", "--cpu-prof-dir=node", resolve("tests/worker.mjs"));
-  const files = lab.run("sh", "-c", "ls node/*").trim().split("\n");
-  await lab.open(page, [...files, "--src-dir", resolve("tests")]);
+  sandbox.run(process.execPath, "--cpu-prof", "--cpu-prof-dir=node", resolve("tests/worker.mjs"));
+  const files = sandbox.run("sh", "-c", "ls node/*").trim().split("\n");
+  await sandbox.open(page, [...files, "--src-dir", resolve("tests")]);
   await expectEveryView(page, files);
 
   await page.locator("#search").fill("countPrimes");
@@ -116,13 +116,13 @@ test("Node with a worker", async ({ page }) => {
   const [worker, ...below] = await cells(grid(page, "Call tree"));
   expect(worker[2]).toMatch(/^CPU\.[\d.]+\.1\.\d+$/);
   expect(below.filter(([, , name]) => name.startsWith("CPU."))).toEqual([]);
-  expect(lab.rows("report", ...files, "--sort", "comm").map(([share, , name]) => `${share} ${name}`)).toContain(`${worker[0]} ${worker[2]}`);
+  expect(sandbox.rows("report", ...files, "--sort", "comm").map(([share, , name]) => `${share} ${name}`)).toContain(`${worker[0]} ${worker[2]}`);
 });
 
 test("a run with its waits", async ({ page }) => {
-  lab.compile("waits");
-  lab.calor("record", "--offcpu", "-e", "cpu-clock", "-o", "waits.calor", "./waits", "quarter");
-  await lab.open(page, ["waits.calor"]);
+  sandbox.compile("waits");
+  sandbox.calor("record", "--offcpu", "-e", "cpu-clock", "-o", "waits.calor", "./waits", "quarter");
+  await sandbox.open(page, ["waits.calor"]);
   await page.getByLabel("Event").selectOption("wall");
   expect(await field(page, "event")).toBe("wall");
   await expectEveryView(page, ["waits.calor", "--event", "wall"]);
@@ -141,6 +141,6 @@ test("an Android app from the corpus", async ({ page }) => {
   if (!process.env.CALOR_CORPUS) console.log("SKIPPED: CALOR_CORPUS names no folder of other tools' files");
   test.skip(!process.env.CALOR_CORPUS);
   const file = join(process.env.CALOR_CORPUS ?? "", "perf-script/perf_display_bitmaps.UiThread.perf-script");
-  await lab.open(page, [file]);
+  await sandbox.open(page, [file]);
   await expectEveryView(page, [file]);
 });

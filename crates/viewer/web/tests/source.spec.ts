@@ -5,12 +5,12 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { CALOR, cells, drag, grid, HOSTILE, Lab, show, test } from "./lab";
+import { CALOR, cells, drag, grid, HOSTILE, Sandbox, show, test } from "./sandbox";
 
-const lab = new Lab();
+const sandbox = new Sandbox();
 test.beforeAll(() => {
-  lab.compile("lines");
-  lab.calor("record", "--html", "recorded.html", "./lines", "400", "200", "200");
+  sandbox.compile("lines");
+  sandbox.calor("record", "--html", "recorded.html", "./lines", "400", "200", "200");
 });
 
 async function open(page: Page, name: string) {
@@ -23,7 +23,7 @@ async function open(page: Page, name: string) {
 /** The self shares by line and by address, which `calor annotate` prints first on each line. */
 async function expectCostsOfAnnotate(page: Page, name: string, ...filters: string[]) {
   for (const [label, flag] of [["Source", "--source"], ["Instructions", "--asm"]]) {
-    const listed = lab.calor("annotate", name, flag, ...filters).matchAll(/^ *([\d.]+%) +([\da-f]+) /gm);
+    const listed = sandbox.calor("annotate", name, flag, ...filters).matchAll(/^ *([\d.]+%) +([\da-f]+) /gm);
     const expected = [...listed].map(([, share, place]) => [share, place]);
     expect(expected.length).toBeGreaterThan(0);
     await expect.poll(async () => (await cells(grid(page, label))).filter(([self]) => self).map(([self, , place]) => [self, place])).toEqual(expected);
@@ -32,7 +32,7 @@ async function expectCostsOfAnnotate(page: Page, name: string, ...filters: strin
 
 test("a double click shows the lines and instructions of calor annotate, for the selected range", async ({ page }) => {
   await page.setViewportSize({ width: 1280, height: 1400 });
-  await page.goto(pathToFileURL(join(lab.folder, "recorded.html")).href);
+  await page.goto(pathToFileURL(join(sandbox.folder, "recorded.html")).href);
   await expect(page.locator("#findings")).toContainText("One thread does all the work");
   await open(page, "uneven");
   await expectCostsOfAnnotate(page, "uneven");
@@ -44,38 +44,38 @@ test("a double click shows the lines and instructions of calor annotate, for the
   await expect(grid(page, "Instructions")).toContainText("Inlined in host");
 
   await open(page, "main");
-  const total = lab.rows("report").find((row) => row[3] === "main")?.[1];
+  const total = sandbox.rows("report").find((row) => row[3] === "main")?.[1];
   await expect(page.locator(".source h2")).toContainText(`(${total})`);
   await expect.poll(async () => (await cells(grid(page, "Source"))).filter((row) => parseFloat(row[1]) > 1).map((row) => row[3].trim().split("(")[0])).toEqual(["uneven", "host", "steady"]);
 
   const range = ["--time", await drag(page, page.locator("#strip"), 0.1, 0.8)];
-  const name = lab.rows("report", ...range).find((row) => row[2] === "lines")?.[3] ?? "";
+  const name = sandbox.rows("report", ...range).find((row) => row[2] === "lines")?.[3] ?? "";
   await open(page, name);
   await expectCostsOfAnnotate(page, name, ...range);
 });
 
 test("--no-source keeps the text out, and the costs in", async ({ page }) => {
-  await lab.open(page, ["--no-source"]);
+  await sandbox.open(page, ["--no-source"]);
   await open(page, "uneven");
   await expect(grid(page, "Instructions")).toContainText("calor view");
   expect((await cells(grid(page, "Source"))).filter(([self]) => parseFloat(self) > 5).map((row) => row.slice(2))).toEqual([["12", ""], ["13", ""]]);
 });
 
 test("someone else's profile cannot put a local file in the page", async ({ page }) => {
-  for (const name of ["secret.js", "secret.txt"]) lab.put(name, `the password is ${HOSTILE}\n`);
-  const node = (id: number, name: string) => ({ id, callFrame: { functionName: `f${id}`, url: join(lab.folder, name), lineNumber: 0, columnNumber: 0 } });
+  for (const name of ["secret.js", "secret.txt"]) sandbox.put(name, `the password is ${HOSTILE}\n`);
+  const node = (id: number, name: string) => ({ id, callFrame: { functionName: `f${id}`, url: join(sandbox.folder, name), lineNumber: 0, columnNumber: 0 } });
   const nodes = [{ id: 1, callFrame: { functionName: "(root)" }, children: [2, 3] }, node(2, "secret.js"), node(3, "secret.txt")];
-  lab.put("theirs", JSON.stringify({ nodes, startTime: 0, endTime: 3000, samples: [2, 3], timeDeltas: [1000, 1000] }));
+  sandbox.put("theirs", JSON.stringify({ nodes, startTime: 0, endTime: 3000, samples: [2, 3], timeDeltas: [1000, 1000] }));
   for (const [words, name, text] of [[[], "f2", "not found"], [["--src-dir", "."], "f3", "not found"], [["--src-dir", "."], "f2", HOSTILE]] as const) {
     await page.goto("about:blank");
-    await lab.open(page, ["theirs", ...words]);
+    await sandbox.open(page, ["theirs", ...words]);
     await page.locator("#hottest").getByText(name).dblclick();
     await expect(grid(page, "Source")).toContainText(text);
   }
 });
 
 test("calor view finds a function's code when it is asked for", async ({ page }) => {
-  const server = spawn(CALOR, ["view", "--no-open", "profile.calor", "--diff", "profile.calor"], lab.options);
+  const server = spawn(CALOR, ["view", "--no-open", "profile.calor", "--diff", "profile.calor"], sandbox.options);
   try {
     const asked: string[] = [];
     page.on("request", (request) => asked.push(request.url()));

@@ -1,100 +1,214 @@
-/** What the Rust side embeds in the page. Times are microseconds from the start of the recording. */
+// Generated from crates/viewer/src/data.rs. After a change there, run: UPDATE_PAGE_TYPES=1 cargo test -p calor-viewer
+
+/**
+ * A zlib stream, which a browser can inflate by itself, in base64.
+ */
+export type Packed = string;
+
+export type PageData = {
+/**
+ * One profile, or those before and after.
+ */
+profiles: Array<ProfileData>,
+/**
+ * JSON of `DiffData[]`, with one for each event that the two profiles share.
+ */
+diffs: Packed | null,
+/**
+ * Whether `calor view` is there to be asked for listings.
+ */
+served: boolean, };
+
+export type ProfileData = { title: string,
+/**
+ * What was run.
+ */
+facts: Array<Fact>,
+/**
+ * How complete the profile is.
+ */
+quality: Array<Fact>, events: Array<EventData>,
+/**
+ * One for each thread id, under its last name. The busiest come first.
+ */
+threads: Array<ThreadData>,
+/**
+ * The samples are these series, one after another.
+ */
+series: Array<SeriesData>, modules: Array<ModuleData>, categories: Array<string>,
+/**
+ * The categories of a script's own functions. The first names no tier.
+ */
+scriptCategories: Array<number>,
+/**
+ * The name of each function, as reports shorten it.
+ */
+names: Array<string>, hasTimes: boolean, hasStacks: boolean, duration: number,
+/**
+ * JSON of `Texts`.
+ */
+texts: Packed, code: CodeColumns, samples: SampleColumns,
+/**
+ * JSON of a `Listing` for each of the heaviest functions, by its number.
+ */
+listings: Packed, };
+
+export type Fact = { topic: string, text: string, };
 
 export type Unit = "nanoseconds" | "cycles" | "count" | "bytes";
-export type ModuleKind = "program" | "library" | "kernel" | "anonymous" | "marker";
-/** Base64 of a zlib stream. */
-export type Packed = string;
-export type Span = readonly [start: number, end: number];
 
-export interface PageData {
-  /** One, or the sides before and after. */
-  profiles: ProfileData[];
-  /** Packed JSON of `DiffData[]`, with one for each event that the sides share. */
-  diffs: Packed | null;
-  /** Whether `calor view` is there to be asked for listings. */
-  served: boolean;
-}
+export type EventData = { name: string, unit: Unit,
+/**
+ * The recorded events that it is made of. Only wall time has two.
+ */
+parts: Array<EventPart>,
+/**
+ * How long a weight of 1 lasts, or 0 if it is no time.
+ */
+nanoseconds: number, isWait: boolean, findings: Array<Finding>, };
 
-export interface ProfileData {
-  title: string;
-  facts: [string, string][];
-  quality: [string, string][];
-  events: EventData[];
-  threads: ThreadData[];
-  /** The samples come in runs of one event and thread, each in the order of time. */
-  series: [event: number, thread: number, length: number][];
-  modules: [name: string, kind: ModuleKind][];
-  categories: string[];
-  /** Those of a script's own functions. The first names no tier. */
-  scriptCategories: number[];
-  /** Functions, as reports shorten them. */
-  names: string[];
-  hasTimes: boolean;
-  hasStacks: boolean;
-  duration: number;
-  /** JSON of `Texts`. */
-  texts: Packed;
-  /** See `profile.ts`. */
-  columns: Packed;
-  /** JSON of `Listing`s by function. */
-  listings: Packed;
-}
+export type EventPart = { event: number,
+/**
+ * What its weights are multiplied by.
+ */
+scale: number, };
 
-export interface EventData {
-  name: string;
-  unit: Unit;
-  /** The recorded events that it is made of, and what their weights are multiplied by. Only wall time has two. */
-  parts: [event: number, scale: number][];
-  /** How long a weight of 1 lasts, or 0 if it is no time. */
-  nanoseconds: number;
-  isWait: boolean;
-  findings: { title: string; evidence: string; advice: string }[];
-}
+export type Finding = { title: string, evidence: string, advice: string, };
 
-export interface ThreadData {
-  pid: number;
-  tid: number;
-  name: string;
-  process: string;
-}
+export type ThreadData = { pid: number, tid: number, name: string, process: string, };
 
-export interface Texts {
-  /** Empty where the short name is the whole name. */
-  fullNames: string[];
-  files: string[];
-  markerNames: string[];
-  spans: [thread: number, name: number, start: number, length: number, task: string | null][];
-  counters: { thread: number; name: number; times: number[]; values: number[] }[];
-}
+/**
+ * The samples of one event and thread, in the order of time.
+ */
+export type SeriesData = { event: number, thread: number, length: number, };
 
-export interface Listing {
-  files: { path: string; isNewer: boolean; lines: [number, string][] }[];
-  bodies: { host: string; instructions: Instruction[] }[];
-  /** Why there is no machine code. */
-  trouble: string | null;
-}
+export type ModuleData = { name: string,
+/**
+ * False for the module of frames that Calor adds.
+ */
+isCode: boolean,
+/**
+ * Whether its frame stands at the root of stacks that are cut.
+ */
+isCut: boolean, };
 
-export interface Instruction {
-  /** In the module's file, as a frame's is. */
-  offset: number;
-  length: number;
-  address: string;
-  text: string;
-  file: string | null;
-  line: number;
-  /** The functions that were inlined here. */
-  inlined: string;
-}
+/**
+ * Numbers in LEB128.
+ */
+export type Column = { length: number,
+/**
+ * Whether each is the difference from the one before, with its sign in the lowest bit.
+ */
+isDelta: boolean, bytes: Packed, };
 
-export interface DiffData {
-  event: string;
-  unit: Unit;
-  /** A line for each total. The event's own comes first. */
-  headlines: string[];
-  method: string;
-  /** The cells are those of `calor diff`. */
-  rows: { name: string; rank: number; withCallees: boolean; before: number; after: number; margin: number; isSignificant: boolean; cells: string[] }[];
-  names: [full: string, short: string][];
-  /** The merged call tree, callers first. */
-  nodes: [name: number, depth: number, before: number, after: number][];
-}
+/**
+ * The tables of functions, frames, locations and stacks.
+ */
+export type CodeColumns = { functionModule: Column,
+/**
+ * The offset in the module's file, or 0 where there is no file.
+ */
+frameOffset: Column, frameCategory: Column,
+/**
+ * A frame's locations run from its own entry to the next. The last entry is the number of locations.
+ */
+frameFirstLocation: Column, locationFunction: Column,
+/**
+ * 0 for none, and otherwise counted from 1.
+ */
+locationFile: Column, locationLine: Column,
+/**
+ * Stacks are in depth-first order, and a root has the depth 0.
+ */
+stackDepth: Column,
+/**
+ * The signed difference from the last frame that the caller's frame called.
+ */
+stackFrame: Column, stackCategory: Column, };
+
+export type SampleColumns = { stack: Column, time: Column, weight: Column, count: Column,
+/**
+ * How many outer frames an old recording inferred.
+ */
+joined: Column, };
+
+export type Texts = {
+/**
+ * The full name of each function. It is empty where the short name is the whole name.
+ */
+fullNames: Array<string>, files: Array<string>, markerNames: Array<string>, spans: Array<SpanData>, counters: Array<CounterData>, };
+
+export type SpanData = { thread: number, name: number, start: number, length: number,
+/**
+ * The task of an asynchronous span. It is text, since a script's numbers have only 53 bits.
+ */
+task: string | null, };
+
+export type CounterData = { thread: number, name: number, times: Array<number>, values: Array<number>, };
+
+/**
+ * The text of a function. The page works out what each part of it costs.
+ */
+export type Listing = { files: Array<SourceFile>, bodies: Array<BodyData>,
+/**
+ * Why there is no machine code.
+ */
+trouble: string | null, };
+
+export type SourceFile = { path: string,
+/**
+ * Whether the file is newer than the binary.
+ */
+isNewer: boolean, lines: Array<SourceLine>, };
+
+export type SourceLine = { number: number, text: string, };
+
+/**
+ * One copy of a function's machine code.
+ */
+export type BodyData = {
+/**
+ * The function that it was inlined into, or empty.
+ */
+host: string, instructions: Array<Instruction>, };
+
+export type Instruction = {
+/**
+ * The offset in the module's file, as a frame's is.
+ */
+offset: number, length: number, address: string, text: string, file: string | null, line: number,
+/**
+ * The functions that were inlined here.
+ */
+inlined: string, };
+
+/**
+ * What `calor diff` finds for one event, in its own words.
+ */
+export type DiffData = { event: string, unit: Unit,
+/**
+ * A line for each total. The event's own comes first.
+ */
+headlines: Array<string>, method: string, rows: Array<DiffRow>, names: Array<DiffName>,
+/**
+ * The merged call tree, depth first.
+ */
+nodes: Array<DiffNode>, };
+
+export type DiffRow = { name: string,
+/**
+ * Its place in the command's tables.
+ */
+rank: number, withCallees: boolean, before: number, after: number, margin: number, isSignificant: boolean,
+/**
+ * The row as the command prints it.
+ */
+cells: Array<string>, };
+
+export type DiffName = { full: string, short: string, };
+
+export type DiffNode = { name: number, depth: number,
+/**
+ * Its weight with its callees.
+ */
+before: number, after: number, };

@@ -1,7 +1,7 @@
 /** A profile as columns: sample → stack → frame → locations → function. No sample or stack is an object. */
 
-import type { Listing, ProfileData, Texts } from "./page";
-import { Columns, inflate, inflateJson, signed } from "./unpack";
+import type { CodeColumns, Listing, ProfileData, SampleColumns, Texts } from "./page";
+import { inflateColumns, inflateJson, Scratch, signed, type InflatedColumn } from "./unpack";
 
 export interface FunctionInfo {
   name: string;
@@ -25,6 +25,8 @@ export interface Series {
   to: number;
 }
 
+type Inflated<Table> = Record<keyof Table, InflatedColumn>;
+
 export class Profile {
   /** The recorded functions, then those that stand for a module, a thread, hidden frames and the root. */
   readonly functions: FunctionInfo[];
@@ -45,26 +47,35 @@ export class Profile {
   private listings?: Promise<Record<number, Listing>>;
 
   static async load(data: ProfileData): Promise<Profile> {
-    const [texts, bytes] = await Promise.all([inflateJson<Texts>(data.texts), inflate(data.columns)]);
-    return new Profile(data, texts, new Columns(bytes));
+    const [texts, code, samples] = await Promise.all([inflateJson<Texts>(data.texts), inflateColumns(data.code), inflateColumns(data.samples)]);
+    return new Profile(data, texts, code, samples);
   }
 
-  private constructor(readonly data: ProfileData, readonly texts: Texts, columns: Columns) {
-    const modules = columns.plain(Int32Array);
-    this.frames = { offset: columns.differences(Float64Array), category: columns.plain(Uint8Array), first: columns.differences(Int32Array) };
-    this.locations = { func: columns.differences(Int32Array), file: columns.differences(Int32Array), line: columns.differences(Float64Array) };
-    this.stacks = readStacks(columns, this.frames.offset.length);
-    const [stackCategory, stack] = [columns.plain(Uint8Array), columns.differences(Int32Array)];
+  private constructor(readonly data: ProfileData, readonly texts: Texts, code: Inflated<CodeColumns>, samples: Inflated<SampleColumns>) {
+    const scratch = new Scratch();
+    const modules = code.functionModule.decode(Int32Array, scratch);
+    this.frames = {
+      offset: code.frameOffset.decode(Float64Array, scratch),
+      category: code.frameCategory.decode(Uint8Array, scratch),
+      first: code.frameFirstLocation.decode(Int32Array, scratch),
+    };
+    this.locations = {
+      func: code.locationFunction.decode(Int32Array, scratch),
+      file: code.locationFile.decode(Int32Array, scratch),
+      line: code.locationLine.decode(Float64Array, scratch),
+    };
+    this.stacks = linkStacks(code.stackDepth.decode(Int32Array, scratch), code.stackFrame.decode(Int32Array, scratch), this.frames.offset.length);
+    const stack = samples.stack.decode(Int32Array, scratch);
     this.samples = {
       stack,
-      category: pick(stackCategory, stack),
-      time: columns.differences(Float64Array),
-      weight: columns.plain(Float64Array),
-      count: columns.plain(Uint32Array),
-      joined: columns.plain(Uint16Array),
+      category: pick(code.stackCategory.decode(Uint8Array, scratch), stack),
+      time: samples.time.decode(Float64Array, scratch),
+      weight: samples.weight.decode(Float64Array, scratch),
+      count: samples.count.decode(Uint32Array, scratch),
+      joined: samples.joined.decode(Uint16Array, scratch),
     };
     let from = 0;
-    for (const [event, thread, length] of data.series) {
+    for (const { event, thread, length } of data.series) {
       this.series.push({ event, thread, from, to: from + length });
       from += length;
     }
@@ -72,16 +83,16 @@ export class Profile {
     this.categories = [...data.categories, ""];
     const none = data.categories.length;
     const standIn = (name: string, module = -1): FunctionInfo => {
-      const moduleName = data.modules[module]?.[0] ?? "";
+      const moduleName = data.modules[module]?.name ?? "";
       return { name, short: name, module, moduleName, category: none, file: "", line: 0, isCut: false, isCode: false };
     };
     this.functions = data.names.map((short, index) => {
       const module = modules[index]!;
-      const isCode = data.modules[module]![1] !== "marker";
-      return { ...standIn(short, module), name: texts.fullNames[index] || short, isCut: !isCode && short === "[cut]", isCode };
+      const { isCode, isCut } = data.modules[module]!;
+      return { ...standIn(short, module), name: texts.fullNames[index] || short, isCut, isCode };
     });
     this.firstModule = this.functions.length;
-    data.modules.forEach(([name], module) => this.functions.push(standIn(name, module)));
+    data.modules.forEach(({ name }, module) => this.functions.push(standIn(name, module)));
     this.firstThread = this.functions.length;
     data.threads.forEach((_, thread) => this.functions.push(standIn(this.threadName(thread))));
     this.hidden = this.functions.push(standIn("[hidden]")) - 1;
@@ -129,8 +140,7 @@ function pick(values: Uint8Array, places: Int32Array): Uint8Array {
 }
 
 /** A stack's frame is given as the difference from the last frame that its caller's frame called. */
-function readStacks(columns: Columns, frameCount: number): Profile["stacks"] {
-  const [depth, frame] = [columns.differences(Int32Array), columns.plain(Int32Array)];
+function linkStacks(depth: Int32Array, frame: Int32Array, frameCount: number): Profile["stacks"] {
   const parent = new Int32Array(depth.length);
   const lastCallee = new Int32Array(frameCount + 1);
   const path: number[] = [];

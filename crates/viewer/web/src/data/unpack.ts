@@ -1,8 +1,8 @@
 /** Reads what `pack.rs` writes. */
 
-import type { Packed } from "./page";
+import type { Column, Packed } from "./page";
 
-export async function inflate(packed: Packed): Promise<Uint8Array> {
+async function inflate(packed: Packed): Promise<Uint8Array> {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < bytes.length; index++) bytes[index] = text.charCodeAt(index);
@@ -18,41 +18,47 @@ export async function inflateJson<T>(packed: Packed): Promise<T> {
 
 type Numbers = Uint8Array | Uint16Array | Int32Array | Uint32Array | Float64Array;
 
-/** Columns, each a count and then that many LEB128 numbers. */
-export class Columns {
-  private at = 0;
-  /** Every column is read into this first. A loop that fills several types of array is several times as slow. */
-  private room = new Float64Array(1);
+/** Each of a table's columns, inflated. */
+export async function inflateColumns<Name extends string>(table: Record<Name, Column>): Promise<Record<Name, InflatedColumn>> {
+  const inflated = Object.entries<Column>(table).map(async ([name, column]) => [name, new InflatedColumn(column, await inflate(column.bytes))]);
+  return Object.fromEntries(await Promise.all(inflated)) as Record<Name, InflatedColumn>;
+}
 
-  constructor(private readonly bytes: Uint8Array) {}
+/** Every column is read into this first. A loop that fills several types of array is several times as slow. */
+export class Scratch {
+  private values = new Float64Array(0);
 
-  plain<T extends Numbers>(type: new (values: ArrayLike<number>) => T): T {
-    return new type(this.read(this.read(1)[0]!));
+  take(length: number): Float64Array {
+    if (this.values.length < length) this.values = new Float64Array(length);
+    return this.values.subarray(0, length);
   }
+}
 
-  /** Each number is the difference from the one before. */
-  differences<T extends Numbers>(type: new (values: ArrayLike<number>) => T): T {
-    const values = this.read(this.read(1)[0]!);
-    for (let index = 0, value = 0; index < values.length; index++) values[index] = value += signed(values[index]!);
+export class InflatedColumn {
+  constructor(private readonly column: Column, private readonly bytes: Uint8Array) {}
+
+  decode<T extends Numbers>(type: new (values: ArrayLike<number>) => T, scratch: Scratch): T {
+    const values = scratch.take(this.column.length);
+    readVarints(this.bytes, values);
+    if (this.column.isDelta) addUp(values);
     return new type(values);
   }
+}
 
-  private read(count: number): Float64Array {
-    if (this.room.length < count) this.room = new Float64Array(count);
-    const { bytes, room } = this;
-    let { at } = this;
-    for (let index = 0; index < count; index++) {
-      let byte = bytes[at++]!;
-      let value = byte & 127;
-      for (let scale = 128; byte > 127; scale *= 128) {
-        byte = bytes[at++]!;
-        value += (byte & 127) * scale;
-      }
-      room[index] = value;
+function readVarints(bytes: Uint8Array, values: Float64Array): void {
+  for (let index = 0, at = 0; index < values.length; index++) {
+    let byte = bytes[at++]!;
+    let value = byte & 127;
+    for (let scale = 128; byte > 127; scale *= 128) {
+      byte = bytes[at++]!;
+      value += (byte & 127) * scale;
     }
-    this.at = at;
-    return room.subarray(0, count);
+    values[index] = value;
   }
+}
+
+function addUp(deltas: Float64Array): void {
+  for (let index = 0, value = 0; index < deltas.length; index++) deltas[index] = value += signed(deltas[index]!);
 }
 
 /** Undoes the zigzag that makes small negative numbers short. */

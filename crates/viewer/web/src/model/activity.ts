@@ -1,6 +1,6 @@
 /** How busy threads were, by column of the timeline. */
 
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile, Series } from "../data/profile";
 import { lowerBound } from "./selection";
 

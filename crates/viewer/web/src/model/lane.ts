@@ -1,6 +1,7 @@
 /** One thread's samples as spans of time that do not overlap, for the chart. */
 
-import type { EventData, Span } from "../data/page";
+import type { EventData } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 import { lowerBound, waitWithin } from "./selection";
 import type { Tree } from "./tree";
@@ -25,7 +26,7 @@ export class Lane {
   constructor(profile: Profile, event: EventData, thread: number) {
     const { time, weight, count } = profile.samples;
     const parts = profile.series.flatMap((series) => {
-      const scale = event.parts.find(([part]) => part === series.event)?.[1];
+      const scale = event.parts.find((part) => part.event === series.event)?.scale;
       return series.thread === thread && scale !== undefined ? [{ ...series, scale, isWait: profile.data.events[series.event]!.isWait }] : [];
     });
     const size = parts.reduce((sum, { from, to }) => sum + count.subarray(from, to).reduce((taken, each) => taken + Math.sign(each), 0), 0);

@@ -1,6 +1,7 @@
 /** Which samples count, and for how much. The rules are those of `calor report --event --tids --time`. */
 
-import type { EventData, Span } from "../data/page";
+import type { EventData } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 
 export interface Selection {
@@ -36,7 +37,7 @@ export function runsOf(profile: Profile, { event, threads, range }: Selection): 
   const { time, weight } = profile.samples;
   const chosen = new Set(threads);
   return profile.series.flatMap((series) => {
-    const scale = event.parts.find(([part]) => part === series.event)?.[1];
+    const scale = event.parts.find((part) => part.event === series.event)?.scale;
     if (scale === undefined || (chosen.size > 0 && !chosen.has(series.thread))) return [];
     const { isWait } = profile.data.events[series.event]!;
     const to = range ? lowerBound(time, range[1], series.from, series.to) : series.to;

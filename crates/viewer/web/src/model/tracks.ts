@@ -1,13 +1,13 @@
 /** The rows of the timeline: each process, its threads with their spans, and its counters. */
 
-import type { Texts } from "../data/page";
+import type { CounterData, SpanData } from "../data/page";
 import type { Profile, Series } from "../data/profile";
 
 /** Spans that overlap more deeply than this share the last lane. */
-const MOST_LANES = 24;
+const MAX_LANES = 24;
 
-export type Marker = Texts["spans"][number];
-export type Counter = Texts["counters"][number];
+export type Marker = SpanData;
+export type Counter = CounterData;
 
 export interface MarkerLane {
   markers: Marker[];
@@ -40,9 +40,9 @@ function grouped<T>(items: Iterable<T>, key: (item: T) => number): Map<number, T
 /** Each marker takes the first lane that is free, so a slice lies under the one that holds it. */
 function lanesOf(markers: Marker[]): MarkerLane[] {
   const lanes: MarkerLane[] = [];
-  for (const marker of markers.sort((a, b) => a[2] - b[2] || b[3] - a[3])) {
-    const [, , start, length] = marker;
-    let lane = lanes.find(({ reach }) => reach.at(-1)! <= start) ?? lanes[MOST_LANES - 1];
+  for (const marker of markers.sort((a, b) => a.start - b.start || b.length - a.length)) {
+    const { start, length } = marker;
+    let lane = lanes.find(({ reach }) => reach.at(-1)! <= start) ?? lanes[MAX_LANES - 1];
     if (!lane) lanes.push((lane = { markers: [], reach: [] }));
     lane.markers.push(marker);
     lane.reach.push(Math.max(start + length, lane.reach.at(-1) ?? 0));
@@ -54,7 +54,7 @@ function lanesOf(markers: Marker[]): MarkerLane[] {
 export function tracksOf(profile: Profile): Track[] {
   const { threads } = profile.data;
   const { spans, counters, markerNames } = profile.texts;
-  const [series, markers] = [grouped(profile.series, ({ thread }) => thread), grouped(spans, ([thread]) => thread)];
+  const [series, markers] = [grouped(profile.series, ({ thread }) => thread), grouped(spans, ({ thread }) => thread)];
   const countersOf = grouped(counters, ({ thread }) => threads[thread]!.pid);
   return [...grouped(threads.keys(), (thread) => threads[thread]!.pid)].flatMap(([pid, members]) => {
     const isInner = members.length > 1;
@@ -69,7 +69,7 @@ export function tracksOf(profile: Profile): Track[] {
     };
     const ofThreads = members.map((thread): Track => {
       const [{ name, tid }, own] = [threads[thread]!, markers.get(thread) ?? []];
-      const lanes = [false, true].flatMap((isAsync) => lanesOf(own.filter((marker) => (marker[4] !== null) === isAsync)));
+      const lanes = [false, true].flatMap((isAsync) => lanesOf(own.filter((marker) => (marker.task !== null) === isAsync)));
       return { kind: "thread", name: name || "thread", detail: tid === 0 ? "" : `${tid}`, isInner, threads: [thread], series: series.get(thread) ?? [], lanes };
     });
     const ofCounters = (countersOf.get(pid) ?? []).map((counter): Track => {

@@ -8,7 +8,7 @@ import { make } from "./dom";
 import { FONT, type Pane } from "./pane";
 
 export const ROW = 18;
-const LEAST_LABELLED = 22;
+const MIN_LABELLED_WIDTH = 22;
 const PADDING = 4;
 
 export interface Look {
@@ -81,7 +81,7 @@ export class Boxes {
     const [from, to] = [Math.round(left * devicePixelRatio), Math.round(right * devicePixelRatio)];
     const line = (row - this.firstRow) * width;
     this.pixels.fill(pixel(look.colour), line + from, line + Math.min(width, to - from > 2 ? to - 1 : Math.max(to, from + 1)));
-    if (right - left >= LEAST_LABELLED || (right - left >= 4 && (look.isCut || look.joined))) this.wide.push([left, right - 1, this.yOf(row), look]);
+    if (right - left >= MIN_LABELLED_WIDTH || (right - left >= 4 && (look.isCut || look.joined))) this.wide.push([left, right - 1, this.yOf(row), look]);
   }
 
   finish(): void {
@@ -96,7 +96,7 @@ export class Boxes {
     for (const isInlined of [false, true]) {
       context.font = isInlined ? `italic ${FONT}` : FONT;
       for (const [left, right, y, look] of this.wide) {
-        if (!!look.isInlined !== isInlined || right - left < LEAST_LABELLED - 1) continue;
+        if (!!look.isInlined !== isInlined || right - left < MIN_LABELLED_WIDTH - 1) continue;
         context.fillStyle = look.isLit ? INK : unlit;
         context.fillText(fitted(context, look.label, right - left - 1.5 * PADDING), Math.round(left) + PADDING, y + ROW / 2);
       }

@@ -1,12 +1,12 @@
 /** A flame graph of any tree, with its root at the top. */
 
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import { Boxes, ROW, type Look } from "./boxes";
 import { onKeys } from "./dom";
 import { moved, Pane, type Point } from "./pane";
 import { hideTip, showTip, type Tip } from "./tooltip";
 
-const LEAST_WIDTH = 0.5;
+const MIN_WIDTH = 0.5;
 const GLIDE_MS = 140;
 
 export interface FlameNode<T> {
@@ -130,7 +130,7 @@ export class Flame<T extends FlameNode<T>> {
     let placed: Placed<T> | undefined = this.find([]);
     const weight = (this.span[0] + (x / this.pane.width) * (this.span[1] - this.span[0])) * this.root.total;
     while (placed && placed.row < this.boxes.rowAt(y)) placed = childrenOf(placed).find(({ start, node }) => weight < start + node.total);
-    return placed && this.edges(placed)[1] - this.edges(placed)[0] >= LEAST_WIDTH ? placed : undefined;
+    return placed && this.edges(placed)[1] - this.edges(placed)[0] >= MIN_WIDTH ? placed : undefined;
   }
 
   private withFrame(at: Point, act: (placed: Placed<T>) => void): void {
@@ -193,7 +193,7 @@ export class Flame<T extends FlameNode<T>> {
       let x = left;
       for (const child of row < lastRow ? node.children() : []) {
         const width = child.total * scale;
-        if (width < LEAST_WIDTH || x > pane.width) break;
+        if (width < MIN_WIDTH || x > pane.width) break;
         if (x + width > 0) pending.push([child, x, row + 1]);
         x += width;
       }

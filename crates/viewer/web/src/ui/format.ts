@@ -1,6 +1,7 @@
 /** Numbers as `calor report` prints them. */
 
-import type { Span, Unit } from "../data/page";
+import type { Unit } from "../data/page";
+import type { Span } from "../data/span";
 
 const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 

@@ -5,7 +5,7 @@ import { button, clamp, fill, make, onKeys } from "./dom";
 const ROW = 22;
 const INDENT = 12;
 /** When rows in view are deeper than this, all move left. */
-const MOST_INDENTS = 16;
+const MAX_INDENTS = 16;
 
 export interface Column<T> {
   title: string;
@@ -211,7 +211,7 @@ export class Grid<T> {
     const first = Math.max(0, Math.floor(this.element.scrollTop / ROW) - 2);
     const rows = this.rows.slice(first, first + Math.ceil(this.element.clientHeight / ROW) + 4);
     const depths = rows.map(({ depth }) => depth);
-    const outdent = Math.max(0, Math.max(...depths) - MOST_INDENTS > 0 ? Math.min(...depths) : 0);
+    const outdent = Math.max(0, Math.max(...depths) - MAX_INDENTS > 0 ? Math.min(...depths) : 0);
     const indent = Math.min(INDENT, (this.element.clientWidth * 0.3) / Math.max(1, Math.max(...depths) - outdent));
     this.body.style.paddingTop = `${first * ROW}px`;
     this.element.removeAttribute("aria-activedescendant");

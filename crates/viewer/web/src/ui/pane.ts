@@ -1,6 +1,6 @@
 /** A canvas that fills a scrolling box, and the gestures on it. Only what is in view is ever drawn. */
 
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import { clamp, make } from "./dom";
 import { hideTip } from "./tooltip";
 

@@ -1,14 +1,14 @@
 /** A time axis along the top of a canvas. */
 
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import { css, theme } from "./colours";
 import { moment } from "./format";
 
 export const RULER = 18;
-const LEAST_APART = 100;
+const MIN_TICK_SPACING = 100;
 
 export function drawRuler(context: CanvasRenderingContext2D, [start, end]: Span, left: number, width: number): void {
-  const least = Math.max(1, ((end - start) * LEAST_APART) / width);
+  const least = Math.max(1, ((end - start) * MIN_TICK_SPACING) / width);
   const power = 10 ** Math.floor(Math.log10(least));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
   context.fillStyle = css(theme().back);

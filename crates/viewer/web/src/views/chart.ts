@@ -1,7 +1,8 @@
 /** One thread's stacks in the order of time. */
 
 import type { App, View } from "../app";
-import type { EventData, Span } from "../data/page";
+import type { EventData } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 import { memo } from "../memo";
 import { Lane, type Call } from "../model/lane";
@@ -41,7 +42,7 @@ export class ChartView implements View {
 
   private readonly laneOf = memo((profile: Profile, event: EventData, thread: number) => new Lane(profile, event, thread));
   private readonly candidates = memo((profile: Profile, event: EventData, chosen: readonly number[]) => {
-    const all = profile.series.filter((series) => event.parts.some(([part]) => part === series.event)).map(({ thread }) => thread);
+    const all = profile.series.filter((series) => event.parts.some((part) => part.event === series.event)).map(({ thread }) => thread);
     return [...new Set(all)].filter((thread) => chosen.length === 0 || chosen.includes(thread)).sort((a, b) => a - b);
   });
   private readonly showThreads = memo((all: number[], thread: number) => setOptions(this.threads, all.map((each) => [each, this.app.profile.threadName(each)]), thread));

@@ -1,7 +1,7 @@
 /** Two profiles: a flame graph of what grew and shrank, and the table of `calor diff`. */
 
 import type { App, View } from "../app";
-import type { DiffData } from "../data/page";
+import type { DiffData, DiffName, DiffRow } from "../data/page";
 import { memo } from "../memo";
 import { matcher } from "../model/search";
 import { frameColour, GROWN, mix, SHRUNK, swatch, type Rgb } from "../ui/colours";
@@ -11,8 +11,6 @@ import { amount } from "../ui/format";
 import { Grid, type Column } from "../ui/grid";
 
 const UNCHANGED: Rgb = [226, 226, 226];
-
-type Row = DiffData["rows"][number];
 
 class Node {
   readonly below: Node[] = [];
@@ -28,10 +26,10 @@ class Node {
 
 function treeOf({ nodes }: DiffData, isAfter: boolean): { root: Node; largest: number } {
   const node = (name: number, before: number, after: number): Node => new Node(name, before, after, isAfter ? after : before);
-  const sum = (side: 2 | 3): number => nodes.reduce((all, each) => all + (each[1] === 0 ? each[side] : 0), 0);
-  const path = [node(-1, sum(2), sum(3))];
+  const sum = (side: "before" | "after"): number => nodes.reduce((all, each) => all + (each.depth === 0 ? each[side] : 0), 0);
+  const path = [node(-1, sum("before"), sum("after"))];
   let largest = Math.abs(path[0]!.after - path[0]!.before);
-  for (const [name, depth, before, after] of nodes) {
+  for (const { name, depth, before, after } of nodes) {
     path[depth]!.below.push((path[depth + 1] = node(name, before, after)));
     largest = Math.max(largest, Math.abs(after - before));
   }
@@ -44,8 +42,8 @@ export function diffView(app: App): View {
   const grow = memo(treeOf);
   const tree = (): ReturnType<typeof treeOf> => grow(data(), app.state.side === 1);
   const search = memo((query: string) => (query ? matcher(query) : (): boolean => true));
-  const lit = memo(({ names }: DiffData, query: string) => names.map(([name]) => search(query)(name)));
-  const nameOf = ({ func }: Node): [string, string] => data().names[func] ?? ["all", "all"];
+  const lit = memo(({ names }: DiffData, query: string) => names.map(({ full }) => search(query)(full)));
+  const nameOf = ({ func }: Node): DiffName => data().names[func] ?? { full: "all", short: "all" };
   const colourOf = ({ before, after }: Node): Rgb => mix(UNCHANGED, after > before ? GROWN : SHRUNK, (Math.abs(after - before) / (tree().largest || 1)) ** 0.6);
   const functionOf = (name: string): number => app.profile.functions.findIndex((info) => info.name === name);
   const withFunction = (name: string, act: (func: number) => void): void => void (functionOf(name) >= 0 && act(functionOf(name)));
@@ -53,22 +51,22 @@ export function diffView(app: App): View {
   const flame = new Flame<Node>("Flame graph of the difference", {
     look(node) {
       const isLit = lit(data(), app.state.query)[node.func] ?? !app.state.query;
-      return { colour: frameColour(colourOf(node), false, isLit), label: nameOf(node)[1], isLit };
+      return { colour: frameColour(colourOf(node), false, isLit), label: nameOf(node).short, isLit };
     },
     tip(node) {
       const [{ before, after }, { unit }] = [node, data()];
       const [sign, size] = [after < before ? "-" : "+", Math.abs(after - before)];
       const change = ["Change", sign + amount(size, unit), before > 0 ? `${sign}${((100 * size) / before).toFixed(1)}%` : "new"];
-      return { title: nameOf(node)[0], mark: swatch(colourOf(node)), figures: [["Total before", amount(before, unit)], ["Total after", amount(after, unit)], change] };
+      return { title: nameOf(node).full, mark: swatch(colourOf(node)), figures: [["Total before", amount(before, unit)], ["Total after", amount(after, unit)], change] };
     },
     lookahead: () => Infinity,
     zoom: (diffZoom) => app.set({ diffZoom }),
-    select: (node) => withFunction(nameOf(node)[0], (func) => app.select(func)),
-    open: (node) => withFunction(nameOf(node)[0], (func) => app.open(func)),
+    select: (node) => withFunction(nameOf(node).full, (func) => app.select(func)),
+    open: (node) => withFunction(nameOf(node).full, (func) => app.open(func)),
   });
 
-  const column = (title: string, index: number, width: number, order: (row: Row) => number): Column<Row> => ({ title, width: `${width}px`, kind: "number", cell: ({ cells }) => cells[index]!, order });
-  const columns: Column<Row>[] = [
+  const column = (title: string, index: number, width: number, order: (row: DiffRow) => number): Column<DiffRow> => ({ title, width: `${width}px`, kind: "number", cell: ({ cells }) => cells[index]!, order });
+  const columns: Column<DiffRow>[] = [
     column("Change", 0, 124, ({ rank }) => -rank),
     column("Margin", 1, 116, ({ margin }) => margin),
     column("Relative", 2, 88, ({ before, after }) => after / before),
@@ -78,7 +76,7 @@ export function diffView(app: App): View {
     { title: "Verdict", width: "108px", cell: ({ cells }) => cells[6]!, order: ({ cells }) => cells[6]! },
     { title: "Function", width: "minmax(120px, 1fr)", kind: "name", cell: ({ name, withCallees, cells }) => [make("span", { title: name }, withCallees ? `${cells[7]!}, with callees` : cells[7])], order: ({ name }) => name },
   ];
-  const table = new Grid<Row>("Changes by function", {
+  const table = new Grid<DiffRow>("Changes by function", {
     columns,
     key: ({ name, withCallees }) => `${withCallees ? "total" : "self"} ${name}`,
     mark: (row) => (row.isSignificant ? (row.after > row.before ? "grown" : "shrunk") : "unchanged"),

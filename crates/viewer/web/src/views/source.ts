@@ -44,7 +44,7 @@ function sourceLines(places: Places, listing: Listing): Line[] {
   return [...places.files].sort((a, b) => weight(b[1]) - weight(a[1])).flatMap(([path, costs]) => {
     if (!path) return [{ ...plain("note", "No lines are known. Build it with -g, or give its debug file with --symbol-dir."), self: costs.get(0)!.self, total: costs.get(0)!.total }];
     const file = listing.files.find((each) => each.path === path);
-    const texts = new Map(file?.lines);
+    const texts = new Map(file?.lines.map(({ number, text }) => [number, text]));
     const lines = [plain("heading", path)];
     if (!file && listing.trouble !== NOT_EMBEDDED) lines.push(plain("note", "The file was not found. --src-dir says where to look, and scripts are looked for only there."));
     if (file?.isNewer) lines.push(plain("note", "The file is newer than the binary, so its lines may have moved."));

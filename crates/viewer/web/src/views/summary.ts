@@ -1,7 +1,7 @@
 /** The opening view: what was run, where the weight is, and how far to trust it. */
 
 import type { App, View } from "../app";
-import type { ProfileData } from "../data/page";
+import type { Fact, ProfileData } from "../data/page";
 import { memo } from "../memo";
 import type { Found } from "../model/search";
 import type { Cost, Weights } from "../model/weights";
@@ -16,8 +16,8 @@ const HOTTEST = 8;
 /** With no flame graph to leave room for. */
 const HOTTEST_ALONE = 20;
 
-function list(pairs: [string, string][]): HTMLElement {
-  return make("dl", "", ...pairs.flatMap(([topic, text], index) => [topic !== pairs[index - 1]?.[0] && make("dt", "", topic), make("dd", "", text)]));
+function list(facts: Fact[]): HTMLElement {
+  return make("dl", "", ...facts.flatMap(({ topic, text }, index) => [topic !== facts[index - 1]?.topic && make("dt", "", topic), make("dd", "", text)]));
 }
 
 function hottestRow(app: App, { func, self, total }: Cost, most: number): HTMLElement {

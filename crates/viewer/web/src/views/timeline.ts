@@ -1,7 +1,7 @@
 /** The timeline as a view, with the program's own spans summed up under it. */
 
 import type { App, View } from "../app";
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 import { memo } from "../memo";
 import { matcher } from "../model/search";
@@ -22,7 +22,7 @@ interface Sum {
 /** A span that reaches into the range counts with all of its length. */
 function sums({ texts }: Profile, threads: readonly number[], range: Span | undefined, query: string): Sum[] {
   const [byName, chosen, [from, to]] = [new Map<number, Sum>(), new Set(threads), range ?? [0, Infinity]];
-  for (const [thread, name, start, length] of texts.spans) {
+  for (const { thread, name, start, length } of texts.spans) {
     if ((chosen.size > 0 && !chosen.has(thread)) || start >= to || (start < from && start + length <= from)) continue;
     const sum = byName.get(name) ?? { name: texts.markerNames[name]!, count: 0, total: 0, longest: [start, start] };
     byName.set(name, sum);

@@ -32,7 +32,7 @@ export interface Commands {
 }
 
 function stepText({ functions, data }: Profile, { kind, target }: Step): string {
-  if (kind === "library") return `Collapsed: ${data.modules[target]![0]}`;
+  if (kind === "library") return `Collapsed: ${data.modules[target]!.name}`;
   return `${kind === "focus" ? "Focus" : kind === "hide" ? "Hidden" : "No recursion"}: ${functions[target]!.short}`;
 }
 

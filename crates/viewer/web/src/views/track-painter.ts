@@ -1,6 +1,6 @@
 /** Paints what is on the tracks of the timeline. */
 
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import type { Activity } from "../model/activity";
 import { lowerBound } from "../model/selection";
 import type { Marker, MarkerLane, Track } from "../model/tracks";
@@ -46,14 +46,14 @@ export function activityImage({ running, waiting }: Activity, categories: string
 
 export function markerAt({ markers, reach }: MarkerLane, time: number, slack: number): Marker | undefined {
   const exact = markers[lowerBound(reach, time)];
-  const marker = exact && exact[2] <= time ? exact : markers[lowerBound(reach, time - slack)];
-  return marker && marker[2] <= time + slack ? marker : undefined;
+  const marker = exact && exact.start <= time ? exact : markers[lowerBound(reach, time - slack)];
+  return marker && marker.start <= time + slack ? marker : undefined;
 }
 
 export function paintLane(context: CanvasRenderingContext2D, { markers, reach }: MarkerLane, names: string[], [start, end]: Span, area: Area, isLit: (name: string) => boolean): void {
   const scale = area.width / (end - start);
-  for (let index = lowerBound(reach, start); index < markers.length && markers[index]![2] < end; ) {
-    const [, name, time, length, task] = markers[index]!;
+  for (let index = lowerBound(reach, start); index < markers.length && markers[index]!.start < end; ) {
+    const { name, start: time, length, task } = markers[index]!;
     const left = Math.max(0, (time - start) * scale);
     const width = Math.max(1, Math.min(area.width, (time + length - start) * scale) - left);
     const lit = isLit(names[name]!);

@@ -1,7 +1,7 @@
 /** The tracks of the timeline: in small above the other views, and in large as a view. */
 
 import type { App } from "../app";
-import type { Span } from "../data/page";
+import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 import { memo } from "../memo";
 import { activityOf, type Activity } from "../model/activity";
@@ -20,8 +20,8 @@ import { chartSpan } from "./chart";
 import { activityImage, markerAt, paintCounter, paintLane } from "./track-painter";
 
 const LABELS = 220;
-const SMALL = { graph: 20, lane: 5, mostLanes: 3 };
-const LARGE = { graph: 36, lane: 17, mostLanes: Infinity };
+const SMALL = { graph: 20, lane: 5, maxLanes: 3 };
+const LARGE = { graph: 36, lane: 17, maxLanes: Infinity };
 /** How near to an edge of the range a drag must begin to move it. */
 const GRIP = 5;
 
@@ -48,7 +48,7 @@ export class Tracks {
     let bottom = RULER;
     return tracksOf(profile).map((track): Row => {
       const graph = track.series.length > 0 || track.counter ? this.sizes.graph : track.lanes.length > 0 ? 2 : SMALL.graph;
-      const height = Math.max(SMALL.graph, graph + Math.min(track.lanes.length, this.sizes.mostLanes) * this.sizes.lane + 1);
+      const height = Math.max(SMALL.graph, graph + Math.min(track.lanes.length, this.sizes.maxLanes) * this.sizes.lane + 1);
       return { track, graph, height, top: (bottom += height) - height };
     });
   });
@@ -109,7 +109,7 @@ export class Tracks {
   /** The event whose samples count as running. */
   private get running(): number {
     const { events } = this.app.profile.data;
-    return this.app.event.isWait ? events.findIndex(({ isWait }) => !isWait) : (this.app.event.parts[0]?.[0] ?? -1);
+    return this.app.event.isWait ? events.findIndex(({ isWait }) => !isWait) : (this.app.event.parts[0]?.event ?? -1);
   }
 
   private x(time: number): number {
@@ -148,7 +148,7 @@ export class Tracks {
   private click(at: Point, adds: boolean): void {
     const marker = this.markerAt(at);
     if (at.x < LABELS) this.choose(this.rowAt(at.y), adds);
-    else if (marker) this.select([marker[2], marker[2] + marker[3]]);
+    else if (marker) this.select([marker.start, marker.start + marker.length]);
     else this.app.set({ range: undefined });
     this.app.endGesture();
   }
@@ -182,7 +182,7 @@ export class Tracks {
     const title = track.kind === "thread" ? profile.threadName(track.threads[0]!) : `${track.name} ${track.detail}`;
     if (at.x < LABELS) return { title, notes: ["Click to select it. With Ctrl or Shift, add it to the selection."] };
     if (marker) {
-      const [, name, start, length, task] = marker;
+      const { name, start, length, task } = marker;
       return { title: profile.texts.markerNames[name]!, figures: [["Length", duration(length)]], notes: [task !== null && `Task ${task}`, spanText([start, start + length])] };
     }
     const value = track.counter?.values[lowerBound(track.counter.times, time + 1e-6) - 1];
@@ -221,7 +221,7 @@ export class Tracks {
     const area = { left: LABELS, top: y, width: this.columns, height: row.graph };
     if (track.series.length > 0) this.drawGraph(row, y);
     if (track.counter) paintCounter(context, track.counter, this.span, area);
-    track.lanes.slice(0, this.sizes.mostLanes).forEach((lane, index) => {
+    track.lanes.slice(0, this.sizes.maxLanes).forEach((lane, index) => {
       const place = { ...area, top: y + row.graph + 1 + index * this.sizes.lane, height: this.sizes.lane };
       paintLane(context, lane, profile.texts.markerNames, this.span, place, matcher(state.query));
     });

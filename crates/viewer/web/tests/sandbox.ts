@@ -24,7 +24,7 @@ export const test = base.extend({
   },
 });
 
-export class Lab {
+export class Sandbox {
   folder = "";
 
   constructor() {
