@@ -2,7 +2,7 @@
 
 use calor_analysis::{Digest, Key, quality_lines, rows};
 use calor_formats::{self as formats, Detail, Error};
-use calor_perf_data::{Parts, Surroundings};
+use calor_perf_data::{LookupContext, Parts};
 use calor_profile::Profile;
 use std::io::{Cursor, sink};
 
@@ -72,7 +72,7 @@ pub fn bpftrace(data: &[u8]) {
 }
 
 pub fn perf_data(data: &[u8]) {
-    let context = Surroundings::default();
+    let context = LookupContext::default();
     check(data, |detail| {
         let profile =
             calor_perf_data::read(Cursor::new(data), &context, detail).map_err(std::io::Error::other)?;

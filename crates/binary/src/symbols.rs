@@ -3,6 +3,10 @@
 use crate::Elf;
 use object::{Object, ObjectSymbol, SymbolIndex, SymbolKind};
 
+/// How many labels may lie between an address and the start of its function, and how many of a function's names
+/// are read.
+const LOOK_BACK: usize = 32;
+
 #[derive(Clone, Copy)]
 struct Entry {
     address: u64,
@@ -74,9 +78,6 @@ impl SymbolTable {
         address: u64,
         may_reach: impl Fn(u64) -> bool,
     ) -> Vec<Symbol<'a>> {
-        /// How many labels may lie between an address and the start of its function, and how many of a
-        /// function's names are read.
-        const LOOK_BACK: usize = 32;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
         let covers = |entry: &&Entry| address - entry.address < entry.size.into();
         let chosen = before.iter().rev().take(LOOK_BACK).find(covers).or_else(|| {
@@ -90,6 +91,13 @@ impl SymbolTable {
         let mut aliases: Vec<_> = aliases.filter_map(|entry| self.symbol(elf, entry)).collect();
         aliases.sort_by(|left, right| left.rank().cmp(&right.rank()));
         aliases
+    }
+
+    /// Where the symbols start that [`aliases`](Self::aliases) gives for `address`, if one of them has a size.
+    pub fn start_of(&self, address: u64) -> Option<u64> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
+        let covers = |entry: &&Entry| address - entry.address < entry.size.into();
+        Some(before.iter().rev().take(LOOK_BACK).find(covers)?.address)
     }
 
     /// The addresses of the last function with a size that starts at or before `address`.

@@ -2,9 +2,9 @@
 
 use crate::error::{Cause, Error};
 use calor_annotate::{Material, package};
-use calor_binary::Locator;
+use calor_binary::{Locator, map_file};
 use calor_formats::{Format, Opened};
-use calor_perf_data::Surroundings;
+use calor_perf_data::LookupContext;
 use calor_profile::{Detail, Profile};
 use calor_store::Reader;
 use std::fs::File;
@@ -56,7 +56,7 @@ pub(crate) struct Wanted {
 pub(crate) enum ProfileFile {
     /// A `.calor` file, or the one in a package.
     Calor(Reader),
-    PerfData(File, Surroundings),
+    PerfData(File, LookupContext),
     Other(Opened<'static>),
 }
 
@@ -74,10 +74,14 @@ impl ProfileFile {
         material: &mut Material,
     ) -> Result<Self, Cause> {
         Ok(match opened.format {
-            Format::Calor => Self::Calor(Reader::new(opened.stream)?),
+            Format::Calor => Self::Calor(match plain_file(path)?.map(|file| map_file(&file)) {
+                Some(Ok(bytes)) => Reader::from_bytes(bytes)?,
+                // Not every file system can map its files.
+                Some(Err(_)) | None => Reader::new(opened.stream)?,
+            }),
             Format::PerfData => {
-                let (file, surroundings) = open_perf_data(path, opened, locator)?;
-                Self::PerfData(file, surroundings)
+                let (file, context) = open_perf_data(path, opened, locator)?;
+                Self::PerfData(file, context)
             }
             Format::Package => {
                 let (profile, packed) = package::read(opened.stream)?;
@@ -100,7 +104,7 @@ impl ProfileFile {
         Ok(match (self, range) {
             (Self::Calor(reader), Some(range)) => reader.read_range(range)?,
             (Self::Calor(reader), None) => reader.read_all(detail)?,
-            (Self::PerfData(file, surroundings), _) => calor_perf_data::read(file, &surroundings, detail)?,
+            (Self::PerfData(file, context), _) => calor_perf_data::read(file, &context, detail)?,
             (Self::Other(opened), _) => opened.read(detail)?,
         })
     }
@@ -124,14 +128,14 @@ pub fn open_perf_data(
     path: &Path,
     mut opened: Opened<'_>,
     locator: &Locator,
-) -> io::Result<(File, Surroundings)> {
+) -> io::Result<(File, LookupContext)> {
     let metadata = path.metadata().ok().filter(|metadata| path != "-" && metadata.is_file());
     let written_at = metadata.and_then(|metadata| metadata.modified().ok());
-    let surroundings = Surroundings { locator: locator.clone(), written_at };
+    let context = LookupContext { locator: locator.clone(), written_at };
     if let Some(file) = plain_file(path)? {
-        return Ok((file, surroundings));
+        return Ok((file, context));
     }
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut opened.stream, &mut copy)?;
-    Ok((copy, surroundings))
+    Ok((copy, context))
 }

@@ -193,9 +193,7 @@ impl<'a> Loader<'a> {
                 warnings.push(LoadWarning::NoBuildIds);
             }
             renamer.rename(&mut profile);
-            warnings.extend(
-                renamer.notes.iter().map(|note| LoadWarning::Symbols(Note::worded(note.to_string()))),
-            );
+            warnings.extend(renamer.notes.iter().cloned().map(LoadWarning::Symbols));
         }
         let input_notes = profile.account.notes.clone();
         let recorded_on_servers =

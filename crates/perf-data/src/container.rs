@@ -1,9 +1,10 @@
 //! Finds the attributes, the features and the data of a file, in either mode.
 
+use crate::Error;
 use crate::attr::Attr;
 use crate::features::Features;
 use crate::format::{Cursor, HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature, header_of, text, user};
-use crate::{Error, records};
+use crate::records::{self, RawRecord};
 use calor_perf_event::abi::kind;
 use rustc_hash::FxHashMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -81,26 +82,35 @@ impl<R: Read + Seek> Container<R> {
         let header = self.header.clone();
         let mut fields = Cursor(header.get(16..).ok_or(DAMAGED)?);
         let attr_size = fields.u64().filter(|size| (32..=4096).contains(size)).ok_or(DAMAGED)? as usize;
-        let [attrs, data, types] = [(); 3].map(|()| section(&mut fields));
-        let (attrs, data) = attrs.zip(data).ok_or(DAMAGED)?;
+        let attrs = section(&mut fields).ok_or(DAMAGED)?;
+        let data = section(&mut fields).ok_or(DAMAGED)?;
+        let types = section(&mut fields);
         for entry in self.bytes(attrs)?.ok_or(DAMAGED)?.chunks_exact(attr_size) {
             let (attr, ids) = entry.split_at(attr_size - 16);
             let ids = self.bytes(section(&mut Cursor(ids)).ok_or(DAMAGED)?)?.ok_or(DAMAGED)?;
             add_attr(&mut self.attrs, attr, &ids)?;
         }
-        let types = types.map(|types| self.bytes(types)).transpose()?.flatten().unwrap_or_default();
-        types.chunks_exact(72).for_each(|entry| name_by_config(&mut self.attrs, entry));
+        if let Some(types) = types {
+            for entry in self.bytes(types)?.unwrap_or_default().chunks_exact(72) {
+                name_by_config(&mut self.attrs, entry);
+            }
+        }
 
         // The size of the data is written last.
         self.is_finished = !data.is_empty() && data.end <= self.size;
         self.data = data.start.min(self.size)..if self.is_finished { data.end } else { self.size };
+        if data.is_empty() {
+            return Ok(());
+        }
         let bits = (0..=u8::MAX)
             .filter(|&bit| fields.0.get(usize::from(bit / 8)).is_some_and(|byte| byte >> (bit % 8) & 1 == 1));
-        for (bit, at) in bits.zip((self.data.end..).step_by(16)).filter(|_| data.start != data.end) {
-            let place = self.bytes(at..at + 16)?.and_then(|entry| section(&mut Cursor(&entry)));
-            match place.map(|place| self.bytes(place)).transpose()?.flatten() {
-                Some(content) => self.features.insert(bit, content),
-                None => self.is_finished = false,
+        for (bit, at) in bits.zip((self.data.end..).step_by(16)) {
+            if let Some(place) = self.bytes(at..at + 16)?.and_then(|entry| section(&mut Cursor(&entry)))
+                && let Some(content) = self.bytes(place)?
+            {
+                self.features.insert(bit, content);
+            } else {
+                self.is_finished = false;
             }
         }
         Ok(())
@@ -110,7 +120,7 @@ impl<R: Read + Seek> Container<R> {
         self.data = PIPE_HEADER_SIZE..self.size;
         self.input.seek(SeekFrom::Start(self.data.start))?;
         let (attrs, features) = (&mut self.attrs, &mut self.features);
-        records::for_each_packed(&mut self.input, |record| {
+        records::for_each_packed(&mut self.input, |RawRecord { bytes: record, .. }| {
             let mut fields = Cursor(&record[8..]);
             match header_of(record).0 {
                 user::ATTR => {
@@ -119,59 +129,55 @@ impl<R: Read + Seek> Container<R> {
                 }
                 user::EVENT_TYPE => name_by_config(attrs, fields.0),
                 user::BUILD_ID => features.append(feature::BUILD_ID, record),
-                user::FEATURE => fields
-                    .u64()
-                    .and_then(|bit| bit.try_into().ok())
-                    .into_iter()
-                    .for_each(|bit| features.insert(bit, fields.0.into())),
+                user::FEATURE => {
+                    if let Some(Ok(bit)) = fields.u64().map(u8::try_from) {
+                        features.insert(bit, fields.0.into());
+                    }
+                }
                 user::EVENT_UPDATE => {
                     const NAME: u64 = 2;
                     if let (Some(NAME), Some(id)) = (fields.u64(), fields.u64()) {
-                        attrs
-                            .iter_mut()
-                            .filter(|attr| attr.ids.contains(&id))
-                            .for_each(|attr| attr.name = Some(text(fields.0)));
+                        for attr in attrs.iter_mut().filter(|attr| attr.ids.contains(&id)) {
+                            attr.name = Some(text(fields.0));
+                        }
                     }
                 }
                 _ => {}
             }
             Ok(())
-        })
-        .map(drop)
+        })?;
+        Ok(())
     }
 
     /// Visits each record with the position of its attribute, which is `None` for a sample whose id no
     /// attribute has. False if the data is damaged or cut short.
     pub fn for_each_record(
         &mut self,
-        mut visit: impl FnMut(&[u8], Option<usize>, &Ids) -> Result<(), Error>,
+        mut visit: impl FnMut(RawRecord<'_>, Option<usize>, &Ids) -> Result<(), Error>,
     ) -> Result<bool, Error> {
-        let ids = self
-            .attrs
-            .iter()
-            .enumerate()
-            .flat_map(|(position, attr)| attr.ids.iter().map(move |&id| (id, position)));
-        let (mut ids, first, count): (Ids, _, _) = (ids.collect(), self.attrs[0].layout, self.attrs.len());
+        let mut ids = Ids::default();
+        for (position, attr) in self.attrs.iter().enumerate() {
+            ids.extend(attr.ids.iter().map(|&id| (id, position)));
+        }
+        let (first, count) = (self.attrs[0].layout, self.attrs.len());
         self.input.seek(SeekFrom::Start(self.data.start))?;
         records::for_each(self.input.by_ref().take(self.data.end - self.data.start), |record| {
-            let (kind, _) = header_of(record);
+            let (kind, _) = header_of(record.bytes);
             if kind == user::EVENT_ID {
-                let pairs =
-                    Cursor(record.get(16..).unwrap_or_default()).all(|pair| pair.u64().zip(pair.u64()));
-                ids.extend(
-                    pairs
-                        .into_iter()
-                        .map(|(position, id)| (id, position as usize))
-                        .filter(|&(_, position)| position < count),
-                );
+                let mut pairs = Cursor(record.bytes.get(16..).unwrap_or_default());
+                while let (Some(position), Some(id)) = (pairs.u64(), pairs.u64()) {
+                    if position < count as u64 {
+                        ids.insert(id, position as usize);
+                    }
+                }
             }
             // All attributes have the id in the same place. Records that a tool made up have none, or 0.
-            let id = (count > 1 && kind < user::FIRST)
-                .then(|| first.id(record).ok())
-                .flatten()
-                .filter(|&id| id != 0);
-            let position =
-                id.map_or(Some(0), |id| ids.get(&id).copied().or((kind != kind::SAMPLE).then_some(0)));
+            let id = if count > 1 && kind < user::FIRST { first.id(record.bytes).unwrap_or(0) } else { 0 };
+            let position = match id {
+                0 => Some(0),
+                _ if kind == kind::SAMPLE => ids.get(&id).copied(),
+                _ => ids.get(&id).copied().or(Some(0)),
+            };
             visit(record, position, &ids)
         })
     }
@@ -193,8 +199,9 @@ fn add_attr(attrs: &mut Vec<Attr>, bytes: &[u8], ids: &[u8]) -> Result<(), Error
 fn name_by_config(attrs: &mut [Attr], entry: &[u8]) {
     let mut fields = Cursor(entry);
     let config = fields.u64();
-    let nameless = attrs
-        .iter_mut()
-        .filter(|attr| Some(attr.code.config[0]) == config && attr.code.generic_name().is_none());
-    nameless.for_each(|attr| attr.name = Some(text(fields.0)));
+    for attr in attrs {
+        if Some(attr.code.config[0]) == config && attr.code.generic_name().is_none() {
+            attr.name = Some(text(fields.0));
+        }
+    }
 }

@@ -72,6 +72,35 @@ fn walked(sample: &perf::Sample<'_>) -> UserStack<'static> {
     UserStack::Walked { frames, end }
 }
 
+/// Splits the call chain of a sample without registers into the lists of a [`CallChain`](calor_resolve::CallChain),
+/// and returns why it ends.
+#[inline]
+pub(crate) fn split_chain(sample: &perf::Sample<'_>, kernel: &mut Vec<u64>, user: &mut Vec<u64>) -> StackEnd {
+    kernel.clear();
+    user.clear();
+    let mut mode = if sample.in_kernel { context::KERNEL } else { context::USER };
+    let mut words = sample.callchain.as_chunks().0;
+    while !words.is_empty() {
+        let is_mark = |word: &[u8; 8]| u64::from_le_bytes(*word) >= context::MAX;
+        let (addresses, rest) = words.split_at(words.iter().position(is_mark).unwrap_or(words.len()));
+        let addresses = addresses.iter().map(|&word| u64::from_le_bytes(word));
+        match mode {
+            context::KERNEL if sample.in_kernel => kernel.extend(addresses),
+            context::USER => user.extend(addresses),
+            _ => {}
+        }
+        let Some((&mark, rest)) = rest.split_first() else { break };
+        (mode, words) = (u64::from_le_bytes(mark), rest);
+    }
+    // A precise event's instruction is a little earlier than the first in the chain.
+    let innermost = if sample.in_kernel { kernel } else { user };
+    match innermost.first_mut() {
+        Some(first) => *first = sample.ip,
+        None => innermost.push(sample.ip),
+    }
+    if sample.callchain.is_empty() { StackEnd::LeafOnly } else { StackEnd::Unchecked }
+}
+
 /// A sample as the kernel would have given it. Only its first stack is kept. One whose user frames may not be
 /// looked at has the address 0.
 pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a Sample<'_>) -> perf::Sample<'a> {

@@ -98,7 +98,8 @@ pub(crate) fn text(bytes: &[u8]) -> String {
 }
 
 /// A record's kind and its `misc` field. It has at least its header.
+#[inline]
 pub(crate) fn header_of(record: &[u8]) -> (u32, u16) {
-    let word = Cursor(record).u64().unwrap_or(0);
+    let word = record.first_chunk().copied().map_or(0, u64::from_le_bytes);
     (word as u32, (word >> 32) as u16)
 }

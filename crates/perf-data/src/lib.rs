@@ -20,7 +20,7 @@ mod write;
 
 pub use convert::{sample_to_input, to_input};
 pub use dump::{Parts, RawSample, dump, raw_sample, write_frames};
-pub use read::{Surroundings, read};
+pub use read::{LookupContext, read};
 pub use write::{Description, Journal, write};
 
 /// Visits the records that can be decoded, in the file's order, which is not that of time.
@@ -30,11 +30,13 @@ pub fn for_each_record(
 ) -> Result<(), Error> {
     let mut file = container::Container::open(input)?;
     let attrs = file.attrs.clone();
-    let decode = |bytes: &[u8], attr: Option<usize>, _: &_| {
-        attr.and_then(|attr| attrs[attr].layout.decode(bytes).ok()).into_iter().for_each(&mut visit);
+    file.for_each_record(|raw, attr, _| {
+        if let Some(Ok(record)) = attr.map(|attr| attrs[attr].layout.decode(raw.bytes)) {
+            visit(record);
+        }
         Ok(())
-    };
-    file.for_each_record(decode).map(drop)
+    })?;
+    Ok(())
 }
 
 /// Why a file could not be read at all.

@@ -1,6 +1,6 @@
 //! Files of other tools, with the figures that independent readers found in them.
 
-use calor_perf_data::{Parts, Surroundings, dump, read};
+use calor_perf_data::{LookupContext, Parts, dump, read};
 use calor_profile::{Detail, Profile, Sample};
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ fn corpus() -> Option<PathBuf> {
 fn open(file: &str) -> Profile {
     read(
         std::fs::File::open(corpus().unwrap().join(file)).unwrap(),
-        &Surroundings::default(),
+        &LookupContext::default(),
         Detail::Samples,
     )
     .unwrap()
@@ -134,7 +134,7 @@ fn a_file_cut_anywhere_gives_an_error_or_says_that_it_is_not_whole() {
     {
         let bytes = std::fs::read(folder.join(file)).unwrap();
         for len in (0..bytes.len() - 64).step_by(211) {
-            let result = read(Cursor::new(&bytes[..len]), &Surroundings::default(), Detail::Samples);
+            let result = read(Cursor::new(&bytes[..len]), &LookupContext::default(), Detail::Samples);
             assert!(
                 result.is_err() || result.is_ok_and(|it| it.account.notes[0].contains("not whole")),
                 "{file} at {len}"
@@ -150,7 +150,7 @@ fn a_dump_has_a_record_for_each_sample() {
         .filter(|row| row[0].starts_with("hiperf") || row[0].contains("compressed"))
     {
         let (file, mut text) = (std::fs::File::open(corpus().unwrap().join(&row[0])).unwrap(), Vec::new());
-        dump(file, Parts { head: true, data: true, features: true }, &Surroundings::default(), &mut text)
+        dump(file, Parts { head: true, data: true, features: true }, &LookupContext::default(), &mut text)
             .unwrap();
         let text = String::from_utf8(text).unwrap();
         assert_eq!(text.matches("record sample: type 9").count().to_string(), row[2], "{row:?}");

@@ -1,6 +1,6 @@
 //! Off-CPU recordings as hiperf and simpleperf lay them out, with waits of known lengths.
 
-use calor_perf_data::{Surroundings, read};
+use calor_perf_data::{LookupContext, read};
 use calor_profile::{Detail, OFF_CPU, Profile, Unit};
 use std::collections::BTreeMap;
 use std::io::Cursor;
@@ -55,7 +55,7 @@ fn file(records: &[Vec<u8>], has_trailers: bool, (bit, content): (usize, &[u8]))
 
 /// The profile, and the milliseconds that each thread waited.
 fn waits(file: &[u8], detail: Detail) -> (Profile, Vec<(u32, u64)>) {
-    let profile = read(Cursor::new(file), &Surroundings::default(), detail).unwrap();
+    let profile = read(Cursor::new(file), &LookupContext::default(), detail).unwrap();
     let mut by_thread = BTreeMap::new();
     for sample in &profile.samples {
         let event = &profile.events[sample.event];

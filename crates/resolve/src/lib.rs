@@ -7,6 +7,7 @@
 //! Record ─▶ Resolver ─▶ NewFrames, UnnamedSegment ─▶ Namer ─▶ Profile
 //! ```
 
+mod call_chain;
 mod deep;
 mod input;
 mod ledger;
@@ -30,6 +31,7 @@ mod waits;
 mod walk;
 mod warning;
 
+pub use call_chain::{CallChain, CallChainTables, ChainStack};
 pub use calor_runtime::jit::JitLogs;
 pub use calor_runtime::{MemoryRegion, StopReaders};
 pub use input::{Jump, KernelStack, Record, Sample, Snapshot, Stopping, UserStack};

@@ -5,7 +5,7 @@ use crate::module::{LoadedModule, ModuleKey};
 use crate::segment::{NewFrame, NewFrames, UnnamedSegment};
 use crate::warning::ResolveWarning;
 use calor_binary::{BoundedCache, ModuleNamer, Named, RunningKernel, intern_locations};
-use calor_profile::{Frame, Location, Module, ModuleId, ModuleKind, Profile};
+use calor_profile::{Frame, Location, Module, ModuleId, ModuleKind, Profile, Table};
 use calor_runtime::jit::{JitNamer, source_frame};
 use calor_unwind::FileOffset;
 use rustc_hash::FxHashMap;
@@ -70,10 +70,7 @@ impl Namer {
         let Profile { modules, functions, files, account, .. } = std::mem::take(&mut self.tables);
         let mut profile = Profile { modules, functions, files, ..unnamed.profile };
         profile.account.add(&account);
-        profile.stacks.reserve(unnamed.stacks.len());
-        for node in unnamed.stacks {
-            profile.stacks.intern(node);
-        }
+        profile.stacks = Table::from_distinct(unnamed.stacks);
         profile.set_frames(std::mem::take(&mut self.frames));
         for (key, _) in self.modules.drain() {
             let module = &self.namers[&key].0;

@@ -1,5 +1,8 @@
 //! Gives each sample its thread and its stack.
 
+mod stored;
+
+use crate::call_chain::MAX_KERNEL_FRAMES;
 use crate::deep::{DeepSamples, Unwound};
 use crate::ledger::{Ledger, Usage};
 use crate::module::{ModuleKey, ModuleOffset};
@@ -16,8 +19,6 @@ use calor_profile::{EventId, Fields, Id, StackEnd, Tracepoint};
 use calor_unwind::ProcessAddress;
 use std::sync::Arc;
 
-/// The kernel's default limit is 127, but it can be raised.
-const MAX_KERNEL_FRAMES: usize = 1024;
 /// Every wait ends in `schedule` or one of its kin, which says nothing about it.
 const SCHEDULER_FRAMES: usize = 1;
 
@@ -51,6 +52,8 @@ pub struct Resolver {
     /// The same with the kernel's frames, from the root inwards.
     places: Vec<ModuleOffset>,
     short_copy: Option<ShortCopy>,
+    /// How many mappings, forks and execs there have been.
+    space_changes: u64,
 }
 
 impl Resolver {
@@ -65,6 +68,7 @@ impl Resolver {
             user_frames: Vec::new(),
             places: Vec::new(),
             short_copy: None,
+            space_changes: 0,
             setup,
         }
     }
@@ -76,6 +80,9 @@ impl Resolver {
 
     /// Takes in the next record. False if it is a sample that is not wanted.
     pub fn accept(&mut self, record: &Record<'_>) -> bool {
+        if matches!(record, Record::Map { .. } | Record::Fork { .. } | Record::Name { exec: true, .. }) {
+            self.space_changes += 1;
+        }
         match record {
             Record::Sample(sample) => return self.sample(sample),
             Record::Stop { sample, samples_per_stop } => self.stop(sample, *samples_per_stop),
@@ -134,11 +141,6 @@ impl Resolver {
             .filter(|(_, thread)| thread.ended.is_none())
             .map(|(&task, _)| task)
             .collect()
-    }
-
-    /// The samples of the segment in progress, which may be taken away or added up meanwhile.
-    pub fn samples(&mut self) -> &mut Vec<calor_profile::Sample> {
-        &mut self.segment.profile.samples
     }
 
     /// The frames that are new since the last call.

@@ -67,15 +67,28 @@ impl Segment {
     }
 
     fn callee(&mut self, caller: Option<StackId>, at: ModuleOffset) -> StackId {
-        *self.stack_ids.entry((caller, at)).or_insert_with(|| {
-            let next = FrameId::at(self.frame_ids.len());
-            let frame = *self.frame_ids.entry(at).or_insert(next);
-            if frame == next {
-                self.new_frames.push(at);
-            }
-            self.stacks.push(StackNode { caller, frame });
-            StackId::at(self.stacks.len() - 1)
-        })
+        if let Some(&known) = self.stack_ids.get(&(caller, at)) {
+            return known;
+        }
+        let frame = self.frame(at);
+        let stack = self.push_stack(StackNode { caller, frame });
+        self.stack_ids.insert((caller, at), stack);
+        stack
+    }
+
+    pub fn frame(&mut self, at: ModuleOffset) -> FrameId {
+        let next = FrameId::at(self.frame_ids.len());
+        let frame = *self.frame_ids.entry(at).or_insert(next);
+        if frame == next {
+            self.new_frames.push(at);
+        }
+        frame
+    }
+
+    /// Adds a stack that the segment does not have yet.
+    pub fn push_stack(&mut self, node: StackNode) -> StackId {
+        self.stacks.push(node);
+        StackId::at(self.stacks.len() - 1)
     }
 
     pub fn new_frames(&mut self, modules: &mut Modules) -> NewFrames {

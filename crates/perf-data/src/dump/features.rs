@@ -29,13 +29,15 @@ pub(super) fn name(bit: u8) -> &'static str {
 
 pub(super) fn write(features: &Features, attrs: &[Attr], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "\n==== features ====")?;
-    features.0.keys().try_for_each(|&bit| writeln!(out, "feature {bit}:{}", name(bit)))?;
+    for &bit in features.0.keys() {
+        writeln!(out, "feature {bit}:{}", name(bit))?;
+    }
     writeln!(out, "\n==== feature sections ====")?;
     for (&bit, content) in &features.0 {
         writeln!(out, "feature {bit}:{} content: {} bytes", name(bit), content.len())?;
-        lines(features, bit, Cursor(content), attrs)
-            .iter()
-            .try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
+        for line in lines(features, bit, Cursor(content), attrs) {
+            writeln!(out, "  {}", printable(&line))?;
+        }
     }
     Ok(())
 }
@@ -79,7 +81,7 @@ fn lines(features: &Features, bit: u8, mut content: Cursor<'_>, attrs: &[Attr]) 
                 .collect()
         }
         "file" | "file2" | "hiperf_files_symbol" => {
-            let table = |(path, table): (String, symbols::Table)| {
+            let table = |(path, table): (String, symbols::EmbeddedSymbols)| {
                 let heading =
                     format!("{path}: {} symbols {}", table.symbols.len(), hex::encode(&table.build_id));
                 let symbol = |(index, it): (usize, symbols::Symbol)| {

@@ -8,7 +8,8 @@ pub use records::write_frames;
 use crate::attr::{Attr, flag};
 use crate::container::Container;
 use crate::format::{Cursor, PIPE_HEADER_SIZE, header_of};
-use crate::{Error, Surroundings};
+use crate::records::RawRecord;
+use crate::{Error, LookupContext};
 use calor_perf_event::abi::kind;
 use calor_perf_event::{Rate, Record};
 use calor_profile::{Detail, printable};
@@ -21,22 +22,24 @@ pub struct Parts {
     pub head: bool,
     /// The records, in the order of the file.
     pub data: bool,
-    /// The features.
+    /// The sections after the records, which perf calls features.
     pub features: bool,
 }
 
 /// Prints a file. Each sample is followed by the frames that a report would give it.
 pub fn dump(
-    mut input: impl Read + Seek,
+    mut input: impl Read + Seek + Send,
     parts: Parts,
-    surroundings: &Surroundings,
+    context: &LookupContext,
     out: &mut impl Write,
 ) -> Result<(), Error> {
-    let profile = parts.data.then(|| crate::read(&mut input, surroundings, Detail::Samples)).transpose()?;
+    let profile = if parts.data { Some(crate::read(&mut input, context, Detail::Samples)?) } else { None };
     let mut file = Container::open(input)?;
     if parts.head {
         header(&file, out)?;
-        file.attrs.iter().zip(1..).try_for_each(|(it, number)| attr(it, number, out))?;
+        for (it, number) in file.attrs.iter().zip(1..) {
+            attr(it, number, out)?;
+        }
     }
     if let Some(profile) = profile {
         records::write(&mut file, &profile, out)?;
@@ -60,7 +63,10 @@ fn header<R>(file: &Container<R>, out: &mut impl Write) -> io::Result<()> {
         }
         writeln!(out, "adds_features[]: {:#x} {:#x} {:#x} {:#x}", word(9), word(10), word(11), word(12))?;
     }
-    file.features.0.keys().try_for_each(|&bit| writeln!(out, "feature: {}", features::name(bit)))
+    for &bit in file.features.0.keys() {
+        writeln!(out, "feature: {}", features::name(bit))?;
+    }
+    Ok(())
 }
 
 fn attr(attr: &Attr, number: usize, out: &mut impl Write) -> io::Result<()> {
@@ -87,7 +93,9 @@ fn attr(attr: &Attr, number: usize, out: &mut impl Write) -> io::Result<()> {
         })
         .collect();
     flags.dedup();
-    flags.chunks(6).try_for_each(|line| writeln!(out, "    {}", line.join(", ")))?;
+    for line in flags.chunks(6) {
+        writeln!(out, "    {}", line.join(", "))?;
+    }
     writeln!(
         out,
         "    branch_sample_type {:#x}, sample_regs_user {:#x}, sample_stack_user {}",
@@ -101,7 +109,7 @@ fn attr(attr: &Attr, number: usize, out: &mut impl Write) -> io::Result<()> {
 pub struct RawSample {
     /// The process and the thread.
     pub task: calor_perf_event::Task,
-    /// When.
+    /// When it was taken, on the file's clock.
     pub time: u64,
     /// The whole record.
     pub record: Vec<u8>,
@@ -115,7 +123,7 @@ pub struct RawSample {
 pub fn raw_sample(input: impl Read + Seek, number: u64) -> Result<Result<RawSample, u64>, Error> {
     let mut file = Container::open(input)?;
     let (attrs, mut count, mut found) = (file.attrs.clone(), 0, None);
-    file.for_each_record(|record, position, _| {
+    file.for_each_record(|RawRecord { bytes: record, .. }, position, _| {
         if header_of(record).0 == kind::SAMPLE {
             if count == number {
                 let Ok(Record::Sample(sample)) = attrs[position.unwrap_or(0)].layout.decode(record) else {

@@ -3,6 +3,7 @@
 use crate::Error;
 use crate::container::Container;
 use crate::format::{header_of, user};
+use crate::records::RawRecord;
 use calor_perf_event::{FileIdentity, Layout, Record, Sample, Task};
 use calor_profile::{Profile, StackId, printable};
 use rustc_hash::FxHashMap;
@@ -34,7 +35,7 @@ pub(super) fn write(
         .map(|sample| ((profile.threads[sample.thread].tid, sample.time / 1000), sample.stack))
         .collect();
     let (attrs, mut count) = (file.attrs.clone(), 0u64);
-    let is_whole = file.for_each_record(|bytes, position, _| {
+    let is_whole = file.for_each_record(|RawRecord { bytes, .. }, position, _| {
         let (layout, (kind, misc)) = (attrs[position.unwrap_or(0)].layout, header_of(bytes));
         count += 1;
         writeln!(out, "record {}: type {kind}, misc {misc}, size {}", name(kind), bytes.len())?;
@@ -42,11 +43,11 @@ pub(super) fn write(
             Ok(Record::Sample(it)) => {
                 sample(&it, layout, out)?;
                 // With no times, the samples of a thread cannot be told apart.
-                stacks
-                    .get(&(it.task.tid, it.time / 1000))
-                    .filter(|_| it.time != 0)
-                    .map(|&stack| write_frames(profile, stack, out))
-                    .transpose()?;
+                if it.time != 0
+                    && let Some(&stack) = stacks.get(&(it.task.tid, it.time / 1000))
+                {
+                    write_frames(profile, stack, out)?;
+                }
             }
             Ok(record) => {
                 other(&record, layout.time(bytes).ok().filter(|&time| time != 0 && kind < user::FIRST), out)?
@@ -81,11 +82,15 @@ fn sample(sample: &Sample<'_>, layout: Layout, out: &mut impl Write) -> io::Resu
     }
     if !sample.callchain.is_empty() {
         writeln!(out, "  callchain nr={}", sample.chain().count())?;
-        sample.chain().try_for_each(|address| writeln!(out, "    {address:#x}"))?;
+        for address in sample.chain() {
+            writeln!(out, "    {address:#x}")?;
+        }
     }
     if !sample.branches.is_empty() {
         writeln!(out, "  branch_stack nr={}", sample.jumps().count())?;
-        sample.jumps().try_for_each(|[from, to, _]| writeln!(out, "    from {from:#x}, to {to:#x}"))?;
+        for [from, to, _] in sample.jumps() {
+            writeln!(out, "    from {from:#x}, to {to:#x}")?;
+        }
     }
     if !sample.registers.is_empty() {
         let values: Vec<_> = sample
@@ -152,5 +157,8 @@ fn other(record: &Record<'_>, time: Option<u64>, out: &mut impl Write) -> io::Re
         Record::Lost(count) => writeln!(out, "  lost {count}")?,
         Record::Sample(_) | Record::Throttle | Record::Unthrottle | Record::Other => {}
     }
-    time.map_or(Ok(()), |time| writeln!(out, "  time {time}"))
+    if let Some(time) = time {
+        writeln!(out, "  time {time}")?;
+    }
+    Ok(())
 }

@@ -1,12 +1,20 @@
 //! Finds the binaries of a recording on this machine. Another file at the same path is not one of them.
 
-use crate::read::Surroundings;
 use calor_binary::{Binary, Elf, Locator, build_id_spellings, own_vdso};
 use calor_perf_event::{FileIdentity, Mapping, Task};
-use calor_resolve::Processes;
+use calor_resolve::{OpenError, Processes};
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::SystemTime;
+
+/// What helps to find a recording's binaries.
+#[derive(Clone, Default)]
+pub struct LookupContext {
+    /// Where to look for them, beside their own paths and perf's cache.
+    pub locator: Locator,
+    /// When the file was last written. A binary that is newer cannot be the one that ran.
+    pub written_at: Option<SystemTime>,
+}
 
 pub(super) struct Files {
     locator: Locator,
@@ -27,13 +35,8 @@ pub(crate) fn is_this_machine(host: &str, release: &str) -> bool {
 }
 
 impl Files {
-    pub fn new(surroundings: &Surroundings, is_from_here: bool, embedded: HashSet<String>) -> Self {
-        Self {
-            locator: surroundings.locator.clone(),
-            written_at: surroundings.written_at,
-            is_from_here,
-            embedded,
-        }
+    pub fn new(context: &LookupContext, is_from_here: bool, embedded: HashSet<String>) -> Self {
+        Self { locator: context.locator.clone(), written_at: context.written_at, is_from_here, embedded }
     }
 
     /// perf keeps copies under `~/.debug`.
@@ -61,7 +64,7 @@ impl Files {
     }
 
     /// With no build id to go by, the file must be older than the recording, and have its inode or its machine.
-    fn by_circumstances(&self, path: &Path, mapping: &Mapping) -> Option<Binary> {
+    fn by_path(&self, path: &Path, mapping: &Mapping) -> Option<Binary> {
         let elf = if path == "[vdso]" {
             own_vdso().filter(|_| self.is_from_here && mapping.start > u32::MAX.into())?
         } else {
@@ -72,8 +75,11 @@ impl Files {
             let same_inode = false;
             let is_older =
                 self.written_at.is_none_or(|time| metadata.modified().is_ok_and(|modified| modified <= time));
-            (is_older && (same_inode || self.is_from_here && self.written_at.is_some()))
-                .then(|| Elf::open(path).ok())??
+            let is_same = is_older && (same_inode || self.is_from_here && self.written_at.is_some());
+            if !is_same {
+                return None;
+            }
+            Elf::open(path).ok()?
         };
         Some(self.locator.complete(elf, path, Path::new("/")))
     }
@@ -89,12 +95,12 @@ impl Processes for Files {
         !mapping.is_anonymous() || self.embedded.contains(&*String::from_utf8_lossy(&mapping.path))
     }
 
-    fn open(&self, _: Task, mapping: &Mapping) -> Result<Binary, String> {
+    fn open(&self, _: Task, mapping: &Mapping) -> Result<Binary, OpenError> {
         let path = String::from_utf8_lossy(mapping.file_path());
         let found = match &mapping.identity {
             FileIdentity::BuildId(id) => self.by_build_id(Path::new(&*path), id),
-            _ => self.by_circumstances(Path::new(&*path), mapping),
+            _ => self.by_path(Path::new(&*path), mapping),
         };
-        found.ok_or_else(String::new)
+        found.ok_or(OpenError::Absent)
     }
 }

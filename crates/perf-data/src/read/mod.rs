@@ -1,266 +1,202 @@
 //! A perf.data file as a profile.
+//!
+//! Three threads share the work, so that the caller's waits neither for the disk nor for debug information:
+//!
+//! ```text
+//! read, put in order ─batches─▶ decode, find stacks (the caller) ─new frames─▶ read symbols and DWARF, name
+//! ```
 
+mod events;
 mod feed;
 pub(crate) mod files;
+mod kernel;
 mod naming;
 mod off_cpu;
 mod order;
-mod repeats;
+mod rows;
 pub(crate) mod stack_table;
 pub(crate) mod symbols;
+mod warning;
+
+pub use files::LookupContext;
 
 use crate::Error;
-use crate::attr::{Attr, flag};
-use crate::container::{Container, Ids};
+use crate::container::Container;
 use crate::features::Features;
-use crate::format::{Cursor, KERNEL, feature, header_of, user};
-use calor_binary::{Locator, RunningKernel};
-use calor_perf_event::{Code, Rate};
-use calor_profile::{Detail, Event, Id, OFF_CPU, Profile, Run, Table, Unit};
-use calor_resolve::{JitLogs, Namer, Resolver, Setup};
+use crate::format::{KERNEL, feature};
+use calor_binary::RunningKernel;
+use calor_profile::{Detail, Profile, Role, Run};
+use calor_resolve::{JitLogs, Namer, NewFrames, Resolver, Setup, UnnamedSegment};
 use calor_unwind::Arch;
-use feed::{Feed, Tally};
+use events::FileEvents;
+use feed::{Feed, FileFacts, RecordCounts};
 use files::{Files, is_this_machine};
-use naming::Kernel;
-use off_cpu::OffCpu;
-use order::Order;
-use std::collections::HashMap;
+use kernel::RecordedKernel;
 use std::io::{Read, Seek};
-use std::time::SystemTime;
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use warning::PerfDataWarning;
 
 /// They take 5 GB.
 const MAX_SAMPLES: u64 = 100_000_000;
 
-/// Samples are added up this many at a time.
-const STOCK: usize = 1024;
-
-/// What helps to find a recording's binaries.
-#[derive(Clone, Default)]
-pub struct Surroundings {
-    /// Where to look for them, beside their own paths and perf's cache.
-    pub locator: Locator,
-    /// When the file was last written. A binary that is newer cannot be the one that ran.
-    pub written_at: Option<SystemTime>,
-}
-
 /// Reads a file in either mode, unwinds its stack copies, and names its frames. What is missing from it is
 /// said in the profile's notes.
-pub fn read(input: impl Read + Seek, surroundings: &Surroundings, detail: Detail) -> Result<Profile, Error> {
+pub fn read(
+    input: impl Read + Seek + Send,
+    context: &LookupContext,
+    detail: Detail,
+) -> Result<Profile, Error> {
     let mut file = Container::open(input)?;
-    let (attrs, features) = (file.attrs.clone(), std::mem::take(&mut file.features));
+    let features = std::mem::take(&mut file.features);
     if let Some(profile) = features.get(feature::CALOR_PROFILE) {
         return Ok(calor_store::Reader::new(profile.0)?.read_all(detail)?);
     }
-    let mut own = features.get(feature::CALOR_ACCOUNT);
-    if let Some(own) = &mut own {
-        let _unused = own.bytes(1);
-    }
-    let own_run = own.as_ref().map(|own| calor_store::read(own.0)).transpose()?.map(|profile| profile.run);
-    let run = own_run.clone().unwrap_or_else(|| describe(&attrs, &features));
-    let arch = match &*run.arch {
-        "" => Arch::HOST,
-        "x86_64" => Some(Arch::X86_64),
-        other => ["aarch64", "arm64"].contains(&other).then_some(Arch::Aarch64),
+    // A raw recording of Calor's has its run, its account and its gaps in a feature, after one unused byte.
+    let own_account = features.get(feature::CALOR_ACCOUNT).map(|own| own.0.get(1..).unwrap_or_default());
+    let run = match own_account {
+        Some(bytes) => calor_store::read(bytes)?.run,
+        None => events::run_of(&file.attrs, &features),
     };
-    let (events, positions) = events_of(&attrs, own_run.is_some());
-    let is_from_here = is_this_machine(&run.host, &run.kernel);
-    let setup = Setup {
-        jit_logs: is_from_here.then(|| JitLogs::of_file(surroundings.written_at)),
-        waits: events.iter().position(|event| event.name == OFF_CPU).filter(|_| own_run.is_some()),
-        sees_kernel: run.kernel_frames,
-        kernel_frames: own_run.is_none() || run.kernel_frames,
-        ..Setup::new(arch.unwrap_or(Arch::X86_64), events)
-    };
-    let (tables, build_ids) =
-        (symbols::tables(&features), features.build_ids().into_iter().collect::<HashMap<_, _>>());
-
-    let is_running_here =
-        build_ids.get(KERNEL).map_or(is_from_here, |id| Some(id) == RunningKernel::build_id().as_ref());
-    let off_cpu = OffCpu::of(&features);
-    let mut feed = Feed {
-        arch: setup.arch,
-        own_waits: setup.waits,
-        resolver: Resolver::new(
-            setup,
-            Box::new(Files::new(surroundings, is_from_here, tables.keys().cloned().collect())),
-        ),
-        attrs: &attrs,
-        events: &positions,
-        tables: &tables,
-        build_ids: &build_ids,
-        stack_table: stack_table::StackTable::new(&features),
-        unwinds: arch.is_some(),
-        keeps_fields: detail == Detail::Samples,
-        kernel: Kernel { is_running_here, ..Kernel::default() },
-        counters: Default::default(),
-        totals: (detail < Detail::Samples && off_cpu.is_none()).then(Default::default),
-        off_cpu,
-        repeats: Default::default(),
-        tally: Tally::default(),
-    };
-    if let Some(data) = features.get(feature::TRACING_DATA) {
-        feed.take_tracing_data(data.0);
-    }
-    let is_whole = feed_in_order(&mut file, &mut feed)?;
-
-    feed.take_stock(true);
-    let (first, last) = feed.tally.times.unwrap_or_default();
-    let mut unnamed = feed.resolver.finish();
-    // They tell whether a perf map can be of this recording.
-    (unnamed.profile.run.start_ns, unnamed.profile.run.duration_ns) = (first, last - first);
-    let mut profile = Namer::new(RunningKernel::default).complete(unnamed);
-    naming::name_frames(&mut profile, &feed.kernel, &tables);
-    if !profile.samples.is_sorted_by_key(|sample| sample.time) {
-        profile.samples.sort_by_key(|sample| sample.time);
-    }
-    profile.run =
-        Run { start_ns: first, duration_ns: last - first, finished: file.is_finished && is_whole, ..run };
-    account_for(&mut profile, &feed.tally);
-    if let Some(off_cpu) = feed.off_cpu {
-        off_cpu.add_waits(&mut profile);
-    }
-    match own {
-        Some(own) => _ = calor_store::Reader::new(own.0)?.append_next(&mut profile),
-        None => drop_unused_events(&mut profile),
+    let recording = Recording { features: &features, run, is_own: own_account.is_some(), context, detail };
+    let mut profile = thread::scope(|scope| recording.resolve(file, scope))?;
+    match own_account {
+        Some(bytes) => _ = calor_store::Reader::new(bytes)?.append_next(&mut profile),
+        None => events::drop_unused_events(&mut profile),
     }
     let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
-    total.map(|_| detail.apply(profile)).ok_or(calor_store::Error::Overflow.into())
+    total.ok_or(calor_store::Error::Overflow)?;
+    Ok(detail.apply(profile))
 }
 
-/// Without times on all records, their order in the file is the best that there is.
-fn feed_in_order(file: &mut Container<impl Read + Seek>, feed: &mut Feed<'_>) -> Result<bool, Error> {
-    let (mut order, mut all_ids) = (Order::default(), Ids::default());
-    let is_whole = file.for_each_record(|record, position, ids| {
-        if all_ids.len() != ids.len() {
-            all_ids.clone_from(ids);
-        }
-        let (Some(position), (kind, _)) = (position, header_of(record)) else {
-            feed.tally.unreadable += 1;
-            return Ok(());
+/// What is known of a file before its records are read.
+struct Recording<'a> {
+    features: &'a Features,
+    run: Run,
+    /// Whether Calor's recorder wrote it.
+    is_own: bool,
+    context: &'a LookupContext,
+    detail: Detail,
+}
+
+impl Recording<'_> {
+    fn resolve<'scope>(
+        self,
+        mut file: Container<impl Read + Seek + Send + 'scope>,
+        scope: &'scope Scope<'scope, '_>,
+    ) -> Result<Profile, Error> {
+        let Self { features, run, is_own, context, detail } = self;
+        let (attrs, is_finished) = (file.attrs.clone(), file.is_finished);
+        let (batch_sender, batches) = sync_channel(2);
+        let read = move || order::read_in_order(&mut file, |batch| batch_sender.send(batch).is_ok());
+        let reader = thread::Builder::new().spawn_scoped(scope, read)?;
+        let (naming_sender, naming_work) = channel();
+        let namer = thread::Builder::new().spawn_scoped(scope, move || name(&naming_work))?;
+
+        let arch = match &*run.arch {
+            "" => Arch::HOST,
+            "x86_64" => Some(Arch::X86_64),
+            "aarch64" | "arm64" => Some(Arch::Aarch64),
+            _ => None,
         };
-        let layout = feed.attrs[position].layout;
-        let ends_round = match layout.time(record) {
-            Ok(time @ 1..) if time != u64::MAX && layout.trailer && kind < user::FIRST => {
-                order.push(time, record, position)
+        let FileEvents { events, positions } = events::events_of(&attrs, is_own);
+        let is_from_here = is_this_machine(&run.host, &run.kernel);
+        let setup = Setup {
+            jit_logs: is_from_here.then(|| JitLogs::of_file(context.written_at)),
+            waits: events.iter().position(|event| is_own && event.role == Role::Wait),
+            sees_kernel: run.kernel_frames,
+            kernel_frames: !is_own || run.kernel_frames,
+            ..Setup::new(arch.unwrap_or(Arch::X86_64), events)
+        };
+        let facts = FileFacts {
+            attrs,
+            events: positions,
+            arch,
+            own_waits: setup.waits,
+            symbols: symbols::tables(features),
+            build_ids: features.build_ids().into_iter().collect(),
+        };
+        let is_running_here = match facts.build_ids.get(KERNEL) {
+            Some(id) => Some(id) == RunningKernel::build_id().as_ref(),
+            None => is_from_here,
+        };
+        let files = Files::new(context, is_from_here, facts.symbols.keys().cloned().collect());
+        let resolver = Resolver::new(setup, Box::new(files));
+        let mut feed = Feed::new(resolver, &facts, features, RecordedKernel::new(is_running_here), detail);
+
+        for batch in batches {
+            feed.take_batch(&batch);
+            if feed.counts.samples > MAX_SAMPLES {
+                return Err(Error::Invalid("it has more samples than the limit of 100 million"));
             }
-            _ => {
-                feed.take(record, position, ids);
-                kind == user::FINISHED_ROUND
-            }
-        };
-        if ends_round {
-            order.end_round(false, |record, position| feed.take(record, position, ids));
+            send(&naming_sender, NamingWork::Frames(feed.resolver.new_frames()));
         }
-        if feed.resolver.samples().len() >= STOCK {
-            feed.take_stock(false);
-        }
-        if feed.tally.samples > MAX_SAMPLES {
-            Err(Error::Invalid("it has more samples than the limit of 100 million"))
-        } else {
-            Ok(())
-        }
-    })?;
-    order.end_round(true, |record, position| feed.take(record, position, &all_ids));
-    Ok(is_whole)
-}
+        let is_whole = join(reader)?;
 
-/// The events, and the position of each attribute's. Two of one name stay apart, except in Calor's own files.
-fn events_of(attrs: &[Attr], is_own: bool) -> (Vec<Event>, Vec<u16>) {
-    let mut events: Vec<Event> = Vec::new();
-    let mut seen = HashMap::<String, (usize, usize)>::new();
-    let position = |attr: &Attr| {
-        let (first, times) = seen.entry(attr.name()).or_insert((events.len(), 0));
-        *times += 1;
-        if is_own && *times > 1 {
-            return *first as u16;
-        }
-        let name = if *times == 1 { attr.name() } else { format!("{} ({})", attr.name(), events.len() + 1) };
-        let unit = match attr.code.on_any_core() {
-            code if code.is_clock() || name == OFF_CPU || name == "offcpu-time" => Unit::Nanoseconds,
-            Code::CYCLES => Unit::Cycles,
-            _ => Unit::Count,
-        };
-        let event = Event::new(name, unit);
-        events.iter().position(|known| *known == event).unwrap_or_else(|| {
-            events.push(event);
-            events.len() - 1
-        }) as u16
-    };
-    let positions = attrs.iter().map(position).collect();
-    (events, positions)
-}
+        let Feed { resolver, rows, counts, mut kernel, off_cpu, .. } = feed;
+        let mut unnamed = resolver.finish();
+        // Waits that were still going on have become samples just now.
+        let mut samples = rows.into_samples();
+        samples.append(&mut unnamed.profile.samples);
+        unnamed.profile.samples = samples;
+        // The times tell whether a perf map can be of this recording.
+        let times = counts.times.clone().unwrap_or_default();
+        let (start_ns, duration_ns) = (times.start, times.end - times.start);
+        unnamed.profile.run = Run { start_ns, duration_ns, ..Run::default() };
+        send(&naming_sender, NamingWork::Complete(Box::new(unnamed)));
+        let mut profile = join(namer).unwrap_or_default();
 
-fn describe(attrs: &[Attr], features: &Features) -> Run {
-    let meta = features.meta();
-    let text = |bit| features.string(bit).unwrap_or_default();
-    let mut run = Run {
-        command: features.command_line(),
-        host: text(feature::HOSTNAME),
-        kernel: text(feature::OSRELEASE),
-        arch: text(feature::ARCH),
-        engine: calor_profile::Source::PerfData,
-        kernel_frames: attrs
-            .iter()
-            .any(|attr| attr.flags & flag::EXCLUDE_KERNEL == 0 && attr.code != Code::DUMMY),
-        started_at: meta.get("timestamp").and_then(|seconds| seconds.parse().ok()).unwrap_or(0),
-        ..Run::default()
-    };
-    if run.command.is_empty() {
-        run.command.push(
-            features
-                .get(feature::HIPERF_WORKLOAD)
-                .as_mut()
-                .and_then(Cursor::string)
-                .unwrap_or("perf.data".into()),
-        );
+        naming::name_frames(&mut profile, &mut kernel, &facts.symbols);
+        if (detail == Detail::Samples || off_cpu.is_some()) && !profile.samples.is_sorted_by_key(|it| it.time)
+        {
+            profile.samples.sort_by_key(|sample| sample.time);
+        }
+        profile.run = Run { start_ns, duration_ns, finished: is_finished && is_whole, ..run };
+        account_for(&mut profile, &counts);
+        if let Some(off_cpu) = off_cpu {
+            off_cpu.add_waits(&mut profile);
+        }
+        Ok(profile)
     }
-    match attrs.iter().find(|attr| attr.code != Code::DUMMY).map(|attr| attr.rate) {
-        Some(Rate::Frequency(frequency)) => run.frequency = frequency,
-        Some(Rate::Period(period)) => run.period = Some(period),
-        None => {}
-    }
-    run
 }
 
-fn account_for(profile: &mut Profile, tally: &Tally) {
+enum NamingWork {
+    Frames(NewFrames),
+    Complete(Box<UnnamedSegment>),
+}
+
+/// The naming thread. It gives no profile if reading fails before the end.
+fn name(work: &Receiver<NamingWork>) -> Option<Profile> {
+    // The kernel's frames are named afterwards, since the recorded kernel need not be the running one.
+    let mut namer = Namer::new(RunningKernel::default);
+    loop {
+        match work.recv().ok()? {
+            NamingWork::Frames(frames) => namer.extend(frames),
+            NamingWork::Complete(unnamed) => return Some(namer.complete(*unnamed)),
+        }
+    }
+}
+
+/// Sending fails only if the naming thread has panicked, which joining it passes on.
+fn send(sender: &Sender<NamingWork>, work: NamingWork) {
+    sender.send(work).ok();
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn account_for(profile: &mut Profile, counts: &RecordCounts) {
     let account = &mut profile.account;
-    account.lost_samples = tally.lost[0].max(tally.lost[1]);
+    // perf tells of the same losses in two ways: as they happen, and at the end.
+    account.lost_samples = counts.lost_on_the_way.max(counts.lost_in_all);
     if !profile.run.finished {
-        account.note(
-            "The file is not whole: its recorder was killed or is still running, or this copy is damaged or cut \
-             short. Everything up to that point is shown.",
-        );
+        account.note(PerfDataWarning::NotWhole);
     }
-    if tally.unreadable > 0 {
-        account.note(format!(
-            "{} records could not be decoded or belong to no event, and are left out.",
-            tally.unreadable
-        ));
+    if counts.unreadable > 0 {
+        account.note(PerfDataWarning::UnreadableRecords(counts.unreadable));
     }
-    if tally.throttles > 0 {
-        account.note(format!(
-            "The kernel throttled the sampling {} times. How many samples that cost is not known.",
-            tally.throttles
-        ));
-    }
-}
-
-/// Such as perf's `dummy`. The first stays if none has samples.
-fn drop_unused_events(profile: &mut Profile) {
-    let mut is_used = vec![false; profile.events.len()];
-    profile.samples.iter().for_each(|sample| is_used[sample.event.index()] = true);
-    is_used[0] |= profile.samples.is_empty();
-    if is_used.contains(&false) {
-        let mut kept = Table::default();
-        let ids: Vec<_> = profile
-            .events
-            .values()
-            .zip(is_used)
-            .map(|(event, is_used)| is_used.then(|| kept.intern(event.clone())))
-            .collect();
-        for sample in profile.samples.iter_mut().chain(&mut profile.branches) {
-            sample.event = ids[sample.event.index()].unwrap_or(sample.event);
-        }
-        profile.events = kept;
+    if counts.throttles > 0 {
+        account.note(PerfDataWarning::Throttled(counts.throttles));
     }
 }

@@ -4,6 +4,7 @@
 //! out for how long. simpleperf also records when the thread gets a CPU again. hiperf does not, so there the
 //! thread's next sample has to stand for that.
 
+use super::warning::PerfDataWarning;
 use crate::features::Features;
 use crate::format::Cursor;
 use calor_perf_event::{Record, Switch};
@@ -81,10 +82,7 @@ impl OffCpu {
             });
         }
         if !waits.is_empty() && !self.has_switch_records {
-            profile.account.note(
-                "The file does not say when a thread got a CPU again. Each off-cpu sample lasts until the thread's \
-                 next sample, and so includes up to one period of running.",
-            );
+            profile.account.note(PerfDataWarning::NoSwitchRecords);
         }
         profile.samples.extend(waits);
         profile.samples.sort_by_key(|sample| sample.time);

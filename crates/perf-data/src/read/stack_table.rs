@@ -5,7 +5,7 @@ use crate::format::{Cursor, feature};
 use rustc_hash::FxHashMap;
 
 /// hiperf unwinds 256 frames at most.
-const LONGEST_CHAIN: u64 = 1024;
+const MAX_CHAIN: u64 = 1024;
 const INDEX: u64 = (1 << 23) - 1;
 
 /// By process and index: 40 bits of an address, 23 of the next index, and one that says it is the kernel's.
@@ -26,7 +26,7 @@ impl StackTable {
         let node =
             |index: u64| self.0.get(&(pid, (index & INDEX) as u32)).copied().filter(|_| index & INDEX != 0);
         let nodes = std::iter::successors(node(key), |value| node(value >> 40))
-            .take((key >> 23).min(LONGEST_CHAIN) as usize);
+            .take((key >> 23).min(MAX_CHAIN) as usize);
         let address = |value: u64| value & ((1 << 40) - 1) | if value >> 63 == 1 { !0 << 40 } else { 0 };
         nodes.map(address).flat_map(u64::to_le_bytes).collect()
     }

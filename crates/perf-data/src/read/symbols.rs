@@ -39,7 +39,8 @@ struct OffsetMessage {
     offset: u64,
 }
 
-pub(crate) struct Table {
+/// The symbols that the file has for one binary.
+pub(crate) struct EmbeddedSymbols {
     /// What to add to an offset in the file, or in a kernel module, to get a symbol's address. `None` if the
     /// symbols have the addresses that the code had when it ran.
     pub bias: Option<u64>,
@@ -47,7 +48,7 @@ pub(crate) struct Table {
     pub symbols: Vec<Symbol>,
 }
 
-impl Table {
+impl EmbeddedSymbols {
     /// A caller's address is one byte early, and so is the start of a Thumb function against its symbol.
     pub fn find(&self, address: u64) -> Option<&str> {
         let holding = |address: u64| {
@@ -65,22 +66,27 @@ impl Table {
     }
 }
 
-/// By path.
-pub(crate) fn tables(features: &Features) -> BTreeMap<String, Table> {
-    let of_hiperf = features.get(feature::HIPERF_SYMBOLS).map(|mut it| (it.u32(), it.all(hiperfs)).1);
+/// The symbols of each binary, by its path.
+pub(crate) fn tables(features: &Features) -> BTreeMap<String, EmbeddedSymbols> {
+    let of_hiperf = features.get(feature::HIPERF_SYMBOLS).map(|mut it| {
+        let _count = it.u32();
+        it.all(hiperf_symbols)
+    });
     let plain =
-        features.get(feature::SIMPLEPERF_FILE).map(|it| it.all(|it| simpleperfs(Cursor(it.sized()?))));
+        features.get(feature::SIMPLEPERF_FILE).map(|it| it.all(|it| simpleperf_symbols(Cursor(it.sized()?))));
     let encoded =
         features.get(feature::SIMPLEPERF_FILE2).map(|it| it.all(|it| FileMessage::decode(it.sized()?).ok()));
     let of_simpleperf = [plain, encoded].into_iter().flatten().flatten().map(FileMessage::into_table);
     let mut tables: BTreeMap<_, _> = of_hiperf.into_iter().flatten().chain(of_simpleperf).collect();
-    tables.values_mut().for_each(|table| table.symbols.sort_by_key(|symbol| symbol.address));
+    for table in tables.values_mut() {
+        table.symbols.sort_by_key(|symbol| symbol.address);
+    }
     tables
 }
 
-fn hiperfs(fields: &mut Cursor<'_>) -> Option<(String, Table)> {
+fn hiperf_symbols(fields: &mut Cursor<'_>) -> Option<(String, EmbeddedSymbols)> {
     const MODULE: u32 = 1;
-    /// It has been both.
+    /// Releases of hiperf differ in the number that they give an ELF file.
     const ELF: [u32; 2] = [2, 3];
     let (path, kind, address, offset) = (fields.string()?, fields.u32()?, fields.u64()?, fields.u64()?);
     let build_id = hex::decode(fields.string()?).unwrap_or_default();
@@ -91,20 +97,20 @@ fn hiperfs(fields: &mut Cursor<'_>) -> Option<(String, Table)> {
     } else {
         (ELF.contains(&kind) && address != u64::MAX).then(|| address.wrapping_sub(offset))
     };
-    Some((path, Table { bias, build_id, symbols }))
+    Some((path, EmbeddedSymbols { bias, build_id, symbols }))
 }
 
 const SIMPLEPERF_MODULE: u32 = 1;
 const SIMPLEPERF_ELF: u32 = 2;
 const SIMPLEPERF_DEX: u32 = 3;
 
-fn simpleperfs(mut fields: Cursor<'_>) -> Option<FileMessage> {
+fn simpleperf_symbols(mut fields: Cursor<'_>) -> Option<FileMessage> {
     let (path, kind, first_address) = (fields.c_string()?, fields.u32()?, fields.u64()?);
     let symbols =
         fields.list(|it| Some(Symbol { address: it.u64()?, size: it.u32()?, name: it.c_string()? }))?;
     // Old files lack the offset, from a time when it was the same as the address.
     let offset =
-        (kind != SIMPLEPERF_DEX).then(|| fields.u64()).flatten().filter(|&offset| offset != u64::MAX);
+        if kind == SIMPLEPERF_DEX { None } else { fields.u64().filter(|&offset| offset != u64::MAX) };
     Some(FileMessage {
         path,
         kind,
@@ -116,7 +122,7 @@ fn simpleperfs(mut fields: Cursor<'_>) -> Option<FileMessage> {
 }
 
 impl FileMessage {
-    fn into_table(self) -> (String, Table) {
+    fn into_table(self) -> (String, EmbeddedSymbols) {
         let is_jit = ["_jit_app_cache", "_jit_zygote_cache", "TemporaryFile-"]
             .iter()
             .any(|mark| self.path.contains(mark));
@@ -126,6 +132,6 @@ impl FileMessage {
             SIMPLEPERF_MODULE | SIMPLEPERF_ELF => Some(self.first_address.wrapping_sub(offset)),
             kind => (kind == SIMPLEPERF_DEX).then_some(0),
         };
-        (self.path, Table { bias, build_id: Vec::new(), symbols: self.symbols })
+        (self.path, EmbeddedSymbols { bias, build_id: Vec::new(), symbols: self.symbols })
     }
 }

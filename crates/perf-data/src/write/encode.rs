@@ -7,10 +7,10 @@ use calor_resolve::Record;
 /// What every sample has.
 pub(super) const FIELDS: u64 = IDENTIFIER | IP | TID | TIME | CPU | PERIOD | CALLCHAIN;
 /// A record's size is a 16-bit number, and a multiple of 8.
-const LARGEST: usize = 65_528;
+const MAX_RECORD: usize = 65_528;
 /// Twice what the kernel allows a tracepoint.
-const LONGEST_FIELDS: usize = 16_384;
-const LONGEST_PATH: usize = 4095;
+const MAX_FIELDS: usize = 16_384;
+const MAX_PATH: usize = 4095;
 
 #[derive(Default)]
 pub(super) struct Encoder(Vec<u8>);
@@ -53,8 +53,8 @@ impl Encoder {
 
     /// A stack copy or a chain that does not fit loses its outer end.
     pub fn sample(&mut self, sample: &Sample<'_>, id: u64, layout: Layout) -> &[u8] {
-        let fields = &sample.fields[..sample.fields.len().min(LONGEST_FIELDS)];
-        let chain = &sample.callchain[..sample.callchain.len().min((LARGEST - 4096 - fields.len()) & !7)];
+        let fields = &sample.fields[..sample.fields.len().min(MAX_FIELDS)];
+        let chain = &sample.callchain[..sample.callchain.len().min((MAX_RECORD - 4096 - fields.len()) & !7)];
         self.begin();
         self.words(&[
             id,
@@ -80,7 +80,7 @@ impl Encoder {
             let has_registers = !sample.registers.is_empty();
             self.words(&[if has_registers { 2 } else { 0 }]);
             self.0.extend(&*sample.registers);
-            let room = if has_registers { (LARGEST - 16).saturating_sub(self.0.len()) } else { 0 };
+            let room = if has_registers { (MAX_RECORD - 16).saturating_sub(self.0.len()) } else { 0 };
             let stack = &sample.stack[..sample.stack.len().min(room) & !7];
             self.words(&[stack.len() as u64]);
             if !stack.is_empty() {
@@ -108,7 +108,7 @@ impl Encoder {
         }
         self.0.resize(start + 24, 0);
         self.words(&[pair(READ_EXECUTE, PRIVATE)]);
-        self.text(&mapping.path, LONGEST_PATH);
+        self.text(&mapping.path, MAX_PATH);
         let mode = if task.pid == u32::MAX { misc::KERNEL } else { misc::USER };
         self.end_with_trailer(kind::MMAP2, mode | build_id.map_or(0, |_| misc::MMAP_BUILD_ID), task, time)
     }

@@ -44,19 +44,22 @@ fn string(text: &str) -> Vec<u8> {
     counted(bytes.len(), [bytes])
 }
 
-pub(super) struct Frame {
+/// The parts of a file before and after its records.
+pub(super) struct Envelope {
     /// Each has one id, its position plus 1.
     pub attrs: Vec<Attr>,
     pub features: BTreeMap<u8, Vec<u8>>,
 }
 
-impl Frame {
+impl Envelope {
     /// The header, the ids and the attributes. Their size is the same whatever the features and `data_size`.
     pub fn head(&self, data_size: u64) -> Vec<u8> {
         let (count, attr_size) = (self.attrs.len() as u64, attr::SIZE as u64 + 16);
         let attrs_at = HEADER_SIZE + 8 * count;
         let mut bits = [0u8; 32];
-        self.features.keys().for_each(|bit| bits[usize::from(bit / 8)] |= 1 << (bit % 8));
+        for bit in self.features.keys() {
+            bits[usize::from(bit / 8)] |= 1 << (bit % 8);
+        }
         let sections = words([
             HEADER_SIZE,
             attr_size,

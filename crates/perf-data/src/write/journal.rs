@@ -1,7 +1,7 @@
 //! Writes records as they come, with registers and stack bytes, to be unwound later.
 
 use super::encode::{Encoder, FIELDS};
-use super::file::{Frame, KERNEL_TASK, kernel_mapping};
+use super::file::{Envelope, KERNEL_TASK, kernel_mapping};
 use crate::attr::{Attr, flag};
 use crate::convert::sample_from_input;
 use crate::format::{KERNEL, feature, user};
@@ -17,9 +17,9 @@ use std::io::{self, BufWriter, Seek, Write};
 /// What the kernel was asked to sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Description {
-    /// The event.
+    /// The event's type and configuration.
     pub code: Code,
-    /// How often.
+    /// Its frequency or period.
     pub rate: Rate,
     /// The `branch_sample_type`, or 0.
     pub branches: u64,
@@ -28,7 +28,7 @@ pub struct Description {
 /// A perf.data file in the making. One that is never finished still has its samples.
 pub struct Journal {
     out: BufWriter<File>,
-    frame: Frame,
+    envelope: Envelope,
     encoder: Encoder,
     arch: Arch,
     head_size: u64,
@@ -65,27 +65,27 @@ impl Journal {
             .iter()
             .zip(descriptions)
             .map(|(event, &it)| attr(&event.name, it, setup.arch.perf_mask()));
-        // A wait's stack comes from the kernel with all registers, or from a look with two.
+        // A wait's stack comes from the kernel with all registers, or from /proc with only two.
         let switch = Description { code: Code::CONTEXT_SWITCHES, rate: Rate::Period(1), branches: 0 };
         let masks = [setup.arch.perf_mask(), setup.arch.perf_mask_of_sp_and_pc()];
         let waits = setup
             .waits
             .into_iter()
             .flat_map(|event| masks.map(|mask| attr(&setup.events[event].name, switch, mask)));
-        let mut frame = Frame { attrs: events.chain(waits).collect(), features: Default::default() };
+        let mut envelope = Envelope { attrs: events.chain(waits).collect(), features: Default::default() };
         for &event in setup.tracepoints.keys() {
-            frame.attrs[usize::from(event)].layout.sample_type |= sample_type::RAW;
+            envelope.attrs[usize::from(event)].layout.sample_type |= sample_type::RAW;
         }
         if !setup.tracepoints.is_empty() {
             let tracepoints = setup.tracepoints.values().map(|tracepoint| &**tracepoint);
-            frame.features.insert(feature::TRACING_DATA, tracing::write(tracepoints));
+            envelope.features.insert(feature::TRACING_DATA, tracing::write(tracepoints));
         }
 
-        let (mut out, head) = (BufWriter::with_capacity(1 << 18, file), frame.head(0));
+        let (mut out, head) = (BufWriter::with_capacity(1 << 18, file), envelope.head(0));
         out.write_all(&head)?;
         let mut journal = Self {
             out,
-            frame,
+            envelope,
             encoder: Encoder::default(),
             arch: setup.arch,
             head_size: head.len() as u64,
@@ -93,7 +93,8 @@ impl Journal {
             time: 0,
         };
         let mapping = kernel_mapping(setup.sees_kernel.then(RunningKernel::load).as_ref());
-        journal.write(&Record::Map { task: KERNEL_TASK, mapping }, None).map(|()| journal)
+        journal.write(&Record::Map { task: KERNEL_TASK, mapping }, None)?;
+        Ok(journal)
     }
 
     /// Appends a record. `build_id` is that of a mapping's file.
@@ -103,15 +104,16 @@ impl Journal {
                 let sample = &sample_from_input(self.arch, sample);
                 self.time = self.time.max(sample.time);
                 let first = usize::from(sample.event);
-                let is_look = sample.register_mask != 0
-                    && sample.register_mask != self.frame.attrs[first].layout.registers;
-                let position = first + usize::from(is_look);
-                self.encoder.sample(sample, position as u64 + 1, self.frame.attrs[position].layout)
+                let is_from_proc = sample.register_mask != 0
+                    && sample.register_mask != self.envelope.attrs[first].layout.registers;
+                let position = first + usize::from(is_from_proc);
+                self.encoder.sample(sample, position as u64 + 1, self.envelope.attrs[position].layout)
             }
             Record::Map { task, mapping } => self.encoder.mapping(*task, mapping, build_id, self.time),
             _ => {
-                self.time =
-                    if let Record::Switch { time, .. } = record { self.time.max(*time) } else { self.time };
+                if let Record::Switch { time, .. } = record {
+                    self.time = self.time.max(*time);
+                }
                 self.encoder.change(record, self.time)
             }
         };
@@ -133,13 +135,12 @@ impl Journal {
 
     /// Completes the file with the run, the account and the gaps of `last`.
     pub fn finish(mut self, last: &Profile) -> io::Result<()> {
-        let mut own = calor_store::Writer::new(vec![0])?;
-        own.append(&Profile { samples: Vec::new(), branches: Vec::new(), ..last.clone() })?;
-        self.frame.features.insert(feature::CALOR_ACCOUNT, own.into_inner());
-        self.frame.describe(&last.run, RunningKernel::build_id().map(|id| (KERNEL, id)).into_iter());
-        self.out.write_all(&self.frame.tail(self.size()))?;
+        let account = Profile { samples: Vec::new(), branches: Vec::new(), ..last.clone() };
+        self.envelope.features.insert(feature::CALOR_ACCOUNT, calor_store::write(vec![0], &account)?);
+        self.envelope.describe(&last.run, RunningKernel::build_id().map(|id| (KERNEL, id)).into_iter());
+        self.out.write_all(&self.envelope.tail(self.size()))?;
         self.out.rewind()?;
-        self.out.write_all(&self.frame.head(self.data_size))?;
+        self.out.write_all(&self.envelope.head(self.data_size))?;
         self.out.flush()
     }
 }

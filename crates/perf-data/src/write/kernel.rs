@@ -15,14 +15,14 @@ const START: u64 = 0xffff_0100_0000_0000;
 /// A profile keeps this much of a kernel address.
 const WITHIN_PAGE: u64 = 0xfff;
 
-pub(super) struct Kernel {
+pub(super) struct KernelLayout {
     pub mapping: Mapping,
     pub build_id: Vec<u8>,
     /// The frames in functions that the running kernel has, apart from its modules.
     pub addresses: FxHashMap<FrameId, u64>,
 }
 
-impl Kernel {
+impl KernelLayout {
     pub fn of(profile: &Profile) -> Self {
         // With an id that no kernel has, perf does not look at the one that it runs on.
         let unknown = || Self {

@@ -17,32 +17,32 @@ use calor_perf_event::{FileIdentity, Mapping, Sample, Task, context};
 use calor_profile::{FrameId, Id, ModuleKind, NO_CPU, Profile};
 use encode::Encoder;
 use events::Events;
-use file::{Frame, KERNEL_TASK};
-use kernel::Kernel;
+use file::{Envelope, KERNEL_TASK};
+use kernel::KernelLayout;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::{self, Write};
 
 const PAGE: u64 = 4096;
 /// An offset past this is an address of code that has no file.
-const LARGEST_FILE: u64 = 1 << 36;
+const MAX_FILE_SIZE: u64 = 1 << 36;
 const SAMPLES_A_ROUND: usize = 4096;
 
 /// Writes a file that Linux perf reads. It also holds the profile itself, from which Calor reads back what
 /// the records have no place for: names, inlined functions, branches, and weight without samples.
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let kernel = Kernel::of(profile);
+    let kernel = KernelLayout::of(profile);
     let layout = Addresses::new(profile, &kernel);
     let events = Events::new(profile);
-    let mut frame = Frame { attrs: events.attrs.clone(), features: Default::default() };
+    let mut envelope = Envelope { attrs: events.attrs.clone(), features: Default::default() };
     if !events.tracepoints.is_empty() {
-        frame.features.insert(feature::TRACING_DATA, tracing::write(events.tracepoints.values()));
+        envelope.features.insert(feature::TRACING_DATA, tracing::write(events.tracepoints.values()));
     }
     let files = profile
         .modules
         .values()
         .filter_map(|module| Some((&*module.path, hex::decode(&module.build_id).ok()?)));
-    frame.describe(&profile.run, files.chain([(KERNEL, kernel.build_id)]));
-    frame.features.insert(feature::CALOR_PROFILE, calor_store::write(Vec::new(), profile)?);
+    envelope.describe(&profile.run, files.chain([(KERNEL, kernel.build_id)]));
+    envelope.features.insert(feature::CALOR_PROFILE, calor_store::write(Vec::new(), profile)?);
 
     // The header has the size of the data, and the output may be a pipe.
     let mut size = 0;
@@ -50,10 +50,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         size += bytes.len() as u64;
         Ok(())
     })?;
-    let head = frame.head(size);
+    let head = envelope.head(size);
     out.write_all(&head)?;
     records(profile, &events, &layout, &kernel.mapping, &mut |bytes| out.write_all(bytes))?;
-    out.write_all(&frame.tail(head.len() as u64 + size))
+    out.write_all(&envelope.tail(head.len() as u64 + size))
 }
 
 struct Addresses {
@@ -64,12 +64,11 @@ struct Addresses {
 }
 
 impl Addresses {
-    fn new(profile: &Profile, kernel: &Kernel) -> Self {
+    fn new(profile: &Profile, kernel: &KernelLayout) -> Self {
         let mut sizes = vec![0; profile.modules.len()];
-        profile
-            .frames
-            .values()
-            .for_each(|frame| sizes[frame.module.index()] = frame.offset.max(sizes[frame.module.index()]));
+        for frame in profile.frames.values() {
+            sizes[frame.module.index()] = frame.offset.max(sizes[frame.module.index()]);
+        }
         let (mut mappings, mut known, mut next) = (Vec::new(), FxHashMap::default(), 1 << 32);
         let place = |(id, frame): (FrameId, &calor_profile::Frame)| {
             let (module, size) = (&profile.modules[frame.module], sizes[frame.module.index()]);
@@ -77,7 +76,7 @@ impl Addresses {
                 return (address, None);
             }
             let is_file = matches!(module.kind, ModuleKind::Program | ModuleKind::Library)
-                && size < LARGEST_FILE
+                && size < MAX_FILE_SIZE
                 && (!module.segments.is_empty() || !module.build_id.is_empty());
             let function = frame.locations.last().map(|at| at.function).filter(|_| !is_file);
             let position = *known.entry((frame.module, function)).or_insert_with(|| {

@@ -9,7 +9,9 @@ use super::discovery::{JitEvents, Logs};
 use super::functions::Functions;
 use crate::v8::roles::{FunctionRole, FunctionRoles};
 use calor_binary::{Named, intern_locations};
-use calor_profile::{Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table};
+use calor_profile::{
+    Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table, ThreadId,
+};
 use calor_unwind::ProcessAddress;
 use rustc_hash::FxHashMap;
 
@@ -98,42 +100,49 @@ impl JitNamer {
                 bytecode: outer.bytecode || kind == FrameKind::Bytecode,
             });
         }
+        let mut uses = stack_uses(profile);
         let mut threads = FxHashMap::<_, bool>::default();
-        for sample in
-            profile.samples.iter().chain(&profile.branches).filter(|it| needs[it.stack.index()].any())
-        {
-            let thread = &profile.threads[sample.thread];
-            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[sample.stack.index()].bytecode;
+        for used in uses.iter().filter(|it| needs[it.stack.index()].any()) {
+            let thread = &profile.threads[used.thread];
+            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[used.stack.index()].bytecode;
         }
         self.logs.read_new(&threads, &mut profile.account, |label| self.functions.announce(label));
 
         let (frames, stacks) = (std::mem::take(&mut profile.frames), std::mem::take(&mut profile.stacks));
+        profile.stacks.reserve(stacks.len());
         let mut builder = Builder {
             frames: &frames,
             stacks: &stacks,
             kinds,
+            needs: &needs,
             functions: &mut self.functions,
             has_named: false,
+            shared_stacks: vec![None; stacks.len()],
+            shared_frames: FxHashMap::default(),
+            missing: Vec::new(),
         };
-        // What has been built for each thread and since which version of its code, and what holds for all.
+        let (mut with_logs, without): (Vec<_>, Vec<_>) =
+            uses.iter_mut().partition(|it| needs[it.stack.index()].any());
+        for used in without {
+            used.stack = builder.stack(profile, used.stack, &[], &mut FxHashMap::default());
+        }
+        // What has been built for each thread, and since which version of its code.
         let mut known: Vec<(u64, FxHashMap<StackId, Built>)> =
-            vec![Default::default(); profile.threads.len() + 1];
-        let (mut samples, mut branches) =
-            (std::mem::take(&mut profile.samples), std::mem::take(&mut profile.branches));
-        let mut in_order: Vec<_> = samples.iter_mut().chain(&mut branches).collect();
-        in_order.sort_by_key(|sample| sample.time);
-        for sample in in_order {
-            let (thread, is_own) = (&profile.threads[sample.thread], needs[sample.stack.index()].any());
-            let maps =
-                if is_own { self.logs.maps_at(thread.pid, thread.tid, sample.time) } else { Vec::new() };
-            let (version, built) = &mut known[if is_own { sample.thread.index() + 1 } else { 0 }];
+            vec![Default::default(); profile.threads.len()];
+        with_logs.sort_by_key(|used| used.time);
+        for used in with_logs {
+            let thread = &profile.threads[used.thread];
+            let maps = self.logs.maps_at(thread.pid, thread.tid, used.time);
+            let (version, built) = &mut known[used.thread.index()];
             let now = maps.iter().map(|map| map.version()).sum();
             if std::mem::replace(version, now) != now {
                 built.clear();
             }
-            sample.stack = builder.stack(profile, sample.stack, &maps, built);
+            used.stack = builder.stack(profile, used.stack, &maps, built);
         }
-        (profile.samples, profile.branches) = (samples, branches);
+        for (stack, used) in profile.stack_ids_mut().zip(uses) {
+            *stack = used.stack;
+        }
         self.has_named |= builder.has_named;
         for warning in self.functions.take_warnings() {
             profile.account.note(warning);
@@ -141,15 +150,43 @@ impl JitNamer {
     }
 }
 
+/// A stack that a thread had at a moment.
+struct StackUse {
+    thread: ThreadId,
+    time: u64,
+    stack: StackId,
+}
+
+/// In the order of [`Profile::stack_ids_mut`].
+fn stack_uses(profile: &Profile) -> Vec<StackUse> {
+    let rows = profile.samples.iter().chain(&profile.branches).chain(&profile.provisional);
+    let mut uses: Vec<_> =
+        rows.map(|row| StackUse { thread: row.thread, time: row.time, stack: row.stack }).collect();
+    for cause in &profile.wait_causes {
+        uses.extend(cause.waker.map(|it| StackUse { thread: it.thread, time: cause.time, stack: it.stack }));
+    }
+    uses
+}
+
+/// A frame as it has been built anew, and its tag. `None` if it is left out.
+type BuiltFrame = Option<(FrameId, Option<Category>)>;
+
 struct Builder<'a> {
     frames: &'a Table<FrameId, Frame>,
     stacks: &'a Table<StackId, StackNode>,
     kinds: &'a [FrameKind],
+    needs: &'a [Needs],
     functions: &'a mut Functions,
     has_named: bool,
+    /// What has been built without a log, and so holds for every thread and time.
+    shared_stacks: Vec<Option<Built>>,
+    /// The same for frames, by the innermost tag of their callers.
+    shared_frames: FxHashMap<(FrameId, Option<Category>), BuiltFrame>,
+    missing: Vec<StackId>,
 }
 
 impl Builder<'_> {
+    /// `known` holds what has been built with these `maps`.
     fn stack(
         &mut self,
         profile: &mut Profile,
@@ -157,24 +194,57 @@ impl Builder<'_> {
         maps: &[&CodeMap],
         known: &mut FxHashMap<StackId, Built>,
     ) -> StackId {
-        let (mut outer, mut missing) = (Some(leaf), Vec::new());
-        while let Some(stack) = outer.filter(|stack| !known.contains_key(stack)) {
-            missing.push(stack);
+        let needs = self.needs;
+        let is_shared = |stack: StackId| maps.is_empty() || !needs[stack.index()].any();
+        let (mut outer, mut built) = (Some(leaf), (None, None));
+        while let Some(stack) = outer {
+            let found =
+                if is_shared(stack) { self.shared_stacks[stack.index()] } else { known.get(&stack).copied() };
+            if let Some(found) = found {
+                built = found;
+                break;
+            }
+            self.missing.push(stack);
             outer = self.stacks[stack].caller;
         }
-        let mut built = outer.map_or((None, None), |stack| known[&stack]);
-        for stack in missing.into_iter().rev() {
+        while let Some(stack) = self.missing.pop() {
             let (caller, outer_tag) = built;
-            let (frame, role) = self.frame(profile, self.stacks[stack].frame, maps);
-            // An interpreted function's time is its own, whichever bytecode it was at.
-            if role != FunctionRole::Handler || outer_tag != Some(Category::Interpreted) {
-                let tag = frame.tag.or_else(|| role.tag_under(outer_tag));
-                let frame = profile.frames.intern(Frame { tag, ..frame });
+            if let Some((frame, tag)) = self.tagged_frame(profile, self.stacks[stack].frame, maps, outer_tag)
+            {
                 built = (Some(profile.stacks.intern(StackNode { caller, frame })), tag.or(outer_tag));
             }
-            known.insert(stack, built);
+            if is_shared(stack) {
+                self.shared_stacks[stack.index()] = Some(built);
+            } else {
+                known.insert(stack, built);
+            }
         }
         built.0.expect("only a frame under a tag is left out")
+    }
+
+    fn tagged_frame(
+        &mut self,
+        profile: &mut Profile,
+        id: FrameId,
+        maps: &[&CodeMap],
+        outer_tag: Option<Category>,
+    ) -> BuiltFrame {
+        let is_shared = maps.is_empty() || matches!(self.kinds[id.index()], FrameKind::Other(_));
+        if is_shared && let Some(&built) = self.shared_frames.get(&(id, outer_tag)) {
+            return built;
+        }
+        let (frame, role) = self.frame(profile, id, maps);
+        // An interpreted function's time is its own, whichever bytecode it was at.
+        let built = if role == FunctionRole::Handler && outer_tag == Some(Category::Interpreted) {
+            None
+        } else {
+            let tag = frame.tag.or_else(|| role.tag_under(outer_tag));
+            Some((profile.frames.intern(Frame { tag, ..frame }), tag))
+        };
+        if is_shared {
+            self.shared_frames.insert((id, outer_tag), built);
+        }
+        built
     }
 
     fn frame(&mut self, profile: &mut Profile, id: FrameId, maps: &[&CodeMap]) -> (Frame, FunctionRole) {

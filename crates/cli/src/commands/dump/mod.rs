@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
             own::write(opened.stream, parts, (!args.sympath.is_empty()).then_some(locator), out)
         }),
         Format::PerfData => {
-            let (mut file, surroundings) =
+            let (mut file, context) =
                 calor_load::open_perf_data(path, opened, &locator).with_context(|| cannot_read(path))?;
             if let Some(number) = args.export {
                 match calor_perf_data::raw_sample(&mut file, number).with_context(|| cannot_read(path))? {
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
                     }
                 }
             }
-            print(args, path, |out| match calor_perf_data::dump(file, parts, &surroundings, out) {
+            print(args, path, |out| match calor_perf_data::dump(file, parts, &context, out) {
                 Err(calor_perf_data::Error::Io(cause)) => Err(cause.into()),
                 result => Ok(result?),
             })
