@@ -43,7 +43,7 @@ IMPORT int napi_get_value_string_utf8(void *env, void *value, char *text, size_t
 IMPORT int napi_get_boolean(void *env, _Bool value, void **result);
 IMPORT int napi_add_env_cleanup_hook(void *env, void (*hook)(void *), void *argument);
 
-/* The kinds of record. The last is Calor's own: see crates/binary/src/jit/dump.rs. */
+/* The kinds of record. The last is Calor's own: see crates/runtime/src/jit/dump.rs. */
 enum { LOAD = 0, MOVE = 1, POSITIONS = 0xca10 };
 struct header { uint32_t kind, size; uint64_t time; };
 

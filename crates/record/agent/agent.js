@@ -22,17 +22,8 @@ function start(folder, atEnd) {
   return true;
 }
 
-/** @type {string | undefined} */
-let knownFolder;
-
-/**
- * Node is given this script as /proc/self/fd/N, and with --preserve-symlinks it knows no other name.
- * @returns {string}
- */
-function ownFolder() {
-  if (!knownFolder) knownFolder = require("path").dirname(require("fs").realpathSync(__filename));
-  return knownFolder;
-}
+/** Calor writes the path of the agent's folder here. Node knows this script only as /dev/null: see preload.c. */
+const FOLDER = "@FOLDER@";
 
 /**
  * V8's list of the code that exists leaves out the code of a loop that was optimised while it ran, which is often
@@ -53,7 +44,7 @@ let workerSession;
  */
 function followWorkers(methods) {
   const session = new (require("inspector").Session)();
-  const expression = `(${start})(${JSON.stringify(ownFolder())})`;
+  const expression = `(${start})(${JSON.stringify(FOLDER)})`;
   const calls = [{ method: "Runtime.evaluate", params: { expression, silent: true } }, ...methods.map((method) => ({ method }))];
   session.connect();
   session.on("NodeWorker.attachedToWorker", ({ params: { sessionId } }) => {
@@ -82,7 +73,7 @@ function onFirstWorker() {
  * @returns {boolean}
  */
 function attach() {
-  if (!start(ownFolder(), leaveWorkers)) return false;
+  if (!start(FOLDER, leaveWorkers)) return false;
   const session = followWorkers(FORGET_OPTIMISED);
   for (const method of FORGET_OPTIMISED) session.post(method);
   return true;
@@ -92,7 +83,7 @@ delete require.cache[__filename];
 module.exports = { attach };
 try {
   const { isPreloading } = /** @type {NodeJS.Module} */ (/** @type {unknown} */ (module));
-  const isStarted = isPreloading && start(ownFolder(), leaveWorkers);
+  const isStarted = isPreloading && start(FOLDER, leaveWorkers);
   if (isStarted && require("worker_threads").isMainThread) process.once("worker", onFirstWorker);
 } catch {
   // The program must run as it would have. Calor says that its functions have no names.

@@ -9,18 +9,22 @@
    3. At an exec of Node or of a launcher (launchers.c), it names itself again, if the recording is still on and
       the library is within reach.
 
-   Each worker obeys that --require again, and fails if the file has gone. So the option names a descriptor, which
-   is turned to /dev/null before a thread starts that could not use the agent. */
+   Each worker obeys that --require again, and fails if the file goes away between finding and reading it. So the
+   option names a descriptor of /dev/null, which is a script that cannot go away. When Node comes to read that, it
+   is handed the agent's script instead, if that can still be opened. */
 #define _GNU_SOURCE
+/* With these, the headers would rename or define functions that this library replaces. */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
 #include "launchers.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <spawn.h>
-#include <stdatomic.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,8 +48,10 @@ static int is_everywhere;
 static char *node_options;
 /* The option that was added to it, or an empty string. */
 static char require_option[48];
-/* The descriptor that it names, for as long as it is the agent's script. */
-static atomic_int script = -1;
+/* The path that it names, and the end of that: /fd/N. */
+static const char *required_path, *required_link;
+/* How far this thread has come in loading that path. */
+static __thread enum { UNSEEN, RESOLVED, FINISHED } script_state __attribute__((tls_model("initial-exec")));
 
 static int open_beside_library(const char *name) {
     size_t folder_length = strrchr(library, '/') + 1 - library;
@@ -54,8 +60,8 @@ static int open_beside_library(const char *name) {
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-/* Keeps the folder from being removed for as long as this process lives, because a worker may be in the middle
-   of loading the agent. A mapping holds the lock, so the program sees no descriptor for it. */
+/* Keeps the folder from being removed for as long as this process lives, because a child may be in the middle
+   of loading this library. A mapping holds the lock, so the program sees no descriptor for it. */
 static int hold_folder(void) {
     int lock = open_beside_library("calor.lock");
     if (lock < 0) return 0;
@@ -132,43 +138,24 @@ static int restricts_loading(const char *options) {
     return 0;
 }
 
-/* Whether the script in the folder is the file that `descriptor` has open, and can be read. */
-static int is_script_in_place(int descriptor) {
-    int file = open_beside_library("agent.js");
-    if (file < 0) return 0;
-    struct stat there, held;
-    int is_same = !fstat(file, &there) && !fstat(descriptor, &held) && there.st_dev == held.st_dev &&
-                  there.st_ino == held.st_ino;
-    close(file);
-    return is_same;
-}
-
-/* Opens the script under a high number, so that the program's own files get the numbers that they would have had.
-   Returns 0 if `path` would not lead to it, as where there is no /proc. */
-static int open_script(char *path, size_t room) {
+/* Makes the --require option. Its descriptor has a high number, so that the program's own files get the numbers
+   that they would have had. Returns 0 if the path would not lead to it, as where there is no /proc. */
+static int make_require_option(void) {
     enum { HIGH = 255 };
-    int file = open_beside_library("agent.js");
+    int file = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (file < 0) return 0;
     int high = fcntl(file, F_DUPFD_CLOEXEC, HIGH);
     if (high >= 0) close(file), file = high;
-    snprintf(path, room, "/proc/self/fd/%d", file);
+    snprintf(require_option, sizeof require_option, "--require=/proc/self/fd/%d", file);
+    const char *path = strchr(require_option, '/');
     if (access(path, R_OK)) {
         close(file);
+        require_option[0] = '\0';
         return 0;
     }
-    script = file;
+    required_link = strstr(path, "/fd/");
+    required_path = path;
     return 1;
-}
-
-/* Gives later workers an empty script if the agent is of no more use, or has been deleted. */
-static void retire_unusable_script(void) {
-    int descriptor = script;
-    if (descriptor < 0 || (is_recording() && is_script_in_place(descriptor))) return;
-    int empty = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (empty < 0) return;
-    dup3(empty, descriptor, O_CLOEXEC);
-    close(empty);
-    script = -1;
 }
 
 static void prepare_node_options(char **arguments) {
@@ -181,9 +168,7 @@ static void prepare_node_options(char **arguments) {
         const char *equals = strchr(*argument, '=');
         if (is_env_file && may_set_node_options(equals ? equals + 1 : argument[1])) return;
     }
-    char path[32];
-    if (!open_script(path, sizeof path)) return;
-    snprintf(require_option, sizeof require_option, "--require=%s", path);
+    if (!make_require_option()) return;
     if (asprintf(&node_options, "%s %s", require_option, own ? own : "") < 0) node_options = NULL;
 }
 
@@ -208,9 +193,11 @@ EXPORT const char *__asan_default_options(void) {
 typedef int exec_function(const char *, char *const[], char *const[]);
 typedef int spawn_function(pid_t *, const char *, const posix_spawn_file_actions_t *, const posix_spawnattr_t *,
                            char *const[], char *const[]);
-typedef int thread_function(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+typedef int open_function(const char *, int, ...);
+typedef ssize_t readlink_function(const char *, char *, size_t);
 /* The functions that are replaced. The second of each pair searches PATH. */
-static thread_function *real_pthread_create;
+static open_function *real_open;
+static readlink_function *real_readlink;
 static exec_function *real_exec[2];
 static spawn_function *real_spawn[2];
 
@@ -227,7 +214,8 @@ static spawn_function *find_spawn(const char *name) {
 /* The constructor of another library may start a program before this one's has run. */
 static void find_real_functions(void) {
     if (real_exec[0]) return;
-    real_pthread_create = dlsym(RTLD_NEXT, "pthread_create");
+    real_open = dlsym(RTLD_NEXT, "open");
+    real_readlink = dlsym(RTLD_NEXT, "readlink");
     real_spawn[0] = find_spawn("posix_spawn");
     real_spawn[1] = find_spawn("posix_spawnp");
     real_exec[1] = dlsym(RTLD_NEXT, "execvpe");
@@ -249,13 +237,55 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     errno = error;
 }
 
-EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *), void *argument) {
-    int error = errno;
-    find_real_functions();
-    retire_unusable_script();
-    errno = error;
-    return real_pthread_create(thread, attributes, routine, argument);
+/* An allocator may call readlink and open as it starts, when dlsym cannot be used yet. Until the real functions
+   have been found, their *at forms stand in.
+
+   Node resolves one link at a time, so it asks for /proc/PID/fd/N. */
+EXPORT ssize_t readlink(const char *path, char *target, size_t room) {
+    ssize_t length = real_readlink ? real_readlink(path, target, room) : readlinkat(AT_FDCWD, path, target, room);
+    if (required_path && length > 0 && !strncmp(path, "/proc/", strlen("/proc/"))) {
+        const char *link = strchr(path + strlen("/proc/"), '/');
+        if (link && !strcmp(link, required_link) && script_state == UNSEEN) script_state = RESOLVED;
+    }
+    return length;
 }
+
+EXPORT ssize_t __readlink_chk(const char *path, char *target, size_t room, size_t size) {
+    if (room > size) abort();
+    return readlink(path, target, room);
+}
+
+/* Whether Node is opening the script of the --require option. With --preserve-symlinks it uses the path as given. */
+static int is_required_script(const char *path) {
+    /* The program may resolve its descriptors and open /dev/null for its own reasons. But Node requires the script
+       once in a thread, before any of the program's, and opens nothing but package.json between the two steps. */
+    const char *name = strrchr(path, '/');
+    int is_script = !strcmp(path, required_path) || (script_state == RESOLVED && !strcmp(path, "/dev/null"));
+    if (script_state == FINISHED) return 0;
+    if (is_script || (script_state == RESOLVED && (!name || strcmp(name, "/package.json")))) script_state = FINISHED;
+    return is_script;
+}
+
+EXPORT int open(const char *path, int flags, ...) {
+    mode_t mode = 0;
+    if (flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE) {
+        va_list rest;
+        va_start(rest, flags);
+        mode = va_arg(rest, mode_t);
+        va_end(rest);
+    }
+    int file = real_open ? real_open(path, flags, mode) : openat(AT_FDCWD, path, flags, mode);
+    if (file < 0 || !required_path || !is_required_script(path) || (flags & O_ACCMODE) != O_RDONLY) return file;
+    int error = errno;
+    int script = is_recording() ? open_beside_library("agent.js") : -1;
+    if (script >= 0) dup3(script, file, flags & O_CLOEXEC), close(script);
+    errno = error;
+    return file;
+}
+
+#ifdef __GLIBC__
+EXPORT int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+#endif
 
 /* One call of an exec or spawn function, but for its environment. */
 struct launch {

@@ -16,7 +16,7 @@ use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-const SCRIPT: (&str, &[u8]) = ("agent.js", include_bytes!("../../agent/agent.js"));
+const SCRIPT: (&str, &str) = ("agent.js", include_str!("../../agent/agent.js"));
 const ADDON: (&str, &[u8]) = ("agent.node", include_bytes!(concat!(env!("OUT_DIR"), "/agent.node")));
 const PRELOAD: (&str, &[u8]) = ("calor-preload.so", include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")));
 /// A process that is in the middle of an exec holds no lock on the folder, and gets this long to take one.
@@ -56,7 +56,9 @@ impl Agent {
             return Err(io::Error::other("LD_PRELOAD would take this path apart"));
         }
         // Without the package.json, one further up could make the script a module.
-        let files = [SCRIPT, ADDON, PRELOAD, ("package.json", b"{}")];
+        let script =
+            SCRIPT.1.replace("\"@FOLDER@\"", &serde_json::Value::from(folder.to_string_lossy()).to_string());
+        let files = [(SCRIPT.0, script.as_bytes()), ADDON, PRELOAD, ("package.json", b"{}")];
         for (name, bytes) in files.into_iter().chain(everywhere.then_some(("everywhere", &b""[..]))) {
             fs::write(folder.join(name), bytes)?;
             fs::set_permissions(folder.join(name), Permissions::from_mode(0o755))?;

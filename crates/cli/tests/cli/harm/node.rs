@@ -196,3 +196,31 @@ fn nodes_test_runner_gives_its_children_no_option_of_calors_and_they_have_names(
         assert!(stacks.under("busy") > 0, "{node}\n{stacks}");
     }
 }
+
+/// The hook deletes the folder after Node has resolved the agent's script, and before it reads it.
+#[test]
+fn a_worker_starts_although_the_temporary_folder_is_deleted_meanwhile() {
+    let sandbox = Sandbox::new();
+    sandbox.setup("mkdir -m 777 tmp");
+    sandbox.cc("js/delete_on_readlink.c", "hook.so", "-shared -fPIC");
+    write(&sandbox, "worker.js", "console.log('worker')");
+    write(&sandbox, "app.js", "new (require('worker_threads').Worker)('./worker.js')");
+    for node in nodes() {
+        let line = format!("env TMPDIR=tmp LD_PRELOAD=./hook.so calor record {node} app.js");
+        assert_eq!(sandbox.run(&line).0, "deleted\nworker\n", "{node}");
+    }
+}
+
+#[test]
+fn a_program_that_resolves_its_descriptors_still_reads_nothing_from_dev_null() {
+    let sandbox = Sandbox::new();
+    let script = "const fs = require('fs');
+        for (const name of fs.readdirSync('/proc/self/fd')) {
+            try { fs.readlinkSync(`/proc/self/fd/${name}`); } catch {}
+            process.stdout.write(fs.readFileSync('/dev/null'));
+        }";
+    write(&sandbox, "app.js", script);
+    for node in nodes() {
+        assert_eq!(sandbox.run(&format!("calor record {node} app.js")).0, "", "{node}");
+    }
+}
