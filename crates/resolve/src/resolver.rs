@@ -1,26 +1,22 @@
 //! Gives each sample its thread and its stack.
 
+mod stacks;
 mod stored;
 
-use crate::call_chain::MAX_KERNEL_FRAMES;
 use crate::deep::{DeepSamples, Unwound};
 use crate::ledger::{Ledger, Usage};
 use crate::module::{ModuleKey, ModuleOffset};
 use crate::modules::Modules;
-use crate::segment::{NewFrames, PreviousStack, Segment, UnnamedSegment};
+use crate::segment::{NewFrames, Segment, UnnamedSegment};
 use crate::space::CodeRange;
 use crate::threads::Threads;
-use crate::user_stack::{self, Walk};
+use crate::user_stack::Walk;
 use crate::waits::{Piece, Stack};
-use crate::walk::{UnwoundFrame, Walker};
-use crate::{Processes, Record, Sample, Setup, UserStack};
+use crate::walk::UnwoundFrame;
+use crate::{Processes, Record, Sample, Setup};
 use calor_process::{Mapping, Switch, Task};
 use calor_profile::{EventId, Fields, Id, StackEnd, Tracepoint};
-use calor_unwind::ProcessAddress;
 use std::sync::Arc;
-
-/// Every wait ends in `schedule` or one of its kin, which says nothing about it.
-const SCHEDULER_FRAMES: usize = 1;
 
 /// A snapshot that lacked memory which its walk needed. An engine can do better for the thread's next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +46,7 @@ pub struct Resolver {
     /// The frames of the sample in hand, from the inside out.
     user_frames: Vec<UnwoundFrame>,
     /// The same with the kernel's frames, from the root inwards.
-    places: Vec<ModuleOffset>,
+    stack: Vec<ModuleOffset>,
     short_copy: Option<ShortCopy>,
     /// How many mappings, forks and execs there have been.
     space_changes: u64,
@@ -66,7 +62,7 @@ impl Resolver {
             segment: Segment::default(),
             ledger: Ledger::new(&setup),
             user_frames: Vec::new(),
-            places: Vec::new(),
+            stack: Vec::new(),
             short_copy: None,
             space_changes: 0,
             setup,
@@ -215,11 +211,8 @@ impl Resolver {
         }
         // A thread leaves its CPU once more after its exit.
         let thread = self.threads.states.entry(task).or_default();
-        if let Some(piece) = thread
-            .ended
-            .is_none()
-            .then(|| thread.waiting.switch(time, kind, self.setup.sees_kernel))
-            .flatten()
+        if thread.ended.is_none()
+            && let Some(piece) = thread.waiting.switch(time, kind, self.setup.sees_kernel)
         {
             self.add_wait(task, piece);
         }
@@ -275,7 +268,7 @@ impl Resolver {
         let walk = self.unwind(sample, false);
         let thread = self.threads.states.entry(sample.task).or_default();
         if is_wait {
-            thread.waiting.saw(Stack { places: self.places.clone(), end: walk.end, cpu: sample.cpu });
+            thread.waiting.saw(Stack { places: self.stack.clone(), end: walk.end, cpu: sample.cpu });
             return true;
         }
         let is_refused = thread.deep.refuses(sample.kernel.is_some());
@@ -290,7 +283,7 @@ impl Resolver {
             }
         }
         let thread = self.threads.states.entry(sample.task).or_default();
-        let Some(stack) = self.segment.intern(self.places.iter().copied(), &mut thread.previous_stack) else {
+        let Some(stack) = self.segment.intern(self.stack.iter().copied(), &mut thread.previous_stack) else {
             return false;
         };
         let tracepoint = self.setup.tracepoints.get(&sample.event).filter(|_| !sample.fields.is_empty());
@@ -315,81 +308,9 @@ impl Resolver {
         true
     }
 
-    /// Finds a sample's frames, and leaves them in `self.places`.
-    fn unwind(&mut self, sample: &Sample<'_>, is_stop: bool) -> Walk {
-        let is_wait = self.setup.waits == Some(sample.event.into());
-        let process = self.threads.processes.entry(sample.task.pid).or_default();
-        let thread = self.threads.states.entry(sample.task).or_default();
-        let live =
-            |address: ProcessAddress, buffer: &mut [u8]| self.system.read(sample.task, address.0, buffer);
-        if process.runtimes.attach(&live, &mut self.segment.profile.account) {
-            self.setup.stop_readers.set(sample.task.pid, process.runtimes.stop_readers());
-        }
-        let mut walker = Walker {
-            modules: &mut self.modules,
-            space: &process.space,
-            runtimes: &mut process.runtimes,
-            system: &*self.system,
-            task: sample.task,
-        };
-        process.started = process.started
-            || sample.kernel.is_none()
-            || !user_stack::predates_program(&walker, &sample.user);
-        self.user_frames.clear();
-        let walk = match &sample.user {
-            UserStack::Walked { end: StackEnd::Unchecked | StackEnd::LeafOnly, .. } if !process.started => {
-                Walk::without_memory(StackEnd::Unchecked)
-            }
-            _ if !process.started => Walk::without_memory(StackEnd::Root),
-            UserStack::Snapshot(snapshot) if !self.setup.unwinds => {
-                user_stack::take_as_given(&walker, &[snapshot.registers.pc], &mut self.user_frames);
-                Walk::without_memory(StackEnd::LeafOnly)
-            }
-            user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
-        };
-        if !is_stop && !is_wait {
-            thread.short_copies = thread.short_copies << 1 | u64::from(walk.end == StackEnd::CopyEnded);
-        }
-        if walk.end == StackEnd::CopyEnded
-            && let Some(leaf) = self.user_frames.first()
-        {
-            self.short_copy = Some(ShortCopy {
-                task: sample.task,
-                sp: leaf.sp,
-                wanted: walk.reach,
-                recent: thread.short_copies.count_ones(),
-                is_wait,
-                is_stop,
-            });
-        }
-
-        self.places.clear();
-        if walk.end.is_cut() {
-            self.places.push(ModuleOffset::only(ModuleKey::CUT));
-        }
-        self.places.extend(self.user_frames.iter().rev().map(|frame| frame.at));
-        let Some(kernel) = &sample.kernel else { return walk };
-        let user_frames = self.places.len();
-        if self.setup.kernel_frames {
-            let chain = kernel.chain.iter().take(MAX_KERNEL_FRAMES).enumerate();
-            for (depth, address) in chain.skip(if is_wait { SCHEDULER_FRAMES } else { 0 }).rev() {
-                // All but the innermost frame are return addresses.
-                self.places.push(in_kernel(if depth > 0 { address.wrapping_sub(1) } else { kernel.ip }));
-            }
-        }
-        if self.places.len() == user_frames && !is_wait {
-            if self.setup.kernel_frames {
-                self.places.push(in_kernel(kernel.ip));
-            } else if self.user_frames.is_empty() {
-                self.places.push(ModuleOffset::only(ModuleKey::KERNEL));
-            }
-        }
-        walk
-    }
-
     fn unwound(&self, sample: &Sample<'_>, walk: Walk) -> Unwound {
         let Sample { time, weight, cpu, .. } = *sample;
-        Unwound { time, weight, count: 1, cpu, end: walk.end, places: self.places.clone() }
+        Unwound { time, weight, count: 1, cpu, end: walk.end, places: self.stack.clone() }
     }
 
     fn stop(&mut self, sample: &Sample<'_>, samples_per_stop: u32) {
@@ -438,26 +359,6 @@ impl Resolver {
             self.with_deep(task, DeepSamples::close);
         }
     }
-
-    fn add_jumps(&mut self, sample: &Sample<'_>, taken: calor_profile::Sample) {
-        let space = &self.threads.processes.entry(sample.task.pid).or_default().space;
-        let place = |address| match space.offset_of(ProcessAddress(address)) {
-            None if address >> 63 == 1 => in_kernel(address),
-            place => place.unwrap_or(ModuleOffset::only(ModuleKey::UNMAPPED)),
-        };
-        for jump in &sample.jumps {
-            if let Some(stack) =
-                self.segment.intern([jump.from, jump.to].into_iter().map(place), &mut PreviousStack::new())
-            {
-                let branch = calor_profile::Sample { stack, weight: 1, end: StackEnd::LeafOnly, ..taken };
-                self.segment.profile.branches.push(branch);
-            }
-        }
-    }
-}
-
-fn in_kernel(address: u64) -> ModuleOffset {
-    ModuleOffset { module: ModuleKey::KERNEL, offset: address }
 }
 
 /// The interrupt's own delay is longer than a microsecond, and noise does not compress.

@@ -94,7 +94,9 @@ impl Threads {
         for (&task, thread) in &mut self.states {
             (thread.previous_stack, thread.id) = (PreviousStack::new(), None);
             thread.ended = thread.ended.map(|segments| segments + 1);
-            gone.extend(thread.ended.filter(|&segments| segments > 1).map(|_| task));
+            if thread.ended > Some(1) {
+                gone.push(task);
+            }
         }
         for task in &gone {
             self.states.remove(task);
