@@ -101,17 +101,9 @@ pub(crate) fn for_each_packed(
     let mut splitter = Splitter::default();
     while !splitter.is_broken {
         let buffer = splitter.buffer();
-        let known = buffer.len();
-        buffer.resize(CHUNK_SIZE.max(known + CHUNK_SIZE / 2), 0);
-        let count = match data.read(&mut buffer[known..]) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
-                buffer.truncate(known);
-                continue;
-            }
-            count => count?,
-        };
-        buffer.truncate(known + count);
-        if count == 0 {
+        let wanted = CHUNK_SIZE.saturating_sub(buffer.len()).max(CHUNK_SIZE / 2);
+        buffer.reserve(wanted);
+        if data.by_ref().take(wanted as u64).read_to_end(buffer)? == 0 {
             break;
         }
         splitter.split(&mut visit)?;

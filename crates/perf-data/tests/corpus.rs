@@ -2,6 +2,7 @@
 
 use calor_perf_data::{LookupContext, Parts, dump, read};
 use calor_profile::{Detail, Profile, Sample};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
 
@@ -15,12 +16,12 @@ fn corpus() -> Option<PathBuf> {
 }
 
 fn open(file: &str) -> Profile {
-    read(
-        std::fs::File::open(corpus().unwrap().join(file)).unwrap(),
-        &LookupContext::default(),
-        Detail::Samples,
-    )
-    .unwrap()
+    open_at(file, Detail::Samples)
+}
+
+fn open_at(file: &str, detail: Detail) -> Profile {
+    read(std::fs::File::open(corpus().unwrap().join(file)).unwrap(), &LookupContext::default(), detail)
+        .unwrap()
 }
 
 fn rows(table: &str) -> Vec<Vec<String>> {
@@ -155,5 +156,22 @@ fn a_dump_has_a_record_for_each_sample() {
         let text = String::from_utf8(text).unwrap();
         assert_eq!(text.matches("record sample: type 9").count().to_string(), row[2], "{row:?}");
         assert!(text.contains("magic: PERFILE2") && text.contains("feature 4:osrelease"), "{row:?}");
+    }
+}
+
+#[test]
+fn a_summary_has_the_stacks_of_the_samples() {
+    let weights = |profile: Profile| {
+        let mut weights = BTreeMap::<String, u64>::new();
+        for row in &profile.samples {
+            let (event, thread) = (&profile.events[row.event].name, &profile.threads[row.thread].name);
+            *weights.entry(format!("{event} {thread} {:?}", profile.names(row.stack))).or_default() +=
+                row.weight;
+        }
+        weights
+    };
+    let files: BTreeSet<_> = rows("expected.tsv").into_iter().map(|mut row| row.swap_remove(0)).collect();
+    for file in files {
+        assert!(weights(open_at(&file, Detail::Summary)) == weights(open(&file)), "{file}");
     }
 }

@@ -1,17 +1,29 @@
 //! One profile's samples moved into the tables of another.
 
 use crate::{
-    Frame, Function, Gap, Id, Location, Marker, Profile, Sample, StackId, StackNode, WaitCause, Waker,
+    Frame, Function, Gap, Id, Location, Marker, Profile, Sample, StackId, StackNode, Table, WaitCause, Waker,
 };
+
+type Stacks = Table<StackId, StackNode>;
 
 impl Profile {
     /// Adds the samples of `other` after its own, with all that belongs to them. The provisional rows are
     /// replaced. The run and the account stay as they are.
     pub fn absorb(&mut self, other: &Profile) {
+        self.absorb_with(other, Table::intern);
+    }
+
+    /// The same, several times quicker, but a stack that both have is then in the table twice. That changes no
+    /// report, since stacks that differ only in their addresses count as one there too.
+    pub fn absorb_without_merging_stacks(&mut self, other: &Profile) {
+        self.absorb_with(other, Table::push);
+    }
+
+    fn absorb_with(&mut self, other: &Profile, add_stack: impl Fn(&mut Stacks, StackNode) -> StackId) {
         let events: Vec<_> = other.events.values().map(|it| self.events.intern(it.clone())).collect();
         let threads: Vec<_> = other.threads.values().map(|it| self.threads.intern(it.clone())).collect();
         let fields: Vec<_> = other.fields.values().map(|it| self.fields.intern(it.clone())).collect();
-        let stacks = absorb_code(self, other);
+        let stacks = absorb_code(self, other, add_stack);
         let moved = |sample: &Sample| Sample {
             event: events[sample.event.index()],
             thread: threads[sample.thread.index()],
@@ -52,7 +64,11 @@ impl Profile {
 }
 
 /// Returns the id in `profile` of each of the stacks of `other`.
-fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
+fn absorb_code(
+    profile: &mut Profile,
+    other: &Profile,
+    add_stack: impl Fn(&mut Stacks, StackNode) -> StackId,
+) -> Vec<StackId> {
     let modules: Vec<_> = other.modules.values().map(|it| profile.modules.intern(it.clone())).collect();
     let files: Vec<_> = other.files.values().map(|it| profile.files.intern(it.clone())).collect();
     let function = |it: &Function| Function { module: modules[it.module.index()], ..it.clone() };
@@ -72,7 +88,7 @@ fn absorb_code(profile: &mut Profile, other: &Profile) -> Vec<StackId> {
     let mut stacks: Vec<StackId> = Vec::with_capacity(other.stacks.len());
     for node in other.stacks.values() {
         let caller = node.caller.map(|caller| stacks[caller.index()]);
-        stacks.push(profile.stacks.intern(StackNode { caller, frame: frames[node.frame.index()] }));
+        stacks.push(add_stack(&mut profile.stacks, StackNode { caller, frame: frames[node.frame.index()] }));
     }
     stacks
 }

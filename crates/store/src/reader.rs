@@ -13,6 +13,9 @@ use std::collections::{HashSet, VecDeque};
 use std::io::Read;
 use std::ops::Range;
 
+/// Up to this many blocks of totals are laid side by side, which is quickest. More are merged, which saves memory.
+const MAX_UNMERGED_TOTALS: usize = 8;
+
 /// Reads a whole file. What is missing from it is said in the profile's notes.
 pub fn read(input: impl Read) -> Result<Profile, Error> {
     Reader::new(input)?.read_all(Detail::Samples)
@@ -74,7 +77,7 @@ impl Reader {
     pub fn append_next(&mut self, profile: &mut Profile) -> bool {
         while let Some(block) = self.unread.pop_front() {
             if let Some(segment) = self.admit(&block, decode_block(&block, self.version, Detail::Samples)) {
-                sum::append(profile, segment);
+                sum::append(profile, segment, Profile::absorb);
                 return true;
             }
         }
@@ -152,20 +155,21 @@ impl Reader {
         let blocks = self.blocks.of_kind(BlockKind::Totals);
         // Their rows are totals already, so each is taken as it is.
         let decode = |block: &Block| decode_block(block, self.version, Detail::Samples);
-        let totals = if let [block] = &blocks[..] {
-            decode(block)?
-        } else {
-            let mut sum = Sum::new(Detail::Summary);
-            map_in_order(&blocks, decode, |_, decoded| {
-                if let Some(totals) = decoded {
-                    sum.add(totals);
-                }
-            });
-            if blocks.is_empty() || sum.segments < blocks.len() {
-                return None;
+        let (mut sum, mut joined, mut whole_blocks) = (Sum::new(Detail::Summary), Profile::default(), 0);
+        let merges = blocks.len() > MAX_UNMERGED_TOTALS;
+        map_in_order(&blocks, decode, |_, decoded| {
+            let Some(totals) = decoded else { return };
+            if merges {
+                sum.add(totals);
+            } else {
+                sum::append(&mut joined, totals, Profile::absorb_without_merging_stacks);
             }
-            sum.into_profile()
-        };
+            whole_blocks += 1;
+        });
+        if blocks.is_empty() || whole_blocks < blocks.len() {
+            return None;
+        }
+        let totals = if merges { sum.into_profile() } else { joined };
         (totals.events == index.outline.events && totals.events.len() <= MAX_EVENTS).then_some(totals)
     }
 

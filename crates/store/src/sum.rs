@@ -4,12 +4,12 @@ use calor_profile::{Detail, EventId, Gap, Profile, ThreadId, ThreadMerger, Total
 use rustc_hash::FxHashMap;
 
 /// Adds a segment to the earlier ones. Its run replaces theirs.
-pub(crate) fn append(profile: &mut Profile, segment: Profile) {
+pub(crate) fn append(profile: &mut Profile, segment: Profile, absorb: fn(&mut Profile, &Profile)) {
     if *profile == Profile::default() {
         *profile = segment;
         return;
     }
-    profile.absorb(&segment);
+    absorb(profile, &segment);
     profile.account.add(&segment.account);
     profile.run = segment.run;
 }
@@ -42,7 +42,7 @@ impl Sum {
     }
 
     pub fn add(&mut self, segment: Profile) {
-        append(&mut self.profile, segment);
+        append(&mut self.profile, segment, Profile::absorb);
         self.segments += 1;
         if self.detail == Detail::Samples {
             return;

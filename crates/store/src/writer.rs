@@ -28,7 +28,7 @@ pub struct Thresholds {
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { min_indexed_samples: 50_000, max_totals_memory: 24 << 20, max_segment_rows: 250_000 }
+        Self { min_indexed_samples: 50_000, max_totals_memory: 16 << 20, max_segment_rows: 250_000 }
     }
 }
 

@@ -20,6 +20,7 @@ use calor_resolve::{CallChain, CallChainTables, Resolver, UserStack};
 use calor_unwind::Arch;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::ops::Range;
 
 /// What the header and the features say that the records need.
@@ -100,13 +101,14 @@ impl<'a> Feed<'a> {
         feed
     }
 
-    pub fn take_batch(&mut self, batch: &Batch) {
+    pub fn take_batch(&mut self, batch: &Batch) -> io::Result<()> {
         for (bytes, attr) in batch.records() {
             match attr {
-                Some(position) => self.take(bytes, position, &batch.ids),
+                Some(position) => self.take(bytes, position, &batch.ids)?,
                 None => self.counts.unreadable += 1,
             }
         }
+        Ok(())
     }
 
     /// Takes in the descriptions of tracepoints, from a feature or a record.
@@ -125,12 +127,12 @@ impl<'a> Feed<'a> {
     }
 
     #[inline]
-    fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) {
+    fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) -> io::Result<()> {
         let (kind, misc) = header_of(bytes);
         match self.facts.attrs[position].layout.decode(bytes) {
             Ok(Record::Sample(ref mut sample)) => self.sample(sample, bytes, position, ids),
             Ok(Record::Map { mapping, .. }) if misc & misc::MODE == misc::KERNEL => {
-                self.kernel.mappings.insert(mapping.start, mapping);
+                self.kernel.add_mapping(mapping)?;
             }
             Ok(Record::Map { task, mapping }) => self.map(task, mapping),
             Ok(Record::Lost(count)) => {
@@ -156,6 +158,7 @@ impl<'a> Feed<'a> {
             }
             Err(_) => self.counts.unreadable += 1,
         }
+        Ok(())
     }
 
     fn map(&mut self, task: Task, mut mapping: Mapping) {
@@ -176,7 +179,7 @@ impl<'a> Feed<'a> {
         self.accept(Record::Map { task, mapping });
         // A jitdump says what was at an address at each moment, so samples there cannot be added up yet.
         if self.resolver.has_jitdump() {
-            self.rows.keep_times();
+            self.rows.stop_adding_up();
         }
     }
 

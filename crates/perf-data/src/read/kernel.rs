@@ -6,14 +6,18 @@ use calor_binary::{KernelSymbols, RunningKernel};
 use calor_perf_event::Mapping;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::io;
+use std::thread::{self, JoinHandle};
 
 pub(super) struct RecordedKernel {
     /// The kernel itself and its modules, by their starts.
-    pub mappings: BTreeMap<u64, Mapping>,
+    mappings: BTreeMap<u64, Mapping>,
     /// simpleperf's copy of `/proc/kallsyms`.
     pub listing: Option<KernelSymbols>,
     /// Whether it is the build that this machine runs.
     is_running_here: bool,
+    /// The thread that reads the running kernel's symbols, until they are first needed.
+    loading: Option<JoinHandle<MovedKernel>>,
     running: Option<MovedKernel>,
     /// The first address that was seen in each function.
     first_addresses: FxHashMap<KernelFunction, u64>,
@@ -47,22 +51,33 @@ fn module_name(path: &str) -> String {
 impl RecordedKernel {
     pub fn new(is_running_here: bool) -> Self {
         let (mappings, first_addresses) = Default::default();
-        Self { mappings, listing: None, is_running_here, running: None, first_addresses }
+        Self { mappings, listing: None, is_running_here, loading: None, running: None, first_addresses }
     }
 
-    /// Reads the running kernel's symbols, once the file has said where its own kernel lay. That kernel's mapping
-    /// is named after a symbol, and has the symbol's address for an offset.
-    fn load_running(&mut self) {
-        if self.running.is_some() || !self.is_running_here {
-            return;
+    /// Takes in a mapping of the kernel or of a module, and starts to read the running kernel's symbols once it is
+    /// clear that they fit.
+    pub fn add_mapping(&mut self, mapping: Mapping) -> io::Result<()> {
+        // The kernel's own mapping is named after a symbol, and has that symbol's address for an offset.
+        if self.is_running_here
+            && self.loading.is_none()
+            && self.running.is_none()
+            && let Some(Ok(symbol)) = mapping.path.strip_prefix(KERNEL.as_bytes()).map(str::from_utf8)
+            && mapping.offset != 0
+        {
+            let (symbol, recorded_at) = (symbol.to_owned(), mapping.offset);
+            self.loading = Some(thread::Builder::new().spawn(move || {
+                let symbols = RunningKernel::load();
+                let shift = symbols.address_of(&symbol).map(|now| now.wrapping_sub(recorded_at));
+                MovedKernel { symbols, shift }
+            })?);
         }
-        let marked = self.mappings.values().find_map(|mapping| {
-            Some((str::from_utf8(mapping.path.strip_prefix(KERNEL.as_bytes())?).ok()?, mapping.offset))
-        });
-        if let Some((symbol, recorded_at @ 1..)) = marked {
-            let symbols = RunningKernel::load();
-            let shift = symbols.address_of(symbol).map(|now| now.wrapping_sub(recorded_at));
-            self.running = Some(MovedKernel { symbols, shift });
+        self.mappings.insert(mapping.start, mapping);
+        Ok(())
+    }
+
+    fn finish_loading(&mut self) {
+        if let Some(thread) = self.loading.take() {
+            self.running = thread.join().ok();
         }
     }
 
@@ -91,7 +106,7 @@ impl RecordedKernel {
         if let Some(name) = in_module.or_else(in_kernel).or_else(listed) {
             return Some(KernelFunction { module, name: Some(name.into()) });
         }
-        self.load_running();
+        self.finish_loading();
         // Modules are wherever they happened to be loaded, and so can be named only in the same boot.
         if let Some(MovedKernel { symbols, shift: Some(shift) }) = &mut self.running
             && (*shift == 0 || module == KERNEL)
@@ -114,5 +129,12 @@ impl RecordedKernel {
             }
             _ => address,
         }
+    }
+}
+
+/// The thread may be writing the cache of symbols, and would leave its temporary file if the process ended.
+impl Drop for RecordedKernel {
+    fn drop(&mut self) {
+        self.finish_loading();
     }
 }

@@ -6,6 +6,8 @@
 //! read, put in order ─batches─▶ decode, find stacks (the caller) ─new frames─▶ read symbols and DWARF, name
 //! ```
 
+#[cfg(test)]
+mod chain_tests;
 mod events;
 mod feed;
 pub(crate) mod files;
@@ -64,9 +66,10 @@ pub fn read(
         Some(bytes) => _ = calor_store::Reader::new(bytes)?.append_next(&mut profile),
         None => events::drop_unused_events(&mut profile),
     }
+    profile.show_gaps(detail);
     let total = profile.samples.iter().try_fold(0u64, |total, sample| total.checked_add(sample.weight));
     total.ok_or(calor_store::Error::Overflow)?;
-    Ok(detail.apply(profile))
+    Ok(profile)
 }
 
 /// What is known of a file before its records are read.
@@ -125,7 +128,7 @@ impl Recording<'_> {
         let mut feed = Feed::new(resolver, &facts, features, RecordedKernel::new(is_running_here), detail);
 
         for batch in batches {
-            feed.take_batch(&batch);
+            feed.take_batch(&batch)?;
             if feed.counts.samples > MAX_SAMPLES {
                 return Err(Error::Invalid("it has more samples than the limit of 100 million"));
             }

@@ -2,7 +2,11 @@
 
 use calor_profile::{Detail, NO_CPU, Sample, Table, Thread, ThreadId, ThreadMerger, Totals};
 
+/// Samples are added up this many at a time. In so tight a loop, their cache misses overlap.
+const BATCH_SIZE: usize = 1024;
+
 pub(super) struct Rows {
+    /// All the samples, or those that are not in the totals yet.
     samples: Vec<Sample>,
     totals: Option<Totals>,
     merger: Option<ThreadMerger>,
@@ -21,10 +25,9 @@ impl Rows {
 
     #[inline]
     pub fn add(&mut self, sample: Sample) {
-        match &mut self.totals {
-            Some(totals) if self.keeps_cpus => totals.add(sample),
-            Some(totals) => totals.add(Sample { cpu: NO_CPU, ..sample }),
-            None => self.samples.push(sample),
+        self.samples.push(if self.keeps_cpus { sample } else { Sample { cpu: NO_CPU, ..sample } });
+        if self.samples.len() >= BATCH_SIZE {
+            self.add_up();
         }
     }
 
@@ -37,15 +40,25 @@ impl Rows {
         self.add(sample);
     }
 
+    fn add_up(&mut self) {
+        if let Some(totals) = &mut self.totals {
+            for sample in self.samples.drain(..) {
+                totals.add(sample);
+            }
+        }
+    }
+
     /// From now on each sample keeps its own time.
-    pub fn keep_times(&mut self) {
+    pub fn stop_adding_up(&mut self) {
+        self.add_up();
         self.merger = None;
         if let Some(totals) = self.totals.take() {
             self.samples = totals.into_rows();
         }
     }
 
-    pub fn into_samples(self) -> Vec<Sample> {
-        self.totals.map_or(self.samples, Totals::into_rows)
+    pub fn into_samples(mut self) -> Vec<Sample> {
+        self.stop_adding_up();
+        self.samples
     }
 }
