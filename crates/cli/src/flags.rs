@@ -1,24 +1,95 @@
-//! The flags of the subcommand as they were given, for what applies to all of them alike.
+//! The flags of the subcommand as they were typed, for what treats many of them alike: the log, another
+//! machine's command line, and a mode that takes only some groups of flags.
+//!
+//! A group is named by the type that declares it, so a rule follows its flags through any renaming.
 
 use anyhow::{Context, Result, bail};
 use calor_profile::printable;
 use calor_remote::Given;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, Id};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
 
+/// The heading in `--help` of the flags that are there for other tools' command lines.
+pub const COMPATIBILITY: &str = "For scripts written for other tools";
+
+#[derive(clap::Args)]
+pub struct DumpOptions {
+    /// First print the options to standard error
+    #[arg(long, hide_short_help = true, help_heading = COMPATIBILITY)]
+    dumpoptions: bool,
+}
+
+/// Some groups of flags.
+#[derive(Clone, Default)]
+pub struct FlagSet(Vec<Id>);
+
+impl FlagSet {
+    /// The flags that `Group` declares.
+    pub fn of<Group: clap::Args>() -> Self {
+        Self::default().and::<Group>()
+    }
+
+    pub fn and<Group: clap::Args>(mut self) -> Self {
+        self.0.extend(Group::augment_args(Command::new("")).get_arguments().map(|arg| arg.get_id().clone()));
+        self
+    }
+
+    pub fn union(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.iter().cloned());
+        self
+    }
+
+    fn has(&self, flag: &Flag) -> bool {
+        self.0.contains(&flag.id)
+    }
+}
+
 struct Flag {
-    id: String,
-    /// As in `-f` or `--period`.
-    spelling: String,
-    value: String,
+    id: Id,
+    /// Its name in a message, as in `-f` or `--period`.
+    short_name: String,
+    /// Its name for another Calor, as in `--freq` or `-c`. `None` for the words that follow the flags.
+    long_name: Option<String>,
+    /// Its value, with credentials masked.
+    shown_value: String,
     is_given: bool,
-    /// As in `--freq` or `-c`. `None` for what follows the flags.
-    name: Option<String>,
     /// The values of each time that it was given. A switch has none.
-    uses: Vec<Vec<OsString>>,
+    occurrences: Vec<Vec<OsString>>,
+}
+
+impl Flag {
+    fn new(arg: &Arg, matches: &ArgMatches) -> Option<Self> {
+        let id = arg.get_id().as_str();
+        let values = matches.try_get_raw(id).ok()?.into_iter().flatten();
+        let values: Vec<_> = values.map(|value| calor_fleet::redacted(&value.to_string_lossy())).collect();
+        let short = arg.get_short().map(|letter| format!("-{letter}"));
+        let long = arg.get_long().map(|name| format!("--{name}"));
+        let occurrences = match (arg.get_action(), matches.try_get_one::<Duration>(id)) {
+            (ArgAction::Count, _) => vec![Vec::new(); matches.get_count(id).into()],
+            (ArgAction::SetTrue, _) => vec![Vec::new()],
+            // hiperf takes no units.
+            (_, Ok(Some(duration))) => vec![vec![duration.as_secs_f64().to_string().into()]],
+            _ => {
+                let raw = matches.get_raw_occurrences(id).into_iter().flatten();
+                raw.map(|values| values.map(Into::into).collect()).collect()
+            }
+        };
+        Some(Self {
+            id: arg.get_id().clone(),
+            short_name: short.clone().or(long.clone()).unwrap_or_else(|| format!("a {id}")),
+            long_name: long.or(short),
+            shown_value: calor_output::mask_credentials(&values).join(if arg.is_positional() {
+                " "
+            } else {
+                ","
+            }),
+            is_given: matches.value_source(id) == Some(ValueSource::CommandLine),
+            occurrences,
+        })
+    }
 }
 
 pub struct Flags {
@@ -29,95 +100,45 @@ pub struct Flags {
 impl Flags {
     pub fn new(definition: &Command, matches: &ArgMatches) -> Self {
         let (command, matches) = matches.subcommand().unwrap_or(("", matches));
-        let flag = |arg: &Arg| {
-            let id = arg.get_id().as_str();
-            let values = matches.try_get_raw(id).ok()?.into_iter().flatten();
-            let values: Vec<_> =
-                values.map(|value| calor_fleet::redacted(&value.to_string_lossy())).collect();
-            let short = arg.get_short().map(|letter| format!("-{letter}"));
-            let uses = match arg.get_action() {
-                ArgAction::Count => vec![Vec::new(); matches.get_count(id).into()],
-                ArgAction::SetTrue => vec![Vec::new()],
-                _ => matches
-                    .get_raw_occurrences(id)
-                    .into_iter()
-                    .flatten()
-                    .map(|it| it.map(Into::into).collect())
-                    .collect(),
-            };
-            Some(Flag {
-                name: arg.get_long().map(|name| format!("--{name}")).or(short.clone()),
-                uses,
-                id: id.into(),
-                spelling: short
-                    .or(arg.get_long().map(|name| format!("--{name}")))
-                    .unwrap_or_else(|| format!("a {id}")),
-                value: calor_output::mask_credentials(&values).join(if arg.is_positional() {
-                    " "
-                } else {
-                    ","
-                }),
-                is_given: matches.value_source(id) == Some(ValueSource::CommandLine),
-            })
-        };
         let args = definition.find_subcommand(command).into_iter().flat_map(Command::get_arguments);
-        Self {
-            command: command.into(),
-            flags: args
-                .filter(|arg| !arg.is_global_set() && arg.get_id() != "help")
-                .filter_map(flag)
-                .collect(),
-        }
+        let own = args.filter(|arg| !arg.is_global_set() && !is_help(arg));
+        Self { command: command.into(), flags: own.filter_map(|arg| Flag::new(arg, matches)).collect() }
     }
 
-    /// Logs them, and prints them if `--dumpoptions` is among them.
-    pub fn announce(&self) {
+    pub fn log(&self) {
         let tag = self.command[..1].to_uppercase() + &self.command[1..];
-        let given = self.flags.iter().filter(|flag| flag.is_given);
-        log::info!(target: &tag, "options: {}", given.map(|flag| format!("{}={}", flag.id, flag.value)).collect::<Vec<_>>().join(" "));
-        // `report` prints its own, with the defaults that depend on other flags.
-        if self.given("dumpoptions").is_some() && self.command != "report" {
-            let lines = self
-                .flags
-                .iter()
-                .map(|flag| format!(" {}:\t{}\n", flag.id.replace('_', "-"), printable(&flag.value)));
-            write!(io::stderr(), "DumpOptions:\n{}", lines.collect::<String>()).ok();
+        let given: Vec<_> = self.given().map(|flag| format!("{}={}", flag.id, flag.shown_value)).collect();
+        log::info!(target: &tag, "options: {}", given.join(" "));
+    }
+
+    /// Prints them all, if `--dumpoptions` is among them.
+    pub fn dump_if_asked(&self) {
+        let dump = FlagSet::of::<DumpOptions>();
+        if !self.given().any(|flag| dump.has(flag)) {
+            return;
         }
+        let mut text = String::from("DumpOptions:\n");
+        for flag in &self.flags {
+            text += &format!(" {}:\t{}\n", flag.id.as_str().replace('_', "-"), printable(&flag.shown_value));
+        }
+        io::stderr().write_all(text.as_bytes()).ok();
     }
 
-    pub fn has(&self, id: &str) -> bool {
-        self.given(id).is_some()
+    fn given(&self) -> impl Iterator<Item = &Flag> {
+        self.flags.iter().filter(|flag| flag.is_given)
     }
 
-    fn given(&self, id: &str) -> Option<&Flag> {
-        self.flags.iter().find(|flag| flag.id == id && flag.is_given)
-    }
-
-    /// Each rule is a flag, whether what it needs is there, and what that is. clap would overlook a missing
-    /// flag that conflicts with another.
-    pub fn require(&self, rules: &[(&str, bool, &str)]) -> Result<()> {
-        match rules.iter().find_map(|&(id, holds, need)| Some((self.given(id).filter(|_| !holds)?, need))) {
-            Some((flag, need)) => bail!("{} needs {need}", flag.spelling),
+    /// Refuses any flag that is not `allowed`, because of `mode`.
+    pub fn allow_only(&self, allowed: FlagSet, mode: &str) -> Result<()> {
+        let allowed = allowed.and::<DumpOptions>();
+        match self.given().find(|flag| !allowed.has(flag)) {
+            Some(flag) => bail!("{} cannot go with {mode}", flag.short_name),
             None => Ok(()),
         }
     }
 
-    /// The first flag that was given and is not one of these.
-    pub fn other_than(&self, ids: &[&str]) -> Option<&str> {
-        let is_other = |flag: &&Flag| flag.is_given && !ids.contains(&&*flag.id) && flag.id != "dumpoptions";
-        self.flags.iter().find(is_other).map(|flag| &*flag.spelling)
-    }
-
-    /// Refuses these, because of `what`.
-    pub fn refuse(&self, ids: &[&str], what: &str) -> Result<()> {
-        match ids.iter().find_map(|id| self.given(id)) {
-            Some(flag) => bail!("{} cannot go with {what}", flag.spelling),
-            None => Ok(()),
-        }
-    }
-
-    /// The flags that were given, but for these, and the words that follow them.
-    pub fn to_pass_on(&self, kept: &[&str]) -> Result<(Vec<Given>, Vec<String>)> {
+    /// The flags that were given, but for those that are `kept` here, and the words that follow them.
+    pub fn to_pass_on(&self, kept: &FlagSet) -> Result<(Vec<Given>, Vec<String>)> {
         let (mut flags, mut words) = (Vec::new(), Vec::new());
         let as_text = |value: &OsString| {
             let text = value.to_str().map(String::from);
@@ -125,33 +146,50 @@ impl Flags {
                 format!("{} is not UTF-8, and cannot go to another machine", value.display())
             })
         };
-        for flag in self.flags.iter().filter(|flag| flag.is_given && !kept.contains(&&*flag.id)) {
-            for values in &flag.uses {
+        for flag in self.given().filter(|flag| !kept.has(flag)) {
+            for values in &flag.occurrences {
                 let values = values.iter().map(as_text).collect::<Result<Vec<_>>>()?;
-                match flag.name.clone() {
-                    Some(name) => flags.push(Given {
-                        id: flag.id.clone(),
-                        name,
-                        value: (!values.is_empty()).then(|| values.join(",")),
-                    }),
+                match flag.long_name.clone() {
+                    Some(name) => {
+                        let value = (!values.is_empty()).then(|| values.join(","));
+                        flags.push(Given { id: flag.id.to_string(), name, value });
+                    }
                     None => words.extend(values),
                 }
             }
         }
         Ok((flags, words))
     }
-
-    /// Refuses all but these, because of `what`.
-    pub fn allow_only(&self, ids: &[&str], what: &str) -> Result<()> {
-        match self.other_than(ids) {
-            Some(flag) => bail!("{flag} cannot go with {what}"),
-            None => Ok(()),
-        }
-    }
 }
 
-/// The value of a flag that says for how long.
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001, such as 2.5")
+fn is_help(arg: &Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::Help)
+}
+
+/// A flag, by the name that a message gives it, and whether it was given.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    name: &'static str,
+    is_given: bool,
+}
+
+/// Begins a rule about a flag: `flag("--restart", self.restart).needs("--app", has_app)?`.
+pub fn flag(name: &'static str, is_given: bool) -> Rule {
+    Rule { name, is_given }
+}
+
+impl Rule {
+    pub fn needs(self, what: &str, is_there: bool) -> Result<Self> {
+        if self.is_given && !is_there {
+            bail!("{} needs {what}", self.name);
+        }
+        Ok(self)
+    }
+
+    pub fn excludes(self, what: &str, is_there: bool) -> Result<Self> {
+        if self.is_given && is_there {
+            bail!("{} cannot go with {what}", self.name);
+        }
+        Ok(self)
+    }
 }

@@ -1,4 +1,4 @@
-//! hiperf's flags for a log of what Calor itself is doing.
+//! The flags for a log of what Calor itself is doing. They are those of hiperf, OpenHarmony's profiler.
 
 use crate::files::open_log;
 use anyhow::{Result, bail};
@@ -36,28 +36,28 @@ const TAGS: [&str; 19] = [
 #[command(next_help_heading = "Logging", next_display_order = 900)]
 pub struct Args {
     /// Log the main steps
-    #[arg(long, global = true)]
+    #[arg(long, hide_short_help = true, global = true)]
     debug: bool,
     /// Before the command's name: log more
-    #[arg(long = "verbose")]
+    #[arg(long = "verbose", hide_short_help = true)]
     log_more: bool,
     /// Log everything, down to each event that is opened
-    #[arg(long, global = true)]
+    #[arg(long, hide_short_help = true, global = true)]
     much: bool,
     /// Log nothing, whatever the other flags say
-    #[arg(long, global = true)]
+    #[arg(long, hide_short_help = true, global = true)]
     nodebug: bool,
     /// Log only these parts, each at its level: D, V or M, as for the three flags above
-    #[arg(long, global = true, value_name = "TAG[:LEVEL]", value_delimiter = ',', value_parser = tag)]
+    #[arg(long, hide_short_help = true, global = true, value_name = "TAG[:LEVEL]", value_delimiter = ',', value_parser = tag)]
     logtag: Vec<(&'static str, Option<LevelFilter>)>,
     /// Log to this file [default: standard error]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, hide_short_help = true, global = true, value_name = "FILE")]
     logpath: Option<PathBuf>,
     /// Log to standard output, among the results
-    #[arg(long, global = true)]
+    #[arg(long, hide_short_help = true, global = true)]
     mixlog: bool,
     /// Has nothing to do on Linux, which has no hilog: the log goes where it would without this
-    #[arg(long, global = true)]
+    #[arg(long, hide_short_help = true, global = true)]
     hilog: bool,
 }
 
@@ -89,8 +89,13 @@ impl Args {
         if self.nodebug || !is_asked && self.logtag.is_empty() {
             return Ok(());
         }
-        let usual = [(self.much, LevelFilter::Trace), (self.log_more, LevelFilter::Debug)];
-        let usual = usual.into_iter().find(|&(given, _)| given).map_or(LevelFilter::Info, |(_, level)| level);
+        let usual = if self.much {
+            LevelFilter::Trace
+        } else if self.log_more {
+            LevelFilter::Debug
+        } else {
+            LevelFilter::Info
+        };
         let mut builder = Builder::new();
         let all = TAGS.map(|tag| (tag, None));
         for &(tag, level) in if self.logtag.is_empty() { &all[..] } else { &self.logtag } {

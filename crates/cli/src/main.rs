@@ -5,9 +5,13 @@
 #[cfg(target_os = "linux")]
 mod background;
 mod commands;
+mod console;
 mod control;
+mod duration;
 mod files;
 mod flags;
+#[cfg(target_os = "linux")]
+mod hints;
 mod library;
 mod logging;
 mod remote;
@@ -80,7 +84,11 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
     #[cfg(not(target_os = "linux"))]
     let is_asked = false;
     cli.logging.start(is_asked)?;
-    flags.announce();
+    flags.log();
+    // `report` prints its own options, with the defaults that depend on other flags.
+    if !matches!(cli.command, Command::Report(_)) {
+        flags.dump_if_asked();
+    }
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match cli.command {
         Command::Record(args) => {
@@ -112,7 +120,7 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Symbolize(args) => done(commands::symbolize::run(&args)),
         #[cfg(target_os = "linux")]
         Command::Memdump(args) => done(commands::memdump::run(&args)),
-        Command::Symbols(args) => done(commands::symbols::run(&args, flags)),
+        Command::Symbols(args) => done(commands::symbols::run(&args)),
         Command::Doctor(args) => done(commands::doctor::run(&args)),
         Command::Completions(args) => done(commands::manual::print_completions(&args, Cli::command())),
         Command::Manual(args) => done(commands::manual::write_pages(&args, Cli::command())),
@@ -124,17 +132,6 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         #[cfg(target_os = "linux")]
         Command::FarEnd { hello: false } => Ok(calor_remote::far_end::serve()?.into()),
     }
-}
-
-/// The status that goes with an error. One in starting a command is a shell's.
-fn status_of(error: &anyhow::Error) -> u8 {
-    #[cfg(not(target_os = "linux"))]
-    let _ = error;
-    #[cfg(target_os = "linux")]
-    if let Some(calor_record::Error::Launch { cause, .. }) = error.downcast_ref() {
-        return if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-    }
-    1
 }
 
 /// Whether whoever was reading the output has gone, which is no failure.
@@ -168,7 +165,11 @@ fn main() -> ExitCode {
         if is_closed_pipe(&error) && !is_gate {
             return ExitCode::SUCCESS;
         }
-        text::say(&format!("{error:#}"));
-        ExitCode::from(if is_gate { 2 } else { status_of(&error) })
+        #[cfg(target_os = "linux")]
+        let (message, status) = (hints::explain(&error), hints::status_of(&error));
+        #[cfg(not(target_os = "linux"))]
+        let (message, status) = (format!("{error:#}"), 1);
+        text::say(&message);
+        ExitCode::from(if is_gate { 2 } else { status })
     })
 }

@@ -45,6 +45,7 @@ pub struct Pusher<'a> {
 }
 
 /// Where profiles are pushed to, and for how long they are kept there.
+#[derive(Clone)]
 pub struct PushTarget {
     /// The database.
     pub address: Address,

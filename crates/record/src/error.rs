@@ -2,7 +2,6 @@
 
 use calor_target::PerfRefusal;
 use std::io;
-use std::path::PathBuf;
 
 /// Why a recording could not start.
 #[derive(Debug, thiserror::Error)]
@@ -33,14 +32,6 @@ pub enum Error {
         refusal: PerfRefusal,
         /// Why the ptrace engine did not start.
         cause: Box<Error>,
-    },
-    /// The output cannot be written.
-    #[error("cannot write {}: {cause}", .path.display())]
-    Output {
-        /// The file.
-        path: PathBuf,
-        /// The error of the system.
-        cause: io::Error,
     },
     /// The kernel does not allow tracing.
     #[error("ptrace is refused ({0}); check kernel.yama.ptrace_scope and the container's seccomp profile")]

@@ -1,48 +1,45 @@
 //! Records running programs.
 //!
 //! ```text
-//! engine ──▶ pipeline ──(in place)──▶ Resolver ──▶ scribe: Namer, Writer ──▶ file
+//! engine ──▶ pipeline ──(in place)──▶ Resolver ──▶ writer thread: Namer ──▶ sink
 //!               ╰───(backlog thread)──────╯
 //! ```
+//!
+//! [`record`] carries out a [`Recording`]. Its result is one profile or several, each made of segments, and a
+//! [`SegmentSink`] decides what becomes of those.
 #![cfg(target_os = "linux")]
 
-mod closing_notes;
 mod config;
-mod describe;
+pub mod daemon;
 mod engine;
 mod error;
-mod flight;
-mod folder;
-mod intervals;
 mod node;
-mod options;
 mod pipeline;
+mod plan;
 mod rotation;
 mod save;
 mod scheduling;
-mod scribe;
 mod session;
 mod settings;
+pub mod sink;
 mod survey;
 mod system;
+mod warning;
+mod writer;
 
-pub use calor_output::Output;
 pub use calor_resolve::Exclusions;
-pub use calor_target::{
-    AppSearch, Cgroup, CommandUsage, Control, Order, Reply, Running, SavePath as FlightPath, Scope,
-    StopReason as Ending, Target, inherit_signals, proc::online_cpus,
-};
 pub use config::{CallStacks, Clock, EngineChoice, SamplingConfig};
 pub use engine::EngineWarning;
 pub use error::{Error, EventObstacle, PerfFeature};
-pub use folder::{Filing, Folder};
-pub use options::{Destination, NodeAgent, Options};
+pub use plan::{NodeAgent, NodeConfig, Recording, Schedule, Trigger, TriggerAction};
 pub use save::{gzip_recording, is_perf_data, write_profile};
 pub use settings::ChangedSettings;
 pub use survey::Survey;
+pub use warning::Warning;
 
-use calor_profile::Profile;
-use calor_target::{SignalPolicy, Supervisor, proc};
+use calor_target::{OrderError, Reply, Running, Scope, SignalPolicy, StopReason, Supervisor, Target, proc};
+use sink::{SavedProfile, SegmentSink};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -50,21 +47,38 @@ use std::time::Duration;
 const STACK_SIZE: usize = 16 << 20;
 
 /// News from a recording in progress.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub enum Update {
     /// Something that the user should know now.
-    Notice(String),
-    /// It has hold of its target, and takes orders.
-    Started,
-    /// Sent five times a second.
+    Warning(Warning),
+    /// The recording has hold of its target, and takes orders and trigger signals.
+    Ready,
+    /// The trigger signal has begun a profile.
+    Triggered,
+    /// Sent up to five times a second while a profile is being recorded.
     Progress {
-        /// How long it has run.
+        /// The length of the profile so far.
         elapsed: Duration,
-        /// Samples taken.
+        /// The samples taken since the recording began.
         samples: u64,
-        /// Samples lost.
+        /// The samples lost since then.
         lost: u64,
     },
+    /// The sink has completed a profile, and the recording goes on.
+    Saved(SavedProfile),
+}
+
+/// Tells a handler of updates that takes its time that the recording is waiting for it.
+#[derive(Debug, Default)]
+pub struct RecordingState {
+    has_ended: AtomicBool,
+}
+
+impl RecordingState {
+    /// Whether sampling is over. Signals are not passed on to the command until the handler has returned.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
 }
 
 /// How a recording ended.
@@ -73,61 +87,80 @@ pub struct Outcome {
     /// The command's status as a shell gives it. `None` after an attach, or if Calor ended the command because
     /// the recording was over.
     pub exit_status: Option<i32>,
-    /// Why.
-    pub ending: Ending,
-    /// Why the file stops short of the end, if it does.
+    /// What ended it.
+    pub reason: StopReason,
+    /// The profile that the end of the recording has completed, if one was open.
+    pub last_profile: Option<SavedProfile>,
+    /// What only the end has shown. That profile has these among its notes.
+    pub warnings: Vec<Warning>,
+    /// Why the sink stopped short of the end, if it did.
     pub write_error: Option<std::io::Error>,
 }
 
-/// Records into `destination` until the target ends, the time is up or a signal says so. `on_update` runs on
-/// the calling thread, and `on_segment` sees each part of the profile as it is written.
+/// What the recording's threads send to the one that called [`record`].
+enum Message {
+    Update(Update),
+    /// The answer to an order, which is due once the updates before it have been handled.
+    Reply(Reply, Result<(), OrderError>),
+}
+
+/// Records into `sink` until the target ends, the time is up or a signal says so. `on_update` runs on the
+/// calling thread, and sampling does not wait for it.
 ///
-/// The signals that ask a program to stop are blocked meanwhile, so no other thread may be running yet.
+/// The signals that ask a program to stop are blocked meanwhile, so no other thread may be running yet, unless it
+/// blocks all signals.
 pub fn record(
-    options: Options,
-    destination: Destination,
-    mut on_update: impl FnMut(Update),
-    on_segment: impl FnMut(&Profile) + Send,
+    recording: Recording,
+    sink: &mut dyn SegmentSink,
+    mut on_update: impl FnMut(Update, &RecordingState),
 ) -> Result<Outcome, Error> {
-    let has_command = !options.target.command.is_empty();
-    let policy =
-        SignalPolicy { has_command, stops_at_once: options.ends_on_signal, trigger: options.toggle_signal };
+    let policy = SignalPolicy {
+        has_command: !recording.sampling.target.command.is_empty(),
+        stops_at_once: recording.schedule.stops_at_once,
+        trigger: recording.schedule.trigger.map(|trigger| trigger.signal),
+    };
     let mut supervisor = Supervisor::new(policy)?;
-    let ends_on_signal = options.ends_on_signal;
     // A raw recording is named when it is read, and the agent's logs are gone by then.
-    let is_raw = matches!(destination, Destination::Raw { .. });
-    let agent = if is_raw { None } else { node::Agent::for_recording(&options) };
+    let node = if recording.raw_output.is_some() { NodeConfig::DISABLED } else { recording.node };
+    let agent = node::Agent::for_recording(&recording.sampling.target, node);
     if agent.is_none() {
         calor_output::Scratch::remove_abandoned();
     }
-    if let Scope::Running(running) = &options.target.scope
-        && options.node_agent != NodeAgent::Never
-        && !options.node_inspector
-        && !is_raw
+    let state = RecordingState::default();
+    if let Scope::Running(running) = &recording.sampling.target.scope
+        && node.agent != NodeAgent::Never
+        && !node.inspector
     {
-        for notice in running.pids.iter().filter_map(|&pid| node::plain_attach_notice(pid)) {
-            on_update(Update::Notice(notice));
+        for warning in running.pids.iter().filter_map(|&pid| node::plain_attach_notice(pid)) {
+            on_update(Update::Warning(Warning::Node(warning)), &state);
         }
     }
-    let (updates, news) = mpsc::channel();
+
+    let (sender, messages) = mpsc::channel();
     let (mut outcome, survivors) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
-        let session = thread("recorder").spawn_scoped(scope, || {
-            session::run(options, destination, &mut supervisor, agent.as_ref(), updates, on_segment)
+        let recorder = thread("recorder").spawn_scoped(scope, || {
+            let result = session::run(recording, sink, &mut supervisor, agent.as_ref(), sender);
+            state.has_ended.store(true, Ordering::Relaxed);
+            result
         })?;
-        news.into_iter().for_each(&mut on_update);
-        joined(session.join())
+        for message in messages {
+            match message {
+                Message::Update(update) => on_update(update, &state),
+                Message::Reply(reply, result) => reply.send(result).unwrap_or_default(),
+            }
+        }
+        joined(recorder.join())
     })?;
-    if outcome.ending == Ending::CannotWrite && has_command {
-        on_update(Update::Notice(
-            "The profile cannot be written any more. Waiting for the command to end.".into(),
-        ));
+
+    if outcome.reason == StopReason::CannotWrite && policy.has_command {
+        on_update(Update::Warning(Warning::WaitingUnrecorded), &state);
         supervisor.run_to_end(None);
         outcome.exit_status = supervisor.exit_status();
     }
     if supervisor.terminate() {
-        on_update(Update::Notice("The command was still running, and has been terminated.".into()));
-        if outcome.ending == Ending::Signal && !ends_on_signal {
+        on_update(Update::Warning(Warning::Terminated), &state);
+        if outcome.reason == StopReason::Signal && !policy.stops_at_once {
             outcome.exit_status = supervisor.exit_status();
         }
     }

@@ -6,8 +6,8 @@
 
 use crate::engine::{Feedback, Pressure, RecordSink};
 use crate::rotation::{self, Next, TimeSlice};
-use crate::scribe::Work;
 use crate::system::now;
+use crate::writer::Work;
 use calor_perf_data::Journal;
 use calor_profile::{Account, Run};
 use calor_resolve::{Record, Resolver, Sample, ShortCopy, Usage, UserStack};
@@ -75,13 +75,13 @@ impl Shared {
                 None
             }
             Job::Name => {
-                Some(self.resolver().new_places()).filter(|places| !places.is_empty()).map(Work::Name)
+                Some(self.resolver().new_frames()).filter(|places| !places.is_empty()).map(Work::Name)
             }
             Job::EndSegment(about, time) => {
                 self.write_journal(Journal::end_round);
                 let mut segment = self.resolver().end_segment(time);
                 (segment.profile.run, segment.profile.account) = *about;
-                Some(Work::Write(Box::new(segment)))
+                Some(Work::Segment(Box::new(segment)))
             }
             Job::Send(work) => Some(work),
         }

@@ -28,7 +28,7 @@ pub fn write_profile(file: &File, name: &Path, profile: &Profile, gzip: bool) ->
     if is_perf_data(name) {
         buffered(file, gzip, |mut out| calor_perf_data::write(profile, &mut out))
     } else {
-        calor_store::Writer::new(file)?.append(profile)
+        calor_store::write(file, profile).map(drop)
     }
 }
 

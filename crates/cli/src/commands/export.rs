@@ -1,6 +1,6 @@
 //! `calor export`
 
-use super::recorded::numbered;
+use super::ending::numbered;
 use crate::files::{Input, Sink};
 use crate::text::say;
 use anyhow::{Context, Result, bail};

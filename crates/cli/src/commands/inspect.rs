@@ -1,15 +1,17 @@
 //! `calor record --inspect`, which needs nothing of this machine but a socket.
 
-use super::recorded::{self, numbered};
-use crate::files::DEFAULT_PROFILE;
+use super::ending::{Cancel, Ending, Origin, Presentation, Saved, is_perf_data, numbered};
+use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
 use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
-use calor_binary::jit::SourceMaps;
+use calor_binary::Locator;
 use calor_inspector::{Endpoint, Profiler};
+use calor_profile::{Note, Profile};
+use calor_runtime::jit::SourceMaps;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
@@ -17,38 +19,49 @@ use std::time::{Duration, Instant, SystemTime};
 /// V8's own.
 const DEFAULT_FREQUENCY: u64 = 1000;
 
-/// The flags of `calor record` that apply.
-pub struct Args {
-    pub inspect: Vec<Endpoint>,
-    pub output: Option<PathBuf>,
+/// A recording by a JavaScript engine's own profiler.
+pub struct Plan {
+    pub output: PathBuf,
     pub html: Option<PathBuf>,
     pub force: bool,
+    pub presentation: Presentation,
     pub duration: Option<Duration>,
     pub frequency: Option<u64>,
     pub toggle_signal: Option<i32>,
 }
 
-impl Args {
-    /// The profile's file, once it is known that it and the page can be written.
-    pub fn checked_output(&self) -> Result<&Path> {
-        let output = self.output.as_deref().unwrap_or(Path::new(DEFAULT_PROFILE));
-        if output == "-" || output.extension().is_some_and(|it| it == "data") {
+impl Plan {
+    /// Fails if the first profile or its page cannot be written.
+    pub fn check_files(&self) -> Result<()> {
+        if self.output.as_os_str() == "-" || is_perf_data(&self.output) {
             bail!(
                 "--inspect and --js write a .calor file, which `calor export` turns into other formats; give -o such a name"
             );
         }
-        let first = if self.toggle_signal.is_some() { &numbered(output, 1) } else { output };
-        Outputs::check(first, self.html.as_deref(), Guard::without_command(self.force)).map(|()| output)
+        let (output, page) = self.paths(self.toggle_signal.map(|_| 1));
+        Outputs::check(&output, page.as_deref(), Guard::without_command(self.force))
     }
 
-    /// Keeps `output` and the page for one recording.
-    pub fn reserve(&self, output: &Path) -> Result<Outputs> {
-        Outputs::reserve(output, self.html.as_deref(), Guard::without_command(self.force))
+    /// Reserves the files of a profile. It has a `number` if it is one of a series.
+    pub fn reserve(&self, number: Option<u32>) -> Result<Outputs> {
+        let (output, page) = self.paths(number);
+        Outputs::reserve(&output, page.as_deref(), Guard::without_command(self.force))
+    }
+
+    fn paths(&self, number: Option<u32>) -> (PathBuf, Option<PathBuf>) {
+        let name = |path: &PathBuf| number.map_or_else(|| path.clone(), |number| numbered(path, number));
+        (name(&self.output), self.html.as_ref().map(name))
+    }
+
+    pub fn save(&self, outputs: &Outputs, profile: Profile) -> Result<()> {
+        let mut ending =
+            Ending::new(Console::Stderr, Locator::default(), Origin::Elsewhere, self.presentation);
+        ending.finish(&mut Saved::write(outputs, profile)?, Cancel::ByInterrupt).map(drop)
     }
 }
 
 /// A debugger to profile through.
-pub struct Source {
+pub struct Debugger {
     pub endpoint: Endpoint,
     /// The name of its only thread, where that is known beforehand.
     pub thread: Option<String>,
@@ -56,7 +69,7 @@ pub struct Source {
     pub is_optional: bool,
 }
 
-impl std::fmt::Display for Source {
+impl std::fmt::Display for Debugger {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.thread {
             Some(name) => write!(out, "{name}"),
@@ -65,35 +78,35 @@ impl std::fmt::Display for Source {
     }
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let source =
-        |endpoint: &Endpoint| Source { endpoint: endpoint.clone(), thread: None, is_optional: false };
-    let sources = args.inspect.iter().map(source).collect();
-    let command = args.inspect.iter().map(Endpoint::to_string).collect();
-    run_through(args, sources, command, args.inspect.iter().all(Endpoint::is_loopback))
+pub fn run(plan: &Plan, endpoints: &[Endpoint]) -> Result<()> {
+    let debugger =
+        |endpoint: &Endpoint| Debugger { endpoint: endpoint.clone(), thread: None, is_optional: false };
+    let debuggers = endpoints.iter().map(debugger).collect();
+    let command = endpoints.iter().map(Endpoint::to_string).collect();
+    run_through(plan, debuggers, command, endpoints.iter().all(Endpoint::is_loopback))
 }
 
 /// `command` says in the profile what was recorded. `has_local_scripts` says that the scripts and their source
 /// maps are this machine's.
 pub fn run_through(
-    args: &Args,
-    sources: Vec<Source>,
+    plan: &Plan,
+    debuggers: Vec<Debugger>,
     command: Vec<String>,
     has_local_scripts: bool,
 ) -> Result<()> {
-    let output = args.checked_output()?;
-    let frequency = args.frequency.unwrap_or(DEFAULT_FREQUENCY);
+    plan.check_files()?;
+    let frequency = plan.frequency.unwrap_or(DEFAULT_FREQUENCY);
     let interval = Duration::from_secs(1) / frequency as u32;
     let (mut profilers, mut unreachable) = (Vec::new(), Vec::new());
-    for source in sources {
-        match Profiler::connect(&source.endpoint, source.thread.as_deref(), interval) {
-            Ok(profiler) => profilers.push((source, profiler)),
-            Err(cause) if source.is_optional => unreachable.push(missing(&source, &cause)),
-            Err(cause) => return Err(cause).context(source.to_string()),
+    for debugger in debuggers {
+        match Profiler::connect(&debugger.endpoint, debugger.thread.as_deref(), interval) {
+            Ok(profiler) => profilers.push((debugger, profiler)),
+            Err(cause) if debugger.is_optional => unreachable.push(missing(&debugger, &cause)),
+            Err(cause) => return Err(cause).context(debugger.to_string()),
         }
     }
     let mut session = Session {
-        args,
+        plan,
         command,
         frequency,
         has_local_scripts,
@@ -107,43 +120,53 @@ pub fn run_through(
         flag::register_conditional_shutdown(signal, 128 + signal, session.stop.clone())?;
         flag::register(signal, session.stop.clone())?;
     }
-    let Some(signal) = args.toggle_signal else { return session.record(output).map(drop) };
+    let Some(signal) = plan.toggle_signal else { return session.record(None).map(drop) };
     flag::register(signal, session.toggle.clone())?;
     for (_, profiler) in &mut session.profilers {
         profiler.let_run()?;
     }
-    say(&recorded::how_to_toggle(signal));
+    say(&format!("ready. `kill -{signal} {}` starts a profile, and ends it.", std::process::id()));
     let mut number = 1;
-    while session.wait(None) && session.record(&numbered(output, number))? {
+    while session.wait(None) == Wake::Toggled && session.record(Some(number))? != Wake::Stopped {
         number += 1;
     }
     Ok(())
 }
 
-fn missing(source: &Source, cause: &calor_inspector::Error) -> String {
-    format!("The profile of {source} is missing: {cause}.")
+fn missing(debugger: &Debugger, cause: &calor_inspector::Error) -> String {
+    format!("The profile of {debugger} is missing: {cause}.")
+}
+
+/// What ended a wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wake {
+    Toggled,
+    TimeUp,
+    /// A signal asked for an end, or all the debuggers have gone.
+    Stopped,
 }
 
 struct Session<'a> {
-    args: &'a Args,
+    plan: &'a Plan,
     command: Vec<String>,
     frequency: u64,
     has_local_scripts: bool,
-    profilers: Vec<(Source, Profiler)>,
-    /// A note for each optional source that could not be reached.
+    profilers: Vec<(Debugger, Profiler)>,
+    /// A note for each optional debugger that could not be reached.
     unreachable: Vec<String>,
     stop: Arc<AtomicBool>,
     toggle: Arc<AtomicBool>,
 }
 
 impl Session<'_> {
-    /// True if it was the toggle that ended the wait.
-    fn wait(&mut self, duration: Option<Duration>) -> bool {
+    fn wait(&mut self, duration: Option<Duration>) -> Wake {
         let start = Instant::now();
-        while !self.stop.load(Ordering::Relaxed) && duration.is_none_or(|duration| start.elapsed() < duration)
-        {
+        while !self.stop.load(Ordering::Relaxed) {
+            if duration.is_some_and(|duration| start.elapsed() >= duration) {
+                return Wake::TimeUp;
+            }
             if self.toggle.swap(false, Ordering::Relaxed) {
-                return true;
+                return Wake::Toggled;
             }
             let mut is_any_alive = false;
             for (_, profiler) in &mut self.profilers {
@@ -153,30 +176,30 @@ impl Session<'_> {
                 break;
             }
         }
-        false
+        Wake::Stopped
     }
 
-    /// True if it was the toggle that ended the profile.
-    fn record(&mut self, output: &Path) -> Result<bool> {
-        let outputs = self.args.reserve(output)?;
+    /// Records and saves one profile, and returns what ended it.
+    fn record(&mut self, number: Option<u32>) -> Result<Wake> {
+        let outputs = self.plan.reserve(number)?;
         let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
         let (mut threads, mut notes) = (Vec::new(), self.unreachable.clone());
-        for (source, profiler) in &mut self.profilers {
+        for (debugger, profiler) in &mut self.profilers {
             match profiler.start() {
                 Ok(()) => {}
-                Err(cause) if source.is_optional => notes.push(missing(source, &cause)),
-                Err(cause) => return Err(cause).context(source.to_string()),
+                Err(cause) if debugger.is_optional => notes.push(missing(debugger, &cause)),
+                Err(cause) => return Err(cause).context(debugger.to_string()),
             }
         }
         say(&format!("recording {}. Ctrl-C stops.", self.command.join(", ")));
-        let is_toggled = self.wait(self.args.duration);
+        let wake = self.wait(self.plan.duration);
 
         let has_several = self.profilers.len() > 1;
-        for (source, profiler) in &mut self.profilers {
+        for (debugger, profiler) in &mut self.profilers {
             let (profiles, lost) = profiler.stop();
             for thread in profiles {
-                let is_ambiguous = has_several && source.thread.is_none();
-                let name = if is_ambiguous { format!("{} at {source}", thread.name) } else { thread.name };
+                let is_ambiguous = has_several && debugger.thread.is_none();
+                let name = if is_ambiguous { format!("{} at {debugger}", thread.name) } else { thread.name };
                 threads.push((name, thread.profile));
             }
             notes.extend(lost);
@@ -187,11 +210,14 @@ impl Session<'_> {
         let mut maps = self.has_local_scripts.then(SourceMaps::default);
         let mut profile = calor_formats::cpuprofile::from_threads(threads, maps.as_mut())
             .context("the debugger's profile is not valid")?;
-        notes.iter().for_each(|note| profile.account.note(note));
-        (profile.run.command, profile.run.frequency, profile.run.started_at) =
-            (self.command.clone(), self.frequency, started_at);
+        for note in notes {
+            profile.account.note(Note::worded(note));
+        }
+        profile.run.command.clone_from(&self.command);
+        profile.run.frequency = self.frequency;
+        profile.run.started_at = started_at;
         calor_output::redact(&mut profile);
-        outputs.save(&profile)?;
-        recorded::present(&profile, &outputs, false).map(|()| is_toggled)
+        self.plan.save(&outputs, profile)?;
+        Ok(wake)
     }
 }

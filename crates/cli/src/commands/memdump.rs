@@ -3,7 +3,7 @@
 use crate::files::{cannot_write, unless_pipe_closed};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
-use calor_record::Output;
+use calor_output::Output;
 use calor_sdk::memdump::{self, Action};
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;

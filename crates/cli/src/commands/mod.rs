@@ -7,6 +7,7 @@ pub mod debuginfod;
 pub mod diff;
 pub mod doctor;
 pub mod dump;
+pub mod ending;
 pub mod export;
 #[cfg(target_os = "linux")]
 pub mod hotspot;
@@ -18,7 +19,6 @@ pub mod manual;
 pub mod memdump;
 pub mod push;
 pub mod record;
-pub mod recorded;
 pub mod report;
 pub mod stat;
 pub mod symbolize;

@@ -37,13 +37,6 @@ pub fn days() -> impl clap::builder::TypedValueParser<Value = u16> {
     value_parser!(u16).range(1..=3650)
 }
 
-/// The thread of `record --push`, which sends the profiles in `folder`.
-#[cfg(target_os = "linux")]
-pub fn worker(url: &str, folder: &Path, retention_days: u16) -> Result<calor_fleet::PushWorker> {
-    let read = |path: &Path| files::read(path).map_err(|cause| format!("{cause:#}"));
-    Ok(calor_fleet::PushWorker::new(PushTarget::new(url, retention_days)?, folder, read, report))
-}
-
 fn report(event: PushEvent) {
     if event.is_routine() {
         log::info!(target: "Push", "{event}");
@@ -57,13 +50,17 @@ fn read_batch(path: &Path, labels: &[Label]) -> Result<PushBatch> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let target = PushTarget::new(&args.to, args.retention)?;
+    send(&args.files, &PushTarget::new(&args.to, args.retention)?, &args.label)
+}
+
+/// Pushes profiles, and says what came of that.
+pub fn send(files: &[PathBuf], target: &PushTarget, labels: &[Label]) -> Result<()> {
     let mut pusher = Pusher::connect(&target.address, &target.access)?;
     if let Some(cause) = pusher.expiry_error.take() {
         report(PushEvent::CannotExpire(cause));
     }
     let (mut unread, mut stored, mut stored_samples, mut known) = (0, 0, 0, 0);
-    let batches = args.files.iter().filter_map(|path| match read_batch(path, &args.label) {
+    let batches = files.iter().filter_map(|path| match read_batch(path, labels) {
         Ok(batch) => Some((path, batch)),
         Err(cause) => {
             say(&format!("{cause:#}"));
@@ -91,7 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("{cause}. Push again later: no profile counts twice or in part");
     }
     if unread > 0 {
-        bail!("{unread} of {} could not be read", counted(args.files.len() as u64, "file"));
+        bail!("{unread} of {} could not be read", counted(files.len() as u64, "file"));
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! `calor symbols`
 
 use crate::files::{self, BINARY_CACHE};
-use crate::flags::Flags;
 use crate::remote;
 use anyhow::{Context, Result, ensure};
 use calor_binary::{BinaryCache, FetchFile, Locator};
@@ -32,9 +31,8 @@ pub struct Args {
     remote: remote::Args,
 }
 
-pub fn run(args: &Args, flags: &Flags) -> Result<()> {
-    flags.refuse(&["upload", "patience"], "symbols, which only copies files")?;
-    args.remote.check(flags)?;
+pub fn run(args: &Args) -> Result<()> {
+    args.remote.check_for_copying("symbols, which only copies files")?;
     let input = args.input.as_deref().or(args.file.as_deref()).unwrap_or(files::default_input());
     ensure!(input != "-", "symbols works on a file, not on standard input");
     files::open(input)?;

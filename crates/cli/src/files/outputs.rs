@@ -53,7 +53,7 @@ impl Guard<'_> {
 #[derive(Clone)]
 pub struct Outputs {
     pub profile: Output,
-    page: Option<Output>,
+    pub page: Option<Output>,
 }
 
 impl Outputs {
@@ -72,22 +72,17 @@ impl Outputs {
         page.map_or(Ok(()), |page| guard.check(page, Kind::Page))
     }
 
-    pub fn page_path(&self) -> Option<&Path> {
-        self.page.as_ref().map(Output::path)
-    }
-
     /// Writes a profile that was made in memory, as a `.calor` file.
     pub fn save(&self, profile: &Profile) -> Result<()> {
-        write_or_rescue(&self.profile, |file| calor_store::Writer::new(file)?.append(profile))
+        write_or_rescue(&self.profile, |file| calor_store::write(file, profile).map(drop))
     }
+}
 
-    /// Writes the page, or writes it again, if one was asked for.
-    pub fn write_page(&self, profile: &Profile) -> Result<()> {
-        let Some(page) = &self.page else { return Ok(()) };
-        let write = |file: &File| buffered(file, |out| calor_viewer::write(profile, out));
-        let written = if page.is_published() { page.rewrite(write) } else { page.write(write) };
-        written.map_err(|cause| failure(page.path(), &cause))
-    }
+/// Writes the page, or writes it again.
+pub fn write_page(page: &Output, profile: &Profile) -> Result<()> {
+    let write = |file: &File| buffered(file, |out| calor_viewer::write(profile, out));
+    let written = if page.is_published() { page.rewrite(write) } else { page.write(write) };
+    written.map_err(|cause| failure(page.path(), &cause))
 }
 
 fn refuse_same(profile: &Path, page: Option<&Path>) -> Result<()> {

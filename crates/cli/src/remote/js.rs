@@ -1,9 +1,9 @@
 //! `calor record --remote hdc --js`
 
 use super::args::{Args, JsWay, RecordArgs};
-use crate::commands::{inspect, recorded};
-use crate::flags::Flags;
-use crate::target;
+use crate::commands::inspect;
+use crate::flags::flag;
+use crate::target::ProcessArgs;
 use crate::text::say;
 use anyhow::{Context, Result, bail, ensure};
 use calor_remote::arkts::{self, BUNDLE, Listing, PROPERTIES};
@@ -11,29 +11,19 @@ use calor_remote::{Address, Hdc, Interrupts, Link, debuggers};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-const FLAGS: [&str; 11] =
-    ["remote", "not_hdc_root", "js", "yes", "app", "pid", "ability", "output", "html", "force", "duration"];
-
-pub fn record_js(
-    address: &Address,
-    args: &Args,
-    device: &RecordArgs,
-    target: &target::Args,
-    inspection: inspect::Args,
-    flags: &Flags,
-) -> Result<()> {
-    let (Address::Hdc(key), Some(way)) = (address, device.js) else { bail!("--js needs --remote hdc") };
-    flags.allow_only(&[&FLAGS[..], &["frequency"]].concat(), "--js")?;
-    flags.require(&[
-        ("frequency", way == JsWay::Debugger, "--js=debugger"),
-        ("pid", way == JsWay::Debugger, "--js=debugger; the other ways need --app, to find its files"),
-        ("yes", way != JsWay::Debugger, "--js=signal or --js=cold-start"),
-    ])?;
+pub fn record_js(args: &Args, device: &RecordArgs, target: &ProcessArgs, plan: inspect::Plan) -> Result<()> {
+    let (Some(address @ Address::Hdc(key)), Some(way)) = (&args.address, device.js) else {
+        bail!("--js needs --remote hdc")
+    };
+    flag("--patience", args.patience.is_some()).excludes("--js", true)?;
+    flag("-f", plan.frequency.is_some()).needs("--js=debugger", way == JsWay::Debugger)?;
+    flag("-p", !target.pid.is_empty())
+        .needs("--js=debugger; the other ways need --app, to find its files", way == JsWay::Debugger)?;
     ensure!(target.app.len() + target.pid.len() == 1, "--js needs one app: give --app BUNDLE");
-    inspection.checked_output()?;
+    plan.check_files()?;
     let hdc = args.device(key.as_deref(), device.ability.as_deref()).with_context(|| address.to_string())?;
     let bundle = target.app.first().map_or("", String::as_str);
-    let app = App { hdc: &hdc, bundle, may_reboot: device.yes, inspection };
+    let app = App { hdc: &hdc, bundle, may_reboot: device.yes, plan };
     match way {
         JsWay::Debugger => app.through_debuggers(target.pid.first().copied()),
         JsWay::Signal => app.between_signals(),
@@ -46,7 +36,7 @@ struct App<'a> {
     hdc: &'a Hdc,
     bundle: &'a str,
     may_reboot: bool,
-    inspection: inspect::Args,
+    plan: inspect::Plan,
 }
 
 impl App<'_> {
@@ -65,13 +55,13 @@ impl App<'_> {
         let interrupts = Interrupts::catch()?;
         let pid = pid.map_or_else(|| self.start(&interrupts), Ok)?;
         let forwards = debuggers::forward_all(self.hdc, pid, &interrupts)?;
-        let sources = forwards.iter().map(|forward| inspect::Source {
+        let threads = forwards.iter().map(|forward| inspect::Debugger {
             endpoint: forward.endpoint(),
             thread: Some(forward.worker.map_or("main".into(), |id| format!("worker {id}"))),
             is_optional: forward.worker.is_some(),
         });
         let command = if self.bundle.is_empty() { format!("process {pid}") } else { self.bundle.into() };
-        inspect::run_through(&self.inspection, sources.collect(), vec![command], false)
+        inspect::run_through(&self.plan, threads.collect(), vec![command], false)
     }
 
     fn ask_to_reboot(&self) -> Result<()> {
@@ -90,7 +80,9 @@ impl App<'_> {
 
     fn between_signals(&self) -> Result<()> {
         let is_ready = arkts::takes_signals(self.hdc)?;
-        (!is_ready).then(|| self.ask_to_reboot()).transpose()?;
+        if !is_ready {
+            self.ask_to_reboot()?;
+        }
         let interrupts = Interrupts::catch()?;
         if !is_ready {
             arkts::set_parameter(self.hdc, PROPERTIES, &format!("{:#x}", arkts::ON_SIGNAL))?;
@@ -135,7 +127,7 @@ impl App<'_> {
     fn finish(&self, pid: u32, before: &Listing, counts: usize, interrupts: &Interrupts) -> Result<()> {
         let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
         say(&format!("recording {}. Ctrl-C stops.", self.bundle));
-        interrupts.wait(self.inspection.duration);
+        interrupts.wait(self.plan.duration);
         arkts::toggle(self.hdc, pid, interrupts)?;
         let (paths, folder) =
             (before.wait_for_new(self.hdc, self.bundle, interrupts)?, calor_output::Scratch::new()?);
@@ -153,9 +145,8 @@ impl App<'_> {
         let threads = paths.iter().map(|path| read(path).with_context(|| format!("cannot read {path}")));
         let mut profile = calor_formats::cpuprofile::from_threads(threads.collect::<Result<_>>()?, None)
             .with_context(|| format!("cannot read {}", paths.join(", ")))?;
-        (profile.run.command, profile.run.started_at) = (vec![self.bundle.into()], started_at);
-        let outputs = self.inspection.reserve(self.inspection.checked_output()?)?;
-        outputs.save(&profile)?;
-        recorded::present(&profile, &outputs, false)
+        profile.run.command = vec![self.bundle.into()];
+        profile.run.started_at = started_at;
+        self.plan.save(&self.plan.reserve(None)?, profile)
     }
 }

@@ -1,47 +1,45 @@
 //! `--remote`: has another machine do the work, and brings the result back.
 
 mod args;
-mod arrival;
 mod js;
-mod ticket;
+mod outputs;
+mod session;
 
 pub use args::{Args, RecordArgs};
-pub use arrival::{Outcome, ProfileWish, Wish};
 pub use js::record_js;
+pub use outputs::{ProfileOutputs, RemoteOutputs, RemoteResult};
 
-use crate::control::Word;
-use crate::flags::Flags;
+use crate::control::{ControlRequest, Word};
+use crate::flags::{DumpOptions, FlagSet, Flags, flag};
 use crate::text::say;
 use anyhow::{Context, Result, anyhow};
 use calor_remote::{Address, Given, Interrupts, Job, Link};
+use session::{RemoteSession, SessionFile};
 use std::process::ExitCode;
-use std::time::Duration;
-use ticket::{Ticket, Tickets};
 
-/// The flags that are about the link.
-const OF_LINK: [&str; 4] = ["remote", "upload", "patience", "not_hdc_root"];
-/// Those that are served on this side.
-const NEAR: [&str; 9] =
-    ["output", "force", "html", "report", "quiet", "append", "lib", "ability", "dumpoptions"];
-
+/// A subcommand that another machine is to carry out.
 pub struct Request<'a> {
     pub verb: &'a str,
     pub address: &'a Address,
     pub args: &'a Args,
     pub flags: &'a Flags,
-    /// With the value of `--name`.
-    pub control: Option<(Word, &'a str)>,
+    /// The flags that are not passed on, beside those about the link.
+    pub served_here: FlagSet,
+    pub control: Option<ControlRequest<'a>>,
     pub ability: Option<&'a str>,
 }
 
-impl Request<'_> {
-    pub fn run(&self, wish: Wish) -> Result<ExitCode> {
-        self.flags.refuse(&["every", "toggle_signal"], "--remote; run Calor on that machine for it")?;
-        match self.control {
-            None | Some((Word::Prepare, _)) => self.begin(wish),
-            Some((word, name)) => self.order(word, name, wish),
-        }
-        .map(Into::into)
+impl<'a> Request<'a> {
+    pub fn new(verb: &'a str, address: &'a Address, args: &'a Args, flags: &'a Flags) -> Self {
+        Self { verb, address, args, flags, served_here: FlagSet::default(), control: None, ability: None }
+    }
+
+    pub fn run(&self, wanted: RemoteOutputs) -> Result<ExitCode> {
+        let status = match self.control {
+            Some(request) if request.is_order() => self.order(request, wanted)?,
+            _ => self.begin(wanted)?,
+        };
+        Ok(status.into())
     }
 
     fn is_device(&self) -> bool {
@@ -49,34 +47,36 @@ impl Request<'_> {
     }
 
     fn job(&self, program: &str, folder: &str) -> Result<Job> {
-        let (flags, words) = self.flags.to_pass_on(&[&OF_LINK[..], &NEAR].concat())?;
-        let patience = Duration::from_secs(self.args.patience);
+        let kept = FlagSet::of::<Args>().and::<DumpOptions>().union(&self.served_here);
+        let (flags, words) = self.flags.to_pass_on(&kept)?;
         Ok(Job {
             program: program.into(),
             verb: self.verb.into(),
             flags,
             words,
             folder: folder.into(),
-            patience,
+            patience: self.args.silence_timeout(),
         })
     }
 
-    fn begin(&self, wish: Wish) -> Result<u8> {
-        let (wish, there) = (wish.checked(self.control.is_some())?, || self.address.to_string());
+    fn begin(&self, wanted: RemoteOutputs) -> Result<u8> {
+        let (wanted, there) = (wanted.checked(self.control.is_some())?, || self.address.to_string());
         let mut job = self.job("", "")?;
         let link = self.args.connect(self.address, self.ability)?;
         job.program =
             link.profiler(self.args.upload.as_deref(), &crate::library::beside).with_context(there)?;
         job.folder = link.make_folder().with_context(there)?;
-        let file = wish.far_name(self.is_device()).map(|name| format!("{}/{name}", job.folder));
+        let file = wanted.remote_file_name(self.is_device()).map(|name| format!("{}/{name}", job.folder));
         job.flags.extend(file.as_deref().map(|file| Given::new("output", Some(file))));
-        let ticket = Ticket { program: job.program.clone(), folder: job.folder.clone(), file, wish };
-        let status =
-            self.equip(&*link, &mut job, &ticket.wish).and_then(|()| link.run(&job, &Interrupts::catch()?));
+        let session =
+            RemoteSession { program: job.program.clone(), folder: job.folder.clone(), file, wanted };
+        let status = self
+            .add_remote_flags(&*link, &mut job, &session.wanted)
+            .and_then(|()| link.run(&job, &Interrupts::catch()?));
         match (status, self.control) {
-            (Err(cause), _) => Err(self.explain_loss(&*link, cause, &ticket)),
-            (Ok(0), Some((_, name))) => {
-                let earlier = Tickets::of(self.address, self.verb, name)?.replace(&ticket)?;
+            (Err(cause), _) => Err(self.explain_loss(&*link, cause, &session)),
+            (Ok(0), Some(ControlRequest { name, .. })) => {
+                let earlier = SessionFile::of(self.address, self.verb, name)?.replace(&session)?;
                 if let Some(file) = earlier.and_then(|earlier| earlier.file) {
                     say(&format!(
                         "what was prepared under this name before was never stopped; its result may be in {file} there"
@@ -85,18 +85,23 @@ impl Request<'_> {
                 Ok(0)
             }
             (Ok(status), _) => {
-                let has_come = self.bring_back(&*link, &ticket, status == 0)?;
-                link.remove_folder(&ticket.folder).ok();
+                let has_come = self.fetch_result(&*link, &session, status == 0)?;
+                link.remove_folder(&session.folder).ok();
                 Ok(if has_come && self.is_device() { 0 } else { status })
             }
         }
     }
 
-    /// Adds what the far profiler needs for this side's flags.
-    fn equip(&self, link: &dyn Link, job: &mut Job, wish: &Wish) -> std::io::Result<()> {
-        let Outcome::Profile(profile) = &wish.result else { return Ok(()) };
+    /// Adds what the remote profiler needs for this side's flags.
+    fn add_remote_flags(
+        &self,
+        link: &dyn Link,
+        job: &mut Job,
+        wanted: &RemoteOutputs,
+    ) -> std::io::Result<()> {
+        let RemoteResult::Profile(profile) = &wanted.result else { return Ok(()) };
         if !self.is_device() {
-            // Its summary would have the far side's paths.
+            // Its summary would have the remote side's paths.
             job.flags.push(Given::new("quiet", None));
             return Ok(());
         }
@@ -118,71 +123,66 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn order(&self, word: Word, name: &str, wish: Wish) -> Result<u8> {
-        let allowed = [
-            &OF_LINK[..],
-            &["control", "name"],
-            if word == Word::Output { &["output", "force"] } else { &[] },
-        ]
-        .concat();
-        self.flags.allow_only(&allowed, &word.as_obstacle())?;
-        self.flags.refuse(&["upload"], &word.as_obstacle())?;
-        let tickets = Tickets::of(self.address, self.verb, name)?;
-        let mut ticket = tickets.read()?.with_context(|| {
+    fn order(&self, ControlRequest { word, name }: ControlRequest<'_>, wanted: RemoteOutputs) -> Result<u8> {
+        flag("--upload", self.args.upload.is_some()).excludes(&word.refusal(), true)?;
+        let session_file = SessionFile::of(self.address, self.verb, name)?;
+        let mut session = session_file.read()?.with_context(|| {
             format!("this user has prepared nothing named {name} on {} from this machine", self.address)
         })?;
-        self.flags.require(&[("force", self.flags.has("output"), "-o")])?;
-        if self.flags.has("output") {
-            if let Outcome::Profile(profile) = &mut ticket.wish.result {
-                profile.force = self.flags.has("force");
+        if let (Word::Output, Some(_)) = (word, &wanted.output) {
+            if let (RemoteResult::Profile(prepared), RemoteResult::Profile(now)) =
+                (&mut session.wanted.result, &wanted.result)
+            {
+                prepared.force = now.force;
             }
-            ticket.wish = Wish { output: wish.output, ..ticket.wish }.checked(false)?;
+            session.wanted = RemoteOutputs { output: wanted.output, ..session.wanted }.checked(false)?;
         }
         let link = self.args.connect(self.address, None)?;
-        let job = self.job(&ticket.program, &ticket.folder)?;
+        let job = self.job(&session.program, &session.folder)?;
         let status = link.run(&job, &Interrupts::catch()?).with_context(|| self.address.to_string())?;
         match word {
             Word::Output if status == 0 => {
-                self.bring_back(&*link, &ticket, true)?;
-                ticket
-                    .file
-                    .map(|file| link.shell(&format!("rm {}", calor_remote::quote(&file))))
-                    .transpose()?;
+                self.fetch_result(&*link, &session, true)?;
+                if let Some(file) = session.file {
+                    link.shell(&format!("rm {}", calor_remote::quote(&file)))?;
+                }
                 Ok(0)
             }
             // A recorder that has ended by itself answers no more, and has left its file all the same.
             Word::Stop => {
-                let has_come = self.bring_back(&*link, &ticket, false)?;
-                link.remove_folder(&ticket.folder).ok();
-                tickets.remove().map(|()| if has_come { 0 } else { status })
+                let has_come = self.fetch_result(&*link, &session, false)?;
+                link.remove_folder(&session.folder).ok();
+                session_file.remove().map(|()| if has_come { 0 } else { status })
             }
             _ => Ok(status),
         }
     }
 
-    /// False if there is no file, as when the far side has refused the job.
-    fn bring_back(&self, link: &dyn Link, ticket: &Ticket, is_due: bool) -> Result<bool> {
-        let Some(file) = &ticket.file else { return Ok(false) };
-        let arrive = || {
-            let is_there = is_due || link.has_file(file)?;
-            is_there.then(|| ticket.wish.fetch(link, file, self.is_device())).transpose().map(|_| is_there)
+    /// False if there is no file, as when the remote side has refused the job.
+    fn fetch_result(&self, link: &dyn Link, session: &RemoteSession, is_due: bool) -> Result<bool> {
+        let Some(file) = &session.file else { return Ok(false) };
+        let fetch = || {
+            if !is_due && !link.has_file(file)? {
+                return Ok(false);
+            }
+            session.wanted.fetch(link, file, self.is_device()).map(|()| true)
         };
-        arrive().map_err(|cause| anyhow!("{cause:#}. The result is still in {file} on {}", self.address))
+        fetch().map_err(|cause| anyhow!("{cause:#}. The result is still in {file} on {}", self.address))
     }
 
-    fn explain_loss(&self, link: &dyn Link, cause: std::io::Error, ticket: &Ticket) -> anyhow::Error {
+    fn explain_loss(&self, link: &dyn Link, cause: std::io::Error, session: &RemoteSession) -> anyhow::Error {
         let address = self.address;
         // Both kinds of far end leave a file of their own as they start.
         let never_started = link
-            .shell(&format!("cd {} && [ ! -e status ] && [ ! -e pid ]", calor_remote::quote(&ticket.folder)))
+            .shell(&format!("cd {} && [ ! -e status ] && [ ! -e pid ]", calor_remote::quote(&session.folder)))
             .is_ok();
         if never_started {
-            link.remove_folder(&ticket.folder).ok();
+            link.remove_folder(&session.folder).ok();
         }
-        match &ticket.file {
+        match &session.file {
             Some(file) if !never_started => anyhow!(
                 "{address}: {cause}. The work there stops within {} s, and what it has by then is in {file}",
-                self.args.patience
+                self.args.silence_timeout().as_secs()
             ),
             _ => anyhow!("{address}: {cause}"),
         }

@@ -6,7 +6,7 @@ mod inspector;
 
 pub(crate) use attach::plain_attach_notice;
 
-use crate::{NodeAgent, Options, Scope, proc};
+use crate::{NodeAgent, NodeConfig, Scope, Target, proc};
 use calor_output::Scratch;
 use nix::fcntl::{Flock, FlockArg};
 use std::ffi::{CString, OsStr, OsString, c_char, c_int};
@@ -33,14 +33,12 @@ pub(crate) struct Agent {
 
 impl Agent {
     /// `None` if the recording has no use for it, or if it could not be loaded from a temporary folder.
-    pub fn for_recording(options: &Options) -> Option<Self> {
-        let everywhere = options.node_agent == NodeAgent::Everywhere;
-        let is_wanted = match &options.target.scope {
-            _ if options.node_agent == NodeAgent::Never => false,
-            Scope::Command => {
-                options.target.command.first().is_some_and(|it| may_lead_to_node(it, everywhere))
-            }
-            Scope::Running(_) => options.node_inspector,
+    pub fn for_recording(target: &Target, config: NodeConfig) -> Option<Self> {
+        let everywhere = config.agent == NodeAgent::Everywhere;
+        let is_wanted = match &target.scope {
+            _ if config.agent == NodeAgent::Never => false,
+            Scope::Command => target.command.first().is_some_and(|it| may_lead_to_node(it, everywhere)),
+            Scope::Running(_) => config.inspector,
             Scope::System(_) => false,
         };
         if !is_wanted {

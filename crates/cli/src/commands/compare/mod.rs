@@ -10,7 +10,6 @@ pub use usage::Usage;
 
 use super::diff::{Compared, Outputs};
 use crate::files::Input;
-use crate::flags::seconds;
 use crate::status_line::StatusLine;
 use crate::text::say;
 use anyhow::{Result, bail, ensure};
@@ -45,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// Start no pair of runs that would end later than this. One pair is always made [default: 60, or no limit with --runs]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = crate::duration::positive)]
     max_time: Option<Duration>,
     /// Run this before every run. It is not measured
     #[arg(long, value_name = "COMMAND")]

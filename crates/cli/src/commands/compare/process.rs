@@ -62,7 +62,7 @@ impl Ended {
 
 /// Runs a command with no input until it ends, or until an interruption ends it.
 pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ended> {
-    calor_record::inherit_signals(&mut command);
+    calor_target::inherit_signals(&mut command);
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
     // It holds this process's copies of the pipe's writing end.

@@ -3,7 +3,7 @@
 //! Only the command's parent can learn this. Each run has a `calor record` of its own as that parent,
 //! which writes the figures to a file as it ends.
 
-use calor_record::CommandUsage;
+use calor_target::CommandUsage;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::path::Path;

@@ -1,29 +1,32 @@
 //! `calor hotspot`
 
 mod args;
+mod recording;
 mod report;
 
 pub use args::Args;
 
 use super::annotate;
+use super::ending::{Cancel, Ending, Origin, Presentation, Saved, unused_temporary_name};
+use crate::console::Console;
 use crate::files::outputs::{Guard, buffered, write_or_rescue};
-use crate::files::{self, DEFAULT_PROFILE, cannot_write};
-use crate::status_line::StatusLine;
+use crate::files::{self, DEFAULT_PROFILE};
+use crate::target::refuse_redirected;
 use crate::text::{say, write_quality};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use calor_analysis::{Digest, share};
 use calor_annotate::{Material, SourceFinder, Subject, Views, gather, package};
 use calor_binary::Locator;
 use calor_output::{Kind, Output, Scratch};
 use calor_profile::{EventId, Id, Profile};
-use calor_record::{Control, Destination, Ending, Options, Order, Outcome, Update};
+use calor_target::StopReason;
 use calor_viewer::{Code, Page, Side};
 use nix::sys::resource::{UsageWho, getrusage};
+use recording::EarlierFile;
 use report::Layout;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::mpsc;
 
 const SCREENFUL: usize = 30;
 /// How many functions `--dwarf` shows, if they have this share.
@@ -48,27 +51,52 @@ fn page_faults() -> u64 {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let options = args.options(|warning| warn(args, warning))?;
+    let recording = args.plan()?;
     let (extension, default) = if args.package { ("tar", "hotspot.tar") } else { ("calor", DEFAULT_PROFILE) };
     let path = named(args, extension).unwrap_or(default.into());
-    let guard = Guard { force: args.force, command: &args.workload };
-    let output = guard.reserve(&path, if args.package { Kind::Package } else { Kind::Profile })?;
-    let report = named(args, "txt").filter(|_| !args.package);
-    let report = report.map(|path| guard.reserve(&path, Kind::Report)).transpose()?;
-    let draft = Scratch::new().context("cannot make a folder in TMPDIR")?;
-    let (recorded, faults_before) = (draft.path().join(DEFAULT_PROFILE), page_faults());
+    let (earlier, guard) = (EarlierFile::at(&path), Guard { force: args.force, command: &args.workload });
+    let reserve =
+        |path: &Path, kind| refuse_redirected(path, &args.workload).and_then(|()| guard.reserve(path, kind));
+    let output = reserve(&path, if args.package { Kind::Package } else { Kind::Profile })?;
+    let report_file = match named(args, "txt") {
+        Some(path) if !args.package => Some(reserve(&path, Kind::Report)?),
+        _ => None,
+    };
+    // A package is made at the end. Until then its profile stands beside it.
+    let mut interim = None;
+    if args.package && output.is_file() {
+        interim = Output::reserve(&unused_temporary_name(&path), Kind::Profile, false).ok();
+    }
+    let scratch = Scratch::new().context("cannot make a folder in TMPDIR")?;
+    let (draft, faults_before) = (scratch.path().join(DEFAULT_PROFILE), page_faults());
     let most_rows =
         args.top.map_or(if io::stdout().is_terminal() { SCREENFUL } else { usize::MAX }, |top| top as usize);
     let layout = Layout { most_rows, long_names: args.long_name };
 
-    let mut text = Vec::new();
-    let outcome = record(args, options, &recorded, layout, &mut text)?;
-    if outcome.ending == Ending::Cancelled {
-        warn(args, "cancelled; nothing was written");
+    let copy = if args.package { interim.clone() } else { Some(output.clone()) };
+    let recording::Recorded { outcome, copy_error, mut text } =
+        recording::record(args, recording, &draft, copy, layout)?;
+    let status = ExitCode::from(outcome.exit_status.unwrap_or(0) as u8);
+    if outcome.reason == StopReason::Cancelled {
+        remove_interim(interim);
+        if output.is_published() {
+            earlier.restore().with_context(|| files::cannot_write(&path))?;
+        }
+        args.warn("cancelled; nothing was written");
         return Ok(CANCELLED.into());
     }
-    outcome.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(&recorded))?;
-    let profile = files::read(&recorded)?;
+    if let Some(cause) = outcome.write_error {
+        bail!("{cause}");
+    }
+    if outcome.last_profile.is_none() {
+        args.warn("the recording ended before -D had passed, so nothing has been written");
+        return Ok(status);
+    }
+    if let Some(cause) = copy_error.filter(|_| !args.package) {
+        return Err(rescue(&draft, &cause));
+    }
+
+    let profile = finish(args, if args.package || !output.is_file() { &draft } else { &path })?;
     let is_whole_run = outcome.exit_status.is_some() && args.delay.is_zero() && profile.run.cpus.is_empty();
     let (shown, material) = (text.len(), gather_material(args, &profile));
     let faults = is_whole_run.then(|| page_faults() - faults_before);
@@ -76,6 +104,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     // The files come first, in case standard output has been closed.
     let mut written = Vec::new();
+    if !args.package {
+        written.push(format!("wrote the profile {}", path.display()));
+    }
     let mut write = |what: &str, output: &Output, write: &dyn Fn(&mut files::Sink) -> io::Result<()>| {
         written.push(format!("wrote the {what} {}", output.path().display()));
         write_or_rescue(output, |file| buffered(file, write))
@@ -84,11 +115,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut database = Vec::new();
         calor_formats::sqlite::write(&profile, &mut database)?;
         write("package", &output, &|out| package::write(out, &profile, &database, &material))?;
-    } else {
-        write("profile", &output, &|out| io::copy(&mut std::fs::File::open(&recorded)?, out).map(drop))?;
+        remove_interim(interim);
     }
-    if let Some(report) = &report {
-        write("report", report, &|out| out.write_all(&text))?;
+    if let Some(report_file) = &report_file {
+        write("report", report_file, &|out| out.write_all(&text))?;
     }
     if args.graph {
         let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
@@ -98,62 +128,53 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (beside(format!("callstack-{time}.log"))?, beside(format!("Flamegraph-{time}.html"))?);
         write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::at(0), out))?;
         let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
-        let (side, code) =
-            (Side { faults, ..Side::new(&profile) }, Code { finder, material, ..Code::default() });
-        write("flame graph", &page, &|out| Page::of(side).write(Some(&code), out))?;
+        let code = Code { finder, material, ..Code::default() };
+        write("flame graph", &page, &|out| {
+            Page::of(Side::new(&profile).with_faults(faults)).write(Some(&code), out)
+        })?;
     }
     files::unless_pipe_closed(
         io::stdout().write_all(&text[shown..]).context("cannot write to standard output"),
     )?;
-    written.iter().filter(|_| args.log_level <= 1).for_each(|line| say(line));
-    Ok((outcome.exit_status.unwrap_or(0) as u8).into())
+    if args.shows_progress() {
+        for line in &written {
+            say(line);
+        }
+    }
+    Ok(status)
 }
 
-fn warn(args: &Args, warning: &str) {
-    if args.log_level <= 2 {
-        say(warning);
+/// Gives the profile at `path` the names that come only after the recording, and reads it.
+fn finish(args: &Args, path: &Path) -> Result<Profile> {
+    let console = if args.shows_progress() { Console::Stderr } else { Console::Silent };
+    // The report takes the place of the summary.
+    let mut ending = Ending::new(
+        console,
+        Locator::default(),
+        Origin::ThisMachine { gzip: false },
+        Presentation::default(),
+    );
+    let mut saved = Saved::new(path, None);
+    ending.finish(&mut saved, Cancel::ByInterrupt)?;
+    saved.profile.map_or_else(|| files::read(path), Ok)
+}
+
+fn remove_interim(interim: Option<Output>) {
+    if let Some(interim) = interim {
+        std::fs::remove_file(interim.path()).ok();
     }
 }
 
-/// Prints the report of each interval as it ends, and adds it to `text`.
-fn record(args: &Args, options: Options, path: &Path, layout: Layout, text: &mut Vec<u8>) -> Result<Outcome> {
-    let ((starter, orders), delay) = (mpsc::channel(), args.delay);
-    let control = (!delay.is_zero()).then_some(Control { orders, paused: true });
-    let mut status = StatusLine::default();
-    let on_update = |update| match update {
-        Update::Notice(notice) => {
-            status.clear();
-            warn(args, &notice);
-        }
-        Update::Started if !delay.is_zero() => {
-            let starter = starter.clone();
-            std::thread::spawn(move || {
-                std::thread::sleep(delay);
-                starter.send((Order::Resume, mpsc::channel().0))
-            });
-        }
-        Update::Progress { samples, .. } if args.log_level <= 1 => {
-            status.show(&format!("calor: {samples} samples. Ctrl-C stops and analyses, Ctrl-\\ cancels."));
-        }
-        Update::Started | Update::Progress { .. } => {}
+/// Keeps the temporary `draft` of a profile whose own disk took no more, and says where.
+fn rescue(draft: &Path, cause: &io::Error) -> anyhow::Error {
+    let keep = || {
+        let (_, path) = tempfile::Builder::new().prefix("rescued-").suffix(".calor").tempfile()?.keep()?;
+        std::fs::rename(draft, &path).map(|()| path)
     };
-    let (mut part, mut count) = (Digest::default(), 0);
-    let on_segment = |segment: &Profile| {
-        let Some(interval) = args.interval else { return };
-        part.add(segment);
-        let is_over = u128::from(segment.run.duration_ns) >= interval.as_nanos() * (count + 1);
-        if is_over || segment.run.finished && part.samples() > 0 {
-            let start = text.len();
-            count += 1;
-            report::write_table(text, &count.to_string(), &std::mem::take(&mut part), layout)
-                .and_then(|()| io::stdout().write_all(&text[start..]))
-                .ok();
-        }
-    };
-    let output = Output::reserve(path, Kind::Profile, false)?;
-    output.publish()?;
-    let destination = Destination::Profile { output, limit: None };
-    Ok(calor_record::record(Options { control, ..options }, destination, on_update, on_segment)?)
+    match keep() {
+        Ok(path) => anyhow!("{cause}. The recording is in {} instead", path.display()),
+        Err(_) => anyhow!("{cause}"),
+    }
 }
 
 fn hot_functions(profile: &Profile, (most, least): (usize, f64)) -> Vec<Subject> {

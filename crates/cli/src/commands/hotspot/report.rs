@@ -2,7 +2,7 @@
 //! which interval it fell in is not known. The account under the last table gives it.
 
 use calor_analysis::{Digest, Hot, findings, grouped, heaviest_path, percent, share, short_name};
-use calor_profile::{EventId, Id, ModuleKind, Profile, Unit, printable};
+use calor_profile::{EventId, Id, Profile, Unit, printable};
 use std::io::{self, Write};
 
 /// A longer path loses the functions that pass the most of their weight on.
@@ -23,7 +23,7 @@ pub(super) fn write_table(
 ) -> io::Result<()> {
     let Some(event) = digest.events.first() else { return Ok(()) };
     let mut hottest = event.hottest();
-    hottest.retain(|hot| hot.module.kind != ModuleKind::Synthetic);
+    hottest.retain(|hot| !hot.module.kind.is_synthetic());
     let (whole, count) = (hottest.iter().map(|hot| hot.weight).sum(), hottest.len());
     let (measure, unit) =
         if event.event.unit == Unit::Cycles { ("Cycles", "") } else { (&*event.event.name, "(ns)") };

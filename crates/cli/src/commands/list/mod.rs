@@ -4,7 +4,7 @@
 mod local;
 
 use crate::flags::Flags;
-use crate::remote::{self, Outcome, Request, Wish};
+use crate::remote::{self, RemoteOutputs, RemoteResult, Request};
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -43,12 +43,10 @@ enum Kind {
 }
 
 pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
-    args.remote.check(flags)?;
+    args.remote.check()?;
     match &args.remote.address {
-        Some(address) => {
-            Request { verb: "list", address, args: &args.remote, flags, control: None, ability: None }
-                .run(Wish { output: None, result: Outcome::Text })
-        }
+        Some(address) => Request::new("list", address, &args.remote, flags)
+            .run(RemoteOutputs { output: None, result: RemoteResult::Text }),
         #[cfg(target_os = "linux")]
         None => local::run(args).map(|()| ExitCode::SUCCESS),
         #[cfg(not(target_os = "linux"))]

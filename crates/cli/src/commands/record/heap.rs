@@ -1,36 +1,20 @@
 //! `calor record --heap`
 
-use super::Args;
-use super::local::write_details;
-use crate::background::Console;
-use crate::commands::recorded;
+use super::destination::FilePlan;
+use super::plan::HeapPlan;
+use crate::commands::ending::{Cancel, Ending, Saved};
+use crate::commands::push;
 use crate::files::outputs::Outputs;
 use crate::files::{cannot_write, folder_of};
-use crate::flags::Flags;
 use crate::library::{self, LIBRARY};
 use anyhow::{Context, Result, bail, ensure};
-use calor_analysis::Digest;
-use calor_binary::Locator;
 use calor_output::Scratch;
-use calor_record::{Ending, is_perf_data};
-use calor_sdk::preload::{Recording, VARIABLE};
+use calor_profile::Note;
+use calor_record::{Recording, Warning, is_perf_data};
+use calor_sdk::preload::{self, VARIABLE};
+use calor_target::{SignalPolicy, StopReason, Supervisor};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-
-/// The other flags are about perf events, or about attaching.
-const FLAGS: [&str; 11] = [
-    "heap",
-    "heap_interval",
-    "output",
-    "html",
-    "force",
-    "report",
-    "duration",
-    "verbose",
-    "quiet",
-    "symbol_dir",
-    "command",
-];
 
 /// `LD_PRELOAD` with the library added. The loader splits it at spaces and colons, so a path with those gets a
 /// link in the user's cache, where a process that outlives the recording still finds it.
@@ -77,70 +61,57 @@ fn sanitizer_options() -> OsString {
     options
 }
 
-/// Returns the command's status.
-pub(super) fn record(args: &Args, flags: &Flags) -> Result<u8> {
-    let (path, command, mut console) = (args.output(), &args.target.command, Console::default());
-    if let Some(flag) = flags.other_than(&FLAGS) {
-        bail!("{flag} cannot go with --heap, which records the allocations of a command that it starts");
-    }
-    ensure!(!command.is_empty(), "--heap needs a command, as in `calor record --heap -- ./program`");
-    ensure!(path != "-", "standard output belongs to the command; give -o a file name");
+/// Returns why the recording ended, and Calor's status.
+pub(super) fn record(
+    plan: &HeapPlan,
+    recording: &Recording,
+    files: &FilePlan,
+    ending: &mut Ending,
+) -> Result<(StopReason, u8)> {
     ensure!(
-        !is_perf_data(path),
+        !is_perf_data(&files.path),
         "--heap writes a .calor file, which `calor export` turns into other formats"
     );
-    let (library, locator) = (library::find()?, Locator::new(&args.symbol_dir)?);
-    let outputs = Outputs::reserve(path, args.html.as_deref(), args.guard())?;
-    ensure!(!args.report || path.is_file(), "for --report, -o must be a regular file");
-
+    let (library, command) = (library::find()?, &recording.sampling.target.command);
+    let outputs = Outputs::reserve(&files.path, files.page.as_deref(), files.guard())?;
     let scratch = Scratch::new().context("cannot make a folder in TMPDIR")?;
-    let ledgers = scratch.path().join("ledgers");
-    std::fs::create_dir(&ledgers)?;
-    let recording = Recording::new(&ledgers);
-    let variables = [
-        ("LD_PRELOAD", preload(library)?),
-        ("ASAN_OPTIONS", sanitizer_options()),
-        (VARIABLE, recording.value(args.heap_interval)),
-    ];
-    let policy = calor_target::SignalPolicy { has_command: true, ..Default::default() };
-    let mut supervisor = calor_target::Supervisor::new(policy)?;
-    for (name, value) in variables {
-        supervisor.launcher().set_variable(name, value);
+    let logs = scratch.path().join("logs");
+    std::fs::create_dir(&logs)?;
+    let heap = preload::Recording::new(&logs);
+
+    let mut supervisor = Supervisor::new(SignalPolicy { has_command: true, ..SignalPolicy::default() })?;
+    let launcher = supervisor.launcher();
+    launcher.set_variable("LD_PRELOAD", preload(library)?);
+    launcher.set_variable("ASAN_OPTIONS", sanitizer_options());
+    launcher.set_variable(VARIABLE, heap.value(plan.interval));
+    if let Some(name) = recording.withheld_variable {
+        launcher.withhold_variable(name);
     }
-    let child = supervisor.launcher().fork(command)?.release()?;
+    let child = launcher.fork(command)?.release()?;
     supervisor.adopt(child);
-    let ending = supervisor.run_to_end(args.duration);
-    supervisor.terminate();
-    let exit_status = supervisor.exit_status().filter(|_| ending != Ending::Duration);
-    drop(supervisor);
-    let outcome = calor_record::Outcome { exit_status, ending, write_error: None };
-    if outcome.ending != Ending::TargetEnded {
-        console.say("The command was still running, and has been terminated.");
+    let reason = supervisor.run_to_end(recording.schedule.duration);
+    if supervisor.terminate() {
+        ending.console.say(&Warning::Terminated.to_string());
     }
+    let exit_status = supervisor.exit_status().filter(|_| reason != StopReason::Duration);
+    drop(supervisor);
 
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let Some(mut profile) = recording.collect(words, locator)? else {
+    let Some(mut profile) = heap.collect(words, recording.locator.clone())? else {
         bail!(
             "{LIBRARY} did not start in {}; --heap needs a program that is linked dynamically with glibc 2.28 or \
              later and is not set-user-id, and room in TMPDIR",
             command[0].display()
         );
     };
-    profile.run.exit_status = outcome.exit_status;
-    if outcome.exit_status.is_none_or(|status| status > 128) {
-        profile
-            .account
-            .note("The command was ended by a signal, so leaked-bytes is all that it held at that moment.");
+    profile.run.exit_status = exit_status;
+    if exit_status.is_none_or(|status| status > 128) {
+        let text = "The command was ended by a signal, so leaked-bytes is all that it held at that moment.";
+        profile.account.note(Note::worded(text));
     }
-    outputs.save(&profile)?;
-    outputs.write_page(&profile)?;
-    if !args.quiet {
-        recorded::write_summary(&mut console, &Digest::of(&profile), path, args.html.as_deref()).ok();
+    ending.finish(&mut Saved::write(&outputs, profile)?, Cancel::ByInterrupt)?;
+    if let Some(push) = &files.push {
+        push::send(std::slice::from_ref(&files.path), &push.target, &push.labels)?;
     }
-    args.verbose.then(|| write_details(&mut console, outcome.ending, path).ok());
-    crate::commands::debuginfod::improve_recording(&outputs, false, args.quiet, &mut console);
-    if args.report {
-        console.report(path)?;
-    }
-    Ok(outcome.exit_status.unwrap_or(0) as u8)
+    Ok((reason, exit_status.unwrap_or(0) as u8))
 }

@@ -1,54 +1,126 @@
 //! `calor record`
+//!
+//! ```text
+//! args ─▶ check ─▶ plan ─▶ local: a sink, calor_record::record ─▶ finisher ─▶ ending
+//! ```
 
 mod args;
+mod check;
 #[cfg(target_os = "linux")]
-mod every;
+mod destination;
+#[cfg(target_os = "linux")]
+mod finisher;
 #[cfg(target_os = "linux")]
 mod heap;
 #[cfg(target_os = "linux")]
 mod local;
 #[cfg(target_os = "linux")]
-mod options;
-#[cfg(target_os = "linux")]
-mod sender;
-#[cfg(target_os = "linux")]
-mod toggle;
+mod plan;
+mod values;
 
 pub use args::Args;
 
+use super::ending::Presentation;
 use super::inspect;
-use crate::flags::Flags;
-use crate::remote::{self, Request};
+use crate::control::{ControlRequest, Word};
+use crate::flags::{FlagSet, Flags, flag};
+use crate::remote::{self, ProfileOutputs, RemoteOutputs, RemoteResult, Request};
+use crate::target::ProcessArgs;
 use anyhow::Result;
+use args::{ControlArgs, DebuggerArgs, DurationArgs, FileArgs, RateArgs, ShowArgs, TriggerArgs};
+use calor_remote::Address;
 use std::process::ExitCode;
 
 pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
-    args.remote.check(flags)?;
-    match (&args.remote.address, args.inspection()) {
-        (Some(address), Some(inspection)) if inspection.inspect.is_empty() => {
-            remote::record_js(address, &args.remote, &args.device, &args.target, inspection, flags)?;
-            Ok(ExitCode::SUCCESS)
-        }
-        (_, Some(inspection)) => {
-            flags.allow_only(
-                &["inspect", "output", "html", "force", "duration", "frequency", "toggle_signal"],
-                "--inspect",
-            )?;
-            inspect::run(&inspection).map(|()| ExitCode::SUCCESS)
-        }
-        (Some(address), None) => {
-            if args.control.is_none_or(|word| word == crate::control::Word::Prepare) {
-                args.check(flags)?;
+    args.remote.check()?;
+    args.device.check(&args.remote, args.target.has_app())?;
+    if !args.debugger.inspect.is_empty() {
+        flags.allow_only(debugger_flags().and::<DebuggerArgs>().and::<TriggerArgs>(), "--inspect")?;
+        inspect::run(&args.debugger_plan(), &args.debugger.inspect)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if args.device.js.is_some() {
+        let allowed = debugger_flags().and::<remote::Args>().and::<remote::RecordArgs>().and::<ProcessArgs>();
+        flags.allow_only(allowed, "--js")?;
+        remote::record_js(&args.remote, &args.device, &args.target.processes, args.debugger_plan())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    match args.control() {
+        Some(request) if request.is_order() => check_order(args, request.word, flags)?,
+        _ => {
+            #[cfg(target_os = "linux")]
+            if args.remote.address.is_none() {
+                plan::check_events(args)?;
             }
-            let (control, ability) =
-                (args.control.map(|word| (word, &*args.name)), args.device.ability.as_deref());
-            Request { verb: "record", address, args: &args.remote, flags, control, ability }.run(args.wish())
+            args.check()?;
         }
+    }
+    match &args.remote.address {
+        Some(address) => run_remotely(args, address, flags),
         #[cfg(target_os = "linux")]
-        (None, None) => local::run(args, flags),
+        None => local::run(args, flags).map(ExitCode::from),
         #[cfg(not(target_os = "linux"))]
-        (None, None) => {
+        None => {
             anyhow::bail!("recording this machine's programs needs Linux; here, give --remote or --inspect")
+        }
+    }
+}
+
+/// The flags that a JavaScript engine's own profiler can serve.
+fn debugger_flags() -> FlagSet {
+    FlagSet::of::<FileArgs>().and::<ShowArgs>().and::<DurationArgs>().and::<RateArgs>()
+}
+
+fn check_order(args: &Args, word: Word, flags: &Flags) -> Result<()> {
+    let mut allowed = FlagSet::of::<ControlArgs>().and::<remote::Args>();
+    if word == Word::Output {
+        allowed = allowed.and::<FileArgs>();
+    }
+    flags.allow_only(allowed, &word.refusal())?;
+    flag("--force", args.file.force).needs("-o", args.file.output.is_some())?;
+    Ok(())
+}
+
+fn run_remotely(args: &Args, address: &Address, flags: &Flags) -> Result<ExitCode> {
+    const REMOTE: &str = "--remote; run Calor on that machine for it";
+    flag("--every", args.schedule.every.is_some()).excludes(REMOTE, true)?;
+    flag("--toggle-signal", args.trigger.toggle_signal.is_some()).excludes(REMOTE, true)?;
+    let profile = ProfileOutputs {
+        html: args.show.html.clone(),
+        report: args.show.report,
+        quiet: args.show.quiet,
+        is_raw: args.stacks.disable_unwind,
+        libraries: args.device.lib.clone(),
+        force: args.file.force,
+        reserved: None,
+    };
+    let request = Request {
+        control: args.control(),
+        ability: args.device.ability.as_deref(),
+        served_here: FlagSet::of::<FileArgs>().and::<ShowArgs>().and::<remote::RecordArgs>(),
+        ..Request::new("record", address, &args.remote, flags)
+    };
+    request.run(RemoteOutputs { output: args.file.output.clone(), result: RemoteResult::Profile(profile) })
+}
+
+impl Args {
+    fn control(&self) -> Option<ControlRequest<'_>> {
+        ControlRequest::new(self.service.control, self.service.name.as_deref())
+    }
+
+    fn presentation(&self) -> Presentation {
+        Presentation { summary: !self.show.quiet, report: self.show.report }
+    }
+
+    fn debugger_plan(&self) -> inspect::Plan {
+        inspect::Plan {
+            output: self.output().into(),
+            html: self.show.html.clone(),
+            force: self.file.force,
+            presentation: self.presentation(),
+            duration: self.length.duration,
+            frequency: self.rate.frequency,
+            toggle_signal: self.trigger.toggle_signal,
         }
     }
 }

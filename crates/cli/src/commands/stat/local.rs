@@ -1,131 +1,151 @@
 //! `calor stat` on this machine.
 
 use super::Args;
-use crate::background::{Address, Console};
-use crate::control::Word;
+use crate::background::{self, Orders};
+use crate::console::Console;
 use crate::files::outputs::{Guard, failure};
 use crate::files::{self, cannot_write, unless_pipe_closed};
-use crate::flags::Flags;
+use crate::target::{refuse_redirected, standard_stream_at};
 use anyhow::{Context, Result};
 use calor_output::{Kind, Output, mask_credentials};
 use calor_profile::printable;
-use calor_record::{Scope, Target};
+use calor_record::daemon::ServiceKind;
 use calor_stat::{CountConfig, CountUpdate, Printer, Reading, Style, Summary};
-use std::cell::RefCell;
-use std::fs::File;
+use calor_target::{Control, Scope, Target};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
-use std::process::ExitCode;
-
-pub(super) fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
-    let address = Address { command: "stat", name: &args.name };
-    match args.control {
-        None => stat(args, flags, &mut Console::default()).map(Into::into),
-        Some(Word::Prepare) => address.prepare(|console| stat(args, flags, console)),
-        Some(word) => {
-            flags.allow_only(&["control", "name"], &word.as_obstacle())?;
-            address.send(word, None, false)
-        }
-    }
-}
-
-/// The console, which the printer and the count both write to.
-struct Shared<'a, 'b>(&'a RefCell<&'b mut Console>);
-
-impl Write for Shared<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.borrow_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Without an `output`, the counts are added to the file.
-fn open(path: &Path, output: Option<&Output>) -> io::Result<File> {
-    let mut file = output.map_or_else(|| files::open_to_append(path), Output::begin)?;
-    writeln!(file, "# started on {}\n", jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y"))?;
-    Ok(file)
-}
 
 /// Returns the status of the command's last run.
-fn stat(args: &Args, flags: &Flags, console: &mut Console) -> Result<u8> {
-    let options = args.options(flags)?;
-    let path = args.output();
-    let guard = Guard { force: args.force, command: &args.target.command };
-    if let Some(path) = path {
-        Guard { force: args.force || args.append, ..guard }.check(path, Kind::Counts)?;
-    }
-    let target = args.target.find((!args.cgroup.is_empty()).then_some(Scope::System(None)), console)?;
-    let output = path.filter(|_| !args.append).map(|path| guard.reserve(path, Kind::Counts)).transpose()?;
-    let control = console.control(!args.target.restart, output.clone());
-    let starts_paused = control.as_ref().is_some_and(|control| control.paused);
-    let options = CountConfig { target, control, ..options };
+pub(super) fn run(args: &Args) -> Result<u8> {
+    background::run(ServiceKind::Count, args.control(), None, |console, orders| stat(args, console, orders))
+}
 
-    let console = RefCell::new(console);
-    let file =
-        path.map(|path| open(path, output.as_ref()).with_context(|| cannot_write(path))).transpose()?;
-    let out: Box<dyn Write> =
-        file.map_or_else(|| Box::new(Shared(&console)) as Box<dyn Write>, |file| Box::new(file));
-    let mut printer = Printer::new(BufWriter::new(out), args.style());
-    let (mut runs, mut status, mut last, mut written) = (Vec::new(), 0, Reading::default(), Ok(()));
-    let mut print_interval = |printer: &mut Printer<_>, reading: Reading| {
-        let result = printer.interval(reading.elapsed_ns, &Summary::of(&[reading.since(&last)]));
-        last = reading;
-        result
-    };
-    while runs.len() < args.repeat as usize {
-        let counted = calor_stat::count(&options, |update| match update {
-            CountUpdate::Counting => {}
-            CountUpdate::Ready => {
-                // A failure is reported at the end, when this is tried again.
-                if let Some(output) = output.as_ref().filter(|_| !starts_paused) {
-                    output.publish().ok();
-                }
-                console.borrow_mut().ready();
+/// Prints counts to their file or to the console.
+struct CountsWriter {
+    printer: Printer<BufWriter<Box<dyn Write>>>,
+    /// The file, if the counts replace what it holds.
+    output: Option<Output>,
+    /// The counts at the end of the last interval.
+    previous: Reading,
+}
+
+impl CountsWriter {
+    fn open(args: &Args, console: &Console) -> Result<Self> {
+        let mut output = None;
+        let out: Box<dyn Write> = match args.output() {
+            None => Box::new(console.clone()),
+            Some(path) => {
+                let file = if let Some(stream) = standard_stream_at(path) {
+                    Ok(stream)
+                } else if args.file.append {
+                    files::open_to_append(path)
+                } else {
+                    output.insert(guard(args).reserve(path, Kind::Counts)?).begin()
+                };
+                let mut file = file.with_context(|| cannot_write(path))?;
+                let time = jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y").to_string();
+                writeln!(file, "# started on {time}\n").with_context(|| cannot_write(path))?;
+                Box::new(file)
             }
-            CountUpdate::Interval(reading) => written = print_interval(&mut printer, reading),
+        };
+        Ok(Self {
+            printer: Printer::new(BufWriter::new(out), args.style()),
+            output,
+            previous: Reading::default(),
+        })
+    }
+
+    fn publish(&self) -> io::Result<()> {
+        self.output.as_ref().map_or(Ok(()), Output::publish)
+    }
+
+    fn interval(&mut self, reading: Reading) -> io::Result<()> {
+        let (end_ns, summary) = (reading.elapsed_ns, Summary::of(&[reading.since(&self.previous)]));
+        self.previous = reading;
+        self.printer.interval(end_ns, &summary)
+    }
+
+    /// Prints the totals, or else the last interval.
+    fn finish(&mut self, config: &CountConfig, runs: &[Reading]) -> io::Result<()> {
+        let summary = Summary::of(runs);
+        if let Some(last) = runs.last().filter(|_| config.interval.is_some()) {
+            self.interval(last.clone())?;
+            self.printer.notes(&summary)?;
+        } else {
+            self.printer.total(&title(&config.target), &summary)?;
+        }
+        self.publish()
+    }
+}
+
+fn guard(args: &Args) -> Guard<'_> {
+    Guard { force: args.file.force || args.file.append, command: args.target.command() }
+}
+
+fn stat(args: &Args, console: &Console, orders: Option<Orders>) -> Result<u8> {
+    let mut config = args.plan()?;
+    let path = args.output();
+    // The file is reserved only after the wait for an app, which a signal may end at any moment.
+    if let Some(path) = path {
+        refuse_redirected(path, args.target.command())?;
+        if standard_stream_at(path).is_none() {
+            guard(args).check(path, Kind::Counts)?;
+        }
+    }
+    args.target.add_apps(&mut config.target, console)?;
+    config.control = orders.map(|orders| Control { orders, paused: !args.target.restart });
+    let mut writer = CountsWriter::open(args, console)?;
+
+    let (mut runs, mut status, mut written, mut has_counted) = (Vec::new(), 0, Ok(()), false);
+    for _ in 0..args.repeat.unwrap_or(1) {
+        let counted = calor_stat::count(&config, |update| match update {
+            CountUpdate::Counting => {
+                has_counted = true;
+                // A failure is reported at the end, when this is tried again.
+                writer.publish().ok();
+            }
+            CountUpdate::Ready => console.ready(),
+            CountUpdate::Interval(reading) => written = writer.interval(reading),
         })?;
-        for line in counted.details.iter().filter(|_| args.verbose) {
-            writeln!(console.borrow_mut(), "{}", printable(line)).ok();
+        if args.verbose {
+            for line in &counted.details {
+                console.put(format!("{}\n", printable(line)).as_bytes());
+            }
         }
         status = counted.exit_status.unwrap_or(0) as u8;
         // A run that was cut short is not like the others.
-        let is_interrupted = counted.was_interrupted;
-        runs.extend((!is_interrupted || runs.is_empty()).then_some(counted.reading));
-        if is_interrupted {
+        if !counted.was_interrupted || runs.is_empty() {
+            runs.push(counted.reading);
+        }
+        if counted.was_interrupted {
             break;
         }
     }
-    if starts_paused && output.as_ref().is_some_and(|output| !output.is_published()) {
-        console.borrow_mut().say("counting was never started, so nothing has been written");
+    if !has_counted {
+        console.say("counting was never started, so nothing has been written");
         return Ok(status);
     }
-    let summary = Summary::of(&runs);
-    let notes = runs.last().map(|reading| reading.warnings.clone()).unwrap_or_default();
-    let printed = match runs.pop().filter(|_| options.interval.is_some()) {
-        Some(reading) => print_interval(&mut printer, reading).and_then(|()| printer.notes(&summary)),
-        None => printer.total(&title(&options.target), &summary),
-    };
-    let written = written.and(printed).and_then(|()| output.as_ref().map_or(Ok(()), Output::publish));
+
+    let written = written.and(writer.finish(&config, &runs));
     match path.filter(|path| path.is_file()) {
         Some(path) => written.map_err(|cause| failure(path, &cause))?,
         None => unless_pipe_closed(
             written.with_context(|| cannot_write(path.unwrap_or(Path::new("standard error")))),
         )?,
     }
-    // Fields and JSON have no room for notes, and a program that reads them from standard error would trip on one.
+    // Fields and JSON have no room for warnings, and a program that reads them from standard error would trip on one.
     if !matches!(args.style(), Style::Table { .. }) && (path.is_some() || io::stderr().is_terminal()) {
-        notes.iter().for_each(|note| console.borrow_mut().say(&note.to_string()));
+        for warning in runs.last().iter().flat_map(|reading| &reading.warnings) {
+            console.say(&warning.to_string());
+        }
     }
-    if let Some(path) = path.filter(|_| args.control.is_some()) {
-        console.borrow_mut().say(&format!("the counts are in {}", path.display()));
+    if let Some(path) = path.filter(|_| args.control().is_some()) {
+        console.say(&format!("the counts are in {}", path.display()));
     }
     Ok(status)
 }
 
-/// In perf's words.
+/// What was counted, in perf's words.
 fn title(target: &Target) -> String {
     let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     match &target.scope {

@@ -1,13 +1,12 @@
-//! The options that the flags of `calor stat` stand for on this machine.
+//! The count that the flags of `calor stat` stand for on this machine.
 #![allow(unsafe_code)]
 
 use super::Args;
-use crate::flags::Flags;
 use crate::target;
 use anyhow::{Result, bail};
 use calor_perf_event::{Catalog, Group};
-use calor_record::{Cgroup, Target};
 use calor_stat::{CountConfig, Style, is_countable};
+use calor_target::{Cgroup, Scope};
 use nix::libc;
 use std::time::Duration;
 
@@ -86,12 +85,13 @@ impl Args {
         events.iter().map(of_group).collect()
     }
 
-    /// Everything but the target, which may have to be waited for.
-    pub(super) fn options(&self, flags: &Flags) -> Result<CountConfig> {
+    /// Its target still lacks the processes of `--app`.
+    pub(super) fn plan(&self) -> Result<CountConfig> {
         let events = self.events()?;
-        self.check(flags)?;
+        self.check()?;
+        let system = (!self.cgroup.is_empty()).then_some(Scope::System(None));
         Ok(CountConfig {
-            target: Target::command(Vec::new()),
+            target: self.target.target(system),
             cgroups: self.cgroups(&events)?,
             events,
             per_cpu: self.per_core,

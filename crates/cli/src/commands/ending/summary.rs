@@ -1,38 +1,15 @@
-//! What is written and said about a recording, however it was made.
+//! The summary of a profile that has just been recorded.
 
 use crate::files::DEFAULT_PROFILE;
-use crate::files::outputs::Outputs;
 use crate::text::{module_width, write_quality};
-use anyhow::Result;
 use calor_analysis::{Digest, amount, duration, percent, run_title, share, short_name};
-use calor_profile::{OFF_CPU, Profile, printable};
+use calor_profile::{Role, printable};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const HOTTEST: usize = 8;
 
-/// The name of one of a series of profiles, as in `profile_1.calor`.
-pub(super) fn numbered(path: &Path, number: u32) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!("_{number}"));
-    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
-}
-
-pub(super) fn how_to_toggle(signal: i32) -> String {
-    format!("ready. `kill -{signal} {}` starts a profile, and ends it.", std::process::id())
-}
-
-/// Writes the page and the summary of a profile that has been saved.
-pub fn present(profile: &Profile, outputs: &Outputs, is_quiet: bool) -> Result<()> {
-    outputs.write_page(profile)?;
-    if !is_quiet {
-        write_summary(&mut io::stderr(), &Digest::of(profile), outputs.profile.path(), outputs.page_path())
-            .ok();
-    }
-    Ok(())
-}
-
-pub(super) fn write_summary(
+pub(super) fn write(
     out: &mut impl Write,
     digest: &Digest,
     file: &Path,
@@ -58,7 +35,7 @@ pub(super) fn write_summary(
     write_quality(out, digest)?;
     let input =
         if file == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" -i {}", quoted(file)) };
-    if digest.events.iter().any(|event| event.event.name == OFF_CPU) {
+    if digest.events.iter().any(|event| event.event.role == Role::Wait) {
         writeln!(out, "Wall time calor report{input} --event wall")?;
     }
     match page {

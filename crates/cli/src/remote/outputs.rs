@@ -1,6 +1,8 @@
-//! What becomes of a far result on this machine.
+//! What becomes of a remote result on this machine.
 
-use crate::commands::{recorded, report, symbolize};
+use crate::commands::ending::{Cancel, Ending, Origin, Presentation, Saved, is_perf_data};
+use crate::commands::symbolize;
+use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
 use crate::files::{self, DEFAULT_PROFILE, cannot_write};
 use crate::text::say;
@@ -15,13 +17,13 @@ use std::io;
 use std::path::{Path, PathBuf, absolute};
 
 #[derive(Serialize, Deserialize)]
-pub struct Wish {
+pub struct RemoteOutputs {
     pub output: Option<PathBuf>,
-    pub result: Outcome,
+    pub result: RemoteResult,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Outcome {
+pub enum RemoteResult {
     /// It is printed, and there is no file.
     Text,
     Counts {
@@ -29,11 +31,11 @@ pub enum Outcome {
         #[serde(default)]
         force: bool,
     },
-    Profile(ProfileWish),
+    Profile(ProfileOutputs),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ProfileWish {
+pub struct ProfileOutputs {
     pub html: Option<PathBuf>,
     pub report: bool,
     pub quiet: bool,
@@ -47,18 +49,14 @@ pub struct ProfileWish {
     pub reserved: Option<Outputs>,
 }
 
-fn is_perf_data(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "data")
-}
-
-impl Wish {
+impl RemoteOutputs {
     /// Fails if the files cannot be written. With `is_for_later`, the paths hold in any folder.
     pub(super) fn checked(mut self, is_for_later: bool) -> Result<Self> {
-        if let (Some(output), &Outcome::Counts { append, force }) = (&self.output, &self.result) {
+        if let (Some(output), &RemoteResult::Counts { append, force }) = (&self.output, &self.result) {
             Output::check(output, Kind::Counts, force || append)?;
         }
         let mut paths: Vec<&mut PathBuf> = Vec::new();
-        if let Outcome::Profile(profile) = &mut self.result {
+        if let RemoteResult::Profile(profile) = &mut self.result {
             let output = self.output.get_or_insert(DEFAULT_PROFILE.into());
             ensure!(
                 output != "-" && (output.is_file() || !output.exists()),
@@ -74,11 +72,11 @@ impl Wish {
         Ok(self)
     }
 
-    /// What the far side is to call its file. Calor goes by that for the format.
-    pub(super) fn far_name(&self, is_device: bool) -> Option<&'static str> {
+    /// What the remote side is to call its file. Calor goes by that for the format.
+    pub(super) fn remote_file_name(&self, is_device: bool) -> Option<&'static str> {
         self.output.as_deref().map(|output| match self.result {
-            Outcome::Profile(_) if is_device || is_perf_data(output) => "perf.data",
-            Outcome::Profile(_) => DEFAULT_PROFILE,
+            RemoteResult::Profile(_) if is_device || is_perf_data(output) => "perf.data",
+            RemoteResult::Profile(_) => DEFAULT_PROFILE,
             _ => "counts.txt",
         })
     }
@@ -90,9 +88,9 @@ impl Wish {
         let fetched = folder.path().join("result");
         link.fetch(file, &fetched).context("cannot fetch the result")?;
         match &self.result {
-            Outcome::Profile(wish) => wish.settle(&fetched, output, is_device),
-            Outcome::Text => Ok(()),
-            &Outcome::Counts { append, force } => {
+            RemoteResult::Profile(wanted) => wanted.save(&fetched, output, is_device),
+            RemoteResult::Text => Ok(()),
+            &RemoteResult::Counts { append, force } => {
                 let copied = if append {
                     files::open_to_append(output).and_then(|file| copy(&fetched, &file))
                 } else {
@@ -110,33 +108,38 @@ fn copy(from: &Path, mut to: &File) -> io::Result<()> {
     io::copy(&mut File::open(from)?, &mut to).map(drop)
 }
 
-impl ProfileWish {
+impl ProfileOutputs {
     fn reserve(&self, output: &Path) -> Result<Outputs> {
         Outputs::reserve(output, self.html.as_deref(), Guard::without_command(self.force))
     }
 
-    fn settle(&self, fetched: &Path, output: &Path, is_device: bool) -> Result<()> {
+    fn save(&self, fetched: &Path, output: &Path, is_device: bool) -> Result<()> {
         let outputs = self.reserved.clone().map_or_else(|| self.reserve(output), Ok)?;
         let locator = files::locator(&self.libraries)?;
         let mut renamer = Renamer::new(locator.clone(), None).only_from_folders(true);
         let is_converted = is_device && !is_perf_data(output) && !self.is_raw;
-        if !is_converted {
-            outputs.profile.write(|file| copy(fetched, file)).with_context(|| cannot_write(output))?;
-            if locator.has_build_ids() && files::open(output)?.format == Format::Calor {
-                symbolize::rewrite(output, output, &mut renamer)?;
-            }
-        }
-        if is_converted || !self.quiet || self.html.is_some() {
+        let mut saved = Saved::new(output, outputs.page.clone());
+        if is_converted {
             let mut profile = files::read_with(fetched, &locator, Detail::Samples)?;
             renamer.rename(&mut profile);
-            if is_converted {
-                outputs.save(&profile)?;
+            saved = Saved::write(&outputs, profile)?;
+        } else {
+            outputs.profile.write(|file| copy(fetched, file)).with_context(|| cannot_write(output))?;
+        }
+        if !is_converted && locator.has_build_ids() {
+            if files::open(output)?.format == Format::Calor {
+                symbolize::rewrite(output, output, &mut renamer)?;
+            } else if !self.quiet || self.html.is_some() {
+                // perf.data stays as it came, and only what is shown of it gets the names.
+                let mut profile = files::read_with(output, &locator, Detail::Samples)?;
+                renamer.rename(&mut profile);
+                saved.profile = Some(profile);
             }
-            recorded::present(&profile, &outputs, self.quiet)?;
         }
-        if self.report {
-            files::unless_pipe_closed(report::print_with_call_stacks(output))?;
-        }
-        Ok(())
+        let origin = if self.is_raw { Origin::Raw } else { Origin::Elsewhere };
+        let presentation = Presentation { summary: !self.quiet, report: self.report };
+        Ending::new(Console::Stderr, locator, origin, presentation)
+            .finish(&mut saved, Cancel::ByInterrupt)
+            .map(drop)
     }
 }

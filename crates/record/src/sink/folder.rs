@@ -1,7 +1,8 @@
-//! Makes a row of profiles out of one recording that has no end. Each begins where the last one ended.
+//! Makes a row of files out of one long profile. Each begins where the last one ended.
 
-use crate::{Clock, Folder};
-use calor_profile::{Gap, Id, Profile, Unit, Unsampled};
+use super::{Folder, SavedProfile, SegmentSink, cannot_write, has_news};
+use crate::Clock;
+use calor_profile::{Gap, Id, Note, Profile, Unit, Unsampled};
 use calor_store::Writer;
 use jiff::Timestamp;
 use std::fs::File;
@@ -9,73 +10,91 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-struct Open {
+/// Closes a file in a [`Folder`] at the end of each interval.
+pub struct FolderSink {
+    folder: Folder,
+    interval_ns: u64,
+    max_file_size: u64,
+    clock: Clock,
+    open: Option<OpenFile>,
+    /// How long the profile had run when the open file began.
+    elapsed_ns: u64,
+    /// Those of the recording's first segment, which hold for every file.
+    first_notes: Option<Vec<Note>>,
+}
+
+struct OpenFile {
     path: PathBuf,
+    /// The writer's file, for its size.
     file: File,
     writer: Writer<File>,
     started_at: u64,
 }
 
-pub(crate) struct Intervals {
-    folder: Folder,
-    interval_ns: u64,
-    clock: Clock,
-    open: Option<Open>,
-    /// How long the recording had run when the open profile began.
-    elapsed_ns: u64,
-    /// What was said when the recording began.
-    notes: Option<Vec<calor_profile::Note>>,
-}
-
-impl Intervals {
-    pub fn new(folder: Folder, interval: Option<Duration>, clock: Clock) -> Self {
-        let interval_ns = interval.map_or(u64::MAX, |interval| interval.as_nanos() as u64);
-        Self { folder, interval_ns, clock, open: None, elapsed_ns: 0, notes: None }
+impl FolderSink {
+    /// `interval` must be that of the [`Schedule`](crate::Schedule), and `clock` that of the samples. A file is
+    /// closed early once it has `max_file_size` bytes, or a quarter of the folder's limit.
+    pub fn new(folder: Folder, interval: Duration, max_file_size: Option<u64>, clock: Clock) -> Self {
+        Self {
+            max_file_size: max_file_size.unwrap_or(u64::MAX).min(folder.max_profile_size()),
+            folder,
+            interval_ns: interval.as_nanos() as u64,
+            clock,
+            open: None,
+            elapsed_ns: 0,
+            first_notes: None,
+        }
     }
 
-    pub fn add(&mut self, mut segment: Profile) -> io::Result<()> {
-        let (elapsed_ns, start_ns) = (segment.run.duration_ns, segment.run.start_ns + self.elapsed_ns);
-        let notes = self.notes.get_or_insert_with(|| segment.account.notes.clone());
+    fn write(&mut self, mut segment: Profile) -> io::Result<Option<SavedProfile>> {
+        let (elapsed_ns, ends_profile) = (segment.run.duration_ns, segment.run.finished);
+        let start_ns = segment.run.start_ns + self.elapsed_ns;
         let is_first = self.open.is_none();
         let mut open = match self.open.take() {
             Some(open) => open,
             None => {
-                notes.iter().for_each(|note| segment.account.note(note.clone()));
+                for note in &*self.first_notes.get_or_insert_with(|| segment.account.notes.clone()) {
+                    segment.account.note(note.clone());
+                }
                 self.begin(start_ns)?
             }
         };
-        let is_last = segment.run.finished
+        let is_last = ends_profile
             || elapsed_ns / self.interval_ns > self.elapsed_ns / self.interval_ns
-            || self.folder.make_room(open.file.metadata()?.len())?;
-        let run = &mut segment.run;
-        (run.start_ns, run.duration_ns) = (start_ns, elapsed_ns.saturating_sub(self.elapsed_ns));
-        (run.started_at, run.finished) = (open.started_at, is_last);
+            || open.file.metadata()?.len() > self.max_file_size;
+        segment.run.start_ns = start_ns;
+        segment.run.duration_ns = elapsed_ns.saturating_sub(self.elapsed_ns);
+        segment.run.started_at = open.started_at;
+        segment.run.finished = is_last;
         fit_gaps(&mut segment);
-        let has_weight = !segment.samples.is_empty() || !segment.gaps.is_empty();
-        if is_first || is_last || has_weight || segment.account != Default::default() {
+        if is_first || is_last || has_news(&segment) {
             open.writer.append(&segment)?;
         }
-        let size = open.file.metadata()?.len();
-        self.folder.make_room(size)?;
-        if is_last {
-            self.elapsed_ns = elapsed_ns;
-            return self.folder.close(open.path, size);
+        if !is_last {
+            self.folder.make_room(open.file.metadata()?.len())?;
+            self.open = Some(open);
+            return Ok(None);
         }
-        self.open = Some(open);
-        Ok(())
+        let size = open.writer.finish()?.metadata()?.len();
+        self.folder.make_room(size)?;
+        self.folder.close(&open.path, size)?;
+        self.elapsed_ns = if ends_profile { 0 } else { elapsed_ns };
+        Ok(Some(SavedProfile { path: open.path, output: None, number: None }))
     }
 
     /// The date is read each time, because it may be set long after a machine's recorder has started.
-    fn begin(&mut self, start_ns: u64) -> io::Result<Open> {
+    fn begin(&self, start_ns: u64) -> io::Result<OpenFile> {
         let age = Duration::from_nanos(self.clock.now().saturating_sub(start_ns));
         let start = Timestamp::now().checked_sub(age).map_err(io::Error::other)?;
         let (path, file) = self.folder.begin(start)?;
-        Ok(Open {
-            path,
-            writer: Writer::new(file.try_clone()?)?,
-            file,
-            started_at: start.as_second().max(0) as u64,
-        })
+        let writer = Writer::new(file.try_clone()?)?;
+        Ok(OpenFile { path, file, writer, started_at: start.as_second().max(0) as u64 })
+    }
+}
+
+impl SegmentSink for FolderSink {
+    fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
+        self.write(segment.clone()).map_err(|cause| cannot_write(self.folder.path(), &cause))
     }
 }
 
@@ -85,9 +104,10 @@ fn fit_gaps(segment: &mut Profile) {
     for gap in std::mem::take(&mut segment.gaps) {
         // What is known only at the end, of the whole recording, counts here for this profile's part of the time.
         // A thread's own gap is late by about a period, like a sample that stands for time before the start.
-        let kept = match segment.threads[gap.thread].tid == 0 || gap.reason == Unsampled::Unfollowed {
-            true => gap.since(start),
-            false => Some(Gap { from: gap.from.max(start), to: gap.to.max(start), ..gap }),
+        let kept = if segment.threads[gap.thread].tid == 0 || gap.reason == Unsampled::Unfollowed {
+            gap.since(start)
+        } else {
+            Some(Gap { from: gap.from.max(start), to: gap.to.max(start), ..gap })
         };
         if gap.event.index() == 0
             && segment.events[gap.event].unit == Unit::Nanoseconds
@@ -111,7 +131,7 @@ mod tests {
         let place = tempfile::tempdir().unwrap();
         std::fs::write(place.path().join("mine.calor"), vec![0; 1 << 20]).unwrap();
         let folder = Folder::open(place.path(), limit, |_, _| Ok(())).unwrap();
-        let mut intervals = Intervals::new(folder, Some(Duration::from_secs(interval)), Clock::MONOTONIC);
+        let mut sink = FolderSink::new(folder, Duration::from_secs(interval), None, Clock::MONOTONIC);
         for second in 1..=seconds {
             let run = Run {
                 start_ns: 0,
@@ -143,7 +163,7 @@ mod tests {
             let (reason, weight, from) =
                 (Unsampled::System, SECOND / 10 * 3, to.saturating_sub(SECOND + 1000));
             segment.gaps.push(Gap { event, thread, reason, weight, from, to, cpu: NO_CPU });
-            intervals.add(segment).unwrap();
+            sink.add(&segment).unwrap();
         }
         std::fs::remove_file(place.path().join("mine.calor")).unwrap();
         let paths: Vec<_> = place.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();

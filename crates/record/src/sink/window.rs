@@ -1,0 +1,176 @@
+//! The flight recorder's memory: the last few seconds of a recording that has no end.
+
+use super::{NumberedFiles, SavedProfile, SegmentSink, cannot_write};
+use crate::write_profile;
+use calor_output::{Kind, Output};
+use calor_profile::{Id, Note, Profile, Role, Sample, portion};
+use calor_target::{OrderError, SavePath, StopReason};
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+/// Where a window is saved unless the order names a file.
+pub enum WindowFiles {
+    /// Always to this file.
+    Fixed(SavePath),
+    /// Each time to the next of these.
+    Numbered(NumberedFiles),
+}
+
+/// Keeps the latest segments in memory, and writes nothing until it is told to.
+pub struct WindowSink {
+    files: WindowFiles,
+    length_ns: u64,
+    gzip: bool,
+    segments: VecDeque<Profile>,
+    /// Those of the recording's first segment, which hold for every window.
+    first_notes: Option<Vec<Note>>,
+    has_saved: bool,
+}
+
+fn end_of(segment: &Profile) -> u64 {
+    segment.run.start_ns + segment.run.duration_ns
+}
+
+impl WindowSink {
+    /// `gzip` is as for [`write_profile`].
+    pub fn new(files: WindowFiles, length: Duration, gzip: bool) -> Self {
+        let length_ns = length.as_nanos() as u64;
+        Self { files, length_ns, gzip, segments: VecDeque::new(), first_notes: None, has_saved: false }
+    }
+
+    /// The window as a finished recording.
+    fn merge(&self) -> Profile {
+        let mut merged = Profile::default();
+        if let Some(last) = self.segments.back() {
+            merged.run = last.run.clone();
+        }
+        let skipped_ns = merged.run.duration_ns.saturating_sub(self.length_ns);
+        merged.run.start_ns += skipped_ns;
+        merged.run.duration_ns -= skipped_ns;
+        merged.run.started_at += skipped_ns / 1_000_000_000;
+        merged.run.finished = true;
+        merged.account.notes = self.first_notes.clone().unwrap_or_default();
+        for segment in &self.segments {
+            let mut segment = segment.clone();
+            keep_from(&mut segment, merged.run.start_ns);
+            merged.absorb(&segment);
+            merged.account.add(&segment.account);
+        }
+        merged
+    }
+
+    /// The file appears whole or not at all.
+    fn write(&mut self, path: Option<&SavePath>) -> io::Result<SavedProfile> {
+        let reserve =
+            |to: &SavePath| Output::reserve(&to.path, Kind::Profile, to.force).map_err(io::Error::other);
+        let (number, output) = match (path, &mut self.files) {
+            (Some(path), _) => (None, reserve(path)?),
+            (None, WindowFiles::Fixed(path)) => (None, reserve(path)?),
+            (None, WindowFiles::Numbered(files)) => {
+                let (number, output) = files.reserve_next()?;
+                (Some(number), output)
+            }
+        };
+        let profile = self.merge();
+        output
+            .write(|file| write_profile(file, output.path(), &profile, self.gzip))
+            .map_err(|cause| cannot_write(output.path(), &cause))?;
+        self.has_saved = true;
+        Ok(SavedProfile { number, ..SavedProfile::of(output) })
+    }
+}
+
+impl SegmentSink for WindowSink {
+    fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
+        self.first_notes.get_or_insert_with(|| segment.account.notes.clone());
+        let oldest = end_of(segment).saturating_sub(self.length_ns);
+        self.segments.retain(|old| end_of(old) > oldest);
+        self.segments.push_back(segment.clone());
+        Ok(None)
+    }
+
+    fn save(&mut self, path: Option<&SavePath>) -> Result<SavedProfile, OrderError> {
+        self.write(path).map_err(|cause| OrderError::Failed(cause.to_string()))
+    }
+
+    /// A target that ends takes its last seconds with it, and they may be the ones that matter.
+    fn finish(&mut self, reason: StopReason) -> io::Result<Option<SavedProfile>> {
+        if self.has_saved || reason == StopReason::Ordered {
+            return Ok(None);
+        }
+        self.write(None).map(Some)
+    }
+}
+
+/// The weight of the first event, sampled or not.
+fn first_weight(segment: &Profile) -> u64 {
+    let samples = segment.samples.iter().map(|sample| (sample.event, sample.weight));
+    let gaps = segment.gaps.iter().map(|gap| (gap.event, gap.weight));
+    samples.chain(gaps).filter(|(event, _)| event.index() == 0).map(|(_, weight)| weight).sum()
+}
+
+/// A wait or a gap that began earlier keeps its later part, and the CPU time shrinks with the weight.
+fn keep_from(segment: &mut Profile, start: u64) {
+    let before = first_weight(segment);
+    let is_wait: Vec<_> = segment.events.values().map(|event| event.role == Role::Wait).collect();
+    let keep = |sample: &mut Sample| {
+        if is_wait[sample.event.index()] && sample.time < start && sample.time + sample.weight > start {
+            (sample.weight, sample.time) = (sample.time + sample.weight - start, start);
+        }
+        sample.time >= start
+    };
+    segment.samples.retain_mut(keep);
+    segment.branches.retain_mut(keep);
+    segment.gaps = segment.gaps.iter().filter_map(|gap| gap.since(start)).collect();
+    let after = first_weight(segment);
+    if after < before {
+        segment.account.cpu_time_ns = segment.account.cpu_time_ns.map(|time| portion(time, after, before));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use calor_profile::{Event, Gap, NO_CPU, OFF_CPU, Run, StackEnd, Thread, Unit, Unsampled};
+
+    #[test]
+    fn a_day_of_segments_leaves_only_the_window_and_a_wait_and_a_gap_are_cut_at_its_edge() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = SavePath { path: folder.path().join("out"), force: false };
+        let mut window = WindowSink::new(WindowFiles::Fixed(path), Duration::from_nanos(2500), false);
+        for second in 0..86_400 {
+            let run = Run { start_ns: 7000, duration_ns: (second + 1) * 1000, ..Run::default() };
+            let mut segment = Profile { run, ..Profile::default() };
+            let sample = Sample {
+                time: 7000 + second * 1000,
+                weight: 1000,
+                event: segment.events.intern(Event::new(OFF_CPU, Unit::Nanoseconds)),
+                thread: segment.threads.intern(Thread {
+                    pid: 1,
+                    tid: 1,
+                    name: "a".into(),
+                    process: "a".into(),
+                }),
+                stack: segment.unsampled_stack(Unsampled::Short, "a"),
+                cpu: 0,
+                count: 1,
+                joined: 0,
+                fields: None,
+                end: StackEnd::Root,
+            };
+            segment.samples.push(sample);
+            let (Sample { event, thread, time: from, .. }, reason) = (sample, Unsampled::System);
+            segment.gaps.push(Gap { event, thread, reason, weight: 60, from, to: from + 1000, cpu: NO_CPU });
+            window.add(&segment).unwrap();
+            assert!(window.segments.len() <= 3);
+        }
+        window.save(None).unwrap();
+        let profile = calor_store::read(std::fs::File::open(folder.path().join("out")).unwrap()).unwrap();
+        let weights = |count| {
+            Vec::from_iter(profile.samples.iter().filter(|row| row.count == count).map(|row| row.weight))
+        };
+        assert_eq!((weights(1), weights(0)), (vec![500, 1000, 1000], vec![30, 60, 60]));
+        assert_eq!((profile.run.duration_ns, profile.run.finished), (2500, true));
+    }
+}

@@ -1,0 +1,73 @@
+//! What the user of a recording should know.
+
+use crate::engine::EngineWarning;
+use std::fmt;
+
+/// A warning names this many processes.
+const MAX_NAMED: usize = 3;
+
+/// What the user of a recording should know.
+#[derive(Clone, Debug)]
+pub enum Warning {
+    /// The engine does not sample as it was asked to.
+    Engine(EngineWarning),
+    /// What was done about a Node process, or could not be.
+    Node(String),
+    /// This many descendants of an attach's processes were running already, and are not recorded.
+    ChildrenLeftOut(usize),
+    /// The command has ended, and the recording waits for its descendants.
+    WaitingForDescendants,
+    /// The sink has failed, and the command runs on unrecorded.
+    WaitingUnrecorded,
+    /// The recording was over before the command was.
+    Terminated,
+    /// Processes that the command started were still running at the end.
+    Survivors {
+        /// Each as `NAME (pid N)`.
+        processes: Vec<String>,
+        /// Whether the recording had waited for them until something else ended it.
+        were_awaited: bool,
+    },
+    /// The kernel has lowered `kernel.perf_event_max_sample_rate` during the recording.
+    RateLimitLowered {
+        /// The limit at the start, in Hz.
+        before: i64,
+        /// The limit at the end.
+        after: i64,
+    },
+}
+
+impl calor_profile::Warning for Warning {}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Engine(warning) => warning.fmt(out),
+            Self::Node(warning) => warning.fmt(out),
+            Self::ChildrenLeftOut(count) => {
+                write!(out, "Child processes that were running already are left out ({count}).")
+            }
+            Self::WaitingForDescendants => out
+                .write_str("The command has ended. Recording until the processes that it started have too."),
+            Self::WaitingUnrecorded => {
+                out.write_str("The profile cannot be written any more. Waiting for the command to end.")
+            }
+            Self::Terminated => out.write_str("The command was still running, and has been terminated."),
+            Self::Survivors { processes, .. } => {
+                match processes.len() {
+                    1 => write!(out, "1 process outlived the command, and its")?,
+                    count => write!(out, "{count} processes outlived the command, and their")?,
+                }
+                let named = processes[..processes.len().min(MAX_NAMED)].join(", ");
+                let more = if processes.len() > MAX_NAMED { " and others" } else { "" };
+                write!(out, " later work is not in the profile: {named}{more}.")
+            }
+            Self::RateLimitLowered { before, after } => write!(
+                out,
+                "The counter's interrupts were slow, so the kernel has lowered the highest sampling rate for all users \
+                 from {before} to {after} Hz. `sudo sysctl kernel.perf_event_max_sample_rate={before}` restores it. \
+                 Sampling cpu-clock has no such effect."
+            ),
+        }
+    }
+}
