@@ -3,10 +3,11 @@
 //! Symbols know nothing of a function that was inlined wherever it is called, and do not tell a function
 //! whose code was folded from an alias. DWARF has an entry for each definition.
 
-use crate::dwarf::Slice;
-use crate::namesakes::{label_among, normalized};
+use crate::source_paths::{label_among, normalized};
 use gimli::{AttributeValue, DebuggingInformationEntry, Dwarf, EntriesTreeNode, Section, UnitRef, constants};
 use rustc_hash::FxHashMap;
+
+pub(crate) type Slice<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 
 /// More `.debug_info` than this is not searched, since that would hold up the naming of frames.
 const MAX_DEBUG_INFO: usize = 32 << 20;

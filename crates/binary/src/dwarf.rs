@@ -1,18 +1,16 @@
 //! Lines and inlined calls from DWARF, wherever its parts are kept.
 
-use crate::definitions::Definitions;
+use crate::definitions::{Definitions, Slice};
 use crate::{Binary, Elf};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use bytes::Bytes;
 use calor_profile::MAX_INLINE_DEPTH;
 use elsa::FrozenVec;
-use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
 use object::Object;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-pub(crate) type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// Keeps sections alive for as long as the parsed DWARF points into them.
 #[derive(Default)]

@@ -19,6 +19,7 @@ mod mapped;
 mod namer;
 mod namesakes;
 mod plt;
+mod source_paths;
 mod symbolizer;
 mod symbols;
 mod vdso;

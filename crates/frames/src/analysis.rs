@@ -1,6 +1,5 @@
 //! The code under analysis, and the order in which the ways to a rule are tried.
 
-use crate::calls::{Reach, Returns};
 use crate::instruction::{Flow, Instruction};
 use crate::{FrameRule, aarch64, x86_64};
 use calor_binary::BoundedCache;
@@ -49,6 +48,23 @@ impl Symbols for NoSymbols {
     fn never_returns(&self, _: LinkAddress) -> bool {
         false
     }
+}
+
+/// Whether a function returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Returns {
+    Never,
+    /// It goes through code that cannot be read, or it is like `error`, whose arguments decide.
+    Perhaps,
+    /// It has a path to a return on which it saves no register, as the helpers of assembly code have.
+    Surely,
+}
+
+/// The code that can run in the frame of a call: the callee's, and that of the functions that it jumps to.
+pub(crate) enum Reach {
+    Anywhere,
+    /// In the order of their starts, and without overlap.
+    Only(Vec<Range<u64>>),
 }
 
 /// Remembers what has been learnt about the code of one module.

@@ -1,11 +1,10 @@
 //! What a call can do: whether it returns, and which code it can lead to.
 
-use crate::Analysis;
+use crate::analysis::{Analysis, Reach, Returns};
 use crate::instruction::{Effect, Flow};
 use calor_unwind::LinkAddress;
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 /// How many instructions of a function are searched for a return, and how deep its calls are followed.
@@ -13,22 +12,6 @@ const MAX_RETURN_SEARCH: usize = 2000;
 const MAX_RETURN_DEPTH: usize = 8;
 /// A function with more instructions than this counts as leading anywhere.
 const MAX_REACH_SEARCH: usize = 20_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Returns {
-    Never,
-    /// It goes through code that cannot be read, or it is like `error`, whose arguments decide.
-    Perhaps,
-    /// It has a path to a return on which it saves no register, as the helpers of assembly code have.
-    Surely,
-}
-
-/// The code that can run in the frame of a call: the callee's, and that of the functions that it jumps to.
-pub(crate) enum Reach {
-    Anywhere,
-    /// In the order of their starts, and without overlap.
-    Only(Vec<Range<u64>>),
-}
 
 impl Analysis<'_> {
     pub(crate) fn returns(&mut self, callee: Option<u64>) -> Returns {

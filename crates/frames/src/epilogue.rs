@@ -5,7 +5,7 @@
 //! another function. So paths with the fewest calls are tried first, callees are searched for a return, and
 //! a function that may call anything must have a frame.
 
-use crate::calls::Returns;
+use crate::analysis::Returns;
 use crate::instruction::Flow;
 use crate::rule::MAX_PRESERVED;
 use crate::state::{State, Value};

@@ -2,7 +2,7 @@
 //!
 //! The entry comes from a symbol, from a call, or in stripped code from a search backwards for a prologue.
 
-use crate::calls::Returns;
+use crate::analysis::Returns;
 use crate::instruction::{Effect, Flow};
 use crate::rule::MAX_PRESERVED;
 use crate::state::{State, Value};

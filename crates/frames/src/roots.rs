@@ -1,7 +1,7 @@
 //! Recognises the code that a program or a thread starts in, which has no caller.
 
 use crate::Analysis;
-use crate::calls::Returns;
+use crate::analysis::Returns;
 use crate::instruction::Flow;
 use crate::state::State;
 use calor_unwind::{Arch, LinkAddress, Pc};

@@ -1,10 +1,26 @@
 //! What the walker shows a runtime, and what it gets back.
 
-use crate::{Claim, LiveMemory};
+use crate::LiveMemory;
 use calor_process::Task;
 use calor_profile::Category;
 use calor_unwind::{Memory, Pc, ProcessAddress, Registers};
 use std::sync::Arc;
+
+/// What a runtime says of the frames at one address of its binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// They are the runtime's own, as an interpreter's are. The instance [steps](crate::Instance::step) over them and
+    /// [expands](crate::Instance::expand) them. A return address here needs no call before it.
+    Managed,
+    /// They are walked as any native frame, and then the instance expands them.
+    Evaluator,
+    /// They are walked by their instructions. Where those give no caller, the instance steps.
+    Stub,
+    /// The function may move to another stack, after which its unwind table describes the wrong one.
+    MaySwitchStacks,
+    /// The runtime planted this return address at the root of a stack.
+    Root,
+}
 
 /// A frame of machine code that a walk has come to.
 pub struct NativeFrame<'a> {

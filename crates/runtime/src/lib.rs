@@ -16,13 +16,15 @@ mod cpython;
 mod frame;
 mod go;
 pub mod jit;
+mod memory;
 mod seam;
 mod stop;
 mod v8;
 mod warning;
 
-pub use frame::{CodeKind, Expanded, NativeFrame, SourceFrame, SourceFunction, WalkContext};
-pub use seam::{AttachError, Claim, Detector, Instance, LiveMemory, LoadBias, RuntimeBinary};
+pub use frame::{Claim, CodeKind, Expanded, NativeFrame, SourceFrame, SourceFunction, WalkContext};
+pub use memory::{LiveMemory, LoadBias};
+pub use seam::{AttachError, Detector, Instance, RuntimeBinary};
 pub use stop::{MemoryRegion, StopReader, StopReaders};
 pub use warning::RuntimeWarning;
 

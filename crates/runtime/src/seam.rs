@@ -1,9 +1,9 @@
 //! What a runtime implements.
 
-use crate::{Expanded, NativeFrame, StopReader, WalkContext};
+use crate::{Claim, Expanded, LiveMemory, LoadBias, NativeFrame, StopReader, WalkContext};
 use calor_binary::{Binary, Named};
 use calor_profile::{Module, Note};
-use calor_unwind::{LinkAddress, Pc, ProcessAddress, Registers, Step, Stop};
+use calor_unwind::{LinkAddress, Pc, Registers, Step, Stop};
 use std::sync::Arc;
 
 /// Looks for one runtime in a binary that has just been opened. It runs for every binary, so it must be quick
@@ -32,22 +32,6 @@ pub trait RuntimeBinary: Send + Sync {
     ) -> Result<Box<dyn Instance>, AttachError> {
         Err(AttachError::Unneeded)
     }
-}
-
-/// What a runtime says of the frames at one address of its binary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
-    /// They are the runtime's own, as an interpreter's are. The instance [steps](Instance::step) over them and
-    /// [expands](Instance::expand) them. A return address here needs no call before it.
-    Managed,
-    /// They are walked as any native frame, and then the instance expands them.
-    Evaluator,
-    /// They are walked by their instructions. Where those give no caller, the instance steps.
-    Stub,
-    /// The function may move to another stack, after which its unwind table describes the wrong one.
-    MaySwitchStacks,
-    /// The runtime planted this return address at the root of a stack.
-    Root,
 }
 
 /// Why a process has no [`Instance`].
@@ -97,37 +81,5 @@ pub trait Instance: Send {
     /// What copies the runtime's frames while a thread stands still, if they are not on its stack.
     fn stop_reader(&self) -> Option<Arc<dyn StopReader>> {
         None
-    }
-}
-
-/// What was added to a binary's link-time addresses when a process loaded it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LoadBias(pub u64);
-
-impl LoadBias {
-    /// Where the process has a symbol or a section of the binary.
-    pub fn apply(self, address: LinkAddress) -> ProcessAddress {
-        ProcessAddress(address.0.wrapping_add(self.0))
-    }
-}
-
-/// A process's memory as it is now, some milliseconds after the sample.
-///
-/// It serves for what changes slowly, such as code, tables and names, with a check against reuse. It must never
-/// give a frame. Nothing can be read once the process has ended, or if it ran on another machine.
-pub trait LiveMemory {
-    /// Fills as much of `buffer` as it can, and returns how much that was.
-    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize;
-
-    /// The 64-bit word at `address`.
-    fn word(&self, address: ProcessAddress) -> Option<u64> {
-        let mut word = [0; 8];
-        (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
-    }
-}
-
-impl<F: Fn(ProcessAddress, &mut [u8]) -> usize> LiveMemory for F {
-    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize {
-        self(address, buffer)
     }
 }

@@ -1,7 +1,7 @@
 //! The general step, for the few rows that no compact rule can express: PLT stubs, realigned stacks,
 //! hand-written assembly.
 
-use crate::tables::{Row, Slice};
+use crate::row::{Row, Slice};
 use crate::{Arch, Memory, Registers, Stop};
 use gimli::{
     CfaRule, CommonInformationEntry, Evaluation, EvaluationResult, EvaluationStorage, LittleEndian, Location,

@@ -23,6 +23,7 @@ mod arch;
 mod full;
 mod memory;
 mod registers;
+mod row;
 mod rule;
 mod step;
 mod tables;

@@ -1,22 +1,14 @@
 //! Looks instructions up in `.eh_frame` and `.debug_frame`.
 
+use crate::row::{FixedStorage, Row, Slice};
 use crate::{Address, Arch, CompactRule, LinkAddress, Memory, Registers, Rule, Stop, full};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, LittleEndian, Register,
+    RegisterRule, UnwindContext, UnwindSection, Vendor,
 };
 use std::ops::Range;
 
-pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
-pub(crate) type Row = UnwindTableRow<usize, FixedStorage>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
-
-pub(crate) struct FixedStorage;
-
-impl UnwindContextStorage<usize> for FixedStorage {
-    type Rules = [(Register, RegisterRule<usize>); 48];
-    type Stack = [Row; 4];
-}
 
 /// Working space for reading tables.
 pub struct Scratch(Box<UnwindContext<usize, FixedStorage>>);

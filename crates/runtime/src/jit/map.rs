@@ -5,7 +5,7 @@
 
 use super::Label;
 use super::change::Change;
-use crate::v8::inlined::{InlinedRanges, Inliner};
+use super::inlined::{InlinedRanges, Inliner};
 use calor_binary::BoundedCache;
 use calor_profile::Category;
 use std::cell::OnceCell;

@@ -7,7 +7,7 @@
 use super::CodeMap;
 use super::discovery::{JitEvents, Logs};
 use super::functions::Functions;
-use crate::v8::roles::{FunctionRole, FunctionRoles};
+use super::roles::{FunctionRole, FunctionRoles};
 use calor_binary::{Named, intern_locations};
 use calor_profile::{
     Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table, ThreadId,

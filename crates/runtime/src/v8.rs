@@ -3,10 +3,6 @@
 //! Its compiled code keeps a frame pointer, and needs nothing here. Its *builtins*, the interpreter among them,
 //! lie together in the binary and have no unwind tables. Names come from a [log](crate::jit).
 
-pub(crate) mod inlined;
-pub(crate) mod roles;
-pub(crate) mod source_map;
-
 use crate::{
     AttachError, Claim, CodeKind, Expanded, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary,
     WalkContext,

@@ -4,7 +4,7 @@
 //! function's bytecodes, and an optimiser adds next to none. So an inlined function shows as offsets that are
 //! not the outer function's, and are all among those of one other.
 
-use crate::jit::label::Label;
+use super::Label;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::rc::Rc;

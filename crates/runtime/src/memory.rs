@@ -1,0 +1,35 @@
+//! How a runtime finds its data in a process.
+
+use calor_unwind::{LinkAddress, ProcessAddress};
+
+/// What was added to a binary's link-time addresses when a process loaded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoadBias(pub u64);
+
+impl LoadBias {
+    /// Where the process has a symbol or a section of the binary.
+    pub fn apply(self, address: LinkAddress) -> ProcessAddress {
+        ProcessAddress(address.0.wrapping_add(self.0))
+    }
+}
+
+/// A process's memory as it is now, some milliseconds after the sample.
+///
+/// It serves for what changes slowly, such as code, tables and names, with a check against reuse. It must never
+/// give a frame. Nothing can be read once the process has ended, or if it ran on another machine.
+pub trait LiveMemory {
+    /// Fills as much of `buffer` as it can, and returns how much that was.
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize;
+
+    /// The 64-bit word at `address`.
+    fn word(&self, address: ProcessAddress) -> Option<u64> {
+        let mut word = [0; 8];
+        (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
+    }
+}
+
+impl<F: Fn(ProcessAddress, &mut [u8]) -> usize> LiveMemory for F {
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize {
+        self(address, buffer)
+    }
+}
