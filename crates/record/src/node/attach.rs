@@ -18,8 +18,13 @@ const REOPTIMISED: &str = "V8 optimises its code anew at the start.";
 impl Agent {
     /// Returns what the user is to be told, or `None` if the process is not Node.
     pub fn attach(&self, pid: u32) -> Option<String> {
-        is_node(pid).then(|| match self.load_into(pid) {
-            Ok(None) => format!("Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already. {REOPTIMISED}"),
+        if !is_node(pid) {
+            return None;
+        }
+        Some(match self.load_into(pid) {
+            Ok(None) => format!(
+                "Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already. {REOPTIMISED}"
+            ),
             Ok(Some(address)) => format!(
                 "Process {pid} is Node. Its inspector was opened on {address} to load Calor's agent, and has been closed again. {REOPTIMISED}"
             ),
@@ -50,12 +55,13 @@ impl Agent {
 /// What to say of a process that is attached to without its inspector, if it is Node.
 pub(crate) fn plain_attach_notice(pid: u32) -> Option<String> {
     let has_own_log = options(pid).iter().any(|option| option.replace('_', "-").starts_with("--perf-"));
-    (!has_own_log && is_node(pid)).then(|| {
-        format!(
-            "Process {pid} is Node, and its JavaScript will have no names. --node-inspector gets them by sending \
+    if has_own_log || !is_node(pid) {
+        return None;
+    }
+    Some(format!(
+        "Process {pid} is Node, and its JavaScript will have no names. --node-inspector gets them by sending \
              it SIGUSR1, which opens its debugger for a moment."
-        )
-    })
+    ))
 }
 
 /// By its code, and not by its name, since SIGUSR1 ends most other programs.
@@ -73,8 +79,8 @@ fn is_node(pid: u32) -> bool {
 }
 
 fn catches(pid: u32, signal: Signal) -> bool {
-    let mask = proc::status_field(pid, "SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
+    let status = procfs::process::Process::new(pid as i32).and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigcgt >> (signal as i32 - 1) & 1 == 1)
 }
 
 /// The words of `NODE_OPTIONS`, and then those of the command line.

@@ -9,12 +9,13 @@ use calor_inspector::{Endpoint, evaluate};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
+use procfs::net::TcpState;
+use procfs::process::{FDTarget, Process};
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, PipeWriter, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// How long the recording waits to hear that the inspector has been closed again.
@@ -40,8 +41,10 @@ fn outcome_of(answer: Result<serde_json::Value, calor_inspector::Error>) -> Resu
 pub(super) fn open_for(pid: u32, wanted: SocketAddr, expression: &str) -> Result<SocketAddr, String> {
     let failed = |cause: io::Error| format!("Calor cannot start a process to open its inspector ({cause})");
     let (mut reader, writer) = io::pipe().map_err(failed)?;
-    detach(writer, || visit(pid, wanted, expression).map_or_else(|cause| cause, |it| it.to_string()))
-        .map_err(failed)?;
+    detach(writer, || {
+        open_and_evaluate(pid, wanted, expression).map_or_else(|cause| cause, |it| it.to_string())
+    })
+    .map_err(failed)?;
     if poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], TIMEOUT_MS) != Ok(1) {
         return Err(
             "it has not answered SIGUSR1, as during a synchronous call. If its inspector opens later, a \
@@ -81,7 +84,7 @@ fn detach(mut answer: PipeWriter, work: impl FnOnce() -> String) -> io::Result<(
     }
 }
 
-fn visit(pid: u32, wanted: SocketAddr, expression: &str) -> Result<SocketAddr, String> {
+fn open_and_evaluate(pid: u32, wanted: SocketAddr, expression: &str) -> Result<SocketAddr, String> {
     let mut others = listeners(pid);
     kill(Pid::from_raw(pid as i32), Signal::SIGUSR1)
         .map_err(|cause| format!("it cannot be signalled ({cause})"))?;
@@ -141,24 +144,17 @@ fn is_idle(pid: u32) -> bool {
 
 /// The TCP addresses that a process listens on.
 pub(super) fn listeners(pid: u32) -> BTreeSet<SocketAddr> {
-    const LISTEN: &str = "0A";
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let own: BTreeSet<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-    let tables =
-        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default());
-    let listener = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let is_own =
-            *fields.get(3)? == LISTEN && own.contains(Path::new(&format!("socket:[{}]", fields.get(9)?)));
-        let (host, port) = fields[1].split_once(':').filter(|_| is_own)?;
-        // The address is printed as 32-bit words in the machine's order.
-        let words = (0..host.len() / 8)
-            .map(|index| u32::from_str_radix(&host[index * 8..][..8], 16).map(u32::to_ne_bytes));
-        let bytes = words.collect::<Result<Vec<_>, _>>().ok()?.concat();
-        let host = <[u8; 4]>::try_from(&*bytes)
-            .map(IpAddr::from)
-            .or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
-        Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
+    let Ok(process) = Process::new(pid as i32) else { return BTreeSet::new() };
+    let descriptors = process.fd().into_iter().flatten().flatten();
+    let own: BTreeSet<_> = descriptors
+        .filter_map(|descriptor| match descriptor.target {
+            FDTarget::Socket(inode) => Some(inode),
+            _ => None,
+        })
+        .collect();
+    let sockets = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
+    sockets
+        .filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode))
+        .map(|socket| socket.local_address)
+        .collect()
 }
