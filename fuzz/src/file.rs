@@ -1,6 +1,6 @@
 //! The file reader, and the reports on whatever it accepts.
 
-use calor_analysis::{Digest, TreeBuilder, Weight, function_costs, quality_lines, short_name};
+use calor_analysis::{Digest, TreeShape, function_costs, quality_lines, short_name};
 use calor_profile::{Detail, Profile};
 
 pub const SEGMENT_MARK: &[u8] = b"\x89CALSEG\n";
@@ -22,10 +22,10 @@ pub fn run(data: &[u8]) {
 
     let digest = Digest::of(&profile);
     quality_lines(&digest);
-    let tree = TreeBuilder::new(&profile).build(&profile.samples, Weight::Period);
+    let tree = TreeShape::of(&profile).weigh(&profile.samples);
     assert_eq!(tree.total, digest.events.iter().map(|event| event.weight).sum::<u64>());
     for cost in function_costs(&tree) {
-        assert!(cost.own <= cost.total && cost.total <= tree.total);
+        assert!(cost.self_weight <= cost.total && cost.total <= tree.total);
         short_name(&profile.functions[cost.function].name);
     }
 }

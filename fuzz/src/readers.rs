@@ -1,6 +1,6 @@
 //! The readers of other tools' formats, and what must hold for whatever one accepts.
 
-use calor_analysis::{Digest, Key, quality_lines, rows};
+use calor_analysis::{Digest, Key, Selection, quality_lines, rows};
 use calor_formats::{self as formats, Detail, Error};
 use calor_perf_data::{LookupContext, Parts};
 use calor_profile::Profile;
@@ -12,10 +12,12 @@ fn check(data: &[u8], read: impl Fn(Detail) -> Result<Profile, Error>) {
     let Ok(profile) = read(detail) else { return };
     let digest = Digest::of(&profile);
     quality_lines(&digest);
-    for (event, rows) in digest.events.iter().zip(rows(&profile, &[Key::Tid, Key::Func, Key::SrcLine])) {
-        assert_eq!(rows.iter().map(|row| row.own).sum::<u64>(), event.weight);
+    for (event, rows) in
+        digest.events.iter().zip(rows(&Selection::all(&profile), &[Key::Tid, Key::Func, Key::SrcLine]))
+    {
+        assert_eq!(rows.iter().map(|row| row.self_weight).sum::<u64>(), event.weight);
         assert_eq!(rows.iter().map(|row| row.samples).sum::<u64>(), event.samples);
-        assert!(rows.iter().all(|row| row.own <= row.total && row.total <= event.weight));
+        assert!(rows.iter().all(|row| row.self_weight <= row.total && row.total <= event.weight));
     }
     // The charts spread a count over that many samples, which would take up the fuzzer's time.
     let Some((event, _)) = profile.events.iter().next().filter(|_| digest.samples() < 1000) else { return };

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 /// A node of a tree that has callees above their callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
-    /// The function.
+    /// The function that stands here.
     pub function: FunctionId,
     /// How many steps outwards it is.
     pub depth: u32,
@@ -41,21 +41,21 @@ type Paths = Vec<(u32, u64)>;
 /// than the tree, so it is never held whole.
 pub struct Callers<'a> {
     tree: &'a CallTree,
-    least: u64,
-    levels: u32,
+    min_weight: u64,
+    max_depth: u32,
     pending: Vec<(Caller, Paths)>,
 }
 
 impl<'a> Callers<'a> {
-    /// Starts at the functions that were running, and leaves out branches that are lighter than `least`.
-    pub fn of_leaves(tree: &'a CallTree, least: u64) -> Self {
-        let leaves = tree.nodes.iter().zip(0..).filter(|(node, _)| node.own > 0);
-        Self::from(tree, leaves.map(|(node, index)| (index, node.own)), least)
+    /// Starts at the functions that were running, and leaves out branches that are lighter than `min_weight`.
+    pub fn of_leaves(tree: &'a CallTree, min_weight: u64) -> Self {
+        let leaves = tree.nodes.iter().zip(0..).filter(|(node, _)| node.self_weight > 0);
+        Self::starting_at(tree, leaves.map(|(node, index)| (index, node.self_weight)), min_weight)
     }
 
     /// Starts at the `chosen` functions, with their total weight. A sample starts at the innermost call, so that
     /// recursion counts once and every caller is on its path.
-    pub fn of(tree: &'a CallTree, chosen: impl Fn(FunctionId) -> bool, least: u64) -> Self {
+    pub fn of(tree: &'a CallTree, chosen: impl Fn(FunctionId) -> bool, min_weight: u64) -> Self {
         let mut paths = Paths::new();
         // For each depth on the way down, the entry of the nearest chosen call there or above.
         let mut nearest: Vec<Option<usize>> = Vec::new();
@@ -66,22 +66,24 @@ impl<'a> Callers<'a> {
                 entry = Some(paths.len());
                 paths.push((index, 0));
             }
-            entry.into_iter().for_each(|entry| paths[entry].1 += node.own);
+            if let Some(entry) = entry {
+                paths[entry].1 += node.self_weight;
+            }
             nearest.push(entry);
         }
-        Self::from(tree, paths.into_iter().filter(|&(_, weight)| weight > 0), least)
+        Self::starting_at(tree, paths.into_iter().filter(|&(_, weight)| weight > 0), min_weight)
     }
 
-    fn from(tree: &'a CallTree, paths: impl Iterator<Item = (u32, u64)>, least: u64) -> Self {
-        let mut callers = Self { tree, least, levels: u32::MAX, pending: Vec::new() };
+    fn starting_at(tree: &'a CallTree, paths: impl Iterator<Item = (u32, u64)>, min_weight: u64) -> Self {
+        let mut callers = Self { tree, min_weight, max_depth: u32::MAX, pending: Vec::new() };
         callers.branch(paths, None);
         callers
     }
 
-    /// Goes no further outwards than `levels` nodes. The weight of a last node that is not `ending` came from
+    /// Goes no further outwards than `max_depth` nodes. The weight of a last node that is not `ending` came from
     /// callers that are left out.
-    pub fn to_depth(self, levels: u32) -> Self {
-        Self { levels, ..self }
+    pub fn to_depth(self, max_depth: u32) -> Self {
+        Self { max_depth, ..self }
     }
 
     /// Lines that show a weight only where it changes, and a run of one function once.
@@ -111,7 +113,7 @@ impl<'a> Callers<'a> {
             paths.push((node, weight));
         }
         let mut branches: Vec<_> =
-            by_function.into_iter().filter(|(_, (sum, _))| *sum >= self.least).collect();
+            by_function.into_iter().filter(|(_, (sum, _))| *sum >= self.min_weight).collect();
         branches.sort_unstable_by_key(|&(function, (weight, _))| (weight, function));
         let forks = above.map_or(0, |above| above.forks) + usize::from(branches.len() > 1);
         let (depth, whole) = above.map_or((0, self.tree.total), |above| (above.depth + 1, above.weight));
@@ -129,7 +131,7 @@ impl Iterator for Callers<'_> {
 
     fn next(&mut self) -> Option<Caller> {
         let (caller, paths) = self.pending.pop()?;
-        if caller.depth + 1 >= self.levels {
+        if caller.depth + 1 >= self.max_depth {
             return Some(caller);
         }
         let nodes = &self.tree.nodes;

@@ -1,35 +1,19 @@
 //! The account of a recording in words, the same in a terminal and on a page.
 
-use crate::digest::EventDigest;
-use crate::{Digest, duration, grouped, percent, share};
-use calor_profile::{Run, StackEnd, Unsampled};
+use crate::digest::{Digest, EventDigest};
+use crate::units::{duration, grouped, percent, share};
+use calor_profile::{StackEnd, Unsampled};
 use std::cmp::Reverse;
 
 /// Modules with less than this share of nameless weight are not worth a line.
-const LEAST_UNNAMED: f64 = 0.005;
-const MOST_UNNAMED_LINES: usize = 3;
+const MIN_UNNAMED: f64 = 0.005;
+const MAX_UNNAMED_LINES: usize = 3;
 /// A reason with less than this share of an event's weight is not named.
-const LEAST_UNSAMPLED: f64 = 0.001;
+const MIN_UNSAMPLED: f64 = 0.001;
 /// From this share of unsampled system time on, the account says how to get stacks for it.
 const MUCH_SYSTEM_TIME: f64 = 0.2;
 const SYSTEM_TIME_ADVICE: &str = "For the stacks of the system time, record as root or after `sudo sysctl \
     kernel.perf_event_paranoid=1`. Without either, `--engine ptrace` shows the calls that spent it.";
-
-/// What was recorded, in a few words.
-pub fn run_title(run: &Run) -> String {
-    let listed = |ids: &[u32], one: &str, many: &str| {
-        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
-        (!ids.is_empty()).then(|| format!("{} {}", if ids.len() == 1 { one } else { many }, ids.join(", ")))
-    };
-    let parts = [listed(&run.pids, "process", "processes"), listed(&run.tids, "thread", "threads")];
-    let target = match &run.cgroup {
-        Some(name) => format!("cgroup {name}"),
-        None if run.system_wide => "the whole system".into(),
-        None if run.command.is_empty() => parts.into_iter().flatten().collect::<Vec<_>>().join(" and "),
-        None => run.command.join(" "),
-    };
-    listed(&run.cpus, "CPU", "CPUs").map_or(target.clone(), |cpus| format!("{target} on {cpus}"))
-}
 
 /// How complete a profile is, as topics with a sentence each. A topic may come more than once.
 pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
@@ -77,13 +61,13 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         lines.extend(stack_shares(totals).into_iter().map(|line| ("Stacks", format!("{prefix}{line}"))));
     }
 
-    for event in digest.events.iter().take(1) {
-        for unnamed in event.unnamed().into_iter().take(MOST_UNNAMED_LINES) {
+    if let Some(event) = digest.events.first() {
+        for unnamed in event.unnamed().into_iter().take(MAX_UNNAMED_LINES) {
             let part = share(unnamed.weight, event.weight);
-            if part >= LEAST_UNNAMED {
+            if part >= MIN_UNNAMED {
                 lines.push((
                     "No names",
-                    format!("{} in {}: {}", percent(part), unnamed.module.name(), unnamed.cure()),
+                    format!("{} in {}: {}", percent(part), unnamed.module.name(), unnamed.hint()),
                 ));
             }
         }
@@ -112,7 +96,7 @@ fn cpu_time(digest: &Digest) -> String {
 /// Each reason for gaps with its share of the event's weight, the heaviest first.
 fn unsampled_shares(totals: &EventDigest) -> Vec<String> {
     let mut gaps: Vec<_> = totals.unsampled.iter().map(|(&reason, &weight)| (reason, weight)).collect();
-    gaps.retain(|&(_, weight)| share(weight, totals.weight) >= LEAST_UNSAMPLED);
+    gaps.retain(|&(_, weight)| share(weight, totals.weight) >= MIN_UNSAMPLED);
     gaps.sort_by_key(|&(_, weight)| Reverse(weight));
     let words = |(reason, weight): (Unsampled, u64)| {
         format!("{} {}", percent(share(weight, totals.weight)), reason.label())

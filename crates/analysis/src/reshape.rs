@@ -1,57 +1,21 @@
-//! Changes to the stacks, events and weights of a whole profile.
+//! Changes to the stacks and the weights of a whole profile, for an export.
 
-use calor_profile::{
-    Event, EventId, Frame, FrameId, Id, Location, Profile, StackId, StackNode, Table, Thread, Unit,
-};
+use calor_profile::{Event, Id, Profile, StackId, StackNode, Synthetic, Table, Thread, Unit};
 use rustc_hash::FxHashMap;
-
-/// The module of the frames that [`add_thread_frames`] adds.
-pub const THREAD_MODULE: &str = "[thread]";
-/// The frame of a sample whose every frame is hidden.
-const HIDDEN: &str = "[hidden]";
-
-/// Replaces each event by what `change` makes of it, and drops the samples of those that it makes nothing of.
-pub(crate) fn change_events(profile: &mut Profile, change: impl Fn(EventId, &Event) -> Option<Event>) {
-    let old = std::mem::take(&mut profile.events);
-    let new: Vec<_> = old.iter().map(|(id, event)| Some(profile.events.intern(change(id, event)?))).collect();
-    for samples in [&mut profile.samples, &mut profile.branches] {
-        samples.retain_mut(|sample| new[sample.event.index()].map(|event| sample.event = event).is_some());
-    }
-}
-
-/// Makes every event a count, which no longer says anything about the CPU time.
-pub(crate) fn count_events(profile: &mut Profile) {
-    change_events(profile, |_, event| Some(Event::new(event.name.clone(), Unit::Count)));
-}
 
 /// Gives each sample a weight of 1, and drops the unsampled weight.
 pub fn weigh_by_samples(mut profile: Profile) -> Profile {
-    count_events(&mut profile);
-    profile.samples.retain_mut(|sample| {
-        sample.weight = sample.count.into();
-        sample.count > 0
-    });
+    let recorded = std::mem::take(&mut profile.events);
+    let counts: Vec<_> =
+        recorded.values().map(|event| profile.events.intern(Event::new(&event.name, Unit::Count))).collect();
+    profile.samples.retain(|sample| sample.count > 0);
+    for sample in &mut profile.samples {
+        (sample.event, sample.weight) = (counts[sample.event.index()], sample.count.into());
+    }
+    for branch in &mut profile.branches {
+        branch.event = counts[branch.event.index()];
+    }
     profile
-}
-
-/// Takes locations out of every stack. Their self weight goes to the nearest caller that is left.
-pub(crate) fn hide(profile: &mut Profile, is_hidden: impl Fn(&Location) -> bool) {
-    let mut frames: Vec<Option<FrameId>> = Vec::new();
-    for frame in std::mem::take(&mut profile.frames).values() {
-        let locations: Box<[_]> = frame.locations.iter().filter(|at| !is_hidden(at)).copied().collect();
-        frames.push((!locations.is_empty()).then(|| profile.frames.intern(Frame { locations, ..*frame })));
-    }
-    let mut stacks: Vec<Option<StackId>> = Vec::new();
-    for node in std::mem::take(&mut profile.stacks).values() {
-        let caller = node.caller.and_then(|caller| stacks[caller.index()]);
-        let kept = frames[node.frame.index()].map(|frame| profile.stacks.intern(StackNode { caller, frame }));
-        stacks.push(kept.or(caller));
-    }
-    let frame = profile.synthetic_frame(HIDDEN, HIDDEN);
-    let nothing = profile.stacks.intern(StackNode { caller: None, frame });
-    for sample in profile.samples.iter_mut().chain(&mut profile.branches) {
-        sample.stack = stacks[sample.stack.index()].unwrap_or(nothing);
-    }
 }
 
 /// Starts each sample's stack with a frame `NAME (pid N)`, a frame `NAME (tid N)`, or both.
@@ -63,41 +27,46 @@ pub fn add_thread_frames(mut profile: Profile, processes: bool, threads: bool) -
             processes.then(|| format!("{process} (pid {pid})")),
             threads.then(|| format!("{name} (tid {tid})")),
         ];
-        roots.push(names.iter().flatten().fold(None, |caller, name| {
-            let frame = profile.synthetic_frame(THREAD_MODULE, name.trim_start());
-            Some(profile.stacks.intern(StackNode { caller, frame }))
-        }));
+        let mut caller = None;
+        for name in names.iter().flatten() {
+            let frame = profile.named_synthetic_frame(Synthetic::Thread, name.trim_start());
+            caller = Some(profile.stacks.intern(StackNode { caller, frame }));
+        }
+        roots.push(caller);
     }
-    let mut mover = Mover { old: &old, new: &mut profile.stacks, moved: FxHashMap::default() };
-    for sample in &mut profile.samples {
-        sample.stack = mover.under(roots[sample.thread.index()], sample.stack);
+    let mut copier =
+        StackCopier { old: &old, new: std::mem::take(&mut profile.stacks), copies: FxHashMap::default() };
+    let mut samples = std::mem::take(&mut profile.samples);
+    for sample in &mut samples {
+        sample.stack = copier.copy_under(roots[sample.thread.index()], sample.stack);
     }
-    for branch in &mut profile.branches {
-        branch.stack = mover.under(None, branch.stack);
+    for stack in profile.stack_ids_mut() {
+        *stack = copier.copy_under(None, *stack);
     }
-    profile
+    Profile { samples, stacks: copier.new, ..profile }
 }
 
 /// Copies stacks from one table to another.
-struct Mover<'a> {
+struct StackCopier<'a> {
     old: &'a Table<StackId, StackNode>,
-    new: &'a mut Table<StackId, StackNode>,
-    moved: FxHashMap<(Option<StackId>, StackId), StackId>,
+    new: Table<StackId, StackNode>,
+    /// By the new root and the old stack.
+    copies: FxHashMap<(Option<StackId>, StackId), StackId>,
 }
 
-impl Mover<'_> {
-    fn under(&mut self, root: Option<StackId>, stack: StackId) -> StackId {
+impl StackCopier<'_> {
+    fn copy_under(&mut self, root: Option<StackId>, stack: StackId) -> StackId {
         let (mut outer, mut missing) = (Some(stack), Vec::new());
-        while let Some(stack) = outer.filter(|&stack| !self.moved.contains_key(&(root, stack))) {
+        while let Some(stack) = outer.filter(|&stack| !self.copies.contains_key(&(root, stack))) {
             missing.push(stack);
             outer = self.old[stack].caller;
         }
-        let mut caller = outer.map(|stack| self.moved[&(root, stack)]).or(root);
+        let mut caller = outer.map(|stack| self.copies[&(root, stack)]).or(root);
         for stack in missing.into_iter().rev() {
             let copy = self.new.intern(StackNode { caller, frame: self.old[stack].frame });
-            self.moved.insert((root, stack), copy);
+            self.copies.insert((root, stack), copy);
             caller = Some(copy);
         }
-        self.moved[&(root, stack)]
+        self.copies[&(root, stack)]
     }
 }

@@ -3,12 +3,15 @@
 //! Some keys belong to a sample, such as its thread, and divide the samples into groups. The others belong to
 //! a place in the code, and give each location a label. A row is a label within a group.
 
+use crate::names::FunctionNames;
+use crate::selection::Selection;
 use calor_profile::{Detail, FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::Hash;
 use std::str::FromStr;
+use std::sync::Arc;
 
 /// Something that rows can be told apart by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,10 +63,10 @@ impl Key {
 
     /// How much of a profile it must see.
     pub fn detail(self) -> Detail {
-        if matches!(self, Self::Cpu | Self::SrcFile | Self::SrcLine) {
-            Detail::Totals
-        } else {
-            Detail::Functions
+        match self {
+            Self::Cpu | Self::SrcFile | Self::SrcLine => Detail::Totals,
+            Self::Pid | Self::Tid => Detail::Functions,
+            _ => Detail::Summary,
         }
     }
 
@@ -84,26 +87,28 @@ impl FromStr for Key {
 
 /// The samples that agree in every key.
 #[derive(Clone, Debug)]
-pub struct Row<'a> {
+pub struct Row {
     /// One of the row's places in the code.
     pub at: Location,
-    /// The samples whose innermost frame is in the row.
-    pub members: Vec<&'a Sample>,
+    /// The positions in the selection of the samples whose innermost frame is in the row. Only
+    /// [`rows_with_members`] lists them.
+    pub members: Vec<usize>,
     /// How many samples those are.
     pub samples: u64,
     /// Their weight.
-    pub own: u64,
+    pub self_weight: u64,
     /// The weight of the samples with any frame in the row, once each however deep they recurse.
     pub total: u64,
+    /// The name of the function `at`.
+    name: Arc<str>,
     /// One of the samples of the row's group.
-    example: &'a Sample,
+    example: Sample,
 }
 
-impl<'a> Row<'a> {
+impl Row {
     /// The row's value for one of its keys, unless the profile does not know it.
-    pub fn value(&self, profile: &'a Profile, key: Key) -> Option<Cow<'a, str>> {
+    pub fn value<'a>(&'a self, profile: &'a Profile, key: Key) -> Option<Cow<'a, str>> {
         let thread = &profile.threads[self.example.thread];
-        let name = |function: FunctionId| &*profile.functions[function].name;
         let path = |function: FunctionId| &*profile.modules[profile.functions[function].module].path;
         Some(match key {
             Key::Comm => Some(&*thread.name).filter(|name| !name.is_empty())?.into(),
@@ -112,17 +117,17 @@ impl<'a> Row<'a> {
             Key::Cpu => Some(self.example.cpu).filter(|&cpu| cpu != NO_CPU)?.to_string().into(),
             Key::Category => profile.stack_category(self.example.stack).label().into(),
             Key::Dso => path(self.at.function).into(),
-            Key::Func => name(self.at.function).into(),
+            Key::Func => (*self.name).into(),
             Key::SrcFile => (*profile.files[self.at.file?]).into(),
             Key::SrcLine => format!("{}:{}", profile.files[self.at.file?], self.at.line).into(),
-            Key::FromDso => path(source(profile, self.example.stack)?).into(),
-            Key::FromFunc => name(source(profile, self.example.stack)?).into(),
+            Key::FromDso => path(branch_origin(profile, self.example.stack)?).into(),
+            Key::FromFunc => (*profile.functions[branch_origin(profile, self.example.stack)?].name).into(),
         })
     }
 }
 
 /// The function that a branch left.
-pub(crate) fn source(profile: &Profile, branch: StackId) -> Option<FunctionId> {
+fn branch_origin(profile: &Profile, branch: StackId) -> Option<FunctionId> {
     profile.leaf(profile.stacks[branch].caller?)
 }
 
@@ -141,45 +146,79 @@ impl<T: Hash + Eq> Numbers<T> {
 }
 
 /// The rows of each event, by falling self weight and then total weight.
-pub fn rows<'a>(profile: &'a Profile, keys: &[Key]) -> Vec<Vec<Row<'a>>> {
-    let has = |key| keys.contains(&key);
-    let by_function = |dso, func| -> Vec<u32> {
-        let (dso, func, mut numbers) = (has(dso), has(func), Numbers::new());
-        let functions = profile.functions.values();
-        functions
-            .map(|it| numbers.of((dso.then(|| &profile.modules[it.module].path), func.then_some(&it.name))))
-            .collect()
+pub fn rows(selection: &Selection, keys: &[Key]) -> Vec<Vec<Row>> {
+    make_rows(selection, keys, false)
+}
+
+/// The same, and each row lists its samples.
+pub fn rows_with_members(selection: &Selection, keys: &[Key]) -> Vec<Vec<Row>> {
+    make_rows(selection, keys, true)
+}
+
+fn make_rows(selection: &Selection, keys: &[Key], lists_members: bool) -> Vec<Vec<Row>> {
+    let profile = selection.tables();
+    let names = FunctionNames::of(profile);
+    let functions = number_functions(profile, &names, keys.contains(&Key::Dso), keys.contains(&Key::Func));
+    let labels = Labels::new(profile, &functions, keys.contains(&Key::SrcFile), keys.contains(&Key::SrcLine));
+    let mut builder = RowBuilder {
+        profile,
+        samples: selection.samples(),
+        names: &names,
+        labels: &labels,
+        lists_members,
+        nodes: vec![LinkedStack::UNUSED; profile.stacks.len()],
+        states: vec![LabelState { row: NONE, times_on_path: 0, entered_at: 0 }; labels.examples.len()],
     };
-    let (comm, pid, tid, mut numbers) = (has(Key::Comm), has(Key::Pid), has(Key::Tid), Numbers::new());
+    let mut events = vec![Vec::new(); selection.events().len()];
+    for group in groups(selection, &names, keys) {
+        events[selection.samples()[group[0]].event.index()].extend(builder.rows(&group));
+    }
+    for rows in &mut events {
+        rows.sort_by_key(|row| Reverse((row.self_weight, row.total)));
+    }
+    events
+}
+
+/// Numbers the functions, so that those have one number which agree in their module, their name or both.
+fn number_functions(profile: &Profile, names: &FunctionNames, by_module: bool, by_name: bool) -> Vec<u32> {
+    let mut paths = Numbers::new();
+    let modules: Vec<_> =
+        profile.modules.values().map(|it| paths.of(by_module.then_some(&it.path))).collect();
+    let mut numbers = Numbers::new();
+    let functions = profile.functions.iter();
+    functions
+        .map(|(id, it)| numbers.of((modules[it.module.index()], by_name.then(|| names.get(id)))))
+        .collect()
+}
+
+/// The positions of the samples that agree in their event and in the keys that belong to a sample.
+fn groups(selection: &Selection, names: &FunctionNames, keys: &[Key]) -> Vec<Vec<usize>> {
+    let profile = selection.tables();
+    let [comm, pid, tid, cpu, from_dso, from_func, category] =
+        [Key::Comm, Key::Pid, Key::Tid, Key::Cpu, Key::FromDso, Key::FromFunc, Key::Category]
+            .map(|key| keys.contains(&key));
+    let mut numbers = Numbers::new();
     let threads = profile.threads.values();
     let threads: Vec<_> = threads
         .map(|it| numbers.of((comm.then_some(&it.name), pid.then_some(it.pid), tid.then_some(it.tid))))
         .collect();
-    let sources = (has(Key::FromDso) || has(Key::FromFunc)).then(|| by_function(Key::FromDso, Key::FromFunc));
+    let origins = (from_dso || from_func).then(|| number_functions(profile, names, from_dso, from_func));
+    let categories = category.then(|| profile.stack_categories());
 
-    let categories = has(Key::Category).then(|| profile.stack_categories());
-    let (cpu, mut numbers) = (has(Key::Cpu), Numbers::new());
-    let mut groups: Vec<Vec<&Sample>> = Vec::new();
-    for sample in &profile.samples {
-        let from = sources.as_ref().and_then(|sources| Some(sources[source(profile, sample.stack)?.index()]));
+    let (mut numbers, mut groups) = (Numbers::new(), Vec::<Vec<usize>>::new());
+    // A sample is most often in the group of the one before it, which needs no hashing.
+    let (mut last_key, mut group) = (None, 0);
+    for (index, sample) in selection.samples().iter().enumerate() {
+        let origin = origins.as_ref().and_then(|it| Some(it[branch_origin(profile, sample.stack)?.index()]));
         let category = categories.as_ref().map(|categories| categories[sample.stack.index()]);
-        let thread = threads[sample.thread.index()];
-        let group = numbers.of((sample.event, thread, cpu.then_some(sample.cpu), from, category));
-        groups.resize_with(numbers.0.len(), Vec::new);
-        groups[group as usize].push(sample);
+        let key = (sample.event, threads[sample.thread.index()], cpu.then_some(sample.cpu), origin, category);
+        if last_key.replace(key) != Some(key) {
+            group = numbers.of(key) as usize;
+            groups.resize_with(numbers.0.len(), Vec::new);
+        }
+        groups[group].push(index);
     }
-
-    let labels =
-        Labels::new(profile, &by_function(Key::Dso, Key::Func), has(Key::SrcFile), has(Key::SrcLine));
-    let mut walker = Walker::new(profile, &labels);
-    let mut events = vec![Vec::new(); profile.events.len()];
-    for group in groups {
-        events[group[0].event.index()].extend(walker.rows(&group));
-    }
-    for rows in &mut events {
-        rows.sort_by_key(|row| Reverse((row.own, row.total)));
-    }
-    events
+    groups
 }
 
 /// The label of every location of every frame.
@@ -219,18 +258,23 @@ const NONE: u32 = u32::MAX;
 
 /// A stack's place in the tree of those that one group uses.
 #[derive(Clone, Copy)]
-struct Link {
-    own: u64,
+struct LinkedStack {
+    self_weight: u64,
+    samples: u64,
     first_callee: u32,
-    next: u32,
+    next_sibling: u32,
     /// Its frame, or `NONE` while the group has not reached it.
     frame: u32,
 }
 
-const UNUSED: Link = Link { own: 0, first_callee: NONE, next: NONE, frame: NONE };
+impl LinkedStack {
+    const UNUSED: Self =
+        Self { self_weight: 0, samples: 0, first_callee: NONE, next_sibling: NONE, frame: NONE };
+}
 
 #[derive(Clone, Copy)]
-struct Tally {
+struct LabelState {
+    /// The position of its row in the group, or `NONE`.
     row: u32,
     times_on_path: u32,
     /// The weight that the walk had passed when it entered the label's outermost frame.
@@ -238,84 +282,104 @@ struct Tally {
 }
 
 /// Makes the rows of a group in time that grows with the stacks that the group uses, and hashes nothing.
-struct Walker<'a, 'l> {
+struct RowBuilder<'a> {
     profile: &'a Profile,
-    labels: &'l Labels,
-    links: Vec<Link>,
-    tallies: Vec<Tally>,
+    samples: &'a [Sample],
+    names: &'a FunctionNames<'a>,
+    labels: &'a Labels,
+    lists_members: bool,
+    nodes: Vec<LinkedStack>,
+    states: Vec<LabelState>,
 }
 
-impl<'a, 'l> Walker<'a, 'l> {
-    fn new(profile: &'a Profile, labels: &'l Labels) -> Self {
-        let tallies = vec![Tally { row: NONE, times_on_path: 0, entered_at: 0 }; labels.examples.len()];
-        Self { profile, labels, links: vec![UNUSED; profile.stacks.len()], tallies }
-    }
-
+impl RowBuilder<'_> {
     /// Links the stacks of `group` into a tree, and returns its first root.
-    fn link(&mut self, group: &[&Sample]) -> u32 {
+    fn link(&mut self, group: &[usize]) -> u32 {
         let mut first_root = NONE;
-        for sample in group {
-            self.links[sample.stack.index()].own += sample.weight;
+        for sample in group.iter().map(|&index| &self.samples[index]) {
+            let leaf = &mut self.nodes[sample.stack.index()];
+            leaf.self_weight += sample.weight;
+            leaf.samples += u64::from(sample.count);
             let mut outer = Some(sample.stack);
-            while let Some(stack) = outer.filter(|stack| self.links[stack.index()].frame == NONE) {
-                let node = self.profile.stacks[stack];
-                outer = node.caller;
+            while let Some(stack) = outer.filter(|stack| self.nodes[stack.index()].frame == NONE) {
+                let recorded = self.profile.stacks[stack];
+                outer = recorded.caller;
                 let first =
-                    outer.map_or(&mut first_root, |caller| &mut self.links[caller.index()].first_callee);
-                let next = std::mem::replace(first, stack.index() as u32);
-                let link = &mut self.links[stack.index()];
-                (link.next, link.frame) = (next, node.frame.index() as u32);
+                    outer.map_or(&mut first_root, |caller| &mut self.nodes[caller.index()].first_callee);
+                let next_sibling = std::mem::replace(first, stack.index() as u32);
+                let node = &mut self.nodes[stack.index()];
+                (node.next_sibling, node.frame) = (next_sibling, recorded.frame.index() as u32);
             }
         }
         first_root
     }
 
-    fn rows(&mut self, group: &[&'a Sample]) -> Vec<Row<'a>> {
-        let labels = self.labels;
-        let mut rows: Vec<(u32, Row)> = Vec::new();
-        let (mut next, mut passed, mut path) = (self.link(group), 0, Vec::new());
-        loop {
-            if next != NONE {
-                let link = std::mem::replace(&mut self.links[next as usize], UNUSED);
-                for &label in labels.of(link.frame) {
-                    let tally = &mut self.tallies[label as usize];
-                    if tally.row == NONE {
-                        tally.row = rows.len() as u32;
-                        let (at, example) = (labels.examples[label as usize], group[0]);
-                        rows.push((
-                            label,
-                            Row { at, members: Vec::new(), samples: 0, own: 0, total: 0, example },
-                        ));
-                    }
-                    tally.entered_at = if tally.times_on_path == 0 { passed } else { tally.entered_at };
-                    tally.times_on_path += 1;
-                }
-                passed += link.own;
-                next = link.first_callee;
-                path.push(link);
-                continue;
-            }
-            let Some(link) = path.pop() else { break };
-            for &label in labels.of(link.frame) {
-                let tally = &mut self.tallies[label as usize];
-                tally.times_on_path -= 1;
-                if tally.times_on_path == 0 {
-                    rows[tally.row as usize].1.total += passed - tally.entered_at;
+    fn rows(&mut self, group: &[usize]) -> Vec<Row> {
+        let mut rows = self.walk(group);
+        if self.lists_members {
+            for &index in group {
+                let frame = self.profile.stacks[self.samples[index].stack].frame;
+                if let Some(&label) = self.labels.of(frame.index() as u32).last() {
+                    rows[self.states[label as usize].row as usize].1.members.push(index);
                 }
             }
-            next = link.next;
         }
-        for &sample in group {
-            let frame = self.profile.stacks[sample.stack].frame;
-            let Some(&label) = labels.of(frame.index() as u32).last() else { continue };
-            let row = &mut rows[self.tallies[label as usize].row as usize].1;
-            row.samples += u64::from(sample.count);
-            row.own += sample.weight;
-            row.members.push(sample);
+        for &(label, _) in &rows {
+            self.states[label as usize].row = NONE;
         }
-        rows.iter().for_each(|&(label, _)| self.tallies[label as usize].row = NONE);
         rows.retain(|(_, row)| row.total > 0 || row.samples > 0);
         rows.sort_unstable_by_key(|&(label, _)| label);
         rows.into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// Walks the group's tree depth first, and clears it on the way. Returns each label that it meets with its row.
+    fn walk(&mut self, group: &[usize]) -> Vec<(u32, Row)> {
+        let mut rows: Vec<(u32, Row)> = Vec::new();
+        let (mut next, mut passed, mut path) = (self.link(group), 0, Vec::new());
+        loop {
+            while next != NONE {
+                let node = std::mem::replace(&mut self.nodes[next as usize], LinkedStack::UNUSED);
+                let labels = self.labels.of(node.frame);
+                for &label in labels {
+                    let state = &mut self.states[label as usize];
+                    if state.row == NONE {
+                        state.row = rows.len() as u32;
+                        let (at, example) = (self.labels.examples[label as usize], self.samples[group[0]]);
+                        let name = self.names.get(at.function).clone();
+                        let row = Row {
+                            at,
+                            members: Vec::new(),
+                            samples: 0,
+                            self_weight: 0,
+                            total: 0,
+                            name,
+                            example,
+                        };
+                        rows.push((label, row));
+                    }
+                    if state.times_on_path == 0 {
+                        state.entered_at = passed;
+                    }
+                    state.times_on_path += 1;
+                }
+                if let Some(&innermost) = labels.last() {
+                    let row = &mut rows[self.states[innermost as usize].row as usize].1;
+                    row.samples += node.samples;
+                    row.self_weight += node.self_weight;
+                }
+                passed += node.self_weight;
+                next = node.first_callee;
+                path.push(node);
+            }
+            let Some(node) = path.pop() else { return rows };
+            for &label in self.labels.of(node.frame) {
+                let state = &mut self.states[label as usize];
+                state.times_on_path -= 1;
+                if state.times_on_path == 0 {
+                    rows[state.row as usize].1.total += passed - state.entered_at;
+                }
+            }
+            next = node.next_sibling;
+        }
     }
 }

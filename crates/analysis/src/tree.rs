@@ -1,17 +1,10 @@
 //! Stacks merged by function, from the root down, with inlined functions as nodes of their own.
 
+use crate::names::FunctionNames;
 use calor_profile::{FunctionId, Id, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::cmp::Reverse;
-
-/// What a sample counts for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weight {
-    /// Its period, in the event's unit. Unsampled weight is included.
-    Period,
-    /// One.
-    Samples,
-}
 
 /// A function under one path of callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +16,8 @@ pub struct Node {
     /// The number of its callers.
     pub depth: u32,
     /// The weight of the function itself.
-    pub own: u64,
-    /// With that of its callees.
+    pub self_weight: u64,
+    /// Its weight with that of its callees.
     pub total: u64,
     /// Whether every call here was inlined.
     pub inlined: bool,
@@ -33,7 +26,7 @@ pub struct Node {
 /// The nodes in the order of a depth-first walk that takes heavier callees first.
 #[derive(Clone, Debug, Default)]
 pub struct CallTree {
-    /// The nodes.
+    /// The nodes that have weight.
     pub nodes: Vec<Node>,
     /// The weight of them all.
     pub total: u64,
@@ -43,7 +36,7 @@ impl CallTree {
     /// The tree under the `chosen` functions, whoever called them. A sample starts at the outermost call, so
     /// that recursion counts once and every callee is on its path.
     pub fn callees_of(&self, chosen: impl Fn(FunctionId) -> bool) -> CallTree {
-        let mut merged = Merged::default();
+        let mut merged = MergedNodes::default();
         let (mut path, mut top_depth) = (Vec::new(), 0);
         for node in &self.nodes {
             path.truncate(node.depth.saturating_sub(top_depth) as usize);
@@ -52,7 +45,7 @@ impl CallTree {
             }
             if !path.is_empty() || chosen(node.function) {
                 let place = merged.callee(path.last().copied(), node.function, node.inlined);
-                merged.nodes[place as usize].own += node.own;
+                merged.nodes[place as usize].self_weight += node.self_weight;
                 path.push(place);
             }
         }
@@ -62,15 +55,15 @@ impl CallTree {
 
 /// Nodes in the order of their arrival, one for each path of functions.
 #[derive(Default)]
-struct Merged {
+struct MergedNodes {
     nodes: Vec<Node>,
     callees: FxHashMap<(Option<u32>, FunctionId), u32>,
 }
 
-impl Merged {
+impl MergedNodes {
     fn callee(&mut self, parent: Option<u32>, function: FunctionId, inlined: bool) -> u32 {
         let place = *self.callees.entry((parent, function)).or_insert_with(|| {
-            self.nodes.push(Node { function, parent, depth: 0, own: 0, total: 0, inlined });
+            self.nodes.push(Node { function, parent, depth: 0, self_weight: 0, total: 0, inlined });
             self.nodes.len() as u32 - 1
         });
         self.nodes[place as usize].inlined &= inlined;
@@ -78,59 +71,84 @@ impl Merged {
     }
 }
 
-/// Builds trees from any number of selections of one profile's samples.
-pub struct TreeBuilder<'a> {
-    profile: &'a Profile,
-    /// The function that stands for each.
-    alias: Vec<FunctionId>,
-    /// Each stack's node in the tree being built.
-    node_of: Vec<Option<u32>>,
+/// The call tree of all a profile's stacks, with no weights. It is built once, and [`weigh`](Self::weigh) then
+/// gives the tree of any selection without looking at a frame again.
+pub struct TreeShape {
+    merged: MergedNodes,
+    /// `None` for a stack whose frames have no names.
+    node_of_stack: Vec<Option<u32>>,
+    /// For each node, its position in the tree that is being weighed. Between two calls all are `None`, so that a
+    /// small selection takes little time, however large the shape.
+    positions: RefCell<Vec<Option<u32>>>,
 }
 
-impl<'a> TreeBuilder<'a> {
+impl TreeShape {
     /// Functions of the same name in different modules stay apart.
-    pub fn new(profile: &'a Profile) -> Self {
-        let alias = profile.functions.iter().map(|(id, _)| id).collect();
-        Self { profile, alias, node_of: vec![None; profile.stacks.len()] }
+    pub fn of(profile: &Profile) -> Self {
+        Self::with_aliases(profile, |function| function)
     }
 
-    /// Functions of the same name are one.
-    pub fn by_name(profile: &'a Profile) -> Self {
-        let mut first = FxHashMap::default();
-        let alias = profile.functions.iter().map(|(id, function)| *first.entry(&function.name).or_insert(id));
-        Self { alias: alias.collect(), ..Self::new(profile) }
+    /// Functions that a report gives the same name are one.
+    pub fn by_name(profile: &Profile) -> Self {
+        let (names, mut first) = (FunctionNames::of(profile), FxHashMap::default());
+        let aliases: Vec<_> =
+            profile.functions.iter().map(|(id, _)| *first.entry(names.get(id)).or_insert(id)).collect();
+        Self::with_aliases(profile, |function| aliases[function.index()])
+    }
+
+    fn with_aliases(profile: &Profile, alias: impl Fn(FunctionId) -> FunctionId) -> Self {
+        let mut merged = MergedNodes::default();
+        let mut node_of_stack: Vec<Option<u32>> = Vec::with_capacity(profile.stacks.len());
+        for stack in profile.stacks.values() {
+            let mut node = stack.caller.and_then(|caller| node_of_stack[caller.index()]);
+            for (level, at) in profile.frames[stack.frame].locations.iter().enumerate() {
+                node = Some(merged.callee(node, alias(at.function), level > 0));
+            }
+            node_of_stack.push(node);
+        }
+        Self { positions: vec![None; merged.nodes.len()].into(), merged, node_of_stack }
+    }
+
+    /// The node in which a stack ends.
+    pub(crate) fn node_of(&self, stack: StackId) -> Option<u32> {
+        self.node_of_stack[stack.index()]
+    }
+
+    /// The node at the end of a path of functions from a root.
+    pub(crate) fn find(&self, path: impl IntoIterator<Item = FunctionId>) -> Option<u32> {
+        let mut node = None;
+        for function in path {
+            node = Some(*self.merged.callees.get(&(node, function))?);
+        }
+        node
     }
 
     /// The tree of `samples`, which should be of one event.
-    pub fn build<'s>(&mut self, samples: impl IntoIterator<Item = &'s Sample>, weight: Weight) -> CallTree {
-        let mut merged = Merged::default();
-        let mut visited: Vec<StackId> = Vec::new();
-        for sample in samples {
-            let weight = if weight == Weight::Period { sample.weight } else { sample.count.into() };
-            if weight == 0 {
-                continue;
+    pub fn weigh<'s>(&self, samples: impl IntoIterator<Item = &'s Sample>) -> CallTree {
+        let (shape, mut positions) = (&self.merged.nodes, self.positions.borrow_mut());
+        let (mut nodes, mut reached) = (Vec::<Node>::new(), Vec::new());
+        for sample in samples.into_iter().filter(|sample| sample.weight > 0) {
+            let Some(leaf) = self.node_of(sample.stack) else { continue };
+            let known = reached.len();
+            let mut outer = Some(leaf);
+            while let Some(node) = outer.filter(|&node| positions[node as usize].is_none()) {
+                reached.push(node as usize);
+                outer = shape[node as usize].parent;
             }
-            let known = visited.len();
-            let mut outer = Some(sample.stack);
-            while let Some(stack) = outer.filter(|stack| self.node_of[stack.index()].is_none()) {
-                visited.push(stack);
-                outer = self.profile.stacks[stack].caller;
+            let mut position = outer.and_then(|node| positions[node as usize]);
+            for &node in reached[known..].iter().rev() {
+                nodes.push(Node { parent: position, ..shape[node] });
+                position = Some(nodes.len() as u32 - 1);
+                positions[node] = position;
             }
-            let mut node = outer.and_then(|stack| self.node_of[stack.index()]);
-            for &stack in visited[known..].iter().rev() {
-                for (level, at) in
-                    self.profile.frames[self.profile.stacks[stack].frame].locations.iter().enumerate()
-                {
-                    node = Some(merged.callee(node, self.alias[at.function.index()], level > 0));
-                }
-                self.node_of[stack.index()] = node;
-            }
-            if let Some(leaf) = node {
-                merged.nodes[leaf as usize].own += weight;
+            if let Some(leaf) = position {
+                nodes[leaf as usize].self_weight += sample.weight;
             }
         }
-        visited.into_iter().for_each(|stack| self.node_of[stack.index()] = None);
-        in_walking_order(merged.nodes)
+        for node in reached {
+            positions[node] = None;
+        }
+        in_walking_order(nodes)
     }
 }
 
@@ -139,8 +157,8 @@ fn in_walking_order(mut nodes: Vec<Node>) -> CallTree {
     let mut sizes = vec![1u32; nodes.len()];
     let mut total = 0;
     for index in (0..nodes.len()).rev() {
-        nodes[index].total += nodes[index].own;
-        total += nodes[index].own;
+        nodes[index].total += nodes[index].self_weight;
+        total += nodes[index].self_weight;
         if let Some(parent) = nodes[index].parent {
             nodes[parent as usize].total += nodes[index].total;
             sizes[parent as usize] += sizes[index];

@@ -40,7 +40,17 @@ pub fn amount(weight: u64, unit: Unit) -> String {
         Unit::Nanoseconds => duration(weight),
         Unit::Cycles => format!("{} cycles", grouped(weight)),
         Unit::Count => grouped(weight),
-        Unit::Bytes => format!("{} bytes", grouped(weight)),
+        Unit::Bytes => size(weight),
+    }
+}
+
+/// Bytes in a decimal unit that suits them.
+fn size(bytes: u64) -> String {
+    match bytes as f64 {
+        size if size >= 1e9 => format!("{:.2} GB", size / 1e9),
+        size if size >= 1e6 => format!("{:.1} MB", size / 1e6),
+        size if size >= 1e4 => format!("{:.1} kB", size / 1e3),
+        _ => format!("{} bytes", grouped(bytes)),
     }
 }
 
@@ -53,6 +63,14 @@ mod tests {
         assert_eq!(
             [0.0, 0.00001, 0.25, 0.99999, 1.0].map(percent),
             ["0.0%", "<0.1%", "25.0%", "99.9%", "100.0%"]
+        );
+    }
+
+    #[test]
+    fn bytes_get_a_unit() {
+        assert_eq!(
+            [64, 20_480, 34_000_000, 3_251_750_000].map(size),
+            ["64 bytes", "20.5 kB", "34.0 MB", "3.25 GB"]
         );
     }
 

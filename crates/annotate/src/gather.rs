@@ -1,8 +1,9 @@
 //! Takes the code and the sources of some functions from this machine.
 
 use crate::disassemble::disassemble;
+use crate::sources::SCRIPT_LINES;
 use crate::{Body, Material, Place, SourceFinder, Subject};
-use calor_binary::{Elf, Locator, Named, Symbolizer};
+use calor_binary::{Elf, FileOffset, LinkAddress, Locator, Named, Symbolizer};
 use calor_profile::{Frame, Module, ModuleId, ModuleKind, Profile};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,9 +12,26 @@ use std::time::SystemTime;
 /// Generated code has functions of a few hundred KB.
 const MAX_BODY: u64 = 4 << 20;
 
-struct Opened {
+/// A binary that was recorded, and is on this machine.
+struct OpenedBinary {
     symbolizer: Symbolizer,
     built_at: SystemTime,
+}
+
+/// The lines to read of each source file, and when the binary that names the file was built.
+#[derive(Default)]
+struct WantedLines(BTreeMap<String, (BTreeSet<u32>, Option<SystemTime>)>);
+
+impl WantedLines {
+    fn add<'a>(&mut self, places: impl IntoIterator<Item = &'a Place>, built_at: Option<SystemTime>) {
+        for place in places {
+            if let Some(file) = place.file.clone().filter(|_| place.line > 0) {
+                let (lines, known) = self.0.entry(file).or_default();
+                lines.insert(place.line);
+                *known = known.or(built_at);
+            }
+        }
+    }
 }
 
 /// Adds to `material` what it lacks for these functions and can be found.
@@ -24,40 +42,39 @@ pub fn gather(
     locator: &Locator,
     finder: &SourceFinder,
 ) {
-    let mut modules = BTreeMap::<ModuleId, Result<Opened, &str>>::new();
-    let mut wanted = BTreeMap::<String, (BTreeSet<u32>, Option<SystemTime>)>::new();
-    let mut want = |place: &Place, built_at: Option<SystemTime>| {
-        if let Some(file) = place.file.clone().filter(|_| place.line > 0) {
-            let (lines, known) = wanted.entry(file).or_default();
-            lines.insert(place.line);
-            *known = known.or(built_at);
-        }
-    };
+    let mut binaries = BTreeMap::<ModuleId, Result<OpenedBinary, &str>>::new();
+    let mut wanted = WantedLines::default();
     for subject in subjects {
+        if let Some(first) = subject.only_line(profile) {
+            for line in first.line..first.line.saturating_add(SCRIPT_LINES) {
+                wanted.add([&Place { line, ..first.clone() }], None);
+            }
+        }
         for frame in subject.frames.keys().map(|&frame| &profile.frames[frame]) {
             let module = &profile.modules[frame.module];
-            subject.places(profile, frame).iter().for_each(|place| want(place, None));
+            wanted.add(&subject.places(profile, frame), None);
             if material.body_of(module, frame).is_some() {
                 continue;
             }
-            match modules.entry(frame.module).or_insert_with(|| open(profile, frame, locator)) {
-                Ok(opened) => {
-                    let body = body(module, frame.offset, &opened.symbolizer);
-                    body.iter()
-                        .flat_map(|body| body.places.values().flatten())
-                        .for_each(|place| want(place, Some(opened.built_at)));
-                    material.bodies.extend(body);
+            match binaries.entry(frame.module).or_insert_with(|| open(profile, frame, locator)) {
+                Ok(binary) => {
+                    if let Some(body) = body(module, frame.offset, &binary.symbolizer) {
+                        wanted.add(body.places.values().flatten(), Some(binary.built_at));
+                        material.bodies.push(body);
+                    }
                 }
                 Err(trouble) => {
-                    _ = material.troubles.entry(module.path.clone()).or_insert_with(|| (*trouble).into())
+                    material.troubles.entry(module.path.clone()).or_insert_with(|| (*trouble).into());
                 }
             }
         }
     }
-    for (path, (lines, built_at)) in wanted {
+    for (path, (lines, built_at)) in wanted.0 {
         if let Some(found) = finder.read(&path, &lines, built_at) {
             let source = material.sources.entry(path).or_insert(found.clone());
-            found.lines.into_iter().for_each(|(number, line)| _ = source.lines.entry(number).or_insert(line));
+            for (number, line) in found.lines {
+                source.lines.entry(number).or_insert(line);
+            }
         }
     }
 }
@@ -73,7 +90,7 @@ impl Material {
     }
 }
 
-fn open(profile: &Profile, frame: &Frame, locator: &Locator) -> Result<Opened, &'static str> {
+fn open(profile: &Profile, frame: &Frame, locator: &Locator) -> Result<OpenedBinary, &'static str> {
     let module = &profile.modules[frame.module];
     if !matches!(module.kind, ModuleKind::Program | ModuleKind::Library) {
         return Err("its code is in no file that Calor reads");
@@ -92,19 +109,21 @@ fn open(profile: &Profile, frame: &Frame, locator: &Locator) -> Result<Opened, &
         binary.ok_or("the binary that was recorded is not here; --symbol-dir says where else to look")?;
     let built_at = binary.elf.modified_at().unwrap_or_else(SystemTime::now);
     let symbolizer = Symbolizer::new(binary.into(), module.name());
-    let address =
-        symbolizer.address_of(frame.offset).ok_or("only its debug file is here, which has no code")?;
+    let address = symbolizer
+        .address_of(FileOffset(frame.offset))
+        .ok_or("only its debug file is here, which has no code")?;
     let recorded = frame.locations.first().map(|at| &profile.functions[at.function].name);
     if id.is_empty() && symbolizer.name(address).first().map(|it| &it.name) != recorded {
         return Err("the file at its path has changed");
     }
-    Ok(Opened { symbolizer, built_at })
+    Ok(OpenedBinary { symbolizer, built_at })
 }
 
 fn body(module: &Module, offset: u64, symbolizer: &Symbolizer) -> Option<Body> {
-    let address = symbolizer.address_of(offset)?;
+    let LinkAddress(address) = symbolizer.address_of(FileOffset(offset))?;
     let range = symbolizer
-        .extent(address)
+        .extent(LinkAddress(address))
+        .map(|range| range.start.0..range.end.0)
         .filter(|range| range.contains(&address) && range.end - range.start <= MAX_BODY)?;
     let (elf, offset) = (symbolizer.elf(), offset.checked_sub(address - range.start)?);
     let mut body = Body {
@@ -122,14 +141,15 @@ fn body(module: &Module, offset: u64, symbolizer: &Symbolizer) -> Option<Body> {
         line: it.line,
     };
     for instruction in disassemble(&body.arch, body.address, &body.code) {
-        let places: Vec<_> = symbolizer.name(instruction.address).into_iter().map(place).collect();
+        let places: Vec<_> =
+            symbolizer.name(LinkAddress(instruction.address)).into_iter().map(place).collect();
         if body.places.values().next_back() != Some(&places) {
             body.places.insert(instruction.address, places);
         }
         let outside = instruction.target.filter(|target| !range.contains(target));
-        body.targets.extend(
-            outside.and_then(|target| Some((target, symbolizer.name(target).first()?.name.to_string()))),
-        );
+        body.targets.extend(outside.and_then(|target| {
+            Some((target, symbolizer.name(LinkAddress(target)).first()?.name.to_string()))
+        }));
     }
     Some(body)
 }

@@ -2,7 +2,7 @@
 //!
 //! A path in a profile or a binary is someone else's text, and could name a key or a password file. So a file
 //! is read only if its real name is that of source code, and only the lines near the code are kept. Paths that
-//! come from a profile alone are looked for only where the user says.
+//! come from a profile alone are looked for only where the user says, unless the user has just recorded it.
 
 use crate::Source;
 use std::collections::BTreeSet;
@@ -11,11 +11,13 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 const EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def cu cuh m mm s asm rs go zig swift d adb ads \
-    f f77 f90 f95 f03 for pas nim ml hs cj y l js mjs cjs jsx ts mts cts tsx ets";
+    f f77 f90 f95 f03 for pas nim ml hs cj y l js mjs cjs jsx ts mts cts tsx ets py pyx rb php lua java kt scala cs";
 /// SQLite's amalgamation has 9 MB.
 const MAX_SOURCE: u64 = 64 << 20;
 /// Lines this near to code are kept.
 pub(crate) const CONTEXT: u32 = 3;
+/// How many lines are kept of a script's function, where only its first is known.
+pub(crate) const SCRIPT_LINES: u32 = 15;
 
 /// Where sources may have moved to.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,8 @@ pub struct SourceFinder {
     pub folders: Vec<PathBuf>,
     /// Starts of paths, and what to put in their place.
     pub remaps: Vec<(PathBuf, PathBuf)>,
+    /// Whether the profile is this user's own recording, so that its paths may be opened as they are.
+    pub trusts_profile: bool,
 }
 
 fn is_source(path: &Path) -> bool {
@@ -35,11 +39,11 @@ fn is_source(path: &Path) -> bool {
 }
 
 impl SourceFinder {
-    fn find(&self, path: &Path, is_from_binary: bool) -> Option<PathBuf> {
+    fn find(&self, path: &Path, is_trusted: bool) -> Option<PathBuf> {
         let within = |root: &Path, rest: &Path| {
             let root = root.canonicalize().ok()?;
             // Links that the user's own tree has are followed, but `..` in someone else's path is not.
-            (is_from_binary || rest.components().all(|part| part != Component::ParentDir))
+            (is_trusted || rest.components().all(|part| part != Component::ParentDir))
                 .then(|| root.join(rest))
         };
         let remapped = self.remaps.iter().filter_map(|(old, new)| within(new, path.strip_prefix(old).ok()?));
@@ -54,7 +58,7 @@ impl SourceFinder {
             .folders
             .iter()
             .any(|folder| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)));
-        let itself = is_from_binary.then(|| path.to_owned());
+        let itself = is_trusted.then(|| path.to_owned());
         let is_system = path.starts_with("/usr") || is_in_folder;
         let mut all = remapped.chain(itself.clone().filter(|_| is_system)).chain(moved).chain(itself);
         all.find_map(|candidate| {
@@ -64,11 +68,12 @@ impl SourceFinder {
 
     /// The lines around `wanted`. `built_at` is when the binary that names the file was built, if there is one.
     pub fn read(&self, path: &str, wanted: &BTreeSet<u32>, built_at: Option<SystemTime>) -> Option<Source> {
-        let real = self.find(Path::new(path), built_at.is_some())?;
+        let real = self.find(Path::new(path), built_at.is_some() || self.trusts_profile)?;
         let metadata = real.metadata().ok().filter(|metadata| metadata.len() <= MAX_SOURCE)?;
         let bytes = fs::read(real).ok()?;
-        let is_near =
-            |number: u32| wanted.range(number.saturating_sub(CONTEXT)..=number + CONTEXT).next().is_some();
+        let is_near = |number: u32| {
+            wanted.range(number.saturating_sub(CONTEXT)..=number.saturating_add(CONTEXT)).next().is_some()
+        };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let lines = (1..).zip(text.lines()).filter(|&(number, _)| is_near(number));
         Some(Source {

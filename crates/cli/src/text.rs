@@ -1,8 +1,21 @@
 //! Text that several commands print.
 
-use calor_analysis::{Digest, quality_lines};
+use calor_analysis::{
+    Column, Digest, EventDigest, TextTable, amount, percent, quality_lines, share, short_name,
+};
 use calor_profile::printable;
 use std::io::{self, Write};
+
+pub const MAX_MODULE_WIDTH: usize = 36;
+/// For a function's name that has more columns to its right.
+pub const MAX_FUNCTION_WIDTH: usize = 56;
+/// An own function with less than this share is not worth a row of the summary.
+const MIN_OWN_SHARE: f64 = 0.01;
+/// Where no own function has this share, the summary names the large parts of the program first.
+const STANDS_OUT: f64 = 0.1;
+const MAX_PARTS: usize = 3;
+/// Own code with less than this share in all is not where the answer is.
+const MIN_ALL_OWN_SHARE: f64 = 0.05;
 
 /// Says one line on standard error. If that is closed, there is no one to tell.
 pub fn say(message: &str) {
@@ -23,7 +36,84 @@ pub fn write_quality(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
     write_topics(out, &quality_lines(digest))
 }
 
-/// The width of a column of module names. One long name does not push every row aside.
-pub fn module_width<'a>(names: impl Iterator<Item = &'a str>) -> usize {
-    names.map(|name| name.chars().count()).filter(|&width| width <= 36).max().unwrap_or(0).max("Module".len())
+/// A column of percentages.
+pub fn share_column(heading: &str) -> Column {
+    Column::right(heading).min_width("100.00%".len())
+}
+
+/// The tables of a recording's summary: for each event, own code and then the functions that were running.
+pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
+    let events: Vec<_> = digest.events.iter().filter(|event| event.weight > 0).collect();
+    // All of it should fit on a screen.
+    let max_rows = if events.len() > 2 { 3 } else { 5 };
+    for event in events {
+        if digest.events.len() > 1 {
+            writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
+        }
+        let has_own_table = write_own_code(out, event, max_rows)?;
+        let mut table = TextTable::new([
+            share_column("Self"),
+            Column::left("Module").max_width(MAX_MODULE_WIDTH),
+            Column::left("Function"),
+        ]);
+        for hot in event.hottest().iter().take(if has_own_table { max_rows } else { max_rows + 3 }) {
+            table.push([
+                &*percent(share(hot.weight, event.weight)),
+                hot.module.name(),
+                &short_name(&hot.name),
+            ]);
+        }
+        table.write(out)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+/// The first rows of `report --own`. Returns whether there was enough own code for a table.
+pub fn write_own_code(out: &mut impl Write, event: &EventDigest, max_rows: usize) -> io::Result<bool> {
+    let part = |weight| share(weight, event.weight);
+    let functions = event.own_functions();
+    if part(functions.iter().map(|own| own.function.weight).sum()) < MIN_ALL_OWN_SHARE {
+        return Ok(false);
+    }
+    if part(functions[0].function.weight) < STANDS_OUT {
+        write_largest_parts(out, event)?;
+    }
+
+    let count =
+        functions.partition_point(|own| part(own.function.weight) >= MIN_OWN_SHARE).clamp(1, max_rows);
+    let shown = &functions[..count];
+    let has_lines = shown.iter().any(|own| own.details.line().is_some());
+    let has_callees = shown.iter().any(|own| own.details.callee().is_some());
+    let mut table = TextTable::new([
+        share_column("Own"),
+        Column::left("Own function").max_width(MAX_FUNCTION_WIDTH),
+        Column::left(if has_lines { "Line" } else { "Module" }).max_width(MAX_MODULE_WIDTH),
+        Column::left(if has_callees { "Mostly calling" } else { "" }),
+    ]);
+    for own in shown {
+        let place = own.details.line().unwrap_or_else(|| own.function.module.name().into());
+        let name = short_name(&own.function.name).into_owned();
+        table.push([percent(part(own.function.weight)), name, place, own.details.callee_cell()]);
+    }
+    table.write(out)?;
+    if let Some(hint) = shown[0].debug_info_hint() {
+        writeln!(out, "{:9}For source lines, {hint}.", "")?;
+    }
+    writeln!(out)?;
+    Ok(true)
+}
+
+fn write_largest_parts(out: &mut impl Write, event: &EventDigest) -> io::Result<()> {
+    let parts = event.largest_parts();
+    if parts.is_empty() {
+        return Ok(());
+    }
+    let mut table =
+        TextTable::new([share_column("Total"), Column::left("Part of the program, with all that it calls")]);
+    for part in parts.iter().take(MAX_PARTS) {
+        table.push([&*percent(share(part.weight, event.weight)), &short_name(&part.name)]);
+    }
+    table.write(out)?;
+    writeln!(out)
 }

@@ -7,12 +7,12 @@
 //! The functions share one chance of a false alarm by the weighted Bonferroni rule. Each gets a part in
 //! proportion to its weight on both sides together, so thousands of tiny ones take little from those that matter.
 
-use super::names::is_entry_point;
 use super::noise::{Interval, Noise, Test, intersection, mean};
 use super::run::{Costs, Kind, Place, Sum};
 use super::speed::Speeds;
 use super::totals::{Delays, MACHINE_ALLOWANCE, WORK_ALLOWANCE};
 use super::{Change, Sides};
+use crate::own::symbols::is_entry_point;
 use calor_profile::{CUT, Event, PREEMPTED, Unsampled};
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! Which events and functions of two profiles are the same.
 
-use calor_profile::{Event, FunctionId, ModuleKind, Profile};
+use calor_profile::{Event, FunctionId, ModuleKind, Profile, Synthetic};
 
 /// `cycles:u` and `cycles` are not the same thing, but `sw-cpu-clock` and `cpu-clock` are.
 pub(super) fn is_same_event(one: &Event, other: &Event) -> bool {
@@ -19,7 +19,7 @@ pub(super) fn stable_name(profile: &Profile, function: FunctionId) -> String {
     let function = &profile.functions[function];
     let module = &profile.modules[function.module];
     match module.kind {
-        ModuleKind::Synthetic if module.unsampled().is_some() => module.path.clone(),
+        ModuleKind::Synthetic(Synthetic::Unsampled(_)) => module.path.clone(),
         ModuleKind::Program if !function.named => "[no name: the program]".into(),
         ModuleKind::Library if !function.named => {
             format!("[no name: {}]", module.name().split(".so").next().unwrap_or_default())
@@ -50,25 +50,6 @@ fn without_copy_suffix(name: &str) -> &str {
         }
     }
     &name[..end]
-}
-
-/// Whether a function is the C library's or Go's start of every program or thread. Its change is the total's.
-pub(super) fn is_entry_point(name: &str) -> bool {
-    const ENTRY_POINTS: [&str; 12] = [
-        "_start",
-        "__libc_start_main",
-        "__libc_start_main_impl",
-        "__libc_start_call_main",
-        "start_thread",
-        "clone",
-        "__clone",
-        "clone3",
-        "__clone3",
-        "runtime.main",
-        "runtime.goexit",
-        "runtime.goexit.abi0",
-    ];
-    ENTRY_POINTS.contains(&name)
 }
 
 /// Whether a function is of Go's runtime or of the standard library of Rust or C++, which are linked into the program.

@@ -1,7 +1,7 @@
 //! What a comparison needs of one run. It is far smaller than the run's profile.
 
 use super::names::{is_linked_library, is_same_event, plain_name, stable_name};
-use crate::WALL;
+use calor_profile::WALL;
 use calor_profile::{Category, Event, EventId, FrameId, Id, ModuleKind, OFF_CPU, Profile, Unit, Unsampled};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The call trees of two sides as one.
 
 use super::names::{is_same_event, stable_name};
-use crate::{TreeBuilder, Weight};
+use crate::tree::TreeShape;
 use calor_profile::{Event, Profile};
 use std::collections::BTreeMap;
 
@@ -29,8 +29,7 @@ impl DiffTree {
             sides.into_iter().enumerate().flat_map(|(side, all)| all.iter().map(move |it| (side, it)))
         {
             let id = profile.events.iter().find(|(_, other)| is_same_event(other, event)).map(|(id, _)| id);
-            let tree = TreeBuilder::new(profile)
-                .build(profile.samples.iter().filter(|it| Some(it.event) == id), Weight::Period);
+            let tree = TreeShape::of(profile).weigh(profile.samples.iter().filter(|it| Some(it.event) == id));
             let mut places = Vec::with_capacity(tree.nodes.len());
             for node in &tree.nodes {
                 let (parent, next) = (node.parent.map_or(0, |parent| places[parent as usize]), nodes.len());

@@ -1,19 +1,21 @@
 //! `calor annotate`
 
+use super::sources::{folder, is_recorded_here, remap};
 use crate::files::Input;
 use crate::text::say;
 use anyhow::{Result, bail};
+use calor_analysis::{FunctionNames, list_names};
 use calor_annotate::{Material, SourceFinder, Subject, Views, gather, write_listing};
 use calor_formats::Detail;
 use calor_profile::{EventId, Id, Profile};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Show a function's cost by source line and by instruction
 #[derive(clap::Args)]
-#[command(mut_arg("files", |arg| arg.value_name("FUNCTION").help("The function, and perhaps a profile in place of -i [default: the heaviest functions]")))]
+#[command(mut_arg("files", |arg| arg.value_name("FUNCTION").help("The function or a part of its name, and perhaps a profile in place of -i [default: the heaviest functions]")))]
 pub struct Args {
-    /// With no function, how many of the heaviest
+    /// With no function, or with a part of a name that matches several, how many of the heaviest
     #[arg(short, long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
     /// Only the source lines
@@ -34,17 +36,11 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace the output file even if it holds something else
+    #[arg(long, requires = "output")]
+    force: bool,
     #[command(flatten)]
     input: Input,
-}
-
-pub fn folder(text: &str) -> Result<PathBuf, &'static str> {
-    Path::new(text).is_dir().then(|| text.into()).ok_or("there is no such folder")
-}
-
-pub fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    let (old, new) = text.split_once('=').ok_or("give two folders with = between them")?;
-    Ok((old.into(), folder(new)?))
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -57,24 +53,44 @@ pub fn run(mut args: Args) -> Result<()> {
     } else if profile.events.len() > 1 {
         say(&format!("showing {}; --event chooses another", profile.events[EventId::at(0)].name));
     }
-    let mut subjects = Subject::find(profile, EventId::at(0), function.as_deref());
-    match function {
-        Some(name) if subjects.is_empty() => {
-            bail!("no sample was taken in a function named {name}; `calor report` lists those that have some")
-        }
-        None if subjects.is_empty() => bail!("the profile has no samples in a program or a library"),
-        None => subjects.truncate(args.top as usize),
-        Some(_) => {}
+    let subjects = match &function {
+        Some(name) => subjects_called(profile, name, args.top as usize)?,
+        None => Subject::heaviest(profile, EventId::at(0), args.top as usize, 0.0),
+    };
+    if subjects.is_empty() {
+        bail!("the profile has no samples in a program, a library or a script");
     }
+    let trusts_profile = matches!(args.input.paths()[..], [path] if is_recorded_here(path, &profile.run));
     let mut material = loaded.material;
-    let finder = SourceFinder { folders: args.src_dir, remaps: args.path_map };
+    let finder = SourceFinder { folders: args.src_dir, remaps: args.path_map, trusts_profile };
     gather(&mut material, profile, &subjects, &crate::files::locator(&args.input.symbol_dir)?, &finder);
     for (path, _) in material.sources.iter().filter(|(_, source)| source.is_newer && args.output.is_some()) {
         say(&format!("warning: {path} is newer than its binary"));
     }
     let views = Views { source: !args.asm, assembly: !args.source, cold: args.full };
     args.input
-        .write_result(args.output.as_deref(), |out| write_all(out, profile, &subjects, &material, views))
+        .result_file(args.output.as_deref(), args.force)
+        .write(calor_output::Kind::Report, |out| write_all(out, profile, &subjects, &material, views))
+}
+
+/// All the functions of that name, or the `max_count` heaviest that have it as a part of theirs.
+fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<Vec<Subject>> {
+    let names = FunctionNames::of(profile);
+    let found = names.find(wanted);
+    let mut functions = Subject::rank(profile, EventId::at(0), &found.functions);
+    if functions.is_empty() {
+        bail!("no sample has a function named {wanted} on its stack; `calor report` lists the functions");
+    }
+    if !found.is_exact && functions.len() > 1 {
+        let shown = if functions.len() > max_count {
+            format!("; showing the first {max_count}")
+        } else {
+            String::new()
+        };
+        say(&format!("{wanted} matches {}{shown}", list_names(&names.distinct(functions.iter().copied()))));
+        functions.truncate(max_count);
+    }
+    Ok(functions.into_iter().map(|function| Subject::new(profile, EventId::at(0), function)).collect())
 }
 
 pub fn write_all(
@@ -84,5 +100,8 @@ pub fn write_all(
     material: &Material,
     views: Views,
 ) -> io::Result<()> {
-    subjects.iter().try_for_each(|subject| write_listing(out, profile, subject, material, views))
+    for subject in subjects {
+        write_listing(out, profile, subject, material, views)?;
+    }
+    Ok(())
 }

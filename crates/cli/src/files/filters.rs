@@ -23,7 +23,7 @@ pub struct Filters {
     /// Keep the samples that ran in these modules, given by path or by file name
     #[arg(long, value_name = "MODULE,...")]
     dsos: Vec<String>,
-    /// Keep the samples that ran in these functions
+    /// Keep the samples that ran in these functions. A part of a name is enough
     #[arg(long, value_name = "NAME,...", alias = "symbols")]
     funcs: Vec<String>,
     /// Keep this part of the recording, in seconds from its start. Either end may be left out
@@ -38,6 +38,12 @@ pub struct Filters {
     /// Take such frames out of the stacks
     #[arg(long, value_name = "REGEX")]
     hide: Vec<Pattern>,
+    /// Charge each sample to the innermost frame of your own code, and hide the kernel, libraries and runtimes
+    #[arg(long)]
+    own: bool,
+    /// The same, where your own code is the frames whose function, source file or module matches
+    #[arg(long, value_name = "REGEX")]
+    own_code: Vec<Pattern>,
     /// Use the recorded branches in place of the samples. Their destinations count as the running code
     #[arg(long, alias = "branch-stack")]
     pub branch: bool,
@@ -79,6 +85,8 @@ impl Filters {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             hide: self.hide.clone(),
+            own: self.own,
+            own_code: self.own_code.clone(),
         }
     }
 
@@ -96,6 +104,8 @@ impl Filters {
             ("focus", joined(&self.focus)),
             ("ignore", joined(&self.ignore)),
             ("hide", joined(&self.hide)),
+            ("own", self.own.to_string()),
+            ("own-code", joined(&self.own_code)),
             ("branch", self.branch.to_string()),
             ("from_dsos", joined(&self.from_dsos)),
             ("from_funcs", joined(&self.from_funcs)),

@@ -10,6 +10,7 @@ pub use usage::Usage;
 
 use super::diff::{Compared, Outputs};
 use crate::files::Input;
+use crate::files::result::ResultFile;
 use crate::status_line::StatusLine;
 use crate::text::say;
 use anyhow::{Result, bail, ensure};
@@ -90,11 +91,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let Some(signal) = interruption.signal() else {
         compared.design = Design::Pairs(stop);
-        return outputs.present(compared, &Input::default(), None);
+        return outputs.present(compared, &Input::default(), &ResultFile::default());
     };
     if compared.runs[0].len() >= MIN_PAIRS {
         compared.design = Design::Pairs(Stop::Early);
-        outputs.present(compared, &Input::default(), None)?;
+        outputs.present(compared, &Input::default(), &ResultFile::default())?;
     } else {
         say("interrupted before there were enough runs for a verdict");
     }

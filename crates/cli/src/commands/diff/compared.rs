@@ -156,7 +156,7 @@ impl Compared {
             let first = profiles.next().context("a side has no runs")?;
             merged.push((profiles.try_fold(first, merge)?, count));
         }
-        let sides = merged.iter().map(|(profile, runs)| Side { runs: *runs, ..Side::new(profile) });
+        let sides = merged.iter().map(|(profile, runs)| Side::new(profile).with_runs(*runs));
         show(&Page { sides: sides.collect(), comparisons })
     }
 }

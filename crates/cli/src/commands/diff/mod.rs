@@ -7,6 +7,7 @@ mod print;
 pub use compared::Compared;
 pub use outputs::Outputs;
 
+use crate::files::result::ResultFile;
 use crate::files::{self, Input};
 use anyhow::{Result, bail};
 use compared::files_of;
@@ -36,6 +37,9 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace the output file even if it holds something else
+    #[arg(long, requires = "output")]
+    force: bool,
     #[command(flatten)]
     outputs: Outputs,
     #[command(flatten)]
@@ -69,9 +73,10 @@ pub fn for_report(
     limit_percent: Option<f64>,
     json: bool,
     output: Option<&Path>,
+    force: bool,
 ) -> Result<()> {
     let outputs = Outputs { limit_percent, json, ..Outputs::default() };
-    let args = Args { outputs, output: output.map(Into::into), ..Args::default() };
+    let args = Args { outputs, output: output.map(Into::into), force, ..Args::default() };
     compare(&args, input, [&input.paths(), &[after]]).map(drop)
 }
 
@@ -86,5 +91,6 @@ fn compare(args: &Args, input: &Input, sides: [&[&Path]; 2]) -> Result<ExitCode>
     }
     let mut compared = Compared::read_keeping(input, sides, args.outputs.detail())?;
     compared.work = args.work.or(compared.work);
-    args.outputs.present(compared, input, output)
+    let inputs = paths.iter().flatten().map(PathBuf::as_path).collect();
+    args.outputs.present(compared, input, &ResultFile { path: output, force: args.force, inputs })
 }

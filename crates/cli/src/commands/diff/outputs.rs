@@ -2,14 +2,15 @@
 
 use super::Compared;
 use super::print::{self, Rows};
-use crate::commands::view::Embedding;
+use crate::commands::sources::Embedding;
 use crate::files::Input;
+use crate::files::result::ResultFile;
 use crate::text::say;
 use anyhow::{Result, bail};
 use calor_analysis::diff::{Report, Verdict};
 use calor_formats::{Detail, svg};
+use calor_output::Kind;
 use std::io::{self, IsTerminal};
-use std::path::Path;
 use std::process::ExitCode;
 
 #[derive(clap::Args, Default)]
@@ -54,8 +55,8 @@ impl Outputs {
         }
     }
 
-    /// Writes the comparison to `output` or standard output, and returns the gate's status.
-    pub fn present(&self, mut compared: Compared, input: &Input, output: Option<&Path>) -> Result<ExitCode> {
+    /// Writes the comparison to `file`, and returns the gate's status.
+    pub fn present(&self, mut compared: Compared, input: &Input, file: &ResultFile) -> Result<ExitCode> {
         let report = compared.sides().report()?;
         if let (Some(flaw), Some(_)) = (report.flaws.first(), self.fail_above) {
             bail!("{flaw}");
@@ -67,7 +68,7 @@ impl Outputs {
             say(&format!("warning: {flaw}"));
         }
 
-        let is_short = self.markdown || !self.json && output.is_none() && io::stdout().is_terminal();
+        let is_short = self.markdown || !self.json && file.path.is_none() && io::stdout().is_terminal();
         let rows = match self.limit_percent {
             Some(percent) => Rows::AtLeast(percent / 100.0),
             None if self.json => Rows::All,
@@ -77,9 +78,9 @@ impl Outputs {
         };
         let written = if self.html {
             let code = self.embedding.code(input, std::mem::take(&mut compared.material))?;
-            compared.with_page(|page| input.write_result(output, |out| page.write(code.as_ref(), out)))
+            compared.with_page(|page| file.write(Kind::Page, |out| page.write(code.as_ref(), out)))
         } else {
-            input.write_result(output, |out| match self {
+            file.write(if self.svg { Kind::Svg } else { Kind::Report }, |out| match self {
                 Self { json: true, .. } => print::json(out, &report, rows),
                 Self { markdown: true, .. } => print::markdown(out, &report, rows),
                 Self { svg: true, .. } => {

@@ -1,17 +1,35 @@
 //! The tables, in DevKit's layout, and the tuning path. Time that no sample stands for is in no table, because
 //! which interval it fell in is not known. The account under the last table gives it.
 
-use calor_analysis::{Digest, Hot, findings, grouped, heaviest_path, percent, share, short_name};
+use crate::text::write_own_code;
+use calor_analysis::{
+    Column, Digest, TextTable, findings, grouped, heaviest_path, percent, share, short_name,
+};
 use calor_profile::{EventId, Id, Profile, Unit, printable};
 use std::io::{self, Write};
 
 /// A longer path loses the functions that pass the most of their weight on.
-const LONGEST_PATH: usize = 16;
+const MAX_PATH_STEPS: usize = 16;
+const MAX_OWN_ROWS: usize = 5;
+const MAX_NAME_WIDTH: usize = 70;
 
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
-    pub most_rows: usize,
+    pub max_rows: usize,
     pub long_names: bool,
+}
+
+/// Own code in each event, which comes before the table of running functions.
+pub(super) fn write_own_tables(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
+    for event in &digest.events {
+        let mut table = Vec::new();
+        if write_own_code(&mut table, event, MAX_OWN_ROWS)? {
+            writeln!(out, "\nOwn code, by {}", printable(&event.event.name))?;
+            out.write_all(table.trim_ascii_end())?;
+            writeln!(out)?;
+        }
+    }
+    Ok(())
 }
 
 /// `name` is a number, or ALL.
@@ -27,42 +45,37 @@ pub(super) fn write_table(
     let (whole, count) = (hottest.iter().map(|hot| hot.weight).sum(), hottest.len());
     let (measure, unit) =
         if event.event.unit == Unit::Cycles { ("Cycles", "") } else { (&*event.event.name, "(ns)") };
-    let cells = |hot: &Hot<'_>| {
+    let max_width = if layout.long_names { usize::MAX } else { MAX_NAME_WIDTH };
+    let mut table = TextTable::new([
+        Column::left("Function").max_width(max_width),
+        Column::right(&format!("{measure}{unit}")),
+        Column::left("Module").max_width(max_width),
+        Column::right(&format!("{measure}(%)")),
+    ]);
+    for hot in hottest.iter().take(layout.max_rows) {
         let (function, module) = if layout.long_names {
-            (hot.name.into(), &*hot.module.path)
+            ((*hot.name).into(), &*hot.module.path)
         } else {
-            (short_name(hot.name), hot.module.name())
+            (short_name(&hot.name), hot.module.name())
         };
-        [
-            printable(&function).into(),
-            grouped(hot.weight),
-            printable(module).into(),
-            format!("{:.2}", 100.0 * share(hot.weight, whole)),
-        ]
-    };
-    let headings = ["Function".into(), format!("{measure}{unit}"), "Module".into(), format!("{measure}(%)")];
-    let rows: Vec<[String; 4]> =
-        [headings].into_iter().chain(hottest.iter().take(layout.most_rows).map(cells)).collect();
-    // One long name does not push every row aside.
-    let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 70).max().unwrap_or(0)
-    };
-    let [function, weight, module, part] = [0, 1, 2, 3].map(width);
-    let rule = "─".repeat(function + weight + module + part + 8);
-
-    let time = jiff::Zoned::now().strftime("%Y/%m/%d %H:%M:%S").to_string();
-    writeln!(
-        out,
-        "\n{:56}Time:{time}\n{}\n{rule}",
-        format!("Hotspot Summary Report-{name}"),
-        "=".repeat(80)
-    )?;
-    for (number, row) in rows.iter().enumerate() {
-        writeln!(out, "  {:function$}  {:>weight$}  {:module$}  {:>part$}", row[0], row[1], row[2], row[3])?;
-        (number == 0).then(|| writeln!(out, "{rule}")).transpose()?;
+        table.push([
+            &*function,
+            &grouped(hot.weight),
+            module,
+            &format!("{:.2}", 100.0 * share(hot.weight, whole)),
+        ]);
     }
-    if count > layout.most_rows {
-        writeln!(out, "  and {} more; -t shows them", count - layout.most_rows)?;
+
+    let rule = "─".repeat(table.width() + 2);
+    let (title, time) =
+        (format!("Hotspot Summary Report-{name}"), jiff::Zoned::now().strftime("%Y/%m/%d %H:%M:%S"));
+    writeln!(out, "\n{title:56}Time:{time}\n{}", "=".repeat(80))?;
+    writeln!(out, "{rule}\n  {}\n{rule}", table.heading())?;
+    for line in table.lines() {
+        writeln!(out, "  {line}")?;
+    }
+    if count > layout.max_rows {
+        writeln!(out, "  and {} more; -t shows them", count - layout.max_rows)?;
     }
     writeln!(out, "{rule}")
 }
@@ -77,18 +90,14 @@ pub(super) fn write_tuning_path(
         return writeln!(out, "\nTuning path: there are no samples to go by.");
     }
     writeln!(out, "\nTuning path\n  The heaviest call path:")?;
-    let left_behind = |depth: usize| path.get(depth + 1).map_or(1.0, |callee| path[depth].1 - callee.1);
+    let left_behind =
+        |depth: usize| path.get(depth + 1).map_or(1.0, |callee| path[depth].share - callee.share);
     let mut shown: Vec<_> = (0..path.len()).rev().collect();
     shown.sort_by(|&a, &b| left_behind(b).total_cmp(&left_behind(a)));
-    shown.truncate(LONGEST_PATH);
-    for (depth, &(function, share)) in path.iter().enumerate() {
+    shown.truncate(MAX_PATH_STEPS);
+    for (depth, step) in path.iter().enumerate() {
         if shown.contains(&depth) {
-            writeln!(
-                out,
-                "  {:>8}  {}",
-                percent(share),
-                printable(&short_name(&profile.functions[function].name))
-            )?;
+            writeln!(out, "  {:>8}  {}", percent(step.share), printable(&short_name(&step.name)))?;
         } else if depth == 0 || shown.contains(&(depth - 1)) {
             writeln!(out, "{:12}…", "")?;
         }

@@ -1,6 +1,6 @@
 //! The flags of `report`, and the one report that they ask for.
 
-use crate::commands::view::Embedding;
+use crate::commands::sources::Embedding;
 use crate::files::Input;
 use anyhow::{Result, bail};
 use calor_analysis::Key;
@@ -17,20 +17,26 @@ const LIGHTEST_BRANCH: f64 = 0.5;
 #[derive(clap::Args, Default)]
 #[command(
     group = ArgGroup::new("form").args(["csv", "html", "json", "proto"])
-        .conflicts_with_all(["branches", "hide_count", "full_names", "call_stack_limit_percent"]),
+        .conflicts_with_all(["branches", "hide_count", "full_names", "call_stack_limit_percent", "order"]),
     group = ArgGroup::new("whole").args(["html", "json", "proto"]).conflicts_with_all(["sort", "limit_percent"]),
     group = ArgGroup::new("branches").args(["call_stack", "top_down", "bottom_up", "callers", "callees"]).multiple(true),
     group = ArgGroup::new("trees").args(["top_down", "bottom_up", "callers", "callees"]).multiple(true)
-        .conflicts_with_all(["sort", "call_stack"]),
+        .conflicts_with_all(["sort", "call_stack", "order"]),
 )]
 pub struct Args {
     /// Where to write the report [default: standard output; at a terminal profile.html, perf.json or perf.proto]
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
+    /// Replace the output file even if it holds something else
+    #[arg(long)]
+    pub(super) force: bool,
     /// What tells rows apart: comm, pid, tid, cpu, dso, func, srcfile, srcline, category, from_dso, from_func [default: dso,func]
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     sort: Vec<Key>,
-    /// Hide rows with less self share than this [default: 0, or the top 30 at a terminal]
+    /// The share that ranks the rows [default: self]
+    #[arg(long, value_enum, value_name = "SHARE")]
+    order: Option<Order>,
+    /// Hide rows with less of that share than this [default: 0, or the top 30 at a terminal]
     #[arg(long, value_name = "PERCENT", value_parser = percentage, alias = "percent-limit")]
     pub(super) limit_percent: Option<f64>,
     /// Show the tree of callers under each row
@@ -42,7 +48,7 @@ pub struct Args {
     /// Show the call tree upside down, from the running functions to their callers
     #[arg(long, conflicts_with_all = ["callers", "callees"])]
     bottom_up: bool,
-    /// Show the tree of what called this function
+    /// Show the tree of what called this function. A part of its name is enough
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
     /// Show the tree of what this function called
@@ -58,7 +64,7 @@ pub struct Args {
     #[arg(long)]
     full_names: bool,
     /// Compare with this later profile, as `calor diff` does
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["sort", "branches", "hide_count", "full_names", "csv", "html", "proto"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sort", "order", "branches", "hide_count", "full_names", "csv", "html", "proto"])]
     pub(super) diff: Option<PathBuf>,
     /// Write the rows as CSV, with their event, samples and weight
     #[arg(long)]
@@ -86,6 +92,16 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
 }
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub(super) enum Order {
+    /// That in which the row itself was running
+    #[default]
+    #[value(name = "self")]
+    SelfWeight,
+    /// That with its callees
+    Total,
+}
+
 pub(super) enum Form {
     Text(View, Style),
     Csv(Vec<Key>),
@@ -99,10 +115,11 @@ impl Form {
     pub fn detail(&self) -> Detail {
         match self {
             Self::Html | Self::Proto => Detail::Samples,
-            Self::Csv(keys) | Self::Text(View::Table(Table { keys, .. }), _) => {
-                keys.iter().map(|key| key.detail()).fold(Detail::Functions, Detail::max)
+            Self::Csv(keys) | Self::Text(View::Table(TableView { keys, .. }), _) => {
+                keys.iter().map(|key| key.detail()).fold(Detail::Summary, Detail::max)
             }
-            Self::Text(..) | Self::Json => Detail::Functions,
+            Self::Text(..) => Detail::Summary,
+            Self::Json => Detail::Functions,
         }
     }
 
@@ -118,20 +135,23 @@ impl Form {
 }
 
 pub(super) enum View {
-    Table(Table),
+    Table(TableView),
     TopDown,
     BottomUp,
     Around { callers: Option<String>, callees: Option<String> },
 }
 
-pub(super) struct Table {
+pub(super) struct TableView {
     pub keys: Vec<Key>,
     /// Whether it is the plain table of functions, and not one of the user's keys.
     pub is_plain: bool,
+    /// Whether samples are charged to own code, so that a row says what it was calling.
+    pub is_own: bool,
+    pub order: Order,
     pub has_totals: bool,
     pub has_callers: bool,
-    pub least_percent: f64,
-    pub most_rows: usize,
+    pub min_percent: f64,
+    pub max_rows: usize,
 }
 
 pub(super) struct Style {
@@ -170,6 +190,12 @@ impl Args {
                 bail!("--sort has the key {} twice", key.name());
             }
         }
+        let has_totals = keys.iter().any(|key| key.is_of_code()) && !branch;
+        if self.order == Some(Order::Total) && !has_totals {
+            bail!(
+                "--order total needs rows that have callees: samples, with a key of dso, func, srcfile or srcline"
+            );
+        }
         let view = match self {
             Self { csv: true, .. } => return Ok(Form::Csv(keys)),
             Self { html: true, .. } => return Ok(Form::Html),
@@ -177,12 +203,14 @@ impl Args {
             Self { proto: true, .. } => return Ok(Form::Proto),
             Self { top_down: true, .. } => View::TopDown,
             Self { bottom_up: true, .. } => View::BottomUp,
-            Self { callers: None, callees: None, .. } => View::Table(Table {
+            Self { callers: None, callees: None, .. } => View::Table(TableView {
                 is_plain: self.sort.is_empty() && !branch,
-                has_totals: keys.iter().any(|key| key.is_of_code()) && !branch,
+                is_own: self.input.filters.filter().is_by_own_code(),
+                order: self.order.unwrap_or_default(),
+                has_totals,
                 has_callers: self.call_stack,
-                least_percent: self.limit_percent.unwrap_or(0.0),
-                most_rows: if at_terminal && self.limit_percent.is_none() { SCREENFUL } else { usize::MAX },
+                min_percent: self.limit_percent.unwrap_or(0.0),
+                max_rows: if at_terminal && self.limit_percent.is_none() { SCREENFUL } else { usize::MAX },
                 keys,
             }),
             Self { callers, callees, .. } => {
@@ -214,6 +242,7 @@ impl Args {
         let values = [
             ("output", self.output.as_deref().map(|path| path.display().to_string()).unwrap_or_default()),
             ("sort", self.keys().iter().map(|key| key.name()).collect::<Vec<_>>().join(",")),
+            ("order", if self.order == Some(Order::Total) { "total" } else { "self" }.into()),
             ("diff", self.diff.as_deref().map(|path| path.display().to_string()).unwrap_or_default()),
             ("limit-percent", self.limit_percent.unwrap_or(0.0).to_string()),
             ("call-stack-limit-percent", self.branch_percent().to_string()),

@@ -2,20 +2,29 @@
 
 mod args;
 mod table;
+mod text;
 mod trees;
 
 pub use args::Args;
 
+use crate::files::page::read_for_page;
 use crate::files::{Input, Sink};
 use crate::text::{say, write_quality};
 use anyhow::Result;
 use args::{Form, Style, View};
-use calor_analysis::{Digest, TreeBuilder, Weight, amount, grouped, rows, short_name, title};
+use calor_analysis::{
+    CallTree, Callers, Digest, FunctionNames, Selection, TreeShape, amount, grouped, rows, rows_with_members,
+    title,
+};
 use calor_formats::{csv, hiperf};
-use calor_profile::{Profile, printable};
+use calor_load::LoadWarning;
+use calor_output::Kind;
+use calor_profile::{Detail, FunctionId, Id, Profile, printable};
 use calor_viewer::{Page, Side};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
+use text::EventText;
+use trees::{find_functions, write_downwards, write_upwards};
 
 pub fn run(args: &Args) -> Result<()> {
     args.embedding.check(args.html)?;
@@ -29,30 +38,34 @@ pub fn run(args: &Args) -> Result<()> {
             args.limit_percent,
             args.json,
             args.output.as_deref(),
+            args.force,
         );
     }
     let at_terminal = args.output.is_none() && io::stdout().is_terminal();
     let form = args.form(at_terminal)?;
-    let loaded = args.input.read(form.detail())?;
-    let profile = &*loaded.profile;
-    // Text has the account at its foot, where a user at a terminal sees it.
-    if !matches!(form, Form::Text(..)) || !profile.run.finished && !at_terminal {
-        loaded.warn();
-    }
-    if let Form::Text(View::Around { callers, callees }, _) = &form {
-        callers.iter().chain(callees).try_for_each(|name| trees::check_name(profile, name))?;
-    }
-    let code =
-        if matches!(form, Form::Html) { args.embedding.code(&args.input, loaded.material)? } else { None };
     let default = form.default_file().filter(|_| at_terminal);
-    args.input.write_result(default.map(Path::new).or(args.output.as_deref()), |out| match &form {
-        Form::Text(view, style) => write_text(out, profile, view, style),
-        Form::Csv(keys) => csv::write(profile, keys, args.limit_percent.unwrap_or(0.0), out),
-        Form::Html => Page::of(Side::new(profile)).write(code.as_ref(), out),
-        Form::Json => write_json(out, profile),
-        Form::Proto => hiperf::proto::write(profile, out),
-    })?;
-    default.into_iter().for_each(|name| say(&format!("wrote {name}")));
+    let file = args.input.result_file(default.map(Path::new).or(args.output.as_deref()), args.force);
+    let export = |kind, write: &dyn Fn(&mut Sink, &Profile) -> io::Result<()>| {
+        let loaded = args.input.read(form.detail())?;
+        loaded.warn();
+        file.write(kind, |out| write(out, &loaded.profile))
+    };
+    match &form {
+        Form::Text(view, style) => report_text(args, view, style, form.detail(), at_terminal)?,
+        Form::Csv(keys) => export(Kind::Report, &|out, profile| {
+            csv::write(profile, keys, args.limit_percent.unwrap_or(0.0), out)
+        })?,
+        Form::Json => export(Kind::Report, &write_json)?,
+        Form::Proto => export(Kind::HiperfProto, &|out, profile| hiperf::proto::write(profile, out))?,
+        Form::Html => {
+            let (profile, material) = read_for_page(&args.input)?;
+            let code = args.embedding.code(&args.input, material)?;
+            file.write(Kind::Page, |out| Page::of(Side::packed(&profile)).write(code.as_ref(), out))?;
+        }
+    }
+    if let Some(name) = default {
+        say(&format!("wrote {name}"));
+    }
     Ok(())
 }
 
@@ -73,56 +86,101 @@ fn write_json(out: &mut Sink, profile: &Profile) -> io::Result<()> {
 
 fn dump_options(out: &mut impl Write, args: &Args) -> io::Result<()> {
     writeln!(out, "DumpOptions:")?;
-    args.options().iter().try_for_each(|(name, value)| writeln!(out, " {name}:\t{}", printable(value)))
+    for (name, value) in args.options() {
+        writeln!(out, " {name}:\t{}", printable(&value))?;
+    }
+    Ok(())
 }
 
-fn write_text(out: &mut Sink, profile: &Profile, view: &View, style: &Style) -> io::Result<()> {
-    let digest = Digest::of(profile);
-    let report = Report { profile, style };
-    let tables = if let View::Table(table) = view { rows(profile, &table.keys) } else { Vec::new() };
-    writeln!(out, "{}", printable(&title(&profile.run)))?;
-    for (index, ((id, event), totals)) in profile.events.iter().zip(&digest.events).enumerate() {
-        write!(out, "{}", printable(&event.name))?;
-        match style.noun {
-            _ if !style.shows_counts => writeln!(out, "\n")?,
-            Some(noun) => writeln!(out, ": {} {noun}\n", grouped(totals.samples))?,
-            None => writeln!(
-                out,
-                ": {} samples, {}\n",
-                grouped(totals.samples),
-                amount(totals.weight, event.unit)
-            )?,
+fn report_text(args: &Args, view: &View, style: &Style, detail: Detail, at_terminal: bool) -> Result<()> {
+    args.input.choice.check(args.input.paths())?;
+    let loaded = args.input.read_unfiltered(&args.input.paths(), detail)?;
+    // Text has the account at its foot, where a user at a terminal sees it.
+    if !loaded.profile.run.finished && !at_terminal {
+        loaded.warn();
+    }
+    let filter = args.input.filters.filter();
+    let selection = filter.select(&loaded.profile)?;
+    for warning in filter.warnings(&loaded.profile) {
+        say(&format!("warning: {warning}"));
+    }
+    let had_samples = !loaded.profile.samples.is_empty() || !loaded.profile.account.unread.is_empty();
+    if had_samples && selection.samples().is_empty() {
+        say(&format!("warning: {}", LoadWarning::NothingPasses));
+    }
+
+    let names = FunctionNames::of(selection.tables());
+    let mut chosen = Chosen::default();
+    if let View::Around { callers, callees } = view {
+        chosen.callers = callers.as_ref().map(|name| find_functions(&names, name)).transpose()?;
+        chosen.callees = callees.as_ref().map(|name| find_functions(&names, name)).transpose()?;
+    }
+    args.input
+        .result_file(args.output.as_deref(), args.force)
+        .write(Kind::Report, |out| write_text(out, &selection, &names, view, &chosen, style))
+}
+
+/// The functions of `--callers` and of `--callees`, in the order of their ids.
+#[derive(Default)]
+struct Chosen {
+    callers: Option<Vec<FunctionId>>,
+    callees: Option<Vec<FunctionId>>,
+}
+
+fn write_text(
+    out: &mut Sink,
+    selection: &Selection,
+    names: &FunctionNames,
+    view: &View,
+    chosen: &Chosen,
+    style: &Style,
+) -> io::Result<()> {
+    let digest = Digest::without_functions(selection);
+    let (mut rows, shape) = match view {
+        View::Table(table) if table.has_callers => {
+            (rows_with_members(selection, &table.keys), Some(TreeShape::by_name(selection.tables())))
         }
-        let tree = || {
-            TreeBuilder::new(profile)
-                .build(profile.samples.iter().filter(|it| it.event == id), Weight::Period)
+        View::Table(table) if table.is_own => (rows_with_members(selection, &table.keys), None),
+        View::Table(table) => (rows(selection, &table.keys), None),
+        _ => (Vec::new(), Some(TreeShape::of(selection.tables()))),
+    };
+    writeln!(out, "{}", printable(&title(selection.run())))?;
+    for ((id, event), totals) in selection.events().iter().zip(&digest.events) {
+        let counts = match style.noun {
+            _ if !style.shows_counts => String::new(),
+            Some(noun) => format!(": {} {noun}", grouped(totals.samples)),
+            None => format!(": {} samples, {}", grouped(totals.samples), amount(totals.weight, event.unit)),
         };
-        match view {
-            View::Table(table) => report.write_table(out, table, &tables[index], totals.weight)?,
-            View::TopDown => report.write_top_down(out, &tree())?,
-            View::BottomUp => report.write_bottom_up(out, &tree())?,
-            View::Around { callers, callees } => {
-                report.write_around(out, &tree(), callers.as_deref(), callees.as_deref())?
-            }
+        writeln!(out, "{}{counts}\n", printable(&event.name))?;
+        let text = EventText { selection, names, style, unit: event.unit, whole: totals.weight };
+        if let View::Table(table) = view {
+            table::write_table(out, &text, table, std::mem::take(&mut rows[id.index()]), shape.as_ref())?;
+        } else if let Some(shape) = &shape {
+            write_trees(out, &text, view, chosen, &shape.weigh(selection.samples_of(id)))?;
         }
     }
     write_quality(out, &digest)
 }
 
-/// A profile, and how to show it as text.
-struct Report<'a> {
-    profile: &'a Profile,
-    style: &'a Style,
-}
-
-impl Report<'_> {
-    fn name(&self, name: &str) -> String {
-        printable(&if self.style.full_names { name.into() } else { short_name(name) }).into_owned()
+fn write_trees(
+    out: &mut Sink,
+    text: &EventText,
+    view: &View,
+    chosen: &Chosen,
+    tree: &CallTree,
+) -> io::Result<()> {
+    let min_weight = text.lightest_branch();
+    if matches!(view, View::TopDown) {
+        write_downwards(out, text, tree)?;
+    } else if matches!(view, View::BottomUp) {
+        write_upwards(out, text, "Self", Callers::of_leaves(tree, min_weight))?;
     }
-
-    /// The weight of the lightest branch that a tree shows.
-    fn lightest_branch(&self, whole: u64) -> u64 {
-        let millionths = (self.style.branch_percent * 1e4).round() as u128;
-        (u128::from(whole) * millionths).div_ceil(1_000_000) as u64
+    if let Some(functions) = &chosen.callers {
+        let callers = Callers::of(tree, |function| functions.binary_search(&function).is_ok(), min_weight);
+        write_upwards(out, text, "Total", callers)?;
     }
+    if let Some(functions) = &chosen.callees {
+        write_downwards(out, text, &tree.callees_of(|function| functions.binary_search(&function).is_ok()))?;
+    }
+    Ok(())
 }

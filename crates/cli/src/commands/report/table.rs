@@ -1,107 +1,133 @@
 //! The table of rows, and the callers under each.
 
-use super::Report;
-use super::args::Table;
-use crate::text::module_width;
-use calor_analysis::{Callers, Key, Row, TreeBuilder, Weight, grouped, percent, share};
+use super::args::{Order, TableView};
+use super::text::EventText;
+use crate::text::{MAX_FUNCTION_WIDTH, MAX_MODULE_WIDTH, share_column};
+use calor_analysis::{Callers, Column, Key, OwnDetails, Row, TextTable, TreeShape, grouped, percent, share};
 use calor_profile::printable;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
-/// A value longer than this does not widen its column.
-const WIDEST: usize = 80;
+const MAX_KEY_WIDTH: usize = 80;
 
-impl Report<'_> {
-    /// `whole` is the weight of the event.
-    pub(super) fn write_table(
-        &self,
-        out: &mut impl Write,
-        table: &Table,
-        rows: &[Row],
-        whole: u64,
-    ) -> io::Result<()> {
-        let percentage = |weight| 100.0 * share(weight, whole);
-        let count =
-            rows.partition_point(|row| percentage(row.own) >= table.least_percent).min(table.most_rows);
-        let cells: Vec<_> = rows[..count].iter().map(|row| self.cells(table, row)).collect();
-        let (headings, widths): (Vec<_>, Vec<_>) = if table.is_plain {
-            (vec!["Module", "Function"], vec![module_width(cells.iter().map(|cells| &*cells[0])), 0])
-        } else {
-            let column = |(index, key): (usize, &Key)| {
-                let widths =
-                    cells.iter().map(|cells| cells[index].chars().count()).filter(|&width| width <= WIDEST);
-                (key.name(), widths.fold(key.name().len(), usize::max))
-            };
-            table.keys.iter().enumerate().map(column).unzip()
-        };
-        let has_counts = self.style.shows_counts && !table.is_plain;
-        let count_width = rows.first().map_or(0, |row| row.own.to_string().len()).max("Count".len());
-
-        write!(out, "   Self{}", if table.has_totals { "    Total" } else { "" })?;
-        if has_counts {
-            write!(out, "  {:>count_width$}", "Count")?;
-        }
-        write_cells(out, &headings, &widths)?;
-        let mut trees = table.has_callers.then(|| TreeBuilder::by_name(self.profile));
-        let least = self.lightest_branch(whole);
-        for (row, cells) in rows.iter().zip(&cells) {
-            write!(out, "{:6.2}%", percentage(row.own))?;
-            if table.has_totals {
-                write!(out, "  {:6.2}%", percentage(row.total))?;
-            }
-            if has_counts {
-                write!(out, "  {:count_width$}", row.own)?;
-            }
-            write_cells(out, cells, &widths)?;
-            if let Some(trees) = trees.as_mut().filter(|_| row.own >= least) {
-                let tree = trees.build(row.members.iter().copied(), Weight::Period);
-                // A row that names its function needs no line for it.
-                let first_depth = table.keys.contains(&Key::Func).into();
-                self.write_callers(out, Callers::of_leaves(&tree, least), first_depth, whole)?;
-            }
-        }
-        if count < rows.len() {
-            let more = grouped((rows.len() - count) as u64);
-            writeln!(out, "{:17} and {more} more; --limit-percent 0 shows all", "")?;
-        }
-        writeln!(out)
+/// `shape` is there if the rows are to have their callers under them.
+pub(super) fn write_table(
+    out: &mut impl Write,
+    text: &EventText,
+    view: &TableView,
+    mut rows: Vec<Row>,
+    shape: Option<&TreeShape>,
+) -> io::Result<()> {
+    if view.order == Order::Total {
+        rows.sort_by_key(|row| Reverse(row.total));
+    }
+    let rank = |row: &Row| if view.order == Order::Total { row.total } else { row.self_weight };
+    let count = rows
+        .partition_point(|row| 100.0 * share(rank(row), text.whole) >= view.min_percent)
+        .min(view.max_rows);
+    let mut table = TextTable::new(columns(text, view));
+    for row in &rows[..count] {
+        table.push(cells(text, view, row));
     }
 
-    fn cells(&self, table: &Table, row: &Row) -> Vec<String> {
-        let cell = |&key: &Key| match (key, row.value(self.profile, key)) {
-            (Key::Dso, _) if table.is_plain => {
-                printable(self.profile.modules[self.profile.functions[row.at.function].module].name()).into()
-            }
-            (Key::Func | Key::FromFunc, Some(name)) => self.name(&name),
-            (_, Some(value)) => printable(&value).into(),
-            (_, None) => "[unknown]".into(),
-        };
-        table.keys.iter().map(cell).collect()
-    }
-
-    fn write_callers(
-        &self,
-        out: &mut impl Write,
-        callers: Callers,
-        first_depth: u32,
-        whole: u64,
-    ) -> io::Result<()> {
-        for line in callers.lines(first_depth) {
-            let part = line.branch_weight.map(|weight| percent(share(weight, whole))).unwrap_or_default();
-            let mark = if line.branch_weight.is_some() { "|-" } else { "" };
-            let repeats = if line.repeats > 1 { format!(" (x{})", line.repeats) } else { String::new() };
-            let (indent, name) =
-                (" ".repeat(9 + 4 * line.forks), self.name(&self.profile.functions[line.function].name));
-            writeln!(out, "{indent}{mark:2} {part:>6} {name}{repeats}")?;
+    writeln!(out, "{}", table.heading())?;
+    for (row, line) in rows.iter().zip(table.lines()) {
+        writeln!(out, "{line}")?;
+        if let Some(shape) = shape.filter(|_| row.self_weight >= text.lightest_branch()) {
+            let tree = shape.weigh(row.members.iter().map(|&index| &text.selection.samples()[index]));
+            // A row that names its function needs no line for it.
+            let first_depth = view.keys.contains(&Key::Func).into();
+            write_callers(out, text, Callers::of_leaves(&tree, text.lightest_branch()), first_depth)?;
         }
-        Ok(())
     }
-}
-
-/// Ends a line with the columns of the keys. The last is not padded.
-fn write_cells(out: &mut impl Write, cells: &[impl AsRef<str>], widths: &[usize]) -> io::Result<()> {
-    for (index, (cell, &width)) in cells.iter().zip(widths).enumerate() {
-        let width = if index + 1 < cells.len() { width } else { 0 };
-        write!(out, "  {:width$}", cell.as_ref())?;
+    if count < rows.len() {
+        writeln!(
+            out,
+            "{:17} and {} more; --limit-percent 0 shows all",
+            "",
+            grouped((rows.len() - count) as u64)
+        )?;
     }
     writeln!(out)
+}
+
+fn columns(text: &EventText, view: &TableView) -> Vec<Column> {
+    let mut columns = vec![share_column(if view.is_own { "Own" } else { "Self" })];
+    if view.has_totals {
+        columns.push(share_column("Total"));
+    }
+    if text.style.shows_counts && !view.is_plain {
+        columns.push(text.weight_column());
+    }
+    for (index, key) in view.keys.iter().enumerate() {
+        let (heading, max_width) = match key {
+            Key::Dso if view.is_plain => ("Module", MAX_MODULE_WIDTH),
+            Key::Func if view.is_plain => ("Function", MAX_FUNCTION_WIDTH),
+            _ => (key.name(), MAX_KEY_WIDTH),
+        };
+        let is_last = index + 1 == view.keys.len() && !view.is_own;
+        columns.push(Column::left(heading).max_width(if is_last || text.style.full_names {
+            usize::MAX
+        } else {
+            max_width
+        }));
+    }
+    if view.is_own && view.is_plain {
+        columns.push(Column::left("Line"));
+    }
+    if view.is_own {
+        columns.push(Column::left("Mostly calling"));
+    }
+    columns
+}
+
+fn cells(text: &EventText, view: &TableView, row: &Row) -> Vec<String> {
+    let tables = text.tables();
+    let mut cells = vec![text.share(row.self_weight)];
+    if view.has_totals {
+        cells.push(text.share(row.total));
+    }
+    if text.style.shows_counts && !view.is_plain {
+        cells.push(text.weight(row.self_weight));
+    }
+    for &key in &view.keys {
+        cells.push(match (key, row.value(tables, key)) {
+            (Key::Dso, _) if view.is_plain => {
+                tables.modules[tables.functions[row.at.function].module].name().into()
+            }
+            (Key::Func | Key::FromFunc, Some(name)) => text.shortened(&name),
+            (_, Some(value)) => value.into(),
+            (_, None) => "[unknown]".into(),
+        });
+    }
+    if view.is_own {
+        let mut details = OwnDetails::default();
+        for &index in &row.members {
+            let sample = &text.selection.samples()[index];
+            if let Some(at) = tables.frames[tables.stacks[sample.stack].frame].locations.last() {
+                details.add(tables, at, text.selection.callee(index), sample.weight);
+            }
+        }
+        if view.is_plain {
+            cells.push(details.line().unwrap_or_default());
+        }
+        cells.push(details.callee_cell());
+    }
+    cells
+}
+
+fn write_callers(
+    out: &mut impl Write,
+    text: &EventText,
+    callers: Callers,
+    first_depth: u32,
+) -> io::Result<()> {
+    for line in callers.lines(first_depth) {
+        let part = line.branch_weight.map(|weight| percent(share(weight, text.whole))).unwrap_or_default();
+        let mark = if line.branch_weight.is_some() { "|-" } else { "" };
+        let repeats = if line.repeats > 1 { format!(" (x{})", line.repeats) } else { String::new() };
+        let (indent, name) = (" ".repeat(9 + 4 * line.forks), text.shortened(text.names.get(line.function)));
+        writeln!(out, "{indent}{mark:2} {part:>6} {}{repeats}", printable(&name))?;
+    }
+    Ok(())
 }

@@ -1,124 +1,103 @@
 //! Call trees, downwards and upwards.
 
-use super::Report;
+use super::text::EventText;
+use crate::text::{say, share_column};
 use anyhow::{Result, bail};
-use calor_analysis::{CallTree, Callers, is_called, share, short_name};
-use calor_profile::{FunctionId, Id, Profile, printable};
+use calor_analysis::{CallTree, Callers, Column, FunctionNames, TextTable, list_names};
+use calor_profile::{FunctionId, Unit};
 use std::io::{self, Write};
 
 /// Deeper lines say their depth instead of moving further right.
-const DEEPEST_INDENT: u32 = 64;
-const MOST_SUGGESTIONS: usize = 5;
+const MAX_INDENT: u32 = 64;
 
-/// Fails, with some likely names, if the profile has no such function.
-pub(super) fn check_name(profile: &Profile, wanted: &str) -> Result<()> {
-    let names = || profile.functions.values().map(|function| &*function.name);
-    if names().any(|name| is_called(name, wanted)) {
-        return Ok(());
+/// The functions that a name stands for, in the order of their ids. It says which they are if it is only a part
+/// of their names.
+pub(super) fn find_functions(names: &FunctionNames, wanted: &str) -> Result<Vec<FunctionId>> {
+    let found = names.find(wanted);
+    if found.functions.is_empty() {
+        bail!("the profile has no function {wanted}");
+    } else if !found.is_exact {
+        say(&format!("{wanted} matches {}", list_names(&names.distinct(found.functions.iter().copied()))));
     }
-    let like: Vec<_> =
-        names().filter(|name| name.contains(wanted)).take(MOST_SUGGESTIONS).map(short_name).collect();
-    let hint = if like.is_empty() { String::new() } else { format!("; it has: {}", like.join(", ")) };
-    bail!("the profile has no function {wanted}{hint}")
+    Ok(found.functions)
 }
 
-/// A line of a tree. Upwards, a function has no self weight apart from the weight that is traced.
+/// A line of a tree.
 struct Line {
     function: FunctionId,
     depth: u32,
     total: u64,
-    own: Option<u64>,
+    /// Upwards, a function has no self weight apart from the weight that is traced.
+    self_weight: Option<u64>,
 }
 
-impl Report<'_> {
-    pub(super) fn write_top_down(&self, out: &mut impl Write, tree: &CallTree) -> io::Result<()> {
-        self.write_downwards(out, tree, tree.total)
-    }
+pub(super) fn write_downwards(out: &mut impl Write, text: &EventText, tree: &CallTree) -> io::Result<()> {
+    let min_weight = text.lightest_branch();
+    let lines = tree.nodes.iter().filter(|node| node.total >= min_weight).map(|node| Line {
+        function: node.function,
+        depth: node.depth,
+        total: node.total,
+        self_weight: Some(node.self_weight),
+    });
+    write_lines(out, text, &["Total", "Self"], "Function and its callees", lines)
+}
 
-    pub(super) fn write_bottom_up(&self, out: &mut impl Write, tree: &CallTree) -> io::Result<()> {
-        let callers = Callers::of_leaves(tree, self.lightest_branch(tree.total));
-        self.write_upwards(out, "Self", callers, tree.total)
-    }
+/// `share` is the heading of the weight that is traced.
+pub(super) fn write_upwards(
+    out: &mut impl Write,
+    text: &EventText,
+    share: &str,
+    callers: Callers,
+) -> io::Result<()> {
+    let lines = callers.map(|it| Line {
+        function: it.function,
+        depth: it.depth,
+        total: it.weight,
+        self_weight: None,
+    });
+    write_lines(out, text, &[share], "Function and its callers", lines)
+}
 
-    pub(super) fn write_around(
-        &self,
-        out: &mut impl Write,
-        tree: &CallTree,
-        callers: Option<&str>,
-        callees: Option<&str>,
-    ) -> io::Result<()> {
-        let chosen = |wanted| {
-            let functions: Vec<_> =
-                self.profile.functions.values().map(|it| is_called(&it.name, wanted)).collect();
-            move |function: FunctionId| functions[function.index()]
+/// A tree of callers can be far too large to hold, so the widths are set before the first line.
+fn write_lines(
+    out: &mut impl Write,
+    text: &EventText,
+    shares: &[&str],
+    heading: &str,
+    lines: impl Iterator<Item = Line>,
+) -> io::Result<()> {
+    let mut columns: Vec<_> = shares.iter().map(|heading| share_column(heading)).collect();
+    if text.style.shows_counts {
+        // A smaller weight can take more room, in a smaller unit.
+        let widest_part = match text.unit {
+            Unit::Nanoseconds => "999.9 ms",
+            Unit::Bytes => "9,999 bytes",
+            Unit::Cycles | Unit::Count => "",
         };
-        if let Some(name) = callers {
-            self.write_upwards(
-                out,
-                "Total",
-                Callers::of(tree, chosen(name), self.lightest_branch(tree.total)),
-                tree.total,
-            )?;
-        }
-        if let Some(name) = callees {
-            self.write_downwards(out, &tree.callees_of(chosen(name)), tree.total)?;
-        }
-        Ok(())
+        columns.push(text.weight_column().min_width(text.weight(text.whole).len().max(widest_part.len())));
     }
-
-    fn write_downwards(&self, out: &mut impl Write, tree: &CallTree, whole: u64) -> io::Result<()> {
-        let least = self.lightest_branch(whole);
-        let nodes = tree.nodes.iter().filter(|node| node.total >= least);
-        let lines = nodes.map(|it| Line {
-            function: it.function,
-            depth: it.depth,
-            total: it.total,
-            own: Some(it.own),
-        });
-        self.write_lines(out, "  Total     Self", "Function and its callees", lines, whole)
-    }
-
-    fn write_upwards(
-        &self,
-        out: &mut impl Write,
-        share: &str,
-        callers: Callers,
-        whole: u64,
-    ) -> io::Result<()> {
-        let lines =
-            callers.map(|it| Line { function: it.function, depth: it.depth, total: it.weight, own: None });
-        self.write_lines(out, &format!("{share:>7}"), "Function and its callers", lines, whole)
-    }
-
-    fn write_lines(
-        &self,
-        out: &mut impl Write,
-        shares: &str,
-        heading: &str,
-        lines: impl Iterator<Item = Line>,
-        whole: u64,
-    ) -> io::Result<()> {
-        let count_width = self.style.shows_counts.then(|| whole.to_string().len().max("Count".len()));
-        let count = |text: &dyn std::fmt::Display| {
-            count_width.map(|width| format!("  {text:>width$}")).unwrap_or_default()
-        };
-        writeln!(out, "{shares}{}  {heading}", count(&"Count"))?;
-        for Line { function, depth, total, own } in lines {
-            let shares =
-                [total].into_iter().chain(own).map(|weight| format!("{:6.2}%", 100.0 * share(weight, whole)));
-            let indent = 2 * depth.min(DEEPEST_INDENT) as usize;
-            let level = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
-            let function = &self.profile.functions[function];
-            let (name, module) = (self.name(&function.name), self.profile.modules[function.module].name());
-            let has_others = self.profile.modules.len() > 1;
-            let module = if has_others { format!("  ({})", printable(module)) } else { String::new() };
-            let shares = shares.collect::<Vec<_>>().join("  ");
-            writeln!(out, "{shares}{}  {:indent$}{level}{name}{module}", count(&total), "")?;
+    columns.push(Column::left(heading));
+    let (table, tables) = (TextTable::new(columns), text.tables());
+    writeln!(out, "{}", table.heading())?;
+    for Line { function, depth, total, self_weight } in lines {
+        let mut cells = vec![text.share(total)];
+        cells.extend(self_weight.map(|weight| text.share(weight)));
+        if text.style.shows_counts {
+            cells.push(text.weight(total));
         }
-        if self.lightest_branch(whole) > 1 {
-            let limit = self.style.branch_percent;
-            writeln!(out, "Branches under {limit}% are left out.")?;
+        let mut label = " ".repeat(2 * depth.min(MAX_INDENT) as usize);
+        if depth > MAX_INDENT {
+            label += &format!("[{depth}] ");
         }
-        writeln!(out)
+        label += &text.shortened(text.names.get(function));
+        if tables.modules.len() > 1 {
+            label += &format!("  ({})", tables.modules[tables.functions[function].module].name());
+        }
+        cells.push(label);
+        writeln!(out, "{}", table.line(cells))?;
     }
+    if text.lightest_branch() > 1 {
+        writeln!(out, "Branches under {}% are left out.", text.style.branch_percent)?;
+    }
+    writeln!(out)
 }

@@ -3,31 +3,32 @@
 use std::borrow::Cow;
 
 /// Names up to this many bytes are left alone.
-const FITS: usize = 64;
+const MAX_WHOLE: usize = 64;
 /// No short name is longer than this, and an ellipsis.
-const LONGEST: usize = 120;
+const MAX_SHORT: usize = 120;
 
 /// A long name with what is inside its brackets left out: first the deeply nested, then all of it.
 pub fn short_name(name: &str) -> Cow<'_, str> {
-    if name.len() <= FITS {
+    if name.len() <= MAX_WHOLE {
         return name.into();
     }
     if let Some((bare, qualifier)) = split_qualifier(name) {
         return format!("{} [{qualifier}]", short_name(bare)).into();
     }
-    let short = Some(elide(name, 1)).filter(|short| short.len() <= FITS).unwrap_or_else(|| elide(name, 0));
-    if short.len() <= LONGEST {
+    let short =
+        Some(elide(name, 1)).filter(|short| short.len() <= MAX_WHOLE).unwrap_or_else(|| elide(name, 0));
+    if short.len() <= MAX_SHORT {
         return short.into();
     }
     let (head, tail) =
-        (short.floor_char_boundary(LONGEST / 3), short.ceil_char_boundary(short.len() - LONGEST * 2 / 3));
+        (short.floor_char_boundary(MAX_SHORT / 3), short.ceil_char_boundary(short.len() - MAX_SHORT * 2 / 3));
     format!("{}…{}", &short[..head], &short[tail..]).into()
 }
 
 /// Whether a user who types `wanted` means the function `name`: in full, as reports shorten it, or without
 /// its parameters. A static function also answers to its name without its file (`init [a.c]`), and folded
 /// code to each of its names (`apples | pears [shared code]`).
-pub fn is_called(name: &str, wanted: &str) -> bool {
+pub(super) fn is_called(name: &str, wanted: &str) -> bool {
     let answers = |name: &str| {
         name.strip_prefix(wanted)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('(') && !rest.contains(")::"))
@@ -39,7 +40,7 @@ pub fn is_called(name: &str, wanted: &str) -> bool {
 /// A name, and the remark in brackets that tells it from others of that name.
 fn split_qualifier(name: &str) -> Option<(&str, &str)> {
     let (bare, qualifier) = name.strip_suffix(']')?.rsplit_once(" [")?;
-    (qualifier.len() <= FITS && !bare.ends_with(']')).then_some((bare, qualifier))
+    (qualifier.len() <= MAX_WHOLE && !bare.ends_with(']')).then_some((bare, qualifier))
 }
 
 /// Splits a list of names at the commas that are outside all brackets.
@@ -65,7 +66,7 @@ pub fn split_names(list: &str) -> impl Iterator<Item = &str> {
 fn elide(name: &str, kept: usize) -> String {
     const ANONYMOUS: &str = "(anonymous namespace)";
     let bytes = name.as_bytes();
-    let mut out = String::with_capacity(FITS);
+    let mut out = String::with_capacity(MAX_WHOLE);
     // Rust's `<Type as Trait>::method` opens with a bracket that holds the name itself.
     let kept_at_first = kept + usize::from(name.starts_with('<'));
     let (mut depth, mut kept_now, mut from, mut at) = (0usize, kept_at_first, 0, 0);
@@ -138,7 +139,7 @@ mod tests {
     #[test]
     fn any_name_comes_out_short() {
         for name in ["é".repeat(500), "<".repeat(500), ">(".repeat(500), "operator<".repeat(500)] {
-            assert!(short_name(&name).len() <= LONGEST + '…'.len_utf8());
+            assert!(short_name(&name).len() <= MAX_SHORT + '…'.len_utf8());
         }
     }
 }
