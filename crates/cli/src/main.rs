@@ -12,7 +12,6 @@ mod files;
 mod flags;
 #[cfg(target_os = "linux")]
 mod hints;
-mod library;
 mod logging;
 mod remote;
 #[cfg(target_os = "linux")]

@@ -18,6 +18,10 @@ pub mod sample_type {
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const DATA_PAGE_SIZE: u64 = 1 << 22;
+    /// The fields that lie between the stack and the page size: weights, data source, transaction, registers at the
+    /// interrupt, physical address and cgroup.
+    pub const BEFORE_PAGE_SIZE: u64 = 1 << 14 | 1 << 15 | 1 << 17 | 1 << 18 | 1 << 19 | 1 << 21 | 1 << 24;
     /// Only the HongMeng kernel has this.
     pub const SERVER_PIDS: u64 = 1 << 31;
 }

@@ -6,43 +6,54 @@ use perf_event_open_sys::bindings as abi;
 /// Parts of the interface that older kernels refuse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
-    /// A count of lost records on `read` (Linux 6.0).
+    /// `PERF_FORMAT_LOST`: a count of lost records on `read` (Linux 6.0).
     pub lost_count: bool,
-    /// Build ids in mapping records (Linux 5.12).
+    /// `build_id`: build ids in mapping records (Linux 5.12).
     pub build_ids: bool,
 }
 
 /// When to take a sample, and what to put in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sampling {
-    /// How often.
+    /// `sample_freq` or `sample_period`.
     pub rate: Rate,
     /// Whether the kernel lists its own frames.
     pub kernel_chain: bool,
     /// Whether it follows the program's frame pointers.
     pub user_chain: bool,
-    /// The user registers to copy, with the stack. 0 for neither.
+    /// `sample_regs_user`: the user registers to copy, with the stack. 0 for neither.
     pub registers: u64,
-    /// The bytes of user stack to copy: a multiple of 8, below 65,536.
+    /// `sample_stack_user`: the bytes of user stack to copy: a multiple of 8, below 65,536.
     pub stack_bytes: u32,
-    /// Whether to take a tracepoint's fields.
+    /// `PERF_SAMPLE_RAW`: whether to take a tracepoint's fields.
     pub fields: bool,
-    /// Which jumps to list, from [`branch_filter`](crate::branch_filter). 0 for none.
+    /// `branch_sample_type`: which jumps to list, from [`branch_filter`](crate::branch_filter). 0 for none.
     pub branches: u64,
+}
+
+/// What a sample says of the data that was being accessed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DataFields {
+    /// Nothing.
+    None,
+    /// Its address.
+    Address,
+    /// Also the size of its page (Linux 5.11).
+    AddressAndPageSize,
 }
 
 /// What an event is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Only its total.
+    /// Counting, with no records.
     Count,
-    /// Samples.
+    /// Taking samples.
     Samples(Sampling),
-    /// Records of mappings, names, forks and exits.
+    /// `mmap2`, `comm` and `task`: records of mappings, names, forks and exits.
     Changes,
-    /// Records of names, forks and exits.
+    /// `comm` and `task`: records of names, forks and exits.
     Threads,
-    /// Records of context switches.
+    /// `context_switch`: records of context switches.
     Switches,
 }
 
@@ -51,20 +62,20 @@ pub enum Purpose {
 pub enum Start {
     /// As it is opened, or in a group with its leader.
     Now,
-    /// When its thread calls `execve`.
+    /// `enable_on_exec`: when its thread calls `execve`.
     AtExec,
-    /// When it is enabled.
+    /// `disabled`: when it is enabled.
     Later,
 }
 
 /// Which of a thread's descendants get a copy of its event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inherit {
-    /// None.
+    /// No descendant does.
     Nothing,
-    /// Threads, but not processes (Linux 5.13).
+    /// `inherit_thread`: threads, but not processes (Linux 5.13).
     Threads,
-    /// All.
+    /// `inherit`: threads and processes.
     Everything,
 }
 
@@ -77,17 +88,19 @@ pub struct Attributes {
     pub modifiers: Modifiers,
     /// What it is for.
     pub purpose: Purpose,
+    /// What its samples say of data.
+    pub data_fields: DataFields,
     /// Who gets a copy.
     pub inherit: Inherit,
-    /// Whether each copy sends its total when its thread ends.
+    /// `inherit_stat`: whether each copy sends its total when its thread ends.
     pub totals: bool,
     /// What the kernel supports.
     pub features: Features,
     /// When it starts.
     pub start: Start,
-    /// The `CLOCK_*` that its records are timed by.
+    /// `clockid`: the `CLOCK_*` that its records are timed by.
     pub clock: i32,
-    /// How full its ring is when `poll` reports it.
+    /// `wakeup_watermark`: how full its ring is when `poll` reports it.
     pub wake_at_bytes: u32,
 }
 
@@ -98,6 +111,7 @@ impl Attributes {
             code,
             modifiers,
             purpose: Purpose::Count,
+            data_fields: DataFields::None,
             inherit: Inherit::Nothing,
             totals: false,
             features: Features::default(),
@@ -143,6 +157,8 @@ impl Attributes {
                 | IP
                 | CPU
                 | only_if(has_period, PERIOD)
+                | only_if(self.data_fields != DataFields::None, ADDR)
+                | only_if(self.data_fields == DataFields::AddressAndPageSize, DATA_PAGE_SIZE)
                 | only_if(sampling.kernel_chain || sampling.user_chain, CALLCHAIN)
                 | only_if(sampling.fields, RAW)
                 | only_if(sampling.registers != 0, REGS_USER | STACK_USER)
@@ -152,7 +168,7 @@ impl Attributes {
         layout
     }
 
-    /// What the kernel is given.
+    /// The `perf_event_attr` that the kernel is given.
     pub fn raw(&self) -> abi::perf_event_attr {
         let (layout, modifiers) = (self.layout(), self.modifiers);
         let mut attr = abi::perf_event_attr {

@@ -101,9 +101,10 @@ impl Layout {
     #[inline]
     pub fn id(&self, record: &[u8]) -> Result<u64, Malformed> {
         use sample_type::*;
-        match self.has(IDENTIFIER) {
-            true => self.word(record, IDENTIFIER, 0, 0),
-            false => self.word(record, ID, IP | TID | TIME | ADDR, STREAM_ID | CPU),
+        if self.has(IDENTIFIER) {
+            self.word(record, IDENTIFIER, 0, 0)
+        } else {
+            self.word(record, ID, IP | TID | TIME | ADDR, STREAM_ID | CPU)
         }
     }
 
@@ -178,7 +179,7 @@ impl Layout {
         Ok(8 * (words(GROUP | TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING) + events * (1 + words(ID | LOST))))
     }
 
-    /// The fields after the stack, such as a weight or a data source, are left alone.
+    /// Most fields after the stack, such as a weight or a data source, are left alone.
     #[inline]
     fn sample<'a>(&self, misc: u16, mut fields: Fields<'a>) -> Result<Sample<'a>, Malformed> {
         use sample_type::*;
@@ -190,7 +191,7 @@ impl Layout {
             time: fields.u64_if(self.has(TIME))?,
             ..Sample::default()
         };
-        let _address = fields.u64_if(self.has(ADDR))?;
+        sample.address = fields.u64_if(self.has(ADDR))?;
         sample.id = if self.has(ID) { fields.u64()? } else { sample.id };
         let _stream = fields.u64_if(self.has(STREAM_ID))?;
         sample.cpu = fields.u64_if(self.has(CPU))? as u32;
@@ -220,6 +221,7 @@ impl Layout {
         // The record always has room for the whole copy. A word after it says how much was filled.
         let mut copy = Fields(fields.list_if(self.has(STACK_USER), 1)?);
         sample.stack = copy.bytes(fields.u64_if(!copy.0.is_empty())?)?.into();
+        sample.page_size = fields.u64_if(self.has(DATA_PAGE_SIZE) && !self.has(BEFORE_PAGE_SIZE))?;
         Ok(sample)
     }
 }

@@ -16,7 +16,7 @@ mod ring;
 
 pub use abi::{read_format, sample_type};
 #[cfg(target_os = "linux")]
-pub use attributes::{Attributes, Features, Inherit, Purpose, Sampling, Start};
+pub use attributes::{Attributes, DataFields, Features, Inherit, Purpose, Sampling, Start};
 pub use decode::{Layout, Malformed};
 #[cfg(target_os = "linux")]
 pub use event::{Event, Subject};

@@ -3,44 +3,48 @@
 pub use calor_process::{FileIdentity, Mapping, Switch, Task};
 use std::borrow::Cow;
 
-/// One sample. Fields that were not asked for are zero or empty.
+/// `PERF_RECORD_SAMPLE`. Fields that were not asked for are zero or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
-    /// The kernel's id of the event.
+    /// `PERF_SAMPLE_IDENTIFIER` or `PERF_SAMPLE_ID`: the kernel's id of the event.
     pub id: u64,
     /// The event's position among those being recorded. Whoever knows the ids fills it in.
     pub event: u16,
-    /// The thread that was running.
+    /// `PERF_SAMPLE_TID`: the thread that was running.
     pub task: Task,
-    /// When.
+    /// `PERF_SAMPLE_TIME`, in nanoseconds of the event's clock.
     pub time: u64,
-    /// The CPU.
+    /// `PERF_SAMPLE_CPU`: the CPU that the thread was on.
     pub cpu: u32,
-    /// The instruction that was interrupted.
+    /// `PERF_SAMPLE_IP`: the instruction that was interrupted.
     pub ip: u64,
-    /// Whether that instruction is the kernel's.
+    /// `PERF_RECORD_MISC_KERNEL`: whether that instruction is the kernel's.
     pub in_kernel: bool,
-    /// How much of the event the sample stands for.
+    /// The address of the data that it was accessing, as in a page fault.
+    pub address: u64,
+    /// The size of the page at that address.
+    pub page_size: u64,
+    /// `PERF_SAMPLE_PERIOD`: how much of the event the sample stands for.
     pub period: u64,
-    /// The kernel's own call chain as 64-bit words, innermost first, with context marks.
+    /// `PERF_SAMPLE_CALLCHAIN`: the kernel's own call chain as 64-bit words, innermost first, with context marks.
     pub callchain: Cow<'a, [u8]>,
-    /// The counters that were read with it, for [`Layout::counts`](crate::Layout::counts).
+    /// `PERF_SAMPLE_READ`: the counters that were read with it, for [`Layout::counts`](crate::Layout::counts).
     pub counts: Cow<'a, [u8]>,
-    /// A tracepoint's fields: `PERF_SAMPLE_RAW`'s data, without its size.
+    /// `PERF_SAMPLE_RAW`: a tracepoint's fields, without their size.
     pub fields: Cow<'a, [u8]>,
-    /// The latest jumps, 24 bytes each.
+    /// `PERF_SAMPLE_BRANCH_STACK`: the latest jumps, a `perf_branch_entry` of 24 bytes each.
     pub branches: Cow<'a, [u8]>,
     /// Whether the thread has no user side at all, as the kernel's own have not.
     pub kernel_only: bool,
-    /// Which user registers were asked for.
+    /// `sample_regs_user`: which user registers were asked for.
     pub register_mask: u64,
-    /// The user registers as 64-bit words. Empty unless the thread is a 64-bit user thread.
+    /// `PERF_SAMPLE_REGS_USER`: the user registers as 64-bit words. Empty unless the thread is a 64-bit user thread.
     pub registers: Cow<'a, [u8]>,
-    /// The bytes of the user stack that the kernel could copy.
+    /// `PERF_SAMPLE_STACK_USER`: the bytes of the user stack that the kernel could copy.
     pub stack: Cow<'a, [u8]>,
 }
 
-/// The words of a call chain that say whose addresses follow.
+/// `PERF_CONTEXT_*`: the words of a call chain that say whose addresses follow.
 #[allow(missing_docs, reason = "they are the kernel's names")]
 pub mod context {
     pub const KERNEL: u64 = -128i64 as u64;
@@ -79,16 +83,16 @@ impl Sample<'_> {
     }
 }
 
-/// An event's total.
+/// An event's total, as in `struct read_format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
     /// How often it occurred. For a clock, nanoseconds.
     pub value: u64,
-    /// How long it was meant to count. It is longer than the next if a hardware counter had to be shared.
+    /// `time_enabled`: how long it was meant to count. That exceeds `running_ns` if a hardware counter had to be shared.
     pub enabled_ns: u64,
-    /// How long it was counting, which for a thread's event is CPU time.
+    /// `time_running`: how long it was counting, which for a thread's event is CPU time.
     pub running_ns: u64,
-    /// How many of its records were lost.
+    /// `PERF_FORMAT_LOST`: how many of its records were lost.
     pub lost: u64,
     /// The kernel's id of the event.
     pub id: u64,
@@ -127,54 +131,54 @@ impl std::iter::Sum for Count {
 /// A record of a ring.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
-    /// A sample.
+    /// `PERF_RECORD_SAMPLE`.
     Sample(Sample<'a>),
-    /// A process mapped code.
+    /// `PERF_RECORD_MMAP` or `PERF_RECORD_MMAP2`: a process mapped code.
     Map {
         /// The thread that did it.
         task: Task,
         /// What it mapped.
         mapping: Mapping,
     },
-    /// A thread got a name.
+    /// `PERF_RECORD_COMM`: a thread got a name.
     Name {
         /// The thread.
         task: Task,
         /// Its name.
         name: String,
-        /// Whether by `execve`, which also empties the address space.
+        /// `PERF_RECORD_MISC_COMM_EXEC`: whether it was by `execve`, which also empties the address space.
         exec: bool,
     },
-    /// A thread or a process began.
+    /// `PERF_RECORD_FORK`: a thread or a process began.
     Fork {
         /// The new thread.
         task: Task,
         /// The thread that made it.
         parent: Task,
     },
-    /// A thread ended.
+    /// `PERF_RECORD_EXIT`: a thread ended.
     Exit(Task),
-    /// A thread's total on one CPU, sent when it ends.
+    /// `PERF_RECORD_READ`: a thread's total on one CPU, which `inherit_stat` has it send as it ends.
     Total {
         /// The thread.
         task: Task,
         /// Its total.
         count: Count,
     },
-    /// A thread came onto a CPU, or left it.
+    /// `PERF_RECORD_SWITCH` or `PERF_RECORD_SWITCH_CPU_WIDE`: a thread came onto a CPU, or left it.
     Switch {
         /// The thread.
         task: Task,
-        /// When.
+        /// The time of the switch.
         time: u64,
-        /// Which.
+        /// Its direction and cause.
         kind: Switch,
     },
-    /// The ring had no room for this many records.
+    /// `PERF_RECORD_LOST`: the ring had no room for this many records.
     Lost(u64),
-    /// The kernel stopped sampling for a while.
+    /// `PERF_RECORD_THROTTLE`: the kernel stopped sampling for a while.
     Throttle,
-    /// It went on.
+    /// `PERF_RECORD_UNTHROTTLE`: the kernel went on sampling.
     Unthrottle,
     /// A kind of record that has no use here.
     Other,

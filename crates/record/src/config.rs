@@ -1,5 +1,6 @@
 //! What an engine is asked to sample.
 
+use crate::HeapConfig;
 use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
 use calor_target::Target;
@@ -39,6 +40,8 @@ pub struct SamplingConfig {
     pub may_trace: bool,
     /// How to sample.
     pub engine: EngineChoice,
+    /// Whether to record memory, and how.
+    pub heap: Option<HeapConfig>,
     /// Whether the engine takes no samples until it is resumed. The session sets it from its schedule.
     pub(crate) starts_paused: bool,
     /// Whether the engine may be paused at any time. The session sets it from its schedule.
@@ -64,6 +67,7 @@ impl SamplingConfig {
             low_overhead: false,
             may_trace: true,
             engine: EngineChoice::Auto,
+            heap: None,
             starts_paused: false,
             may_pause: false,
         }

@@ -13,6 +13,7 @@ mod config;
 pub mod daemon;
 mod engine;
 mod error;
+mod heap;
 mod node;
 mod pipeline;
 mod plan;
@@ -31,6 +32,7 @@ pub use calor_resolve::Exclusions;
 pub use config::{CallStacks, Clock, EngineChoice, SamplingConfig};
 pub use engine::EngineWarning;
 pub use error::{Error, EventObstacle, PerfFeature};
+pub use heap::HeapConfig;
 pub use plan::{NodeAgent, NodeConfig, Recording, Schedule, Trigger, TriggerAction};
 pub use save::{gzip_recording, is_perf_data, write_profile};
 pub use settings::ChangedSettings;
@@ -124,7 +126,7 @@ pub fn record(
     let node = if recording.raw_output.is_some() { NodeConfig::DISABLED } else { recording.node };
     let agent = node::Agent::for_recording(&recording.sampling.target, node);
     if agent.is_none() {
-        calor_output::Scratch::remove_abandoned();
+        calor_output::ScratchDir::remove_abandoned();
     }
     let state = RecordingState::default();
     if let Scope::Running(running) = &recording.sampling.target.scope

@@ -18,6 +18,8 @@ pub(crate) enum Work {
     Name(NewFrames),
     /// The next segment. It goes to the sink if a profile is open, and closes that if its run is finished.
     Segment(Box<UnnamedSegment>),
+    /// More for the next segment, from an engine that names its own samples.
+    Include(Receiver<Profile>),
     /// Opens a profile.
     BeginProfile,
     /// Has the sink save its window. A trigger signal wants no reply.
@@ -61,6 +63,15 @@ enum Phase {
     Open,
 }
 
+/// Waits for the part, and adds it to the segment.
+fn with_part(mut segment: Profile, part: Option<Receiver<Profile>>) -> Profile {
+    if let Some(part) = part.and_then(|part| part.recv().ok()) {
+        segment.absorb(&part);
+        segment.account.add(&part.account);
+    }
+    segment
+}
+
 impl Writer<'_> {
     /// Names segments and gives them to the sink, until there are no more or the sink fails. Returns the profile
     /// that the end of the recording has completed.
@@ -70,23 +81,27 @@ impl Writer<'_> {
         let mut namer =
             Namer::new(move || kallsyms.and_then(|thread| thread.join().ok()).unwrap_or_default());
         let (mut phase, mut last) = (Phase::Closed, None);
+        let mut included = None;
         for work in queue {
             match work {
                 Work::Name(frames) => namer.extend(frames),
+                Work::Include(part) => included = Some(part),
                 Work::BeginProfile => {
                     phase = Phase::BeforeFirstSegment;
                     self.progress.size.store(0, Ordering::Relaxed);
                     self.progress.profiles.fetch_add(1, Ordering::Release);
                 }
                 Work::Segment(segment) => {
-                    if let Some(saved) = self.add(namer.complete(*segment), &mut phase)? {
+                    if let Some(saved) =
+                        self.add(with_part(namer.complete(*segment), included.take()), &mut phase)?
+                    {
                         self.messages.send(Message::Update(Update::Saved(saved))).ok();
                     }
                 }
                 Work::Save(path, reply) => self.save(path.as_ref(), reply)?,
                 Work::Confirm(reply) => reply.send(Ok(())).unwrap_or_default(),
                 Work::Finish(segment, reason) => {
-                    let saved = self.add(namer.complete(*segment), &mut phase)?;
+                    let saved = self.add(with_part(namer.complete(*segment), included.take()), &mut phase)?;
                     last = self.sink.finish(reason)?.or(saved);
                 }
             }

@@ -1,7 +1,7 @@
 //! A device as a [`Link`]: hdc carries the files, and the device's hiperf runs the jobs.
 
 use crate::hdc::new_path;
-use crate::{Companion, Hdc, Interrupts, Job, Link, failure, hiperf};
+use crate::{Hdc, Interrupts, Job, Link, failure, hiperf};
 use std::io;
 use std::path::Path;
 
@@ -27,7 +27,7 @@ impl Link for Hdc {
         self.shell(&format!("mkdir {folder}")).map(|_| folder)
     }
 
-    fn profiler(&self, _: Option<&Path>, _: &Companion) -> io::Result<String> {
+    fn profiler(&self, _: Option<&Path>) -> io::Result<String> {
         match self.shell("command -v hiperf; true")?.trim() {
             "" => failure("the device has no hiperf"),
             _ => Ok("hiperf".into()),

@@ -13,13 +13,13 @@ mod hiperf;
 mod interrupts;
 mod ssh;
 
-pub use address::Address;
+pub use address::RemoteAddress;
 pub use hdc::Hdc;
 pub use interrupts::Interrupts;
 pub use ssh::Ssh;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 /// What `calor far-end --hello` prints. The number changes when the two ends no longer understand each other.
@@ -27,7 +27,7 @@ pub const GREETING: &str = "calor far-end 1";
 
 /// One use of one of Calor's flags.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Given {
+pub struct GivenFlag {
     /// The name of its field, such as `all_cpus`.
     pub id: String,
     /// As it is typed, such as `--all-cpus`.
@@ -36,7 +36,7 @@ pub struct Given {
     pub value: Option<String>,
 }
 
-impl Given {
+impl GivenFlag {
     /// A flag whose long name is its id.
     pub fn new(id: &str, value: Option<&str>) -> Self {
         Self { id: id.into(), name: format!("--{}", id.replace('_', "-")), value: value.map(Into::into) }
@@ -51,13 +51,13 @@ pub struct Job {
     /// `record`, `stat` or `list`.
     pub verb: String,
     /// The flags that the user gave, less those that are about this machine.
-    pub flags: Vec<Given>,
+    pub flags: Vec<GivenFlag>,
     /// What follows the flags.
     pub words: Vec<String>,
     /// What [`Link::make_folder`] gave.
     pub folder: String,
     /// How long the other side goes on without a sign from this one.
-    pub patience: Duration,
+    pub silence_timeout: Duration,
 }
 
 /// A way to another machine.
@@ -74,9 +74,8 @@ pub trait Link {
     /// Makes a new folder there, and returns its path.
     fn make_folder(&self) -> io::Result<String>;
 
-    /// The program that takes jobs there. `upload` is a build of Calor to use, and `companion` finds a file
-    /// that must lie beside a build.
-    fn profiler(&self, upload: Option<&Path>, companion: &Companion) -> io::Result<String>;
+    /// The program that takes jobs there. `upload` is a build of Calor to use.
+    fn profiler(&self, upload: Option<&Path>) -> io::Result<String>;
 
     /// Runs a job to its end, with its output on ours, and returns its status. An interrupt stops it in
     /// good order.
@@ -92,9 +91,6 @@ pub trait Link {
         self.shell(&format!("rm -rf {}", quote(folder))).map(drop)
     }
 }
-
-/// See [`Link::profiler`].
-pub type Companion = dyn Fn(&Path) -> Option<PathBuf>;
 
 /// One word for a POSIX shell. No path or argument can hold a NUL, so one is left out.
 pub fn quote(word: &str) -> String {

@@ -1,8 +1,8 @@
 //! The near end of a link over ssh.
 
 use crate::interrupts::{POLL_INTERVAL, spawn_without_sigint};
-use crate::{Companion, GREETING, Interrupts, Job, Link, cannot_start, failure, one_line, quote};
-use calor_output::Scratch;
+use crate::{GREETING, Interrupts, Job, Link, cannot_start, failure, one_line, quote};
+use calor_output::ScratchDir;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
@@ -27,7 +27,7 @@ pub struct Ssh {
     options: Vec<String>,
     host: String,
     /// Holds the socket of a connection that all calls share, so that a password is asked for once.
-    shared: Option<Scratch>,
+    shared: Option<ScratchDir>,
 }
 
 impl Ssh {
@@ -53,7 +53,7 @@ impl Ssh {
         }
         // A socket's path is short, and macOS's TMPDIR is long. Windows' ssh shares no connections.
         let can_share = cfg!(unix) && has("controlmaster ") && !has("controlpath ");
-        let shared = if can_share { Scratch::new_in("/tmp".as_ref()).ok() } else { None };
+        let shared = if can_share { ScratchDir::new_in("/tmp".as_ref()).ok() } else { None };
         if let Some(folder) = &shared {
             let path = format!("-oControlPath={}/socket", folder.path().display());
             options.extend(["-oControlMaster=auto".into(), "-oControlPersist=10".into(), path]);
@@ -117,22 +117,17 @@ impl Ssh {
     }
 
     /// Each build has a folder of its own, and is sent once.
-    fn upload(&self, build: &Path, companion: &Companion) -> io::Result<String> {
+    fn upload(&self, build: &Path) -> io::Result<String> {
         let bytes =
             fs::read(build).map_err(|cause| io::Error::other(format!("{}: {cause}", build.display())))?;
         let hash = twox_hash::XxHash3_128::oneshot(&bytes);
         let folder = self.shell(&format!(
             r#"folder="${{XDG_CACHE_HOME:-$HOME/.cache}}/calor/bin/{hash:032x}"; mkdir -p "$folder" && printf %s "$folder""#
         ))?;
-        let beside = companion(build);
-        let named = beside.iter().filter_map(|path| Some((&**path, path.file_name()?.to_str()?)));
-        for (local, name) in named.chain([(build, "calor")]) {
-            let place = format!("{folder}/{name}");
-            if !self.has_file(&place)? {
-                self.send(local, &place)?;
-            }
-        }
         let program = format!("{folder}/calor");
+        if !self.has_file(&program)? {
+            self.send(build, &program)?;
+        }
         if let Err(printed) = self.check_version(&program)? {
             self.remove_folder(&folder)?;
             return failure(format!("{} {}", build.display(), self.explain_no_start(&printed)));
@@ -176,9 +171,9 @@ impl Link for Ssh {
         Ok(self.shell(r#"mktemp -d "${TMPDIR:-/tmp}/calor-XXXXXX""#)?.trim_end_matches('\n').into())
     }
 
-    fn profiler(&self, upload: Option<&Path>, companion: &Companion) -> io::Result<String> {
+    fn profiler(&self, upload: Option<&Path>) -> io::Result<String> {
         if let Some(build) = upload {
-            return self.upload(build, companion);
+            return self.upload(build);
         }
         // A shell that ssh starts for a command has the system's PATH alone.
         let found = self.shell(&format!(
@@ -191,7 +186,7 @@ impl Link for Ssh {
                 failure(format!("recording needs Linux, and that is {system}"))
             }
             (system, _) if cfg!(target_os = "linux") && system.ends_with(std::env::consts::ARCH) => {
-                self.upload(&std::env::current_exe()?, companion)
+                self.upload(&std::env::current_exe()?)
             }
             (system, _) => failure(format!(
                 "Calor is not installed there; install it, or give --upload a build for {system}"
@@ -211,7 +206,7 @@ impl Link for Ssh {
             .chain(["--".into()])
             .chain(job.words.clone())
             .collect();
-        let order = serde_json::to_string(&(arguments, &job.folder, job.patience.as_millis() as u64))?;
+        let order = serde_json::to_string(&(arguments, &job.folder, job.silence_timeout.as_millis() as u64))?;
         let mut command = self.command(&format!("exec {} far-end", quote(&job.program)));
         let mut child = spawn_without_sigint(command.stdin(Stdio::piped()))
             .map_err(|cause| cannot_start("ssh", cause))?;
@@ -224,7 +219,7 @@ impl Link for Ssh {
                 break status;
             } else if interrupts.wait(Some(POLL_INTERVAL)) {
                 input.write_all(&[INTERRUPT]).ok();
-            } else if last_heartbeat.elapsed() > job.patience / 8 {
+            } else if last_heartbeat.elapsed() > job.silence_timeout / 8 {
                 input.write_all(&[HEARTBEAT]).ok();
                 last_heartbeat = Instant::now();
             }

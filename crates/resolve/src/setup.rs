@@ -84,7 +84,8 @@ impl Exclusions {
         *self == Self::default()
     }
 
-    pub(crate) fn has(&self, thread: &Thread) -> bool {
+    /// Whether a thread is one of them.
+    pub fn has(&self, thread: &Thread) -> bool {
         let is = |name: &str, given: &str| {
             name == String::from_utf8_lossy(&given.as_bytes()[..given.len().min(NAME_BYTES)])
         };

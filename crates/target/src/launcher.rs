@@ -9,6 +9,7 @@ use nix::unistd::{ForkResult, fork};
 use std::ffi::{CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
 
 /// Starts commands with the environment, the signals and the limits that they would have had without Calor.
 ///
@@ -19,6 +20,7 @@ pub struct Launcher {
     hard_limit: u64,
     variables: Vec<(OsString, OsString)>,
     withheld: Vec<OsString>,
+    forked_ahead: Mutex<Option<SuspendedChild>>,
 }
 
 impl Launcher {
@@ -26,12 +28,24 @@ impl Launcher {
     pub(crate) fn new() -> nix::Result<Self> {
         let (soft_limit, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).ok();
-        Ok(Self { soft_limit, hard_limit, variables: Vec::new(), withheld: Vec::new() })
+        Ok(Self {
+            soft_limit,
+            hard_limit,
+            variables: Vec::new(),
+            withheld: Vec::new(),
+            forked_ahead: Mutex::default(),
+        })
     }
 
     /// Gives the command this variable, in the place of Calor's own of that name.
     pub fn set_variable(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.variables.push((name.into(), value.into()));
+    }
+
+    /// The value that the command would get for a variable.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let given = self.variables.iter().rfind(|(known, _)| known == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
     }
 
     /// Keeps one of Calor's own variables from the command.
@@ -52,8 +66,20 @@ impl Launcher {
         variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
     }
 
+    /// Makes now the process that the next [`fork`](Self::fork) returns, so that two engines can take hold of it.
+    /// Returns its id.
+    pub fn fork_ahead(&mut self, command: &[OsString]) -> Result<u32, Error> {
+        let child = self.fork(command)?;
+        let pid = child.pid();
+        self.forked_ahead = Mutex::new(Some(child));
+        Ok(pid)
+    }
+
     /// Makes the process that is to become `command`. It waits for [`SuspendedChild::release`].
     pub fn fork(&self, command: &[OsString]) -> Result<SuspendedChild, Error> {
+        if let Some(child) = self.forked_ahead.lock().ok().and_then(|mut ahead| ahead.take()) {
+            return Ok(child);
+        }
         let program = command.first().ok_or(io::Error::other("the command is empty"))?;
         let program = program.to_string_lossy().into_owned();
         let (words, variables) = (c_strings(command)?, c_strings(&self.environment())?);

@@ -14,7 +14,7 @@ mod thread;
 
 pub use cpus::{RunnableThreads, online_cpus};
 pub use file::ProcFile;
-pub use maps::{Area, areas, code_areas, is_ending};
+pub use maps::{Area, areas, code_areas, is_ending, parse_areas};
 pub use process::{children, is_gone, is_running, lock_limit, processes, program, sysctl, threads};
 pub use stat::{Faults, Image, Stat};
 pub use status::{SignalSets, code_kb, process_and_parent, status_field, switches, task};

@@ -13,14 +13,14 @@ use crate::control::{ControlRequest, Word};
 use crate::flags::{DumpOptions, FlagSet, Flags, flag};
 use crate::text::say;
 use anyhow::{Context, Result, anyhow};
-use calor_remote::{Address, Given, Interrupts, Job, Link};
+use calor_remote::{GivenFlag, Interrupts, Job, Link, RemoteAddress};
 use session::{RemoteSession, SessionFile};
 use std::process::ExitCode;
 
 /// A subcommand that another machine is to carry out.
 pub struct Request<'a> {
     pub verb: &'a str,
-    pub address: &'a Address,
+    pub address: &'a RemoteAddress,
     pub args: &'a Args,
     pub flags: &'a Flags,
     /// The flags that are not passed on, beside those about the link.
@@ -30,7 +30,7 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(verb: &'a str, address: &'a Address, args: &'a Args, flags: &'a Flags) -> Self {
+    pub fn new(verb: &'a str, address: &'a RemoteAddress, args: &'a Args, flags: &'a Flags) -> Self {
         Self { verb, address, args, flags, served_here: FlagSet::default(), control: None, ability: None }
     }
 
@@ -43,7 +43,7 @@ impl<'a> Request<'a> {
     }
 
     fn is_device(&self) -> bool {
-        matches!(self.address, Address::Hdc(_))
+        matches!(self.address, RemoteAddress::Hdc(_))
     }
 
     fn job(&self, program: &str, folder: &str) -> Result<Job> {
@@ -55,7 +55,7 @@ impl<'a> Request<'a> {
             flags,
             words,
             folder: folder.into(),
-            patience: self.args.silence_timeout(),
+            silence_timeout: self.args.silence_timeout(),
         })
     }
 
@@ -63,11 +63,10 @@ impl<'a> Request<'a> {
         let (wanted, there) = (wanted.checked(self.control.is_some())?, || self.address.to_string());
         let mut job = self.job("", "")?;
         let link = self.args.connect(self.address, self.ability)?;
-        job.program =
-            link.profiler(self.args.upload.as_deref(), &crate::library::beside).with_context(there)?;
+        job.program = link.profiler(self.args.upload.as_deref()).with_context(there)?;
         job.folder = link.make_folder().with_context(there)?;
         let file = wanted.remote_file_name(self.is_device()).map(|name| format!("{}/{name}", job.folder));
-        job.flags.extend(file.as_deref().map(|file| Given::new("output", Some(file))));
+        job.flags.extend(file.as_deref().map(|file| GivenFlag::new("output", Some(file))));
         let session =
             RemoteSession { program: job.program.clone(), folder: job.folder.clone(), file, wanted };
         let status = self
@@ -102,14 +101,14 @@ impl<'a> Request<'a> {
         let RemoteResult::Profile(profile) = &wanted.result else { return Ok(()) };
         if !self.is_device() {
             // Its summary would have the remote side's paths.
-            job.flags.push(Given::new("quiet", None));
+            job.flags.push(GivenFlag::new("quiet", None));
             return Ok(());
         }
         for same_name in calor_binary::Locator::new(&profile.libraries)?.by_name() {
             // hiperf looks for a file by its name, and so two of one name need two folders.
             for (number, library) in same_name.iter().enumerate() {
                 let folder = format!("{}/local_libs_{number}", job.folder);
-                let flag = Given::new("symbol_dir", Some(&folder));
+                let flag = GivenFlag::new("symbol_dir", Some(&folder));
                 if !job.flags.contains(&flag) {
                     link.shell(&format!("mkdir {folder}"))?;
                     job.flags.push(flag);

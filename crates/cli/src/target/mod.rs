@@ -90,6 +90,10 @@ impl Args {
         !self.processes.pid.is_empty() || !self.tid.is_empty() || self.has_app()
     }
 
+    pub fn has_cpus(&self) -> bool {
+        self.cpu.is_some() || self.system_cpu.is_some()
+    }
+
     pub fn is_system_wide(&self) -> bool {
         self.all_cpus || self.system_cpu.is_some() && !self.is_attach()
     }

@@ -21,7 +21,6 @@ fn the_answers_are_those_that_a_recording_gets() {
     assert_eq!(answer(&said, "kernel stacks") == "yes", info["kernel_frames"] == true);
     let counts_cycles = !sandbox.run("calor stat -x, -e cycles true").1.starts_with("<not");
     assert_eq!(answer(&said, "counters") == "yes", counts_cycles);
-    assert!(answer(&said, "heap library") == "no" && said.contains("cargo build --release -p calor-hidebug"));
 }
 
 #[test]

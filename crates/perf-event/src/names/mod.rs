@@ -35,6 +35,7 @@ impl Code {
     pub const CPU_CLOCK: Self = Self::new(SOFTWARE, 0);
     pub const TASK_CLOCK: Self = Self::new(SOFTWARE, 1);
     pub const CONTEXT_SWITCHES: Self = Self::new(SOFTWARE, 3);
+    pub const MINOR_FAULTS: Self = Self::new(SOFTWARE, 5);
     pub const DUMMY: Self = Self::new(SOFTWARE, 9);
 }
 
@@ -73,24 +74,24 @@ impl Code {
     }
 }
 
-/// Where and how an event counts.
+/// Where and how an event counts. The first six are the opposites of the attributes `exclude_*`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Modifiers {
-    /// In programs.
+    /// Whether it counts in programs.
     pub user: bool,
-    /// In the kernel.
+    /// Whether it counts in the kernel.
     pub kernel: bool,
-    /// In the hypervisor.
+    /// Whether it counts in the hypervisor.
     pub hypervisor: bool,
-    /// In virtual machines.
+    /// Whether it counts in virtual machines.
     pub guest: bool,
-    /// Outside them.
+    /// Whether it counts outside virtual machines.
     pub host: bool,
-    /// While the CPU is idle.
+    /// Whether it counts while the CPU is idle.
     pub idle: bool,
-    /// How exact a sample's address must be, from 0 to 3.
+    /// `precise_ip`: how exact a sample's address must be, from 0 to 3.
     pub precise: u8,
-    /// Whether less will do.
+    /// Whether less precision will do, as with the modifier `P`.
     pub or_less_precise: bool,
     /// Whether it keeps its counter to itself.
     pub pinned: bool,
@@ -139,7 +140,7 @@ pub enum Rate {
 /// An event as one PMU counts it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variant {
-    /// Its numbers.
+    /// The kernel's numbers for it.
     pub code: Code,
     /// The CPUs to open it on, if not all.
     pub cpus: Option<Vec<u32>>,

@@ -6,11 +6,12 @@ use super::warning::EngineWarning;
 use crate::SamplingConfig;
 use calor_perf_data::Description;
 use calor_perf_event::Rate;
-use calor_profile::{Event, OFF_CPU, Source, Unit};
+use calor_profile::{Event, OFF_CPU, Profile, Run, Source, Unit};
 use calor_resolve::{Record, Setup};
 use calor_target::Child;
 use calor_unwind::Arch;
 use std::os::fd::BorrowedFd;
+use std::sync::mpsc::Receiver;
 
 /// A source of samples. The session calls [`wait`](Self::wait) and [`drain`](Self::drain) in turn until the end.
 pub(crate) trait Engine: Send {
@@ -48,6 +49,17 @@ pub(crate) trait Engine: Send {
 
     /// The processes that are followed, and have not been seen to end.
     fn processes(&self) -> Vec<u32>;
+
+    /// For an engine that resolves samples apart from the sink: ends its segment, which is to be added to the sink's
+    /// once it has been named. `ends_profile` is as for [`measure`](Self::measure).
+    fn end_own_segment(&mut self, _: &Run, _ends_profile: bool) -> Option<Receiver<Profile>> {
+        None
+    }
+
+    /// How many such samples it has taken.
+    fn own_samples(&self) -> u64 {
+        0
+    }
 }
 
 /// An engine that has hold of its target. After an attach it is still paused.

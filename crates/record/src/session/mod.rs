@@ -4,6 +4,7 @@ mod describe;
 mod sampling;
 
 use crate::engine::{self, Losses, RecordSink, Started};
+use crate::heap;
 use crate::node::Agent;
 use crate::pipeline::Pipeline;
 use crate::sink::SegmentSink;
@@ -45,7 +46,11 @@ pub(crate) fn run(
 
     let (start_ns, reaped_before, rate_limit) =
         (config.clock.now(), reaped_cpu(), proc::sysctl(MAX_SAMPLE_RATE));
-    let mut started = engine::start(&mut config, supervisor.launcher())?;
+    let heap = heap::Prepared::new(&mut config, supervisor.launcher())?;
+    let mut started = match &heap {
+        Some(heap) if heap.runs_alone() => heap.start_alone(&config, supervisor.launcher())?,
+        _ => engine::start(&mut config, supervisor.launcher())?,
+    };
     // Beside another scope, the command only says how long to record.
     let mut timer = None;
     match started.child.take() {
@@ -62,6 +67,9 @@ pub(crate) fn run(
     let run = describe::run(&config, &started, start_ns);
     started.setup.jit_logs = Some(describe::jit_logs(&config, agent));
     log::info!(target: "Record", "sampling with {}: {:?}", started.source, started.setup);
+    if let Some(heap) = heap {
+        started.engine = heap.run_beside(started.engine, &started.setup, locator.clone())?;
+    }
     let mut journal = None;
     if let Some(output) = &raw_output {
         journal = Some(Journal::new(output.begin_private()?, &started.setup, &started.descriptions)?);
@@ -222,8 +230,12 @@ fn finish(
     let mut account = reported_losses.advance_to(engine.losses().with_dropped(pipeline.feedback().dropped));
     account.notes.extend(warnings.iter().cloned().map(Note::from));
 
+    if let Some(part) = engine.end_own_segment(&run, true) {
+        pipeline.send_to_writer(Work::Include(part));
+    }
     let (resolver, journal) = pipeline.finish();
-    let survivors: BTreeSet<_> = resolver.running().iter().map(|task| task.pid).collect();
+    let survivors: BTreeSet<_> =
+        resolver.running().iter().map(|task| task.pid).chain(engine.processes()).collect();
     let outcome =
         Outcome { exit_status: run.exit_status, reason, last_profile: None, warnings, write_error: None };
     let mut segment = resolver.finish();

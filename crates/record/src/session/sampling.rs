@@ -143,6 +143,7 @@ impl Session<'_> {
             let horizon = horizon.max(self.run.start_ns);
             if timers.progress.is_due(time) && self.open.is_some() {
                 let elapsed = Duration::from_nanos(horizon - self.run.start_ns);
+                let samples = samples + self.engine.own_samples();
                 self.send(Update::Progress { elapsed, samples, lost: self.losses().samples });
             }
             let ends_interval = self.ends_interval(horizon);
@@ -285,6 +286,9 @@ impl Session<'_> {
         } else {
             self.elapsed_at(horizon)
         };
+        if let Some(part) = self.engine.end_own_segment(&self.run, ends_profile) {
+            self.pipeline.send_to_writer(Work::Include(part));
+        }
         self.pipeline.end_segment(self.run.clone(), account, horizon);
     }
 

@@ -17,7 +17,12 @@ pub struct Area {
 
 /// The address space of a thread, in ascending order.
 pub fn areas(task: Task) -> io::Result<Vec<Area>> {
-    Ok(fs::read(thread_path(task, "maps"))?.split(|&byte| byte == b'\n').filter_map(area).collect())
+    Ok(parse_areas(&fs::read(thread_path(task, "maps"))?))
+}
+
+/// The same, from the text of the file.
+pub fn parse_areas(text: &[u8]) -> Vec<Area> {
+    text.split(|&byte| byte == b'\n').filter_map(area).collect()
 }
 
 /// Whether a thread has ended or given up its memory, after which it has no owner.

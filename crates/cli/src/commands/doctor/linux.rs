@@ -54,10 +54,6 @@ pub(super) fn checks() -> Result<Vec<Check>> {
         }
     });
     checks.extend(debug_symbols());
-    checks.push(match crate::library::find() {
-        Ok(path) => Check::yes("heap library", path.to_string_lossy()),
-        Err(cause) => Check::no("heap library", cause.to_string(), None),
-    });
     Ok(checks)
 }
 

@@ -7,7 +7,7 @@ use crate::commands::push;
 use crate::control::{self, Word};
 use crate::flags::{COMPATIBILITY, DumpOptions};
 use crate::{duration, remote, target};
-use calor_fleet::Label;
+use calor_fleet::ProfileLabel;
 use calor_inspector::Endpoint;
 use calor_perf_event::branch_filter;
 use clap::value_parser;
@@ -137,7 +137,7 @@ pub struct PushArgs {
     pub push: Option<String>,
     /// A label to select the pushed profiles by, such as release=1.2
     #[arg(long, value_name = "KEY=VALUE", hide_short_help = true)]
-    pub label: Vec<Label>,
+    pub label: Vec<ProfileLabel>,
     /// How long the server keeps them [default: 30]
     #[arg(long, value_name = "DAYS", value_parser = push::days(), hide_short_help = true)]
     pub retention: Option<u16>,
@@ -243,12 +243,15 @@ pub struct SamplingArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = SAMPLING)]
 pub struct HeapArgs {
-    /// Record the command's allocations instead
+    /// Record memory instead: allocations, peak and leaks. With -e or -f, record both
     #[arg(long)]
     pub heap: bool,
-    /// The mean number of bytes between samples. 1 keeps every block [default: from 256 to 131072, by how fast the program allocates]
+    /// The bytes between two sampled allocations. 1 keeps every block [default: by how fast the program allocates]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u64).range(1..=1 << 32), hide_short_help = true)]
     pub heap_interval: Option<u64>,
+    /// With --heap, keep the frames of allocators, such as operator new
+    #[arg(long, hide_short_help = true)]
+    pub show_allocators: bool,
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! The combinations of `calor record`'s flags that have no meaning.
 
-use super::args::{Args, ScheduleArgs, StackArgs};
-use super::values::Callers;
+use super::args::{Args, SamplingArgs, ScheduleArgs, StackArgs};
+use super::values::{Callers, Engine};
 use crate::files::DEFAULT_PROFILE;
 use crate::flags::flag;
 use anyhow::{Result, ensure};
@@ -17,23 +17,61 @@ impl Args {
         self.stacks.delay_unwind || self.stacks.disable_unwind
     }
 
+    /// Whether events are sampled. Beside `--heap` they are only if a flag says which, or how often.
+    pub(super) fn samples_cpu(&self) -> bool {
+        let SamplingArgs { event, group, period, offcpu, branches, .. } = &self.sampling;
+        let has_events = !event.is_empty() || group.iter().any(|list| !list.is_empty());
+        let has_rate = self.rate.frequency.is_some() || period.is_some();
+        !self.heap.heap || has_events || has_rate || *offcpu || branches.is_some()
+    }
+
     /// For a recording by Calor's engines, here or on another machine.
     pub(super) fn check(&self) -> Result<()> {
         let is_wide = self.target.is_system_wide() || self.scope.cgroup.is_some();
-        flag("--heap", self.heap.heap).needs(
-            "a command, as in `calor record --heap -- ./program`",
-            !self.target.command().is_empty() || self.target.is_attach() || is_wide,
-        )?;
+        self.check_heap(is_wide)?;
         self.target.check("record", self.scope.cgroup.is_some())?;
         flag("--exclude-hiperf", self.scope.exclude_hiperf).needs("-a or -G", is_wide)?;
         flag("--period", self.sampling.period.is_some()).excludes("-f", self.rate.frequency.is_some())?;
-        flag("--heap-interval", self.heap.heap_interval.is_some()).needs("--heap", self.heap.heap)?;
         flag("--name", self.service.name.is_some()).needs("--control", self.service.control.is_some())?;
         flag("--label", !self.push.label.is_empty()).needs("--push", self.push.push.is_some())?;
         flag("--retention", self.push.retention.is_some()).needs("--push", self.push.push.is_some())?;
         self.check_stacks(is_wide)?;
         self.check_schedule(is_wide)?;
         ensure!(self.output() != "-", "standard output belongs to the command; give -o a file name");
+        Ok(())
+    }
+
+    fn check_heap(&self, is_wide: bool) -> Result<()> {
+        let is_attach = self.target.is_attach();
+        flag("--heap", self.heap.heap)
+            .excludes("-a or -G; give it a command, or -p", is_wide)?
+            .needs(
+                "a command or -p, as in `calor record --heap -- ./program`",
+                !self.target.command().is_empty() || is_attach,
+            )?
+            .excludes(
+                "--delay-unwind or --disable-unwind, which keep only the CPU's samples",
+                self.is_raw(),
+            )?;
+        flag("--heap -p", self.heap.heap && is_attach).excludes(
+            "--engine ptrace, which sees no page faults",
+            matches!(self.sampling.engine, Engine::Ptrace),
+        )?;
+        flag("--heap-interval", self.heap.heap_interval.is_some())
+            .needs("--heap", self.heap.heap)?
+            .excludes("-p, -t or --app, which hook no allocator", is_attach)?;
+        flag("--show-allocators", self.heap.show_allocators).needs("--heap", self.heap.heap)?;
+        let only_for_cpu = [
+            ("-s", !matches!(self.stacks.call_stack, Callers::Unwound(None))),
+            ("-m", self.sampling.mmap_pages.is_some()),
+            ("-c", self.target.has_cpus()),
+            ("--kernel-callchain", self.hiperf.kernel_callchain),
+            ("--disable-callstack-expand", self.stacks.disable_callstack_expand),
+        ];
+        for (name, is_given) in only_for_cpu {
+            flag(name, is_given)
+                .needs("-e or -f beside --heap, since it is about CPU samples", self.samples_cpu())?;
+        }
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use crate::files::outputs::{Guard, Outputs};
 use crate::target::refuse_redirected;
 use anyhow::{Context, Result, ensure};
 use calor_analysis::Digest;
-use calor_fleet::{Label, PushTarget, outbox};
-use calor_output::{Kind, Output};
+use calor_fleet::{ProfileLabel, PushTarget, outbox};
+use calor_output::{FileKind, Output};
 use calor_profile::Profile;
 use calor_record::Clock;
 use calor_record::sink::{
@@ -36,7 +36,7 @@ pub struct FilePlan {
 
 pub struct PushPlan {
     pub target: PushTarget,
-    pub labels: Vec<Label>,
+    pub labels: Vec<ProfileLabel>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl FilePlan {
         }
         if let Destination::Folder { .. } = self.destination {
             ensure!(self.path.is_dir() || !self.path.exists(), "with --every, -o names a folder");
-            self.page.as_ref().map_or(Ok(()), |page| self.guard().check(page, Kind::Page))
+            self.page.as_ref().map_or(Ok(()), |page| self.guard().check(page, FileKind::Page))
         } else if self.is_numbered() {
             let page = self.page.as_ref().map(|page| numbered(page, 1));
             Outputs::check(&numbered(&self.path, 1), page.as_deref(), self.guard())
@@ -104,7 +104,7 @@ impl FilePlan {
     pub fn open(&self, clock: Clock, console: &Console) -> Result<(Box<dyn SegmentSink>, Reserved)> {
         let mut reserved = Reserved::default();
         if let Some(page) = self.page.as_ref().filter(|_| !self.is_numbered()) {
-            reserved.page = Some(self.guard().reserve(page, Kind::Page)?);
+            reserved.page = Some(self.guard().reserve(page, FileKind::Page)?);
         }
         let sink: Box<dyn SegmentSink> = match self.destination {
             Destination::File(unwinding) => self.open_file(unwinding, &mut reserved)?,
@@ -132,11 +132,13 @@ impl FilePlan {
         // Two spellings of a new file can be compared only now that the page exists.
         let is_page = self.page.as_ref().is_some_and(|page| calor_output::is_same_file(page, &self.path));
         ensure!(!is_page, "-o and --html name the same file");
-        let output = self.guard().reserve(&self.path, Kind::Profile)?;
+        let output = self.guard().reserve(&self.path, FileKind::Profile)?;
         reserved.profile = Some(output.clone());
         let raw = match unwinding {
             Unwinding::Live => return Ok(Box::new(FileSink::new(output))),
-            Unwinding::AtTheEnd => Output::reserve(&unused_temporary_name(&self.path), Kind::Other, false)?,
+            Unwinding::AtTheEnd => {
+                Output::reserve(&unused_temporary_name(&self.path), FileKind::Other, false)?
+            }
             Unwinding::WhenRead => output,
         };
         // If this fails, it must be before the command has started.

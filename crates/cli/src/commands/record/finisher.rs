@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use calor_analysis::Digest;
 use calor_fleet::{PushEvent, PushWorker};
 use calor_formats::Detail;
-use calor_output::{Kind, Output};
+use calor_output::{FileKind, Output};
 use calor_profile::Note;
 use calor_record::sink::SavedProfile;
 use std::collections::VecDeque;
@@ -121,7 +121,7 @@ impl<'a> Finisher<'a> {
             self.convert(&mut saved, output)?;
         }
         if let Some(page) = &own_page {
-            saved.page = Some(self.plan.guard().reserve(page, Kind::Page)?);
+            saved.page = Some(self.plan.guard().reserve(page, FileKind::Page)?);
         }
         let may_improve = self.ending.finish(&mut saved, cancel);
         self.hand_on(&saved.path)?;
@@ -195,7 +195,7 @@ impl<'a> Finisher<'a> {
                 folder.note_rewrite(&path).with_context(|| cannot_write(&path))?;
             }
             if let Some(page) = page {
-                saved.page = Some(self.plan.guard().reserve(&page, Kind::Page)?);
+                saved.page = Some(self.plan.guard().reserve(&page, FileKind::Page)?);
                 self.ending.write_page(&mut saved)?;
             }
             self.ending.console.say(&format!("found more names for {}", path.display()));

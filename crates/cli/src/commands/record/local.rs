@@ -3,13 +3,11 @@
 use super::Args;
 use super::destination::{Destination, FilePlan, Unwinding};
 use super::finisher::Finisher;
-use super::heap;
 use super::plan::{KernelSettings, Plan};
 use crate::background::{self, Orders};
 use crate::commands::ending::{Ending, Origin};
 use crate::console::Console;
 use crate::files::server::counted;
-use crate::flags::Flags;
 use crate::hints;
 use crate::status_line::StatusLine;
 use anyhow::{Result, bail, ensure};
@@ -23,14 +21,14 @@ use std::path::Path;
 use std::time::Duration;
 
 /// Returns Calor's status, which is the command's.
-pub(super) fn run(args: &Args, flags: &Flags) -> Result<u8> {
+pub(super) fn run(args: &Args) -> Result<u8> {
     let save_to = match &args.file.output {
         Some(path) => Some(SavePath { path: std::path::absolute(path)?, force: args.file.force }),
         None => None,
     };
     background::run(ServiceKind::Record, args.control(), save_to, |console, orders| {
         let catalog = Catalog::host();
-        let mut plan = Plan::new(args, flags, &catalog)?;
+        let mut plan = Plan::new(args, &catalog)?;
         // The files are reserved only after the wait for an app, which a signal may end at any moment.
         plan.files.check()?;
         args.target.add_apps(&mut plan.recording.sampling.target, console)?;
@@ -42,15 +40,7 @@ fn record(plan: Plan, catalog: &Catalog, console: &Console, orders: Option<Order
     let Plan { mut recording, files, .. } = plan;
     let is_raw = files.destination == Destination::File(Unwinding::WhenRead);
     let origin = if is_raw { Origin::Raw } else { Origin::ThisMachine { gzip: files.gzip } };
-    let mut ending = Ending::new(console.clone(), recording.locator.clone(), origin, plan.presentation);
-    if let Some(heap) = &plan.heap {
-        let (reason, status) = heap::record(heap, &recording, &files, &mut ending)?;
-        if plan.is_verbose {
-            say_details(console, reason, Some(&files.path));
-        }
-        return Ok(status);
-    }
-
+    let ending = Ending::new(console.clone(), recording.locator.clone(), origin, plan.presentation);
     let (mut sink, reserved) = files.open(recording.sampling.clock, console)?;
     recording.raw_output = reserved.raw.clone();
     recording.schedule.control = orders.map(|orders| Control { orders, paused: plan.waits_for_start });

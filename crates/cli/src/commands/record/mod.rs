@@ -11,8 +11,6 @@ mod destination;
 #[cfg(target_os = "linux")]
 mod finisher;
 #[cfg(target_os = "linux")]
-mod heap;
-#[cfg(target_os = "linux")]
 mod local;
 #[cfg(target_os = "linux")]
 mod plan;
@@ -28,7 +26,7 @@ use crate::remote::{self, ProfileOutputs, RemoteOutputs, RemoteResult, Request};
 use crate::target::ProcessArgs;
 use anyhow::Result;
 use args::{ControlArgs, DebuggerArgs, DurationArgs, FileArgs, RateArgs, ShowArgs, TriggerArgs};
-use calor_remote::Address;
+use calor_remote::RemoteAddress;
 use std::process::ExitCode;
 
 pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
@@ -58,7 +56,7 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
     match &args.remote.address {
         Some(address) => run_remotely(args, address, flags),
         #[cfg(target_os = "linux")]
-        None => local::run(args, flags).map(ExitCode::from),
+        None => local::run(args).map(ExitCode::from),
         #[cfg(not(target_os = "linux"))]
         None => {
             anyhow::bail!("recording this machine's programs needs Linux; here, give --remote or --inspect")
@@ -81,7 +79,7 @@ fn check_order(args: &Args, word: Word, flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-fn run_remotely(args: &Args, address: &Address, flags: &Flags) -> Result<ExitCode> {
+fn run_remotely(args: &Args, address: &RemoteAddress, flags: &Flags) -> Result<ExitCode> {
     const REMOTE: &str = "--remote; run Calor on that machine for it";
     flag("--every", args.schedule.every.is_some()).excludes(REMOTE, true)?;
     flag("--toggle-signal", args.trigger.toggle_signal.is_some()).excludes(REMOTE, true)?;

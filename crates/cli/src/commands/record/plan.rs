@@ -1,12 +1,11 @@
 //! What the flags of `calor record` stand for on this machine. They are resolved here, once.
 
-use super::args::{Args, DetailArgs, DurationArgs, FileArgs, HeapArgs, PushArgs, ShowArgs, SymbolArgs};
+use super::args::Args;
 use super::destination::{Destination, FilePlan, PushPlan, Unwinding};
 use super::values::{Callers, Engine};
 use crate::commands::ending::Presentation;
 use crate::commands::push;
-use crate::flags::{FlagSet, Flags};
-use crate::target::{self, CommandArgs};
+use crate::target;
 use anyhow::{Context, Result, ensure};
 use calor_binary::Locator;
 use calor_fleet::PushTarget;
@@ -14,8 +13,8 @@ use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_perf_event::{Catalog, Group, Rate};
 use calor_profile::OFF_CPU;
 use calor_record::{
-    CallStacks, Clock, EngineChoice, Exclusions, NodeAgent, NodeConfig, Recording, SamplingConfig, Schedule,
-    Trigger, TriggerAction,
+    CallStacks, Clock, EngineChoice, Exclusions, HeapConfig, NodeAgent, NodeConfig, Recording,
+    SamplingConfig, Schedule, Trigger, TriggerAction,
 };
 use calor_target::{Cgroup, Scope};
 use std::collections::HashSet;
@@ -32,8 +31,6 @@ const CONTINUOUS_FREQUENCY: u64 = 99;
 pub struct Plan {
     /// Its target still lacks the processes of `--app`, and its schedule the orders of `--control`.
     pub recording: Recording,
-    /// If this is set, allocations are recorded in the place of CPU time.
-    pub heap: Option<HeapPlan>,
     pub files: FilePlan,
     pub presentation: Presentation,
     pub is_verbose: bool,
@@ -44,11 +41,6 @@ pub struct Plan {
     pub settings: KernelSettings,
 }
 
-pub struct HeapPlan {
-    /// The mean number of bytes between samples, if it is fixed.
-    pub interval: Option<u64>,
-}
-
 /// The settings that are changed for as long as the recording lasts.
 pub struct KernelSettings {
     pub cpu_limit: Option<u8>,
@@ -57,7 +49,7 @@ pub struct KernelSettings {
 
 impl Plan {
     /// `args` must have been checked.
-    pub fn new(args: &Args, flags: &Flags, catalog: &Catalog) -> Result<Self> {
+    pub fn new(args: &Args, catalog: &Catalog) -> Result<Self> {
         let files = file_plan(args)?;
         let recording = Recording {
             schedule: schedule(args),
@@ -69,7 +61,6 @@ impl Plan {
         };
         Ok(Self {
             recording,
-            heap: heap_plan(args, flags)?,
             files,
             presentation: args.presentation(),
             is_verbose: args.details.verbose,
@@ -81,16 +72,6 @@ impl Plan {
             },
         })
     }
-}
-
-fn heap_plan(args: &Args, flags: &Flags) -> Result<Option<HeapPlan>> {
-    if !args.heap.heap {
-        return Ok(None);
-    }
-    let files = FlagSet::of::<FileArgs>().and::<ShowArgs>().and::<DetailArgs>().and::<PushArgs>();
-    let allowed = files.and::<HeapArgs>().and::<CommandArgs>().and::<DurationArgs>().and::<SymbolArgs>();
-    flags.allow_only(allowed, "--heap, which records the allocations of a command that it starts")?;
-    Ok(Some(HeapPlan { interval: args.heap.heap_interval }))
 }
 
 fn events(args: &Args, catalog: &Catalog) -> Result<Vec<Group>> {
@@ -153,6 +134,15 @@ fn sampling_config(args: &Args, catalog: &Catalog) -> Result<SamplingConfig> {
         Engine::Perf => EngineChoice::Perf,
         Engine::Ptrace => EngineChoice::Ptrace,
     };
+    if args.heap.heap {
+        let is_perf_data = calor_record::is_perf_data(args.output());
+        ensure!(!is_perf_data, "--heap writes a .calor file, which `calor export` turns into other formats");
+        config.heap = Some(HeapConfig {
+            interval: args.heap.heap_interval,
+            shows_allocators: args.heap.show_allocators,
+            samples_cpu: args.samples_cpu(),
+        });
+    }
     Ok(config)
 }
 

@@ -116,8 +116,6 @@ fn an_added_sleep_fails_the_gate_even_into_a_closed_pipe_and_offcpu_says_where()
 #[test]
 fn peak_memory_is_the_commands_own_and_heap_compares_allocations() {
     let sandbox = Sandbox::new();
-    let library = std::env::current_exe().unwrap().with_file_name("libohhidebug.so");
-    sandbox.setup(&format!("cp {} .", library.display()));
     let reading = |megabytes| format!("'dd if=/dev/zero of=/dev/null count=1 bs={megabytes}MB'");
     let found = compare(&sandbox, &format!("--heap --runs 2 {} {}", reading(10), reading(50)));
     for figure in ["total", "peak_memory"] {

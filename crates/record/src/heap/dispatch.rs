@@ -1,0 +1,228 @@
+//! Applies each record to its process, and sends the stacks on to the resolver.
+
+use super::agents::AgentRing;
+use super::blocks::Block;
+use super::faults::Stream;
+use super::installation::LIBRARY_NAME;
+use super::process::{HugeRun, Process};
+use super::report::{Allocated, Report, SampleId};
+use crate::engine::RecordSink;
+use calor_heap_agent::ring::{Allocation, Entry, Kind, Span};
+use calor_heap_agent::sys::SAVED_REGISTERS;
+use calor_perf_event::{self as perf, FileIdentity, Mapping, Task};
+use calor_profile::{NO_CPU, StackEnd};
+use calor_resolve::{Record, Sample, Snapshot, UserStack};
+use calor_target::proc;
+use calor_unwind::{Arch, Registers};
+use std::ops::Range;
+
+/// Huge pages that are touched further apart than this do not share a stack.
+const MAX_HUGE_RUN_GAP_NS: u64 = 20_000_000;
+/// No allocation is larger, and sums of such weights cannot overflow. The program may have scribbled on its ring.
+const MAX_WEIGHT: u64 = 1 << 46;
+const MAX_MAPS_BYTES: usize = 32 << 20;
+/// A larger page, of which there are only reserved ones, counts as this much. The rest of it is unexplained.
+const MAX_PAGE_SIZE: u64 = 1 << 30;
+
+/// Where records take effect, apart from their own process.
+pub(super) struct Dispatcher<S> {
+    pub arch: Arch,
+    pub sink: S,
+    /// That of the segment in progress.
+    pub report: Report,
+    pub last_sample: SampleId,
+    pub is_paused: bool,
+    pub longest_interval: u64,
+    /// When a huge page was last touched.
+    pub last_huge_fault: u64,
+}
+
+/// The text before the first zero.
+pub(super) fn unpadded(name: &[u8]) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+fn range_of(span: Span) -> Range<u64> {
+    span.start..span.start.saturating_add(span.len)
+}
+
+impl<S: RecordSink> Dispatcher<S> {
+    fn send_stack(&mut self, id: SampleId, sample: Sample<'_>) {
+        self.sink.push(Record::Sample(Sample { event: 0, weight: id.0, ..sample }));
+    }
+
+    /// Takes in the mapping of code.
+    pub fn map_code(&mut self, process: &mut Process, task: Task, mapping: Mapping) {
+        if mapping.file_path().ends_with(LIBRARY_NAME.as_bytes()) {
+            process.agent_code = mapping.start..mapping.end;
+        }
+        self.sink.push(Record::Map { task, mapping });
+    }
+
+    /// Takes in the oldest entry of an agent's ring. False if there is none.
+    pub fn take_entry(&mut self, process: &mut Process, agent: &mut AgentRing, has_ended: bool) -> bool {
+        let ring = agent.ring;
+        let Some(entry) = ring.peek(has_ended) else { return false };
+        process.last_seen = process.last_seen.max(entry.time);
+        process.has_news = true;
+        let freed = &mut self.report.freed;
+        match (entry.kind, entry.contents::<Span>()) {
+            (Kind::Allocated | Kind::Mapped, _) => self.allocate(process, agent, &entry),
+            (Kind::Freed, Some((span, _))) => process.blocks.free(span.start, entry.time, freed),
+            (Kind::Unmapped, Some((span, _))) => {
+                let range = range_of(span);
+                process.known_code.retain(|code| code.end <= range.start || range.end <= code.start);
+                process.blocks.unmap(range, entry.time, freed);
+            }
+            (Kind::Executable, Some((span, _))) => self.add_anonymous_code(process, range_of(span)),
+            (Kind::Maps, _) => self.add_maps(process, agent, entry.contents::<()>().unwrap_or_default().1),
+            _ => {}
+        }
+        if entry.kind != Kind::Void {
+            process.heap_track.note(entry.time, process.blocks.live_bytes());
+        }
+        agent.ring.consume(entry.end);
+        true
+    }
+
+    fn allocate(&mut self, process: &mut Process, agent: &AgentRing, entry: &Entry<'_>) {
+        let Some((allocation, stack)) = entry.contents::<Allocation>() else { return };
+        let Allocation { span, weight, interval, thread_name, .. } = allocation;
+        if self.is_paused || weight.bytes > MAX_WEIGHT || !(0.0..=MAX_WEIGHT as f64).contains(&weight.blocks)
+        {
+            return;
+        }
+        let tid = if agent.has_own_thread_ids { allocation.tid as u32 } else { process.pid };
+        let task = Task { pid: process.pid, tid };
+        if thread_name[0] != 0
+            && agent.has_own_thread_ids
+            && process.thread_names.insert(tid, thread_name) != Some(thread_name)
+        {
+            if tid == process.pid {
+                process.name = unpadded(&thread_name);
+            }
+            self.sink.push(Record::Name { task, name: unpadded(&thread_name), exec: false });
+        }
+
+        let mut registers = Registers::default();
+        registers.pc = allocation.registers.pc;
+        for (number, value) in SAVED_REGISTERS.into_iter().zip(allocation.registers.values) {
+            registers.set(number, value);
+        }
+        // The agent sends no stack when the recorder has stood still.
+        let snapshot = Snapshot { shortened: stack.is_empty(), ..Snapshot::new(registers, stack) };
+        let (sample, time, user) = (self.last_sample.advance(), entry.time, UserStack::Snapshot(snapshot));
+        self.send_stack(sample, Sample { task, time, cpu: NO_CPU, user, ..Sample::default() });
+
+        let (block, freed) = (Block { sample, time, weight }, &mut self.report.freed);
+        if entry.kind == Kind::Mapped {
+            process.blocks.map(range_of(span), block, freed);
+        } else {
+            process.blocks.allocate(span.start, block, freed);
+        }
+        self.report.allocated.push(Allocated { sample, weight });
+        if weight.bytes != span.len {
+            self.longest_interval = self.longest_interval.max(interval.min(MAX_WEIGHT));
+        }
+    }
+
+    fn add_maps(&mut self, process: &mut Process, agent: &mut AgentRing, part: &[u8]) {
+        if !part.is_empty() {
+            if agent.maps.len() < MAX_MAPS_BYTES {
+                agent.maps.extend(part);
+            }
+            return;
+        }
+        let areas = proc::parse_areas(&std::mem::take(&mut agent.maps));
+        let task = Task { pid: process.pid, tid: process.pid };
+        process.known_code.clear();
+        for area in proc::code_areas(&areas) {
+            process.known_code.push(area.mapping.start..area.mapping.end);
+            self.map_code(process, task, area.mapping.clone());
+        }
+    }
+
+    /// A JIT changes the protection of its pages over and over, and a program may do so to patch a file's code.
+    fn add_anonymous_code(&mut self, process: &mut Process, range: Range<u64>) {
+        if process.known_code.iter().rev().any(|code| code.start <= range.start && range.end <= code.end) {
+            return;
+        }
+        let (Range { start, end }, path) = (range.clone(), b"//anon".into());
+        let mapping = Mapping { start, end, offset: 0, path, identity: FileIdentity::Unknown };
+        process.known_code.push(range);
+        self.map_code(process, Task { pid: process.pid, tid: process.pid }, mapping);
+    }
+
+    /// Takes in a page fault.
+    pub fn take_fault(&mut self, process: &mut Process, stream: Stream, fault: perf::Sample<'_>) {
+        let base_size = rustix::param::page_size() as u64;
+        let size = fault.page_size.clamp(base_size, MAX_PAGE_SIZE);
+        let start = fault.address - fault.address % size;
+        if process.agent_code.contains(&fault.ip) {
+            process.agent_pages.insert(start);
+            return;
+        }
+        process.last_seen = process.last_seen.max(fault.time);
+        process.has_news = true;
+        let (thread, pages) =
+            (process.faults.entry(fault.task.tid).or_default(), start..start.saturating_add(size));
+        let stack_for = match stream {
+            Stream::Addresses if size == base_size => {
+                let sample = *thread.next_sample.get_or_insert_with(|| self.last_sample.advance());
+                return process.resident.touch(pages, sample);
+            }
+            Stream::Stacks if size == base_size => thread.next_sample.take(),
+            _ if size == base_size => None,
+            _ => {
+                let run = self.huge_run(&mut thread.huge_run, &fault);
+                if stream == Stream::Addresses {
+                    return process.resident.touch(pages, run.sample);
+                }
+                let had_stack = std::mem::replace(&mut run.has_stack, true);
+                (!had_stack).then_some(run.sample)
+            }
+        };
+        if let Some(id) = stack_for {
+            self.send_stack(id, calor_perf_data::sample_to_input(self.arch, fault));
+        }
+    }
+
+    /// The run that a fault on a huge page belongs to. Its address and its stack may come in either order.
+    fn huge_run<'a>(&mut self, last: &'a mut Option<HugeRun>, fault: &perf::Sample<'_>) -> &'a mut HugeRun {
+        self.last_huge_fault = fault.time;
+        let ip = (!fault.in_kernel).then_some(fault.ip);
+        let has_ended = |run: &mut HugeRun| {
+            let is_recent = run.ip == ip && fault.time.saturating_sub(run.last_time) < MAX_HUGE_RUN_GAP_NS;
+            !is_recent || run.has_stack && run.last_address != fault.address
+        };
+        if let Some(run) = last.take_if(has_ended) {
+            self.end_huge_run(fault.task, run);
+        }
+        let run = last.get_or_insert_with(|| {
+            let sample = self.last_sample.advance();
+            HugeRun { sample, ip, last_address: 0, last_time: 0, has_stack: false }
+        });
+        (run.last_address, run.last_time) = (fault.address, fault.time);
+        run
+    }
+
+    /// Gives a run that no stack was taken of at least its instruction.
+    fn end_huge_run(&mut self, task: Task, run: HugeRun) {
+        if let Some(ip) = run.ip.filter(|_| !run.has_stack) {
+            let user = UserStack::Walked { frames: vec![ip], end: StackEnd::Pressure };
+            self.send_stack(
+                run.sample,
+                Sample { task, time: run.last_time, cpu: NO_CPU, user, ..Sample::default() },
+            );
+        }
+    }
+
+    /// Ends the runs of huge pages of a process's threads, or of one of them.
+    pub fn end_huge_runs(&mut self, process: &mut Process, only_tid: Option<u32>) {
+        for (&tid, thread) in &mut process.faults {
+            if let Some(run) = thread.huge_run.take_if(|_| only_tid.is_none_or(|only| only == tid)) {
+                self.end_huge_run(Task { pid: process.pid, tid }, run);
+            }
+        }
+    }
+}
