@@ -97,5 +97,5 @@ pub fn package(data: &[u8]) {
 /// The printer of a tracepoint's fields. An input is a `format` file, a NUL, and a hit.
 pub fn tracepoint(data: &[u8]) {
     let (format, hit) = data.split_at(data.iter().position(|&byte| byte == 0).unwrap_or(data.len()));
-    formats::tracepoint::Printer::new(&String::from_utf8_lossy(format)).print(hit);
+    formats::tracepoint::FieldPrinter::new(&String::from_utf8_lossy(format)).print(hit);
 }

@@ -1,7 +1,7 @@
 //! `clickhouse://HOST:PORT/DATABASE`
 
 use crate::variables::{PASSWORD_VARIABLE, USER_VARIABLE};
-use crate::{Error, Selection};
+use crate::{Error, ProfileSelection};
 use percent_encoding::percent_decode_str;
 use std::str::FromStr;
 use ureq::http::uri::Authority;
@@ -19,7 +19,7 @@ const SCHEMES: [Scheme; 2] = [
 
 /// A database, and perhaps a part of what is in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct DatabaseUrl {
     pub(crate) is_secure: bool,
     /// `HOST:PORT` of the server, or of each server of a cluster.
     pub(crate) hosts: Vec<String>,
@@ -27,7 +27,7 @@ pub struct Address {
     pub(crate) database: String,
     pub(crate) cluster: Option<String>,
     /// What `since`, `until` and `label` in the URL say.
-    pub selection: Selection,
+    pub selection: ProfileSelection,
 }
 
 /// The scheme that `text` starts with, and what follows it.
@@ -38,7 +38,7 @@ fn split_scheme(text: &str) -> Option<(Scheme, &str)> {
     })
 }
 
-/// Whether `text` is meant as an [`Address`], and not as a file's name.
+/// Whether `text` is meant as an [`DatabaseUrl`], and not as a file's name.
 pub fn is_address(text: &str) -> bool {
     split_scheme(text).is_some()
 }
@@ -69,7 +69,7 @@ fn host(text: &str, default_port: u16) -> Result<String, String> {
     with_port.ok_or("the URL needs a host, as in clickhouse://HOST:PORT/DATABASE".into())
 }
 
-fn parse(text: &str) -> Result<Address, String> {
+fn parse(text: &str) -> Result<DatabaseUrl, String> {
     let (scheme, rest) = split_scheme(text)
         .ok_or("the URL must be clickhouse://HOST:PORT/DATABASE, or clickhouses://... for TLS")?;
     if redacted(text) != text {
@@ -80,12 +80,12 @@ fn parse(text: &str) -> Result<Address, String> {
     }
     let (place, parameters) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
-    let mut address = Address {
+    let mut address = DatabaseUrl {
         is_secure: scheme.is_secure,
         hosts: hosts.split(',').map(|it| host(it, scheme.default_port)).collect::<Result<_, _>>()?,
         database: name("database", database.trim_end_matches('/'))?,
         cluster: None,
-        selection: Selection::default(),
+        selection: ProfileSelection::default(),
     };
     for parameter in parameters.split('&').filter(|it| !it.is_empty()) {
         let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
@@ -102,7 +102,7 @@ fn parse(text: &str) -> Result<Address, String> {
     Ok(address)
 }
 
-impl FromStr for Address {
+impl FromStr for DatabaseUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -116,11 +116,11 @@ mod tests {
 
     #[test]
     fn hosts_get_the_usual_port_of_their_scheme() {
-        let plain: Address = "ClickHouse://a,b:1,[::1]/db-1/?cluster=c&label=k=a%26b+c".parse().unwrap();
+        let plain: DatabaseUrl = "ClickHouse://a,b:1,[::1]/db-1/?cluster=c&label=k=a%26b+c".parse().unwrap();
         assert_eq!(plain.hosts, ["a:8123", "b:1", "[::1]:8123"]);
         assert_eq!((&*plain.database, plain.cluster.as_deref(), plain.is_secure), ("db-1", Some("c"), false));
         assert_eq!(plain.selection.labels, ["k=a&b+c".parse().unwrap()]);
-        let secure: Address = "clickhouses://a/db".parse().unwrap();
+        let secure: DatabaseUrl = "clickhouses://a/db".parse().unwrap();
         assert_eq!((secure.hosts, secure.is_secure), (vec!["a:8443".into()], true));
     }
 
@@ -139,7 +139,7 @@ mod tests {
             ("clickhouse://a/db?since=soon", "since in the URL"),
             ("clickhouse://a/db?labels=a=b", "parameters"),
         ] {
-            let said = format!("{} {}", redacted(url), url.parse::<Address>().unwrap_err());
+            let said = format!("{} {}", redacted(url), url.parse::<DatabaseUrl>().unwrap_err());
             assert!(said.contains(cause) && !said.contains("sesame"), "{said}");
         }
     }

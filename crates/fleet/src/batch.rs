@@ -3,7 +3,7 @@
 use crate::encoder::{Encoder, NANOSECONDS_PER_BUCKET, Sources, Sum, SumKey};
 use crate::entries::{BUCKET_SECONDS, DAMAGED_MARK, Entries, ProfileRow, SampleRow, unit_name};
 use crate::wire::{RowBinary, encoded};
-use crate::{Label, Moment, outbox};
+use crate::{ProfileLabel, UnixTime, outbox};
 use calor_profile::{Profile, Run, Sample};
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,7 @@ pub struct PushBatch {
 impl PushBatch {
     /// `profile` should have each of its samples. If it does not say when it began, it ended at `written_at`.
     /// Its host becomes the label `host`, unless `labels` have one.
-    pub fn new(profile: &Profile, labels: &[Label], written_at: Moment) -> Self {
+    pub fn new(profile: &Profile, labels: &[ProfileLabel], written_at: UnixTime) -> Self {
         let run = &profile.run;
         let is_dated = run.started_at > 0;
         let start = if is_dated {
@@ -71,14 +71,14 @@ impl PushBatch {
 
     /// The rows of a profile that was read from `path`. If a recorder left the file waiting, it keeps the labels
     /// that it was recorded under, except where `labels` have the same key.
-    pub fn of_file(path: &Path, profile: &Profile, labels: &[Label]) -> io::Result<Self> {
+    pub fn of_file(path: &Path, profile: &Profile, labels: &[ProfileLabel]) -> io::Result<Self> {
         let mut all_labels = outbox::labels(path)?;
         all_labels.retain(|old| labels.iter().all(|new| new.key() != old.key()));
         all_labels.extend_from_slice(labels);
         let written_at =
             path.metadata().and_then(|file| file.modified()).unwrap_or_else(|_| SystemTime::now());
         let seconds = written_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        Ok(Self::new(profile, &all_labels, Moment(seconds.try_into().unwrap_or(u32::MAX))))
+        Ok(Self::new(profile, &all_labels, UnixTime(seconds.try_into().unwrap_or(u32::MAX))))
     }
 
     /// About how many bytes of memory it takes.
@@ -90,9 +90,9 @@ impl PushBatch {
 }
 
 /// The columns that come from the run and the account.
-fn describe(profile: &Profile, labels: &[Label]) -> ProfileRow {
+fn describe(profile: &Profile, labels: &[ProfileLabel]) -> ProfileRow {
     let Profile { run, account, .. } = profile;
-    let mut all_labels: Vec<_> = labels.iter().map(Label::to_string).collect();
+    let mut all_labels: Vec<_> = labels.iter().map(ProfileLabel::to_string).collect();
     if !run.host.is_empty() && labels.iter().all(|label| label.key() != "host") {
         all_labels.push(format!("host={}", run.host));
     }

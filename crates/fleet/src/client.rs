@@ -3,7 +3,7 @@
 use crate::settings::Overrides;
 use crate::variables::{CA_VARIABLE, PASSWORD_VARIABLE, USER_VARIABLE};
 use crate::wire::{RowBinary, decoded, encoded};
-use crate::{Address, Error};
+use crate::{DatabaseUrl, Error};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustc_hash::FxHashMap;
 use std::time::Duration;
@@ -79,7 +79,7 @@ pub(crate) fn literal(text: &str) -> String {
 #[derive(Clone, Copy)]
 pub(crate) struct Client<'a> {
     pub access: &'a Access,
-    pub address: &'a Address,
+    pub address: &'a DatabaseUrl,
     pub host: &'a str,
     /// How long a statement may take.
     pub timeout: Duration,
@@ -89,7 +89,7 @@ pub(crate) struct Client<'a> {
 impl<'a> Client<'a> {
     /// A client for each host of the address, which asks for the user's settings only when the iterator reaches it.
     /// Its timeout is short, so that a silent host does not keep the next one waiting.
-    pub fn each(address: &'a Address, access: &'a Access) -> impl Iterator<Item = Result<Self, Error>> {
+    pub fn each(address: &'a DatabaseUrl, access: &'a Access) -> impl Iterator<Item = Result<Self, Error>> {
         address.hosts.iter().map(move |host| {
             let plain =
                 Self { access, address, host, timeout: 3 * CONNECT_TIMEOUT, overrides: Overrides::default() };

@@ -8,7 +8,7 @@ use crate::schema::Schema;
 use crate::summary::{Scope, Summary};
 use crate::warning::FleetWarning;
 use crate::wire::Row;
-use crate::{Access, Address, Error, Moment};
+use crate::{Access, DatabaseUrl, Error, UnixTime};
 use calor_profile::{Detail, Id, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub struct Fetched {
     /// How many hosts those came from.
     pub hosts: u64,
     /// The start of the first time bucket, and the end of the last.
-    pub span: [Moment; 2],
+    pub span: [UnixTime; 2],
     /// The lengths of all their time buckets together.
     pub recorded: Duration,
 }
@@ -65,7 +65,7 @@ impl Fetched {
 }
 
 /// Reads what `address` selects. Frames have addresses and lines unless `detail` is [`Detail::Functions`].
-pub fn fetch(address: &Address, access: &Access, detail: Detail) -> Result<Fetched, Error> {
+pub fn fetch(address: &DatabaseUrl, access: &Access, detail: Detail) -> Result<Fetched, Error> {
     if address.selection.since.zip(address.selection.until).is_some_and(|(since, until)| since >= until) {
         return Err(Error::Usage("--since must be before --until".into()));
     }
@@ -87,7 +87,7 @@ fn fetch_from(client: Client<'_>, detail: Detail) -> Result<Fetched, Error> {
         profile: rebuild(profile, &sums, &look_up(&client, &sums)?)?,
         profiles: summary.profiles,
         hosts: summary.hosts,
-        span: [Moment(summary.first), Moment(summary.end.try_into().unwrap_or(u32::MAX))],
+        span: [UnixTime(summary.first), UnixTime(summary.end.try_into().unwrap_or(u32::MAX))],
         recorded: Duration::from_nanos(summary.recorded_ns),
     })
 }

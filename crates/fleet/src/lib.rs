@@ -26,13 +26,13 @@ mod warning;
 mod wire;
 mod worker;
 
-pub use address::{Address, is_address, redacted};
+pub use address::{DatabaseUrl, is_address, redacted};
 pub use batch::PushBatch;
 pub use client::Access;
 pub use error::Error;
 pub use fetch::{Fetched, fetch};
 pub use push::{PushOutcome, PushTarget, Pusher};
-pub use selection::{Label, Moment, Selection};
+pub use selection::{ProfileLabel, ProfileSelection, UnixTime};
 pub use variables::PASSWORD_VARIABLE;
 pub use worker::{Notifier, PushEvent, PushWorker};
 

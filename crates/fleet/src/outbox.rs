@@ -3,7 +3,7 @@
 //! Each has a hidden file beside it until it has been sent. That file holds the labels that it was recorded
 //! under, because by then the recorder may have been restarted for the next release.
 
-use crate::Label;
+use crate::ProfileLabel;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -14,8 +14,11 @@ fn label_file(profile: &Path) -> PathBuf {
 }
 
 /// Notes that a profile, which need not be there yet, is to be sent with these labels.
-pub fn add(profile: &Path, labels: &[Label]) -> io::Result<()> {
-    fs::write(label_file(profile), serde_json::to_vec(&Vec::from_iter(labels.iter().map(Label::to_string)))?)
+pub fn add(profile: &Path, labels: &[ProfileLabel]) -> io::Result<()> {
+    fs::write(
+        label_file(profile),
+        serde_json::to_vec(&Vec::from_iter(labels.iter().map(ProfileLabel::to_string)))?,
+    )
 }
 
 /// Takes a profile off the list. False if it was not on it.
@@ -24,7 +27,7 @@ pub fn remove(profile: &Path) -> bool {
 }
 
 /// The labels that a profile is to be sent with. One that is not waiting has none.
-pub fn labels(profile: &Path) -> io::Result<Vec<Label>> {
+pub fn labels(profile: &Path) -> io::Result<Vec<ProfileLabel>> {
     let label_file = label_file(profile);
     if !label_file.is_file() {
         return Ok(Vec::new());
@@ -34,7 +37,7 @@ pub fn labels(profile: &Path) -> io::Result<Vec<Label>> {
     })
 }
 
-fn read_labels(label_file: &Path) -> io::Result<Vec<Label>> {
+fn read_labels(label_file: &Path) -> io::Result<Vec<ProfileLabel>> {
     let texts: Vec<String> = serde_json::from_slice(&fs::read(label_file)?)?;
     texts.iter().map(|text| text.parse().map_err(io::Error::other)).collect()
 }

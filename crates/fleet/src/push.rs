@@ -9,7 +9,7 @@ use crate::entries::{DICTIONARIES, ProfileRow, SampleRow};
 use crate::error::first_success;
 use crate::schema::{Schema, has_replicas};
 use crate::wire::{Row, RowBinary};
-use crate::{Access, Address, Error, PushBatch, Selection};
+use crate::{Access, DatabaseUrl, Error, ProfileSelection, PushBatch};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -48,7 +48,7 @@ pub struct Pusher<'a> {
 #[derive(Clone)]
 pub struct PushTarget {
     /// The database.
-    pub address: Address,
+    pub address: DatabaseUrl,
     /// The credentials.
     pub access: Access,
     /// For how many days after that of the push.
@@ -58,8 +58,8 @@ pub struct PushTarget {
 impl PushTarget {
     /// The database at a URL, with the credentials in the environment. It does not connect yet.
     pub fn new(url: &str, retention_days: u16) -> Result<Self, Error> {
-        let address: Address = url.parse()?;
-        if address.selection != Selection::default() {
+        let address: DatabaseUrl = url.parse()?;
+        if address.selection != ProfileSelection::default() {
             let cause = "since, until and label in a URL are for reading; --label labels what is pushed";
             return Err(Error::Usage(cause.into()));
         }
@@ -69,7 +69,7 @@ impl PushTarget {
 
 /// The schema of one server, which is made if need be.
 fn prepare(client: &Client<'_>) -> Result<Schema, Error> {
-    let Address { cluster, hosts, .. } = client.address;
+    let DatabaseUrl { cluster, hosts, .. } = client.address;
     let schema = match Schema::read(client) {
         Err(Error::NoTables) if hosts.len() > 1 && cluster.is_none() => Schema::default(),
         Err(Error::NoTables) => Schema::create(client)?,
@@ -90,7 +90,7 @@ fn prepare(client: &Client<'_>) -> Result<Schema, Error> {
 
 impl<'a> Pusher<'a> {
     /// Makes the tables on each host that lacks them. A host that fails is left out, unless all do.
-    pub fn connect(address: &'a Address, access: &'a Access) -> Result<Self, Error> {
+    pub fn connect(address: &'a DatabaseUrl, access: &'a Access) -> Result<Self, Error> {
         let mut pusher = Self { clients: Vec::new(), has_replicas: false, today: 0, expiry_error: None };
         let mut first_error = None;
         for client in Client::each(address, access) {

@@ -8,16 +8,16 @@ const MAX_LABEL_BYTES: usize = 1024;
 
 /// `KEY=VALUE`
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Label(pub(crate) String);
+pub struct ProfileLabel(pub(crate) String);
 
-impl Label {
+impl ProfileLabel {
     /// What stands before the first `=`.
     pub fn key(&self) -> &str {
         self.0.split('=').next().unwrap_or_default()
     }
 }
 
-impl FromStr for Label {
+impl FromStr for ProfileLabel {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -28,7 +28,7 @@ impl FromStr for Label {
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for ProfileLabel {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0)
     }
@@ -36,9 +36,9 @@ impl fmt::Display for Label {
 
 /// A time in seconds since the Unix epoch, as ClickHouse's `DateTime` holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(pub u32);
+pub struct UnixTime(pub u32);
 
-impl Moment {
+impl UnixTime {
     fn parse(text: &str, now: &Zoned) -> Option<Self> {
         let absolute = || {
             let local = || text.parse::<civil::DateTime>().ok()?.to_zoned(now.time_zone().clone()).ok();
@@ -55,7 +55,7 @@ impl Moment {
     }
 }
 
-impl FromStr for Moment {
+impl FromStr for UnixTime {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -65,7 +65,7 @@ impl FromStr for Moment {
     }
 }
 
-impl fmt::Display for Moment {
+impl fmt::Display for UnixTime {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = Timestamp::from_second(self.0.into()).unwrap_or_default().to_zoned(TimeZone::system());
         time.strftime("%F %T%:z").fmt(out)
@@ -74,19 +74,19 @@ impl fmt::Display for Moment {
 
 /// A part of what a database holds. The default is all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
+pub struct ProfileSelection {
     /// The time buckets that begin at this time or later.
-    pub since: Option<Moment>,
+    pub since: Option<UnixTime>,
     /// Those that begin before this time.
-    pub until: Option<Moment>,
+    pub until: Option<UnixTime>,
     /// The profiles that have, of each key here, one of the values here.
-    pub labels: Vec<Label>,
+    pub labels: Vec<ProfileLabel>,
 }
 
-impl Selection {
+impl ProfileSelection {
     /// Takes from `general` what `self` says nothing about.
-    pub fn or(mut self, general: &Selection) -> Self {
-        let is_new = |label: &&Label| self.labels.iter().all(|own| own.key() != label.key());
+    pub fn or(mut self, general: &ProfileSelection) -> Self {
+        let is_new = |label: &&ProfileLabel| self.labels.iter().all(|own| own.key() != label.key());
         let more: Vec<_> = general.labels.iter().filter(is_new).cloned().collect();
         self.labels.extend(more);
         Self { since: self.since.or(general.since), until: self.until.or(general.until), ..self }
@@ -112,8 +112,8 @@ mod tests {
             ("2 days ago", NOON - 172_800),
             ("1900-01-01", 0),
         ] {
-            assert_eq!(Moment::parse(text, &now), Some(Moment(seconds)), "{text}");
+            assert_eq!(UnixTime::parse(text, &now), Some(UnixTime(seconds)), "{text}");
         }
-        assert_eq!(["", "60", "soon", "2026-13-01"].map(|text| Moment::parse(text, &now)), [None; 4]);
+        assert_eq!(["", "60", "soon", "2026-13-01"].map(|text| UnixTime::parse(text, &now)), [None; 4]);
     }
 }

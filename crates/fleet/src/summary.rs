@@ -4,7 +4,7 @@ use crate::client::{Client, literal};
 use crate::entries::{DAMAGED_MARK, stored_event};
 use crate::warning::{FleetWarning, MAX_NOTES};
 use crate::wire::{Row, row};
-use crate::{Error, Moment, Selection};
+use crate::{Error, ProfileSelection, UnixTime};
 use calor_profile::{Note, Profile, Run};
 use std::collections::BTreeMap;
 
@@ -64,15 +64,16 @@ row! {
 }
 
 /// The condition that a bucket which starts at `time` is selected.
-fn in_range(selection: &Selection, time: &str) -> String {
-    let (since, until) = (selection.since.unwrap_or(Moment(0)), selection.until.unwrap_or(Moment(u32::MAX)));
+fn in_range(selection: &ProfileSelection, time: &str) -> String {
+    let (since, until) =
+        (selection.since.unwrap_or(UnixTime(0)), selection.until.unwrap_or(UnixTime(u32::MAX)));
     format!("{time} >= toDateTime({}) AND {time} < toDateTime({})", since.0, until.0)
 }
 
 /// A selection, among the profiles that had arrived by some time.
 pub(crate) struct Scope<'a> {
     pub client: Client<'a>,
-    pub selection: &'a Selection,
+    pub selection: &'a ProfileSelection,
     pub pushed_by: u32,
 }
 
@@ -129,7 +130,7 @@ impl Scope<'_> {
         let live = format!("FROM {} WHERE expires > today()", self.client.table("profiles"));
         let range = self.client.select(&format!("SELECT min(first), max(last) {live}"))?.pop();
         let Some((first, last @ 1..)) = range else { return Ok("the database is empty".into()) };
-        let mut words = format!("the time buckets begin from {} to {}", Moment(first), Moment(last));
+        let mut words = format!("the time buckets begin from {} to {}", UnixTime(first), UnixTime(last));
         let starts = self.selection.labels.iter().map(|it| literal(&format!("{}=", it.key())));
         let same_key: Vec<_> = starts.map(|start| format!("position(label, {start}) = 1")).collect();
         if !same_key.is_empty() {

@@ -1,6 +1,6 @@
 //! The rows of a report, for a spreadsheet.
 
-use calor_analysis::{Key, rows};
+use calor_analysis::{Key, Selection, rows};
 use calor_profile::{Profile, printable};
 use std::io::{self, Write};
 
@@ -15,12 +15,16 @@ pub fn write(profile: &Profile, keys: &[Key], min_percent: f64, out: &mut impl W
         })
     };
     put(keys.iter().map(|key| key.name()).chain(["event", "samples", "weight"]).map(String::from).collect())?;
-    for (event, rows) in profile.events.values().zip(rows(profile, keys)) {
-        let total = rows.iter().map(|row| row.own).sum();
+    for (event, rows) in profile.events.values().zip(rows(&Selection::all(profile), keys)) {
+        let total = rows.iter().map(|row| row.self_weight).sum();
         let is_heavy = |own| 100.0 * calor_analysis::share(own, total) >= min_percent;
-        for row in rows.iter().filter(|row| (row.own > 0 || row.samples > 0) && is_heavy(row.own)) {
+        for row in
+            rows.iter().filter(|row| (row.self_weight > 0 || row.samples > 0) && is_heavy(row.self_weight))
+        {
             let values = keys.iter().map(|&key| cell(&row.value(profile, key).unwrap_or_default()));
-            put(values.chain([cell(&event.name), row.samples.to_string(), row.own.to_string()]).collect())?;
+            put(values
+                .chain([cell(&event.name), row.samples.to_string(), row.self_weight.to_string()])
+                .collect())?;
         }
     }
     table.flush()

@@ -13,7 +13,7 @@ const MAX_JUDGED_LINES: usize = 200;
 
 /// A format that Calor reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum InputFormat {
     /// Calor's own.
     Calor,
     /// The recordings of Linux perf, hiperf and simpleperf, in either byte order.
@@ -38,22 +38,22 @@ pub enum Format {
     HiperfProto,
 }
 
-pub(crate) fn by_magic(head: &[u8]) -> Option<Format> {
+pub(crate) fn by_magic(head: &[u8]) -> Option<InputFormat> {
     let magics: [(&[u8], _); 4] = [
-        (b"\x89CALOR\r\n", Format::Calor),
-        (b"PERFILE2", Format::PerfData),
-        (b"2ELIFREP", Format::PerfData),
-        (hiperf::proto::MAGIC, Format::HiperfProto),
+        (b"\x89CALOR\r\n", InputFormat::Calor),
+        (b"PERFILE2", InputFormat::PerfData),
+        (b"2ELIFREP", InputFormat::PerfData),
+        (hiperf::proto::MAGIC, InputFormat::HiperfProto),
     ];
     magics.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format)
 }
 
 /// For the formats that have no magic. `is_whole` says that nothing follows `head`.
-pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
+pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<InputFormat, Error> {
     if matches!(head.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")) {
-        return Ok(Format::Package);
+        return Ok(InputFormat::Package);
     } else if pprof::is_pprof(head) {
-        return Ok(Format::Pprof);
+        return Ok(InputFormat::Pprof);
     }
     let mut text = String::new();
     lines::decoded(head).read_to_string(&mut text)?;
@@ -69,14 +69,14 @@ pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
     if after('{').is_some_and(|rest| rest.starts_with(['"', '}']))
         || after('[').is_some_and(|rest| rest.starts_with(['{', ']']))
     {
-        return Ok(Format::Json);
+        return Ok(InputFormat::Json);
     } else if ftrace::is_trace(&text) {
-        return Ok(Format::Ftrace);
+        return Ok(InputFormat::Ftrace);
     }
     let content = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
     // A script may print any amount before its stacks.
     if content.clone().any(bpftrace::is_typical) {
-        return Ok(Format::Bpftrace);
+        return Ok(InputFormat::Bpftrace);
     }
     let judged: Vec<_> = content.take(MAX_JUDGED_LINES).collect();
     // Under a sample's first line, a frame needs no particular indentation.
@@ -92,10 +92,10 @@ pub(crate) fn by_content(head: &[u8], is_whole: bool) -> Result<Format, Error> {
         [] if text.trim().is_empty() => Err(Error::Unknown("empty, ")),
         [] => Err(Error::Unknown("nothing but comments, ")),
         // One stack so deep that its weight is out of sight.
-        [line] if !is_whole && line.contains(';') => Ok(Format::Folded),
-        _ if dtrace > perf && !has_sample && dtrace * 2 > named => Ok(Format::Dtrace),
-        _ if perf > 0 && perf >= folded && perf * 4 >= judged.len() => Ok(Format::PerfScript),
-        _ if folded * 3 >= judged.len() => Ok(Format::Folded),
+        [line] if !is_whole && line.contains(';') => Ok(InputFormat::Folded),
+        _ if dtrace > perf && !has_sample && dtrace * 2 > named => Ok(InputFormat::Dtrace),
+        _ if perf > 0 && perf >= folded && perf * 4 >= judged.len() => Ok(InputFormat::PerfScript),
+        _ if folded * 3 >= judged.len() => Ok(InputFormat::Folded),
         _ => Err(Error::Unknown("")),
     }
 }

@@ -1,6 +1,6 @@
 //! The way in for every input: unpacking, the limits on size, and the choice of a reader.
 
-use crate::detect::{self, Format};
+use crate::detect::{self, InputFormat};
 use crate::limited::Limited;
 use crate::limits::{FREE_EXPANSION, MAX_EXPANSION, MAX_GZIP_LAYERS, MAX_INPUT};
 use crate::{Detail, Error, aggregation, error, folded, ftrace, hiperf, json, perf_script, pprof};
@@ -15,7 +15,7 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// An input whose format is known.
 pub struct Opened<'a> {
     /// Its format.
-    pub format: Format,
+    pub format: InputFormat,
     /// Its bytes from the first, without any gzip. Reading fails once they are over a limit.
     pub stream: Box<dyn Read + Send + 'a>,
 }
@@ -48,18 +48,18 @@ impl Opened<'_> {
     /// Reads any format but perf.data and packages, whose readers live in other crates.
     pub fn read(self, detail: Detail) -> Result<Profile, Error> {
         match self.format {
-            Format::Calor => Ok(calor_store::Reader::new(self.stream)?.read_all(detail)?),
-            Format::PerfData | Format::Package => {
+            InputFormat::Calor => Ok(calor_store::Reader::new(self.stream)?.read_all(detail)?),
+            InputFormat::PerfData | InputFormat::Package => {
                 Err(Error::invalid("it is perf.data or a package, which this reader does not take"))
             }
-            Format::Json => json::read(self.stream, detail),
-            Format::Folded => folded::read(self.stream),
-            Format::PerfScript => perf_script::read(self.stream, detail),
-            Format::Dtrace => aggregation::dtrace::read(self.stream, detail),
-            Format::Bpftrace => aggregation::bpftrace::read(self.stream, detail),
-            Format::Ftrace => ftrace::read(self.stream, detail),
-            Format::Pprof => pprof::read(self.stream, detail),
-            Format::HiperfProto => hiperf::proto::read(self.stream, detail),
+            InputFormat::Json => json::read(self.stream, detail),
+            InputFormat::Folded => folded::read(self.stream),
+            InputFormat::PerfScript => perf_script::read(self.stream, detail),
+            InputFormat::Dtrace => aggregation::dtrace::read(self.stream, detail),
+            InputFormat::Bpftrace => aggregation::bpftrace::read(self.stream, detail),
+            InputFormat::Ftrace => ftrace::read(self.stream, detail),
+            InputFormat::Pprof => pprof::read(self.stream, detail),
+            InputFormat::HiperfProto => hiperf::proto::read(self.stream, detail),
         }
     }
 }

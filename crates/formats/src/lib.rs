@@ -35,7 +35,7 @@ mod weights;
 
 pub use builder::event_unit;
 pub use calor_profile::Detail;
-pub use detect::Format;
+pub use detect::InputFormat;
 pub use error::Error;
 pub use input::{Opened, open};
 pub use json_output::inert_json;

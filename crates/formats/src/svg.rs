@@ -1,6 +1,6 @@
 //! A flame graph as a picture. It has no script, so it can go anywhere that an image can.
 
-use calor_analysis::{Diff, DiffTree, TreeBuilder, Weight, amount, grouped, share, short_name, title};
+use calor_analysis::{Diff, DiffTree, TreeShape, amount, grouped, share, short_name, title};
 use calor_profile::{EventId, ModuleKind, Profile, Synthetic, Unit, printable};
 use std::io::{self, Write};
 
@@ -30,7 +30,7 @@ fn is_visible(size: f64) -> bool {
 /// Writes one event, with the root at the bottom.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
     let samples = profile.samples.iter().filter(|sample| sample.event == event);
-    let tree = TreeBuilder::new(profile).build(samples, Weight::Period);
+    let tree = TreeShape::of(profile).weigh(samples);
     let event = &profile.events[event];
     let unit = match event.unit {
         Unit::Nanoseconds => "ns",

@@ -7,11 +7,13 @@ mod connection;
 mod endpoint;
 mod profiler;
 mod socket;
+mod warning;
 
 pub use connect_server::list_arkts_workers;
 pub use connection::evaluate;
 pub use endpoint::Endpoint;
 pub use profiler::{Profiler, ThreadProfile};
+pub use warning::InspectorWarning;
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Runs the engine's own profiler on every thread behind a debugger, those that start later too.
 
 use crate::connection::{Connection, Incoming, Route, take};
-use crate::{Endpoint, Error, RESPONSE_TIMEOUT};
+use crate::{Endpoint, Error, InspectorWarning, RESPONSE_TIMEOUT};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ pub struct Profiler {
     is_running: bool,
     has_ended: bool,
     profiles: Vec<(Option<String>, ThreadProfile)>,
-    notes: Vec<String>,
+    notes: Vec<InspectorWarning>,
 }
 
 impl Profiler {
@@ -94,16 +94,16 @@ impl Profiler {
         self.connection.send(&Route::Direct, "Runtime.runIfWaitingForDebugger", json!({})).map(drop)
     }
 
-    /// Attends to threads that start and end, for a few milliseconds. False once the program has ended.
-    pub fn attend(&mut self) -> bool {
+    /// Handles threads that start and end, for a few milliseconds. False once the program has ended.
+    pub fn poll(&mut self) -> bool {
         if let Err(cause) = self.take_next() {
             self.lose_all(&cause);
         }
         !self.has_ended
     }
 
-    /// The profiles since [`start`](Self::start), and a sentence for each that was lost.
-    pub fn stop(&mut self) -> (Vec<ThreadProfile>, Vec<String>) {
+    /// The profiles since [`start`](Self::start), and a warning for each that was lost.
+    pub fn stop(&mut self) -> (Vec<ThreadProfile>, Vec<InspectorWarning>) {
         self.is_running = false;
         if let Err(cause) = self.collect() {
             self.lose_all(&cause);
@@ -161,17 +161,21 @@ impl Profiler {
         self.threads.iter().position(|thread| thread.route == *route)
     }
 
-    /// Notes that a thread will give no profile.
-    fn lose(&mut self, index: usize, why: &str) {
+    /// Notes that a thread will give no profile, because of an error or else because it has ended.
+    fn lose(&mut self, index: usize, cause: Option<&Error>) {
         let thread = &mut self.threads[index];
         if std::mem::take(&mut thread.is_profiled) {
-            self.notes.push(format!("The profile of {} is missing: {why}.", thread.name));
+            let name = thread.name.clone();
+            self.notes.push(match cause {
+                Some(cause) => InspectorWarning::Failed { name, cause: cause.to_string() },
+                None => InspectorWarning::EndedEarly(name),
+            });
         }
     }
 
     fn lose_all(&mut self, cause: &Error) {
         for index in 0..self.threads.len() {
-            self.lose(index, &cause.to_string());
+            self.lose(index, Some(cause));
         }
         self.has_ended = true;
     }
@@ -203,7 +207,7 @@ impl Profiler {
                 thread.is_profiled = false;
             }
             (_, Ok(_)) => {}
-            (_, Err(cause)) => self.lose(index, &cause.to_string()),
+            (_, Err(cause)) => self.lose(index, Some(&cause)),
         }
         self.detach_if_done(index)
     }
@@ -248,7 +252,7 @@ impl Profiler {
             "NodeWorker.detachedFromWorker" | "Target.detachedFromTarget" => {
                 let routes = [Route::NodeWorker(session.clone()), Route::Session(session)];
                 if let Some(index) = routes.iter().find_map(|route| self.position(route)) {
-                    self.lose(index, "it was ended before the recording was");
+                    self.lose(index, None);
                     self.threads.remove(index);
                 }
                 Ok(())

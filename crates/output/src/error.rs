@@ -1,6 +1,6 @@
 //! Why a path cannot take an output.
 
-use crate::Kind;
+use crate::FileKind;
 use std::io;
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// What it would have to be.
-        kind: Kind,
+        kind: FileKind,
     },
     /// Another recording has it.
     #[error("another recording is writing {}; wait for it, or choose another name", .0.display())]

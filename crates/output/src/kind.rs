@@ -12,7 +12,7 @@ const HEADER_BYTES: usize = 4096;
 
 /// What an output holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     /// A `.calor` file, or perf.data with or without gzip.
     Profile,
     /// The HTML page of a profile.
@@ -49,7 +49,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl FileKind {
     /// Its name in a message.
     pub(crate) fn name(self) -> &'static str {
         match self {

@@ -7,7 +7,7 @@
 //! Until `publish`, whatever happens leaves NAME as it was found.
 
 use crate::file::{self, folder_of, is_at, is_being_recorded, lock, narrow, narrow_to, private, resolved};
-use crate::{Error, Kind};
+use crate::{Error, FileKind};
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
@@ -48,7 +48,7 @@ enum Method {
 impl Output {
     /// Checks that `path` can be written, that no other recording has it, and, unless `force` is set, that
     /// nothing but an empty file or one of this `kind` would be lost. A FIFO blocks until it has a reader.
-    pub fn reserve(path: &Path, kind: Kind, force: bool) -> Result<Self, Error> {
+    pub fn reserve(path: &Path, kind: FileKind, force: bool) -> Result<Self, Error> {
         let failed = |cause| Error::Io { path: path.into(), cause };
         let state = if path.metadata().is_ok_and(|found| !found.is_file()) {
             State::new(path, File::options().write(true).open(path).map_err(failed)?, Method::Stream)
@@ -60,7 +60,7 @@ impl Output {
 
     /// Fails where [`reserve`](Self::reserve) would, and leaves nothing.
     /// A FIFO is not opened, which its reader would take for the end.
-    pub fn check(path: &Path, kind: Kind, force: bool) -> Result<(), Error> {
+    pub fn check(path: &Path, kind: FileKind, force: bool) -> Result<(), Error> {
         if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
             return Ok(());
         }
@@ -128,7 +128,7 @@ impl Output {
     }
 }
 
-fn reserve_file(path: &Path, kind: Kind, force: bool) -> Result<State, Error> {
+fn reserve_file(path: &Path, kind: FileKind, force: bool) -> Result<State, Error> {
     let failed = |cause| Error::Io { path: path.into(), cause };
     let mut state = loop {
         let is_new = !path.exists();

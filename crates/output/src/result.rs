@@ -1,7 +1,7 @@
 //! The file of a command that reads profiles: a report, a page or an export.
 
 use crate::file::{is_being_recorded, mode, narrow};
-use crate::{Error, Kind, Output};
+use crate::{Error, FileKind, Output};
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -15,7 +15,7 @@ const READABLE_BY_OTHERS: u32 = 0o004;
 /// profiles, so it is for its owner alone unless everybody may read them all.
 pub fn write_result(
     path: &Path,
-    kind: Kind,
+    kind: FileKind,
     force: bool,
     inputs: &[&Path],
     write: impl FnOnce(&File) -> io::Result<()>,

@@ -12,12 +12,12 @@ const PREFIX: &str = "calor-";
 
 /// A folder in `TMPDIR`, at first for its owner alone.
 #[derive(Debug)]
-pub struct Scratch {
+pub struct ScratchDir {
     path: PathBuf,
     lock: Option<File>,
 }
 
-impl Scratch {
+impl ScratchDir {
     /// The name of the lock file. A process that holds a shared lock on it keeps the folder from being removed.
     pub const LOCK: &str = "calor.lock";
 
@@ -61,14 +61,14 @@ fn remove_abandoned_in(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let is_scratch = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX))
             && entry.metadata().is_ok_and(|found| found.is_dir() && have_one_owner(&found, &own))
-            && entry.path().join(Scratch::LOCK).is_file();
+            && entry.path().join(ScratchDir::LOCK).is_file();
         if is_scratch {
             remove_unless_in_use(&entry.path());
         }
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         drop(self.lock.take());
         remove_unless_in_use(&self.path);
@@ -76,7 +76,7 @@ impl Drop for Scratch {
 }
 
 fn remove_unless_in_use(folder: &Path) {
-    let lock = File::options().read(true).write(true).open(folder.join(Scratch::LOCK));
+    let lock = File::options().read(true).write(true).open(folder.join(ScratchDir::LOCK));
     if lock.as_ref().is_ok_and(|lock| lock.try_lock().is_err()) {
         return;
     }

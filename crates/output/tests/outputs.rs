@@ -1,14 +1,14 @@
 //! An output takes the place of a file only when it is published, and only if little is lost by that.
 #![cfg(unix)]
 
-use calor_output::{Error, Kind, Output, replace};
+use calor_output::{Error, FileKind, Output, replace};
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 fn record(path: &Path, text: &str) -> Result<(), Error> {
-    let output = Output::reserve(path, Kind::Profile, false)?;
+    let output = Output::reserve(path, FileKind::Profile, false)?;
     output.write(|mut file| write!(file, "PERFILE2{text}")).unwrap();
     Ok(())
 }
@@ -31,7 +31,7 @@ fn a_write_that_fails_leaves_the_folder_as_it_was() {
     let path = folder.path().join("p");
     for text in ["one", "two", "three"] {
         let before = listing(folder.path());
-        let output = Output::reserve(&path, Kind::Profile, false).unwrap();
+        let output = Output::reserve(&path, FileKind::Profile, false).unwrap();
         let failing =
             |mut file: &fs::File| file.write_all(b"half").and(Err(io::ErrorKind::StorageFull.into()));
         assert!(output.write(failing).is_err());
@@ -48,8 +48,8 @@ fn the_path_is_locked_before_and_after_each_step_and_through_a_link() {
     let (path, link) = (folder.path().join("p"), folder.path().join("link"));
     record(&path, "one").unwrap();
     symlink("p", &link).unwrap();
-    let output = Output::reserve(&link, Kind::Profile, false).unwrap();
-    let is_busy = || matches!(Output::reserve(&path, Kind::Profile, true), Err(Error::Busy(_)));
+    let output = Output::reserve(&link, FileKind::Profile, false).unwrap();
+    let is_busy = || matches!(Output::reserve(&path, FileKind::Profile, true), Err(Error::Busy(_)));
     assert!(is_busy());
     output.publish().unwrap();
     assert!(is_busy());

@@ -7,7 +7,7 @@ use url::Url;
 
 /// Another machine, and the way to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
+pub enum RemoteAddress {
     /// `ssh://[USER@]HOST[:PORT]`
     Ssh {
         /// `None` leaves it to ssh.
@@ -21,7 +21,7 @@ pub enum Address {
     Hdc(Option<String>),
 }
 
-impl FromStr for Address {
+impl FromStr for RemoteAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -53,7 +53,7 @@ impl FromStr for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for RemoteAddress {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hdc(None) => write!(out, "hdc"),
@@ -79,7 +79,7 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
-    use super::Address;
+    use super::RemoteAddress;
 
     #[test]
     fn an_address_is_taken_as_people_type_it() {
@@ -90,7 +90,7 @@ mod tests {
             (" ssh://Build_Box/ ", "ssh://Build_Box"),
             ("ssh://me@corp@[::1]:2222", "ssh://me@corp@[::1]:2222"),
         ] {
-            assert_eq!(text.parse::<Address>().unwrap().to_string(), usual);
+            assert_eq!(text.parse::<RemoteAddress>().unwrap().to_string(), usual);
         }
     }
 
@@ -109,7 +109,7 @@ mod tests {
             "ssh://u:p@h",
             "hdc://-s",
         ] {
-            assert!(wrong.parse::<Address>().is_err(), "{wrong}");
+            assert!(wrong.parse::<RemoteAddress>().is_err(), "{wrong}");
         }
     }
 }

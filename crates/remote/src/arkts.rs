@@ -72,9 +72,9 @@ pub fn toggle(hdc: &Hdc, pid: u32, interrupts: &Interrupts) -> io::Result<()> {
 }
 
 /// The profiles in an app's folders at one moment: the size, time and path of each.
-pub struct Listing(Vec<String>);
+pub struct ProfileFiles(Vec<String>);
 
-impl Listing {
+impl ProfileFiles {
     /// An ordinary app belongs to user 100, and a system app to user 0.
     pub fn of(hdc: &Hdc, bundle: &str) -> io::Result<Self> {
         let patterns =

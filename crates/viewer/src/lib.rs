@@ -22,7 +22,7 @@ mod timeline;
 mod varint;
 
 pub use comparison::Comparison;
-pub use listing::Code;
+pub use listing::CodeFinder;
 pub use packer::{PackedProfile, ProfilePacker};
 pub use page::Page;
 pub use server::Server;
@@ -33,5 +33,5 @@ use std::io::{self, Write};
 
 /// Writes the page of a profile, with the code that is found where it was recorded.
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    Page::of(Side::new(profile)).write(Some(&Code::default()), out)
+    Page::of(Side::new(profile)).write(Some(&CodeFinder::default()), out)
 }

@@ -27,7 +27,7 @@ const SCRIPT_LINES: usize = 40;
 
 /// Where code and sources are looked for.
 #[derive(Default)]
-pub struct Code {
+pub struct CodeFinder {
     /// Finds binaries.
     pub locator: Locator,
     /// Finds sources.
@@ -126,7 +126,7 @@ impl<'a> Lister<'a> {
     pub fn list(
         &self,
         functions: &BTreeSet<FunctionId>,
-        code: &Code,
+        code: &CodeFinder,
         extent: Extent,
     ) -> BTreeMap<FunctionId, Listing> {
         let mut frames_by_host = BTreeMap::<FunctionId, BTreeMap<FunctionId, BTreeSet<FrameId>>>::new();

@@ -1,7 +1,7 @@
 //! Gathers a long recording for the page a segment at a time, without holding its samples as they are.
 
 use crate::timeline::Timeline;
-use calor_profile::{Account, FunctionId, Id, Profile, Run, Sample, StackId, Totals};
+use calor_profile::{Account, FunctionId, Id, Profile, Run, Sample, StackId, Table, Totals};
 use rustc_hash::FxHashMap;
 
 /// The segments of a profile so far.
@@ -35,7 +35,9 @@ impl ProfilePacker {
 
     /// `run` and `account` are those of the whole recording.
     pub fn finish(self, run: Run, account: Account) -> PackedProfile {
-        let Self { profile, timeline } = self;
+        let Self { mut profile, timeline } = self;
+        // No stack is added from here on, and their hash index takes twice the memory that they do.
+        profile.stacks = Table::from_distinct(profile.stacks.into_values());
         let representatives = representative_stacks(&profile);
         let mut totals = Totals::default();
         for sample in timeline.samples() {

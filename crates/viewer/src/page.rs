@@ -1,7 +1,7 @@
 //! The built page, with the data put into it.
 
 use crate::data::PageData;
-use crate::{Code, Comparison, Side, pack};
+use crate::{CodeFinder, Comparison, Side, pack};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 use std::io::{self, Write};
@@ -25,7 +25,7 @@ impl<'a> Page<'a> {
     }
 
     /// Writes it as one file. With `code`, that holds the lines and instructions of the heaviest functions.
-    pub fn write(&self, code: Option<&Code>, out: &mut impl Write) -> io::Result<()> {
+    pub fn write(&self, code: Option<&CodeFinder>, out: &mut impl Write) -> io::Result<()> {
         write_html(&self.data(code)?, out)
     }
 
@@ -36,7 +36,7 @@ impl<'a> Page<'a> {
         Ok(html)
     }
 
-    fn data(&self, code: Option<&Code>) -> io::Result<PageData> {
+    fn data(&self, code: Option<&CodeFinder>) -> io::Result<PageData> {
         let diffs: Vec<_> = self.comparisons.iter().map(|comparison| &comparison.0).collect();
         Ok(PageData {
             profiles: self.sides.iter().map(|side| side.data(code)).collect::<io::Result<_>>()?,

@@ -5,7 +5,7 @@
 //! A request names a function by its number, and never a file.
 
 use crate::http::{self, Request, Response};
-use crate::listing::{Code, Extent, Lister};
+use crate::listing::{CodeFinder, Extent, Lister};
 use crate::tables::Tables;
 use crate::{Page, Side};
 use calor_profile::FunctionId;
@@ -39,7 +39,7 @@ impl Server {
     }
 
     /// Answers requests until the process ends, or the port fails.
-    pub fn serve(&self, page: &Page, code: &Code) -> io::Result<()> {
+    pub fn serve(&self, page: &Page, code: &CodeFinder) -> io::Result<()> {
         let sources =
             page.sides.iter().map(|side| ListingSource { side, prepared: Mutex::new(None) }).collect();
         let site = &Site { secret: &self.secret, html: page.served_html()?, sources, code };
@@ -73,7 +73,7 @@ struct Site<'a> {
     html: Vec<u8>,
     /// One for each side of the page.
     sources: Vec<ListingSource<'a>>,
-    code: &'a Code,
+    code: &'a CodeFinder,
 }
 
 impl Site<'_> {
@@ -120,7 +120,7 @@ struct ListingSource<'a> {
 }
 
 impl ListingSource<'_> {
-    fn json(&self, number: usize, code: &Code) -> Option<Vec<u8>> {
+    fn json(&self, number: usize, code: &CodeFinder) -> Option<Vec<u8>> {
         let (profile, timeline) = (self.side.profile, self.side.timeline());
         let mut prepared = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
         let (functions, lister) = prepared.get_or_insert_with(|| {

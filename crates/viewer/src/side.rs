@@ -1,13 +1,13 @@
 //! One profile as the page takes it.
 
 use crate::data::{Listing, ModuleData, ProfileData, Texts};
-use crate::listing::{Code, Extent, Lister};
+use crate::listing::{CodeFinder, Extent, Lister};
 use crate::packer::PackedProfile;
 use crate::series::Layout;
 use crate::tables::Tables;
 use crate::timeline::Timeline;
 use crate::{about, pack};
-use calor_analysis::{Digest, short_name, title};
+use calor_analysis::{Digest, FunctionNames, short_name, title};
 use calor_profile::{Category, FunctionId, Module, ModuleKind, Profile, Synthetic};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -56,7 +56,7 @@ impl<'a> Side<'a> {
     }
 
     /// With `code`, the data has the listings of the heaviest functions.
-    pub(crate) fn data(&self, code: Option<&Code>) -> io::Result<ProfileData> {
+    pub(crate) fn data(&self, code: Option<&CodeFinder>) -> io::Result<ProfileData> {
         let profile = self.profile;
         thread::scope(|scope| {
             let listings = scope.spawn(|| code.map(|code| self.heaviest_listings(code)).unwrap_or_default());
@@ -70,9 +70,10 @@ impl<'a> Side<'a> {
             let code_columns = tables.pack(profile)?;
             let samples = layout.pack_samples(&tables)?;
 
+            let function_names = FunctionNames::of(profile);
             let (mut names, mut full_names) = (Vec::new(), Vec::new());
             for &function in &tables.functions.ids {
-                let full = &*profile.functions[function].name;
+                let full = &**function_names.get(function);
                 let short = short_name(full);
                 full_names.push(if short == full { String::new() } else { full.into() });
                 names.push(short.into_owned());
@@ -118,7 +119,7 @@ impl<'a> Side<'a> {
         })
     }
 
-    fn heaviest_listings(&self, code: &Code) -> BTreeMap<FunctionId, Listing> {
+    fn heaviest_listings(&self, code: &CodeFinder) -> BTreeMap<FunctionId, Listing> {
         let lister = Lister::new(self.profile, self.timeline());
         lister.list(&lister.heaviest(), code, Extent::NearSamples)
     }

@@ -3,7 +3,7 @@
 use crate::files::{self, server::counted};
 use crate::text::say;
 use anyhow::{Result, bail};
-use calor_fleet::{Label, PushBatch, PushEvent, PushOutcome, PushTarget, Pusher};
+use calor_fleet::{ProfileLabel, PushBatch, PushEvent, PushOutcome, PushTarget, Pusher};
 use clap::value_parser;
 use std::path::{Path, PathBuf};
 
@@ -25,7 +25,7 @@ pub struct Args {
     to: String,
     /// A label to select them by, such as release=1.2. Each also gets host=NAME
     #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<Label>,
+    label: Vec<ProfileLabel>,
     /// How long the server keeps them
     #[arg(long, value_name = "DAYS", default_value_t = RETENTION, value_parser = days())]
     retention: u16,
@@ -45,7 +45,7 @@ fn report(event: PushEvent) {
     }
 }
 
-fn read_batch(path: &Path, labels: &[Label]) -> Result<PushBatch> {
+fn read_batch(path: &Path, labels: &[ProfileLabel]) -> Result<PushBatch> {
     Ok(PushBatch::of_file(path, &files::read(path)?, labels)?)
 }
 
@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Pushes profiles, and says what came of that.
-pub fn send(files: &[PathBuf], target: &PushTarget, labels: &[Label]) -> Result<()> {
+pub fn send(files: &[PathBuf], target: &PushTarget, labels: &[ProfileLabel]) -> Result<()> {
     let mut pusher = Pusher::connect(&target.address, &target.access)?;
     if let Some(cause) = pusher.expiry_error.take() {
         report(PushEvent::CannotExpire(cause));

@@ -1,13 +1,13 @@
-//! `calor view`, and what it shares with the commands that write a page.
+//! `calor view`
 
-use super::annotate::{folder, remap};
 use super::diff::Compared;
+use super::sources::Sources;
 use crate::files::Input;
+use crate::files::page::read_for_page;
 use crate::text::say;
-use anyhow::{Context, Result, ensure};
-use calor_annotate::{Material, SourceFinder};
+use anyhow::{Context, Result};
 use calor_formats::Detail;
-use calor_viewer::{Code, Page, Server, Side};
+use calor_viewer::{Page, Server, Side};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -32,50 +32,6 @@ pub struct Args {
     input: Input,
 }
 
-#[derive(clap::Args, Default)]
-pub struct Sources {
-    /// Look for moved sources and for scripts under these folders, by ever shorter ends of their paths
-    #[arg(long, value_name = "DIR", value_delimiter = ',', value_parser = folder)]
-    src_dir: Vec<PathBuf>,
-    /// Look for sources that were under OLD under NEW
-    #[arg(long, value_name = "OLD=NEW", value_parser = remap)]
-    path_map: Vec<(PathBuf, PathBuf)>,
-}
-
-/// The flags of a command that has `--html`.
-#[derive(clap::Args, Default)]
-pub struct Embedding {
-    /// Keep source lines and machine code out of the page
-    #[arg(long, conflicts_with_all = ["src_dir", "path_map"])]
-    no_source: bool,
-    #[command(flatten)]
-    sources: Sources,
-}
-
-impl Sources {
-    fn code(&self, input: &Input, material: Material) -> Result<Code> {
-        let finder = SourceFinder { folders: self.src_dir.clone(), remaps: self.path_map.clone() };
-        Ok(Code { locator: crate::files::locator(&input.symbol_dir)?, finder, material })
-    }
-}
-
-impl Embedding {
-    /// clap waives a requirement for `--html` as soon as another form is given.
-    pub fn check(&self, is_page: bool) -> Result<()> {
-        let is_given =
-            self.no_source || !self.sources.src_dir.is_empty() || !self.sources.path_map.is_empty();
-        ensure!(
-            is_page || !is_given,
-            "--no-source, --src-dir and --path-map are about the page, and need --html"
-        );
-        Ok(())
-    }
-
-    pub fn code(&self, input: &Input, material: Material) -> Result<Option<Code>> {
-        (!self.no_source).then(|| self.sources.code(input, material)).transpose()
-    }
-}
-
 pub fn run(args: &Args) -> Result<()> {
     let port = args.port.unwrap_or(0);
     let server = Server::bind(port).with_context(|| format!("cannot listen on port {port} of 127.0.0.1"))?;
@@ -97,7 +53,6 @@ pub fn run(args: &Args) -> Result<()> {
         let material = std::mem::take(&mut compared.material);
         return compared.with_page(|page| serve(page, material));
     }
-    let loaded = args.input.read(Detail::Samples)?;
-    loaded.warn();
-    serve(&Page::of(Side::new(&loaded.profile)), loaded.material)
+    let (profile, material) = read_for_page(&args.input)?;
+    serve(&Page::of(Side::packed(&profile)), material)
 }

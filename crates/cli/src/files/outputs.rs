@@ -2,7 +2,7 @@
 
 use super::{Sink, cannot_write, finish};
 use anyhow::{Context, Result, anyhow, ensure};
-use calor_output::{Kind, Output, is_same_file};
+use calor_output::{FileKind, Output, is_same_file};
 use calor_profile::Profile;
 use std::ffi::OsString;
 use std::fs::File;
@@ -24,13 +24,13 @@ impl Guard<'_> {
         Self { force, command: &[] }
     }
 
-    pub fn reserve(self, path: &Path, kind: Kind) -> Result<Output> {
+    pub fn reserve(self, path: &Path, kind: FileKind) -> Result<Output> {
         self.refuse_input(path)?;
         Ok(Output::reserve(path, kind, self.force)?)
     }
 
     /// Fails where [`reserve`](Self::reserve) would, and leaves nothing.
-    pub fn check(self, path: &Path, kind: Kind) -> Result<()> {
+    pub fn check(self, path: &Path, kind: FileKind) -> Result<()> {
         self.refuse_input(path)?;
         Ok(Output::check(path, kind, self.force)?)
     }
@@ -59,17 +59,17 @@ pub struct Outputs {
 impl Outputs {
     pub fn reserve(profile: &Path, page: Option<&Path>, guard: Guard<'_>) -> Result<Self> {
         refuse_same(profile, page)?;
-        let reserved_page = page.map(|page| guard.reserve(page, Kind::Page)).transpose()?;
+        let reserved_page = page.map(|page| guard.reserve(page, FileKind::Page)).transpose()?;
         // Two spellings of a new file can be compared only now that it exists.
         refuse_same(profile, page)?;
-        Ok(Self { profile: guard.reserve(profile, Kind::Profile)?, page: reserved_page })
+        Ok(Self { profile: guard.reserve(profile, FileKind::Profile)?, page: reserved_page })
     }
 
     /// Fails where [`reserve`](Self::reserve) would, and leaves nothing.
     pub fn check(profile: &Path, page: Option<&Path>, guard: Guard<'_>) -> Result<()> {
         refuse_same(profile, page)?;
-        guard.check(profile, Kind::Profile)?;
-        page.map_or(Ok(()), |page| guard.check(page, Kind::Page))
+        guard.check(profile, FileKind::Profile)?;
+        page.map_or(Ok(()), |page| guard.check(page, FileKind::Page))
     }
 
     /// Writes a profile that was made in memory, as a `.calor` file.

@@ -75,12 +75,10 @@ fn the_folder_keeps_to_its_limit_and_to_one_recorder_and_a_killed_recorders_prof
 fn flags_that_would_do_nothing_are_refused() {
     let sandbox = Sandbox::new();
     for (flags, cause) in [
-        ("--push URL", "--every"),
+        ("--push URL", "clickhouse://HOST"),
         ("--folder-limit 1M", "--every"),
-        ("--folder-limit 1M --html page", "--html"),
         ("--every 1 --label a=b", "--push"),
         ("--every 1 --retention 3", "--push"),
-        ("--every 1 --data-limit 1M", "--data-limit"),
         ("--every 0", "from 0.1"),
         ("--every 1 --clockid realtime", "monotonic"),
         ("--every 1 -o calor", "names a folder"),

@@ -3,7 +3,7 @@
 //! `fixtures/version_1.sql` is a dump of one push of [`made_up`], with its expiry put off. It never changes.
 
 use crate::support::{NOON, SECOND, made_up, on_both};
-use calor_fleet::{Access, Address, Moment, PushBatch, PushOutcome, Pusher, fetch};
+use calor_fleet::{Access, DatabaseUrl, PushBatch, PushOutcome, Pusher, UnixTime, fetch};
 use calor_profile::{Detail, Profile};
 
 /// Each sample as a line, with the number of its frames and its three innermost functions.
@@ -38,7 +38,7 @@ fn stored_data_reads_back_and_is_recognised_when_it_is_pushed_again() {
         for statement in include_str!("fixtures/version_1.sql").split_terminator(";\n") {
             server.sql(statement);
         }
-        let address: Address = format!("{url}?label=release=1").parse().unwrap();
+        let address: DatabaseUrl = format!("{url}?label=release=1").parse().unwrap();
         let access = Access::from_environment().unwrap();
         let profile = fetch(&address, &access, Detail::Totals).unwrap().profile;
         assert_eq!(
@@ -75,7 +75,7 @@ fn stored_data_reads_back_and_is_recognised_when_it_is_pushed_again() {
         };
         let (before, mut outcomes) = (entries(), Vec::new());
         let batches =
-            [original, made_up("b", NOON, "parse")].map(|it| ((), PushBatch::new(&it, &[], Moment(0))));
+            [original, made_up("b", NOON, "parse")].map(|it| ((), PushBatch::new(&it, &[], UnixTime(0))));
         Pusher::connect(&address, &access)
             .unwrap()
             .push(batches.into_iter(), 30, |(), it| outcomes.push(it))

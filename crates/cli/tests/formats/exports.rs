@@ -48,13 +48,13 @@ fn what_calor_writes_it_reads_back_with_the_same_stacks_and_weights() {
             "export --format firefox",
             "report --proto",
         ] {
-            fixtures.run(&format!("calor {how} {input} -o written"));
+            fixtures.run(&format!("calor {how} {input} -o written --force"));
             assert_eq!(fixtures.folded("written"), expected, "{how}");
         }
     }
     // A .cpuprofile holds one thread.
     for (format, files) in [("chrome-trace", "written"), ("cpuprofile", "written*")] {
-        fixtures.run(&format!("calor export --format {format} {APP} -o written"));
+        fixtures.run(&format!("calor export --format {format} {APP} -o written --force"));
         assert_eq!(fixtures.folded(files), fixtures.folded(APP), "{format}");
         assert_eq!(fixtures.totals(files), [total("time", 4, 10_000_000)]);
     }
@@ -92,7 +92,7 @@ fn formats_with_threads_and_times_keep_them() {
     let fixtures = Fixtures::new();
     let arguments = "--time 0.4,1.5 --processes --threads";
     for how in ["export --format perf-script", "export --format chrome-trace", "report --proto"] {
-        fixtures.run(&format!("calor {how} {APP} -o written"));
+        fixtures.run(&format!("calor {how} {APP} -o written --force"));
         assert_eq!(
             fixtures.folded(&format!("written {arguments}")),
             fixtures.folded(&format!("{APP} {arguments}")),

@@ -197,7 +197,7 @@ fn perf_data_is_known_by_its_magic_in_either_byte_order_and_inside_gzip() {
     let gzipped = Fixtures::new().output("printf 'PERFILE2h\\0\\0\\0' | gzip").stdout;
     for bytes in [&b"PERFILE2h\0\0\0"[..], b"2ELIFREP\0\0\0\0", &gzipped] {
         let opened = calor_formats::open(bytes).unwrap();
-        assert_eq!(opened.format, calor_formats::Format::PerfData);
+        assert_eq!(opened.format, calor_formats::InputFormat::PerfData);
         assert_eq!(std::io::read_to_string(opened.stream).unwrap().len(), 12);
     }
 }

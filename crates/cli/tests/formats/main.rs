@@ -10,6 +10,7 @@ mod firefox;
 mod fixtures;
 mod inputs;
 mod kernel_addresses;
+mod output_files;
 mod perf_script;
 mod protobuf;
 mod report;

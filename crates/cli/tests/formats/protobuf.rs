@@ -1,7 +1,7 @@
 //! pprof and hiperf's protobuf report, from bytes that are put together here by their specifications.
 
 use crate::fixtures::{APP, Fixtures, total};
-use calor_formats::hiperf::proto::{Record, Records};
+use calor_formats::hiperf::proto::{RecordBody, Records};
 
 fn varint(number: u64) -> Vec<u8> {
     if number < 0x80 { vec![number as u8] } else { [vec![number as u8 | 0x80], varint(number >> 7)].concat() }
@@ -118,11 +118,11 @@ fn report_proto_has_hiperfs_order_of_records() {
     let file = Fixtures::new().output(&format!("calor report --proto {APP}")).stdout;
     assert!(file.starts_with(b"HIPERF_PB_\x01\0") && file.ends_with(&[0; 4]));
     let letter = |record| match record {
-        Ok(Record::Info(_)) => 'i',
-        Ok(Record::File(_)) => 'f',
-        Ok(Record::Thread(_)) => 't',
-        Ok(Record::Sample(_)) => 's',
-        Ok(Record::Statistic(totals)) if totals.count == Some(5) => 'z',
+        Ok(RecordBody::Info(_)) => 'i',
+        Ok(RecordBody::File(_)) => 'f',
+        Ok(RecordBody::Thread(_)) => 't',
+        Ok(RecordBody::Sample(_)) => 's',
+        Ok(RecordBody::Statistic(totals)) if totals.count == Some(5) => 'z',
         other => panic!("{other:?}"),
     };
     assert_eq!(Records::new(&file[..]).unwrap().map(letter).collect::<String>(), "iffftssststsz");

@@ -13,18 +13,18 @@ fn table(fixtures: &Fixtures, arguments: &str) -> Vec<String> {
 fn sort_keys_choose_the_columns_and_a_total_counts_each_sample_once() {
     let fixtures = Fixtures::new();
     let by_module = [
-        "   Self    Total    Count  pid  dso",
-        " 40.00%   40.00%  4000000  20   /opt/my app",
-        " 30.00%   60.00%  3000000  10   /opt/my app",
-        " 30.00%   30.00%  3000000  10   [kernel.kallsyms]",
-        "  0.00%   30.00%        0  10   /usr/lib/libc.so.6",
+        "   Self    Total    Time  pid  dso",
+        " 40.00%   40.00%  4.0 ms  20   /opt/my app",
+        " 30.00%   60.00%  3.0 ms  10   /opt/my app",
+        " 30.00%   30.00%  3.0 ms  10   [kernel.kallsyms]",
+        "  0.00%   30.00%    0 µs  10   /usr/lib/libc.so.6",
     ];
     assert_eq!(table(&fixtures, &format!("{APP} --sort pid,dso")), by_module);
     let by_thread = ["   Self  comm    cpu", " 40.00%  helper  0", " 30.00%  pool 1  1"];
     assert_eq!(table(&fixtures, &format!("{APP} --sort comm,cpu --hide_count"))[..3], by_thread);
     assert_eq!(
         table(&fixtures, &format!("{APP} --sort srcline --limit-percent 40"))[1],
-        " 50.00%   50.00%  5000000  hash.c:7"
+        " 50.00%   50.00%  5.0 ms  hash.c:7"
     );
     fixtures.assert_fails(&format!("calor report {APP} --sort pid,pid"), "twice");
 }
@@ -36,7 +36,7 @@ fn a_row_without_a_function_has_its_functions_in_its_tree() {
         &format!("{APP} --sort comm --comms 'my app' -s --call-stack-limit-percent 40"),
     );
     let lines: Vec<_> = lines[1..].iter().map(|line| line.trim()).collect();
-    assert_eq!(lines, ["100.00%  3000000  my app", "|-  66.7% mix", "hash", "load(int, char)", "main"]);
+    assert_eq!(lines, ["100.00%  3.0 ms  my app", "|-  66.7% mix", "hash", "load(int, char)", "main"]);
 }
 
 #[test]
@@ -71,7 +71,11 @@ fn callers_and_callees_count_recursion_once_and_show_every_call() {
     ];
     assert_eq!(table(&fixtures, "circle --callees f --hide_count")[1..], callees);
     assert_eq!(table(&fixtures, "app.folded --callees load --hide_count")[2], " 14.29%   14.29%    größe");
-    fixtures.assert_fails("calor report app.folded --callers has", "no function has; it has: hash");
+    let (report, said) = fixtures.both("calor report app.folded --callers has");
+    assert!(
+        report == fixtures.run("calor report app.folded --callers hash") && said.contains("has matches hash")
+    );
+    fixtures.assert_fails("calor report app.folded --callers absent", "no function absent");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::corpus::corpus;
 use crate::fixtures::Fixtures;
-use calor_formats::tracepoint::Printer;
+use calor_formats::tracepoint::FieldPrinter;
 use calor_profile::{Fields, Profile, Tracepoint};
 use std::sync::Arc;
 
@@ -110,9 +110,9 @@ fn fields_are_listed_by_name_when_their_statement_cannot_be_followed() {
         format!(r#""%d", {}1"#, "1?1:".repeat(10_000)),
         format!(r#""%d", REC->priority{}"#, "+1".repeat(20_000)),
     ] {
-        assert_eq!(Printer::new(&with_statement(&statement)).print(&hit("/a")), list);
+        assert_eq!(FieldPrinter::new(&with_statement(&statement)).print(&hit("/a")), list);
     }
-    assert_eq!(Printer::new(FORMAT).print(&hit("/a")[..20]), "owner=ann priority=-5");
+    assert_eq!(FieldPrinter::new(FORMAT).print(&hit("/a")[..20]), "owner=ann priority=-5");
 }
 
 #[test]

@@ -1,17 +1,16 @@
 use super::{NUMBER_SIGN, SEMICOLON};
-use calor_analysis::{TreeBuilder, Weight};
+use calor_analysis::{FunctionNames, TreeShape};
 use calor_profile::{EventId, Id, ModuleKind, Profile, Sample, Synthetic, printable};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Writes each distinct stack of one event once.
 pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Result<()> {
+    let shown = FunctionNames::of(profile);
     let names: Vec<_> =
-        profile.functions.values().map(|it| printable(&it.name).replace(';', SEMICOLON)).collect();
-    let mut builder = TreeBuilder::by_name(profile);
-    let nodes = by_thread_frames(profile, event)
-        .into_iter()
-        .flat_map(|samples| builder.build(samples, Weight::Period).nodes);
+        profile.functions.iter().map(|(id, _)| printable(shown.get(id)).replace(';', SEMICOLON)).collect();
+    let shape = TreeShape::by_name(profile);
+    let nodes = by_thread_frames(profile, event).into_iter().flat_map(|samples| shape.weigh(samples).nodes);
     let mut line = String::new();
     // Where the name at each depth starts in the line.
     let mut starts = vec![0];
@@ -22,8 +21,8 @@ pub fn write(profile: &Profile, event: EventId, out: &mut impl Write) -> io::Res
         if node.depth == 0 && line.starts_with('#') {
             line.replace_range(..1, NUMBER_SIGN);
         }
-        if node.own > 0 {
-            writeln!(out, "{line} {}", node.own)?;
+        if node.self_weight > 0 {
+            writeln!(out, "{line} {}", node.self_weight)?;
         }
         line.push(';');
         starts.push(line.len());

@@ -1,7 +1,7 @@
 //! `hiperf report --json`, which hiperf's HTML report is made from.
 
 use crate::json_output::{write_json, write_list};
-use calor_analysis::{CallTree, Callers, TreeBuilder, Weight, function_costs};
+use calor_analysis::{CallTree, Callers, TreeShape, function_costs};
 use calor_profile::{FunctionId, Id, ModuleId, Profile, Sample};
 use serde_json::{Map, json};
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<Option<u32>
     write!(out, ",\"recordSampleInfo\":")?;
     let threads: usize = events.iter().flat_map(BTreeMap::values).map(BTreeMap::len).sum();
     let free_callers = FREE_CALLERS / threads.max(1) as u64;
-    let (mut trees, mut fewest_levels) = (TreeBuilder::new(profile), None);
+    let (shape, mut fewest_levels) = (TreeShape::of(profile), None);
     write_list(out, profile.events.values().zip(&events), |out, (event, processes)| {
         write!(out, "{{\"eventConfigName\":")?;
         write_json(out, &event.name)?;
@@ -64,7 +64,7 @@ pub fn write<W: Write>(profile: &Profile, out: &mut W) -> io::Result<Option<u32>
                 weight(threads.values())
             )?;
             write_list(out, threads, |out, (&tid, samples)| {
-                let tree = trees.build(samples.iter().copied(), Weight::Period);
+                let tree = shape.weigh(samples.iter().copied());
                 let levels = affordable_levels(&tree, free_callers);
                 fewest_levels = fewest_levels.into_iter().chain(levels).min();
                 write_thread(out, profile, tid, samples, &tree, levels.unwrap_or(u32::MAX))
@@ -98,7 +98,8 @@ fn write_symbols(out: &mut impl Write, profile: &Profile, has_more_callers: bool
 /// How many levels of the tree of callers fit its allowance, or `None` if all do.
 fn affordable_levels(tree: &CallTree, free_callers: u64) -> Option<u32> {
     let mut left = free_callers + CALLERS_PER_NODE * tree.nodes.len() as u64;
-    let mut depths: Vec<_> = tree.nodes.iter().filter(|node| node.own > 0).map(|node| node.depth).collect();
+    let mut depths: Vec<_> =
+        tree.nodes.iter().filter(|node| node.self_weight > 0).map(|node| node.depth).collect();
     depths.sort_unstable();
     for level in 0..=*depths.last()? {
         // Each stack that is deep enough may have a node of its own on this level.
@@ -139,7 +140,7 @@ fn write_thread<W: Write>(
     write_tree(
         out,
         total,
-        tree.nodes.iter().map(|node| (node.depth, node.function.index(), node.own, node.total)),
+        tree.nodes.iter().map(|node| (node.depth, node.function.index(), node.self_weight, node.total)),
     )?;
     write!(out, ",\"CalledOrder\":")?;
     let callers = Callers::of_leaves(tree, 0).to_depth(levels).flat_map(|caller| {
@@ -168,7 +169,7 @@ fn libraries(
     let mut libraries = BTreeMap::<_, BTreeMap<_, Costs>>::new();
     for cost in function_costs(tree) {
         let functions = libraries.entry(profile.functions[cost.function].module).or_default();
-        functions.insert(cost.function, Costs { samples: 0, own: cost.own, total: cost.total });
+        functions.insert(cost.function, Costs { samples: 0, own: cost.self_weight, total: cost.total });
     }
     for (leaf, count) in samples.iter().filter_map(|sample| Some((profile.leaf(sample.stack)?, sample.count)))
     {

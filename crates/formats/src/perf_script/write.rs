@@ -1,7 +1,7 @@
 use super::INLINED;
 use super::frame::without_offset;
 use crate::builder::UNKNOWN;
-use crate::tracepoint::Printer;
+use crate::tracepoint::FieldPrinter;
 use calor_profile::{Fields, Frame, Id, NO_CPU, Profile, Tracepoint, printable};
 use rustc_hash::FxHashMap;
 use std::fmt::Write as _;
@@ -24,7 +24,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let frames: Vec<_> = profile.frames.values().map(|frame| lines(profile, frame)).collect();
     let whole_microseconds = profile.samples.iter().all(|sample| sample.time.is_multiple_of(1000));
     let (step, digits) = if whole_microseconds { (1000, 6) } else { (1, 9) };
-    let mut printers: FxHashMap<&Tracepoint, Printer> = FxHashMap::default();
+    let mut printers: FxHashMap<&Tracepoint, FieldPrinter> = FxHashMap::default();
     for sample in &profile.samples {
         write!(out, "{} ", threads[sample.thread.index()])?;
         if sample.cpu != NO_CPU {
@@ -33,9 +33,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         let (seconds, part) = (sample.time / 1_000_000_000, sample.time % 1_000_000_000 / step);
         write!(out, "{seconds}.{part:0digits$}: {:10} {}: ", sample.weight, events[sample.event.index()])?;
         let fields = match sample.fields.map(|id| &profile.fields[id]) {
-            Some(Fields::Raw { tracepoint, bytes }) => {
-                printers.entry(tracepoint).or_insert_with(|| Printer::new(&tracepoint.format)).print(bytes)
-            }
+            Some(Fields::Raw { tracepoint, bytes }) => printers
+                .entry(tracepoint)
+                .or_insert_with(|| FieldPrinter::new(&tracepoint.format))
+                .print(bytes),
             Some(Fields::Printed(text)) => text.to_string(),
             None => String::new(),
         };

@@ -26,13 +26,13 @@ const MAX_FORMAT: usize = 64 << 10;
 const MAX_TEXT: usize = 64 << 10;
 
 /// Prints the hits of one tracepoint.
-pub struct Printer {
+pub struct FieldPrinter {
     fields: Vec<Field>,
     /// The template, and then its arguments.
     arguments: Option<Vec<Expression>>,
 }
 
-impl Printer {
+impl FieldPrinter {
     /// What cannot be understood in `format` is passed over.
     pub fn new(format: &str) -> Self {
         let format = if format.len() > MAX_FORMAT { "" } else { format };

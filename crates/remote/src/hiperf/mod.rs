@@ -104,7 +104,7 @@ impl Session<'_> {
         loop {
             if interrupts.take() {
                 self.stop();
-            } else if last_heartbeat.elapsed() > self.job.patience / 4 {
+            } else if last_heartbeat.elapsed() > self.job.silence_timeout / 4 {
                 self.hdc.shell(&format!("touch {}/beat", self.job.folder)).ok();
                 last_heartbeat = Instant::now();
             }

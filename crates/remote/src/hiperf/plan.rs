@@ -2,7 +2,7 @@
 
 use super::words;
 use crate::interrupts::wait_for;
-use crate::{Given, Hdc, Interrupts, Job, Link, failure, quote};
+use crate::{GivenFlag, Hdc, Interrupts, Job, Link, failure, quote};
 use std::io;
 
 /// hiperf's limit for `-d`, and its default.
@@ -35,7 +35,7 @@ pub(super) struct Script {
     pub text: String,
 }
 
-pub(super) fn find<'a>(flags: &'a [Given], id: &str) -> Option<&'a Given> {
+pub(super) fn find<'a>(flags: &'a [GivenFlag], id: &str) -> Option<&'a GivenFlag> {
     flags.iter().find(|flag| flag.id == id)
 }
 
@@ -88,7 +88,7 @@ impl Plan {
 
         let body =
             if mode == Mode::Control { include_str!("control.sh") } else { include_str!("signals.sh") };
-        let timeout = job.patience.as_secs();
+        let timeout = job.silence_timeout.as_secs();
         let settings = format!("folder={folder} verb={verb} timeout={timeout} seconds={seconds}");
         // A checkout on Windows may have changed the line ends.
         let script = format!("{settings}\nset -- {}\n{}", command_line(&words), body.replace('\r', ""));
@@ -119,7 +119,7 @@ fn choose_mode(hdc: &Hdc, job: &Job, runs_beside: bool) -> io::Result<Mode> {
 }
 
 /// hiperf's `--app` takes one name. For several, this waits as hiperf would, and gives their processes as `-p`.
-fn replace_apps_by_pids(hdc: &Hdc, flags: &mut Vec<Given>, interrupts: &Interrupts) -> io::Result<()> {
+fn replace_apps_by_pids(hdc: &Hdc, flags: &mut Vec<GivenFlag>, interrupts: &Interrupts) -> io::Result<()> {
     let lists = flags.iter().filter(|flag| flag.id == "app").filter_map(|flag| flag.value.as_deref());
     let names: Vec<_> = lists.flat_map(|list| list.split(',')).collect();
     if names.len() < 2 {
@@ -144,6 +144,6 @@ fn replace_apps_by_pids(hdc: &Hdc, flags: &mut Vec<Given>, interrupts: &Interrup
         Ok((!new.is_empty()).then(|| new.join(",")))
     })?;
     flags.retain(|flag| !["app", "restart", "chkms"].contains(&&*flag.id));
-    flags.push(Given::new("pid", Some(&pids)));
+    flags.push(GivenFlag::new("pid", Some(&pids)));
     Ok(())
 }

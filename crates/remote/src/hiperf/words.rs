@@ -1,6 +1,6 @@
 //! Calor's flags in hiperf's words: each value a word of its own, each flag once, and no ranges.
 
-use crate::{Given, failure};
+use crate::{GivenFlag, failure};
 use calor_perf_event::parse_cpus;
 use std::io;
 
@@ -32,7 +32,7 @@ const PARSING_ORDER: [&str; 5] =
     ["--exclude-hiperf", "--symbol-dir", "--app", "--exclude-thread", "--exclude-process"];
 
 /// The words that follow `hiperf VERB`, up to the workload.
-pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
+pub(super) fn of(verb: &str, flags: &[GivenFlag]) -> io::Result<Vec<String>> {
     let value =
         |id: &str| flags.iter().find(|flag| flag.id == id).map(|flag| flag.value.as_deref().unwrap_or(""));
     if verb == "stat" && value("output").is_some() && value("control").is_none() {
@@ -79,11 +79,12 @@ pub(super) fn of(verb: &str, flags: &[Given]) -> io::Result<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use crate::Given;
+    use crate::GivenFlag;
 
     fn words(verb: &str, flags: &str) -> Result<String, String> {
         let given = |flag: &str| {
-            flag.split_once('=').map_or(Given::new(flag, None), |(id, value)| Given::new(id, Some(value)))
+            flag.split_once('=')
+                .map_or(GivenFlag::new(flag, None), |(id, value)| GivenFlag::new(id, Some(value)))
         };
         let flags: Vec<_> = flags.split(' ').map(given).collect();
         super::of(verb, &flags).map(|words| words.join(" ")).map_err(|cause| cause.to_string())

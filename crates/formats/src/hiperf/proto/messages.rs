@@ -6,13 +6,13 @@ use prost::{Message, Oneof};
 #[derive(Clone, PartialEq, Message)]
 pub struct HiperfRecord {
     /// `None` for a kind that this release does not know.
-    #[prost(oneof = "Record", tags = "1, 2, 3, 4, 5")]
-    pub record: Option<Record>,
+    #[prost(oneof = "RecordBody", tags = "1, 2, 3, 4, 5")]
+    pub record: Option<RecordBody>,
 }
 
 /// The kinds of record.
 #[derive(Clone, PartialEq, Oneof)]
-pub enum Record {
+pub enum RecordBody {
     /// A sample.
     #[prost(message, tag = "1")]
     Sample(CallStackSample),

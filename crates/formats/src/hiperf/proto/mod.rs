@@ -6,7 +6,7 @@ mod read;
 mod write;
 
 pub use messages::{
-    CallStackFrame, CallStackSample, HiperfRecord, Record, ReportInfo, SampleStatistic, SymbolTableFile,
+    CallStackFrame, CallStackSample, HiperfRecord, RecordBody, ReportInfo, SampleStatistic, SymbolTableFile,
     VirtualThreadInfo,
 };
 pub use read::{Records, read};

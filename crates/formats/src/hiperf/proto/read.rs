@@ -1,4 +1,4 @@
-use super::{CallStackFrame, CallStackSample, HiperfRecord, MAGIC, Record, SymbolTableFile, VERSION};
+use super::{CallStackFrame, CallStackSample, HiperfRecord, MAGIC, RecordBody, SymbolTableFile, VERSION};
 use crate::builder::{Builder, event_unit, sample};
 use crate::error::check_limit;
 use crate::limits::{MAX_NAMES, MAX_RECORD};
@@ -40,7 +40,7 @@ impl<R: Read> Records<R> {
         Ok(self.buffer.get(..length))
     }
 
-    fn read(&mut self) -> Result<Option<Record>, Error> {
+    fn read(&mut self) -> Result<Option<RecordBody>, Error> {
         while let Some(&length) = self.bytes(4)?.and_then(<[u8]>::first_chunk) {
             let length = u32::from_le_bytes(length) as usize;
             self.is_whole = length == 0;
@@ -55,7 +55,7 @@ impl<R: Read> Records<R> {
 }
 
 impl<R: Read> Iterator for Records<R> {
-    type Item = Result<Record, Error>;
+    type Item = Result<RecordBody, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let next = if self.is_over { None } else { self.read().transpose() };
@@ -90,20 +90,20 @@ struct Reader {
 }
 
 impl Reader {
-    fn take(&mut self, record: Record) -> Result<(), Error> {
+    fn take(&mut self, record: RecordBody) -> Result<(), Error> {
         let builder = &mut self.builder;
         match record {
-            Record::Sample(sample) => self.take_sample(&sample)?,
-            Record::Statistic(totals) => builder.profile.account.lost_samples = totals.lost(),
-            Record::File(file) => {
+            RecordBody::Sample(sample) => self.take_sample(&sample)?,
+            RecordBody::Statistic(totals) => builder.profile.account.lost_samples = totals.lost(),
+            RecordBody::File(file) => {
                 self.files.insert(file.id(), file);
             }
-            Record::Thread(info) => {
+            RecordBody::Thread(info) => {
                 let thread =
                     builder.thread(info.pid(), info.tid(), &String::from_utf8_lossy(info.name()), "");
                 self.threads.insert(info.tid(), thread);
             }
-            Record::Info(info) => {
+            RecordBody::Info(info) => {
                 builder.profile.run.command =
                     info.workload_cmd().split_whitespace().map(String::from).collect();
                 let events = info.config_name.iter().map(|name| builder.event(name, event_unit(name)));

@@ -1,5 +1,5 @@
 use super::{
-    CallStackFrame, CallStackSample, HiperfRecord, MAGIC, Record, ReportInfo, SampleStatistic,
+    CallStackFrame, CallStackSample, HiperfRecord, MAGIC, RecordBody, ReportInfo, SampleStatistic,
     SymbolTableFile, VERSION, VirtualThreadInfo,
 };
 use calor_profile::{Id, Profile};
@@ -16,7 +16,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         out.write_all(&bytes)
     };
     let config_name = profile.events.values().map(|event| event.name.clone()).collect();
-    put(Record::Info(ReportInfo { config_name, workload_cmd: Some(profile.run.command.join(" ")) }))?;
+    put(RecordBody::Info(ReportInfo { config_name, workload_cmd: Some(profile.run.command.join(" ")) }))?;
 
     let mut names = vec![Vec::new(); profile.modules.len()];
     let mut name_ids = Vec::with_capacity(profile.functions.len());
@@ -26,7 +26,11 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         names.push(function.name.to_string());
     }
     for ((module, id), function_name) in profile.modules.values().zip(0..).zip(names) {
-        put(Record::File(SymbolTableFile { id: Some(id), path: Some(module.path.clone()), function_name }))?;
+        put(RecordBody::File(SymbolTableFile {
+            id: Some(id),
+            path: Some(module.path.clone()),
+            function_name,
+        }))?;
     }
 
     let mut announced = FxHashMap::default();
@@ -34,7 +38,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         let thread = &profile.threads[sample.thread];
         let tid = Some(thread.tid);
         if announced.insert(thread.tid, sample.thread) != Some(sample.thread) {
-            put(Record::Thread(VirtualThreadInfo {
+            put(RecordBody::Thread(VirtualThreadInfo {
                 tid,
                 pid: Some(thread.pid),
                 name: Some(thread.name.clone().into()),
@@ -50,7 +54,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             function_name_id: Some(name_ids[function.index()]),
             loaded_vaddr: None,
         });
-        put(Record::Sample(CallStackSample {
+        put(RecordBody::Sample(CallStackSample {
             time: Some(sample.time),
             tid,
             call_stack_frame: frames.collect(),
@@ -59,6 +63,6 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         }))?;
     }
     let (count, lost) = (Some(profile.samples.len() as u64), Some(profile.account.lost_samples));
-    put(Record::Statistic(SampleStatistic { count, lost }))?;
+    put(RecordBody::Statistic(SampleStatistic { count, lost }))?;
     out.write_all(&0u32.to_le_bytes())
 }

@@ -1,0 +1,15 @@
+//! Reads a profile for the page.
+
+use super::Input;
+use anyhow::Result;
+use calor_annotate::Material;
+use calor_viewer::{PackedProfile, ProfilePacker};
+
+/// The profile with its samples packed as they are read, and the code and sources that came in packages.
+/// It also prints the profile's warnings.
+pub fn read_for_page(input: &Input) -> Result<(PackedProfile, Material)> {
+    let mut packer = ProfilePacker::default();
+    let loaded = input.for_each_segment(|segment| packer.add(segment))?;
+    loaded.warn();
+    Ok((packer.finish(loaded.profile.run.clone(), loaded.profile.account.clone()), loaded.material))
+}
