@@ -13,7 +13,8 @@ mod profiles;
 mod traces;
 mod values;
 
-use sandbox::{Sandbox, Stacks};
+use sandbox::programs::{cached, hash_of_sources};
+use sandbox::{PROGRAMS, Sandbox, Stacks};
 use std::path::PathBuf;
 
 const INCLUDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../hidebug/include");
@@ -36,18 +37,15 @@ fn with_library() -> Sandbox {
 
 /// The same, with `programs/hidebug` as `hidebug`. That is built once.
 fn with_cases() -> Sandbox {
-    static PROGRAM: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
     let sandbox = with_library();
-    let program = PROGRAM.get_or_init(|| {
-        let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("hidebug");
-        sandbox.setup(&format!(
-            "gcc -O2 -fno-builtin -pthread -Wall -Wextra -Werror \"$PROGRAMS\"/hidebug/*.c -o '{}' {}",
-            program.display(),
-            link_flags()
-        ));
-        program
+    let command = format!(
+        "gcc -O2 -fno-builtin -pthread -Wall -Wextra -Werror \"$PROGRAMS\"/hidebug/*.c {}",
+        link_flags()
+    );
+    let program = cached((&command, hash_of_sources(PROGRAMS), hash_of_sources(INCLUDE)), |path| {
+        sandbox.setup(&format!("{command} -o '{}'", path.display()));
     });
-    sandbox.setup(&format!("cp '{}' .", program.display()));
+    sandbox.setup(&format!("cp '{}' hidebug", program.display()));
     sandbox
 }
 

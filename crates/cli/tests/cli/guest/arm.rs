@@ -8,7 +8,7 @@ fn without_process(stacks: Stacks) -> Stacks {
     Stacks(stacks.0.into_iter().map(rest).collect())
 }
 
-/// A thread's deep stacks are cut until the recorder has seen the first, which takes an emulated one up to a second.
+/// A thread's deep stacks are cut until the recorder has seen the first, which can take an emulated one two seconds.
 /// None may be wrong meanwhile, and afterwards the usual share must be whole.
 #[track_caller]
 fn assert_deep_exact(guest: &Guest, name: &str, path: &str) {

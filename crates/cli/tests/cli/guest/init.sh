@@ -31,10 +31,10 @@ record() {
   stacks "$@"
   step "$1-info" calor info --json "$1.calor"
 }
-# later NAME: the step NAME-later, with the stacks of a recording after its first second and a half.
+# later NAME: the step NAME-later, with the stacks of a recording from 2.5 s on.
 later() {
   echo "@@ $1-later"
-  calor export --format folded --weight samples --processes --time 1.5, "$1.calor" 2>/dev/null
+  calor export --format folded --weight samples --processes --time 2.5, "$1.calor" 2>/dev/null
 }
 
 step list calor list hw raw
@@ -93,11 +93,11 @@ for program in hard hard-signed; do
     stacks "$program-$case" as_nobody -e cpu-clock -d 1 $program $case
   done
   for case in array-above array-within alternate-stack; do
-    stacks "$program-$case" as_nobody -e cpu-clock -d 3 $program $case
+    stacks "$program-$case" as_nobody -e cpu-clock -d 4 $program $case
     later "$program-$case"
   done
 done
-stacks deep-signed as_nobody -d 3 recursion-signed 1000 1000 100000
+stacks deep-signed as_nobody -d 4 recursion-signed 1000 1000 100000
 later deep-signed
 # An emulated stop is slow, so this engine takes few samples.
 stacks ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 3000

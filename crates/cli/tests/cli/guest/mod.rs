@@ -31,7 +31,7 @@ static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
 });
 
 fn cross_compile(sandbox: &Sandbox, name: &str, output: &str, flags: &str) {
-    let flags = format!("-DWORK_US=3000000 {flags}");
+    let flags = format!("-DWORK_US=5000000 {flags}");
     sandbox.compile("aarch64-linux-gnu-gcc", &format!("{name}.c"), output, &flags);
 }
 

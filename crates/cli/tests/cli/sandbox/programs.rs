@@ -25,23 +25,27 @@ pub fn cached(key: impl Hash, make: impl FnOnce(&Path)) -> PathBuf {
     path
 }
 
-/// Adds the name and the content of each file under `folder`, since any may be included.
-fn hash_sources(folder: &Path, hasher: &mut DefaultHasher) {
+/// A hash of the name and the content of each file under `folder`, since a program may include any of them.
+pub fn hash_of_sources(folder: impl AsRef<Path>) -> u64 {
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
+    let mut hasher = DefaultHasher::new();
     for path in paths {
         if path.is_dir() {
-            hash_sources(&path, hasher);
+            hash_of_sources(path).hash(&mut hasher);
         } else {
-            (&path, fs::read(&path).unwrap()).hash(hasher);
+            (&path, fs::read(&path).unwrap()).hash(&mut hasher);
         }
     }
+    hasher.finish()
 }
 
-/// Whether a compiler's flags may name a file outside `programs/`, whose content the cache knows nothing of.
-fn names_other_files(flags: &str) -> bool {
+/// Whether these flags may have a compiler read or write a file that the cache knows nothing of.
+fn involves_other_files(flags: &str) -> bool {
     flags.split_whitespace().any(|flag| {
-        !flag.starts_with('-') || flag.contains('/') || flag.starts_with("-L") || flag.starts_with("-I")
+        !flag.starts_with('-')
+            || flag.contains('/')
+            || ["-I", "-L", "-gsplit-dwarf"].iter().any(|start| flag.starts_with(start))
     })
 }
 
@@ -56,14 +60,12 @@ impl Sandbox {
         let command = format!(
             "{compiler} -O2 -fomit-frame-pointer -fno-builtin -pthread -Wall -Werror \"$PROGRAMS/{source}\" {flags}"
         );
-        if names_other_files(flags) {
+        if involves_other_files(flags) {
             self.setup(&format!("{command} -o {output}"));
             return;
         }
-        let mut sources = DefaultHasher::new();
-        hash_sources(Path::new(PROGRAMS), &mut sources);
         let version = self.setup(&format!("{compiler} --version"));
-        let program = cached((&command, version, sources.finish()), |path| {
+        let program = cached((&command, version, hash_of_sources(PROGRAMS)), |path| {
             self.setup(&format!("{command} -o '{}'", path.display()));
         });
         // As with a linker, the output is a new file. A copy made in this process could still be open for

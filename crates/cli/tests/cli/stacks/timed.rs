@@ -38,12 +38,14 @@ fn a_stack_past_the_limit_is_cut_and_says_why() {
 #[test]
 fn untouched_arrays_and_an_alternate_signal_stack_are_whole() {
     let sandbox = Sandbox::new();
-    sandbox.cc("hard.c", "hard", "-DWORK_US=1000000");
+    sandbox.cc("hard.c", "hard", "-DWORK_US=1500000");
     for (case, path) in [
         ("array-above", "main;array_above;leaf"),
         ("array-within", "main;array_within;array_leaf"),
         ("alternate-stack", "main;signalled;interrupted;*;handler;leaf"),
     ] {
-        sandbox.record(&format!("./hard {case}")).assert_deep_exact(path);
+        sandbox.run(&format!("calor record ./hard {case}"));
+        // Shares are of time, since the default rate falls once the stacks have turned out to be deep.
+        sandbox.folded("").assert_deep_exact(path);
     }
 }
