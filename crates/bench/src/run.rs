@@ -27,6 +27,17 @@ pub struct Watched {
     pub heap_bytes: u64,
 }
 
+/// The time and the peak of memory that a command took.
+pub struct Cost {
+    pub seconds: f64,
+    pub megabytes: f64,
+}
+
+pub struct SampleCounts {
+    pub taken: u64,
+    pub lost: u64,
+}
+
 pub fn words(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.into()).collect()
 }
@@ -84,15 +95,13 @@ impl Bench {
         Ok((self.output(words)?, start.elapsed()))
     }
 
-    /// The median seconds of five runs, and the peak of resident memory in MB.
-    pub fn time_and_memory(&self, command: &[String]) -> Result<[f64; 2]> {
+    /// The median time of five runs, and the peak of resident memory in the last.
+    pub fn time_and_memory(&self, command: &[String]) -> Result<Cost> {
         let command = [&words(&["time", "-f", "%M", "-o", "peak"]), command].concat();
         let mut times = (0..5).map(|_| Ok(self.timed(&command)?.1)).collect::<Result<Vec<_>>>()?;
         times.sort();
-        Ok([
-            times[2].as_secs_f64(),
-            fs::read_to_string(self.folder.join("peak"))?.trim().parse::<f64>()? / 1e3,
-        ])
+        let kilobytes: f64 = fs::read_to_string(self.folder.join("peak"))?.trim().parse()?;
+        Ok(Cost { seconds: times[2].as_secs_f64(), megabytes: kilobytes / 1e3 })
     }
 
     pub fn size(&self, file: &str) -> Result<u64> {
@@ -102,6 +111,15 @@ impl Bench {
     /// `calor info --json` of the last recording.
     pub fn info(&self) -> Result<serde_json::Value> {
         Ok(serde_json::from_str(&self.output(&self.calor(&["info", "--json"]))?)?)
+    }
+
+    /// The samples of the last recording's main event.
+    pub fn sample_counts(&self) -> Result<SampleCounts> {
+        let info = self.info()?;
+        Ok(SampleCounts {
+            taken: info["events"][0]["samples"].as_u64().unwrap_or(0),
+            lost: info["lost_samples"].as_u64().unwrap_or(0),
+        })
     }
 
     /// Runs a recorder whose program lasts for at least some milliseconds.

@@ -2,7 +2,7 @@
 
 use super::scale::{HIGH_RATE, for_samples};
 use super::{fraction, heading, judged, median, row};
-use crate::run::{Bench, words};
+use crate::run::{Bench, Cost, words};
 use crate::workloads::{Workload, source};
 use anyhow::Result;
 use std::fs;
@@ -82,7 +82,7 @@ fn report_rows(bench: &Bench, workload: &str, perfs_file: &str, our_file: &str) 
         Ok(info["events"][0]["samples"].to_string())
     };
     let perf_report = words(&["perf", "report", "--stdio", "--no-children", "-g", "none", "-i", perfs_file]);
-    let [their_time, their_memory] = bench.time_and_memory(&perf_report)?;
+    let Cost { seconds: their_time, megabytes: their_memory } = bench.time_and_memory(&perf_report)?;
     row(&[
         workload.into(),
         "`perf report`".into(),
@@ -94,7 +94,8 @@ fn report_rows(bench: &Bench, workload: &str, perfs_file: &str, our_file: &str) 
     ]);
     let cases = [("perf.data", perfs_file, 5.0, Some(3.0)), ("profile.calor", our_file, 50.0, None)];
     for (name, file, time_target, memory_target) in cases {
-        let [time, memory] = bench.time_and_memory(&bench.calor(&["report", file]))?;
+        let Cost { seconds: time, megabytes: memory } =
+            bench.time_and_memory(&bench.calor(&["report", file]))?;
         let memory_ratio = memory_target.map(|it| format!("{} (1/{it})", fraction(memory, their_memory, it)));
         row(&[
             workload.into(),

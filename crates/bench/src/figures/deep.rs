@@ -1,8 +1,7 @@
 //! The tables about stacks that the kernel's copy does not hold, and about crowds of threads.
 
-use super::recording::sample_counts;
 use super::{heading, judged, median, row};
-use crate::run::{Bench, words};
+use crate::run::{Bench, SampleCounts, words};
 use crate::stacks::Stacks;
 use crate::ways::{TITLES, Way, cells};
 use crate::workloads::source;
@@ -143,7 +142,7 @@ pub fn crowd(bench: &Bench) -> Result<()> {
     for threads in ["8", "64", "500"] {
         row(&cells(threads, &ways, |way| {
             way.record(bench, &["./crowd", threads, "16000"])?;
-            let [taken, lost] = sample_counts(bench)?;
+            let SampleCounts { taken, lost } = bench.sample_counts()?;
             let lost = 100.0 * lost as f64 / (taken + lost) as f64;
             let covered = 100.0 * bench.info()?["cpu_time_covered"].as_f64().unwrap_or(0.0);
             Ok(judged(format!("{taken}, {lost:.1}%, {covered:.0}%"), lost < 1.0))

@@ -8,12 +8,6 @@ use anyhow::Result;
 
 const DWARF: [&str; 2] = ["--call-graph", "dwarf,65528"];
 
-/// The number of samples in Calor's last recording, and how many it lost.
-pub(super) fn sample_counts(bench: &Bench) -> Result<[u64; 2]> {
-    let info = bench.info()?;
-    Ok([&info["events"][0]["samples"], &info["lost_samples"]].map(|count| count.as_u64().unwrap_or(0)))
-}
-
 /// perf prints what it lost as `PERF_RECORD_LOST lost N`.
 fn lost_by_perf(bench: &Bench) -> Result<u64> {
     let text = bench.output(&words(&["perf", "script", "--show-lost-events", "-G", "-F", "tid"]))?;
@@ -39,7 +33,7 @@ pub fn workloads(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             bench.watch(&bench.calor_record(&["--html", "page.html"], command))?.after_exit.as_secs_f64();
         let (our_whole, our_size) =
             (Stacks::of_calor(bench)?.percent_whole(), bench.size("profile.calor")? as f64);
-        let [_, our_lost] = sample_counts(bench)?;
+        let our_lost = bench.sample_counts()?.lost;
 
         let recorded = bench.watch(&bench.perf_record(&DWARF, command))?;
         let (stacks, unwinding) = Stacks::of_perf(bench)?;
@@ -74,7 +68,7 @@ pub fn recorder(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             )?;
             Ok((
                 watched.cpu.as_secs_f64() * 1e6,
-                sample_counts(bench)?[0] as f64,
+                bench.sample_counts()?.taken as f64,
                 watched.heap_bytes as f64 / 1e6,
             ))
         };

@@ -1,8 +1,7 @@
 //! Recording at 20,000 Hz on every core, and reading ten million samples.
 
-use super::recording::sample_counts;
 use super::{heading, judged, row};
-use crate::run::{Bench, words};
+use crate::run::{Bench, Cost, SampleCounts, words};
 use crate::stacks::Stacks;
 use crate::workloads::Workload;
 use anyhow::Result;
@@ -45,7 +44,8 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             bench.output(&bench.at(frequency).calor_record(&[], &on_every_core(command, 0)))?;
             Ok(Stacks::of_calor(bench)?.percent_whole())
         };
-        let (slow, fast, [samples, lost]) = (record(999)?, record(HIGH_RATE)?, sample_counts(bench)?);
+        let (slow, fast) = (record(999)?, record(HIGH_RATE)?);
+        let SampleCounts { taken: samples, lost } = bench.sample_counts()?;
         let recorded = calor_store::read(File::open(bench.folder.join("profile.calor"))?)?;
         let ours = recorded.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.weight);
         bench.output(&bench.at(HIGH_RATE).perf_record(&[], &on_every_core(command, 0)))?;
@@ -79,13 +79,14 @@ fn memory_cell(reader: &str, small_mb: f64, large_mb: f64) -> String {
 pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
     const READERS: [&str; 3] = ["report", "export --format=pprof -o out.pb.gz", PAGE];
     let Some(workload) = workloads.first() else { return Ok(()) };
-    let measure = |samples: usize| -> Result<(f64, Vec<[f64; 2]>)> {
+    let measure = |samples: usize| -> Result<(f64, Vec<Cost>)> {
         let program = for_samples(&workload.command, samples);
         let recorded = bench.watch(&bench.at(HIGH_RATE).calor_record(&[], &program))?;
         let read = |line: &str| bench.time_and_memory(&bench.calor(&line.split(' ').collect::<Vec<_>>()));
-        let recorder = [recorded.cpu.as_secs_f64(), recorded.heap_bytes as f64 / 1e6];
+        let recorder =
+            Cost { seconds: recorded.cpu.as_secs_f64(), megabytes: recorded.heap_bytes as f64 / 1e6 };
         let figures = [Ok(recorder)].into_iter().chain(READERS.map(read)).collect::<Result<_>>()?;
-        Ok((sample_counts(bench)?[0] as f64, figures))
+        Ok((bench.sample_counts()?.taken as f64, figures))
     };
     let ((few, small), (many, large)) = (measure(1_000_000)?, measure(10_000_000)?);
     let growth = many / few;
@@ -94,15 +95,13 @@ pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
         &["", "Time", &format!("Growth ({growth:.1})"), "Memory", &format!("Growth ({growth:.1})")],
     );
     for ((name, small), large) in ["record"].into_iter().chain(READERS).zip(small).zip(large) {
-        let grown = |which: usize| {
-            judged(format!("{:.1}", large[which] / small[which]), large[which] <= growth * small[which])
-        };
+        let grown = |small: f64, large: f64| judged(format!("{:.1}", large / small), large <= growth * small);
         row(&[
             format!("`{}`", name.split(" -o ").next().unwrap_or(name)),
-            format!("{:.2} s, {:.2} s", small[0], large[0]),
-            grown(0),
-            memory_cell(name, small[1], large[1]),
-            grown(1),
+            format!("{:.2} s, {:.2} s", small.seconds, large.seconds),
+            grown(small.seconds, large.seconds),
+            memory_cell(name, small.megabytes, large.megabytes),
+            grown(small.megabytes, large.megabytes),
         ]);
     }
     Ok(())
