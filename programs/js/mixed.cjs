@@ -35,8 +35,6 @@ function repeat(turn, end) {
 }
 
 if (isMainThread) {
-  // How soon V8 inlines depends on the machine's speed, and not every inlined function has a frame.
-  require("node:v8").setFlagsFromString("--no-maglev-inlining --no-turbo-inlining");
   const length = Number(process.argv[2]);
   new Worker(__filename, { workerData: length }).on("online", () => console.log("ready"));
   repeat(onMainThread, Date.now() + length);

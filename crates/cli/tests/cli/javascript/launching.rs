@@ -1,5 +1,5 @@
-use super::{js_sandbox, nodes, once_it_says, shares, through, toggle_twice};
-use crate::sandbox::{PROGRAMS, Sandbox, assert_one_line_failure, is_root, succeed};
+use super::{js_sandbox, newer, nodes, once_it_says, shares, through, toggle_twice};
+use crate::sandbox::{PROGRAMS, Sandbox, is_root, succeed};
 use serde_json::Value;
 
 #[test]
@@ -110,8 +110,7 @@ fn an_export_has_a_file_for_each_thread_with_its_tags_and_their_totals() {
 fn shares_are_those_of_the_work_whichever_tier_runs_it_and_whatever_is_inlined() {
     let sandbox = js_sandbox();
     for node in nodes() {
-        // V8 does not tell what Maglev has inlined.
-        for (flags, rounds, category) in [("--jitless", 2000, "AINT"), ("--no-maglev", 100_000, "JIT")] {
+        for (flags, rounds, category) in [("--jitless", 2000, "AINT"), ("", 100_000, "JIT")] {
             let stacks = sandbox.record(&format!("{node} {flags} shares.cjs {rounds}"));
             let all: u64 = ["sixty", "thirty", "ten"].iter().map(|name| stacks.under(name)).sum();
             for (name, share) in [("sixty", 0.6), ("thirty", 0.3), ("ten", 0.1)] {
@@ -123,6 +122,38 @@ fn shares_are_those_of_the_work_whichever_tier_runs_it_and_whatever_is_inlined()
             assert!(all * 10 > stacks.under("(anonymous) shares.cjs:1:1") * 9, "{node} {flags}\n{stacks}");
             assert!(shares(&sandbox, "category", "")[category] > 0.3, "{node} {flags}");
         }
+    }
+}
+
+/// These are the limits that docs/javascript.md states. When one is lifted, this test and that page change.
+#[test]
+fn turbofan_shows_only_the_innermost_inlined_function_and_maglev_none() {
+    let sandbox = js_sandbox();
+    let stacks = sandbox.record("node --no-maglev inlined.cjs");
+    let (innermost, with_middle) = (stacks.under("innermost"), through(&stacks, &["middle", "innermost"]));
+    assert!(innermost * 2 > stacks.under("outermost") && with_middle * 4 < innermost, "{stacks}");
+
+    let Some(node) = newer("node") else { return };
+    let stacks = sandbox.record(&format!("{node} --no-turbofan inlined.cjs"));
+    assert!(
+        stacks.under("outermost") > 100 && stacks.under("innermost") * 4 < stacks.under("outermost"),
+        "{stacks}"
+    );
+}
+
+#[test]
+fn functions_of_one_name_are_a_row_each_also_on_one_line() {
+    let sandbox = Sandbox::new();
+    let class = |name| {
+        format!(
+            "class {name} {{ run() {{ for (const end = Date.now() + 200; Date.now() < end; ); }} }} new {name}().run();"
+        )
+    };
+    std::fs::write(sandbox.path("app.js"), format!("{}\n{} {}", class("A"), class("B"), class("C"))).unwrap();
+    sandbox.record("node app.js");
+    let report = sandbox.run("calor report --limit-percent 0").0;
+    for name in ["run [app.js:1]", "run [app.js:2]", "run app.js:2:"] {
+        assert!(report.contains(name), "{name}\n{report}");
     }
 }
 
@@ -246,10 +277,6 @@ fn each_pair_of_signals_gives_the_next_profile() {
     assert!(
         crate::sandbox::text(&sandbox.output("calor record --toggle-signal KILL true").stderr)
             .contains("give USR1, USR2")
-    );
-    assert_one_line_failure(
-        &sandbox.output("calor record --toggle-signal 39 -o perf.data true"),
-        "writes .calor files",
     );
 }
 

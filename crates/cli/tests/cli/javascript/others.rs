@@ -4,8 +4,8 @@ use super::{js_sandbox, newer, through};
 use crate::sandbox::{Sandbox, skipped_unless};
 
 /// Records a command that leaves a perf map, and removes that.
-fn record(sandbox: &Sandbox, command: &str) -> crate::sandbox::Stacks {
-    let pid = sandbox.run(&format!("calor record sh -c 'echo $$; exec {command} >/dev/null'")).0;
+fn record(sandbox: &Sandbox, flags: &str, command: &str) -> crate::sandbox::Stacks {
+    let pid = sandbox.run(&format!("calor record {flags} sh -c 'echo $$; exec {command} >/dev/null'")).0;
     std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).ok();
     sandbox.stacks()
 }
@@ -19,6 +19,7 @@ fn java_is_named_from_the_map_that_it_writes_as_it_exits() {
     sandbox.setup("javac -d . \"$PROGRAMS/Fib.java\"");
     let stacks = record(
         &sandbox,
+        "",
         "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Fib",
     );
     let all = stacks.under("long Fib.fib(int)");
@@ -32,7 +33,7 @@ fn java_is_named_from_the_map_that_it_writes_as_it_exits() {
 fn python_functions_stand_under_their_callers() {
     let (sandbox, Some(python)) = (Sandbox::new(), newer("python3")) else { return };
     sandbox.setup("cp \"$PROGRAMS/nested.py\" .");
-    let stacks = record(&sandbox, &format!("{python} -X perf nested.py"));
+    let stacks = record(&sandbox, "", &format!("{python} -X perf nested.py"));
     let whole = through(&stacks, &["_start", "<module>", "outer", "inner"]);
     assert!(whole * 2 > stacks.total() && whole * 100 >= stacks.under("inner") * 95, "{stacks}");
     assert!(
@@ -44,17 +45,14 @@ fn python_functions_stand_under_their_callers() {
     );
 }
 
+/// Such a log does not say what is inlined, so that time counts for the function that it is inlined in.
 #[test]
 fn a_jitdump_or_a_perf_map_names_node_without_the_agent() {
     let sandbox = js_sandbox();
     for flags in ["--perf-prof --interpreted-frames-native-stack", "--perf-basic-prof"] {
-        let stacks = record(
-            &sandbox,
-            &format!("env -u NODE_OPTIONS node {flags} --no-turbo-inlining shares.cjs 50000"),
-        );
-        assert!(
-            through(&stacks, &["node::Start", "round", "sixty"]) * 4 > stacks.total(),
-            "{flags}\n{stacks}"
-        );
+        let stacks = record(&sandbox, "--no-node-agent", &format!("node {flags} inlined.cjs"));
+        let script = through(&stacks, &["node::Start", "(anonymous) inlined.cjs:1:1"]);
+        assert!(script * 2 > stacks.total() && stacks.under("outermost") > 0, "{flags}\n{stacks}");
+        assert!(stacks.under("innermost") * 4 < script, "{flags}\n{stacks}");
     }
 }
