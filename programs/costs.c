@@ -48,6 +48,12 @@ KEEP void *locking(void *work) {
     return NULL;
 }
 
+/* The same function on two threads, for as many milliseconds as each is given. */
+KEEP void *sharing(void *milliseconds) {
+    while (clock_us(CLOCK_THREAD_CPUTIME_ID) < 1000 * (long)milliseconds) count_down(500000);
+    return NULL;
+}
+
 KEEP void reading(long size) {
     int source = open(size == 1 ? "/dev/zero" : "/dev/urandom", O_RDONLY);
     REPEAT(size == 1 ? 10000 : 1) if (read(source, first, size) < 0) exit(1);
@@ -65,12 +71,14 @@ int main(int argc, char **argv) {
         faulting(!work);
     } else if (!strcmp(name, "calls")) {
         reading(work ? 1 << 20 : 1);
-    } else if (!strcmp(name, "locks") || (!strcmp(name, "thread") && work)) {
+    } else if (!strcmp(name, "locks")) {
         pthread_create(&other, NULL, locking, (void *)work);
         locking((void *)work);
         pthread_join(other, NULL);
     } else if (!strcmp(name, "thread")) {
-        locking((void *)5000000);
+        pthread_create(&other, NULL, sharing, (void *)(work ? 1000L : 40L));
+        sharing((void *)1000L);
+        pthread_join(other, NULL);
     } else {
         return 2;
     }

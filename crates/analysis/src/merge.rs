@@ -51,6 +51,7 @@ fn merge_runs(run: &mut Run, other: &Run) {
         start_ns,
         duration_ns: span.min(sum),
         exit_status: common(&run.exit_status, &other.exit_status),
+        survivors: run.survivors.saturating_add(other.survivors),
         finished: run.finished && other.finished,
     };
 }

@@ -2,7 +2,7 @@
 
 use crate::disassemble::disassemble;
 use crate::sources::SCRIPT_LINES;
-use crate::{Body, Material, Place, SourceFinder, Subject};
+use crate::{AnnotatedFunction, Body, SourceFinder, SourcePlace, SourcesAndCode};
 use calor_binary::{Elf, FileOffset, LinkAddress, Locator, Named, Symbolizer};
 use calor_profile::{Frame, Module, ModuleId, ModuleKind, Profile};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ struct OpenedBinary {
 struct WantedLines(BTreeMap<String, (BTreeSet<u32>, Option<SystemTime>)>);
 
 impl WantedLines {
-    fn add<'a>(&mut self, places: impl IntoIterator<Item = &'a Place>, built_at: Option<SystemTime>) {
+    fn add<'a>(&mut self, places: impl IntoIterator<Item = &'a SourcePlace>, built_at: Option<SystemTime>) {
         for place in places {
             if let Some(file) = place.file.clone().filter(|_| place.line > 0) {
                 let (lines, known) = self.0.entry(file).or_default();
@@ -36,23 +36,23 @@ impl WantedLines {
 
 /// Adds to `material` what it lacks for these functions and can be found.
 pub fn gather(
-    material: &mut Material,
+    material: &mut SourcesAndCode,
     profile: &Profile,
-    subjects: &[Subject],
+    functions: &[AnnotatedFunction],
     locator: &Locator,
     finder: &SourceFinder,
 ) {
     let mut binaries = BTreeMap::<ModuleId, Result<OpenedBinary, &str>>::new();
     let mut wanted = WantedLines::default();
-    for subject in subjects {
-        if let Some(first) = subject.only_line(profile) {
+    for annotated in functions {
+        if let Some(first) = annotated.only_line(profile) {
             for line in first.line..first.line.saturating_add(SCRIPT_LINES) {
-                wanted.add([&Place { line, ..first.clone() }], None);
+                wanted.add([&SourcePlace { line, ..first.clone() }], None);
             }
         }
-        for frame in subject.frames.keys().map(|&frame| &profile.frames[frame]) {
+        for frame in annotated.frames.keys().map(|&frame| &profile.frames[frame]) {
             let module = &profile.modules[frame.module];
-            wanted.add(&subject.places(profile, frame), None);
+            wanted.add(&annotated.places(profile, frame), None);
             if material.body_of(module, frame).is_some() {
                 continue;
             }
@@ -79,7 +79,7 @@ pub fn gather(
     }
 }
 
-impl Material {
+impl SourcesAndCode {
     /// The machine code that a frame lies in.
     pub fn body_of(&self, module: &Module, frame: &Frame) -> Option<&Body> {
         let holds = |body: &&Body| frame.offset.wrapping_sub(body.offset) < body.code.len() as u64;
@@ -135,7 +135,7 @@ fn body(module: &Module, offset: u64, symbolizer: &Symbolizer) -> Option<Body> {
         code: elf.bytes().get(offset as usize..)?.get(..(range.end - range.start) as usize)?.into(),
         ..Body::default()
     };
-    let place = |it: Named| Place {
+    let place = |it: Named| SourcePlace {
         function: it.name.to_string(),
         file: it.file.map(|file| file.to_string()),
         line: it.line,

@@ -1,7 +1,7 @@
 //! The archive of `calor hotspot --package`, which `docs/hotspots.md` specifies. It is read in memory and never
 //! unpacked, so the names in it are only keys.
 
-use crate::{Body, Material, Source};
+use crate::{Body, SourceText, SourcesAndCode};
 use calor_profile::Profile;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -38,7 +38,12 @@ struct SourceEntry {
 }
 
 /// `database` is the profile as SQLite.
-pub fn write(out: impl Write, profile: &Profile, database: &[u8], material: &Material) -> io::Result<()> {
+pub fn write(
+    out: impl Write,
+    profile: &Profile,
+    database: &[u8],
+    material: &SourcesAndCode,
+) -> io::Result<()> {
     let mut manifest = Manifest { version: VERSION, bodies: BTreeMap::new(), sources: BTreeMap::new() };
     let mut entries = Vec::new();
     for (number, body) in material.bodies.iter().enumerate() {
@@ -86,7 +91,7 @@ fn invalid(cause: impl std::fmt::Display) -> io::Error {
 }
 
 /// The bytes of the `.calor` file, and the material.
-pub fn read(input: impl Read) -> io::Result<(Vec<u8>, Material)> {
+pub fn read(input: impl Read) -> io::Result<(Vec<u8>, SourcesAndCode)> {
     let (mut files, mut room) = (HashMap::new(), MAX_BYTES);
     for (count, entry) in tar::Archive::new(input).entries()?.enumerate() {
         let mut entry = entry.map_err(|cause| invalid(format!("is damaged or cut short: {cause}")))?;
@@ -114,7 +119,7 @@ pub fn read(input: impl Read) -> io::Result<(Vec<u8>, Material)> {
         )));
     }
     let manifest: Manifest = serde_json::from_slice(&manifest).map_err(damaged)?;
-    let mut material = Material::default();
+    let mut material = SourcesAndCode::default();
     for (name, body) in manifest.bodies {
         material.bodies.push(Body { code: take(&name)?, ..body });
     }
@@ -124,7 +129,7 @@ pub fn read(input: impl Read) -> io::Result<(Vec<u8>, Material)> {
         let lines = (1..)
             .zip(text.lines())
             .filter_map(|(number, line)| Some((kept.next_if_eq(&number)?, line.into())));
-        material.sources.insert(entry.path, Source { lines: lines.collect(), is_newer: entry.is_newer });
+        material.sources.insert(entry.path, SourceText { lines: lines.collect(), is_newer: entry.is_newer });
     }
     Ok((take(PROFILE)?, material))
 }

@@ -4,7 +4,7 @@
 //! is read only if its real name is that of source code, and only the lines near the code are kept. Paths that
 //! come from a profile alone are looked for only where the user says, unless the user has just recorded it.
 
-use crate::Source;
+use crate::SourceText;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -67,7 +67,12 @@ impl SourceFinder {
     }
 
     /// The lines around `wanted`. `built_at` is when the binary that names the file was built, if there is one.
-    pub fn read(&self, path: &str, wanted: &BTreeSet<u32>, built_at: Option<SystemTime>) -> Option<Source> {
+    pub fn read(
+        &self,
+        path: &str,
+        wanted: &BTreeSet<u32>,
+        built_at: Option<SystemTime>,
+    ) -> Option<SourceText> {
         let real = self.find(Path::new(path), built_at.is_some() || self.trusts_profile)?;
         let metadata = real.metadata().ok().filter(|metadata| metadata.len() <= MAX_SOURCE)?;
         let bytes = fs::read(real).ok()?;
@@ -76,7 +81,7 @@ impl SourceFinder {
         };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let lines = (1..).zip(text.lines()).filter(|&(number, _)| is_near(number));
-        Some(Source {
+        Some(SourceText {
             lines: lines.map(|(number, line)| (number, line.trim_end().into())).collect(),
             is_newer: built_at
                 .is_some_and(|built_at| metadata.modified().is_ok_and(|changed| changed > built_at)),

@@ -4,7 +4,9 @@ use calor_analysis::{
     Column, Digest, EventDigest, TextTable, amount, percent, quality_lines, share, short_name,
 };
 use calor_profile::printable;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
 
 pub const MAX_MODULE_WIDTH: usize = 36;
 /// For a function's name that has more columns to its right.
@@ -20,6 +22,14 @@ const MIN_ALL_OWN_SHARE: f64 = 0.05;
 /// Says one line on standard error. If that is closed, there is no one to tell.
 pub fn say(message: &str) {
     writeln!(io::stderr(), "calor: {}", printable(message)).ok();
+}
+
+/// The same, unless it has been said before. The runs of a comparison mostly have the same warnings.
+pub fn say_once(message: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(message.into()) {
+        say(message);
+    }
 }
 
 /// Topics in one column and their sentences in the next.

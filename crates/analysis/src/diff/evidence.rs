@@ -1,8 +1,8 @@
 //! Whether the runs say anything about the program at all.
 
-use super::Sides;
-use super::run::Run;
-use crate::{percent, share};
+use super::run::RunSummary;
+use super::sides::Sides;
+use crate::units::{percent, share};
 use calor_profile::{Role, Source};
 use std::fmt;
 
@@ -43,6 +43,8 @@ pub enum Reason {
     },
     /// The recording ended before its command did.
     CutShort,
+    /// So many processes went on working after its command and its recording had ended.
+    Outlived(u32),
     /// This share of its samples was lost.
     Lost(f64),
     /// It was recorded by another engine or tool than the first run.
@@ -69,6 +71,10 @@ impl fmt::Display for Flaw {
                 out,
                 "its recording ended before its command, so the work that it did is unknown (--work gives it)"
             ),
+            Reason::Outlived(count) => write!(
+                out,
+                "{count} of its processes outlived its command, so a part of its work may be missing (--wait-all records it)"
+            ),
             Reason::Lost(share) => {
                 write!(out, "{} of its samples were lost; a lower -f loses fewer", percent(*share))
             }
@@ -91,12 +97,13 @@ impl Sides<'_> {
         let expected =
             if statuses.clone().any(|status| status == 0) { 0 } else { statuses.next().unwrap_or(0) };
         let engine = self.all().next().map_or(&Source::Unknown, |run| &run.facts.engine);
-        let flaw =
-            |run: &Run| Some(Flaw { run: run.name.clone(), reason: self.reason(run, expected, engine)? });
+        let flaw = |run: &RunSummary| {
+            Some(Flaw { run: run.name.clone(), reason: self.reason(run, expected, engine)? })
+        };
         self.all().filter_map(flaw).collect()
     }
 
-    fn reason(&self, run: &Run, expected: i32, engine: &Source) -> Option<Reason> {
+    fn reason(&self, run: &RunSummary, expected: i32, engine: &Source) -> Option<Reason> {
         let facts = &run.facts;
         if !facts.finished {
             return Some(Reason::Unfinished);
@@ -115,6 +122,9 @@ impl Sides<'_> {
         } else if !self.is_work_known && !facts.command.is_empty() && tells_status(run) {
             return Some(Reason::CutShort);
         }
+        if facts.survivors > 0 && !self.is_work_known {
+            return Some(Reason::Outlived(facts.survivors));
+        }
         let lost = share(run.missed, run.samples.saturating_add(run.missed));
         if lost > MAX_LOST {
             return Some(Reason::Lost(lost));
@@ -131,7 +141,7 @@ fn signal_of(status: i32) -> Option<i32> {
 }
 
 /// Whether the run would have a status had its command ended. Other tools' files name a command and never do.
-fn tells_status(run: &Run) -> bool {
+fn tells_status(run: &RunSummary) -> bool {
     let is_heap =
         run.events().any(|event| event.role == Role::Allocation) && run.facts.engine == Source::Library;
     is_heap || run.facts.engine.is_recorder()

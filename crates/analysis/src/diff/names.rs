@@ -8,7 +8,7 @@ pub(super) fn is_same_event(one: &Event, other: &Event) -> bool {
 }
 
 /// The name of an event in one spelling.
-pub(super) fn plain_name(event: &Event) -> String {
+fn plain_name(event: &Event) -> String {
     let name = event.name.trim_start_matches("sw-").trim_start_matches("hw-");
     name.replace("cpu-cycles", "cycles").replace("task-clock", "cpu-clock")
 }
@@ -50,11 +50,4 @@ fn without_copy_suffix(name: &str) -> &str {
         }
     }
     &name[..end]
-}
-
-/// Whether a function is of Go's runtime or of the standard library of Rust or C++, which are linked into the program.
-pub(super) fn is_linked_library(name: &str) -> bool {
-    const PREFIXES: [&str; 7] =
-        ["runtime.", "internal/", "std::", "core::", "alloc::", "hashbrown::", "__gnu_cxx::"];
-    PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix))
 }

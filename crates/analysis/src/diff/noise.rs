@@ -10,6 +10,9 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 /// The variance of the machine's drift between sides that did not take turns, as a share of that among a side's
 /// runs. More runs do not average it out. This is enough for a speed of which half lasts from run to run.
 const DRIFT: f64 = 0.6;
+/// A machine can also keep one speed through a whole side and another through the next, which the spread within the
+/// sides does not show at all. The standard deviation of such a step is taken to be this share of the allowance.
+const STEP: f64 = 0.25;
 
 /// How the runs of the two sides came about, which decides the test.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +27,18 @@ pub(super) enum Test {
     Sequential(f64),
 }
 
+impl Test {
+    /// The same test with another chance of a false alarm.
+    pub fn with_chance(self, chance: f64) -> Self {
+        match self {
+            Self::Independent(_) => Self::Independent(chance),
+            Self::Apart(_) => Self::Apart(chance),
+            Self::Paired(_) => Self::Paired(chance),
+            Self::Sequential(_) => Self::Sequential(chance),
+        }
+    }
+}
+
 /// What is known of a figure's noise before its runs are looked at.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Noise {
@@ -32,18 +47,39 @@ pub(super) struct Noise {
     /// The relative standard deviation between runs that is assumed where there are too few to measure it.
     pub allowance: f64,
     /// How much more of a difference the machine is known to explain, in weight.
-    pub excuse: f64,
+    pub explained: f64,
 }
 
 /// The lowest and the highest difference that the runs leave possible.
-pub(super) type Interval = [f64; 2];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    /// The lowest difference.
+    pub low: f64,
+    /// The highest difference.
+    pub high: f64,
+}
+
+impl Interval {
+    pub(super) fn intersection(self, other: Self) -> Self {
+        Self { low: self.low.max(other.low), high: self.high.min(other.high) }
+    }
+
+    pub(super) fn widened(self, by: f64) -> Self {
+        Self { low: self.low - by, high: self.high + by }
+    }
+
+    pub(super) fn excludes_zero(self) -> bool {
+        self.low > 0.0 || self.high < 0.0
+    }
+
+    /// The largest size that the difference may have.
+    pub(super) fn max_size(self) -> f64 {
+        self.low.abs().max(self.high.abs())
+    }
+}
 
 pub(super) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
-}
-
-pub(super) fn intersection(one: Interval, other: Interval) -> Interval {
-    [one[0].max(other[0]), one[1].min(other[1])]
 }
 
 fn squared_deviations(values: &[f64]) -> f64 {
@@ -77,14 +113,19 @@ impl Noise {
         | Test::Apart(chance)
         | Test::Paired(chance)
         | Test::Sequential(chance)) = test;
-        let mut interval = [f64::NEG_INFINITY, f64::INFINITY];
+        let mut interval = Interval { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
         let measured = measured_threshold(&stable, test);
         if let Some(threshold) = measured {
             // Runs that agree better than sampling allows do so by luck.
             let variance = |side: &[f64]| self.sampling_variance(mean(side)) / side.len() as f64;
             let sampling = normal_quantile(chance) * (variance(sides[0]) + variance(sides[1])).sqrt();
-            interval = self.recover(sides, &stable, threshold.max(sampling));
+            let mut threshold = threshold.max(sampling);
+            if matches!(test, Test::Apart(_)) {
+                let of_machine = 1.0 - self.sampling_variance(mean(sides[0]).min(mean(sides[1])));
+                threshold = threshold.hypot(normal_quantile(chance) * STEP * of_machine.sqrt());
+            }
+            interval = self.recover(sides, &stable, threshold);
         }
 
         // What one run a side would show, two or three must show too, though Student's test has little power
@@ -92,8 +133,7 @@ impl Noise {
         let assumed = normal_quantile(chance) * std::f64::consts::SQRT_2;
         let is_calm = |side: &Vec<f64>| squared_deviations(side) <= (side.len() - 1) as f64;
         if measured.is_none() || !matches!(test, Test::Sequential(_)) && stable.iter().all(is_calm) {
-            let [low, high] = self.recover(sides, &stable, assumed);
-            interval = intersection(interval, [low - self.excuse, high + self.excuse]);
+            interval = interval.intersection(self.recover(sides, &stable, assumed).widened(self.explained));
         }
         interval
     }
@@ -113,7 +153,10 @@ impl Noise {
             [-reach, reach].map(|step| self.restore(centres[side] + step) - means[side])
         });
         let difference = means[1] - means[0];
-        [difference - after_down.hypot(before_up), difference + after_up.hypot(before_down)]
+        Interval {
+            low: difference - after_down.hypot(before_up),
+            high: difference + after_up.hypot(before_down),
+        }
     }
 }
 
@@ -190,8 +233,8 @@ mod tests {
 
     #[test]
     fn one_run_a_side_without_an_allowance_has_the_margin_of_two_poisson_counts() {
-        let noise = Noise { period: 1.0, allowance: 1e-6, excuse: 0.0 };
-        let [low, high] = noise.interval([&[40_000.0], &[40_000.0]], Test::Independent(0.05));
+        let noise = Noise { period: 1.0, allowance: 1e-6, explained: 0.0 };
+        let Interval { low, high } = noise.interval([&[40_000.0], &[40_000.0]], Test::Independent(0.05));
         assert_near(high, 1.96 * 80_000f64.sqrt());
         assert_near(low, -high);
     }
@@ -200,8 +243,8 @@ mod tests {
     fn a_small_spread_gives_students_margin() {
         // Each mean has a variance of 5,000, and t is 2.306 with 8 degrees of freedom.
         let side = [99_800.0, 99_900.0, 100_000.0, 100_100.0, 100_200.0];
-        let noise = Noise { period: 0.001, allowance: 0.1, excuse: 0.0 };
-        assert_near(noise.interval([&side, &side], Test::Independent(0.05))[1], 230.6);
+        let noise = Noise { period: 0.001, allowance: 0.1, explained: 0.0 };
+        assert_near(noise.interval([&side, &side], Test::Independent(0.05)).high, 230.6);
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! In which order `calor compare` runs two commands, and when it has seen enough.
 
-use super::run::Run;
-use super::{Change, Design, Figure, Sides, Stop};
+use super::change::Change;
+use super::run::RunSummary;
+use super::sides::{Design, Sides, Stop};
+use super::totals::gated_wall_time;
 
 /// With fewer pairs, no result is clear enough to stop for.
 pub const MIN_PAIRS: usize = 5;
@@ -18,7 +20,7 @@ pub fn next_two_pairs(coin: bool) -> [[usize; 2]; 2] {
 
 /// Whether the pairs so far settle the verdict, or with a `limit` whether the growth is above that share. It may
 /// be asked after every pair, since it rests on intervals that hold at all times at once.
-pub fn is_clear(runs: [&[Run]; 2], limit: Option<f64>) -> bool {
+pub fn is_clear(runs: [&[RunSummary]; 2], limit: Option<f64>) -> bool {
     let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new(runs) };
     if runs[0].len() < MIN_PAIRS {
         return false;
@@ -26,27 +28,21 @@ pub fn is_clear(runs: [&[Run]; 2], limit: Option<f64>) -> bool {
     let Ok(event) = sides.main_event() else { return false };
     let total = sides.total(event);
     let measures = sides.measures();
-    let wall = measures.iter().find(|it| it.figure == Figure::WallTime && super::gates_wall_time(event));
-    let wall = wall.map(|measure| &measure.change);
+    let wall = gated_wall_time(event, &measures);
     let mut both = [Some(&total), wall].into_iter().flatten();
 
     if let Some(limit) = limit {
-        let is_above = |change: &Change| change.interval[0] > limit * change.before;
-        let is_below = |change: &Change| change.interval[1] < limit * change.before;
+        let is_above = |change: &Change| change.interval.low > limit * change.before;
+        let is_below = |change: &Change| change.interval.high < limit * change.before;
         return both.clone().any(is_above) || both.all(is_below);
     }
     // More waiting is a verdict too. A change of wall time that CPU time may explain waits for that to be clear.
     total.is_significant()
         || wall.is_some_and(|wall| is_waiting(wall, &total))
-        || both.all(|change| most(change) < NEGLIGIBLE * change.before)
-}
-
-/// The largest size that a change may have.
-fn most(change: &Change) -> f64 {
-    change.interval[0].abs().max(change.interval[1].abs())
+        || both.all(|change| change.interval.max_size() < NEGLIGIBLE * change.before)
 }
 
 /// Whether wall time has changed by more than the change of CPU time can explain.
 pub(super) fn is_waiting(wall: &Change, cpu: &Change) -> bool {
-    wall.difference().abs() - wall.margin() > MAX_STRETCH * most(cpu)
+    wall.difference().abs() - wall.margin() > MAX_STRETCH * cpu.interval.max_size()
 }

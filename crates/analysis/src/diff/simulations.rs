@@ -3,9 +3,9 @@
 //! A simulated program has functions whose weights fall off by Zipf's law. In each run the machine is slower or
 //! faster for all of them, each function varies a little by itself, and then samples are drawn.
 
-use super::run::{Cost, Costs, Place, Sum};
+use super::costs::{Cost, Costs, Sum};
 use super::*;
-use calor_profile::Unit;
+use calor_profile::{Event, Unit};
 use fastrand::Rng;
 use std::sync::Arc;
 
@@ -21,11 +21,15 @@ const FUNCTION_SPREAD: f64 = 0.05;
 struct Machine {
     spread: f64,
     persistence: f64,
+    /// The chance that a neighbour slows a run by up to a half. Apart from that, it is the chance that the changed
+    /// function, which runs in one short phase, takes up to twice as long.
+    bursts: f64,
 }
 
-const QUIET: Machine = Machine { spread: 0.03, persistence: 0.0 };
-const BUSY: Machine = Machine { spread: 0.08, persistence: 0.5 };
-const VERY_BUSY: Machine = Machine { spread: 0.14, persistence: 0.5 };
+const QUIET: Machine = Machine { spread: 0.03, persistence: 0.0, bursts: 0.0 };
+const BUSY: Machine = Machine { spread: 0.08, persistence: 0.5, bursts: 0.0 };
+const VERY_BUSY: Machine = Machine { spread: 0.14, persistence: 0.5, bursts: 0.0 };
+const BURSTY: Machine = Machine { spread: 0.05, persistence: 0.5, bursts: 0.25 };
 
 struct Simulation {
     random: Rng,
@@ -36,6 +40,8 @@ struct Simulation {
     clock: u64,
     /// Each function's name and its share of the program.
     functions: Vec<(Arc<str>, f64)>,
+    /// Callers and callees.
+    calls: Arc<[(Arc<str>, Arc<str>)]>,
 }
 
 impl Simulation {
@@ -47,6 +53,7 @@ impl Simulation {
             machine,
             slowness: 0.0,
             clock: 0,
+            calls: Arc::new([]),
             functions: (0..functions).map(function).collect(),
         }
     }
@@ -68,29 +75,46 @@ impl Simulation {
         count
     }
 
+    /// A factor of up to `max`, as often as the machine has bursts.
+    fn burst(&mut self, max: f64) -> f64 {
+        if self.random.f64() < self.machine.bursts { 1.0 + (max - 1.0) * self.random.f64() } else { 1.0 }
+    }
+
     /// The next run, in which one function has gained this share of the whole program.
-    fn run(&mut self, gain: f64) -> Run {
-        let Machine { spread, persistence } = self.machine;
+    fn run(&mut self, gain: f64) -> RunSummary {
+        self.run_with(|index, share| if index == CHANGED { share + gain } else { share })
+    }
+
+    /// The next run, given each function's share from its number and its usual share.
+    fn run_with(&mut self, share_of: impl Fn(usize, f64) -> f64) -> RunSummary {
+        let Machine { spread, persistence, .. } = self.machine;
         self.slowness =
             persistence * self.slowness + (1.0 - persistence.powi(2)).sqrt() * spread * self.normal();
+        let slowness = self.slowness.exp() * self.burst(1.5);
         let (mut functions, mut total) = (Vec::new(), Sum::default());
         for index in 0..self.functions.len() {
             let (name, share) = self.functions[index].clone();
-            let share = if index == CHANGED { share + gain } else { share };
-            let factor = (self.slowness + FUNCTION_SPREAD * self.normal()).exp();
-            let weight = PERIOD_NS * self.poisson(SAMPLES * share * factor);
+            let in_phase = if index == CHANGED { self.burst(2.0) } else { 1.0 };
+            let factor = slowness * in_phase * (FUNCTION_SPREAD * self.normal()).exp();
+            let weight = PERIOD_NS * self.poisson(SAMPLES * share_of(index, share) * factor);
             if weight > 0.0 {
-                let own = Sum { weight, variance: weight * PERIOD_NS, kernel: 0.0 };
-                functions.push(Cost { name, own, with_callees: own, place: Place::default() });
-                total.add(own);
+                let sum = Sum { weight, variance: weight * PERIOD_NS, kernel: 0.0 };
+                functions.push(Cost { name, self_weight: sum, with_callees: sum, ..Cost::default() });
+                total.add(sum);
             }
         }
         self.clock += 1;
         let event = Event::new("cpu-clock", Unit::Nanoseconds);
-        Run {
+        RunSummary {
             facts: calor_profile::Run { finished: true, started_at: self.clock, ..Default::default() },
-            events: vec![Costs { event, total, is_total_measured: true, functions }],
-            ..Run::default()
+            events: vec![Costs {
+                event,
+                total,
+                is_total_measured: true,
+                functions,
+                calls: self.calls.clone(),
+            }],
+            ..RunSummary::default()
         }
     }
 
@@ -98,6 +122,13 @@ impl Simulation {
     fn diff(&mut self, runs: usize, gains: [f64; 2]) -> Report {
         let (before, after): (Vec<_>, Vec<_>) =
             (0..runs).map(|_| (self.run(gains[0]), self.run(gains[1]))).unzip();
+        Sides::new([&before, &after]).report().unwrap()
+    }
+
+    /// `diff` of five runs a side that took turns, where the side after has other shares.
+    fn diff_with(&mut self, share_of: impl Fn(usize, f64) -> f64) -> Report {
+        let (before, after): (Vec<_>, Vec<_>) =
+            (0..5).map(|_| (self.run(0.0), self.run_with(&share_of))).unzip();
         Sides::new([&before, &after]).report().unwrap()
     }
 
@@ -151,7 +182,7 @@ fn assert_few_false_alarms(reports: &[Report]) {
 
 #[test]
 fn an_unchanged_program_raises_few_false_alarms() {
-    for machine in [QUIET, VERY_BUSY] {
+    for machine in [QUIET, VERY_BUSY, BURSTY] {
         for runs in [1, 2, 5] {
             let mut simulation = Simulation::new(machine, 20);
             assert_few_false_alarms(&Vec::from_iter((0..2000).map(|_| simulation.diff(runs, [0.0; 2]))));
@@ -168,6 +199,57 @@ fn a_drift_between_sides_that_did_not_take_turns_is_no_change() {
     let mut simulation = Simulation::new(QUIET, 20);
     let reports = Vec::from_iter((0..200).map(|_| simulation.diff_apart(0.3)));
     assert!(rate(&reports, is_found) >= 0.95, "{}", rate(&reports, is_found));
+}
+
+#[test]
+fn a_step_of_the_machines_speed_between_two_sides_is_no_change() {
+    let mut simulation = Simulation::new(QUIET, 20);
+    let stepped = (0..1000).map(|_| {
+        let step = (0.04 * simulation.normal()).exp();
+        let [before, after] = [1.0, step]
+            .map(|speed| Vec::from_iter((0..5).map(|_| simulation.run_with(|_, share| share * speed))));
+        Sides::new([&before, &after]).report().unwrap()
+    });
+    assert_few_false_alarms(&Vec::from_iter(stepped));
+}
+
+#[test]
+fn the_unchanged_functions_take_a_very_busy_machine_out_of_the_total() {
+    for machine in [VERY_BUSY, BURSTY] {
+        let mut simulation = Simulation::new(machine, 200);
+        let reports = Vec::from_iter((0..300).map(|_| simulation.diff(5, [0.0, 0.3])));
+        assert!(rate(&reports, is_found) >= 0.95, "{}", rate(&reports, is_found));
+        assert!(rate(&reports, |report| report.main.reference_share.is_some()) > 0.1);
+        let reports = Vec::from_iter((0..100).map(|_| simulation.compare(25, 0.1, None)));
+        assert!(rate(&reports, is_found) >= 0.9, "{}", rate(&reports, is_found));
+    }
+}
+
+#[test]
+fn a_change_that_slows_everything_alike_is_still_found() {
+    let mut simulation = Simulation::new(BUSY, 200);
+    let reports = Vec::from_iter((0..300).map(|_| simulation.diff_with(|_, share| 1.3 * share)));
+    let found = rate(&reports, |report| report.main.total.verdict == Verdict::Grown);
+    assert!(found >= 0.95, "{found}");
+}
+
+#[test]
+fn work_that_moves_from_many_callers_into_their_callee_is_no_change_of_the_total() {
+    let mut simulation = Simulation::new(VERY_BUSY, 200);
+    let is_caller = |index: usize| index % 2 == 1;
+    let callers = || simulation.functions.iter().enumerate().filter(|&(index, _)| is_caller(index));
+    let moved: f64 = callers().map(|(_, (_, share))| 0.2 * share).sum();
+    simulation.calls = callers().map(|(_, (name, _))| (name.clone(), format!("f{CHANGED}").into())).collect();
+    let reports = Vec::from_iter((0..300).map(|_| {
+        simulation.diff_with(|index, share| match index {
+            CHANGED => share + moved,
+            _ if is_caller(index) => 0.8 * share,
+            _ => share,
+        })
+    }));
+    assert!(rate(&reports, is_explained) >= 0.5, "{}", rate(&reports, is_explained));
+    let alarms = rate(&reports, |report| report.main.total.is_significant());
+    assert!(alarms <= 0.05, "{alarms}");
 }
 
 #[test]
@@ -211,7 +293,9 @@ fn a_large_fix_is_found_with_three_runs_and_no_other_function_is_blamed() {
 
 #[test]
 fn stopping_when_the_verdict_is_clear_raises_few_false_alarms() {
-    for (machine, max_pairs, trials) in [(QUIET, 25, 1000), (VERY_BUSY, 25, 1000), (BUSY, 150, 200)] {
+    for (machine, max_pairs, trials) in
+        [(QUIET, 25, 1000), (VERY_BUSY, 25, 1000), (BURSTY, 25, 1000), (BUSY, 150, 200)]
+    {
         let mut simulation = Simulation::new(machine, 10);
         assert_few_false_alarms(&Vec::from_iter(
             (0..trials).map(|_| simulation.compare(max_pairs, 0.0, None)),
@@ -237,7 +321,7 @@ fn compare_finds_10_percent_in_a_minute_with_the_right_function_first() {
 
 #[test]
 fn a_gate_that_stops_early_passes_what_is_below_its_limit_and_fails_what_is_above() {
-    let fails = |report: &Report| report.above(0.05).iter().any(|change| change.is_significant());
+    let fails = |report: &Report| report.is_regression(0.05);
     let mut simulation = Simulation::new(QUIET, 10);
     let below = Vec::from_iter((0..300).map(|_| simulation.compare(25, 0.025, Some(0.05))));
     let above = Vec::from_iter((0..300).map(|_| simulation.compare(25, 0.1, Some(0.05))));
@@ -250,10 +334,12 @@ fn wall_time_that_a_crowded_machine_stretches_does_not_stop_the_runs_before_cpu_
     for (stretch, is_enough) in [(3.0, false), (30.0, true)] {
         let mut runs = [0.0, 0.0].map(|gain| Vec::from_iter((0..10).map(|_| simulation.run(gain))));
         let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new([&runs[0], &runs[1]]) };
-        let [low, high] = sides.report().unwrap().main.total.interval;
+        let Interval { low, high } = sides.report().unwrap().main.total.interval;
         let longer_ns = (stretch * high.max(-low)) as u64;
         for (side, added_ns) in runs.iter_mut().zip([0, longer_ns]) {
-            side.iter_mut().for_each(|run| run.wall_ns = Some(3_000_000_000 + added_ns));
+            for run in side {
+                run.wall_ns = Some(3_000_000_000 + added_ns);
+            }
         }
         assert_eq!(is_clear([&runs[0], &runs[1]], None), is_enough, "{stretch}");
     }

@@ -3,10 +3,10 @@
 //! This is the median of ratios, by which gene counts are normalised. The median ratio of after to before says
 //! what most functions did. Those near it are the steady ones, and their weight in a run is its measure.
 
-use super::Sides;
-use super::functions::Series;
+use super::costs::Sum;
 use super::noise::mean;
-use super::run::Sum;
+use super::series::Series;
+use super::sides::Sides;
 
 /// A function with fewer samples on the two sides together has no ratio worth the name.
 const MIN_SAMPLES: f64 = 20.0;
@@ -23,13 +23,13 @@ pub(super) struct Speeds {
 }
 
 /// One function, or all the small ones together.
-struct Witness<'a> {
+struct RatioGroup<'a> {
     members: Vec<&'a Series>,
     log_ratio: f64,
     variance: f64,
 }
 
-impl<'a> Witness<'a> {
+impl<'a> RatioGroup<'a> {
     fn of(members: Vec<&'a Series>, runs: [f64; 2]) -> Self {
         let mut sums = [Sum::default(); 2];
         for series in &members {
@@ -49,8 +49,8 @@ impl<'a> Witness<'a> {
 
 /// The median of the ratios, where each counts by its precision. Past a few hundred samples that is the same
 /// for all, so one hot function cannot outvote the others. A machine that ran at one speed has a vote too.
-fn median_ratio(witnesses: &[Witness<'_>]) -> f64 {
-    let mut votes: Vec<_> = witnesses.iter().map(|it| (it.log_ratio, 1.0 / it.variance)).collect();
+fn median_ratio(groups: &[RatioGroup<'_>]) -> f64 {
+    let mut votes: Vec<_> = groups.iter().map(|it| (it.log_ratio, 1.0 / it.variance)).collect();
     let strongest = votes.iter().map(|vote| vote.1).fold(0.0, f64::max);
     votes.push((0.0, strongest));
     votes.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -68,23 +68,23 @@ impl Speeds {
     /// From the self weights of all functions. `None` if some run has no steady function.
     pub fn of<'a>(sides: &Sides<'_>, functions: impl Iterator<Item = &'a Series>) -> Option<Self> {
         let runs = sides.runs.map(|side| side.len() as f64);
-        let (mut witnesses, mut small) = (Vec::new(), Vec::new());
+        let (mut groups, mut small) = (Vec::new(), Vec::new());
         for series in functions {
             let weight = series.sums[0].weight + series.sums[1].weight;
             if weight >= MIN_SAMPLES * series.period() {
-                witnesses.push(Witness::of(vec![series], runs));
+                groups.push(RatioGroup::of(vec![series], runs));
             } else if weight > 0.0 {
                 small.push(series);
             }
         }
         if !small.is_empty() {
-            witnesses.push(Witness::of(small, runs));
+            groups.push(RatioGroup::of(small, runs));
         }
 
-        let median = median_ratio(&witnesses);
-        witnesses.retain(|it| (it.log_ratio - median).abs() <= OUTLIER * it.variance.sqrt());
+        let median = median_ratio(&groups);
+        groups.retain(|it| (it.log_ratio - median).abs() <= OUTLIER * it.variance.sqrt());
         let (mut steady, mut sum) = (sides.each(|_, _| 0.0), Sum::default());
-        for series in witnesses.iter().flat_map(|witness| &witness.members) {
+        for series in groups.iter().flat_map(|group| &group.members) {
             series.add_to(&mut steady);
             sum.add(series.sums[0]);
             sum.add(series.sums[1]);

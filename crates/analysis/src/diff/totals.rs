@@ -1,13 +1,15 @@
 //! The verdict on a whole run's figure. Each total is a test of its own.
 
+use super::change::Change;
+use super::costs::{Costs, NoiseKind, is_cpu_time};
 use super::noise::{Noise, Test, mean, normal_quantile};
-use super::run::{Costs, Kind, Run};
-use super::{Change, Design, Sides, Stop};
-use calor_profile::{Event, PREEMPTED, Unit};
+use super::run::RunSummary;
+use super::sides::{Design, Sides, Stop};
+use calor_profile::{Event, Synthetic, Unit};
 
-/// The chance of a false alarm that a total's test is made for. It leaves room below one in twenty for noise
-/// that is not normally distributed.
-const FALSE_ALARMS: f64 = 0.04;
+/// The chance of a false alarm that a total's test is made for. It leaves room below one in twenty for the test
+/// against the unchanged functions, and for noise that is not normally distributed.
+const FALSE_ALARMS: f64 = 0.03;
 /// The part of that which is spent on stopping early. The last look, when the time is up, gets the rest.
 const EARLY_FALSE_ALARMS: f64 = 0.01;
 
@@ -23,7 +25,7 @@ const MEMORY_GRAIN_BYTES: f64 = 4096.0;
 /// A figure of the whole run that is measured beside the profile.
 #[derive(Clone, Debug)]
 pub struct Measure {
-    /// Which figure.
+    /// What was measured.
     pub figure: Figure,
     /// How it has changed.
     pub change: Change,
@@ -55,7 +57,7 @@ impl Figure {
         if self == Self::PeakMemory { Unit::Bytes } else { Unit::Nanoseconds }
     }
 
-    fn of(self, run: &Run) -> Option<u64> {
+    fn of(self, run: &RunSummary) -> Option<u64> {
         match self {
             Self::CpuTime => run.cpu_ns,
             Self::WallTime => run.wall_ns,
@@ -64,13 +66,20 @@ impl Figure {
     }
 }
 
-fn allowance(kind: Kind) -> f64 {
-    if kind == Kind::Work { WORK_ALLOWANCE } else { MACHINE_ALLOWANCE }
+/// The change of wall time, if it was measured and counts for a gate on `event`. Hooks on allocations slow a program
+/// down, so the time of a heap profile decides nothing.
+pub(super) fn gated_wall_time<'a>(event: &Event, measures: &'a [Measure]) -> Option<&'a Change> {
+    let wall = measures.iter().find(|measure| measure.figure == Figure::WallTime)?;
+    (event.unit != Unit::Bytes).then_some(&wall.change)
+}
+
+fn allowance(kind: NoiseKind) -> f64 {
+    if kind == NoiseKind::Work { WORK_ALLOWANCE } else { MACHINE_ALLOWANCE }
 }
 
 /// By what factor the totals of two lone runs must differ, sampling aside.
 pub(super) fn allowed_factor(event: &Event) -> f64 {
-    (normal_quantile(FALSE_ALARMS) * std::f64::consts::SQRT_2 * allowance(Kind::of(event))).exp()
+    (normal_quantile(FALSE_ALARMS) * std::f64::consts::SQRT_2 * allowance(NoiseKind::of(event))).exp()
 }
 
 impl Sides<'_> {
@@ -80,12 +89,12 @@ impl Sides<'_> {
         let period =
             |costs: &Costs| if costs.is_total_measured { CLOCK_GRAIN_NS } else { costs.total.period() };
         let periods = self.each(|run, work| run.costs(event).map_or(0.0, period) / work);
-        let kind = Kind::of(event);
+        let kind = NoiseKind::of(event);
         let heavier = mean(&weights[0]).max(mean(&weights[1]));
         let noise = Noise {
             period: periods.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max),
             allowance: allowance(kind),
-            excuse: if kind == Kind::Wait { self.delays().excuse(heavier) } else { 0.0 },
+            explained: if kind == NoiseKind::Wait { self.delays().explained(heavier) } else { 0.0 },
         };
         self.judge_total("total", &weights, noise)
     }
@@ -100,14 +109,14 @@ impl Sides<'_> {
             let values = self.each(|run, work| figure.of(run).unwrap_or(0) as f64 / work);
             let period = CLOCK_GRAIN_NS / self.work[0].min(self.work[1]);
             let noise = match figure {
-                Figure::CpuTime => Noise { period, allowance: MACHINE_ALLOWANCE, excuse: 0.0 },
+                Figure::CpuTime => Noise { period, allowance: MACHINE_ALLOWANCE, explained: 0.0 },
                 Figure::WallTime => {
-                    let excuse = self.delays().excuse(mean(&values[0]).max(mean(&values[1])));
-                    Noise { period, allowance: MACHINE_ALLOWANCE, excuse }
+                    let explained = self.delays().explained(mean(&values[0]).max(mean(&values[1])));
+                    Noise { period, allowance: MACHINE_ALLOWANCE, explained }
                 }
                 // A collector's timing moves the peak of memory as much as the machine moves time.
                 Figure::PeakMemory => {
-                    Noise { period: MEMORY_GRAIN_BYTES, allowance: MACHINE_ALLOWANCE, excuse: 0.0 }
+                    Noise { period: MEMORY_GRAIN_BYTES, allowance: MACHINE_ALLOWANCE, explained: 0.0 }
                 }
             };
             measures.push(Measure { figure, change: self.judge_total(figure.name(), &values, noise) });
@@ -116,29 +125,29 @@ impl Sides<'_> {
     }
 
     fn judge_total(&self, name: &str, values: &[Vec<f64>; 2], noise: Noise) -> Change {
-        let test = match self.design {
+        self.change(name, values, noise.interval([&values[0], &values[1]], self.total_test()))
+    }
+
+    pub(super) fn total_test(&self) -> Test {
+        match self.design {
             Design::Independent => self.unpaired(FALSE_ALARMS),
             Design::Pairs(Stop::Planned) => Test::Paired(FALSE_ALARMS),
             Design::Pairs(Stop::OutOfTime) => Test::Paired(FALSE_ALARMS - EARLY_FALSE_ALARMS),
             Design::Pairs(Stop::Early) => Test::Sequential(EARLY_FALSE_ALARMS),
-        };
-        self.change(name, values, noise.interval([&values[0], &values[1]], test))
+        }
     }
 
     /// How much longer other programs may have held up one side than the other.
     pub(super) fn delays(&self) -> Delays {
         let sees_delays = self.all().all(|run| !run.facts.engine.stops_threads() && run.waits().is_some());
         let difference = if sees_delays {
-            let waited =
-                self.each(|run, work| run.waits().map_or(0.0, |it| it.weight_under(PREEMPTED)) / work);
+            let waited = self
+                .each(|run, work| run.waits().map_or(0.0, |it| it.weight_under(Synthetic::Preempted)) / work);
             (mean(&waited[1]) - mean(&waited[0])).abs()
         } else {
             // Where those waits are not recorded, a run may have waited for a CPU as long as it had one.
             let busy = self.each(|run, work| {
-                let on_cpu = run
-                    .events
-                    .iter()
-                    .find(|it| it.event.unit == Unit::Nanoseconds && Kind::of(&it.event) == Kind::Time);
+                let on_cpu = run.events.iter().find(|it| is_cpu_time(&it.event));
                 run.cpu_ns.map_or(on_cpu.map_or(0.0, |it| it.total.weight), |ns| ns as f64) / work
             });
             mean(&busy[0]).min(mean(&busy[1]))
@@ -157,7 +166,7 @@ pub(super) struct Delays {
 impl Delays {
     /// How much of a change in `waited` nanoseconds they explain. More than the run's duration is the time of
     /// several threads, each of which may have been held up.
-    pub fn excuse(&self, waited: f64) -> f64 {
+    pub fn explained(&self, waited: f64) -> f64 {
         let threads = if self.duration > 0.0 { (waited / self.duration).max(1.0) } else { 1.0 };
         self.difference * threads
     }

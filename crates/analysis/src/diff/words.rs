@@ -1,10 +1,13 @@
 //! A comparison in words, the same in a terminal, in Markdown and on the page.
 
-use super::names::plain_name;
+use super::change::{Change, Diff, Verdict};
+use super::costs::is_cpu_time;
+use super::report::Report;
 use super::sequential::is_waiting;
-use super::totals::allowed_factor;
-use super::{Change, Design, Diff, Figure, Report, Stop, Verdict};
-use crate::{duration, grouped, short_name};
+use super::sides::{Design, Stop};
+use super::totals::{Figure, allowed_factor};
+use crate::names::short_name;
+use crate::units::{amount, duration, grouped};
 use calor_profile::{Unit, printable};
 
 /// The titles of a table's [`cells`].
@@ -21,6 +24,7 @@ fn quantity(value: f64, unit: Unit) -> String {
         Unit::Nanoseconds => duration(size.round() as u64),
         _ if size < 0.1 && size > 0.0 => format!("{size:.1e}"),
         _ if size < 10.0 && size.fract() != 0.0 => format!("{size:.2}"),
+        Unit::Bytes => amount(size.round() as u64, unit),
         _ => grouped(size.round() as u64),
     }
 }
@@ -93,8 +97,11 @@ fn headline(change: &Change, unit: Unit, amount: fn(f64, Unit) -> String, verdic
 /// The name of each total, and its change with the verdict. The main event's comes first.
 pub fn headlines(report: &Report) -> Vec<(String, String)> {
     let Diff { event, total, .. } = &report.main;
-    let is_cpu_time = report.design != Design::Independent && plain_name(event) == "cpu-clock";
-    let name = if is_cpu_time { "CPU time".into() } else { printable(&event.name).into() };
+    let name = if report.design != Design::Independent && is_cpu_time(event) {
+        "CPU time".into()
+    } else {
+        printable(&event.name).into()
+    };
     let mut lines = vec![(name, headline(total, event.unit, quantity, verdict(total.verdict, event.unit)))];
     for measure in &report.measures {
         let (unit, change) = (measure.figure.unit(), &measure.change);
@@ -144,10 +151,28 @@ pub fn method(report: &Report) -> String {
             text += " The sides did not take turns, so the margins are wider, to allow for a drift of the machine.";
         }
     }
+    if let Some(share) = report.main.reference_share.filter(|_| report.flaws.is_empty()) {
+        text += &format!(
+            " The runs' totals vary too much to tell by themselves, so the verdict takes the {:.0}% of the program \
+             that shows no change as the measure of each run's speed.",
+            100.0 * share
+        );
+    }
     if has_unseen_waits(report) {
         text += " CPU time does not explain the change of wall time; --offcpu shows the waits.";
     }
     text
+}
+
+/// What a gate at `limit_percent` says of a total that has grown by more than that.
+pub fn growth(change: &Change, limit_percent: f64) -> String {
+    let growth = change.relative().map_or("from nothing".into(), |it| format!("by {:.1}%", 100.0 * it));
+    let conclusion = match change.verdict {
+        Verdict::Grown => format!("which is over the limit of {limit_percent}%"),
+        Verdict::CannotTell => "but one run a side cannot tell that from a slow machine; give several".into(),
+        _ => "but that is within noise; more or longer runs would tell".into(),
+    };
+    format!("the {} has grown {growth}, {conclusion}", change.name)
 }
 
 fn has_unseen_waits(report: &Report) -> bool {

@@ -1,10 +1,9 @@
 //! The weights of one event by function, across segments whose ids mean nothing to each other.
 
-use super::Segment;
 use crate::language::Language;
 use crate::names::{NameAndSource, qualified_names};
 use crate::own::{Charge, OwnDetails};
-use calor_profile::{Function, FunctionId, FunctionSource, Gap, Id, Module, ModuleKind, Synthetic};
+use calor_profile::{Function, FunctionId, FunctionSource, Gap, Id, Module, ModuleKind, Profile, Synthetic};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -63,6 +62,12 @@ pub(super) struct FunctionTotals {
     module_numbers: FxHashMap<Module, usize>,
     entries: Vec<Entry>,
     numbers: FxHashMap<Identity, usize>,
+}
+
+/// One segment, with what has been worked out about it for all its events.
+pub(super) struct Segment<'a> {
+    pub tables: &'a Profile,
+    pub languages: Vec<Language>,
 }
 
 /// The numbers that one segment's modules and functions have been given so far.

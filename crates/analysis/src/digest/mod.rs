@@ -11,7 +11,7 @@ use crate::own::{Charge, OwnCode, OwnCodeFinder};
 use crate::selection::Selection;
 use crate::units::share;
 use calor_profile::{Account, Event, Id, Profile, Role, Run, StackEnd, Unsampled};
-use functions::FunctionTotals;
+use functions::{FunctionTotals, Segment};
 use own_tree::OwnTree;
 use std::collections::BTreeMap;
 
@@ -48,12 +48,6 @@ pub struct EventDigest {
     pub joined: u64,
     functions: FunctionTotals,
     own_tree: OwnTree,
-}
-
-/// One segment, with what has been worked out about it for all its events.
-struct Segment<'a> {
-    tables: &'a Profile,
-    languages: Vec<Language>,
 }
 
 impl Digest {

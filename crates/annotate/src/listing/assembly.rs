@@ -2,8 +2,8 @@
 
 use super::{Listing, MAX_WHOLE, file_and_line};
 use crate::disassemble::{Instruction, disassemble};
-use crate::subject::FrameCost;
-use crate::{Body, Place};
+use crate::function::FrameCost;
+use crate::{Body, SourcePlace};
 use calor_analysis::short_name;
 use calor_profile::printable;
 use std::collections::{BTreeMap, BTreeSet};
@@ -103,7 +103,7 @@ impl Listing<'_> {
     }
 
     /// `places` is not empty.
-    fn source_comment(&self, places: &[Place]) -> String {
+    fn source_comment(&self, places: &[SourcePlace]) -> String {
         let (place, inlined) = (&places[0], &places[1..]);
         if inlined.is_empty() {
             format!("{}  {}", file_and_line(place), self.text(place.file.as_deref(), place.line).trim())

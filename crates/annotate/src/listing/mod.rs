@@ -3,8 +3,8 @@
 mod assembly;
 mod source;
 
-use crate::subject::FrameCost;
-use crate::{Body, Material, Place, Subject};
+use crate::function::FrameCost;
+use crate::{AnnotatedFunction, Body, SourcePlace, SourcesAndCode};
 use calor_analysis::{FunctionNames, amount, grouped, percent, share, short_name};
 use calor_profile::{Frame, Profile, printable};
 use std::collections::BTreeMap;
@@ -26,8 +26,8 @@ pub struct Views {
 
 struct Listing<'a> {
     profile: &'a Profile,
-    subject: &'a Subject,
-    material: &'a Material,
+    annotated: &'a AnnotatedFunction,
+    material: &'a SourcesAndCode,
     name: &'a str,
     views: Views,
     /// The cost of all its frames.
@@ -42,18 +42,18 @@ struct Listing<'a> {
 pub fn write_listing(
     out: &mut impl Write,
     profile: &Profile,
-    subject: &Subject,
-    material: &Material,
+    annotated: &AnnotatedFunction,
+    material: &SourcesAndCode,
     views: Views,
 ) -> io::Result<()> {
-    let listing = Listing::new(profile, subject, material, views);
+    let listing = Listing::new(profile, annotated, material, views);
     listing.write_heading(out)?;
     if views.source {
         listing.write_source(out)?;
     }
     if views.assembly {
         if listing.bodies.is_empty() {
-            let module = &profile.modules[profile.functions[subject.function].module];
+            let module = &profile.modules[profile.functions[annotated.function].module];
             let why =
                 material.troubles.get(&module.path).map_or("where it starts and ends is not known", |it| it);
             writeln!(out, "No instructions: {}.\n", printable(why))?;
@@ -66,7 +66,7 @@ pub fn write_listing(
 }
 
 /// As in `file.h:12`.
-fn file_and_line(place: &Place) -> String {
+fn file_and_line(place: &SourcePlace) -> String {
     let name = place.file.as_deref().unwrap_or("?").rsplit('/').next().unwrap_or_default();
     format!("{}:{}", printable(name), place.line)
 }
@@ -76,31 +76,38 @@ fn address_in(body: &Body, frame: &Frame) -> u64 {
 }
 
 impl<'a> Listing<'a> {
-    fn new(profile: &'a Profile, subject: &'a Subject, material: &'a Material, views: Views) -> Self {
+    fn new(
+        profile: &'a Profile,
+        annotated: &'a AnnotatedFunction,
+        material: &'a SourcesAndCode,
+        views: Views,
+    ) -> Self {
         let (mut bodies, mut whole, mut has_own_body) = (BTreeMap::new(), FrameCost::default(), false);
-        for (&frame, cost) in &subject.frames {
+        for (&frame, cost) in &annotated.frames {
             let frame = &profile.frames[frame];
             whole.add(cost);
-            has_own_body |= frame.locations[0].function == subject.function;
+            has_own_body |= frame.locations[0].function == annotated.function;
             if let Some(body) = material.body_of(&profile.modules[frame.module], frame) {
                 let (_, costs) = bodies.entry(body.offset).or_insert((body, BTreeMap::<_, FrameCost>::new()));
                 costs.entry(address_in(body, frame)).or_default().add(cost);
             }
         }
-        let (name, bodies) = (&profile.functions[subject.function].name, bodies.into_values().collect());
-        Self { profile, subject, material, name, views, whole, has_own_body, bodies }
+        let (name, bodies) = (&profile.functions[annotated.function].name, bodies.into_values().collect());
+        Self { profile, annotated, material, name, views, whole, has_own_body, bodies }
     }
 
     fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
-        let (profile, subject) = (self.profile, self.subject);
-        let (module, event) =
-            (&profile.modules[profile.functions[subject.function].module], &profile.events[subject.event]);
-        let all = profile.samples.iter().filter(|it| it.event == subject.event).map(|it| it.weight).sum();
+        let (profile, annotated) = (self.profile, self.annotated);
+        let (module, event) = (
+            &profile.modules[profile.functions[annotated.function].module],
+            &profile.events[annotated.event],
+        );
+        let all = profile.samples.iter().filter(|it| it.event == annotated.event).map(|it| it.weight).sum();
         let total = self.whole.total();
         writeln!(
             out,
             "{} in {}",
-            printable(FunctionNames::of(profile).get(subject.function)),
+            printable(FunctionNames::of(profile).get(annotated.function)),
             printable(module.name())
         )?;
         write!(
@@ -108,7 +115,7 @@ impl<'a> Listing<'a> {
             "{} of {}: {} samples, {}",
             percent(share(total, all)),
             printable(&event.name),
-            grouped(subject.samples),
+            grouped(annotated.samples),
             amount(total, event.unit)
         )?;
         if self.has_calls() {
@@ -149,7 +156,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The places at an address from this function inwards. Empty in code that it was inlined into.
-    fn places_at<'b>(&self, body: &'b Body, address: u64) -> &'b [Place] {
+    fn places_at<'b>(&self, body: &'b Body, address: u64) -> &'b [SourcePlace] {
         let Some((_, places)) = body.places.range(..=address).next_back() else { return &[] };
         match places.iter().position(|place| place.function == self.name) {
             Some(level) => &places[level..],
@@ -160,7 +167,7 @@ impl<'a> Listing<'a> {
     }
 
     /// As in `outer > inner, file.h:12  the text`.
-    fn inlined_from(&self, inlined: &[Place]) -> String {
+    fn inlined_from(&self, inlined: &[SourcePlace]) -> String {
         let Some(innermost) = inlined.last() else { return String::new() };
         let names: Vec<_> = inlined.iter().map(|place| short_name(&place.function)).collect();
         let text = self.text(innermost.file.as_deref(), innermost.line);

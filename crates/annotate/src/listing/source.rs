@@ -1,9 +1,9 @@
 //! A function's cost by source line.
 
 use super::{Listing, MAX_WHOLE, address_in};
+use crate::function::FrameCost;
 use crate::sources::{CONTEXT, SCRIPT_LINES};
-use crate::subject::FrameCost;
-use crate::{Place, Source};
+use crate::{SourcePlace, SourceText};
 use calor_analysis::{Language, share, short_name};
 use calor_profile::{Id, printable};
 use std::cmp::Reverse;
@@ -17,7 +17,7 @@ const MIN_DETAIL_SHARE: f64 = 0.005;
 #[derive(Default)]
 struct LineCost {
     cost: FrameCost,
-    inlined: BTreeMap<Vec<Place>, u64>,
+    inlined: BTreeMap<Vec<SourcePlace>, u64>,
 }
 
 type Lines = BTreeMap<u32, LineCost>;
@@ -26,7 +26,7 @@ impl Listing<'_> {
     /// The lines of each file. Code with no lines is under `None`.
     fn costs_by_line(&self) -> BTreeMap<Option<String>, Lines> {
         let mut files = BTreeMap::<_, Lines>::new();
-        let mut add = |places: &[Place], cost: &FrameCost| {
+        let mut add = |places: &[SourcePlace], cost: &FrameCost| {
             let Some((place, inlined)) = places.split_first() else { return };
             let file = place.file.clone().filter(|_| place.line > 0);
             let line = files.entry(file).or_default().entry(place.line).or_default();
@@ -35,12 +35,12 @@ impl Listing<'_> {
                 *line.inlined.entry(inlined.to_vec()).or_default() += cost.self_weight;
             }
         };
-        for (&frame, cost) in &self.subject.frames {
+        for (&frame, cost) in &self.annotated.frames {
             let frame = &self.profile.frames[frame];
             let body = self.material.body_of(&self.profile.modules[frame.module], frame);
             match body.map(|body| self.places_at(body, address_in(body, frame))) {
                 Some(found) if found.first().is_some_and(|place| place.file.is_some()) => add(found, cost),
-                _ => add(&self.subject.places(self.profile, frame), cost),
+                _ => add(&self.annotated.places(self.profile, frame), cost),
             }
         }
         for &(body, _) in &self.bodies {
@@ -58,7 +58,7 @@ impl Listing<'_> {
                 _ if weight == 0 => {}
                 Some(file) => self.write_file(out, &file, &lines)?,
                 None => {
-                    let module = self.profile.functions[self.subject.function].module;
+                    let module = self.profile.functions[self.annotated.function].module;
                     let hint = Language::of_modules(self.profile)[module.index()].debug_info_hint();
                     let part = self.share(weight);
                     writeln!(
@@ -75,7 +75,7 @@ impl Listing<'_> {
         let (source, blank) = (self.material.sources.get(file), self.no_shares());
         writeln!(out, "{}   Line  {}", self.share_columns("Total", "Self"), printable(file))?;
         let mut remark = |text: &str| writeln!(out, "{blank}{:9}({text})", "");
-        let only_line = self.subject.only_line(self.profile);
+        let only_line = self.annotated.only_line(self.profile);
         match source {
             None => remark("not found, or no source file; --src-dir and --path-map say where to look")?,
             Some(source) if source.is_newer => {
@@ -101,7 +101,7 @@ impl Listing<'_> {
     }
 
     /// The lines with weight, and where the source is there, those around them within the function.
-    fn shown_lines(&self, lines: &Lines, source: Option<&Source>) -> BTreeSet<u32> {
+    fn shown_lines(&self, lines: &Lines, source: Option<&SourceText>) -> BTreeSet<u32> {
         let shows_all = source.is_some() && (self.views.cold || lines.len() <= MAX_WHOLE);
         let first = lines.keys().next().map_or(0, |line| line.saturating_sub(1));
         let last = lines.keys().next_back().copied().unwrap_or(0);

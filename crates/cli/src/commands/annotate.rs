@@ -5,7 +5,7 @@ use crate::files::Input;
 use crate::text::say;
 use anyhow::{Result, bail};
 use calor_analysis::{FunctionNames, list_names};
-use calor_annotate::{Material, SourceFinder, Subject, Views, gather, write_listing};
+use calor_annotate::{AnnotatedFunction, SourceFinder, SourcesAndCode, Views, gather, write_listing};
 use calor_formats::Detail;
 use calor_profile::{EventId, Id, Profile};
 use std::io::{self, Write};
@@ -47,7 +47,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let function = args.input.take_word()?;
     let loaded = args.input.read(Detail::Totals)?;
     loaded.warn();
-    let profile = &*loaded.profile;
+    let profile = &loaded.profile;
     if profile.events.is_empty() {
         bail!("the profile has no event at all");
     } else if profile.events.len() > 1 {
@@ -55,7 +55,7 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let subjects = match &function {
         Some(name) => subjects_called(profile, name, args.top as usize)?,
-        None => Subject::heaviest(profile, EventId::at(0), args.top as usize, 0.0),
+        None => AnnotatedFunction::heaviest(profile, EventId::at(0), args.top as usize, 0.0),
     };
     if subjects.is_empty() {
         bail!("the profile has no samples in a program, a library or a script");
@@ -70,14 +70,14 @@ pub fn run(mut args: Args) -> Result<()> {
     let views = Views { source: !args.asm, assembly: !args.source, cold: args.full };
     args.input
         .result_file(args.output.as_deref(), args.force)
-        .write(calor_output::Kind::Report, |out| write_all(out, profile, &subjects, &material, views))
+        .write(calor_output::FileKind::Report, |out| write_all(out, profile, &subjects, &material, views))
 }
 
 /// All the functions of that name, or the `max_count` heaviest that have it as a part of theirs.
-fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<Vec<Subject>> {
+fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<Vec<AnnotatedFunction>> {
     let names = FunctionNames::of(profile);
     let found = names.find(wanted);
-    let mut functions = Subject::rank(profile, EventId::at(0), &found.functions);
+    let mut functions = AnnotatedFunction::rank(profile, EventId::at(0), &found.functions);
     if functions.is_empty() {
         bail!("no sample has a function named {wanted} on its stack; `calor report` lists the functions");
     }
@@ -90,14 +90,17 @@ fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<
         say(&format!("{wanted} matches {}{shown}", list_names(&names.distinct(functions.iter().copied()))));
         functions.truncate(max_count);
     }
-    Ok(functions.into_iter().map(|function| Subject::new(profile, EventId::at(0), function)).collect())
+    Ok(functions
+        .into_iter()
+        .map(|function| AnnotatedFunction::new(profile, EventId::at(0), function))
+        .collect())
 }
 
 pub fn write_all(
     out: &mut impl Write,
     profile: &Profile,
-    subjects: &[Subject],
-    material: &Material,
+    subjects: &[AnnotatedFunction],
+    material: &SourcesAndCode,
     views: Views,
 ) -> io::Result<()> {
     for subject in subjects {

@@ -2,9 +2,9 @@
 
 use crate::files::Input;
 use anyhow::{Result, ensure};
-use calor_annotate::{Material, SourceFinder};
+use calor_annotate::{SourceFinder, SourcesAndCode};
 use calor_profile::Run;
-use calor_viewer::Code;
+use calor_viewer::CodeFinder;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Default)]
@@ -28,13 +28,13 @@ pub struct Embedding {
 }
 
 impl Sources {
-    pub fn code(&self, input: &Input, material: Material) -> Result<Code> {
+    pub fn code(&self, input: &Input, material: SourcesAndCode) -> Result<CodeFinder> {
         let finder = SourceFinder {
             folders: self.src_dir.clone(),
             remaps: self.path_map.clone(),
             trusts_profile: false,
         };
-        Ok(Code { locator: crate::files::locator(&input.symbol_dir)?, finder, material })
+        Ok(CodeFinder { locator: crate::files::locator(&input.symbol_dir)?, finder, material })
     }
 }
 
@@ -50,7 +50,7 @@ impl Embedding {
         Ok(())
     }
 
-    pub fn code(&self, input: &Input, material: Material) -> Result<Option<Code>> {
+    pub fn code(&self, input: &Input, material: SourcesAndCode) -> Result<Option<CodeFinder>> {
         (!self.no_source).then(|| self.sources.code(input, material)).transpose()
     }
 }

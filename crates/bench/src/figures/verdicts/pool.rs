@@ -3,7 +3,7 @@
 use super::super::median;
 use crate::run::{Bench, words};
 use anyhow::{Context, Result};
-use calor_analysis::diff::Run;
+use calor_analysis::diff::RunSummary;
 use calor_profile::Detail;
 use std::fs;
 use std::path::Path;
@@ -73,10 +73,10 @@ impl Program {
 
 /// Runs that were made next to each other.
 pub struct Round {
-    pub unchanged: Run,
-    pub plus_10: Run,
+    pub unchanged: RunSummary,
+    pub plus_10: RunSummary,
     /// Every other round has one.
-    pub plus_30: Option<Run>,
+    pub plus_30: Option<RunSummary>,
 }
 
 fn file(folder: &Path, round: usize, percent: u32) -> std::path::PathBuf {
@@ -106,13 +106,13 @@ pub fn record(bench: &Bench, variants: &[Vec<String>; 3], folder: &Path, time: D
 
 /// Reads the rounds in a folder, as `calor compare` reads its runs.
 pub fn read(folder: &Path) -> Result<Vec<Round>> {
-    let run = |round, percent| -> Result<Option<Run>> {
+    let run = |round, percent| -> Result<Option<RunSummary>> {
         let path = file(folder, round, percent);
         if !path.exists() {
             return Ok(None);
         }
-        let profile = calor_store::Reader::new(fs::File::open(&path)?)?.read_all(Detail::Functions)?;
-        let mut run = Run::of(&path.to_string_lossy(), &profile, false);
+        let profile = calor_store::Reader::new(fs::File::open(&path)?)?.read_all(Detail::Totals)?;
+        let mut run = RunSummary::of(&path.to_string_lossy(), &profile, false);
         run.wall_ns = Some(profile.run.duration_ns);
         Ok(Some(run))
     };

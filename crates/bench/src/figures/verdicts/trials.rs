@@ -2,7 +2,7 @@
 
 use super::pool::{CHANGED, Round};
 use anyhow::Result;
-use calor_analysis::diff::{Design, Report, Run, Sides, Stop, Verdict, is_clear, words};
+use calor_analysis::diff::{Design, Report, RunSummary, Sides, Stop, Verdict, is_clear, words};
 use fastrand::Rng;
 
 /// The default of `calor compare --max-time`.
@@ -43,8 +43,11 @@ pub fn rates(trials: usize, mut trial: impl FnMut(&mut Rng) -> Result<Report>) -
         let is_right = first.is_some_and(|it| it.name == CHANGED && it.verdict == Verdict::Grown);
         rates.total += percent(diff.total.is_significant());
         rates.total_slower += percent(is_slower);
-        rates.any_function +=
-            percent(first.is_some_and(|it| it.is_significant()) || !diff.with_callees.is_empty());
+        rates.any_function += percent(
+            first.is_some_and(|it| it.is_significant())
+                || !diff.with_callees.is_empty()
+                || !diff.own_code.is_empty(),
+        );
         rates.right_function += percent(is_right);
         rates.both += percent(is_right && is_slower);
         let changed = diff.functions.iter().find(|it| it.name == CHANGED);
@@ -80,9 +83,9 @@ pub fn plus_30(pool: &[Round], random: &mut Rng) -> Result<Report> {
 }
 
 /// `compare` with its defaults, where each pair of runs comes from `draw`.
-fn compare<'a>(mut draw: impl FnMut() -> [&'a Run; 2]) -> Result<Report> {
+fn compare<'a>(mut draw: impl FnMut() -> [&'a RunSummary; 2]) -> Result<Report> {
     let time_of =
-        |pair: [&Run; 2]| pair.iter().map(|run| run.wall_ns.unwrap_or(0) + OVERHEAD_NS).sum::<u64>();
+        |pair: [&RunSummary; 2]| pair.iter().map(|run| run.wall_ns.unwrap_or(0) + OVERHEAD_NS).sum::<u64>();
     let warm_up = time_of(draw());
     let (mut before, mut after, mut spent) = (Vec::new(), Vec::new(), 0);
     let stop = loop {

@@ -14,8 +14,8 @@ use crate::files::result::ResultFile;
 use crate::status_line::StatusLine;
 use crate::text::say;
 use anyhow::{Result, bail, ensure};
-use calor_analysis::diff::{Design, MIN_PAIRS, Run, Sides, Stop, is_clear, next_two_pairs};
-use calor_formats::Detail;
+use calor_analysis::diff::{Design, MIN_PAIRS, RunSummary, Sides, Stop, is_clear, next_two_pairs};
+use calor_profile::Detail;
 use process::Interruption;
 use runner::{Recorded, Runner, SIDES};
 use std::ffi::OsString;
@@ -56,6 +56,9 @@ pub struct Args {
     /// Compare the bytes that functions allocate, in place of their CPU time
     #[arg(long, conflicts_with_all = ["offcpu", "frequency"])]
     heap: bool,
+    /// End a run only when all the processes that it started have ended, and count their work
+    #[arg(long, conflicts_with = "heap")]
+    wait_all: bool,
     /// Samples a second, as for `calor record`
     #[arg(short, long = "freq", value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
@@ -109,7 +112,7 @@ struct Series<'a> {
     start: Instant,
     status: StatusLine,
     /// The first runs do not count, but every later one must end as they did.
-    warm_up: Vec<Run>,
+    warm_up: Vec<RunSummary>,
     compared: Compared,
 }
 
@@ -147,9 +150,11 @@ impl Series<'_> {
         for (side, name) in SIDES.into_iter().enumerate() {
             self.status.show(&format!("calor: warming up the command {name}"));
             let name = format!("the first run of the command {name}");
-            let Some(recorded) = self.runner.record(side, &name, Detail::Functions)? else {
+            let Some(mut recorded) = self.runner.record(side, &name, Detail::Summary)? else {
                 return Ok(false);
             };
+            // A first run may start a server that the later ones use, as those of Gradle and sccache do.
+            recorded.run.forgive_survivors();
             both.push(recorded);
             self.check(&both)?;
         }
@@ -181,7 +186,9 @@ impl Series<'_> {
         for side in order {
             self.show_progress(number);
             let name = format!("run {number} of the command {}", SIDES[side]);
-            let Some(recorded) = self.runner.record(side, &name, detail.unwrap_or(Detail::Functions))? else {
+            // Source files tell own code from the libraries that are linked into it.
+            let needed = detail.unwrap_or(Detail::Totals).max(Detail::Totals);
+            let Some(recorded) = self.runner.record(side, &name, needed)? else {
                 return Ok(false);
             };
             pair.push(recorded);

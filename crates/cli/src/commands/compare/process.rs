@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 /// How much of the end of a command's output is kept, to be shown if it fails.
 const KEPT_BYTES: usize = 8 << 10;
-const POLL_EVERY: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long a command may take to end after an interruption, before it is killed.
-const GRACE: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A daemon that the command leaves behind holds its output open, and is not waited for longer than this.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -25,9 +25,8 @@ pub struct Interruption(Arc<AtomicUsize>);
 impl Interruption {
     /// A signal that Calor was started with ignored stays so, for the commands too.
     pub fn watch() -> io::Result<Self> {
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+        let ignored =
+            procfs::process::Process::myself().and_then(|it| it.status()).map_err(io::Error::other)?.sigign;
         let received = Arc::new(AtomicUsize::new(0));
         for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
             if ignored & 1 << (signal as i32 - 1) == 0 {
@@ -88,7 +87,7 @@ pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ende
         } else if interruption.signal().is_some() {
             break end(&mut child)?;
         }
-        std::thread::sleep(POLL_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     };
     on_close.recv_timeout(LAST_OUTPUT_TIMEOUT).ok();
     let output = tail.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect();
@@ -100,16 +99,20 @@ fn end(child: &mut Child) -> io::Result<ExitStatus> {
     let pid = Pid::from_raw(child.id() as i32);
     let mut started = descendants(pid);
     kill(pid, Signal::SIGTERM)?;
-    let deadline = Instant::now() + GRACE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
-            started.iter().for_each(|process| process.signal(Signal::SIGTERM));
+            for process in &started {
+                process.signal(Signal::SIGTERM);
+            }
             return Ok(status);
         }
-        std::thread::sleep(POLL_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
     started.extend(descendants(pid));
     child.kill()?;
-    started.iter().for_each(|process| process.signal(Signal::SIGKILL));
+    for process in &started {
+        process.signal(Signal::SIGKILL);
+    }
     child.wait()
 }

@@ -6,9 +6,9 @@ use super::shell::words_of;
 use super::usage::Usage;
 use crate::files::{self, cannot_write};
 use anyhow::{Context, Result, bail};
-use calor_analysis::diff::Run;
+use calor_analysis::diff::RunSummary;
 use calor_binary::Locator;
-use calor_formats::Detail;
+use calor_profile::Detail;
 use calor_profile::Profile;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,7 +26,7 @@ pub struct Runner<'a> {
 
 /// A run that has been made.
 pub struct Recorded {
-    pub run: Run,
+    pub run: RunSummary,
     pub profile: Profile,
     pub ended: Ended,
 }
@@ -82,8 +82,8 @@ impl<'a> Runner<'a> {
             bail!("{name} could not be recorded");
         };
         let profile = files::read_with(&file, &Locator::default(), detail)?;
-        let mut run = Run::of(name, &profile, false);
-        run.wall_ns = Some(usage.wall_ns);
+        let mut run = RunSummary::of(name, &profile, false);
+        run.wall_ns = Some(if self.args.wait_all { profile.run.duration_ns } else { usage.wall_ns });
         run.peak_bytes = Some(usage.peak_bytes);
         // Any other profile has CPU time as its total.
         run.cpu_ns = self.args.heap.then_some(usage.cpu_ns);
@@ -95,6 +95,9 @@ impl<'a> Runner<'a> {
         command.arg("--usage-file").arg(usage_file).args(["record", "--quiet", "-o"]).arg(file);
         if self.args.heap {
             command.arg("--heap");
+        }
+        if self.args.wait_all {
+            command.arg("--wait-all");
         }
         if self.args.offcpu {
             command.arg("--offcpu");

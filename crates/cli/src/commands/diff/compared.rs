@@ -1,24 +1,22 @@
 //! The runs of two sides, and their page.
 
 use crate::files::{self, Input, server};
-use crate::text::say;
+use crate::text::{say, say_once};
 use anyhow::{Context, Result, bail};
-use calor_analysis::diff::{Design, DiffTree, Run, Sides};
-use calor_analysis::merge;
-use calor_annotate::Material;
-use calor_formats::Detail;
-use calor_profile::{Event, Profile};
+use calor_analysis::diff::{Design, DiffTree, RunSummary, Sides};
+use calor_analysis::{FilterWarning, merge};
+use calor_annotate::SourcesAndCode;
+use calor_profile::{Detail, Event, Note, Profile};
 use calor_viewer::{Comparison, Page, Side};
 use std::collections::HashMap;
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 pub struct Compared {
-    pub runs: [Vec<Run>; 2],
+    pub runs: [Vec<RunSummary>; 2],
     /// The profile of each run, if a graph or a page needs them.
     pub profiles: [Vec<Profile>; 2],
     /// The code and the sources that came in packages.
-    pub material: Material,
+    pub material: SourcesAndCode,
     pub design: Design,
     /// How much work a run of each side did, if the user has said.
     pub work: Option<[f64; 2]>,
@@ -41,6 +39,53 @@ impl Identity {
         } else {
             Self::File(path.canonicalize().unwrap_or_else(|_| path.into()))
         }
+    }
+}
+
+/// The notes of all the runs. Those that differ only in their numbers, such as process ids, are said once.
+#[derive(Default)]
+struct Notes(Vec<RepeatedNote>);
+
+struct RepeatedNote {
+    without_digits: String,
+    first_text: String,
+    first_run: String,
+    runs: usize,
+}
+
+impl Notes {
+    fn add(&mut self, run: &str, notes: &[Note]) {
+        for note in notes {
+            let without_digits = note.replace(|it: char| it.is_ascii_digit(), "");
+            match self
+                .0
+                .iter_mut()
+                .find(|known| known.without_digits == without_digits && known.first_run != run)
+            {
+                Some(known) => known.runs += 1,
+                None => self.0.push(RepeatedNote {
+                    without_digits,
+                    first_text: note.to_string(),
+                    first_run: run.into(),
+                    runs: 1,
+                }),
+            }
+        }
+    }
+
+    fn say(&self) {
+        for RepeatedNote { first_text, first_run, runs, .. } in &self.0 {
+            say(&format!("warning: {first_run}{}: {first_text}", and_more_runs(runs - 1)));
+        }
+    }
+}
+
+/// As in ` (and 3 more runs)`. Empty for none.
+pub(super) fn and_more_runs(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        1 => " (and 1 more run)".into(),
+        _ => format!(" (and {count} more runs)"),
     }
 }
 
@@ -75,7 +120,14 @@ pub fn files_of(side: &[&Path]) -> Result<Vec<PathBuf>> {
 impl Compared {
     pub fn new(design: Design) -> Self {
         let (runs, profiles) = Default::default();
-        Self { runs, profiles, material: Material::default(), design, work: None, is_filtered_away: false }
+        Self {
+            runs,
+            profiles,
+            material: SourcesAndCode::default(),
+            design,
+            work: None,
+            is_filtered_away: false,
+        }
     }
 
     /// Reads both sides, and keeps their profiles at this detail.
@@ -86,30 +138,41 @@ impl Compared {
     /// The same, but with `None` only one profile is in memory at a time.
     pub fn read_keeping(input: &Input, sides: [&[&Path]; 2], kept: Option<Detail>) -> Result<Self> {
         let paths = [files_of(sides[0])?, files_of(sides[1])?];
-        let is_filtered = input.filters.options() != Input::default().filters.options();
+        let filter = input.filters.filter();
         let mut compared = Self::new(Design::Independent);
-        compared.is_filtered_away = is_filtered;
+        compared.is_filtered_away = filter.drops_samples();
+        // A function may well be missing from one side, so only what no run has is worth a warning.
+        let mut absent: Option<Vec<FilterWarning>> = None;
+        let mut notes = Notes::default();
         for (side, paths) in paths.iter().enumerate() {
             let mut seen = HashMap::new();
             for path in paths {
-                let loaded = input.read_from(&[path], kept.unwrap_or(Detail::Functions))?;
-                loaded.warn();
-                let mut profile = ManuallyDrop::into_inner(loaded.profile);
+                let loaded = input.read_unfiltered(&[path], kept.unwrap_or(Detail::Summary))?;
                 let name = calor_fleet::redacted(&path.to_string_lossy());
                 // A run that agrees with itself would make the machine look free of noise.
-                if let Some(same) = seen.insert(Identity::of(path, &profile.run), name.clone()) {
+                if let Some(same) = seen.insert(Identity::of(path, &loaded.profile.run), name.clone()) {
                     say(&format!("warning: {name} is the same run as {same}, which counts once"));
                     continue;
                 }
+                notes.add(&name, &loaded.input_notes);
+                let warnings = filter.warnings(&loaded.profile);
+                for warning in warnings.iter().filter(|warning| !warning.is_about_absence()) {
+                    say_once(&format!("warning: {warning}"));
+                }
+                absent
+                    .get_or_insert_with(|| warnings.clone())
+                    .retain(|it| it.is_about_absence() && warnings.contains(it));
+
+                let mut profile = filter.apply(loaded.profile)?;
                 compared.is_filtered_away &= profile.samples.is_empty();
-                let is_selection = server::url(path).is_some();
-                if is_selection {
+                let is_from_server = server::url(path).is_some();
+                if is_from_server {
                     // A fleet is recorded for stretches of time by design, and not until its commands end. One
                     // recorder that was killed leaves a shorter stretch.
                     compared.work = Some([1.0; 2]);
                     profile.run.finished = true;
                 }
-                let mut run = Run::of(&name, &profile, is_filtered || is_selection);
+                let mut run = RunSummary::of(&name, &profile, filter.drops_samples() || is_from_server);
                 run.samples = loaded.all_samples;
                 compared.runs[side].push(run);
                 if kept.is_some() {
@@ -118,10 +181,14 @@ impl Compared {
                 }
             }
         }
+        notes.say();
+        for warning in absent.unwrap_or_default() {
+            say(&format!("warning: {warning}"));
+        }
         Ok(compared)
     }
 
-    fn add_material(&mut self, material: Material) {
+    fn add_material(&mut self, material: SourcesAndCode) {
         self.material.bodies.extend(material.bodies);
         // The sides may have different texts for one path, and then neither can be shown for both.
         for (path, source) in material.sources {

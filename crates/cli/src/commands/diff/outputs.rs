@@ -1,16 +1,17 @@
 //! The outputs and the gate that `calor diff` and `calor compare` share.
 
-use super::Compared;
-use super::print::{self, Rows};
+use super::compared::{Compared, and_more_runs};
+use super::print;
 use crate::commands::sources::Embedding;
 use crate::files::Input;
 use crate::files::result::ResultFile;
 use crate::text::say;
 use anyhow::{Result, bail};
-use calor_analysis::diff::{Report, Verdict};
+use calor_analysis::diff::{Design, Flaw, Report, RowChoice, words};
 use calor_formats::{Detail, svg};
-use calor_output::Kind;
+use calor_output::FileKind;
 use std::io::{self, IsTerminal};
+use std::mem::discriminant;
 use std::process::ExitCode;
 
 #[derive(clap::Args, Default)]
@@ -49,7 +50,7 @@ impl Outputs {
         if self.html {
             Some(Detail::Samples)
         } else if self.svg {
-            Some(Detail::Functions)
+            Some(Detail::Summary)
         } else {
             None
         }
@@ -64,23 +65,21 @@ impl Outputs {
         if compared.is_filtered_away && self.fail_above.is_some() {
             bail!("the filters leave nothing of either side for --fail-above to judge");
         }
-        for flaw in &report.flaws {
-            say(&format!("warning: {flaw}"));
-        }
+        warn_of(&report.flaws);
 
         let is_short = self.markdown || !self.json && file.path.is_none() && io::stdout().is_terminal();
         let rows = match self.limit_percent {
-            Some(percent) => Rows::AtLeast(percent / 100.0),
-            None if self.json => Rows::All,
-            None if compared.design != calor_analysis::diff::Design::Independent => Rows::Significant,
-            None if is_short => Rows::Screenful,
-            None => Rows::All,
+            Some(percent) => RowChoice::AtLeast(percent / 100.0),
+            None if self.json => RowChoice::All,
+            None if compared.design != Design::Independent => RowChoice::Significant,
+            None if is_short => RowChoice::Screenful,
+            None => RowChoice::All,
         };
         let written = if self.html {
             let code = self.embedding.code(input, std::mem::take(&mut compared.material))?;
-            compared.with_page(|page| file.write(Kind::Page, |out| page.write(code.as_ref(), out)))
+            compared.with_page(|page| file.write(FileKind::Page, |out| page.write(code.as_ref(), out)))
         } else {
-            file.write(if self.svg { Kind::Svg } else { Kind::Report }, |out| match self {
+            file.write(if self.svg { FileKind::Svg } else { FileKind::Report }, |out| match self {
                 Self { json: true, .. } => print::json(out, &report, rows),
                 Self { markdown: true, .. } => print::markdown(out, &report, rows),
                 Self { svg: true, .. } => {
@@ -97,23 +96,22 @@ impl Outputs {
 
     fn gate(&self, report: &Report) -> ExitCode {
         let Some(limit) = self.fail_above else { return ExitCode::SUCCESS };
-        let mut status = ExitCode::SUCCESS;
         for change in report.above(limit / 100.0) {
-            let name = &change.name;
-            let growth =
-                change.relative().map_or("from nothing".into(), |it| format!("by {:.1}%", 100.0 * it));
-            let conclusion = match change.verdict {
-                Verdict::Grown => format!("which is over --fail-above {limit}"),
-                Verdict::CannotTell => {
-                    "but one run a side cannot tell that from a slow machine; give several".into()
-                }
-                _ => "but that is within noise; more or longer runs would tell".into(),
-            };
-            say(&format!("the {name} has grown {growth}, {conclusion}"));
-            if change.is_significant() {
-                status = ExitCode::FAILURE;
-            }
+            say(&words::growth(change, limit));
         }
-        status
+        if report.is_regression(limit / 100.0) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
+
+/// Says each kind of flaw once.
+fn warn_of(flaws: &[Flaw]) {
+    for (index, flaw) in flaws.iter().enumerate() {
+        let is_alike = |other: &&Flaw| discriminant(&other.reason) == discriminant(&flaw.reason);
+        if !flaws[..index].iter().any(|other| is_alike(&other)) {
+            say(&format!(
+                "warning: {flaw}{}",
+                and_more_runs(flaws[index + 1..].iter().filter(is_alike).count())
+            ));
+        }
     }
 }

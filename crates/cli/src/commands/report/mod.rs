@@ -13,12 +13,12 @@ use crate::text::{say, write_quality};
 use anyhow::Result;
 use args::{Form, Style, View};
 use calor_analysis::{
-    CallTree, Callers, Digest, FunctionNames, Selection, TreeShape, amount, grouped, rows, rows_with_members,
-    title,
+    CallTree, Callers, Digest, FunctionNames, Key, Row, Selection, TreeShape, amount, grouped, rows,
+    rows_with_members, title,
 };
 use calor_formats::{csv, hiperf};
 use calor_load::LoadWarning;
-use calor_output::Kind;
+use calor_output::FileKind;
 use calor_profile::{Detail, FunctionId, Id, Profile, printable};
 use calor_viewer::{Page, Side};
 use std::io::{self, IsTerminal, Write};
@@ -52,15 +52,15 @@ pub fn run(args: &Args) -> Result<()> {
     };
     match &form {
         Form::Text(view, style) => report_text(args, view, style, form.detail(), at_terminal)?,
-        Form::Csv(keys) => export(Kind::Report, &|out, profile| {
+        Form::Csv(keys) => export(FileKind::Report, &|out, profile| {
             csv::write(profile, keys, args.limit_percent.unwrap_or(0.0), out)
         })?,
-        Form::Json => export(Kind::Report, &write_json)?,
-        Form::Proto => export(Kind::HiperfProto, &|out, profile| hiperf::proto::write(profile, out))?,
+        Form::Json => export(FileKind::Report, &write_json)?,
+        Form::Proto => export(FileKind::HiperfProto, &|out, profile| hiperf::proto::write(profile, out))?,
         Form::Html => {
             let (profile, material) = read_for_page(&args.input)?;
             let code = args.embedding.code(&args.input, material)?;
-            file.write(Kind::Page, |out| Page::of(Side::packed(&profile)).write(code.as_ref(), out))?;
+            file.write(FileKind::Page, |out| Page::of(Side::packed(&profile)).write(code.as_ref(), out))?;
         }
     }
     if let Some(name) = default {
@@ -94,7 +94,13 @@ fn dump_options(out: &mut impl Write, args: &Args) -> io::Result<()> {
 
 fn report_text(args: &Args, view: &View, style: &Style, detail: Detail, at_terminal: bool) -> Result<()> {
     args.input.choice.check(args.input.paths())?;
-    let loaded = args.input.read_unfiltered(&args.input.paths(), detail)?;
+    let is_flat =
+        matches!(view, View::Table(it) if it.keys == [Key::Dso, Key::Func] && !it.has_callers && !it.is_own);
+    let flat = if is_flat { args.input.read_flat() } else { None };
+    let (loaded, stored_rows) = match flat {
+        Some((loaded, rows)) => (loaded, Some(rows)),
+        None => (args.input.read_unfiltered(&args.input.paths(), detail)?, None),
+    };
     // Text has the account at its foot, where a user at a terminal sees it.
     if !loaded.profile.run.finished && !at_terminal {
         loaded.warn();
@@ -117,7 +123,7 @@ fn report_text(args: &Args, view: &View, style: &Style, detail: Detail, at_termi
     }
     args.input
         .result_file(args.output.as_deref(), args.force)
-        .write(Kind::Report, |out| write_text(out, &selection, &names, view, &chosen, style))
+        .write(FileKind::Report, |out| write_text(out, &selection, &names, view, &chosen, style, stored_rows))
 }
 
 /// The functions of `--callers` and of `--callees`, in the order of their ids.
@@ -134,6 +140,7 @@ fn write_text(
     view: &View,
     chosen: &Chosen,
     style: &Style,
+    stored_rows: Option<Vec<Vec<Row>>>,
 ) -> io::Result<()> {
     let digest = Digest::without_functions(selection);
     let (mut rows, shape) = match view {
@@ -141,7 +148,7 @@ fn write_text(
             (rows_with_members(selection, &table.keys), Some(TreeShape::by_name(selection.tables())))
         }
         View::Table(table) if table.is_own => (rows_with_members(selection, &table.keys), None),
-        View::Table(table) => (rows(selection, &table.keys), None),
+        View::Table(table) => (stored_rows.unwrap_or_else(|| rows(selection, &table.keys)), None),
         _ => (Vec::new(), Some(TreeShape::of(selection.tables()))),
     };
     writeln!(out, "{}", printable(&title(selection.run())))?;

@@ -199,9 +199,40 @@ fn a_signal_ends_what_the_shell_has_started_and_a_command_that_ignores_it() {
 }
 
 #[test]
-fn work_that_the_command_after_leaves_running_is_named() {
-    let said = Sandbox::new().run("calor compare --runs 1 true 'sleep 3 &'").1;
-    assert!(said.contains("about the command after: 1 process outlived"), "{said}");
+fn work_that_outlives_a_command_gives_no_verdict_unless_it_is_counted() {
+    let sandbox = Sandbox::new();
+    let output = sandbox.output("calor compare --runs 1 true 'sleep 3 &'");
+    let said = text(&output.stderr);
+    assert!(output.status.code() == Some(2) && output.stdout.is_empty(), "{said}");
+    assert!(
+        said.contains("run 1 of the command after is no evidence: 1 of its processes outlived"),
+        "{said}"
+    );
+
+    sandbox.cc("added_work.c", "added_work.so", "-shared -fPIC");
+    let found = compare(
+        &sandbox,
+        "--runs 1 --wait-all true 'LD_PRELOAD=./added_work.so ADDED_WORK_US=300000 /bin/true &'",
+    );
+    assert!(
+        found["total"]["after"].as_f64() > Some(290e6) && found["wall_time"]["after"].as_f64() > Some(290e6),
+        "{found}"
+    );
+
+    // Only the first run starts this server.
+    sandbox.run("calor compare --runs 1 true 'if mkdir started; then sleep 3 & fi'");
+}
+
+#[test]
+fn own_code_comes_first_where_the_change_is_in_a_library_that_it_calls() {
+    let sandbox = Sandbox::new();
+    sandbox.cc("distinct.c", "slow", "");
+    sandbox.cc("distinct.c", "fixed", "-DFIXED");
+    sandbox.setup("seq -f 'word%06g' 30000 >words");
+    let said = sandbox.run("calor compare --runs 5 './slow words' './fixed words'").0;
+    let lines: Vec<_> = said.lines().collect();
+    assert!(lines[4].starts_with("Own code") && lines[6].ends_with("faster   insert"), "{said}");
+    assert!(lines.contains(&"Self:"), "{said}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::{diff, significant, write};
 use crate::sandbox::{Sandbox, assert_one_line_failure, text};
 use calor_profile::{
-    Event, Gap, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Thread, Unit, Unsampled,
+    Event, Gap, NO_CPU, OFF_CPU, Profile, Sample, StackEnd, StackNode, Synthetic, Thread, Unit, Unsampled,
 };
 use std::fs::File;
 
@@ -14,7 +14,7 @@ fn add(profile: &mut Profile, event: &str, function: &str, count: usize, weight:
     let unit = if event.ends_with("bytes") { Unit::Bytes } else { Unit::Nanoseconds };
     let event = profile.events.intern(Event::new(event, unit));
     let thread = profile.threads.intern(Thread { pid: 1, tid: 1, name: "app".into(), process: "app".into() });
-    let frame = profile.synthetic_frame("app", function);
+    let frame = profile.named_synthetic_frame(Synthetic::Other, function);
     let stack = profile.stacks.intern(StackNode { caller: None, frame });
     let sample = Sample {
         time: MS,
@@ -331,4 +331,26 @@ fn a_file_with_a_damaged_middle_or_a_cut_line_is_no_evidence_even_after_conversi
         assert_eq!(output.status.code(), Some(2), "{said}");
         assert!(said.contains(&format!("{bad} is no evidence: its file is damaged")), "{said}");
     }
+}
+
+#[test]
+fn a_warning_that_many_runs_have_is_said_once() {
+    let sandbox = Sandbox::new();
+    for number in 1..=4 {
+        save(&sandbox, &number.to_string(), |profile| {
+            profile.run.survivors = 1;
+            profile.account.note(calor_profile::Note::worded(format!("Process {number} was odd.")));
+        });
+    }
+    let sides = "--before 1 2 --after 3 4";
+    let said = sandbox.run(&format!("calor diff {sides} --ignore misspelt")).1;
+    let lines: Vec<_> = said.lines().collect();
+    assert_eq!(lines.len(), 3, "{said}");
+    assert!(
+        lines[0].ends_with("1 (and 3 more runs): Process 1 was odd.")
+            && lines[1].ends_with("matches misspelt"),
+        "{said}"
+    );
+    assert!(lines[2].contains("outlived its command") && lines[2].ends_with("(and 3 more runs)"), "{said}");
+    assert_eq!((status(&sandbox, sides), status(&sandbox, &format!("{sides} --work 1,1"))), (2, 0));
 }

@@ -1,6 +1,6 @@
 //! The samples of one function.
 
-use crate::Place;
+use crate::SourcePlace;
 use calor_analysis::{OwnCode, TreeShape, function_costs, share};
 use calor_profile::{Category, EventId, Frame, FrameId, FunctionId, Id, Location, ModuleKind, Profile};
 use std::cmp::Reverse;
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A function, and what each of its frames costs. What was inlined into it counts as the function itself.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct AnnotatedFunction {
     pub(crate) function: FunctionId,
     pub(crate) event: EventId,
     pub(crate) frames: BTreeMap<FrameId, FrameCost>,
@@ -36,7 +36,7 @@ impl FrameCost {
     }
 }
 
-impl Subject {
+impl AnnotatedFunction {
     /// One function, inlined or not. A sample counts at its innermost call, so that recursion counts once.
     pub fn new(profile: &Profile, event: EventId, function: FunctionId) -> Self {
         let has_function: Vec<_> = profile
@@ -55,17 +55,17 @@ impl Subject {
                 outer.map(|(frame, callee)| (frame, callee.or_else(called)))
             });
         }
-        let mut subject = Self { function, event, frames: BTreeMap::new(), samples: 0 };
+        let mut annotated = Self { function, event, frames: BTreeMap::new(), samples: 0 };
         for sample in profile.samples.iter().filter(|sample| sample.event == event) {
             let Some((frame, callee)) = calls[sample.stack.index()] else { continue };
-            let cost = subject.frames.entry(frame).or_default();
+            let cost = annotated.frames.entry(frame).or_default();
             match callee {
                 Some(callee) => *cost.calls.entry(callee).or_default() += sample.weight,
                 None => cost.self_weight += sample.weight,
             }
-            subject.samples += u64::from(sample.count);
+            annotated.samples += u64::from(sample.count);
         }
-        subject
+        annotated
     }
 
     /// Those of `functions` that have weight, by falling weight with their callees.
@@ -114,8 +114,8 @@ impl Subject {
     }
 
     /// The places of a frame from this function inwards.
-    pub(crate) fn places(&self, profile: &Profile, frame: &Frame) -> Vec<Place> {
-        let place = |at: &Location| Place {
+    pub(crate) fn places(&self, profile: &Profile, frame: &Frame) -> Vec<SourcePlace> {
+        let place = |at: &Location| SourcePlace {
             function: profile.functions[at.function].name.to_string(),
             file: at.file.map(|file| profile.files[file].to_string()),
             line: at.line,
@@ -124,7 +124,7 @@ impl Subject {
     }
 
     /// The line on which it begins, if it is a script's function and its samples know no other line.
-    pub(crate) fn only_line(&self, profile: &Profile) -> Option<Place> {
+    pub(crate) fn only_line(&self, profile: &Profile) -> Option<SourcePlace> {
         let mut only = None;
         for frame in self.frames.keys().map(|&frame| &profile.frames[frame]) {
             let place = self.places(profile, frame).into_iter().next().filter(|place| place.line > 0)?;
