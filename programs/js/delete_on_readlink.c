@@ -13,7 +13,7 @@ ssize_t readlink(const char *path, char *target, size_t room) {
     static int has_deleted;
     if (!has_deleted && gettid() != getpid() && strstr(path, "/fd/255")) {
         has_deleted = 1;
-        if (system("rm -r tmp/calor-* && echo deleted")) abort();
+        if (system("rm -r tmp/calor-*") || dprintf(STDOUT_FILENO, "deleted\n") < 0) abort();
     }
     return length;
 }
