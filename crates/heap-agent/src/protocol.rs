@@ -3,10 +3,21 @@
 //! The recorder listens on a Unix socket, whose path is in the [`Settings`]. Each [`Message`] has a connection of its
 //! own, so the agent keeps no descriptor open, and the kernel tells the recorder which process has sent it.
 
+use core::ffi::CStr;
 use core::fmt;
 
 /// The environment variable that holds the [`Settings`].
 pub const VARIABLE: &str = "CALOR_HEAP";
+
+/// A function that the agent exports for the sdk: `fn() -> bool`. It says whether the process is being recorded.
+pub const IS_RECORDING: &CStr = c"calor_heap_is_recording";
+/// Another: `fn(words: *const u64, len: usize)`. The calling thread's allocations are then shown under the stacks of an
+/// async context, the latest first. Each stack is its addresses from the leaf, and then one of the two words below.
+pub const SET_CONTEXT: &CStr = c"calor_heap_set_context";
+/// Ends a stack that has reached its root.
+pub const CONTEXT_ROOT: u64 = 0;
+/// Ends one that has not.
+pub const CONTEXT_CUT: u64 = 1;
 
 /// What the agent is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

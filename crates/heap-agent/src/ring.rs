@@ -49,7 +49,7 @@ pub enum State {
 /// What an entry says. An [`Allocation`] is the fields of the first two, and a [`Span`] those of the next three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A block was allocated. The payload is the stack.
+    /// A block was allocated. The payload is the words of the thread's async context, and then its stack.
     Allocated = 1,
     /// The same for memory from `mmap`.
     Mapped = 2,
@@ -85,6 +85,8 @@ pub struct Allocation {
     pub tid: u64,
     /// The thread's name, padded with zeros, if the agent describes the process.
     pub thread_name: [u8; 16],
+    /// How many bytes of the payload are the [context](crate::protocol::SET_CONTEXT).
+    pub context_len: u64,
     /// The registers, in a frame of the agent's.
     pub registers: SavedRegisters,
 }

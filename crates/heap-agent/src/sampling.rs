@@ -22,6 +22,11 @@ const CLASSES: usize = 24;
 /// Two strata of this length can be counted down in 32 bits.
 const MAX_INTERVAL: usize = 1 << 30;
 
+/// The bytes from which a figure is within 10% of the truth, 19 times out of 20. Its standard error is 5% at most.
+pub fn accurate_from(interval: u64) -> u64 {
+    400 * interval
+}
+
 /// What a sampled block stands for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

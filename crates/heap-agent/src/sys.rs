@@ -31,6 +31,7 @@ system_calls! {
     ftruncate 77 46,
     getpid 39 172,
     gettid 186 178,
+    lseek 8 62,
     madvise 28 233,
     memfd_create 319 279,
     mmap 9 222,
@@ -42,9 +43,12 @@ system_calls! {
     prlimit64 302 261,
     process_vm_readv 310 270,
     read 0 63,
+    readlinkat 267 78,
     rt_sigprocmask 14 135,
     sendmsg 46 211,
     socket 41 198,
+    unlinkat 263 35,
+    write 1 64,
 }
 
 /// The kernel's constants, which are the same on both architectures.
@@ -248,10 +252,11 @@ mod tests {
     use libc::*;
 
     #[rustfmt::skip]
-    pub const NUMBERS: [i64; 22] = [
+    pub const NUMBERS: [i64; 26] = [
         SYS_clock_gettime, SYS_close, SYS_connect, SYS_faccessat, SYS_fcntl, SYS_ftruncate, SYS_getpid, SYS_gettid,
-        SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_nanosleep, SYS_openat, SYS_prctl,
-        SYS_prlimit64, SYS_process_vm_readv, SYS_read, SYS_rt_sigprocmask, SYS_sendmsg, SYS_socket,
+        SYS_lseek, SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_nanosleep, SYS_openat,
+        SYS_prctl, SYS_prlimit64, SYS_process_vm_readv, SYS_read, SYS_readlinkat, SYS_rt_sigprocmask, SYS_sendmsg,
+        SYS_socket, SYS_unlinkat, SYS_write,
     ];
 
     #[test]

@@ -1,6 +1,6 @@
 //! Names for the code that a JIT has made, from the process's perf map.
 
-use calor_binary::jit::{Format, Label, Log, perf_map_of, script_path};
+use calor_runtime::jit::{Format, Label, Log, perf_map_of, script_path};
 
 /// A frame of a script.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,12 +45,14 @@ impl Scripts {
             self.log = Some((format!("/tmp/perf-{}.map", self.pid), log));
         }
         let (map, log) = self.log.as_mut()?;
-        log.read_on(|_| {});
+        log.read_new(|_| {});
+        log.advance(u64::MAX);
         let (code, relative_pc) = log.map().find(address)?;
-        let Label { around: [before, after], name, script, line, column, .. } = Label::parse(&code.label);
-        let name = if name.is_empty() { "(anonymous)" } else { name };
+        let label = Label::parse(&code.label);
+        let Label { script, line, column, .. } = label;
+        let function = if label.name.is_empty() { "(anonymous)".into() } else { label.full_name() };
         let url = script_path(script).into_owned();
-        let (function, package) = (format!("{before}{name}{after}"), package_of(&url).into());
+        let package = package_of(&url).into();
         Some(Script { relative_pc, function, url, line, column, package, map: map.clone() })
     }
 }

@@ -2,6 +2,7 @@
 
 mod allocators;
 mod connection;
+mod context;
 mod environment;
 mod exec;
 mod loaded_code;

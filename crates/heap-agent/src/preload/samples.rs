@@ -3,7 +3,7 @@
 //! All this runs on the program's stack, which may be very small. It takes a few hundred bytes of it.
 
 use super::connection::{self, IoVec};
-use super::{config, loaded_code, now, thread_name};
+use super::{config, context, loaded_code, now, thread_name};
 use crate::address_set::AddressSet;
 use crate::ring::{Allocation, Kind, MAX_PAYLOAD, Reservation, Ring, Span, State};
 use crate::sampling::{Countdown, Interval};
@@ -42,6 +42,7 @@ pub(super) fn allocated(kind: Kind, address: usize, size: usize) {
         // SAFETY: the call has no arguments.
         tid: unsafe { syscall(Call::gettid, []).unwrap_or(0) as u64 },
         thread_name: [0; 16],
+        context_len: 0,
         registers: SavedRegisters::here(),
     };
     if config().describes_process {
@@ -50,15 +51,22 @@ pub(super) fn allocated(kind: Kind, address: usize, size: usize) {
     }
     let sp = allocation.registers.sp() as usize;
     let known_len = stack_len(sp);
-    let len = known_len.unwrap_or(UNKNOWN_STACK_BYTES);
-    let Some(mut entry) = connection::reserve(ring, len).or_else(|| ring.reserve(0, 0)) else {
+    let (len, context) = (known_len.unwrap_or(UNKNOWN_STACK_BYTES), context::current());
+    let Some(mut entry) = connection::reserve(ring, context.len() + len).or_else(|| ring.reserve(0, 0))
+    else {
         return ring.count_loss();
     };
-    let copied = match known_len {
-        // SAFETY: `stack_len` has found that much to be readable.
-        Some(_) => unsafe { copy(sp, entry.payload()) },
-        None => copy_through_kernel(sp, entry.payload()),
-    };
+    let mut copied = 0;
+    if let Some((for_context, for_stack)) = entry.payload().split_at_mut_checked(context.len()) {
+        for_context.copy_from_slice(context);
+        allocation.context_len = context.len() as u64;
+        copied = context.len();
+        copied += match known_len {
+            // SAFETY: `stack_len` has found that much to be readable.
+            Some(_) => unsafe { copy(sp, for_stack) },
+            None => copy_through_kernel(sp, for_stack),
+        };
+    }
     // The time is taken last, so that this work and a wait for room do not add to the block's lifetime.
     entry.commit(kind, now(), &allocation, copied);
     INTERVAL.update(weight, 1 + (copied / BYTES_PER_COST) as u64, time);

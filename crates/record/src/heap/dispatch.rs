@@ -5,8 +5,9 @@ use super::blocks::Block;
 use super::faults::Stream;
 use super::installation::LIBRARY_NAME;
 use super::process::{HugeRun, Process};
-use super::report::{Allocated, Report, SampleId};
+use super::report::{Allocated, AsyncCall, Report, SampleId};
 use crate::engine::RecordSink;
+use calor_heap_agent::protocol::{CONTEXT_CUT, CONTEXT_ROOT};
 use calor_heap_agent::ring::{Allocation, Entry, Kind, Span};
 use calor_heap_agent::sys::SAVED_REGISTERS;
 use calor_perf_event::{self as perf, FileIdentity, Mapping, Task};
@@ -86,7 +87,10 @@ impl<S: RecordSink> Dispatcher<S> {
     }
 
     fn allocate(&mut self, process: &mut Process, agent: &AgentRing, entry: &Entry<'_>) {
-        let Some((allocation, stack)) = entry.contents::<Allocation>() else { return };
+        let Some((allocation, payload)) = entry.contents::<Allocation>() else { return };
+        let Some((context, stack)) = payload.split_at_checked(allocation.context_len as usize) else {
+            return;
+        };
         let Allocation { span, weight, interval, thread_name, .. } = allocation;
         if self.is_paused || weight.bytes > MAX_WEIGHT || !(0.0..=MAX_WEIGHT as f64).contains(&weight.blocks)
         {
@@ -113,6 +117,7 @@ impl<S: RecordSink> Dispatcher<S> {
         let snapshot = Snapshot { shortened: stack.is_empty(), ..Snapshot::new(registers, stack) };
         let (sample, time, user) = (self.last_sample.advance(), entry.time, UserStack::Snapshot(snapshot));
         self.send_stack(sample, Sample { task, time, cpu: NO_CPU, user, ..Sample::default() });
+        self.send_context(sample, task, time, context);
 
         let (block, freed) = (Block { sample, time, weight }, &mut self.report.freed);
         if entry.kind == Kind::Mapped {
@@ -123,6 +128,28 @@ impl<S: RecordSink> Dispatcher<S> {
         self.report.allocated.push(Allocated { sample, weight });
         if weight.bytes != span.len {
             self.longest_interval = self.longest_interval.max(interval.min(MAX_WEIGHT));
+        }
+    }
+
+    /// Sends the stacks of the async context that an allocation was made under.
+    fn send_context(&mut self, allocation: SampleId, task: Task, time: u64, context: &[u8]) {
+        let (mut callee, mut frames) = (allocation, Vec::new());
+        for word in context.as_chunks().0.iter().copied().map(u64::from_ne_bytes) {
+            let end = match word {
+                CONTEXT_ROOT => StackEnd::Root,
+                CONTEXT_CUT => StackEnd::Other,
+                // The sdk gives the last byte of each call, and the resolver takes return addresses for callers.
+                _ => {
+                    frames.push(word.wrapping_add(u64::from(!frames.is_empty())));
+                    continue;
+                }
+            };
+            let (caller, user) =
+                (self.last_sample.advance(), UserStack::Walked { frames: std::mem::take(&mut frames), end });
+            self.send_stack(caller, Sample { task, time, cpu: NO_CPU, user, ..Sample::default() });
+            self.report
+                .async_calls
+                .push(AsyncCall { caller, callee: std::mem::replace(&mut callee, caller) });
         }
     }
 

@@ -1,9 +1,7 @@
 //! Puts the agent where the loader finds it, and listens for it.
 //!
 //! `LD_PRELOAD` is inherited by processes that outlive the recording, and is saved in files. The loader complains
-//! of a library that has gone, so the agent is kept in the user's cache for good. It does nothing unless it finds a
-//! recorder listening. Where there is no cache it lies in a temporary folder, and takes itself out of each
-//! environment again.
+//! of a library that has gone, so the agent stays where it is put. It does nothing unless a recorder is listening.
 
 use crate::Clock;
 use calor_heap_agent::LIBRARY;
@@ -12,10 +10,10 @@ use calor_output::ScratchDir;
 use calor_target::Launcher;
 use nix::unistd::{AccessFlags, access, geteuid};
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -39,14 +37,14 @@ impl Installation {
             interval: interval.map(|bytes| bytes as usize),
             socket: "",
         };
-        let cached = cached_library();
+        let library = install_library()?;
         // A socket's path is at most 107 bytes long, which that of TMPDIR may not allow.
-        Self::new_in(&std::env::temp_dir(), cached.as_deref(), settings)
-            .or_else(|cause| Self::new_in("/tmp".as_ref(), cached.as_deref(), settings).map_err(|_| cause))
-            .map_err(|cause| io::Error::other(format!("cannot set up the heap agent in TMPDIR: {cause}")))
+        Self::new_in(&std::env::temp_dir(), &library, settings)
+            .or_else(|cause| Self::new_in("/tmp".as_ref(), &library, settings).map_err(|_| cause))
+            .map_err(|cause| io::Error::other(format!("cannot make a socket in TMPDIR: {cause}")))
     }
 
-    fn new_in(parent: &Path, cached: Option<&Path>, settings: Settings<'_>) -> io::Result<Self> {
+    fn new_in(parent: &Path, library: &Path, settings: Settings<'_>) -> io::Result<Self> {
         let scratch = ScratchDir::new_in(parent)?;
         let path = scratch.path().join("heap.socket");
         let socket = path.to_str().ok_or(io::Error::other("its path is not UTF-8"))?;
@@ -57,12 +55,8 @@ impl Installation {
             fs::set_permissions(socket, Permissions::from_mode(0o666))?;
             fs::set_permissions(scratch.path(), Permissions::from_mode(0o711))?;
         }
-        let library = match cached {
-            Some(library) => library.to_owned(),
-            None => write_library(scratch.path())?,
-        };
-        let settings = Settings { is_hidden: cached.is_none(), socket, ..settings }.to_string();
-        Ok(Self { listener, library, settings, _scratch: scratch })
+        let settings = Settings { socket, ..settings }.to_string();
+        Ok(Self { listener, library: library.into(), settings, _scratch: scratch })
     }
 
     /// Gives the command the variables that load the agent.
@@ -81,18 +75,38 @@ impl Installation {
     }
 }
 
-/// The agent in the user's cache, in a folder that is named after its contents.
-fn cached_library() -> Option<PathBuf> {
+/// Puts the agent in the user's cache, or else in a temporary folder of the user's. Its own folder is named after its
+/// contents.
+fn install_library() -> io::Result<PathBuf> {
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(LIBRARY);
-    let folder =
-        std::path::absolute(calor_binary::user_cache()?.join(format!("calor/agents/{hash:016x}"))).ok()?;
-    // Under sudo the cache may be another user's, who must not choose the code that root's program loads.
-    let owner = folder.ancestors().find_map(|folder| folder.metadata().ok())?.uid();
-    if owner != geteuid().as_raw() {
-        return None;
+    let cache = calor_binary::user_cache().map(|cache| cache.join("calor/agents"));
+    let temporary =
+        [std::env::temp_dir(), "/tmp".into()].map(|it| it.join(format!("calor-agents-{}", geteuid())));
+    let mut failure = io::Error::other("there is no folder for it");
+    for agents in cache.into_iter().chain(temporary) {
+        match own_folder(&agents).and_then(|agents| write_library(&agents.join(format!("{hash:016x}")))) {
+            Ok(library) => return Ok(library),
+            Err(cause) => failure = cause,
+        }
     }
-    fs::create_dir_all(&folder).ok()?;
-    write_library(&folder).ok()
+    Err(io::Error::other(format!(
+        "cannot put the heap agent where the program can load it ({failure}); set XDG_CACHE_HOME to a folder of your own"
+    )))
+}
+
+/// Makes a folder if need be. Another user must not choose the code that this user's programs load, as one could in
+/// `/tmp`, or in a home folder that sudo has kept.
+fn own_folder(path: &Path) -> io::Result<PathBuf> {
+    let (path, user) = (std::path::absolute(path)?, geteuid().as_raw());
+    let nearest = path.ancestors().find_map(|folder| folder.metadata().ok());
+    if nearest.is_some_and(|folder| [0, user].contains(&folder.uid())) {
+        DirBuilder::new().recursive(true).mode(0o755).create(&path)?;
+        let found = path.symlink_metadata()?;
+        if found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0 {
+            return Ok(path);
+        }
+    }
+    Err(io::Error::other(format!("{} is not this user's alone", path.display())))
 }
 
 fn write_library(folder: &Path) -> io::Result<PathBuf> {
@@ -101,6 +115,7 @@ fn write_library(folder: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other("LD_PRELOAD takes no path with a space, a colon or a $"));
     }
     if fs::read(&library).ok().is_none_or(|bytes| bytes != LIBRARY) {
+        DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(LIBRARY)?;
         file.as_file().set_permissions(Permissions::from_mode(0o755))?;

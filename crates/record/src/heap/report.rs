@@ -56,6 +56,12 @@ pub(super) struct Allocated {
     pub weight: Weight,
 }
 
+/// A stack that is shown under the one that queued its work.
+pub(super) struct AsyncCall {
+    pub caller: SampleId,
+    pub callee: SampleId,
+}
+
 /// The end of a sampled allocation, or of a part of it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Freed {
@@ -98,6 +104,8 @@ pub(super) struct ProcessReport {
 pub(super) struct Report {
     pub allocated: Vec<Allocated>,
     pub freed: Vec<Freed>,
+    /// Each comes before that of its caller.
+    pub async_calls: Vec<AsyncCall>,
     pub processes: Vec<ProcessReport>,
     /// Whether a file or a report ends with this segment, so that it must list even the smallest stacks.
     pub ends_profile: bool,

@@ -83,6 +83,9 @@ impl SegmentBuilder {
     /// `stacks` has a sample for each id that is new.
     fn build(&mut self, stacks: &Profile, report: Report) -> Profile {
         self.store.add(stacks);
+        for call in report.async_calls.iter().rev() {
+            self.store.put_under(call.caller, call.callee);
+        }
         let segment = Profile { run: stacks.run.clone(), account: report.account, ..Profile::default() };
         let copier = Copier::new(&self.store.tables);
         let mut rows = Rows { segment, store: &self.store, copier, events: FxHashMap::default() };

@@ -5,8 +5,8 @@ use super::allocator_frames::{is_allocator, is_allocator_library, is_c_library};
 use super::installation::LIBRARY_NAME;
 use super::report::SampleId;
 use calor_profile::{
-    Frame, FrameId, Function, FunctionId, Id, Location, Profile, Sample, StackId, StackNode, Synthetic,
-    ThreadId,
+    Frame, FrameId, Function, FunctionId, Id, Location, MAX_STACK_DEPTH, Profile, Sample, StackId, StackNode,
+    Synthetic, ThreadId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -142,6 +142,21 @@ impl StackStore {
             let thread = copier.thread(&mut self.tables, sample.thread);
             self.samples.insert(SampleId(sample.weight), Sample { stack, thread, ..*sample });
         }
+    }
+
+    /// Puts the stack of `callee` under that of `caller`, after the frame `[async]`.
+    pub fn put_under(&mut self, caller: SampleId, callee: SampleId) {
+        let (Some(caller), Some(sample)) = (self.get(caller), self.get(callee)) else { return };
+        let mut frames: Vec<_> = self.tables.walk(sample.stack).collect();
+        if frames.len() + self.tables.walk(caller.stack).count() >= MAX_STACK_DEPTH {
+            return;
+        }
+        frames.push(self.tables.synthetic_frame(Synthetic::Async));
+        let mut stack = caller.stack;
+        for frame in frames.into_iter().rev() {
+            stack = self.tables.stacks.intern(StackNode { caller: Some(stack), frame });
+        }
+        self.samples.insert(callee, Sample { stack, ..sample });
     }
 
     /// The stack of a page fault, up to the function that called the C library.

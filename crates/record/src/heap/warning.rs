@@ -1,11 +1,10 @@
 //! What the reader of a memory profile should know.
 
+use calor_heap_agent::sampling::accurate_from;
 use calor_profile::Warning;
 use std::fmt;
 
 const MAX_NAMES: usize = 5;
-/// A total of this many intervals has a standard error of 5% at most.
-const INTERVALS_FOR_A_TENTH: u64 = 400;
 
 pub(super) enum HeapWarning {
     /// The agent did not get into these programs.
@@ -53,7 +52,7 @@ impl fmt::Display for HeapWarning {
                 }
                 write!(
                     out,
-                    " are missing: a program that is static, set-user-id or run by another user cannot be hooked. {}",
+                    " are missing: Calor cannot hook a program that is static, set-user-id or another user's. {}",
                     where_it_is(*has_faults)
                 )
             }
@@ -66,7 +65,7 @@ impl fmt::Display for HeapWarning {
             Self::Sampled { interval } => write!(
                 out,
                 "Allocations were sampled. A figure of {} or more is within 10% of the truth, 19 times out of 20.",
-                megabytes(interval * INTERVALS_FOR_A_TENTH)
+                megabytes(accurate_from(*interval))
             ),
             Self::SeveralPeaks(count) => {
                 write!(out, "The peak is the sum of the peaks of {count} programs, each at its own time.")

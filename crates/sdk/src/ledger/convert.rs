@@ -7,8 +7,8 @@ use crate::script::Scripts;
 use crate::stack::Symbols;
 use calor_binary::Named;
 use calor_profile::{
-    CUT, Event, EventId, Frame, FrameId, Function, Location, Module, ModuleId, ModuleKind, NO_CPU, Profile,
-    Run, Sample, StackId, StackNode, Thread, Unit,
+    Event, EventId, Frame, FrameId, Function, Location, Module, ModuleId, ModuleKind, NO_CPU, Profile, Run,
+    Sample, StackId, StackNode, Synthetic, Thread, Unit,
 };
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
@@ -94,8 +94,8 @@ impl Converter {
             let frame = match node.place {
                 Place::InFile(file, address) => self.frame_in_file(ledger, file, modules[file], address),
                 Place::Anonymous(address) => self.anonymous_frame(&mut scripts, address),
-                Place::Cut => self.profile.synthetic_frame(CUT, CUT),
-                Place::Async => self.profile.synthetic_frame(ASYNC, ASYNC),
+                Place::Cut => self.profile.synthetic_frame(Synthetic::Cut),
+                Place::Async => self.profile.synthetic_frame(Synthetic::Async),
             };
             let caller = node.caller.map(|caller| stacks[caller]);
             stacks.push(self.profile.stacks.intern(StackNode { caller, frame }));
@@ -162,7 +162,7 @@ impl Converter {
             segment.offset.checked_add(distance)
         });
         let names = match &file.symbolizer {
-            Some(symbolizer) => symbolizer.name(address),
+            Some(symbolizer) => symbolizer.name(calor_binary::LinkAddress(address)),
             None => vec![unnamed(&format!("{}+{address:#x}", file.module.name()))],
         };
         let frame = self.frame(module, offset.unwrap_or(address), &names);

@@ -5,7 +5,7 @@ mod link_map;
 
 use super::ARCH;
 use calor_profile::LoadSegment;
-use calor_unwind::{Section, Sections, Tables};
+use calor_unwind::{ProcessAddress, Section, Sections, Tables};
 use libc::{Elf64_Ehdr, Elf64_Phdr, c_char, c_int};
 use std::ffi::CStr;
 use std::hash::BuildHasher;
@@ -73,14 +73,14 @@ impl Image {
 
     /// The unwind tables, which go by run-time addresses. Without a linker's index there are none, as
     /// making one would allocate.
-    pub fn tables(self) -> Option<Tables<&'static [u8]>> {
+    pub fn tables(self) -> Option<Tables<&'static [u8], ProcessAddress>> {
         let address = self.segments(libc::PT_GNU_EH_FRAME).next()?.0.start;
-        let header = Section { address, bytes: self.bytes_from(address)? };
+        let header = Section { address: ProcessAddress(address), bytes: self.bytes_from(address)? };
         let &[[1, 0x1b, 0x03, 0x3b], distance] = header.bytes.as_chunks().0.first_chunk()? else {
             return None;
         };
         let address = (address + 4).wrapping_add_signed(i32::from_le_bytes(distance).into());
-        let eh_frame = Some(Section { address, bytes: self.bytes_from(address)? });
+        let eh_frame = Some(Section { address: ProcessAddress(address), bytes: self.bytes_from(address)? });
         Some(Tables::new(ARCH, Sections { eh_frame, eh_frame_hdr: Some(header), debug_frame: None }))
     }
 

@@ -70,9 +70,15 @@ impl File {
         let (path, build_id) = (self.module.path.clone(), self.module.build_id.clone());
         let mut name = Name { relative_pc: address, path, build_id, ..Name::default() };
         if let Some(symbols) = &self.symbolizer {
-            let function = symbols.name(address).into_iter().next().filter(|function| function.named);
+            let function = symbols
+                .name(calor_binary::LinkAddress(address))
+                .into_iter()
+                .next()
+                .filter(|function| function.named);
             name.function = function.map(|function| function.name.to_string()).unwrap_or_default();
-            name.function_offset = symbols.extent(address).map_or(0, |extent| address - extent.start);
+            name.function_offset = symbols
+                .extent(calor_binary::LinkAddress(address))
+                .map_or(0, |extent| address - extent.start.0);
         }
         name
     }
@@ -114,7 +120,7 @@ impl Symbols {
             let note = format!("{} was removed or replaced before its frames were named.", module.path);
             return File { module, symbolizer: None, notes: vec![note] };
         };
-        let notes = binary.notes.clone();
+        let notes = binary.notes.iter().map(ToString::to_string).collect();
         File { symbolizer: Some(Symbolizer::new(Arc::new(binary), module.name())), module, notes }
     }
 

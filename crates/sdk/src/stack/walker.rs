@@ -4,7 +4,10 @@
 use super::{ARCH, Loaded, Start};
 use crate::sys::{Map, OwnMemory, Pages};
 use calor_profile::{MAX_STACK_DEPTH, StackEnd};
-use calor_unwind::{CompactRule, Memory, Registers, Rule, Scratch, Stop, frame_pointer_step, signal_step};
+use calor_unwind::{
+    CompactRule, Memory, Pc, ProcessAddress, Registers, Rule, Scratch, Stop, choose_step, frame_pointer_step,
+    signal_step,
+};
 
 /// Leaves room within the model's limit for async contexts.
 const MAX_FRAMES: usize = 60_000;
@@ -114,7 +117,9 @@ impl Walker {
                 Step::Table(Rule::Compact(rule)) => rule.step(ARCH, registers, &mut stack),
                 Step::Table(Rule::Full | Rule::FullSignal) => {
                     let tables = loaded.as_ref().and_then(|it| it.image.tables()).ok_or(Stop::Broken);
-                    tables.and_then(|it| it.step(address, registers, &mut memory, &mut self.scratch))
+                    tables.and_then(|it| {
+                        it.step(ProcessAddress(address), registers, &mut memory, &mut self.scratch)
+                    })
                 }
                 Step::Table(Rule::Root) | Step::Astray => return StackEnd::Root,
                 Step::ThreadStart => {
@@ -163,20 +168,20 @@ impl Walker {
         let (pc, mut memory) = (address.wrapping_add(is_return.into()), OwnMemory::default());
         let no_frame_yet = Step::Table(Rule::Compact(CompactRule::at_entry(ARCH, 0)));
         let after: [u8; 9] = memory.read(pc, 9).and_then(|code| code.try_into().ok()).unwrap_or_default();
-        if ARCH.is_signal_return(&after) {
-            return Step::Signal;
-        }
         let tables = loaded.and_then(|it| it.image.tables());
-        let rule = tables.as_ref().and_then(|it| it.rule_at(address, &mut self.scratch)).map(|it| it.0);
         let follows_call = memory.read(pc.wrapping_sub(8), 8).map(|code| ARCH.ends_in_call(code));
-        if is_return && follows_call != Some(true) && !matches!(rule, Some(Rule::FullSignal | Rule::Root)) {
-            // `makecontext` and coroutine libraries plant the start of a function as a return address.
-            return match tables.and_then(|it| it.function_at(pc)) {
-                Some(function) if pc - function.start <= 4 => Step::Table(Rule::Root),
-                None if follows_call.is_some() => Step::FramePointer,
-                _ => Step::Astray,
-            };
-        }
+        let at = if is_return { Pc::ReturnAddress } else { Pc::Instruction }(ProcessAddress(pc));
+        let rule = match choose_step(ARCH, at, tables.as_ref(), &mut self.scratch, &mut memory) {
+            calor_unwind::Step::Table(rule) => Some(rule),
+            calor_unwind::Step::NoTable => None,
+            calor_unwind::Step::Signal => return Step::Signal,
+            calor_unwind::Step::SyntheticRoot => return Step::Table(Rule::Root),
+            // Generated code may return to an address that no call made.
+            calor_unwind::Step::InvalidReturn => {
+                let has_table = tables.is_some_and(|it| it.function_at(at.address()).is_some());
+                return if follows_call.is_some() && !has_table { Step::FramePointer } else { Step::Astray };
+            }
+        };
         let entry = loaded.and_then(|it| it.image.entry());
         // A PLT stub of x86-64 starts with an indirect jump. Only GNU ld writes tables for them.
         let is_stub = cfg!(target_arch = "x86_64") && after.starts_with(&[0xff, 0x25]);
