@@ -1,9 +1,9 @@
 //! One file of any format.
 
 use crate::error::{Cause, Error};
-use calor_annotate::{Material, package};
+use calor_annotate::{SourcesAndCode, package};
 use calor_binary::{Locator, map_file};
-use calor_formats::{Format, Opened};
+use calor_formats::{InputFormat, Opened};
 use calor_perf_data::LookupContext;
 use calor_profile::{Detail, Profile};
 use calor_store::Reader;
@@ -41,7 +41,7 @@ pub fn open(path: &Path) -> Result<Opened<'static>, Error> {
 /// perf.data file.
 pub fn read(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile, Error> {
     let part = Wanted { detail, range: None };
-    ProfileFile::open(path, locator, &mut Material::default())?.read(path, part)
+    ProfileFile::open(path, locator, &mut SourcesAndCode::default())?.read(path, part)
 }
 
 /// How much of a file is needed.
@@ -62,7 +62,7 @@ pub(crate) enum ProfileFile {
 
 impl ProfileFile {
     /// Also adds a package's code and sources to `material`.
-    pub fn open(path: &Path, locator: &Locator, material: &mut Material) -> Result<Self, Error> {
+    pub fn open(path: &Path, locator: &Locator, material: &mut SourcesAndCode) -> Result<Self, Error> {
         let opened = open(path)?;
         Self::prepare(path, opened, locator, material).map_err(|cause| Error::reading(path, cause))
     }
@@ -71,19 +71,18 @@ impl ProfileFile {
         path: &Path,
         opened: Opened<'static>,
         locator: &Locator,
-        material: &mut Material,
+        material: &mut SourcesAndCode,
     ) -> Result<Self, Cause> {
         Ok(match opened.format {
-            Format::Calor => Self::Calor(match plain_file(path)?.map(|file| map_file(&file)) {
-                Some(Ok(bytes)) => Reader::from_bytes(bytes)?,
-                // Not every file system can map its files.
-                Some(Err(_)) | None => Reader::new(opened.stream)?,
-            }),
-            Format::PerfData => {
+            InputFormat::Calor => match mapped_calor_file(path) {
+                Some(reader) => Self::Calor(reader),
+                None => Self::Calor(Reader::new(opened.stream)?),
+            },
+            InputFormat::PerfData => {
                 let (file, context) = open_perf_data(path, opened, locator)?;
                 Self::PerfData(file, context)
             }
-            Format::Package => {
+            InputFormat::Package => {
                 let (profile, packed) = package::read(opened.stream)?;
                 material.bodies.extend(packed.bodies);
                 material.sources.extend(packed.sources);
@@ -108,6 +107,11 @@ impl ProfileFile {
             (Self::Other(opened), _) => opened.read(detail)?,
         })
     }
+}
+
+/// The `.calor` file at `path`, if it is one that can be mapped.
+pub(crate) fn mapped_calor_file(path: &Path) -> Option<Reader> {
+    Reader::from_bytes(map_file(&plain_file(path).ok()??).ok()?).ok()
 }
 
 /// The file at `path`, if it is a regular one that is not gzipped.

@@ -9,6 +9,7 @@
 
 mod error;
 mod file;
+mod flat;
 mod query;
 mod rewrite;
 mod server;
@@ -16,6 +17,7 @@ mod warning;
 
 pub use error::Error;
 pub use file::{BINARY_CACHE, locator, open, open_perf_data, read};
+pub use flat::{FlatProfile, load_flat};
 pub use query::{Loaded, Query, for_each_segment, load, load_unfiltered};
 pub use rewrite::{convert, rewrite};
 pub use server::{ServerQuery, counted, recorded_time, url};

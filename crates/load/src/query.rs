@@ -4,7 +4,7 @@ use crate::file::{ProfileFile, Wanted, locator};
 use crate::server::{Origin, ServerQuery, url};
 use crate::{Error, LoadWarning};
 use calor_analysis::{Filter, merge};
-use calor_annotate::Material;
+use calor_annotate::SourcesAndCode;
 use calor_binary::Locator;
 use calor_profile::{Detail, Note, Profile, Role, Thread};
 use calor_resolve::Renamer;
@@ -28,7 +28,7 @@ pub struct Loaded {
     /// The sum of the inputs.
     pub profile: Profile,
     /// The code and the sources that came in packages.
-    pub material: Material,
+    pub material: SourcesAndCode,
     /// How many samples there were before the filter.
     pub all_samples: u64,
     /// The notes that came with the inputs. The profile has them too, with those on its origin and its filter.
@@ -70,7 +70,7 @@ pub fn for_each_segment(
     query: &Query,
     mut visit: impl FnMut(Profile),
 ) -> Result<Loaded, Error> {
-    let (path, filters_segments) = (inputs.first(), query.filter.time.is_none() && !query.filter.branches);
+    let (path, filters_segments) = (inputs.first(), !query.filter.needs_whole_profile());
     let Some(&path) = path.filter(|path| inputs.len() == 1 && url(path).is_none() && filters_segments) else {
         return Ok(hand_over(load(inputs, query, Detail::Samples)?, visit));
     };
@@ -119,6 +119,7 @@ fn hand_over(mut loaded: Loaded, visit: impl FnOnce(Profile)) -> Loaded {
 
 fn filter(mut loaded: Loaded, filter: &Filter, detail: Detail) -> Result<Loaded, Error> {
     let had_samples = !loaded.profile.samples.is_empty() || !loaded.profile.account.unread.is_empty();
+    loaded.warnings.extend(filter.warnings(&loaded.profile).into_iter().map(LoadWarning::Filter));
     loaded.profile = filter.apply(loaded.profile)?;
     if had_samples && loaded.profile.samples.is_empty() {
         loaded.warnings.push(LoadWarning::NothingPasses);
@@ -136,7 +137,7 @@ struct Loader<'a> {
     renamer: Option<Renamer>,
     wanted: Wanted,
     merges: bool,
-    material: Material,
+    material: SourcesAndCode,
     origins: Vec<Origin>,
 }
 
@@ -155,13 +156,18 @@ impl<'a> Loader<'a> {
             wanted.detail = wanted.detail.max(Detail::Totals);
         }
         let merges = inputs.len() > 1;
+        // A range counts from the start of the earliest input. Other filters look at what lies outside it too,
+        // to find out which names they match.
+        if !merges && (Filter { time: None, event: None, ..query.filter.clone() }).is_empty() {
+            wanted.range = query.filter.time.map(|time| time.range());
+        }
         Ok(Self {
             query,
             locator,
             renamer,
             wanted,
             merges,
-            material: Material::default(),
+            material: SourcesAndCode::default(),
             origins: Vec::new(),
         })
     }

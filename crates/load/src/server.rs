@@ -2,7 +2,7 @@
 
 use crate::error::{Cause, Error};
 use calor_analysis::{Filter, duration, grouped};
-use calor_fleet::{Access, Address, Fetched, Moment, Selection};
+use calor_fleet::{Access, DatabaseUrl, Fetched, ProfileSelection, UnixTime};
 use calor_profile::{Detail, Warning};
 use std::fmt;
 use std::path::Path;
@@ -17,7 +17,7 @@ pub fn url(input: &Path) -> Option<&str> {
 #[derive(Clone, Debug, Default)]
 pub struct ServerQuery {
     /// Which profiles to take. What a URL itself says goes before this.
-    pub selection: Selection,
+    pub selection: ProfileSelection,
     /// Whether to scale the weights to one minute of one host.
     pub per_minute: bool,
 }
@@ -39,7 +39,7 @@ impl ServerQuery {
     }
 
     fn fetch_scaled(&self, url: &str, detail: Detail) -> Result<Fetched, Cause> {
-        let mut address: Address = url.parse()?;
+        let mut address: DatabaseUrl = url.parse()?;
         address.selection = address.selection.or(&self.selection);
         // A server's threads are added together by name at any detail.
         let mut fetched =
@@ -60,8 +60,8 @@ impl ServerQuery {
 pub(crate) struct Origin {
     profiles: u64,
     hosts: u64,
-    start: Moment,
-    end: Moment,
+    start: UnixTime,
+    end: UnixTime,
     pub recorded: Duration,
     is_scaled: bool,
 }

@@ -36,6 +36,8 @@ pub enum Role {
     Wall,
     /// Bytes that were allocated.
     Allocation,
+    /// Blocks that were allocated, or some kind of them.
+    Blocks,
     /// Bytes that were freed, under the stack that had allocated them.
     Freed,
     /// Allocated bytes that were held at one moment: at the peak, at the exit, or at the end of the recording.
@@ -72,6 +74,7 @@ impl Event {
             ("peak-bytes" | "leaked-bytes" | "live-bytes", Unit::Bytes) => Role::Held,
             ("freed-bytes", Unit::Bytes) => Role::Freed,
             (_, Unit::Bytes) => Role::Allocation,
+            ("alloc-count" | "short-lived-count", Unit::Count) => Role::Blocks,
             (_, Unit::Count) => Role::Other,
         };
         Self { name, unit, role }

@@ -157,13 +157,9 @@ impl Profile {
         let all_busy_ns = gaps.iter().map(busy_ns).fold(0, u64::saturating_add);
         let row_ns = ROW_NS.max(all_busy_ns / MAX_EXTRA_ROWS);
 
-        let mut stacks = FxHashMap::default();
+        let stacks = self.gap_stacks(&gaps);
         let (mut rows, mut totals) = (std::mem::take(&mut self.provisional), Totals::default());
-        for gap in &gaps {
-            let stack = *stacks.entry((gap.reason, gap.thread)).or_insert_with(|| {
-                let name = self.threads[gap.thread].name.clone();
-                self.unsampled_stack(gap.reason, &name)
-            });
+        for (gap, stack) in gaps.iter().zip(stacks) {
             if detail == Detail::Samples {
                 let count = busy_ns(gap).div_ceil(row_ns).min(gap.weight).clamp(1, MAX_EXTRA_ROWS);
                 rows.extend((0..count).map(|number| row(gap, stack, number, count)));
@@ -174,6 +170,28 @@ impl Profile {
         rows.sort_by_key(|row| row.time);
         interleave(&mut self.samples, rows);
         self.samples.extend(totals.into_rows());
+    }
+
+    /// The stack that shows each of `gaps`.
+    fn gap_stacks(&mut self, gaps: &[Gap]) -> Vec<StackId> {
+        // Unless the profile has such stacks already, they are new, and its large table of stacks needs no index.
+        let are_new = self.modules.values().all(|module| module.unsampled().is_none());
+        let (mut nodes, mut by_thread) = (FxHashMap::default(), FxHashMap::default());
+        let mut stacks = Vec::with_capacity(gaps.len());
+        for gap in gaps {
+            stacks.push(*by_thread.entry((gap.reason, gap.thread)).or_insert_with(|| {
+                let (kind, name) = (Synthetic::Unsampled(gap.reason), self.threads[gap.thread].name.clone());
+                let (root, leaf) = (self.synthetic_frame(kind), self.named_synthetic_frame(kind, &name));
+                let mut add = |caller, frame| {
+                    let node = StackNode { caller, frame };
+                    let new = || if are_new { self.stacks.push(node) } else { self.stacks.intern(node) };
+                    *nodes.entry(node).or_insert_with(new)
+                };
+                let caller = add(None, root);
+                add(Some(caller), leaf)
+            }));
+        }
+        stacks
     }
 }
 

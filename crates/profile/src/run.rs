@@ -44,8 +44,15 @@ pub struct Run {
     pub duration_ns: u64,
     /// The command's exit status as a shell gives it, if it ended by itself.
     pub exit_status: Option<i32>,
+    /// How many of the command's processes were still running when the recording ended after it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub survivors: u32,
     /// False if the recorder never wrote its last segment.
     pub finished: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// What a recording missed.

@@ -34,6 +34,8 @@ pub enum Synthetic {
     Missing,
     /// The frames above this one are those that submitted the task which was running.
     Async,
+    /// It stands for all that its caller called, in a profile that has only the totals of each function.
+    Callees,
     /// A kind that this release does not know.
     Other,
 }
@@ -53,6 +55,7 @@ impl Synthetic {
             Self::NoStack => "[no stack]",
             Self::Missing => "[missing]",
             Self::Async => "[async]",
+            Self::Callees => "[callees]",
             Self::Other => "[other]",
         }
     }
@@ -60,7 +63,7 @@ impl Synthetic {
     /// The kind that a stored label stands for.
     pub fn from_label(label: &str) -> Self {
         use Synthetic::*;
-        let plain = [Cut, Waiting, Preempted, Stopped, Thread, Hidden, NoStack, Missing, Async];
+        let plain = [Cut, Waiting, Preempted, Stopped, Thread, Hidden, NoStack, Missing, Async, Callees];
         let mut all = plain.into_iter().chain(crate::Unsampled::ALL.map(Unsampled));
         all.find(|kind| kind.label() == label).unwrap_or(Other)
     }

@@ -17,6 +17,7 @@ const MIN_OWN_CODE: usize = 400;
 pub(crate) enum BlockKind {
     Segment,
     Totals,
+    Functions,
     Index,
 }
 
@@ -25,6 +26,7 @@ impl BlockKind {
         match self {
             Self::Segment => b"\x89CALSEG\n",
             Self::Totals => b"\x89CALTOT\n",
+            Self::Functions => b"\x89CALFUN\n",
             Self::Index => b"\x89CALIDX\n",
         }
     }
@@ -108,7 +110,7 @@ impl Header {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let header: &[u8; HEADER_SIZE] = bytes.first_chunk()?;
         let word = |at: usize| u32::from_le_bytes(header.as_chunks().0[at / 4]);
-        let kinds = [BlockKind::Segment, BlockKind::Totals, BlockKind::Index];
+        let kinds = [BlockKind::Segment, BlockKind::Totals, BlockKind::Functions, BlockKind::Index];
         let kind = kinds.into_iter().find(|kind| header.starts_with(kind.magic()))?;
         if word(16) != crc32fast::hash(&header[..16]) {
             return None;
@@ -159,7 +161,9 @@ impl Blocks {
             let skipped = bytes.split_to(next_header(&bytes)).len();
             match kind {
                 BlockKind::Segment => blocks.skipped_bytes += skipped,
-                BlockKind::Totals | BlockKind::Index => blocks.skipped_trailer_bytes += skipped,
+                BlockKind::Totals | BlockKind::Functions | BlockKind::Index => {
+                    blocks.skipped_trailer_bytes += skipped
+                }
             }
         }
         blocks

@@ -5,13 +5,14 @@
 //! index, which only make it quicker to read.
 //!
 //! ```text
-//! header │ segment │ segment │ … │ totals │ index
+//! header │ segment │ segment │ … │ totals │ functions │ index
 //! ```
 
 mod block;
 mod chunks;
 mod decode;
 mod encode;
+mod flat;
 mod index;
 mod parallel;
 mod reader;

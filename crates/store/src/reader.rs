@@ -96,6 +96,19 @@ impl Reader {
         complete(sum.into_profile(), self.finish()?, detail)
     }
 
+    /// The stored totals of each function, if the file has them and is intact. A row whose innermost frame is
+    /// [`Synthetic::Callees`](calor_profile::Synthetic::Callees) holds the weight of all that its caller called. The
+    /// other rows are the samples, cut down to their innermost function, and the gaps.
+    pub fn read_flat(&self) -> Option<Profile> {
+        let index = self.index()?;
+        let block = self.blocks.intact.iter().find(|block| block.kind == BlockKind::Functions)?;
+        let flat = decode_block(block, self.version, Detail::Samples)?;
+        if flat.events != index.outline.events || flat.events.len() > MAX_EVENTS {
+            return None;
+        }
+        complete(flat, None, Detail::Summary).ok()
+    }
+
     /// Reads each sample of at least the segments that reach into `range`, which is in nanoseconds from the start
     /// of the run. [`Account::unread`](calor_profile::Account::unread) has the totals of the others.
     pub fn read_range(mut self, range: Range<u64>) -> Result<Profile, Error> {

@@ -3,6 +3,7 @@
 use crate::block::{Block, BlockKind, Packer};
 use crate::decode::decode_block;
 use crate::encode::{Part, encode};
+use crate::flat::flatten;
 use crate::index::Index;
 use crate::sum::Sum;
 use crate::{FILE_MAGIC, MAX_EVENTS, MAX_PAYLOAD, VERSION};
@@ -14,6 +15,9 @@ const MIN_INDEXED_BYTES: usize = 4 << 20;
 /// An index lists at most this many segments, processes and notes, which bounds its memory. That is a day of
 /// recording. A longer file gets no index, and is scanned.
 const MAX_INDEX_ROWS: usize = 100_000;
+
+/// The totals of each function are given up if they take more memory than this, at some 40,000 functions.
+const MAX_FLAT_MEMORY: usize = 24 << 20;
 
 /// The sizes at which a [`Writer`] acts.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +55,8 @@ pub struct Writer<W> {
 struct Summary {
     index: Index,
     totals: Sum,
+    /// The totals of each function, in the blocks of totals so far. `None` once they have been given up.
+    flat: Option<Sum>,
     /// Segments are not added up until the file is large enough to need it, as most never are.
     pending: Vec<Block>,
     samples: usize,
@@ -76,6 +82,7 @@ impl<W: Write> Writer<W> {
         let summary = Summary {
             index: Index { has_totals: true, ..Index::default() },
             totals: Sum::new(Detail::Summary),
+            flat: Some(Sum::new(Detail::Summary)),
             pending: Vec::new(),
             samples: 0,
             bytes: 0,
@@ -148,6 +155,12 @@ impl<W: Write> Writer<W> {
         }
         let written = self.file.put(BlockKind::Totals, &encode(Part::whole(&totals))?.chunks)?;
         summary.index.has_totals = written.is_some();
+        if let Some(mut flat) = summary.flat.take()
+            && let Some(functions) = flatten(totals)
+        {
+            flat.add(functions);
+            summary.flat = Some(flat).filter(|flat| flat.memory() <= MAX_FLAT_MEMORY);
+        }
         Ok(())
     }
 
@@ -158,6 +171,9 @@ impl<W: Write> Writer<W> {
             && !summary.ends_with_provisional_rows
         {
             self.put_totals(&mut summary)?;
+            if let Some(flat) = summary.flat.filter(|_| summary.index.has_totals) {
+                self.file.put(BlockKind::Functions, &encode(Part::whole(&flat.into_profile()))?.chunks)?;
+            }
             let checksum = self.file.identities.clone().finalize();
             self.file.put(BlockKind::Index, &summary.index.encode(checksum)?.chunks)?;
         }

@@ -6,10 +6,10 @@ use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_analysis::{add_thread_frames, weigh_by_samples};
 use calor_formats::{self as formats, Detail};
+use calor_output::FileKind;
 use calor_profile::{EventId, Profile, Unit};
 use std::collections::HashSet;
 use std::io::{self, IsTerminal};
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 /// Write a profile in another tool's format
@@ -30,6 +30,9 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace the output file even if it holds something else
+    #[arg(long, requires = "output")]
+    force: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -90,6 +93,21 @@ impl Format {
         }
     }
 
+    fn file_kind(self) -> FileKind {
+        match self {
+            Self::Folded => FileKind::Folded,
+            Self::Svg => FileKind::Svg,
+            Self::Pprof => FileKind::Pprof,
+            Self::Firefox => FileKind::Firefox,
+            Self::Speedscope => FileKind::Speedscope,
+            Self::Cpuprofile => FileKind::CpuProfile,
+            Self::ChromeTrace => FileKind::ChromeTrace,
+            Self::PerfScript => FileKind::PerfScript,
+            Self::PerfData => FileKind::Profile,
+            Self::Sqlite => FileKind::Sqlite,
+        }
+    }
+
     fn is_binary(self) -> bool {
         matches!(self, Self::Pprof | Self::PerfData | Self::Sqlite)
     }
@@ -108,22 +126,22 @@ pub fn run(args: &Args) -> Result<()> {
     let shows_ids = args.processes || args.threads;
     let loaded = args.input.read(if shows_ids { detail.max(Detail::Functions) } else { detail })?;
     loaded.warn();
-    let mut profile = ManuallyDrop::into_inner(loaded.profile);
+    let mut profile = loaded.profile;
     if args.weight == Weighting::Samples {
         profile = weigh_by_samples(profile);
     }
     if shows_ids {
         profile = add_thread_frames(profile, args.processes, args.threads);
     }
-    let profile = ManuallyDrop::new(profile);
+    let (file, kind) = (args.input.result_file(output, args.force), args.format.file_kind());
     match writer {
-        Writer::AllEvents(write) => args.input.write_result(output, |out| write(&profile, out)),
+        Writer::AllEvents(write) => file.write(kind, |out| write(&profile, out)),
         Writer::OneEvent(write) => {
             let event = first_event(&profile, args.format)?;
             let is_plain_file = |path: &&Path| *path != "-" && (path.is_file() || !path.exists());
             match (args.format, output.filter(is_plain_file)) {
                 (Format::Cpuprofile, Some(path)) if !shows_ids => write_threads(args, &profile, event, path),
-                _ => args.input.write_result(output, |out| write(&profile, event, out)),
+                _ => file.write(kind, |out| write(&profile, event, out)),
             }
         }
     }
@@ -143,7 +161,8 @@ fn write_threads(args: &Args, profile: &Profile, event: EventId, path: &Path) ->
             path = numbered(&path, thread.tid);
         }
         args.input
-            .write_result(Some(&path), |out| formats::cpuprofile::write_thread(profile, samples, out))?;
+            .result_file(Some(&path), args.force)
+            .write(FileKind::CpuProfile, |out| formats::cpuprofile::write_thread(profile, samples, out))?;
         if let Some(thread) = thread {
             say(&format!("wrote {} with thread {} {}", path.display(), thread.tid, thread.name));
         }

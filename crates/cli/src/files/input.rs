@@ -1,17 +1,16 @@
 //! The arguments that every reading command has, and the one profile that they stand for.
 
 use super::filters::Filters;
+use super::result::ResultFile;
 use super::server::{self, ServerArgs};
-use super::{Sink, cannot_write, default_input, finish, is_same_file, open};
-use crate::text::say;
-use anyhow::{Context, Result, anyhow, bail};
-use calor_annotate::Material;
+use super::{default_input, open};
+use crate::text::say_once;
+use anyhow::{Result, anyhow, bail};
+use calor_analysis::Row;
+use calor_annotate::SourcesAndCode;
 use calor_fleet::redacted;
-use calor_load::{Error, LoadWarning, Query};
+use calor_load::{Error, FlatProfile, LoadWarning, Query};
 use calor_profile::{Detail, Note, Profile};
-use std::fs::File;
-use std::io;
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Default)]
@@ -33,21 +32,20 @@ pub struct Input {
 
 /// What the inputs and the filters come to.
 pub struct Loaded {
-    /// Freeing a large profile takes a while, and the process is about to end.
-    pub profile: ManuallyDrop<Profile>,
+    pub profile: Profile,
     /// The code and the sources that came in packages.
-    pub material: Material,
+    pub material: SourcesAndCode,
     /// How many samples there were before the filters.
     pub all_samples: u64,
     /// The notes that came with the inputs.
-    input_notes: Vec<Note>,
+    pub input_notes: Vec<Note>,
 }
 
 impl Loaded {
     /// For results that have no room for the account: says what a reader must not overlook.
     pub fn warn(&self) {
         for note in &self.input_notes {
-            say(&format!("warning: {note}"));
+            say_once(&format!("warning: {note}"));
         }
     }
 }
@@ -98,13 +96,17 @@ impl Input {
     }
 
     /// The same, for a caller that applies the filters itself.
-    #[allow(dead_code)]
     pub fn read_unfiltered(&self, paths: &[&Path], detail: Detail) -> Result<Loaded> {
         self.announce(calor_load::load_unfiltered(paths, &self.query(), detail))
     }
 
+    /// See [`calor_load::load_flat`].
+    pub fn read_flat(&self) -> Option<(Loaded, Vec<Vec<Row>>)> {
+        let FlatProfile { loaded, rows } = calor_load::load_flat(&self.paths(), &self.query())?;
+        Some((self.announce(Ok(loaded)).ok()?, rows))
+    }
+
     /// See [`calor_load::for_each_segment`].
-    #[allow(dead_code)]
     pub fn for_each_segment(&self, visit: impl FnMut(Profile)) -> Result<Loaded> {
         self.choice.check(self.paths())?;
         self.announce(calor_load::for_each_segment(&self.paths(), &self.query(), visit))
@@ -134,31 +136,20 @@ impl Input {
         for warning in &loaded.warnings {
             match warning {
                 LoadWarning::NoBuildIds => {
-                    say(
+                    say_once(
                         "warning: the profile has no build ids to check the files under --symbol-dir against",
                     );
                 }
-                LoadWarning::Symbols(note) => say(note),
-                other => say(&format!("warning: {other}")),
+                LoadWarning::Symbols(note) => say_once(note),
+                other => say_once(&format!("warning: {other}")),
             }
         }
         let calor_load::Loaded { profile, material, all_samples, input_notes, .. } = loaded;
-        Ok(Loaded { profile: ManuallyDrop::new(profile), material, all_samples, input_notes })
+        Ok(Loaded { profile, material, all_samples, input_notes })
     }
 
-    /// Writes a result to `output`, which must not be an input, or else to standard output.
-    pub fn write_result(
-        &self,
-        output: Option<&Path>,
-        write: impl FnOnce(&mut Sink) -> io::Result<()>,
-    ) -> Result<()> {
-        let Some(path) = output.filter(|&path| path != "-") else {
-            return finish(Box::new(io::stdout().lock()), write).context("cannot write to standard output");
-        };
-        if self.paths().iter().any(|input| is_same_file(path, input)) {
-            bail!("{} is the profile itself; give -o another name", path.display());
-        }
-        super::refuse_if_being_recorded(path)?;
-        File::create(path).and_then(|file| finish(Box::new(file), write)).with_context(|| cannot_write(path))
+    /// Where a result that is made of these inputs goes.
+    pub fn result_file<'a>(&'a self, path: Option<&'a Path>, force: bool) -> ResultFile<'a> {
+        ResultFile { path, force, inputs: self.paths() }
     }
 }
