@@ -58,7 +58,7 @@ impl TextTable {
         let mut row = Vec::with_capacity(self.columns.len());
         for (cell, column) in cells.into_iter().zip(&mut self.columns) {
             let cell = fit(cell.into(), column.max_width);
-            column.width = column.width.max(cell.width());
+            column.width = column.width.max(width_of(cell.as_str()));
             row.push(cell);
         }
         self.rows.push(row);
@@ -101,7 +101,7 @@ impl TextTable {
         let mut spaces = 0;
         for (cell, column) in cells.into_iter().zip(&self.columns) {
             let cell = cell.as_ref();
-            let padding = column.width.saturating_sub(cell.width());
+            let padding = column.width.saturating_sub(width_of(cell));
             let (before, after) = if column.is_right_aligned { (padding, 0) } else { (0, padding) };
             spaces += before;
             if !cell.is_empty() {
@@ -113,6 +113,11 @@ impl TextTable {
         }
         line
     }
+}
+
+/// The columns that printable text takes. Nearly all cells are ASCII, which needs no lookup.
+fn width_of(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
 }
 
 /// A cell as printable text of at most `max_width` columns.

@@ -70,11 +70,10 @@ pub fn write(
         );
         entries.push((name, text.into()));
     }
-    let mut stored = calor_store::Writer::new(Vec::new())?;
-    stored.append(profile)?;
+    let stored = calor_store::write(Vec::new(), profile)?;
 
     let mut archive = tar::Builder::new(out);
-    let (manifest, stored) = (serde_json::to_vec(&manifest)?, stored.into_inner());
+    let manifest = serde_json::to_vec(&manifest)?;
     let first = [(MANIFEST, &manifest[..]), (PROFILE, &stored), (DATABASE, database)];
     for (name, bytes) in first.into_iter().chain(entries.iter().map(|(name, bytes)| (&**name, &bytes[..]))) {
         let mut header = tar::Header::new_ustar();

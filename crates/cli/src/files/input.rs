@@ -1,9 +1,9 @@
 //! The arguments that every reading command has, and the one profile that they stand for.
 
 use super::filters::Filters;
+use super::reading::{default_input, open};
 use super::result::ResultFile;
 use super::server::{self, ServerArgs};
-use super::{default_input, open};
 use crate::text::say_once;
 use anyhow::{Result, anyhow, bail};
 use calor_analysis::Row;

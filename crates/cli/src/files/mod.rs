@@ -3,100 +3,16 @@
 mod filters;
 mod input;
 pub mod outputs;
+pub mod page;
+mod reading;
+pub mod result;
 pub mod server;
+mod writing;
 
 pub use calor_load::{BINARY_CACHE, locator};
 pub use calor_output::{folder_of, is_same_file};
 pub use input::{Input, Loaded};
-
-use anyhow::{Context, Result, bail};
-use calor_binary::Locator;
-use calor_formats::{Detail, Opened};
-use calor_output::{Kind, Output};
-use calor_profile::Profile;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
-
-pub const DEFAULT_PROFILE: &str = "profile.calor";
-const PERF_DEFAULT: &str = "perf.data";
-
-/// `profile.calor`, unless there is only a `perf.data`.
-pub fn default_input() -> &'static Path {
-    let all = [DEFAULT_PROFILE, PERF_DEFAULT].map(Path::new);
-    all.into_iter().find(|path| path.exists()).unwrap_or(all[0])
-}
-
-/// Opens a file, or standard input for `-`, takes off any gzip, and tells the format.
-pub fn open(path: &Path) -> Result<Opened<'static>> {
-    Ok(calor_load::open(path)?)
-}
-
-/// Reads a profile of any format, with each of its samples.
-pub fn read(path: &Path) -> Result<Profile> {
-    read_with(path, &Locator::default(), Detail::Samples)
-}
-
-/// The same, with a say in where binaries are looked for and in how much is kept.
-pub fn read_with(path: &Path, locator: &Locator, detail: Detail) -> Result<Profile> {
-    Ok(calor_load::read(path, locator, detail)?)
-}
-
-pub type Sink = BufWriter<Box<dyn Write>>;
-
-pub fn finish(out: Box<dyn Write>, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, out);
-    write(&mut out)?;
-    out.flush()
-}
-
-/// The file of `--logpath`, which has no `--force`.
-pub fn open_log(path: &Path) -> Result<File> {
-    let output = match Output::reserve(path, Kind::Log, false) {
-        Err(calor_output::Error::Foreign { .. }) => {
-            bail!(
-                "{} is not one of Calor's logs, and is left as it is; give --logpath another name",
-                path.display()
-            )
-        }
-        reserved => reserved?,
-    };
-    let file = output.publish().and_then(|()| output.begin()).with_context(|| cannot_write(path))?;
-    // A recorder in the background would keep the lock from the commands that give it orders.
-    file.unlock().ok();
-    Ok(file)
-}
-
-/// A new file is for its owner alone.
-pub fn open_to_append(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.create(true).append(true).open(path)
-}
-
-/// For a command that has a status of its own to give: a reader that has seen enough is no error.
-pub fn unless_pipe_closed(printed: Result<()>) -> Result<()> {
-    let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    match printed {
-        Err(error) if error.downcast_ref().is_some_and(is_closed) => Ok(()),
-        other => other,
-    }
-}
-
-/// Fails if a recording is writing `path`, the rest of which would be lost if the file were replaced.
-pub fn refuse_if_being_recorded(path: &Path) -> Result<()> {
-    if calor_output::is_being_recorded(path) {
-        return Err(calor_output::Error::Busy(path.into()).into());
-    }
-    Ok(())
-}
-
-pub fn cannot_read(path: &Path) -> String {
-    let name = calor_fleet::redacted(&path.to_string_lossy());
-    if path == "-" { "cannot read standard input".into() } else { format!("cannot read {name}") }
-}
-
-pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
+pub use reading::{DEFAULT_PROFILE, cannot_read, default_input, open, read, read_with};
+pub use writing::{
+    Sink, cannot_write, finish, open_log, open_to_append, refuse_if_being_recorded, unless_pipe_closed,
+};

@@ -1,6 +1,6 @@
 //! The files of a recording, however it is made.
 
-use super::{Sink, cannot_write, finish};
+use super::writing::{Sink, cannot_write, finish};
 use anyhow::{Context, Result, anyhow, ensure};
 use calor_output::{FileKind, Output, is_same_file};
 use calor_profile::Profile;

@@ -1,13 +1,13 @@
 //! Reads a profile for the page.
 
-use super::Input;
+use super::input::Input;
 use anyhow::Result;
-use calor_annotate::Material;
+use calor_annotate::SourcesAndCode;
 use calor_viewer::{PackedProfile, ProfilePacker};
 
 /// The profile with its samples packed as they are read, and the code and sources that came in packages.
 /// It also prints the profile's warnings.
-pub fn read_for_page(input: &Input) -> Result<(PackedProfile, Material)> {
+pub fn read_for_page(input: &Input) -> Result<(PackedProfile, SourcesAndCode)> {
     let mut packer = ProfilePacker::default();
     let loaded = input.for_each_segment(|segment| packer.add(segment))?;
     loaded.warn();

@@ -1,7 +1,7 @@
 //! Where a reading command writes its result.
 
 use super::outputs::buffered;
-use super::{Sink, finish};
+use super::writing::{Sink, finish};
 use anyhow::{Context, Result, bail};
 use calor_output::{Error, FileKind, is_same_file};
 use std::io;

@@ -4,7 +4,7 @@ pub use calor_load::{counted, url};
 
 use crate::text::say;
 use anyhow::{Result, bail};
-use calor_fleet::{Label, Moment, Selection};
+use calor_fleet::{ProfileLabel, ProfileSelection, UnixTime};
 use calor_load::{ServerQuery, recorded_time};
 use std::path::Path;
 use std::sync::OnceLock;
@@ -18,13 +18,13 @@ const MAX_LENGTH_RATIO: f64 = 1.05;
 pub struct ServerArgs {
     /// Keep what was recorded from this time on, such as '2026-03-01 22:00', or 8h for 8 hours ago
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    since: Option<Moment>,
+    since: Option<UnixTime>,
     /// Keep what was recorded before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    until: Option<Moment>,
+    until: Option<UnixTime>,
     /// Keep the profiles with this label. Of one key, any of the given values will do
     #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<Label>,
+    label: Vec<ProfileLabel>,
     /// Scale the weights to one minute of one host, so that unequal numbers of hosts or hours compare
     #[arg(long)]
     per_minute: bool,
@@ -57,7 +57,7 @@ impl ServerArgs {
     }
 
     pub fn query(&self) -> ServerQuery {
-        let selection = Selection { since: self.since, until: self.until, labels: self.label.clone() };
+        let selection = ProfileSelection { since: self.since, until: self.until, labels: self.label.clone() };
         ServerQuery { selection, per_minute: self.per_minute }
     }
 
