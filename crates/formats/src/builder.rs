@@ -16,7 +16,6 @@ use std::sync::Arc;
 /// The name of a module or a function of which the file says nothing.
 pub(crate) const UNKNOWN: &str = "[unknown]";
 const ANONYMOUS: &str = "(anonymous)";
-/// The frame of a sample that came without one.
 
 /// What the periods of an event count, going by the name that perf, hiperf or simpleperf gives it.
 pub fn event_unit(name: &str) -> Unit {
