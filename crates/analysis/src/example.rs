@@ -48,7 +48,7 @@ fn frame(profile: &mut Profile, text: &str) -> FrameId {
     let kind = match path {
         "[kernel]" => ModuleKind::Kernel,
         "[JIT code]" => ModuleKind::Anonymous,
-        _ if path.contains(".so") => ModuleKind::Library,
+        _ if path.contains(".so") || path.ends_with(".node") => ModuleKind::Library,
         _ => ModuleKind::Program,
     };
     let module = profile.modules.intern(Module::bare(kind, path));

@@ -18,7 +18,10 @@ const SYSTEM_TIME_ADVICE: &str = "For the stacks of the system time, record as r
 /// How complete a profile is, as topics with a sentence each. A topic may come more than once.
 pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     let account = &digest.account;
-    let mut lines = vec![("CPU time", cpu_time(digest))];
+    let mut lines = Vec::new();
+    if account.cpu_time_ns.is_some() || !digest.events.first().is_some_and(EventDigest::is_memory) {
+        lines.push(("CPU time", cpu_time(digest)));
+    }
     if let Some(first) = digest.events.first()
         && let Some(&system) = first.unsampled.get(&Unsampled::System)
         && share(system, first.weight) >= MUCH_SYSTEM_TIME
@@ -55,7 +58,13 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     }
 
     // The weights of two events have different units, so each has its own shares.
-    let sampled: Vec<_> = digest.events.iter().filter(|totals| totals.sampled() > 0).collect();
+    let mut sampled: Vec<_> = digest.events.iter().filter(|totals| totals.sampled() > 0).collect();
+    if sampled.iter().any(|totals| !totals.is_secondary()) {
+        sampled.retain(|totals| !totals.is_secondary());
+    }
+    if sampled.iter().all(|totals| totals.is_memory() && stack_shares(totals) == stack_shares(sampled[0])) {
+        sampled.truncate(1);
+    }
     for totals in &sampled {
         let prefix = if sampled.len() > 1 { format!("{}: ", totals.event.name) } else { String::new() };
         lines.extend(stack_shares(totals).into_iter().map(|line| ("Stacks", format!("{prefix}{line}"))));

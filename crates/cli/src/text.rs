@@ -53,7 +53,8 @@ pub fn share_column(heading: &str) -> Column {
 
 /// The tables of a recording's summary: for each event, own code and then the functions that were running.
 pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
-    let events: Vec<_> = digest.events.iter().filter(|event| event.weight > 0).collect();
+    let (secondary, events): (Vec<_>, Vec<_>) =
+        digest.leading_events().into_iter().partition(|it| it.is_secondary());
     // All of it should fit on a screen.
     let max_rows = if events.len() > 2 { 3 } else { 5 };
     for event in events {
@@ -61,6 +62,10 @@ pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<
             writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
         }
         let has_own_table = write_own_code(out, event, max_rows)?;
+        // The function that called the allocator says less than the own code above it.
+        if has_own_table && event.is_memory() && event.unsampled.values().sum::<u64>() < event.weight / 2 {
+            continue;
+        }
         let mut table = TextTable::new([
             share_column("Self"),
             Column::left("Module").max_width(MAX_MODULE_WIDTH),
@@ -75,6 +80,10 @@ pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<
         }
         table.write(out)?;
         writeln!(out)?;
+    }
+    let total = |it: &&EventDigest| format!("{} {}", it.event.name, amount(it.weight, it.event.unit));
+    if !secondary.is_empty() {
+        write_topics(out, &[("Also", secondary.iter().map(total).collect::<Vec<_>>().join(", "))])?;
     }
     Ok(())
 }
@@ -105,6 +114,9 @@ pub fn write_own_code(out: &mut impl Write, event: &EventDigest, max_rows: usize
         let place = own.details.line().unwrap_or_else(|| own.function.module.name().into());
         let name = short_name(&own.function.name).into_owned();
         table.push([percent(part(own.function.weight)), name, place, own.details.callee_cell()]);
+    }
+    if part(event.without_own_code()) >= STANDS_OUT {
+        table.push([&*percent(part(event.without_own_code())), "[no own code]"]);
     }
     table.write(out)?;
     if let Some(hint) = shown[0].debug_info_hint() {

@@ -196,6 +196,14 @@ impl FunctionTotals {
         all
     }
 
+    pub fn without_own_code(&self) -> u64 {
+        let is_code = |entry: &&Entry| !self.modules[entry.identity.module].0.kind.is_synthetic();
+        let in_code: u64 = self.entries.iter().filter(is_code).map(|entry| entry.self_weight).sum();
+        let charged =
+            self.entries.iter().filter_map(|entry| entry.charged.as_deref()).map(OwnDetails::weight);
+        in_code.saturating_sub(charged.sum())
+    }
+
     pub fn unnamed(&self) -> Vec<UnnamedModule<'_>> {
         let mut all: Vec<_> = self
             .modules

@@ -2,6 +2,7 @@
 //! the length of the recording.
 
 mod functions;
+mod memory;
 mod own_tree;
 
 pub use functions::{HotFunction, OwnFunction, UnnamedModule};
@@ -212,10 +213,15 @@ impl EventDigest {
         self.functions.own_functions()
     }
 
+    /// The weight of the samples that ran code, and had no own code on their stacks.
+    pub fn without_own_code(&self) -> u64 {
+        self.functions.without_own_code()
+    }
+
     /// The few large parts that own code divides into, each with the weight of all that it calls. They are the
     /// answer where no one function stands out, as in a compiler.
     pub fn largest_parts(&self) -> Vec<HotFunction<'_>> {
-        self.functions.named(self.own_tree.largest_parts(self.weight))
+        self.functions.named(self.own_tree.largest_parts())
     }
 
     /// The modules by falling weight without names.

@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 64;
 /// With more nodes than this, those with less than one part in `KEPT_PARTS` of the weight are dropped.
 const MAX_NODES: usize = 100_000;
 const KEPT_PARTS: u64 = 1000;
-/// A part has at least this share of the event.
+/// A part has at least this share of own code.
 const MIN_PART: f64 = 0.1;
 /// A function is divided into its large callees if those have this share of it.
 const MIN_DIVIDED: f64 = 0.7;
@@ -73,9 +73,13 @@ impl OwnTree {
         })
     }
 
+    fn weight(&self) -> u64 {
+        self.nodes.iter().filter(|node| node.parent.is_none()).map(|node| node.total).sum()
+    }
+
     fn prune(&mut self) {
+        let whole = self.weight();
         let old = std::mem::take(self).nodes;
-        let whole: u64 = old.iter().filter(|node| node.parent.is_none()).map(|node| node.total).sum();
         let mut moved = vec![None; old.len()];
         // A caller is at least as heavy as its callee, so it is kept too.
         for (index, node) in old.into_iter().enumerate().filter(|(_, node)| node.total > whole / KEPT_PARTS) {
@@ -87,7 +91,8 @@ impl OwnTree {
     /// The function and the total of each part, the heaviest first. From the roots down, a function gives way to
     /// its large callees while they account for most of it. The way ends above a recursion, where the same few
     /// functions do all kinds of work.
-    pub fn largest_parts(&self, whole: u64) -> Vec<(usize, u64)> {
+    pub fn largest_parts(&self) -> Vec<(usize, u64)> {
+        let whole = self.weight();
         let is_large = |node: &Node| node.total as f64 >= MIN_PART * whole as f64;
         let large: Vec<_> = (0..self.nodes.len()).filter(|&index| is_large(&self.nodes[index])).collect();
         let children =

@@ -54,6 +54,7 @@ fn own_code_keeps_every_weight_and_calors_own_frames() {
     let own = digest.events[0].own_functions();
     let from_digest: Vec<_> = own.iter().map(|it| (&*it.function.name, it.function.weight)).collect();
     assert_eq!(from_digest, [("demo::dedup", 70), ("compare", 20)]);
+    assert_eq!(digest.events[0].without_own_code(), 7);
     assert_eq!(
         (own[0].details.line().unwrap(), own[0].details.callee_cell()),
         ("main.rs:12".into(), "memcmp (85%)".into())

@@ -192,6 +192,11 @@ fn is_runtime(module: &Module) -> bool {
     is_plain && RUNTIMES.contains(&name)
 }
 
+/// Whether it is the library that Calor loads into Node, from a temporary folder.
+fn is_node_agent(module: &Module) -> bool {
+    module.name() == "agent.node" && find_part(&module.path, "calor-").is_some()
+}
+
 /// The origin of a binary, among the `programs` of its profile. An installed program is the user's own, and so are
 /// the libraries that bear its name, such as `librustc_driver.so` and `/usr/lib/postgresql/15/lib/plpgsql.so`.
 pub(super) fn origin_of_binary<'a>(module: &'a Module, programs: &[&Module]) -> Origin<'a> {
@@ -200,7 +205,7 @@ pub(super) fn origin_of_binary<'a>(module: &'a Module, programs: &[&Module]) -> 
         return Origin::System;
     } else if module.kind == ModuleKind::Program {
         return Origin::User;
-    } else if SYSTEM_LIBRARIES.contains(&stem(module)) {
+    } else if SYSTEM_LIBRARIES.contains(&stem(module)) || is_node_agent(module) {
         return Origin::System;
     } else if let Some(package) = package_of(path) {
         return Origin::Package(package);

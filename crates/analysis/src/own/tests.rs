@@ -94,6 +94,7 @@ fn go_is_told_by_its_packages() {
 
 #[test]
 fn scripts_are_own_and_their_runtimes_and_dependencies_are_not() {
+    assert_charged("run|[JIT code]|/w/app.js:3;put|/tmp/calor-a1/b2/agent.node", "run", "put");
     let python = "|/usr/bin/python3.11";
     assert_charged(
         &format!(

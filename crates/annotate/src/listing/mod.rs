@@ -169,7 +169,11 @@ impl<'a> Listing<'a> {
     /// As in `outer > inner, file.h:12  the text`.
     fn inlined_from(&self, inlined: &[SourcePlace]) -> String {
         let Some(innermost) = inlined.last() else { return String::new() };
-        let names: Vec<_> = inlined.iter().map(|place| short_name(&place.function)).collect();
+        let mut names: Vec<_> = inlined.iter().map(|place| short_name(&place.function)).collect();
+        // Iterators and templates are inlined many levels deep.
+        if names.len() > 3 {
+            names.splice(1..names.len() - 1, ["…".into()]);
+        }
         let text = self.text(innermost.file.as_deref(), innermost.line);
         format!("{}, {}  {}", printable(&names.join(" > ")), file_and_line(innermost), text.trim())
             .trim_end()
