@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, bail};
 use calor_profile::printable;
-use calor_remote::Given;
+use calor_remote::GivenFlag;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, Id};
 use std::ffi::OsString;
@@ -138,7 +138,7 @@ impl Flags {
     }
 
     /// The flags that were given, but for those that are `kept` here, and the words that follow them.
-    pub fn to_pass_on(&self, kept: &FlagSet) -> Result<(Vec<Given>, Vec<String>)> {
+    pub fn to_pass_on(&self, kept: &FlagSet) -> Result<(Vec<GivenFlag>, Vec<String>)> {
         let (mut flags, mut words) = (Vec::new(), Vec::new());
         let as_text = |value: &OsString| {
             let text = value.to_str().map(String::from);
@@ -152,7 +152,7 @@ impl Flags {
                 match flag.long_name.clone() {
                     Some(name) => {
                         let value = (!values.is_empty()).then(|| values.join(","));
-                        flags.push(Given { id: flag.id.to_string(), name, value });
+                        flags.push(GivenFlag { id: flag.id.to_string(), name, value });
                     }
                     None => words.extend(values),
                 }

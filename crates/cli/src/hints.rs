@@ -92,6 +92,9 @@ pub fn with_hint(warning: &Warning) -> String {
 
 pub fn for_warning(warning: &Warning) -> Option<&'static str> {
     match warning {
+        Warning::NodeWithoutAgent { .. } => {
+            Some("--node-inspector gets them by sending it SIGUSR1, which opens its debugger for a moment.")
+        }
         Warning::ChildrenLeftOut(_) => Some("--children includes them."),
         Warning::Survivors { were_awaited: false, .. } => {
             Some("`calor record --wait-all` records until the last has ended.")

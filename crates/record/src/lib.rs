@@ -134,7 +134,7 @@ pub fn record(
         && !node.inspector
     {
         for warning in running.pids.iter().filter_map(|&pid| node::plain_attach_notice(pid)) {
-            on_update(Update::Warning(Warning::Node(warning)), &state);
+            on_update(Update::Warning(warning), &state);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use crate::engine::EngineWarning;
 use std::fmt;
+use std::net::SocketAddr;
 
 /// A warning names this many processes.
 const MAX_NAMED: usize = 3;
@@ -11,8 +12,25 @@ const MAX_NAMED: usize = 3;
 pub enum Warning {
     /// The engine does not sample as it was asked to.
     Engine(EngineWarning),
-    /// What was done about a Node process, or could not be.
-    Node(String),
+    /// An attach has found Node, and may not load the agent that names its JavaScript.
+    NodeWithoutAgent {
+        /// Node's process.
+        pid: u32,
+    },
+    /// The agent has been loaded into a running Node, through its inspector.
+    NodeAgentLoaded {
+        /// Node's process.
+        pid: u32,
+        /// Where the inspector was opened for that, unless it was open already.
+        opened: Option<SocketAddr>,
+    },
+    /// The agent could not be loaded into a running Node.
+    NodeAgentFailed {
+        /// Node's process.
+        pid: u32,
+        /// Why not, as the end of a sentence.
+        cause: String,
+    },
     /// This many descendants of an attach's processes were running already, and are not recorded.
     ChildrenLeftOut(usize),
     /// The command has ended, and the recording waits for its descendants.
@@ -43,7 +61,26 @@ impl fmt::Display for Warning {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Engine(warning) => warning.fmt(out),
-            Self::Node(warning) => warning.fmt(out),
+            Self::NodeWithoutAgent { pid } => {
+                write!(out, "Process {pid} is Node, and its JavaScript will have no names.")
+            }
+            Self::NodeAgentLoaded { pid, opened } => {
+                write!(out, "Process {pid} is Node. ")?;
+                match opened {
+                    None => write!(
+                        out,
+                        "Calor's agent was loaded through its inspector, which was open already."
+                    )?,
+                    Some(address) => write!(
+                        out,
+                        "Its inspector was opened on {address} to load Calor's agent, and has been closed again."
+                    )?,
+                }
+                write!(out, " V8 optimises its code anew at the start.")
+            }
+            Self::NodeAgentFailed { pid, cause } => {
+                write!(out, "Process {pid} is Node, but its JavaScript will have no names: {cause}.")
+            }
             Self::ChildrenLeftOut(count) => {
                 write!(out, "Child processes that were running already are left out ({count}).")
             }

@@ -6,8 +6,8 @@ use crate::files::outputs::{Guard, Outputs};
 use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
 use calor_binary::Locator;
-use calor_inspector::{Endpoint, Profiler};
-use calor_profile::{Note, Profile};
+use calor_inspector::{Endpoint, InspectorWarning, Profiler};
+use calor_profile::Profile;
 use calor_runtime::jit::SourceMaps;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -133,8 +133,8 @@ pub fn run_through(
     Ok(())
 }
 
-fn missing(debugger: &Debugger, cause: &calor_inspector::Error) -> String {
-    format!("The profile of {debugger} is missing: {cause}.")
+fn missing(debugger: &Debugger, cause: &calor_inspector::Error) -> InspectorWarning {
+    InspectorWarning::Failed { name: debugger.to_string(), cause: cause.to_string() }
 }
 
 /// What ended a wait.
@@ -153,7 +153,7 @@ struct Session<'a> {
     has_local_scripts: bool,
     profilers: Vec<(Debugger, Profiler)>,
     /// A note for each optional debugger that could not be reached.
-    unreachable: Vec<String>,
+    unreachable: Vec<InspectorWarning>,
     stop: Arc<AtomicBool>,
     toggle: Arc<AtomicBool>,
 }
@@ -170,7 +170,7 @@ impl Session<'_> {
             }
             let mut is_any_alive = false;
             for (_, profiler) in &mut self.profilers {
-                is_any_alive |= profiler.attend();
+                is_any_alive |= profiler.poll();
             }
             if !is_any_alive {
                 break;
@@ -205,13 +205,14 @@ impl Session<'_> {
             notes.extend(lost);
         }
         if threads.is_empty() {
-            return Err(anyhow!("no thread gave a profile. {}", notes.join(" ")));
+            let reasons: Vec<_> = notes.iter().map(ToString::to_string).collect();
+            return Err(anyhow!("no thread gave a profile. {}", reasons.join(" ")));
         }
         let mut maps = self.has_local_scripts.then(SourceMaps::default);
         let mut profile = calor_formats::cpuprofile::from_threads(threads, maps.as_mut())
             .context("the debugger's profile is not valid")?;
         for note in notes {
-            profile.account.note(Note::worded(note));
+            profile.account.note(note);
         }
         profile.run.command.clone_from(&self.command);
         profile.run.frequency = self.frequency;

@@ -2,7 +2,7 @@
 
 use crate::flags::flag;
 use anyhow::{Context, Result};
-use calor_remote::{Address, Hdc, Link, Ssh};
+use calor_remote::{Hdc, Link, RemoteAddress, Ssh};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ const DEFAULT_SILENCE_SECONDS: u64 = 30;
 #[group(id = "reach")]
 #[command(next_help_heading = "Another machine")]
 pub struct Args {
-    /// Do it on ssh://[USER@]HOST[:PORT], or on the OpenHarmony device hdc[://KEY]
+    /// Run on ssh://[USER@]HOST[:PORT], or an OpenHarmony device: hdc[://KEY]
     #[arg(id = "remote", long, value_name = "ADDRESS")]
-    pub address: Option<Address>,
+    pub address: Option<RemoteAddress>,
     /// Over ssh, use this build of Calor [default: the one installed there, else this one]
     #[arg(long, value_name = "FILE", hide_short_help = true)]
     pub(super) upload: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Args {
 #[command(next_help_heading = "Another machine")]
 pub struct RecordArgs {
     /// Name frames from the unstripped builds under these folders of this machine. A device is sent them first
-    #[arg(long, alias = "local_lib_dir", value_name = "DIR", value_delimiter = ',', value_parser = crate::commands::annotate::folder, hide_short_help = true)]
+    #[arg(long, alias = "local_lib_dir", value_name = "DIR", value_delimiter = ',', value_parser = crate::commands::sources::folder, hide_short_help = true)]
     pub lib: Vec<PathBuf>,
     /// With --app on a device, end the app and start it again with this ability
     #[arg(long, value_name = "NAME", hide_short_help = true)]
@@ -56,7 +56,7 @@ pub enum JsWay {
 
 impl Args {
     fn is_device(&self) -> bool {
-        matches!(self.address, Some(Address::Hdc(_)))
+        matches!(self.address, Some(RemoteAddress::Hdc(_)))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -84,11 +84,11 @@ impl Args {
         Hdc::connect(key, !self.not_hdc_root, ability)
     }
 
-    pub fn connect(&self, address: &Address, ability: Option<&str>) -> Result<Box<dyn Link>> {
+    pub fn connect(&self, address: &RemoteAddress, ability: Option<&str>) -> Result<Box<dyn Link>> {
         let link = || -> std::io::Result<Box<dyn Link>> {
             Ok(match address {
-                Address::Ssh { user, host, port } => Box::new(Ssh::new(user.as_deref(), host, *port)?),
-                Address::Hdc(key) => Box::new(self.device(key.as_deref(), ability)?),
+                RemoteAddress::Ssh { user, host, port } => Box::new(Ssh::new(user.as_deref(), host, *port)?),
+                RemoteAddress::Hdc(key) => Box::new(self.device(key.as_deref(), ability)?),
             })
         };
         link().with_context(|| address.to_string())

@@ -6,13 +6,13 @@ use crate::flags::flag;
 use crate::target::ProcessArgs;
 use crate::text::say;
 use anyhow::{Context, Result, bail, ensure};
-use calor_remote::arkts::{self, BUNDLE, Listing, PROPERTIES};
-use calor_remote::{Address, Hdc, Interrupts, Link, debuggers};
+use calor_remote::arkts::{self, BUNDLE, PROPERTIES, ProfileFiles};
+use calor_remote::{Hdc, Interrupts, Link, RemoteAddress, debuggers};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
 pub fn record_js(args: &Args, device: &RecordArgs, target: &ProcessArgs, plan: inspect::Plan) -> Result<()> {
-    let (Some(address @ Address::Hdc(key)), Some(way)) = (&args.address, device.js) else {
+    let (Some(address @ RemoteAddress::Hdc(key)), Some(way)) = (&args.address, device.js) else {
         bail!("--js needs --remote hdc")
     };
     flag("--patience", args.patience.is_some()).excludes("--js", true)?;
@@ -92,7 +92,7 @@ impl App<'_> {
             ));
             arkts::reboot(self.hdc, &interrupts)?;
         }
-        let (pid, before) = (self.start(&interrupts)?, Listing::of(self.hdc, self.bundle)?);
+        let (pid, before) = (self.start(&interrupts)?, ProfileFiles::of(self.hdc, self.bundle)?);
         arkts::toggle(self.hdc, pid, &interrupts)?;
         self.finish(pid, &before, 1, &interrupts)
     }
@@ -107,7 +107,7 @@ impl App<'_> {
             arkts::set_parameter(hdc, BUNDLE, self.bundle)?;
             say("rebooting");
             arkts::reboot(hdc, &interrupts)?;
-            let before = Listing::of(hdc, self.bundle)?;
+            let before = ProfileFiles::of(hdc, self.bundle)?;
             self.finish(self.start(&interrupts)?, &before, 0, &interrupts)
         };
         let recorded = record();
@@ -124,13 +124,13 @@ impl App<'_> {
 
     /// Stops the profiler that is running, and makes one profile of its files. Their names have a worker's id,
     /// and then so many `counts`.
-    fn finish(&self, pid: u32, before: &Listing, counts: usize, interrupts: &Interrupts) -> Result<()> {
+    fn finish(&self, pid: u32, before: &ProfileFiles, counts: usize, interrupts: &Interrupts) -> Result<()> {
         let started_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
         say(&format!("recording {}. Ctrl-C stops.", self.bundle));
         interrupts.wait(self.plan.duration);
         arkts::toggle(self.hdc, pid, interrupts)?;
         let (paths, folder) =
-            (before.wait_for_new(self.hdc, self.bundle, interrupts)?, calor_output::Scratch::new()?);
+            (before.wait_for_new(self.hdc, self.bundle, interrupts)?, calor_output::ScratchDir::new()?);
         let read = |path: &String| {
             let local = folder.path().join("thread");
             self.hdc.fetch(path, &local)?;

@@ -7,8 +7,8 @@ use crate::files::outputs::{Guard, Outputs};
 use crate::files::{self, DEFAULT_PROFILE, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, ensure};
-use calor_formats::{Detail, Format};
-use calor_output::{Kind, Output, Scratch};
+use calor_formats::{Detail, InputFormat};
+use calor_output::{FileKind, Output, ScratchDir};
 use calor_remote::Link;
 use calor_resolve::Renamer;
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ impl RemoteOutputs {
     /// Fails if the files cannot be written. With `is_for_later`, the paths hold in any folder.
     pub(super) fn checked(mut self, is_for_later: bool) -> Result<Self> {
         if let (Some(output), &RemoteResult::Counts { append, force }) = (&self.output, &self.result) {
-            Output::check(output, Kind::Counts, force || append)?;
+            Output::check(output, FileKind::Counts, force || append)?;
         }
         let mut paths: Vec<&mut PathBuf> = Vec::new();
         if let RemoteResult::Profile(profile) = &mut self.result {
@@ -84,7 +84,7 @@ impl RemoteOutputs {
     /// What is at the output stays there until all of the file has come.
     pub(super) fn fetch(&self, link: &dyn Link, file: &str, is_device: bool) -> Result<()> {
         let Some(output) = &self.output else { return Ok(()) };
-        let folder = Scratch::new().context("cannot make a temporary folder")?;
+        let folder = ScratchDir::new().context("cannot make a temporary folder")?;
         let fetched = folder.path().join("result");
         link.fetch(file, &fetched).context("cannot fetch the result")?;
         match &self.result {
@@ -94,7 +94,7 @@ impl RemoteOutputs {
                 let copied = if append {
                     files::open_to_append(output).and_then(|file| copy(&fetched, &file))
                 } else {
-                    Output::reserve(output, Kind::Counts, force)?.write(|file| copy(&fetched, file))
+                    Output::reserve(output, FileKind::Counts, force)?.write(|file| copy(&fetched, file))
                 };
                 copied.with_context(|| cannot_write(output))?;
                 say(&format!("the counts have come to {}", output.display()));
@@ -127,7 +127,7 @@ impl ProfileOutputs {
             outputs.profile.write(|file| copy(fetched, file)).with_context(|| cannot_write(output))?;
         }
         if !is_converted && locator.has_build_ids() {
-            if files::open(output)?.format == Format::Calor {
+            if files::open(output)?.format == InputFormat::Calor {
                 symbolize::rewrite(output, output, &mut renamer)?;
             } else if !self.quiet || self.html.is_some() {
                 // perf.data stays as it came, and only what is shown of it gets the names.

@@ -3,7 +3,7 @@
 use super::outputs::RemoteOutputs;
 use crate::files::{cannot_read, cannot_write};
 use anyhow::{Context, Result};
-use calor_remote::Address;
+use calor_remote::RemoteAddress;
 use std::fs;
 use std::path::PathBuf;
 
@@ -22,7 +22,7 @@ pub struct RemoteSession {
 pub struct SessionFile(PathBuf);
 
 impl SessionFile {
-    pub fn of(address: &Address, verb: &str, name: &str) -> Result<Self> {
+    pub fn of(address: &RemoteAddress, verb: &str, name: &str) -> Result<Self> {
         let folder = calor_binary::user_cache().context("--control with --remote needs a home folder")?;
         let hash = twox_hash::XxHash3_64::oneshot(format!("{address} {verb} {name}").as_bytes());
         Ok(Self(folder.join(format!("calor/remote/{hash:016x}.json"))))

@@ -2,7 +2,7 @@
 
 use super::Agent;
 use super::inspector::{self, listeners};
-use crate::proc;
+use crate::{Warning, proc};
 use calor_binary::Elf;
 use calor_perf_event::Task;
 use nix::sys::signal::Signal;
@@ -13,22 +13,16 @@ use std::path::Path;
 /// `node::Start`, which Node exports from its program or from libnode.
 const NODE_START: &str = "_ZN4node5StartEiPPc";
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9229);
-const REOPTIMISED: &str = "V8 optimises its code anew at the start.";
 
 impl Agent {
     /// Returns what the user is to be told, or `None` if the process is not Node.
-    pub fn attach(&self, pid: u32) -> Option<String> {
+    pub fn attach(&self, pid: u32) -> Option<Warning> {
         if !is_node(pid) {
             return None;
         }
         Some(match self.load_into(pid) {
-            Ok(None) => format!(
-                "Process {pid} is Node. Calor's agent was loaded through its inspector, which was open already. {REOPTIMISED}"
-            ),
-            Ok(Some(address)) => format!(
-                "Process {pid} is Node. Its inspector was opened on {address} to load Calor's agent, and has been closed again. {REOPTIMISED}"
-            ),
-            Err(cause) => format!("Process {pid} is Node, but its JavaScript will have no names: {cause}."),
+            Ok(opened) => Warning::NodeAgentLoaded { pid, opened },
+            Err(cause) => Warning::NodeAgentFailed { pid, cause },
         })
     }
 
@@ -53,15 +47,12 @@ impl Agent {
 }
 
 /// What to say of a process that is attached to without its inspector, if it is Node.
-pub(crate) fn plain_attach_notice(pid: u32) -> Option<String> {
+pub(crate) fn plain_attach_notice(pid: u32) -> Option<Warning> {
     let has_own_log = options(pid).iter().any(|option| option.replace('_', "-").starts_with("--perf-"));
     if has_own_log || !is_node(pid) {
         return None;
     }
-    Some(format!(
-        "Process {pid} is Node, and its JavaScript will have no names. --node-inspector gets them by sending \
-             it SIGUSR1, which opens its debugger for a moment."
-    ))
+    Some(Warning::NodeWithoutAgent { pid })
 }
 
 /// By its code, and not by its name, since SIGUSR1 ends most other programs.

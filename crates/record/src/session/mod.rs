@@ -139,7 +139,7 @@ fn announce_warnings(
         // Only now, so that no process is disturbed for a recording that cannot be made.
         if let Some(agent) = agent {
             let pids: BTreeSet<_> = running.threads().iter().map(|task| task.pid).collect();
-            warnings.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)).map(Warning::Node));
+            warnings.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
         }
         let left_out = running.children_left_out();
         if left_out > 0 && config.target.inherit {
@@ -219,6 +219,7 @@ fn finish(
             processes = running_before;
         }
         if !processes.is_empty() {
+            run.survivors = processes.len() as u32;
             warnings.push(Warning::Survivors { processes, were_awaited: schedule.wait_all });
         }
     }

@@ -1,7 +1,7 @@
 //! A file for each profile of a recording.
 
 use super::{FileSink, SavedProfile, SegmentSink};
-use calor_output::{Error, Kind, Output};
+use calor_output::{Error, FileKind, Output};
 use calor_profile::Profile;
 use std::io;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ impl NumberedFiles {
     pub(super) fn reserve_next(&mut self) -> io::Result<(u32, Output)> {
         loop {
             self.number += 1;
-            match Output::reserve(&(self.path_of)(self.number), Kind::Profile, self.force) {
+            match Output::reserve(&(self.path_of)(self.number), FileKind::Profile, self.force) {
                 Ok(output) => return Ok((self.number, output)),
                 Err(Error::Foreign { .. } | Error::Busy(_)) => {}
                 Err(cause) => return Err(io::Error::other(cause)),

@@ -2,7 +2,7 @@
 
 use super::{NumberedFiles, SavedProfile, SegmentSink, cannot_write};
 use crate::write_profile;
-use calor_output::{Kind, Output};
+use calor_output::{FileKind, Output};
 use calor_profile::{Id, Note, Profile, Role, Sample, portion};
 use calor_target::{OrderError, SavePath, StopReason};
 use std::collections::VecDeque;
@@ -63,7 +63,7 @@ impl WindowSink {
     /// The file appears whole or not at all.
     fn write(&mut self, path: Option<&SavePath>) -> io::Result<SavedProfile> {
         let reserve =
-            |to: &SavePath| Output::reserve(&to.path, Kind::Profile, to.force).map_err(io::Error::other);
+            |to: &SavePath| Output::reserve(&to.path, FileKind::Profile, to.force).map_err(io::Error::other);
         let (number, output) = match (path, &mut self.files) {
             (Some(path), _) => (None, reserve(path)?),
             (None, WindowFiles::Fixed(path)) => (None, reserve(path)?),

@@ -44,20 +44,24 @@ pub(super) struct DebugFiles {
 }
 
 impl DebugFiles {
-    /// Returns a locator with the debug files of modules that matter in the profile at `path`, if there are any.
-    pub fn fetch(&mut self, path: &Path, console: &Console, cancel: Cancel<'_>) -> Result<Option<Locator>> {
+    /// A locator with the files that have come so far, if any have.
+    pub fn received(&self) -> Option<Locator> {
+        self.received.has_build_ids().then(|| self.received.clone())
+    }
+
+    /// Asks for the debug files of the modules that matter in the profile at `path`. True if one has come.
+    pub fn fetch(&mut self, path: &Path, console: &Console, cancel: Cancel<'_>) -> Result<bool> {
         self.was_skipped = false;
-        let Some(client) = Debuginfod::from_environment() else { return Ok(None) };
+        let Some(client) = Debuginfod::from_environment() else { return Ok(false) };
         let profile = files::read_with(path, &Locator::default(), Detail::Totals)?;
-        let (mut wanted, mut names, mut missing) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut names, mut missing) = (Vec::new(), Vec::new());
         for module in modules_worth_fetching(&profile) {
             let Ok(build_id) = hex::decode(&module.build_id) else { continue };
             // What the cache had was used while recording.
             if !client.remembers(&build_id) && !self.asked.contains(&build_id) {
                 names.push(module.name());
-                missing.push(build_id.clone());
+                missing.push(build_id);
             }
-            wanted.push(build_id);
         }
         if !missing.is_empty() && !self.is_interrupted {
             let question = format!("asking DEBUGINFOD_URLS for the debug files of {}.", names.join(", "));
@@ -65,26 +69,25 @@ impl DebugFiles {
                 Cancel::ByInterrupt => {
                     let interrupts = Interrupts::catch()?;
                     console.say(&format!("{question} Ctrl-C skips that."));
-                    self.is_interrupted = !self.download(client, missing, console, &|| interrupts.take())?;
+                    self.is_interrupted = !self.download(client, &missing, console, &|| interrupts.take())?;
                     if self.is_interrupted {
                         console.say("skipped; `calor symbolize` fetches the debug files later");
                     }
                 }
                 Cancel::When(is_cancelled) => {
                     console.say(&question);
-                    self.was_skipped = !self.download(client, missing, console, is_cancelled)?;
+                    self.was_skipped = !self.download(client, &missing, console, is_cancelled)?;
                 }
             }
         }
-        let has_any = wanted.iter().any(|build_id| self.received.indexed(build_id).next().is_some());
-        Ok(has_any.then(|| self.received.clone()))
+        Ok(missing.iter().any(|build_id| self.received.indexed(build_id).next().is_some()))
     }
 
     /// False if it was cancelled.
     fn download(
         &mut self,
         client: Debuginfod,
-        build_ids: Vec<Vec<u8>>,
+        build_ids: &[Vec<u8>],
         console: &Console,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<bool> {
@@ -100,7 +103,7 @@ impl DebugFiles {
         });
         // A request cannot be interrupted, so it gets a thread that can be left behind.
         let (sender, results) = mpsc::channel();
-        let (mut locator, to_fetch) = (self.received.clone(), build_ids.clone());
+        let (mut locator, to_fetch) = (self.received.clone(), build_ids.to_vec());
         std::thread::Builder::new().name("debuginfod".into()).spawn(move || {
             let mut notes = Vec::new();
             for build_id in to_fetch {
@@ -126,7 +129,7 @@ impl DebugFiles {
             console.say("the servers have none of them");
         }
         self.received = locator;
-        self.asked.extend(build_ids);
+        self.asked.extend(build_ids.iter().cloned());
         Ok(true)
     }
 }

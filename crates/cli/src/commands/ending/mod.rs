@@ -133,8 +133,9 @@ impl Ending {
     /// Takes all the steps. True if [`improve`](Self::improve) may find more names later.
     pub fn finish(&mut self, saved: &mut Saved, cancel: Cancel<'_>) -> Result<bool> {
         self.add_late_jit_names(saved)?;
+        self.apply_debug_files(saved);
         self.present(saved)?;
-        if self.add_debug_files(saved, cancel) {
+        if self.fetch_debug_files(saved, cancel) && self.apply_debug_files(saved) {
             if self.presentation.summary {
                 self.console.say("with the debug files, the profile reads as follows");
             }
@@ -151,8 +152,8 @@ impl Ending {
     /// Looks once more for the names that a finished profile lacks. True if its file has changed.
     pub fn improve(&mut self, saved: &mut Saved) -> Result<bool> {
         let has_jit_names = self.add_late_jit_names(saved)?;
-        let has_debug_files = self.add_debug_files(saved, Cancel::ByInterrupt);
-        Ok(has_jit_names || has_debug_files)
+        self.fetch_debug_files(saved, Cancel::ByInterrupt);
+        Ok(self.apply_debug_files(saved) || has_jit_names)
     }
 
     /// Java can write its perf map as it exits, after its frames were named. `None` if that would change little.
@@ -182,8 +183,8 @@ impl Ending {
         }
     }
 
-    /// The profile is good without them, so a failure is only a message. True if its file has changed.
-    fn add_debug_files(&mut self, saved: &mut Saved, cancel: Cancel<'_>) -> bool {
+    /// The profile is good without them, so a failure is only a message. True if one has come.
+    fn fetch_debug_files(&mut self, saved: &Saved, cancel: Cancel<'_>) -> bool {
         // Another tool's perf.data would lose what Calor does not read.
         let may_rewrite = match self.origin {
             Origin::ThisMachine { .. } => true,
@@ -193,12 +194,20 @@ impl Ending {
         if !may_rewrite || !saved.path.is_file() {
             return false;
         }
-        let renamed = match self.debug_files.fetch(&saved.path, &self.console, cancel) {
-            Ok(Some(locator)) => self.rename(saved, Renamer::new(locator, None).only_from_folders(true)),
-            Ok(None) => Ok(false),
-            Err(cause) => Err(cause),
+        let fetched = self.debug_files.fetch(&saved.path, &self.console, cancel);
+        self.succeeded(fetched)
+    }
+
+    /// Names the profile from the debug files that have come for it, or for an earlier one. True if its file has changed.
+    fn apply_debug_files(&self, saved: &mut Saved) -> bool {
+        let Some(locator) = self.debug_files.received().filter(|_| saved.path.is_file()) else {
+            return false;
         };
-        renamed.unwrap_or_else(|cause| {
+        self.succeeded(self.rename(saved, Renamer::new(locator, None).only_from_folders(true)))
+    }
+
+    fn succeeded(&self, step: Result<bool>) -> bool {
+        step.unwrap_or_else(|cause| {
             self.console.say(&format!("cannot use the debug files: {cause:#}"));
             false
         })

@@ -1,13 +1,11 @@
 //! The summary of a profile that has just been recorded.
 
 use crate::files::DEFAULT_PROFILE;
-use crate::text::{module_width, write_quality};
-use calor_analysis::{Digest, amount, duration, percent, run_title, share, short_name};
+use crate::text::{write_hot_functions, write_quality};
+use calor_analysis::{Digest, duration, run_title};
 use calor_profile::{Role, printable};
 use std::io::{self, Write};
 use std::path::Path;
-
-const HOTTEST: usize = 8;
 
 pub(super) fn write(
     out: &mut impl Write,
@@ -18,20 +16,7 @@ pub(super) fn write(
     let title: String = run_title(&digest.run).chars().take(100).collect();
     let (time, name) = (duration(digest.run.duration_ns), file.to_string_lossy());
     writeln!(out, "\ncalor: recorded {} for {time} into {}\n", printable(&title), printable(&name))?;
-    for event in digest.events.iter().filter(|event| event.weight > 0) {
-        let mut hottest = event.hottest();
-        hottest.truncate(HOTTEST);
-        let width = module_width(hottest.iter().map(|hot| hot.module.name()));
-        if digest.events.len() > 1 {
-            writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
-        }
-        writeln!(out, "   Self  {:width$}  Function", "Module")?;
-        for hot in hottest {
-            let (part, module) = (percent(share(hot.weight, event.weight)), printable(hot.module.name()));
-            writeln!(out, "{part:>7}  {module:width$}  {}", printable(&short_name(hot.name)))?;
-        }
-        writeln!(out)?;
-    }
+    write_hot_functions(out, digest)?;
     write_quality(out, digest)?;
     let input =
         if file == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" -i {}", quoted(file)) };

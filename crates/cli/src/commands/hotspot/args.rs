@@ -1,6 +1,6 @@
 //! The flags of `calor hotspot`, which are those of Kunpeng DevKit's `tuner hotspot`, and the recording that they stand for.
 
-use crate::commands::annotate::folder;
+use crate::commands::sources::folder;
 use crate::duration;
 use crate::flags::{COMPATIBILITY, flag};
 use crate::text::say;
@@ -55,7 +55,7 @@ pub struct Args {
     /// Write the call stacks and the flame graph too, beside the other files
     #[arg(short = 'g')]
     pub(super) graph: bool,
-    /// Show this many functions [default: all, or 30 at a terminal]
+    /// Show this many functions [default: all, or 15 at a terminal]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(super) top: Option<u32>,
     /// Show whole names, and the paths of modules

@@ -14,13 +14,13 @@ use crate::files::{self, DEFAULT_PROFILE};
 use crate::target::refuse_redirected;
 use crate::text::{say, write_quality};
 use anyhow::{Context, Result, anyhow, bail};
-use calor_analysis::{Digest, share};
-use calor_annotate::{Material, SourceFinder, Subject, Views, gather, package};
+use calor_analysis::Digest;
+use calor_annotate::{AnnotatedFunction, SourceFinder, SourcesAndCode, Views, gather, package};
 use calor_binary::Locator;
-use calor_output::{Kind, Output, Scratch};
+use calor_output::{FileKind, Output, ScratchDir};
 use calor_profile::{EventId, Id, Profile};
 use calor_target::StopReason;
-use calor_viewer::{Code, Page, Side};
+use calor_viewer::{CodeFinder, Page, Side};
 use nix::sys::resource::{UsageWho, getrusage};
 use recording::EarlierFile;
 use report::Layout;
@@ -28,7 +28,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const SCREENFUL: usize = 30;
+const SCREENFUL: usize = 15;
 /// How many functions `--dwarf` shows, if they have this share.
 const ANNOTATED: (usize, f64) = (5, 0.02);
 /// How many a package holds.
@@ -57,21 +57,21 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (earlier, guard) = (EarlierFile::at(&path), Guard { force: args.force, command: &args.workload });
     let reserve =
         |path: &Path, kind| refuse_redirected(path, &args.workload).and_then(|()| guard.reserve(path, kind));
-    let output = reserve(&path, if args.package { Kind::Package } else { Kind::Profile })?;
+    let output = reserve(&path, if args.package { FileKind::Package } else { FileKind::Profile })?;
     let report_file = match named(args, "txt") {
-        Some(path) if !args.package => Some(reserve(&path, Kind::Report)?),
+        Some(path) if !args.package => Some(reserve(&path, FileKind::Report)?),
         _ => None,
     };
     // A package is made at the end. Until then its profile stands beside it.
     let mut interim = None;
     if args.package && output.is_file() {
-        interim = Output::reserve(&unused_temporary_name(&path), Kind::Profile, false).ok();
+        interim = Output::reserve(&unused_temporary_name(&path), FileKind::Profile, false).ok();
     }
-    let scratch = Scratch::new().context("cannot make a folder in TMPDIR")?;
+    let scratch = ScratchDir::new().context("cannot make a folder in TMPDIR")?;
     let (draft, faults_before) = (scratch.path().join(DEFAULT_PROFILE), page_faults());
-    let most_rows =
+    let max_rows =
         args.top.map_or(if io::stdout().is_terminal() { SCREENFUL } else { usize::MAX }, |top| top as usize);
-    let layout = Layout { most_rows, long_names: args.long_name };
+    let layout = Layout { max_rows, long_names: args.long_name };
 
     let copy = if args.package { interim.clone() } else { Some(output.clone()) };
     let recording::Recorded { outcome, copy_error, mut text } =
@@ -123,12 +123,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.graph {
         let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
         // Only a run that ended within the same second can have made a file of such a name.
-        let beside = |name: String| Output::reserve(&path.with_file_name(name), Kind::Other, true);
+        let beside = |name: String| Output::reserve(&path.with_file_name(name), FileKind::Other, true);
         let (log, page) =
             (beside(format!("callstack-{time}.log"))?, beside(format!("Flamegraph-{time}.html"))?);
         write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::at(0), out))?;
         let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
-        let code = Code { finder, material, ..Code::default() };
+        let code = CodeFinder { finder, material, ..CodeFinder::default() };
         write("flame graph", &page, &|out| {
             Page::of(Side::new(&profile).with_faults(faults)).write(Some(&code), out)
         })?;
@@ -177,17 +177,17 @@ fn rescue(draft: &Path, cause: &io::Error) -> anyhow::Error {
     }
 }
 
-fn hot_functions(profile: &Profile, (most, least): (usize, f64)) -> Vec<Subject> {
-    let all = Subject::find(profile, EventId::at(0), None);
-    let whole = all.iter().map(Subject::weight).sum();
-    all.into_iter().take(most).filter(|subject| share(subject.weight(), whole) >= least).collect()
+fn hot_functions(profile: &Profile, (max_count, min_share): (usize, f64)) -> Vec<AnnotatedFunction> {
+    AnnotatedFunction::heaviest(profile, EventId::at(0), max_count, min_share)
 }
 
-fn gather_material(args: &Args, profile: &Profile) -> Material {
-    let mut material = Material::default();
+fn gather_material(args: &Args, profile: &Profile) -> SourcesAndCode {
+    let mut material = SourcesAndCode::default();
     if args.package || args.dwarf {
         let subjects = hot_functions(profile, if args.package { PACKED } else { ANNOTATED });
-        let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
+        let trusts_profile = super::sources::is_of_own_command(&profile.run);
+        let finder =
+            SourceFinder { folders: args.src_dir.clone(), trusts_profile, ..SourceFinder::default() };
         gather(&mut material, profile, &subjects, &Locator::default(), &finder);
     }
     material
@@ -197,11 +197,12 @@ fn write_report(
     out: &mut Vec<u8>,
     args: &Args,
     profile: &Profile,
-    material: &Material,
+    material: &SourcesAndCode,
     layout: Layout,
     faults: Option<u64>,
 ) -> io::Result<()> {
     let digest = Digest::of(profile);
+    report::write_own_tables(out, &digest)?;
     report::write_table(out, "ALL", &digest, layout)?;
     writeln!(out, "{} milliseconds time elapsed\n", profile.run.duration_ns / 1_000_000)?;
     if args.dwarf {

@@ -6,7 +6,7 @@ use crate::hints;
 use crate::status_line::StatusLine;
 use anyhow::Result;
 use calor_analysis::Digest;
-use calor_output::{Kind, Output};
+use calor_output::{FileKind, Output};
 use calor_profile::Profile;
 use calor_record::sink::{FileSink, SavedProfile, SegmentSink};
 use calor_record::{Outcome, Recording, Update};
@@ -35,7 +35,7 @@ pub(super) fn record(
     layout: Layout,
 ) -> Result<Recorded> {
     let files = CopyingSink {
-        inner: FileSink::new(Output::reserve(draft, Kind::Profile, false)?),
+        inner: FileSink::new(Output::reserve(draft, FileKind::Profile, false)?),
         copy: copy.map(FileSink::new),
         copy_error: None,
     };

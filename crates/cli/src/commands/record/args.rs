@@ -99,7 +99,7 @@ pub struct DebuggerArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = OUTPUT)]
 pub struct FileArgs {
-    /// The profile. A name that ends in .data gets perf.data [default: profile.calor]
+    /// The profile; perf.data if it ends in .data [default: profile.calor]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Let -o and --html replace a file that is neither empty nor of their kind. An earlier profile is always kept, as FILE.old
@@ -243,7 +243,7 @@ pub struct SamplingArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = SAMPLING)]
 pub struct HeapArgs {
-    /// Record memory instead: allocations, peak and leaks. With -e or -f, record both
+    /// Record allocations, peak and leaks instead; with -e or -f, as well
     #[arg(long)]
     pub heap: bool,
     /// The bytes between two sampled allocations. 1 keeps every block [default: by how fast the program allocates]

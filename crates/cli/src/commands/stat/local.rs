@@ -7,7 +7,7 @@ use crate::files::outputs::{Guard, failure};
 use crate::files::{self, cannot_write, unless_pipe_closed};
 use crate::target::{refuse_redirected, standard_stream_at};
 use anyhow::{Context, Result};
-use calor_output::{Kind, Output, mask_credentials};
+use calor_output::{FileKind, Output, mask_credentials};
 use calor_profile::printable;
 use calor_record::daemon::ServiceKind;
 use calor_stat::{CountConfig, CountUpdate, Printer, Reading, Style, Summary};
@@ -40,7 +40,7 @@ impl CountsWriter {
                 } else if args.file.append {
                     files::open_to_append(path)
                 } else {
-                    output.insert(guard(args).reserve(path, Kind::Counts)?).begin()
+                    output.insert(guard(args).reserve(path, FileKind::Counts)?).begin()
                 };
                 let mut file = file.with_context(|| cannot_write(path))?;
                 let time = jiff::Zoned::now().strftime("%a %b %e %H:%M:%S %Y").to_string();
@@ -89,7 +89,7 @@ fn stat(args: &Args, console: &Console, orders: Option<Orders>) -> Result<u8> {
     if let Some(path) = path {
         refuse_redirected(path, args.target.command())?;
         if standard_stream_at(path).is_none() {
-            guard(args).check(path, Kind::Counts)?;
+            guard(args).check(path, FileKind::Counts)?;
         }
     }
     args.target.add_apps(&mut config.target, console)?;
