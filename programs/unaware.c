@@ -66,6 +66,20 @@ static void timing(void) {
     expect((clock_us(CLOCK_MONOTONIC) - start) / 600000, 2, "the halves of the timeout");
 }
 
+/* Nor does one that the call reads from memory. */
+static void timing_signals(void) {
+    sigset_t wanted;
+    struct timespec timeout = {0, 800000000};
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGUSR1);
+    work(200000);
+    if (fork() == 0) _exit(usleep(600000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(sigtimedwait(&wanted, NULL, &timeout), -1, "sigtimedwait");
+    expect(errno, EAGAIN, "its errno");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 400000, 2, "the halves of the timeout");
+}
+
 static void *poll_for_ever(void *unused) {
     for (;;) wait_for_nothing();
     return unused;
@@ -250,7 +264,7 @@ int main(int argc, char **argv) {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
         {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
-        {"awaiting", awaiting}, {"masking", masking}, {"copying", copying},
+        {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -263,12 +263,13 @@ impl RecordSink for Pipeline {
 }
 
 /// glibc gives memory back as soon as the backlog shrinks, and faulting it in again costs several times
-/// what the copies do.
+/// what the copies do. It would also map fresh pages for each copy of a deep stack, while the thread stands still.
 #[allow(unsafe_code)]
 fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: this only sets a parameter of the allocator.
+    // SAFETY: this only sets parameters of the allocator.
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, CROWDED as i32);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
     }
 }

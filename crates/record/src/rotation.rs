@@ -3,11 +3,20 @@
 //! The scheduler is fair to threads, and only root can ask for more. Against a program with eight busy threads for
 //! each CPU, one thread gets a ninth of a CPU, which is less than unwinding their samples takes. After each burst of
 //! work it also waits for longer than a ring lasts. A thread that has slept runs at once.
+//!
+//! In a crowd of hundreds, even that thread may wait for half a second. Then no thread sleeps while it has the job. All
+//! sleep on timers of their own, so that their waits for a CPU overlap, and whichever gets one takes the job.
 
 use crate::scheduling::ask_to_run_promptly;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
 
+/// From this many contenders on, [`TimeSlice`] answers [`Next::Leave`], and a step must not sleep.
+pub(crate) const CROWD: u64 = 48;
 const THREADS: usize = 16;
+/// In a crowd, one of the threads wakes about this often.
+const WAKE_INTERVAL: Duration = Duration::from_millis(4);
 /// How long a thread works before it hands the job on.
 const TIME_SLICE_NS: u64 = 400_000;
 /// It hands on sooner if it would have to wait this long for its next turn on a CPU.
@@ -19,6 +28,8 @@ pub(crate) enum Next {
     Again,
     /// Another step on the next thread.
     HandOn,
+    /// Another step in a few milliseconds, on whichever thread gets a CPU.
+    Leave,
     /// The job is finished.
     Done,
 }
@@ -35,6 +46,9 @@ impl TimeSlice {
     /// Adds a step's time. `contenders` threads want the same CPU, and the scheduler gives each of them as much time
     /// as the job has had.
     pub fn add(&mut self, busy_ns: u64, contenders: u64) -> Next {
+        if contenders >= CROWD {
+            return Next::Leave;
+        }
         self.used_ns += busy_ns;
         if contenders == 0 || self.used_ns < TIME_SLICE_NS && self.used_ns * contenders < MAX_WAIT_NS {
             return Next::Again;
@@ -44,55 +58,103 @@ impl TimeSlice {
     }
 }
 
+struct Shared<'a> {
+    /// `None` while a thread has it.
+    job: Option<Step<'a>>,
+    threads: Vec<Thread>,
+    is_crowded: bool,
+    is_done: bool,
+}
+
 /// Calls `step` until it is done. The other threads are started when they are first needed.
 pub(crate) fn run(name: &str, step: Step<'_>) {
     ask_to_run_promptly();
-    if !take_turn(step) {
+    let mut next = step();
+    while let Next::Again = next {
+        next = step();
+    }
+    if let Next::Done = next {
         return;
     }
-    std::thread::scope(|scope| {
-        // The job goes round a ring of channels. The thread that finishes it breaks the ring, which ends the others.
-        let (to_first, mut from_previous) = mpsc::channel::<Step<'_>>();
+    let shared =
+        Mutex::new(Shared { job: None, threads: vec![thread::current()], is_crowded: false, is_done: false });
+    let shared = &shared;
+    thread::scope(|scope| {
         for _ in 1..THREADS {
-            let (to_next, from_this) = mpsc::channel();
-            // A thread gets its place in the ring only once it is known to exist.
-            let (give_place, place) = mpsc::channel();
+            let position = lock(shared).threads.len();
             let body = move || {
-                if let Ok(from_previous) = place.recv() {
-                    take_turns(from_previous, to_next);
-                }
+                ask_to_run_promptly();
+                take_turns(shared, position);
             };
-            if crate::thread(name).spawn_scoped(scope, body).is_ok() {
-                give_place.send(std::mem::replace(&mut from_previous, from_this)).ok();
+            if let Ok(started) = crate::thread(name).spawn_scoped(scope, body) {
+                lock(shared).threads.push(started.thread().clone());
             }
         }
-        let mut step = step;
-        while to_first.send(step).is_ok()
-            && let Ok(returned) = from_previous.recv()
-            && take_turn(returned)
-        {
-            step = returned;
-        }
+        put_back(shared, 0, step, next);
+        take_turns(shared, 0);
     });
 }
 
-fn take_turns<'a>(from_previous: Receiver<Step<'a>>, to_next: Sender<Step<'a>>) {
-    ask_to_run_promptly();
-    for step in from_previous {
-        if !take_turn(step) || to_next.send(step).is_err() {
-            return;
+fn lock<'a, 'b>(shared: &'a Mutex<Shared<'b>>) -> MutexGuard<'a, Shared<'b>> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Ends the other threads when one ends, also by a panic.
+struct EndsAll<'a, 'b>(&'a Mutex<Shared<'b>>);
+
+impl Drop for EndsAll<'_, '_> {
+    fn drop(&mut self) {
+        let mut shared = lock(self.0);
+        if !std::mem::replace(&mut shared.is_done, true) {
+            for thread in &shared.threads {
+                thread.unpark();
+            }
         }
     }
 }
 
-/// Returns false once the job is done.
-fn take_turn(step: Step<'_>) -> bool {
+fn take_turns(shared: &Mutex<Shared<'_>>, position: usize) {
+    let _ends_all = EndsAll(shared);
     loop {
-        match step() {
-            Next::Again => {}
-            Next::HandOn => return true,
-            Next::Done => return false,
+        let (is_crowded, is_done, threads) = {
+            let shared = lock(shared);
+            (shared.is_crowded, shared.is_done, shared.threads.len() as u32)
+        };
+        if is_done {
+            return;
+        } else if is_crowded {
+            thread::park_timeout((WAKE_INTERVAL * threads).mul_f64(0.5 + fastrand::f64()));
+        } else {
+            thread::park();
         }
+        let Some(step) = lock(shared).job.take() else { continue };
+        let mut next = step();
+        while let Next::Again = next {
+            lock(shared).is_crowded = false;
+            next = step();
+        }
+        if let Next::Done = next {
+            return;
+        }
+        put_back(shared, position, step, next);
+    }
+}
+
+/// Wakes others only after it has let go of the lock, since they may take this thread's CPU.
+fn put_back<'a>(shared: &Mutex<Shared<'a>>, position: usize, step: Step<'a>, next: Next) {
+    let mut state = lock(shared);
+    state.job = Some(step);
+    let to_wake = match next {
+        Next::Leave if state.is_crowded => Vec::new(),
+        Next::Leave => {
+            state.is_crowded = true;
+            state.threads.clone()
+        }
+        _ => vec![state.threads[(position + 1) % state.threads.len()].clone()],
+    };
+    drop(state);
+    for thread in to_wake {
+        thread.unpark();
     }
 }
 
@@ -106,11 +168,26 @@ mod tests {
         for steps in 1..3 * THREADS {
             let mut threads = Vec::new();
             run("test", &mut || {
-                threads.push(std::thread::current().id());
+                threads.push(thread::current().id());
                 if threads.len() == steps { Next::Done } else { Next::HandOn }
             });
             assert_eq!(threads.len(), steps);
             assert_eq!(threads.iter().collect::<HashSet<_>>().len(), steps.min(THREADS));
         }
+    }
+
+    #[test]
+    fn a_job_that_is_left_is_taken_up_again_and_can_go_back_to_taking_turns() {
+        let mut steps = 0;
+        run("test", &mut || {
+            steps += 1;
+            match steps {
+                ..20 | 30..40 => Next::Leave,
+                20 => Next::Again,
+                50 => Next::Done,
+                _ => Next::HandOn,
+            }
+        });
+        assert_eq!(steps, 50);
     }
 }

@@ -24,7 +24,7 @@ const BATCH_SAMPLES: usize = 1024;
 /// for this many samples from before as well.
 const LEAD_SAMPLES: usize = 32;
 /// A stop stands for at most this many times its due. Past that, stops have been missed.
-const MOST_OVER_DUE: usize = 3;
+const MAX_OVER_DUE: usize = 3;
 
 /// A sample whose frames are known, and not yet interned.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ struct Batch {
 impl Batch {
     fn close(&mut self, done: &mut Vec<Unwound>) {
         let Self { mut samples, stops, due } = std::mem::take(self);
-        let most = if stops.is_empty() { 0 } else { MOST_OVER_DUE * due + LEAD_SAMPLES };
+        let most = if stops.is_empty() { 0 } else { MAX_OVER_DUE * due + LEAD_SAMPLES };
         let covered = samples.split_off(samples.len().saturating_sub(most));
         done.append(&mut samples);
         let mut last = None;

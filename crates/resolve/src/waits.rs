@@ -59,8 +59,10 @@ impl Waiting {
     /// The part up to `time` of a wait that goes on.
     pub fn so_far(&mut self, time: u64, sampled: bool) -> Option<Piece> {
         let (since, _) = self.since?;
-        (self.stack.is_some() || time.saturating_sub(since) > SETTLED_NS)
-            .then(|| self.until(time, sampled))?
+        if self.stack.is_none() && time.saturating_sub(since) <= SETTLED_NS {
+            return None;
+        }
+        self.until(time, sampled)
     }
 
     fn until(&mut self, time: u64, sampled: bool) -> Option<Piece> {

@@ -15,12 +15,7 @@ fn threads_shorter_than_a_period_keep_their_share() {
             .parse()
             .unwrap();
         let weights = sandbox.folded("--threads");
-        // Without perf events, a thread that lives between two looks has no name.
-        let may_be_unknown = sandbox.info()["engine"] == "ptrace";
-        let is_brief = |stack: &str| {
-            stack.starts_with("brief (tid") || may_be_unknown && stack.starts_with("unknown threads")
-        };
-        let share = weights.weight(is_brief) as f64 / weights.total() as f64;
+        let share = weights.weight(|stack| stack.starts_with("brief (tid")) as f64 / weights.total() as f64;
         assert!((share - truth).abs() < 0.2, "{engine}: {share} for {truth}\n{weights}");
 
         let unsampled =

@@ -241,8 +241,8 @@ fn bad_modifiers(letters: &str, event: &str) -> NameError {
 
 /// ` (did you mean X?)`, if one of `known` is close.
 pub(super) fn suggestion(name: &str, known: impl IntoIterator<Item = String>) -> String {
-    const LONGEST: usize = 200;
-    let known = known.into_iter().take_while(|_| name.len() <= LONGEST);
+    const MAX_NAME_BYTES: usize = 200;
+    let known = known.into_iter().take_while(|_| name.len() <= MAX_NAME_BYTES);
     let closest =
         known.map(|known| (strsim::osa_distance(name, &known), known)).min_by_key(|&(distance, _)| distance);
     let close = closest.filter(|&(distance, _)| distance <= (name.len() / 3).max(1));

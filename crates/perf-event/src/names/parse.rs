@@ -65,7 +65,10 @@ pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
     for item in list.trim().split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-        cpus.extend((first <= last && last <= MAX_CPU).then_some(first..=last)?);
+        if first > last || last > MAX_CPU {
+            return None;
+        }
+        cpus.extend(first..=last);
     }
     Some(cpus.into_iter().collect())
 }

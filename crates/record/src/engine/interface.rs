@@ -15,8 +15,8 @@ use std::sync::mpsc::Receiver;
 
 /// A source of samples. The session calls [`wait`](Self::wait) and [`drain`](Self::drain) in turn until the end.
 pub(crate) trait Engine: Send {
-    /// Sleeps until there is work, or for 20 ms at most (90 ms with low overhead). Returns true if `signals` may be
-    /// readable.
+    /// Sleeps until there is work, or for 20 ms at most (90 ms with low overhead), and not at all in a
+    /// [crowd](crate::rotation::CROWD). Returns true if `signals` may be readable.
     fn wait(&mut self, signals: BorrowedFd<'_>) -> bool;
 
     /// Hands over what has happened, in time order. The session passes `child` after a signal, and the engine reaps

@@ -1,10 +1,10 @@
 //! Copies the stacks of a thread that is standing still: one that is stopped, or blocked.
 
-use crate::proc::{self, Area, BlockedAt, Schedstat};
 use crate::system::read_memory;
 use calor_perf_event::Task;
-use calor_resolve::{Region, Snapshot};
-use calor_unwind::{Arch, Registers};
+use calor_resolve::{MemoryRegion, Snapshot, StopReaders};
+use calor_target::proc::{self, Area, BlockedAt, Schedstat};
+use calor_unwind::{Arch, ProcessAddress, Registers};
 use std::io;
 
 /// What is copied of a stack where no more is wanted than the kernel would copy.
@@ -37,19 +37,25 @@ impl Mappings {
 
     /// How many bytes to copy from `sp`: all of a thread's own stack, and otherwise `reach`.
     fn stack_len(&self, sp: u64, reach: usize) -> usize {
-        let Some(position) = self.position_of(sp) else { return reach };
+        self.end_of_stack(sp).map_or(reach, |end| (end - sp) as usize)
+    }
+
+    /// Where a thread's own stack ends, if `sp` is in one.
+    pub fn end_of_stack(&self, sp: u64) -> Option<u64> {
+        let position = self.position_of(sp)?;
         let mapping = &self.0[position].mapping;
         let is_guarded = self.0[..position].last().is_some_and(|below| {
             let guard = &below.mapping;
             !below.readable && guard.end == mapping.start && guard.end - guard.start <= MAX_GUARD
         });
-        if mapping.path == b"[stack]" || is_guarded { (mapping.end - sp) as usize } else { reach }
+        (mapping.path == b"[stack]" || is_guarded).then_some(mapping.end)
     }
 }
 
 /// How to copy one thread's stacks.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct StackReader {
+    runtimes: StopReaders,
     arch: Arch,
     max_bytes: usize,
     reach: usize,
@@ -57,8 +63,8 @@ pub(super) struct StackReader {
 
 impl StackReader {
     /// It copies no more than `max_bytes` bytes of a stack.
-    pub fn new(arch: Arch, max_bytes: usize) -> Self {
-        Self { arch, max_bytes, reach: FIRST_REACH }
+    pub fn new(arch: Arch, max_bytes: usize, runtimes: StopReaders) -> Self {
+        Self { runtimes, arch, max_bytes, reach: FIRST_REACH }
     }
 
     /// Takes note that a walk wanted this many bytes from the stack pointer, and a copy lacked them. True if later
@@ -87,11 +93,15 @@ impl StackReader {
             && let Some(area) = mappings.area_of(sp)
         {
             let start = lowest_readable(task, sp, area.mapping.end);
-            snapshot.others.push(Region { start, bytes: copy(start) });
+            snapshot.others.push(MemoryRegion { start, bytes: copy(start) });
         }
         let near = &snapshot.stack[..snapshot.stack.len().min(SIGNAL_FRAME_REACH)];
         if let Some(start) = interrupted_sp(self.arch, sp, near) {
-            snapshot.others.push(Region { start, bytes: copy(start) });
+            snapshot.others.push(MemoryRegion { start, bytes: copy(start) });
+        }
+        if self.max_bytes > 0 {
+            let memory = |address: ProcessAddress, buffer: &mut [u8]| read_memory(task, address.0, buffer);
+            snapshot.add_runtime_frames(self.arch, task, &self.runtimes, &memory);
         }
         snapshot
     }
@@ -133,18 +143,20 @@ fn lowest_readable(task: Task, mut unreadable: u64, mut end: u64) -> u64 {
     end
 }
 
-/// Maps the kernel's page of zeros wherever the `len` bytes from `sp`, and some below, have never been touched. That takes no memory,
-/// and the kernel's copy of the stack, which stops at such a page, then goes straight through.
-pub(super) fn touch_pages(task: Task, sp: u64, len: usize) {
+/// Maps the kernel's page of zeros wherever the `len` bytes from `sp`, and some below, have never been touched. That
+/// takes no memory, and the kernel's copy of the stack, which stops at such a page, then goes straight through. Returns
+/// how many of the `len` bytes are mapped at all.
+pub(super) fn touch_pages(task: Task, sp: u64, len: usize) -> usize {
     const STEP: u64 = 16 << 10;
     let mut bytes = vec![0; len.max(STEP as usize)];
-    read_memory(task, sp, &mut bytes[..len]);
+    let readable = read_memory(task, sp, &mut bytes[..len]);
     // Deeper calls will leave such pages too, and each would cost a sample.
     for below in (STEP..=2 * len as u64).step_by(STEP as usize) {
         if read_memory(task, sp.saturating_sub(below), &mut bytes[..STEP as usize]) == 0 {
             break;
         }
     }
+    readable
 }
 
 /// If `stack` seems to be an alternate signal stack, the stack pointer that the signal interrupted. This only

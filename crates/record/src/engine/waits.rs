@@ -11,7 +11,7 @@ use crate::system::now;
 use crate::{CallStacks, Clock, SamplingConfig, proc};
 use calor_perf_event::{Switch, Task};
 use calor_profile::StackEnd;
-use calor_resolve::{KernelStack, Record, Sample, ShortCopy, UserStack};
+use calor_resolve::{KernelStack, Record, Sample, ShortCopy, StopReaders, UserStack};
 use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -43,7 +43,13 @@ struct DeepThread {
 
 impl Waits {
     /// `event` is the position of the event that holds waiting time.
-    pub fn new(arch: Arch, event: usize, config: &SamplingConfig, paused: bool) -> Self {
+    pub fn new(
+        arch: Arch,
+        event: usize,
+        config: &SamplingConfig,
+        paused: bool,
+        runtimes: StopReaders,
+    ) -> Self {
         let max_bytes = match config.call_stacks {
             CallStacks::Unwound { expand: false, bytes } => bytes.map_or(KERNEL_COPY, |bytes| bytes as usize),
             CallStacks::None => 0,
@@ -51,7 +57,7 @@ impl Waits {
         };
         Self {
             event: event as u16,
-            reader: StackReader::new(arch, max_bytes),
+            reader: StackReader::new(arch, max_bytes, runtimes),
             wants_callers: config.call_stacks != CallStacks::None,
             clock: config.clock,
             paused,
@@ -130,7 +136,7 @@ impl Waits {
     /// Has a thread looked at in this wait and its later ones, since a copy of its stack was too short.
     pub fn look_deeper(&mut self, short: ShortCopy) {
         let is_new = !self.deep.contains_key(&short.task);
-        let deep = DeepThread { reader: self.reader, registers: None, kernel: None };
+        let deep = DeepThread { reader: self.reader.clone(), registers: None, kernel: None };
         let has_grown = self.deep.entry(short.task).or_insert(deep).reader.reach_further(short.wanted);
         if (is_new || has_grown) && self.waiting.get(&short.task) == Some(&Switch::Blocked) {
             self.unseen.insert(short.task);
@@ -154,7 +160,7 @@ impl Waits {
         }
         let deep = self.deep.get(&task);
         let (reader, registers) =
-            deep.map_or((self.reader, None), |deep| (deep.reader, deep.registers.as_ref()));
+            deep.map_or((&self.reader, None), |deep| (&deep.reader, deep.registers.as_ref()));
         Ok(reader.snapshot_blocked(task, registers, mappings)?.map(UserStack::Snapshot))
     }
 

@@ -24,8 +24,17 @@ fn stands_still(pid: &str) -> bool {
 fn no_call_is_cut_short_fails_or_takes_longer() {
     let sandbox = Sandbox::with("unaware");
     for way in Way::all(&sandbox) {
-        for case in ["polling", "timing", "reading", "piping", "sending", "handling", "blocking", "awaiting"]
-        {
+        for case in [
+            "polling",
+            "timing",
+            "timing-signals",
+            "reading",
+            "piping",
+            "sending",
+            "handling",
+            "blocking",
+            "awaiting",
+        ] {
             println!("{way:?} {case}");
             way.run(&sandbox, &format!("./unaware {case}"));
             // It has been traced, or these stacks would be cut.

@@ -1,14 +1,12 @@
 //! Events other than the clock, and CPUs under other numbers.
 
 use super::record_as_root;
-use crate::sandbox::{Sandbox, is_root, skipped_unless, succeed};
+use crate::sandbox::{Sandbox, is_root, skipped_unless};
 
 #[test]
 fn a_tracepoint_weighs_as_much_as_it_has_hits() {
     let sandbox = Sandbox::with("waits");
-    let has_it =
-        is_root() && succeed(&mut sandbox.as_anyone("calor list tp")).0.contains("sched:sched_waking");
-    if skipped_unless(has_it, "root, and tracepoints") {
+    if sandbox.lacks_tracepoints() {
         return;
     }
     // The kernel counts this one for the thread that is woken too.

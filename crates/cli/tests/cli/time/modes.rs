@@ -1,7 +1,7 @@
 //! Unsampled time is written as the recording goes, whatever it is written to.
 
 use super::open;
-use crate::sandbox::{Running, Sandbox, skipped_unless, wait_until};
+use crate::sandbox::{Running, Sandbox, wait_until};
 use calor_profile::{Profile, Unsampled};
 use nix::sys::signal::Signal;
 use std::collections::HashMap;
@@ -12,12 +12,9 @@ use std::time::Duration;
 /// A sandbox, and a program in it with two threads that live in the kernel. `None` if this user may sample there.
 fn busy_in_the_kernel() -> Option<(Sandbox, Running)> {
     let sandbox = Sandbox::with("clocks");
-    sandbox.run("calor record true");
-    let info = sandbox.info();
-    if skipped_unless(info["engine"] == "perf" && info["kernel_frames"] == false, "perf_event_paranoid=2") {
+    if sandbox.lacks_user_only_sampling() {
         return None;
     }
-    std::fs::remove_file(sandbox.path("profile.calor")).unwrap();
     let program = Running::when_ready(&mut sandbox.sh("./clocks endless"));
     Some((sandbox, program))
 }

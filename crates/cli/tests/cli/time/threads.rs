@@ -1,12 +1,11 @@
 //! Threads against their own CPU clocks.
 
 use super::{by_tid, open, record_as_root};
-use crate::sandbox::{Sandbox, is_root, skipped_unless};
-use calor_profile::{NO_CPU, Unsampled};
+use crate::sandbox::{Running, Sandbox, is_root, skipped_unless};
+use calor_profile::{NO_CPU, Role, Unsampled};
 use std::collections::HashMap;
 
 /// Asserts that each thread of `programs/clocks.c`, and all threads of each role, have their share within 3 points.
-/// Without perf events, the time of jobs that live between two looks is that of unknown threads.
 #[track_caller]
 fn assert_shares(sandbox: &Sandbox, printed: &str, context: &str) {
     let stacks = sandbox.folded("--threads");
@@ -22,11 +21,8 @@ fn assert_shares(sandbox: &Sandbox, printed: &str, context: &str) {
             *errors.entry(key).or_default() += share - truth;
         }
     }
-    if sandbox.info()["engine"] == "ptrace" {
-        *errors.entry("job").or_default() += *weights.get(&0).unwrap_or(&0) as f64 / stacks.total() as f64;
-    }
-    // A job prints its clock before it has printed and ended, which adds up over thousands of them.
-    errors.entry("job").and_modify(|error| *error -= error.min(unprinted).max(0.0));
+    // A job runs on after it has printed its clock. So the jobs' true time is all that the other threads leave.
+    errors.entry("job").and_modify(|error| *error -= unprinted);
     errors.retain(|_, error| error.abs() > 0.03);
     assert!(errors.is_empty(), "{context}: {errors:?}\n{stacks}");
 }
@@ -66,6 +62,26 @@ fn every_process_of_a_build_has_its_time_even_without_a_sample() {
 }
 
 #[test]
+fn without_perf_events_brief_processes_have_their_own_time() {
+    let sandbox = Sandbox::with("clocks");
+    let printed = sandbox.run("calor record --engine ptrace ./clocks build").0;
+    assert_shares(&sandbox, &printed, "build");
+}
+
+#[test]
+fn a_single_thread_is_recorded_with_the_threads_that_it_starts() {
+    let sandbox = Sandbox::with("threads");
+    let program = Running::when_ready(&mut sandbox.sh("./threads churn"));
+    for engine in ["auto", "ptrace"] {
+        sandbox.run(&format!("calor record --engine {engine} -d 0.5 -t {}", program.pid()));
+        // It starts eight threads of 300 µs for each 3 ms of its own.
+        let stacks = sandbox.folded("--threads");
+        let share = stacks.weight(|stack| stack.starts_with("brief (tid")) as f64 / stacks.total() as f64;
+        assert!((share - 0.44).abs() < 0.1, "{engine}: {share}\n{stacks}");
+    }
+}
+
+#[test]
 fn a_thread_that_keeps_starting_short_threads_keeps_its_samples() {
     let sandbox = Sandbox::with("clocks");
     if sandbox.lacks_perf_events() {
@@ -83,7 +99,7 @@ fn system_time_is_at_the_time_that_it_was_spent_and_on_no_cpu() {
     let sandbox = Sandbox::with("clocks");
     let printed = sandbox.run("calor record ./clocks phases").0;
     let info = sandbox.info();
-    if skipped_unless(info["engine"] == "perf" && info["kernel_frames"] == false, "perf_event_paranoid=2") {
+    if sandbox.lacks_user_only_sampling() {
         return;
     }
     let start = info["start_ns"].as_u64().unwrap();
@@ -124,7 +140,7 @@ fn assert_lives_add_up(sandbox: &Sandbox) {
     let profile = open(sandbox, "profile.calor");
     let mut lives = HashMap::<u32, (u64, u64, u64)>::new();
     for row in &profile.samples {
-        let is_wait = profile.events[row.event].name == "off-cpu";
+        let is_wait = profile.events[row.event].role == Role::Wait;
         let (first, last, sum) = lives.entry(profile.threads[row.thread].tid).or_insert((u64::MAX, 0, 0));
         *first = row.time.min(*first);
         *last = (row.time + if is_wait { row.weight } else { 0 }).max(*last);

@@ -3,6 +3,7 @@
 //! A copy that stopped at an untouched page is mended from outside. A thread whose stacks are too deep, or go on
 //! in another place, is handed to the [`Stopper`] for as long as that lasts.
 
+use super::new_stacks::SeemsDeep;
 use super::stopper::{Order, StopSettings, Stopper, TICK, TimedRecord};
 use crate::engine::memory::touch_pages;
 use crate::engine::tracer::Tracing;
@@ -30,6 +31,8 @@ pub(super) struct DeepStacks {
     /// The threads that it has been told of lately, and when.
     told: HashMap<Task, u64>,
     share: DeepShare,
+    /// Whether a runtime's frames have been asked for. A thread has no more stops than samples, and those need many.
+    reads_runtime: bool,
 }
 
 struct RunningStopper {
@@ -71,12 +74,12 @@ impl DeepShare {
 impl DeepStacks {
     pub fn new(copy_bytes: u64, settings: Option<StopSettings>) -> Self {
         let share = DeepShare { window_at: now(), ..DeepShare::default() };
-        Self { copy_bytes, settings, stopper: None, told: HashMap::new(), share }
+        Self { copy_bytes, settings, stopper: None, told: HashMap::new(), share, reads_runtime: false }
     }
 
     /// See [`calor_resolve::Setup::deep_from`].
     pub fn deep_from(&self) -> Option<u64> {
-        self.settings.map(|_| self.sure_bytes())
+        self.settings.as_ref().map(|_| self.sure_bytes())
     }
 
     /// A record's other fields take some of the largest copy's room.
@@ -106,22 +109,31 @@ impl DeepStacks {
                 && !self.told.contains_key(&short.task)
             {
                 self.told.insert(short.task, time);
+                self.reads_runtime |=
+                    self.settings.as_ref().is_some_and(|it| !it.runtimes.of(short.task.pid).is_empty());
                 self.start_stopper();
                 self.send(Order::Short(short));
             }
         }
     }
 
+    /// Has a thread stopped for a short while, and for longer if its walks confirm that it is deep.
+    pub fn trace_on_trial(&mut self, thread: SeemsDeep) {
+        self.start_stopper();
+        self.send(Order::Trial(thread));
+    }
+
     /// The level of the rate that pays for the stops, after this many samples in all.
     pub fn rate_level(&mut self, samples: u64) -> usize {
         self.share.update(samples, now());
-        if self.stopper.is_some() { self.share.rate_level } else { 0 }
+        let level = if self.reads_runtime { self.share.rate_level.min(1) } else { self.share.rate_level };
+        if self.stopper.is_some() { level } else { 0 }
     }
 
     fn start_stopper(&mut self) {
-        let (Some(settings), None) = (self.settings, &self.stopper) else { return };
+        let (Some(settings), None) = (&self.settings, &self.stopper) else { return };
         let ((orders, their_orders), (outbox, records)) = (mpsc::channel(), mpsc::channel());
-        match Tracing::start(Stopper::new(settings, their_orders, outbox)) {
+        match Tracing::start(Stopper::new(settings.clone(), their_orders, outbox)) {
             Ok(tracing) => self.stopper = Some(RunningStopper { tracing, orders, records }),
             Err(cause) => {
                 log::warn!(target: "Record", "no tracer for deep stacks: {cause}");

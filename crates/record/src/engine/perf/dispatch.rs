@@ -2,8 +2,8 @@
 
 use super::events::Events;
 use super::followed::Followed;
+use super::new_stacks::NewStacks;
 use super::plan::RingKind;
-use super::stack_pages::StackPages;
 use crate::engine::sink::RecordSink;
 use crate::engine::waits::Waits;
 use crate::scheduling::CpuAffinity;
@@ -18,7 +18,7 @@ pub(super) struct Dispatcher {
     /// `None` unless waiting time is recorded.
     pub waits: Option<Waits>,
     /// `None` if the program's memory is read only where a copy has turned out short.
-    pub stack_pages: Option<StackPages>,
+    pub new_stacks: Option<NewStacks>,
 }
 
 impl Dispatcher {
@@ -38,8 +38,8 @@ impl Dispatcher {
 
     fn deliver(&mut self, record: Record<'_>, sink: &mut dyn RecordSink) {
         let Some(input) = to_input(self.arch, record) else { return };
-        if let Some(stack_pages) = &mut self.stack_pages {
-            stack_pages.observe(&input);
+        if let Some(new_stacks) = &mut self.new_stacks {
+            new_stacks.observe(&input);
         }
         match &mut self.waits {
             Some(waits) => waits.push(input, sink),

@@ -6,10 +6,10 @@ use super::events::Events;
 use super::followed::Followed;
 use super::governor::{Governor, Load, RATE_DIVISORS};
 use super::merge::RingMerger;
+use super::new_stacks::NewStacks;
 use super::plan::PerfConfig;
 use super::polling::{Conditions, Polling};
 use super::rate::RateControl;
-use super::stack_pages::StackPages;
 use super::totals::Totals;
 use crate::Clock;
 use crate::engine::interface::Engine;
@@ -17,6 +17,7 @@ use crate::engine::jitter::jittered;
 use crate::engine::losses::Losses;
 use crate::engine::sink::{Pressure, RecordSink};
 use crate::engine::waits::Waits;
+use crate::rotation;
 use crate::scheduling::CpuAffinity;
 use crate::system::now;
 use calor_perf_event::Task;
@@ -70,15 +71,17 @@ impl PerfEngine {
         let frequency = events.plan.frequency(&perf.events[0]);
         let governor = perf.has_rate_levels().then(|| Governor::new(now(), old_threads.len() as u64 / cpus));
         let mut polling = Polling::new(config.low_overhead);
-        let mut stack_pages = None;
-        if deep.deep_from().is_some() {
+        let mut new_stacks = None;
+        if let Some(copy_bytes) = deep.deep_from() {
             polling.expect_short_copies();
-            stack_pages = Some(StackPages::new(arch, events.plan.stack_bytes.into()));
+            new_stacks = Some(NewStacks::new(arch, copy_bytes));
         }
-        let waits = setup.waits.map(|event| Waits::new(arch, event, config, perf.starts_paused()));
+        let waits = setup
+            .waits
+            .map(|event| Waits::new(arch, event, config, perf.starts_paused(), setup.stop_readers.clone()));
         Self {
             rings: RingMerger::new(events, frequency),
-            dispatcher: Dispatcher { arch, followed, affinity: CpuAffinity::new(), waits, stack_pages },
+            dispatcher: Dispatcher { arch, followed, affinity: CpuAffinity::new(), waits, new_stacks },
             totals,
             deep,
             rate: RateControl::new(governor, frequency),
@@ -163,14 +166,22 @@ impl PerfEngine {
         }
     }
 
+    fn look_at_new_stacks(&mut self, sink: &dyn RecordSink) {
+        let has_no_time = self.has_many_contenders();
+        let Some(new_stacks) = &mut self.dispatcher.new_stacks else { return };
+        if has_no_time || self.is_paused {
+            return new_stacks.skip();
+        }
+        if new_stacks.take_exec() {
+            self.polling.saw_exec();
+        }
+        for thread in new_stacks.look(sink.feedback().fullness > 0.0) {
+            self.deep.trace_on_trial(thread);
+        }
+    }
+
     /// Does what will make later copies whole.
     fn mend_short_copies(&mut self, sink: &mut dyn RecordSink) {
-        let can_spare_time = !self.has_many_contenders();
-        match &mut self.dispatcher.stack_pages {
-            Some(stack_pages) if can_spare_time => stack_pages.touch_due(),
-            Some(stack_pages) => stack_pages.skip_due(),
-            None => {}
-        }
         let short_copies = sink.take_short_copies();
         if short_copies.is_empty() || !self.expands || self.is_paused {
             return;
@@ -187,6 +198,9 @@ impl PerfEngine {
 
 impl Engine for PerfEngine {
     fn wait(&mut self, signals: BorrowedFd<'_>) -> bool {
+        if self.contending_threads() >= rotation::CROWD {
+            return self.rings.wait(signals, 0);
+        }
         let needs_looks =
             |waits: &Waits| !self.samples_switches || waits.has_deep_threads() && !self.low_overhead;
         let interval = self.polling.interval(Conditions {
@@ -207,6 +221,7 @@ impl Engine for PerfEngine {
         let time = self.clock.now();
         self.merge(sink, time, None);
         self.dispatcher.followed.clocks.report(readings, time, sink);
+        self.look_at_new_stacks(sink);
         self.mend_short_copies(sink);
         self.dispatcher.followed.anchors.open_wanted();
         if let Some(waits) = &mut self.dispatcher.waits {

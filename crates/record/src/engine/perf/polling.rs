@@ -15,9 +15,14 @@ const LOW_OVERHEAD_INTERVAL: u64 = 60 * MS;
 const LINGER: u64 = 100 * MS;
 /// A program's first short copies give cut stacks until they have been noticed, which matters most in a short run.
 const PROMPT_AT_FIRST: u64 = 1000 * MS;
+/// Meanwhile, the rings are read at about each sample for a while after a program begins, when it starts its threads.
+const EAGER_INTERVAL: u64 = MS / 4;
+const EAGER_AFTER_EXEC: u64 = 20 * MS;
 
 pub(super) struct Polling {
     low_overhead: bool,
+    start_ends_at: u64,
+    eager_until: u64,
     prompt_until: u64,
     last_record: u64,
 }
@@ -36,12 +41,17 @@ pub(super) struct Conditions {
 
 impl Polling {
     pub fn new(low_overhead: bool) -> Self {
-        Self { low_overhead, prompt_until: 0, last_record: now() }
+        Self { low_overhead, start_ends_at: 0, eager_until: 0, prompt_until: 0, last_record: now() }
     }
 
     /// Has the rings read promptly at the start of a recording whose short copies can be mended.
     pub fn expect_short_copies(&mut self) {
-        self.prompt_until = now() + PROMPT_AT_FIRST;
+        self.start_ends_at = now() + PROMPT_AT_FIRST;
+        self.prompt_until = self.start_ends_at;
+    }
+
+    pub fn saw_exec(&mut self) {
+        self.eager_until = self.start_ends_at.min(now() + EAGER_AFTER_EXEC);
     }
 
     pub fn saw_short_copy(&mut self) {
@@ -56,7 +66,9 @@ impl Polling {
 
     pub fn interval(&self, conditions: Conditions) -> u64 {
         let (time, ring_ns) = (now(), conditions.ring_ns);
-        if conditions.is_at_full_rate && (conditions.looks_at_waits || time < self.prompt_until) {
+        if conditions.is_at_full_rate && time < self.eager_until {
+            EAGER_INTERVAL.min(ring_ns / 5)
+        } else if conditions.is_at_full_rate && (conditions.looks_at_waits || time < self.prompt_until) {
             PROMPT_INTERVAL.min(ring_ns / 5)
         } else if self.low_overhead {
             LOW_OVERHEAD_INTERVAL.min(ring_ns / 3)

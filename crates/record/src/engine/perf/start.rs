@@ -15,7 +15,7 @@ use crate::{Error, SamplingConfig};
 use calor_perf_data::Description;
 use calor_perf_event::{Attributes, Catalog, Code, Inherit, Rate, Start, Subject, Task};
 use calor_profile::{Event, Source, Tracepoint, Unit};
-use calor_resolve::{Period, Record, Setup};
+use calor_resolve::{Period, Record, Setup, StopReaders};
 use calor_target::perf_access::check_descriptors;
 use calor_target::{Child, Error as TargetError, Launcher, Scope, proc};
 use calor_unwind::Arch;
@@ -61,8 +61,10 @@ pub(in crate::engine) fn start(
         Rate::Frequency(frequency) if first.code.is_clock() => Period::Fixed(SECOND / frequency),
         Rate::Frequency(frequency) => Period::Cycles(SECOND / frequency),
     };
-    let deep = deep_stacks(arch, &perf, plan);
+    let stop_readers = StopReaders::default();
+    let deep = deep_stacks(arch, &perf, plan, stop_readers.clone());
     let setup = Setup {
+        stop_readers,
         deep_from: deep.deep_from(),
         period: perf.accounts_by_thread().then_some(period),
         sees_kernel: first.modifiers.kernel,
@@ -126,7 +128,7 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
 }
 
 /// Threads are stopped only for an event that stands for their time.
-fn deep_stacks(arch: Arch, perf: &PerfConfig<'_>, plan: &Plan) -> DeepStacks {
+fn deep_stacks(arch: Arch, perf: &PerfConfig<'_>, plan: &Plan, runtimes: StopReaders) -> DeepStacks {
     let (config, first) = (perf.config, &perf.events[0]);
     if !(perf.expands() && config.may_trace && perf.accounts_by_thread() && config.branches.is_none()) {
         return DeepStacks::new(plan.stack_bytes.into(), None);
@@ -136,7 +138,7 @@ fn deep_stacks(arch: Arch, perf: &PerfConfig<'_>, plan: &Plan) -> DeepStacks {
     let period_ns = SECOND / plan.frequency(first);
     DeepStacks::new(
         plan.stack_bytes.into(),
-        Some(StopSettings { arch, clock: config.clock, trigger, period_ns }),
+        Some(StopSettings { runtimes, arch, clock: config.clock, trigger, period_ns }),
     )
 }
 

@@ -4,16 +4,18 @@
 //! for that is *polled* instead: it is asked to stop whenever it is found running. So is one that begins to block
 //! its trigger's signal, if only now and then.
 
+use super::new_stacks::SeemsDeep;
+use super::stop_rate::StopRate;
 use super::trigger::Trigger;
 use crate::Clock;
 use crate::engine::jitter::jittered;
 use crate::engine::memory::{MAX_STACK, Mappings, StackReader};
 use crate::engine::tracer::{self, Policy, Stop, Tracer};
-use crate::proc::{self, Stat};
 use crate::system::now;
 use calor_perf_event::{Attributes, Task};
 use calor_profile::NO_CPU;
 use calor_resolve::{Record, Sample, ShortCopy, Stopping, UserStack};
+use calor_target::proc::{self, Stat};
 use calor_unwind::Arch;
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{Receiver, Sender};
@@ -21,27 +23,27 @@ use std::sync::mpsc::{Receiver, Sender};
 const MS: u64 = 1_000_000;
 /// How long a thread goes on being stopped after its last short copy.
 const LINGER: u64 = 2000 * MS;
+/// The same for a thread that only seems deep.
+const TRIAL: u64 = 100 * MS;
+/// How long a thread stays polled after it has blocked its trigger's signal for the first time. Each further time
+/// multiplies that by four, up to [`LINGER`].
+const FIRST_POLLING: u64 = 8 * MS;
 /// How often the tracer looks for new threads and for those that need it no more.
 pub(super) const TICK: u64 = 50 * MS;
-/// A thread is stopped as often as it is sampled until that has cost it this much, so that a brief or idle one has
-/// as many whole stacks as any. Then stops take at most one part in `THRIFT` of its time.
-const FREE_STOPS_NS: u64 = 5 * MS;
-const THRIFT: u64 = 40;
-/// Of the time that passes, one part in this many is forgiven, for all threads together.
-const FORGIVEN: u64 = 200;
+/// The time for free stops is refilled by one part in this many of the time that passes, for all threads together.
+const REFILL_DIVISOR: u64 = 200;
 /// What a stop costs the thread besides the time that reading it takes.
 const SWITCHING_NS: u64 = 40_000;
-/// A trigger faster than this would leave the thread no time to run.
-const SHORTEST_PERIOD: u64 = 200_000;
 /// Polling takes a tenth of the tracer's time if each thread adds this much to the interval.
 const POLL_EACH: u64 = 100_000;
 /// How often the signal masks are looked at, at most, and how small a part of the time that may take.
 const MASK_INTERVAL: u64 = 4 * MS;
-const MASK_THRIFT: u64 = 100;
+const MASK_BUDGET_DIVISOR: u64 = 100;
 
 /// What the engine knows of deep stacks, for a recording in which threads may be stopped.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct StopSettings {
+    pub runtimes: calor_resolve::StopReaders,
     pub arch: Arch,
     pub clock: Clock,
     /// See [`Trigger::open`].
@@ -58,6 +60,8 @@ pub(super) struct TimedRecord {
 
 pub(super) enum Order {
     Short(ShortCopy),
+    Trial(SeemsDeep),
+    /// Gives the new time between two ordinary samples.
     Period(u64),
     /// Lets go of every thread.
     Pause,
@@ -69,21 +73,19 @@ struct DeepThread {
     trigger: Option<Trigger>,
     /// The signal of its last trigger.
     signal: Option<i32>,
-    /// When it was last seen to block that signal, if that was within [`LINGER`].
+    /// When it was last seen to block that signal, if that was within `polling_ns`.
     blocked_at: Option<u64>,
+    polling_ns: u64,
     /// When it is next looked at, if it is polled.
     next_poll: Option<u64>,
     /// It is not to be polled, since that has cut one of its writes short.
-    is_spared: bool,
+    has_cut_write: bool,
     wanted_until: u64,
     reader: StackReader,
     mappings: Mappings,
     /// Whether it may be stopped in the kernel.
     stops_in_kernel: bool,
-    samples_per_stop: u32,
-    /// What its stops have cost it and is not forgiven, and what one has cost lately.
-    spent_ns: u64,
-    usual_cost_ns: u64,
+    rate: StopRate,
 }
 
 pub(super) struct Stopper {
@@ -110,42 +112,37 @@ impl Stopper {
             .get_mut(&task)
             .is_some_and(|thread| std::mem::replace(&mut thread.state, state) != state)
         {
+            log::debug!(target: "Record", "stops of {task:?}: {state:?}");
             self.tell(Record::Stopping { task, state });
         }
     }
 
-    fn want(&mut self, short: ShortCopy, tracer: &mut Tracer) {
-        let thread = self.threads.entry(short.task).or_insert_with(|| DeepThread {
+    /// Has `bytes` of a thread's stack read at its stops, and has it stopped for `duration` from now on.
+    fn want(&mut self, task: Task, bytes: u64, duration: u64, tracer: &mut Tracer) {
+        let thread = self.threads.entry(task).or_insert_with(|| DeepThread {
             state: Stopping::Off,
             trigger: None,
             signal: None,
             blocked_at: None,
+            polling_ns: FIRST_POLLING,
             next_poll: None,
-            is_spared: false,
-            wanted_until: now() + LINGER,
-            reader: StackReader::new(self.settings.arch, MAX_STACK),
+            has_cut_write: false,
+            wanted_until: 0,
+            reader: StackReader::new(self.settings.arch, MAX_STACK, self.settings.runtimes.clone()),
             mappings: Mappings::default(),
             stops_in_kernel: self.settings.trigger.modifiers.kernel,
-            samples_per_stop: 1,
-            spent_ns: 0,
-            usual_cost_ns: 0,
+            rate: StopRate::new(),
         });
-        thread.reader.reach_further(short.wanted);
-        if short.is_stop {
-            return;
-        }
-        thread.wanted_until = now() + LINGER;
+        thread.reader.reach_further(bytes);
+        thread.rate.has_runtime = !self.settings.runtimes.of(task.pid).is_empty();
+        thread.wanted_until = thread.wanted_until.max(now() + duration);
         if thread.trigger.is_none() && thread.next_poll.is_none() {
-            self.begin_stops(short.task, tracer);
+            self.begin_stops(task, tracer);
         }
     }
 
     fn begin_stops(&mut self, task: Task, tracer: &mut Tracer) {
-        let state = match self.arm(task, tracer) {
-            Some(true) => Stopping::On,
-            Some(false) => Stopping::InProgram,
-            None => Stopping::Refused,
-        };
+        let state = self.arm(task, tracer).unwrap_or(Stopping::Refused);
         self.set_state(task, state);
     }
 
@@ -163,46 +160,47 @@ impl Stopper {
             if thread.blocked_at.is_some() && thread.trigger.take().is_some() {
                 tracer.withdraw(task, signal);
                 changed.push(task);
-            } else if thread.blocked_at.take_if(|at| start > *at + LINGER).is_some() {
+            } else if thread.blocked_at.take_if(|at| start > *at + thread.polling_ns).is_some() {
+                thread.polling_ns = LINGER.min(4 * thread.polling_ns);
                 thread.next_poll = None;
                 changed.push(task);
             }
         }
-        let next = start + MASK_INTERVAL.max(MASK_THRIFT * (now() - start));
+        let next = start + MASK_INTERVAL.max(MASK_BUDGET_DIVISOR * (now() - start));
         for task in changed {
             self.begin_stops(task, tracer);
         }
         next
     }
 
-    /// Has a thread stopped from now on, if that is harmless. True if that may be wherever it is sampled.
-    fn arm(&mut self, task: Task, tracer: &mut Tracer) -> Option<bool> {
+    /// Has a thread stopped from now on, if that is harmless. Returns where it can be stopped.
+    fn arm(&mut self, task: Task, tracer: &mut Tracer) -> Option<Stopping> {
         Stat::of_thread(task).filter(tracer::may_hold)?;
-        if tracer.is_excused(task) || tracer::endangers_siblings(task) {
+        if tracer.is_exempt(task) || tracer::endangers_siblings(task) {
             return None;
         }
         let sees_kernel = self.settings.trigger.modifiers.kernel;
         let thread = self.threads.get_mut(&task)?;
-        thread.samples_per_stop = thread.due_samples_per_stop(self.settings.period_ns);
+        thread.rate.keep_apart(0, self.settings.period_ns);
         thread.mappings = Mappings(proc::areas(task).ok()?);
         let Some(signal) = Trigger::harmless_signal(task).filter(|_| thread.blocked_at.is_none()) else {
-            if thread.is_spared {
+            if thread.has_cut_write {
                 return None;
             }
             thread.next_poll = Some(0);
             self.hold_siblings(task, tracer);
-            return Some(!sees_kernel);
+            return Some(if sees_kernel { Stopping::InProgram } else { Stopping::On });
         };
         tracer.hold(task).ok()?;
         thread.signal = Some(signal);
         let mut clock = self.settings.trigger;
         clock.modifiers.kernel = thread.stops_in_kernel;
-        let period_ns = u64::from(thread.samples_per_stop) * self.settings.period_ns;
+        let period_ns = u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns;
         self.hold_siblings(task, tracer);
         let trigger =
             Trigger::open(task, clock, signal, period_ns).inspect_err(|_| tracer.release_all()).ok()?;
         self.threads.get_mut(&task)?.trigger = Some(trigger);
-        Some(clock.modifiers.kernel == sees_kernel)
+        Some(if clock.modifiers.kernel == sees_kernel { Stopping::On } else { Stopping::InProgram })
     }
 
     /// Asks the polled threads that are due to stop. Returns the time at which the next is.
@@ -213,11 +211,10 @@ impl Stopper {
         for (&task, thread) in
             self.threads.iter_mut().filter(|(_, it)| it.next_poll.is_some_and(|at| at <= time))
         {
-            let least = shortest.div_ceil(self.settings.period_ns).next_power_of_two() as u32;
-            thread.samples_per_stop = thread.samples_per_stop.max(least);
+            thread.rate.keep_apart(shortest, self.settings.period_ns);
             thread.next_poll =
-                Some(time + jittered(u64::from(thread.samples_per_stop) * self.settings.period_ns));
-            let is_running = Stat::of_thread(task).is_some_and(|stat| stat.state == 'R');
+                Some(time + jittered(u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns));
+            let is_running = Stat::of_thread(task).is_some_and(|stat| stat.is_runnable());
             if is_running
                 && !tracer.is_busy(task)
                 && tracer.interrupt(task).is_err()
@@ -237,9 +234,9 @@ impl Stopper {
     fn review(&mut self, tracer: &mut Tracer) {
         let time = now();
         let passed = time - std::mem::replace(&mut self.last_tick, time);
-        let forgiven_ns = passed / FORGIVEN / self.threads.len().max(1) as u64;
+        let refill_ns = passed / REFILL_DIVISOR / self.threads.len().max(1) as u64;
         for thread in self.threads.values_mut() {
-            thread.spent_ns = thread.spent_ns.saturating_sub(forgiven_ns);
+            thread.rate.refill(refill_ns);
         }
         let unwanted = self.threads.iter().filter(|(_, thread)| time > thread.wanted_until);
         for task in unwanted.map(|(&task, _)| task).collect::<Vec<_>>() {
@@ -268,21 +265,17 @@ impl Stopper {
     }
 }
 
-impl DeepThread {
-    /// A power of two, so that it seldom changes.
-    fn due_samples_per_stop(&self, period_ns: u64) -> u32 {
-        let thrifty = if self.spent_ns < FREE_STOPS_NS { 0 } else { THRIFT * self.usual_cost_ns };
-        let due = thrifty.max(SHORTEST_PERIOD).div_ceil(period_ns).next_power_of_two() as u32;
-        // It comes down only if it would come down twice.
-        if due * 2 == self.samples_per_stop && thrifty > 0 { self.samples_per_stop } else { due }
-    }
-}
-
 impl Policy for Stopper {
     fn tick(&mut self, tracer: &mut Tracer) -> u64 {
         while let Ok(order) = self.orders.try_recv() {
             match order {
-                Order::Short(short) => self.want(short, tracer),
+                Order::Short(short) if short.is_stop => {
+                    if let Some(thread) = self.threads.get_mut(&short.task) {
+                        thread.reader.reach_further(short.wanted);
+                    }
+                }
+                Order::Short(short) => self.want(short.task, short.wanted, LINGER, tracer),
+                Order::Trial(SeemsDeep { task, bytes }) => self.want(task, bytes, TRIAL, tracer),
                 Order::Period(period_ns) => self.settings.period_ns = period_ns,
                 Order::Pause => {
                     for thread in self.threads.values_mut() {
@@ -328,30 +321,24 @@ impl Policy for Stopper {
             thread.mappings = Mappings(proc::areas(task).unwrap_or_default());
         }
         let snapshot = thread.reader.snapshot(task, registers.clone(), &thread.mappings);
-        let cost_ns = now() - start + SWITCHING_NS;
-        thread.spent_ns = (thread.spent_ns + cost_ns).min(2 * FREE_STOPS_NS);
-        thread.usual_cost_ns = (15 * thread.usual_cost_ns + cost_ns) / 16;
-
-        let samples_per_stop = thread.samples_per_stop;
+        let samples_per_stop = thread.rate.samples_per_stop();
+        thread.rate.add_stop(now() - start + SWITCHING_NS, self.settings.period_ns);
         for (kernel, snapshot) in samples.iter().cloned().zip(std::iter::repeat_n(snapshot, samples.len())) {
             let user = UserStack::Snapshot(snapshot);
             let sample = Sample { task, time, cpu: NO_CPU, kernel, user, ..Sample::default() };
             self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop } }).ok();
         }
-        thread.samples_per_stop = thread.due_samples_per_stop(self.settings.period_ns);
         // A steady period would keep step with the program, and with the samples.
         if let Some(trigger) = &thread.trigger {
-            trigger.set_period(jittered(u64::from(thread.samples_per_stop) * self.settings.period_ns));
+            trigger.set_period(jittered(u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns));
         }
     }
-
-    fn resumed(&mut self, _: Task) {}
 
     /// A stop in the program cuts no call short. The next short copy opens a trigger that fires only there.
     fn repaired_write(&mut self, task: Task, _: u64) {
         let Some(thread) = self.threads.get_mut(&task) else { return };
         if thread.next_poll.take().is_some() {
-            thread.is_spared = true;
+            thread.has_cut_write = true;
             self.set_state(task, Stopping::Refused);
         } else if thread.stops_in_kernel {
             (thread.stops_in_kernel, thread.trigger) = (false, None);

@@ -4,13 +4,15 @@
 //! stop would then come when the thread unblocks it, and `sigwait` or a signalfd could hand it to the program.
 
 use crate::engine::tracer::Stop;
-use crate::proc::{self, SignalSets};
 use calor_perf_event::{Attributes, Event, Purpose, Rate, Record, Ring, Sampling, Start, Subject, Task};
 use calor_resolve::KernelStack;
+use calor_target::proc::{self, SignalSets};
 use std::io;
 
 /// Room for the kernel's frames of a few samples.
 const RING_BYTES: usize = 8 << 10;
+/// glibc and musl keep these for themselves, and do not let a program block them.
+const LIBC_SIGNALS: [i32; 2] = [32, 33];
 
 pub(super) struct Trigger {
     event: Event,
@@ -27,9 +29,13 @@ impl Trigger {
             .find(|&signal| sets.ignores(signal) && !sets.blocks(signal))
     }
 
-    /// Whether the thread would not stop for `signal` now.
+    /// Whether the program keeps the thread from stopping for `signal` now. libc also blocks every signal while it
+    /// starts a thread or a process, but that is over at once, and it asks for none of them.
     pub fn is_held_back(task: Task, signal: i32) -> bool {
-        SignalSets::of(task).is_some_and(|sets| sets.blocks(signal)) || awaits_signals(task)
+        let is_libcs_mask =
+            |sets: &SignalSets| LIBC_SIGNALS.into_iter().all(|reserved| sets.blocks(reserved));
+        SignalSets::of(task).is_some_and(|sets| sets.blocks(signal) && !is_libcs_mask(&sets))
+            || awaits_signals(task)
     }
 
     /// `clock` has the code and the modifiers of a CPU clock that may be sampled.

@@ -1,75 +1,174 @@
-//! Tells the stops that show where a thread spends its time from those that show only where it lost its CPU.
+//! Tells the stops that show where a thread spends its time from those that do not.
 //!
-//! A thread that waits for a CPU counts as running. But it stands where it woke up, or where it woke another
-//! thread, far more often than it spends time there. A stop is *fair* if Calor's own clock chose the instant: the
-//! thread was on a CPU, or Calor's timer had just pushed it off one.
+//! A stop is *fair* if the sampler's timer chose the instant. There are two ways in which it may not have:
+//!
+//! - A thread that waits for a CPU counts as running. But it stands where it woke up, or where it woke another thread,
+//!   far more often than it spends time there.
+//! - A thread on another CPU runs on for some tens of microseconds, from the timer to the stop, while the sampler may
+//!   keep its waker from running. So it is never found just after it wakes, which matters if its turns are brief.
+//!
+//! The timer's own interrupt has neither fault. So the sampler waits on the CPU of a thread with brief turns, and stops
+//! that thread only if waking has pushed it off the CPU. It then stands exactly where the timer found it.
 
-use crate::proc::{self, Schedstat};
 use crate::system::now;
 use calor_perf_event::Task;
+use calor_target::proc::ThreadFiles;
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::{Pid, gettid};
 
 /// A timer that is later than this may have waited for the scheduler's choice of a moment.
 const PUNCTUAL_NS: u64 = 100_000;
 /// A sampler that has stood in the run queue for longer than this may not have pushed a thread off its CPU.
 const PREEMPTION_NS: u64 = 20_000;
-/// A thread whose turns on a CPU are this long seldom gives way by itself.
-const LONG_TURN_NS: u64 = 300_000;
 /// The scheduler's records of one switch are less than this apart.
 const SWITCH_NS: u64 = 5_000;
+/// Turns on a CPU that are shorter than this on average are brief.
+const BRIEF_TURN_NS: u64 = 500_000;
+/// The average is over about this many turns, or this much CPU time, and counts from `MIN_TURNS` on.
+const REMEMBERED_TURNS: u64 = 64;
+const REMEMBERED_NS: u64 = 32_000_000;
+const MIN_TURNS: u64 = 6;
+/// A thread that has not been found blocked in this many looks does not give up its CPU by itself.
+const LOOKS_WITHOUT_SLEEP: u32 = 200;
 
-/// The sampler's latest waking.
+/// The sampler's own place in the scheduler.
+pub(super) struct SamplerThread {
+    task: Task,
+    files: ThreadFiles,
+    /// The CPUs that Calor was given, and the one that the sampler keeps to.
+    allowed: CpuSet,
+    pinned_to: Option<u32>,
+    waking: Waking,
+    /// How long it had stood in run queues when it last went to sleep.
+    queued_before_ns: u64,
+}
+
+/// The sampler's latest waking by its timer.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Waking {
+struct Waking {
     /// The CPU that it took, and whether it got that at once.
     cpu: Option<u32>,
     is_prompt: bool,
     /// When that was, by the CPU's own clock.
     began: Option<u64>,
-    /// How long it stood in the run queue for this waking, and in all until it last went to sleep.
     queued_ns: u64,
-    queued_before_ns: u64,
 }
 
-impl Waking {
+impl SamplerThread {
+    pub fn new() -> Self {
+        let task = Task::default();
+        Self {
+            task,
+            files: ThreadFiles::new(task),
+            allowed: sched_getaffinity(Pid::from_raw(0)).unwrap_or_default(),
+            pinned_to: None,
+            waking: Waking::default(),
+            queued_before_ns: 0,
+        }
+    }
+
     /// To be called first thing after the timer, since the scheduler soon overwrites its record of the switch.
-    pub fn begin(&mut self, due: u64) {
-        let (is_punctual, before) = (now() < due + PUNCTUAL_NS, self.queued_before_ns);
-        self.cpu = nix::sched::sched_getcpu().ok().map(|cpu| cpu as u32);
-        self.began = proc::ThreadFiles::new(sampler()).last_on_cpu();
+    pub fn woke(&mut self, due: u64) {
+        let (is_punctual, before_ns) = (now() < due + PUNCTUAL_NS, self.queued_before_ns);
+        let cpu = sched_getcpu().ok().map(|cpu| cpu as u32);
+        let began = self.files.last_on_cpu();
         self.will_sleep();
-        self.queued_ns = self.queued_before_ns.saturating_sub(before);
-        self.is_prompt = is_punctual && self.queued_ns <= PREEMPTION_NS;
+        let queued_ns = self.queued_before_ns.saturating_sub(before_ns);
+        self.waking = Waking { cpu, is_prompt: is_punctual && queued_ns <= PREEMPTION_NS, began, queued_ns };
     }
 
     /// Leaves the sampler's waits for a CPU so far out of its next waking.
     pub fn will_sleep(&mut self) {
-        self.queued_before_ns = Schedstat::of(sampler()).map_or(0, |figures| figures.queued_ns);
+        // The sampler gets a new thread each time that it lets go of all tracees.
+        let task = Task { pid: std::process::id(), tid: gettid().as_raw() as u32 };
+        if task != self.task {
+            (self.task, self.files, self.pinned_to) = (task, ThreadFiles::new(task), None);
+            self.files.keep_open();
+        }
+        self.queued_before_ns = self.files.schedstat().map_or(0, |figures| figures.queued_ns);
+    }
+
+    pub fn may_run_on(&self, cpu: u32) -> bool {
+        self.allowed.is_set(cpu as usize) == Ok(true)
+    }
+
+    /// Has the next waking happen on this CPU, or on any.
+    pub fn wait_on(&mut self, cpu: Option<u32>) {
+        if cpu != self.pinned_to {
+            let mut set = self.allowed;
+            if let Some(cpu) = cpu {
+                set = CpuSet::new();
+                set.set(cpu as usize).ok();
+            }
+            sched_setaffinity(Pid::from_raw(0), &set).ok();
+            self.pinned_to = cpu;
+        }
+        self.will_sleep();
     }
 
     /// Whether a runnable thread, last seen on `cpu`, ran until this waking. One that blocked just before, and has been
-    /// woken since, did not. Its turns since the last look have been `turn_ns` long.
-    pub fn has_displaced(&self, task: Task, cpu: u32, turn_ns: u64) -> bool {
-        // The kernel may put off a preemption until a long call ends. Brief turns end by the thread's own choice.
-        if self.cpu != Some(cpu) || !self.is_prompt && turn_ns < LONG_TURN_NS {
+    /// woken since, did not.
+    pub fn has_displaced(&self, thread: &ThreadFiles, cpu: u32, turns: &Turns) -> bool {
+        let waking = &self.waking;
+        // The kernel may put off a preemption until a long call ends. Short turns end by the thread's own choice.
+        if waking.cpu != Some(cpu) || !waking.is_prompt && turns.are_short() {
             return false;
         }
         // A kernel that does not show these times leaves the likely answer.
-        let (Some(ours), Some(theirs)) = (self.began, proc::ThreadFiles::new(task).last_on_cpu()) else {
-            return true;
-        };
-        ours.checked_sub(theirs).is_some_and(|gap| gap <= self.queued_ns + SWITCH_NS)
+        let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return true };
+        ours.checked_sub(theirs).is_some_and(|gap| gap <= waking.queued_ns + SWITCH_NS)
     }
 }
 
-fn sampler() -> Task {
-    Task { pid: std::process::id(), tid: nix::unistd::gettid().as_raw() as u32 }
+/// How long a thread's latest turns on a CPU have been.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Turns {
+    cpu_ns: u64,
+    count: u64,
+    /// Whether its next turn follows a stop, and so is not of its own making.
+    follows_stop: bool,
+    /// For how many more looks it counts as a thread that sleeps.
+    sleeper_looks: u32,
+}
+
+impl Turns {
+    /// Takes in what a thread has done since it was last seen.
+    pub fn add_look(&mut self, cpu_ns: u64, mut turns: u64, is_blocked: bool) {
+        if turns > 0 && std::mem::take(&mut self.follows_stop) {
+            turns -= 1;
+        }
+        self.sleeper_looks =
+            if is_blocked { LOOKS_WITHOUT_SLEEP } else { self.sleeper_looks.saturating_sub(1) };
+        (self.cpu_ns, self.count) = (self.cpu_ns + cpu_ns, self.count + turns);
+        if self.count > REMEMBERED_TURNS || self.cpu_ns > REMEMBERED_NS {
+            (self.cpu_ns, self.count) = (self.cpu_ns / 2, self.count / 2);
+        }
+    }
+
+    pub fn add_stop(&mut self, cpu_ns: u64) {
+        (self.cpu_ns, self.follows_stop) = (self.cpu_ns + cpu_ns, true);
+    }
+
+    fn are_short(&self) -> bool {
+        self.cpu_ns < self.count * BRIEF_TURN_NS
+    }
+
+    /// Whether it has been found blocked lately.
+    pub fn sleeps(&self) -> bool {
+        self.sleeper_looks > 0
+    }
+
+    /// Whether it keeps waking, and runs only briefly each time.
+    pub fn are_brief(&self) -> bool {
+        self.count >= MIN_TURNS && self.are_short() && self.sleeps()
+    }
 }
 
 /// Which of a thread's latest fair stops were in system calls, a bit for each.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Calls(u32);
+pub(super) struct RecentCalls(u32);
 
-impl Calls {
+impl RecentCalls {
     /// Whether a stop may be a sample. An unfair one in the program came from the scheduler's tick, which is as good
     /// for a thread that is hardly ever in the kernel.
     pub fn admit(&mut self, is_fair: bool, is_in_call: bool) -> bool {
@@ -77,5 +176,26 @@ impl Calls {
             self.0 = self.0 << 1 | u32::from(is_in_call);
         }
         is_fair || !is_in_call && self.0.count_ones() <= 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn turns_are_brief_by_a_threads_own_sleeps_and_not_by_stops_or_preemptions() {
+        let (mut server, mut stopped, mut preempted) = <(Turns, Turns, Turns)>::default();
+        for look in 0..50 {
+            server.add_look(700_000, 7, look % 4 == 0);
+            stopped.add_stop(200_000);
+            stopped.add_look(0, 1, look == 40);
+            preempted.add_look(700_000, 7, false);
+        }
+        assert_eq!([server, stopped, preempted].map(|turns| turns.are_brief()), [true, false, false]);
+        for _ in 0..50 {
+            server.add_look(1_000_000, 0, false);
+        }
+        assert!(!server.are_brief());
     }
 }

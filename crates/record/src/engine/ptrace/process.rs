@@ -1,17 +1,19 @@
 //! A followed process: its program, its code, and the CPU time of threads that were never seen.
 
-use super::Outbox;
+use super::messages::Outbox;
+use super::short_lived::Churn;
 use crate::engine::memory::Mappings;
-use crate::proc::{self, Stat};
+use crate::engine::tracer;
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
+use calor_target::proc::{self, Stat};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use std::time::Duration;
 
 /// Reading the mappings in case they have changed may take one part in this many of the time.
-const THRIFT: u64 = 100;
+const BUDGET_DIVISOR: u64 = 100;
 
 pub(super) struct Process {
     pub parent: u32,
@@ -19,6 +21,9 @@ pub(super) struct Process {
     pub is_whole: bool,
     /// A child that shares its memory and is hidden from it, as a sanitizer's tracer is.
     pub own_tracer: Option<u32>,
+    /// Whether its threads may be traced for longer than a stop takes.
+    pub may_be_held: bool,
+    pub thread_churn: Churn,
     pub mappings: Mappings,
     /// Where its code and its stack begin, which changes with the program.
     image: proc::Image,
@@ -37,6 +42,8 @@ impl Process {
             parent: stat.parent,
             is_whole,
             own_tracer: None,
+            may_be_held: false,
+            thread_churn: Churn::default(),
             mappings: Mappings::default(),
             image: stat.image,
             code_kb: None,
@@ -46,12 +53,18 @@ impl Process {
         }
     }
 
-    /// True, once, if the process has become another program. A thread that is exiting shows no image.
+    /// Takes in the `stat` of one of its threads.
+    pub fn take_note(&mut self, stat: &Stat) {
+        self.may_be_held = tracer::may_hold(stat);
+    }
+
+    /// Returns true, once, if the process has become another program. A thread that is exiting shows no image.
     pub fn has_executed(&mut self, stat: &Stat) -> bool {
         if stat.image == self.image || stat.image.code == 0 {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
+        self.thread_churn = Churn::default();
         true
     }
 
@@ -78,7 +91,7 @@ impl Process {
             }
         }
         (self.mappings, self.code_kb) = (Mappings(areas), code_kb);
-        self.next_reading = start + (now() - start) * THRIFT;
+        self.next_reading = start + (now() - start) * BUDGET_DIVISOR;
     }
 
     /// Reports what the process's clock has beyond the `known_ns` of its threads, which were read after it. That
@@ -90,6 +103,7 @@ impl Process {
             outbox.usage(Usage::Ran { task, from: self.compared_at, to: time, cpu_ns });
             outbox.usage(Usage::Ended { task, unfinished_ns: None });
             self.reported_cpu_ns += cpu_ns;
+            self.thread_churn.add_unseen(cpu_ns, time);
         }
         self.compared_at = time;
     }

@@ -1,43 +1,68 @@
 //! A followed thread, and the CPU time that it has used while it was recorded.
 
-use super::Outbox;
-use super::fairness::Calls;
+use super::fairness::{RecentCalls, Turns};
+use super::messages::Outbox;
 use super::process::{Process, cpu_clock_ns};
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
-use crate::proc::{Schedstat, Stat};
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
+use calor_target::proc::{Faults, Schedstat, Stat, ThreadFiles};
+
+const MS: u64 = 1_000_000;
+/// One stack stands for at most this many periods, unless the thread's stops are meant to be rarer. The rest of its
+/// time is shown as unsampled.
+const MAX_PERIODS: u64 = 8;
+/// How much more it may stand for if they are.
+pub(super) const MAX_REST_NS: u64 = 100 * MS;
 
 pub(super) struct Thread {
     pub task: Task,
     name: String,
+    pub files: ThreadFiles,
+    pub keeps_files_open: bool,
+    /// When it began, if that was during the recording.
+    pub born_at: Option<u64>,
     /// The CPU that it was last seen on.
     pub cpu: u32,
-    pub faults: crate::proc::Faults,
-    /// The scheduler's figures at the last look.
+    faults: Faults,
+    /// The scheduler's figures at the last look or stop.
     pub seen: Schedstat,
-    /// For how many ticks it has not been seen running.
+    /// How many looks have found it active, and for how many ticks none has.
+    pub active_looks: u64,
+    /// Whether one of its waits has been read again, because the first snapshot lacked memory.
+    pub has_had_second_look: bool,
     pub idle_ticks: u64,
+    pub turns: Turns,
     /// When its CPU time was last reported, on the samples' clock, and what it was then.
     reported_at: u64,
     reported_cpu_ns: u64,
-    /// When it was last asked to stop, on the samples' clock.
-    pub interrupted_at: u64,
+    pub stops: Stops,
+    /// Whether it is traced between stops, for the sake of short-lived threads and processes.
+    pub is_held: bool,
+    pub reader: StackReader,
+    /// Its waits, if those are recorded.
+    pub wall_time: Option<WallTime>,
+}
+
+/// How a thread's stops have gone. Times are on the samples' clock.
+#[derive(Default)]
+pub(super) struct Stops {
+    /// When it was last asked to stop.
+    pub requested_at: u64,
     /// Whether the sampler had taken its CPU when it asked for that.
     pub was_displaced: bool,
-    pub calls: Calls,
+    /// How often it had got a CPU at its last stop.
+    pub runs: u64,
+    pub recent_calls: RecentCalls,
     /// It is not to be stopped before this time.
-    pub spared_until: u64,
-    /// For how long it has been spared since its last sample.
-    pub spared_ns: u64,
+    pub rest_until: u64,
+    /// For how long it has been left alone on purpose since its last sample.
+    pub rested_ns: u64,
     /// How long reading it has taken lately.
-    pub usual_stop_ns: u64,
-    /// Whether the last attempt to trace it was refused.
+    pub usual_read_ns: u64,
+    /// Whether the last attempts to trace it were refused.
     pub is_refused: bool,
-    pub reader: StackReader,
-    /// With `--offcpu`, its waits.
-    pub wall_time: Option<WallTime>,
 }
 
 impl Thread {
@@ -46,41 +71,49 @@ impl Thread {
         Self {
             task,
             name: String::new(),
+            files: ThreadFiles::new(task),
+            keeps_files_open: false,
+            born_at: None,
             cpu: 0,
-            faults: Default::default(),
+            faults: Faults::default(),
             seen: before,
+            active_looks: 0,
+            has_had_second_look: false,
             idle_ticks: 0,
+            turns: Turns::default(),
             reported_at: time,
             reported_cpu_ns: before.cpu_ns,
-            interrupted_at: 0,
-            was_displaced: false,
-            calls: Calls::default(),
-            spared_until: 0,
-            spared_ns: 0,
-            usual_stop_ns: 0,
-            is_refused: false,
+            stops: Stops::default(),
+            is_held: false,
             reader,
             wall_time: waits.map(|event| WallTime::new(task, event, before, time)),
         }
     }
 
-    /// Passes on a new name or a new program. True if it is the latter.
+    /// Passes on a new name or a new program. Returns true if it is the latter.
     pub fn take_note(&mut self, stat: &Stat, process: &mut Process, outbox: &Outbox) -> bool {
-        let exec = self.task.tid == self.task.pid && process.has_executed(stat);
+        let is_leader = self.task.tid == self.task.pid;
+        let exec = is_leader && process.has_executed(stat);
         // If another thread called execve, this id now shows that one's clock, whose time has been reported. A
         // program that has ended already shows no image.
-        if (exec || self.task.tid == self.task.pid && stat.has_ended())
+        if (exec || is_leader && stat.has_ended())
             && let Some(clock_ns) = cpu_clock_ns(self.task.pid)
         {
-            let most_ns = clock_ns.saturating_sub(process.reported_cpu_ns);
-            self.reported_cpu_ns = self.reported_cpu_ns.max(self.seen.cpu_ns.saturating_sub(most_ns));
+            let max_ns = clock_ns.saturating_sub(process.reported_cpu_ns);
+            self.reported_cpu_ns = self.reported_cpu_ns.max(self.seen.cpu_ns.saturating_sub(max_ns));
         }
         if exec || stat.name != self.name {
             self.name.clone_from(&stat.name);
             outbox.record(Record::Name { task: self.task, name: stat.name.clone(), exec });
         }
         self.cpu = stat.cpu;
+        process.take_note(stat);
         exec
+    }
+
+    /// Whether it has had page faults since the last call. No new code can run without one.
+    pub fn has_faulted(&mut self, stat: &Stat) -> bool {
+        std::mem::replace(&mut self.faults, stat.faults) != stat.faults
     }
 
     /// The CPU time that it has been seen to use since its last report.
@@ -88,10 +121,15 @@ impl Thread {
         self.seen.cpu_ns.saturating_sub(self.reported_cpu_ns)
     }
 
-    /// Reports that time. What the samples before this do not stand for is a gap.
+    /// How much CPU time its next sample may stand for. Threads with brief turns share the sampler's ticks.
+    pub fn max_weight(&self, period: u64) -> u64 {
+        MAX_PERIODS * period + if self.turns.are_brief() { MAX_REST_NS } else { self.stops.rested_ns }
+    }
+
+    /// Reports its unreported time. What the samples before this do not stand for is a gap.
     pub fn report(&mut self, time: u64, process: &mut Process, outbox: &Outbox) {
         let (task, from, cpu_ns) = (self.task, self.reported_at, self.unreported_ns());
-        if cpu_ns > 0 && self.is_refused {
+        if cpu_ns > 0 && self.stops.is_refused {
             let (name, process) = (self.name.clone(), Stat::of_process(task.pid).map(|stat| stat.name));
             let process = process.unwrap_or_else(|| name.clone());
             let thread = calor_profile::Thread { pid: task.pid, tid: task.tid, name, process };
@@ -106,13 +144,17 @@ impl Thread {
 
     /// Leaves the time that has not been reported out of the recording.
     pub fn skip_to(&mut self, time: u64) {
-        (self.reported_at, self.reported_cpu_ns, self.spared_ns) = (time, self.seen.cpu_ns, 0);
+        (self.reported_at, self.reported_cpu_ns, self.stops.rested_ns) = (time, self.seen.cpu_ns, 0);
     }
 
-    /// An idle stretch is no part of the span in which later CPU time was spent.
+    /// Takes note that it has not run since the last look.
     pub fn was_idle_until(&mut self, time: u64) {
+        // An idle stretch is no part of the span in which later CPU time was spent.
         if self.unreported_ns() == 0 {
             self.reported_at = time;
+        }
+        if let Some(wall_time) = &mut self.wall_time {
+            wall_time.still_waits(time);
         }
     }
 }

@@ -4,11 +4,11 @@
 //! goes to the wait in which one of the two looks found it, so that brief waits are seen in proportion to their
 //! length, and the waits and the CPU time add up to the wall time.
 
-use super::Outbox;
-use crate::proc::Schedstat;
+use super::messages::Outbox;
 use calor_perf_event::{Switch, Task};
 use calor_profile::NO_CPU;
 use calor_resolve::{Record, Sample, UserStack};
+use calor_target::proc::Schedstat;
 
 /// What a look found the thread doing. The scheduler's figures are exact unless it was running.
 pub(super) enum Seen {
@@ -29,15 +29,23 @@ pub(super) struct WallTime {
     figures: Schedstat,
     /// Whether the resolver has been told of a wait that has not ended.
     is_waiting: bool,
+    /// Whether that wait is to get the stack of the next look, which finds it still going on.
+    awaits_stack: bool,
 }
 
 impl WallTime {
     pub fn new(task: Task, event: u16, figures: Schedstat, time: u64) -> Self {
-        Self { task, event, until: time, figures, is_waiting: false }
+        Self { task, event, until: time, figures, is_waiting: false, awaits_stack: false }
     }
 
     pub fn is_waiting(&self) -> bool {
         self.is_waiting
+    }
+
+    /// Has the next look replace the stack of the wait in progress. False if there is no such wait.
+    pub fn withdraw_stack(&mut self) -> bool {
+        self.awaits_stack = self.is_waiting;
+        self.awaits_stack
     }
 
     /// The thread has not run since the last look.
@@ -56,6 +64,15 @@ impl WallTime {
     pub fn account(&mut self, seen: Seen, figures: Schedstat, time: u64, outbox: &Outbox) {
         let (task, event) = (self.task, self.event);
         let switch = |time, kind| outbox.record(Record::Switch { task, time, kind });
+        let sample = |user| Sample { event, task, time, cpu: NO_CPU, user, ..Sample::default() };
+        if std::mem::take(&mut self.awaits_stack)
+            && figures == self.figures
+            && let Seen::Blocked(stack) = seen
+        {
+            outbox.record(Record::Sample(sample(stack)));
+            self.until = time;
+            return;
+        }
         let off_cpu = time.saturating_sub(self.until + figures.cpu_ns.saturating_sub(self.figures.cpu_ns));
         let queued = figures.queued_ns.saturating_sub(self.figures.queued_ns).min(off_cpu);
         let stopped = if let Seen::Stopped(most) = seen { most.min(off_cpu - queued) } else { 0 };
@@ -72,7 +89,6 @@ impl WallTime {
             switch(at, Switch::Preempted);
             switch(at + queued, Switch::In);
         }
-        let sample = |user| Sample { event, task, time, cpu: NO_CPU, user, ..Sample::default() };
         self.is_waiting = matches!(seen, Seen::Blocked(_));
         if let Seen::Blocked(stack) = seen {
             switch(time - blocked, Switch::Blocked);

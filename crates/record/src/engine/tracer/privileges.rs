@@ -8,7 +8,7 @@ use calor_perf_event::Task;
 use std::os::unix::fs::MetadataExt;
 
 /// The kernel's limit on a command's arguments and variables is below this.
-const LARGEST_START: u64 = 8 << 20;
+const MAX_START_BYTES: u64 = 8 << 20;
 /// The vDSO has a system call in its first pages.
 const VDSO_BYTES: usize = 16 << 10;
 
@@ -22,7 +22,7 @@ pub(super) fn are_due(pid: u32) -> bool {
 /// For a thread that is stopped on its way out of `execve`, the registers with which it makes the same call.
 pub(super) fn starting_again(task: Task, context: &Context) -> Option<Context> {
     // A new stack holds the number of arguments, the arguments, the variables, and the auxiliary vector.
-    let mut words = (context.sp()..context.sp() + LARGEST_START).step_by(8).map_while(|address| {
+    let mut words = (context.sp()..context.sp() + MAX_START_BYTES).step_by(8).map_while(|address| {
         let mut word = [0; 8];
         (read_memory(task, address, &mut word) == 8).then_some(u64::from_ne_bytes(word))
     });

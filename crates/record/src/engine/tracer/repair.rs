@@ -15,8 +15,8 @@ use libc::c_long;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 /// The kernel moves no more than this in one call: `MAX_RW_COUNT`, for the largest pages.
-const LONGEST_TRANSFER: u64 = 0x7fff_0000;
-const MOST_BUFFERS: u64 = 1024;
+const MAX_TRANSFER: u64 = 0x7fff_0000;
+const MAX_BUFFERS: u64 = 1024;
 
 /// Whether a call's result says only that it was woken: `EINTR`, or one of the kernel's codes for a restart.
 pub(super) fn is_broken_off(result: i64) -> bool {
@@ -157,14 +157,20 @@ impl Form {
     }
 }
 
+/// One buffer of a transfer, as in `struct iovec`.
+#[derive(Clone, Copy)]
+struct IoVec {
+    address: u64,
+    len: u64,
+}
+
 /// A transfer that was cut short, while the thread moves the rest.
 pub(super) struct Transfer {
     /// The registers as the program's own call left them.
     original: Context,
     call: Call,
     form: Form,
-    /// The address and the length of each buffer.
-    buffers: Vec<[u64; 2]>,
+    buffers: Vec<IoVec>,
     done: u64,
     /// Whether the thread is inside a call of ours, and not on its way to one.
     is_in_call: bool,
@@ -175,13 +181,15 @@ impl Transfer {
         let form = Form::of(call.number)?;
         let arguments = call.arguments;
         let buffers = match form.buffers {
-            Buffers::One(position) => vec![[arguments[position], arguments[position + 1]]],
-            Buffers::Count(position) => vec![[0, arguments[position]]],
-            Buffers::Vector => read_pairs(task, arguments[1], arguments[2])?,
+            Buffers::One(position) => {
+                vec![IoVec { address: arguments[position], len: arguments[position + 1] }]
+            }
+            Buffers::Count(position) => vec![IoVec { address: 0, len: arguments[position] }],
+            Buffers::Vector => read_vector(task, arguments[1], arguments[2])?,
             Buffers::Message => {
-                // The name and its length come first.
-                let [address, count] = *read_pairs(task, arguments[1], 2)?.last()?;
-                read_pairs(task, address, count)?
+                // A `msghdr` begins with two pairs of an address and a length: its name, and its vector.
+                let IoVec { address, len: count } = *read_vector(task, arguments[1], 2)?.last()?;
+                read_vector(task, address, count)?
             }
         };
         let done = context.result() as u64;
@@ -191,20 +199,26 @@ impl Transfer {
 
     /// Whether the program would be told a wrong count if Calor were killed now. A shorter count from a device
     /// would still be true.
-    pub fn is_delicate(&self) -> bool {
+    pub fn is_write(&self) -> bool {
         !self.form.reads_a_device()
+    }
+
+    /// What is left of the first buffer that has not been moved whole.
+    fn next_buffer(&self) -> Option<IoVec> {
+        let mut done = self.done;
+        for buffer in &self.buffers {
+            if done < buffer.len {
+                return Some(IoVec { address: buffer.address.wrapping_add(done), len: buffer.len - done });
+            }
+            done -= buffer.len;
+        }
+        None
     }
 
     /// The call that moves the next bytes, if there are any.
     fn next_call(&self) -> Option<Call> {
-        let mut skipped = self.done;
-        let [address, len] = self.buffers.iter().find_map(|&[address, len]| {
-            let rest = len.checked_sub(skipped).filter(|&rest| rest > 0);
-            let next = rest.map(|rest| [address.wrapping_add(skipped), rest]);
-            skipped = skipped.saturating_sub(len);
-            next
-        })?;
-        let len = len.min(LONGEST_TRANSFER.checked_sub(self.done).filter(|&room| room > 0)?);
+        let IoVec { address, len } = self.next_buffer()?;
+        let len = len.min(MAX_TRANSFER.checked_sub(self.done).filter(|&room| room > 0)?);
         let mut arguments = self.call.arguments;
         match self.form.buffers {
             Buffers::One(position) => (arguments[position], arguments[position + 1]) = (address, len),
@@ -253,12 +267,18 @@ impl Transfer {
     }
 }
 
-/// Reads `count` pairs of words.
-fn read_pairs(task: Task, address: u64, count: u64) -> Option<Vec<[u64; 2]>> {
-    let mut bytes = vec![0; 16 * count.min(MOST_BUFFERS) as usize];
+/// Reads an array of `count` buffers.
+fn read_vector(task: Task, address: u64, count: u64) -> Option<Vec<IoVec>> {
+    let mut bytes = vec![0; 16 * count.min(MAX_BUFFERS) as usize];
     if read_memory(task, address, &mut bytes) != bytes.len() {
         return None;
     }
     let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0;
-    Some(pairs.iter().map(|pair| pair.map(u64::from_ne_bytes)).collect())
+    Some(
+        pairs
+            .iter()
+            .map(|pair| pair.map(u64::from_ne_bytes))
+            .map(|[address, len]| IoVec { address, len })
+            .collect(),
+    )
 }

@@ -10,13 +10,29 @@ pub(super) const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
 const POLL_IN: i32 = 1;
 
-pub(super) fn pid(tid: u32) -> Pid {
+fn pid(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
 }
 
-/// Begins to trace a thread, without stopping it. What it starts is not traced.
-pub(super) fn seize(tid: u32) -> nix::Result<()> {
-    ptrace::seize(pid(tid), Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXEC)
+fn options(traces_new_threads: bool) -> Options {
+    let mut options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXEC;
+    options.set(Options::PTRACE_O_TRACECLONE, traces_new_threads);
+    options
+}
+
+/// Begins to trace a thread, without stopping it. The processes that it starts are not traced.
+pub(super) fn seize(tid: u32, traces_new_threads: bool) -> nix::Result<()> {
+    ptrace::seize(pid(tid), options(traces_new_threads))
+}
+
+/// Has the threads that a stopped thread starts from now on traced too.
+pub(super) fn trace_new_threads(tid: u32) -> nix::Result<()> {
+    ptrace::setoptions(pid(tid), options(true))
+}
+
+/// Asks a traced thread to stop.
+pub(super) fn interrupt(tid: u32) -> nix::Result<()> {
+    ptrace::interrupt(pid(tid))
 }
 
 /// The ways to end a stop.
@@ -77,7 +93,7 @@ pub(super) fn acknowledge_exec(pid: u32) {
 }
 
 /// Releases a thread or a process if it has ended. Any thread of Calor's may do that.
-pub(in crate::engine) fn reap_if_ended(tid: u32) -> bool {
+pub(super) fn reap_if_ended(tid: u32) -> bool {
     matches!(report_of(tid), Some((_, Report::Ended))) && wait(libc::P_PID, tid, libc::WNOHANG).is_ok()
 }
 
@@ -108,8 +124,8 @@ pub(super) fn has_shared_signal(tid: u32) -> bool {
 
 /// Whether `signal` is queued for a stopped thread because a descriptor is readable.
 pub(super) fn is_queued_from_descriptor(tid: u32, signal: i32) -> bool {
-    const MOST_LOOKED_AT: u64 = 64;
-    let mut queue = (0..MOST_LOOKED_AT).map_while(|offset| queued_signal(tid, 0, offset));
+    const MAX_LOOKED_AT: u64 = 64;
+    let mut queue = (0..MAX_LOOKED_AT).map_while(|offset| queued_signal(tid, 0, offset));
     queue.any(|info| info.si_signo == signal && info.si_code == POLL_IN)
 }
 

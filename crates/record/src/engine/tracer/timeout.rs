@@ -1,33 +1,82 @@
-//! Keeps the timeout of an `epoll_wait` that an ignored signal has broken off. Made again as it was, the call
-//! would wait for all of it once more, and an event loop's timers would be late.
+//! Keeps the timeout of a wait that an ignored signal has broken off. Made again as it was, the call would wait for
+//! all of it once more, and an event loop's timers would be late.
 
 use super::context::{Call, Context};
-use crate::proc::Schedstat;
-use crate::system::now;
+use crate::system::{now, read_memory};
 use calor_perf_event::Task;
+use calor_target::proc::Schedstat;
 
 const MS: u64 = 1_000_000;
-/// The position of the timeout among the call's arguments.
-const TIMEOUT: usize = 3;
+/// The position of the timeout among the arguments of `epoll_wait`.
+const EPOLL_TIMEOUT: usize = 3;
 
-/// The timeout in milliseconds, if this is an `epoll_wait`. A negative one never ends.
-pub(super) fn timeout_of(call: Call) -> Option<i32> {
-    #[cfg(target_arch = "x86_64")]
-    if call.number == libc::SYS_epoll_wait {
-        return Some(call.arguments[TIMEOUT] as i32);
+/// When a call gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Timeout {
+    /// It never does, or at once. Making it again loses nothing.
+    None,
+    After(Timer),
+    /// It may have one that its arguments do not show, as a socket's is.
+    Unknown,
+}
+
+/// A timeout that is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Timer {
+    length_ns: u64,
+    /// Whether it is in a register, where it can be shortened. One in the program's memory is left as it is, and the
+    /// tracer ends the call instead.
+    is_in_register: bool,
+    /// What the call returns when its time is up.
+    result: i64,
+}
+
+impl Timeout {
+    pub fn of(task: Task, call: Call) -> Self {
+        let in_timespec = |position: usize, result| Self::in_timespec(task, call.arguments[position], result);
+        match call.number {
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_epoll_wait => Self::in_register(call),
+            libc::SYS_epoll_pwait => Self::in_register(call),
+            libc::SYS_epoll_pwait2 => in_timespec(3, 0),
+            libc::SYS_io_getevents => in_timespec(4, 0),
+            libc::SYS_rt_sigtimedwait => in_timespec(2, -i64::from(libc::EAGAIN)),
+            libc::SYS_semtimedop => in_timespec(3, -i64::from(libc::EAGAIN)),
+            libc::SYS_semop => Self::None,
+            _ => Self::Unknown,
+        }
     }
-    (call.number == libc::SYS_epoll_pwait).then_some(call.arguments[TIMEOUT] as i32)
+
+    fn in_register(call: Call) -> Self {
+        match call.arguments[EPOLL_TIMEOUT] as i32 {
+            ms @ 1.. => Self::After(Timer { length_ns: ms as u64 * MS, is_in_register: true, result: 0 }),
+            _ => Self::None,
+        }
+    }
+
+    fn in_timespec(task: Task, address: u64, result: i64) -> Self {
+        if address == 0 {
+            return Self::None;
+        }
+        let mut fields = [[0; 8]; 2];
+        if read_memory(task, address, fields.as_flattened_mut()) != size_of_val(&fields) {
+            return Self::Unknown;
+        }
+        let [seconds, nanoseconds] = fields.map(u64::from_ne_bytes);
+        let length_ns = seconds.saturating_mul(1000 * MS).saturating_add(nanoseconds);
+        Self::After(Timer { length_ns, is_in_register: false, result })
+    }
 }
 
 /// When a thread was first seen not to have been given a CPU again. Nothing else tells when its wait began.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sighting {
+pub(super) struct SleepStart {
     time: u64,
     figures: Schedstat,
 }
 
-impl Sighting {
-    /// A new sighting, if the thread has been given a CPU since this one.
+impl SleepStart {
+    /// A later start, if the thread has been given a CPU since this one.
     pub fn newer(&self, task: Task) -> Option<Self> {
         let figures = Schedstat::of(task).filter(|figures| figures.runs != self.figures.runs)?;
         Some(Self { time: now(), figures })
@@ -35,11 +84,12 @@ impl Sighting {
 
     /// How long a thread that has just been woken had slept, at least.
     pub fn slept_ns(&self, task: Task) -> u64 {
-        let Some(figures) = Schedstat::of(task).filter(|figures| figures.runs == self.figures.runs + 1)
-        else {
-            return 0;
-        };
-        (now() - self.time).saturating_sub(figures.cpu_ns.saturating_sub(self.figures.cpu_ns))
+        match Schedstat::of(task) {
+            Some(figures) if self.time > 0 && figures.runs == self.figures.runs + 1 => {
+                (now() - self.time).saturating_sub(figures.cpu_ns.saturating_sub(self.figures.cpu_ns))
+            }
+            _ => 0,
+        }
     }
 }
 
@@ -48,36 +98,47 @@ pub(super) struct TimedWait {
     /// The registers as the program's own call left them.
     original: Context,
     call: Call,
+    timer: Timer,
     deadline: u64,
     /// Whether the thread is inside the call, and not on its way to it.
     is_in_call: bool,
 }
 
 impl TimedWait {
-    pub fn begin(tid: u32, context: &Context, call: Call, slept_ns: u64) -> Self {
-        let left_ns = (u64::from(call.arguments[TIMEOUT] as u32) * MS).saturating_sub(slept_ns);
-        let mut wait = Self { original: context.clone(), call, deadline: now() + left_ns, is_in_call: false };
-        wait.go_on(tid);
+    pub fn begin(tid: u32, context: &Context, call: Call, timer: Timer, slept_ns: u64) -> Self {
+        let deadline = now().saturating_add(timer.length_ns.saturating_sub(slept_ns));
+        let mut wait = Self { original: context.clone(), call, timer, deadline, is_in_call: false };
+        wait.call_again(tid);
         wait
     }
 
-    fn go_on(&mut self, tid: u32) {
+    /// When the tracer has to interrupt the thread, if the kernel's own timeout comes too late.
+    pub fn deadline_for_tracer(&self) -> Option<u64> {
+        (!self.timer.is_in_register).then_some(self.deadline)
+    }
+
+    fn call_again(&mut self, tid: u32) {
         let mut call = self.call;
-        call.arguments[TIMEOUT] = self.deadline.saturating_sub(now()).div_ceil(MS);
+        if self.timer.is_in_register {
+            call.arguments[EPOLL_TIMEOUT] = self.deadline.saturating_sub(now()).div_ceil(MS);
+        }
         self.original.calling_again(call).write(tid);
         self.is_in_call = false;
     }
 
-    /// Deals with a syscall-stop. False once the wait is over, and the program has its registers back.
+    /// Deals with a syscall-stop. Returns false once the wait is over, and the program has its registers back.
     pub fn at_system_call(&mut self, tid: u32) -> bool {
         if !std::mem::replace(&mut self.is_in_call, true) {
             return true;
         }
-        let result = Context::read(tid).map_or(0, |context| context.result());
+        let mut result = Context::read(tid).map_or(0, |context| context.result());
         if result == -i64::from(libc::EINTR) {
-            // If a real signal has woken it, the thread stops for that before it makes the call.
-            self.go_on(tid);
-            return true;
+            if now() < self.deadline {
+                // If a real signal has woken it, the thread stops for that before it makes the call.
+                self.call_again(tid);
+                return true;
+            }
+            result = self.timer.result;
         }
         self.original.with_result(result).write(tid);
         false

@@ -5,17 +5,19 @@
 //! stops itself once more.
 #![allow(unsafe_code)]
 
-use super::{Policy, Tracer, sys};
+use super::policy::Policy;
+use super::sys;
+use super::timer::Timer;
+use super::tracees::Tracer;
 use crate::scheduling::ask_to_run_promptly;
 use crate::system::now;
-use calor_perf_event::Task;
+use calor_target::proc;
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, sigaction};
 use nix::unistd::{Pid, getpid, gettid};
-use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -24,10 +26,10 @@ const WAKE: Signal = Signal::SIGURG;
 /// A wake that comes just before the wait is lost, so it is repeated.
 const WAKE_AGAIN: Duration = Duration::from_millis(1);
 /// How long the program stands still with a stopped Calor, and how often that is put off.
-const LONGEST_FREEZE: Duration = Duration::from_millis(100);
+const MAX_FREEZE: Duration = Duration::from_millis(100);
 const PUT_OFF_EVERY: Duration = Duration::from_millis(40);
 /// How long a blocked transfer is waited for before its thread is let go.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often someone other than the timer has sent SIGCONT.
 static CONTINUED: AtomicU32 = AtomicU32::new(0);
@@ -38,32 +40,10 @@ extern "C" fn count_continue(_: i32) {
 
 extern "C" fn do_nothing(_: i32) {}
 
-/// The traced threads that do not lead their process.
-///
-/// `execve` waits until the tracer has reaped the other threads, and holds a lock meanwhile that
-/// `PTRACE_SEIZE` needs. A tracer that waits for that lock has to have them reaped for it.
-#[derive(Clone, Default)]
-pub(super) struct Members(Arc<Mutex<HashSet<u32>>>);
-
-impl Members {
-    fn lock(&self) -> MutexGuard<'_, HashSet<u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn add(&self, task: Task) {
-        if task.tid != task.pid {
-            self.lock().insert(task.tid);
-        }
-    }
-
-    pub fn remove(&self, tid: u32) {
-        self.lock().remove(&tid);
-    }
-}
-
 #[derive(Default)]
 struct Shared {
-    members: Members,
+    /// The process whose thread the tracer is seizing, or 0.
+    seizing: Arc<AtomicU32>,
     /// The ids of the two threads, or 0.
     tracer: AtomicI32,
     watchdog: AtomicI32,
@@ -156,18 +136,17 @@ fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
             while !shared.tracer_is_done.load(Ordering::SeqCst) && !tracer.is_finished() {
                 let (continued, progress) =
                     (CONTINUED.load(Ordering::Relaxed), shared.progress.load(Ordering::Relaxed));
-                if nap(&alarm) {
+                if sleep_and_notice_stop(&alarm) {
                     stopped_after = Some(continued);
                     shared.must_release.store(true, Ordering::SeqCst);
                     wake(&shared.tracer);
                 } else if shared.progress.load(Ordering::Relaxed) == progress {
-                    shared.members.lock().retain(|&tid| !sys::reap_if_ended(tid));
+                    reap_for_exec(shared.seizing.load(Ordering::Relaxed));
                 }
             }
             crate::joined(tracer.join())
         })?;
         alarm.set(Duration::ZERO, Duration::ZERO);
-        shared.members.lock().clear();
         // The kernel lets go of the tracees a moment after the join, and the next thread must find them free.
         std::thread::sleep(Duration::from_micros(200));
         if stopped_after == Some(CONTINUED.load(Ordering::Relaxed)) {
@@ -177,17 +156,25 @@ fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
     Ok(policy)
 }
 
-/// Sleeps for a while. True if Calor was stopped meanwhile, and it was the alarm that ended that.
-fn nap(alarm: &Timer) -> bool {
+/// `execve` waits until the tracer has reaped the other threads, and holds a lock meanwhile that `PTRACE_SEIZE` needs.
+/// A tracer that waits for that lock has to have them reaped for it.
+fn reap_for_exec(pid: u32) {
+    for task in proc::threads(pid).into_iter().filter(|task| task.tid != pid) {
+        sys::reap_if_ended(task.tid);
+    }
+}
+
+/// Sleeps for a while. Returns true if Calor was stopped meanwhile, and it was the alarm that ended that.
+fn sleep_and_notice_stop(alarm: &Timer) -> bool {
     let start = now();
-    alarm.set(LONGEST_FREEZE, LONGEST_FREEZE);
+    alarm.set(MAX_FREEZE, MAX_FREEZE);
     let timeout = libc::timespec { tv_sec: 0, tv_nsec: PUT_OFF_EVERY.subsec_nanos().into() };
     // SAFETY: the set and the timeout outlive the call, and no `siginfo_t` is asked for.
     let result =
         unsafe { libc::sigtimedwait(SigSet::from(WAKE).as_ref(), std::ptr::null_mut(), &raw const timeout) };
     // This call fails with EINTR after a stop. It does after a freezer too, but the alarm does not end that.
     let slept = Duration::from_nanos(now() - start);
-    Errno::result(result) == Err(Errno::EINTR) && (LONGEST_FREEZE..3 * LONGEST_FREEZE).contains(&slept)
+    Errno::result(result) == Err(Errno::EINTR) && (MAX_FREEZE..3 * MAX_FREEZE).contains(&slept)
 }
 
 fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
@@ -195,22 +182,22 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
     SigSet::from(WAKE).thread_unblock()?;
     let timer = Timer::for_this_thread(WAKE)?;
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
-    let mut tracer = Tracer::new(shared.members.clone());
-    let (mut next_tick, mut next_sightings) = (0, 0);
+    let mut tracer = Tracer::new(shared.seizing.clone());
+    let (mut next_tick, mut next_sleep_check) = (0, 0);
     while !(tracer.wants_new_thread
         || shared.must_release.load(Ordering::SeqCst)
         || shared.is_ending.load(Ordering::SeqCst))
     {
         shared.progress.fetch_add(1, Ordering::Relaxed);
         let is_tick = shared.has_news.swap(false, Ordering::SeqCst) || now() >= next_tick;
-        if is_tick || now() >= next_sightings {
+        if is_tick || now() >= next_sleep_check {
             if is_tick {
                 next_tick = policy.tick(&mut tracer);
             }
-            if now() >= next_sightings {
-                next_sightings = tracer.take_sightings();
+            if now() >= next_sleep_check {
+                next_sleep_check = tracer.check_sleeps();
             }
-            let due = if tracer.holds_any(|_| true) { next_tick.min(next_sightings) } else { next_tick };
+            let due = if tracer.has_sleeps_to_check() { next_tick.min(next_sleep_check) } else { next_tick };
             timer.set(Duration::from_nanos(due.saturating_sub(now()).max(1)), WAKE_AGAIN);
             continue;
         }
@@ -221,39 +208,6 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
         }
     }
     drop(timer);
-    tracer.wind_down(PATIENCE, policy);
+    tracer.wind_down(TRANSFER_TIMEOUT, policy);
     Ok(())
-}
-
-/// A POSIX timer that signals the thread that made it.
-struct Timer(libc::timer_t);
-
-impl Timer {
-    fn for_this_thread(signal: Signal) -> nix::Result<Self> {
-        // SAFETY: a zeroed `sigevent` is valid, and `timer_create` writes only the id.
-        unsafe {
-            let mut event: libc::sigevent = std::mem::zeroed();
-            event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_signo = signal as i32;
-            event.sigev_notify_thread_id = gettid().as_raw();
-            let mut id = std::mem::zeroed();
-            Errno::result(libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut id))?;
-            Ok(Self(id))
-        }
-    }
-
-    /// Has it fire after `first`, and then `every` so often. Zero turns it off.
-    fn set(&self, first: Duration, every: Duration) {
-        let spec = |time| *nix::sys::time::TimeSpec::from_duration(time).as_ref();
-        let times = libc::itimerspec { it_value: spec(first), it_interval: spec(every) };
-        // SAFETY: the timer exists, and its former setting is not asked for.
-        unsafe { libc::timer_settime(self.0, 0, &raw const times, std::ptr::null_mut()) };
-    }
-}
-
-impl Drop for Timer {
-    fn drop(&mut self) {
-        // SAFETY: the timer exists, and is not used again.
-        unsafe { libc::timer_delete(self.0) };
-    }
 }

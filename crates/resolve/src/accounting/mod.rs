@@ -15,16 +15,16 @@ use crate::threads::UNKNOWN_THREADS;
 use crate::{Exclusions, Setup};
 use calor_process::Task;
 use calor_profile::{EventId, Id, NO_CPU, Profile, Thread, Unsampled, portion};
-use event::EventAccount;
+use event::{EventAccount, EventGap};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use thread::{Debt, ThreadAccount};
+use thread::{Deficit, ThreadAccount};
 
 /// A thread that goes this long, and eight periods, without a sample has paused.
 const PAUSE_NS: u64 = 10_000_000;
 /// A command is charged less than this for Calor's own fork, so a smaller remainder is no gap.
-const LEAST_REMAINDER_NS: u64 = 10_000_000;
+const MIN_REMAINDER_NS: u64 = 10_000_000;
 
 /// A gap whose thread has no id in a segment yet.
 #[derive(Debug, PartialEq)]
@@ -37,21 +37,29 @@ struct Gap {
     to: u64,
 }
 
-/// What the ledger adds to a segment.
+/// What the accounting adds to a segment.
 #[derive(Debug, Default)]
-pub(crate) struct Statement {
+pub(crate) struct SegmentGaps {
     gaps: Vec<Gap>,
     cpu_time_ns: Option<u64>,
 }
 
-/// Adds a statement to its segment, which has its run already.
-pub(crate) fn add_gaps(profile: &mut Profile, statement: Statement) {
+/// Adds a segment's gaps to it. It has its run already.
+pub(crate) fn add_gaps(profile: &mut Profile, gaps: SegmentGaps) {
     let cpu = if let [only] = profile.run.cpus[..] { only } else { NO_CPU };
-    for Gap { event, thread, reason, weight, from, to } in statement.gaps {
+    for Gap { event, thread, reason, weight, from, to } in gaps.gaps {
         let (event, thread) = (EventId::at(event), profile.threads.intern(Arc::unwrap_or_clone(thread)));
         profile.gaps.push(calor_profile::Gap { event, thread, reason, weight, from, to: to.max(from), cpu });
     }
-    profile.account.cpu_time_ns = statement.cpu_time_ns;
+    profile.account.cpu_time_ns = gaps.cpu_time_ns;
+}
+
+/// See [`Usage::Whole`].
+struct WholeTime {
+    from: u64,
+    to: u64,
+    cpu_ns: u64,
+    reason: Unsampled,
 }
 
 /// Sums over all threads, since the recording began.
@@ -81,7 +89,7 @@ struct SegmentSums {
     throttled: u64,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct CpuAccounting {
     period: Option<Period>,
     sees_kernel: bool,
     excluded: Exclusions,
@@ -92,11 +100,11 @@ pub(crate) struct Ledger {
     threads: FxHashMap<Task, ThreadAccount>,
     /// The threads that have ended in this segment, each with its time that was too short for a sample.
     ended: Vec<(ThreadAccount, Option<u64>)>,
-    /// Whose the time must be that no thread's reports explain.
-    anyone: Option<Arc<Thread>>,
+    /// The thread, or the group of threads, that must have spent the time which no thread's reports explain.
+    unexplained_thread: Option<Arc<Thread>>,
     events: Vec<EventAccount>,
     shortfall: Shortfall,
-    wholes: Vec<(u64, u64, u64, Unsampled)>,
+    wholes: Vec<WholeTime>,
     is_closed: bool,
     gaps: Vec<Gap>,
     sums: Sums,
@@ -104,12 +112,12 @@ pub(crate) struct Ledger {
 }
 
 /// Stands for several threads, of the process of `like` or of any.
-fn nameless(name: &str, like: Option<&Thread>) -> Arc<Thread> {
+fn several_threads(name: &str, like: Option<&Thread>) -> Arc<Thread> {
     let (pid, process) = like.map_or((0, name), |thread| (thread.pid, &thread.process));
     Arc::new(Thread { pid, tid: 0, name: name.into(), process: process.into() })
 }
 
-impl Ledger {
+impl CpuAccounting {
     pub fn new(setup: &Setup) -> Self {
         Self {
             period: setup.period,
@@ -119,7 +127,7 @@ impl Ledger {
             other_periods: BTreeSet::new(),
             threads: FxHashMap::default(),
             ended: Vec::new(),
-            anyone: None,
+            unexplained_thread: None,
             events: vec![EventAccount::default(); setup.events.len()],
             shortfall: Shortfall::default(),
             wholes: Vec::new(),
@@ -179,16 +187,18 @@ impl Ledger {
                     shortfall.throttled_samples.saturating_sub(earlier.throttled_samples);
             }
             Usage::Event(total) => self.events[total.event].report(total),
-            Usage::Whole { from, to, cpu_ns, reason } => self.wholes.push((from, to, cpu_ns, reason)),
+            Usage::Whole { from, to, cpu_ns, reason } => {
+                self.wholes.push(WholeTime { from, to, cpu_ns, reason })
+            }
             Usage::Closed => self.is_closed = true,
         }
     }
 
     fn ran(&mut self, task: Task, thread: Arc<Thread>, from: u64, to: u64, cpu_ns: u64) {
-        self.anyone = Some(match self.anyone.take() {
-            Some(known) if known.pid != task.pid && known.pid != 0 => nameless(UNKNOWN_THREADS, None),
+        self.unexplained_thread = Some(match self.unexplained_thread.take() {
+            Some(known) if known.pid != task.pid && known.pid != 0 => several_threads(UNKNOWN_THREADS, None),
             Some(known) if known.tid == 0 => known,
-            Some(known) if known.tid != task.tid => nameless(UNKNOWN_THREADS, Some(&known)),
+            Some(known) if known.tid != task.tid => several_threads(UNKNOWN_THREADS, Some(&known)),
             _ => thread.clone(),
         });
         let is_wanted = !self.excluded.has(&thread);
@@ -218,7 +228,7 @@ impl Ledger {
     }
 
     /// Ends the segment in progress.
-    pub fn statement(&mut self) -> Statement {
+    pub fn end_segment(&mut self) -> SegmentGaps {
         self.usual_weight =
             self.segment.sampled.checked_div(self.segment.samples).unwrap_or(self.usual_weight);
         let is_closed = std::mem::take(&mut self.is_closed);
@@ -227,21 +237,22 @@ impl Ledger {
         }
         self.add_gaps_of_threads();
         let is_measured = self.period.is_some() || !self.wholes.is_empty();
-        for (from, to, cpu_ns, reason) in std::mem::take(&mut self.wholes) {
+        for WholeTime { from, to, cpu_ns, reason } in std::mem::take(&mut self.wholes) {
             let remainder = cpu_ns.saturating_sub(self.sums.accounted_ns + self.segment.all_ns);
             if self.period.is_none() {
                 self.spend(remainder, true);
-            } else if remainder > LEAST_REMAINDER_NS {
+            } else if remainder > MIN_REMAINDER_NS {
                 self.spend(remainder, true);
-                let thread = self.anyone.clone().unwrap_or_else(|| nameless(UNKNOWN_THREADS, None));
+                let thread =
+                    self.unexplained_thread.clone().unwrap_or_else(|| several_threads(UNKNOWN_THREADS, None));
                 self.add_unreported(thread, reason, remainder, from, to);
             }
         }
         for (event, account) in self.events.iter_mut().enumerate() {
-            for (reason, weight, from, to) in account.take_gaps(is_closed) {
+            for EventGap { reason, weight, from, to } in account.take_gaps(is_closed) {
                 self.gaps.push(Gap {
                     event,
-                    thread: nameless("all threads", None),
+                    thread: several_threads("all threads", None),
                     reason,
                     weight,
                     from,
@@ -256,7 +267,7 @@ impl Ledger {
         gaps.retain(|gap| gap.weight > 0 && !self.excluded.has(&gap.thread));
         gaps.sort_by_key(|gap| (gap.thread.tid, gap.from));
         let is_worth_telling = is_measured && (segment.wanted_ns > 0 || is_closed);
-        Statement { gaps, cpu_time_ns: is_worth_telling.then_some(segment.wanted_ns) }
+        SegmentGaps { gaps, cpu_time_ns: is_worth_telling.then_some(segment.wanted_ns) }
     }
 
     /// Adds a gap for CPU time that no thread's account has.
@@ -277,29 +288,29 @@ impl Ledger {
         let of_other_timers = |account: &ThreadAccount| other_periods * account.cpus().max(2) / 2;
         let (mut overdue, mut short, mut handed_on) = (Vec::new(), Vec::new(), 0);
         for account in self.threads.values_mut() {
-            account.reckon(rate);
+            account.close_windows(rate);
             // Each CPU has a period under way, and on average half of it has passed.
             overdue.extend(
-                account.take_debts(period_weight * (account.cpus() + 1) / 2 + of_other_timers(account)),
+                account.take_deficits(period_weight * (account.cpus() + 1) / 2 + of_other_timers(account)),
             );
         }
         for (mut account, unfinished_ns) in std::mem::take(&mut self.ended) {
-            account.reckon(rate);
+            account.close_windows(rate);
             let unfinished = match (period, unfinished_ns) {
                 (Period::Measured, None) => u64::MAX,
                 (Period::Fixed(_) | Period::Measured, Some(ns)) => ns,
                 _ => period_weight * account.cpus(),
             };
-            overdue.extend(account.take_debts(unfinished.saturating_add(of_other_timers(&account))));
-            short.extend(account.take_debts(0));
+            overdue.extend(account.take_deficits(unfinished.saturating_add(of_other_timers(&account))));
+            short.extend(account.take_deficits(0));
             handed_on += account.surplus().min(period_weight);
         }
 
         // The kernel may hand a running period to another thread, whose early sample then stands for that time.
-        let all_short: u64 = short.iter().map(|debt| debt.weight).sum();
+        let all_short: u64 = short.iter().map(|deficit| deficit.weight).sum();
         let handed_on = if self.is_cycles() { 0 } else { handed_on };
         self.explain(&short, &[(Unsampled::Short, all_short.saturating_sub(handed_on))]);
-        let reasons = self.reasons(overdue.iter().map(|debt| debt.weight).sum());
+        let reasons = self.reasons(overdue.iter().map(|deficit| deficit.weight).sum());
         self.explain(&overdue, &reasons);
     }
 
@@ -335,10 +346,10 @@ impl Ledger {
         reasons
     }
 
-    /// Gives each debt its share of the weight of each reason.
-    fn explain(&mut self, debts: &[Debt], reasons: &[(Unsampled, u64)]) {
-        let all = debts.iter().map(|debt| debt.weight).sum();
-        for Debt { thread, from, to, weight, .. } in debts {
+    /// Gives each deficit its share of the weight of each reason.
+    fn explain(&mut self, deficits: &[Deficit], reasons: &[(Unsampled, u64)]) {
+        let all = deficits.iter().map(|deficit| deficit.weight).sum();
+        for Deficit { thread, from, to, weight, .. } in deficits {
             for &(reason, of_all) in reasons.iter().filter(|&&(_, of_all)| of_all > 0) {
                 let weight = portion(of_all, *weight, all);
                 if !self.is_cycles() {

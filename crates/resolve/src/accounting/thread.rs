@@ -33,7 +33,7 @@ struct Window {
 
 /// A stretch of time, and the weight that is owed for it.
 #[derive(Clone)]
-pub(super) struct Debt {
+pub(super) struct Deficit {
     pub thread: Arc<Thread>,
     pub from: u64,
     pub to: u64,
@@ -54,7 +54,7 @@ pub(super) struct ThreadAccount {
     /// All the CPU time that has been reported.
     cpu_ns: u64,
     /// In the order of time.
-    debts: Vec<Debt>,
+    deficits: Vec<Deficit>,
     /// Sampled weight that reports have yet to catch up with.
     surplus: u64,
 }
@@ -98,21 +98,21 @@ impl ThreadAccount {
     }
 
     /// Works out what is owed for the reports so far. `rate` is the weight of a nanosecond.
-    pub fn reckon(&mut self, rate: f64) {
+    pub fn close_windows(&mut self, rate: f64) {
         for window in std::mem::take(&mut self.windows) {
-            let first = self.debts.len();
+            let first = self.deficits.len();
             self.add_stretches(&window, rate);
             let (used, covered) = ((window.cpu_ns as f64 * rate) as u64, self.surplus + window.sampled);
             self.surplus = covered.saturating_sub(used);
-            self.owe(first, used.saturating_sub(covered));
-            // A sample stands for the time just before it, so it pays off the newest debts.
-            for debt in self.debts.iter_mut().rev() {
+            self.spread_deficit(first, used.saturating_sub(covered));
+            // A sample stands for the time just before it, so it pays off the newest deficits.
+            for deficit in self.deficits.iter_mut().rev() {
                 if self.surplus == 0 {
                     break;
                 }
-                let paid = debt.weight.min(self.surplus);
-                (debt.weight, debt.room, self.surplus) =
-                    (debt.weight - paid, debt.room + paid, self.surplus - paid);
+                let paid = deficit.weight.min(self.surplus);
+                (deficit.weight, deficit.room, self.surplus) =
+                    (deficit.weight - paid, deficit.room + paid, self.surplus - paid);
             }
         }
     }
@@ -121,7 +121,7 @@ impl ThreadAccount {
     fn add_stretches(&mut self, window: &Window, rate: f64) {
         let mut add = |from: u64, to: u64, sampled_ns: u64| {
             let room = ((to - from).saturating_sub(sampled_ns) as f64 * rate) as u64;
-            self.debts.push(Debt { thread: window.thread.clone(), from, to, weight: 0, room });
+            self.deficits.push(Deficit { thread: window.thread.clone(), from, to, weight: 0, room });
         };
         if window.to - window.from <= 2 * TICK_NS {
             return add(window.from, window.to, window.bursts.iter().map(|burst| burst.sampled_ns).sum());
@@ -142,43 +142,46 @@ impl ThreadAccount {
     }
 
     /// Spreads `weight` over the room of the stretches from `first` on. What does not fit was spent earlier.
-    fn owe(&mut self, first: usize, mut weight: u64) {
-        let all_room: u64 = self.debts[first..].iter().map(|debt| debt.room).sum();
+    fn spread_deficit(&mut self, first: usize, mut weight: u64) {
+        let all_room: u64 = self.deficits[first..].iter().map(|deficit| deficit.room).sum();
         let fitting = weight.min(all_room);
-        for debt in &mut self.debts[first..] {
-            let part = portion(fitting, debt.room, all_room);
-            (debt.weight, debt.room, weight) = (part, debt.room - part, weight - part);
+        for deficit in &mut self.deficits[first..] {
+            let part = portion(fitting, deficit.room, all_room);
+            (deficit.weight, deficit.room, weight) = (part, deficit.room - part, weight - part);
         }
-        for debt in self.debts.iter_mut().rev() {
+        for deficit in self.deficits.iter_mut().rev() {
             if weight == 0 {
                 return;
             }
-            let part = weight.min(debt.room);
-            (debt.weight, debt.room, weight) = (debt.weight + part, debt.room - part, weight - part);
+            let part = weight.min(deficit.room);
+            (deficit.weight, deficit.room, weight) =
+                (deficit.weight + part, deficit.room - part, weight - part);
         }
-        if let Some(longest) = self.debts[first..].iter_mut().max_by_key(|debt| debt.to - debt.from) {
+        if let Some(longest) =
+            self.deficits[first..].iter_mut().max_by_key(|deficit| deficit.to - deficit.from)
+        {
             longest.weight += weight;
         }
     }
 
     /// Takes out all that is owed but the newest `kept` weight, which the next samples may still stand for.
-    pub fn take_debts(&mut self, kept: u64) -> Vec<Debt> {
-        let mut due = self.debts.iter().map(|debt| debt.weight).sum::<u64>().saturating_sub(kept);
+    pub fn take_deficits(&mut self, kept: u64) -> Vec<Deficit> {
+        let mut due = self.deficits.iter().map(|deficit| deficit.weight).sum::<u64>().saturating_sub(kept);
         let mut taken = Vec::new();
-        for debt in &mut self.debts {
-            let weight = debt.weight.min(due);
+        for deficit in &mut self.deficits {
+            let weight = deficit.weight.min(due);
             if weight > 0 {
-                taken.push(Debt { weight, ..debt.clone() });
-                (debt.weight, due) = (debt.weight - weight, due - weight);
+                taken.push(Deficit { weight, ..deficit.clone() });
+                (deficit.weight, due) = (deficit.weight - weight, due - weight);
             }
         }
         // The newest stretches stay for their room, in case the last report was a tick old.
-        let newest = self.debts.last().map_or(0, |debt| debt.to);
-        self.debts.retain(|debt| debt.weight > 0 || debt.to + TICK_NS >= newest);
-        if let Some(excess) = self.debts.len().checked_sub(MAX_STRETCHES) {
-            let from = self.debts[0].from;
-            let weight: u64 = self.debts.drain(..excess).map(|debt| debt.weight).sum();
-            (self.debts[0].from, self.debts[0].weight) = (from, self.debts[0].weight + weight);
+        let newest = self.deficits.last().map_or(0, |deficit| deficit.to);
+        self.deficits.retain(|deficit| deficit.weight > 0 || deficit.to + TICK_NS >= newest);
+        if let Some(excess) = self.deficits.len().checked_sub(MAX_STRETCHES) {
+            let from = self.deficits[0].from;
+            let weight: u64 = self.deficits.drain(..excess).map(|deficit| deficit.weight).sum();
+            (self.deficits[0].from, self.deficits[0].weight) = (from, self.deficits[0].weight + weight);
         }
         taken
     }

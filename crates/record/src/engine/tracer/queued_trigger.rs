@@ -5,9 +5,8 @@
 
 use super::sys;
 
-#[derive(Clone, Copy, Default)]
-pub(super) enum Stray {
-    #[default]
+#[derive(Clone, Copy)]
+pub(super) enum QueuedTrigger {
     None,
     /// This signal may be queued.
     Suspected(i32),
@@ -15,8 +14,8 @@ pub(super) enum Stray {
     Unblocked(u64),
 }
 
-impl Stray {
-    /// For a stop outside any system call, since a call may have a mask of its own.
+impl QueuedTrigger {
+    /// To be called at a stop outside any system call, since a call may have a mask of its own.
     pub fn unblock(&mut self, tid: u32) {
         let Self::Suspected(signal) = *self else { return };
         *self = Self::None;
@@ -26,7 +25,7 @@ impl Stray {
         }
     }
 
-    /// For the start of every stop.
+    /// To be called at the start of every stop.
     pub fn restore_mask(&mut self, tid: u32) {
         if let Self::Unblocked(mask) = *self {
             sys::set_signal_mask(tid, mask);

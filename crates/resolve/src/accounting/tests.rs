@@ -5,8 +5,8 @@ use calor_unwind::Arch;
 
 const MS: u64 = 1_000_000;
 
-/// A ledger whose threads are all called `worker`, each in a process of its own.
-struct Recording(Ledger);
+/// A accounting whose threads are all called `worker`, each in a process of its own.
+struct Recording(CpuAccounting);
 
 fn task(tid: u32) -> Task {
     Task { pid: tid, tid }
@@ -15,7 +15,7 @@ fn task(tid: u32) -> Task {
 impl Recording {
     fn new(period: Option<Period>, sees_kernel: bool) -> Self {
         let events = ["first", "second"].map(|name| Event::new(name, Unit::Count));
-        Self(Ledger::new(&Setup { period, sees_kernel, ..Setup::new(Arch::X86_64, events.into()) }))
+        Self(CpuAccounting::new(&Setup { period, sees_kernel, ..Setup::new(Arch::X86_64, events.into()) }))
     }
 
     /// The CPU clock, with a period of 1 ms.
@@ -46,7 +46,7 @@ impl Recording {
 
     /// The segment's gaps as thread, reason, weight, and start and end in milliseconds.
     fn gaps(&mut self) -> Vec<(u32, Unsampled, u64, u64, u64)> {
-        let gaps = self.0.statement().gaps;
+        let gaps = self.0.end_segment().gaps;
         gaps.iter().map(|gap| (gap.thread.tid, gap.reason, gap.weight, gap.from / MS, gap.to / MS)).collect()
     }
 }
@@ -112,7 +112,7 @@ fn samples_count_by_their_own_weight_when_the_rate_changes() {
     recording.samples(1, 17..18, 4 * MS);
     recording.ran(1, 0, 18, 18 * MS);
     recording.end(1, 0);
-    let statement = recording.0.statement();
+    let statement = recording.0.end_segment();
     assert_eq!((statement.gaps, statement.cpu_time_ns), (Vec::new(), Some(18 * MS)));
 }
 
@@ -171,7 +171,7 @@ fn cycles_in_the_kernel_go_to_the_thread_that_has_too_few() {
         recording.ran(tid, 0, 101, 101 * MS);
     }
     recording.tell(Usage::Shortfall(Shortfall { user_share: 0.75, ..Shortfall::default() }));
-    let statement = recording.0.statement();
+    let statement = recording.0.end_segment();
     let system: u64 = statement.gaps.iter().map(|gap| gap.weight).sum();
     assert!(statement.gaps.iter().all(|gap| (gap.thread.tid, gap.reason) == (2, System)), "{statement:?}");
     assert!(system.abs_diff(150 * MS) < 10, "{statement:?}");

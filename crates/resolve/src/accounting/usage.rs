@@ -14,7 +14,7 @@ pub enum Period {
     Measured,
 }
 
-/// A fact that the ledger compares with the samples. Times are on the samples' clock.
+/// A fact that the accounting compares with the samples. Times are on the samples' clock.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Usage {
     /// A thread used this much CPU time since its last report. The samples of that time have come before.

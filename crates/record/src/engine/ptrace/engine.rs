@@ -1,0 +1,105 @@
+//! The [`Engine`] without perf events, which passes orders to the sampler and its records to the sink.
+
+use super::messages::{Message, Order};
+use super::sampler::Sampler;
+use crate::engine::interface::Engine;
+use crate::engine::losses::Losses;
+use crate::engine::sink::RecordSink;
+use crate::engine::tracer::Tracing;
+use calor_target::{Child, proc};
+use nix::poll::{PollFd, PollFlags, poll};
+use std::os::fd::BorrowedFd;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+/// How long samples may wait to be unwound, in milliseconds.
+const DRAIN_EVERY_MS: u8 = 4;
+
+pub(super) struct PtraceEngine {
+    tracing: Tracing<Sampler>,
+    orders: Sender<Order>,
+    messages: Receiver<Message>,
+    losses: Losses,
+    /// The processes that were running when the engine stopped.
+    survivors: Option<Vec<u32>>,
+}
+
+impl PtraceEngine {
+    pub fn new(tracing: Tracing<Sampler>, orders: Sender<Order>, messages: Receiver<Message>) -> Self {
+        Self { tracing, orders, messages, losses: Losses::default(), survivors: None }
+    }
+
+    fn pass_on(&mut self, sink: &mut dyn RecordSink) {
+        for message in self.messages.try_iter() {
+            match message {
+                Message::Record(record) => sink.push(record),
+                Message::Usage(usage) => sink.account(usage),
+                Message::Untraceable => self.losses.untraceable += 1,
+            }
+        }
+    }
+
+    /// Gives an order, and waits for what comes of it.
+    fn command(&mut self, order: Order, sink: &mut dyn RecordSink) {
+        self.orders.send(order).ok();
+        self.processes();
+        self.pass_on(sink);
+    }
+}
+
+impl Engine for PtraceEngine {
+    fn wait(&mut self, signals: BorrowedFd<'_>) -> bool {
+        poll(&mut [PollFd::new(signals, PollFlags::POLLIN)], DRAIN_EVERY_MS) != Ok(0)
+    }
+
+    fn drain(&mut self, sink: &mut dyn RecordSink, child: Option<&mut Child>) {
+        if let Some(child) = child
+            && child.status().is_none()
+            && !proc::is_running(child.pid())
+        {
+            // Its last CPU time can be read only until it is reaped.
+            self.measure(sink, false);
+            child.poll();
+        }
+        self.pass_on(sink);
+        for short in sink.take_short_copies() {
+            self.orders.send(Order::Short(short)).ok();
+        }
+    }
+
+    fn pause(&mut self, sink: &mut dyn RecordSink) {
+        self.command(Order::Pause, sink);
+    }
+
+    fn resume(&mut self, sink: &mut dyn RecordSink) {
+        self.command(Order::Resume, sink);
+    }
+
+    fn stop(&mut self, sink: &mut dyn RecordSink) {
+        self.pause(sink);
+        self.survivors = Some(self.processes());
+        self.tracing.finish();
+    }
+
+    fn contending_threads(&self) -> u64 {
+        // No buffer overflows if the recorder's thread has to wait.
+        0
+    }
+
+    fn losses(&self) -> Losses {
+        self.losses
+    }
+
+    fn measure(&mut self, sink: &mut dyn RecordSink, ends_profile: bool) {
+        self.command(Order::Measure { ends_profile }, sink);
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        if let Some(survivors) = &self.survivors {
+            return survivors.clone();
+        }
+        let (reply, answer) = mpsc::channel();
+        self.orders.send(Order::Processes(reply)).ok();
+        self.tracing.wake();
+        answer.recv().unwrap_or_default()
+    }
+}

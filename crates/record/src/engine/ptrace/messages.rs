@@ -1,0 +1,43 @@
+//! What passes between the engine, on the recorder's thread, and the sampler.
+
+use calor_resolve::{Record, ShortCopy, Usage};
+use std::sync::mpsc::Sender;
+
+/// What the engine asks of the sampler.
+pub(super) enum Order {
+    Pause,
+    Resume,
+    /// See [`Engine::measure`](crate::engine::Engine::measure).
+    Measure {
+        ends_profile: bool,
+    },
+    /// Has more of a thread's stack copied.
+    Short(ShortCopy),
+    /// Asks for the processes that still run. The answer also says that earlier orders have been carried out.
+    Processes(Sender<Vec<u32>>),
+}
+
+/// What the sampler tells the engine.
+pub(super) enum Message {
+    Record(Record<'static>),
+    Usage(Usage),
+    /// A thread has used CPU time, and may not be traced.
+    Untraceable,
+}
+
+/// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
+pub(super) struct Outbox(pub Sender<Message>);
+
+impl Outbox {
+    pub fn record(&self, record: Record<'static>) {
+        self.0.send(Message::Record(record)).ok();
+    }
+
+    pub fn usage(&self, usage: Usage) {
+        self.0.send(Message::Usage(usage)).ok();
+    }
+
+    pub fn untraceable(&self) {
+        self.0.send(Message::Untraceable).ok();
+    }
+}

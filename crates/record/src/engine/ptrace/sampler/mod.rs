@@ -1,0 +1,221 @@
+//! The sampler's schedule: when it wakes, and what it does then.
+
+mod holding;
+mod looks;
+mod stops;
+
+use super::fairness::SamplerThread;
+use super::messages::Order;
+use super::process_tree::{Origin, ProcessTree};
+use super::short_lived::HarmlessPrograms;
+use crate::Clock;
+use crate::engine::jitter::{jittered, memoryless};
+use crate::engine::tracer::{Policy, Stop, Tracer};
+use crate::system::now;
+use calor_perf_event::Task;
+use calor_resolve::Sample;
+use calor_unwind::Arch;
+use std::sync::mpsc::Receiver;
+
+const MS: u64 = 1_000_000;
+/// Threads come and go during a pause too, and at any rate they are looked for this often.
+const MAX_TICK: u64 = 10 * MS;
+/// How often new processes are looked for while many are short-lived. Starting a program takes longer than this.
+const QUICK_LOOK_INTERVAL: u64 = MS / 4;
+/// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
+const RECENT_TICKS: u64 = 100;
+
+pub(super) struct Sampler {
+    tree: ProcessTree,
+    orders: Receiver<Order>,
+    arch: Arch,
+    clock: Clock,
+    period: u64,
+    wants_callers: bool,
+    own_thread: SamplerThread,
+    harmless_programs: HarmlessPrograms,
+    /// When each of its jobs is next due.
+    next_stops: u64,
+    next_look: u64,
+    next_quick_look: u64,
+    next_release: u64,
+    /// What was read at the stop in progress, and how long that took.
+    taken: Option<Sample<'static>>,
+    read_ns: u64,
+}
+
+impl Sampler {
+    pub fn new(
+        tree: ProcessTree,
+        orders: Receiver<Order>,
+        arch: Arch,
+        clock: Clock,
+        period: u64,
+        wants_callers: bool,
+    ) -> Self {
+        Self {
+            tree,
+            orders,
+            arch,
+            clock,
+            period,
+            wants_callers,
+            own_thread: SamplerThread::new(),
+            harmless_programs: HarmlessPrograms::default(),
+            next_stops: 0,
+            next_look: 0,
+            next_quick_look: 0,
+            next_release: 0,
+            taken: None,
+            read_ns: 0,
+        }
+    }
+
+    fn obey(&mut self, order: Order, tracer: &mut Tracer) {
+        let time = self.clock.now();
+        match order {
+            Order::Pause if !self.tree.is_paused => {
+                self.measure(true, tracer);
+                for task in self.tree.tasks() {
+                    self.tree.settle(task, time);
+                }
+                self.tree.is_paused = true;
+                tracer.release_all();
+            }
+            Order::Resume if self.tree.is_paused => {
+                self.tree.add_new_tasks(true, time);
+                self.tree.resume(time);
+                self.next_look = 0;
+            }
+            Order::Pause | Order::Resume => {}
+            Order::Measure { ends_profile } => self.measure(ends_profile, tracer),
+            Order::Short(short) => {
+                if let Some(thread) = self.tree.threads.get_mut(&short.task) {
+                    thread.reader.reach_further(short.wanted);
+                }
+                if short.is_wait {
+                    self.look_again_at_wait(short.task);
+                }
+            }
+            Order::Processes(reply) => {
+                reply.send(self.tree.running_processes(time)).ok();
+            }
+        }
+    }
+
+    /// Reports the CPU time for which no sample will come.
+    fn measure(&mut self, ends_profile: bool, tracer: &Tracer) {
+        self.tree.add_new_tasks(true, self.clock.now());
+        for task in self.tree.tasks() {
+            self.look(task);
+        }
+        if self.tree.is_paused {
+            return;
+        }
+        let time = self.clock.now();
+        for pid in self.tree.processes.keys().copied().collect::<Vec<_>>() {
+            self.tree.compare_clock(pid, time);
+        }
+        for task in self.tree.tasks() {
+            let Some((thread, process, outbox)) = self.tree.get(task) else { continue };
+            let is_overdue = thread.unreported_ns() > thread.max_weight(self.period) && !tracer.is_busy(task);
+            if ends_profile || is_overdue {
+                thread.report(time, process, outbox);
+            }
+        }
+    }
+
+    /// Looks at the threads, stops those that run if that is due, and plans the next time.
+    fn look_and_stop(&mut self, start: u64, tracer: &mut Tracer) {
+        let is_time_for_stops = start >= self.next_stops;
+        let may_stop = is_time_for_stops && !self.tree.is_paused;
+        if may_stop {
+            self.own_thread.woke(self.next_look);
+        }
+        self.tree.add_new_tasks(false, self.clock.now());
+        for task in self.due_for_look(tracer) {
+            let stat = self.look(task);
+            self.hold_if_useful(task, tracer);
+            if may_stop && let Some(stat) = stat.filter(|stat| stat.is_runnable()) {
+                self.request_stop(task, &stat, tracer);
+            }
+        }
+        self.compare_old_clocks();
+        self.release_unwanted(tracer);
+
+        // With very many threads, looking must leave time for the stops.
+        let earliest = now() + (now() - start);
+        if is_time_for_stops {
+            self.next_stops = earliest.max(start + self.next_interval());
+        }
+        let latest = earliest.max(start + MAX_TICK);
+        self.next_look = if self.tree.is_paused { latest } else { self.next_stops.min(latest) };
+        self.own_thread.wait_on(self.cpu_to_wait_on());
+    }
+
+    /// A sample weighs the time since the last. For a thread that sleeps, that would depend on how long ago it woke,
+    /// unless the intervals have no memory. They make weights less even, so they are used only for such threads.
+    fn next_interval(&self) -> u64 {
+        let mut recent = self.tree.threads.values().filter(|thread| thread.idle_ticks < RECENT_TICKS);
+        if recent.any(|thread| thread.turns.sleeps()) {
+            memoryless(self.period)
+        } else {
+            jittered(self.period)
+        }
+    }
+
+    /// The CPU of the thread with brief turns that has run the longest without a sample.
+    fn cpu_to_wait_on(&self) -> Option<u32> {
+        let threads = self.tree.threads.values().filter(|thread| {
+            thread.idle_ticks < RECENT_TICKS
+                && thread.turns.are_brief()
+                && self.own_thread.may_run_on(thread.cpu)
+        });
+        let thread = threads.max_by_key(|thread| thread.unreported_ns())?;
+        (!self.tree.is_paused).then_some(thread.cpu)
+    }
+}
+
+impl Policy for Sampler {
+    fn tick(&mut self, tracer: &mut Tracer) -> u64 {
+        while let Ok(order) = self.orders.try_recv() {
+            self.obey(order, tracer);
+        }
+        let start = now();
+        let looks_quickly = !self.tree.is_paused && self.tree.process_churn.is_high(self.clock.now());
+        if start >= self.next_look {
+            self.look_and_stop(start, tracer);
+        } else if looks_quickly && start >= self.next_quick_look {
+            self.hold_young_processes(tracer);
+            self.own_thread.will_sleep();
+        }
+        self.next_quick_look = now() + QUICK_LOOK_INTERVAL;
+        if looks_quickly { self.next_look.min(self.next_quick_look) } else { self.next_look }
+    }
+
+    fn read(&mut self, stop: &Stop) {
+        self.taken = self.take_sample(stop);
+    }
+
+    fn resumed(&mut self, task: Task) {
+        self.store_sample(task);
+        self.own_thread.will_sleep();
+    }
+
+    fn repaired_write(&mut self, task: Task, took_ns: u64) {
+        self.rest_after_write(task, took_ns);
+    }
+
+    fn thread_started(&mut self, task: Task) {
+        if self.tree.processes.contains_key(&task.pid) {
+            self.tree.add(task, Origin::New, self.clock.now());
+        }
+        if let Some(thread) = self.tree.threads.get_mut(&task) {
+            thread.is_held = true;
+        }
+    }
+
+    fn thread_ended(&mut self, task: Task) {
+        self.end(task);
+    }
+}

@@ -1,0 +1,132 @@
+//! Stops a running thread, and makes a sample of it.
+
+use super::Sampler;
+use crate::engine::jitter::jittered;
+use crate::engine::ptrace::thread::MAX_REST_NS;
+use crate::engine::ptrace::wall_time::Seen;
+use crate::engine::tracer::{Stop, Tracer};
+use calor_perf_event::Task;
+use calor_profile::StackEnd;
+use calor_resolve::{Record, Sample, UserStack};
+use calor_target::proc::{self, Stat};
+use nix::errno::Errno;
+
+/// A thread stands still for at most one part in this many of its time.
+const STOP_BUDGET_DIVISOR: u64 = 10;
+/// It spends at most one part in this many of its time finishing writes that a stop has cut short.
+const WRITE_BUDGET_DIVISOR: u64 = 100;
+/// How long a refusal to trace a thread is taken to hold.
+const REFUSAL_NS: u64 = 20_000_000;
+
+impl Sampler {
+    /// Asks a runnable thread to stop, if that is harmless and can give a sample.
+    pub(super) fn request_stop(&mut self, task: Task, stat: &Stat, tracer: &mut Tracer) {
+        let time = self.clock.now();
+        let Some((thread, process, _)) = self.tree.get(task) else { return };
+        let has_had_cpu = thread.seen.runs > thread.stops.runs;
+        if time < thread.stops.rest_until || !has_had_cpu && !thread.stops.is_refused {
+            return;
+        }
+        process.own_tracer = process.own_tracer.filter(|&pid| proc::is_running(pid));
+        // A debugger's child asks to be traced between its fork and its exec, and is given the time for that.
+        if process.own_tracer.is_some() || stat.is_fresh_fork && thread.seen.cpu_ns < self.period / 2 {
+            return;
+        }
+        let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
+        if !was_displaced && thread.turns.are_brief() && self.own_thread.may_run_on(stat.cpu) {
+            return;
+        }
+        // The thread itself is not held, so that the signals for it are dropped between its stops.
+        self.hold_siblings(task, tracer);
+
+        let Some(stops) = self.tree.threads.get_mut(&task).map(|thread| &mut thread.stops) else { return };
+        (stops.was_displaced, stops.requested_at) = (was_displaced, time);
+        if tracer.interrupt(task) == Err(Errno::EPERM) && !proc::is_ending(task) {
+            // A thread that is exiting refuses too, but only once.
+            stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
+            stops.rest_until = time + if stops.is_refused { REFUSAL_NS } else { 1 };
+        } else {
+            stops.is_refused = false;
+        }
+    }
+
+    /// Reads a stopped thread, unless the stop says nothing of where it spends its time.
+    pub(super) fn take_sample(&mut self, stop: &Stop) -> Option<Sample<'static>> {
+        let (task, time) = (stop.task, self.clock.now());
+        if self.tree.is_paused {
+            return None;
+        }
+        let (thread, process, outbox) = self.tree.get(task)?;
+        let figures = thread.files.schedstat()?;
+        let at_look = std::mem::replace(&mut thread.seen, figures);
+        thread.turns.add_stop(figures.cpu_ns.saturating_sub(at_look.cpu_ns));
+        thread.stops.runs = figures.runs;
+        if stop.was_waiting || thread.unreported_ns() == 0 {
+            return None;
+        }
+        let is_fair = figures.runs == at_look.runs || thread.stops.was_displaced;
+        if !thread.stops.recent_calls.admit(is_fair, stop.is_leaving_call) {
+            // The next fair stop speaks for this one's time too.
+            thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
+            return None;
+        }
+        let user = match &stop.registers {
+            None => UserStack::Walked { frames: Vec::new(), end: StackEnd::NoRegisters },
+            Some(registers) => {
+                if !process.knows(registers.pc, registers.get(self.arch.sp()).unwrap_or(0)) {
+                    process.read_mappings(task, outbox);
+                }
+                if self.wants_callers {
+                    UserStack::Snapshot(thread.reader.snapshot(task, registers.clone(), &process.mappings))
+                } else {
+                    UserStack::Walked { frames: vec![registers.pc], end: StackEnd::LeafOnly }
+                }
+            }
+        };
+        // A stop that was long in coming was held up by the very call that the stack shows.
+        let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
+        let weight = thread.unreported_ns().min(max_weight);
+        self.read_ns = self.clock.now().saturating_sub(time);
+        Some(Sample { task, time, cpu: thread.cpu, weight, user, ..Sample::default() })
+    }
+
+    /// Accounts for the stop that a thread has just left.
+    pub(super) fn store_sample(&mut self, task: Task) {
+        let (time, taken, is_paused) = (self.clock.now(), self.taken.take(), self.tree.is_paused);
+        let Some((thread, process, outbox)) = self.tree.get(task) else { return };
+        if !is_paused && let Some(wall_time) = &mut thread.wall_time {
+            let stopped = Seen::Stopped(time.saturating_sub(thread.stops.requested_at));
+            wall_time.account(stopped, thread.seen, time, outbox);
+        }
+        let Some(sample) = taken else { return };
+        if let Some(stat) = thread.files.stat() {
+            // After an execve, the sample may be of either program.
+            if thread.take_note(&stat, process, outbox) {
+                return;
+            }
+            if thread.has_faulted(&stat) {
+                process.check_code(task, outbox);
+            }
+        }
+        let stopped_at = sample.time;
+        outbox.record(Record::Sample(sample));
+        thread.report(stopped_at, process, outbox);
+
+        // By the usual cost and not by this stop's, or whatever follows a deep stack would weigh more.
+        let stops = &mut thread.stops;
+        let read_ns = self.read_ns.min(self.period + 4 * stops.usual_read_ns);
+        stops.usual_read_ns = (15 * stops.usual_read_ns + read_ns) / 16;
+        let rest_ns = (STOP_BUDGET_DIVISOR * stops.usual_read_ns).min(MAX_REST_NS);
+        if rest_ns > self.period {
+            stops.rest_until = stops.rest_until.max(time + jittered(rest_ns));
+        }
+        stops.rested_ns = stops.rest_until.saturating_sub(time);
+    }
+
+    pub(super) fn rest_after_write(&mut self, task: Task, took_ns: u64) {
+        let Some(thread) = self.tree.threads.get_mut(&task) else { return };
+        let rest_ns = (WRITE_BUDGET_DIVISOR * took_ns).min(MAX_REST_NS);
+        thread.stops.rest_until = self.clock.now() + rest_ns;
+        thread.stops.rested_ns += rest_ns;
+    }
+}

@@ -1,0 +1,39 @@
+//! Tells the threads that tracing could harm.
+
+use super::{repair, sys};
+use calor_perf_event::Task;
+use calor_target::proc::{self, SignalSets, Stat};
+
+/// A process with this much address space is taken for a sanitizer's build, which traces itself as it exits.
+const SANITIZER_BYTES: u64 = 2 << 40;
+
+/// Fails with the reason if the calling process may not trace a thread.
+pub(in crate::engine) fn check_allowed(tid: u32) -> nix::Result<()> {
+    // The kernel lets go of the thread when the one that has seized it ends.
+    crate::joined(std::thread::spawn(move || sys::seize(tid, false)).join())
+}
+
+/// Whether a process may be traced for longer than a stop takes.
+pub(in crate::engine) fn may_hold(stat: &Stat) -> bool {
+    stat.virtual_bytes < SANITIZER_BYTES
+}
+
+/// Whether signals for the whole process are sent by way of this thread: those of `kill`, and SIGCHLD.
+pub(in crate::engine) fn gets_signals(task: Task) -> bool {
+    task.tid == task.pid || !proc::children(task).is_empty()
+}
+
+/// Whether holding a thread would risk another's call each time that one of its children ends.
+pub(in crate::engine) fn endangers_siblings(task: Task) -> bool {
+    !proc::children(task).is_empty()
+        && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
+        && has_fragile_sibling(task)
+}
+
+/// Whether another thread of the process waits in a call that a signal would end for good.
+pub(super) fn has_fragile_sibling(task: Task) -> bool {
+    let siblings = proc::threads(task.pid).into_iter().filter(|&other| other != task);
+    siblings
+        .filter_map(proc::blocked_in)
+        .any(|number| number != libc::SYS_read && repair::may_need_repair(number))
+}

@@ -1,0 +1,300 @@
+//! Deals with each stop that a traced thread reports, and lets the thread go on.
+
+use super::context::Context;
+use super::hazards::{gets_signals, has_fragile_sibling};
+use super::policy::{Policy, Stop};
+use super::privileges;
+use super::queued_trigger::QueuedTrigger;
+use super::repair::Repair;
+use super::sys::{self, Report, Resume};
+use super::timeout::{TimedWait, Timeout};
+use super::tracees::{NewThreads, PendingRepair, Tracee, Tracer};
+use crate::system::now;
+use calor_perf_event::Task;
+use calor_target::proc::{self, SignalSets, Stat};
+use std::time::Duration;
+
+impl Tracer {
+    pub(super) fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
+        let Report::Stopped { signal, event } = report else { return self.ended(tid, policy) };
+        if event == libc::PTRACE_EVENT_EXEC {
+            return self.began_program(tid, policy);
+        }
+        let started = if event == libc::PTRACE_EVENT_STOP { self.adopt_new_thread(tid) } else { None };
+        let Some(tracee) = self.tracees.get_mut(&tid) else {
+            sys::resume(tid, Resume::Detach, if event == 0 { signal } else { 0 }).ok();
+            return;
+        };
+        tracee.queued_trigger.restore_mask(tid);
+        if tracee.new_threads == NewThreads::TracedFromNextStop && sys::trace_new_threads(tid).is_ok() {
+            tracee.new_threads = NewThreads::Traced;
+        }
+        // Any stop uses up a request to stop.
+        let (task, was_interrupted) = (tracee.task, std::mem::take(&mut tracee.is_interrupted));
+        match (event, signal) {
+            (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) | (libc::PTRACE_EVENT_CLONE, _) => {
+                self.at_own_stop(task, was_interrupted, policy);
+            }
+            (libc::PTRACE_EVENT_STOP, _) => {
+                tracee.abandon_repair();
+                let how = if tracee.is_held { Resume::Listen } else { Resume::Detach };
+                self.end_stop(task, how, 0, policy);
+            }
+            _ if policy.is_trigger(task, signal) && sys::is_from_descriptor(tid) => {
+                self.at_own_stop(task, true, policy)
+            }
+            _ => self.at_signal(task, signal, policy),
+        }
+        if let Some(task) = started {
+            policy.thread_started(task);
+        }
+    }
+
+    /// Holds a thread that the kernel has attached as it began, if `tid` is one. The kernel also attaches a process
+    /// that `clone` makes with an unusual exit signal, which is not held.
+    fn adopt_new_thread(&mut self, tid: u32) -> Option<Task> {
+        if self.tracees.contains_key(&tid) {
+            return None;
+        }
+        let task = proc::task(tid).filter(|task| task.pid != tid)?;
+        self.tracees
+            .insert(tid, Tracee { is_held: true, new_threads: NewThreads::Traced, ..Tracee::new(task) });
+        Some(task)
+    }
+
+    /// A stop that the program would not have had. The policy reads the thread if `is_sampled`.
+    fn at_own_stop(&mut self, task: Task, is_sampled: bool, policy: &mut impl Policy) {
+        let context = Context::read(task.tid);
+        if is_sampled {
+            policy.read(&Stop::new(task, context.as_ref()));
+        }
+        if let Some(context) = &context {
+            self.repair(task, context, is_sampled);
+            if let Some(tracee) = self.tracees.get_mut(&task.tid)
+                && matches!(tracee.queued_trigger, QueuedTrigger::Suspected(_))
+                && tracee.is_held
+                && tracee.repair.is_none()
+                && !context.is_leaving_call(task)
+                && !context.was_waiting(task)
+            {
+                tracee.queued_trigger.unblock(task.tid);
+            }
+        }
+        self.catch_woken_sibling(task);
+        self.run_on(task, 0, policy);
+        if is_sampled {
+            policy.resumed(task);
+        }
+    }
+
+    fn at_signal(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
+        if !SignalSets::of(task).is_some_and(|sets| sets.ignores(signal)) {
+            // It is the program's own signal that cuts the call short now.
+            if let Some(tracee) = self.tracees.get_mut(&task.tid) {
+                tracee.abandon_repair();
+            }
+            return self.run_on(task, signal, policy);
+        }
+        self.stop_running_siblings(task);
+        let may_be_late = Context::read(task.tid).is_some_and(|context| self.repair(task, &context, false));
+        // The kernel drops such signals at once if the thread that they are sent to is not traced.
+        if gets_signals(task) && (may_be_late || has_fragile_sibling(task)) {
+            self.exempt.insert(task.tid);
+            self.unhold(task.tid, policy);
+        }
+        self.run_on(task, signal, policy);
+    }
+
+    /// Undoes what a stop did to the thread's system call. Returns true if a timeout may have begun anew by that.
+    fn repair(&mut self, task: Task, context: &Context, is_sampled: bool) -> bool {
+        let Some(tracee) = self.tracees.get_mut(&task.tid) else { return false };
+        if tracee.repair.is_some() {
+            if self.is_out_of_time && tracee.needs_tracer() {
+                tracee.abandon_repair();
+            }
+            return false;
+        }
+        match Repair::of(task, context) {
+            // A request to stop finds a thread running, so its wait has only just begun.
+            Repair::Restart(call) if is_sampled => context.restarting(call).write(task.tid),
+            Repair::Restart(call) => match Timeout::of(task, call) {
+                Timeout::After(timer) => {
+                    let wait =
+                        TimedWait::begin(task.tid, context, call, timer, tracee.sleep_start.slept_ns(task));
+                    tracee.repair = Some(PendingRepair::Wait(wait.into()));
+                }
+                timeout => {
+                    context.restarting(call).write(task.tid);
+                    return timeout == Timeout::Unknown;
+                }
+            },
+            Repair::Finish(mut transfer) if !self.is_out_of_time => {
+                transfer.go_on(task.tid);
+                tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
+            }
+            Repair::Finish(_) | Repair::None => {}
+        }
+        false
+    }
+
+    fn at_system_call(&mut self, task: Task, policy: &mut impl Policy) {
+        let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
+        match tracee.repair.take() {
+            Some(PendingRepair::Transfer { mut transfer, since, is_sampled }) => {
+                if transfer.at_system_call(task.tid, self.is_out_of_time) {
+                    tracee.repair = Some(PendingRepair::Transfer { transfer, since, is_sampled });
+                    return self.run_on(task, 0, policy);
+                }
+                if transfer.is_write() {
+                    policy.repaired_write(task, now() - since);
+                }
+                let context = transfer.end(task.tid);
+                // The CPU time since the stop was spent in this very call.
+                if is_sampled {
+                    policy.read(&Stop::new(task, Some(&context)));
+                }
+                self.run_on(task, 0, policy);
+                if is_sampled {
+                    policy.resumed(task);
+                }
+            }
+            Some(PendingRepair::Wait(mut wait)) => {
+                if wait.at_system_call(task.tid) {
+                    tracee.repair = Some(PendingRepair::Wait(wait));
+                }
+                self.run_on(task, 0, policy);
+            }
+            Some(PendingRepair::LeavingExec) => {
+                if let Some(context) = Context::read(task.tid)
+                    && let Some(again) = privileges::starting_again(task, &context)
+                {
+                    again.write(task.tid);
+                }
+                self.end_stop(task, Resume::Detach, 0, policy);
+            }
+            None => self.run_on(task, 0, policy),
+        }
+    }
+
+    /// The thread that called `execve` has taken its leader's id, and the others are gone.
+    fn began_program(&mut self, pid: u32, policy: &mut impl Policy) {
+        sys::acknowledge_exec(pid);
+        let former: Vec<_> = self.tracees.values().map(|it| it.task).filter(|task| task.pid == pid).collect();
+        for task in former {
+            self.forget(task.tid, policy);
+        }
+        if privileges::are_due(pid) {
+            let repair = Some(PendingRepair::LeavingExec);
+            self.tracees.insert(pid, Tracee { repair, ..Tracee::new(Task { pid, tid: pid }) });
+            sys::resume(pid, Resume::ToSystemCall, 0).ok();
+        } else {
+            sys::resume(pid, Resume::Detach, 0).ok();
+        }
+    }
+
+    fn ended(&mut self, tid: u32, policy: &mut impl Policy) {
+        let task = self.tracees.get(&tid).map(|tracee| tracee.task).or_else(|| proc::task(tid));
+        if let Some(task) = task {
+            policy.thread_ended(task);
+        }
+        self.forget(tid, policy);
+        // Reaping hands a process on to its parent. Where that is Calor, it would use up the status.
+        let is_leader = task.is_none_or(|task| task.pid == tid);
+        if is_leader && Stat::of_process(tid).is_some_and(|stat| stat.parent == std::process::id()) {
+            self.wants_new_thread = true;
+        } else {
+            sys::reap_if_ended(tid);
+        }
+    }
+
+    /// An ignored signal that came during a stop has woken another thread. If this one takes it first, the
+    /// other's call fails with no stop at which to repair it.
+    fn catch_woken_sibling(&self, task: Task) {
+        if self.holds_any(|other| other.pid == task.pid && other != task)
+            && sys::has_shared_signal(task.tid)
+            && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
+        {
+            self.stop_running_siblings(task);
+        }
+    }
+
+    fn stop_running_siblings(&self, task: Task) {
+        for other in self.tracees.values().map(|tracee| tracee.task) {
+            if other.pid == task.pid
+                && other != task
+                && Stat::of_thread(other).is_some_and(|it| it.is_runnable())
+            {
+                sys::interrupt(other.tid).ok();
+            }
+        }
+    }
+
+    fn run_on(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
+        let how = match self.tracees.get(&task.tid) {
+            Some(Tracee { repair: Some(_), .. }) => Resume::ToSystemCall,
+            Some(Tracee { is_held: true, .. }) => Resume::Continue,
+            _ => Resume::Detach,
+        };
+        self.end_stop(task, how, signal, policy);
+    }
+
+    fn end_stop(&mut self, task: Task, how: Resume, signal: i32, policy: &mut impl Policy) {
+        if how == Resume::Detach {
+            self.unhold(task.tid, policy);
+        }
+        // A thread that refuses has been killed, and will report its end.
+        if sys::resume(task.tid, how, signal).is_ok() && how == Resume::Detach {
+            self.forget(task.tid, policy);
+        }
+    }
+
+    fn unhold(&mut self, tid: u32, policy: &mut impl Policy) {
+        if let Some(tracee) = self.tracees.get_mut(&tid)
+            && std::mem::take(&mut tracee.is_held)
+        {
+            policy.released(tracee.task);
+        }
+    }
+
+    fn forget(&mut self, tid: u32, policy: &mut impl Policy) {
+        self.unhold(tid, policy);
+        self.tracees.remove(&tid);
+    }
+
+    /// Gets every thread into a state in which the end of the tracer's thread does it no harm. A transfer that
+    /// is still blocked after `timeout` returns the bytes that it has moved, as after a signal.
+    pub(super) fn wind_down(&mut self, timeout: Duration, policy: &mut impl Policy) {
+        for tid in self.traced_ids() {
+            self.unhold(tid, policy);
+        }
+        if self.serve_pending_stops(timeout, policy) {
+            return;
+        }
+        self.is_out_of_time = true;
+        for tracee in self.tracees.values().filter(|tracee| tracee.needs_tracer()) {
+            sys::interrupt(tracee.task.tid).ok();
+        }
+        self.serve_pending_stops(timeout, policy);
+    }
+
+    /// Returns true once no thread needs the tracer, and false if some still do after `timeout`.
+    fn serve_pending_stops(&mut self, timeout: Duration, policy: &mut impl Policy) -> bool {
+        let deadline = now() + timeout.as_nanos() as u64;
+        while now() < deadline {
+            // A thread that a signal has just woken stops within this time.
+            std::thread::sleep(Duration::from_micros(200));
+            for (tid, report) in self.traced_ids().into_iter().filter_map(sys::report_of) {
+                self.handle(tid, report, policy);
+            }
+            if !self.tracees.values().any(|tracee| tracee.is_interrupted || tracee.needs_tracer()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn traced_ids(&self) -> Vec<u32> {
+        self.tracees.keys().copied().collect()
+    }
+}

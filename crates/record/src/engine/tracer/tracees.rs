@@ -1,0 +1,216 @@
+//! The traced threads, and what a policy can ask for them.
+
+use super::queued_trigger::QueuedTrigger;
+use super::repair::Transfer;
+use super::sys;
+use super::timeout::{SleepStart, TimedWait};
+use crate::system::now;
+use calor_perf_event::Task;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// How often the held threads are looked at, at most, which is about how late an ignored signal can make a timeout.
+const SLEEP_CHECK_INTERVAL_NS: u64 = 5_000_000;
+/// Looking at them takes at most one part in this many of the time.
+const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
+
+pub(super) struct Tracee {
+    pub task: Task,
+    /// Whether it stays traced between stops.
+    pub is_held: bool,
+    /// Whether it has been asked to stop, and has not yet.
+    pub is_interrupted: bool,
+    pub new_threads: NewThreads,
+    pub repair: Option<PendingRepair>,
+    pub sleep_start: SleepStart,
+    pub queued_trigger: QueuedTrigger,
+}
+
+/// Whether the threads that a tracee starts are traced too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NewThreads {
+    Untraced,
+    /// The option can be set only while the tracee is stopped.
+    TracedFromNextStop,
+    Traced,
+}
+
+/// Something that a thread does for the tracer before it returns to its program.
+pub(super) enum PendingRepair {
+    /// It moves the rest of its bytes, and is then read if `is_sampled`.
+    Transfer { transfer: Box<Transfer>, since: u64, is_sampled: bool },
+    /// It waits for the rest of its timeout.
+    Wait(Box<TimedWait>),
+    /// It leaves `execve`, to make the call again untraced.
+    LeavingExec,
+}
+
+/// The threads that one thread of Calor's traces. The kernel lets go of them when that thread ends.
+pub(in crate::engine) struct Tracer {
+    pub(super) tracees: HashMap<u32, Tracee>,
+    /// Threads that are not held any more, because of the ignored signals that they get.
+    pub(super) exempt: HashSet<u32>,
+    /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
+    /// not stopped.
+    pub(super) wants_new_thread: bool,
+    /// Set when there is no time left to finish transfers.
+    pub(super) is_out_of_time: bool,
+    /// The process of the thread that is being seized, or 0. The watchdog reads it.
+    seizing: Arc<AtomicU32>,
+}
+
+impl Tracer {
+    pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
+        let (tracees, exempt) = Default::default();
+        Self { tracees, exempt, wants_new_thread: false, is_out_of_time: false, seizing }
+    }
+
+    fn seize(&mut self, task: Task, new_threads: NewThreads) -> nix::Result<&mut Tracee> {
+        if !self.tracees.contains_key(&task.tid) {
+            self.seizing.store(task.pid, Ordering::Relaxed);
+            let result = sys::seize(task.tid, new_threads == NewThreads::Traced);
+            self.seizing.store(0, Ordering::Relaxed);
+            result?;
+        }
+        Ok(self.tracees.entry(task.tid).or_insert(Tracee { new_threads, ..Tracee::new(task) }))
+    }
+
+    /// Keeps a thread traced, so that signals stop it and its end is reported.
+    pub fn hold(&mut self, task: Task) -> nix::Result<()> {
+        self.seize(task, NewThreads::Untraced)?.is_held = true;
+        Ok(())
+    }
+
+    /// Holds a thread, and from their start the threads that it starts.
+    pub fn hold_with_new_threads(&mut self, task: Task) -> nix::Result<()> {
+        let tracee = self.seize(task, NewThreads::Traced)?;
+        tracee.is_held = true;
+        if tracee.new_threads == NewThreads::Untraced {
+            tracee.new_threads = NewThreads::TracedFromNextStop;
+        }
+        Ok(())
+    }
+
+    /// Holds another thread in the process of one that [gets signals](super::gets_signals). While a thread is stopped,
+    /// the kernel wakes another for an ignored signal, and only a traced one can be repaired.
+    pub fn hold_sibling(&mut self, task: Task) {
+        if !self.is_exempt(task) {
+            self.hold(task).ok();
+        }
+    }
+
+    /// Lets go of a held thread at its next stop.
+    pub fn release_at_next_stop(&mut self, task: Task) {
+        if let Some(tracee) = self.tracees.get_mut(&task.tid) {
+            tracee.is_held = false;
+        }
+    }
+
+    /// Lets go of all threads soon. The policy is told of each, and may hold it again.
+    pub fn release_all(&mut self) {
+        self.wants_new_thread |= !self.tracees.is_empty();
+    }
+
+    /// Asks a thread to stop wherever it is.
+    pub fn interrupt(&mut self, task: Task) -> nix::Result<()> {
+        let tracee = self.seize(task, NewThreads::Untraced)?;
+        sys::interrupt(task.tid)?;
+        tracee.is_interrupted = true;
+        Ok(())
+    }
+
+    /// Takes a trigger's signal out of a held thread's queue, at its next stop in the program.
+    pub fn withdraw(&mut self, task: Task, signal: i32) {
+        if let Some(tracee) = self.tracees.get_mut(&task.tid)
+            && !tracee.queued_trigger.is_unblocked()
+        {
+            tracee.queued_trigger = QueuedTrigger::Suspected(signal);
+        }
+    }
+
+    /// Whether a thread is not to be held, because of the ignored signals that it gets.
+    pub fn is_exempt(&self, task: Task) -> bool {
+        self.exempt.contains(&task.tid)
+    }
+
+    pub fn is_traced(&self, task: Task) -> bool {
+        self.tracees.contains_key(&task.tid)
+    }
+
+    /// Whether a thread has yet to stop as it was asked to, or is being repaired.
+    pub fn is_busy(&self, task: Task) -> bool {
+        self.tracees.get(&task.tid).is_some_and(Tracee::is_busy)
+    }
+
+    /// Whether a thread that passes `test` is held.
+    pub fn holds_any(&self, test: impl Fn(Task) -> bool) -> bool {
+        self.tracees.values().any(|tracee| tracee.is_held && test(tracee.task))
+    }
+
+    /// Whether [`check_sleeps`](Self::check_sleeps) has anything to do.
+    pub(super) fn has_sleeps_to_check(&self) -> bool {
+        self.tracees
+            .values()
+            .any(|tracee| tracee.is_held || matches!(tracee.repair, Some(PendingRepair::Wait(_))))
+    }
+
+    /// Notes when the held threads went to sleep, and ends the waits whose time is up. Returns the time at which to do
+    /// so again.
+    pub(super) fn check_sleeps(&mut self) -> u64 {
+        let (start, mut first_deadline) = (now(), u64::MAX);
+        for tracee in self.tracees.values_mut() {
+            if let Some(PendingRepair::Wait(wait)) = &tracee.repair
+                && let Some(deadline) = wait.deadline_for_tracer()
+            {
+                if deadline <= start {
+                    sys::interrupt(tracee.task.tid).ok();
+                } else {
+                    first_deadline = first_deadline.min(deadline);
+                }
+            }
+            // The start of the last sleep of a thread that has just been woken is still needed.
+            if tracee.is_held
+                && let Some(newer) = tracee.sleep_start.newer(tracee.task)
+                && sys::report_of(tracee.task.tid).is_none()
+            {
+                tracee.sleep_start = newer;
+            }
+        }
+        first_deadline.min(start + SLEEP_CHECK_INTERVAL_NS.max(SLEEP_CHECK_BUDGET_DIVISOR * (now() - start)))
+    }
+}
+
+impl Tracee {
+    pub fn new(task: Task) -> Self {
+        Self {
+            task,
+            is_held: false,
+            is_interrupted: false,
+            new_threads: NewThreads::Untraced,
+            repair: None,
+            sleep_start: SleepStart::default(),
+            queued_trigger: QueuedTrigger::None,
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_interrupted || self.repair.is_some() || self.queued_trigger.is_unblocked()
+    }
+
+    /// Whether letting go of it now would harm it. A wait ends well by itself, and may be long.
+    pub fn needs_tracer(&self) -> bool {
+        !matches!(self.repair, None | Some(PendingRepair::Wait(_))) || self.queued_trigger.is_unblocked()
+    }
+
+    /// Gives a stopped thread the result that its call has come to so far.
+    pub fn abandon_repair(&mut self) {
+        match self.repair.take() {
+            Some(PendingRepair::Transfer { transfer, .. }) => {
+                transfer.end(self.task.tid);
+            }
+            Some(PendingRepair::Wait(wait)) => wait.abandon(self.task.tid),
+            Some(PendingRepair::LeavingExec) | None => {}
+        }
+    }
+}
