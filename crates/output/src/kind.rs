@@ -156,7 +156,8 @@ fn is_report(head: &str, tail: &str) -> bool {
     let is_table = (third.is_empty() || has_no_event) && tail.contains("\nSamples   ");
     let is_csv = first.ends_with(",event,samples,weight");
     let is_hiperf_json = head.starts_with("{\"deviceTime\":");
-    let is_hotspots = head.trim_start().starts_with("Hotspot Summary Report");
+    let is_hotspots =
+        ["Hotspot Summary Report", "Own code, by "].iter().any(|it| head.trim_start().starts_with(it));
     let is_comparison = first.contains(" → ") && first.contains(" ±");
     let is_comparison_json =
         first == "{" && head.contains("\n  \"event\": ") && head.contains("\n  \"functions\": [");

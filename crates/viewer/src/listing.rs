@@ -4,7 +4,7 @@
 use crate::data::{BodyData, Instruction, Listing, SourceFile, SourceLine};
 use crate::timeline::Timeline;
 use calor_analysis::{share, short_name};
-use calor_annotate::{Body, Material, SourceFinder, Subject, disassemble, gather};
+use calor_annotate::{AnnotatedFunction, Body, SourceFinder, SourcesAndCode, disassemble, gather};
 use calor_binary::Locator;
 use calor_profile::{Category, Frame, FrameId, FunctionId, Id, ModuleKind, Profile};
 use indexmap::IndexMap;
@@ -33,7 +33,7 @@ pub struct CodeFinder {
     /// Finds sources.
     pub finder: SourceFinder,
     /// What came in packages.
-    pub material: Material,
+    pub material: SourcesAndCode,
 }
 
 /// How much of a long function is listed.
@@ -141,7 +141,7 @@ impl<'a> Lister<'a> {
             .map(|(function, hosts)| (function, self.frames_of_heaviest(hosts)))
             .collect();
         let subjects: Vec<_> =
-            chosen.iter().map(|(function, frames)| Subject::at(*function, frames)).collect();
+            chosen.iter().map(|(function, frames)| AnnotatedFunction::at(*function, frames)).collect();
         let mut material = code.material.clone();
         gather(&mut material, self.profile, &subjects, &code.locator, &code.finder);
         let mut listings = BTreeMap::new();
@@ -164,7 +164,7 @@ impl<'a> Lister<'a> {
         &self,
         id: FunctionId,
         frames: &[FrameId],
-        material: &Material,
+        material: &SourcesAndCode,
         finder: &SourceFinder,
         extent: Extent,
     ) -> Listing {
@@ -225,7 +225,7 @@ fn source_file(
     path: &str,
     mut lines: BTreeSet<u32>,
     has_only_first_line: bool,
-    material: &Material,
+    material: &SourcesAndCode,
     finder: &SourceFinder,
 ) -> Option<SourceFile> {
     let mut script = None;

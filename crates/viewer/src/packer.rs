@@ -1,7 +1,7 @@
 //! Gathers a long recording for the page a segment at a time, without holding its samples as they are.
 
 use crate::timeline::Timeline;
-use calor_profile::{Account, FunctionId, Id, Profile, Run, Sample, StackId, Table, Totals};
+use calor_profile::{Account, Id, Profile, Run, Sample, StackId, Table, Totals};
 use rustc_hash::FxHashMap;
 
 /// The segments of a profile so far.
@@ -14,7 +14,7 @@ pub struct ProfilePacker {
 
 /// A profile whose samples are packed. [`Side::packed`](crate::Side::packed) shows it.
 pub struct PackedProfile {
-    /// Its samples are totals by thread and stack of functions, which are enough for the summary.
+    /// Its samples are totals by thread and stack, without addresses, which are enough for the summary.
     pub(crate) profile: Profile,
     pub(crate) timeline: Timeline,
 }
@@ -47,13 +47,12 @@ impl ProfilePacker {
     }
 }
 
-/// For each stack, the first that has the same functions and tags, whatever its addresses and lines.
+/// For each stack, the first that has the same functions, lines and tags, whatever its addresses.
 fn representative_stacks(profile: &Profile) -> Vec<StackId> {
     let mut first_frames = FxHashMap::default();
     let mut frames = Vec::with_capacity(profile.frames.len());
     for (id, frame) in profile.frames.iter() {
-        let functions: Vec<FunctionId> = frame.locations.iter().map(|at| at.function).collect();
-        frames.push(*first_frames.entry((frame.module, frame.tag, functions)).or_insert(id));
+        frames.push(*first_frames.entry((frame.module, frame.tag, &frame.locations)).or_insert(id));
     }
     let mut first_stacks = FxHashMap::default();
     let mut stacks: Vec<StackId> = Vec::with_capacity(profile.stacks.len());

@@ -66,6 +66,10 @@ fn credentials_come_from_the_environment_or_a_file_and_go_nowhere_else() {
         + &sandbox.run("find profiles -name '*.calor' -exec calor dump {} ';'").0;
     assert!([environment, log, stored].iter().all(|text| !text.contains("sésame")));
 
+    let line = format!("calor record --push {url} -- env");
+    let (environment, said) = succeed(&mut as_user("writer", PASSWORD, &line));
+    assert!(said.contains("pushed 1 profile") && !environment.contains("sésame"), "{said}");
+
     std::fs::write(sandbox.path("secret"), format!("{PASSWORD}\r\n")).unwrap();
     let from_file =
         |line: &str| as_user("reader", "", &format!("env CALOR_CLICKHOUSE_PASSWORD_FILE=secret {line}"));

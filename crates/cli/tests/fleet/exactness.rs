@@ -3,7 +3,7 @@
 use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text};
 use crate::support::{self, NOON, made_up, on_both};
 use calor_fleet::{Access, fetch};
-use calor_profile::{Detail, FunctionSource};
+use calor_profile::{Account, Detail, FunctionSource};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -217,10 +217,12 @@ fn what_has_expired_is_not_read_and_is_dropped() {
 
 #[test]
 fn a_damaged_file_is_no_evidence_after_a_push_either() {
-    let sandbox = sandbox();
-    let mut damaged = made_up("bb", NOON + 3600, "parse");
-    damaged.account.damaged = true;
-    sandbox.save("damaged.calor", &damaged);
+    let sandbox = Sandbox::new();
+    for (name, damaged) in [("a", false), ("damaged", true)] {
+        let mut profile = made_up(name, NOON, "parse");
+        profile.account = Account { damaged, ..Account::default() };
+        sandbox.save(&format!("{name}.calor"), &profile);
+    }
     on_both(|_, url| {
         sandbox.run(&format!("calor push a.calor --label release=1 --to {url}"));
         sandbox.run(&format!("calor push damaged.calor --label release=2 --to {url}"));
@@ -230,7 +232,11 @@ fn a_damaged_file_is_no_evidence_after_a_push_either() {
         sandbox.run(&gate(1));
         let refused = sandbox.output(&gate(2));
         let said = text(&refused.stderr);
-        assert!(refused.status.code() == Some(2) && said.contains("release=2 is no evidence"), "{said}");
+        assert!(
+            refused.status.code() == Some(2)
+                && said.contains("release=2 is no evidence: its file is damaged"),
+            "{said}"
+        );
     });
 }
 

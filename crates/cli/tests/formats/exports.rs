@@ -233,7 +233,7 @@ fn markup_and_formulas_stay_text() {
 fn a_semicolon_survives_a_round_trip_as_one_frame() {
     let fixtures = hostile();
     for format in ["folded", "perf-script", "pprof", "cpuprofile"] {
-        fixtures.run(&format!("calor export --format {format} -o written"));
+        fixtures.run(&format!("calor export --format {format} -o written --force"));
         let profile = fixtures.load("written");
         let deepest =
             profile.samples.iter().map(|sample| profile.names(sample.stack)).max_by_key(Vec::len).unwrap();

@@ -47,6 +47,7 @@ fn each_unit_is_an_event_and_numbers_without_one_are_counts_if_they_can_be() {
 fn an_export_comes_back_with_its_event_and_its_periods() {
     let fixtures = Fixtures::new();
     for format in ["speedscope", "firefox"] {
+        fixtures.run("rm -f written");
         for expected in fixtures.totals(APP) {
             fixtures.run(&format!("calor export --format {format} --event {} {APP} -o written", expected.0));
             assert_eq!(fixtures.totals("written"), [expected], "{format}");

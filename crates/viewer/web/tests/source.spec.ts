@@ -20,10 +20,11 @@ async function open(page: Page, name: string) {
   await expect(page.locator(".source h2")).toContainText(name);
 }
 
-/** The self shares by line and by address, which `calor annotate` prints first on each line. */
+/** The self shares by line and by address, which `calor annotate` prints after the total shares, if it prints those. */
 async function expectCostsOfAnnotate(page: Page, name: string, ...filters: string[]) {
   for (const [label, flag] of [["Source", "--source"], ["Instructions", "--asm"]]) {
-    const listed = sandbox.calor("annotate", name, flag, ...filters).matchAll(/^ *([\d.]+%) +([\da-f]+) /gm);
+    const text = sandbox.calor("annotate", name, flag, ...filters);
+    const listed = (/^ {2}Total /m.test(text) ? text.replaceAll(/^.{7}/gm, "") : text).matchAll(/^ *([\d.]+%) +([\da-f]+) /gm);
     const expected = [...listed].map(([, share, place]) => [share, place]);
     expect(expected.length).toBeGreaterThan(0);
     await expect.poll(async () => (await cells(grid(page, label))).filter(([self]) => self).map(([self, , place]) => [self, place])).toEqual(expected);
@@ -33,7 +34,7 @@ async function expectCostsOfAnnotate(page: Page, name: string, ...filters: strin
 test("a double click shows the lines and instructions of calor annotate, for the selected range", async ({ page }) => {
   await page.setViewportSize({ width: 1280, height: 1400 });
   await page.goto(pathToFileURL(join(sandbox.folder, "recorded.html")).href);
-  await expect(page.locator("#findings")).toContainText("One thread does all the work");
+  await expect(page.locator("#findings")).toContainText("One function does most of the work");
   await open(page, "uneven");
   await expectCostsOfAnnotate(page, "uneven");
   await expect(grid(page, "Source").getByRole("row", { selected: true })).toContainText("STEPS(75000)");

@@ -1,10 +1,10 @@
-use super::{command_of, mode, read, sandbox_for_all_modes, write};
+use super::{command_of, mode, read, write};
 use crate::sandbox::{Running, Sandbox, assert_one_line_failure, skipped_unless, text};
 use std::process::Stdio;
 
 #[test]
 fn recording_twice_keeps_the_first_profile() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     for (arguments, file) in [
         ("record", "profile.calor"),
         ("record --heap -o heap", "heap"),
@@ -45,7 +45,7 @@ fn a_flight_recorder_keeps_the_output_before_and_spares_other_files() {
 
 #[test]
 fn a_file_of_another_kind_is_refused_before_the_command_starts() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let name = format!("--name harm-files-{}", std::process::id());
     for (arguments, file) in [
         ("record -o s.py", "s.py"),
@@ -99,7 +99,7 @@ fn empty_files_and_calors_own_are_replaced_and_others_with_force() {
 
 #[test]
 fn pipes_and_devices_take_a_recording() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.run("mkfifo fifo");
     for mode in ["", "--heap"] {
         sandbox.run(&format!("sh -c 'cat fifo >copy & calor record {mode} -o fifo true || exit; wait'"));
@@ -146,7 +146,7 @@ fn a_temporary_file_never_has_the_name_of_one_of_the_users() {
 
 #[test]
 fn a_path_that_is_being_recorded_to_is_refused() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.run("calor record -o other true");
     for first in ["record", "record --heap", "hotspot"] {
         let line = format!("calor {first} -- sh -c 'echo ready; cat'");
@@ -192,7 +192,7 @@ fn a_prepared_recorder_leaves_the_old_file_alone_until_it_is_started() {
 
 #[test]
 fn a_full_disk_costs_neither_the_old_profile_nor_the_new_one() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     if skipped_unless(sandbox.as_anyone("unshare -rm true").status().unwrap().success(), "a mount namespace")
     {
         return;

@@ -85,8 +85,8 @@ export function sourceView(app: App): View {
     title,
     width: "72px",
     kind: "number",
-    cell: (line) => (line[part] > 0 ? percent(line[part], whole[part]) : ""),
-    bar: (line) => share(line[part], whole[part]),
+    cell: (line) => (line[part] > 0 ? percent(line[part], whole.total) : ""),
+    bar: (line) => share(line[part], whole.total),
   });
   const table = (label: string, number: Column<Line>, ...more: Column<Line>[]): Grid<Line> =>
     new Grid<Line>(label, {
@@ -132,7 +132,7 @@ export function sourceView(app: App): View {
     }
     const places = placesOf(weights, func);
     const [self, total] = [places.whole.self, places.whole.total].map((weight) => `${amount(weight, app.event.unit)} (${percent(weight, weights.whole)})`);
-    const figures = make("small", { title: "The shares in each column are of its figure here." }, `Self with inlined code ${self} · Total ${total}`);
+    const figures = make("small", { title: "The shares in both columns are of the total." }, `Self with inlined code ${self} · Total ${total}`);
     fill(heading, functionSwatch(app, func), make("span", { title: info.name }, info.short), figures);
     const slow = setTimeout(() => say("Loading…"), 150);
     const listing = await load(app.profile, func);
