@@ -6,6 +6,7 @@ use calor_profile::Profile;
 use calor_store::Writer;
 use std::fs::File;
 use std::io::{self, Seek};
+use std::path::PathBuf;
 
 /// Writes one profile to a `.calor` file as it is made.
 ///
@@ -13,6 +14,9 @@ use std::io::{self, Seek};
 pub struct FileSink {
     output: Output,
     open: Option<OpenFile>,
+    may_rescue: bool,
+    /// Set once the profile goes to the temporary folder instead.
+    rescue: Option<Rescue>,
 }
 
 struct OpenFile {
@@ -21,37 +25,82 @@ struct OpenFile {
     file: File,
 }
 
+impl OpenFile {
+    fn begin(file: File, first_segment: &Profile) -> io::Result<Self> {
+        let mut writer = Writer::new(file.try_clone()?)?;
+        writer.append(first_segment)?;
+        Ok(Self { writer, file })
+    }
+}
+
+struct Rescue {
+    path: PathBuf,
+    /// Why the output could not be written.
+    cause: io::Error,
+}
+
 impl FileSink {
     /// Leaves `output` as it is until the first segment comes.
     pub fn new(output: Output) -> Self {
-        Self { output, open: None }
+        Self { output, open: None, may_rescue: false, rescue: None }
+    }
+
+    /// If the output's disk does not take even the first segment, the profile goes to the temporary folder, which
+    /// may be on another disk. Its last segment then gives an error that says where it is.
+    pub fn with_rescue(self) -> Self {
+        Self { may_rescue: self.output.is_file(), ..self }
+    }
+
+    fn begin(&mut self, segment: &Profile) -> io::Result<OpenFile> {
+        let cause = match self.output.begin().and_then(|file| OpenFile::begin(file, segment)) {
+            Ok(open) => {
+                // A failure is reported at the end, when this is tried again.
+                self.output.publish().ok();
+                return Ok(open);
+            }
+            Err(cause) if self.may_rescue => cause,
+            Err(cause) => return Err(cause),
+        };
+        let begin_elsewhere = || {
+            let file = tempfile::Builder::new().prefix("rescued-").suffix(".calor").tempfile()?;
+            let open = OpenFile::begin(file.as_file().try_clone()?, segment)?;
+            io::Result::Ok((open, file.keep()?.1))
+        };
+        let Ok((open, path)) = begin_elsewhere() else { return Err(cause) };
+        self.rescue = Some(Rescue { path, cause });
+        Ok(open)
     }
 
     fn write(&mut self, segment: &Profile) -> io::Result<()> {
-        let is_first = self.open.is_none();
-        let mut open = match self.open.take() {
-            Some(open) => open,
-            None => OpenFile { writer: Writer::new(self.output.begin()?)?, file: self.output.begin()? },
+        let open = match self.open.take() {
+            None => self.begin(segment)?,
+            Some(mut open) => {
+                if segment.run.finished || has_news(segment) {
+                    open.writer.append(segment)?;
+                }
+                open
+            }
         };
-        if is_first || segment.run.finished || has_news(segment) {
-            open.writer.append(segment)?;
+        if !segment.run.finished {
+            self.open = Some(open);
+            return Ok(());
         }
-        if segment.run.finished {
-            open.writer.finish()?;
-            return self.output.publish();
-        }
-        if is_first {
-            // A failure is reported at the end, when this is tried again.
-            self.output.publish().ok();
-        }
-        self.open = Some(open);
-        Ok(())
+        open.writer.finish()?;
+        if self.rescue.is_some() { Ok(()) } else { self.output.publish() }
     }
 }
 
 impl SegmentSink for FileSink {
     fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
-        if let Err(cause) = self.write(segment) {
+        let written = self.write(segment);
+        if let Some(Rescue { path, cause }) = &self.rescue
+            && (segment.run.finished || written.is_err())
+        {
+            let error = cannot_write(self.output.path(), cause);
+            let part = if written.is_ok() { "recording" } else { "start of the recording" };
+            return Err(io::Error::other(format!("{error}. The {part} is in {} instead", path.display())));
+        }
+        if let Err(cause) = written {
             let error = cannot_write(self.output.path(), &cause);
             if self.output.is_published() {
                 return Err(io::Error::other(format!("{error}. It holds what was recorded until then")));

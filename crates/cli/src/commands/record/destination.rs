@@ -135,7 +135,7 @@ impl FilePlan {
         let output = self.guard().reserve(&self.path, FileKind::Profile)?;
         reserved.profile = Some(output.clone());
         let raw = match unwinding {
-            Unwinding::Live => return Ok(Box::new(FileSink::new(output))),
+            Unwinding::Live => return Ok(Box::new(FileSink::new(output).with_rescue())),
             Unwinding::AtTheEnd => {
                 Output::reserve(&unused_temporary_name(&self.path), FileKind::Other, false)?
             }
