@@ -9,7 +9,8 @@ import time
 
 def spin(steps: int) -> int:
     total = 0
-    for step in range(steps): total += step * step  # fmt: skip
+    for step in range(steps):
+        total += step * step
     return total
 
 

@@ -23,6 +23,8 @@ pub(super) struct Activation {
     pub anchor: Option<u64>,
     /// The frames' addresses, from the inside out.
     pub frames: Vec<u64>,
+    /// False if they could not be followed, as while the evaluator is still setting them up.
+    pub is_linked: bool,
 }
 
 /// The activations of a thread, from the inside out.
@@ -34,7 +36,7 @@ pub(super) fn activations(objects: &Objects, memory: &mut dyn Memory, state: u64
         follower.budget = follower.budget.checked_sub(1)?;
         match layout.chain {
             Chain::OnePerCall { .. } => {
-                found.push(Activation { anchor: None, frames: vec![next] });
+                found.push(Activation { anchor: None, frames: vec![next], is_linked: true });
                 next = pointer(follower.memory, next + layout.frame.previous)?;
             }
             Chain::CFrames { current, previous, entry } => {
@@ -47,18 +49,24 @@ pub(super) fn activations(objects: &Objects, memory: &mut dyn Memory, state: u64
                 }
                 // A `_PyCFrame` is linked in before it is filled in. Its frames are its own only if they lead to
                 // those of the next.
-                let run = follower.until_entry(innermost, entry)?;
-                if run.caller != pointer(follower.memory, next + current)? {
-                    return None;
+                let (caller, budget) = (pointer(follower.memory, next + current)?, follower.budget);
+                let run = follower.until_entry(innermost, entry).filter(|run| run.caller == caller);
+                let is_linked = run.is_some();
+                if !is_linked {
+                    if !found.is_empty() {
+                        return None;
+                    }
+                    follower.budget = budget;
                 }
-                found.push(Activation { anchor: Some(cframe), frames: run.frames });
+                let frames = run.map(|run| run.frames).unwrap_or_default();
+                found.push(Activation { anchor: Some(cframe), frames, is_linked });
             }
             Chain::Shims { owner } => {
                 let run = follower.until_entry(next, Entry::Shim(owner))?;
                 next = run.caller;
                 // From 3.15, the last shim is in the thread's state.
                 if next != 0 || !run.frames.is_empty() {
-                    found.push(Activation { anchor: Some(run.entry), frames: run.frames });
+                    found.push(Activation { anchor: Some(run.entry), frames: run.frames, is_linked: true });
                 }
             }
         }
@@ -167,4 +175,80 @@ fn bytecode(objects: &Objects, memory: &mut dyn Memory, frame: u64, code: u64) -
         }
     }
     Some(code + layout.code.bytecode)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::V3_11;
+    use super::*;
+    use calor_unwind::StackCopy;
+
+    const OBJECTS: Objects = Objects { layout: V3_11, code_type: 0x7000 };
+    const STATE: u64 = 0x100;
+    const CFRAMES: [u64; 3] = [0x200, 0x240, 0x280];
+    const FRAMES: [u64; 3] = [0x400, 0x500, 0x600];
+    const CODE: u64 = 0x800;
+    const BYTECODE: u64 = CODE + 184;
+
+    /// A thread of 3.11 whose inner evaluator runs one frame and whose outer one runs two, with some words changed.
+    fn thread(changes: &[(u64, u64)]) -> Vec<u8> {
+        let (name, table, is_entry) = (0xa00, 0xb00, 1 << 32);
+        let words = [
+            (STATE + 56, CFRAMES[0]),
+            (CFRAMES[0] + 8, FRAMES[0]),
+            (CFRAMES[0] + 16, CFRAMES[1]),
+            (CFRAMES[1] + 8, FRAMES[1]),
+            (CFRAMES[1] + 16, CFRAMES[2]),
+            (FRAMES[0] + 32, CODE),
+            (FRAMES[0] + 48, FRAMES[1]),
+            (FRAMES[0] + 56, BYTECODE + 6),
+            (FRAMES[0] + 64, is_entry),
+            (FRAMES[1] + 48, FRAMES[2]),
+            (FRAMES[2] + 64, is_entry),
+            (CODE + 8, OBJECTS.code_type),
+            (CODE + 16, 10),
+            (CODE + 112, name),
+            (CODE + 128, name),
+            (CODE + 136, table),
+            (name + 16, 1),
+            (name + 32, 0x64),
+            (name + 48, b'f'.into()),
+        ];
+        let mut bytes = vec![0; 0x1000];
+        for &(address, word) in words.iter().chain(changes) {
+            bytes[address as usize..][..8].copy_from_slice(&word.to_le_bytes());
+        }
+        bytes
+    }
+
+    fn frames_with(changes: &[(u64, u64)]) -> Option<Vec<Option<Vec<u64>>>> {
+        let found = activations(&OBJECTS, &mut StackCopy { start: 0, bytes: &thread(changes) }, STATE)?;
+        Some(found.into_iter().map(|it| it.is_linked.then_some(it.frames)).collect())
+    }
+
+    #[test]
+    fn an_evaluator_that_is_half_set_up_takes_no_frames_from_a_stale_pointer() {
+        let outer = Some(vec![FRAMES[1], FRAMES[2]]);
+        assert_eq!(frames_with(&[]), Some(vec![Some(vec![FRAMES[0]]), outer.clone()]));
+        let (its_callers, no_address, in_a_circle) =
+            ([(CFRAMES[0] + 8, FRAMES[1])], [(CFRAMES[0] + 8, u64::MAX >> 8)], [(FRAMES[0] + 48, FRAMES[0])]);
+        for stale in [its_callers, no_address, in_a_circle] {
+            assert_eq!(frames_with(&stale), Some(vec![None, outer.clone()]));
+        }
+        assert_eq!(frames_with(&[(FRAMES[1] + 48, FRAMES[1])]), None);
+    }
+
+    #[test]
+    fn a_frame_counts_only_if_its_instruction_is_in_its_code() {
+        let position = |changes: &[(u64, u64)]| {
+            let bytes = thread(changes);
+            let mut codes = CodeReader::default();
+            let found = codes.position(&OBJECTS, &mut StackCopy { start: 0, bytes: &bytes }, FRAMES[0])?;
+            Some((found.code.name.clone(), found.offset))
+        };
+        assert_eq!(position(&[]), Some(("f".into(), Some(6))));
+        assert_eq!(position(&[(FRAMES[0] + 56, BYTECODE - 2)]), Some(("f".into(), None)));
+        assert_eq!(position(&[(FRAMES[0] + 56, BYTECODE + 40)]), None);
+        assert_eq!(position(&[(CODE + 8, STATE)]), None);
+    }
 }

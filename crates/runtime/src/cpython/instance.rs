@@ -17,9 +17,9 @@ use std::sync::Arc;
 
 const GIL_WAIT: &str = "[waiting for the GIL]";
 const MAX_CACHED: usize = 16_384;
-/// A process gets a note once this many of its evaluators' frames have been left native, unless it runs with
+/// A process gets a note once this many of its stacks have been left native, unless it runs with
 /// `-X perf`. Its start comes before that takes effect.
-const MAX_NATIVE_WALKS: u32 = 200;
+const MAX_NATIVE_WALKS: u32 = 300;
 
 pub(super) struct PythonInstance {
     objects: Objects,
@@ -87,8 +87,12 @@ impl PythonInstance {
         }
     }
 
+    fn link_pc(&self, frame: &NativeFrame<'_>) -> Pc {
+        frame.pc.translated(LinkAddress(frame.pc.inside().0.wrapping_sub(self.bias.0)))
+    }
+
     fn role(&mut self, frame: &NativeFrame<'_>) -> Role {
-        let pc = frame.pc.translated(LinkAddress(frame.pc.inside().0.wrapping_sub(self.bias.0)));
+        let pc = self.link_pc(frame);
         self.roles.get(pc).unwrap_or_else(|| {
             let role = self.native.role(pc);
             self.roles.insert(pc, role);
@@ -150,7 +154,12 @@ impl PythonInstance {
         walk: &mut dyn WalkContext,
         shown: &mut Vec<Expanded>,
     ) -> Result<(), Stop> {
-        let frames = self.activation(frame, caller, walk)?.map(|it| it.frames).unwrap_or_default();
+        let is_starting = frame.callee.is_none() && self.native.is_in_prologue(self.link_pc(frame).inside());
+        let frames = match self.activation(frame, caller, walk)? {
+            Some(activation) if !activation.is_linked && !is_starting => return Err(Stop::Broken),
+            Some(activation) => activation.frames,
+            None => Vec::new(),
+        };
         let is_outermost = self.walk.activations.as_ref().is_some_and(Vec::is_empty);
         for (index, &address) in frames.iter().enumerate() {
             let position = self.codes.position(&self.objects, walk.snapshot(), address);
@@ -177,7 +186,7 @@ impl PythonInstance {
             shown.push(Expanded::Source(SourceFrame {
                 function,
                 line: line.unwrap_or(0),
-                category: Category::Interpreted,
+                category: Category::Bytecode,
             }));
         }
         shown.push(Expanded::Hidden);

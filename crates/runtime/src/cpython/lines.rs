@@ -73,3 +73,55 @@ fn signed_varint(bytes: &[u8]) -> i64 {
     }
     if value & 1 == 0 { value >> 1 } else { -(value >> 1) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Where each line begins in a function that starts on line 10.
+    fn starts(format: LineFormat, table: &[u8], bytecode_len: u64) -> Vec<(u64, Option<u32>)> {
+        let mut lines: Vec<_> =
+            (0..bytecode_len).step_by(2).map(|at| (at, line_at(format, table, 10, at))).collect();
+        lines.dedup_by_key(|(_, line)| *line);
+        lines
+    }
+
+    /// The tables are those of one function with a loop, a handler and 200 empty lines. The lines are what each
+    /// version's `dis.findlinestarts` or `co_lines` gave.
+    #[test]
+    fn each_format_gives_the_lines_that_python_does() {
+        let known = |lines: &[(u64, u32)]| -> Vec<_> {
+            lines.iter().map(|&(at, line)| (at, Some(line).filter(|&line| line > 0))).collect()
+        };
+        assert_eq!(
+            starts(LineFormat::Lnotab, &[0, 1, 2, 1, 8, 1, 14, 127, 0, 74, 12, 1, 6, 1], 46),
+            known(&[(0, 11), (2, 12), (10, 13), (24, 214), (36, 215), (42, 216)])
+        );
+        let ranges = [2, 1, 8, 1, 10, 1, 2, 255, 0, 127, 4, 77, 12, 254, 2, 1, 4, 1, 2, 254];
+        assert_eq!(
+            starts(LineFormat::Ranges, &ranges, 46),
+            known(&[
+                (0, 11),
+                (2, 12),
+                (10, 13),
+                (20, 12),
+                (22, 216),
+                (26, 214),
+                (38, 215),
+                (40, 216),
+                (44, 214)
+            ])
+        );
+        let locations = [
+            128, 0, 240, 2, 76, 3, 5, 13, 219, 17, 18, 136, 65, 217, 12, 13, 136, 97, 142, 68, 241, 3, 0, 18,
+            19, 240, 88, 6, 0, 12, 13, 128, 72, 248, 244, 5, 0, 12, 13, 243, 0, 1, 5, 13, 216, 8, 12, 216,
+            11, 12, 128, 72, 240, 5, 1, 5, 13, 250,
+        ];
+        let before_handler = [(0, 10), (2, 11), (4, 12), (14, 13), (34, 12), (38, 216)];
+        let in_handler = [(42, 0), (44, 214), (62, 215), (64, 216), (68, 214), (70, 0)];
+        assert_eq!(
+            starts(LineFormat::Locations, &locations, 76),
+            known(&[before_handler, in_handler].concat())
+        );
+    }
+}

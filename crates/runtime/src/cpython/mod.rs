@@ -7,6 +7,7 @@
 //! 2. During the walk, [`instance`] follows the same frames in the copies, and shows them in place of the C frames
 //!    of the evaluator that ran them. [`native`] tells those C frames from the rest of the interpreter's.
 
+mod copier;
 mod frames;
 mod instance;
 mod layout;
@@ -64,6 +65,11 @@ pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn Ru
 /// Whether a native function is the interpreter's loop.
 pub(crate) fn is_evaluator(function: &str) -> bool {
     function.starts_with("_PyEval_EvalFrame")
+}
+
+/// Whether a native function is the way into the garbage collector.
+pub(crate) fn is_collector(function: &str) -> bool {
+    matches!(function, "gc_collect_main" | "_PyGC_Collect")
 }
 
 impl CPython {

@@ -18,6 +18,8 @@ const CONDITION_WAITS: [&[u8]; 3] =
     [b"pthread_cond_timedwait", b"pthread_cond_clockwait", b"pthread_cond_wait"];
 /// A function is a part of the evaluator if that jumps to this many places in it. A tail call has one.
 const MIN_JUMP_TARGETS: usize = 4;
+/// The evaluator has linked its first frame in by the end of this many bytes of its code.
+const PROLOGUE_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -36,7 +38,7 @@ pub(super) enum Role {
 pub(super) struct NativeCode {
     pub arch: Arch,
     binary: Arc<Binary>,
-    /// The evaluator, and the parts that the compiler has moved out of it because they seldom run.
+    /// The evaluator, and then the parts that the compiler has moved out of it because they seldom run.
     evaluator: Vec<Range<LinkAddress>>,
     is_embedded: bool,
 }
@@ -66,11 +68,15 @@ impl NativeCode {
         self.evaluator.iter().any(|part| part.contains(&address))
     }
 
+    pub fn is_in_prologue(&self, address: LinkAddress) -> bool {
+        address.0.wrapping_sub(self.evaluator[0].start.0) < PROLOGUE_BYTES
+    }
+
     pub fn role(&self, pc: Pc) -> Role {
-        let name = self.binary.symbol_at(pc.inside()).map(String::from_utf8_lossy);
         if self.is_evaluator(pc.inside()) {
             return Role::Evaluator;
         }
+        let name = self.binary.symbol_at(pc.inside()).map(String::from_utf8_lossy);
         let may_take_gil = !self.is_embedded || name.as_ref().is_some_and(|name| name.contains("take_gil"));
         if may_take_gil
             && pc.is_return()

@@ -1,23 +1,21 @@
 //! Finds a stopped thread's state, and copies its frames and all that names them.
 
+use super::copier::{Blocks, Copier};
 use super::frames::{self, Activation, CodeReader, THREAD_STATE_SLOT};
 use super::layout::Chain;
 use super::native::NativeCode;
-use super::objects::{Objects, pointer};
+use super::objects::{Objects, pointer, reference};
 use super::thread_name;
 use crate::{LiveMemory, LoadBias, MemoryRegion, StopReader};
 use calor_binary::BoundedCache;
 use calor_process::Task;
-use calor_unwind::{LinkAddress, Memory, ProcessAddress, Registers, StackCopy};
-use rustc_hash::FxHashMap;
+use calor_unwind::{LinkAddress, Memory, Registers, StackCopy};
+use rustc_hash::FxHashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Memory is copied in aligned blocks of this size. A system call costs far more than the bytes do.
-const BLOCK: u64 = 512;
-/// The most that one stop copies.
-const MAX_COPIED: usize = 32 << 20;
 /// The lists of threads may change while they are read, so this also ends one that runs in a circle.
 const MAX_THREADS: usize = 16_384;
+const MAX_CODES: usize = 16_384;
 /// How many thread states are tried for a thread, the likeliest first.
 const MAX_CANDIDATES: usize = 8;
 /// A thread's name is read at its first few stops, and then at one in this many.
@@ -30,61 +28,22 @@ pub(super) struct FrameReader {
     runtime: u64,
     native: Arc<NativeCode>,
     bias: LoadBias,
-    threads: Mutex<BoundedCache<u32, KnownThread>>,
+    hints: Mutex<Hints>,
 }
 
-#[derive(Clone, Copy)]
+/// Where things were at earlier stops. That is only where to look first.
+struct Hints {
+    threads: BoundedCache<u32, KnownThread>,
+    /// By a code object's address, the blocks that have it and its names.
+    codes: BoundedCache<u64, Blocks>,
+}
+
+#[derive(Clone)]
 struct KnownThread {
-    /// Where its state was at its last stop. That is only the first place to look.
     state: u64,
+    /// Those of its state and its frames.
+    blocks: Blocks,
     stops: u32,
-}
-
-/// A stopped thread's memory, which keeps a copy of all that is read outside its stack.
-struct Copier<'a> {
-    stack: StackCopy<'a>,
-    memory: &'a dyn LiveMemory,
-    regions: Vec<MemoryRegion>,
-    /// For the start of a block, the last region that has it.
-    by_block: FxHashMap<u64, usize>,
-    copied: usize,
-}
-
-impl<'a> Copier<'a> {
-    fn new(stack: StackCopy<'a>, memory: &'a dyn LiveMemory) -> Self {
-        Self { stack, memory, regions: Vec::new(), by_block: FxHashMap::default(), copied: 0 }
-    }
-
-    fn copy(&mut self, start: u64, end: u64) -> Option<usize> {
-        self.copied += (end - start) as usize;
-        if self.copied > MAX_COPIED {
-            return None;
-        }
-        let mut bytes = vec![0; (end - start) as usize];
-        if self.memory.read(ProcessAddress(start), &mut bytes) < bytes.len() {
-            return None;
-        }
-        let index = self.regions.len();
-        self.by_block.extend((start..end).step_by(BLOCK as usize).map(|block| (block, index)));
-        self.regions.push(MemoryRegion { start, bytes });
-        Some(index)
-    }
-}
-
-impl Memory for Copier<'_> {
-    fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
-        if let Some(bytes) = self.stack.part(address, len) {
-            return Some(bytes);
-        }
-        let (start, end) = (address - address % BLOCK, address.checked_add(len as u64)?);
-        let has_all = |region: &MemoryRegion| end - region.start <= region.bytes.len() as u64;
-        let index = match self.by_block.get(&start) {
-            Some(&index) if has_all(&self.regions[index]) => index,
-            _ => self.copy(start, end.checked_next_multiple_of(BLOCK)?)?,
-        };
-        let region = &self.regions[index];
-        StackCopy { start: region.start, bytes: &region.bytes }.part(address, len)
-    }
 }
 
 /// A thread state that has proved to be the stopped thread's.
@@ -96,7 +55,8 @@ struct Found<'a> {
 
 impl FrameReader {
     pub fn new(objects: Objects, runtime: u64, native: Arc<NativeCode>, bias: LoadBias) -> Self {
-        Self { objects, runtime, native, bias, threads: Mutex::new(BoundedCache::new(MAX_THREADS)) }
+        let hints = Hints { threads: BoundedCache::new(MAX_THREADS), codes: BoundedCache::new(MAX_CODES) };
+        Self { objects, runtime, native, bias, hints: Mutex::new(hints) }
     }
 
     /// Whether the thread may be inside the evaluator. One that is not is spared the search for its state.
@@ -114,10 +74,9 @@ impl FrameReader {
         &self,
         state: u64,
         task: Task,
-        stack: StackCopy<'a>,
-        memory: &'a dyn LiveMemory,
+        stack: StackCopy<'_>,
+        mut copier: Copier<'a>,
     ) -> Option<Found<'a>> {
-        let mut copier = Copier::new(stack, memory);
         let activations = frames::activations(&self.objects, &mut copier, state)?;
         let is_own = if let Chain::OnePerCall { main_thread } = self.objects.layout.chain {
             // A `pthread_t` points to the far end of its thread's stack, except for a process's first thread.
@@ -155,6 +114,33 @@ impl FrameReader {
         all.sort_by_key(|&(pthread, _)| pthread);
         all.into_iter().take(MAX_CANDIDATES).map(|(_, state)| state).collect()
     }
+
+    /// Copies the code objects of these frames, which are given with their addresses, and the thread's name if wanted.
+    fn copy_codes(
+        &self,
+        frames: &[(u64, u64)],
+        wants_name: bool,
+        copier: &mut Copier<'_>,
+        hints: &mut BoundedCache<u64, Blocks>,
+    ) {
+        let (mut expected, mut seen) = (Vec::new(), FxHashSet::default());
+        for &(_, code) in frames.iter().filter(|(_, code)| seen.insert(*code)) {
+            expected.extend(hints.get(code).iter().flat_map(|blocks| blocks.iter()));
+        }
+        copier.copy_ahead(expected);
+
+        let mut codes = CodeReader::default();
+        for (index, &(frame, code)) in frames.iter().enumerate() {
+            let Some(position) = codes.position(&self.objects, copier, frame) else { break };
+            let is_first_use = seen.remove(&code);
+            if let Some(blocks) = copier.take_new_blocks().filter(|_| is_first_use) {
+                hints.insert(code, blocks);
+            }
+            if wants_name && index + 1 == frames.len() {
+                thread_name::read(&self.objects, copier, frame, position.code);
+            }
+        }
+    }
 }
 
 impl StopReader for FrameReader {
@@ -169,23 +155,31 @@ impl StopReader for FrameReader {
         if !self.may_run_python(registers, stack) {
             return;
         }
-        let threads = || self.threads.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = threads().get(task.tid);
-        let try_state = |state| self.try_state(state, task, stack, memory);
-        let found = known.and_then(|known| try_state(known.state));
-        let found = found.or_else(|| self.candidates(stack, memory).into_iter().find_map(try_state));
+        let mut hints = self.hints.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = hints.threads.get(task.tid);
+        let as_before = known.as_ref().and_then(|known| {
+            let mut copier = Copier::new(stack, memory);
+            copier.copy_ahead(known.blocks.to_vec());
+            self.try_state(known.state, task, stack, copier)
+        });
+        let try_state = |state| self.try_state(state, task, stack, Copier::new(stack, memory));
+        let found = as_before.or_else(|| self.candidates(stack, memory).into_iter().find_map(try_state));
         let Some(Found { state, activations, mut copier }) = found else { return };
-        let stops = known.map_or(0, |known| known.stops.wrapping_add(1));
-        threads().insert(task.tid, KnownThread { state, stops });
 
-        let mut codes = CodeReader::default();
-        let mut frames = activations.iter().flat_map(|activation| &activation.frames).peekable();
-        while let Some(&frame) = frames.next() {
-            let Some(position) = codes.position(&self.objects, &mut copier, frame) else { break };
-            if frames.peek().is_none() && (stops < FIRST_NAME_READS || stops.is_multiple_of(NAME_INTERVAL)) {
-                thread_name::read(&self.objects, &mut copier, frame, position.code);
-            }
+        let mut frames = Vec::new();
+        for &frame in activations.iter().flat_map(|activation| &activation.frames) {
+            let layout = self.objects.layout.frame;
+            let Some(code) = reference(&mut copier, frame + layout.code) else { break };
+            // This keeps the whole frame among the thread's blocks.
+            copier.word(frame + layout.instruction);
+            frames.push((frame, code));
         }
+        let stops = known.as_ref().map_or(0, |known| known.stops.wrapping_add(1));
+        let blocks = copier.take_new_blocks().or(known.map(|known| known.blocks)).unwrap_or_default();
+        hints.threads.insert(task.tid, KnownThread { state, blocks, stops });
+
+        let wants_name = stops < FIRST_NAME_READS || stops.is_multiple_of(NAME_INTERVAL);
+        self.copy_codes(&frames, wants_name, &mut copier, &mut hints.codes);
         regions.push(MemoryRegion { start: THREAD_STATE_SLOT, bytes: state.to_le_bytes().into() });
         regions.append(&mut copier.regions);
     }
