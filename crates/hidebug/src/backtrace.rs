@@ -14,8 +14,10 @@ struct JsFrame {
     relative_pc: u64,
     line: i32,
     column: i32,
-    /// The map, the function, the URL and the package.
-    names: [*const c_char; 4],
+    map: *const c_char,
+    function: *const c_char,
+    url: *const c_char,
+    package: *const c_char,
 }
 
 #[repr(C)]
@@ -23,8 +25,9 @@ struct JsFrame {
 struct NativeFrame {
     relative_pc: u64,
     function_offset: u64,
-    /// The file, the function and the build id.
-    names: [*const c_char; 3],
+    file: *const c_char,
+    function: *const c_char,
+    build_id: *const c_char,
     reserved: *const c_char,
 }
 
@@ -74,28 +77,34 @@ extern "C" fn OH_HiDebug_SymbolicAddress(
     };
     guarded(Code::InvalidSymbolicAddress, || {
         let named = object.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).name(pc);
-        let called = named.map(|frame| match frame {
-            Frame::Native(it) => {
-                let names = [it.path, it.function, it.build_id].map(c_string);
-                let (relative_pc, function_offset) = (it.relative_pc, it.function_offset);
-                let (names, reserved) = (names.each_ref().map(|name| name.as_ptr()), std::ptr::null());
-                callback(
-                    pc,
-                    argument,
-                    &StackFrame::Native(NativeFrame { relative_pc, function_offset, names, reserved }),
-                );
+        match named {
+            Ok(Frame::Native(it)) => {
+                let [file, function, build_id] = [it.path, it.function, it.build_id].map(c_string);
+                let frame = NativeFrame {
+                    relative_pc: it.relative_pc,
+                    function_offset: it.function_offset,
+                    file: file.as_ptr(),
+                    function: function.as_ptr(),
+                    build_id: build_id.as_ptr(),
+                    reserved: std::ptr::null(),
+                };
+                callback(pc, argument, &StackFrame::Native(frame));
             }
-            Frame::Script(it) => {
-                let names = [it.map, it.function, it.url, it.package].map(c_string);
-                let (names, line, column) =
-                    (names.each_ref().map(|name| name.as_ptr()), it.line as i32, it.column as i32);
-                callback(
-                    pc,
-                    argument,
-                    &StackFrame::Js(JsFrame { relative_pc: it.relative_pc, line, column, names }),
-                );
+            Ok(Frame::Script(it)) => {
+                let [map, function, url, package] = [it.map, it.function, it.url, it.package].map(c_string);
+                let frame = JsFrame {
+                    relative_pc: it.relative_pc,
+                    line: it.line as i32,
+                    column: it.column as i32,
+                    map: map.as_ptr(),
+                    function: function.as_ptr(),
+                    url: url.as_ptr(),
+                    package: package.as_ptr(),
+                };
+                callback(pc, argument, &StackFrame::Js(frame));
             }
-        });
-        Code::of(called, |_| Code::InvalidSymbolicAddress)
+            Err(_) => return Code::InvalidSymbolicAddress,
+        }
+        Code::Success
     })
 }

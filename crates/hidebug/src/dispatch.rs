@@ -23,7 +23,9 @@ extern "C" fn OH_HiDebug_GetDefaultMallocDispatchTable() -> *mut Table {
         let Some(table) = guarded(None, || dispatch::default_table().ok()) else { return null_mut() };
         // SAFETY: a table is six addresses.
         let addresses = unsafe { std::mem::transmute::<Table, [usize; 6]>(table) };
-        TABLE.iter().zip(addresses).for_each(|(place, address)| place.store(address, Release));
+        for (place, address) in TABLE.iter().zip(addresses) {
+            place.store(address, Release);
+        }
         IS_FILLED.store(true, Release);
     }
     TABLE.as_ptr().cast_mut().cast()

@@ -11,6 +11,7 @@ mod crash;
 mod dispatch;
 mod memdump;
 mod profiler;
+mod quota;
 mod sampling;
 mod trace;
 mod usage;
@@ -58,33 +59,3 @@ fn c_string(text: impl Into<Vec<u8>>) -> CString {
 fn c_path(path: std::path::PathBuf) -> CString {
     c_string(path.into_os_string().into_encoded_bytes())
 }
-
-/// Does nothing unless `calor record --heap` has loaded the library. It may run before glibc has set `environ`,
-/// so it looks at the environment that glibc's loader passes. musl passes nothing, and has set `environ`.
-extern "C" fn on_load(_: c_int, _: *const Text, environment: *const Text) {
-    unsafe extern "C" {
-        static environ: *const Text;
-    }
-    // SAFETY: nothing changes the variable while libraries are being loaded.
-    let environment = if cfg!(target_env = "gnu") { environment } else { unsafe { environ } };
-    if environment.is_null() {
-        return;
-    }
-    // SAFETY: the list is read up to the NULL that ends it.
-    let entries = (0..).map_while(|index| unsafe { &*environment.add(index) }.bytes());
-    let value = entries
-        .filter_map(|it| it.strip_prefix(calor_sdk::preload::VARIABLE.as_bytes())?.strip_prefix(b"="))
-        .next();
-    value.and_then(|value| guarded(None, || calor_sdk::preload::start(value)));
-}
-
-/// Lets AddressSanitizer start although `calor record --heap` has loaded this library before it. Where the library
-/// is linked as usual the sanitizer's own definition comes first, and this one is not used.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn(c_int, *const Text, *const Text) = on_load;

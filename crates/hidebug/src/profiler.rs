@@ -1,17 +1,33 @@
 //! The resource profiler and async contexts.
 
 use crate::code::Code;
+use crate::quota::{self, Refusal};
 use crate::{c_path, guarded};
 use calor_sdk::context::{self, AsyncContext};
 use calor_sdk::profiler::{self, Options, Resource, Setting};
 use calor_sdk::{Boundary, Error};
 use libc::c_char;
 
-/// The fields of `OH_HiDebug_ResProfilerConfig`.
-const CONFIG: [Setting; 5] = {
-    use Setting::*;
-    [MaxDuration, FilterSize, MaxStackDepth, StatisticsInterval, SampleInterval]
-};
+/// `OH_HiDebug_ResProfilerConfig`.
+#[repr(C)]
+struct Config {
+    max_duration: u32,
+    filter_size: u32,
+    max_stack_depth: u32,
+    statistics_interval: u32,
+    sample_interval: u32,
+}
+
+impl Config {
+    fn options(&self) -> Result<Options, Error> {
+        Options::default()
+            .with(Setting::MaxDuration, self.max_duration)?
+            .with(Setting::FilterSize, self.filter_size)?
+            .with(Setting::MaxStackDepth, self.max_stack_depth)?
+            .with(Setting::StatisticsInterval, self.statistics_interval)?
+            .with(Setting::SampleInterval, self.sample_interval)
+    }
+}
 
 #[repr(C)]
 struct ProfilingResult {
@@ -33,12 +49,7 @@ fn code(error: Error) -> Code {
         Error::Folder { .. } => Code::PermissionDenied,
         Error::Busy => Code::AlreadyStarted,
         Error::NotRunning => Code::NotStarted,
-        Error::TooManyProcesses => Code::ProcessOverlimit,
         Error::Conflict => Code::Conflict,
-        Error::DailyQuota => Code::DailyQuotaExceeded,
-        Error::CpuOverloaded => Code::CpuOverloaded,
-        Error::MemoryPressure => Code::MemoryPressure,
-        Error::StoragePressure => Code::StoragePressure,
         _ => Code::ProfilerFailure,
     }
 }
@@ -59,26 +70,26 @@ fn start(kind: u32, options: Option<Result<Options, Error>>, callback: Option<Ca
             path: path.as_ref().map_or(std::ptr::null(), |it| it.as_ptr()),
         });
     };
-    guarded(Code::ProfilerFailure, || {
-        options
-            .and_then(|options| profiler::start(resource, options, done))
-            .map_or_else(code, |()| Code::ProfilerSuccess)
+    let start = || profiler::start_if(resource, options?, quota::admit_profile, done);
+    guarded(Code::ProfilerFailure, || match start() {
+        Ok(()) => Code::ProfilerSuccess,
+        Err(Refusal::DailyQuota) => Code::DailyQuotaExceeded,
+        Err(Refusal::TooManyProcesses) => Code::ProcessOverlimit,
+        Err(Refusal::CpuOverloaded) => Code::CpuOverloaded,
+        Err(Refusal::MemoryPressure) => Code::MemoryPressure,
+        Err(Refusal::StoragePressure) => Code::StoragePressure,
+        Err(Refusal::TooManyTraces) => Code::ProfilerFailure,
+        Err(Refusal::Other(error)) => code(error),
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn OH_HiDebug_StartProfiler(
     kind: u32,
-    config: Option<&[u32; 5]>,
+    config: Option<&Config>,
     callback: Option<Callback>,
 ) -> Code {
-    let options = |config: &[u32; 5]| {
-        CONFIG
-            .into_iter()
-            .zip(config)
-            .try_fold(Options::default(), |all, (setting, &value)| all.with(setting, value))
-    };
-    start(kind, config.map(options), callback)
+    start(kind, config.map(Config::options), callback)
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! Lite sampling.
 
 use crate::code::Code;
+use crate::quota::{self, Refusal};
 use crate::{c_string, guarded};
 use calor_sdk::{Error, sampling};
 use libc::c_char;
@@ -27,15 +28,16 @@ unsafe extern "C" fn OH_HiDebug_RequestThreadLiteSampling(
     let tids =
         unsafe { std::slice::from_raw_parts(config.tids, sampling::MAX_THREADS.min(config.size as usize)) };
     guarded(Code::ResourceUnavailable, || {
-        let text = sampling::sample_threads(
-            tids,
-            config.frequency,
-            Duration::from_millis(config.duration_ms.into()),
-        );
-        Code::of(text.map(|text| callback(c_string(text).as_ptr())), |error| match error {
-            Error::Unsupported => Code::NotSupported,
-            Error::Busy => Code::UnderSampling,
-            _ => Code::ResourceUnavailable,
-        })
+        let duration = Duration::from_millis(config.duration_ms.into());
+        match sampling::sample_threads_if(tids, config.frequency, duration, quota::admit_sampling) {
+            Ok(text) => {
+                callback(c_string(text).as_ptr());
+                Code::Success
+            }
+            Err(Refusal::Other(Error::Invalid(_))) => Code::InvalidArgument,
+            Err(Refusal::Other(Error::Unsupported)) => Code::NotSupported,
+            Err(Refusal::Other(Error::Busy)) => Code::UnderSampling,
+            Err(_) => Code::ResourceUnavailable,
+        }
     })
 }

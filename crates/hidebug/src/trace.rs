@@ -1,6 +1,7 @@
 //! Captures and markers.
 
 use crate::code::Code;
+use crate::quota::{self, Refusal};
 use crate::{Text, c_path, guarded};
 use calor_sdk::Error;
 use calor_sdk::trace::{self, Threads};
@@ -33,7 +34,8 @@ unsafe extern "C" fn OH_HiDebug_StartAppTraceCapture(
         let path = trace::start(threads, tags, limit.into())?;
         let text = c_path(path.clone());
         if text.count_bytes() >= room as usize {
-            _ = (trace::stop(), std::fs::remove_file(path));
+            trace::stop().ok();
+            std::fs::remove_file(path).ok();
             return Err(Error::Invalid("there is no room for the path"));
         }
         // SAFETY: the caller has room for it.
@@ -68,12 +70,13 @@ extern "C" fn OH_HiDebug_RequestTrace(
     let (limit, duration) =
         (u64::from(config.buffer_size_kb) << 10, Duration::from_millis(config.duration_ms.into()));
     guarded(Code::Abnormal, || {
-        let requested = trace::request(&config.identifier.get().unwrap_or_default(), limit, duration, done);
-        Code::of(requested, |error| match error {
-            Error::TooManyTraces => Code::TraceStorageLimit,
-            Error::Busy => Code::ResourceUnavailable,
-            _ => Code::Abnormal,
-        })
+        let identifier = config.identifier.get().unwrap_or_default();
+        match trace::request_if(&identifier, limit, duration, quota::admit_trace, done) {
+            Ok(()) => Code::Success,
+            Err(Refusal::TooManyTraces) => Code::TraceStorageLimit,
+            Err(Refusal::Other(Error::Busy)) => Code::ResourceUnavailable,
+            Err(_) => Code::Abnormal,
+        }
     })
 }
 

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-/// A place for a result. The structs are rows of numbers of one type, in the order of the header.
+/// A place for a result.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 #[repr(C)]
@@ -15,6 +15,36 @@ struct ThreadCpuUsage {
     thread_id: u32,
     cpu_usage: f64,
     next: *mut ThreadCpuUsage,
+}
+
+#[repr(C)]
+struct SystemMemInfo {
+    total: u32,
+    free: u32,
+    available: u32,
+}
+
+#[repr(C)]
+struct NativeMemInfo {
+    pss: u32,
+    vss: u32,
+    rss: u32,
+    shared_dirty: u32,
+    private_dirty: u32,
+    shared_clean: u32,
+    private_clean: u32,
+}
+
+#[repr(C)]
+struct MemoryLimit {
+    rss: u64,
+    vss: u64,
+}
+
+#[repr(C)]
+struct GraphicsMemorySummary {
+    gl: u32,
+    graph: u32,
 }
 
 /// 4 TB and more read as the most that the field holds.
@@ -57,33 +87,46 @@ unsafe extern "C" fn OH_HiDebug_FreeThreadCpuUsage(list: Option<&mut *mut Thread
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_GetSystemMemInfo(out: Out<'_, [u32; 3]>) {
-    fill(out, || usage::system_memory().map(|it| [it.total, it.free, it.available].map(narrow)));
+extern "C" fn OH_HiDebug_GetSystemMemInfo(out: Out<'_, SystemMemInfo>) {
+    fill(out, || {
+        usage::system_memory().map(|it| SystemMemInfo {
+            total: narrow(it.total),
+            free: narrow(it.free),
+            available: narrow(it.available),
+        })
+    });
 }
 
-fn native_memory(out: Out<'_, [u32; 7]>, max_age: u64) {
+fn native_memory(out: Out<'_, NativeMemInfo>, max_age: u64) {
     fill(out, || {
         let it = usage::process_memory(Duration::from_secs(max_age))?;
-        Ok([it.pss, it.vss, it.rss, it.shared_dirty, it.private_dirty, it.shared_clean, it.private_clean]
-            .map(narrow))
+        Ok(NativeMemInfo {
+            pss: narrow(it.pss),
+            vss: narrow(it.vss),
+            rss: narrow(it.rss),
+            shared_dirty: narrow(it.shared_dirty),
+            private_dirty: narrow(it.private_dirty),
+            shared_clean: narrow(it.shared_clean),
+            private_clean: narrow(it.private_clean),
+        })
     });
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_GetAppNativeMemInfo(out: Out<'_, [u32; 7]>) {
+extern "C" fn OH_HiDebug_GetAppNativeMemInfo(out: Out<'_, NativeMemInfo>) {
     native_memory(out, 0);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_GetAppNativeMemInfoWithCache(out: Out<'_, [u32; 7]>, refresh: bool) {
+extern "C" fn OH_HiDebug_GetAppNativeMemInfoWithCache(out: Out<'_, NativeMemInfo>, refresh: bool) {
     native_memory(out, if refresh { 0 } else { 300 });
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_GetAppMemoryLimit(out: Out<'_, [u64; 2]>) {
+extern "C" fn OH_HiDebug_GetAppMemoryLimit(out: Out<'_, MemoryLimit>) {
     fill(out, || {
         let limits = usage::memory_limits();
-        Ok([limits.rss, limits.vss].map(|limit| limit.unwrap_or(u64::MAX)))
+        Ok(MemoryLimit { rss: limits.rss.unwrap_or(u64::MAX), vss: limits.vss.unwrap_or(u64::MAX) })
     });
 }
 
@@ -93,7 +136,13 @@ extern "C" fn OH_HiDebug_GetGraphicsMemory(out: Out<'_, u32>) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn OH_HiDebug_GetGraphicsMemorySummary(interval: u32, out: Out<'_, [u32; 2]>) -> Code {
+extern "C" fn OH_HiDebug_GetGraphicsMemorySummary(
+    interval: u32,
+    out: Out<'_, GraphicsMemorySummary>,
+) -> Code {
     let max_age = Duration::from_secs(if (2..=3600).contains(&interval) { interval.into() } else { 300 });
-    fill(out, || usage::graphics_memory(max_age).map(|it| [it.gl, it.graph].map(narrow)))
+    fill(out, || {
+        usage::graphics_memory(max_age)
+            .map(|it| GraphicsMemorySummary { gl: narrow(it.gl), graph: narrow(it.graph) })
+    })
 }

@@ -2,8 +2,8 @@
 
 use crate::Error;
 use crate::script::Scripts;
-use crate::stack::{ARCH, Identity, Loaded, Symbols};
-use crate::sys::{NAMING_STACK, OwnMemory};
+use crate::stack::{ARCH, FileIdentity, Loaded, Symbols};
+use crate::sys::{OwnMemory, with_naming_stack};
 use calor_unwind::{Memory, Registers, frame_pointer_step};
 
 pub use crate::script::Script;
@@ -13,25 +13,26 @@ pub use crate::stack::Name as Native;
 /// returns how many there are. It is async-signal-safe, and any `start` will do.
 pub fn from_frame_pointer(start: usize, addresses: &mut [usize]) -> usize {
     /// The chain leads down when it leaves a signal handler's own stack, which it does once or twice.
-    const MOST_TURNS: usize = 2;
+    const MAX_TURNS: usize = 2;
     let (mut memory, mut frame, mut turns) = (OwnMemory::default(), start as u64, 0);
     let mut code = OwnMemory::default();
-    let next = || {
+    for (count, place) in addresses.iter_mut().enumerate() {
         let mut registers = Registers::default();
-        [ARCH.sp(), ARCH.fp()].into_iter().for_each(|number| registers.set(number, frame));
-        (turns <= MOST_TURNS).then_some(())?;
-        frame_pointer_step(ARCH, &mut registers, &mut memory).ok()?;
-        let outer = registers.get(ARCH.fp())?;
-        turns += if outer == frame { MOST_TURNS + 1 } else { usize::from(outer < frame) };
-        frame = outer;
+        registers.set(ARCH.sp(), frame);
+        registers.set(ARCH.fp(), frame);
+        if turns > MAX_TURNS || frame_pointer_step(ARCH, &mut registers, &mut memory).is_err() {
+            return count;
+        }
         // A function without a frame pointer leaves any value in the chain.
-        (Loaded::at(registers.pc).is_some() || code.read(registers.pc, 1).is_some()).then_some(registers.pc)
-    };
-    addresses
-        .iter_mut()
-        .zip(std::iter::from_fn(next))
-        .map(|(place, address)| *place = address as usize)
-        .count()
+        if Loaded::at(registers.pc).is_none() && code.read(registers.pc, 1).is_none() {
+            return count;
+        }
+        *place = registers.pc as usize;
+        let outer = registers.get(ARCH.fp()).unwrap_or(frame);
+        turns += if outer == frame { MAX_TURNS + 1 } else { usize::from(outer < frame) };
+        frame = outer;
+    }
+    addresses.len()
 }
 
 /// What is at an address.
@@ -46,12 +47,12 @@ pub enum Frame {
 /// Names addresses of this process. It keeps the files that it has read.
 pub struct Symbolizer {
     symbols: Symbols,
-    scripts: (u32, Scripts),
+    scripts: Scripts,
 }
 
 impl Default for Symbolizer {
     fn default() -> Self {
-        Self { symbols: Symbols::in_host(), scripts: (std::process::id(), Scripts::of(std::process::id())) }
+        Self { symbols: Symbols::new(), scripts: Scripts::of(std::process::id()) }
     }
 }
 
@@ -59,23 +60,25 @@ impl Symbolizer {
     /// It reads files, and is not for signal handlers.
     pub fn name(&mut self, address: usize) -> Result<Frame, Error> {
         let address = address as u64;
-        let is_code = |file: &Loaded| file.image.segment_of(address).is_some_and(|it| it.1 & libc::PF_X != 0);
-        let Some(loaded) = Loaded::at(address).filter(is_code) else {
-            if self.scripts.0 != std::process::id() {
-                self.scripts = (std::process::id(), Scripts::of(std::process::id()));
+        let Some(loaded) = Loaded::at(address).filter(|file| file.has_code_at(address)) else {
+            if self.scripts.pid != std::process::id() {
+                self.scripts = Scripts::of(std::process::id());
             }
-            return self.scripts.1.at(address).map(Frame::Script).ok_or(Error::UnknownAddress);
+            return self.scripts.at(address).map(Frame::Script).ok_or(Error::UnknownAddress);
         };
-        Ok(Frame::Native(stacker::maybe_grow(NAMING_STACK / 16, NAMING_STACK, || {
-            let (file, address) = (self.symbols.file(&Identity::of(&loaded)), address - loaded.image.bias);
+        Ok(Frame::Native(with_naming_stack(|| {
+            let (file, address) =
+                (self.symbols.file(&FileIdentity::of(&loaded)), address - loaded.image.bias());
             let name = file.name(address);
+            if !name.function.is_empty() {
+                return name;
+            }
             // A call that never returns can be the last instruction of its function.
-            let before = name.function.is_empty().then(|| file.name(address.wrapping_sub(1)));
-            before.filter(|it| !it.function.is_empty()).map_or(name, |it| Native {
-                relative_pc: address,
-                function_offset: it.function_offset + 1,
-                ..it
-            })
+            let before = file.name(address.wrapping_sub(1));
+            if before.function.is_empty() {
+                return name;
+            }
+            Native { relative_pc: address, function_offset: before.function_offset + 1, ..before }
         })))
     }
 }

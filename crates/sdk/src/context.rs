@@ -8,9 +8,10 @@
 //! ```
 #![allow(unsafe_code)]
 
-use crate::Error;
 use crate::stack::{Boundary, Frame, Start, Walker};
 use crate::sys::{PerProcess, local};
+use crate::{Error, agent};
+use calor_heap_agent::protocol::{CONTEXT_CUT, CONTEXT_ROOT};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -30,7 +31,31 @@ impl Depths {
 
 /// The stack at which it was acquired, and those of the contexts that were running there.
 #[derive(Clone)]
-pub struct AsyncContext(Arc<[Arc<[Frame]>]>);
+pub struct AsyncContext(Arc<Chain>);
+
+struct Chain {
+    /// Each from its leaf, the latest first.
+    stacks: Vec<Arc<[Frame]>>,
+    /// The same in the form that the heap agent takes, if that is recording.
+    for_agent: Vec<u64>,
+}
+
+impl Chain {
+    fn new(stacks: Vec<Arc<[Frame]>>) -> Self {
+        let mut for_agent = Vec::new();
+        if agent::is_recording() {
+            for stack in &stacks {
+                for frame in stack.iter() {
+                    if let Frame::Code { address, .. } = frame {
+                        for_agent.push(*address);
+                    }
+                }
+                for_agent.push(if stack.last() == Some(&Frame::Cut) { CONTEXT_CUT } else { CONTEXT_ROOT });
+            }
+        }
+        Self { stacks, for_agent }
+    }
+}
 
 /// An entry in a thread's stack of running contexts. Signal handlers read it.
 pub(crate) struct Pushed {
@@ -48,11 +73,23 @@ fn with_current<R>(look: impl FnOnce(Option<&AsyncContext>) -> R) -> R {
 /// Adds the running context's stacks to a walk, as its callers.
 pub(crate) fn append_current(walker: &mut Walker, depths: Depths) {
     with_current(|current| {
-        for stack in current.iter().flat_map(|context| context.0.iter()).take(depths.contexts) {
-            walker.push(Frame::ASYNC);
-            stack.iter().take(depths.frames).for_each(|&frame| walker.push(frame));
-            (stack.len() > depths.frames).then(|| walker.push(Frame::CUT));
+        for stack in current.iter().flat_map(|context| &context.0.stacks).take(depths.contexts) {
+            walker.push(Frame::Async);
+            for &frame in stack.iter().take(depths.frames) {
+                walker.push(frame);
+            }
+            if stack.len() > depths.frames {
+                walker.push(Frame::Cut);
+            }
         }
+    });
+}
+
+/// Tells the heap agent which context is running on this thread now.
+fn tell_agent() {
+    // SAFETY: an entry is freed only after it has been taken off, and this has been called again.
+    with_current(|current| unsafe {
+        agent::set_context(current.map_or(&[], |context| &context.0.for_agent))
     });
 }
 
@@ -70,11 +107,11 @@ impl AsyncContext {
         let idle = IDLE.lock()?.pop();
         let mut walker = idle.or_else(Walker::new).ok_or_else(Error::no_memory)?;
         walker.walk(Start::Above(boundary), usize::MAX);
-        let own = walker.frames().collect();
+        let own = walker.frames().into();
         IDLE.lock()?.push(walker);
         Ok(with_current(|outer| {
-            let outer = outer.into_iter().flat_map(|context| context.0.iter().cloned());
-            Self([own].into_iter().chain(outer).take(Depths::ALL.contexts).collect())
+            let outer = outer.into_iter().flat_map(|context| context.0.stacks.iter().cloned());
+            Self(Chain::new([own].into_iter().chain(outer).take(Depths::ALL.contexts).collect()).into())
         }))
     }
 
@@ -95,6 +132,7 @@ impl AsyncContext {
         let top = &local().context;
         let pushed = Pushed { context: self.clone(), handle, below: top.load(Relaxed) };
         top.store(Box::into_raw(Box::new(pushed)), Release);
+        tell_agent();
     }
 
     /// A number for [`push`], which holds until [`release`]. It is never 0.
@@ -110,7 +148,9 @@ static HANDLES: PerProcess<FxHashMap<u64, AsyncContext>> = PerProcess::new();
 
 /// Runs the thread under a context until [`pop`]. An unknown handle is ignored.
 pub fn push(handle: u64) {
-    HANDLES.lock().ok().and_then(|handles| handles.get(&handle).cloned()).inspect(|it| it.push(handle));
+    if let Some(context) = HANDLES.lock().ok().and_then(|handles| handles.get(&handle).cloned()) {
+        context.push(handle);
+    }
 }
 
 /// Ends the thread's latest [`push`] of this handle.
@@ -124,6 +164,7 @@ pub fn pop(handle: u64) {
             if found == handle {
                 link.write_volatile(below);
                 std::sync::atomic::compiler_fence(Release);
+                tell_agent();
                 return drop(Box::from_raw(entry));
             }
             link = &raw mut (*entry).below;
@@ -133,5 +174,6 @@ pub fn pop(handle: u64) {
 
 /// Gives a handle back. Threads that run under it go on doing so.
 pub fn release(handle: u64) {
-    HANDLES.lock().map(|mut handles| handles.remove(&handle)).ok();
+    // The context is freed after the lock has been released.
+    let _context = HANDLES.lock().map(|mut handles| handles.remove(&handle));
 }

@@ -29,24 +29,6 @@ pub enum Error {
     /// The process is being recorded from outside.
     #[error("calor record --heap is recording this process")]
     Conflict,
-    /// The starts that are allowed in 24 hours have been used.
-    #[error("the quota for 24 hours is used up; CALOR_NO_QUOTAS=1 lifts it")]
-    DailyQuota,
-    /// Four processes of the program are being profiled.
-    #[error("four processes of this program are being profiled; CALOR_NO_QUOTAS=1 allows more")]
-    TooManyProcesses,
-    /// Three requested traces are stored.
-    #[error("three requested traces are stored; remove one, or set CALOR_NO_QUOTAS=1")]
-    TooManyTraces,
-    /// The machine is over 70% busy.
-    #[error("the CPUs are over 70% busy; CALOR_NO_QUOTAS=1 overrides that")]
-    CpuOverloaded,
-    /// Under 15% of memory is available.
-    #[error("under 15% of memory is available; CALOR_NO_QUOTAS=1 overrides that")]
-    MemoryPressure,
-    /// Under 15% of the folder's disk is free.
-    #[error("under 15% of the disk is free; CALOR_NO_QUOTAS=1 overrides that")]
-    StoragePressure,
     /// No file can be made in the library's folder.
     #[error("cannot write in {}: {cause}; CALOR_OUTPUT_DIR names another folder", .folder.display())]
     Folder {

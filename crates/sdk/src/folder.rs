@@ -13,12 +13,13 @@ static CHOSEN: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 /// A set-user-id program must not let its caller say what it writes where.
 #[allow(unsafe_code)]
-pub(crate) fn trusts_environment() -> bool {
+fn trusts_environment() -> bool {
     // SAFETY: it reads a value that the kernel passed.
     unsafe { libc::getauxval(libc::AT_SECURE) == 0 }
 }
 
-pub(crate) fn setting(name: &str) -> Option<OsString> {
+/// An environment variable that is set and not empty.
+pub fn setting(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty() && trusts_environment())
 }
 
@@ -37,7 +38,8 @@ pub fn folder() -> Result<PathBuf, Error> {
     prepared(&chosen.unwrap_or_else(|| state().join("calor")))
 }
 
-pub(crate) fn subfolder(name: &str) -> Result<PathBuf, Error> {
+/// A folder within [`folder`], which is made if need be.
+pub fn subfolder(name: &str) -> Result<PathBuf, Error> {
     prepared(&folder()?.join(name))
 }
 
@@ -51,7 +53,7 @@ fn prepared(folder: &Path) -> Result<PathBuf, Error> {
 }
 
 /// The name of the program's file, fit to be part of another's.
-pub(crate) fn program_name() -> String {
+pub fn program_name() -> String {
     let path = std::env::current_exe().unwrap_or_else(|_| "program".into());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let safe = |c: char| if c.is_alphanumeric() || "._+-".contains(c) { c } else { '_' };

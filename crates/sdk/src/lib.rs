@@ -20,27 +20,34 @@ pub mod backtrace;
 pub mod context;
 pub mod crash;
 pub mod memdump;
-pub mod preload;
 pub mod profiler;
 pub mod sampling;
 pub mod trace;
 pub mod usage;
 
+mod agent;
 mod error;
 mod folder;
 mod hooks;
-mod ledger;
-mod quota;
+mod recorder;
 mod script;
 mod stack;
 mod sys;
 mod timers;
+mod warning;
 
 pub use error::Error;
 pub use folder::{folder, set_folder};
 pub use hooks::dispatch;
 #[doc(hidden)]
 pub use stack::Boundary;
+
+/// What the C API needs to keep its quotas.
+#[doc(hidden)]
+pub mod host {
+    pub use crate::folder::{program_name, setting, subfolder};
+    pub use crate::sys::file_size_limit;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]

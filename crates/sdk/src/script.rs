@@ -30,7 +30,7 @@ impl std::fmt::Display for Script {
 
 /// The perf map of one process, which may appear and grow at any time.
 pub(crate) struct Scripts {
-    pid: u32,
+    pub pid: u32,
     log: Option<(String, Log)>,
 }
 

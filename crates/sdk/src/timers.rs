@@ -3,11 +3,12 @@
 #![allow(unsafe_code)]
 
 use crate::Error;
-use crate::ledger::{PROFILER, SAMPLER, Slot};
 use crate::profiler::Resource;
+use crate::recorder::{PROFILER, RecorderSlot, SAMPLER};
 use crate::stack::Start;
-use crate::sys::{self, field, read_text};
+use crate::sys::{self, parse_proc, read_text};
 use libc::{c_int, c_void, siginfo_t};
+use procfs::process::Status;
 
 /// Which recorder a timer's samples go to.
 #[derive(Clone, Copy)]
@@ -16,7 +17,7 @@ pub(crate) enum Purpose {
     Sampler = 1,
 }
 
-const SLOTS: [&Slot; 2] = [&PROFILER, &SAMPLER];
+const SLOTS: [&RecorderSlot; 2] = [&PROFILER, &SAMPLER];
 
 /// A `siginfo_t` from a timer.
 #[repr(C)]
@@ -63,10 +64,12 @@ pub(crate) fn claim_signal() -> Result<c_int, Error> {
 
 /// False if the thread blocks the signal, or waits for signals and would take it for one of its own.
 pub(crate) fn takes_signal(tid: u32, signal: c_int) -> bool {
-    let read = |name| read_text(format!("/proc/self/task/{tid}/{name}")).unwrap_or_default();
-    let blocked = field(&read("status"), "SigBlk").and_then(|mask| u64::from_str_radix(mask, 16).ok());
-    blocked.is_some_and(|mask| mask >> (signal - 1) & 1 == 0)
-        && read("syscall").split(' ').next() != Some(&libc::SYS_rt_sigtimedwait.to_string())
+    let status = parse_proc::<Status>(&format!("/proc/self/task/{tid}/status"));
+    if !status.is_ok_and(|status| status.sigblk >> (signal - 1) & 1 == 0) {
+        return false;
+    }
+    let call = read_text(format!("/proc/self/task/{tid}/syscall")).unwrap_or_default();
+    call.split(' ').next() != Some(&libc::SYS_rt_sigtimedwait.to_string())
 }
 
 /// The kernel's id of a timer, which is deleted when this is dropped.

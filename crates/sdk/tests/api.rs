@@ -19,7 +19,7 @@ fn apart(work: fn()) -> (Output, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).current_dir(&folder);
-    command.envs([("CALOR_TEST_APART", "1"), ("CALOR_NO_QUOTAS", "1"), ("CALOR_OUTPUT_DIR", "out")]);
+    command.envs([("CALOR_TEST_APART", "1"), ("CALOR_OUTPUT_DIR", "out")]);
     (command.output().unwrap(), folder)
 }
 
@@ -62,10 +62,25 @@ fn a_leak_on_another_thread_is_shown_under_the_code_that_queued_it() {
 }
 
 #[test]
+fn the_quotas_of_the_c_api_do_not_apply() {
+    let (output, folder) = apart(|| {
+        for _ in 0..12 {
+            profiler::start(Resource::Threads, Options::default(), drop)
+                .and_then(|()| profiler::stop())
+                .unwrap();
+        }
+    });
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(folder.path().join("out").read_dir().unwrap().count(), 12);
+}
+
+#[test]
 fn an_abort_is_reported_with_demangled_names_and_the_innermost_object() {
     #[inline(never)]
     fn give_up() {
-        black_box(true).then(|| std::process::abort());
+        if black_box(true) {
+            std::process::abort();
+        }
         black_box(());
     }
     let (output, folder) = apart(|| {

@@ -25,7 +25,7 @@ pub struct Args {
     listener: Option<String>,
     /// What the listeners are asked to do
     #[arg(long, value_enum, default_value = "snapshot")]
-    action: Word,
+    action: ActionArg,
     /// A text for the listeners
     #[arg(long, value_name = "TEXT")]
     arg: Option<String>,
@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Word {
+enum ActionArg {
     /// OH_HIDEBUG_DUMP_SNAPSHOT
     Snapshot,
     /// OH_HIDEBUG_RUNNING_GC
@@ -46,11 +46,11 @@ enum Word {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.output.as_deref().filter(|&path| path != "-");
-    let output = path.map(|path| Output::reserve(path, calor_output::Kind::Other, true)).transpose()?;
+    let output = path.map(|path| Output::reserve(path, calor_output::FileKind::Other, true)).transpose()?;
     let action = match args.action {
-        Word::Snapshot => Action::Snapshot,
-        Word::Gc => Action::Collect,
-        Word::Nothing => Action::Nothing,
+        ActionArg::Snapshot => Action::Snapshot,
+        ActionArg::Gc => Action::Collect,
+        ActionArg::Nothing => Action::Nothing,
     };
     let [wanted, argument] = [&args.listener, &args.arg].map(|text| text.as_deref().unwrap_or_default());
     let dumps =
@@ -69,8 +69,9 @@ pub fn run(args: &Args) -> Result<()> {
         for dump in &dumps {
             say(&format!("{} wrote {} bytes", dump.name, dump.bytes.len()));
             if is_terminal {
-                let text = String::from_utf8_lossy(&dump.bytes);
-                text.lines().try_for_each(|line| writeln!(out, "{}", calor_profile::printable(line)))?;
+                for line in String::from_utf8_lossy(&dump.bytes).lines() {
+                    writeln!(out, "{}", calor_profile::printable(line))?;
+                }
             } else {
                 out.write_all(&dump.bytes)?;
             }

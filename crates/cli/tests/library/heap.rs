@@ -1,10 +1,10 @@
 //! `calor record --heap`
 
 use crate::sandbox::{Running, Sandbox, assert_one_line_failure, text};
-use crate::{assert_within_a_tenth, event, weight, with_library};
+use crate::{assert_within_a_tenth, event, weight};
 
 fn with_leaks(flags: &str) -> Sandbox {
-    let sandbox = with_library();
+    let sandbox = Sandbox::new();
     sandbox.cc("leaks.c", "leaks", flags);
     sandbox
 }
@@ -62,12 +62,15 @@ fn a_signal_or_a_duration_ends_the_command_and_leaves_the_profile() {
     recorder.signal(nix::sys::signal::Signal::SIGTERM);
     assert_eq!(recorder.0.wait().unwrap().code(), Some(143));
     assert_eq!(weight(&event(&sandbox, "", "leaked-bytes"), "main;others"), 4_000_000);
-    assert!(sandbox.run("calor record --heap -d 5 sleep 600").1.contains("has been terminated"));
+    assert!(sandbox.run("calor record --heap -d 1 ./leaks wait").1.contains("has been terminated"));
+    assert!(
+        event(&sandbox, "", "leaked-bytes").total() == 0 && event(&sandbox, "", "live-bytes").total() > 0
+    );
 }
 
 #[test]
 fn what_the_constructors_of_libraries_allocate_is_there() {
-    let sandbox = with_library();
+    let sandbox = Sandbox::new();
     sandbox.setup(
         "echo '#include <stdlib.h>
         void *kept; __attribute__((constructor)) void early(void) { kept = malloc(777); }' > early.c
@@ -80,19 +83,30 @@ fn what_the_constructors_of_libraries_allocate_is_there() {
 }
 
 #[test]
-fn the_library_is_found_in_lib_too_and_each_mistake_names_its_cure() {
-    let sandbox = with_leaks("-static");
+fn a_forked_child_does_not_count_its_parents_memory_and_a_cleared_environment_is_followed() {
+    let sandbox = with_leaks("");
+    for engine in ["auto", "ptrace"] {
+        let said = sandbox.run(&format!("calor record --heap --engine {engine} env -i ./leaks fork")).1;
+        let leaked = event(&sandbox, "", "leaked-bytes");
+        assert_eq!(
+            ["main;others", "main;in_child"].map(|path| weight(&leaked, path)),
+            [4_000_000, 3_000_000]
+        );
+        assert!(!said.contains("are missing"), "{said}");
+    }
+    assert_eq!(sandbox.run("calor record --heap env -i A=1 /usr/bin/env").0, "A=1\n");
+}
+
+#[test]
+fn each_mistake_names_its_cure() {
+    let sandbox = Sandbox::new();
     let fails = |line: &str, cause| assert_one_line_failure(&sandbox.output(line), cause);
-    fails("calor record --heap --heap-interval 100 ./leaks", "linked dynamically");
-    fails("calor record --heap -p 1", "-p cannot go with --heap");
-    fails("calor record --heap -f 99 true", "-f cannot go with --heap");
-    fails("calor record --heap", "needs a command");
+    fails("calor record --heap", "needs a command or -p");
+    fails("calor record --heap -a", "give it a command, or -p");
     fails("calor record --heap-interval 9 true", "--heap-interval needs --heap");
+    fails("calor record --heap -s fp true", "-s needs -e or -f");
+    fails("calor record --heap --delay-unwind true", "only the CPU's samples");
     fails("calor record --heap -o perf.data true", "writes a .calor file");
     fails("calor record --heap ./missing", "missing");
-    sandbox.setup("mkdir -p 'my tools/bin' 'my tools/lib' && cp calor 'my tools/bin' && mv libohhidebug.so 'my tools/lib'");
-    fails("calor record --heap true", "cargo build --release -p calor-hidebug");
     assert!(!sandbox.path("profile.calor").exists());
-    sandbox.run("'my tools/bin/calor' record --heap ls");
-    assert!(event(&sandbox, "", "alloc-bytes").total() > 0);
 }

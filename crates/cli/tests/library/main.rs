@@ -1,15 +1,19 @@
-//! Builds C and C++ programs against `libohhidebug.so`, and opens what they write with `calor`.
+//! Builds C and C++ programs against `libohhidebug.so`, and opens what they write with `calor`. The tests of
+//! `calor record --heap`, whose agent shares code with that library, are here too.
 #![cfg(target_os = "linux")]
 
 #[path = "../cli/sandbox.rs"]
 #[allow(dead_code)]
 mod sandbox;
 
+mod allocators;
 mod crashes;
 mod headers;
 mod heap;
+mod heap_modes;
 mod listeners;
 mod profiles;
+mod resident;
 mod traces;
 mod values;
 
@@ -61,6 +65,15 @@ fn run(sandbox: &Sandbox, case: &str) -> String {
 
 fn run_with_quotas(case: &str) {
     with_cases().run(&line(case).replace("CALOR_NO_QUOTAS=1", ""));
+}
+
+/// Python 3.12 or later, which `scripts/test` installs in the folder that `CALOR_RUNTIMES` names.
+fn newer_python() -> Option<String> {
+    let python = std::env::var("CALOR_RUNTIMES").ok().map(|folder| format!("{folder}/python3"));
+    python.filter(|python| std::path::Path::new(python).exists()).or_else(|| {
+        sandbox::skipped_unless(false, "a newer Python in CALOR_RUNTIMES");
+        None
+    })
 }
 
 fn event(sandbox: &Sandbox, file: &str, name: &str) -> Stacks {

@@ -2,9 +2,9 @@
 //! was damaged, or be locked by the very thread that crashed.
 #![allow(unsafe_code)]
 
-use crate::hooks::imports;
 use crate::stack::Loaded;
 use crate::sys::Pages;
+use calor_heap_agent::imports;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CHUNK: usize = 16 << 20;
@@ -17,11 +17,11 @@ static END: AtomicUsize = AtomicUsize::new(0);
 
 /// Nothing is used twice, so every block is zeros.
 fn take(size: usize, alignment: usize) -> Option<*mut u8> {
-    let most = size.checked_add(HEADER + alignment)?;
-    if END.load(Relaxed) - NEXT.load(Relaxed) < most {
-        let start = Pages::<u8>::new(most.max(CHUNK))?.leak() as usize;
+    let needed = size.checked_add(HEADER + alignment)?;
+    if END.load(Relaxed) - NEXT.load(Relaxed) < needed {
+        let start = Pages::<u8>::new(needed.max(CHUNK))?.leak() as usize;
         NEXT.store(start, Relaxed);
-        END.store(start + most.max(CHUNK), Relaxed);
+        END.store(start + needed.max(CHUNK), Relaxed);
     }
     let block = (NEXT.load(Relaxed) + HEADER).next_multiple_of(alignment);
     NEXT.store(block + size, Relaxed);
@@ -48,7 +48,9 @@ extern "C" fn realloc(old: *mut u8, size: usize) -> *mut u8 {
 }
 
 extern "C" fn posix_memalign(result: &mut *mut u8, alignment: usize, size: usize) -> i32 {
-    take(size, alignment.max(HEADER)).map(|block| *result = block).map_or(libc::ENOMEM, |()| 0)
+    let Some(block) = take(size, alignment.max(HEADER)) else { return libc::ENOMEM };
+    *result = block;
+    0
 }
 
 extern "C" fn free(_: *mut u8) {}
@@ -73,7 +75,9 @@ pub(super) fn take_over() -> Option<()> {
         (c"munmap", munmap as _),
     ]
     .map(|(name, function)| (name, function as usize));
-    [Loaded::at(take_over as *const () as u64), Loaded::c_library()]
-        .into_iter()
-        .try_for_each(|file| imports::rebind(file?.image, &functions))
+    for file in [Loaded::at(take_over as *const () as u64)?, Loaded::c_library()?] {
+        // SAFETY: these functions do the jobs of their namesakes, and the copy has one thread.
+        unsafe { imports::bind(file.image, functions.into_iter()) }.ok()?;
+    }
+    Some(())
 }

@@ -33,7 +33,7 @@ const FAULTS: [Signal; 7] = [
 /// Earlier handlers run on it too.
 const SIGNAL_STACK: usize = 256 << 10;
 /// After this long the report stays as it is, without names.
-const PATIENCE_SECONDS: u32 = 30;
+const TIMEOUT_SECONDS: u32 = 30;
 
 struct Setup {
     earlier: [sigaction; FAULTS.len()],
@@ -82,7 +82,7 @@ fn prepare() -> Option<Setup> {
     Some(Setup {
         prefix: prefix.ok().map(|path| path.into_os_string().into_vec()),
         walker: Mutex::new(Walker::new()?),
-        stack_top: Pages::<u8>::new(sys::NAMING_STACK)?.leak() as usize + sys::NAMING_STACK,
+        stack_top: Pages::<u8>::new(sys::NAMING_STACK_BYTES)?.leak() as usize + sys::NAMING_STACK_BYTES,
         earlier: FAULTS.map(action_of),
     })
 }
@@ -99,7 +99,9 @@ impl SignalStack {
     }
 
     fn install() -> Option<Self> {
-        (Self::current().ss_flags & libc::SS_DISABLE != 0).then_some(())?;
+        if Self::current().ss_flags & libc::SS_DISABLE == 0 {
+            return None;
+        }
         let mut pages = Pages::<u8>::new(SIGNAL_STACK)?;
         let stack = libc::stack_t { ss_sp: pages.as_mut_ptr().cast(), ss_flags: 0, ss_size: pages.len() };
         // SAFETY: the memory stays until `drop` has taken it out of use.
@@ -146,16 +148,20 @@ extern "C-unwind" fn on_fault(number: c_int, info: *mut siginfo_t, context: *mut
         _ => {
             // The earlier handler may never return, so the report comes first, and is taken back if need be.
             let is_reported = !SURVIVED[index].swap(true, Relaxed) || crash.signal == Signal::SIGABRT;
-            is_reported.then(|| write_report(setup, &crash));
+            if is_reported {
+                write_report(setup, &crash);
+            }
             Errno::set_raw(saved);
-            is_one_shot.then(|| set_handler(crash.signal, libc::SIG_DFL));
+            if is_one_shot {
+                set_handler(crash.signal, libc::SIG_DFL);
+            }
             call(earlier, crash.signal, info, context);
             let is_fatal =
                 action_of(crash.signal).sa_sigaction == libc::SIG_DFL || crash.signal == Signal::SIGABRT;
             if is_fatal && !is_reported {
                 write_report(setup, &crash);
             } else if is_reported && !is_fatal {
-                with_path(setup, &crash, |path| path.map(rustix::fs::unlink));
+                with_path(setup, &crash, |path| path.map(sys::remove_file));
             }
         }
     }
@@ -205,18 +211,25 @@ fn with_path<R>(setup: &Setup, crash: &Crash, work: impl FnOnce(Option<&CStr>) -
 }
 
 fn write_report(setup: &Setup, crash: &Crash) {
-    type Job<'a> = (&'a Setup, &'a Crash, bool);
+    struct Job<'a> {
+        setup: &'a Setup,
+        crash: &'a Crash,
+        /// Whether the process that does it has memory of its own.
+        is_copy: bool,
+    }
     extern "C" fn give_up(_: c_int) {
         // SAFETY: `_exit` runs nothing of the host's.
         unsafe { libc::_exit(1) }
     }
     extern "C" fn run(job: *mut c_void) -> c_int {
         // SAFETY: this is the job below, or its copy.
-        let &(setup, crash, is_copy) = unsafe { &*job.cast::<Job<'_>>() };
+        let &Job { setup, crash, is_copy } = unsafe { &*job.cast::<Job<'_>>() };
         let endings = FAULTS.into_iter().chain([Signal::SIGALRM]);
-        endings.clone().for_each(|signal| set_handler(signal, give_up as *const () as usize));
+        for signal in endings.clone() {
+            set_handler(signal, give_up as *const () as usize);
+        }
         endings.collect::<SigSet>().thread_unblock().ok();
-        nix::unistd::alarm::set(PATIENCE_SECONDS);
+        nix::unistd::alarm::set(TIMEOUT_SECONDS);
         if let Ok(mut walker) = setup.walker.try_lock() {
             with_path(setup, crash, |path| report::write(crash, path, &mut walker, is_copy));
         }
@@ -229,7 +242,7 @@ fn write_report(setup: &Setup, crash: &Crash) {
     // Where there is no memory for a copy, a process that shares this one's writes what it can without names.
     // Neither has an exit signal, so the host's SIGCHLD handler and its `wait` know nothing of them.
     for flags in [0, libc::CLONE_VM | libc::CLONE_VFORK] {
-        let mut job: Job<'_> = (setup, crash, flags == 0);
+        let mut job = Job { setup, crash, is_copy: flags == 0 };
         // SAFETY: the stack is for this alone, and the job outlives the process that reads it.
         unsafe {
             let child = libc::clone(run, setup.stack_top as _, flags, (&raw mut job).cast());

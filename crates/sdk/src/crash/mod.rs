@@ -11,6 +11,7 @@ use crate::Error;
 use crate::sys::local;
 use std::ffi::CStr;
 
+/// A handle has the address in these bits, and the kind above them.
 const ADDRESS: u64 = (1 << 56) - 1;
 
 /// What lies at an object's address.

@@ -2,14 +2,13 @@
 
 use super::{Kind, arena, current};
 use crate::script::Scripts;
-use crate::stack::{Frame, Identity, Loaded, Name, Start, Symbols, Walker};
-use crate::sys::{self, OwnMemory};
+use crate::stack::{FileIdentity, Frame, Loaded, Name, Start, Symbols, Walker};
+use crate::sys::{self, OwnMemory, RawFile};
+use calor_profile::Synthetic;
 use calor_unwind::Memory;
 use nix::sys::signal::Signal;
-use rustix::fs::{Mode, OFlags, SeekFrom};
 use std::ffi::CStr;
 use std::fmt::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 
 /// Enough to see the cycle of an endless recursion, and what led to most.
 const MAX_FRAMES: usize = 1024;
@@ -24,31 +23,19 @@ pub(super) struct Crash {
     pub time_ms: u64,
 }
 
-/// Writes without a buffer, so whatever was reached is on the disk.
-struct Out<'a>(BorrowedFd<'a>);
-
-impl Write for Out<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            rest = &rest[rustix::io::write(self.0, rest).map_err(|_| fmt::Error)?..];
-        }
-        Ok(())
-    }
-}
-
 /// Bytes of the host's as one line of plain text.
 struct Text<'a>(&'a [u8]);
 
 impl fmt::Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.utf8_chunks().try_for_each(|chunk| {
+        for chunk in self.0.utf8_chunks() {
             for part in chunk.valid().split_inclusive(char::is_control) {
                 let plain = part.trim_end_matches(char::is_control);
                 write!(out, "{plain}{}", part[plain.len()..].escape_default())?;
             }
-            write!(out, "{}", chunk.invalid().escape_ascii())
-        })
+            write!(out, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
     }
 }
 
@@ -59,34 +46,33 @@ pub(super) fn write(
     walker: &mut Walker,
     may_allocate: bool,
 ) -> Option<()> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = path.and_then(|path| rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR).ok());
-    let standard_error = std::io::stderr();
-    let mut out = Out(file.as_ref().map_or(standard_error.as_fd(), AsFd::as_fd));
+    let file = path.and_then(RawFile::create);
+    let has_file = file.is_some();
+    let mut out = file.unwrap_or(RawFile::STANDARD_ERROR);
     heading(&mut out, crash).and_then(|()| object(&mut out)).ok()?;
     out.write_str("Backtrace:\n").ok()?;
-    let start = file.as_ref().and_then(|file| rustix::fs::tell(file).ok());
+    let start = out.position().filter(|_| has_file);
     walker.walk(Start::Interrupted(crash.context), MAX_FRAMES);
     crate::context::append_current(walker, crate::context::Depths::ALL);
     frames(&mut out, walker, bare).ok()?;
 
-    may_allocate.then(arena::take_over)??;
-    let (mut symbols, mut scripts, mut named) = (Symbols::in_host(), Scripts::of(crash.pid), String::new());
-    frames(&mut named, walker, |out, frame| match Loaded::at(frame.address) {
+    if !may_allocate {
+        return None;
+    }
+    arena::take_over()?;
+    let (mut symbols, mut scripts, mut named) = (Symbols::new(), Scripts::of(crash.pid), String::new());
+    frames(&mut named, walker, |out, address| match Loaded::at(address) {
         Some(loaded) => {
-            write!(out, "{}", symbols.file(&Identity::of(&loaded)).name(frame.address - loaded.image.bias))
+            write!(out, "{}", symbols.file(&FileIdentity::of(&loaded)).name(address - loaded.image.bias()))
         }
-        None => match scripts.at(frame.address) {
+        None => match scripts.at(address) {
             Some(script) => write!(out, "{script}"),
-            None => write!(out, "{}", Name { relative_pc: frame.address, ..Name::default() }),
+            None => write!(out, "{}", Name { relative_pc: address, ..Name::default() }),
         },
     })
     .ok()?;
     match start {
-        Some(start) => {
-            _ = rustix::fs::seek(out.0, SeekFrom::Start(start))
-                .and_then(|_| rustix::fs::ftruncate(out.0, start))
-        }
+        Some(start) => out.rewind_to(start),
         None => out.write_str("With names:\n").ok()?,
     }
     out.write_str(&named).ok()
@@ -94,10 +80,9 @@ pub(super) fn write(
 
 fn heading(out: &mut impl Write, crash: &Crash) -> fmt::Result {
     let (mut room, name) = ([0; 4096], sys::thread_name());
-    let program = rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/exe", &mut room[..]).unwrap_or(0);
     let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
     let time = jiff::Timestamp::from_millisecond(crash.time_ms as i64).unwrap_or_default();
-    writeln!(out, "Program: {}\nTime: {time}", Text(&room[..program]))?;
+    writeln!(out, "Program: {}\nTime: {time}", Text(sys::program_path(&mut room)))?;
     writeln!(out, "Pid: {}\nTid: {}, ThreadName: {}", crash.pid, crash.tid, Text(name))?;
     write!(out, "Signal: {}, code {}", crash.signal, crash.code)?;
     // A signal that was sent has its sender in that place.
@@ -130,28 +115,32 @@ fn object(out: &mut impl Write) -> fmt::Result {
     Ok(())
 }
 
+/// Writes the last walk. `code` writes the frame at an address.
 fn frames<W: Write>(
     out: &mut W,
     walker: &Walker,
-    mut code: impl FnMut(&mut W, Frame) -> fmt::Result,
+    mut code: impl FnMut(&mut W, u64) -> fmt::Result,
 ) -> fmt::Result {
-    walker.frames().enumerate().try_for_each(|(level, frame)| {
+    for (level, &frame) in walker.frames().iter().enumerate() {
         write!(out, "#{level:02} ")?;
         match frame {
-            Frame::CUT => out.write_str(calor_profile::CUT),
-            Frame::ASYNC => out.write_str(crate::ledger::ASYNC),
-            _ => code(out, frame),
-        }?;
-        writeln!(out)
-    })
+            Frame::Code { address, .. } => code(out, address)?,
+            Frame::Cut => out.write_str(Synthetic::Cut.label())?,
+            Frame::Async => out.write_str(Synthetic::Async.label())?,
+        }
+        writeln!(out)?;
+    }
+    Ok(())
 }
 
 /// A frame by its file and its build id, which is enough to name it by hand.
-fn bare(out: &mut Out<'_>, frame: Frame) -> fmt::Result {
-    let Some(loaded) = Loaded::at(frame.address) else {
-        return write!(out, "pc {:016x} [Unknown]", frame.address);
+fn bare(out: &mut RawFile, address: u64) -> fmt::Result {
+    let Some(loaded) = Loaded::at(address) else {
+        return write!(out, "pc {:016x} [Unknown]", address);
     };
-    write!(out, "pc {:016x} {}(", frame.address - loaded.image.bias, Text(loaded.path(&mut [0; 4096])))?;
-    loaded.image.build_id().iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+    write!(out, "pc {:016x} {}(", address - loaded.image.bias(), Text(loaded.path(&mut [0; 4096])))?;
+    for byte in loaded.build_id() {
+        write!(out, "{byte:02x}")?;
+    }
     out.write_str(")")
 }

@@ -3,8 +3,8 @@
 
 use super::imports::{self, Hook};
 use crate::Error;
-use crate::ledger::{PROFILER, Recorder};
 use crate::profiler::Resource;
+use crate::recorder::{PROFILER, Recorder};
 use crate::stack::Boundary;
 use crate::sys::local;
 use libc::c_int;
@@ -68,7 +68,7 @@ extern "C-unwind" fn hook<const WHICH: usize>(a: usize, b: usize, c: usize, d: u
     // SAFETY: the original is set before its hook can be reached, and gets what the hook got.
     let result =
         unsafe { std::mem::transmute::<usize, Function>(ORIGINALS[WHICH].load(Acquire))(a, b, c, d) };
-    if is_watched && !local().own.get() {
+    if is_watched && !local().is_in_library.get() {
         after(FUNCTIONS[WHICH].1, [a, b, c, d], result, &Boundary::default());
     }
     result
@@ -76,11 +76,15 @@ extern "C-unwind" fn hook<const WHICH: usize>(a: usize, b: usize, c: usize, d: u
 
 /// A child of `vfork` shares the recorder, but not the descriptors.
 fn is_for_descriptors(recorder: &Recorder) -> bool {
-    recorder.settings.resource == Resource::Descriptors && recorder.pid == std::process::id()
+    recorder.settings.resource == Resource::Descriptors && recorder.log.pid == std::process::id()
 }
 
 fn with_recorder(work: impl FnOnce(&mut Recorder)) {
-    PROFILER.with(|it| is_for_descriptors(it).then(|| work(it)));
+    PROFILER.with(|recorder| {
+        if is_for_descriptors(recorder) {
+            work(recorder);
+        }
+    });
 }
 
 /// A close is noted first: afterwards another thread might have the number already.
@@ -116,9 +120,12 @@ fn after(effect: Effect, arguments: [usize; 4], result: usize, boundary: &Bounda
         }
     };
     for fd in opened.into_iter().filter(|&fd| fd >= 0) {
-        PROFILER.for_sample(boundary, |place, start| {
-            let recorder = place.as_mut().filter(|it| is_for_descriptors(it))?;
-            recorder.add(start, 1, 1.0).map(|held| recorder.hold(fd as u64, held))
+        PROFILER.for_sample(boundary, |recorder, start| {
+            if is_for_descriptors(recorder)
+                && let Some(sample) = recorder.add(start, 1, 1.0)
+            {
+                recorder.hold(fd as u64, sample);
+            }
         });
     }
 }
@@ -142,6 +149,7 @@ pub(crate) fn install() -> Result<(), Error> {
         replacement: replacements[at],
         original: &ORIGINALS[at],
     });
-    imports::find(&hooks);
-    imports::redirect(&hooks).ok_or(Error::Unsupported)
+    imports::find_originals(&hooks);
+    // SAFETY: each hook passes its call on.
+    unsafe { imports::redirect(&hooks) }
 }

@@ -45,7 +45,7 @@ const PVALLOC: usize = 11;
 static DEFAULT: [AtomicUsize; 12] = [const { AtomicUsize::new(0) }; 12];
 /// The host's functions. They stay after a restore, for the calls that are on their way.
 static CHOSEN: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
-/// What the hooks call: the default, or the way to the host's function.
+/// What the hooks call: the default, or the wrapper of the host's function.
 static NEXT: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
 
 /// Calls a function of one of these lists.
@@ -57,22 +57,23 @@ macro_rules! call {
     }};
 }
 
-/// The ways to the host's functions. What those allocate themselves goes to the default, and not in a circle.
-macro_rules! ways {
+/// Defines a wrapper for each of the host's functions. When such a function calls `malloc` itself, the wrapper sends
+/// that call to the default, so that it does not go round in a circle.
+macro_rules! wrappers {
     ($($name:ident $index:ident ($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
         $(extern "C" fn $name($($argument: $kind),*) -> $result {
-            let outermost = Flag::raise(&local().dispatching);
+            let outermost = Flag::raise(&local().is_dispatching);
             let function = if outermost.is_some() { &CHOSEN[$index] } else { &DEFAULT[$index] };
             call!(function, $($argument: $kind),* => $result)
         })*
 
-        fn ways() -> [usize; 6] {
+        fn wrappers() -> [usize; 6] {
             [$($name as *const () as usize),*]
         }
     };
 }
 
-ways! {
+wrappers! {
     chosen_malloc MALLOC (size: usize) -> Block;
     chosen_calloc CALLOC (count: usize, size: usize) -> Block;
     chosen_realloc REALLOC (block: Block, size: usize) -> Block;
@@ -102,10 +103,10 @@ extern "C" fn calloc(count: usize, size: usize) -> Block {
 
 extern "C" fn realloc(old: Block, size: usize) -> Block {
     // Afterwards another thread might have the address already.
-    let held = heap::may_be_sampled(old as usize).then(|| heap::release(old as usize)).flatten();
+    let released = if heap::is_sampled(old as usize) { heap::release(old as usize) } else { None };
     let block = allocate(size, || call!(NEXT[REALLOC], old: Block, size: usize => Block));
-    if let Some(held) = held.filter(|_| block.is_null() && size > 0) {
-        heap::keep(old as usize, held);
+    if let Some(released) = released.filter(|_| block.is_null() && size > 0) {
+        heap::keep(old as usize, released);
     }
     block
 }
@@ -117,7 +118,7 @@ extern "C" fn free(block: Block) {
         heap::release(block as usize);
         call!(NEXT[FREE], block: Block => ())
     }
-    if heap::may_be_sampled(block as usize) {
+    if heap::is_sampled(block as usize) {
         return release_and_free(block);
     }
     call!(NEXT[FREE], block: Block => ())
@@ -170,7 +171,7 @@ fn hooks() -> [Hook; 12] {
 fn defaults() -> Result<[usize; 6], Error> {
     let load = || std::array::from_fn(|index| DEFAULT[index].load(Acquire));
     if load().contains(&0) {
-        imports::find(&hooks());
+        imports::find_originals(&hooks());
     }
     Some(load()).filter(|all| !all.contains(&0)).ok_or(Error::Unsupported)
 }
@@ -181,7 +182,8 @@ pub(crate) fn install() -> Result<(), Error> {
         for (next, default) in NEXT.iter().zip(defaults()?) {
             next.compare_exchange(0, default, Release, Relaxed).ok();
         }
-        imports::redirect(&hooks()).ok_or(Error::Unsupported)?;
+        // SAFETY: each hook passes its call on, to the default or to a function that the host vouches for.
+        unsafe { imports::redirect(&hooks()) }?;
         DONE.store(true, Release);
     }
     Ok(())
@@ -213,7 +215,7 @@ pub unsafe fn set(table: &Table) -> Result<(), Error> {
     for index in [FREE, MUNMAP, REALLOC, MALLOC, CALLOC, MMAP] {
         if functions[index] != 0 {
             CHOSEN[index].store(functions[index], Release);
-            NEXT[index].store(ways()[index], Release);
+            NEXT[index].store(wrappers()[index], Release);
         }
     }
     Ok(())

@@ -6,6 +6,5 @@
 pub(crate) mod descriptors;
 pub mod dispatch;
 pub(crate) mod heap;
-pub(crate) mod imports;
-pub(crate) mod programs;
+mod imports;
 pub(crate) mod threads;

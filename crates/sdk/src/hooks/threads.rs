@@ -3,8 +3,8 @@
 
 use super::imports::{self, Hook};
 use crate::Error;
-use crate::ledger::{PROFILER, Recorder};
 use crate::profiler::Resource;
+use crate::recorder::PROFILER;
 use crate::stack::Boundary;
 use crate::sys::local;
 use libc::{c_int, c_void, pthread_attr_t, pthread_t};
@@ -24,19 +24,19 @@ static KEY: AtomicU32 = AtomicU32::new(0);
 struct Launch {
     routine: Routine,
     argument: *mut c_void,
-    /// Its creator and the thread itself, whichever is last, let go of it.
+    /// Its creator and the thread itself, whichever is last, free it.
     owners: AtomicU32,
 }
 
-fn with_recorder(work: impl FnOnce(&mut Recorder) -> Option<bool>) {
-    PROFILER.with(|it| (it.settings.resource == Resource::Threads).then(|| work(it)));
-}
-
-extern "C" fn let_go(launch: *mut c_void) {
+extern "C" fn release_launch(launch: *mut c_void) {
     // SAFETY: it is a `Launch` from `Box::into_raw`, and each owner comes here once.
     unsafe {
         if (*launch.cast::<Launch>()).owners.fetch_sub(1, std::sync::atomic::Ordering::AcqRel) == 1 {
-            with_recorder(|recorder| recorder.release(launch as u64).map(|_| true));
+            PROFILER.with(|recorder| {
+                if recorder.settings.resource == Resource::Threads {
+                    recorder.release(launch as u64);
+                }
+            });
             drop(Box::from_raw(launch.cast::<Launch>()));
         }
     }
@@ -62,17 +62,20 @@ extern "C" fn pthread_create(
     // no thread was started with has no other owner.
     unsafe {
         let create = std::mem::transmute::<usize, Create>(ORIGINAL.load(Acquire));
-        if !WATCHING.load(Relaxed) || local().own.get() {
+        if !WATCHING.load(Relaxed) || local().is_in_library.get() {
             return create(thread, attributes, routine, argument);
         }
         let launch = Box::into_raw(Box::new(Launch { routine, argument, owners: AtomicU32::new(2) }));
         let error = create(thread, attributes, begin, launch.cast());
         if error == 0 {
-            PROFILER.for_sample(&Boundary::default(), |place, start| {
-                let recorder = place.as_mut().filter(|it| it.settings.resource == Resource::Threads)?;
-                recorder.add(start, 1, 1.0).map(|held| recorder.hold(launch as u64, held))
+            PROFILER.for_sample(&Boundary::default(), |recorder, start| {
+                if recorder.settings.resource == Resource::Threads
+                    && let Some(sample) = recorder.add(start, 1, 1.0)
+                {
+                    recorder.hold(launch as u64, sample);
+                }
             });
-            let_go(launch.cast());
+            release_launch(launch.cast());
         } else {
             drop(Box::from_raw(launch));
         }
@@ -84,7 +87,7 @@ pub(crate) fn install() -> Result<(), Error> {
     if KEY.load(Acquire) == 0 {
         let mut key = 0;
         // SAFETY: `key` is a valid place for the result.
-        if unsafe { libc::pthread_key_create(&mut key, Some(let_go)) } != 0 {
+        if unsafe { libc::pthread_key_create(&mut key, Some(release_launch)) } != 0 {
             return Err(Error::Unsupported);
         }
         KEY.compare_exchange(0, key + 1, Release, Relaxed).ok();
@@ -94,6 +97,7 @@ pub(crate) fn install() -> Result<(), Error> {
         replacement: pthread_create as *const () as usize,
         original: &ORIGINAL,
     }];
-    imports::find(&hooks);
-    imports::redirect(&hooks).ok_or(Error::Unsupported)
+    imports::find_originals(&hooks);
+    // SAFETY: the hook passes its call on.
+    unsafe { imports::redirect(&hooks) }
 }

@@ -1,8 +1,9 @@
 //! Asks another process's listeners.
 
 use super::{Action, MAX_TEXT, SOCKET, part};
-use crate::sys::{field, read_text};
+use crate::sys::{parse_proc, read_text};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use procfs::process::Status;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -21,9 +22,10 @@ pub struct Dump {
 
 /// Anyone can take any name for a socket, so the kernel is asked who is listening.
 fn connect(pid: u32) -> io::Result<UnixStream> {
-    let status =
-        read_text(format!("/proc/{pid}/status")).map_err(|_| io::Error::other("there is no such process"))?;
-    let own_pid = field(&status, "NSpid").and_then(|all| all.split_whitespace().last()?.parse().ok());
+    let status: Status = parse_proc(&format!("/proc/{pid}/status"))
+        .map_err(|_| io::Error::other("there is no such process"))?;
+    let own_pid = status.nspid.and_then(|all| Some(*all.last()? as u32));
+    // Any user's socket may have a line break in its name, which would make a parser refuse the whole list.
     let (prefix, sockets) = (format!("{SOCKET}-{}-", own_pid.unwrap_or(pid)), read_text("/proc/net/unix")?);
     let names = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
     let open = |name| UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).ok()?).ok();
@@ -33,19 +35,19 @@ fn connect(pid: u32) -> io::Result<UnixStream> {
     )
 }
 
-/// Calls the listeners of process `pid`, or only the one that is `wanted`, and waits up to `patience` for each.
+/// Calls the listeners of process `pid`, or only the one that is `wanted`, and waits up to `timeout` for each.
 pub fn request(
     pid: u32,
     action: Action,
     wanted: &str,
     argument: &str,
-    patience: Duration,
+    timeout: Duration,
 ) -> io::Result<Vec<Dump>> {
     if [wanted, argument].iter().any(|text| text.len() > MAX_TEXT || text.contains('\0')) {
         return Err(io::Error::other(format!("a name or an argument has at most {MAX_TEXT} bytes")));
     }
     let mut stream = connect(pid)?;
-    stream.set_read_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(timeout))?;
     // A refusal comes at once, and can be read even if this finds the socket closed.
     stream.write_all(&[&[action as u8], wanted.as_bytes(), &[0], argument.as_bytes(), &[0]].concat()).ok();
     stream.shutdown(std::net::Shutdown::Write).ok();
@@ -54,7 +56,7 @@ pub fn request(
         match (&stream).take(len).read_to_end(&mut bytes) {
             Ok(count) if count as u64 == len => Ok(bytes),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
-                Err(io::Error::other(format!("it did not answer within {} s", patience.as_secs())))
+                Err(io::Error::other(format!("it did not answer within {} s", timeout.as_secs())))
             }
             _ => Err(io::Error::other("it ended or hung up before it had answered")),
         }

@@ -17,10 +17,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long a client may keep the thread waiting.
-const PATIENCE: Duration = Duration::from_secs(30);
-const LOOK: Duration = Duration::from_secs(1);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Memory that hovers about its limit must not fill the disk with snapshots.
-const REST: Duration = Duration::from_secs(300);
+const MIN_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(super) struct Handle(Arc<UnixListener>);
 
@@ -42,16 +42,16 @@ pub(super) fn start() -> Result<Handle, Error> {
 }
 
 fn serve(socket: &UnixListener) {
-    let (mut pressure, mut looked) = (Pressure::default(), Instant::now());
+    let (mut pressure, mut last_check) = (Pressure::default(), Instant::now());
     loop {
         let mut events = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
-        poll(&mut events, LOOK.as_millis() as u16).ok();
+        poll(&mut events, CHECK_INTERVAL.as_millis() as u16).ok();
         let events = events[0].revents().unwrap_or(PollFlags::POLLERR);
         if events.contains(PollFlags::POLLNVAL) {
             // The host has closed the descriptor, whose number must not be closed again.
             loop {
-                std::thread::sleep(LOOK);
-                pressure.look();
+                std::thread::sleep(CHECK_INTERVAL);
+                pressure.check();
             }
         } else if events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR) {
             return;
@@ -59,12 +59,12 @@ fn serve(socket: &UnixListener) {
             match socket.accept() {
                 Ok((client, _)) => _ = answer(&client),
                 // There may be no descriptor to spare.
-                Err(_) => std::thread::sleep(LOOK / 10),
+                Err(_) => std::thread::sleep(CHECK_INTERVAL / 10),
             }
         }
-        if looked.elapsed() >= LOOK {
-            pressure.look();
-            looked = Instant::now();
+        if last_check.elapsed() >= CHECK_INTERVAL {
+            pressure.check();
+            last_check = Instant::now();
         }
     }
 }
@@ -76,8 +76,8 @@ fn send(mut client: &UnixStream, kind: u8, name: &str, len: u64) -> io::Result<(
 }
 
 fn answer(mut client: &UnixStream) -> io::Result<()> {
-    client.set_read_timeout(Some(PATIENCE))?;
-    client.set_write_timeout(Some(PATIENCE))?;
+    client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+    client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     let user = getsockopt(client, PeerCredentials)?.uid();
     if user != 0 && user != nix::unistd::geteuid().as_raw() {
         return send(client, part::REFUSED, "", 0);
@@ -111,18 +111,23 @@ fn call(listener: impl FnOnce() -> bool) -> bool {
 /// When memory runs short the listeners are asked to free some, and if that does not help, for a snapshot.
 #[derive(Default)]
 struct Pressure {
-    /// How many looks in a row have found it short.
-    looks: u32,
+    /// How many checks in a row have found it short.
+    short_checks: u32,
     last_snapshot: Option<Instant>,
 }
 
 impl Pressure {
-    fn look(&mut self) {
-        let Some(cause) = usage::pressure() else { return self.looks = 0 };
-        self.looks = self.looks.saturating_add(1);
-        if self.looks == 1 {
+    fn check(&mut self) {
+        let Some(cause) = usage::pressure() else {
+            self.short_checks = 0;
+            return;
+        };
+        self.short_checks = self.short_checks.saturating_add(1);
+        if self.short_checks == 1 {
             dump(Action::Collect, cause).ok();
-        } else if self.looks == 2 && self.last_snapshot.is_none_or(|time| time.elapsed() > REST) {
+        } else if self.short_checks == 2
+            && self.last_snapshot.is_none_or(|time| time.elapsed() > MIN_SNAPSHOT_INTERVAL)
+        {
             self.last_snapshot = Some(Instant::now());
             dump(Action::Snapshot, cause).ok();
         }
@@ -138,15 +143,16 @@ fn dump(action: Action, cause: &str) -> io::Result<()> {
             format!("{}-{}-{}-{name}", folder::program_name(), std::process::id(), folder::timestamp());
         let create =
             || folder::subfolder("memdump").and_then(|folder| folder::create(&folder, &stem, "dump"));
-        match (action == Action::Snapshot).then(create) {
-            Some(Ok((file, path))) => {
-                call(|| listener(&file, action, &argument));
-                file.metadata().is_ok_and(|it| it.len() == 0).then(|| std::fs::remove_file(path));
+        if action == Action::Snapshot
+            && let Ok((file, path)) = create()
+        {
+            call(|| listener(&file, action, &argument));
+            if file.metadata().is_ok_and(|it| it.len() == 0) {
+                std::fs::remove_file(path).ok();
             }
-            _ => {
-                let nowhere = File::options().write(true).open("/dev/null")?;
-                call(|| listener(&nowhere, action, &argument));
-            }
+        } else {
+            let nowhere = File::options().write(true).open("/dev/null")?;
+            call(|| listener(&nowhere, action, &argument));
         }
     }
     Ok(())

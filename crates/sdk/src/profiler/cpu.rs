@@ -9,23 +9,23 @@ use rustc_hash::FxHashMap;
 use std::time::Duration;
 
 /// How often new threads are looked for.
-pub(super) const RESCAN: Duration = Duration::from_millis(20);
+pub(super) const RESCAN_INTERVAL: Duration = Duration::from_millis(20);
 /// Shorter than a tick on most kernels, so each tick gives a sample.
 const PERIOD_NS: u64 = 1_000_000;
 
-pub(super) struct Watch {
+pub(super) struct ThreadTimers {
     signal: i32,
     used_before: u64,
     /// Each thread's timer, or how often it was found not to take the signal.
     threads: FxHashMap<u32, Result<Timer, u32>>,
 }
 
-impl Watch {
+impl ThreadTimers {
     pub fn start() -> Result<Self, Error> {
         let used_before = sys::now(ClockId::CLOCK_PROCESS_CPUTIME_ID);
-        let mut watch = Self { signal: timers::claim_signal()?, used_before, threads: FxHashMap::default() };
-        watch.rescan();
-        Ok(watch)
+        let mut timers = Self { signal: timers::claim_signal()?, used_before, threads: FxHashMap::default() };
+        timers.rescan();
+        Ok(timers)
     }
 
     pub fn rescan(&mut self) {
@@ -33,10 +33,11 @@ impl Watch {
         self.threads.retain(|tid, _| alive.binary_search(tid).is_ok());
         for tid in alive {
             let state = self.threads.entry(tid).or_insert(Err(0));
-            if let Err(looks) = state {
-                *looks += 1;
-                if looks.is_power_of_two() && timers::takes_signal(tid, self.signal) {
-                    *state = Timer::start(tid, self.signal, PERIOD_NS, Purpose::Profiler).map_err(|_| *looks);
+            if let Err(attempts) = state {
+                *attempts += 1;
+                if attempts.is_power_of_two() && timers::takes_signal(tid, self.signal) {
+                    *state =
+                        Timer::start(tid, self.signal, PERIOD_NS, Purpose::Profiler).map_err(|_| *attempts);
                 }
             }
         }

@@ -6,26 +6,23 @@ mod options;
 pub use options::{Options, Resource, Setting};
 
 use crate::hooks::{descriptors, dispatch, heap, threads};
-use crate::ledger::{Book, Converter, PROFILER, Recorder};
-use crate::stack::Symbols;
-use crate::sys::{self, Flag, NAMING_STACK, PerProcess, local};
-use crate::{Error, folder, preload, quota};
-use std::fs::File;
+use crate::recorder::{PROFILER, Recorder, to_profile};
+use crate::sys::{self, Flag, PerProcess, local};
+use crate::{Error, agent, folder};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Instant;
 
-const DAILY_QUOTA: usize = 10;
-
 struct Session {
     started: Instant,
-    cpu: Option<cpu::Watch>,
+    cpu: Option<cpu::ThreadTimers>,
     done: Box<dyn FnOnce(Result<PathBuf, Error>) + Send>,
-    _place: Option<File>,
+    /// What the check of [`start_if`] has given.
+    permit: Box<dyn Send>,
     /// Dropping it ends the thread that keeps the time.
-    _keeper: mpsc::Sender<()>,
+    _timekeeper: mpsc::Sender<()>,
 }
 
 /// The lock is held only to change this. Starting and finishing may wait for the loader, whose lock a
@@ -47,60 +44,82 @@ pub fn start(
     options: Options,
     done: impl FnOnce(Result<PathBuf, Error>) + Send + 'static,
 ) -> Result<(), Error> {
-    let _own = Flag::raise(&local().own);
-    if preload::is_recording() {
-        return Err(Error::Conflict);
+    start_if(resource, options, || Ok(()), done)
+}
+
+/// The same, if `check` allows it. That is called only when nothing else stands in the way, and what it returns is kept
+/// until the profile ends.
+#[doc(hidden)]
+pub fn start_if<P: Send + 'static, E: From<Error>>(
+    resource: Resource,
+    options: Options,
+    check: impl FnOnce() -> Result<P, E>,
+    done: impl FnOnce(Result<PathBuf, Error>) + Send + 'static,
+) -> Result<(), E> {
+    let _in_library = Flag::raise(&local().is_in_library);
+    if agent::is_recording() {
+        return Err(Error::Conflict.into());
     }
-    match &mut *STATE.lock()? {
+    match &mut *STATE.lock().map_err(Error::from)? {
         state @ State::Idle => *state = State::Changing,
-        _ => return Err(Error::Busy),
+        _ => return Err(Error::Busy.into()),
     }
-    begin(resource, options, Box::new(done)).inspect_err(|_| {
+    let result = check().and_then(|permit| Ok(begin(resource, options, Box::new(permit), Box::new(done))?));
+    if result.is_err() {
         end_recording();
-        STATE.lock().map(|mut state| *state = State::Idle).ok();
-    })
+        if let Ok(mut state) = STATE.lock() {
+            *state = State::Idle;
+        }
+    }
+    result
 }
 
 fn begin(
     resource: Resource,
     options: Options,
+    permit: Box<dyn Send>,
     done: Box<dyn FnOnce(Result<PathBuf, Error>) + Send>,
 ) -> Result<(), Error> {
-    quota::check_load()?;
-    let place = quota::take_place()?;
+    // A folder that cannot be written is better found now than at the end.
+    folder::folder()?;
     match resource {
         Resource::Heap => dispatch::install()?,
         Resource::Descriptors => descriptors::install()?,
         Resource::Threads => threads::install()?,
         Resource::Cpu => _ = crate::timers::claim_signal()?,
     }
-    quota::spend(&format!("profiler-{}", folder::program_name()), DAILY_QUOTA)?;
 
-    let (started, (keeper, orders)) = (Instant::now(), mpsc::channel());
+    let (started, (timekeeper, orders)) = (Instant::now(), mpsc::channel());
     sys::spawn("calor-profiler", move || keep_time(started, options, resource, &orders))?;
     let settings = options.settings(resource);
-    let mut recorder = Recorder::new(settings, Book::default()).ok_or_else(Error::no_memory)?;
-    (resource == Resource::Heap).then(|| heap::note_allocator(&mut recorder));
-    PROFILER.start(recorder).ok_or(Error::Busy)?;
-    let cpu = (resource == Resource::Cpu).then(cpu::Watch::start).transpose()?;
-    (resource == Resource::Heap).then(|| heap::start(settings.interval));
+    let mut recorder = Recorder::new(settings).ok_or_else(Error::no_memory)?;
+    if resource == Resource::Heap {
+        heap::note_allocator(&mut recorder);
+    }
+    if !PROFILER.start(recorder) {
+        return Err(Error::Busy);
+    }
+    let cpu = if resource == Resource::Cpu { Some(cpu::ThreadTimers::start()?) } else { None };
+    if resource == Resource::Heap {
+        heap::start(settings.interval);
+    }
     descriptors::WATCHING.store(resource == Resource::Descriptors, Relaxed);
     threads::WATCHING.store(resource == Resource::Threads, Relaxed);
 
     let mut state = STATE.lock()?;
-    keeper.send(()).ok();
-    *state = State::Running(Session { started, cpu, done, _place: place, _keeper: keeper });
+    timekeeper.send(()).ok();
+    *state = State::Running(Session { started, cpu, done, permit, _timekeeper: timekeeper });
     Ok(())
 }
 
 /// Waits for the word that the session is running, and ends it when its time is up.
 fn keep_time(started: Instant, options: Options, resource: Resource, orders: &mpsc::Receiver<()>) {
     while let Some(left) = options.duration().checked_sub(started.elapsed()) {
-        let step = if resource == Resource::Cpu { cpu::RESCAN.min(left) } else { left };
+        let step = if resource == Resource::Cpu { cpu::RESCAN_INTERVAL.min(left) } else { left };
         if orders.recv_timeout(step) == Err(RecvTimeoutError::Disconnected) {
             return;
-        } else if let Ok(State::Running(Session { cpu: Some(watch), .. })) = STATE.lock().as_deref_mut() {
-            watch.rescan();
+        } else if let Ok(State::Running(Session { cpu: Some(timers), .. })) = STATE.lock().as_deref_mut() {
+            timers.rescan();
         }
     }
     // On a machine that stalls, the time can be up before the session has begun.
@@ -114,9 +133,9 @@ pub fn stop() -> Result<(), Error> {
 
 /// Ends the session that is running, or only that which was `started` then.
 fn finish(started: Option<Instant>) -> Result<(), Error> {
-    let own = Flag::raise(&local().own);
+    let in_library = Flag::raise(&local().is_in_library);
     let mut state = STATE.lock()?;
-    let Session { cpu, done, _place, .. } = match std::mem::replace(&mut *state, State::Changing) {
+    let Session { cpu, done, permit, .. } = match std::mem::replace(&mut *state, State::Changing) {
         State::Running(session) if started.is_none_or(|it| it == session.started) => session,
         other => {
             *state = other;
@@ -124,13 +143,12 @@ fn finish(started: Option<Instant>) -> Result<(), Error> {
         }
     };
     drop(state);
-    let (used, recorder) = (cpu.map(cpu::Watch::stop), end_recording());
-    drop(_place);
+    let (used, recorder) = (cpu.map(cpu::ThreadTimers::stop), end_recording());
+    drop(permit);
     *STATE.lock()? = State::Idle;
-    let write = || write(*recorder.ok_or_else(Error::no_memory)?, used);
-    let written = stacker::maybe_grow(NAMING_STACK / 16, NAMING_STACK, write);
+    let written = sys::with_naming_stack(|| write(*recorder.ok_or_else(Error::no_memory)?, used));
     let failure = written.as_ref().err().map(|cause| std::io::Error::other(cause.to_string()));
-    drop(own);
+    drop(in_library);
     done(written);
     failure.map_or(Ok(()), |cause| Err(cause.into()))
 }
@@ -143,25 +161,21 @@ fn end_recording() -> Option<Box<Recorder>> {
         Resource::Descriptors => descriptors::release_closed(&mut recorder),
         Resource::Threads | Resource::Cpu => {}
     }
-    [&descriptors::WATCHING, &threads::WATCHING].into_iter().for_each(|flag| flag.store(false, Relaxed));
+    descriptors::WATCHING.store(false, Relaxed);
+    threads::WATCHING.store(false, Relaxed);
     Some(recorder)
 }
 
 fn write(recorder: Recorder, cpu_time: Option<u64>) -> Result<PathBuf, Error> {
-    let settings = recorder.settings;
-    let ledger = recorder.finish().ok_or_else(Error::no_memory)?;
-    let command = sys::read_text("/proc/self/cmdline")?.split_terminator('\0').map(String::from).collect();
-    let mut converter = Converter::new(settings.resource, Symbols::in_host(), command, ledger.start_ns);
-    converter.add(&ledger, false);
-    let mut profile = converter.finish();
-    cpu_time.inspect(|&used| cpu::account(&mut profile, &ledger.process, used));
-    if settings.resource == Resource::Heap && settings.smallest > 1 {
-        profile.account.note(format!("Blocks of under {} bytes are left out.", settings.smallest));
+    let Recorder { settings, log, .. } = recorder;
+    let command: Vec<_> =
+        sys::read_text("/proc/self/cmdline")?.split_terminator('\0').map(String::from).collect();
+    let mut profile = to_profile(&log, &settings, &command);
+    if let Some(used) = cpu_time {
+        cpu::account(&mut profile, &sys::unpadded(&log.process), used);
     }
 
-    let mut writer = calor_store::Writer::new(Vec::new())?;
-    writer.append(&profile)?;
-    let bytes = writer.into_inner();
+    let bytes = calor_store::write(Vec::new(), &profile)?;
     if bytes.len() as u64 > sys::file_size_limit() {
         return Err(nix::Error::EFBIG.into());
     }
@@ -171,8 +185,11 @@ fn write(recorder: Recorder, cpu_time: Option<u64>) -> Result<PathBuf, Error> {
         Resource::Threads => "thread",
         Resource::Cpu => "cpu",
     };
-    let stem = format!("{kind}-{}-{}-{}", folder::program_name(), ledger.pid, folder::timestamp());
+    let stem = format!("{kind}-{}-{}-{}", folder::program_name(), log.pid, folder::timestamp());
     let (mut file, path) = folder::create(&folder::folder()?, &stem, "calor")?;
-    file.write_all(&bytes).inspect_err(|_| _ = std::fs::remove_file(&path))?;
+    if let Err(cause) = file.write_all(&bytes) {
+        std::fs::remove_file(&path).ok();
+        return Err(cause.into());
+    }
     Ok(path)
 }

@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::context::Depths;
-use crate::ledger::Settings;
+use crate::recorder::Settings;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub enum Setting {
     MaxStackDepth,
     /// Seconds whose samples are added together. With 0, the default, it is a 32nd of the time so far.
     StatisticsInterval,
-    /// The mean number of bytes between heap samples. Larger blocks are all kept. By default it follows
+    /// The number of bytes between heap samples. Larger blocks are all kept. By default it follows
     /// how fast the process allocates.
     SampleInterval,
     /// How many async contexts of a chain are shown. The default is 16.
@@ -60,34 +60,52 @@ impl Setting {
 
 /// How long and how finely to profile.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options([u32; 7]);
+pub struct Options {
+    max_seconds: Option<u32>,
+    min_size: Option<u32>,
+    max_depth: Option<u32>,
+    period_seconds: Option<u32>,
+    interval: Option<u32>,
+    max_contexts: Option<u32>,
+    max_context_depth: Option<u32>,
+}
 
 impl Options {
     /// Changes one setting.
     pub fn with(mut self, setting: Setting, value: u32) -> Result<Self, Error> {
-        self.0[setting as usize] = value;
-        setting.range().contains(&value).then_some(self).ok_or(Error::OutOfRange(setting))
-    }
-
-    fn get(&self, setting: Setting) -> Option<usize> {
-        Some(self.0[setting as usize] as usize).filter(|&value| value > 0)
+        if !setting.range().contains(&value) {
+            return Err(Error::OutOfRange(setting));
+        }
+        let field = match setting {
+            Setting::MaxDuration => &mut self.max_seconds,
+            Setting::FilterSize => &mut self.min_size,
+            Setting::MaxStackDepth => &mut self.max_depth,
+            Setting::StatisticsInterval => &mut self.period_seconds,
+            Setting::SampleInterval => &mut self.interval,
+            Setting::MaxAsyncNestingDepth => &mut self.max_contexts,
+            Setting::MaxAsyncTaskStackDepth => &mut self.max_context_depth,
+        };
+        // Where 0 is allowed, it asks for the default.
+        *field = Some(value).filter(|&value| value > 0);
+        Ok(self)
     }
 
     pub(super) fn duration(&self) -> Duration {
-        Duration::from_secs(self.get(Setting::MaxDuration).unwrap_or(3600) as u64)
+        Duration::from_secs(self.max_seconds.unwrap_or(3600).into())
     }
 
     pub(super) fn settings(&self, resource: Resource) -> Settings {
+        let or = |value: Option<u32>, default| value.map_or(default, |value| value as usize);
         Settings {
             resource,
-            max_depth: self.get(Setting::MaxStackDepth).unwrap_or(usize::MAX),
+            max_depth: or(self.max_depth, usize::MAX),
             contexts: Depths {
-                contexts: self.get(Setting::MaxAsyncNestingDepth).unwrap_or(Depths::ALL.contexts),
-                frames: self.get(Setting::MaxAsyncTaskStackDepth).unwrap_or(Depths::ALL.frames),
+                contexts: or(self.max_contexts, Depths::ALL.contexts),
+                frames: or(self.max_context_depth, Depths::ALL.frames),
             },
-            period_ns: self.get(Setting::StatisticsInterval).unwrap_or(0) as u64 * 1_000_000_000,
-            interval: self.get(Setting::SampleInterval),
-            smallest: self.get(Setting::FilterSize).unwrap_or(1),
+            period_ns: self.period_seconds.map(|seconds| u64::from(seconds) * 1_000_000_000),
+            interval: self.interval.map(|bytes| bytes as usize),
+            min_size: or(self.min_size, 1),
         }
     }
 }

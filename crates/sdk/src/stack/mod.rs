@@ -5,11 +5,11 @@ mod start;
 mod symbols;
 mod walker;
 
-pub(crate) use image::{Image, Loaded};
+pub(crate) use image::Loaded;
 pub use start::Boundary;
 pub(crate) use start::Start;
 pub use symbols::Name;
-pub(crate) use symbols::{Identity, Symbols};
+pub(crate) use symbols::{FileIdentity, Symbols};
 pub(crate) use walker::{Frame, Walker};
 
 use calor_unwind::Arch;

@@ -1,10 +1,9 @@
 //! The registers that a walk starts from.
-#![allow(unsafe_code)]
 
 use super::ARCH;
 use crate::sys::OwnMemory;
+use calor_heap_agent::sys::{SAVED_REGISTERS, SavedRegisters};
 use calor_unwind::{Registers, signal_step};
-use std::arch::asm;
 
 /// A local variable of the library's outermost function. Its frame and those that it calls are left out
 /// of a stack, however the compiler has inlined them.
@@ -29,10 +28,11 @@ impl Start<'_> {
         let mut registers = Registers::default();
         match self {
             Self::Above(boundary) => {
-                let mut words = [0u64; 1 + SAVED.len()];
-                save(&mut words);
-                registers.pc = words[0];
-                SAVED.iter().zip(&words[1..]).for_each(|(&number, &value)| registers.set(number, value));
+                let saved = SavedRegisters::here();
+                registers.pc = saved.pc;
+                for (number, value) in SAVED_REGISTERS.into_iter().zip(saved.values) {
+                    registers.set(number, value);
+                }
                 (registers, &raw const *boundary as u64)
             }
             Self::Saved(saved) => saved.clone(),
@@ -44,48 +44,5 @@ impl Start<'_> {
                 (registers, 0)
             }
         }
-    }
-}
-
-/// The DWARF numbers of the stack pointer and of what a callee preserves.
-#[cfg(target_arch = "x86_64")]
-const SAVED: [u16; 7] = [7, 6, 3, 12, 13, 14, 15];
-#[cfg(target_arch = "aarch64")]
-const SAVED: [u16; 13] = [31, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30];
-
-/// Stores the program counter, and then those.
-#[inline(always)]
-fn save(words: &mut [u64; 1 + SAVED.len()]) {
-    // SAFETY: it writes only to `words` and to the registers that it names.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!(
-            "lea rax, [rip]",
-            "mov [rdi], rax",
-            "mov [rdi + 8], rsp",
-            "mov [rdi + 16], rbp",
-            "mov [rdi + 24], rbx",
-            "mov [rdi + 32], r12",
-            "mov [rdi + 40], r13",
-            "mov [rdi + 48], r14",
-            "mov [rdi + 56], r15",
-            in("rdi") words.as_mut_ptr(),
-            out("rax") _,
-        );
-        #[cfg(target_arch = "aarch64")]
-        asm!(
-            "adr x1, .",
-            "mov x2, sp",
-            "stp x1, x2, [x0]",
-            "stp x19, x20, [x0, 16]",
-            "stp x21, x22, [x0, 32]",
-            "stp x23, x24, [x0, 48]",
-            "stp x25, x26, [x0, 64]",
-            "stp x27, x28, [x0, 80]",
-            "stp x29, x30, [x0, 96]",
-            in("x0") words.as_mut_ptr(),
-            out("x1") _,
-            out("x2") _,
-        );
     }
 }

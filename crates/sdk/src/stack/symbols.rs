@@ -1,8 +1,10 @@
 //! Names the frames of a process from its files.
 
 use super::Loaded;
-use calor_binary::{Binary, Elf, Locator, Symbolizer};
-use calor_profile::{LoadSegment, Module, ModuleKind};
+use crate::warning::SdkWarning;
+use calor_binary::{Binary, Elf, Locator, ModuleNamer};
+use calor_profile::{LoadSegment, Module, ModuleKind, Note};
+use calor_unwind::LinkAddress;
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::fmt;
@@ -12,29 +14,28 @@ use std::sync::Arc;
 
 /// What it takes to find a loaded file again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Identity {
+pub(crate) struct FileIdentity {
     pub path: PathBuf,
     pub build_id: Vec<u8>,
     pub segments: Vec<LoadSegment>,
     pub is_program: bool,
 }
 
-impl Identity {
+impl FileIdentity {
     pub fn of(loaded: &Loaded) -> Self {
         Self {
             path: OsStr::from_bytes(loaded.path(&mut vec![0; libc::PATH_MAX as usize])).into(),
-            build_id: loaded.image.build_id().into(),
-            segments: loaded.image.code_segments().collect(),
+            build_id: loaded.build_id().into(),
+            segments: loaded.code_segments().collect(),
             is_program: loaded.is_program(),
         }
     }
 }
 
 /// A file, with its symbols if it could be opened.
-pub(crate) struct File {
-    pub module: Module,
-    pub symbolizer: Option<Symbolizer>,
-    pub notes: Vec<String>,
+pub(crate) struct OpenFile {
+    pub namer: ModuleNamer,
+    pub notes: Vec<Note>,
 }
 
 /// A frame of native code.
@@ -64,21 +65,17 @@ impl fmt::Display for Name {
     }
 }
 
-impl File {
+impl OpenFile {
     /// `address` is a link-time address.
     pub fn name(&self, address: u64) -> Name {
-        let (path, build_id) = (self.module.path.clone(), self.module.build_id.clone());
+        let Module { path, build_id, .. } = self.namer.module().clone();
         let mut name = Name { relative_pc: address, path, build_id, ..Name::default() };
-        if let Some(symbols) = &self.symbolizer {
-            let function = symbols
-                .name(calor_binary::LinkAddress(address))
-                .into_iter()
-                .next()
-                .filter(|function| function.named);
+        if let Some(symbols) = self.namer.symbolizer() {
+            let function =
+                symbols.name(LinkAddress(address)).into_iter().next().filter(|function| function.named);
             name.function = function.map(|function| function.name.to_string()).unwrap_or_default();
-            name.function_offset = symbols
-                .extent(calor_binary::LinkAddress(address))
-                .map_or(0, |extent| address - extent.start.0);
+            name.function_offset =
+                symbols.extent(LinkAddress(address)).map_or(0, |extent| address - extent.start.0);
         }
         name
     }
@@ -87,28 +84,24 @@ impl File {
 /// Opens each file once.
 pub(crate) struct Symbols {
     locator: Locator,
-    files: FxHashMap<Identity, File>,
+    files: FxHashMap<FileIdentity, OpenFile>,
 }
 
 impl Symbols {
-    pub fn new(locator: Locator) -> Self {
-        Self { locator, files: FxHashMap::default() }
-    }
-
-    /// For use inside the host, whose handler of SIGBUS must stay its own.
-    pub fn in_host() -> Self {
+    pub fn new() -> Self {
+        // The host's handler of SIGBUS must stay its own.
         calor_binary::leave_signals_alone();
-        Self::new(Locator::default())
+        Self { locator: Locator::default(), files: FxHashMap::default() }
     }
 
-    pub fn file(&mut self, identity: &Identity) -> &File {
+    pub fn file(&mut self, identity: &FileIdentity) -> &OpenFile {
         if !self.files.contains_key(identity) {
             self.files.insert(identity.clone(), self.open(identity));
         }
         &self.files[identity]
     }
 
-    fn open(&self, identity: &Identity) -> File {
+    fn open(&self, identity: &FileIdentity) -> OpenFile {
         let path = identity.path.canonicalize().unwrap_or_else(|_| identity.path.clone());
         let module = Module {
             kind: if identity.is_program { ModuleKind::Program } else { ModuleKind::Library },
@@ -116,24 +109,27 @@ impl Symbols {
             build_id: hex::encode(&identity.build_id),
             segments: identity.segments.clone(),
         };
-        let Some(binary) = self.find(identity, &path) else {
-            let note = format!("{} was removed or replaced before its frames were named.", module.path);
-            return File { module, symbolizer: None, notes: vec![note] };
+        let binary = self.find(identity, &path);
+        let notes = match &binary {
+            Some(binary) => binary.notes.clone(),
+            None => vec![SdkWarning::FileGone(module.path.clone()).into()],
         };
-        let notes = binary.notes.iter().map(ToString::to_string).collect();
-        File { symbolizer: Some(Symbolizer::new(Arc::new(binary), module.name())), module, notes }
+        OpenFile { namer: ModuleNamer::new(module, binary.map(Arc::new)), notes }
     }
 
-    fn find(&self, identity: &Identity, path: &Path) -> Option<Binary> {
+    fn find(&self, identity: &FileIdentity, path: &Path) -> Option<Binary> {
         let is_it =
             |elf: &Elf| elf.build_id() == identity.build_id && elf.code_segments() == identity.segments;
         let at = |path: &Path| Elf::open(path).ok().filter(is_it);
-        let elf = match path == "[vdso]" {
-            true => calor_binary::own_vdso(),
+        let elf = if path == "[vdso]" {
+            calor_binary::own_vdso()
+        } else {
             // A program that is upgraded while it runs can still open itself.
-            false => at(path).or_else(|| at(Path::new("/proc/self/exe"))),
+            at(path).or_else(|| at(Path::new("/proc/self/exe")))
         };
-        let opened = elf.map(|elf| self.locator.complete(elf, path, Path::new("/")));
-        opened.or_else(|| self.locator.find(path, &identity.build_id, &mut Vec::new()))
+        match elf {
+            Some(elf) => Some(self.locator.complete(elf, path, Path::new("/"))),
+            None => self.locator.find(path, &identity.build_id, &mut Vec::new()),
+        }
     }
 }

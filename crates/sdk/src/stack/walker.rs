@@ -2,35 +2,46 @@
 //! does not call `malloc`, and reads only memory that is there.
 
 use super::{ARCH, Loaded, Start};
-use crate::sys::{Map, OwnMemory, Pages};
+use crate::sys::{Map, OwnMemory, PageVec};
 use calor_profile::{MAX_STACK_DEPTH, StackEnd};
 use calor_unwind::{
     CompactRule, Memory, Pc, ProcessAddress, Registers, Rule, Scratch, Stop, choose_step, frame_pointer_step,
     signal_step,
 };
+use std::num::NonZeroU64;
 
 /// Leaves room within the model's limit for async contexts.
 const MAX_FRAMES: usize = 60_000;
-/// Bounds the cache of rules at about 13 MB.
-const MAX_RULES: usize = 130_000;
+/// Bounds each of the two generations of the cache of steps at about 7 MB.
+const MAX_CACHED_STEPS: usize = 65_000;
 /// How far past its entry point a program's start-up code may reach without a table, as ld.so's does.
 const ENTRY_BYTES: u64 = 128;
 /// A longer step may have led to another stack.
 const ORDINARY_FRAME: u64 = 32 << 10;
 
-/// An instruction. In a caller it is the last byte of the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Frame {
-    /// The [key](Loaded::key) of its file, or 0 for code without one.
-    pub file: u64,
-    pub address: u64,
+pub(crate) enum Frame {
+    /// An instruction. In a caller it is the last byte of the call.
+    Code {
+        /// The [key](Loaded::key) of its file, if it has one.
+        file: Option<NonZeroU64>,
+        address: u64,
+    },
+    /// Stands for callers that are missing.
+    Cut,
+    /// Lies between the stack that acquired an async context and the work that was done under it.
+    Async,
 }
 
 impl Frame {
-    /// Stands for callers that are missing.
-    pub const CUT: Self = Self { file: 2, address: 0 };
-    /// Lies between the stack that acquired an async context and the work that was done under it.
-    pub const ASYNC: Self = Self { file: 4, address: 0 };
+    /// A number that differs from those of other frames.
+    pub fn digest(self) -> u64 {
+        match self {
+            Self::Code { file, address } => address ^ file.map_or(0, |key| key.get().rotate_left(17)),
+            Self::Cut => 1,
+            Self::Async => 2,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,56 +53,50 @@ enum Step {
     Signal,
     FramePointer,
     /// The address is not that of any code.
-    Astray,
+    InvalidReturn,
 }
 
 pub(crate) struct Walker {
     scratch: Scratch,
+    /// The steps that were used lately, and those of the generation before.
     steps: Map<Step>,
-    /// The file and the address of each frame of the last walk, from its leaf.
-    frames: Pages<[u64; 2]>,
-    depth: usize,
+    older_steps: Map<Step>,
+    frames: PageVec<Frame>,
 }
 
 impl Walker {
-    /// This much does allocate.
+    /// Unlike a walk, this calls `malloc`.
     pub fn new() -> Option<Self> {
-        let frames = Pages::new(MAX_STACK_DEPTH)?;
-        Some(Self { scratch: Scratch::default(), steps: Map::default(), frames, depth: 0 })
+        let frames = PageVec::with_capacity(MAX_STACK_DEPTH)?;
+        Some(Self { scratch: Scratch::default(), steps: Map::default(), older_steps: Map::default(), frames })
     }
 
     /// The frames of the last walk, from its leaf.
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = Frame> + ExactSizeIterator {
-        self.frames[..self.depth].iter().map(|&[file, address]| Frame { file, address })
-    }
-
-    pub fn frame_from_root(&self, level: usize) -> Option<Frame> {
-        let [file, address] = self.frames[self.depth.checked_sub(level + 1)?];
-        Some(Frame { file, address })
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
     }
 
     /// Adds a caller to the last walk.
     #[inline]
     pub fn push(&mut self, frame: Frame) {
-        if let Some(place) = self.frames.get_mut(self.depth) {
-            *place = [frame.file, frame.address];
-            self.depth += 1;
+        if self.frames.len() < MAX_STACK_DEPTH {
+            self.frames.push(frame);
         }
     }
 
-    /// Walks at most `most` frames. A stack that does not reach its root ends in [`Frame::CUT`].
+    /// Walks at most `max_frames` frames. A stack that does not reach its root ends in [`Frame::Cut`].
     #[inline(never)]
-    pub fn walk(&mut self, start: Start<'_>, most: usize) -> StackEnd {
+    pub fn walk(&mut self, start: Start<'_>, max_frames: usize) -> StackEnd {
         let (mut registers, own_frames) = start.registers();
-        self.depth = 0;
-        let end = self.follow(&mut registers, own_frames, most.min(MAX_FRAMES));
-        if end.is_cut() || self.depth == 0 {
-            self.push(Frame::CUT);
+        self.frames.truncate(0);
+        let end = self.follow(&mut registers, own_frames, max_frames.min(MAX_FRAMES));
+        if end.is_cut() || self.frames.is_empty() {
+            self.push(Frame::Cut);
         }
         end
     }
 
-    fn follow(&mut self, registers: &mut Registers, mut own_frames: u64, most: usize) -> StackEnd {
+    fn follow(&mut self, registers: &mut Registers, mut own_frames: u64, max_frames: usize) -> StackEnd {
         let (mut stack, mut memory, mut loaded) =
             (OwnMemory::of_stack(), OwnMemory::default(), None::<Loaded>);
         // Where the present run of ordinary frames began. Such a run lies on one stack.
@@ -104,24 +109,24 @@ impl Walker {
                 loaded = Loaded::at(address);
             }
             let step = self.step_at(loaded.as_ref(), address, is_return);
-            if matches!(step, Step::Astray) {
+            if matches!(step, Step::InvalidReturn) {
                 return if by_frame_pointer { StackEnd::NoUnwindInfo } else { StackEnd::BadAddress };
             } else if sp > own_frames {
-                if self.depth >= most {
+                if self.frames.len() >= max_frames {
                     return StackEnd::TooDeep;
                 }
                 own_frames = 0;
-                self.push(Frame { file: loaded.as_ref().map_or(0, |it| it.key), address });
+                self.push(Frame::Code { file: loaded.as_ref().map(|it| it.key), address });
             }
             let stepped = match step {
                 Step::Table(Rule::Compact(rule)) => rule.step(ARCH, registers, &mut stack),
                 Step::Table(Rule::Full | Rule::FullSignal) => {
-                    let tables = loaded.as_ref().and_then(|it| it.image.tables()).ok_or(Stop::Broken);
+                    let tables = loaded.as_ref().and_then(Loaded::tables).ok_or(Stop::Broken);
                     tables.and_then(|it| {
                         it.step(ProcessAddress(address), registers, &mut memory, &mut self.scratch)
                     })
                 }
-                Step::Table(Rule::Root) | Step::Astray => return StackEnd::Root,
+                Step::Table(Rule::Root) | Step::InvalidReturn => return StackEnd::Root,
                 Step::ThreadStart => {
                     OwnMemory::note_stack(run_start, sp);
                     return StackEnd::Root;
@@ -152,15 +157,16 @@ impl Walker {
     fn step_at(&mut self, loaded: Option<&Loaded>, address: u64, is_return: bool) -> Step {
         // Code without a file may change at any time.
         let Some(file) = loaded else { return self.examine(None, address, is_return) };
-        let key = [file.key, address << 1 | u64::from(is_return)];
-        self.steps.get(key).unwrap_or_else(|| {
-            if self.steps.len() >= MAX_RULES {
-                self.steps = Map::default();
-            }
-            let step = self.examine(loaded, address, is_return);
-            self.steps.insert(key, step);
-            step
-        })
+        let key = [file.key.get(), address << 1 | u64::from(is_return)];
+        if let Some(step) = self.steps.get(key) {
+            return step;
+        }
+        let step = self.older_steps.get(key).unwrap_or_else(|| self.examine(loaded, address, is_return));
+        if self.steps.len() >= MAX_CACHED_STEPS {
+            self.older_steps = std::mem::take(&mut self.steps);
+        }
+        self.steps.insert(key, step);
+        step
     }
 
     #[inline(never)]
@@ -168,7 +174,7 @@ impl Walker {
         let (pc, mut memory) = (address.wrapping_add(is_return.into()), OwnMemory::default());
         let no_frame_yet = Step::Table(Rule::Compact(CompactRule::at_entry(ARCH, 0)));
         let after: [u8; 9] = memory.read(pc, 9).and_then(|code| code.try_into().ok()).unwrap_or_default();
-        let tables = loaded.and_then(|it| it.image.tables());
+        let tables = loaded.and_then(Loaded::tables);
         let follows_call = memory.read(pc.wrapping_sub(8), 8).map(|code| ARCH.ends_in_call(code));
         let at = if is_return { Pc::ReturnAddress } else { Pc::Instruction }(ProcessAddress(pc));
         let rule = match choose_step(ARCH, at, tables.as_ref(), &mut self.scratch, &mut memory) {
@@ -179,10 +185,14 @@ impl Walker {
             // Generated code may return to an address that no call made.
             calor_unwind::Step::InvalidReturn => {
                 let has_table = tables.is_some_and(|it| it.function_at(at.address()).is_some());
-                return if follows_call.is_some() && !has_table { Step::FramePointer } else { Step::Astray };
+                return if follows_call.is_some() && !has_table {
+                    Step::FramePointer
+                } else {
+                    Step::InvalidReturn
+                };
             }
         };
-        let entry = loaded.and_then(|it| it.image.entry());
+        let entry = loaded.and_then(Loaded::entry);
         // A PLT stub of x86-64 starts with an indirect jump. Only GNU ld writes tables for them.
         let is_stub = cfg!(target_arch = "x86_64") && after.starts_with(&[0xff, 0x25]);
         let is_at_entry = entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_BYTES);

@@ -70,12 +70,25 @@ impl<V: Copy> Map<V> {
     pub fn insert(&mut self, key: Key, value: V) -> Option<()> {
         if self.len * 2 >= self.slots.len() {
             let larger = Self { slots: Pages::new(FIRST_SIZE.max(self.slots.len() * 2))?, len: 0 };
-            std::mem::replace(self, larger).iter().try_for_each(|(key, value)| self.insert(key, value))?;
+            for (key, value) in std::mem::replace(self, larger).iter() {
+                self.insert(key, value)?;
+            }
         }
         let at = self.place(key)?;
         self.len += usize::from(self.slots[at].key == VACANT);
         self.slots[at] = Slot { key, value: MaybeUninit::new(value) };
         Some(())
+    }
+
+    /// The value of `key`, which is made if it is new. It is returned even if there is no memory to keep it.
+    #[inline]
+    pub fn get_or_insert_with(&mut self, key: Key, make: impl FnOnce() -> Option<V>) -> Option<V> {
+        if let Some(known) = self.get(key) {
+            return Some(known);
+        }
+        let value = make()?;
+        self.insert(key, value);
+        Some(value)
     }
 
     pub fn remove(&mut self, key: Key) -> Option<V> {

@@ -2,27 +2,37 @@
 
 mod local;
 mod map;
+mod page_vec;
 mod pages;
 mod per_process;
 mod probe;
+mod raw_file;
 
-pub(crate) use local::{Flag, local};
+pub(crate) use local::{CachedThread, Flag, KnownStack, local};
 pub(crate) use map::Map;
-pub(crate) use pages::{Pages, Plain, page_size};
+pub(crate) use page_vec::PageVec;
+pub(crate) use pages::{Pages, Plain};
 pub(crate) use per_process::{PerProcess, lock};
 pub(crate) use probe::OwnMemory;
+pub(crate) use raw_file::{RawFile, program_path, remove_file};
 
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::time::ClockId;
 use std::io;
 use std::time::Duration;
 
 /// Deeply nested C++ names are demangled by recursion.
-pub(crate) const NAMING_STACK: usize = 16 << 20;
+pub(crate) const NAMING_STACK_BYTES: usize = 16 << 20;
 
 /// Nanoseconds on a clock, or 0 if it is that of a thread that has ended.
 pub(crate) fn now(clock: ClockId) -> u64 {
     clock.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// Does work that names frames, on a larger stack if the caller's may be too small.
+pub(crate) fn with_naming_stack<R>(work: impl FnOnce() -> R) -> R {
+    stacker::maybe_grow(NAMING_STACK_BYTES / 16, NAMING_STACK_BYTES, work)
 }
 
 pub(crate) fn thread_id() -> u32 {
@@ -61,14 +71,20 @@ pub(crate) fn read_text(path: impl AsRef<std::path::Path>) -> io::Result<String>
     Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
 }
 
-/// What follows `key` and a colon in such a file.
-pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+/// The same, parsed.
+pub(crate) fn parse_proc<T: procfs::FromRead>(path: &str) -> io::Result<T> {
+    T::from_read(read_text(path)?.as_bytes())
+        .map_err(|_| io::Error::other(format!("{path} is not as expected")))
+}
+
+/// A soft limit of this process, unless it has none.
+pub(crate) fn limit(resource: Resource) -> Option<u64> {
+    getrlimit(resource).ok().map(|(soft, _)| soft).filter(|&soft| soft != libc::RLIM_INFINITY)
 }
 
 /// How large a file this process may write. A byte more would kill it with SIGXFSZ.
-pub(crate) fn file_size_limit() -> u64 {
-    rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX)
+pub fn file_size_limit() -> u64 {
+    limit(Resource::RLIMIT_FSIZE).unwrap_or(u64::MAX)
 }
 
 /// All signals but the faults, which kill a process that has them blocked.
@@ -84,10 +100,10 @@ pub(crate) fn asynchronous_signals() -> SigSet {
 
 /// Starts a thread that no profile shows, and that takes none of the signals meant for the host.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let _own = Flag::raise(&local().own);
+    let _in_library = Flag::raise(&local().is_in_library);
     let mask = asynchronous_signals().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let started = std::thread::Builder::new().name(name.into()).spawn(|| {
-        local().own.set(true);
+        local().is_in_library.set(true);
         work();
     });
     mask.thread_set_mask()?;

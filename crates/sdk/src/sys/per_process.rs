@@ -5,7 +5,8 @@
 //! with each value. Unlike `pthread_atfork` that needs no handler, and also covers `_Fork` and `clone`.
 #![allow(unsafe_code)]
 
-use super::{Pages, page_size};
+use super::Pages;
+use calor_heap_agent::sys::page_size;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};

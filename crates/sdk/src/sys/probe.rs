@@ -1,51 +1,43 @@
 //! Reads this process's memory at addresses that may be wild.
 #![allow(unsafe_code)]
 
+use super::{KnownStack, local};
+use calor_heap_agent::sys::{MIN_PAGE_SIZE, is_readable};
 use calor_unwind::Memory;
-use nix::errno::Errno;
 
-/// No page is smaller.
-const GRAIN: u64 = 4096;
+const PAGE: u64 = MIN_PAGE_SIZE as u64;
 
 /// Asks the kernel about each page before it is touched. It is async-signal-safe and keeps `errno`.
 #[derive(Default)]
 pub(crate) struct OwnMemory {
-    /// The last run of grains that proved readable.
+    /// The last run of pages that proved readable.
     readable: std::ops::Range<u64>,
     /// Addresses that are known to be readable.
     trusted: std::ops::Range<u64>,
 }
 
-/// The kernel copies the mask before it looks at `how`, so the error tells whether it could. Sandboxes that
-/// refuse `process_vm_readv` allow this call, and it is several times quicker.
-fn is_readable(address: u64) -> bool {
-    let saved = Errno::last_raw();
-    // SAFETY: with an invalid `how` the call changes nothing.
-    let failed = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1isize, address, 0usize, 8usize) } == -1;
-    let readable = failed && Errno::last() == Errno::EINVAL;
-    Errno::set_raw(saved);
-    readable
-}
-
 impl OwnMemory {
     /// Spares the questions about what an earlier walk found to be the calling thread's own stack.
     pub fn of_stack() -> Self {
-        let [start, end] = super::local().stack.get();
+        let KnownStack { start, end } = local().known_stack.get();
         Self { trusted: start..end, ..Self::default() }
     }
 
     /// Takes note that the thread's own stack, which stays mapped for as long as it runs, reaches at least from
     /// `start` to `end`. A coroutine's must not be noted.
     pub fn note_stack(start: u64, end: u64) {
-        let stack = &super::local().stack;
-        let [known_start, known_end] = stack.get();
-        stack.set([if end == known_end { start.min(known_start) } else { start }, end]);
+        let known = local().known_stack.get();
+        local()
+            .known_stack
+            .set(KnownStack { start: if end == known.end { start.min(known.start) } else { start }, end });
     }
 
     #[cold]
-    fn admit(&mut self, grain: u64) -> Option<()> {
-        is_readable(grain * GRAIN).then_some(())?;
-        self.readable = if grain == self.readable.end { self.readable.start } else { grain }..grain + 1;
+    fn admit(&mut self, page: u64) -> Option<()> {
+        if !is_readable((page * PAGE) as usize) {
+            return None;
+        }
+        self.readable = if page == self.readable.end { self.readable.start } else { page }..page + 1;
         Some(())
     }
 }
@@ -53,11 +45,11 @@ impl OwnMemory {
 impl Memory for OwnMemory {
     #[inline]
     fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
-        let last = address.checked_add(len.saturating_sub(1) as u64).filter(|_| address >= GRAIN)?;
+        let last = address.checked_add(len.saturating_sub(1) as u64).filter(|_| address >= PAGE)?;
         if address < self.trusted.start || last >= self.trusted.end {
-            for grain in address / GRAIN..last / GRAIN + 1 {
-                if !self.readable.contains(&grain) {
-                    self.admit(grain)?;
+            for page in address / PAGE..last / PAGE + 1 {
+                if !self.readable.contains(&page) {
+                    self.admit(page)?;
                 }
             }
         }

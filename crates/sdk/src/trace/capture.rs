@@ -123,19 +123,20 @@ impl Capture {
             Event::Count(name, value) => write!(line, "C|{pid}|H:{}|{value}|I", field(name)),
         }
         .ok();
-        (0..64).filter(|bit| tags >> bit & 1 == 1).for_each(|bit| _ = write!(line, "{bit:02}"));
+        for bit in (0..64).filter(|bit| tags >> bit & 1 == 1) {
+            write!(line, "{bit:02}").ok();
+        }
         line.push('\n');
 
-        self.state = if self.len + (line.len() + FULL.len()) as u64 <= self.limit {
-            let written = self.file.write_all_at(line.as_bytes(), self.len);
-            written.map_or_else(State::Failed, |()| {
-                (self.len, self.entries) = (self.len + line.len() as u64, self.entries + 1);
-                State::Open
-            })
-        } else {
+        if self.len + (line.len() + FULL.len()) as u64 > self.limit {
             let last = if self.len + FULL.len() as u64 <= self.limit { FULL } else { "" };
-            self.close(last).map_or_else(State::Failed, |()| State::Full)
-        };
+            self.state = self.close(last).map_or_else(State::Failed, |()| State::Full);
+        } else if let Err(cause) = self.file.write_all_at(line.as_bytes(), self.len) {
+            self.state = State::Failed(cause);
+        } else {
+            self.len += line.len() as u64;
+            self.entries += 1;
+        }
     }
 
     fn close(&self, last_line: &str) -> io::Result<()> {

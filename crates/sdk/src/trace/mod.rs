@@ -5,9 +5,9 @@
 mod capture;
 
 use crate::sys::{self, Flag, PerProcess, local};
-use crate::{Error, folder, quota};
+use crate::{Error, folder};
 use capture::{Capture, Event};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -16,7 +16,6 @@ pub const APP_TAG: u64 = 1 << 62;
 /// That and the tags that HiDebug has names for.
 const KNOWN_TAGS: u64 = APP_TAG | 0x1bfd_c7df_e985_2000;
 const MAX_BYTES: u64 = 500 << 20;
-const MAX_REQUESTED: usize = 3;
 
 /// Whose markers a capture takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +26,15 @@ pub enum Threads {
     All,
 }
 
-const STARTED: usize = 0;
-const REQUESTED: usize = 1;
-static CAPTURES: PerProcess<[Option<Capture>; 2]> = PerProcess::new();
+#[derive(Default)]
+struct Captures {
+    /// The one from [`start`].
+    started: Option<Capture>,
+    /// The one from [`request`].
+    requested: Option<Capture>,
+}
+
+static CAPTURES: PerProcess<Captures> = PerProcess::new();
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
 /// Whether markers may be going anywhere. It spares the cost of making a name.
@@ -38,12 +43,12 @@ pub fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
-fn with_captures<R>(work: impl FnOnce(&mut [Option<Capture>; 2]) -> Result<R, Error>) -> Result<R, Error> {
+fn with_captures<R>(work: impl FnOnce(&mut Captures) -> Result<R, Error>) -> Result<R, Error> {
     // A signal handler or a malloc hook may write a marker in the middle of this.
-    let _tracing = Flag::raise(&local().tracing).ok_or(Error::Busy)?;
+    let _tracing = Flag::raise(&local().is_tracing).ok_or(Error::Busy)?;
     let mut captures = CAPTURES.lock()?;
     let result = work(&mut captures);
-    IS_ON.store(captures.iter().flatten().any(Capture::is_open), Relaxed);
+    IS_ON.store(captures.started.iter().chain(&captures.requested).any(Capture::is_open), Relaxed);
     result
 }
 
@@ -57,17 +62,17 @@ pub fn start(threads: Threads, tags: u64, limit: u64) -> Result<PathBuf, Error> 
     }
     let folder = folder::subfolder("trace");
     with_captures(|captures| {
-        if captures[STARTED].as_ref().is_some_and(Capture::is_open) {
+        if captures.started.as_ref().is_some_and(Capture::is_open) {
             return Err(Error::Busy);
         }
         let capture = Capture::create(&folder?, "", threads, tags | APP_TAG, limit.min(MAX_BYTES))?;
-        Ok(captures[STARTED].insert(capture).path.clone())
+        Ok(captures.started.insert(capture).path.clone())
     })
 }
 
 /// Ends the capture, and returns its path. It is [`Error::NotRunning`] if it has stopped at its limit.
 pub fn stop() -> Result<PathBuf, Error> {
-    let capture = with_captures(|captures| Ok(captures[STARTED].take()))?;
+    let capture = with_captures(|captures| Ok(captures.started.take()))?;
     capture.filter(|capture| !capture.is_full()).ok_or(Error::NotRunning)?.finish()
 }
 
@@ -80,27 +85,44 @@ pub fn request(
     duration: Duration,
     done: impl FnOnce(Result<PathBuf, Error>) + Send + 'static,
 ) -> Result<(), Error> {
+    request_if(identifier, limit, duration, |_| Ok(()), done)
+}
+
+/// The same, if `check` allows it. That gets the folder of requested traces, and is called only if no other request is
+/// running.
+#[doc(hidden)]
+pub fn request_if<E: From<Error>>(
+    identifier: &str,
+    limit: u64,
+    duration: Duration,
+    check: impl FnOnce(&Path) -> Result<(), E>,
+    done: impl FnOnce(Result<PathBuf, Error>) + Send + 'static,
+) -> Result<(), E> {
     let prefix: String = identifier.chars().take(20).collect();
     let prefix = if prefix.chars().all(|c| c.is_ascii_alphabetic() || c == '_') { &prefix } else { "" };
     let folder = folder::subfolder("requested-trace")?;
     let path = with_captures(|captures| {
-        let stored =
-            folder.read_dir()?.flatten().filter(|it| it.path().extension().is_some_and(|it| it == "trace"));
-        if captures[REQUESTED].is_some() {
+        if captures.requested.is_some() {
             return Err(Error::Busy);
-        } else if stored.count() >= MAX_REQUESTED && !quota::are_lifted() {
-            return Err(Error::TooManyTraces);
+        }
+        if let Err(refusal) = check(&folder) {
+            return Ok(Err(refusal));
         }
         let capture =
             Capture::create(&folder, prefix, Threads::All, u64::MAX, limit.clamp(1 << 20, 15 << 20))?;
-        Ok(captures[REQUESTED].insert(capture).path.clone())
-    })?;
-    let take = || with_captures(|captures| captures[REQUESTED].take().ok_or(Error::NotRunning));
+        Ok(Ok(captures.requested.insert(capture).path.clone()))
+    })??;
+    let take = || with_captures(|captures| captures.requested.take().ok_or(Error::NotRunning));
     let waiting = sys::spawn("calor-trace", move || {
         std::thread::sleep(duration.clamp(Duration::from_secs(1), Duration::from_secs(15)));
         done(take().and_then(Capture::finish));
     });
-    Ok(waiting.inspect_err(|_| _ = (take(), std::fs::remove_file(path)))?)
+    if let Err(cause) = waiting {
+        take().ok();
+        std::fs::remove_file(path).ok();
+        return Err(Error::from(cause).into());
+    }
+    Ok(())
 }
 
 /// Gives the calling thread's later markers these tags, and returns those that they had. They are then
@@ -114,7 +136,9 @@ fn write(event: Event<'_>) {
     let tags = Some(local().trace_tags.get()).filter(|&tags| tags != 0).unwrap_or(APP_TAG);
     let saved = nix::Error::last_raw();
     with_captures(|captures| {
-        captures.iter_mut().flatten().for_each(|capture| capture.write(event, tags));
+        for capture in captures.started.iter_mut().chain(&mut captures.requested) {
+            capture.write(event, tags);
+        }
         Ok(())
     })
     .ok();
@@ -124,13 +148,17 @@ fn write(event: Event<'_>) {
 /// Begins a slice of the calling thread. Slices nest.
 #[inline]
 pub fn begin(name: &str) {
-    is_on().then(|| write(Event::Begin(name)));
+    if is_on() {
+        write(Event::Begin(name));
+    }
 }
 
 /// Ends the thread's innermost slice.
 #[inline]
 pub fn end() {
-    is_on().then(|| write(Event::End));
+    if is_on() {
+        write(Event::End);
+    }
 }
 
 /// Does `work` in a slice.
@@ -151,19 +179,25 @@ pub fn slice<R>(name: &str, work: impl FnOnce() -> R) -> R {
 /// Begins a span that any thread may end.
 #[inline]
 pub fn begin_async(name: &str, task: i32) {
-    is_on().then(|| write(Event::Start(name, task)));
+    if is_on() {
+        write(Event::Start(name, task));
+    }
 }
 
 /// Ends the span of this name and task.
 #[inline]
 pub fn end_async(name: &str, task: i32) {
-    is_on().then(|| write(Event::Finish(name, task)));
+    if is_on() {
+        write(Event::Finish(name, task));
+    }
 }
 
 /// Gives a counter a new value.
 #[inline]
 pub fn count(name: &str, value: i64) {
-    is_on().then(|| write(Event::Count(name, value)));
+    if is_on() {
+        write(Event::Count(name, value));
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use super::{Cache, nvml};
 use crate::Error;
-use crate::sys::{field, read_text};
+use crate::sys::read_text;
 use rustc_hash::FxHashSet;
 use std::time::Duration;
 
@@ -23,6 +23,11 @@ pub fn graphics_memory(max_age: Duration) -> Result<GraphicsMemory, Error> {
         let (drm, buffers) = add_up(entries.filter_map(|entry| read_text(entry.path()).ok()));
         Ok(GraphicsMemory { gl: drm.saturating_add(nvml::used_bytes()) / 1024, graph: buffers / 1024 })
     })
+}
+
+/// What follows `key` and a colon in a file of `fdinfo`.
+fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
 }
 
 /// The bytes of DRM clients and of dma-bufs. One that is open twice counts once.

@@ -1,9 +1,11 @@
 //! Memory of the machine and of this process.
 
-use super::{Cache, cgroup, unreadable};
+use super::{Cache, cgroup};
 use crate::Error;
-use crate::sys::{self, field};
-use rustix::process::{Resource, getrlimit};
+use crate::sys::{self, parse_proc};
+use nix::sys::resource::Resource;
+use procfs::process::{SmapsRollup, StatM};
+use std::io;
 use std::time::Duration;
 
 /// Memory is under pressure once this much of a limit is in use.
@@ -48,47 +50,77 @@ pub struct MemoryLimits {
     pub vss: Option<u64>,
 }
 
-fn sizes<const N: usize>(path: &str, keys: [&str; N]) -> Result<[u64; N], Error> {
-    let text = sys::read_text(path)?;
-    let size = |key: &&str| field(&text, key)?.strip_suffix(" kB")?.parse().ok();
-    keys.iter().filter_map(size).collect::<Vec<u64>>().try_into().map_err(|_| unreadable(path))
-}
-
 /// The machine's memory now.
 pub fn system_memory() -> Result<SystemMemory, Error> {
-    let [total, free, available] = sizes("/proc/meminfo", ["MemTotal", "MemFree", "MemAvailable"])?;
-    Ok(SystemMemory { total, free, available })
+    // `procfs::Meminfo` insists on lines that sandboxes such as gVisor leave out.
+    let text = std::fs::read_to_string("/proc/meminfo")?;
+    let size = |key: &str| {
+        let value = text.lines().find_map(|line| line.strip_prefix(key));
+        value
+            .and_then(|value| value.trim().strip_suffix(" kB")?.parse().ok())
+            .ok_or_else(|| io::Error::other(format!("/proc/meminfo has no {key}")))
+    };
+    Ok(SystemMemory { total: size("MemTotal:")?, free: size("MemFree:")?, available: size("MemAvailable:")? })
+}
+
+/// This process's address space and its resident part, in KB.
+struct OwnSize {
+    mapped: u64,
+    resident: u64,
+}
+
+/// The process's own files are empty once its first thread has ended, so the calling thread's are read.
+fn own_size() -> io::Result<OwnSize> {
+    let StatM { size, resident, .. } = parse_proc("/proc/thread-self/statm")?;
+    let page_kb = procfs::page_size() / 1024;
+    Ok(OwnSize { mapped: size * page_kb, resident: resident * page_kb })
 }
 
 /// This process's memory. The kernel walks every page for that, so a reading under `max_age` old is reused.
 pub fn process_memory(max_age: Duration) -> Result<ProcessMemory, Error> {
     static CACHE: Cache<ProcessMemory> = Cache::new();
     CACHE.get(max_age, || {
-        let keys = ["Pss", "Rss", "Shared_Dirty", "Private_Dirty", "Shared_Clean", "Private_Clean"];
-        let [pss, rss, shared_dirty, private_dirty, shared_clean, private_clean] =
-            sizes("/proc/thread-self/smaps_rollup", keys)?;
-        let [vss] = sizes("/proc/thread-self/status", ["VmSize"])?;
-        Ok(ProcessMemory { pss, vss, rss, shared_dirty, private_dirty, shared_clean, private_clean })
+        let rollup = parse_proc::<SmapsRollup>("/proc/thread-self/smaps_rollup")?.memory_map_rollup;
+        let size = |key: &str| rollup.iter().filter_map(|all| all.extension.map.get(key)).sum::<u64>() / 1024;
+        Ok(ProcessMemory {
+            pss: size("Pss"),
+            vss: own_size()?.mapped,
+            rss: size("Rss"),
+            shared_dirty: size("Shared_Dirty"),
+            private_dirty: size("Private_Dirty"),
+            shared_clean: size("Shared_Clean"),
+            private_clean: size("Private_Clean"),
+        })
     })
 }
 
-fn rlimit(resource: Resource) -> Option<u64> {
-    getrlimit(resource).current.map(|bytes| bytes / 1024)
+fn limit_kb(resource: Resource) -> Option<u64> {
+    sys::limit(resource).map(|bytes| bytes / 1024)
 }
 
 /// This process's limits now.
 pub fn memory_limits() -> MemoryLimits {
     let groups = cgroup::limited().into_iter().map(|group| group.limit / 1024);
-    MemoryLimits { rss: groups.chain(rlimit(Resource::Rss)).min(), vss: rlimit(Resource::As) }
+    MemoryLimits {
+        rss: groups.chain(limit_kb(Resource::RLIMIT_RSS)).min(),
+        vss: limit_kb(Resource::RLIMIT_AS),
+    }
 }
 
 /// What is running short, if anything is.
 pub(crate) fn pressure() -> Option<&'static str> {
-    let own = sizes("/proc/thread-self/status", ["VmRSS", "VmSize"]).ok();
-    let own = own.into_iter().flatten().zip([(Resource::Rss, "RLIMIT_RSS"), (Resource::As, "RLIMIT_AS")]);
-    let own = own.filter_map(|(used, (resource, name))| Some((used, rlimit(resource)?, name)));
-    let groups = cgroup::limited().into_iter().map(|group| (group.used, group.limit, "cgroup"));
-    let system = system_memory().map(|it| (it.total.saturating_sub(it.available), it.total, "system"));
-    let mut all = own.chain(groups).chain(system);
-    all.find(|&(used, limit, _)| used as f64 > PRESSURE * limit as f64).map(|(_, _, name)| name)
+    let is_short = |used: u64, limit: u64| used as f64 > PRESSURE * limit as f64;
+    let own = own_size().unwrap_or(OwnSize { mapped: 0, resident: 0 });
+    let is_near = |used: u64, resource| limit_kb(resource).is_some_and(|limit| is_short(used, limit));
+    if is_near(own.resident, Resource::RLIMIT_RSS) {
+        Some("RLIMIT_RSS")
+    } else if is_near(own.mapped, Resource::RLIMIT_AS) {
+        Some("RLIMIT_AS")
+    } else if cgroup::limited().iter().any(|group| is_short(group.used, group.limit)) {
+        Some("cgroup")
+    } else if system_memory().is_ok_and(|it| is_short(it.total.saturating_sub(it.available), it.total)) {
+        Some("system")
+    } else {
+        None
+    }
 }

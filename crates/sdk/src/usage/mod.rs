@@ -34,7 +34,3 @@ impl<T: Copy + 'static> Cache<T> {
         Ok(fresh)
     }
 }
-
-fn unreadable(file: &str) -> Error {
-    Error::Io(std::io::Error::other(format!("{file} is not as expected")))
-}

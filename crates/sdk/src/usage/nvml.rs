@@ -6,7 +6,7 @@ use std::ffi::CStr;
 
 const SUCCESS: i32 = 0;
 const NOT_AVAILABLE: u64 = u64::MAX;
-const MOST_PROCESSES: usize = 4096;
+const MAX_PROCESSES: usize = 4096;
 
 /// `nvmlProcessInfo_t`.
 #[repr(C)]
@@ -35,7 +35,7 @@ unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
 pub(super) fn used_bytes() -> u64 {
     // SAFETY: the name is a C string. The library is left open, as it may have started threads.
     let library = unsafe { libc::dlopen(c"libnvidia-ml.so.1".as_ptr(), libc::RTLD_NOW) };
-    let used = (!library.is_null()).then(|| ask(library)).flatten();
+    let used = if library.is_null() { None } else { ask(library) };
     // SAFETY: this only takes the message, which the host would mistake for one of its own.
     unsafe { libc::dlerror() };
     used.unwrap_or(0)
@@ -55,17 +55,23 @@ fn ask(library: *mut c_void) -> Option<u64> {
     };
     let on_device = |index| {
         let mut handle = std::ptr::null_mut();
-        (device(index, &mut handle) == SUCCESS).then_some(())?;
+        if device(index, &mut handle) != SUCCESS {
+            return None;
+        }
         let in_list = |list: &List| {
-            let (mut processes, mut len) = (vec![Process::default(); MOST_PROCESSES], MOST_PROCESSES as u32);
-            (list(handle, &mut len, processes.as_mut_ptr()) == SUCCESS).then_some(())?;
+            let (mut processes, mut len) = (vec![Process::default(); MAX_PROCESSES], MAX_PROCESSES as u32);
+            if list(handle, &mut len, processes.as_mut_ptr()) != SUCCESS {
+                return None;
+            }
             let own = processes.iter().take(len as usize).filter(|it| it.pid == std::process::id());
             Some(own.map(|it| it.used_bytes).filter(|&it| it != NOT_AVAILABLE).fold(0, u64::saturating_add))
         };
         // A process that both computes and draws is in both lists, each time with all its memory.
         lists.iter().flatten().filter_map(in_list).max()
     };
-    (start() == SUCCESS).then_some(())?;
+    if start() != SUCCESS {
+        return None;
+    }
     let mut devices = 0;
     count(&mut devices);
     let used = (0..devices).filter_map(on_device).fold(0, u64::saturating_add);

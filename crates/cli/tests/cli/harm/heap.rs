@@ -1,9 +1,9 @@
-use super::{sandbox_for_all_modes, write};
-use crate::sandbox::text;
+use super::write;
+use crate::sandbox::{Sandbox, text};
 
 #[test]
 fn threads_coroutines_and_handlers_with_little_stack_are_recorded_and_survive() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.cc("small_stacks.c", "small_stacks", "-Wl,-z,now");
     assert_eq!(sandbox.run("calor record --heap ./small_stacks").0, sandbox.run("./small_stacks").0);
     let stacks = sandbox.folded("--event alloc-bytes");
@@ -14,7 +14,7 @@ fn threads_coroutines_and_handlers_with_little_stack_are_recorded_and_survive() 
 
 #[test]
 fn a_sanitizer_build_starts_and_still_finds_its_bugs() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.cc("overflow.c", "overflow", "-g -fsanitize=address");
     for before in ["", "env ASAN_OPTIONS=detect_leaks=0"] {
         assert_eq!(sandbox.run(&format!("calor record --heap {before} ./overflow 199999")).0, "1\n");
@@ -26,7 +26,7 @@ fn a_sanitizer_build_starts_and_still_finds_its_bugs() {
 
 #[test]
 fn a_leak_checker_reports_the_programs_leaks_and_none_of_calors() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     for flags in ["-fsanitize=address", "-fsanitize=address -static-libasan", "-fsanitize=leak"] {
         sandbox.cc("overflow.c", "overflow", flags);
         sandbox.run("calor record --heap ./overflow 0 0");
@@ -38,7 +38,7 @@ fn a_leak_checker_reports_the_programs_leaks_and_none_of_calors() {
 
 #[test]
 fn a_program_of_another_c_library_runs_and_what_it_starts_is_recorded() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.cc("overflow.c", "overflow", "");
     write(
         &sandbox,
@@ -52,26 +52,32 @@ fn a_program_of_another_c_library_runs_and_what_it_starts_is_recorded() {
 
 #[test]
 fn the_environment_stays_harmless_after_the_recording() {
-    let sandbox = sandbox_for_all_modes();
-    sandbox.setup("mkdir 'my tools' && cp calor libohhidebug.so 'my tools'");
-    sandbox.run("'my tools/calor' record --heap sh -c 'export -p >saved'");
-    assert_eq!(sandbox.run("sh -c '. ./saved; /bin/echo fine'"), ("fine\n".into(), String::new()));
+    let sandbox = Sandbox::new();
+    // LD_PRELOAD cannot name the second of these caches.
+    for cache in ["$PWD/cache", "\"$PWD/my cache\""] {
+        sandbox.run(&format!(
+            "env TMPDIR=$PWD XDG_CACHE_HOME={cache} calor record --heap sh -c 'export -p >saved'"
+        ));
+        assert_eq!(sandbox.run("sh -c '. ./saved; /bin/echo fine'"), ("fine\n".into(), String::new()));
+    }
 }
 
 #[test]
-fn programs_that_the_library_did_not_get_into_are_named() {
-    let sandbox = sandbox_for_all_modes();
+fn programs_that_the_agent_did_not_get_into_are_named() {
+    let sandbox = Sandbox::new();
     sandbox.cc("overflow.c", "dynamic", "");
     sandbox.cc("overflow.c", "fixed", "-static");
     write(&sandbox, "Makefile", "all:\n\t./dynamic 0\n\t./fixed 0\n");
     for (command, expected) in [
-        ("env -i ./dynamic 0", Some("dynamic")),
-        ("sh -c './fixed 0; env -i ./dynamic 0; ./dynamic 0'", Some("dynamic, fixed")),
+        ("./fixed 0", Some("fixed")),
+        ("sh -c './fixed 0; env -i ./dynamic 0; ./dynamic 0'", Some("fixed")),
         ("make", Some("fixed")),
-        ("sh -c './dynamic 0; env ./absent; exec env ./dynamic 0'", None),
+        ("sh -c './dynamic 0; env ./absent; exec env -i ./dynamic 0'", None),
     ] {
-        let said = sandbox.run(&format!("calor record --heap {command}")).1;
-        let named = said.split_once("The allocations of ").and_then(|it| it.1.split_once(" are missing"));
-        assert_eq!(named.map(|it| it.0), expected, "{command}\n{said}");
+        for engine in ["auto", "ptrace"] {
+            let said = sandbox.run(&format!("calor record --heap --engine {engine} {command}")).1;
+            let named = said.split_once("The allocations of ").and_then(|it| it.1.split_once(" are missing"));
+            assert_eq!(named.map(|it| it.0), expected, "{engine}: {command}\n{said}");
+        }
     }
 }

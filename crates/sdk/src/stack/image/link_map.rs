@@ -5,12 +5,13 @@
 //! another thread may free an entry at any moment, so every address is probed before it is read, and the number
 //! of steps is bounded.
 
-use super::{Image, headers_at, program_headers};
+use super::{headers_at, span};
 use crate::sys::OwnMemory;
+use calor_heap_agent::elf::Image;
+use calor_heap_agent::elf::constants::{DT_DEBUG, PT_DYNAMIC};
 use calor_unwind::Memory;
 use std::ffi::CStr;
 
-const DT_DEBUG: u64 = 21;
 /// The offset of `r_map` in `struct r_debug`.
 const FIRST_ENTRY: u64 = 8;
 /// No process has this many files loaded.
@@ -35,13 +36,14 @@ impl Entry {
 
 /// The file whose segments span `address`, and the loader's name for it, which is empty for the program.
 pub(super) fn find(address: u64) -> Option<(Image, &'static [u8])> {
-    let program = program();
-    if program.span().contains(&address) {
+    let program = Image::program();
+    if span(program).contains(&address) {
         return Some((program, b""));
     }
     // A library's first segment is at its bias, so the nearest one below the address is the only candidate.
     let (mut memory, mut nearest) = (OwnMemory::default(), None::<Entry>);
-    let mut next = memory.word(debug_structure(program)? + FIRST_ENTRY)?;
+    // The loader writes the address of `struct r_debug` into the dynamic section of the program.
+    let mut next = memory.word(program.dynamic_value(DT_DEBUG)? + FIRST_ENTRY)?;
     for _ in 0..MAX_ENTRIES {
         let Some(entry) = Entry::read(&mut memory, next) else { break };
         if entry.bias <= address && nearest.is_none_or(|nearest| nearest.bias < entry.bias) {
@@ -55,10 +57,10 @@ pub(super) fn find(address: u64) -> Option<(Image, &'static [u8])> {
 
     let entry = nearest?;
     memory.read(entry.bias, 4096)?;
-    // SAFETY: the page has just proved readable.
-    let image = Image { bias: entry.bias, headers: unsafe { headers_at(entry.bias) }? };
-    let is_this_entry = image.segments(libc::PT_DYNAMIC).any(|(range, _)| range.start == entry.dynamic);
-    if !is_this_entry || !image.span().contains(&address) {
+    // SAFETY: the page has just proved readable, and the lines below check that its headers are this entry's.
+    let image = unsafe { Image::new(entry.bias, headers_at(entry.bias)?) };
+    let is_this_entry = image.segments(PT_DYNAMIC).any(|dynamic| dynamic.range.start == entry.dynamic);
+    if !is_this_entry || !span(image).contains(&address) {
         return None;
     }
     memory.read(entry.name, 1)?;
@@ -68,21 +70,6 @@ pub(super) fn find(address: u64) -> Option<(Image, &'static [u8])> {
         b"" => Some((image, b"linux-vdso.so.1")),
         name => Some((image, name)),
     }
-}
-
-fn program() -> Image {
-    let headers = program_headers();
-    let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
-    Image { bias: own.map_or(0, |own| (headers.as_ptr() as u64).wrapping_sub(own.p_vaddr)), headers }
-}
-
-/// The address of `struct r_debug`, which the loader writes into the program's dynamic section.
-fn debug_structure(program: Image) -> Option<u64> {
-    let (range, _) = program.segments(libc::PT_DYNAMIC).next()?;
-    let bytes = program.bytes_from(range.start)?.get(..(range.end - range.start) as usize)?;
-    let entries =
-        bytes.as_chunks().0.as_chunks().0.iter().map(|entry: &[_; 2]| entry.map(u64::from_ne_bytes));
-    entries.take_while(|&[tag, _]| tag != 0).find(|&[tag, _]| tag == DT_DEBUG).map(|[_, address]| address)
 }
 
 #[cfg(test)]
@@ -97,11 +84,11 @@ mod tests {
             (libc::getauxval(libc::AT_SYSINFO_EHDR), libc::dlsym(library, c"ns_get16".as_ptr()) as u64)
         };
         let in_c_library = Loaded::c_library().unwrap().range.end - 1;
-        for address in [super::program as *const () as u64, in_c_library, vdso, opened_later] {
+        for address in [super::find as *const () as u64, in_c_library, vdso, opened_later] {
             let ((image, name), expected) = (super::find(address).unwrap(), Loaded::at(address).unwrap());
             assert_eq!(
-                (image.bias, image.headers.as_ptr()),
-                (expected.image.bias, expected.image.headers.as_ptr())
+                (image.bias(), image.headers().as_ptr()),
+                (expected.image.bias(), expected.image.headers().as_ptr())
             );
             assert_eq!(name, expected.name);
         }
