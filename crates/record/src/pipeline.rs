@@ -2,7 +2,7 @@
 //!
 //! Most samples are unwound where they lie in the ring, because copying one costs as much as unwinding
 //! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
-//! the records that arrive until it is done.
+//! the records that arrive until it is done. Among hundreds of busy threads, all work goes there.
 
 use crate::engine::{Feedback, Pressure, RecordSink};
 use crate::rotation::{self, Next, TimeSlice};
@@ -14,17 +14,19 @@ use calor_resolve::{Record, Resolver, Sample, ShortCopy, Usage, UserStack};
 use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Sender, SyncSender, TrySendError};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TryRecvError, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 /// With this many bytes in the backlog, its thread is not getting enough of a CPU.
 const BEHIND: usize = 256 << 10;
 /// With this many, stack copies are shortened.
-const CROWDED: usize = 24 << 20;
+const SHORTEN_FROM: usize = 24 << 20;
 const SHORTENED: usize = 2 << 10;
 /// With this many, samples are dropped. Other records never are.
 const FULL: usize = 40 << 20;
+/// How long one of the backlog's threads works in a crowd. That is well within its time slice.
+const CROWDED_STEP_NS: u64 = 300_000;
 
 enum Job {
     Record(Record<'static>),
@@ -56,6 +58,8 @@ struct Shared {
     journal: Option<Mutex<io::Result<Journal>>>,
     journal_size: Arc<AtomicU64>,
     has_failed: AtomicBool,
+    /// See [`Pressure::is_crowded`].
+    is_crowded: AtomicBool,
 }
 
 impl Shared {
@@ -80,7 +84,9 @@ impl Shared {
             Job::EndSegment(about, time) => {
                 self.write_journal(Journal::end_round);
                 let mut segment = self.resolver().end_segment(time);
-                (segment.profile.run, segment.profile.account) = *about;
+                let (run, mut account) = *about;
+                account.notes.append(&mut segment.profile.account.notes);
+                (segment.profile.run, segment.profile.account) = (run, account);
                 Some(Work::Segment(Box::new(segment)))
             }
             Job::Send(work) => Some(work),
@@ -106,6 +112,49 @@ impl Shared {
             Ok(Err(cause)) => *state = Err(cause),
             Err(_) => self.has_failed.store(true, Ordering::Relaxed),
         }
+    }
+}
+
+/// The other end of the queue.
+struct Backlog {
+    shared: Arc<Shared>,
+    jobs: Receiver<Job>,
+    writer: SyncSender<Work>,
+    slice: TimeSlice,
+}
+
+impl Backlog {
+    fn step(&mut self) -> Next {
+        if self.shared.is_crowded.load(Ordering::Relaxed) {
+            return self.step_in_crowd();
+        }
+        let Ok(job) = self.jobs.recv() else { return Next::Done };
+        let start = now();
+        let waiting = self.run(job);
+        self.slice.add(now() - start, u64::from(waiting > BEHIND))
+    }
+
+    /// Does not wait for a job, since the wake-up would take the CPU from the engine's thread.
+    fn step_in_crowd(&mut self) -> Next {
+        let deadline = now() + CROWDED_STEP_NS;
+        while now() < deadline {
+            match self.jobs.try_recv() {
+                Ok(job) => self.run(job),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return Next::Done,
+            };
+        }
+        Next::Leave
+    }
+
+    /// Returns the bytes that still wait.
+    fn run(&self, job: Job) -> usize {
+        let size = job.size();
+        // The writer is gone if the disk is full, which the session finds out by itself.
+        if let Some(work) = self.shared.run(job) {
+            self.writer.send(work).ok();
+        }
+        self.shared.backlog_bytes.fetch_sub(size, Ordering::Release) - size
     }
 }
 
@@ -138,35 +187,27 @@ impl Pipeline {
             journal: journal.map(|journal| Ok(journal).into()),
             journal_size,
             has_failed: false.into(),
+            is_crowded: false.into(),
         });
         for record in &opening {
             shared.accept(record);
         }
         let (backlog, jobs) = mpsc::channel();
-        let (theirs, their_writer) = (shared.clone(), writer.clone());
-        let mut time_slice = TimeSlice::default();
-        let mut step = move || {
-            let Ok(job) = jobs.recv() else { return Next::Done };
-            let (size, start) = (Job::size(&job), now());
-            // The writer is gone if the disk is full, which the session finds out by itself.
-            if let Some(work) = theirs.run(job) {
-                their_writer.send(work).ok();
-            }
-            let waiting = theirs.backlog_bytes.fetch_sub(size, Ordering::Release) - size;
-            time_slice.add(now() - start, u64::from(waiting > BEHIND))
-        };
-        let worker = crate::thread("backlog").spawn(move || rotation::run("backlog", &mut step))?;
-        Ok(Self { shared, backlog, writer, worker, samples: 0, dropped: 0, pressure: Pressure::None })
+        let mut worker =
+            Backlog { shared: shared.clone(), jobs, writer: writer.clone(), slice: TimeSlice::default() };
+        let worker =
+            crate::thread("backlog").spawn(move || rotation::run("backlog", &mut || worker.step()))?;
+        Ok(Self { shared, backlog, writer, worker, samples: 0, dropped: 0, pressure: Pressure::default() })
     }
 
     /// Has the frames that are new named, so that little is left to do when the recording ends.
     pub fn name_new_frames(&self) {
-        self.run_long_job(Job::Name);
+        self.run_or_queue(Job::Name);
     }
 
     /// Has everything up to `time` written to the file.
     pub fn end_segment(&self, run: Run, account: Account, time: u64) {
-        self.run_long_job(Job::EndSegment(Box::new((run, account)), time));
+        self.run_or_queue(Job::EndSegment(Box::new((run, account)), time));
     }
 
     /// Has the writer do something after all that it has been given so far.
@@ -181,6 +222,7 @@ impl Pipeline {
 
     /// Works off the backlog.
     pub fn finish(self) -> (Resolver, Option<io::Result<Journal>>) {
+        self.shared.is_crowded.store(false, Ordering::Relaxed);
         drop(self.backlog);
         crate::joined(self.worker.join());
         let Shared { resolver, journal, .. } =
@@ -189,17 +231,15 @@ impl Pipeline {
         (resolver.into_inner().unwrap_or_else(PoisonError::into_inner), journal)
     }
 
-    /// A job that goes through every thread or frame can overrun the recorder's time slice.
-    fn run_long_job(&self, job: Job) {
-        if self.pressure == Pressure::None {
-            self.run_or_queue(job);
-        } else {
-            self.queue(job);
-        }
+    /// Whether the engine's thread may do a job itself.
+    fn may_run_in_place(&self) -> bool {
+        self.shared.backlog_bytes.load(Ordering::Acquire) == 0
+            && self.shared.journal.is_none()
+            && !self.pressure.is_crowded
     }
 
     fn run_or_queue(&self, job: Job) {
-        if self.shared.backlog_bytes.load(Ordering::Acquire) > 0 || self.shared.journal.is_some() {
+        if !self.may_run_in_place() {
             self.queue(job);
         } else if let Some(Err(TrySendError::Full(work))) =
             self.shared.run(job).map(|work| self.writer.try_send(work))
@@ -226,9 +266,9 @@ impl RecordSink for Pipeline {
                 return;
             }
             // The samples that it would have stood for keep their weight.
-            Record::Stop { .. } if waiting >= CROWDED => return,
+            Record::Stop { .. } if waiting >= SHORTEN_FROM => return,
             Record::Sample(Sample { user: UserStack::Snapshot(snapshot), .. })
-                if (waiting >= CROWDED || self.pressure == Pressure::Overrun)
+                if (waiting >= SHORTEN_FROM || self.pressure.is_overrun)
                     && snapshot.stack.len() > SHORTENED =>
             {
                 snapshot.stack = Cow::Owned(snapshot.stack[..SHORTENED].to_vec());
@@ -237,7 +277,7 @@ impl RecordSink for Pipeline {
             }
             _ => {}
         }
-        if waiting == 0 && self.shared.journal.is_none() && !Resolver::may_block(&record) {
+        if self.may_run_in_place() && !Resolver::may_block(&record) {
             self.shared.accept(&record);
         } else {
             self.queue(Job::Record(record.into_owned()));
@@ -250,10 +290,11 @@ impl RecordSink for Pipeline {
 
     fn set_pressure(&mut self, pressure: Pressure) {
         self.pressure = pressure;
+        self.shared.is_crowded.store(pressure.is_crowded, Ordering::Relaxed);
     }
 
     fn feedback(&self) -> Feedback {
-        let fullness = self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / CROWDED as f64;
+        let fullness = self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / SHORTEN_FROM as f64;
         Feedback { samples: self.samples, dropped: self.dropped, fullness }
     }
 
@@ -269,7 +310,7 @@ fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: this only sets parameters of the allocator.
     unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, CROWDED as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, SHORTEN_FROM as i32);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
     }
 }

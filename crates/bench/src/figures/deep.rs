@@ -11,13 +11,13 @@ const SEEDS: u32 = 20;
 
 /// Samples in the last functions of some routes.
 #[derive(Default)]
-struct Tally {
+struct RouteCounts {
     whole: u64,
     cut: u64,
     wrong: u64,
 }
 
-impl Tally {
+impl RouteCounts {
     /// Adds the last recording. A route is the true stack from `main`, and ends in a function of its own.
     fn add<'a>(&mut self, bench: &Bench, routes: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let stacks = Stacks::of_calor(bench)?;
@@ -69,22 +69,22 @@ pub fn deep(bench: &Bench) -> Result<()> {
     ];
     for (title, command, routes) in cases {
         row(&cells(title, &ways, |way| {
-            let mut tally = Tally::default();
+            let mut counts = RouteCounts::default();
             way.record(bench, command)?;
-            tally.add(bench, routes.iter().copied())?;
-            Ok(tally.cell())
+            counts.add(bench, routes.iter().copied())?;
+            Ok(counts.cell())
         })?);
     }
     for seed in 0..SEEDS {
         build("known_stacks.c", &format!("known{seed}"), &format!("-DSEED={seed}"))?;
     }
     row(&cells(&format!("{SEEDS} generated programs"), &ways, |way| {
-        let mut tally = Tally::default();
+        let mut counts = RouteCounts::default();
         for seed in 0..SEEDS {
             let routes = way.record(bench, &[&format!("./known{seed}"), "500"])?;
-            tally.add(bench, routes.lines())?;
+            counts.add(bench, routes.lines())?;
         }
-        Ok(tally.cell())
+        Ok(counts.cell())
     })?);
 
     // An ordinary user may not be able to reach the toolchain.
@@ -105,6 +105,8 @@ pub fn deep(bench: &Bench) -> Result<()> {
     deep_cost(bench)
 }
 
+/// The peer does what the last release did by default for a stack as steady as this one: after its first 64 samples it
+/// copied 8 KB at 4000 Hz. It also read the outer frames from the process, which the peer is spared.
 fn deep_cost(bench: &Bench) -> Result<()> {
     heading(
         "Time taken from a deep program",

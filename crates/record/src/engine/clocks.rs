@@ -212,10 +212,12 @@ impl ThreadClocks {
     }
 
     /// Reads the clocks whose turn it is. The rings are to be read next, so that a reading is never ahead of the
-    /// samples, and then [`report`](Self::report) is to be called.
-    pub fn read_due(&mut self) -> Readings {
+    /// samples, and then [`report`](Self::report) is to be called. In a crowd it reads only one, since the
+    /// longer the recorder runs there, the longer it waits if it is preempted.
+    pub fn read_due(&mut self, is_crowded: bool) -> Readings {
         let start = now();
-        let deadline = start + ((start - self.last_round) / self.budget_divisor).min(MAX_ROUND);
+        let max_round = if is_crowded { 0 } else { MAX_ROUND };
+        let deadline = start + ((start - self.last_round) / self.budget_divisor).min(max_round);
         self.last_round = start;
         let mut readings = Readings::new();
         while let Some(&(task, last_turn)) = self.turns.front() {

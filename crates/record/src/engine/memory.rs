@@ -1,10 +1,10 @@
 //! Copies the stacks of a thread that is standing still: one that is stopped, or blocked.
 
-use crate::system::read_memory;
+use crate::system::{ThreadMemory, read_memory};
 use calor_perf_event::Task;
 use calor_resolve::{MemoryRegion, Snapshot, StopReaders};
 use calor_target::proc::{self, Area, BlockedAt, Schedstat};
-use calor_unwind::{Arch, ProcessAddress, Registers};
+use calor_unwind::{Arch, Registers};
 use std::io;
 
 /// What is copied of a stack where no more is wanted than the kernel would copy.
@@ -100,8 +100,7 @@ impl StackReader {
             snapshot.others.push(MemoryRegion { start, bytes: copy(start) });
         }
         if self.max_bytes > 0 {
-            let memory = |address: ProcessAddress, buffer: &mut [u8]| read_memory(task, address.0, buffer);
-            snapshot.add_runtime_frames(self.arch, task, &self.runtimes, &memory);
+            snapshot.add_runtime_frames(self.arch, task, &self.runtimes, &ThreadMemory(task));
         }
         snapshot
     }

@@ -21,15 +21,13 @@ pub(crate) trait RecordSink {
 }
 
 /// How near an engine is to losing samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Pressure {
-    /// It keeps up.
-    #[default]
-    None,
-    /// So many threads want its CPU that one long call would make it wait for longer than its buffers last.
-    Contended,
-    /// Its buffers fill faster than they are read. The sink may shorten stacks.
-    Overrun,
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pressure {
+    /// Whether its thread is in a [crowd](crate::rotation::CROWD). Once that thread has lost its CPU, it waits hundreds
+    /// of times as long as it has run. So the sink should do little on it, and wake no other.
+    pub is_crowded: bool,
+    /// Whether its buffers fill faster than they are read. The sink may then shorten stacks.
+    pub is_overrun: bool,
 }
 
 /// The state of a [`RecordSink`].

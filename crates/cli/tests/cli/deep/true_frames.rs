@@ -32,15 +32,23 @@ fn share_whole(stacks: &Stacks, routes: &[&str]) -> f64 {
 fn generated_programs_have_no_wrong_stack_on_a_cpu_or_off_it() {
     let sandbox = Sandbox::new();
     let ways = Way::all(&sandbox);
+    let (mut whole, mut all) = (vec![0.0; ways.len()], vec![0.0; ways.len()]);
     for seed in 0..6 {
         sandbox.cc("known_stacks.c", "known", &format!("-DSEED={seed}"));
-        for way in &ways {
+        for (position, way) in ways.iter().enumerate() {
             let routes = way.run(&sandbox, "--offcpu ./known 700");
             let routes: Vec<_> = routes.lines().collect();
             share_whole(&sandbox.folded("--event wall"), &routes);
             let running = sandbox.folded("--event cpu-clock");
-            assert!(share_whole(&running, &routes) > 0.9, "seed {seed}, {way:?}\n{running}");
+            // The first few milliseconds are cut, which is more of a program that mostly sleeps.
+            let share = share_whole(&running, &routes);
+            assert!(share > 0.9, "seed {seed}, {way:?}\n{running}");
+            whole[position] += share * running.total() as f64;
+            all[position] += running.total() as f64;
         }
+    }
+    for (position, way) in ways.iter().enumerate() {
+        assert!(whole[position] > 0.97 * all[position], "{way:?}: {}", whole[position] / all[position]);
     }
 }
 

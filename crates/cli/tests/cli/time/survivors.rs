@@ -35,7 +35,7 @@ fn the_summary_tells_of_them_and_wait_all_records_them_unnoticed() {
 fn without_perf_events_an_orphan_of_parents_that_were_never_seen_is_told_from_a_stranger() {
     let sandbox = Sandbox::with("clocks");
     // Calor is stopped while the daemons begin, so it sees none of their parents.
-    let line = "calor record --engine ptrace --wait-all sh -c 'echo ready; read go; cd ours; ../clocks daemon; echo'";
+    let line = "calor record -q --engine ptrace --wait-all sh -c 'echo ready; read go; cd ours; ../clocks daemon; echo'";
     sandbox.run("mkdir ours");
     let mut calor = Running::when_ready(sandbox.sh(line).stdin(Stdio::piped()));
     calor.signal(Signal::SIGSTOP);

@@ -21,8 +21,10 @@ fn assert_shares(sandbox: &Sandbox, printed: &str, context: &str) {
             *errors.entry(key).or_default() += share - truth;
         }
     }
-    // A job runs on after it has printed its clock. So the jobs' true time is all that the other threads leave.
-    errors.entry("job").and_modify(|error| *error -= unprinted);
+    // A job runs on after it has printed its clock, so the jobs' true time is all that the other threads leave. Perf
+    // events end before an exit does, and the profile has the rest of all exits in one entry.
+    let exits = stacks.under("[unsampled: exiting or privileged]") as f64 / stacks.total() as f64;
+    errors.entry("job").and_modify(|error| *error += exits - unprinted);
     errors.retain(|_, error| error.abs() > 0.03);
     assert!(errors.is_empty(), "{context}: {errors:?}\n{stacks}");
 }

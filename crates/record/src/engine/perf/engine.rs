@@ -108,24 +108,23 @@ impl PerfEngine {
         }
     }
 
+    fn is_crowded(&self) -> bool {
+        self.contending_threads() >= rotation::CROWD
+    }
+
     fn has_many_contenders(&self) -> bool {
         self.contending_threads() >= MANY_CONTENDERS
     }
 
     /// Hands over the records up to `until`. Returns false if it gave up at `deadline`.
     fn merge(&mut self, sink: &mut dyn RecordSink, until: u64, deadline: Option<u64>) -> bool {
+        let is_crowded = self.is_crowded();
+        sink.set_pressure(Pressure { is_crowded, is_overrun: self.rings.is_overrun() });
         self.rings.stops.extend(self.deep.take_records());
         let merged = self.rings.merge(until, deadline, &mut self.dispatcher, sink);
         if merged.had_records {
             self.polling.saw_record();
         }
-        sink.set_pressure(if self.rings.is_overrun() {
-            Pressure::Overrun
-        } else if self.has_many_contenders() {
-            Pressure::Contended
-        } else {
-            Pressure::None
-        });
         merged.is_complete
     }
 
@@ -198,7 +197,7 @@ impl PerfEngine {
 
 impl Engine for PerfEngine {
     fn wait(&mut self, signals: BorrowedFd<'_>) -> bool {
-        if self.contending_threads() >= rotation::CROWD {
+        if self.is_crowded() {
             return self.rings.wait(signals, 0);
         }
         let needs_looks =
@@ -217,7 +216,8 @@ impl Engine for PerfEngine {
         if let Some(child) = child {
             child.poll();
         }
-        let readings = self.dispatcher.followed.clocks.read_due();
+        let is_crowded = self.is_crowded();
+        let readings = self.dispatcher.followed.clocks.read_due(is_crowded);
         let time = self.clock.now();
         self.merge(sink, time, None);
         self.dispatcher.followed.clocks.report(readings, time, sink);

@@ -161,7 +161,8 @@ impl<'a> Probe<'a> {
         Sampling {
             rate,
             kernel_chain: self.config.kernel_frames && stacks != CallStacks::None,
-            user_chain: stacks == CallStacks::FramePointers,
+            // Beside a copy, the chain serves runtimes that move from one stack to another.
+            user_chain: stacks != CallStacks::None,
             registers: if copies { self.arch.perf_mask() } else { 0 },
             stack_bytes: if copies { 8 } else { 0 },
             fields: false,

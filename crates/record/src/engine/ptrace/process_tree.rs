@@ -201,9 +201,13 @@ impl ProcessTree {
         }
         self.outbox.record(Record::Exit(task));
         self.outbox.usage(Usage::Ended { task, unfinished_ns: None });
-        // A thread that has not been seen yet may be all that is left of it.
-        if self.threads_of(task.pid).next().is_none() && !proc::is_running(task.pid) {
-            self.processes.remove(&task.pid);
+        self.remove_process_if_ended(task.pid);
+    }
+
+    pub fn remove_process_if_ended(&mut self, pid: u32) {
+        // A thread that has not been seen yet, or one that has not been reaped, may be all that is left of it.
+        if self.threads_of(pid).next().is_none() && !proc::is_running(pid) {
+            self.processes.remove(&pid);
         }
     }
 

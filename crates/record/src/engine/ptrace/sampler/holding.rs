@@ -2,7 +2,7 @@
 
 use super::Sampler;
 use crate::engine::ptrace::short_lived::{SHORT_LIFE_NS, YOUTH_NS};
-use crate::engine::tracer::Tracer;
+use crate::engine::tracer::{self, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
 
@@ -48,6 +48,7 @@ impl Sampler {
             None if was_held => return tracer.release_at_next_stop(task),
             None => return,
             Some(_) if is_idle || thread.stops.is_refused || tracer.is_exempt(task) => return,
+            Some(Need::NewThreads) if !was_held && tracer::endangers_siblings(task) => return,
             Some(Need::NewThreads) => tracer.hold_with_new_threads(task),
             Some(Need::End) if !was_held && self.harmless_programs.contains(task.pid) => tracer.hold(task),
             Some(Need::End) => return,

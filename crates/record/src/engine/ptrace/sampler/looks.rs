@@ -139,6 +139,7 @@ impl Sampler {
         }
         for pid in due {
             self.tree.compare_clock(pid, time);
+            self.tree.remove_process_if_ended(pid);
         }
     }
 }
