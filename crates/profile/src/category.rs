@@ -1,7 +1,5 @@
 //! What kind of work a frame stands for.
 
-use crate::{FrameId, Id, ModuleKind, Profile, StackId, Synthetic};
-
 /// A kind of work. The first six follow from a frame's module, and the others are a runtime's tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Category {
@@ -19,6 +17,8 @@ pub enum Category {
     Other,
     /// A script's function, where the file does not say which tier ran it.
     Script,
+    /// A function whose bytecode an interpreter runs, with the exact line. Python's are.
+    Bytecode,
     /// A script's function in an interpreter. In ArkTS, in the one written in assembly.
     Interpreted,
     /// The same, after ArkTS has given up its compiled code.
@@ -50,7 +50,7 @@ pub enum Category {
 }
 
 /// The labels are stored in files.
-const LABELS: [(Category, &str); 21] = [
+const LABELS: [(Category, &str); 22] = [
     (Category::Application, "application"),
     (Category::Library, "library"),
     (Category::Kernel, "kernel"),
@@ -58,6 +58,7 @@ const LABELS: [(Category, &str); 21] = [
     (Category::Unsampled, "unsampled"),
     (Category::Other, "other"),
     (Category::Script, "JS"),
+    (Category::Bytecode, "interpreted"),
     (Category::Interpreted, "AINT"),
     (Category::Deoptimised, "AINT-D"),
     (Category::CInterpreted, "CINT"),
@@ -93,42 +94,6 @@ impl Category {
     /// Whether it is a script's own function, in whichever tier.
     pub fn is_script(self) -> bool {
         (Self::Script..=Self::Jit).contains(&self)
-    }
-}
-
-impl Profile {
-    /// A frame's tag, or else what its module makes it.
-    pub fn category(&self, frame: FrameId) -> Category {
-        let frame = &self.frames[frame];
-        frame.tag.unwrap_or_else(|| match self.modules[frame.module].kind {
-            ModuleKind::Program => Category::Application,
-            ModuleKind::Library => Category::Library,
-            ModuleKind::Kernel => Category::Kernel,
-            ModuleKind::Synthetic(Synthetic::Waiting | Synthetic::Preempted) => Category::Waiting,
-            ModuleKind::Synthetic(Synthetic::Unsampled(_)) => Category::Unsampled,
-            ModuleKind::Synthetic(_) | ModuleKind::Anonymous => Category::Other,
-        })
-    }
-
-    /// What a sample with this stack counts under: the innermost tag, so that a system call of an addon is
-    /// the addon's, or else the category of the leaf.
-    pub fn stack_category(&self, stack: StackId) -> Category {
-        let tag = self.walk(stack).find_map(|frame| self.frames[frame].tag);
-        tag.unwrap_or_else(|| self.category(self.stacks[stack].frame))
-    }
-
-    /// [`stack_category`](Self::stack_category) of every stack, in the order of their ids.
-    pub fn stack_categories(&self) -> Vec<Category> {
-        let own: Vec<_> = self.frames.iter().map(|(id, frame)| (frame.tag, self.category(id))).collect();
-        let mut tags: Vec<Option<Category>> = Vec::with_capacity(self.stacks.len());
-        let mut categories = Vec::with_capacity(self.stacks.len());
-        for node in self.stacks.values() {
-            let (tag, own) = own[node.frame.index()];
-            let tag = tag.or_else(|| tags[node.caller?.index()]);
-            tags.push(tag);
-            categories.push(tag.unwrap_or(own));
-        }
-        categories
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a sample was: modules, functions, frames and stacks.
 
-use crate::{Category, FileId, FrameId, FunctionId, ModuleId, StackId, Synthetic};
+use crate::{Category, FileId, FrameId, FunctionId, ModuleId, StackId, Synthetic, Unsampled};
 use serde::{Deserialize, Serialize, Serializer};
 use std::sync::Arc;
 
@@ -105,6 +105,19 @@ impl Module {
     /// A module of which only the name is known.
     pub fn bare(kind: ModuleKind, path: &str) -> Self {
         Self { kind, path: path.into(), build_id: String::new(), segments: Vec::new() }
+    }
+
+    /// The module of the synthetic frames of one kind.
+    pub fn synthetic(kind: Synthetic) -> Self {
+        Self::bare(ModuleKind::Synthetic(kind), kind.label())
+    }
+
+    /// The reason, if this is the module of the frames that show gaps.
+    pub fn unsampled(&self) -> Option<Unsampled> {
+        match self.kind {
+            ModuleKind::Synthetic(Synthetic::Unsampled(reason)) => Some(reason),
+            _ => None,
+        }
     }
 
     /// The last part of the path.

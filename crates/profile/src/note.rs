@@ -37,25 +37,6 @@ impl<W: Warning> From<W> for Note {
     }
 }
 
-// TRANSITION: these three go when every crate has its enum.
-impl From<&str> for Note {
-    fn from(text: &str) -> Self {
-        Self::worded(text)
-    }
-}
-
-impl From<&String> for Note {
-    fn from(text: &String) -> Self {
-        Self::worded(text)
-    }
-}
-
-impl From<String> for Note {
-    fn from(text: String) -> Self {
-        Self::worded(text)
-    }
-}
-
 impl Deref for Note {
     type Target = str;
 

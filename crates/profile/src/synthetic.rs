@@ -1,6 +1,6 @@
 //! Frames that Calor adds to stacks, and that stand for no code.
 
-use crate::{Frame, FrameId, Function, Location, Module, ModuleKind, Profile, Unsampled};
+use crate::Unsampled;
 
 /// The name of the root frame of a stack that did not reach its thread's root.
 pub const CUT: &str = Synthetic::Cut.label();
@@ -66,35 +66,5 @@ impl Synthetic {
         let plain = [Cut, Waiting, Preempted, Stopped, Thread, Hidden, NoStack, Missing, Async, Callees];
         let mut all = plain.into_iter().chain(crate::Unsampled::ALL.map(Unsampled));
         all.find(|kind| kind.label() == label).unwrap_or(Other)
-    }
-}
-
-impl Module {
-    /// The module of the synthetic frames of one kind.
-    pub fn synthetic(kind: Synthetic) -> Self {
-        Self::bare(ModuleKind::Synthetic(kind), kind.label())
-    }
-
-    /// The reason, if this is the module of the frames that show gaps.
-    pub fn unsampled(&self) -> Option<Unsampled> {
-        match self.kind {
-            ModuleKind::Synthetic(Synthetic::Unsampled(reason)) => Some(reason),
-            _ => None,
-        }
-    }
-}
-
-impl Profile {
-    /// Interns a synthetic frame that is named after its kind, such as `[cut]`.
-    pub fn synthetic_frame(&mut self, kind: Synthetic) -> FrameId {
-        self.named_synthetic_frame(kind, kind.label())
-    }
-
-    /// Interns a synthetic frame that has a name of its own, such as a thread's.
-    pub fn named_synthetic_frame(&mut self, kind: Synthetic, name: &str) -> FrameId {
-        let module = self.modules.intern(Module::synthetic(kind));
-        let function = self.functions.intern(Function::new(module, name, true));
-        let locations = Box::new([Location { function, file: None, line: 0 }]);
-        self.frames.intern(Frame { module, offset: 0, locations, tag: None })
     }
 }
