@@ -63,11 +63,12 @@ impl Followed {
     ) -> [Option<Record<'static>>; 2] {
         match record {
             Record::Fork { task, parent } => {
-                if self.clocks.forked(task, parent, time, sink) {
+                let is_followed = self.clocks.forked(task, parent, time, sink);
+                if is_followed {
                     self.anchors.forked(parent);
-                    if self.has_waits {
-                        return [Some(record), Some(self.begin_wait_for_cpu(task, time))];
-                    }
+                }
+                if is_followed && self.has_waits {
+                    return [Some(record), Some(self.begin_wait_for_cpu(task, time))];
                 }
             }
             Record::Switch { task, time, kind } => {
