@@ -1,6 +1,6 @@
 //! A change of weight, and its verdict.
 
-use super::noise::Interval;
+use super::noise::ConfidenceInterval;
 use calor_profile::Event;
 
 /// What the runs say about a change.
@@ -28,7 +28,7 @@ pub struct Change {
     /// Its weight after.
     pub after: f64,
     /// The lowest and the highest true difference that the runs leave possible.
-    pub interval: Interval,
+    pub interval: ConfidenceInterval,
     /// What the interval says about the change.
     pub verdict: Verdict,
 }

@@ -3,7 +3,7 @@
 use super::run::RunSummary;
 use super::sides::Sides;
 use crate::units::{percent, share};
-use calor_profile::{Role, Source};
+use calor_profile::Source;
 use std::fmt;
 
 /// A run that lost more of its samples than this may have lost them in one phase of the program.
@@ -142,7 +142,5 @@ fn signal_of(status: i32) -> Option<i32> {
 
 /// Whether the run would have a status had its command ended. Other tools' files name a command and never do.
 fn tells_status(run: &RunSummary) -> bool {
-    let is_heap =
-        run.events().any(|event| event.role == Role::Allocation) && run.facts.engine == Source::Library;
-    is_heap || run.facts.engine.is_recorder()
+    run.facts.engine.is_recorder()
 }

@@ -9,7 +9,7 @@
 
 use super::change::Change;
 use super::costs::{CallRank, Costs, NoiseKind};
-use super::noise::{Interval, Noise, Test, mean};
+use super::noise::{ConfidenceInterval, Noise, Test, mean};
 use super::series::{FunctionSeries, Functions, Series};
 use super::sides::Sides;
 use super::speed::Speeds;
@@ -158,7 +158,7 @@ impl<'a> FunctionTests<'a> {
             None => by_itself(self.sides.unpaired(chance)),
         };
         if function.is_artefact() {
-            interval = Interval { low: interval.low.min(0.0), high: interval.high.max(0.0) };
+            interval = ConfidenceInterval { low: interval.low.min(0.0), high: interval.high.max(0.0) };
         }
         self.sides.change(name, &weights, interval.widened(slack))
     }
@@ -189,17 +189,22 @@ impl<'a> FunctionTests<'a> {
 }
 
 /// The interval of a function's change once the speed of the machine in each run is taken out.
-fn against_the_rest(weights: &[Vec<f64>; 2], noise: Noise, speeds: &Speeds, test: Test) -> Interval {
+fn against_the_rest(
+    weights: &[Vec<f64>; 2],
+    noise: Noise,
+    speeds: &Speeds,
+    test: Test,
+) -> ConfidenceInterval {
     let evened = speeds.even_out(weights);
     let level = (mean(&evened[0]) + mean(&evened[1])) / 2.0;
     // The speeds were sampled too.
     let period = noise.period + level * speeds.relative_variance;
     let noise = Noise { period, allowance: FUNCTION_ALLOWANCE, ..noise };
-    let Interval { low, high } = noise.interval([&evened[0], &evened[1]], test);
+    let ConfidenceInterval { low, high } = noise.interval([&evened[0], &evened[1]], test);
     // It may be the rest that changed, and not the machine. The interval covers both readings, so a function
     // that stayed as it was is not blamed for the others' getting faster.
     let shift = (mean(&weights[1]) - mean(&weights[0])) - (mean(&evened[1]) - mean(&evened[0]));
-    Interval { low: low + shift.min(0.0), high: high + shift.max(0.0) }
+    ConfidenceInterval { low: low + shift.min(0.0), high: high + shift.max(0.0) }
 }
 
 /// Sorts by falling size. A change shows in every caller up to `main`, so of those that are about equal the

@@ -26,11 +26,11 @@ pub mod words;
 
 pub use change::{Change, Diff, Verdict};
 pub use evidence::{Flaw, Reason};
-pub use noise::Interval;
+pub use noise::ConfidenceInterval;
 pub use report::Report;
 pub use run::RunSummary;
 pub use sequential::{MIN_PAIRS, is_clear, next_two_pairs};
-pub use sides::{Design, NoCommonEvent, Sides, Stop};
+pub use sides::{Design, NoCommonEvent, SeriesEnd, Sides};
 pub use tables::{ChangeTable, RowChoice, tables};
 pub use totals::{Figure, Measure};
 pub use tree::{DiffNode, DiffTree};

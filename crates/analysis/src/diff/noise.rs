@@ -52,14 +52,14 @@ pub(super) struct Noise {
 
 /// The lowest and the highest difference that the runs leave possible.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Interval {
+pub struct ConfidenceInterval {
     /// The lowest difference.
     pub low: f64,
     /// The highest difference.
     pub high: f64,
 }
 
-impl Interval {
+impl ConfidenceInterval {
     pub(super) fn intersection(self, other: Self) -> Self {
         Self { low: self.low.max(other.low), high: self.high.min(other.high) }
     }
@@ -107,13 +107,13 @@ impl Noise {
     }
 
     /// The interval of the mean after less the mean before. Each side has at least one run.
-    pub fn interval(&self, sides: [&[f64]; 2], test: Test) -> Interval {
+    pub fn interval(&self, sides: [&[f64]; 2], test: Test) -> ConfidenceInterval {
         let stable = sides.map(|side| side.iter().map(|&weight| self.stabilise(weight)).collect::<Vec<_>>());
         let (Test::Independent(chance)
         | Test::Apart(chance)
         | Test::Paired(chance)
         | Test::Sequential(chance)) = test;
-        let mut interval = Interval { low: f64::NEG_INFINITY, high: f64::INFINITY };
+        let mut interval = ConfidenceInterval { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
         let measured = measured_threshold(&stable, test);
         if let Some(threshold) = measured {
@@ -139,7 +139,7 @@ impl Noise {
     }
 
     /// The interval in weights, given the smallest significant difference on the stable scale.
-    fn recover(&self, sides: [&[f64]; 2], stable: &[Vec<f64>; 2], threshold: f64) -> Interval {
+    fn recover(&self, sides: [&[f64]; 2], stable: &[Vec<f64>; 2], threshold: f64) -> ConfidenceInterval {
         let means = sides.map(mean);
         let centres = means.map(|mean| self.stabilise(mean));
         // The test is about the means on the stable scale. Where an outlier pulls the plain means further
@@ -153,7 +153,7 @@ impl Noise {
             [-reach, reach].map(|step| self.restore(centres[side] + step) - means[side])
         });
         let difference = means[1] - means[0];
-        Interval {
+        ConfidenceInterval {
             low: difference - after_down.hypot(before_up),
             high: difference + after_up.hypot(before_down),
         }
@@ -234,7 +234,8 @@ mod tests {
     #[test]
     fn one_run_a_side_without_an_allowance_has_the_margin_of_two_poisson_counts() {
         let noise = Noise { period: 1.0, allowance: 1e-6, explained: 0.0 };
-        let Interval { low, high } = noise.interval([&[40_000.0], &[40_000.0]], Test::Independent(0.05));
+        let ConfidenceInterval { low, high } =
+            noise.interval([&[40_000.0], &[40_000.0]], Test::Independent(0.05));
         assert_near(high, 1.96 * 80_000f64.sqrt());
         assert_near(low, -high);
     }

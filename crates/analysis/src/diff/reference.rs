@@ -8,7 +8,7 @@
 //! compiler that inlines differently moves work between those and changes nothing.
 
 use super::change::{Change, Diff};
-use super::noise::{Interval, Noise, mean};
+use super::noise::{ConfidenceInterval, Noise, mean};
 use super::series::Functions;
 use super::sides::Sides;
 use super::totals::MACHINE_ALLOWANCE;
@@ -21,7 +21,7 @@ const MIN_SHARE: f64 = 1.0 / 3.0;
 
 /// A total that only the unchanged functions could tell from noise.
 pub(super) struct ReferencedTotal {
-    pub interval: Interval,
+    pub interval: ConfidenceInterval,
     /// The share of the total before that served as the measure of speed.
     pub reference_share: f64,
 }
@@ -76,13 +76,17 @@ pub(super) fn judge_total(sides: &Sides, diff: &Diff, functions: &Functions) -> 
 /// The total's interval, with its end towards zero taken from the `evened` one. The other end stays, since all of
 /// the program may have changed as well. The measured change must point the same way, and where it is the smaller
 /// one the bound shrinks with it.
-fn narrowed(total: &Change, evened_difference: f64, evened: Interval) -> Option<Interval> {
+fn narrowed(
+    total: &Change,
+    evened_difference: f64,
+    evened: ConfidenceInterval,
+) -> Option<ConfidenceInterval> {
     let scale = (total.difference() / evened_difference).min(1.0);
     if !evened.excludes_zero() || scale <= 0.0 {
         None
     } else if evened.low > 0.0 {
-        Some(Interval { low: scale * evened.low, ..total.interval })
+        Some(ConfidenceInterval { low: scale * evened.low, ..total.interval })
     } else {
-        Some(Interval { high: scale * evened.high, ..total.interval })
+        Some(ConfidenceInterval { high: scale * evened.high, ..total.interval })
     }
 }

@@ -4,7 +4,7 @@ use super::change::{Change, Diff, Verdict};
 use super::costs::NoiseKind;
 use super::evidence::Flaw;
 use super::run::RunSummary;
-use super::sides::{Design, NoCommonEvent, Sides, Stop};
+use super::sides::{Design, NoCommonEvent, SeriesEnd, Sides};
 use super::totals::{Measure, gated_wall_time};
 use super::{functions, reference, series};
 use calor_profile::{Event, Role};
@@ -84,7 +84,7 @@ impl Sides<'_> {
         // The functions' tests do not hold at a moment that was chosen for its results.
         if diff.total.verdict == Verdict::WithinNoise
             && kind == NoiseKind::Time
-            && self.design != Design::Pairs(Stop::Early)
+            && self.design != Design::Pairs(SeriesEnd::Early)
             && let Some(found) = reference::judge_total(self, &diff, &series)
         {
             let verdict = if found.interval.low > 0.0 { Verdict::Grown } else { Verdict::Shrunk };

@@ -2,7 +2,7 @@
 
 use super::change::Change;
 use super::run::RunSummary;
-use super::sides::{Design, Sides, Stop};
+use super::sides::{Design, SeriesEnd, Sides};
 use super::totals::gated_wall_time;
 
 /// With fewer pairs, no result is clear enough to stop for.
@@ -21,7 +21,7 @@ pub fn next_two_pairs(coin: bool) -> [[usize; 2]; 2] {
 /// Whether the pairs so far settle the verdict, or with a `limit` whether the growth is above that share. It may
 /// be asked after every pair, since it rests on intervals that hold at all times at once.
 pub fn is_clear(runs: [&[RunSummary]; 2], limit: Option<f64>) -> bool {
-    let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new(runs) };
+    let sides = Sides { design: Design::Pairs(SeriesEnd::Early), ..Sides::new(runs) };
     if runs[0].len() < MIN_PAIRS {
         return false;
     }

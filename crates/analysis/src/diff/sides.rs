@@ -1,7 +1,7 @@
 //! The runs before and after a change.
 
 use super::change::{Change, Verdict};
-use super::noise::{Interval, Test, mean};
+use super::noise::{ConfidenceInterval, Test, mean};
 use super::run::RunSummary;
 use calor_profile::{Event, Role};
 
@@ -16,12 +16,12 @@ pub enum Design {
     /// No run belongs to one of the other side.
     Independent,
     /// Each run before has a run after that was made next to it, and is at the same place in its side.
-    Pairs(Stop),
+    Pairs(SeriesEnd),
 }
 
 /// Why there are no more pairs of runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum SeriesEnd {
     /// Their number did not depend on the results.
     Planned,
     /// The time was up before [`is_clear`](super::is_clear) held.
@@ -72,7 +72,7 @@ impl<'a> Sides<'a> {
         if self.are_apart() { Test::Apart(chance) } else { Test::Independent(chance) }
     }
 
-    pub(super) fn change(&self, name: &str, values: &[Vec<f64>; 2], interval: Interval) -> Change {
+    pub(super) fn change(&self, name: &str, values: &[Vec<f64>; 2], interval: ConfidenceInterval) -> Change {
         let verdict = if interval.low > 0.0 {
             Verdict::Grown
         } else if interval.high < 0.0 {

@@ -147,8 +147,8 @@ impl Simulation {
                     runs[side].push(self.run(gain * side as f64));
                 }
                 let runs = [&runs[0][..], &runs[1][..]];
-                let stop = if runs[0].len() == max_pairs { Stop::OutOfTime } else { Stop::Early };
-                if stop == Stop::OutOfTime || is_clear(runs, limit) {
+                let stop = if runs[0].len() == max_pairs { SeriesEnd::OutOfTime } else { SeriesEnd::Early };
+                if stop == SeriesEnd::OutOfTime || is_clear(runs, limit) {
                     return Sides { design: Design::Pairs(stop), ..Sides::new(runs) }.report().unwrap();
                 }
             }
@@ -333,8 +333,8 @@ fn wall_time_that_a_crowded_machine_stretches_does_not_stop_the_runs_before_cpu_
     let mut simulation = Simulation::new(BUSY, 10);
     for (stretch, is_enough) in [(3.0, false), (30.0, true)] {
         let mut runs = [0.0, 0.0].map(|gain| Vec::from_iter((0..10).map(|_| simulation.run(gain))));
-        let sides = Sides { design: Design::Pairs(Stop::Early), ..Sides::new([&runs[0], &runs[1]]) };
-        let Interval { low, high } = sides.report().unwrap().main.total.interval;
+        let sides = Sides { design: Design::Pairs(SeriesEnd::Early), ..Sides::new([&runs[0], &runs[1]]) };
+        let ConfidenceInterval { low, high } = sides.report().unwrap().main.total.interval;
         let longer_ns = (stretch * high.max(-low)) as u64;
         for (side, added_ns) in runs.iter_mut().zip([0, longer_ns]) {
             for run in side {

@@ -4,7 +4,7 @@ use super::change::Change;
 use super::costs::{Costs, NoiseKind, is_cpu_time};
 use super::noise::{Noise, Test, mean, normal_quantile};
 use super::run::RunSummary;
-use super::sides::{Design, Sides, Stop};
+use super::sides::{Design, SeriesEnd, Sides};
 use calor_profile::{Event, Synthetic, Unit};
 
 /// The chance of a false alarm that a total's test is made for. It leaves room below one in twenty for the test
@@ -131,9 +131,9 @@ impl Sides<'_> {
     pub(super) fn total_test(&self) -> Test {
         match self.design {
             Design::Independent => self.unpaired(FALSE_ALARMS),
-            Design::Pairs(Stop::Planned) => Test::Paired(FALSE_ALARMS),
-            Design::Pairs(Stop::OutOfTime) => Test::Paired(FALSE_ALARMS - EARLY_FALSE_ALARMS),
-            Design::Pairs(Stop::Early) => Test::Sequential(EARLY_FALSE_ALARMS),
+            Design::Pairs(SeriesEnd::Planned) => Test::Paired(FALSE_ALARMS),
+            Design::Pairs(SeriesEnd::OutOfTime) => Test::Paired(FALSE_ALARMS - EARLY_FALSE_ALARMS),
+            Design::Pairs(SeriesEnd::Early) => Test::Sequential(EARLY_FALSE_ALARMS),
         }
     }
 

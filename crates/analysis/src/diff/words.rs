@@ -4,7 +4,7 @@ use super::change::{Change, Diff, Verdict};
 use super::costs::is_cpu_time;
 use super::report::Report;
 use super::sequential::is_waiting;
-use super::sides::{Design, Stop};
+use super::sides::{Design, SeriesEnd};
 use super::totals::{Figure, allowed_factor};
 use crate::names::short_name;
 use crate::units::{amount, duration, grouped};
@@ -129,9 +129,9 @@ pub fn method(report: &Report) -> String {
     let mut text = format!("Runs: {before} before, {after} after");
     text += match report.design {
         Design::Independent => ".",
-        Design::Pairs(Stop::Planned) => ", in turn.",
-        Design::Pairs(Stop::Early) => ", in turn, stopped early.",
-        Design::Pairs(Stop::OutOfTime) => ", in turn, until the time was up.",
+        Design::Pairs(SeriesEnd::Planned) => ", in turn.",
+        Design::Pairs(SeriesEnd::Early) => ", in turn, stopped early.",
+        Design::Pairs(SeriesEnd::OutOfTime) => ", in turn, until the time was up.",
     };
     if report.work != [1.0; 2] {
         text += " Weights are for one unit of work.";

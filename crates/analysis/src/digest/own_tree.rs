@@ -46,12 +46,19 @@ impl OwnTree {
                 weights[caller.index()] += weights[stack.index()];
             }
         }
+        // Most stacks lie in light branches, which cannot hold a large part. Leaving them out saves the recorder time.
+        let roots = profile.stacks.values().zip(&weights).filter(|(stack, _)| stack.caller.is_none());
+        let min_caller_total = roots.map(|(_, total)| total).sum::<u64>() / KEPT_PARTS;
         let mut node_of_stack: Vec<Option<usize>> = Vec::with_capacity(weights.len());
-        for (stack, total) in profile.stacks.values().zip(weights) {
+        for (stack, &total) in profile.stacks.values().zip(&weights) {
             let mut node = stack.caller.and_then(|caller| node_of_stack[caller.index()]);
+            if total == 0 || stack.caller.is_some_and(|caller| weights[caller.index()] <= min_caller_total) {
+                node_of_stack.push(None);
+                continue;
+            }
             for at in profile.frames[stack.frame].locations.iter() {
                 let depth = node.map_or(0, |node| self.nodes[node].depth + 1);
-                if total > 0 && depth < MAX_DEPTH && own.contains(at.function) {
+                if depth < MAX_DEPTH && own.contains(at.function) {
                     let child =
                         self.child(Node { function: number_of(at.function), parent: node, depth, total: 0 });
                     self.nodes[child].total += total;

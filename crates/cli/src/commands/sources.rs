@@ -51,7 +51,10 @@ impl Embedding {
     }
 
     pub fn code(&self, input: &Input, material: SourcesAndCode) -> Result<Option<CodeFinder>> {
-        (!self.no_source).then(|| self.sources.code(input, material)).transpose()
+        if self.no_source {
+            return Ok(None);
+        }
+        self.sources.code(input, material).map(Some)
     }
 }
 

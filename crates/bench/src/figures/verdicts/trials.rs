@@ -2,7 +2,7 @@
 
 use super::pool::{CHANGED, Round};
 use anyhow::Result;
-use calor_analysis::diff::{Design, Report, RunSummary, Sides, Stop, Verdict, is_clear, words};
+use calor_analysis::diff::{Design, Report, RunSummary, SeriesEnd, Sides, Verdict, is_clear, words};
 use fastrand::Rng;
 
 /// The default of `calor compare --max-time`.
@@ -94,10 +94,10 @@ fn compare<'a>(mut draw: impl FnMut() -> [&'a RunSummary; 2]) -> Result<Report> 
         before.push(pair[0].clone());
         after.push(pair[1].clone());
         if warm_up + spent + spent / before.len() as u64 > MAX_TIME_NS {
-            break Stop::OutOfTime;
+            break SeriesEnd::OutOfTime;
         }
         if is_clear([&before, &after], None) {
-            break Stop::Early;
+            break SeriesEnd::Early;
         }
     };
     Ok(Sides { design: Design::Pairs(stop), ..Sides::new([&before, &after]) }.report()?)

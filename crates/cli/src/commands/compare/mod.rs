@@ -6,15 +6,15 @@ mod runner;
 mod shell;
 mod usage;
 
-pub use usage::Usage;
+pub use usage::RunUsage;
 
-use super::diff::{Compared, Outputs};
+use super::diff::{Compared, DiffOutputs};
 use crate::files::Input;
 use crate::files::result::ResultFile;
 use crate::status_line::StatusLine;
 use crate::text::say;
 use anyhow::{Result, bail, ensure};
-use calor_analysis::diff::{Design, MIN_PAIRS, RunSummary, Sides, Stop, is_clear, next_two_pairs};
+use calor_analysis::diff::{Design, MIN_PAIRS, RunSummary, SeriesEnd, Sides, is_clear, next_two_pairs};
 use calor_profile::Detail;
 use process::Interruption;
 use runner::{Recorded, Runner, SIDES};
@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FOLDER")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    outputs: Outputs,
+    outputs: DiffOutputs,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -97,7 +97,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return outputs.present(compared, &Input::default(), &ResultFile::default());
     };
     if compared.runs[0].len() >= MIN_PAIRS {
-        compared.design = Design::Pairs(Stop::Early);
+        compared.design = Design::Pairs(SeriesEnd::Early);
         outputs.present(compared, &Input::default(), &ResultFile::default())?;
     } else {
         say("interrupted before there were enough runs for a verdict");
@@ -117,27 +117,27 @@ struct Series<'a> {
 }
 
 impl Series<'_> {
-    fn run_until_the_end(&mut self) -> Result<Stop> {
+    fn run_until_the_end(&mut self) -> Result<SeriesEnd> {
         let args = self.args;
         let max_time = args.max_time.or(args.runs.is_none().then_some(DEFAULT_MAX_TIME));
         let limit = args.outputs.fail_above.map(|percent| percent / 100.0);
         if !self.run_warm_up()? {
-            return Ok(Stop::Early);
+            return Ok(SeriesEnd::Early);
         }
         let warmed_up = Instant::now();
         loop {
             for order in next_two_pairs(fastrand::bool()) {
                 if !self.run_pair(order)? {
-                    return Ok(Stop::Early);
+                    return Ok(SeriesEnd::Early);
                 }
                 let pairs = self.compared.runs[0].len();
                 let next_end = self.start.elapsed() + warmed_up.elapsed() / pairs as u32;
                 let is_out_of_time = max_time.is_some_and(|max_time| next_end > max_time);
                 match args.runs {
-                    Some(runs) if pairs == runs as usize || is_out_of_time => return Ok(Stop::Planned),
+                    Some(runs) if pairs == runs as usize || is_out_of_time => return Ok(SeriesEnd::Planned),
                     Some(_) => {}
-                    None if is_out_of_time => return Ok(Stop::OutOfTime),
-                    None if is_clear(self.compared.sides().runs, limit) => return Ok(Stop::Early),
+                    None if is_out_of_time => return Ok(SeriesEnd::OutOfTime),
+                    None if is_clear(self.compared.sides().runs, limit) => return Ok(SeriesEnd::Early),
                     None => {}
                 }
             }

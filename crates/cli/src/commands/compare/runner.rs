@@ -3,7 +3,7 @@
 use super::Args;
 use super::process::{self, Ended, Interruption};
 use super::shell::words_of;
-use super::usage::Usage;
+use super::usage::RunUsage;
 use crate::files::{self, cannot_write};
 use anyhow::{Context, Result, bail};
 use calor_analysis::diff::RunSummary;
@@ -77,7 +77,7 @@ impl<'a> Runner<'a> {
         if self.interruption.signal().is_some() {
             return Ok(None);
         }
-        let Ok(usage) = Usage::take(&usage_file) else {
+        let Ok(usage) = RunUsage::take(&usage_file) else {
             ended.show_output();
             bail!("{name} could not be recorded");
         };

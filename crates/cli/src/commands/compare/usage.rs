@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 
 #[derive(Serialize, Deserialize)]
-pub struct Usage {
+pub struct RunUsage {
     /// User and system time.
     pub cpu_ns: u64,
     /// The time from exec to exit.
@@ -18,7 +18,7 @@ pub struct Usage {
     pub peak_bytes: u64,
 }
 
-impl Usage {
+impl RunUsage {
     /// Writes the usage of the command that this process has recorded.
     pub fn write(path: &Path) -> io::Result<()> {
         let used = CommandUsage::of_first().ok_or(io::Error::other("the command did not run to its end"))?;

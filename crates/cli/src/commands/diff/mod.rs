@@ -5,7 +5,7 @@ mod outputs;
 mod print;
 
 pub use compared::Compared;
-pub use outputs::Outputs;
+pub use outputs::DiffOutputs;
 
 use crate::files::result::ResultFile;
 use crate::files::{self, Input};
@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, requires = "output")]
     force: bool,
     #[command(flatten)]
-    outputs: Outputs,
+    outputs: DiffOutputs,
     #[command(flatten)]
     input: Input,
 }
@@ -75,7 +75,7 @@ pub fn for_report(
     output: Option<&Path>,
     force: bool,
 ) -> Result<()> {
-    let outputs = Outputs { limit_percent, json, ..Outputs::default() };
+    let outputs = DiffOutputs { limit_percent, json, ..DiffOutputs::default() };
     let args = Args { outputs, output: output.map(Into::into), force, ..Args::default() };
     compare(&args, input, [&input.paths(), &[after]]).map(drop)
 }

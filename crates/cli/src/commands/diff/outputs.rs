@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args, Default)]
 #[command(group = clap::ArgGroup::new("form").args(["markdown", "json", "svg", "html"]))]
-pub struct Outputs {
+pub struct DiffOutputs {
     /// Exit with status 1 if the total or wall time has grown by more than this, and by more than noise. Errors, and runs that are no evidence, give 2
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub fail_above: Option<f64>,
@@ -44,7 +44,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| (0.0..=1e6).contains(number)).ok_or("give a number from 0")
 }
 
-impl Outputs {
+impl DiffOutputs {
     /// How much of each profile the output needs, if it needs more than the run's sums.
     pub fn detail(&self) -> Option<Detail> {
         if self.html {
