@@ -1,11 +1,7 @@
 //! Where a recording's or a count's messages go.
 
-use crate::commands::report;
-use crate::files::unless_pipe_closed;
-use anyhow::Result;
 use calor_profile::printable;
 use std::io::{self, Write};
-use std::path::Path;
 
 #[derive(Clone)]
 pub enum Console {
@@ -40,16 +36,6 @@ impl Console {
         if let Self::Background(mailbox) = self {
             mailbox.ready();
         }
-    }
-
-    /// Prints the report of a profile on standard output, or has the next client do so.
-    pub fn report(&self, path: &Path) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if let Self::Background(mailbox) = self {
-            mailbox.add_report(std::path::absolute(path)?);
-            return Ok(());
-        }
-        unless_pipe_closed(report::print_with_call_stacks(path))
     }
 }
 

@@ -168,17 +168,17 @@ fn is_help(arg: &Arg) -> bool {
 
 /// A flag, by the name that a message gives it, and whether it was given.
 #[derive(Clone, Copy)]
-pub struct Rule {
+pub struct FlagRule {
     name: &'static str,
     is_given: bool,
 }
 
 /// Begins a rule about a flag: `flag("--restart", self.restart).needs("--app", has_app)?`.
-pub fn flag(name: &'static str, is_given: bool) -> Rule {
-    Rule { name, is_given }
+pub fn flag(name: &'static str, is_given: bool) -> FlagRule {
+    FlagRule { name, is_given }
 }
 
-impl Rule {
+impl FlagRule {
     pub fn needs(self, what: &str, is_there: bool) -> Result<Self> {
         if self.is_given && !is_there {
             bail!("{} needs {what}", self.name);

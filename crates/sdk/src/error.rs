@@ -1,6 +1,6 @@
 //! Why a call failed.
 
-use crate::profiler::Setting;
+use crate::setting::Setting;
 use std::io;
 use std::path::PathBuf;
 

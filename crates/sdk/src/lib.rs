@@ -31,6 +31,7 @@ mod folder;
 mod hooks;
 mod recorder;
 mod script;
+mod setting;
 mod stack;
 mod sys;
 mod timers;

@@ -1,9 +1,9 @@
 //! Samples some threads for a few seconds, and gives their call trees as text.
 
 use crate::Error;
-use crate::profiler::Resource;
 use crate::recorder::{LoggedFrame, Recorder, SAMPLER, SampleLog, Settings};
 use crate::script::Scripts;
+use crate::setting::Resource;
 use crate::stack::{Name, Symbols};
 use crate::sys::{self, Flag, local};
 use crate::timers::{self, Purpose, Timer};

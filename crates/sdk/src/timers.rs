@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use crate::Error;
-use crate::profiler::Resource;
 use crate::recorder::{PROFILER, RecorderSlot, SAMPLER};
+use crate::setting::Resource;
 use crate::stack::Start;
 use crate::sys::{self, parse_proc, read_text};
 use libc::{c_int, c_void, siginfo_t};

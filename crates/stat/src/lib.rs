@@ -14,7 +14,7 @@ mod warning;
 pub use count::{CountConfig, CountUpdate, Counted, count, is_countable};
 pub use print::{Printer, Style};
 pub use summary::Summary;
-pub use warning::Warning;
+pub use warning::CountWarning;
 
 use calor_perf_event::{Count, Task};
 use calor_target::CpuTimes;
@@ -66,7 +66,7 @@ pub struct Reading {
     /// The user and system time of a command that has ended.
     pub cpu_times: Option<CpuTimes>,
     /// What a reader should know.
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<CountWarning>,
 }
 
 impl Reading {

@@ -1,7 +1,7 @@
 //! The figures of one run, or the means of several.
 
 use crate::metrics::{self, Metric};
-use crate::{Counter, Reading, RowKey, Warning};
+use crate::{CountWarning, Counter, Reading, RowKey};
 use calor_perf_event::Count;
 use calor_target::CpuTimes;
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,7 +53,7 @@ pub struct Summary {
     pub(crate) runs: usize,
     pub(crate) elapsed_ns: Mean,
     pub(crate) cpu_times: Option<CpuTimes>,
-    pub(crate) warnings: Vec<Warning>,
+    pub(crate) warnings: Vec<CountWarning>,
 }
 
 /// What an event would have counted had it never given up its counter.

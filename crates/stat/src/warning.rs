@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// What the reader of a count should know about it.
 #[derive(Clone, Debug)]
-pub enum Warning {
+pub enum CountWarning {
     /// The kernel is too old to follow new threads without new processes.
     NewThreadsLeftOut,
     /// There are no perf events, so only what resource accounting knows is counted.
@@ -20,7 +20,7 @@ pub enum Warning {
     ThreadsNotSeparated,
 }
 
-impl fmt::Display for Warning {
+impl fmt::Display for CountWarning {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NewThreadsLeftOut => NewThreadsLeftOut.fmt(out),

@@ -1,6 +1,6 @@
 //! Control groups.
 
-use crate::{Error, Running, perf_access, proc};
+use crate::{Error, perf_access, proc};
 use procfs::process::MountInfo;
 use std::fs::{self, File};
 use std::io;
@@ -39,7 +39,7 @@ impl Cgroup {
     }
 
     /// The processes in it and below it, other than this one.
-    pub fn members(&self) -> Running {
+    pub fn members(&self) -> Vec<u32> {
         let (mut pids, mut folders) = (Vec::new(), vec![self.folder.clone()]);
         while let Some(folder) = folders.pop() {
             let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
@@ -48,7 +48,7 @@ impl Cgroup {
             folders.extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()));
         }
         pids.retain(|&pid| pid != std::process::id());
-        Running { pids, ..Running::default() }
+        pids
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the event that a name stands for on one machine.
 
-use super::parse::{modify, raw_code, split};
+use super::parse::{modify, raw_code, split, suggestion};
 use super::pmu::{Pmu, common_term, entries};
 use super::tracefs::Tracefs;
 use super::{Code, Group, NameError, Selector, Variant, arm, generic};
@@ -237,14 +237,4 @@ fn bad_modifiers(letters: &str, event: &str) -> NameError {
     NameError(format!(
         "in `{event}`, `{letters}` is no modifier; they are u, k, h, G, H, I, D, P and p up to three times"
     ))
-}
-
-/// ` (did you mean X?)`, if one of `known` is close.
-pub(super) fn suggestion(name: &str, known: impl IntoIterator<Item = String>) -> String {
-    const MAX_NAME_BYTES: usize = 200;
-    let known = known.into_iter().take_while(|_| name.len() <= MAX_NAME_BYTES);
-    let closest =
-        known.map(|known| (strsim::osa_distance(name, &known), known)).min_by_key(|&(distance, _)| distance);
-    let close = closest.filter(|&(distance, _)| distance <= (name.len() / 3).max(1));
-    close.map(|(_, known)| format!(" (did you mean `{known}`?)")).unwrap_or_default()
 }

@@ -5,6 +5,16 @@ use super::{Modifiers, NameError};
 /// The kernel's `NR_CPUS` is at most 8,192.
 const MAX_CPU: u32 = 65_535;
 
+/// ` (did you mean X?)`, if one of `known` is close.
+pub(super) fn suggestion(name: &str, known: impl IntoIterator<Item = String>) -> String {
+    const MAX_NAME_BYTES: usize = 200;
+    let known = known.into_iter().take_while(|_| name.len() <= MAX_NAME_BYTES);
+    let closest =
+        known.map(|known| (strsim::osa_distance(name, &known), known)).min_by_key(|&(distance, _)| distance);
+    let close = closest.filter(|&(distance, _)| distance <= (name.len() / 3).max(1));
+    close.map(|(_, known)| format!(" (did you mean `{known}`?)")).unwrap_or_default()
+}
+
 /// Splits at the commas that are outside `{...}` and `/.../`.
 pub(super) fn split(list: &str) -> Result<Vec<&str>, NameError> {
     let (mut in_terms, mut in_group, mut nested) = (false, false, false);

@@ -1,7 +1,7 @@
 //! A source of events as sysfs describes it, by the kernel's `sysfs-bus-event_source-devices-*` documents.
 
-use super::parse::{number, parse_cpus, raw_code};
-use super::{Code, NameError, Rate, Selector, Variant, catalog::suggestion};
+use super::parse::{number, parse_cpus, raw_code, suggestion};
+use super::{Code, NameError, Rate, Selector, Variant};
 use std::fs;
 use std::path::{Path, PathBuf};
 

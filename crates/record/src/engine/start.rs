@@ -4,7 +4,7 @@ use super::interface::Started;
 use super::warning::EngineWarning;
 use super::{perf, ptrace};
 use crate::{EngineChoice, Error, SamplingConfig};
-use calor_target::{Cgroup, Error as TargetError, Launcher, Scope, perf_access, proc};
+use calor_target::{Cgroup, Error as TargetError, Launcher, Running, Scope, perf_access, proc};
 use calor_unwind::Arch;
 
 /// Starts the command or attaches, with the best engine that is allowed. The target in `config` becomes the one that
@@ -48,8 +48,11 @@ fn settle_scope(config: &mut SamplingConfig) -> Result<Option<EngineWarning>, Er
             if config.engine != EngineChoice::Ptrace && perf_access::may_see_everyone(&proc::online_cpus()?) {
                 return Ok(None);
             }
-            let members = cgroup.as_ref().map(Cgroup::members).filter(|members| !members.pids.is_empty());
-            config.target.scope = Scope::Running(members.ok_or(TargetError::SystemWide)?);
+            let pids = cgroup.as_ref().map(Cgroup::members).unwrap_or_default();
+            if pids.is_empty() {
+                return Err(TargetError::SystemWide.into());
+            }
+            config.target.scope = Scope::Running(Running { pids, ..Running::default() });
             Ok(Some(EngineWarning::PresentMembersOnly))
         }
     }

@@ -3,8 +3,8 @@
 
 use super::imports::{self, Hook};
 use crate::Error;
-use crate::profiler::Resource;
 use crate::recorder::{PROFILER, Recorder};
+use crate::setting::Resource;
 use crate::stack::Boundary;
 use crate::sys::local;
 use libc::c_int;

@@ -1,8 +1,8 @@
 //! Samples allocations by bytes, in the way that the heap agent does.
 
 use super::dispatch;
-use crate::profiler::Resource;
 use crate::recorder::{LiveSample, PROFILER, Recorder};
+use crate::setting::Resource;
 use crate::stack::Boundary;
 use crate::sys::{self, local};
 use calor_heap_agent::address_set::AddressSet;

@@ -3,7 +3,8 @@
 mod cpu;
 mod options;
 
-pub use options::{Options, Resource, Setting};
+pub use crate::setting::{Resource, Setting};
+pub use options::Options;
 
 use crate::hooks::{descriptors, dispatch, heap, threads};
 use crate::recorder::{PROFILER, Recorder, to_profile};

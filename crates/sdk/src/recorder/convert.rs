@@ -2,7 +2,7 @@
 
 use super::log::Amount;
 use super::{LoggedFrame, SampleLog, Settings};
-use crate::profiler::Resource;
+use crate::setting::Resource;
 use crate::stack::{FileIdentity, Symbols};
 use crate::sys::{self, unpadded};
 use crate::warning::SdkWarning;

@@ -10,7 +10,7 @@ pub(crate) use log::{LoggedFrame, SampleLog};
 pub(crate) use slot::{PROFILER, RecorderSlot, SAMPLER};
 
 use crate::context::{self, Depths};
-use crate::profiler::Resource;
+use crate::setting::Resource;
 use crate::stack::{Frame, Loaded, Start, Walker};
 use crate::sys::{self, CachedThread, Map, PageVec, Pages, RawFile};
 use log::{Amount, Extent, FileRecord, Node, Row, ThreadRecord};

@@ -4,7 +4,7 @@ use super::CountConfig;
 use super::accounting::{Accounting, ResourceUsage};
 use super::counters::{Counters, EventState, may_count};
 use super::descendants::Descendants;
-use crate::{Counter, Reading, RowKey, Warning};
+use crate::{CountWarning, Counter, Reading, RowKey};
 use calor_perf_event::{Code, Count, Event, Inherit, Selector, Start, Subject, Task};
 use calor_target::{Cgroup, CpuTimes, Error, Running, Scope, perf_access, proc, reaped_cpu};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ pub(super) struct Collector<'a> {
     accounting: Option<Accounting>,
     last_poll: Option<Instant>,
     names: BTreeMap<Task, String>,
-    warnings: Vec<Warning>,
+    warnings: Vec<CountWarning>,
     started_at: Option<Instant>,
     stopped_at: Option<Instant>,
     reaped_at_start: CpuTimes,
@@ -65,7 +65,7 @@ impl<'a> Collector<'a> {
             accounting: None,
             last_poll: None,
             names: BTreeMap::new(),
-            warnings: Vec::from_iter(notice.map(|_| Warning::NewThreadsLeftOut)),
+            warnings: Vec::from_iter(notice.map(|_| CountWarning::NewThreadsLeftOut)),
             started_at: None,
             stopped_at: None,
             reaped_at_start: reaped_cpu(),
@@ -88,7 +88,7 @@ impl<'a> Collector<'a> {
                 return Err(refusal.into());
             }
             (Some(_), Err(refusal)) => {
-                collector.warnings.push(Warning::OnlyAccounting(refusal.into()));
+                collector.warnings.push(CountWarning::OnlyAccounting(refusal.into()));
                 for (state, selector) in
                     collector.counters.states.iter_mut().zip(config.events.iter().flatten())
                 {
@@ -306,14 +306,15 @@ impl<'a> Collector<'a> {
             reading.counters.push(describe(selector, state, cgroup));
         }
         if !accounted.is_empty() && !is_exact {
-            reading.warnings.push(Warning::Polled(accounted));
+            reading.warnings.push(CountWarning::Polled(accounted));
         }
-        let is_explained = self.warnings.iter().any(|warning| matches!(warning, Warning::OnlyAccounting(_)));
+        let is_explained =
+            self.warnings.iter().any(|warning| matches!(warning, CountWarning::OnlyAccounting(_)));
         if !forbidden.is_empty() && !is_explained {
-            reading.warnings.push(Warning::Forbidden(forbidden));
+            reading.warnings.push(CountWarning::Forbidden(forbidden));
         }
         if self.descendants.as_ref().is_some_and(|it| it.has_lost || !it.running.is_empty()) {
-            reading.warnings.push(Warning::ThreadsNotSeparated);
+            reading.warnings.push(CountWarning::ThreadsNotSeparated);
         }
     }
 }

@@ -3,8 +3,8 @@
 #[cfg(target_os = "linux")]
 mod local;
 
+use crate::commands::remote::{self, RemoteOutputs, RemoteResult, Request};
 use crate::flags::Flags;
-use crate::remote::{self, RemoteOutputs, RemoteResult, Request};
 use anyhow::Result;
 use std::process::ExitCode;
 

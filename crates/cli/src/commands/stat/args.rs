@@ -2,7 +2,7 @@
 
 use crate::control::{self, ControlRequest, Word};
 use crate::flags::{COMPATIBILITY, DumpOptions, flag};
-use crate::{duration, remote, target};
+use crate::{commands::remote, duration, target};
 use anyhow::Result;
 use clap::value_parser;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! `calor stat` on this machine.
 
 use super::Args;
-use crate::background::{self, Orders};
+use crate::commands::background::{self, Orders};
 use crate::console::Console;
 use crate::files::outputs::{Guard, failure};
 use crate::files::{self, cannot_write, unless_pipe_closed};
@@ -105,7 +105,11 @@ fn stat(args: &Args, console: &Console, orders: Option<Orders>) -> Result<u8> {
                 writer.publish().ok();
             }
             CountUpdate::Ready => console.ready(),
-            CountUpdate::Interval(reading) => written = writer.interval(reading),
+            CountUpdate::Interval(reading) => {
+                if let Err(cause) = writer.interval(reading) {
+                    written = Err(cause);
+                }
+            }
         })?;
         if args.verbose {
             for line in &counted.details {

@@ -8,9 +8,9 @@ mod plan;
 
 pub use args::Args;
 
+use crate::commands::remote::{self, RemoteOutputs, RemoteResult, Request};
 use crate::control::Word;
 use crate::flags::{FlagSet, Flags};
-use crate::remote::{self, RemoteOutputs, RemoteResult, Request};
 use anyhow::{Result, bail};
 use args::{ControlArgs, FileArgs};
 use std::process::ExitCode;

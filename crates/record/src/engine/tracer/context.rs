@@ -1,17 +1,11 @@
 //! The registers of a stopped thread, and the system call that it is returning from.
 
+use super::calls::Call;
 use super::sys;
 use calor_perf_event::Task;
 use calor_unwind::Registers;
 
 const NT_PRSTATUS: usize = 1;
-
-/// A system call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Call {
-    pub number: libc::c_long,
-    pub arguments: [u64; 6],
-}
 
 /// `struct user_regs_struct`, as positions of words.
 #[cfg(not(target_arch = "aarch64"))]
@@ -129,7 +123,7 @@ impl Context {
 
     /// Whether the thread was waiting in a call, or about to, and the stop has broken that off.
     pub fn was_waiting(&self, task: Task) -> bool {
-        self.is_leaving_call(task) && super::repair::is_broken_off(self.result())
+        self.is_leaving_call(task) && super::calls::is_broken_off(self.result())
     }
 
     pub fn is_leaving_call(&self, _: Task) -> bool {
@@ -155,7 +149,7 @@ impl Context {
     pub fn finished_call(&self, task: Task) -> Option<Call> {
         const NT_ARM_SYSTEM_CALL: usize = 0x404;
         let number = self.0[layout::NUMBER] as libc::c_long;
-        if !super::repair::may_need_repair(number) || !self.is_leaving_call(task) {
+        if !super::calls::may_need_repair(number) || !self.is_leaving_call(task) {
             return None;
         }
         sys::transfer_registers(task.tid, NT_ARM_SYSTEM_CALL, &mut [number as u32], true);

@@ -1,6 +1,6 @@
 //! Tells the threads that tracing could harm.
 
-use super::{repair, sys};
+use super::{calls, sys};
 use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
 
@@ -35,5 +35,5 @@ pub(super) fn has_fragile_sibling(task: Task) -> bool {
     let siblings = proc::threads(task.pid).into_iter().filter(|&other| other != task);
     siblings
         .filter_map(proc::blocked_in)
-        .any(|number| number != libc::SYS_read && repair::may_need_repair(number))
+        .any(|number| number != libc::SYS_read && calls::may_need_repair(number))
 }

@@ -11,6 +11,7 @@
 //! | Leave a blocked signal of Calor's in the queue | It is taken back: [`queued_trigger`] |
 //! | Freeze the program with Calor | The [`watchdog`] lets go of everything |
 
+mod calls;
 mod context;
 mod hazards;
 mod policy;

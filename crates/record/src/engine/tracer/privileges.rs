@@ -1,7 +1,8 @@
 //! A set-user-id program that a traced thread starts runs without its privileges. It is started again, untraced,
 //! before it has run an instruction.
 
-use super::context::{CALL_INSTRUCTION, Call, Context};
+use super::calls::Call;
+use super::context::{CALL_INSTRUCTION, Context};
 use super::sys;
 use crate::system::read_memory;
 use calor_perf_event::Task;

@@ -1,7 +1,8 @@
 //! Keeps the timeout of a wait that an ignored signal has broken off. Made again as it was, the call would wait for
 //! all of it once more, and an event loop's timers would be late.
 
-use super::context::{Call, Context};
+use super::calls::Call;
+use super::context::Context;
 use crate::system::{now, read_memory};
 use calor_perf_event::Task;
 use calor_target::proc::Schedstat;

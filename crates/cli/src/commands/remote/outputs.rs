@@ -1,6 +1,6 @@
 //! What becomes of a remote result on this machine.
 
-use crate::commands::ending::{Cancel, Ending, Origin, Presentation, Saved, is_perf_data};
+use crate::commands::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, is_perf_data};
 use crate::commands::symbolize;
 use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
@@ -136,7 +136,7 @@ impl ProfileOutputs {
                 saved.profile = Some(profile);
             }
         }
-        let origin = if self.is_raw { Origin::Raw } else { Origin::Elsewhere };
+        let origin = if self.is_raw { ProfileOrigin::Raw } else { ProfileOrigin::Elsewhere };
         let presentation = Presentation { summary: !self.quiet, report: self.report };
         Ending::new(Console::Stderr, locator, origin, presentation)
             .finish(&mut saved, Cancel::ByInterrupt)

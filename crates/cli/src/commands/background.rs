@@ -66,7 +66,7 @@ fn print(answer: &Answer, success: &str) -> Result<u8> {
     Console::Stderr.put(&answer.text);
     // A folder's limit may have had an early profile deleted by now.
     for path in answer.reports.iter().filter(|path| path.exists()) {
-        Console::Stderr.report(path)?;
+        super::ending::print_report(&Console::Stderr, path)?;
     }
     if answer.status == 0 {
         writeln!(io::stdout(), "{success}")?;

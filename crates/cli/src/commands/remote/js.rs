@@ -11,7 +11,12 @@ use calor_remote::{Hdc, Interrupts, Link, RemoteAddress, debuggers};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-pub fn record_js(args: &Args, device: &RecordArgs, target: &ProcessArgs, plan: inspect::Plan) -> Result<()> {
+pub fn record_js(
+    args: &Args,
+    device: &RecordArgs,
+    target: &ProcessArgs,
+    plan: inspect::DebuggerPlan,
+) -> Result<()> {
     let (Some(address @ RemoteAddress::Hdc(key)), Some(way)) = (&args.address, device.js) else {
         bail!("--js needs --remote hdc")
     };
@@ -36,7 +41,7 @@ struct App<'a> {
     hdc: &'a Hdc,
     bundle: &'a str,
     may_reboot: bool,
-    plan: inspect::Plan,
+    plan: inspect::DebuggerPlan,
 }
 
 impl App<'_> {
