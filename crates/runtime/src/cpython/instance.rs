@@ -240,6 +240,11 @@ impl Instance for PythonInstance {
             if called_evaluator && walk.has_stops() {
                 shown.push(Expanded::Hidden);
             }
+            // CPython's JIT keeps no frame pointer, so following one skips the evaluator and leads to some outer call.
+            let return_address = caller.map(|caller| LinkAddress(caller.pc.wrapping_sub(self.bias.0)));
+            if !self.has_trampolines && return_address.is_some_and(|it| self.native.follows_direct_call(it)) {
+                return Err(Stop::Broken);
+            }
             return Ok(());
         }
         let role = self.role(frame);

@@ -72,6 +72,13 @@ impl NativeCode {
         address.0.wrapping_sub(self.evaluator[0].start.0) < PROLOGUE_BYTES
     }
 
+    pub fn follows_direct_call(&self, return_address: LinkAddress) -> bool {
+        let Some((start, text)) = self.binary.elf.code_around(return_address) else { return false };
+        let code = text.get(..(return_address.0 - start.0) as usize).unwrap_or_default();
+        let callee = self.arch.direct_call_distance(code).map(|it| return_address.0.wrapping_add_signed(it));
+        callee.is_some_and(|callee| self.binary.elf.code_around(LinkAddress(callee)).is_some())
+    }
+
     pub fn role(&self, pc: Pc) -> Role {
         if self.is_evaluator(pc.inside()) {
             return Role::Evaluator;

@@ -92,6 +92,33 @@ impl FrameReader {
         is_own.then_some(Found { state, activations, copier })
     }
 
+    fn find_state<'a>(
+        &self,
+        task: Task,
+        known: Option<&KnownThread>,
+        stack: StackCopy<'a>,
+        memory: &'a dyn LiveMemory,
+    ) -> Option<Found<'a>> {
+        let mut copier = Copier::new(stack, memory);
+        copier.copy_ahead(known.map(|known| known.blocks.to_vec()).unwrap_or_default());
+        let layout = self.objects.layout.threads;
+        let interpreter = pointer(&mut copier, self.runtime + layout.first_interpreter)?;
+        let has_subinterpreters = pointer(&mut copier, interpreter + layout.next_interpreter)? != 0;
+        if !has_subinterpreters
+            && let Some(found) = known.and_then(|known| self.try_state(known.state, task, stack, copier))
+        {
+            return Some(found);
+        }
+        let try_state = |state| self.try_state(state, task, stack, Copier::new(stack, memory));
+        let mut own = self.candidates(stack, memory).into_iter().filter_map(try_state);
+        if has_subinterpreters {
+            // The thread has a state in each that it has entered, and the last is the lowest on its stack.
+            own.min_by_key(|found| found.activations[0].anchor)
+        } else {
+            own.next()
+        }
+    }
+
     /// The states that are likeliest to be those of the thread with this stack.
     fn candidates(&self, stack: StackCopy<'_>, memory: &dyn LiveMemory) -> Vec<u64> {
         let layout = self.objects.layout.threads;
@@ -157,13 +184,7 @@ impl StopReader for FrameReader {
         }
         let mut hints = self.hints.lock().unwrap_or_else(PoisonError::into_inner);
         let known = hints.threads.get(task.tid);
-        let as_before = known.as_ref().and_then(|known| {
-            let mut copier = Copier::new(stack, memory);
-            copier.copy_ahead(known.blocks.to_vec());
-            self.try_state(known.state, task, stack, copier)
-        });
-        let try_state = |state| self.try_state(state, task, stack, Copier::new(stack, memory));
-        let found = as_before.or_else(|| self.candidates(stack, memory).into_iter().find_map(try_state));
+        let found = self.find_state(task, known.as_ref(), stack, memory);
         let Some(Found { state, activations, mut copier }) = found else { return };
 
         let mut frames = Vec::new();
