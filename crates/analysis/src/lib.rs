@@ -18,6 +18,7 @@ mod language;
 mod merge;
 mod names;
 mod own;
+mod processes;
 mod quality;
 mod reshape;
 mod rows;
@@ -38,6 +39,9 @@ pub use language::Language;
 pub use merge::{TooHeavy, merge};
 pub use names::{FunctionNames, NameMatch, list_names, short_name, split_names};
 pub use own::{Charge, OwnCode, OwnDetails};
+pub use processes::{
+    ProcessDigest, ProcessNode, ProcessTree, ProgramTotal, command_line, program_name, short_command_line,
+};
 pub use quality::quality_lines;
 pub use reshape::{add_thread_frames, weigh_by_samples};
 pub use rows::{Key, Row, rows, rows_with_members};
@@ -45,5 +49,5 @@ pub use selection::Selection;
 pub use table::{Column, TextTable};
 pub use tree::{CallTree, Node, TreeShape};
 pub use tuning::{Finding, PathStep, findings, heaviest_path};
-pub use units::{amount, duration, grouped, percent, share};
+pub use units::{amount, duration, grouped, parse_duration, percent, share};
 pub use warning::FilterWarning;

@@ -1,6 +1,6 @@
 //! Several profiles as one.
 
-use calor_profile::{Profile, Run};
+use calor_profile::{Profile, RESIDENT_BYTES, Run};
 
 /// The weights of two profiles have no sum.
 #[derive(Debug, thiserror::Error)]
@@ -8,7 +8,14 @@ use calor_profile::{Profile, Run};
 pub struct TooHeavy;
 
 /// Adds `other` to `profile`. Events are one only if they have the same name and unit.
-pub fn merge(mut profile: Profile, other: Profile) -> Result<Profile, TooHeavy> {
+///
+/// Where one profile continues the other, as those of `record --every` do, the memory that both hold counts once.
+pub fn merge(mut profile: Profile, mut other: Profile) -> Result<Profile, TooHeavy> {
+    if continues(&profile.run, &other.run) {
+        drop_repeated_memory(&mut profile, &mut other);
+    } else if continues(&other.run, &profile.run) {
+        drop_repeated_memory(&mut other, &mut profile);
+    }
     let mut weights = profile.samples.iter().chain(&other.samples).map(|sample| sample.weight);
     weights.try_fold(0u64, u64::checked_add).ok_or(TooHeavy)?;
     // The share of the CPU time that samples cover is judged by the first event.
@@ -17,10 +24,44 @@ pub fn merge(mut profile: Profile, other: Profile) -> Result<Profile, TooHeavy> 
     let has_cpu_time = is_measured(&profile) && is_measured(&other) && same_first_event;
     profile.account.add(&other.account);
     profile.account.cpu_time_ns = profile.account.cpu_time_ns.filter(|_| has_cpu_time);
+    let is_one_machine = profile.run.host == other.run.host;
     merge_runs(&mut profile.run, &other.run);
 
     profile.absorb(&other);
+    // Ids and times say nothing of a process on another machine.
+    if !is_one_machine {
+        profile.processes = Default::default();
+    }
     Ok(profile)
+}
+
+/// Whether `later` is of the same recording, which shows in that it begins at the nanosecond at which `earlier` ends.
+fn continues(earlier: &Run, later: &Run) -> bool {
+    earlier.host == later.host
+        && earlier.start_ns > 0
+        && earlier.duration_ns > 0
+        && earlier.start_ns.checked_add(earlier.duration_ns) == Some(later.start_ns)
+}
+
+/// Leaves the higher of two peaks, and what was live at the later end. Leaks add up, since a process ends once.
+fn drop_repeated_memory(earlier: &mut Profile, later: &mut Profile) {
+    for peak in ["peak-bytes", RESIDENT_BYTES] {
+        let is_rising = weight_of(later, peak) >= weight_of(earlier, peak);
+        drop_samples(if is_rising { &mut *earlier } else { &mut *later }, peak);
+    }
+    drop_samples(earlier, "live-bytes");
+}
+
+fn weight_of(profile: &Profile, event: &str) -> u64 {
+    let samples = profile.samples.iter().filter(|sample| profile.events[sample.event].name == event);
+    samples.fold(0, |sum, sample| sample.weight.saturating_add(sum))
+}
+
+fn drop_samples(profile: &mut Profile, event: &str) {
+    let Profile { samples, events, .. } = profile;
+    if events.values().any(|known| known.name == event) {
+        samples.retain(|sample| events[sample.event].name != event);
+    }
 }
 
 /// Keeps only what holds for both.

@@ -54,6 +54,16 @@ fn size(bytes: u64) -> String {
     }
 }
 
+/// Reads a number of seconds, such as `2.5`, or a time with units, such as `500ms`, `5m` or `1h30m`.
+pub fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    if let Ok(seconds) = text.parse::<f64>() {
+        return std::time::Duration::try_from_secs_f64(seconds).ok();
+    }
+    // jiff wants a digit before the point.
+    let text = if text.starts_with('.') { format!("0{text}") } else { text.into() };
+    text.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,11 +7,7 @@ pub const MAX: Duration = Duration::from_secs(1_000_000_000);
 
 /// Reads a number of seconds, such as `2.5`, or a time with units, such as `500ms`, `5m` or `1h30m`.
 pub fn parse(text: &str, min: Duration, max: Duration) -> Result<Duration, String> {
-    let duration = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
-    };
-    duration.filter(|duration| (min..=max).contains(duration)).ok_or_else(|| {
+    calor_analysis::parse_duration(text).filter(|duration| (min..=max).contains(duration)).ok_or_else(|| {
         let upper = if max < MAX { format!(" to {}", max.as_secs_f64()) } else { String::new() };
         format!(
             "give a number of seconds from {}{upper}, such as 2.5, or a time such as 90s or 5m",

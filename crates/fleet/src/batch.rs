@@ -18,6 +18,8 @@ pub struct PushBatch {
     pub(crate) entries: Entries,
     /// Whether every copy of the profile has the same start.
     pub(crate) is_dated: bool,
+    /// Whether it takes the place of a stored copy with as many samples.
+    pub(crate) is_renamed: bool,
 }
 
 impl PushBatch {
@@ -66,7 +68,7 @@ impl PushBatch {
             sizes: rows_by_bucket.into_values().collect(),
             ..describe(profile, labels)
         };
-        Self { profile: row, samples, entries: encoder.into_entries(), is_dated }
+        Self { profile: row, samples, entries: encoder.into_entries(), is_dated, is_renamed: false }
     }
 
     /// The rows of a profile that was read from `path`. If a recorder left the file waiting, it keeps the labels
@@ -79,6 +81,11 @@ impl PushBatch {
             path.metadata().and_then(|file| file.modified()).unwrap_or_else(|_| SystemTime::now());
         let seconds = written_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         Ok(Self::new(profile, &all_labels, UnixTime(seconds.try_into().unwrap_or(u32::MAX))))
+    }
+
+    /// Marks a profile that has got better names since it was pushed, so that readers take this copy.
+    pub fn renamed(self) -> Self {
+        Self { is_renamed: true, ..self }
     }
 
     /// About how many bytes of memory it takes.

@@ -21,6 +21,8 @@ const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PROFILES_PER_INSERT: usize = 1000;
 /// Profiles are sent together until they take this many bytes, as each insert costs the server some files.
 const INSERT_BYTES: usize = 8 << 20;
+/// Of two copies with as many samples, readers take the higher `batch`. Only a renamed copy has this bit.
+const RENAMED_BIT: u64 = 1 << 63;
 
 /// What became of a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,7 +173,8 @@ impl<'a> Pusher<'a> {
         }
         let (mut outcomes, mut new) = (Vec::new(), Vec::new());
         for batch @ PushBatch { profile, .. } in batches {
-            let is_known = stored.get(&profile.id).is_some_and(|&samples| samples >= profile.samples);
+            let is_known = !batch.is_renamed
+                && stored.get(&profile.id).is_some_and(|&samples| samples >= profile.samples);
             outcomes.push(if is_known {
                 PushOutcome::Known
             } else {
@@ -190,7 +193,8 @@ impl<'a> Pusher<'a> {
         let (mut sample_rows, mut profile_rows) = (Vec::new(), Vec::new());
         for batch in &new {
             // The keys of this hasher come from the system, whereas a generator's seed could be the same on two machines.
-            let attempt = RandomState::new().hash_one(batch.profile.id);
+            let random = RandomState::new().hash_one(batch.profile.id);
+            let attempt = if batch.is_renamed { random | RENAMED_BIT } else { random & !RENAMED_BIT };
             for row in &batch.samples {
                 (expires, SampleRow { batch: attempt, ..*row }).put(&mut sample_rows);
             }

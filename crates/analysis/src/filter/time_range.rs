@@ -20,14 +20,10 @@ impl TimeRange {
 
 /// Nanoseconds, or `open` for no text.
 fn parse_moment(text: &str, open: u64) -> Option<u64> {
-    const UNITS: [(&str, f64); 6] =
-        [("ms", 1e6), ("us", 1e3), ("µs", 1e3), ("ns", 1.0), ("s", 1e9), ("", 1e9)];
     if text.is_empty() {
         return Some(open);
     }
-    let (number, scale) = UNITS.iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))?;
-    let number: f64 = number.trim().parse().ok()?;
-    (0.0..f64::INFINITY).contains(&number).then_some((number * scale).round() as u64)
+    Some(crate::parse_duration(text)?.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 impl FromStr for TimeRange {
@@ -59,6 +55,9 @@ mod tests {
         assert_eq!("1.5,3".parse(), range(1_500_000_000, 3_000_000_000));
         assert_eq!("200ms..".parse(), range(200_000_000, u64::MAX));
         assert_eq!("-10us".parse(), range(0, 10_000));
+        assert_eq!("1m,1h30m".parse(), range(60_000_000_000, 5_400_000_000_000));
+        assert_eq!("7µs,.5s".parse(), range(7_000, 500_000_000));
+        assert_eq!("0ns,123456789012ns".parse(), range(0, 123_456_789_012));
         for wrong in ["3", "3,1", "a,b", "nan,1", "-1,2", "s,1"] {
             assert!(wrong.parse::<TimeRange>().is_err(), "{wrong}");
         }

@@ -1,6 +1,7 @@
 //! `calor record --inspect`, which needs nothing of this machine but a socket.
 
-use super::ending::{Cancel, Ending, Origin, Presentation, Saved, is_perf_data, numbered};
+use super::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, is_perf_data, numbered};
+use super::push::{self, PushPlan};
 use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
 use crate::text::say;
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 const DEFAULT_FREQUENCY: u64 = 1000;
 
 /// A recording by a JavaScript engine's own profiler.
-pub struct Plan {
+pub struct DebuggerPlan {
     pub output: PathBuf,
     pub html: Option<PathBuf>,
     pub force: bool,
@@ -28,9 +29,10 @@ pub struct Plan {
     pub duration: Option<Duration>,
     pub frequency: Option<u64>,
     pub toggle_signal: Option<i32>,
+    pub push: Option<PushPlan>,
 }
 
-impl Plan {
+impl DebuggerPlan {
     /// Fails if the first profile or its page cannot be written.
     pub fn check_files(&self) -> Result<()> {
         if self.output.as_os_str() == "-" || is_perf_data(&self.output) {
@@ -55,8 +57,13 @@ impl Plan {
 
     pub fn save(&self, outputs: &Outputs, profile: Profile) -> Result<()> {
         let mut ending =
-            Ending::new(Console::Stderr, Locator::default(), Origin::Elsewhere, self.presentation);
-        ending.finish(&mut Saved::write(outputs, profile)?, Cancel::ByInterrupt).map(drop)
+            Ending::new(Console::Stderr, Locator::default(), ProfileOrigin::Elsewhere, self.presentation);
+        let mut saved = Saved::write(outputs, profile)?;
+        ending.finish(&mut saved, Cancel::ByInterrupt)?;
+        match &self.push {
+            Some(plan) => push::send(&[saved.path], &plan.target, &plan.labels),
+            None => Ok(()),
+        }
     }
 }
 
@@ -78,7 +85,7 @@ impl std::fmt::Display for Debugger {
     }
 }
 
-pub fn run(plan: &Plan, endpoints: &[Endpoint]) -> Result<()> {
+pub fn run(plan: &DebuggerPlan, endpoints: &[Endpoint]) -> Result<()> {
     let debugger =
         |endpoint: &Endpoint| Debugger { endpoint: endpoint.clone(), thread: None, is_optional: false };
     let debuggers = endpoints.iter().map(debugger).collect();
@@ -89,7 +96,7 @@ pub fn run(plan: &Plan, endpoints: &[Endpoint]) -> Result<()> {
 /// `command` says in the profile what was recorded. `has_local_scripts` says that the scripts and their source
 /// maps are this machine's.
 pub fn run_through(
-    plan: &Plan,
+    plan: &DebuggerPlan,
     debuggers: Vec<Debugger>,
     command: Vec<String>,
     has_local_scripts: bool,
@@ -147,7 +154,7 @@ enum Wake {
 }
 
 struct Session<'a> {
-    plan: &'a Plan,
+    plan: &'a DebuggerPlan,
     command: Vec<String>,
     frequency: u64,
     has_local_scripts: bool,

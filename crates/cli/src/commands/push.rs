@@ -31,6 +31,12 @@ pub struct Args {
     retention: u16,
 }
 
+/// What `record --push` and its flags stand for.
+pub struct PushPlan {
+    pub target: PushTarget,
+    pub labels: Vec<ProfileLabel>,
+}
+
 pub const RETENTION: u16 = 30;
 
 pub fn days() -> impl clap::builder::TypedValueParser<Value = u16> {
@@ -89,6 +95,19 @@ pub fn send(files: &[PathBuf], target: &PushTarget, labels: &[ProfileLabel]) -> 
     }
     if unread > 0 {
         bail!("{unread} of {} could not be read", counted(files.len() as u64, "file"));
+    }
+    Ok(())
+}
+
+/// Pushes profiles that the server has already, now that they have better names.
+#[cfg(target_os = "linux")]
+pub fn send_renamed(files: &[PathBuf], plan: &PushPlan) -> Result<()> {
+    let pusher = Pusher::connect(&plan.target.address, &plan.target.access)?;
+    for path in files {
+        let batch = read_batch(path, &plan.labels)?.renamed();
+        pusher.push([(path, batch)].into_iter(), plan.target.retention_days, |path, outcome| {
+            report(PushEvent::Pushed(path.clone(), outcome));
+        })?;
     }
     Ok(())
 }

@@ -62,6 +62,21 @@ fn two_shards_give_exactly_what_three_recorders_wrote_although_one_is_killed_mid
 }
 
 #[test]
+fn names_that_come_after_a_push_reach_the_server_and_count_once() {
+    let (sandbox, Some(server)) = (Sandbox::new(), support::old()) else { return };
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let url = format!("clickhouse://{}/db", server.host());
+    sandbox.cc("late_map.c", "late", "-O1");
+    sandbox.run(&format!("calor record --every 0.4 --push {url} --label release=1 ./late"));
+    sandbox.setup("rm \"$(cat map)\"");
+    assert!(sandbox.folded("--weight samples profiles/*").share_under("generated") > 0.9);
+    assert!(server.number("SELECT count() - uniqExact(id) FROM db.calor_profiles") > 0);
+    sandbox.assert_same(&format!("{url} --label release=1"), "profiles/*");
+}
+
+#[test]
 fn profiles_that_wait_outlive_their_recorder_and_keep_their_labels() {
     let (sandbox, Some(mut server)) = (Sandbox::with("split"), support::old()) else { return };
     let url = format!("clickhouse://{}/db", server.host());

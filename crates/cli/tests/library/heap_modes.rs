@@ -82,6 +82,12 @@ fn each_file_of_a_folder_has_its_own_allocations_and_all_that_is_held() {
     let files = closed(&grower.sandbox);
     assert_eq!(files.iter().map(|file| grower.grown(file, "alloc-bytes")).sum::<u64>(), 2 * STEP);
     assert_eq!(grower.grown(files.last().unwrap(), "leaked-bytes"), 2 * STEP);
+    let reversed: Vec<_> = files.iter().rev().cloned().collect();
+    for all in [files.join(" "), reversed.join(" ")] {
+        let merged =
+            ["alloc-bytes", "peak-bytes", "leaked-bytes", "live-bytes"].map(|it| grower.grown(&all, it));
+        assert_eq!(merged, [2 * STEP, 2 * STEP, 2 * STEP, 0]);
+    }
 }
 
 #[test]

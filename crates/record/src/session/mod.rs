@@ -4,13 +4,14 @@ mod describe;
 mod sampling;
 
 use crate::engine::{self, Losses, RecordSink, Started};
-use crate::heap;
 use crate::node::Agent;
 use crate::pipeline::Pipeline;
+use crate::processes::ProcessFollower;
 use crate::sink::SegmentSink;
 use crate::system::LiveSystem;
 use crate::writer::{self, SinkProgress, Work, Writer};
 use crate::{Error, Message, Outcome, Recording, SamplingConfig, Update, Warning};
+use crate::{dotnet, heap};
 use calor_perf_data::Journal;
 use calor_profile::{Note, Profile, Unsampled};
 use calor_resolve::{Period, Resolver, Usage};
@@ -40,6 +41,13 @@ pub(crate) fn run(
         let (name, value) = agent.variable();
         supervisor.launcher().set_variable(name, value);
     }
+    // A raw recording is named when it is read, and the folder is gone by then.
+    let program = config
+        .target
+        .command
+        .first()
+        .filter(|_| config.target.scope == Scope::Command && raw_output.is_none());
+    let dotnet_logs = program.and_then(|program| dotnet::switch_on_logs(program, supervisor.launcher()));
     if let Some(name) = withheld_variable {
         supervisor.launcher().withhold_variable(name);
     }
@@ -65,7 +73,9 @@ pub(crate) fn run(
         rate_limit: rate_limit.filter(|_| started.descriptions.iter().any(|event| !event.code.is_software())),
     };
     let run = describe::run(&config, &started, start_ns);
-    started.setup.jit_logs = Some(describe::jit_logs(&config, agent));
+    let mut jit_logs = describe::jit_logs(&config, agent);
+    jit_logs.perf_maps = dotnet_logs.as_ref().map(|folder| folder.path().into());
+    started.setup.jit_logs = Some(jit_logs);
     log::info!(target: "Record", "sampling with {}: {:?}", started.source, started.setup);
     if let Some(heap) = heap {
         started.engine = heap.run_beside(started.engine, &started.setup, locator.clone())?;
@@ -78,7 +88,12 @@ pub(crate) fn run(
 
     let (progress, raw_size, mut trailer) =
         (SinkProgress::default(), Arc::new(AtomicU64::new(0)), Profile::default());
+    let processes = match journal {
+        Some(_) => None,
+        None => Some(ProcessFollower::start(&config, start_ns, &started.opening)?),
+    };
     let writer = Writer {
+        processes: processes.as_ref().map(ProcessFollower::log),
         sink,
         progress: &progress,
         messages: messages.clone(),
@@ -91,7 +106,8 @@ pub(crate) fn run(
         let writer = crate::thread("writer").spawn_scoped(scope, move || writer.run(queue, kernel_frames))?;
         let resolver = Resolver::new(started.setup, Box::new(LiveSystem { locator }));
         let mut session = Session {
-            pipeline: Pipeline::start(resolver, journal, raw_size.clone(), work.clone(), started.opening)?,
+            pipeline: Pipeline::start(resolver, journal, raw_size.clone(), work.clone(), started.opening)?
+                .with_processes(processes),
             engine: started.engine,
             liveness: if let Scope::Running(running) = &config.target.scope {
                 Some(running.liveness())
@@ -120,9 +136,11 @@ pub(crate) fn run(
         Ok::<_, Error>((outcome, end))
     })?;
     if let Some(journal) = end.journal
+        && let Some(output) = &raw_output
         && outcome.write_error.is_none()
+        && let Err(cause) = journal.and_then(|journal| journal.finish(&trailer))
     {
-        outcome.write_error = journal.and_then(|journal| journal.finish(&trailer)).err();
+        outcome.write_error = Some(crate::sink::cannot_write(output.path(), &cause));
     }
     Ok((outcome, end.survivors))
 }
@@ -141,6 +159,7 @@ fn announce_warnings(
             let pids: BTreeSet<_> = running.threads().iter().map(|task| task.pid).collect();
             warnings.extend(pids.into_iter().filter_map(|pid| agent.attach(pid)));
         }
+        warnings.extend(running.pids.iter().filter_map(|&pid| dotnet::attach_notice(pid)));
         let left_out = running.children_left_out();
         if left_out > 0 && config.target.inherit {
             warnings.push(Warning::ChildrenLeftOut(left_out));
@@ -241,6 +260,7 @@ fn finish(
         Outcome { exit_status: run.exit_status, reason, last_profile: None, warnings, write_error: None };
     let mut segment = resolver.finish();
     segment.profile.run = run;
+    account.notes.append(&mut segment.profile.account.notes);
     segment.profile.account = account;
     work.send(Work::Finish(Box::new(segment), reason)).ok();
     (outcome, Remains { journal, survivors: Vec::from_iter(survivors) })

@@ -78,6 +78,6 @@ fn has_news(segment: &Profile) -> bool {
         || segment.account != Account::default()
 }
 
-fn cannot_write(path: &Path, cause: &io::Error) -> io::Error {
+pub(crate) fn cannot_write(path: &Path, cause: &io::Error) -> io::Error {
     io::Error::other(format!("cannot write {}: {cause}", path.display()))
 }

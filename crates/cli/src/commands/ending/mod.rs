@@ -4,6 +4,7 @@
 //! the page and the summary once more, and the report.
 
 mod debug_files;
+mod programs;
 mod summary;
 
 pub use debug_files::Cancel;
@@ -47,6 +48,20 @@ pub fn is_perf_data(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "data")
 }
 
+/// Prints the report of a profile on standard output. A service in the background has its next client do so.
+pub fn print_report(console: &Console, path: &Path) -> Result<()> {
+    match console {
+        #[cfg(target_os = "linux")]
+        Console::Background(mailbox) => {
+            mailbox.add_report(std::path::absolute(path)?);
+            Ok(())
+        }
+        Console::Stderr | Console::Silent => {
+            files::unless_pipe_closed(super::report::print_with_call_stacks(path))
+        }
+    }
+}
+
 /// A profile that has been saved.
 pub struct Saved {
     pub path: PathBuf,
@@ -88,7 +103,7 @@ impl Saved {
 
 /// Where a profile comes from, which decides where better names may be found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum ProfileOrigin {
     /// Calor has just recorded it here. `gzip` is whether a perf.data file is compressed.
     ThisMachine { gzip: bool },
     /// Another machine or a debugger has.
@@ -109,7 +124,7 @@ pub struct Ending {
     pub console: Console,
     pub locator: Locator,
     pub presentation: Presentation,
-    origin: Origin,
+    origin: ProfileOrigin,
     debug_files: DebugFiles,
     /// The notes that the user has been told already, which a summary leaves out.
     pub said: Vec<Note>,
@@ -118,7 +133,12 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub fn new(console: Console, locator: Locator, origin: Origin, presentation: Presentation) -> Self {
+    pub fn new(
+        console: Console,
+        locator: Locator,
+        origin: ProfileOrigin,
+        presentation: Presentation,
+    ) -> Self {
         Self {
             console,
             locator,
@@ -142,7 +162,7 @@ impl Ending {
             self.present(saved)?;
         }
         if self.presentation.report {
-            self.console.report(&saved.path)?;
+            print_report(&self.console, &saved.path)?;
         }
         let lacks_jit_names =
             saved.digest.as_ref().is_some_and(|digest| self.late_jit_renamer(digest).is_some());
@@ -162,7 +182,7 @@ impl Ending {
             let generated = event.unnamed().into_iter().filter(|it| it.module.kind == ModuleKind::Anonymous);
             share(generated.map(|it| it.weight).sum(), event.weight) >= MIN_UNNAMED_JIT_SHARE
         });
-        if !lacks_names || !matches!(self.origin, Origin::ThisMachine { .. }) {
+        if !lacks_names || !matches!(self.origin, ProfileOrigin::ThisMachine { .. }) {
             return None;
         }
         let started = SystemTime::UNIX_EPOCH + Duration::from_secs(digest.run.started_at);
@@ -171,7 +191,7 @@ impl Ending {
 
     fn add_late_jit_names(&self, saved: &mut Saved) -> Result<bool> {
         // perf.data gets them as it is converted.
-        if !matches!(self.origin, Origin::ThisMachine { .. })
+        if !matches!(self.origin, ProfileOrigin::ThisMachine { .. })
             || !saved.path.is_file()
             || is_perf_data(&saved.path)
         {
@@ -187,9 +207,9 @@ impl Ending {
     fn fetch_debug_files(&mut self, saved: &Saved, cancel: Cancel<'_>) -> bool {
         // Another tool's perf.data would lose what Calor does not read.
         let may_rewrite = match self.origin {
-            Origin::ThisMachine { .. } => true,
-            Origin::Elsewhere => !is_perf_data(&saved.path),
-            Origin::Raw => false,
+            ProfileOrigin::ThisMachine { .. } => true,
+            ProfileOrigin::Elsewhere => !is_perf_data(&saved.path),
+            ProfileOrigin::Raw => false,
         };
         if !may_rewrite || !saved.path.is_file() {
             return false;
@@ -217,7 +237,7 @@ impl Ending {
     fn rename(&self, saved: &mut Saved, mut renamer: Renamer) -> Result<bool> {
         match self.origin {
             #[cfg(target_os = "linux")]
-            Origin::ThisMachine { gzip } if is_perf_data(&saved.path) => {
+            ProfileOrigin::ThisMachine { gzip } if is_perf_data(&saved.path) => {
                 let mut profile = files::read(&saved.path)?;
                 renamer.rename(&mut profile);
                 let write =
@@ -237,7 +257,7 @@ impl Ending {
     }
 
     /// Writes the page and the summary, as far as they are wanted.
-    fn present(&self, saved: &mut Saved) -> Result<()> {
+    pub fn present(&self, saved: &mut Saved) -> Result<()> {
         self.write_page(saved)?;
         if !self.presentation.summary {
             return Ok(());

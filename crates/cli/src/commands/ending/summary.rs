@@ -1,5 +1,6 @@
 //! The summary of a profile that has just been recorded.
 
+use super::programs;
 use crate::files::DEFAULT_PROFILE;
 use crate::text::{write_hot_functions, write_quality};
 use calor_analysis::{Digest, duration, run_title};
@@ -16,10 +17,17 @@ pub(super) fn write(
     let title: String = run_title(&digest.run).chars().take(100).collect();
     let (time, name) = (duration(digest.run.duration_ns), file.to_string_lossy());
     writeln!(out, "\ncalor: recorded {} for {time} into {}\n", printable(&title), printable(&name))?;
+    programs::write_steps(out, digest)?;
     write_hot_functions(out, digest)?;
     write_quality(out, digest)?;
-    let input =
-        if file == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" -i {}", quoted(file)) };
+    let input = if file.is_dir() {
+        format!(" {}*.calor", quoted(&file.join("")))
+    } else if file == Path::new(DEFAULT_PROFILE) {
+        String::new()
+    } else {
+        format!(" -i {}", quoted(file))
+    };
+    programs::write_programs(out, digest, &input)?;
     if digest.events.iter().any(|event| event.event.role == Role::Wait) {
         writeln!(out, "Wall time calor report{input} --event wall")?;
     }

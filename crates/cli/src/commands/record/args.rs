@@ -2,11 +2,11 @@
 //!
 //! `-h` shows the everyday flags. The others have `hide_short_help`.
 
-use super::values::{self, Callers, Engine};
+use super::values::{self, CallStackMode, Engine};
 use crate::commands::push;
 use crate::control::{self, Word};
 use crate::flags::{COMPATIBILITY, DumpOptions};
-use crate::{duration, remote, target};
+use crate::{commands::remote, duration, target};
 use calor_fleet::ProfileLabel;
 use calor_inspector::Endpoint;
 use calor_perf_event::branch_filter;
@@ -259,7 +259,7 @@ pub struct HeapArgs {
 pub struct StackArgs {
     /// How to find callers: dwarf[,BYTES], fp or none
     #[arg(short = 's', long, aliases = ["callstack", "call-graph"], value_name = "MODE", default_value = "dwarf", value_parser = values::call_stacks)]
-    pub call_stack: Callers,
+    pub call_stack: CallStackMode,
     /// Leave out kernel frames. Their time goes to the function that entered the kernel
     #[arg(long, alias = "user-callchains", hide_short_help = true)]
     pub callchain_useronly: bool,

@@ -1,7 +1,7 @@
 //! The combinations of `calor record`'s flags that have no meaning.
 
 use super::args::{Args, SamplingArgs, ScheduleArgs, StackArgs};
-use super::values::{Callers, Engine};
+use super::values::{CallStackMode, Engine};
 use crate::files::DEFAULT_PROFILE;
 use crate::flags::flag;
 use anyhow::{Result, ensure};
@@ -33,11 +33,16 @@ impl Args {
         flag("--exclude-hiperf", self.scope.exclude_hiperf).needs("-a or -G", is_wide)?;
         flag("--period", self.sampling.period.is_some()).excludes("-f", self.rate.frequency.is_some())?;
         flag("--name", self.service.name.is_some()).needs("--control", self.service.control.is_some())?;
-        flag("--label", !self.push.label.is_empty()).needs("--push", self.push.push.is_some())?;
-        flag("--retention", self.push.retention.is_some()).needs("--push", self.push.push.is_some())?;
+        self.check_push()?;
         self.check_stacks(is_wide)?;
         self.check_schedule(is_wide)?;
         ensure!(self.output() != "-", "standard output belongs to the command; give -o a file name");
+        Ok(())
+    }
+
+    pub(super) fn check_push(&self) -> Result<()> {
+        flag("--label", !self.push.label.is_empty()).needs("--push", self.push.push.is_some())?;
+        flag("--retention", self.push.retention.is_some()).needs("--push", self.push.push.is_some())?;
         Ok(())
     }
 
@@ -62,7 +67,7 @@ impl Args {
             .excludes("-p, -t or --app, which hook no allocator", is_attach)?;
         flag("--show-allocators", self.heap.show_allocators).needs("--heap", self.heap.heap)?;
         let only_for_cpu = [
-            ("-s", !matches!(self.stacks.call_stack, Callers::Unwound(None))),
+            ("-s", !matches!(self.stacks.call_stack, CallStackMode::Unwound(None))),
             ("-m", self.sampling.mmap_pages.is_some()),
             ("-c", self.target.has_cpus()),
             ("--kernel-callchain", self.hiperf.kernel_callchain),
@@ -78,8 +83,8 @@ impl Args {
     fn check_stacks(&self, is_wide: bool) -> Result<()> {
         let StackArgs { call_stack, callchain_useronly, delay_unwind, disable_unwind, no_node_agent, .. } =
             self.stacks;
-        let has_callers = call_stack != Callers::None;
-        let unwinds = matches!(call_stack, Callers::Unwound(_));
+        let has_callers = call_stack != CallStackMode::None;
+        let unwinds = matches!(call_stack, CallStackMode::Unwound(_));
         flag("--kernel-callchain", self.hiperf.kernel_callchain)
             .needs("-s fp or -s dwarf", has_callers)?
             .excludes("--callchain-useronly", callchain_useronly)?;

@@ -1,13 +1,14 @@
 //! Where a recording's profiles go, and the sink that takes them there.
 
 use crate::commands::ending::{numbered, unused_temporary_name};
+use crate::commands::push::PushPlan;
 use crate::console::Console;
 use crate::files::cannot_write;
 use crate::files::outputs::{Guard, Outputs};
 use crate::target::refuse_redirected;
 use anyhow::{Context, Result, ensure};
 use calor_analysis::Digest;
-use calor_fleet::{ProfileLabel, PushTarget, outbox};
+use calor_fleet::outbox;
 use calor_output::{FileKind, Output};
 use calor_profile::Profile;
 use calor_record::Clock;
@@ -32,11 +33,6 @@ pub struct FilePlan {
     /// The command, whose inputs are never replaced.
     pub command: Vec<OsString>,
     pub push: Option<PushPlan>,
-}
-
-pub struct PushPlan {
-    pub target: PushTarget,
-    pub labels: Vec<ProfileLabel>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -185,6 +181,14 @@ impl SegmentSink for SummarySink {
             self.sender.send(std::mem::take(&mut self.digest)).ok();
         }
         Ok(saved)
+    }
+
+    fn save(&mut self, path: Option<&SavePath>) -> Result<SavedProfile, calor_target::OrderError> {
+        self.inner.save(path)
+    }
+
+    fn finish(&mut self, reason: calor_target::StopReason) -> io::Result<Option<SavedProfile>> {
+        self.inner.finish(reason)
     }
 
     fn size(&self) -> u64 {

@@ -1,13 +1,15 @@
 //! Takes each profile that a sink has saved through the [ending](crate::commands::ending).
 
 use super::destination::{Destination, FilePlan, Reserved, Unwinding};
+use super::latest::LatestProfiles;
 use crate::commands::ending::{Cancel, Ending, Saved, is_perf_data, numbered};
 use crate::commands::push;
+use crate::files::server::counted;
 use crate::files::{self, cannot_write};
 use crate::hints;
 use anyhow::{Context, Result};
 use calor_analysis::Digest;
-use calor_fleet::{PushEvent, PushWorker};
+use calor_fleet::{PushEvent, PushWorker, outbox};
 use calor_formats::Detail;
 use calor_output::{FileKind, Output};
 use calor_profile::Note;
@@ -26,6 +28,11 @@ pub struct Finisher<'a> {
     /// Sends a folder's profiles, for as long as the recording lasts.
     push_worker: Option<PushWorker>,
     revisits: VecDeque<Revisit>,
+    /// The profiles whose names have improved since they were handed on.
+    renamed: Vec<PathBuf>,
+    latest: LatestProfiles,
+    /// Whether a folder gets a summary. That comes once, so that a recorder that is left on keeps its log short.
+    summarises_folder: bool,
     /// How many profiles have been saved.
     pub count: u64,
     /// Whether something has gone wrong with a profile while the recording went on.
@@ -42,7 +49,8 @@ struct Revisit {
 }
 
 impl<'a> Finisher<'a> {
-    pub fn new(ending: Ending, plan: &'a FilePlan, reserved: Reserved) -> Self {
+    pub fn new(mut ending: Ending, plan: &'a FilePlan, reserved: Reserved) -> Self {
+        let summarises_folder = reserved.folder.is_some() && std::mem::take(&mut ending.presentation.summary);
         let mut push_worker = None;
         if let Some(push) = plan.push.as_ref().filter(|_| reserved.folder.is_some()) {
             let console = ending.console.clone();
@@ -62,6 +70,9 @@ impl<'a> Finisher<'a> {
             reserved,
             push_worker,
             revisits: VecDeque::new(),
+            renamed: Vec::new(),
+            latest: LatestProfiles::default(),
+            summarises_folder,
             count: 0,
             has_failed: false,
             has_kernel_frames: None,
@@ -78,11 +89,7 @@ impl<'a> Finisher<'a> {
     /// Finishes a profile while the recording goes on, which a failure here does not end.
     pub fn finish_meanwhile(&mut self, profile: SavedProfile, has_ended: &dyn Fn() -> bool) {
         let path = profile.path.clone();
-        // A recorder that is left on keeps its log short.
-        let presentation = self.ending.presentation;
-        self.ending.presentation.summary &= self.reserved.folder.is_none();
         let finished = self.finish(profile, Cancel::When(has_ended));
-        self.ending.presentation = presentation;
         // A folder's limit may have had it deleted first.
         if let Err(error) = finished
             && path.exists()
@@ -96,10 +103,13 @@ impl<'a> Finisher<'a> {
     pub fn finish_all(&mut self, last: Option<SavedProfile>) -> Result<Option<PathBuf>> {
         let revisited = self.revisit();
         let finished = last.map(|last| self.finish(last, Cancel::ByInterrupt)).transpose();
+        let presented = self.present_folder();
         if let Some(worker) = self.push_worker.take() {
             worker.finish();
         }
+        self.push_renamed();
         let last = finished?;
+        presented?;
         let path = last.as_ref().map(|saved| saved.path.clone());
         // Freeing a large profile takes a while, and the process is about to end.
         std::mem::forget(last.and_then(|saved| saved.profile));
@@ -111,9 +121,8 @@ impl<'a> Finisher<'a> {
         let mut saved = Saved::new(&profile.path, self.reserved.page.clone());
         saved.digest = self.reserved.digests.as_ref().and_then(|digests| digests.try_recv().ok());
         self.has_kernel_frames = saved.digest.as_ref().map(|digest| digest.run.kernel_frames);
-        if self.reserved.folder.is_some() && self.ending.presentation.summary {
-            // The file's own start and length are known only to its sink.
-            saved.digest = None;
+        if self.reserved.folder.is_some() {
+            self.latest.add(&profile.path);
         }
         let own_page =
             self.plan.page.as_ref().zip(profile.number).map(|(page, number)| numbered(page, number));
@@ -199,7 +208,35 @@ impl<'a> Finisher<'a> {
                 self.ending.write_page(&mut saved)?;
             }
             self.ending.console.say(&format!("found more names for {}", path.display()));
+            self.renamed.push(path);
         }
         Ok(())
+    }
+
+    /// Prints the summary and writes the page of a folder's latest profiles together.
+    fn present_folder(&mut self) -> Result<()> {
+        let page = self.reserved.page.clone();
+        if !self.summarises_folder && page.is_none() {
+            return Ok(());
+        }
+        let detail = if page.is_some() { Detail::Samples } else { Detail::Totals };
+        let Some((profile, count)) = self.latest.merge(detail)? else { return Ok(()) };
+        if self.summarises_folder && count < self.count {
+            self.ending.console.say(&format!("the summary is of the latest {}", counted(count, "profile")));
+        }
+        self.ending.presentation.summary = self.summarises_folder;
+        self.ending.present(&mut Saved { profile: Some(profile), ..Saved::new(&self.plan.path, page) })
+    }
+
+    /// Must wait until the push worker has ended. A profile that it has left waiting will be sent as it is now.
+    fn push_renamed(&mut self) {
+        let Some(plan) = &self.plan.push else { return };
+        let waiting = outbox::waiting(&self.plan.path).unwrap_or_default();
+        self.renamed.retain(|path| path.exists() && !waiting.contains(path));
+        if !self.renamed.is_empty()
+            && let Err(cause) = push::send_renamed(&self.renamed, plan)
+        {
+            self.ending.console.say(&format!("the server has not got the new names: {cause:#}"));
+        }
     }
 }

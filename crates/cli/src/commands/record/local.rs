@@ -4,8 +4,8 @@ use super::Args;
 use super::destination::{Destination, FilePlan, Unwinding};
 use super::finisher::Finisher;
 use super::plan::{KernelSettings, Plan};
-use crate::background::{self, Orders};
-use crate::commands::ending::{Ending, Origin};
+use crate::commands::background::{self, Orders};
+use crate::commands::ending::{Ending, ProfileOrigin};
 use crate::console::Console;
 use crate::files::server::counted;
 use crate::hints;
@@ -39,13 +39,14 @@ pub(super) fn run(args: &Args) -> Result<u8> {
 fn record(plan: Plan, catalog: &Catalog, console: &Console, orders: Option<Orders>) -> Result<u8> {
     let Plan { mut recording, files, .. } = plan;
     let is_raw = files.destination == Destination::File(Unwinding::WhenRead);
-    let origin = if is_raw { Origin::Raw } else { Origin::ThisMachine { gzip: files.gzip } };
+    let origin = if is_raw { ProfileOrigin::Raw } else { ProfileOrigin::ThisMachine { gzip: files.gzip } };
     let ending = Ending::new(console.clone(), recording.locator.clone(), origin, plan.presentation);
     let (mut sink, reserved) = files.open(recording.sampling.clock, console)?;
     recording.raw_output = reserved.raw.clone();
     recording.schedule.control = orders.map(|orders| Control { orders, paused: plan.waits_for_start });
     let (greetings, is_toggled) = (greetings(&recording.schedule, &files), recording.schedule.is_toggled());
     let is_folder = reserved.folder.is_some();
+    let temporary_raw = reserved.raw.as_ref().filter(|_| !is_raw).map(|raw| raw.path().to_owned());
     let mut finisher = Finisher::new(ending, &files, reserved);
     let settings = change_settings(&plan.settings, catalog, console);
     let mut status_line = StatusLine::default();
@@ -91,6 +92,9 @@ fn record(plan: Plan, catalog: &Catalog, console: &Console, orders: Option<Order
     }
     let last_path = finisher.finish_all(last_profile.filter(|_| write_error.is_none()))?;
     if let Some(cause) = write_error {
+        if let Some(path) = temporary_raw {
+            leave_raw_file(&path, console);
+        }
         // As an `io::Error`, a recording's closed pipe would pass for a closed standard output, and so for success.
         bail!("{cause}");
     }
@@ -115,6 +119,15 @@ fn record(plan: Plan, catalog: &Catalog, console: &Console, orders: Option<Order
     }
     ensure!(!finisher.has_failed, "not all of the profiles could be finished");
     Ok(exit_status.unwrap_or(0) as u8)
+}
+
+/// The temporary file of `--delay-unwind` is all that a failed recording has, unless it is empty.
+fn leave_raw_file(path: &Path, console: &Console) {
+    match path.metadata() {
+        Ok(file) if file.len() == 0 => std::fs::remove_file(path).unwrap_or_default(),
+        Ok(_) => console.say(&format!("{} has what was recorded, with its stack bytes", path.display())),
+        Err(_) => {}
+    }
 }
 
 /// What to say once the recorder is ready, where that is not plain from the command line.

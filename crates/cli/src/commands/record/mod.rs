@@ -11,6 +11,8 @@ mod destination;
 #[cfg(target_os = "linux")]
 mod finisher;
 #[cfg(target_os = "linux")]
+mod latest;
+#[cfg(target_os = "linux")]
 mod local;
 #[cfg(target_os = "linux")]
 mod plan;
@@ -20,12 +22,14 @@ pub use args::Args;
 
 use super::ending::Presentation;
 use super::inspect;
+use super::push::{self, PushPlan};
+use crate::commands::remote::{self, ProfileOutputs, RemoteOutputs, RemoteResult, Request};
 use crate::control::{ControlRequest, Word};
 use crate::flags::{FlagSet, Flags, flag};
-use crate::remote::{self, ProfileOutputs, RemoteOutputs, RemoteResult, Request};
 use crate::target::ProcessArgs;
 use anyhow::Result;
-use args::{ControlArgs, DebuggerArgs, DurationArgs, FileArgs, RateArgs, ShowArgs, TriggerArgs};
+use args::{ControlArgs, DebuggerArgs, DurationArgs, FileArgs, PushArgs, RateArgs, ShowArgs, TriggerArgs};
+use calor_fleet::PushTarget;
 use calor_remote::RemoteAddress;
 use std::process::ExitCode;
 
@@ -33,14 +37,17 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
     args.remote.check()?;
     args.device.check(&args.remote, args.target.has_app())?;
     if !args.debugger.inspect.is_empty() {
-        flags.allow_only(debugger_flags().and::<DebuggerArgs>().and::<TriggerArgs>(), "--inspect")?;
-        inspect::run(&args.debugger_plan(), &args.debugger.inspect)?;
+        flags.allow_only(
+            debugger_flags().and::<DebuggerArgs>().and::<TriggerArgs>().and::<PushArgs>(),
+            "--inspect",
+        )?;
+        inspect::run(&args.debugger_plan()?, &args.debugger.inspect)?;
         return Ok(ExitCode::SUCCESS);
     }
     if args.device.js.is_some() {
         let allowed = debugger_flags().and::<remote::Args>().and::<remote::RecordArgs>().and::<ProcessArgs>();
         flags.allow_only(allowed, "--js")?;
-        remote::record_js(&args.remote, &args.device, &args.target.processes, args.debugger_plan())?;
+        remote::record_js(&args.remote, &args.device, &args.target.processes, args.debugger_plan()?)?;
         return Ok(ExitCode::SUCCESS);
     }
     match args.control() {
@@ -110,8 +117,16 @@ impl Args {
         Presentation { summary: !self.show.quiet, report: self.show.report }
     }
 
-    fn debugger_plan(&self) -> inspect::Plan {
-        inspect::Plan {
+    fn push_plan(&self) -> Result<Option<PushPlan>> {
+        let Some(url) = &self.push.push else { return Ok(None) };
+        let target = PushTarget::new(url, self.push.retention.unwrap_or(push::RETENTION))?;
+        Ok(Some(PushPlan { target, labels: self.push.label.clone() }))
+    }
+
+    fn debugger_plan(&self) -> Result<inspect::DebuggerPlan> {
+        self.check_push()?;
+        Ok(inspect::DebuggerPlan {
+            push: self.push_plan()?,
             output: self.output().into(),
             html: self.show.html.clone(),
             force: self.file.force,
@@ -119,6 +134,6 @@ impl Args {
             duration: self.length.duration,
             frequency: self.rate.frequency,
             toggle_signal: self.trigger.toggle_signal,
-        }
+        })
     }
 }

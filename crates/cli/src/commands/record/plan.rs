@@ -1,14 +1,12 @@
 //! What the flags of `calor record` stand for on this machine. They are resolved here, once.
 
 use super::args::Args;
-use super::destination::{Destination, FilePlan, PushPlan, Unwinding};
-use super::values::{Callers, Engine};
+use super::destination::{Destination, FilePlan, Unwinding};
+use super::values::{CallStackMode, Engine};
 use crate::commands::ending::Presentation;
-use crate::commands::push;
 use crate::target;
 use anyhow::{Context, Result, ensure};
 use calor_binary::Locator;
-use calor_fleet::PushTarget;
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_perf_event::{Catalog, Group, Rate};
 use calor_profile::OFF_CPU;
@@ -115,11 +113,11 @@ fn sampling_config(args: &Args, catalog: &Catalog) -> Result<SamplingConfig> {
         config.rate.get_or_insert(Rate::Frequency(CONTINUOUS_FREQUENCY));
     }
     config.call_stacks = match args.stacks.call_stack {
-        Callers::Unwound(bytes) => {
+        CallStackMode::Unwound(bytes) => {
             CallStacks::Unwound { bytes, expand: !args.stacks.disable_callstack_expand }
         }
-        Callers::FramePointers => CallStacks::FramePointers,
-        Callers::None => CallStacks::None,
+        CallStackMode::FramePointers => CallStacks::FramePointers,
+        CallStackMode::None => CallStacks::None,
     };
     config.kernel_frames = !args.stacks.callchain_useronly;
     config.branches = args.sampling.branches;
@@ -189,11 +187,7 @@ fn file_plan(args: &Args) -> Result<FilePlan> {
     } else {
         Destination::File(Unwinding::Live)
     };
-    let mut push = None;
-    if let Some(url) = &args.push.push {
-        let target = PushTarget::new(url, args.push.retention.unwrap_or(push::RETENTION))?;
-        push = Some(PushPlan { target, labels: args.push.label.clone() });
-    }
+    let push = args.push_plan()?;
     let needs_regular_file = [
         (args.show.html.is_some(), "--html"),
         (args.show.report, "--report"),

@@ -40,19 +40,19 @@ pub fn clock(text: &str) -> Result<&'static str, String> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Callers {
+pub enum CallStackMode {
     None,
     FramePointers,
     /// With the size of the copy.
     Unwound(Option<u32>),
 }
 
-pub fn call_stacks(text: &str) -> Result<Callers, &'static str> {
+pub fn call_stacks(text: &str) -> Result<CallStackMode, &'static str> {
     match (text, text.strip_prefix("dwarf,").map(str::parse)) {
-        ("fp", _) => Ok(Callers::FramePointers),
-        ("none", _) => Ok(Callers::None),
-        ("dwarf", _) => Ok(Callers::Unwound(None)),
-        (_, Some(Ok(bytes @ 8..=65_528))) if bytes % 8 == 0 => Ok(Callers::Unwound(Some(bytes))),
+        ("fp", _) => Ok(CallStackMode::FramePointers),
+        ("none", _) => Ok(CallStackMode::None),
+        ("dwarf", _) => Ok(CallStackMode::Unwound(None)),
+        (_, Some(Ok(bytes @ 8..=65_528))) if bytes % 8 == 0 => Ok(CallStackMode::Unwound(Some(bytes))),
         _ => Err("give fp, none, dwarf, or dwarf,BYTES with a multiple of 8 from 8 to 65528"),
     }
 }

@@ -59,6 +59,13 @@ fn a_running_node_is_profiled_for_a_time_or_between_signals() {
         &sandbox.output(&format!("calor record --inspect {url} --offcpu")),
         "--offcpu cannot go with --inspect",
     );
+    let output = sandbox
+        .output(&format!("calor record --inspect {url} -d 0.2 -o sent --push clickhouse://127.0.0.1:0/db"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && errors.contains("into sent") && errors.contains("127.0.0.1:0"),
+        "{errors}"
+    );
     let mut calor =
         once_it_says(&sandbox, &format!("calor record --inspect {url} -o killed.calor"), "said", "recording");
     drop(process);

@@ -1,7 +1,7 @@
 //! Flags that say when profiles begin and end, with each other and with the flags for what is shown.
 
 use super::{Recorder, files_in, info};
-use crate::sandbox::{Running, Sandbox, wait_until};
+use crate::sandbox::{Running, Sandbox, skipped_unless, text, wait_until};
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
@@ -115,7 +115,9 @@ fn a_folder_is_filled_from_start_to_stop_in_the_background() {
     let said = sandbox.run(&format!("{control} stop")).1;
     let files = files_in(&sandbox, "profiles");
     assert!(said.contains(&format!("recorded {} profiles", files.len())), "{said}");
-    assert!(said.matches("Next ").count() == 1 && said.contains(files.last().unwrap()), "{said}");
+    assert!(said.matches("Next ").count() == 1 && said.contains("into profiles\n"), "{said}");
+    let taken = |printed: &str| printed.lines().find(|line| line.starts_with("Samples")).map(String::from);
+    assert_eq!(taken(&said).unwrap(), taken(&sandbox.run("calor info profiles/*.calor").0).unwrap());
     assert_eq!(has_phases(&sandbox, "profiles/*"), [false, true]);
 }
 
@@ -176,4 +178,21 @@ fn a_commands_child_is_left_out_by_its_name() {
         .run("calor record --exclude-process other --exclude-thread nobody sh -c './split 100; ./other 100'");
     let report = sandbox.read("report --sort comm");
     assert!(report.contains("split") && !report.lines().any(|row| row.ends_with(" other")), "{report}");
+}
+
+#[test]
+fn a_full_disk_is_named_and_leaves_no_empty_raw_file() {
+    let sandbox = Sandbox::new();
+    if skipped_unless(sandbox.as_anyone("unshare -rm true").status().unwrap().success(), "a mount namespace")
+        || sandbox.lacks_perf_events()
+    {
+        return;
+    }
+    let script = "mkdir small; mount -t tmpfs -o size=4k none small; cat /dev/zero >small/filler 2>/dev/null
+        calor record --delay-unwind -o small/p true; echo $?; ls -A small";
+    std::fs::write(sandbox.path("script"), script).unwrap();
+    let output = sandbox.as_anyone("unshare -rm sh script").output().unwrap();
+    let said = text(&output.stderr);
+    assert!(said.contains("cannot write small/p.tmp"), "{said}");
+    assert_eq!(text(&output.stdout), "1\nfiller\n");
 }
