@@ -4,6 +4,7 @@
 //! a place in the code, and give each location a label. A row is a label within a group.
 
 use crate::names::FunctionNames;
+use crate::processes::CommandLines;
 use crate::selection::Selection;
 use calor_profile::{Detail, FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
@@ -38,10 +39,12 @@ pub enum Key {
     FromFunc,
     /// The kind of work, which in a runtime is the innermost tag of the stack.
     Category,
+    /// The command line of the process, or the title that it has set.
+    Cmdline,
 }
 
 /// Each key's name, and then the names that perf has for it.
-const NAMES: [(Key, &[&str]); 11] = [
+const NAMES: [(Key, &[&str]); 12] = [
     (Key::Comm, &["comm"]),
     (Key::Pid, &["pid"]),
     (Key::Tid, &["tid"]),
@@ -53,6 +56,7 @@ const NAMES: [(Key, &[&str]); 11] = [
     (Key::FromDso, &["from_dso", "dso_from"]),
     (Key::FromFunc, &["from_func", "symbol_from"]),
     (Key::Category, &["category", "tag"]),
+    (Key::Cmdline, &["cmdline"]),
 ];
 
 impl Key {
@@ -64,6 +68,8 @@ impl Key {
     /// How much of a profile it must see.
     pub fn detail(self) -> Detail {
         match self {
+            // Only its time tells which of the processes that had one id a sample is of.
+            Self::Cmdline => Detail::Samples,
             Self::Cpu | Self::SrcFile | Self::SrcLine => Detail::Totals,
             Self::Pid | Self::Tid => Detail::Functions,
             _ => Detail::Summary,
@@ -101,6 +107,8 @@ pub struct Row {
     pub total: u64,
     /// The name of the function `at`.
     name: Arc<str>,
+    /// The command line of the row's group, if that is a key.
+    command_line: Option<Arc<str>>,
     /// One of the samples of the row's group.
     example: Sample,
 }
@@ -112,6 +120,7 @@ impl Row {
         let path = |function: FunctionId| &*profile.modules[profile.functions[function].module].path;
         Some(match key {
             Key::Comm => Some(&*thread.name).filter(|name| !name.is_empty())?.into(),
+            Key::Cmdline => self.command_line.as_deref()?.into(),
             Key::Pid => (thread.pid as i32).to_string().into(),
             Key::Tid => (thread.tid as i32).to_string().into(),
             Key::Cpu => Some(self.example.cpu).filter(|&cpu| cpu != NO_CPU)?.to_string().into(),
@@ -160,7 +169,9 @@ fn make_rows(selection: &Selection, keys: &[Key], lists_members: bool) -> Vec<Ve
     let names = FunctionNames::of(profile);
     let functions = number_functions(profile, &names, keys.contains(&Key::Dso), keys.contains(&Key::Func));
     let labels = Labels::new(profile, &functions, keys.contains(&Key::SrcFile), keys.contains(&Key::SrcLine));
+    let command_lines = keys.contains(&Key::Cmdline).then(|| CommandLines::of(profile));
     let mut builder = RowBuilder {
+        command_lines: command_lines.as_ref(),
         profile,
         samples: selection.samples(),
         names: &names,
@@ -170,7 +181,7 @@ fn make_rows(selection: &Selection, keys: &[Key], lists_members: bool) -> Vec<Ve
         states: vec![LabelState { row: NONE, times_on_path: 0, entered_at: 0 }; labels.examples.len()],
     };
     let mut events = vec![Vec::new(); selection.events().len()];
-    for group in groups(selection, &names, keys) {
+    for group in groups(selection, &names, command_lines.as_ref(), keys) {
         events[selection.samples()[group[0]].event.index()].extend(builder.rows(&group));
     }
     for rows in &mut events {
@@ -192,7 +203,12 @@ fn number_functions(profile: &Profile, names: &FunctionNames, by_module: bool, b
 }
 
 /// The positions of the samples that agree in their event and in the keys that belong to a sample.
-fn groups(selection: &Selection, names: &FunctionNames, keys: &[Key]) -> Vec<Vec<usize>> {
+fn groups(
+    selection: &Selection,
+    names: &FunctionNames,
+    command_lines: Option<&CommandLines>,
+    keys: &[Key],
+) -> Vec<Vec<usize>> {
     let profile = selection.tables();
     let [comm, pid, tid, cpu, from_dso, from_func, category] =
         [Key::Comm, Key::Pid, Key::Tid, Key::Cpu, Key::FromDso, Key::FromFunc, Key::Category]
@@ -211,7 +227,15 @@ fn groups(selection: &Selection, names: &FunctionNames, keys: &[Key]) -> Vec<Vec
     for (index, sample) in selection.samples().iter().enumerate() {
         let origin = origins.as_ref().and_then(|it| Some(it[branch_origin(profile, sample.stack)?.index()]));
         let category = categories.as_ref().map(|categories| categories[sample.stack.index()]);
-        let key = (sample.event, threads[sample.thread.index()], cpu.then_some(sample.cpu), origin, category);
+        let command_line = command_lines.map(|it| it.number(sample));
+        let key = (
+            sample.event,
+            threads[sample.thread.index()],
+            command_line,
+            cpu.then_some(sample.cpu),
+            origin,
+            category,
+        );
         if last_key.replace(key) != Some(key) {
             group = numbers.of(key) as usize;
             groups.resize_with(numbers.0.len(), Vec::new);
@@ -287,6 +311,7 @@ struct RowBuilder<'a> {
     samples: &'a [Sample],
     names: &'a FunctionNames<'a>,
     labels: &'a Labels,
+    command_lines: Option<&'a CommandLines<'a>>,
     lists_members: bool,
     nodes: Vec<LinkedStack>,
     states: Vec<LabelState>,
@@ -353,6 +378,7 @@ impl RowBuilder<'_> {
                             self_weight: 0,
                             total: 0,
                             name,
+                            command_line: self.command_lines.and_then(|it| it.text(&example)),
                             example,
                         };
                         rows.push((label, row));

@@ -9,6 +9,7 @@ pub use functions::{HotFunction, OwnFunction, UnnamedModule};
 
 use crate::language::Language;
 use crate::own::{Charge, OwnCode, OwnCodeFinder};
+use crate::processes::ProcessDigest;
 use crate::selection::Selection;
 use crate::units::share;
 use calor_profile::{Account, Event, Id, Profile, Role, Run, StackEnd, Unsampled};
@@ -29,6 +30,8 @@ pub struct Digest {
     pub ends: BTreeMap<StackEnd, u64>,
     /// Samples whose outer frames were inferred.
     pub joined: u64,
+    /// The first event by process.
+    pub processes: ProcessDigest,
     own_code: OwnCodeFinder,
 }
 
@@ -74,6 +77,7 @@ impl Digest {
 
     /// Adds the next segment.
     pub fn add(&mut self, profile: &Profile) {
+        self.processes.add(profile);
         let weights = self.add_totals(&Selection::all(profile));
         let segment = Segment { tables: profile, languages: Language::of_modules(profile) };
         let own: OwnCode = self.own_code.find(profile);

@@ -29,6 +29,7 @@ impl HiddenFrames {
         };
         let mut tables = Profile {
             threads: profile.threads.clone(),
+            processes: profile.processes.clone(),
             modules: profile.modules.clone(),
             functions: profile.functions.clone(),
             files: profile.files.clone(),

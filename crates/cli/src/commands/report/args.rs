@@ -1,5 +1,6 @@
 //! The flags of `report`, and the one report that they ask for.
 
+use super::processes::ProcessView;
 use crate::commands::sources::Embedding;
 use crate::files::Input;
 use anyhow::{Result, bail};
@@ -30,7 +31,7 @@ pub struct Args {
     /// Replace the output file even if it holds something else
     #[arg(long)]
     pub(super) force: bool,
-    /// What tells rows apart: comm, pid, tid, cpu, dso, func, srcfile, srcline, category, from_dso, from_func [default: dso,func]
+    /// What tells rows apart: comm, cmdline, pid, tid, cpu, dso, func, srcfile, srcline, category, from_dso, from_func [default: dso,func]
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     sort: Vec<Key>,
     /// The share that ranks the rows [default: self]
@@ -54,6 +55,9 @@ pub struct Args {
     /// Show the tree of what this function called
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<String>,
+    /// Show the processes: totals by program, the chain that set the length, and the tree with CPU and wall time
+    #[arg(long, conflicts_with_all = ["form", "branches", "sort", "order", "hide_count", "diff"])]
+    processes: bool,
     /// Leave branches with less share than this out of trees [default: 0.5]
     #[arg(long, value_name = "PERCENT", value_parser = percentage, requires = "branches")]
     call_stack_limit_percent: Option<f64>,
@@ -115,6 +119,7 @@ impl Form {
     pub fn detail(&self) -> Detail {
         match self {
             Self::Html | Self::Proto => Detail::Samples,
+            Self::Text(View::Processes(_), _) => Detail::Samples,
             Self::Csv(keys) | Self::Text(View::Table(TableView { keys, .. }), _) => {
                 keys.iter().map(|key| key.detail()).fold(Detail::Summary, Detail::max)
             }
@@ -136,6 +141,7 @@ impl Form {
 
 pub(super) enum View {
     Table(TableView),
+    Processes(ProcessView),
     TopDown,
     BottomUp,
     Around { callers: Option<String>, callees: Option<String> },
@@ -201,6 +207,15 @@ impl Args {
             Self { html: true, .. } => return Ok(Form::Html),
             Self { json: true, .. } => return Ok(Form::Json),
             Self { proto: true, .. } => return Ok(Form::Proto),
+            Self { processes: true, .. } => View::Processes(ProcessView {
+                min_percent: self.limit_percent.unwrap_or(0.0),
+                max_rows: if at_terminal && self.limit_percent.is_none() {
+                    SCREENFUL / 2
+                } else {
+                    usize::MAX
+                },
+                full_names: self.full_names,
+            }),
             Self { top_down: true, .. } => View::TopDown,
             Self { bottom_up: true, .. } => View::BottomUp,
             Self { callers: None, callees: None, .. } => View::Table(TableView {
@@ -230,6 +245,7 @@ impl Args {
     pub(super) fn options(&self) -> Vec<(&'static str, String)> {
         let flags = [
             ("call-stack", self.call_stack),
+            ("processes", self.processes),
             ("top-down", self.top_down),
             ("bottom-up", self.bottom_up),
             ("hide_count", self.hide_count),

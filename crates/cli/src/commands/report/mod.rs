@@ -1,6 +1,7 @@
 //! `calor report`
 
 mod args;
+mod processes;
 mod table;
 mod text;
 mod trees;
@@ -105,6 +106,12 @@ fn report_text(args: &Args, view: &View, style: &Style, detail: Detail, at_termi
     if !loaded.profile.run.finished && !at_terminal {
         loaded.warn();
     }
+    if matches!(view, View::Processes(_)) && loaded.profile.processes.is_empty() {
+        anyhow::bail!(
+            "this profile has no table of processes, which only a .calor file of CPU time from one machine has; \
+             try --sort comm,pid"
+        );
+    }
     let filter = args.input.filters.filter();
     let selection = filter.select(&loaded.profile)?;
     for warning in filter.warnings(&loaded.profile) {
@@ -149,6 +156,7 @@ fn write_text(
         }
         View::Table(table) if table.is_own => (rows_with_members(selection, &table.keys), None),
         View::Table(table) => (stored_rows.unwrap_or_else(|| rows(selection, &table.keys)), None),
+        View::Processes(_) => (Vec::new(), None),
         _ => (Vec::new(), Some(TreeShape::of(selection.tables()))),
     };
     writeln!(out, "{}", printable(&title(selection.run())))?;
@@ -162,6 +170,10 @@ fn write_text(
         let text = EventText { selection, names, style, unit: event.unit, whole: totals.weight };
         if let View::Table(table) = view {
             table::write_table(out, &text, table, std::mem::take(&mut rows[id.index()]), shape.as_ref())?;
+        } else if let View::Processes(view) = view {
+            processes::write(out, selection, id, view)?;
+            // The chain and the wall times would be the same for every other event.
+            break;
         } else if let Some(shape) = &shape {
             write_trees(out, &text, view, chosen, &shape.weigh(selection.samples_of(id)))?;
         }
