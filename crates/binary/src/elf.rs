@@ -198,6 +198,7 @@ impl Elf {
             CompressionFormat::None => return Some(self.cell.borrow_owner().slice_ref(data.data)),
             CompressionFormat::Zlib if size / MAX_DEFLATE_RATIO <= data.data.len() => {
                 unpacked = vec![0; size];
+                // libdeflate inflates glibc's 10 MB of debug information in 18 ms, and flate2 in 28.
                 libdeflater::Decompressor::new().zlib_decompress(data.data, &mut unpacked).ok()?;
             }
             CompressionFormat::Zstandard => {

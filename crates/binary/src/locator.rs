@@ -2,7 +2,7 @@
 
 use crate::plt::{Plt, Target};
 use crate::symbols::SymbolTable;
-use crate::{BinaryWarning, DownloadCache, Elf};
+use crate::{BinaryWarning, DownloadCache, Elf, GoTable, GoTableError};
 use bytes::Bytes;
 use calor_profile::Note;
 use calor_unwind::{LinkAddress, Tables};
@@ -34,6 +34,7 @@ pub struct Binary {
     pub(crate) split_folders: Vec<PathBuf>,
     pub(crate) functions: OnceLock<SymbolTable>,
     pub(crate) plt: OnceLock<Plt>,
+    pub(crate) go: OnceLock<Option<Result<GoTable, GoTableError>>>,
 }
 
 impl Binary {
@@ -75,6 +76,22 @@ impl Binary {
             Target::Symbol(symbol) => Some(symbol),
             Target::ChosenBy(_) => None,
         }
+    }
+
+    /// The imported function that was called from just before `return_address`, through the PLT or the GOT.
+    pub fn import_called_before(&self, return_address: LinkAddress) -> Option<&[u8]> {
+        let (start, text) = self.elf.code_around(LinkAddress(return_address.0.checked_sub(1)?))?;
+        let (arch, code) = (self.elf.arch()?, text.get(..(return_address.0 - start.0) as usize)?);
+        if let (calor_unwind::Arch::X86_64, Some(&[0xff, 0x15, a, b, c, d])) = (arch, code.last_chunk()) {
+            let slot = return_address.0.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+            return self.plt.get_or_init(|| Plt::new(&self.elf)).symbol_in(slot);
+        }
+        self.imported_at(LinkAddress(return_address.0.wrapping_add_signed(arch.direct_call_distance(code)?)))
+    }
+
+    /// The symbol of the function that holds `address`, as the linker spells it.
+    pub fn symbol_at(&self, LinkAddress(address): LinkAddress) -> Option<&[u8]> {
+        self.symbols().find(self.symbols_file(), address, |_| false)
     }
 
     /// The address of the variable or function with this symbol, from the debug file if need be. This goes through
@@ -169,8 +186,8 @@ impl Locator {
         let tables = elf.arch().map(|arch| Tables::new(arch, sections));
         let split_folders =
             beside.parent().map(Path::to_path_buf).into_iter().chain(self.folders.clone()).collect();
-        let (functions, plt) = (OnceLock::new(), OnceLock::new());
-        Binary { elf, tables, notes, debug, shared, package, split_folders, functions, plt }
+        let (functions, plt, go) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
+        Binary { elf, tables, notes, debug, shared, package, split_folders, functions, plt, go }
     }
 
     /// Finds a recorded module again, or at least its debug file. Without a build id nothing could be

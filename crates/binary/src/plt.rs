@@ -40,6 +40,14 @@ impl Plt {
         }
     }
 
+    /// The symbol that a slot of the GOT will point to.
+    pub fn symbol_in(&self, slot: u64) -> Option<&[u8]> {
+        match self.slots.get(&slot)? {
+            Target::Symbol(symbol) => Some(symbol),
+            Target::ChosenBy(_) => None,
+        }
+    }
+
     /// The target of the stub that holds `address`, in the section that starts at `section`.
     pub fn target(&self, elf: &Elf, section: u64, address: u64) -> Option<&Target> {
         // Stubs take 16 bytes, or 8 where they need no lazy binding. The nearest jump is this stub's own.

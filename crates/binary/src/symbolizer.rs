@@ -1,4 +1,4 @@
-//! Names addresses from the best that a binary has: DWARF, symbols, MiniDebugInfo, its unwind tables.
+//! Names addresses from the best that a binary has: Go's table, DWARF, symbols, MiniDebugInfo, its unwind tables.
 
 use crate::dwarf::DebugInfo;
 use crate::namesakes::Namesakes;
@@ -6,7 +6,7 @@ use crate::plt::Target;
 use crate::symbols::{Symbol, SymbolTable};
 use crate::{Binary, Elf, demangle, folded};
 use calor_unwind::{Arch, FileOffset, LinkAddress};
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::io::Read;
@@ -75,7 +75,7 @@ impl Symbolizer {
             label: binary.elf.soname().unwrap_or_else(|| file_name.into()),
             mini,
             namesakes: Namesakes::default(),
-            dwarf: DebugInfo::load(&binary),
+            dwarf: if is_all_go(&binary) { None } else { DebugInfo::load(&binary) },
             texts: RefCell::default(),
             binary,
         }
@@ -86,6 +86,9 @@ impl Symbolizer {
         if self.binary.elf.plt_around(address).is_some() {
             let name = format!("{}@plt", self.plt_target(address).unwrap_or(self.label.clone()));
             return vec![Named::bare(name, true)];
+        }
+        if let Some(function) = self.binary.go_function_at(LinkAddress(address)) {
+            return function.names_at(LinkAddress(address));
         }
         let by_symbol = self.function_name(address);
         // The lines and the inlined calls of shared code are those of just one of its functions.
@@ -131,6 +134,9 @@ impl Symbolizer {
 
     /// The addresses of the machine function at `address`, by its symbol or else by its unwind table.
     pub fn extent(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        if let Some(function) = self.binary.go_function_at(address) {
+            return Some(function.range);
+        }
         match self.binary.symbols().extent(address.0) {
             Some(range) if range.contains(&address.0) => {
                 Some(LinkAddress(range.start)..LinkAddress(range.end))
@@ -240,6 +246,13 @@ impl Symbolizer {
             path
         })
     }
+}
+
+/// Whether Go's table names all of the code, so that unpacking the DWARF would be for nothing.
+fn is_all_go(binary: &Binary) -> bool {
+    let Some(text) = binary.elf.object().section_by_name(".text") else { return false };
+    let last = text.address().wrapping_add(text.size()).wrapping_sub(1);
+    [text.address(), last].into_iter().all(|address| binary.go_function_at(LinkAddress(address)).is_some())
 }
 
 fn mini_debug_info(elf: &Elf) -> Option<Elf> {

@@ -211,7 +211,7 @@ impl CallChainTables {
         let starts = starts.or_insert_with(|| FunctionStarts::new(module.binary.clone()?)).as_ref()?;
         let address = module.link_address(at.in_file())?;
         let start = starts.start_of(address)?;
-        if module.runtimes.iter().any(|runtime| runtime.name(address).or(runtime.name(start)).is_some()) {
+        if module.binary.as_ref()?.go_function_at(address).is_some() {
             return None;
         }
         let offset = at.offset.checked_sub(address.0 - start.0)?;

@@ -145,6 +145,9 @@ pub struct Snapshot<'a> {
     pub stack: Cow<'a, [u8]>,
     /// Other stacks of the thread, such as the one that a signal interrupted, and its runtimes' frames.
     pub others: Vec<MemoryRegion>,
+    /// The return addresses that the kernel found by following the frame pointer, innermost first, if it was asked to.
+    /// They count only where a runtime knows that its code keeps frame pointers.
+    pub frame_chain: Vec<u64>,
     /// Whether the recorder had fallen behind, and dropped some of the bytes.
     pub shortened: bool,
 }
@@ -152,7 +155,13 @@ pub struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     /// A snapshot of one stack.
     pub fn new(registers: Registers, stack: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self { registers: Box::new(registers), stack: stack.into(), others: Vec::new(), shortened: false }
+        Self {
+            registers: Box::new(registers),
+            stack: stack.into(),
+            others: Vec::new(),
+            frame_chain: Vec::new(),
+            shortened: false,
+        }
     }
 
     /// Adds the frames that the process's runtimes keep outside the stack. The thread must have stood still since
@@ -168,6 +177,13 @@ impl<'a> Snapshot<'a> {
         for reader in readers.of(task.pid) {
             reader.read(task, &self.registers, stack, memory, &mut self.others);
         }
+    }
+
+    /// Whether it holds memory apart from the stack that the thread is on, as only a stop can. The red zone, which
+    /// ends at the stack pointer, is part of that stack.
+    pub(crate) fn reaches_off_stack(&self, arch: Arch) -> bool {
+        let sp = self.registers.get(arch.sp());
+        self.others.iter().any(|region| region.start.checked_add(region.bytes.len() as u64) != sp)
     }
 
     /// How many bytes of memory it holds.

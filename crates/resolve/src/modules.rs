@@ -7,10 +7,11 @@ use crate::unwind_info::{UnwindCache, UnwindInfo};
 use calor_binary::Binary;
 use calor_process::{FileIdentity, Mapping, Task};
 use calor_profile::{Module, ModuleKind, Synthetic};
-use calor_runtime::Detector;
 use calor_runtime::jit::{BYTECODE_MODULE, GENERATED_MODULE};
+use calor_runtime::{Detector, is_precompiled_assembly};
 use calor_unwind::{Arch, FileOffset, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 /// A file that no process maps is closed after this many segments. Builds run the same tools again and again.
@@ -78,8 +79,9 @@ impl Modules {
         if let (Some(key), Err(_)) = (known, &opened) {
             return key;
         }
-        let key = if is_mere_memory(mapping)
-            && opened.as_ref().ok().is_none_or(|binary| self.is_copy_of_text(binary))
+        let key = if is_precompiled_dotnet(task, mapping)
+            || is_mere_memory(mapping)
+                && opened.as_ref().ok().is_none_or(|binary| self.is_copy_of_text(binary))
         {
             ModuleKey::ANONYMOUS
         } else {
@@ -150,6 +152,14 @@ impl Modules {
 fn is_mere_memory(mapping: &Mapping) -> bool {
     let path = String::from_utf8_lossy(&mapping.path);
     path.starts_with("/memfd:") || path.contains("huge") && mapping.file_path() != mapping.path
+}
+
+/// The process may have a root folder of its own, or may have ended.
+fn is_precompiled_dotnet(task: Task, mapping: &Mapping) -> bool {
+    let path = String::from_utf8_lossy(mapping.file_path());
+    [&format!("/proc/{}/root{path}", task.pid), &*path]
+        .iter()
+        .any(|it| is_precompiled_assembly(Path::new(it)))
 }
 
 fn module_of(mapping: &Mapping, binary: Option<&Binary>) -> Module {

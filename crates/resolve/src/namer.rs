@@ -1,6 +1,6 @@
 //! Gives the frames of a segment their names and lines, as they come.
 
-use crate::ledger;
+use crate::accounting;
 use crate::module::{LoadedModule, ModuleKey};
 use crate::segment::{NewFrame, NewFrames, UnnamedSegment};
 use crate::warning::ResolveWarning;
@@ -85,7 +85,7 @@ impl Namer {
 
         self.jit.name(&mut profile, unnamed.jit_events);
 
-        ledger::add_gaps(&mut profile, unnamed.gaps);
+        accounting::add_gaps(&mut profile, unnamed.gaps);
         profile
     }
 
@@ -132,10 +132,7 @@ impl Namer {
         if let Some(known) = self.cache.get((module.key, offset)) {
             return known;
         }
-        let address = module.link_address(offset);
-        let by_runtime = module.runtimes.iter().find_map(|runtime| runtime.name(address?));
-        let names: Arc<[Named]> =
-            by_runtime.unwrap_or_else(|| self.namers[&module.key].1.names(offset)).into();
+        let names: Arc<[Named]> = self.namers[&module.key].1.names(offset).into();
         self.cache.insert((module.key, offset), names.clone());
         names
     }

@@ -47,6 +47,8 @@ pub(crate) enum Method {
     Signal,
     /// As the runtime that has claimed it says.
     Runtime,
+    /// To wherever the runtime that has claimed it finds its callers, which may be on another stack.
+    Switch,
     /// It is in no binary: as a runtime says, or else by the frame pointer.
     Generated,
     /// Neither a table nor the instructions give a rule.
@@ -122,15 +124,19 @@ impl UnwindCache {
     fn examine_binary(&mut self, module: &LoadedModule, binary: &Binary, pc: Pc) -> UnwindInfo {
         let mut text = module.text_around(pc.inside());
         let step = choose_step(self.arch, pc, binary.tables.as_ref(), &mut self.scratch, &mut text);
+        let by_runtime = module.runtimes.iter().find_map(|runtime| runtime.table_step(pc, step));
+        let step = by_runtime.unwrap_or(step);
         let mut runtimes = module.runtimes.iter().zip(0..);
         let claim = runtimes.find_map(|(runtime, index)| Some((index, runtime.claim(pc, step)?)));
         let may_switch_stacks = matches!(claim, Some((_, Claim::MaySwitchStacks)));
         let method = match (claim, step) {
             (Some((_, Claim::Managed)), _) => Method::Runtime,
+            (Some((_, Claim::Switch)), _) => Method::Switch,
             (Some((_, Claim::Root)), _) | (_, Step::SyntheticRoot) => Method::SyntheticRoot,
             (_, Step::Signal) => Method::Signal,
             (_, Step::InvalidReturn) if starts_symbol(binary, pc.address()) => Method::SyntheticRoot,
             (_, Step::InvalidReturn) => Method::InvalidReturn,
+            (_, Step::Table(rule)) if by_runtime.is_some() => Method::Table(rule),
             (_, Step::Table(rule)) => {
                 self.with_table(module, pc, rule, may_switch_stacks).unwrap_or(Method::Table(rule))
             }

@@ -38,7 +38,7 @@ impl Unwinder {
             system: &*self.processes,
             task: Task::default(),
         };
-        let end = walker.walk(&registers, &mut stack, &mut self.user_frames);
+        let end = walker.walk(&registers, None, &mut stack, &mut self.user_frames);
         (self.user_frames.len(), end)
     }
 }

@@ -71,7 +71,7 @@ pub(crate) fn unwind(
     };
     prefetch(StackCopy { start: sp, bytes: &snapshot.stack }, last_frames);
     let mut memory = SnapshotMemory { snapshot, sp, reach: 0 };
-    let mut end = walker.walk(&snapshot.registers, &mut memory, unwound);
+    let mut end = walker.walk(&snapshot.registers, Some(snapshot), &mut memory, unwound);
     if end == StackEnd::CopyEnded && snapshot.shortened {
         end = StackEnd::Pressure;
     }

@@ -3,11 +3,13 @@
 //! Unwind tables are trusted. Any other step is made on a copy of the registers, and counts only if the call
 //! before the return address that it finds can have led to the frame that it leaves.
 
+mod frame_chain;
 mod generated;
 mod moved_text;
 mod no_table;
 mod runtime;
 
+use crate::Snapshot;
 use crate::module::{ModuleKey, ModuleOffset};
 use crate::modules::Modules;
 use crate::processes::Processes;
@@ -90,10 +92,32 @@ pub(crate) struct Walker<'a> {
 }
 
 impl Walker<'_> {
-    /// Appends the frame that has these registers, and then its callers, to `frames`.
+    /// Appends the frame that has these registers, and then its callers, to `frames`. `snapshot` is what both they and
+    /// `memory` are from. Without it, no runtime can cross to another stack.
     pub fn walk(
         &mut self,
         registers: &Registers,
+        snapshot: Option<&Snapshot<'_>>,
+        memory: &mut impl Memory,
+        frames: &mut Vec<UnwoundFrame>,
+    ) -> StackEnd {
+        let known = frames.len();
+        let end = self.walk_once(registers, snapshot, memory, frames);
+        let mut is_wanted_again = false;
+        for (_, instance) in &mut self.runtimes.instances {
+            is_wanted_again |= instance.wants_second_walk(end == StackEnd::Root);
+        }
+        if !is_wanted_again {
+            return end;
+        }
+        frames.truncate(known);
+        self.walk_once(registers, snapshot, memory, frames)
+    }
+
+    fn walk_once(
+        &mut self,
+        registers: &Registers,
+        snapshot: Option<&Snapshot<'_>>,
         memory: &mut impl Memory,
         frames: &mut Vec<UnwoundFrame>,
     ) -> StackEnd {
@@ -102,12 +126,14 @@ impl Walker<'_> {
         }
         let lacks_fp = registers.get(self.modules.arch.fp()).is_none();
         let mut leaf = Cursor { registers: registers.clone(), is_return: false };
-        let end = self.walk_from(leaf.clone(), lacks_fp, memory, frames);
+        let end = self.walk_from(leaf.clone(), lacks_fp, snapshot, memory, frames);
         if end == StackEnd::BadAddress
             && frames.len() == 1
+            // A runtime may have hidden the leaf.
+            && Some(frames[0].sp) == registers.get(self.modules.arch.sp())
             && self.step_despite_table(&mut leaf, memory).is_ok()
         {
-            return self.walk_from(Cursor { is_return: true, ..leaf }, lacks_fp, memory, frames);
+            return self.walk_from(Cursor { is_return: true, ..leaf }, lacks_fp, snapshot, memory, frames);
         }
         end
     }
@@ -117,12 +143,14 @@ impl Walker<'_> {
         &mut self,
         mut cursor: Cursor,
         lacks_fp: bool,
+        snapshot: Option<&Snapshot<'_>>,
         memory: &mut impl Memory,
         frames: &mut Vec<UnwoundFrame>,
     ) -> StackEnd {
         let arch = self.modules.arch;
         let mut range = CodeRange::EMPTY;
         let mut callee: Option<ResolvedPc> = None;
+        let mut callee_pc = None;
         while frames.len() < MAX_FRAMES {
             let (pc, sp) = (cursor.pc(), cursor.registers.get(arch.sp()).unwrap_or(0));
             if !range.contains(pc.inside()) {
@@ -146,7 +174,10 @@ impl Walker<'_> {
                 return self.end_outside_code(&cursor, frames);
             }
 
-            let stepped = if self.may_expand(&frame) {
+            let stepped = if matches!(frame.info.method, Method::Switch) {
+                frames.push(UnwoundFrame { at: frame.shown(), sp });
+                self.cross(&frame, callee_pc, &mut cursor, snapshot, memory, frames)
+            } else if self.may_expand(&frame) {
                 self.step_and_expand(&frame, callee.as_ref(), &mut cursor, lacks_fp, memory, frames)
             } else {
                 frames.push(UnwoundFrame { at: frame.shown(), sp });
@@ -159,11 +190,15 @@ impl Walker<'_> {
             if cursor.registers.pc == 0 && !cursor.is_return && arch.link().is_some() {
                 return StackEnd::Root;
             }
-            cursor.is_return = !matches!(frame.info.method, Method::Signal | Method::Table(Rule::FullSignal));
+            cursor.is_return = match frame.info.method {
+                Method::Signal | Method::Table(Rule::FullSignal) => false,
+                Method::Switch => cursor.is_return,
+                _ => true,
+            };
             if cursor.registers.pc == pc.address().0 && cursor.registers.get(arch.sp()) == Some(sp) {
                 return StackEnd::BadAddress;
             }
-            callee = Some(frame);
+            (callee, callee_pc) = (Some(frame), Some(pc));
         }
         StackEnd::TooDeep
     }
@@ -186,6 +221,7 @@ impl Walker<'_> {
             }
             Method::Table(Rule::Root) | Method::SyntheticRoot => return Err(StackEnd::Root),
             Method::InvalidReturn => return Err(StackEnd::BadAddress),
+            Method::Switch => return Err(StackEnd::NoUnwindInfo),
             Method::Signal => signal_step(arch, &mut cursor.registers, memory),
             Method::Runtime => {
                 self.step_by_runtime(frame, callee, cursor, memory).unwrap_or(Err(Stop::Broken))
@@ -251,6 +287,7 @@ impl Walker<'_> {
             | Method::Table(Rule::FullSignal)
             | Method::SyntheticRoot
             | Method::Runtime
+            | Method::Switch
             | Method::Generated => true,
             Method::Table(_) | Method::Instructions(_) | Method::Unknown => {
                 let module = self.modules.get(caller.module).clone();

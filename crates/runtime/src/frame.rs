@@ -2,7 +2,7 @@
 
 use crate::LiveMemory;
 use calor_process::Task;
-use calor_profile::Category;
+use calor_profile::{Category, Note};
 use calor_unwind::{Memory, Pc, ProcessAddress, Registers};
 use std::sync::Arc;
 
@@ -18,6 +18,9 @@ pub enum Claim {
     Stub,
     /// The function may move to another stack, after which its unwind table describes the wrong one.
     MaySwitchStacks,
+    /// The runtime itself has moved to another stack here, or has faked a call. The instance
+    /// [crosses](crate::Instance::cross) to the callers, and checks them by itself.
+    Switch,
     /// The runtime planted this return address at the root of a stack.
     Root,
 }
@@ -32,6 +35,28 @@ pub struct NativeFrame<'a> {
     pub code: CodeKind,
     /// Whose code it has called, unless it is the leaf.
     pub callee: Option<CodeKind>,
+}
+
+/// What the walker knows besides of a frame that was claimed as a [`Claim::Switch`].
+pub struct StackSwitch<'a> {
+    /// Where the function that it has called stands, unless it is the leaf.
+    pub callee_pc: Option<Pc<ProcessAddress>>,
+    /// The return addresses in the chain of frame records that starts at its frame pointer, at the instant of the
+    /// sample. The chain may lead to another stack. It is unchecked, and may end early or be empty.
+    pub frame_chain: &'a [u64],
+}
+
+/// What lies beyond a [`Claim::Switch`].
+#[derive(Clone, Debug)]
+pub enum Crossing {
+    /// A caller with these registers.
+    Caller(Registers),
+    /// A function that was interrupted with these registers, and has made no call.
+    Interrupted(Registers),
+    /// The callers that have these return addresses, from the inside out. The last is the root.
+    ReturnAddresses(Vec<ProcessAddress>),
+    /// Nothing: the frame is the root of its stack.
+    Root,
 }
 
 /// Whose code an address is in, as one runtime sees it.
@@ -53,6 +78,16 @@ pub trait WalkContext {
     /// Its stack, and whatever a [`StopReader`](crate::StopReader) copied, as they were at the instant of the sample.
     fn snapshot(&mut self) -> &mut dyn Memory;
 
+    /// Whether frames outside the stack are to be had: the snapshot has them, or the thread can be stopped for
+    /// them. If not, as in a recording of the whole system, a runtime should leave the native frames as they are.
+    fn has_stops(&self) -> bool;
+
+    /// Gives the profile a note.
+    fn note(&mut self, note: Note);
+
+    /// Gives the thread the name that its language has for it, in place of the kernel's.
+    fn name_thread(&mut self, name: String);
+
     /// Its process's memory as it is now.
     fn live(&self) -> &dyn LiveMemory;
 
@@ -65,6 +100,8 @@ pub trait WalkContext {
 pub enum Expanded {
     /// The native frame itself.
     Native,
+    /// Nothing, because the frame is only the runtime's way of running the others.
+    Hidden,
     /// A function of the runtime's language, which has its name already.
     Source(SourceFrame),
     /// An interpreted function, by a pointer to its bytecode. It gets its name from the runtime's [log](crate::jit).

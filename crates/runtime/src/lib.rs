@@ -13,6 +13,7 @@
 //! Runtimes that log their generated code, in a perf map or a jitdump, get their names from [`jit`] instead.
 
 mod cpython;
+mod dotnet;
 mod frame;
 mod go;
 pub mod jit;
@@ -22,10 +23,13 @@ mod stop;
 mod v8;
 mod warning;
 
-pub use frame::{Claim, CodeKind, Expanded, NativeFrame, SourceFrame, SourceFunction, WalkContext};
-pub use memory::{LiveMemory, LoadBias};
+pub use dotnet::is_precompiled_assembly;
+pub use frame::{
+    Claim, CodeKind, Crossing, Expanded, NativeFrame, SourceFrame, SourceFunction, StackSwitch, WalkContext,
+};
+pub use memory::{LiveMemory, LoadBias, MemoryRegion};
 pub use seam::{AttachError, Detector, Instance, RuntimeBinary};
-pub use stop::{MemoryRegion, StopReader, StopReaders};
+pub use stop::{StopReader, StopReaders};
 pub use warning::RuntimeWarning;
 
 /// The runtimes that Calor knows.

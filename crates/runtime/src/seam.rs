@@ -1,9 +1,11 @@
 //! What a runtime implements.
 
-use crate::{Claim, Expanded, LiveMemory, LoadBias, NativeFrame, StopReader, WalkContext};
-use calor_binary::{Binary, Named};
+use crate::{
+    Claim, Crossing, Expanded, LiveMemory, LoadBias, NativeFrame, StackSwitch, StopReader, WalkContext,
+};
+use calor_binary::Binary;
 use calor_profile::{Module, Note};
-use calor_unwind::{LinkAddress, Pc, Registers, Step, Stop};
+use calor_unwind::{Pc, Registers, Step, Stop};
 use std::sync::Arc;
 
 /// Looks for one runtime in a binary that has just been opened. It runs for every binary, so it must be quick
@@ -12,15 +14,15 @@ pub type Detector = fn(&Module, &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary>>;
 
 /// A runtime as one binary has it. All processes that map the binary share this.
 pub trait RuntimeBinary: Send + Sync {
-    /// Whether frames at `pc` need the runtime. `native` is how the walker would leave them by itself. The answer
-    /// is cached, and the first runtime of a binary to claim an address has it.
-    fn claim(&self, _pc: Pc, _native: Step) -> Option<Claim> {
+    /// How to leave the frames at `pc`, if the runtime has unwind tables of its own. They are preferred to `native`,
+    /// and the answer is cached.
+    fn table_step(&self, _pc: Pc, _native: Step) -> Option<Step> {
         None
     }
 
-    /// The function at `address` and then each one inlined there, if the runtime has tables of its own for that.
-    /// They are preferred to symbols and DWARF.
-    fn name(&self, _address: LinkAddress) -> Option<Vec<Named>> {
+    /// Whether frames at `pc` need the runtime. `native` is how the walker would leave them by itself. The answer
+    /// is cached, and the first runtime of a binary to claim an address has it.
+    fn claim(&self, _pc: Pc, _native: Step) -> Option<Claim> {
         None
     }
 
@@ -63,6 +65,17 @@ pub trait Instance: Send {
         None
     }
 
+    /// What lies beyond a frame that its binary has claimed as a [`Claim::Switch`]. [`Stop::Memory`] has the engine stop
+    /// the thread for later samples, and so use the [`stop_reader`](Self::stop_reader).
+    fn cross(
+        &mut self,
+        _frame: &NativeFrame<'_>,
+        _switch: &StackSwitch<'_>,
+        _walk: &mut dyn WalkContext,
+    ) -> Result<Crossing, Stop> {
+        Err(Stop::Broken)
+    }
+
     /// Appends what to show in place of the frame, from the inside out. If it appends nothing, the frame shows as
     /// it is. `caller` is `None` if the walk ends here.
     ///
@@ -76,6 +89,12 @@ pub trait Instance: Send {
         _shown: &mut Vec<Expanded>,
     ) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// Called after a walk, which `is_whole` if it reached the root. True has the sample walked once more, for a runtime
+    /// that can tell only from the whole stack which frame is which.
+    fn wants_second_walk(&mut self, _is_whole: bool) -> bool {
+        false
     }
 
     /// What copies the runtime's frames while a thread stands still, if they are not on its stack.

@@ -1,5 +1,6 @@
 //! What can go wrong in naming a runtime's frames.
 
+use calor_binary::{GoTableError, KNOWN_GO_VERSIONS};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -8,6 +9,13 @@ use std::path::PathBuf;
 pub enum RuntimeWarning {
     /// Part of this perf map or jitdump makes no sense.
     DamagedLog(PathBuf),
+    /// A Go binary's own table of functions cannot be used.
+    UnknownGo {
+        /// The path of the binary.
+        path: String,
+        /// Why not.
+        cause: GoTableError,
+    },
     /// A script names a source map that cannot be used.
     UnreadableSourceMap {
         /// The path of the script.
@@ -22,6 +30,23 @@ impl fmt::Display for RuntimeWarning {
         match self {
             Self::DamagedLog(path) => {
                 write!(out, "Some of {} could not be read, so some code may have no name.", path.display())
+            }
+            Self::UnknownGo { path, cause } => {
+                let (oldest, newest) = KNOWN_GO_VERSIONS.into_inner();
+                match cause {
+                    GoTableError::UnknownVersion(version) => {
+                        write!(
+                            out,
+                            "{path} was built with {version}, and Calor knows Go 1.{oldest} to 1.{newest}."
+                        )?;
+                    }
+                    GoTableError::Unreadable => {
+                        write!(out, "Go's table of functions in {path} cannot be read.")?
+                    }
+                }
+                out.write_str(
+                    " It is treated as native code: names need its symbols, and some stacks are cut.",
+                )
             }
             Self::UnreadableSourceMap { script, cause } => {
                 write!(out, "The source map of {script} could not be read: {cause}.")

@@ -85,6 +85,18 @@ impl CompactRule {
         }
     }
 
+    /// The rule of a frame that ends `cfa_offset` bytes above the stack pointer, and saves no register but perhaps the
+    /// frame pointer. The other offsets are from the CFA. `None` if they lie too far apart.
+    pub fn by_stack_pointer(
+        arch: Arch,
+        cfa_offset: i64,
+        return_offset: i64,
+        fp_offset: Option<i64>,
+    ) -> Option<Self> {
+        let saved = arch.preserved().iter().map(|&number| fp_offset.filter(|_| number == arch.fp()));
+        Self::new((arch.sp(), cfa_offset), Some(return_offset), saved)
+    }
+
     /// The register that the frame is found by.
     pub fn cfa_register(&self) -> u16 {
         self.cfa_register.into()

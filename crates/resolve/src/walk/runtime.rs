@@ -1,10 +1,13 @@
 //! Hands frames to the language runtimes of the process.
 
-use super::{Cursor, MAX_FRAMES, ResolvedPc, UnwoundFrame, Walker, end_at};
+use super::{Cursor, MAX_FRAMES, ResolvedPc, UnwoundFrame, Walker, end_at, frame_chain};
+use crate::Snapshot;
 use crate::module::{ModuleKey, ModuleOffset, RuntimeKey};
 use calor_process::Task;
-use calor_profile::StackEnd;
-use calor_runtime::{CodeKind, Expanded, Instance, LiveMemory, NativeFrame, WalkContext};
+use calor_profile::{Note, StackEnd};
+use calor_runtime::{
+    CodeKind, Crossing, Expanded, Instance, LiveMemory, NativeFrame, StackSwitch, WalkContext,
+};
 use calor_unwind::{Memory, Pc, ProcessAddress, Stop};
 
 /// The walk as one runtime sees it.
@@ -21,6 +24,18 @@ impl WalkContext for Context<'_, '_> {
 
     fn snapshot(&mut self) -> &mut dyn Memory {
         self.memory
+    }
+
+    fn has_stops(&self) -> bool {
+        self.walker.runtimes.has_stops
+    }
+
+    fn note(&mut self, note: Note) {
+        self.walker.runtimes.notes.push(note);
+    }
+
+    fn name_thread(&mut self, name: String) {
+        self.walker.runtimes.thread_name = Some(name);
     }
 
     fn live(&self) -> &dyn LiveMemory {
@@ -89,6 +104,41 @@ impl Walker<'_> {
         }))
     }
 
+    /// Moves the cursor to the caller of a frame that has changed stacks, or appends all its callers and ends the walk.
+    #[inline(never)]
+    pub(super) fn cross(
+        &mut self,
+        frame: &ResolvedPc,
+        callee_pc: Option<Pc<ProcessAddress>>,
+        cursor: &mut Cursor,
+        snapshot: Option<&Snapshot<'_>>,
+        memory: &mut impl Memory,
+        frames: &mut Vec<UnwoundFrame>,
+    ) -> Result<(), StackEnd> {
+        let chain = snapshot.map(|it| frame_chain::from_frame(self.modules.arch, it, &cursor.registers));
+        let switch = StackSwitch { callee_pc, frame_chain: &chain.unwrap_or_default() };
+        let crossing = self.ask(frame, None, cursor, memory, |instance, native, walk| {
+            Some(instance.cross(native, &switch, walk))
+        });
+        match crossing.unwrap_or(Err(Stop::Broken)).map_err(end_at)? {
+            Crossing::Caller(registers) => *cursor = Cursor { registers, is_return: true },
+            Crossing::Interrupted(registers) => *cursor = Cursor { registers, is_return: false },
+            Crossing::Root => return Err(StackEnd::Root),
+            Crossing::ReturnAddresses(addresses) => {
+                for address in addresses {
+                    let call =
+                        self.offset_of(Pc::ReturnAddress(address).inside()).ok_or(StackEnd::BadAddress)?;
+                    if frames.len() == MAX_FRAMES {
+                        return Err(StackEnd::TooDeep);
+                    }
+                    frames.push(UnwoundFrame::without_sp(call));
+                }
+                return Err(StackEnd::Root);
+            }
+        }
+        Ok(())
+    }
+
     /// Steps over a frame, and appends what a runtime says that it stands for. The step comes first because a
     /// runtime may need to know how far the frame reaches.
     #[inline(never)]
@@ -117,6 +167,7 @@ impl Walker<'_> {
         for part in shown.drain(..) {
             let at = match part {
                 Expanded::Native => frame.shown(),
+                Expanded::Hidden => continue,
                 Expanded::Bytecode(pointer) => {
                     ModuleOffset { module: ModuleKey::BYTECODE, offset: pointer.0 }
                 }

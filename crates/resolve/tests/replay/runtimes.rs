@@ -2,7 +2,7 @@
 
 use crate::capture::{Capture, GENERATED, captures};
 use crate::rig::{Conditions, TASK, resolver_for};
-use calor_binary::{Binary, Named, RunningKernel};
+use calor_binary::{Binary, Elf, Locator, RunningKernel, Symbolizer};
 use calor_profile::{Category, Event, Module, Note, Profile, StackEnd, Unit};
 use calor_resolve::{Namer, Record, Resolver, Sample, Setup, Snapshot, UserStack};
 use calor_runtime::*;
@@ -32,10 +32,6 @@ fn detect_fake(_: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary
 impl RuntimeBinary for Fake {
     fn claim(&self, pc: Pc, _: Step) -> Option<Claim> {
         (!pc.is_return()).then_some(Claim::Evaluator)
-    }
-
-    fn name(&self, _: LinkAddress) -> Option<Vec<Named>> {
-        Some(vec![Named::bare("native", true)])
     }
 
     fn attach(
@@ -136,10 +132,14 @@ fn an_evaluator_is_cut_until_a_stop_copies_its_frames_and_then_stands_for_them()
 
     let profile = finish(resolver);
     let [copied, stopped] = profile.samples[..] else { panic!("{:?}", profile.samples) };
-    assert_eq!((profile.names(copied.stack), copied.end), (vec!["[cut]", "native"], StackEnd::CopyEnded));
+    let binary =
+        Locator::default().complete(Elf::parse(capture.program.clone()).unwrap(), "/".as_ref(), "/".as_ref());
+    let symbols = Symbolizer::new(binary.into(), "subject");
+    let native = [0, 1, 2].map(|depth| symbols.name(LinkAddress(step.truth[depth]))[0].name.clone());
+    assert_eq!((profile.names(copied.stack), copied.end), (vec!["[cut]", &native[0]], StackEnd::CopyEnded));
     assert_eq!(
         (profile.names(stopped.stack), stopped.end),
-        (vec!["native", "native", "outer", "inner"], StackEnd::Root)
+        (vec![&*native[2], &native[1], "outer", "inner"], StackEnd::Root)
     );
     let leaf = &profile.frames[profile.stacks[stopped.stack].frame];
     let source = profile.functions[leaf.locations[0].function].source.clone().unwrap();

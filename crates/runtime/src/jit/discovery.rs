@@ -18,6 +18,8 @@ const AGENT_DELAY: Duration = Duration::from_secs(2);
 pub struct JitLogs {
     /// Where Calor's agent in Node writes `PID-TID-TIME.log`. A log is removed once its thread has ended.
     pub agent: Option<PathBuf>,
+    /// Where a runtime has been told to write `perf-PID.map`, in place of `/tmp`.
+    pub perf_maps: Option<PathBuf>,
     /// What takes a sample's time to the monotonic clock. `None` if the two cannot be compared.
     pub to_monotonic: Option<i64>,
     /// What tells a process's perf map from that of another with the same id.
@@ -27,7 +29,12 @@ pub struct JitLogs {
 impl JitLogs {
     /// For a recording that begins now, of these running processes and of new ones.
     pub fn live(pids: impl IntoIterator<Item = u32>, agent: Option<PathBuf>, to_monotonic: i64) -> Self {
-        Self { agent, to_monotonic: Some(to_monotonic), lifetimes: Lifetimes::from_now(pids) }
+        Self {
+            agent,
+            perf_maps: None,
+            to_monotonic: Some(to_monotonic),
+            lifetimes: Lifetimes::from_now(pids),
+        }
     }
 
     /// For a recording that began at `time`, and has just ended.
@@ -129,7 +136,9 @@ impl Logs {
         account: &mut Account,
         mut on_label: impl FnMut(&str),
     ) {
-        let Some(JitLogs { agent, lifetimes, to_monotonic }) = self.locations.clone() else { return };
+        let Some(JitLogs { agent, perf_maps, lifetimes, to_monotonic }) = self.locations.clone() else {
+            return;
+        };
         if let Some(folder) = agent {
             let new = threads.iter().filter(|&(&thread, &is_v8)| is_v8 && self.waited_for.insert(thread));
             let new = new.map(|(&thread, _)| thread).collect();
@@ -155,8 +164,9 @@ impl Logs {
                     modified_at(path)
                         .is_some_and(|written| lifetimes.may_own(pid, written, forked_after, &self.run))
                 };
-                sources.perf_map =
-                    perf_map_of(pid).filter(is_own).map(|path| LogFile::new(path, Format::PerfMap));
+                let in_folder = perf_maps.as_ref().map(|folder| folder.join(format!("perf-{pid}.map")));
+                let path = in_folder.filter(is_own).or_else(|| perf_map_of(pid).filter(is_own));
+                sources.perf_map = path.map(|path| LogFile::new(path, Format::PerfMap));
             }
             for source in sources.files() {
                 source.read_new(to_monotonic.is_some(), account, &mut on_label);

@@ -1,5 +1,7 @@
 //! Makes functions of the labels in runtimes' logs.
 
+use super::map::ScriptPosition;
+use super::script_lines::ScriptLines;
 use super::{JitCode, Label, SourceMaps, placed_name, script_path};
 use crate::{RuntimeWarning, SourceFrame, SourceFunction};
 use calor_binary::BoundedCache;
@@ -19,6 +21,10 @@ const MAX_NAMES: usize = 2_000_000;
 struct LabelledFunction {
     function: SourceFunction,
     tag: Option<Category>,
+    /// The script that was run, and the line and the column of the function there. A source map leads from these to
+    /// the function's own.
+    script: Rc<str>,
+    place: (u32, u32),
 }
 
 pub(super) struct Functions {
@@ -27,6 +33,7 @@ pub(super) struct Functions {
     /// function's source has no column, so later ones, as in a minified script, get their place added to their name.
     first_columns: FxHashMap<u64, u32>,
     source_maps: SourceMaps,
+    script_lines: ScriptLines,
 }
 
 impl Default for Functions {
@@ -35,6 +42,7 @@ impl Default for Functions {
             cache: BoundedCache::new(MAX_CACHED),
             first_columns: FxHashMap::default(),
             source_maps: SourceMaps::default(),
+            script_lines: ScriptLines::default(),
         }
     }
 }
@@ -57,30 +65,66 @@ impl Functions {
         self.first_columns.get(&key) == Some(&column)
     }
 
-    /// The frame of a piece of code, with the function that is inlined there.
-    pub fn frame(&mut self, profile: &mut Profile, code: &JitCode, inlined: Option<&str>) -> Frame {
-        let (mut outer, tag) = self.location(profile, &code.label);
-        if let Some((file, line)) = code.source.as_ref().filter(|_| outer.file.is_none()) {
-            (outer.file, outer.line) = (Some(profile.files.intern(file.as_str().into())), *line);
+    /// The frame of a piece of code, with the function that is inlined there. `position` is in the inner of the two.
+    pub fn frame(
+        &mut self,
+        profile: &mut Profile,
+        code: &JitCode,
+        inlined: Option<&str>,
+        position: Option<ScriptPosition>,
+    ) -> Frame {
+        let (outer, inner) = (self.labelled(&code.label), inlined.map(|label| self.labelled(label)));
+        let line =
+            position.and_then(|position| self.line_at(&outer, inner.as_ref().unwrap_or(&outer), position));
+        let mut locations = Vec::new();
+        for labelled in [&outer].into_iter().chain(&inner) {
+            locations.push(intern_location(profile, &labelled.function, labelled.function.first_line));
         }
-        let inner = inlined.map(|label| self.location(profile, label).0);
-        let module = profile.functions[outer.function].module;
-        Frame { module, offset: 0, locations: [outer].into_iter().chain(inner).collect(), tag }
+        if let (Some(line), Some(innermost)) = (line, locations.last_mut()) {
+            innermost.line = line;
+        }
+        if let Some((file, line)) = code.source.as_ref().filter(|_| locations[0].file.is_none()) {
+            (locations[0].file, locations[0].line) =
+                (Some(profile.files.intern(file.as_str().into())), *line);
+        }
+        let module = profile.functions[locations[0].function].module;
+        Frame { module, offset: 0, locations: locations.into(), tag: outer.tag }
     }
 
-    fn location(&mut self, profile: &mut Profile, label: &str) -> (Location, Option<Category>) {
-        let labelled = self.cache.get(label.into()).unwrap_or_else(|| {
+    fn labelled(&mut self, label: &str) -> Rc<LabelledFunction> {
+        self.cache.get(label.into()).unwrap_or_else(|| {
             let labelled = Rc::new(self.parse(label));
             self.cache.insert(label.into(), labelled.clone());
             labelled
-        });
-        (intern_location(profile, &labelled.function, labelled.function.first_line), labelled.tag)
+        })
+    }
+
+    /// The line of `inner` at a position in the code of `outer`. `None` unless the script's file is what was run, which
+    /// it is not if a loader has rewritten it. That shows where `outer` begins, since V8 tells both the offset of that
+    /// and the line and the column.
+    fn line_at(
+        &mut self,
+        outer: &LabelledFunction,
+        inner: &LabelledFunction,
+        position: ScriptPosition,
+    ) -> Option<u32> {
+        let LabelledFunction { function, script, .. } = inner;
+        let starts = self.script_lines.of(script)?;
+        if *script != outer.script || starts.place_of(position.entry_offset) != outer.place {
+            return None;
+        }
+        let (line, column) = starts.place_of(position.offset);
+        match self.source_maps.original(script, "", line, column) {
+            Some(original) => (*original.file == *function.file).then_some(original.line),
+            None => (**script == *function.file).then_some(line),
+        }
     }
 
     fn parse(&mut self, label: &str) -> LabelledFunction {
         let label = Label::parse(label);
         let (mut name, mut script) = (label.full_name(), script_path(label.script).into_owned());
         let (mut line, mut column) = (label.line, label.column);
+        let (script_as_run, place) = (script.as_str().into(), (line, column));
         if let Some(original) = self.source_maps.original(&script, &name, line, column) {
             (name, script) = (original.name.unwrap_or(name), original.file);
             (line, column) = (original.line, original.column);
@@ -89,7 +133,7 @@ impl Functions {
             name = placed_name(if name.is_empty() { "(anonymous)" } else { &name }, &script, line, column);
         }
         let function = SourceFunction { name: name.into(), file: script.into(), first_line: line };
-        LabelledFunction { function, tag: label.tag }
+        LabelledFunction { function, tag: label.tag, script: script_as_run, place }
     }
 
     pub fn take_warnings(&mut self) -> Vec<RuntimeWarning> {

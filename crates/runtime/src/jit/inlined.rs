@@ -44,6 +44,11 @@ impl Inliner {
         }
     }
 
+    /// The offsets of a function's own bytecodes, in order.
+    pub fn offsets_of(&self, function: &Label<'_>) -> Option<&[u32]> {
+        Some(&self.0.get(function.script)?.get(&(function.line, function.column))?.offsets)
+    }
+
     pub fn owners(&self, outer: &Label<'_>, positions: &[(u32, u32)]) -> InlinedRanges {
         let Some(own) = self.0.get(outer.script).and_then(|script| script.get(&(outer.line, outer.column)))
         else {

@@ -36,6 +36,9 @@ impl<'a> Label<'a> {
         if let Some((name, script)) = whole.strip_prefix("py::").and_then(|rest| rest.split_once(':')) {
             return Self { script, ..plain(name, Some(Category::Interpreted)) };
         }
+        if let Some((name, tag)) = crate::dotnet::parse_label(whole) {
+            return plain(name, Some(tag));
+        }
         match whole.split_once(':') {
             Some((kind, rest)) if V8_FUNCTIONS.contains(&kind) && !rest.starts_with(':') => {
                 Self { whole, ..v8_function(rest) }

@@ -31,6 +31,14 @@ pub struct JitCode {
     inlined: OnceCell<InlinedRanges>,
 }
 
+/// Where in its script an instruction comes from.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ScriptPosition {
+    pub offset: u32,
+    /// The offset of the code's first instruction, which is where its outermost function begins.
+    pub entry_offset: u32,
+}
+
 /// The position of an untimed load in its log.
 pub(super) type Sequence = u64;
 
@@ -183,6 +191,15 @@ impl CodeMap {
             code.inlined.get_or_init(|| self.inliner.owners(&Label::parse(&code.label), &code.positions));
         let past = ranges.partition_point(|&(start, _)| u64::from(start) <= offset);
         ranges[..past].last()?.1.as_deref()
+    }
+
+    /// The position of an offset in `code`, in the function that is [`inlined`](Self::inlined) there or else in its own.
+    pub(super) fn position(&self, code: &JitCode, offset: u64) -> Option<ScriptPosition> {
+        let past = code.positions.partition_point(|&(start, _)| u64::from(start) <= offset);
+        let &(_, in_script) = code.positions[..past].last()?;
+        let function = Label::parse(self.inlined(code, offset).unwrap_or(&code.label));
+        self.inliner.offsets_of(&function)?.binary_search(&in_script).ok()?;
+        Some(ScriptPosition { offset: in_script, entry_offset: code.positions[0].1 })
     }
 }
 

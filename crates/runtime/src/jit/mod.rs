@@ -18,6 +18,7 @@ mod map;
 mod namer;
 mod perf_map;
 mod roles;
+mod script_lines;
 mod source_map;
 
 pub use discovery::{JitEvents, JitLogs};

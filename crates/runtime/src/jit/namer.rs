@@ -74,17 +74,21 @@ impl JitNamer {
             ),
         };
         let kinds: Vec<_> = profile.frames.values().map(kind).collect();
-        if kinds.iter().any(|kind| {
-            !matches!(
-                kind,
-                FrameKind::Other(
-                    FunctionRole::Foreign
-                        | FunctionRole::Plain
-                        | FunctionRole::Poll
-                        | FunctionRole::Evaluator
+        let has_source_frames =
+            profile.frames.values().any(|frame| frame.tag.is_some_and(Category::is_script));
+        if has_source_frames
+            || kinds.iter().any(|kind| {
+                !matches!(
+                    kind,
+                    FrameKind::Other(
+                        FunctionRole::Foreign
+                            | FunctionRole::Plain
+                            | FunctionRole::Poll
+                            | FunctionRole::Evaluator
+                    )
                 )
-            )
-        }) {
+            })
+        {
             self.rebuild(profile, &kinds);
         }
         self.logs.forget(&ended);
@@ -253,11 +257,16 @@ impl Builder<'_> {
             FrameKind::Other(role) => return (frame.clone(), role),
             FrameKind::Generated => maps.iter().find_map(|map| {
                 let (code, offset) = map.find(frame.offset)?;
-                Some(self.functions.frame(profile, code, map.inlined(code, offset)))
+                Some(self.functions.frame(
+                    profile,
+                    code,
+                    map.inlined(code, offset),
+                    map.position(code, offset),
+                ))
             }),
             FrameKind::Bytecode => {
                 let code = maps.iter().find_map(|map| map.find_bytecode(frame.offset));
-                code.map(|code| self.functions.frame(profile, code, None))
+                code.map(|code| self.functions.frame(profile, code, None, None))
             }
         };
         self.has_named |= named.is_some();

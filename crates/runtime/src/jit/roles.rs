@@ -104,6 +104,8 @@ impl FunctionRoles {
             match module.kind {
                 kind if !matches!(kind, ModuleKind::Program | ModuleKind::Library) => FunctionRole::Foreign,
                 _ if crate::cpython::is_evaluator(name) => FunctionRole::Evaluator,
+                _ if crate::go::is_collector(name) => FunctionRole::Always(Category::Gc),
+                _ if crate::cpython::is_collector(name) => FunctionRole::Always(Category::Gc),
                 _ if !has_v8 => FunctionRole::Plain,
                 _ if module.path.ends_with(".node") => FunctionRole::Always(Category::Napi),
                 _ if name.trim_start_matches('_').starts_with("epoll_") && name.contains("wait") => {

@@ -140,7 +140,7 @@ impl SourceMaps {
     }
 }
 
-fn read(path: &Path) -> std::io::Result<Option<Vec<u8>>> {
+pub(super) fn read(path: &Path) -> std::io::Result<Option<Vec<u8>>> {
     match path.metadata().ok().filter(fs::Metadata::is_file) {
         Some(file) if file.len() > MAX_FILE => Err(std::io::Error::other("it is over the limit of 256 MB")),
         file => file.map(|_| fs::read(path)).transpose(),

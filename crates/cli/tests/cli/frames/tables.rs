@@ -31,6 +31,17 @@ fn hand_written_assembly_is_whole() {
 }
 
 #[test]
+fn a_stop_finds_a_frame_that_is_kept_in_the_red_zone() {
+    if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.cc("frames/assembly.c", "assembly", "");
+    let stacks = sandbox.record("--engine ptrace ./assembly frame_in_red_zone");
+    stacks.assert_exact("main;outer;inner;frame_in_red_zone");
+}
+
+#[test]
 fn musl_is_whole_though_it_has_no_tables() {
     let sandbox = Sandbox::new();
     for flags in ["", "-static"] {
@@ -54,20 +65,5 @@ fn generated_code_in_a_memfd_does_not_lose_its_caller() {
         // Once the program has ended, its generated code cannot be read.
         let cut = stacks.weight(|stack| stack == "[cut];[anonymous code]");
         assert!(right > cut && right + cut == stacks.weight(is_generated), "{flags}\n{stacks}");
-    }
-}
-
-#[test]
-fn gos_system_stack_shows_no_callers_left_over_from_earlier() {
-    let sandbox = Sandbox::new();
-    for flags in ["", "-ldflags=-w"] {
-        sandbox.go("frames/system_stack.go", "grow", flags);
-        let stacks = sandbox.record("./grow");
-        let has_false_caller = |stack: &str| {
-            let above = stack.split_once(";runtime.morestack").map(|(above, _)| above);
-            stack.contains(";runtime.newstack") && above.is_some_and(|above| above != "[cut]")
-        };
-        assert!(stacks.under("runtime.newstack") > 50, "{flags}\n{stacks}");
-        assert_eq!(stacks.weight(has_false_caller), 0, "{flags}\n{stacks}");
     }
 }

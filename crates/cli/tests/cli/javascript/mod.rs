@@ -76,3 +76,18 @@ fn toggle_twice(sandbox: &Sandbox, calor: &Running, signal: &str) -> [Stacks; 2]
         sandbox.folded(&format!("--weight samples profile_{number}.calor"))
     })
 }
+
+#[test]
+fn optimised_code_has_its_cost_on_the_lines_that_spend_it() {
+    let sandbox = js_sandbox();
+    for node in nodes() {
+        sandbox.record(&format!("{node} lines.cjs"));
+        let listing = sandbox.read("annotate twoLoops");
+        let share = |text: &str| {
+            let line = listing.lines().find(|line| line.contains(text));
+            line.and_then(|line| line.split_once('%')?.0.trim().parse::<f64>().ok()).unwrap_or(0.0)
+        };
+        let (long, short) = (share("step < 3 * steps"), share("step < steps"));
+        assert!(long > 2.0 * short && short > 10.0, "{node}\n{listing}");
+    }
+}

@@ -1,29 +1,21 @@
-//! Go. Its frames have unwind tables, but those say nothing of where a goroutine starts or changes stacks.
+//! A Go binary whose table cannot be used. It is walked as native code, with what can be told from the instructions
+//! of where a goroutine starts and where the runtime changes stacks.
 
-use crate::{Claim, RuntimeBinary};
+use crate::{AttachError, Claim, Instance, LiveMemory, LoadBias, RuntimeBinary, RuntimeWarning};
 use calor_binary::Binary;
-use calor_profile::Module;
 use calor_unwind::{Address, Arch, LinkAddress, Pc, Rule, Step};
 use std::sync::Arc;
 
-/// Any of these shows that Go's linker made a binary, or that Go code was linked into it.
-const SECTIONS: [&str; 3] = [".gopclntab", ".go.buildinfo", ".note.go.buildid"];
 /// Go changes stacks only in a few short functions of assembly, such as `morestack` and `systemstack`.
 const MAX_STACK_SWITCHER_BYTES: u64 = 1024;
 
-struct Go {
-    arch: Arch,
-    binary: Arc<Binary>,
+pub(super) struct UnknownGo {
+    pub arch: Arch,
+    pub binary: Arc<Binary>,
+    pub warning: RuntimeWarning,
 }
 
-pub(crate) fn detect(_: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary>> {
-    if !SECTIONS.iter().any(|name| binary.elf.has_section(name)) {
-        return None;
-    }
-    Some(Arc::new(Go { arch: binary.elf.arch()?, binary: binary.clone() }))
-}
-
-impl RuntimeBinary for Go {
+impl RuntimeBinary for UnknownGo {
     fn claim(&self, pc: Pc, native: Step) -> Option<Claim> {
         match native {
             Step::InvalidReturn if self.is_goroutine_root(pc.address()) => Some(Claim::Root),
@@ -34,9 +26,13 @@ impl RuntimeBinary for Go {
             _ => None,
         }
     }
+
+    fn attach(self: Arc<Self>, _: &dyn LiveMemory, _: LoadBias) -> Result<Box<dyn Instance>, AttachError> {
+        Err(AttachError::Unsupported(self.warning.clone().into()))
+    }
 }
 
-impl Go {
+impl UnknownGo {
     /// `runtime.goexit` is a no-op, a call and another no-op. A goroutine's first function returns to the call.
     fn is_goroutine_root(&self, return_address: LinkAddress) -> bool {
         let from =

@@ -1,0 +1,63 @@
+//! .NET programs, on the real runtime.
+
+use crate::sandbox::programs::{cached, hash_of_sources};
+use crate::sandbox::{PROGRAMS, Sandbox, skipped_unless};
+
+/// Builds `split.dll`, and returns the start of a line that runs it after `calor record`'s options.
+fn build(sandbox: &Sandbox) -> Option<String> {
+    let first = std::env::var("CALOR_RUNTIMES").ok();
+    if skipped_unless(first.is_some(), "CALOR_RUNTIMES to name a folder of new runtimes") {
+        return None;
+    }
+    let root = format!("{}/../../dotnet/lib/dotnet", first?);
+    let sources = format!("{PROGRAMS}/dotnet");
+    let assembly = cached((&root, hash_of_sources(&sources)), |output| {
+        sandbox.setup(&format!(
+            "references=$(echo {root}/packs/Microsoft.NETCore.App.Ref/*/ref/*)
+             DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet {root}/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
+                 -r:$references/System.Runtime.dll -r:$references/System.Console.dll -out:built.dll '{sources}/Split.cs'
+             cp built.dll '{}'",
+            output.display()
+        ));
+    });
+    sandbox.setup(&format!(
+        "cp '{}' split.dll; cp '{sources}/split.runtimeconfig.json' .; chmod a+r split.*; mkdir -m 777 tmp",
+        assembly.display()
+    ));
+    Some(format!("{root}/dotnet split.dll"))
+}
+
+#[test]
+fn a_launch_names_the_methods_and_leaves_no_file() {
+    let sandbox = Sandbox::new();
+    let Some(program) = build(&sandbox) else { return };
+    for engine in ["", "--engine ptrace"] {
+        let (output, _) = sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record {engine} -- {program} 500"));
+        assert_eq!(output, "done\n");
+        let stacks = sandbox.stacks();
+        let under_main = |method: &str| {
+            stacks.weight(|stack| {
+                stack.contains(&format!(";Example.Split::Main(string[]);Example.Split::{method}()"))
+            })
+        };
+        assert!(under_main("Three") > under_main("One") && under_main("One") > 0, "{engine}\n{stacks}");
+        assert_eq!(sandbox.setup("ls -A tmp"), "");
+    }
+}
+
+/// A process that outlives the recording, such as a build server, still has the variables, and passes them on.
+#[test]
+fn a_program_runs_as_usual_once_the_folder_for_its_logs_has_gone() {
+    let sandbox = Sandbox::new();
+    let Some(program) = build(&sandbox) else { return };
+    let variables =
+        "DOTNET_PerfMapEnabled=1 DOTNET_PerfMapStubGranularity=2 DOTNET_PerfMapJitDumpPath=$PWD/tmp/gone";
+    let (output, errors) = sandbox.run(&format!("env TMPDIR=$PWD/tmp {variables} {program} 0"));
+    assert_eq!((&*output, &*errors, &*sandbox.setup("ls -A tmp")), ("done\n", "", ""));
+}
+
+#[test]
+fn other_programs_get_none_of_the_variables() {
+    let (output, _) = Sandbox::new().run("calor record -- env");
+    assert!(output.contains("PATH=") && !output.contains("DOTNET"), "{output}");
+}

@@ -1,0 +1,65 @@
+//! .NET. Its code keeps frame pointers and is named by a [log](crate::jit), so a walk needs nothing of it.
+
+use calor_profile::Category;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+/// The machines that a PE file names if it holds code for Linux on x86-64 or on Arm: Windows's own, xor 0x7b79.
+const LINUX_MACHINES: [u16; 2] = [0xfd1d, 0xd11d];
+
+/// Whether the file is an assembly that was compiled ahead of time (*ReadyToRun*). Its code has no symbols, and the
+/// runtime logs it as it does the code that it generates.
+pub fn is_precompiled_assembly(path: &Path) -> bool {
+    let machine = || {
+        let mut start = [0; 1024];
+        File::open(path).ok()?.read_exact(&mut start).ok()?;
+        let header = u32::from_le_bytes(*start[0x3c..].first_chunk()?);
+        Some(u16::from_le_bytes(*start.get(header as usize..)?.strip_prefix(b"PE\0\0")?.first_chunk()?))
+    };
+    path.extension().is_some_and(|it| it == "dll")
+        && path.is_file()
+        && machine().is_some_and(|machine| LINUX_MACHINES.contains(&machine))
+}
+
+/// The method and the tier of a label such as `void [App] App.Program::Main(string[])[OptimizedTier1]`.
+pub(crate) fn parse_label(label: &str) -> Option<(&str, Category)> {
+    let (method, tier) = match label.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+        Some((method, tier)) => (method, tier),
+        None => (label, ""),
+    };
+    let (_, from_assembly) = method.strip_suffix(')').and(method.split_once(" ["))?;
+    // The type of the result may name assemblies too, but has no space after them.
+    let (_, name) = from_assembly.split_once("] ").filter(|(_, name)| name.contains("::"))?;
+    let name = match name.strip_prefix('[').and_then(|rest| rest.split_once("] ")) {
+        Some((_, after_array)) => after_array,
+        None => name,
+    };
+    Some((name, if tier == "PreJIT" { Category::Aot } else { Category::Jit }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_method_has_one_name_in_all_its_tiers() {
+        for (label, name, category) in [
+            ("void [split] Example.Split::One()[OptimizedTier1OSR]", "Example.Split::One()", Category::Jit),
+            ("void [split] Example.Split::One()", "Example.Split::One()", Category::Jit),
+            ("instance int32[] [A.B] A.C::D(int32[])[PreJIT]", "A.C::D(int32[])", Category::Aot),
+            (
+                "class [X]X.Y[] [A] A.C`1[System.__Canon]::D()[QuickJitted]",
+                "A.C`1[System.__Canon]::D()",
+                Category::Jit,
+            ),
+        ] {
+            assert_eq!(parse_label(label), Some((name, category)), "{label}");
+        }
+        for other in
+            ["long Main.fib(int[])", "stub CreateHelper<DynamicHelper>", "JS:~f [eval]:1:1", "A::b() [clone]"]
+        {
+            assert_eq!(parse_label(other), None, "{other}");
+        }
+    }
+}
