@@ -208,7 +208,7 @@ impl Args {
             Self { json: true, .. } => return Ok(Form::Json),
             Self { proto: true, .. } => return Ok(Form::Proto),
             Self { processes: true, .. } => View::Processes(ProcessView {
-                min_percent: self.limit_percent.unwrap_or(0.0),
+                min_percent: self.limit_percent.unwrap_or(if at_terminal { 1.0 } else { 0.0 }),
                 max_rows: if at_terminal && self.limit_percent.is_none() {
                     SCREENFUL / 2
                 } else {

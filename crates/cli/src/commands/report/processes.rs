@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 /// A step with less than this share of the chain's length gets no row of its own.
-const MIN_STEP_SHARE: f64 = 0.02;
+const MIN_STEP_SHARE: f64 = 0.05;
 const MAX_INDENT: usize = 24;
 
 pub(super) struct ProcessView {

@@ -91,11 +91,19 @@ fn cells(text: &EventText, view: &TableView, row: &Row) -> Vec<String> {
         cells.push(text.weight(row.self_weight));
     }
     for &key in &view.keys {
+        let is_last = view.keys.last() == Some(&key) && !view.is_own;
         cells.push(match (key, row.value(tables, key)) {
             (Key::Dso, _) if view.is_plain => {
                 tables.modules[tables.functions[row.at.function].module].name().into()
             }
             (Key::Func | Key::FromFunc, Some(name)) => text.shortened(&name),
+            // Cutting out its middle would often lose the name of the file.
+            (Key::Cmdline, Some(line))
+                if line.len() > MAX_KEY_WIDTH && !is_last && !text.style.full_names =>
+            {
+                let command = line.split(' ').map(String::from).collect();
+                calor_analysis::short_command_line(&calor_profile::Process { command, ..Default::default() })
+            }
             (_, Some(value)) => value.into(),
             (_, None) => "[unknown]".into(),
         });

@@ -8,7 +8,7 @@ use crate::sandbox::Sandbox;
 fn project() -> Sandbox {
     let sandbox = Sandbox::new();
     for number in 1..=70 {
-        let functions = if number == 35 { 400 } else { 1 };
+        let functions = if number == 35 { 100 } else { 1 };
         let function = |it| {
             format!(
                 "int f{it}(int *a, int n) {{ int s = 0; while (n--) s += a[n] * {it} % (n + 3); return s; }}\n"
