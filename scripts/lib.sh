@@ -58,6 +58,20 @@ need_chdb() {
   target/chdb/bin/pip install -q --no-deps 'chdb-core>=26'
 }
 
+need_memray() {
+  [ ! -x target/memray/bin/memray ] || return 0
+  need_packages python3-venv
+  /usr/bin/python3 -m venv --clear target/memray
+  target/memray/bin/pip install -q memray
+}
+
+need_py_spy() {
+  [ ! -x target/py-spy/bin/py-spy ] || return 0
+  need_packages python3-venv
+  /usr/bin/python3 -m venv --clear target/py-spy
+  target/py-spy/bin/pip install -q py-spy
+}
+
 # need_cargo_tool NAME OLDEST_VERSION: from conda-forge if there is micromamba, since compiling one takes minutes.
 need_cargo_tool() {
   local version
@@ -84,6 +98,10 @@ need_other_platforms() {
 # version of a runtime gets a line of its own. CALOR_RUNTIMES names the `bin` of the first, and the others are beside it.
 new_runtimes=(
   "env nodejs python=3.12"
+  "python3.9 python=3.9"
+  "python3.15 python=3.15"
+  "go go-nocgo=1.26"
+  "dotnet dotnet=10"
 )
 # They go where the tests' ordinary user can run them.
 runtimes_folder=${TMPDIR:-/tmp}/calor-test-runtimes-$(id -u)

@@ -1,7 +1,7 @@
 //! The decoder of kernel records.
 
 use arbitrary::{Arbitrary, Unstructured};
-use calor_perf_event::{Layout, Record};
+use calor_perf_event::{Layout, PerfRecord};
 
 type Input<'a> = (u32, u8, u8, u32, bool, &'a [u8]);
 
@@ -17,10 +17,10 @@ pub fn run(data: &[u8]) {
     };
     layout.time(bytes).and(layout.id(bytes)).ok();
     match layout.decode(bytes) {
-        Ok(Record::Sample(sample)) => {
+        Ok(PerfRecord::Sample(sample)) => {
             assert!(sample.kernel_chain().count() * 8 + sample.stack.len() <= bytes.len())
         }
-        Ok(Record::Map { mapping, .. }) => assert!(mapping.start <= mapping.end),
+        Ok(PerfRecord::Map { mapping, .. }) => assert!(mapping.start <= mapping.end),
         _ => {}
     }
 }

@@ -2,7 +2,7 @@
 
 use arbitrary::{Arbitrary, Unstructured};
 use calor_unwind::{
-    Arch, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step,
+    Arch, LinkAddress, Rule, Scratch, Section, Sections, StackCopy, Tables, frame_pointer_step, signal_step,
 };
 
 type Input<'a> = (bool, u64, &'a [u8], &'a [u8], &'a [u8], &'a [u8]);
@@ -17,7 +17,7 @@ pub fn run(data: &[u8]) {
     let function =
         entry(&[&[0; 4][..], &1u64.to_le_bytes(), &(u64::MAX - 1).to_le_bytes(), instructions].concat());
     let debug_frame = [common, function].concat();
-    let section = |address, bytes| Some(Section { address, bytes });
+    let section = |address, bytes| Some(Section { address: LinkAddress(address), bytes });
     let sections = Sections {
         eh_frame: section(64, eh_frame),
         eh_frame_hdr: section(0, header),
@@ -31,10 +31,10 @@ pub fn run(data: &[u8]) {
     arch.ends_in_call(header);
     for _ in 0..8 {
         let before = registers.clone();
-        let result = match tables.rule_at(before.pc, &mut scratch) {
-            Some((Rule::Compact(rule), _)) => rule.step(arch, &mut registers, &mut memory),
-            Some((Rule::Root, _)) => signal_step(arch, &mut registers, &mut memory),
-            Some(_) => tables.step(before.pc, &mut registers, &mut memory, &mut scratch),
+        let result = match tables.rule_at(LinkAddress(before.pc), &mut scratch) {
+            Some(Rule::Compact(rule)) => rule.step(arch, &mut registers, &mut memory),
+            Some(Rule::Root) => signal_step(arch, &mut registers, &mut memory),
+            Some(_) => tables.step(LinkAddress(before.pc), &mut registers, &mut memory, &mut scratch),
             None => frame_pointer_step(arch, &mut registers, &mut memory),
         };
         if result.is_err() {

@@ -30,9 +30,9 @@ int main(int count, char **words) {
     kept(reserve(20 * MB), 20 * MB);
     given_back(early, 40 * MB);
     madvise(early, 40 * MB + HUGE_PAGE, MADV_DONTNEED);
-    usleep(50000);
+    usleep(200000);
     spike(peak, 60 * MB);
-    usleep(50000);
+    usleep(200000);
     munmap(peak, 60 * MB + HUGE_PAGE);
     later(reserve(30 * MB), 30 * MB);
     return 0;

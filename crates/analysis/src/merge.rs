@@ -20,7 +20,7 @@ pub fn merge(mut profile: Profile, mut other: Profile) -> Result<Profile, TooHea
     weights.try_fold(0u64, u64::checked_add).ok_or(TooHeavy)?;
     // The share of the CPU time that samples cover is judged by the first event.
     let is_measured = |profile: &Profile| profile.account.cpu_time_ns.is_some();
-    let same_first_event = profile.events.values().next() == other.events.values().next();
+    let same_first_event = profile.main_event() == other.main_event();
     let has_cpu_time = is_measured(&profile) && is_measured(&other) && same_first_event;
     profile.account.add(&other.account);
     profile.account.cpu_time_ns = profile.account.cpu_time_ns.filter(|_| has_cpu_time);

@@ -19,10 +19,10 @@ const SYSTEM_TIME_ADVICE: &str = "For the stacks of the system time, record as r
 pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
     let account = &digest.account;
     let mut lines = Vec::new();
-    if account.cpu_time_ns.is_some() || !digest.events.first().is_some_and(EventDigest::is_memory) {
+    if account.cpu_time_ns.is_some() || !digest.main_event().is_some_and(EventDigest::is_memory) {
         lines.push(("CPU time", cpu_time(digest)));
     }
-    if let Some(first) = digest.events.first()
+    if let Some(first) = digest.main_event()
         && let Some(&system) = first.unsampled.get(&Unsampled::System)
         && share(system, first.weight) >= MUCH_SYSTEM_TIME
     {
@@ -70,7 +70,7 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         lines.extend(stack_shares(totals).into_iter().map(|line| ("Stacks", format!("{prefix}{line}"))));
     }
 
-    if let Some(event) = digest.events.first() {
+    if let Some(event) = digest.main_event() {
         for unnamed in event.unnamed().into_iter().take(MAX_UNNAMED_LINES) {
             let part = share(unnamed.weight, event.weight);
             if part >= MIN_UNNAMED {
@@ -92,7 +92,7 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
 
 fn cpu_time(digest: &Digest) -> String {
     let (Some(covered), Some(time), Some(event)) =
-        (digest.coverage(), digest.account.cpu_time_ns, digest.events.first())
+        (digest.coverage(), digest.account.cpu_time_ns, digest.main_event())
     else {
         let unknown = "not measured, so the share that the samples cover is unknown";
         return digest.account.cpu_time_ns.map_or(unknown.into(), |time| format!("{} used", duration(time)));

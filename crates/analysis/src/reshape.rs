@@ -8,7 +8,7 @@ pub fn weigh_by_samples(mut profile: Profile) -> Profile {
     let recorded = std::mem::take(&mut profile.events);
     let counts: Vec<_> =
         recorded.values().map(|event| profile.events.intern(Event::new(&event.name, Unit::Count))).collect();
-    profile.samples.retain(|sample| sample.count > 0);
+    profile.samples.retain(|sample| !sample.is_gap());
     for sample in &mut profile.samples {
         (sample.event, sample.weight) = (counts[sample.event.index()], sample.count.into());
     }

@@ -85,7 +85,7 @@ impl AnnotatedFunction {
         let own = OwnCode::of(profile);
         let charges = own.charges(profile);
         let (mut weights, mut whole) = (BTreeMap::<FunctionId, u64>::new(), 0);
-        for sample in profile.samples.iter().filter(|sample| sample.event == event && sample.count > 0) {
+        for sample in profile.samples.iter().filter(|sample| sample.event == event && !sample.is_gap()) {
             whole += sample.weight;
             if let Some(at) = charges[sample.stack.index()].own {
                 *weights.entry(at.function).or_default() += sample.weight;
@@ -110,7 +110,7 @@ impl AnnotatedFunction {
     /// A function at some frames that have it, with no weights: enough to [`gather`](crate::gather) for.
     pub fn at(function: FunctionId, frames: &[FrameId]) -> Self {
         let frames = frames.iter().map(|&id| (id, FrameCost::default())).collect();
-        Self { function, event: EventId::at(0), frames, samples: 0 }
+        Self { function, event: EventId::MAIN, frames, samples: 0 }
     }
 
     /// The places of a frame from this function inwards.

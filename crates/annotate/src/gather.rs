@@ -3,7 +3,7 @@
 use crate::disassemble::disassemble;
 use crate::sources::SCRIPT_LINES;
 use crate::{AnnotatedFunction, Body, SourceFinder, SourcePlace, SourcesAndCode};
-use calor_binary::{Elf, FileOffset, LinkAddress, Locator, Named, Symbolizer};
+use calor_binary::{BinarySymbolizer, Elf, FileOffset, LinkAddress, Locator, Named};
 use calor_profile::{Frame, Module, ModuleId, ModuleKind, Profile};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,7 +14,7 @@ const MAX_BODY: u64 = 4 << 20;
 
 /// A binary that was recorded, and is on this machine.
 struct OpenedBinary {
-    symbolizer: Symbolizer,
+    symbolizer: BinarySymbolizer,
     built_at: SystemTime,
 }
 
@@ -108,7 +108,7 @@ fn open(profile: &Profile, frame: &Frame, locator: &Locator) -> Result<OpenedBin
     let binary =
         binary.ok_or("the binary that was recorded is not here; --symbol-dir says where else to look")?;
     let built_at = binary.elf.modified_at().unwrap_or_else(SystemTime::now);
-    let symbolizer = Symbolizer::new(binary.into(), module.name());
+    let symbolizer = BinarySymbolizer::new(binary.into(), module.name());
     let address = symbolizer
         .address_of(FileOffset(frame.offset))
         .ok_or("only its debug file is here, which has no code")?;
@@ -119,7 +119,7 @@ fn open(profile: &Profile, frame: &Frame, locator: &Locator) -> Result<OpenedBin
     Ok(OpenedBinary { symbolizer, built_at })
 }
 
-fn body(module: &Module, offset: u64, symbolizer: &Symbolizer) -> Option<Body> {
+fn body(module: &Module, offset: u64, symbolizer: &BinarySymbolizer) -> Option<Body> {
     let LinkAddress(address) = symbolizer.address_of(FileOffset(offset))?;
     let range = symbolizer
         .extent(LinkAddress(address))

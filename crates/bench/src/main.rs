@@ -22,6 +22,9 @@ struct Args {
     /// Only these workloads
     #[arg(long, value_delimiter = ',')]
     workload: Vec<String>,
+    /// Keep the recordings of the `report` table in this folder, and use those that are there already
+    #[arg(long, value_name = "DIR")]
+    keep_recordings: Option<PathBuf>,
     /// Only these tables
     #[arg(value_enum)]
     tables: Vec<Table>,
@@ -49,6 +52,7 @@ enum Table {
     #[value(alias = "alarms")]
     Verdicts,
     Javascript,
+    Python,
     Heap,
     Markers,
     Fleet,
@@ -95,11 +99,12 @@ fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads
         Table::Start => figures::start(bench),
         Table::Verdicts => figures::verdicts(bench, workloads, &args.effort),
         Table::Javascript => figures::javascript(bench),
+        Table::Python => figures::python(bench),
         Table::Viewer => figures::viewer(bench, workloads),
         Table::Heap => figures::heap(bench),
         Table::Markers => figures::markers(bench),
         Table::Fleet => figures::fleet(bench, workloads),
         Table::Stat => figures::stat(bench),
-        Table::Report => figures::report(bench, workloads),
+        Table::Report => figures::report(bench, workloads, args.keep_recordings.as_deref()),
     }
 }

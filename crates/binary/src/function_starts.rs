@@ -28,7 +28,7 @@ impl FunctionStarts {
         Some(Self { dwarf: DebugInfo::load(&binary), binary })
     }
 
-    /// The start of the function that holds `address`, if a [`Symbolizer`](crate::Symbolizer) names both alike.
+    /// The start of the function that holds `address`, if a [`BinarySymbolizer`](crate::BinarySymbolizer) names both alike.
     pub fn start_of(&self, LinkAddress(address): LinkAddress) -> Option<LinkAddress> {
         let start = self.binary.symbols().start_of(address)?;
         (self.has_only_symbol(address) && self.has_only_symbol(start)).then_some(LinkAddress(start))

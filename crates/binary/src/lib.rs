@@ -1,7 +1,7 @@
 //! What the code at an address is called, and where its unwind tables are.
 //!
 //! An [`Elf`] is one file. A [`Locator`] adds its separate debug files to make a [`Binary`], which is
-//! cheap. A [`Symbolizer`] reads the symbols and DWARF of a binary, which is not.
+//! cheap. A [`BinarySymbolizer`] reads the symbols and DWARF of a binary, which is not.
 
 mod bounded;
 mod cache;
@@ -17,6 +17,7 @@ mod kallsyms;
 mod kernel;
 mod locator;
 mod mapped;
+mod named;
 mod namer;
 mod namesakes;
 mod plt;
@@ -38,8 +39,9 @@ pub use kallsyms::KernelSymbols;
 pub use kernel::RunningKernel;
 pub use locator::{Binary, Locator, build_id_spellings};
 pub use mapped::{leave_signals_alone, map_file};
+pub use named::Named;
 pub use namer::{ModuleNamer, intern_locations};
-pub use symbolizer::{Named, Symbolizer};
+pub use symbolizer::BinarySymbolizer;
 pub use vdso::own_vdso;
 pub use warning::BinaryWarning;
 

@@ -2,7 +2,7 @@
 
 use crate::plt::{Plt, Target};
 use crate::symbols::SymbolTable;
-use crate::{BinaryWarning, DownloadCache, Elf, GoTable, GoTableError};
+use crate::{BinaryWarning, DownloadCache, Elf, GoFunction, GoTable, GoTableError};
 use bytes::Bytes;
 use calor_profile::Note;
 use calor_unwind::{LinkAddress, Tables};
@@ -62,6 +62,16 @@ impl Binary {
             return None;
         }
         Some(LinkAddress(bounds.start)..LinkAddress(bounds.end))
+    }
+
+    /// Its Go table, or `None` if it has no Go code.
+    pub fn go_table(&self) -> Option<&Result<GoTable, GoTableError>> {
+        self.go.get_or_init(|| GoTable::of(&self.elf)).as_ref()
+    }
+
+    /// The function at `address`, if it is one of Go's, in a table that can be read.
+    pub fn go_function_at(&self, address: LinkAddress) -> Option<GoFunction<'_>> {
+        self.go_table()?.as_ref().ok()?.function_at(address)
     }
 
     /// What the PLT stub at `address` leads to.

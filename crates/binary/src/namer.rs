@@ -1,6 +1,6 @@
 //! Makes a profile's frames from offsets in a module. The recorder and the in-process library both use it.
 
-use crate::{Binary, Named, Symbolizer};
+use crate::{Binary, BinarySymbolizer, Named};
 use calor_profile::{Frame, Function, Location, Module, ModuleId, Profile};
 use calor_unwind::{FileOffset, LinkAddress};
 use std::sync::Arc;
@@ -8,13 +8,13 @@ use std::sync::Arc;
 /// Names the code of one program or library.
 pub struct ModuleNamer {
     module: Module,
-    symbolizer: Option<Symbolizer>,
+    symbolizer: Option<BinarySymbolizer>,
 }
 
 impl ModuleNamer {
     /// Reads the symbols and indexes the DWARF. Without a binary, each frame is named by its address.
     pub fn new(module: Module, binary: Option<Arc<Binary>>) -> Self {
-        let symbolizer = binary.map(|binary| Symbolizer::new(binary, module.name()));
+        let symbolizer = binary.map(|binary| BinarySymbolizer::new(binary, module.name()));
         Self { module, symbolizer }
     }
 
@@ -24,7 +24,7 @@ impl ModuleNamer {
     }
 
     /// Its symbols, if it has a binary.
-    pub fn symbolizer(&self) -> Option<&Symbolizer> {
+    pub fn symbolizer(&self) -> Option<&BinarySymbolizer> {
         self.symbolizer.as_ref()
     }
 

@@ -4,7 +4,7 @@ use crate::dwarf::DebugInfo;
 use crate::namesakes::Namesakes;
 use crate::plt::Target;
 use crate::symbols::{Symbol, SymbolTable};
-use crate::{Binary, Elf, demangle, folded};
+use crate::{Binary, Elf, Named, demangle, folded};
 use calor_unwind::{Arch, FileOffset, LinkAddress};
 use object::{Object, ObjectSection, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,28 +16,8 @@ use std::sync::Arc;
 /// The most that MiniDebugInfo may unpack to.
 const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
 
-/// One function at an address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Named {
-    /// The demangled name, or `module+0xSTART` where there is none.
-    pub name: Arc<str>,
-    /// Whether a name was found.
-    pub named: bool,
-    /// The source file.
-    pub file: Option<Arc<str>>,
-    /// The line, or 0.
-    pub line: u32,
-}
-
-impl Named {
-    /// A function with no file and no line.
-    pub fn bare(name: impl Into<Arc<str>>, named: bool) -> Self {
-        Self { name: name.into(), named, file: None, line: 0 }
-    }
-}
-
 /// Names the addresses of one binary.
-pub struct Symbolizer {
+pub struct BinarySymbolizer {
     binary: Arc<Binary>,
     label: String,
     /// `.gnu_debugdata`: the symbols that `.dynsym` lacks, in a small ELF file packed with xz.
@@ -63,7 +43,7 @@ struct FunctionName {
     is_shared: bool,
 }
 
-impl Symbolizer {
+impl BinarySymbolizer {
     /// Reads the symbols and indexes the DWARF. `file_name` labels addresses if there is no soname.
     pub fn new(binary: Arc<Binary>, file_name: &str) -> Self {
         binary.symbols();

@@ -1,7 +1,7 @@
 //! A file may be rewritten or shortened while it is mapped.
 #![cfg(target_os = "linux")]
 
-use calor_binary::{Elf, Locator, Symbolizer};
+use calor_binary::{BinarySymbolizer, Elf, Locator};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ fn a_file_truncated_after_it_was_opened_is_noticed_and_does_not_crash() {
     std::fs::copy(std::env::current_exe().unwrap(), &path).unwrap();
     let binary = Arc::new(Locator::default().complete(Elf::open(&path).unwrap(), &path, Path::new("/")));
     let entry = binary.elf.entry();
-    let symbolizer = Symbolizer::new(binary.clone(), "program");
+    let symbolizer = BinarySymbolizer::new(binary.clone(), "program");
     assert_eq!(&*symbolizer.name(entry)[0].name, "_start");
     assert!(binary.elf.is_intact());
 

@@ -1,6 +1,6 @@
-//! The flags that would cure the libraries' errors and warnings, which name none themselves.
+//! Adds to the recorder's errors and warnings the flags that would avoid them. Its own messages name no flag.
 
-use calor_record::{EngineWarning, Error, EventObstacle, PerfFeature, Warning};
+use calor_record::{EngineWarning, Error, EventObstacle, PerfFeature, RecordingWarning};
 use calor_target::Error as TargetError;
 use std::io;
 
@@ -83,23 +83,23 @@ fn for_engine_warning(warning: &EngineWarning) -> Option<&'static str> {
 }
 
 /// A warning, and after it the flag that would spare it.
-pub fn with_hint(warning: &Warning) -> String {
+pub fn with_hint(warning: &RecordingWarning) -> String {
     match for_warning(warning) {
         Some(hint) => format!("{warning} {hint}"),
         None => warning.to_string(),
     }
 }
 
-pub fn for_warning(warning: &Warning) -> Option<&'static str> {
+pub fn for_warning(warning: &RecordingWarning) -> Option<&'static str> {
     match warning {
-        Warning::NodeWithoutAgent { .. } => {
+        RecordingWarning::NodeWithoutAgent { .. } => {
             Some("--node-inspector gets them by sending it SIGUSR1, which opens its debugger for a moment.")
         }
-        Warning::ChildrenLeftOut(_) => Some("--children includes them."),
-        Warning::Survivors { were_awaited: false, .. } => {
+        RecordingWarning::ChildrenLeftOut(_) => Some("--children includes them."),
+        RecordingWarning::Survivors { were_awaited: false, .. } => {
             Some("`calor record --wait-all` records until the last has ended.")
         }
-        Warning::Engine(warning) => for_engine_warning(warning),
+        RecordingWarning::Engine(warning) => for_engine_warning(warning),
         _ => None,
     }
 }

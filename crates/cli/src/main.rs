@@ -2,8 +2,6 @@
 // Elsewhere, most flags of `record` and `stat` are only passed on.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-#[cfg(target_os = "linux")]
-mod background;
 mod commands;
 mod console;
 mod control;
@@ -13,7 +11,6 @@ mod flags;
 #[cfg(target_os = "linux")]
 mod hints;
 mod logging;
-mod remote;
 #[cfg(target_os = "linux")]
 mod status_line;
 mod target;
@@ -46,11 +43,13 @@ enum Command {
     #[cfg(target_os = "linux")]
     Hotspot(Box<commands::hotspot::Args>),
     #[cfg(not(target_os = "linux"))]
-    #[command(aliases = ["memdump", "compare"], hide = true)]
+    #[command(aliases = ["memdump", "compare", "cargo"], hide = true)]
     Hotspot {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<std::ffi::OsString>,
     },
+    #[cfg(target_os = "linux")]
+    Cargo(Box<commands::cargo::Args>),
     Report(Box<commands::report::Args>),
     View(Box<commands::view::Args>),
     Annotate(Box<commands::annotate::Args>),
@@ -94,7 +93,7 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
             let status = commands::record::run(&args, flags)?;
             #[cfg(target_os = "linux")]
             if let Some(path) = &cli.usage_file {
-                commands::compare::Usage::write(path)?;
+                commands::compare::RunUsage::write(path)?;
             }
             Ok(status)
         }
@@ -106,6 +105,8 @@ fn run(cli: Cli, flags: &Flags) -> anyhow::Result<ExitCode> {
         Command::Hotspot { .. } => {
             anyhow::bail!("looking at this machine's programs needs Linux; here, use `calor record --remote`")
         }
+        #[cfg(target_os = "linux")]
+        Command::Cargo(args) => commands::cargo::run(&args),
         Command::Annotate(args) => done(commands::annotate::run(*args)),
         Command::Diff(args) => commands::diff::run(&args),
         #[cfg(target_os = "linux")]

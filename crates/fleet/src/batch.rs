@@ -145,7 +145,7 @@ fn identity(profile: &Profile) -> u128 {
     let mut numbers: Vec<u64> = Vec::new();
     if engine.has_system_clock()
         && profile.has_times()
-        && let Some(first) = profile.samples.iter().find(|sample| sample.count > 0)
+        && let Some(first) = profile.samples.iter().find(|sample| !sample.is_gap())
     {
         numbers.extend(numbers_of(first));
     } else {

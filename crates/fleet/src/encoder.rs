@@ -93,7 +93,7 @@ impl<'a> Encoder<'a> {
         for (rows, is_branch) in [(&profile.samples, false), (&profile.branches, true)] {
             for sample in rows {
                 let kind =
-                    (sample.event, sample.thread, sample.end, sample.joined > 0, sample.count > 0, is_branch);
+                    (sample.event, sample.thread, sample.end, sample.joined > 0, !sample.is_gap(), is_branch);
                 let node = profile.stacks[sample.stack];
                 let key = SumKey {
                     bucket: (sample.time.saturating_sub(profile.run.start_ns) / NANOSECONDS_PER_BUCKET)
@@ -129,7 +129,7 @@ impl<'a> Encoder<'a> {
             thread: thread.name.clone(),
             ending: sample.end as u8,
             joined: sample.joined > 0,
-            sampled: sample.count > 0,
+            sampled: !sample.is_gap(),
             branch: is_branch,
         })
     }

@@ -16,7 +16,7 @@ pub(crate) fn by_thread(profile: &Profile, event: EventId) -> BTreeMap<(u32, u32
     for sample in profile
         .samples
         .iter()
-        .filter(|sample| sample.event == event && (sample.weight > 0 || sample.count > 0))
+        .filter(|sample| sample.event == event && (sample.weight > 0 || !sample.is_gap()))
     {
         let thread = &profile.threads[sample.thread];
         threads.entry((thread.pid, thread.tid)).or_default().push(sample);

@@ -17,7 +17,7 @@ const MAX_FUNCTIONS: usize = 14_000;
 pub struct Text<'a> {
     /// The address of the first byte.
     pub address: LinkAddress,
-    /// The code.
+    /// The machine code that starts at `address`.
     pub bytes: &'a [u8],
 }
 

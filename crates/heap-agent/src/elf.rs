@@ -200,7 +200,7 @@ pub(crate) struct Slot {
 
 /// The dynamic symbols of a loaded file, and its relocations against them.
 pub struct DynamicSymbols {
-    /// The file.
+    /// The loaded file that has these symbols.
     pub image: Image,
     symbols: *const Symbol,
     strings: u64,

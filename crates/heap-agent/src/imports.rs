@@ -20,7 +20,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 /// A function to redirect.
 #[derive(Clone, Copy)]
 pub struct Hook {
-    /// Its symbol.
+    /// The symbol of the function that is replaced.
     pub name: &'static CStr,
     /// The address of the function that is to get its calls.
     pub replacement: usize,

@@ -16,7 +16,7 @@ pub const IS_RECORDING: &CStr = c"calor_heap_is_recording";
 pub const SET_CONTEXT: &CStr = c"calor_heap_set_context";
 /// Ends a stack that has reached its root.
 pub const CONTEXT_ROOT: u64 = 0;
-/// Ends one that has not.
+/// Ends a stack that is cut.
 pub const CONTEXT_CUT: u64 = 1;
 
 /// What the agent is to do.
@@ -58,27 +58,27 @@ impl fmt::Display for Settings<'_> {
 
 /// What has happened to the sender of a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum MessageSubject {
     /// The agent has started in a new program. The descriptor of its [ring](crate::ring) comes with the message.
     Started = 1,
     /// The same, in a forked child.
     Forked = 2,
     /// It is about to run the named program.
     Exec = 3,
-    /// That has failed.
+    /// It has failed to run the program that it announced.
     ExecFailed = 4,
     /// It has started the named program as the process `pid`.
     Spawned = 5,
 }
 
-/// A word from the agent.
+/// What the agent sends to the recorder when a process starts, forks or runs a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// What it is about.
-    pub subject: Subject,
+    /// What has happened to the sender.
+    pub subject: MessageSubject,
     /// The sender or its new child, as the sender's namespace numbers them.
     pub pid: u32,
-    /// When.
+    /// When it happened, in nanoseconds of [`Settings::clock`].
     pub time: u64,
     /// The name of the program as the kernel keeps it, padded with zeros.
     pub name: [u8; 16],
@@ -100,7 +100,7 @@ impl Message {
 
     /// `None` if the bytes are no message.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        use Subject::*;
+        use MessageSubject::*;
         let &code = bytes.first()?;
         Some(Self {
             subject: [Started, Forked, Exec, ExecFailed, Spawned].into_iter().find(|&it| it as u8 == code)?,

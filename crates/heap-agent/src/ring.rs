@@ -48,7 +48,7 @@ pub enum State {
 
 /// What an entry says. An [`Allocation`] is the fields of the first two, and a [`Span`] those of the next three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     /// A block was allocated. The payload is the words of the thread's async context, and then its stack.
     Allocated = 1,
     /// The same for memory from `mmap`.
@@ -197,7 +197,7 @@ impl Ring {
 
     /// The oldest unread entry. One that is still being written hides the rest, unless `writers_are_gone`.
     pub fn peek(&self, writers_are_gone: bool) -> Option<Entry<'_>> {
-        use Kind::*;
+        use EntryKind::*;
         let position = self.tail();
         // SAFETY: the prefix is in the mapping, and all its fields are atomic.
         let prefix = unsafe { &*self.prefix_at(position) };
@@ -248,7 +248,7 @@ impl<F: Fields> Reservation<F> {
     }
 
     /// Hands the entry to the reader, with the first `payload_len` bytes of its payload.
-    pub fn commit(self, kind: Kind, time: u64, fields: &F, payload_len: usize) {
+    pub fn commit(self, kind: EntryKind, time: u64, fields: &F, payload_len: usize) {
         let prefix = self.ring.prefix_at(self.position);
         // SAFETY: as in `payload`.
         let prefix = unsafe {
@@ -265,7 +265,7 @@ impl<F: Fields> Reservation<F> {
 /// An entry, as the reader finds it.
 pub struct Entry<'a> {
     /// What it says.
-    pub kind: Kind,
+    pub kind: EntryKind,
     /// When it was written.
     pub time: u64,
     /// The position after it.
@@ -307,7 +307,7 @@ mod tests {
                         }
                     };
                     entry.payload().fill(number as u8);
-                    entry.commit(Kind::Freed, number, &Span { start: thread, len: len as u64 }, len);
+                    entry.commit(EntryKind::Freed, number, &Span { start: thread, len: len as u64 }, len);
                 }
             });
         }
@@ -330,11 +330,11 @@ mod tests {
     fn an_entry_whose_writer_has_died_is_passed_over() {
         let mut ring = new_ring();
         let _abandoned = ring.reserve::<Span>(100, 0).unwrap();
-        ring.reserve::<()>(0, 0).unwrap().commit(Kind::Maps, 7, &(), 0);
+        ring.reserve::<()>(0, 0).unwrap().commit(EntryKind::Maps, 7, &(), 0);
         assert!(ring.peek(false).is_none());
         let first = ring.peek(true).unwrap();
-        assert_eq!(first.kind, Kind::Void);
+        assert_eq!(first.kind, EntryKind::Void);
         ring.consume(first.end);
-        assert_eq!(ring.peek(true).map(|entry| (entry.kind, entry.time)), Some((Kind::Maps, 7)));
+        assert_eq!(ring.peek(true).map(|entry| (entry.kind, entry.time)), Some((EntryKind::Maps, 7)));
     }
 }

@@ -215,7 +215,7 @@ impl<'a> Loader<'a> {
 
 /// V8 writes a file for each thread, and nothing in it says which. Merged, they would all be one.
 fn name_thread_by_file(profile: &mut Profile, path: &Path) {
-    let is_nameless = |thread: &Thread| thread.tid == 0 && thread.name.is_empty();
+    let is_nameless = |thread: &Thread| thread.is_unknown() && thread.name.is_empty();
     if profile.run.engine.has_file_for_each_thread() && profile.threads.values().all(is_nameless) {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         for thread in std::mem::take(&mut profile.threads).into_values() {

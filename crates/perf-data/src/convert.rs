@@ -1,26 +1,26 @@
 //! Between the kernel's records and the resolver's input.
 
-use calor_perf_event::{self as perf, context};
+use calor_perf_event::{PerfRecord, PerfSample, context};
 use calor_profile::StackEnd;
-use calor_resolve::{Jump, KernelStack, Record, Sample, Snapshot, UserStack};
+use calor_resolve::{Jump, KernelStack, Record, Snapshot, UnresolvedSample, UserStack};
 use calor_unwind::Arch;
 
 /// What the resolver is to be told of a record, if anything. A sample's `event` and `period` must have been
 /// filled in.
 #[inline]
-pub fn to_input(arch: Arch, record: perf::Record<'_>) -> Option<Record<'_>> {
+pub fn to_input(arch: Arch, record: PerfRecord<'_>) -> Option<Record<'_>> {
     Some(match record {
-        perf::Record::Sample(sample) => Record::Sample(sample_to_input(arch, sample)),
-        perf::Record::Map { task, mapping } => Record::Map { task, mapping },
-        perf::Record::Name { task, name, exec } => Record::Name { task, name, exec },
-        perf::Record::Fork { task, parent } => Record::Fork { task, parent },
-        perf::Record::Exit(task) => Record::Exit(task),
-        perf::Record::Switch { task, time, kind } => Record::Switch { task, time, kind },
-        perf::Record::Total { .. }
-        | perf::Record::Lost(_)
-        | perf::Record::Throttle
-        | perf::Record::Unthrottle
-        | perf::Record::Other => {
+        PerfRecord::Sample(sample) => Record::Sample(sample_to_input(arch, sample)),
+        PerfRecord::Map { task, mapping } => Record::Map { task, mapping },
+        PerfRecord::Name { task, name, exec } => Record::Name { task, name, exec },
+        PerfRecord::Fork { task, parent } => Record::Fork { task, parent },
+        PerfRecord::Exit(task) => Record::Exit(task),
+        PerfRecord::Switch { task, time, kind } => Record::Switch { task, time, kind },
+        PerfRecord::Total { .. }
+        | PerfRecord::Lost(_)
+        | PerfRecord::Throttle
+        | PerfRecord::Unthrottle
+        | PerfRecord::Other => {
             return None;
         }
     })
@@ -28,9 +28,9 @@ pub fn to_input(arch: Arch, record: perf::Record<'_>) -> Option<Record<'_>> {
 
 /// The same, for a sample.
 #[inline]
-pub fn sample_to_input(arch: Arch, sample: perf::Sample<'_>) -> Sample<'_> {
+pub fn sample_to_input(arch: Arch, sample: PerfSample<'_>) -> UnresolvedSample<'_> {
     let registers = arch.perf_registers(sample.register_mask, &sample.registers);
-    let mut input = Sample {
+    let mut input = UnresolvedSample {
         event: sample.event,
         task: sample.task,
         time: sample.time,
@@ -45,14 +45,18 @@ pub fn sample_to_input(arch: Arch, sample: perf::Sample<'_>) -> Sample<'_> {
         input.kernel = Some(KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() });
     }
     input.user = match registers.get(arch.sp()) {
-        Some(_) => UserStack::Snapshot(Snapshot::new(registers, sample.stack)),
+        Some(_) => {
+            // The chain begins with the sample's own instruction.
+            let frame_chain = sample.user_chain().skip(1).collect();
+            UserStack::Snapshot(Snapshot { frame_chain, ..Snapshot::new(registers, sample.stack) })
+        }
         None => walked(&sample),
     };
     input
 }
 
 /// The callers that a sample lists, if any, or else its own instruction.
-fn walked(sample: &perf::Sample<'_>) -> UserStack<'static> {
+fn walked(sample: &PerfSample<'_>) -> UserStack<'static> {
     let mut frames: Vec<_> = sample.user_chain().collect();
     let end = if !frames.is_empty() {
         StackEnd::Unchecked
@@ -75,7 +79,7 @@ fn walked(sample: &perf::Sample<'_>) -> UserStack<'static> {
 /// Splits the call chain of a sample without registers into the lists of a [`CallChain`](calor_resolve::CallChain),
 /// and returns why it ends.
 #[inline]
-pub(crate) fn split_chain(sample: &perf::Sample<'_>, kernel: &mut Vec<u64>, user: &mut Vec<u64>) -> StackEnd {
+pub(crate) fn split_chain(sample: &PerfSample<'_>, kernel: &mut Vec<u64>, user: &mut Vec<u64>) -> StackEnd {
     kernel.clear();
     user.clear();
     let mut mode = if sample.in_kernel { context::KERNEL } else { context::USER };
@@ -103,13 +107,13 @@ pub(crate) fn split_chain(sample: &perf::Sample<'_>, kernel: &mut Vec<u64>, user
 
 /// A sample as the kernel would have given it. Only its first stack is kept. One whose user frames may not be
 /// looked at has the address 0.
-pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a Sample<'_>) -> perf::Sample<'a> {
+pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a UnresolvedSample<'_>) -> PerfSample<'a> {
     let mut chain = Vec::new();
     if let Some(kernel) = sample.kernel.as_ref().filter(|kernel| !kernel.chain.is_empty()) {
         chain.push(context::KERNEL);
         chain.extend(&kernel.chain);
     }
-    let mut raw = perf::Sample {
+    let mut raw = PerfSample {
         event: sample.event,
         task: sample.task,
         time: sample.time,
@@ -118,7 +122,7 @@ pub(crate) fn sample_from_input<'a>(arch: Arch, sample: &'a Sample<'_>) -> perf:
         in_kernel: sample.kernel.is_some(),
         branches: bytes_of(sample.jumps.iter().flat_map(|jump| [jump.from, jump.to, jump.flags])).into(),
         fields: sample.fields[..].into(),
-        ..perf::Sample::default()
+        ..PerfSample::default()
     };
     match &sample.user {
         UserStack::Snapshot(snapshot) => {

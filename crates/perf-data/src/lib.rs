@@ -26,7 +26,7 @@ pub use write::{Description, Journal, write};
 /// Visits the records that can be decoded, in the file's order, which is not that of time.
 pub fn for_each_record(
     input: impl std::io::Read + std::io::Seek,
-    mut visit: impl FnMut(calor_perf_event::Record<'_>),
+    mut visit: impl FnMut(calor_perf_event::PerfRecord<'_>),
 ) -> Result<(), Error> {
     let mut file = container::Container::open(input)?;
     let attrs = file.attrs.clone();

@@ -1,7 +1,7 @@
-//! Bytes to [`Record`]s, by the layouts in `linux/perf_event.h`.
+//! Bytes to [`PerfRecord`]s, by the layouts in `linux/perf_event.h`.
 
 use crate::abi::{kind, misc, read_format, sample_type};
-use crate::{Count, FileIdentity, Mapping, Record, Sample, Switch, Task};
+use crate::{Count, FileIdentity, Mapping, PerfRecord, PerfSample, Switch, Task};
 
 const REGISTERS_64: u64 = 2;
 const BRANCH_HW_INDEX: u64 = 1 << 17;
@@ -110,15 +110,15 @@ impl Layout {
 
     /// Decodes a whole record, header included.
     #[inline]
-    pub fn decode<'a>(&self, record: &'a [u8]) -> Result<Record<'a>, Malformed> {
+    pub fn decode<'a>(&self, record: &'a [u8]) -> Result<PerfRecord<'a>, Malformed> {
         let mut fields = Fields(record);
         let (kind, misc) = (fields.u32()?, fields.u32()? as u16);
         Ok(match kind {
-            kind::SAMPLE => Record::Sample(self.sample(misc, fields)?),
+            kind::SAMPLE => PerfRecord::Sample(self.sample(misc, fields)?),
             kind::MMAP | kind::MMAP2 => {
-                Record::Map { task: fields.task()?, mapping: mapping(kind, misc, fields)? }
+                PerfRecord::Map { task: fields.task()?, mapping: mapping(kind, misc, fields)? }
             }
-            kind::COMM => Record::Name {
+            kind::COMM => PerfRecord::Name {
                 task: fields.task()?,
                 name: String::from_utf8_lossy(fields.text()?).into_owned(),
                 exec: misc & misc::COMM_EXEC != 0,
@@ -127,9 +127,9 @@ impl Layout {
                 let [pid, parent_pid, tid, parent_tid] =
                     [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
                 let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
-                if kind == kind::FORK { Record::Fork { task, parent } } else { Record::Exit(task) }
+                if kind == kind::FORK { PerfRecord::Fork { task, parent } } else { PerfRecord::Exit(task) }
             }
-            kind::READ => Record::Total { task: fields.task()?, count: self.count(fields.0)? },
+            kind::READ => PerfRecord::Total { task: fields.task()?, count: self.count(fields.0)? },
             kind::SWITCH | kind::SWITCH_CPU_WIDE if self.trailer && self.has(sample_type::TID) => {
                 let _other_thread = fields.u64_if(kind == kind::SWITCH_CPU_WIDE)?;
                 let kind = match (misc & misc::SWITCH_OUT, misc & misc::SWITCH_OUT_PREEMPT) {
@@ -137,12 +137,12 @@ impl Layout {
                     (_, 0) => Switch::Blocked,
                     _ => Switch::Preempted,
                 };
-                Record::Switch { task: fields.task()?, time: self.time(record)?, kind }
+                PerfRecord::Switch { task: fields.task()?, time: self.time(record)?, kind }
             }
-            kind::LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
-            kind::THROTTLE => Record::Throttle,
-            kind::UNTHROTTLE => Record::Unthrottle,
-            _ => Record::Other,
+            kind::LOST => PerfRecord::Lost(fields.u64().and_then(|_id| fields.u64())?),
+            kind::THROTTLE => PerfRecord::Throttle,
+            kind::UNTHROTTLE => PerfRecord::Unthrottle,
+            _ => PerfRecord::Other,
         })
     }
 
@@ -181,15 +181,15 @@ impl Layout {
 
     /// Most fields after the stack, such as a weight or a data source, are left alone.
     #[inline]
-    fn sample<'a>(&self, misc: u16, mut fields: Fields<'a>) -> Result<Sample<'a>, Malformed> {
+    fn sample<'a>(&self, misc: u16, mut fields: Fields<'a>) -> Result<PerfSample<'a>, Malformed> {
         use sample_type::*;
-        let mut sample = Sample {
+        let mut sample = PerfSample {
             in_kernel: misc & misc::MODE == misc::KERNEL,
             id: fields.u64_if(self.has(IDENTIFIER))?,
             ip: fields.u64_if(self.has(IP))?,
             task: if self.has(TID) { fields.task()? } else { Task::default() },
             time: fields.u64_if(self.has(TIME))?,
-            ..Sample::default()
+            ..PerfSample::default()
         };
         sample.address = fields.u64_if(self.has(ADDR))?;
         sample.id = if self.has(ID) { fields.u64()? } else { sample.id };

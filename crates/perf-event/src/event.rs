@@ -20,18 +20,18 @@ pub enum Subject<'a> {
 
 /// An open event.
 #[derive(Debug)]
-pub struct Event {
+pub struct PerfEvent {
     file: File,
     layout: Layout,
 }
 
-impl Event {
+impl PerfEvent {
     /// Opens an event on one CPU or on all, alone or in the group of `leader`.
     pub fn open(
         attributes: &Attributes,
         subject: Subject<'_>,
         cpu: Option<u32>,
-        leader: Option<&Event>,
+        leader: Option<&PerfEvent>,
     ) -> io::Result<Self> {
         let (pid, flags) = match subject {
             Subject::Thread(tid) => (tid as i32, 0),
@@ -66,7 +66,7 @@ impl Event {
     }
 
     /// Sends its records to the ring of `owner`, which must be on the same CPU.
-    pub fn share_ring_of(&self, owner: &Event) -> io::Result<()> {
+    pub fn share_ring_of(&self, owner: &PerfEvent) -> io::Result<()> {
         // SAFETY: both descriptors are open events.
         checked(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), owner.file.as_raw_fd()) }).map(drop)
     }
@@ -112,7 +112,7 @@ impl Event {
     }
 }
 
-impl AsFd for Event {
+impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }

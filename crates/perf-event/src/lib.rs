@@ -1,6 +1,6 @@
 //! The kernel's perf events, as `perf_event_open(2)` describes them.
 //!
-//! Decoding [`Record`]s and reading event names work on every system. Opening events and reading rings is
+//! Decoding [`PerfRecord`]s and reading event names work on every system. Opening events and reading rings is
 //! for Linux.
 
 pub mod abi;
@@ -19,10 +19,10 @@ pub use abi::{read_format, sample_type};
 pub use attributes::{Attributes, DataFields, Features, Inherit, Purpose, Sampling, Start};
 pub use decode::{Layout, Malformed};
 #[cfg(target_os = "linux")]
-pub use event::{Event, Subject};
+pub use event::{PerfEvent, Subject};
 pub use names::{
     Catalog, Class, Code, Group, Modifiers, NameError, Rate, Selector, Variant, branch_filter, parse_cpus,
 };
-pub use record::{Count, FileIdentity, Mapping, Record, Sample, Switch, Task, context};
+pub use record::{Count, FileIdentity, Mapping, PerfRecord, PerfSample, Switch, Task, context};
 #[cfg(target_os = "linux")]
-pub use ring::Ring;
+pub use ring::PerfRing;

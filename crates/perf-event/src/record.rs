@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 /// `PERF_RECORD_SAMPLE`. Fields that were not asked for are zero or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sample<'a> {
+pub struct PerfSample<'a> {
     /// `PERF_SAMPLE_IDENTIFIER` or `PERF_SAMPLE_ID`: the kernel's id of the event.
     pub id: u64,
     /// The event's position among those being recorded. Whoever knows the ids fills it in.
@@ -52,7 +52,7 @@ pub mod context {
     pub const MAX: u64 = -4095i64 as u64;
 }
 
-impl Sample<'_> {
+impl PerfSample<'_> {
     /// The words of the call chain, marks included.
     pub fn chain(&self) -> impl DoubleEndedIterator<Item = u64> + '_ {
         self.callchain.as_chunks().0.iter().copied().map(u64::from_le_bytes)
@@ -130,9 +130,9 @@ impl std::iter::Sum for Count {
 
 /// A record of a ring.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Record<'a> {
+pub enum PerfRecord<'a> {
     /// `PERF_RECORD_SAMPLE`.
-    Sample(Sample<'a>),
+    Sample(PerfSample<'a>),
     /// `PERF_RECORD_MMAP` or `PERF_RECORD_MMAP2`: a process mapped code.
     Map {
         /// The thread that did it.
@@ -184,11 +184,11 @@ pub enum Record<'a> {
     Other,
 }
 
-impl Record<'_> {
+impl PerfRecord<'_> {
     /// A copy that outlives the ring.
-    pub fn into_owned(self) -> Record<'static> {
+    pub fn into_owned(self) -> PerfRecord<'static> {
         match self {
-            Self::Sample(sample) => Record::Sample(Sample {
+            Self::Sample(sample) => PerfRecord::Sample(PerfSample {
                 callchain: sample.callchain.into_owned().into(),
                 counts: sample.counts.into_owned().into(),
                 fields: sample.fields.into_owned().into(),
@@ -197,16 +197,16 @@ impl Record<'_> {
                 stack: sample.stack.into_owned().into(),
                 ..sample
             }),
-            Self::Map { task, mapping } => Record::Map { task, mapping },
-            Self::Name { task, name, exec } => Record::Name { task, name, exec },
-            Self::Fork { task, parent } => Record::Fork { task, parent },
-            Self::Exit(task) => Record::Exit(task),
-            Self::Total { task, count } => Record::Total { task, count },
-            Self::Switch { task, time, kind } => Record::Switch { task, time, kind },
-            Self::Lost(count) => Record::Lost(count),
-            Self::Throttle => Record::Throttle,
-            Self::Unthrottle => Record::Unthrottle,
-            Self::Other => Record::Other,
+            Self::Map { task, mapping } => PerfRecord::Map { task, mapping },
+            Self::Name { task, name, exec } => PerfRecord::Name { task, name, exec },
+            Self::Fork { task, parent } => PerfRecord::Fork { task, parent },
+            Self::Exit(task) => PerfRecord::Exit(task),
+            Self::Total { task, count } => PerfRecord::Total { task, count },
+            Self::Switch { task, time, kind } => PerfRecord::Switch { task, time, kind },
+            Self::Lost(count) => PerfRecord::Lost(count),
+            Self::Throttle => PerfRecord::Throttle,
+            Self::Unthrottle => PerfRecord::Unthrottle,
+            Self::Other => PerfRecord::Other,
         }
     }
 }

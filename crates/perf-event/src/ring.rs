@@ -4,7 +4,7 @@
 //! ours until the tail is moved.
 #![allow(unsafe_code)]
 
-use crate::Event;
+use crate::PerfEvent;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::io;
@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const MAX_WRITTEN_AT_ONCE: u64 = (64 << 10) + 128;
 
 /// The mapped ring of an event.
-pub struct Ring {
+pub struct PerfRing {
     mapping: MmapRaw,
     /// The data follows one page of control fields.
     page: usize,
@@ -31,9 +31,9 @@ pub struct Ring {
     joined_at: Option<u64>,
 }
 
-impl Ring {
+impl PerfRing {
     /// Maps a ring of `size` bytes, a power of two and at least a page.
-    pub fn map(event: &Event, size: usize) -> io::Result<Self> {
+    pub fn map(event: &PerfEvent, size: usize) -> io::Result<Self> {
         // SAFETY: sysconf has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let size = size.max(page);

@@ -1,7 +1,7 @@
 //! Records laid out as `linux/perf_event.h` gives them.
 
 use calor_perf_event::sample_type::*;
-use calor_perf_event::{FileIdentity, Layout, Malformed, Record, Task};
+use calor_perf_event::{FileIdentity, Layout, Malformed, PerfRecord, Task};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -30,7 +30,7 @@ fn sample(filled: u64) -> Vec<u8> {
 #[test]
 fn a_sample_has_only_the_stack_bytes_that_were_filled() {
     let bytes = sample(16);
-    let Ok(Record::Sample(sample)) = LAYOUT.decode(&bytes) else { panic!("no sample") };
+    let Ok(PerfRecord::Sample(sample)) = LAYOUT.decode(&bytes) else { panic!("no sample") };
     assert_eq!((sample.task, sample.time, sample.cpu, sample.period), (Task { pid: 5, tid: 6 }, 777, 1, 250));
     assert_eq!(sample.kernel_chain().collect::<Vec<_>>(), [0xffff_ffff_8100_0010, 0xffff_ffff_8100_0020]);
     assert_eq!((sample.in_kernel, sample.registers.len(), sample.stack.len()), (true, 16, 16));
@@ -53,7 +53,7 @@ fn a_mapping_has_a_build_id_or_an_inode_and_its_time_at_the_end() {
     {
         let bytes =
             record(10, misc, &[5 | 6 << 32, 0x1000, 0x200, 0x40, 2 | 0xbbaa << 32, 8, 9, 0, path, 5, 888, 1]);
-        let Ok(Record::Map { mapping, .. }) = LAYOUT.decode(&bytes) else { panic!("no mapping") };
+        let Ok(PerfRecord::Map { mapping, .. }) = LAYOUT.decode(&bytes) else { panic!("no mapping") };
         assert_eq!(
             (mapping.start, mapping.end, mapping.offset, mapping.identity),
             (0x1000, 0x1200, 0x40, identity)
@@ -64,7 +64,7 @@ fn a_mapping_has_a_build_id_or_an_inode_and_its_time_at_the_end() {
 
 #[test]
 fn a_fork_lists_both_processes_before_both_threads() {
-    let expected = Record::Fork { task: Task { pid: 1, tid: 3 }, parent: Task { pid: 2, tid: 4 } };
+    let expected = PerfRecord::Fork { task: Task { pid: 1, tid: 3 }, parent: Task { pid: 2, tid: 4 } };
     assert_eq!(LAYOUT.decode(&record(7, 0, &[1 | 2 << 32, 3 | 4 << 32, 0])), Ok(expected));
 }
 
@@ -84,7 +84,7 @@ fn branches_come_after_the_counts_the_chain_and_the_raw_data() {
         2,
         &[&[71, 0xabc][..], &counts, &[1, 0xabc], &[4 | 7 << 32], &branches, &[2, 11, 22]].concat(),
     );
-    let Ok(Record::Sample(sample)) = layout.decode(&bytes) else { panic!("no sample") };
+    let Ok(PerfRecord::Sample(sample)) = layout.decode(&bytes) else { panic!("no sample") };
     assert_eq!((layout.branches & 0xffff, layout.id(&bytes)), (0b1_0001, Ok(71)));
     assert_eq!(
         sample.jumps().map(|[from, to, _]| [from, to]).collect::<Vec<_>>(),
@@ -104,7 +104,7 @@ fn a_switch_says_whether_the_thread_could_have_run_on() {
         for bytes in
             [record(14, misc, &[5 | 6 << 32, 777]), record(15, misc, &[8 | 9 << 32, 5 | 6 << 32, 777])]
         {
-            assert_eq!(layout.decode(&bytes), Ok(Record::Switch { task, time: 777, kind }));
+            assert_eq!(layout.decode(&bytes), Ok(PerfRecord::Switch { task, time: 777, kind }));
         }
     }
 }
@@ -119,7 +119,7 @@ proptest! {
     ) {
         let (layout, bytes) = (Layout { sample_type, read_format, ..LAYOUT }, record(kind, misc.into(), &words));
         layout.time(&bytes).ok();
-        if let Ok(Record::Sample(sample)) = layout.decode(&bytes) {
+        if let Ok(PerfRecord::Sample(sample)) = layout.decode(&bytes) {
             prop_assert!(sample.callchain.len() + sample.registers.len() + sample.stack.len() < bytes.len());
         }
     }

@@ -56,7 +56,7 @@ pub struct Event {
     pub name: String,
     /// What its weights count.
     pub unit: Unit,
-    /// What it means.
+    /// What the event means. Code decides by this, and not by the name.
     #[serde(skip_serializing)]
     pub role: Role,
 }

@@ -58,7 +58,7 @@ impl Profile {
 
     /// Why there are no samples for a row that shows a gap. `None` for a row of real samples.
     pub fn unsampled(&self, row: &Sample) -> Option<Unsampled> {
-        if row.count > 0 {
+        if !row.is_gap() {
             return None;
         }
         let module = self.frames[self.stacks[row.stack].frame].module;

@@ -42,7 +42,9 @@ pub use run::{Account, Run, Thread, Unread};
 pub use sample::{Sample, StackEnd};
 pub use source::Source;
 pub use synthetic::{CUT, PREEMPTED, Synthetic, WAITING};
-pub use table::{EventId, FieldsId, FileId, FrameId, FunctionId, Id, ModuleId, StackId, Table, ThreadId};
+pub use table::{
+    EventId, FieldsId, FileId, FrameId, FunctionId, Id, MAIN_EVENT, ModuleId, StackId, Table, ThreadId,
+};
 pub use text::printable;
 pub use totals::{Detail, ThreadMerger, Totals};
 pub use unsampled::Unsampled;
@@ -102,6 +104,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The [main event](MAIN_EVENT), unless there is no event at all.
+    pub fn main_event(&self) -> Option<&Event> {
+        self.events.values().next()
+    }
+
     /// The frames of a stack, from its leaf to its root.
     pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> + '_ {
         std::iter::successors(Some(stack), |&id| self.stacks[id].caller).map(|id| self.stacks[id].frame)

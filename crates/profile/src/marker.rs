@@ -34,7 +34,7 @@ pub enum MarkerKind {
     },
     /// A value that holds until the next one of its name.
     Counter {
-        /// The value.
+        /// The counter's value from this time on.
         value: i64,
     },
 }

@@ -146,3 +146,10 @@ pub struct Thread {
     /// The process's name.
     pub process: String,
 }
+
+impl Thread {
+    /// Whether it has no thread id: its format has none, it stands for several threads, or it is the idle task.
+    pub fn is_unknown(&self) -> bool {
+        self.tid == 0
+    }
+}

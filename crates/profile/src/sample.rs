@@ -28,6 +28,14 @@ pub struct Sample {
     pub end: StackEnd,
 }
 
+impl Sample {
+    /// Whether this row shows part of a [`Gap`](crate::Gap), and so stands for no real sample.
+    #[inline]
+    pub fn is_gap(&self) -> bool {
+        self.count == 0
+    }
+}
+
 /// Why a stack ends. The numbers are stored in files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum StackEnd {

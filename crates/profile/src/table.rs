@@ -49,6 +49,20 @@ ids! {
     StackId "A stack of a profile, by its leaf.",
 }
 
+/// The position of the main event in any list of events. It is the one that is shown unless another is chosen.
+pub const MAIN_EVENT: usize = 0;
+
+impl EventId {
+    /// The event at [`MAIN_EVENT`].
+    pub const MAIN: Self = Self(NonZeroU32::MIN);
+
+    /// Whether this is the [main event](MAIN_EVENT).
+    #[inline]
+    pub fn is_main(self) -> bool {
+        self == Self::MAIN
+    }
+}
+
 /// Distinct values in the order of their arrival.
 ///
 /// It is a plain vector until something is [interned](Self::intern), so a table that is only read never hashes.

@@ -143,7 +143,7 @@ impl ThreadMerger {
         if let Some(&Some(thread)) = self.targets.get(sample.thread.index()) {
             return Sample { thread, ..sample };
         }
-        if sample.count > 0 {
+        if !sample.is_gap() {
             let Thread { name, process, .. } = &threads[sample.thread];
             let first = self.first_by_name.entry((name.clone(), process.clone())).or_insert(sample.thread);
             self.targets.resize(threads.len(), None);

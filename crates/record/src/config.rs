@@ -1,6 +1,5 @@
 //! What an engine is asked to sample.
 
-use crate::HeapConfig;
 use calor_perf_event::{Group, Modifiers, Rate};
 use calor_resolve::Exclusions;
 use calor_target::Target;
@@ -74,6 +73,17 @@ impl SamplingConfig {
     }
 }
 
+/// How to record memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapConfig {
+    /// The bytes between two sampled allocations. By default that follows how fast a process allocates.
+    pub interval: Option<u64>,
+    /// Whether stacks keep the frames of allocators, such as `operator new`.
+    pub shows_allocators: bool,
+    /// Whether the events of the [`SamplingConfig`] are sampled too.
+    pub samples_cpu: bool,
+}
+
 /// How a sample's callers are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallStacks {
@@ -112,19 +122,14 @@ pub struct Clock {
 impl Clock {
     /// The default.
     pub const MONOTONIC: Self = Self { name: "monotonic", id: ClockId::CLOCK_MONOTONIC };
-    /// All of them.
-    pub const ALL: [Self; 5] = [
-        Self::MONOTONIC,
-        Self { name: "monotonic_raw", id: ClockId::CLOCK_MONOTONIC_RAW },
-        Self { name: "boottime", id: ClockId::CLOCK_BOOTTIME },
-        Self { name: "realtime", id: ClockId::CLOCK_REALTIME },
-        Self { name: "clock_tai", id: ClockId::CLOCK_TAI },
-    ];
-
-    /// Whether setting the date moves it.
-    pub fn can_jump(self) -> bool {
-        matches!(self.id, ClockId::CLOCK_REALTIME | ClockId::CLOCK_TAI)
-    }
+    /// The monotonic clock without NTP's corrections of its rate.
+    pub const MONOTONIC_RAW: Self = Self { name: "monotonic_raw", id: ClockId::CLOCK_MONOTONIC_RAW };
+    /// The monotonic clock, with the time in which the machine was suspended.
+    pub const BOOTTIME: Self = Self { name: "boottime", id: ClockId::CLOCK_BOOTTIME };
+    /// The time of day.
+    pub const REALTIME: Self = Self { name: "realtime", id: ClockId::CLOCK_REALTIME };
+    /// The time of day without leap seconds.
+    pub const TAI: Self = Self { name: "clock_tai", id: ClockId::CLOCK_TAI };
 
     pub(crate) fn now(self) -> u64 {
         self.id.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)

@@ -3,7 +3,7 @@
 //! The runtime does so if variables ask for it at its start, and never removes the files. So they go to a folder of
 //! Calor's. A process that starts after the folder has gone runs as usual, and writes nothing.
 
-use crate::{Warning, proc};
+use crate::{RecordingWarning, proc};
 use calor_binary::Elf;
 use calor_output::ScratchDir;
 use calor_perf_event::Task;
@@ -34,12 +34,12 @@ pub(crate) fn switch_on_logs(program: &OsStr, launcher: &mut Launcher) -> Option
 }
 
 /// What to say of a process that is attached to, if it is .NET and logs nothing.
-pub(crate) fn attach_notice(pid: u32) -> Option<Warning> {
+pub(crate) fn attach_notice(pid: u32) -> Option<RecordingWarning> {
     let areas = proc::areas(Task { pid, tid: pid }).ok()?;
     let is_dotnet = areas.iter().any(|area| area.mapping.file_path().ends_with(b"/libcoreclr.so"));
     let has_jitdump = areas.iter().any(|area| area.mapping.file_path().ends_with(b".dump"));
     (is_dotnet && !has_jitdump && calor_runtime::jit::perf_map_of(pid).is_none())
-        .then_some(Warning::DotnetWithoutLog { pid })
+        .then_some(RecordingWarning::DotnetWithoutLog { pid })
 }
 
 fn find_program(program: &OsStr) -> Option<PathBuf> {

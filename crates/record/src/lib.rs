@@ -11,12 +11,14 @@
 
 mod config;
 pub mod daemon;
+mod dotnet;
 mod engine;
 mod error;
 mod heap;
 mod node;
 mod pipeline;
 mod plan;
+mod processes;
 mod rotation;
 mod save;
 mod scheduling;
@@ -29,15 +31,14 @@ mod warning;
 mod writer;
 
 pub use calor_resolve::Exclusions;
-pub use config::{CallStacks, Clock, EngineChoice, SamplingConfig};
+pub use config::{CallStacks, Clock, EngineChoice, HeapConfig, SamplingConfig};
 pub use engine::EngineWarning;
 pub use error::{Error, EventObstacle, PerfFeature};
-pub use heap::HeapConfig;
 pub use plan::{NodeAgent, NodeConfig, Recording, Schedule, Trigger, TriggerAction};
 pub use save::{gzip_recording, is_perf_data, write_profile};
 pub use settings::ChangedSettings;
 pub use survey::Survey;
-pub use warning::Warning;
+pub use warning::RecordingWarning;
 
 use calor_target::{OrderError, Reply, Running, Scope, SignalPolicy, StopReason, Supervisor, Target, proc};
 use sink::{SavedProfile, SegmentSink};
@@ -52,7 +53,7 @@ const STACK_SIZE: usize = 16 << 20;
 #[derive(Debug)]
 pub enum Update {
     /// Something that the user should know now.
-    Warning(Warning),
+    Warning(RecordingWarning),
     /// The recording has hold of its target, and takes orders and trigger signals.
     Ready,
     /// The trigger signal has begun a profile.
@@ -94,7 +95,7 @@ pub struct Outcome {
     /// The profile that the end of the recording has completed, if one was open.
     pub last_profile: Option<SavedProfile>,
     /// What only the end has shown. That profile has these among its notes.
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<RecordingWarning>,
     /// Why the sink stopped short of the end, if it did.
     pub write_error: Option<std::io::Error>,
 }
@@ -156,12 +157,12 @@ pub fn record(
     })?;
 
     if outcome.reason == StopReason::CannotWrite && policy.has_command {
-        on_update(Update::Warning(Warning::WaitingUnrecorded), &state);
+        on_update(Update::Warning(RecordingWarning::WaitingUnrecorded), &state);
         supervisor.run_to_end(None);
         outcome.exit_status = supervisor.exit_status();
     }
     if supervisor.terminate() {
-        on_update(Update::Warning(Warning::Terminated), &state);
+        on_update(Update::Warning(RecordingWarning::Terminated), &state);
         if outcome.reason == StopReason::Signal && !policy.stops_at_once {
             outcome.exit_status = supervisor.exit_status();
         }

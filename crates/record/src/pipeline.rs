@@ -4,13 +4,14 @@
 //! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
 //! the records that arrive until it is done. Among hundreds of busy threads, all work goes there.
 
-use crate::engine::{Feedback, Pressure, RecordSink};
+use crate::engine::{Feedback, Pressure, ProcessEvent, RecordSink};
+use crate::processes::ProcessFollower;
 use crate::rotation::{self, Next, TimeSlice};
 use crate::system::now;
 use crate::writer::Work;
 use calor_perf_data::Journal;
 use calor_profile::{Account, Run};
-use calor_resolve::{Record, Resolver, Sample, ShortCopy, Usage, UserStack};
+use calor_resolve::{Record, Resolver, ShortCopy, UnresolvedSample, Usage, UserStack};
 use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -168,6 +169,8 @@ pub(crate) struct Pipeline {
     /// Those of them that found the backlog full.
     dropped: u64,
     pressure: Pressure,
+    /// `None` where no table of processes is kept, as in a raw recording.
+    processes: Option<ProcessFollower>,
 }
 
 impl Pipeline {
@@ -197,7 +200,21 @@ impl Pipeline {
             Backlog { shared: shared.clone(), jobs, writer: writer.clone(), slice: TimeSlice::default() };
         let worker =
             crate::thread("backlog").spawn(move || rotation::run("backlog", &mut || worker.step()))?;
-        Ok(Self { shared, backlog, writer, worker, samples: 0, dropped: 0, pressure: Pressure::default() })
+        Ok(Self {
+            shared,
+            processes: None,
+            backlog,
+            writer,
+            worker,
+            samples: 0,
+            dropped: 0,
+            pressure: Pressure::default(),
+        })
+    }
+
+    /// Has the table of processes kept too.
+    pub fn with_processes(self, processes: Option<ProcessFollower>) -> Self {
+        Self { processes, ..self }
     }
 
     /// Has the frames that are new named, so that little is left to do when the recording ends.
@@ -267,7 +284,7 @@ impl RecordSink for Pipeline {
             }
             // The samples that it would have stood for keep their weight.
             Record::Stop { .. } if waiting >= SHORTEN_FROM => return,
-            Record::Sample(Sample { user: UserStack::Snapshot(snapshot), .. })
+            Record::Sample(UnresolvedSample { user: UserStack::Snapshot(snapshot), .. })
                 if (waiting >= SHORTEN_FROM || self.pressure.is_overrun)
                     && snapshot.stack.len() > SHORTENED =>
             {
@@ -286,6 +303,12 @@ impl RecordSink for Pipeline {
 
     fn account(&mut self, usage: Usage) {
         self.run_or_queue(Job::Usage(usage));
+    }
+
+    fn follow(&mut self, event: ProcessEvent) {
+        if let Some(processes) = &mut self.processes {
+            processes.push(event);
+        }
     }
 
     fn set_pressure(&mut self, pressure: Pressure) {

@@ -1,7 +1,7 @@
 //! What this machine allows this user, found out by trying on Calor's own processes.
 
 use crate::engine::probe::features;
-use calor_perf_event::{Attributes, Catalog, Code, Event, Features, Modifiers, Subject};
+use calor_perf_event::{Attributes, Catalog, Code, Features, Modifiers, PerfEvent, Subject};
 use calor_target::perf_access::{check_allowed, forms, may_see_everyone};
 use calor_target::{PerfRefusal, proc};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
@@ -56,7 +56,7 @@ fn can_count_cycles() -> bool {
     selectors.iter().flat_map(|selector| &selector.variants).any(|variant| {
         let cpu = variant.cpus.as_ref().and_then(|cpus| cpus.first().copied());
         forms(variant.code, Modifiers::default()).any(|form| {
-            Event::open(&Attributes::new(variant.code, form), Subject::Thread(0), cpu, None).is_ok()
+            PerfEvent::open(&Attributes::new(variant.code, form), Subject::Thread(0), cpu, None).is_ok()
         })
     })
 }
@@ -65,7 +65,7 @@ impl Survey {
     /// Changes nothing.
     pub fn take() -> io::Result<Self> {
         let cpus = proc::online_cpus()?;
-        let opens = |attributes| Event::open(&attributes, Subject::Thread(0), None, None).is_ok();
+        let opens = |attributes| PerfEvent::open(&attributes, Subject::Thread(0), None, None).is_ok();
         let has_address = |line: String| !line.split(' ').next().unwrap_or("").trim_matches('0').is_empty();
         let symbols =
             std::fs::File::open("/proc/kallsyms").map(|file| io::BufRead::lines(io::BufReader::new(file)));

@@ -25,6 +25,31 @@ pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize 
     process_vm_readv(Pid::from_raw(task.tid as i32), &mut [IoSliceMut::new(buffer)], &remote).unwrap_or(0)
 }
 
+/// The memory of one thread's process.
+pub(crate) struct ThreadMemory(pub Task);
+
+impl calor_resolve::LiveMemory for ThreadMemory {
+    fn read(&self, address: calor_unwind::ProcessAddress, buffer: &mut [u8]) -> usize {
+        read_memory(self.0, address.0, buffer)
+    }
+
+    fn read_regions(&self, regions: &mut [calor_resolve::MemoryRegion]) -> usize {
+        let mut filled = 0;
+        for batch in regions.chunks_mut(libc::UIO_MAXIOV as usize) {
+            let remote: Vec<_> =
+                batch.iter().map(|it| RemoteIoVec { base: it.start as usize, len: it.bytes.len() }).collect();
+            let mut local: Vec<_> = batch.iter_mut().map(|it| IoSliceMut::new(&mut it.bytes)).collect();
+            let mut bytes =
+                process_vm_readv(Pid::from_raw(self.0.tid as i32), &mut local, &remote).unwrap_or(0);
+            for range in remote {
+                let Some(rest) = bytes.checked_sub(range.len) else { return filled };
+                (bytes, filled) = (rest, filled + 1);
+            }
+        }
+        filled
+    }
+}
+
 pub(crate) struct LiveSystem {
     pub locator: Locator,
 }
@@ -34,7 +59,7 @@ impl Processes for LiveSystem {
         read_memory(task, address, buffer)
     }
 
-    fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, String> {
+    fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, calor_resolve::OpenError> {
         let path = Path::new(OsStr::from_bytes(mapping.file_path()));
         let complete = |elf, root: &Path| self.locator.complete(elf, path, root);
         let our_root = Path::new("/");
@@ -42,7 +67,7 @@ impl Processes for LiveSystem {
             return own_vdso()
                 .filter(|_| mapping.start > u32::MAX.into())
                 .map(|elf| complete(elf, our_root))
-                .ok_or_else(|| "The vDSO could not be read.".into());
+                .ok_or(calor_resolve::OpenError::Unreadable);
         }
         if let Some(elf) = open_if_mapped(path, task, mapping) {
             return Ok(complete(elf, our_root));
@@ -56,12 +81,10 @@ impl Processes for LiveSystem {
             process.join("exe"),
         ];
         let found = others.iter().find_map(|other| open_if_mapped(other, task, mapping));
-        found.or_else(|| loaded_image(task, mapping)).map(|elf| complete(elf, &root)).ok_or_else(|| {
-            format!(
-                "{} could not be read as the ELF file that was mapped, so it has no names.",
-                path.display()
-            )
-        })
+        found
+            .or_else(|| loaded_image(task, mapping))
+            .map(|elf| complete(elf, &root))
+            .ok_or(calor_resolve::OpenError::Unreadable)
     }
 }
 

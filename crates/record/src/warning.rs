@@ -9,7 +9,7 @@ const MAX_NAMED: usize = 3;
 
 /// What the user of a recording should know.
 #[derive(Clone, Debug)]
-pub enum Warning {
+pub enum RecordingWarning {
     /// The engine does not sample as it was asked to.
     Engine(EngineWarning),
     /// An attach has found Node, and may not load the agent that names its JavaScript.
@@ -30,6 +30,11 @@ pub enum Warning {
         pid: u32,
         /// Why not, as the end of a sentence.
         cause: String,
+    },
+    /// A .NET process does not log its code.
+    DotnetWithoutLog {
+        /// The process.
+        pid: u32,
     },
     /// This many descendants of an attach's processes were running already, and are not recorded.
     ChildrenLeftOut(usize),
@@ -55,9 +60,9 @@ pub enum Warning {
     },
 }
 
-impl calor_profile::Warning for Warning {}
+impl calor_profile::Warning for RecordingWarning {}
 
-impl fmt::Display for Warning {
+impl fmt::Display for RecordingWarning {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Engine(warning) => warning.fmt(out),
@@ -81,6 +86,11 @@ impl fmt::Display for Warning {
             Self::NodeAgentFailed { pid, cause } => {
                 write!(out, "Process {pid} is Node, but its JavaScript will have no names: {cause}.")
             }
+            Self::DotnetWithoutLog { pid } => write!(
+                out,
+                "Process {pid} is .NET, and its methods will have no names. Start it with DOTNET_PerfMapEnabled=1 in \
+                 its environment, or let Calor start it."
+            ),
             Self::ChildrenLeftOut(count) => {
                 write!(out, "Child processes that were running already are left out ({count}).")
             }

@@ -1,5 +1,6 @@
 //! The writer thread, which waits for debug information and for the disk so that the recorder never does.
 
+use crate::processes::SharedLog;
 use crate::sink::{SavedProfile, SegmentSink};
 use crate::{Message, Update};
 use calor_binary::RunningKernel;
@@ -7,6 +8,7 @@ use calor_profile::{Account, Note, Profile};
 use calor_resolve::{Namer, NewFrames, UnnamedSegment};
 use calor_target::{OrderError, Reply, SavePath, StopReason};
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 
@@ -49,6 +51,7 @@ pub(crate) struct Writer<'a> {
     pub sink: &'a mut dyn SegmentSink,
     pub progress: &'a SinkProgress,
     pub messages: Sender<Message>,
+    pub processes: Option<Arc<SharedLog>>,
     /// The notes that hold for the whole recording. Each profile begins with them.
     pub standing_notes: Vec<Note>,
     /// For a raw recording, which has no segments: the run, the account and the gaps, to be put at its end.
@@ -112,6 +115,9 @@ impl Writer<'_> {
     }
 
     fn add(&mut self, mut segment: Profile, phase: &mut Phase) -> io::Result<Option<SavedProfile>> {
+        if let Some(processes) = &self.processes {
+            processes.add_rows(&mut segment);
+        }
         calor_output::redact(&mut segment);
         log::debug!(target: "Record", "a segment of {} samples and {} frames", segment.samples.len(), segment.frames.len());
         if *phase != Phase::Open {

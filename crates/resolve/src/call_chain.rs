@@ -39,7 +39,7 @@ pub struct ChainStack {
     pub thread: ThreadId,
     /// Its stack.
     pub stack: StackId,
-    /// Why that ends.
+    /// Why the stack ends where it does.
     pub end: StackEnd,
     /// Whether it has generated code that its process's log may name.
     pub needs_jit_log: bool,

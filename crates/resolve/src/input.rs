@@ -10,12 +10,12 @@ use std::borrow::Cow;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// A thread was sampled.
-    Sample(Sample<'a>),
+    Sample(UnresolvedSample<'a>),
     /// A thread was stopped to read a stack that may be too deep for the kernel's copy. The sample has no
     /// weight of its own: it shares that of the thread's samples whose copy was too short.
     Stop {
         /// What was read.
-        sample: Sample<'a>,
+        sample: UnresolvedSample<'a>,
         /// How many of the thread's ordinary samples are taken for each stop.
         samples_per_stop: u32,
     },
@@ -65,7 +65,7 @@ pub enum Record<'a> {
 /// Whether a thread is being stopped for its deep stacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stopping {
-    /// It is not.
+    /// It is not being stopped.
     #[default]
     Off,
     /// It is, wherever it can be sampled.
@@ -78,7 +78,7 @@ pub enum Stopping {
 
 /// A thread at one instant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sample<'a> {
+pub struct UnresolvedSample<'a> {
     /// The event's position in [`Setup::events`](crate::Setup::events).
     pub event: u16,
     /// The thread.
@@ -192,9 +192,9 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-impl Sample<'_> {
+impl UnresolvedSample<'_> {
     /// A copy that outlives the buffer that it was read from.
-    pub fn into_owned(self) -> Sample<'static> {
+    pub fn into_owned(self) -> UnresolvedSample<'static> {
         let user = match self.user {
             UserStack::Snapshot(snapshot) => {
                 UserStack::Snapshot(Snapshot { stack: snapshot.stack.into_owned().into(), ..snapshot })
@@ -202,7 +202,7 @@ impl Sample<'_> {
             UserStack::Walked { frames, end } => UserStack::Walked { frames, end },
             UserStack::Unreadable => UserStack::Unreadable,
         };
-        Sample { user, ..self }
+        UnresolvedSample { user, ..self }
     }
 }
 

@@ -7,10 +7,10 @@
 //! Record ─▶ Resolver ─▶ NewFrames, UnnamedSegment ─▶ Namer ─▶ Profile
 //! ```
 
+mod accounting;
 mod call_chain;
 mod deep;
 mod input;
-mod ledger;
 mod module;
 mod modules;
 mod namer;
@@ -31,16 +31,16 @@ mod waits;
 mod walk;
 mod warning;
 
+pub use accounting::{EventTotal, Shortfall, Usage};
 pub use call_chain::{CallChain, CallChainTables, ChainStack};
 pub use calor_runtime::jit::JitLogs;
-pub use calor_runtime::{MemoryRegion, StopReaders};
-pub use input::{Jump, KernelStack, Record, Sample, Snapshot, Stopping, UserStack};
-pub use ledger::{EventTotal, Period, Shortfall, Usage};
+pub use calor_runtime::{LiveMemory, MemoryRegion, StopReaders};
+pub use input::{Jump, KernelStack, Record, Snapshot, Stopping, UnresolvedSample, UserStack};
 pub use namer::Namer;
 pub use processes::{OpenError, Processes};
 pub use rename::Renamer;
 pub use resolver::{Resolver, ShortCopy};
 pub use segment::{NewFrames, UnnamedSegment};
-pub use setup::{Exclusions, Setup};
+pub use setup::{Exclusions, Period, Setup};
 #[cfg(feature = "bench")]
 pub use unwinder::Unwinder;

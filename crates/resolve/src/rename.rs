@@ -1,6 +1,8 @@
 //! Names the frames of a stored profile again, from symbols that were not at hand when it was recorded.
 
-use calor_binary::{Binary, DebugFileSource, FileOffset, LinkAddress, Locator, Symbolizer, intern_locations};
+use calor_binary::{
+    Binary, BinarySymbolizer, DebugFileSource, FileOffset, LinkAddress, Locator, intern_locations,
+};
 use calor_profile::{Frame, Id, Module, ModuleKind, Note, Profile};
 use calor_runtime::jit::{GENERATED_MODULE, JitEvents, JitLogs, JitNamer};
 use rustc_hash::FxHashMap;
@@ -11,7 +13,7 @@ use std::sync::Arc;
 pub struct Renamer {
     locator: Locator,
     downloads: Option<Box<dyn DebugFileSource + Send>>,
-    symbolizers: FxHashMap<String, Option<Symbolizer>>,
+    symbolizers: FxHashMap<String, Option<BinarySymbolizer>>,
     jit: JitNamer,
     jit_logs: Option<JitLogs>,
     only_from_folders: bool,
@@ -53,7 +55,7 @@ impl Renamer {
                 && !self.symbolizers.contains_key(&module.build_id)
             {
                 let symbolizer =
-                    self.find(module).map(|binary| Symbolizer::new(Arc::new(binary), module.name()));
+                    self.find(module).map(|binary| BinarySymbolizer::new(Arc::new(binary), module.name()));
                 self.symbolizers.insert(module.build_id.clone(), symbolizer);
             }
         }

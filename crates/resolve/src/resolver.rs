@@ -3,8 +3,8 @@
 mod stacks;
 mod stored;
 
+use crate::accounting::{CpuAccounting, Usage};
 use crate::deep::{DeepSamples, Unwound};
-use crate::ledger::{Ledger, Usage};
 use crate::module::{ModuleKey, ModuleOffset};
 use crate::modules::Modules;
 use crate::segment::{NewFrames, Segment, UnnamedSegment};
@@ -13,9 +13,9 @@ use crate::threads::Threads;
 use crate::user_stack::Walk;
 use crate::waits::{Piece, Stack};
 use crate::walk::UnwoundFrame;
-use crate::{Processes, Record, Sample, Setup};
+use crate::{Processes, Record, Setup, UnresolvedSample};
 use calor_process::{Mapping, Switch, Task};
-use calor_profile::{EventId, Fields, Id, StackEnd, Tracepoint};
+use calor_profile::{EventId, Fields, Id, MAIN_EVENT, StackEnd, Tracepoint};
 use std::sync::Arc;
 
 /// A snapshot that lacked memory which its walk needed. An engine can do better for the thread's next.
@@ -42,7 +42,7 @@ pub struct Resolver {
     modules: Modules,
     threads: Threads,
     segment: Segment,
-    ledger: Ledger,
+    accounting: CpuAccounting,
     /// The frames of the sample in hand, from the inside out.
     user_frames: Vec<UnwoundFrame>,
     /// The same with the kernel's frames, from the root inwards.
@@ -60,7 +60,7 @@ impl Resolver {
             modules: Modules::new(setup.arch, setup.detectors),
             threads: Threads::default(),
             segment: Segment::default(),
-            ledger: Ledger::new(&setup),
+            accounting: CpuAccounting::new(&setup),
             user_frames: Vec::new(),
             stack: Vec::new(),
             short_copy: None,
@@ -111,7 +111,7 @@ impl Resolver {
 
     /// Takes in what the engine knows of the threads' CPU time and the events' counts, in order with the records.
     pub fn account(&mut self, usage: Usage) {
-        self.ledger.accept(usage, |task| self.threads.describe(task));
+        self.accounting.accept(usage, |task| self.threads.describe(task));
     }
 
     /// Adds to [`Setup::tracepoints`], for a file that describes them among its records.
@@ -182,14 +182,11 @@ impl Resolver {
             self.segment.profile.events.intern(event.clone());
         }
         self.segment.jit_events.logs.clone_from(&self.setup.jit_logs);
-        self.segment.finish(&mut self.modules, self.ledger.statement())
+        self.segment.finish(&mut self.modules, self.accounting.end_segment())
     }
 
     fn map(&mut self, task: Task, mapping: &Mapping) {
-        let path = String::from_utf8_lossy(mapping.file_path());
-        if path.rsplit('/').next().is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump")) {
-            self.segment.jit_events.dumps.push((task.pid, path.into_owned().into()));
-        }
+        self.segment.jit_events.note_mapping(task.pid, mapping.file_path());
         let module = if self.system.is_module(mapping) {
             self.modules.load(task, mapping, &*self.system)
         } else {
@@ -243,7 +240,7 @@ impl Resolver {
         }
     }
 
-    fn sample(&mut self, sample: &Sample<'_>) -> bool {
+    fn sample(&mut self, sample: &UnresolvedSample<'_>) -> bool {
         let event = usize::from(sample.event);
         let is_wait = self.setup.waits == Some(event);
         if self.setup.waits.is_some()
@@ -262,7 +259,7 @@ impl Resolver {
             return false;
         }
         let id = thread.id(sample.task, Some(process), &self.setup.excluded, &mut self.segment.profile);
-        self.ledger.sample(event, sample.task, sample.time, sample.cpu, sample.weight, id.is_some());
+        self.accounting.sample(event, sample.task, sample.time, sample.cpu, sample.weight, id.is_some());
         let Some(id) = id else { return false };
 
         let walk = self.unwind(sample, false);
@@ -272,7 +269,9 @@ impl Resolver {
             return true;
         }
         let is_refused = thread.deep.refuses(sample.kernel.is_some());
-        if let Some(deep_from) = self.setup.deep_from.filter(|_| event == 0 && sample.jumps.is_empty()) {
+        if let Some(deep_from) =
+            self.setup.deep_from.filter(|_| event == MAIN_EVENT && sample.jumps.is_empty())
+        {
             if walk.reach > deep_from && !is_refused {
                 let unwound = self.unwound(sample, walk);
                 self.with_deep(sample.task, |deep, done| deep.add_sample(unwound, done));
@@ -308,12 +307,12 @@ impl Resolver {
         true
     }
 
-    fn unwound(&self, sample: &Sample<'_>, walk: Walk) -> Unwound {
-        let Sample { time, weight, cpu, .. } = *sample;
+    fn unwound(&self, sample: &UnresolvedSample<'_>, walk: Walk) -> Unwound {
+        let UnresolvedSample { time, weight, cpu, .. } = *sample;
         Unwound { time, weight, count: 1, cpu, end: walk.end, places: self.stack.clone() }
     }
 
-    fn stop(&mut self, sample: &Sample<'_>, samples_per_stop: u32) {
+    fn stop(&mut self, sample: &UnresolvedSample<'_>, samples_per_stop: u32) {
         let walk = self.unwind(sample, true);
         if self.setup.waits.is_some() {
             // The thread is off its CPU while it is stopped, and that is no wait of the program's.
@@ -340,7 +339,7 @@ impl Resolver {
                 self.segment.profile.samples.push(calor_profile::Sample {
                     time: rounded(time),
                     weight,
-                    event: EventId::at(0),
+                    event: EventId::MAIN,
                     thread: id,
                     stack,
                     cpu,

@@ -2,7 +2,7 @@
 
 use crate::module::{LoadedModule, RuntimeKey};
 use calor_process::Mapping;
-use calor_profile::Account;
+use calor_profile::{Account, Note};
 use calor_runtime::{AttachError, Expanded, Instance, LiveMemory, LoadBias, RuntimeBinary, StopReader};
 use std::sync::Arc;
 
@@ -25,6 +25,11 @@ pub(crate) struct ProcessRuntimes {
     pub instances: Vec<(RuntimeKey, Box<dyn Instance>)>,
     /// Room for what one frame expands to, which saves an allocation for each.
     pub expanded: Vec<Expanded>,
+    /// See [`calor_runtime::WalkContext::has_stops`]. It is set before each walk.
+    pub has_stops: bool,
+    /// What the instances have said during the last walk.
+    pub notes: Vec<Note>,
+    pub thread_name: Option<String>,
 }
 
 impl ProcessRuntimes {

@@ -1,6 +1,6 @@
 //! Collects about a second of samples, with their stacks as yet unnamed.
 
-use crate::ledger::Statement;
+use crate::accounting::SegmentGaps;
 use crate::module::{LoadedModule, ModuleKey, ModuleOffset};
 use crate::modules::Modules;
 use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
@@ -31,7 +31,7 @@ pub struct UnnamedSegment {
     pub profile: Profile,
     pub(crate) stacks: Vec<StackNode>,
     pub(crate) last_frames: NewFrames,
-    pub(crate) gaps: Statement,
+    pub(crate) gaps: SegmentGaps,
     pub(crate) jit_events: JitEvents,
 }
 
@@ -103,7 +103,7 @@ impl Segment {
         NewFrames(self.new_frames.drain(..).map(describe).collect())
     }
 
-    pub fn finish(&mut self, modules: &mut Modules, gaps: Statement) -> UnnamedSegment {
+    pub fn finish(&mut self, modules: &mut Modules, gaps: SegmentGaps) -> UnnamedSegment {
         self.stack_ids.clear();
         self.frame_ids.clear();
         let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));

@@ -1,6 +1,5 @@
 //! What a resolver is told before the first record.
 
-use crate::Period;
 use calor_profile::{Event, Thread, Tracepoint};
 use calor_runtime::jit::JitLogs;
 use calor_runtime::{DETECTORS, Detector, StopReaders};
@@ -10,6 +9,17 @@ use std::sync::Arc;
 
 /// The kernel keeps this many bytes of a thread's name.
 const NAME_BYTES: usize = 15;
+
+/// How the weight of a sample of the first event comes about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    /// A timer sets it. It is this many nanoseconds at first, and may change during the recording.
+    Fixed(u64),
+    /// It is the number of cycles that the kernel expects to take this many nanoseconds.
+    Cycles(u64),
+    /// It is the CPU time since the thread's last sample.
+    Measured,
+}
 
 /// What the records will be about, and what to make of them.
 #[derive(Clone, Debug)]
@@ -33,6 +43,8 @@ pub struct Setup {
     /// If the engine stops threads for their deep stacks, the bytes that every full copy has. A sample of the
     /// first event whose walk reaches further is deep.
     pub deep_from: Option<u64>,
+    /// Whether the engine reads every snapshot while its thread stands still, with the frames of its runtimes.
+    pub stops_at_each_sample: bool,
     /// Whose samples to leave out.
     pub excluded: Exclusions,
     /// Where runtimes tell of their code. `None` if the processes ran on another machine.
@@ -57,6 +69,7 @@ impl Setup {
             kernel_frames: true,
             unwinds: true,
             deep_from: None,
+            stops_at_each_sample: false,
             excluded: Exclusions::default(),
             jit_logs: None,
             detectors: DETECTORS,
@@ -70,7 +83,7 @@ impl Setup {
 pub struct Exclusions {
     /// By their process's id.
     pub pids: Vec<u32>,
-    /// By their own.
+    /// By their own id.
     pub tids: Vec<u32>,
     /// By their process's name, or the path of its program.
     pub processes: Vec<String>,

@@ -26,6 +26,8 @@ pub(crate) struct Process {
 #[derive(Default)]
 pub(crate) struct ThreadState {
     name: String,
+    /// The name that its language has for it, which is shown in place of the kernel's.
+    runtime_name: Option<String>,
     pub deep: DeepSamples,
     /// A bit for each of its last samples, set if the copy was too short.
     pub short_copies: u64,
@@ -56,10 +58,17 @@ impl ThreadState {
         self.id?
     }
 
+    pub fn set_runtime_name(&mut self, name: String) {
+        if self.runtime_name.as_ref() != Some(&name) {
+            (self.runtime_name, self.id) = (Some(name), None);
+        }
+    }
+
     fn describe(&self, task: Task, process: Option<&Process>) -> Thread {
         let idle = (task.pid == 0).then(|| "swapper".into());
         let process = process.map(|process| process.name.clone()).filter(|name| !name.is_empty()).or(idle);
-        let name = Some(self.name.clone()).filter(|name| !name.is_empty()).or_else(|| process.clone());
+        let name = self.runtime_name.as_ref().unwrap_or(&self.name);
+        let name = Some(name.clone()).filter(|name| !name.is_empty()).or_else(|| process.clone());
         Thread {
             pid: task.pid,
             tid: task.tid,
@@ -81,7 +90,7 @@ impl Threads {
         let process = self.processes.get(&task.pid);
         let thread = self.states.get(&task).unwrap_or(&ThreadState::default()).describe(task, process);
         // Under the process's name, threads that were never seen would pass for its first.
-        if task.tid == 0 && task.pid != 0 {
+        if thread.is_unknown() && task.pid != 0 {
             Thread { name: UNKNOWN_THREADS.into(), ..thread }
         } else {
             thread
@@ -124,6 +133,7 @@ impl Threads {
         let thread = self.states.entry(task).or_default();
         (thread.name, thread.id) = (name.into(), None);
         if exec {
+            thread.runtime_name = None;
             // A thread that calls execve takes the id of the leader, which the kernel has just ended with all
             // the others.
             if thread.ended.take().is_some() {

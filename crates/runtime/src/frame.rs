@@ -27,7 +27,7 @@ pub enum Claim {
 
 /// A frame of machine code that a walk has come to.
 pub struct NativeFrame<'a> {
-    /// Where it stands.
+    /// The frame's instruction pointer or return address.
     pub pc: Pc<ProcessAddress>,
     /// Its registers. In a caller, only those that its callees had to preserve can be trusted.
     pub registers: &'a Registers,

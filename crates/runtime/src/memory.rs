@@ -2,6 +2,15 @@
 
 use calor_unwind::{LinkAddress, ProcessAddress};
 
+/// Some bytes of a process's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryRegion {
+    /// The address of the first.
+    pub start: u64,
+    /// What the memory held, from `start` on.
+    pub bytes: Vec<u8>,
+}
+
 /// What was added to a binary's link-time addresses when a process loaded it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoadBias(pub u64);
@@ -20,6 +29,17 @@ impl LoadBias {
 pub trait LiveMemory {
     /// Fills as much of `buffer` as it can, and returns how much that was.
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize;
+
+    /// Fills the regions in order, with as few system calls as it can. Returns how many it has filled in full before
+    /// the first that could not be read.
+    fn read_regions(&self, regions: &mut [MemoryRegion]) -> usize {
+        for (index, region) in regions.iter_mut().enumerate() {
+            if self.read(ProcessAddress(region.start), &mut region.bytes) < region.bytes.len() {
+                return index;
+            }
+        }
+        regions.len()
+    }
 
     /// The 64-bit word at `address`.
     fn word(&self, address: ProcessAddress) -> Option<u64> {

@@ -3,21 +3,12 @@
 //! Instances live with the resolver, and threads are stopped on an engine's own thread. [`StopReaders`] is the one
 //! thing that the two share.
 
-use crate::LiveMemory;
+use crate::{LiveMemory, MemoryRegion};
 use calor_process::Task;
 use calor_unwind::{Registers, StackCopy};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
-
-/// Some bytes of a process's memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MemoryRegion {
-    /// The address of the first.
-    pub start: u64,
-    /// The bytes.
-    pub bytes: Vec<u8>,
-}
 
 /// Copies a runtime's frames from outside the stack.
 pub trait StopReader: Send + Sync {

@@ -13,7 +13,7 @@ pub enum RuntimeWarning {
     UnknownGo {
         /// The path of the binary.
         path: String,
-        /// Why not.
+        /// Why its function table cannot be used.
         cause: GoTableError,
     },
     /// A script names a source map that cannot be used.

@@ -58,7 +58,7 @@ impl Chain {
 }
 
 /// An entry in a thread's stack of running contexts. Signal handlers read it.
-pub(crate) struct Pushed {
+struct Pushed {
     context: AsyncContext,
     handle: u64,
     below: *mut Pushed,
@@ -67,7 +67,7 @@ pub(crate) struct Pushed {
 /// The context that is running on this thread.
 fn with_current<R>(look: impl FnOnce(Option<&AsyncContext>) -> R) -> R {
     // SAFETY: only this thread frees its entries, and it takes one off before it does.
-    look(unsafe { local().context.load(Acquire).as_ref() }.map(|pushed| &pushed.context))
+    look(unsafe { local().context.load(Acquire).cast::<Pushed>().as_ref() }.map(|pushed| &pushed.context))
 }
 
 /// Adds the running context's stacks to a walk, as its callers.
@@ -130,8 +130,8 @@ impl AsyncContext {
 
     fn push(&self, handle: u64) {
         let top = &local().context;
-        let pushed = Pushed { context: self.clone(), handle, below: top.load(Relaxed) };
-        top.store(Box::into_raw(Box::new(pushed)), Release);
+        let pushed = Pushed { context: self.clone(), handle, below: top.load(Relaxed).cast() };
+        top.store(Box::into_raw(Box::new(pushed)).cast(), Release);
         tell_agent();
     }
 
@@ -155,7 +155,7 @@ pub fn push(handle: u64) {
 
 /// Ends the thread's latest [`push`] of this handle.
 pub fn pop(handle: u64) {
-    let mut link = local().context.as_ptr();
+    let mut link = local().context.as_ptr().cast::<*mut Pushed>();
     // SAFETY: the entries are this thread's boxes. One store takes an entry off, so a signal handler finds
     // a whole list before and after it.
     unsafe {

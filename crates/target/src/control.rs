@@ -12,7 +12,7 @@ pub enum Order {
     Pause,
     /// Write out a flight recorder's window, to this file or else to its usual one.
     Save(Option<SavePath>),
-    /// End.
+    /// End the recording or the counting.
     Stop,
 }
 

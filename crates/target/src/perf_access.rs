@@ -2,7 +2,7 @@
 
 use crate::{Error, PerfRefusal, RefusalReason, Scope, Target, proc};
 use calor_perf_event::abi::event_type::TRACEPOINT;
-use calor_perf_event::{Attributes, Code, Event, Inherit, Modifiers, Subject};
+use calor_perf_event::{Attributes, Code, Inherit, Modifiers, PerfEvent, Subject};
 use nix::sys::resource::{Resource, getrlimit};
 use std::os::fd::BorrowedFd;
 
@@ -13,7 +13,7 @@ pub fn plain() -> Attributes {
 
 /// Fails if this user gets no perf events.
 pub fn check_allowed() -> Result<(), PerfRefusal> {
-    let Err(cause) = Event::open(&plain(), Subject::Thread(0), None, None) else { return Ok(()) };
+    let Err(cause) = PerfEvent::open(&plain(), Subject::Thread(0), None, None) else { return Ok(()) };
     let reason = match proc::sysctl("perf_event_paranoid") {
         Some(3..) => RefusalReason::Paranoid,
         Some(_) => RefusalReason::Seccomp,
@@ -24,13 +24,13 @@ pub fn check_allowed() -> Result<(), PerfRefusal> {
 
 /// Whether this user may open events on the whole system.
 pub fn may_see_everyone(cpus: &[u32]) -> bool {
-    Event::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
+    PerfEvent::open(&plain(), Subject::Everyone, cpus.first().copied(), None).is_ok()
 }
 
 /// Whether the kernel has given this cgroup the perf_event controller. Linux 6.1 gives it to none in the unified
 /// hierarchy until some controller has been enabled there.
 pub(crate) fn has_controller(cgroup: BorrowedFd<'_>, cpus: &[u32]) -> bool {
-    let opened = Event::open(&plain(), Subject::Cgroup(cgroup), cpus.first().copied(), None);
+    let opened = PerfEvent::open(&plain(), Subject::Cgroup(cgroup), cpus.first().copied(), None);
     opened.err().and_then(|cause| cause.raw_os_error()) != Some(libc::ENOENT)
 }
 
@@ -51,7 +51,7 @@ pub fn inheritance(target: &Target) -> (Inherit, Option<NewThreadsLeftOut>) {
         (Inherit::Everything, None)
     } else if matches!(&target.scope, Scope::Running(running) if running.pids.is_empty()) {
         (Inherit::Nothing, None)
-    } else if Event::open(&threads_only, Subject::Thread(0), None, None).is_ok() {
+    } else if PerfEvent::open(&threads_only, Subject::Thread(0), None, None).is_ok() {
         (Inherit::Threads, None)
     } else {
         (Inherit::Nothing, Some(NewThreadsLeftOut))

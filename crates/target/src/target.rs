@@ -27,7 +27,7 @@ pub struct Target {
 /// Whose work is seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// The command's.
+    /// That of the command that Calor launches.
     Command,
     /// That of processes and threads that are running already.
     Running(Running),

@@ -24,7 +24,7 @@ impl<M: Memory + ?Sized> Memory for &mut M {
 pub struct StackCopy<'a> {
     /// The address of the first byte.
     pub start: u64,
-    /// The bytes.
+    /// What the memory held, from `start` on.
     pub bytes: &'a [u8],
 }
 

@@ -55,14 +55,14 @@ impl Activity {
 
 /// What two names of one thread have in common. Formats without ids tell threads apart by name alone.
 fn identity(thread: &Thread) -> (u32, u32, &str) {
-    (thread.pid, thread.tid, if thread.tid == 0 { &thread.name } else { "" })
+    (thread.pid, thread.tid, if thread.is_unknown() { &thread.name } else { "" })
 }
 
 impl<'a> Layout<'a> {
     pub fn of(profile: &'a Profile, timeline: &'a Timeline) -> Self {
         let mut activities: Vec<Option<Activity>> = vec![None; profile.threads.len()];
         for Chunk { last, weight, .. } in timeline.chunks() {
-            let weight = if last.event.index() == 0 { *weight } else { 0 };
+            let weight = if last.event.is_main() { *weight } else { 0 };
             activities[last.thread.index()]
                 .get_or_insert_default()
                 .add(Activity { weight, last_time: last.time });

@@ -109,7 +109,7 @@ impl<'a> Side<'a> {
                 has_stacks: profile
                     .samples
                     .iter()
-                    .any(|it| it.count > 0 && profile.stacks[it.stack].caller.is_some()),
+                    .any(|it| !it.is_gap() && profile.stacks[it.stack].caller.is_some()),
                 duration: samples.duration,
                 texts,
                 code: code_columns,

@@ -165,7 +165,7 @@ impl NameTree {
             if module.kind == ModuleKind::Kernel || module.unsampled() == Some(Unsampled::System) {
                 leaf.kernel += sample.weight as f64;
             }
-            if sample.count > 0 {
+            if !sample.is_gap() {
                 sampled_weight += sample.weight as f64;
                 samples += f64::from(sample.count);
             }

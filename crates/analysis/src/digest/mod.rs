@@ -178,9 +178,14 @@ impl Digest {
         self.ends.iter().filter(|(end, _)| end.is_cut()).map(|(&end, &count)| (end, count))
     }
 
+    /// The totals of the event that is shown unless another is chosen.
+    pub fn main_event(&self) -> Option<&EventDigest> {
+        self.events.first()
+    }
+
     /// The share of the CPU time that samples stand for, if that was measured.
     pub fn coverage(&self) -> Option<f64> {
-        let (totals, time) = (self.events.first()?, self.account.cpu_time_ns?);
+        let (totals, time) = (self.main_event()?, self.account.cpu_time_ns?);
         if !matches!(totals.event.role, Role::Cpu | Role::Wall) {
             None
         } else if totals.weight > 0 {

@@ -32,7 +32,7 @@ struct FirstEvent {
 
 impl FirstEvent {
     fn add(&mut self, sample: &Sample) {
-        if sample.event.index() == 0 {
+        if sample.event.is_main() {
             self.samples += u64::from(sample.count);
             self.weight += sample.weight;
         }
@@ -112,7 +112,7 @@ impl CompiledFilter {
             let converted = recorded.and_then(|(id, _)| self.events.convert_weight(id, unread.weight));
             let Some((event, weight)) = converted else { continue };
             tally.has_dropped = true;
-            if event.index() == 0 && !self.is_for_branches {
+            if event.is_main() && !self.is_for_branches {
                 tally.all.samples += unread.samples;
                 tally.all.weight += weight;
             }

@@ -60,7 +60,7 @@ impl EventMap {
                 Err(error) => return Err(error),
             },
         };
-        map.keeps_cpu_time &= kept.first().is_none_or(|first| first.index() == 0);
+        map.keeps_cpu_time &= kept.first().is_none_or(|first| first.is_main());
         for id in kept {
             let event = &profile.events[id];
             let event = if for_branches { Event::new(&event.name, Unit::Count) } else { event.clone() };

@@ -161,7 +161,8 @@ pub(crate) fn is_allocator(name: &str) -> bool {
 
 /// Whether a function is no one's own, even if its source lies in the user's tree.
 pub(super) fn is_plumbing(name: &str) -> bool {
-    is_entry_point(name) || is_allocator(name) || name.ends_with("@plt") || name.ends_with("_[k]")
+    let is_cgo = name.contains("._Cfunc_") || name.starts_with("_cgo") || name.starts_with("x_cgo_");
+    is_cgo || is_entry_point(name) || is_allocator(name) || name.ends_with("@plt") || name.ends_with("_[k]")
 }
 
 /// Whether a function of a runtime only passes a call on.
@@ -216,7 +217,7 @@ pub(super) fn is_standard_go(name: &str) -> bool {
     !is_host && GO_PACKAGES.contains(&&name[..end])
 }
 
-/// Whether a function that a virtual machine runs is its own, or of Java's libraries. Perf maps spell a method
+/// Whether a function that a virtual machine runs is its own, or of Java's or .NET's libraries. Perf maps spell a Java method
 /// `Ljava/util/HashMap;::get`, `java/util/HashMap.get` or `int java.lang.String.hashCode()`.
 pub(super) fn is_standard_managed(name: &str) -> bool {
     let method = name.split('(').next().unwrap_or(name).rsplit(' ').next().unwrap_or(name);
@@ -225,7 +226,10 @@ pub(super) fn is_standard_managed(name: &str) -> bool {
         let dotted = method.bytes().map(|byte| if byte == b'/' { b'.' } else { byte });
         dotted.take(package.len()).eq(package.bytes())
     };
-    JAVA_PACKAGES.iter().any(starts_with)
+    let is_dotnet = ["System.", "Microsoft.AspNetCore.", "Microsoft.Extensions.", "stub "]
+        .iter()
+        .any(|start| name.starts_with(start));
+    is_dotnet || JAVA_PACKAGES.iter().any(starts_with)
 }
 
 pub(super) fn is_generated_stub(name: &str) -> bool {

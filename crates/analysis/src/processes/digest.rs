@@ -1,7 +1,7 @@
 //! The heaviest processes and programs of a recording, gathered a segment at a time in bounded memory.
 
 use super::{ProcessIndex, program_name};
-use calor_profile::{Id, Process, Profile};
+use calor_profile::{Process, Profile};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +29,7 @@ impl ProcessDigest {
         let samples = segment.samples.iter().map(|it| (it.event, it.thread, it.time, it.weight));
         let gaps = segment.gaps.iter().map(|it| (it.event, it.thread, it.from.midpoint(it.to), it.weight));
         for (event, thread, time, weight) in samples.chain(gaps) {
-            if event.index() == 0
+            if event.is_main()
                 && let Some(position) = index.find(segment.threads[thread].pid, time)
             {
                 weights[position] += weight;

@@ -27,7 +27,7 @@ const FAULTS_ADVICE: &str =
 /// A cost that the samples show.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    /// What it is.
+    /// A few words that name the finding.
     pub title: &'static str,
     /// Its share of the event.
     pub share: f64,

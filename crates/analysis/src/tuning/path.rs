@@ -26,7 +26,7 @@ pub struct PathStep {
 pub fn heaviest_path(profile: &Profile, event: EventId) -> Vec<PathStep> {
     // Process 0 is the idle task.
     let is_work = |sample: &Sample| {
-        sample.event == event && sample.count > 0 && profile.threads[sample.thread].pid != 0
+        sample.event == event && !sample.is_gap() && profile.threads[sample.thread].pid != 0
     };
     let whole = profile.samples.iter().filter(|it| is_work(it)).map(|it| it.weight).sum();
     if let Ok(own) = (Filter { own: true, ..Filter::default() }).select(profile) {

@@ -69,7 +69,12 @@ pub fn report(bench: &Bench, workloads: &[Workload], kept: Option<&Path>) -> Res
             Ok(path.to_string_lossy().into_owned())
         };
         let perfs = recording("data", &fast.perf_record(&["-g"], &program), "perf.data")?;
-        let ours = recording("calor", &fast.calor_record(&[], &program), "profile.calor")?;
+        // Python's own frames would come from far fewer stops, and leave less to read than perf has.
+        let ours = recording(
+            "calor",
+            &fast.calor_record(&["--disable-callstack-expand"], &program),
+            "profile.calor",
+        )?;
         report_rows(bench, workload.name, &perfs, &ours)?;
     }
     Ok(())

@@ -92,7 +92,7 @@ pub fn deep(bench: &Bench) -> Result<()> {
     let copy =
         "mkdir -p rust && cp -r \"$0/bin\" \"$0/lib\" rust && cp \"$1\" . && chmod -R a+rX rust inlined.rs";
     bench.output(&words(&["sh", "-c", copy, sysroot.trim(), &source("inlined.rs")]))?;
-    row(&cells("The README's first command, the median of nine", &ways, |way| {
+    row(&cells("rustc on a small file, the median of nine", &ways, |way| {
         let mut shares = Vec::new();
         for _ in 0..9 {
             way.record(bench, &["rust/bin/rustc", "-O", "-g", "inlined.rs"])?;

@@ -8,7 +8,7 @@ use super::{heading, judged, median, row};
 use crate::run::{Bench, words};
 use crate::workloads::Workload;
 use anyhow::{Context, Result, ensure};
-use calor_fleet::{Access, Address, Moment, PushBatch, Pusher};
+use calor_fleet::{Access, DatabaseUrl, PushBatch, Pusher, UnixTime};
 use calor_profile::{Profile, Run, Sample};
 use nix::time::ClockId;
 use server::Server;
@@ -98,13 +98,13 @@ fn repeated(workload: &Workload, seconds: u32) -> Vec<String> {
 }
 
 /// Each host runs one of the services, and its samples are drawn from a real recording of that.
-fn load(services: &[Profile], hosts: Range<u64>, address: &Address, access: &Access) -> Result<()> {
+fn load(services: &[Profile], hosts: Range<u64>, address: &DatabaseUrl, access: &Access) -> Result<()> {
     let push = |first: usize| -> Result<()> {
         let mut profiles = services.to_vec();
         for host in hosts.clone().skip(first).step_by(PUSHERS) {
             let service = host as usize % services.len();
             let (real, profile) = (&services[service], &mut profiles[service]);
-            let pool: Vec<_> = real.samples.iter().filter(|sample| sample.count > 0).collect();
+            let pool: Vec<_> = real.samples.iter().filter(|sample| !sample.is_gap()).collect();
             let mut random = fastrand::Rng::with_seed(host);
             let labels = [format!("service={service}").parse().map_err(anyhow::Error::msg)?];
             let batches = (0..MINUTES).map(|minute| {
@@ -123,7 +123,7 @@ fn load(services: &[Profile], hosts: Range<u64>, address: &Address, access: &Acc
                     ..*pool[random.usize(..pool.len())]
                 };
                 profile.samples = (0..SAMPLES_A_MINUTE).map(draw).collect();
-                ((), PushBatch::new(profile, &labels, Moment(0)))
+                ((), PushBatch::new(profile, &labels, UnixTime(0)))
             });
             Pusher::connect(address, access)?.push(batches, 30, |(), _| {})?;
         }

@@ -47,7 +47,7 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
         let (slow, fast) = (record(999)?, record(HIGH_RATE)?);
         let SampleCounts { taken: samples, lost } = bench.sample_counts()?;
         let recorded = calor_store::read(File::open(bench.folder.join("profile.calor"))?)?;
-        let ours = recorded.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.weight);
+        let ours = recorded.samples.iter().filter(|sample| !sample.is_gap()).map(|sample| sample.weight);
         bench.output(&bench.at(HIGH_RATE).perf_record(&[], &on_every_core(command, 0)))?;
         let floor = bench.output(&words(&["perf", "script", "-F", "period"]))?;
         row(&[

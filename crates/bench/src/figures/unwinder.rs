@@ -5,7 +5,7 @@ use crate::run::Bench;
 use crate::workloads::Workload;
 use anyhow::{Context, Result};
 use calor_binary::{Binary, Elf, Locator, own_vdso};
-use calor_perf_event::{Mapping, Record, Task};
+use calor_perf_event::{Mapping, PerfRecord, Task};
 use calor_resolve::{Processes, Unwinder};
 use calor_unwind::{Arch, Memory, Registers, StackCopy};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
@@ -30,11 +30,11 @@ fn capture(bench: &Bench, command: &[String]) -> Result<Process> {
     bench.output(&bench.at(999).calor_record(&["--disable-unwind", "-o", "raw.data"], command))?;
     let mut processes = HashMap::<u32, Process>::new();
     calor_perf_data::for_each_record(File::open(bench.folder.join("raw.data"))?, |record| match record {
-        Record::Name { task, exec: true, .. } => _ = processes.remove(&task.pid),
-        Record::Map { task, mapping } if !mapping.is_anonymous() => {
+        PerfRecord::Name { task, exec: true, .. } => _ = processes.remove(&task.pid),
+        PerfRecord::Map { task, mapping } if !mapping.is_anonymous() => {
             processes.entry(task.pid).or_default().mappings.push(mapping)
         }
-        Record::Sample(sample) if !sample.stack.is_empty() => {
+        PerfRecord::Sample(sample) if !sample.stack.is_empty() => {
             let registers = ARCH.perf_registers(sample.register_mask, &sample.registers);
             processes.entry(sample.task.pid).or_default().stacks.push((registers, sample.stack.into_owned()));
         }

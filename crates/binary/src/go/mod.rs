@@ -7,7 +7,7 @@ mod module_data;
 
 pub use function::GoFunction;
 
-use crate::{Binary, Elf};
+use crate::Elf;
 use bytes::Bytes;
 use calor_unwind::LinkAddress;
 use module_data::ModuleData;
@@ -81,20 +81,12 @@ pub struct GoTable {
     function_data: Bytes,
 }
 
-impl Binary {
-    /// Its Go table, or `None` if it has no Go code.
-    pub fn go_table(&self) -> Option<&Result<GoTable, GoTableError>> {
-        let is_go = || SECTIONS.iter().any(|name| self.elf.has_section(name));
-        self.go.get_or_init(|| is_go().then(|| GoTable::read(&self.elf))).as_ref()
-    }
-
-    /// The function at `address`, if it is one of Go's, in a table that can be read.
-    pub fn go_function_at(&self, address: LinkAddress) -> Option<GoFunction<'_>> {
-        self.go_table()?.as_ref().ok()?.function_at(address)
-    }
-}
-
 impl GoTable {
+    /// The table of a file, or `None` if it has no Go code.
+    pub(crate) fn of(elf: &Elf) -> Option<Result<Self, GoTableError>> {
+        SECTIONS.iter().any(|name| elf.has_section(name)).then(|| Self::read(elf))
+    }
+
     fn read(elf: &Elf) -> Result<Self, GoTableError> {
         let version = version_of(elf).ok_or(GoTableError::Unreadable)?;
         let layout = match minor_version(&version).filter(|minor| KNOWN_GO_VERSIONS.contains(minor)) {

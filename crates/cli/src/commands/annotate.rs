@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use calor_analysis::{FunctionNames, list_names};
 use calor_annotate::{AnnotatedFunction, SourceFinder, SourcesAndCode, Views, gather, write_listing};
 use calor_formats::Detail;
-use calor_profile::{EventId, Id, Profile};
+use calor_profile::{EventId, Profile};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -51,11 +51,11 @@ pub fn run(mut args: Args) -> Result<()> {
     if profile.events.is_empty() {
         bail!("the profile has no event at all");
     } else if profile.events.len() > 1 {
-        say(&format!("showing {}; --event chooses another", profile.events[EventId::at(0)].name));
+        say(&format!("showing {}; --event chooses another", profile.events[EventId::MAIN].name));
     }
     let subjects = match &function {
         Some(name) => subjects_called(profile, name, args.top as usize)?,
-        None => AnnotatedFunction::heaviest(profile, EventId::at(0), args.top as usize, 0.0),
+        None => AnnotatedFunction::heaviest(profile, EventId::MAIN, args.top as usize, 0.0),
     };
     if subjects.is_empty() {
         bail!("the profile has no samples in a program, a library or a script");
@@ -77,7 +77,7 @@ pub fn run(mut args: Args) -> Result<()> {
 fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<Vec<AnnotatedFunction>> {
     let names = FunctionNames::of(profile);
     let found = names.find(wanted);
-    let mut functions = AnnotatedFunction::rank(profile, EventId::at(0), &found.functions);
+    let mut functions = AnnotatedFunction::rank(profile, EventId::MAIN, &found.functions);
     if functions.is_empty() {
         bail!("no sample has a function named {wanted} on its stack; `calor report` lists the functions");
     }
@@ -92,7 +92,7 @@ fn subjects_called(profile: &Profile, wanted: &str, max_count: usize) -> Result<
     }
     Ok(functions
         .into_iter()
-        .map(|function| AnnotatedFunction::new(profile, EventId::at(0), function))
+        .map(|function| AnnotatedFunction::new(profile, EventId::MAIN, function))
         .collect())
 }
 

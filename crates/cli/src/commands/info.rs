@@ -1,5 +1,6 @@
 //! `calor info`
 
+use crate::files::result;
 use crate::files::{Input, Loaded};
 use crate::text::{write_quality, write_topics};
 use anyhow::Result;
@@ -27,18 +28,16 @@ pub fn run(args: &Args) -> Result<()> {
     let Loaded { profile, .. } = &loaded;
     let digest = Digest::of(profile);
     if !args.json {
-        return args.input.write_result(None, |out| write_text(out, profile, &digest));
+        return result::print(|out| write_text(out, profile, &digest));
     }
     loaded.warn();
-    args.input.write_result(None, |out| {
-        writeln!(out, "{}", inert_json(&format!("{:#}", as_json(profile, &digest))))
-    })
+    result::print(|out| writeln!(out, "{}", inert_json(&format!("{:#}", as_json(profile, &digest)))))
 }
 
 /// The numbers of processes and threads that have samples.
 fn count_sampled(profile: &Profile) -> (usize, usize) {
     let sampled: HashSet<_> =
-        profile.samples.iter().filter(|sample| sample.count > 0).map(|sample| sample.thread).collect();
+        profile.samples.iter().filter(|sample| !sample.is_gap()).map(|sample| sample.thread).collect();
     let threads: HashSet<_> =
         sampled.into_iter().map(|id| (profile.threads[id].pid, profile.threads[id].tid)).collect();
     (threads.iter().map(|&(pid, _)| pid).collect::<HashSet<_>>().len(), threads.len())
@@ -52,6 +51,7 @@ fn write_text(out: &mut impl Write, profile: &Profile, digest: &Digest) -> io::R
         if run.duration_ns > 0 { format!(" for {}", duration(run.duration_ns)) } else { String::new() };
     let frames = if run.kernel_frames { "user and kernel frames" } else { "user frames only" };
     let sampling = match (run.frequency, run.period) {
+        (0, None) if run.engine == calor_profile::Source::Heap => "by bytes of memory".into(),
         (0, None) => format!("at a rate that is not stated, from {}", run.engine),
         (0, Some(period)) => format!("every {} events with {}, {frames}", grouped(period), run.engine),
         (frequency, _) => format!("{frequency} Hz with {}, {frames}", run.engine),
@@ -96,7 +96,7 @@ fn as_json(profile: &Profile, digest: &Digest) -> Value {
     });
 
     let unnamed = digest.events.iter().take(1).flat_map(|totals| totals.unnamed());
-    let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.cure() }));
+    let unnamed = unnamed.map(|it| json!({ "path": it.module.path, "weight": it.weight, "cure": it.hint() }));
     let modules = profile.modules.values().filter(|module| !module.kind.is_synthetic());
     let (processes, threads) = count_sampled(profile);
     json!({

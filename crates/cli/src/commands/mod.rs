@@ -1,6 +1,10 @@
-//! One module for each subcommand.
+//! A module for each subcommand, and for each step that several of them share, such as `ending` and `remote`.
 
 pub mod annotate;
+#[cfg(target_os = "linux")]
+mod background;
+#[cfg(target_os = "linux")]
+pub mod cargo;
 #[cfg(target_os = "linux")]
 pub mod compare;
 pub mod debuginfod;
@@ -19,7 +23,9 @@ pub mod manual;
 pub mod memdump;
 pub mod push;
 pub mod record;
+mod remote;
 pub mod report;
+pub mod sources;
 pub mod stat;
 pub mod symbolize;
 pub mod symbols;

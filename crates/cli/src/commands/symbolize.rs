@@ -3,8 +3,8 @@
 use crate::files;
 use crate::text::say;
 use anyhow::{Result, bail};
-use calor_formats::Format;
-use calor_output::Kind;
+use calor_formats::InputFormat;
+use calor_output::FileKind;
 use calor_resolve::Renamer;
 use std::path::{Path, PathBuf};
 
@@ -35,12 +35,12 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("symbolize works on files, not on standard input or output");
     }
     files::refuse_if_being_recorded(output)?;
-    if !files::is_same_file(input, output) && !Kind::Profile.may_replace_file(output) {
+    if !files::is_same_file(input, output) && !FileKind::Profile.may_replace_file(output) {
         bail!("{} is not a profile, and is left as it is; give -o another name", output.display());
     }
     let locator = files::locator(&args.symbol_dir)?;
     let mut renamer = Renamer::new(locator.clone(), super::debuginfod::with_progress());
-    if files::open(input)?.format == Format::Calor {
+    if files::open(input)?.format == InputFormat::Calor {
         rewrite(input, output, &mut renamer)?;
     } else if files::is_same_file(input, output) {
         bail!(

@@ -1,7 +1,7 @@
 //! `calor symbols`
 
+use crate::commands::remote;
 use crate::files::{self, BINARY_CACHE};
-use crate::remote;
 use anyhow::{Context, Result, ensure};
 use calor_binary::{BinaryCache, FetchFile, Locator};
 use calor_formats::Detail;
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(value_name = "FILE", conflicts_with = "input")]
     file: Option<PathBuf>,
     /// Folders with unstripped builds or debug files, at any depth and under any name
-    #[arg(short, long, aliases = ["local_lib_dir", "lib"], value_name = "DIR", num_args = 1.., value_parser = super::annotate::folder)]
+    #[arg(short, long, aliases = ["local_lib_dir", "lib"], value_name = "DIR", num_args = 1.., value_parser = super::sources::folder)]
     local: Vec<PathBuf>,
     #[command(flatten)]
     remote: remote::Args,

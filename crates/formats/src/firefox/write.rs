@@ -13,7 +13,7 @@ use std::io::{self, Write};
 fn colour(category: Category) -> fx::CategoryColor {
     use {Category::*, fx::CategoryColor as Colour};
     match category {
-        Application | Script | Interpreted | Deoptimised | CInterpreted => Colour::Yellow,
+        Application | Script | Bytecode | Interpreted | Deoptimised | CInterpreted => Colour::Yellow,
         Aot | Jit => Colour::Green,
         Library | Builtin => Colour::LightBlue,
         Napi | Native | ArkUiEngine => Colour::Blue,

@@ -52,8 +52,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     }
     let (locations, functions) = locations(profile, &mut strings);
     let run = &profile.run;
-    let is_time =
-        profile.events.values().next().is_some_and(|event| event.unit == calor_profile::Unit::Nanoseconds);
+    let is_time = profile.main_event().is_some_and(|event| event.unit == calor_profile::Unit::Nanoseconds);
     let period = run.period.or(1_000_000_000u64.checked_div(run.frequency).filter(|_| is_time));
     append(wire::Profile {
         mappings: mappings(profile, &mut strings),

@@ -44,7 +44,7 @@ pub fn write<W: Write>(profile: &Profile, event: EventId, out: &mut W) -> io::Re
             out,
             "{{\"type\":\"sampled\",\"unit\":\"{unit}\",\"startValue\":0,\"endValue\":{total},\"name\":"
         )?;
-        write_json(out, if thread.tid == 0 { &profile.events[event].name } else { &name })?;
+        write_json(out, if thread.is_unknown() { &profile.events[event].name } else { &name })?;
         write!(out, ",\"samples\":")?;
         write_list(out, &samples, |out, sample| {
             let node = tree.of(profile, sample.stack);

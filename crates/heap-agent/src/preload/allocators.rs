@@ -5,7 +5,7 @@
 
 use super::samples::{self, Release, SAMPLED, countdown};
 use crate::imports::Hook;
-use crate::ring::Kind;
+use crate::ring::EntryKind;
 use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -91,7 +91,7 @@ extern "C" fn call_and_record(
     let arguments = [a, b, c, d, e];
     let record = |block: usize, size: usize| {
         if block != 0 && !countdown().passes(size) {
-            samples::allocated(Kind::Allocated, block, size);
+            samples::allocated(EntryKind::Allocated, block, size);
         }
     };
     match function.shape {
@@ -123,9 +123,9 @@ extern "C" fn call_and_record(
             match release {
                 Some(release) if block == 0 && size > 0 => {
                     SAMPLED.insert(old);
-                    release.finish(Kind::Void);
+                    release.finish(EntryKind::Void);
                 }
-                Some(release) => release.finish(Kind::Freed),
+                Some(release) => release.finish(EntryKind::Freed),
                 None => {}
             }
             record(block, size);
@@ -133,7 +133,7 @@ extern "C" fn call_and_record(
         }
         Shape::Free => {
             if SAMPLED.remove(a) {
-                Release::begin(a, 0).finish(Kind::Freed);
+                Release::begin(a, 0).finish(EntryKind::Freed);
             }
             function.call(arguments)
         }

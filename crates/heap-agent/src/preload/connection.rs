@@ -1,7 +1,7 @@
 //! The process's ring, and the socket by which the recorder gets it.
 
-use super::{Timespec, config, loaded_code, now, thread_name};
-use crate::protocol::{Message, Subject};
+use super::{Timespec, config, now, reported_code, thread_name};
+use crate::protocol::{Message, MessageSubject};
 use crate::ring::{CAPACITY, Fields, MAPPED_BYTES, Reservation, Ring, State};
 use crate::sys::constants::*;
 use crate::sys::{self, Call, syscall};
@@ -198,7 +198,7 @@ fn new_shared_memory() -> Option<(Descriptor, NonNull<u8>)> {
 /// Makes a ring, and hands it to the recorder. An earlier one stays mapped, since another thread may be in it.
 #[cold]
 #[inline(never)]
-pub(super) fn open(subject: Subject) -> Option<Ring> {
+pub(super) fn open(subject: MessageSubject) -> Option<Ring> {
     let process = per_process()?;
     if process.is_opening.swap(true, Acquire) {
         return None;
@@ -217,7 +217,7 @@ pub(super) fn open(subject: Subject) -> Option<Ring> {
         }
     };
     if let Some(start) = start {
-        loaded_code::start_anew();
+        reported_code::start_anew();
         process.ring.store(start.as_ptr(), Release);
     }
     process.is_opening.store(false, Release);
@@ -246,7 +246,7 @@ pub(super) fn ring() -> Option<Ring> {
 /// The same, but a forked child gets its own now. A ring that a child of `vfork` has opened is closed when that
 /// child ends, and its parent then gets another too.
 pub(super) fn ring_or_open() -> Option<Ring> {
-    ring().or_else(|| if has_ended() { None } else { open(Subject::Forked) })
+    ring().or_else(|| if has_ended() { None } else { open(MessageSubject::Forked) })
 }
 
 /// Reserves an entry, and waits for room if need be. `None` if the recorder has ended or stands still.

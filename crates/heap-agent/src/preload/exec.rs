@@ -6,7 +6,7 @@ use super::connection::{self, Descriptor};
 use super::environment::{Environment, PRELOAD, SANITIZER, SANITIZER_ENTRY, Text, libraries, value_of};
 use super::{config, now};
 use crate::imports::Hook;
-use crate::protocol::{Message, Subject, VARIABLE};
+use crate::protocol::{Message, MessageSubject, VARIABLE};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -94,7 +94,7 @@ fn launch_changed<const N: usize>(old: Environment, wants_agent: bool, launch: L
 }
 
 /// Tells the recorder of a program, so that it can name one that the agent does not get into.
-fn report(subject: Subject, pid: u32, time: u64, program: Path) {
+fn report(subject: MessageSubject, pid: u32, time: u64, program: Path) {
     if !config().describes_process || !connection::may_read(config().socket.as_ptr()) || program.is_null() {
         return;
     }
@@ -110,13 +110,13 @@ fn report(subject: Subject, pid: u32, time: u64, program: Path) {
 
 fn exec(original: &AtomicUsize, program: Path, arguments: Opaque, environment: Environment) -> c_int {
     type Exec = unsafe extern "C" fn(Path, Opaque, Environment) -> c_int;
-    report(Subject::Exec, connection::process_id(), now(), program);
+    report(MessageSubject::Exec, connection::process_id(), now(), program);
     // SAFETY: the original is set before its hook can be reached, and gets what the hook got.
     let result = with_agent(program, environment, &mut |environment| unsafe {
         core::mem::transmute::<usize, Exec>(original.load(Relaxed))(program, arguments, environment)
     });
     // An exec returns only if it has failed.
-    report(Subject::ExecFailed, connection::process_id(), now(), program);
+    report(MessageSubject::ExecFailed, connection::process_id(), now(), program);
     result
 }
 
@@ -154,7 +154,7 @@ extern "C" fn spawn<const SEARCHES_PATH: bool>(
         spawn(pid, program, actions, attributes, arguments, environment)
     });
     if error == 0 {
-        report(Subject::Spawned, *pid, time, program);
+        report(MessageSubject::Spawned, *pid, time, program);
     }
     error
 }

@@ -3,22 +3,17 @@
 
 use super::connection::{self, Descriptor};
 use super::now;
+use super::reported_code::{IS_REPORTING, LAST_DIGEST, LAST_FILE};
 use crate::elf::Image;
 use crate::elf::constants::DT_DEBUG;
-use crate::ring::{Kind, Ring};
+use crate::ring::{EntryKind, Ring};
 use crate::sys;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// The kernel gives at most a page of `/proc/self/maps` for each read.
 const PART_BYTES: usize = 4096;
 /// No process has this many files loaded.
 const MAX_FILES: usize = 20_000;
-
-/// The address of the last entry in the loader's list of files, and a digest of it, as they were last reported.
-static LAST_FILE: AtomicUsize = AtomicUsize::new(0);
-static LAST_DIGEST: AtomicUsize = AtomicUsize::new(0);
-static IS_REPORTING: AtomicBool = AtomicBool::new(false);
 
 /// The start of `struct link_map`.
 #[repr(C)]
@@ -47,17 +42,6 @@ impl LinkMap {
     }
 }
 
-/// Has the next sample report the mappings.
-pub(super) fn mark_changed() {
-    LAST_FILE.store(0, Relaxed);
-}
-
-/// The same for a new ring. In a forked child, the thread that may have been reporting is no more.
-pub(super) fn start_anew() {
-    mark_changed();
-    IS_REPORTING.store(false, Release);
-}
-
 /// Reports the mappings if a file has been loaded since the last time. The loader adds each to the end of its list.
 #[inline(never)]
 pub(super) fn report_changes(ring: Ring) {
@@ -72,7 +56,7 @@ pub(super) fn report_changes(ring: Ring) {
     if let Some(maps) = Descriptor::open(c"/proc/self/maps".as_ptr()) {
         while let Some(mut entry) = connection::reserve::<()>(ring, PART_BYTES) {
             let len = maps.read(entry.payload());
-            entry.commit(Kind::Maps, now(), &(), len);
+            entry.commit(EntryKind::Maps, now(), &(), len);
             if len == 0 {
                 break;
             }

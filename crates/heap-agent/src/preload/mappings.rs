@@ -1,9 +1,9 @@
 //! The hooks of `mmap` and its relatives.
 
 use super::samples::{self, Release, SAMPLED, countdown};
-use super::{config, connection, loaded_code, now};
+use super::{config, connection, now, reported_code};
 use crate::imports::Hook;
-use crate::ring::{Kind, Span};
+use crate::ring::{EntryKind, Span};
 use crate::sys::constants::*;
 use crate::sys::page_size;
 use core::ffi::c_int;
@@ -42,13 +42,13 @@ fn count_allocation(start: usize, len: usize) {
     // `mremap` asks for this, also of a mapping that is not sampled.
     SAMPLED.insert(start);
     if !countdown().passes(len) {
-        samples::allocated(Kind::Mapped, start, len);
+        samples::allocated(EntryKind::Mapped, start, len);
     }
 }
 
 fn report_code(start: usize, len: usize) {
     if let Some(entry) = connection::ring().and_then(samples::reserve_span) {
-        entry.commit(Kind::Executable, now(), &Span { start: start as u64, len: len as u64 }, 0);
+        entry.commit(EntryKind::Executable, now(), &Span { start: start as u64, len: len as u64 }, 0);
     }
 }
 
@@ -61,10 +61,10 @@ fn map(original: &AtomicUsize, arguments: [usize; 6]) -> usize {
     }
     if flags & MAP_FIXED != 0 {
         SAMPLED.remove(start);
-        Release::begin(start, len).finish(Kind::Unmapped);
+        Release::begin(start, len).finish(EntryKind::Unmapped);
     }
     if access & PROT_EXEC != 0 && config().describes_process {
-        if flags & MAP_ANONYMOUS != 0 { report_code(start, len) } else { loaded_code::mark_changed() }
+        if flags & MAP_ANONYMOUS != 0 { report_code(start, len) } else { reported_code::mark_changed() }
     }
     if is_allocation(access, flags) {
         count_allocation(start, len);
@@ -91,7 +91,7 @@ extern "C" fn munmap(start: usize, len: usize) -> c_int {
     SAMPLED.remove(start);
     let release = Release::begin(start, whole_pages(len));
     let result = call(&MUNMAP, [start, len, 0, 0, 0, 0]) as c_int;
-    release.finish(if result == 0 { Kind::Unmapped } else { Kind::Void });
+    release.finish(if result == 0 { EntryKind::Unmapped } else { EntryKind::Void });
     result
 }
 
@@ -99,7 +99,7 @@ extern "C" fn mremap(old: usize, old_len: usize, len: usize, flags: usize, at: u
     let was_allocation = SAMPLED.remove(old);
     let release = Release::begin(old, whole_pages(old_len));
     let start = call(&MREMAP, [old, old_len, len, flags, at, 0]);
-    release.finish(if start == MAP_FAILED { Kind::Void } else { Kind::Unmapped });
+    release.finish(if start == MAP_FAILED { EntryKind::Void } else { EntryKind::Unmapped });
     if was_allocation && start == MAP_FAILED {
         SAMPLED.insert(old);
     } else if was_allocation {

@@ -7,11 +7,12 @@ mod environment;
 mod exec;
 mod loaded_code;
 mod mappings;
+mod reported_code;
 mod samples;
 
 use crate::elf::{DynamicSymbols, Image};
 use crate::imports::{self, Hook};
-use crate::protocol::{Settings, Subject, VARIABLE};
+use crate::protocol::{MessageSubject, Settings, VARIABLE};
 use crate::sys::{Call, syscall};
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int};
@@ -125,7 +126,7 @@ fn start(environment: Environment) -> Option<()> {
     }
     samples::INTERVAL.restart(settings.interval);
     connection::prepare()?;
-    connection::open(Subject::Started)?;
+    connection::open(MessageSubject::Started)?;
     install_hooks();
     Some(())
 }
@@ -159,14 +160,17 @@ fn install_hooks() {
             choose(hook);
         }
     }
+    let mut has_go = false;
     imports::each_file(|file, _| {
+        has_go |= file.defines(c"_cgo_topofstack");
         if is_allocator(file) && file.image.headers().as_ptr() != program.headers().as_ptr() {
             for hook in extended.iter().filter(|hook| is_in(hook, file.image)) {
                 choose(hook);
             }
         }
     });
-    for hook in mappings.iter().chain(&exec) {
+    // Go's runtime maps far more than it touches and never unmaps it, which would all look like a leak.
+    for hook in mappings.iter().filter(|_| !has_go).chain(&exec) {
         choose(hook);
     }
 

@@ -5,7 +5,7 @@
 use super::connection::{self, IoVec};
 use super::{config, context, loaded_code, now, thread_name};
 use crate::address_set::AddressSet;
-use crate::ring::{Allocation, Kind, MAX_PAYLOAD, Reservation, Ring, Span, State};
+use crate::ring::{Allocation, EntryKind, MAX_PAYLOAD, Reservation, Ring, Span, State};
 use crate::sampling::{Countdown, Interval};
 use crate::sys::{self, Call, MIN_PAGE_SIZE, SavedRegisters, syscall};
 
@@ -22,7 +22,7 @@ crate::initial_exec_thread_local!(pub(super) fn countdown() -> Countdown, "calor
 
 /// Looks at an allocation that the countdown has not let pass.
 #[inline(never)]
-pub(super) fn allocated(kind: Kind, address: usize, size: usize) {
+pub(super) fn allocated(kind: EntryKind, address: usize, size: usize) {
     if connection::has_ended() {
         return countdown().suspend(size);
     }
@@ -140,8 +140,8 @@ impl Release {
         Self { entry, span: Span { start: address as u64, len: len as u64 } }
     }
 
-    /// [`Kind::Void`] takes it back.
-    pub fn finish(self, kind: Kind) {
+    /// [`EntryKind::Void`] takes it back.
+    pub fn finish(self, kind: EntryKind) {
         if let Some(entry) = self.entry {
             entry.commit(kind, now(), &self.span, 0);
         }

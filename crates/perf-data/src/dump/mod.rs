@@ -11,7 +11,7 @@ use crate::format::{Cursor, PIPE_HEADER_SIZE, header_of};
 use crate::records::RawRecord;
 use crate::{Error, LookupContext};
 use calor_perf_event::abi::kind;
-use calor_perf_event::{Rate, Record};
+use calor_perf_event::{PerfRecord, Rate};
 use calor_profile::{Detail, printable};
 use std::io::{self, Read, Seek, Write};
 
@@ -126,7 +126,8 @@ pub fn raw_sample(input: impl Read + Seek, number: u64) -> Result<Result<RawSamp
     file.for_each_record(|RawRecord { bytes: record, .. }, position, _| {
         if header_of(record).0 == kind::SAMPLE {
             if count == number {
-                let Ok(Record::Sample(sample)) = attrs[position.unwrap_or(0)].layout.decode(record) else {
+                let Ok(PerfRecord::Sample(sample)) = attrs[position.unwrap_or(0)].layout.decode(record)
+                else {
                     return Err(Error::Invalid("that sample is damaged"));
                 };
                 let (registers, stack) = (sample.registers.into(), sample.stack.into());

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::container::Container;
 use crate::format::{header_of, user};
 use crate::records::RawRecord;
-use calor_perf_event::{FileIdentity, Layout, Record, Sample, Task};
+use calor_perf_event::{FileIdentity, Layout, PerfRecord, PerfSample, Task};
 use calor_profile::{Profile, StackId, printable};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read, Seek, Write};
@@ -30,7 +30,7 @@ pub(super) fn write(
     profile: &Profile,
     out: &mut impl Write,
 ) -> Result<(), Error> {
-    let recorded = profile.samples.iter().filter(|sample| sample.count > 0);
+    let recorded = profile.samples.iter().filter(|sample| !sample.is_gap());
     let stacks: FxHashMap<_, _> = recorded
         .map(|sample| ((profile.threads[sample.thread].tid, sample.time / 1000), sample.stack))
         .collect();
@@ -40,7 +40,7 @@ pub(super) fn write(
         count += 1;
         writeln!(out, "record {}: type {kind}, misc {misc}, size {}", name(kind), bytes.len())?;
         match layout.decode(bytes) {
-            Ok(Record::Sample(it)) => {
+            Ok(PerfRecord::Sample(it)) => {
                 sample(&it, layout, out)?;
                 // With no times, the samples of a thread cannot be told apart.
                 if it.time != 0
@@ -67,7 +67,7 @@ fn ids(task: Task) -> String {
     format!("pid {}, tid {}", task.pid as i32, task.tid as i32)
 }
 
-fn sample(sample: &Sample<'_>, layout: Layout, out: &mut impl Write) -> io::Result<()> {
+fn sample(sample: &PerfSample<'_>, layout: Layout, out: &mut impl Write) -> io::Result<()> {
     writeln!(
         out,
         "  sample_type: {:#x}\n  ID {}\n  ip {:#x}\n  {}",
@@ -127,9 +127,9 @@ pub fn write_frames(profile: &Profile, stack: StackId, out: &mut impl Write) -> 
     Ok(())
 }
 
-fn other(record: &Record<'_>, time: Option<u64>, out: &mut impl Write) -> io::Result<()> {
+fn other(record: &PerfRecord<'_>, time: Option<u64>, out: &mut impl Write) -> io::Result<()> {
     match record {
-        Record::Map { task, mapping } => {
+        PerfRecord::Map { task, mapping } => {
             let (start, len, offset) = (mapping.start, mapping.end - mapping.start, mapping.offset);
             writeln!(out, "  {}, addr {start:#x}, len {len:#x}, pgoff {offset:#x}", ids(*task))?;
             match &mapping.identity {
@@ -141,21 +141,21 @@ fn other(record: &Record<'_>, time: Option<u64>, out: &mut impl Write) -> io::Re
             }
             writeln!(out, "  filename {}", printable(&String::from_utf8_lossy(&mapping.path)))?;
         }
-        Record::Name { task, name, exec } => {
+        PerfRecord::Name { task, name, exec } => {
             writeln!(out, "  {}, comm {}, exec {}", ids(*task), printable(name), u8::from(*exec))?
         }
-        Record::Fork { task, parent } => {
+        PerfRecord::Fork { task, parent } => {
             writeln!(out, "  {}, ppid {}, ptid {}", ids(*task), parent.pid, parent.tid)?
         }
-        Record::Exit(task) => writeln!(out, "  {}", ids(*task))?,
-        Record::Total { task, count } => {
+        PerfRecord::Exit(task) => writeln!(out, "  {}", ids(*task))?,
+        PerfRecord::Total { task, count } => {
             writeln!(out, "  {}, id {}, value {}", ids(*task), count.id, count.value)?
         }
-        Record::Switch { task, kind, .. } => {
+        PerfRecord::Switch { task, kind, .. } => {
             writeln!(out, "  {}, {}", ids(*task), format!("{kind:?}").to_lowercase())?
         }
-        Record::Lost(count) => writeln!(out, "  lost {count}")?,
-        Record::Sample(_) | Record::Throttle | Record::Unthrottle | Record::Other => {}
+        PerfRecord::Lost(count) => writeln!(out, "  lost {count}")?,
+        PerfRecord::Sample(_) | PerfRecord::Throttle | PerfRecord::Unthrottle | PerfRecord::Other => {}
     }
     if let Some(time) = time {
         writeln!(out, "  time {time}")?;

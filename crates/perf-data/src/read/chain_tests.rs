@@ -2,7 +2,7 @@
 
 use crate::convert::{split_chain, to_input};
 use calor_binary::{Binary, RunningKernel};
-use calor_perf_event::{FileIdentity, Mapping, Record, Sample, Task, context};
+use calor_perf_event::{FileIdentity, Mapping, PerfRecord, PerfSample, Task, context};
 use calor_profile::{Event, EventId, Id, StackEnd, Unit};
 use calor_resolve::{CallChain, CallChainTables, Namer, OpenError, Processes, Resolver, Setup};
 use calor_unwind::Arch;
@@ -32,36 +32,36 @@ fn address() -> impl Strategy<Value = u64> {
     (0..5u64, 0..2u64).prop_map(|(page, offset)| page * 0x1000 + offset)
 }
 
-fn sample() -> impl Strategy<Value = Record<'static>> {
+fn sample() -> impl Strategy<Value = PerfRecord<'static>> {
     let word = prop_oneof![8 => address(), 1 => Just(context::USER), 1 => Just(context::KERNEL)];
     (task(), any::<bool>(), address(), vec(word, 0..7)).prop_map(|(task, in_kernel, ip, words)| {
         let callchain = words.into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>().into();
-        Record::Sample(Sample { task, in_kernel, ip, callchain, ..Sample::default() })
+        PerfRecord::Sample(PerfSample { task, in_kernel, ip, callchain, ..PerfSample::default() })
     })
 }
 
-fn change() -> impl Strategy<Value = Record<'static>> {
+fn change() -> impl Strategy<Value = PerfRecord<'static>> {
     let path = prop::sample::select(vec!["/a", "/b", "//anon"]);
     let map = (task(), 0..4u64, 1..3u64, path).prop_map(|(task, page, pages, path)| {
         let (start, end) = (page * 0x1000, (page + pages) * 0x1000);
         let mapping = Mapping { start, end, offset: 0, path: path.into(), identity: FileIdentity::Unknown };
-        Record::Map { task, mapping }
+        PerfRecord::Map { task, mapping }
     });
     let name =
-        (task(), "[xy]", any::<bool>()).prop_map(|(task, name, exec)| Record::Name { task, name, exec });
-    let fork = (task(), task()).prop_map(|(task, parent)| Record::Fork { task, parent });
+        (task(), "[xy]", any::<bool>()).prop_map(|(task, name, exec)| PerfRecord::Name { task, name, exec });
+    let fork = (task(), task()).prop_map(|(task, parent)| PerfRecord::Fork { task, parent });
     prop_oneof![4 => map, 1 => name, 1 => fork]
 }
 
 /// A sample's thread, the end of its stack, and the module and the offset of each frame.
 type Plain = (String, StackEnd, Vec<(String, u64)>);
 
-fn resolve(records: &[Record<'_>], mut tables: Option<CallChainTables>) -> Vec<Plain> {
+fn resolve(records: &[PerfRecord<'_>], mut tables: Option<CallChainTables>) -> Vec<Plain> {
     let setup = Setup::new(Arch::X86_64, vec![Event::new("cpu-clock", Unit::Nanoseconds)]);
     let mut resolver = Resolver::new(setup, Box::new(NoFiles));
     let (mut rows, mut kernel, mut user) = (Vec::new(), Vec::new(), Vec::new());
     for record in records {
-        let (Record::Sample(sample), Some(tables)) = (record, &mut tables) else {
+        let (PerfRecord::Sample(sample), Some(tables)) = (record, &mut tables) else {
             resolver.accept(&to_input(Arch::X86_64, record.clone()).unwrap());
             rows.extend(resolver.drain_samples());
             continue;

@@ -14,7 +14,7 @@ use crate::format::{Cursor, feature, header_of, user};
 use crate::tracing;
 use calor_binary::KernelSymbols;
 use calor_perf_event::abi::{event_type, kind, misc};
-use calor_perf_event::{FileIdentity, Mapping, Record, Sample, Task, sample_type};
+use calor_perf_event::{FileIdentity, Mapping, PerfRecord, PerfSample, Task, sample_type};
 use calor_profile::{Detail, EventId, Id, NO_CPU};
 use calor_resolve::{CallChain, CallChainTables, Resolver, UserStack};
 use calor_unwind::Arch;
@@ -130,23 +130,23 @@ impl<'a> Feed<'a> {
     fn take(&mut self, bytes: &[u8], position: usize, ids: &Ids) -> io::Result<()> {
         let (kind, misc) = header_of(bytes);
         match self.facts.attrs[position].layout.decode(bytes) {
-            Ok(Record::Sample(ref mut sample)) => self.sample(sample, bytes, position, ids),
-            Ok(Record::Map { mapping, .. }) if misc & misc::MODE == misc::KERNEL => {
+            Ok(PerfRecord::Sample(ref mut sample)) => self.sample(sample, bytes, position, ids),
+            Ok(PerfRecord::Map { mapping, .. }) if misc & misc::MODE == misc::KERNEL => {
                 self.kernel.add_mapping(mapping)?;
             }
-            Ok(Record::Map { task, mapping }) => self.map(task, mapping),
-            Ok(Record::Lost(count)) => {
+            Ok(PerfRecord::Map { task, mapping }) => self.map(task, mapping),
+            Ok(PerfRecord::Lost(count)) => {
                 self.counts.lost_on_the_way = self.counts.lost_on_the_way.saturating_add(count);
             }
-            Ok(Record::Throttle) => self.counts.throttles += 1,
-            Ok(Record::Other) if kind == kind::LOST_SAMPLES => {
+            Ok(PerfRecord::Throttle) => self.counts.throttles += 1,
+            Ok(PerfRecord::Other) if kind == kind::LOST_SAMPLES => {
                 let count = Cursor(&bytes[8..]).u64().unwrap_or(0);
                 self.counts.lost_in_all = self.counts.lost_in_all.saturating_add(count);
             }
-            Ok(Record::Other) if [user::TRACING_DATA, user::SIMPLEPERF_TRACING_DATA].contains(&kind) => {
+            Ok(PerfRecord::Other) if [user::TRACING_DATA, user::SIMPLEPERF_TRACING_DATA].contains(&kind) => {
                 self.take_tracing_data(bytes);
             }
-            Ok(Record::Other) if kind == user::KERNEL_SYMBOLS => {
+            Ok(PerfRecord::Other) if kind == user::KERNEL_SYMBOLS => {
                 self.kernel.listing =
                     Cursor(&bytes[8..]).sized().map(|text| KernelSymbols::parse(text.into()));
             }
@@ -176,15 +176,15 @@ impl<'a> Feed<'a> {
         } else if symbols.is_some_and(|symbols| symbols.bias.is_none()) {
             mapping.offset = mapping.start;
         }
-        self.accept(Record::Map { task, mapping });
+        self.accept(PerfRecord::Map { task, mapping });
         // A jitdump says what was at an address at each moment, so samples there cannot be added up yet.
         if self.resolver.has_jitdump() {
             self.rows.stop_adding_up();
         }
     }
 
-    fn accept(&mut self, record: Record<'_>) {
-        let is_unreadable = matches!(&record, Record::Sample(it) if it.ip == 0 && self.facts.own_waits == Some(it.event.into()));
+    fn accept(&mut self, record: PerfRecord<'_>) {
+        let is_unreadable = matches!(&record, PerfRecord::Sample(it) if it.ip == 0 && self.facts.own_waits == Some(it.event.into()));
         let Some(mut input) = to_input(self.facts.arch.unwrap_or(Arch::X86_64), record) else { return };
         if is_unreadable && let calor_resolve::Record::Sample(sample) = &mut input {
             sample.user = UserStack::Unreadable;
@@ -196,7 +196,7 @@ impl<'a> Feed<'a> {
     }
 
     #[inline]
-    fn sample(&mut self, sample: &mut Sample<'_>, bytes: &[u8], position: usize, ids: &Ids) {
+    fn sample(&mut self, sample: &mut PerfSample<'_>, bytes: &[u8], position: usize, ids: &Ids) {
         let attr = &self.facts.attrs[position];
         if let Some(table) = self.stack_table.as_ref().filter(|_| sample.callchain.is_empty()) {
             sample.callchain = table.chain(sample.task.pid, bytes).into();
@@ -236,10 +236,10 @@ impl<'a> Feed<'a> {
     }
 
     #[inline]
-    fn add_sample(&mut self, sample: &Sample<'_>) {
+    fn add_sample(&mut self, sample: &PerfSample<'_>) {
         self.counts.samples += 1;
         let Some(tables) = &mut self.chain_tables else {
-            return self.accept(Record::Sample(sample.clone()));
+            return self.accept(PerfRecord::Sample(sample.clone()));
         };
         let end = split_chain(sample, &mut self.kernel_chain, &mut self.user_chain);
         let chain = CallChain { task: sample.task, kernel: &self.kernel_chain, user: &self.user_chain, end };

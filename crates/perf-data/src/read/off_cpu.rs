@@ -7,7 +7,7 @@
 use super::warning::PerfDataWarning;
 use crate::features::Features;
 use crate::format::Cursor;
-use calor_perf_event::{Record, Switch};
+use calor_perf_event::{PerfRecord, Switch};
 use calor_profile::{Event, OFF_CPU, Profile, Sample, Unit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -31,13 +31,13 @@ impl OffCpu {
     }
 
     /// Takes note of a record other than a sample. `bytes` is the record as it is stored.
-    pub fn observe(&mut self, record: &Record<'_>, bytes: &[u8]) {
+    pub fn observe(&mut self, record: &PerfRecord<'_>, bytes: &[u8]) {
         match *record {
-            Record::Switch { task, time, kind: Switch::In } => {
+            PerfRecord::Switch { task, time, kind: Switch::In } => {
                 self.running_at.entry(task.tid).or_default().push(time);
                 self.has_switch_records = true;
             }
-            Record::Exit(task) => {
+            PerfRecord::Exit(task) => {
                 // The time follows the header and four ids.
                 let Some(time) = bytes.get(24..).and_then(|rest| Cursor(rest).u64()) else { return };
                 self.running_at.entry(task.tid).or_default().push(time);

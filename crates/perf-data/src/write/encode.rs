@@ -1,7 +1,7 @@
 //! Records as bytes. Every record that Calor writes ends in its thread, its time, its CPU and an id.
 
 use calor_perf_event::abi::{kind, misc};
-use calor_perf_event::{Layout, Mapping, Sample, Switch, Task, sample_type::*};
+use calor_perf_event::{Layout, Mapping, PerfSample, Switch, Task, sample_type::*};
 use calor_resolve::Record;
 
 /// What every sample has.
@@ -52,7 +52,7 @@ impl Encoder {
     }
 
     /// A stack copy or a chain that does not fit loses its outer end.
-    pub fn sample(&mut self, sample: &Sample<'_>, id: u64, layout: Layout) -> &[u8] {
+    pub fn sample(&mut self, sample: &PerfSample<'_>, id: u64, layout: Layout) -> &[u8] {
         let fields = &sample.fields[..sample.fields.len().min(MAX_FIELDS)];
         let chain = &sample.callchain[..sample.callchain.len().min((MAX_RECORD - 4096 - fields.len()) & !7)];
         self.begin();

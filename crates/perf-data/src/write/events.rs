@@ -23,7 +23,7 @@ impl<'a> Events<'a> {
         let (attrs, tracepoints, positions) = Default::default();
         let mut events = Self { profile, attrs, tracepoints, positions };
         let mut kinds: FxHashMap<EventId, Vec<Option<&Tracepoint>>> = FxHashMap::default();
-        for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+        for sample in profile.samples.iter().filter(|sample| !sample.is_gap()) {
             let tracepoint = raw_fields(profile, sample).map(|(tracepoint, _)| tracepoint);
             if events.positions.insert((sample.event, tracepoint), 0).is_none() {
                 kinds.entry(sample.event).or_default().push(tracepoint);

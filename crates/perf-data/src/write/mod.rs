@@ -13,7 +13,7 @@ pub use journal::{Description, Journal};
 
 use crate::format::{KERNEL, feature, user};
 use crate::tracing;
-use calor_perf_event::{FileIdentity, Mapping, Sample, Task, context};
+use calor_perf_event::{FileIdentity, Mapping, PerfSample, Task, context};
 use calor_profile::{FrameId, Id, ModuleKind, NO_CPU, Profile};
 use encode::Encoder;
 use events::Events;
@@ -108,7 +108,7 @@ fn records(
     kernel: &Mapping,
     put: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut samples: Vec<_> = profile.samples.iter().filter(|sample| sample.count > 0).collect();
+    let mut samples: Vec<_> = profile.samples.iter().filter(|sample| !sample.is_gap()).collect();
     samples.sort_by_key(|sample| sample.time);
     let (mut encoder, mut chain) = (Encoder::default(), Vec::new());
     let (mut names, mut mapped) = (FxHashMap::default(), FxHashSet::default());
@@ -144,7 +144,7 @@ fn records(
         }
         let (ip, in_kernel) = leaf.unwrap_or_default();
         let (position, fields) = events.of(sample);
-        let raw = Sample {
+        let raw = PerfSample {
             task,
             time,
             cpu: if sample.cpu == NO_CPU { 0 } else { sample.cpu },
@@ -153,7 +153,7 @@ fn records(
             period: sample.weight,
             callchain: chain[..].into(),
             fields: fields.into(),
-            ..Sample::default()
+            ..PerfSample::default()
         };
         put(encoder.sample(&raw, position as u64 + 1, events.attrs[position].layout))?;
         if (number + 1) % SAMPLES_A_ROUND == 0 {

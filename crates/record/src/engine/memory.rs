@@ -17,6 +17,8 @@ const FIRST_REACH: usize = 64 << 10;
 const MAX_GUARD: u64 = 1 << 20;
 /// How far above a handler's stack pointer the kernel's signal frame is looked for.
 const SIGNAL_FRAME_REACH: usize = 256 << 10;
+/// On x86-64, a function that calls nothing may use this much below the stack pointer.
+const RED_ZONE: usize = 128;
 
 /// A process's mappings, as they were when `/proc` was last read.
 #[derive(Default)]
@@ -101,6 +103,13 @@ impl StackReader {
         }
         if self.max_bytes > 0 {
             snapshot.add_runtime_frames(self.arch, task, &self.runtimes, &ThreadMemory(task));
+        }
+        // The kernel's copy lacks it, and OpenSSL's SHA-512 keeps the address of its frame there.
+        if self.max_bytes > 0 && self.arch == Arch::X86_64 {
+            let (start, mut bytes) = (sp.saturating_sub(RED_ZONE as u64), vec![0; RED_ZONE]);
+            if read_memory(task, start, &mut bytes) == RED_ZONE {
+                snapshot.others.push(MemoryRegion { start, bytes });
+            }
         }
         snapshot
     }

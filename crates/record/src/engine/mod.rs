@@ -19,6 +19,6 @@ mod warning;
 pub(crate) use interface::{Engine, Started};
 pub(crate) use losses::Losses;
 pub(crate) use perf::probe;
-pub(crate) use sink::{Feedback, Pressure, RecordSink};
+pub(crate) use sink::{Feedback, Pressure, ProcessEvent, RecordSink};
 pub(crate) use start::{sees_all_time, start};
 pub use warning::EngineWarning;

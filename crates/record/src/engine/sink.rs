@@ -1,6 +1,8 @@
 //! Where an engine's records go, and all that it may learn in return.
 
+use calor_perf_event::Task;
 use calor_resolve::{Record, ShortCopy, Usage};
+use calor_target::proc::Stat;
 
 /// Takes an engine's records. No method waits for a disk.
 pub(crate) trait RecordSink {
@@ -10,6 +12,9 @@ pub(crate) trait RecordSink {
     /// Takes what the engine knows apart from its samples, in order with the records.
     fn account(&mut self, usage: Usage);
 
+    /// Takes what goes into the table of processes, if the sink keeps one.
+    fn follow(&mut self, _: ProcessEvent) {}
+
     /// Says how much time the engine's thread can spare for the calls that follow.
     fn set_pressure(&mut self, pressure: Pressure);
 
@@ -18,6 +23,24 @@ pub(crate) trait RecordSink {
 
     /// The stack copies that have turned out too short since the last call.
     fn take_short_copies(&mut self) -> Vec<ShortCopy>;
+}
+
+/// A change among the recorded processes. Times are on the clock of the samples.
+pub(crate) enum ProcessEvent {
+    /// The kernel says that the process `parent` has made a thread or a process.
+    Forked { task: Task, parent: u32, time: u64 },
+    /// The kernel says that a process has become the program `name`.
+    Executed { pid: u32, name: String, time: u64 },
+    /// Polling has found a thread. `born_at` is an estimate, and `None` for one from before the recording.
+    Found { task: Task, stat: Box<Stat>, born_at: Option<u64> },
+    /// Polling has found that a process has become another program.
+    FoundExecuted { pid: u32, stat: Box<Stat>, time: u64 },
+    /// A thread has ended.
+    Exited { task: Task, time: u64 },
+    /// Some of the kernel's records are missing.
+    Lost,
+    /// All of the kernel's records up to this time have been handed over.
+    CaughtUp(u64),
 }
 
 /// How near an engine is to losing samples.

@@ -11,7 +11,7 @@ use crate::system::now;
 use crate::{CallStacks, Clock, SamplingConfig, proc};
 use calor_perf_event::{Switch, Task};
 use calor_profile::StackEnd;
-use calor_resolve::{KernelStack, Record, Sample, ShortCopy, StopReaders, UserStack};
+use calor_resolve::{KernelStack, Record, ShortCopy, StopReaders, UnresolvedSample, UserStack};
 use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -28,7 +28,7 @@ pub(super) struct Waits {
     /// Threads whose next wait has had its sample.
     sampled: HashSet<Task>,
     unseen: BTreeSet<Task>,
-    looks: HashMap<Task, Sample<'static>>,
+    looks: HashMap<Task, UnresolvedSample<'static>>,
     mappings: HashMap<u32, Mappings>,
     /// Threads whose waits have had copies that were too short.
     deep: HashMap<Task, DeepThread>,
@@ -178,8 +178,12 @@ impl Waits {
             && now() < deadline
             && let Some(task) = self.unseen.pop_first()
         {
-            let mut look =
-                Sample { event: self.event, task, cpu: calor_profile::NO_CPU, ..Sample::default() };
+            let mut look = UnresolvedSample {
+                event: self.event,
+                task,
+                cpu: calor_profile::NO_CPU,
+                ..UnresolvedSample::default()
+            };
             look.kernel = self.deep.get(&task).and_then(|deep| deep.kernel.clone());
             match self.stack_of(task) {
                 Ok(Some(stack)) => look.user = stack,

@@ -1,7 +1,7 @@
 //! The recorder's end of the agents' socket and rings.
 #![allow(unsafe_code)]
 
-use calor_heap_agent::protocol::{Message, Subject};
+use calor_heap_agent::protocol::{Message, MessageSubject};
 use calor_heap_agent::ring::{MAPPED_BYTES, Ring, State};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -124,7 +124,7 @@ fn read_message(stream: &UnixStream) -> nix::Result<Option<Arrival>> {
     let peer = getsockopt(stream, sockopt::PeerCredentials)?;
     let pid = peer.pid() as u32;
     let ring = match (message.subject, files.first()) {
-        (Subject::Started | Subject::Forked, Some(file)) => AgentRing::map(file, pid, &message),
+        (MessageSubject::Started | MessageSubject::Forked, Some(file)) => AgentRing::map(file, pid, &message),
         _ => None,
     };
     Ok(Some(Arrival { pid, is_other_user: peer.uid() != geteuid().as_raw(), message, ring }))

@@ -2,7 +2,6 @@
 
 mod processes;
 
-use super::HeapConfig;
 use super::agents::{Arrival, Mailbox};
 use super::dispatch::Dispatcher;
 use super::faults::{FaultEvents, Stream};
@@ -10,6 +9,7 @@ use super::installation::Installation;
 use super::process::Coverage;
 use super::report::{Figure, Report, SampleId};
 use super::segment::{self, SegmentBuilder};
+use crate::HeapConfig;
 use crate::engine::RecordSink;
 use crate::pipeline::Pipeline;
 use crate::system::LiveSystem;

@@ -8,11 +8,11 @@ use super::process::{HugeRun, Process};
 use super::report::{Allocated, AsyncCall, Report, SampleId};
 use crate::engine::RecordSink;
 use calor_heap_agent::protocol::{CONTEXT_CUT, CONTEXT_ROOT};
-use calor_heap_agent::ring::{Allocation, Entry, Kind, Span};
+use calor_heap_agent::ring::{Allocation, Entry, EntryKind, Span};
 use calor_heap_agent::sys::SAVED_REGISTERS;
-use calor_perf_event::{self as perf, FileIdentity, Mapping, Task};
+use calor_perf_event::{FileIdentity, Mapping, PerfSample, Task};
 use calor_profile::{NO_CPU, StackEnd};
-use calor_resolve::{Record, Sample, Snapshot, UserStack};
+use calor_resolve::{Record, Snapshot, UnresolvedSample, UserStack};
 use calor_target::proc;
 use calor_unwind::{Arch, Registers};
 use std::ops::Range;
@@ -48,8 +48,8 @@ fn range_of(span: Span) -> Range<u64> {
 }
 
 impl<S: RecordSink> Dispatcher<S> {
-    fn send_stack(&mut self, id: SampleId, sample: Sample<'_>) {
-        self.sink.push(Record::Sample(Sample { event: 0, weight: id.0, ..sample }));
+    fn send_stack(&mut self, id: SampleId, sample: UnresolvedSample<'_>) {
+        self.sink.push(Record::Sample(UnresolvedSample { event: 0, weight: id.0, ..sample }));
     }
 
     /// Takes in the mapping of code.
@@ -68,18 +68,20 @@ impl<S: RecordSink> Dispatcher<S> {
         process.has_news = true;
         let freed = &mut self.report.freed;
         match (entry.kind, entry.contents::<Span>()) {
-            (Kind::Allocated | Kind::Mapped, _) => self.allocate(process, agent, &entry),
-            (Kind::Freed, Some((span, _))) => process.blocks.free(span.start, entry.time, freed),
-            (Kind::Unmapped, Some((span, _))) => {
+            (EntryKind::Allocated | EntryKind::Mapped, _) => self.allocate(process, agent, &entry),
+            (EntryKind::Freed, Some((span, _))) => process.blocks.free(span.start, entry.time, freed),
+            (EntryKind::Unmapped, Some((span, _))) => {
                 let range = range_of(span);
                 process.known_code.retain(|code| code.end <= range.start || range.end <= code.start);
                 process.blocks.unmap(range, entry.time, freed);
             }
-            (Kind::Executable, Some((span, _))) => self.add_anonymous_code(process, range_of(span)),
-            (Kind::Maps, _) => self.add_maps(process, agent, entry.contents::<()>().unwrap_or_default().1),
+            (EntryKind::Executable, Some((span, _))) => self.add_anonymous_code(process, range_of(span)),
+            (EntryKind::Maps, _) => {
+                self.add_maps(process, agent, entry.contents::<()>().unwrap_or_default().1)
+            }
             _ => {}
         }
-        if entry.kind != Kind::Void {
+        if entry.kind != EntryKind::Void {
             process.heap_track.note(entry.time, process.blocks.live_bytes());
         }
         agent.ring.consume(entry.end);
@@ -116,11 +118,14 @@ impl<S: RecordSink> Dispatcher<S> {
         // The agent sends no stack when the recorder has stood still.
         let snapshot = Snapshot { shortened: stack.is_empty(), ..Snapshot::new(registers, stack) };
         let (sample, time, user) = (self.last_sample.advance(), entry.time, UserStack::Snapshot(snapshot));
-        self.send_stack(sample, Sample { task, time, cpu: NO_CPU, user, ..Sample::default() });
+        self.send_stack(
+            sample,
+            UnresolvedSample { task, time, cpu: NO_CPU, user, ..UnresolvedSample::default() },
+        );
         self.send_context(sample, task, time, context);
 
         let (block, freed) = (Block { sample, time, weight }, &mut self.report.freed);
-        if entry.kind == Kind::Mapped {
+        if entry.kind == EntryKind::Mapped {
             process.blocks.map(range_of(span), block, freed);
         } else {
             process.blocks.allocate(span.start, block, freed);
@@ -146,7 +151,10 @@ impl<S: RecordSink> Dispatcher<S> {
             };
             let (caller, user) =
                 (self.last_sample.advance(), UserStack::Walked { frames: std::mem::take(&mut frames), end });
-            self.send_stack(caller, Sample { task, time, cpu: NO_CPU, user, ..Sample::default() });
+            self.send_stack(
+                caller,
+                UnresolvedSample { task, time, cpu: NO_CPU, user, ..UnresolvedSample::default() },
+            );
             self.report
                 .async_calls
                 .push(AsyncCall { caller, callee: std::mem::replace(&mut callee, caller) });
@@ -181,7 +189,7 @@ impl<S: RecordSink> Dispatcher<S> {
     }
 
     /// Takes in a page fault.
-    pub fn take_fault(&mut self, process: &mut Process, stream: Stream, fault: perf::Sample<'_>) {
+    pub fn take_fault(&mut self, process: &mut Process, stream: Stream, fault: PerfSample<'_>) {
         let base_size = rustix::param::page_size() as u64;
         let size = fault.page_size.clamp(base_size, MAX_PAGE_SIZE);
         let start = fault.address - fault.address % size;
@@ -215,7 +223,7 @@ impl<S: RecordSink> Dispatcher<S> {
     }
 
     /// The run that a fault on a huge page belongs to. Its address and its stack may come in either order.
-    fn huge_run<'a>(&mut self, last: &'a mut Option<HugeRun>, fault: &perf::Sample<'_>) -> &'a mut HugeRun {
+    fn huge_run<'a>(&mut self, last: &'a mut Option<HugeRun>, fault: &PerfSample<'_>) -> &'a mut HugeRun {
         self.last_huge_fault = fault.time;
         let ip = (!fault.in_kernel).then_some(fault.ip);
         let has_ended = |run: &mut HugeRun| {
@@ -239,7 +247,13 @@ impl<S: RecordSink> Dispatcher<S> {
             let user = UserStack::Walked { frames: vec![ip], end: StackEnd::Pressure };
             self.send_stack(
                 run.sample,
-                Sample { task, time: run.last_time, cpu: NO_CPU, user, ..Sample::default() },
+                UnresolvedSample {
+                    task,
+                    time: run.last_time,
+                    cpu: NO_CPU,
+                    user,
+                    ..UnresolvedSample::default()
+                },
             );
         }
     }

@@ -3,7 +3,8 @@
 use crate::engine::probe;
 use crate::{Error, SamplingConfig};
 use calor_perf_event::{
-    Attributes, Code, DataFields, Event, Modifiers, Purpose, Rate, Ring, Sampling, Start, Subject, Task,
+    Attributes, Code, DataFields, Modifiers, PerfEvent, PerfRing, Purpose, Rate, Sampling, Start, Subject,
+    Task,
 };
 use calor_resolve::Record;
 use calor_target::{Error as TargetError, Running, perf_access, proc};
@@ -49,7 +50,7 @@ impl Stream {
 
 pub(super) struct FaultRing {
     pub stream: Stream,
-    pub ring: Ring,
+    pub ring: PerfRing,
     pub layout: calor_perf_event::Layout,
     /// The head as of the last round. Records before it are due, whatever their times say.
     pub seen_head: u64,
@@ -66,7 +67,7 @@ pub(super) struct FaultEvents {
     pub rings: Vec<FaultRing>,
     plans: Vec<Plan>,
     /// For each thread, one for each plan. The first thread's have the rings.
-    threads: Vec<Vec<Event>>,
+    threads: Vec<Vec<PerfEvent>>,
 }
 
 impl FaultEvents {
@@ -119,8 +120,8 @@ impl FaultEvents {
         while largest >= MIN_RING_BYTES {
             let plans = plans(arch, config, faults, &cpus, largest, start);
             let events = open_events(&plans, tid)?;
-            let map = |(plan, event): (&Plan, &Event)| {
-                let ring = Ring::map(event, plan.stream.ring_bytes(largest))?;
+            let map = |(plan, event): (&Plan, &PerfEvent)| {
+                let ring = PerfRing::map(event, plan.stream.ring_bytes(largest))?;
                 Ok(FaultRing { stream: plan.stream, ring, layout: event.layout(), seen_head: 0 })
             };
             match plans.iter().zip(&events).map(map).collect::<io::Result<_>>() {
@@ -156,10 +157,10 @@ impl FaultEvents {
     }
 }
 
-fn open_events(plans: &[Plan], tid: u32) -> io::Result<Vec<Event>> {
+fn open_events(plans: &[Plan], tid: u32) -> io::Result<Vec<PerfEvent>> {
     plans
         .iter()
-        .map(|plan| Event::open(&plan.attributes, Subject::Thread(tid), Some(plan.cpu), None))
+        .map(|plan| PerfEvent::open(&plan.attributes, Subject::Thread(tid), Some(plan.cpu), None))
         .collect()
 }
 
@@ -188,7 +189,7 @@ fn fault_attributes(config: &SamplingConfig) -> Attributes {
         clock: config.clock.id.as_raw(),
         ..perf_access::plain()
     };
-    let opens = |attributes: &Attributes| Event::open(attributes, Subject::Thread(0), None, None).is_ok();
+    let opens = |attributes: &Attributes| PerfEvent::open(attributes, Subject::Thread(0), None, None).is_ok();
     let sized = Some(Attributes { data_fields: DataFields::AddressAndPageSize, ..plain }).filter(opens);
     let best = sized.unwrap_or(plain);
     Some(Attributes { modifiers: Modifiers::default(), ..best }).filter(opens).unwrap_or(best)

@@ -51,17 +51,6 @@ use std::thread::JoinHandle;
 
 const IDLE_WAIT_MS: u8 = 20;
 
-/// How to record memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct HeapConfig {
-    /// The bytes between two sampled allocations. By default that follows how fast a process allocates.
-    pub interval: Option<u64>,
-    /// Whether stacks keep the frames of allocators, such as `operator new`.
-    pub shows_allocators: bool,
-    /// Whether the events of the [`SamplingConfig`] are sampled too.
-    pub samples_cpu: bool,
-}
-
 /// The engine before its threads have started. It has hold of the target, whose samples wait in their rings.
 pub(crate) struct Prepared {
     sources: Sources,

@@ -78,6 +78,8 @@ pub(super) struct Resident {
     pages: Pages,
     /// The last reading, and the bytes that had an owner then.
     last: Option<(Reading, u64)>,
+    /// The bytes that faults have brought in since then.
+    touched_bytes: u64,
     /// What it had of its origin.
     initial: Reading,
     peak: Reading,
@@ -94,6 +96,7 @@ impl Resident {
             page_size,
             pages: Pages::default(),
             last: None,
+            touched_bytes: 0,
             initial: none,
             peak: none,
             surplus: 0,
@@ -102,6 +105,7 @@ impl Resident {
 
     /// Takes in a fault that has brought these addresses into memory.
     pub fn touch(&mut self, addresses: Range<u64>, sample: SampleId) {
+        self.touched_bytes += addresses.end - addresses.start;
         self.pages.touch(addresses.start / self.page_size..addresses.end / self.page_size, sample);
     }
 
@@ -138,6 +142,7 @@ impl Resident {
         self.surplus = self.surplus.max(surplus(self.owned_bytes()));
         self.consider(reading);
         self.last = Some((reading, self.owned_bytes()));
+        self.touched_bytes = 0;
     }
 
     fn consider(&mut self, reading: Reading) {
@@ -173,7 +178,13 @@ impl Resident {
 
     /// Takes note that the process has ended, or has run another program.
     pub fn end(&mut self) {
-        self.consider(self.estimate());
+        // Faults mostly on pages that had an owner show that memory was given back, which the estimate leaves out.
+        let has_released = self.last.is_some_and(|(_, owned_then)| {
+            self.touched_bytes > 2 * self.owned_bytes().saturating_sub(owned_then) + SLACK_BYTES
+        });
+        if !has_released {
+            self.consider(self.estimate());
+        }
     }
 
     /// The anonymous bytes that it has gained since its origin: at its peak, and last.
@@ -227,6 +238,16 @@ mod tests {
         resident.touch(100 * MB..150 * MB, SampleId(2));
         resident.update(reading(12, 62));
         assert_eq!(megabytes(&mut resident), (vec![10, 50], vec![(Unsampled::NoFault, 2)]));
+    }
+
+    #[test]
+    fn addresses_that_are_used_again_just_before_the_end_leave_the_peak_alone() {
+        let mut resident = Resident::new(0, Origin::Exec);
+        resident.touch(0..60 * MB, SampleId(1));
+        resident.update(reading(60, 60));
+        resident.touch(30 * MB..61 * MB, SampleId(2));
+        resident.end();
+        assert_eq!(megabytes(&mut resident).0, [60, 0]);
     }
 
     #[test]

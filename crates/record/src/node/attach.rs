@@ -2,9 +2,10 @@
 
 use super::Agent;
 use super::inspector::{self, listeners};
-use crate::{Warning, proc};
+use crate::{RecordingWarning, proc};
 use calor_binary::Elf;
 use calor_perf_event::Task;
+use calor_target::ProcessIdentity;
 use nix::sys::signal::Signal;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -16,18 +17,21 @@ const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHO
 
 impl Agent {
     /// Returns what the user is to be told, or `None` if the process is not Node.
-    pub fn attach(&self, pid: u32) -> Option<Warning> {
+    pub fn attach(&self, pid: u32) -> Option<RecordingWarning> {
+        // Taken first, so that SIGUSR1 can only reach the process that was found to be Node.
+        let process = ProcessIdentity::of(pid)?;
         if !is_node(pid) {
             return None;
         }
-        Some(match self.load_into(pid) {
-            Ok(opened) => Warning::NodeAgentLoaded { pid, opened },
-            Err(cause) => Warning::NodeAgentFailed { pid, cause },
+        Some(match self.load_into(process) {
+            Ok(opened) => RecordingWarning::NodeAgentLoaded { pid, opened },
+            Err(cause) => RecordingWarning::NodeAgentFailed { pid, cause },
         })
     }
 
     /// Returns the address that was opened for it, if one was.
-    fn load_into(&self, pid: u32) -> Result<Option<SocketAddr>, String> {
+    fn load_into(&self, process: ProcessIdentity) -> Result<Option<SocketAddr>, String> {
+        let pid = process.pid();
         let script = self.script();
         let network = |who: &str| fs::read_link(format!("/proc/{who}/ns/net")).ok();
         if network("self") != network(&pid.to_string()) {
@@ -42,17 +46,17 @@ impl Agent {
         } else if !catches(pid, Signal::SIGUSR1) {
             return Err("it was started with --disable-sigusr1, or has only just started".into());
         }
-        inspector::open_for(pid, wanted, &load).map(Some)
+        inspector::open_for(process, wanted, &load).map(Some)
     }
 }
 
 /// What to say of a process that is attached to without its inspector, if it is Node.
-pub(crate) fn plain_attach_notice(pid: u32) -> Option<Warning> {
+pub(crate) fn plain_attach_notice(pid: u32) -> Option<RecordingWarning> {
     let has_own_log = options(pid).iter().any(|option| option.replace('_', "-").starts_with("--perf-"));
     if has_own_log || !is_node(pid) {
         return None;
     }
-    Some(Warning::NodeWithoutAgent { pid })
+    Some(RecordingWarning::NodeWithoutAgent { pid })
 }
 
 /// By its code, and not by its name, since SIGUSR1 ends most other programs.
@@ -74,7 +78,8 @@ fn catches(pid: u32, signal: Signal) -> bool {
     status.is_ok_and(|status| status.sigcgt >> (signal as i32 - 1) & 1 == 1)
 }
 
-/// The words of `NODE_OPTIONS`, and then those of the command line.
+/// The words of `NODE_OPTIONS`, and then those of the command line. `procfs` would fail on a word that is not UTF-8,
+/// and would take the last of two values of a variable, where Node takes the first.
 fn options(pid: u32) -> Vec<String> {
     let parts = |file| {
         let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();

@@ -6,9 +6,10 @@
 
 use crate::proc::{self, Stat};
 use calor_inspector::{Endpoint, evaluate};
+use calor_target::ProcessIdentity;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{ForkResult, Pid, fork, setsid};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{ForkResult, fork, setsid};
 use procfs::net::TcpState;
 use procfs::process::{FDTarget, Process};
 use std::collections::BTreeSet;
@@ -38,11 +39,15 @@ fn outcome_of(answer: Result<serde_json::Value, calor_inspector::Error>) -> Resu
 }
 
 /// Opens the inspector, which is expected at `wanted`, for `expression` alone. Returns where it was.
-pub(super) fn open_for(pid: u32, wanted: SocketAddr, expression: &str) -> Result<SocketAddr, String> {
+pub(super) fn open_for(
+    process: ProcessIdentity,
+    wanted: SocketAddr,
+    expression: &str,
+) -> Result<SocketAddr, String> {
     let failed = |cause: io::Error| format!("Calor cannot start a process to open its inspector ({cause})");
     let (mut reader, writer) = io::pipe().map_err(failed)?;
     detach(writer, || {
-        open_and_evaluate(pid, wanted, expression).map_or_else(|cause| cause, |it| it.to_string())
+        open_and_evaluate(process, wanted, expression).map_or_else(|cause| cause, |it| it.to_string())
     })
     .map_err(failed)?;
     if poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], TIMEOUT_MS) != Ok(1) {
@@ -84,10 +89,14 @@ fn detach(mut answer: PipeWriter, work: impl FnOnce() -> String) -> io::Result<(
     }
 }
 
-fn open_and_evaluate(pid: u32, wanted: SocketAddr, expression: &str) -> Result<SocketAddr, String> {
+fn open_and_evaluate(
+    process: ProcessIdentity,
+    wanted: SocketAddr,
+    expression: &str,
+) -> Result<SocketAddr, String> {
+    let pid = process.pid();
     let mut others = listeners(pid);
-    kill(Pid::from_raw(pid as i32), Signal::SIGUSR1)
-        .map_err(|cause| format!("it cannot be signalled ({cause})"))?;
+    process.signal(Signal::SIGUSR1).map_err(|cause| format!("it cannot be signalled ({cause})"))?;
     let (start, mut last_busy) = (Instant::now(), Instant::now());
     while proc::is_running(pid) && last_busy.elapsed() < IDLE_LIMIT {
         // A program can change the address, and its title can hide the options.

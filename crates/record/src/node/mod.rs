@@ -7,7 +7,7 @@ mod inspector;
 pub(crate) use attach::plain_attach_notice;
 
 use crate::{NodeAgent, NodeConfig, Scope, Target, proc};
-use calor_output::Scratch;
+use calor_output::ScratchDir;
 use nix::fcntl::{Flock, FlockArg};
 use std::ffi::{CString, OsStr, OsString, c_char, c_int};
 use std::fs::{self, File, Permissions};
@@ -28,7 +28,7 @@ pub(crate) struct Agent {
     recording: Flock<File>,
     /// A program may go on as another user, so everyone who knows this path may use it. It cannot be listed.
     folder: PathBuf,
-    _scratch: Scratch,
+    _scratch: ScratchDir,
 }
 
 impl Agent {
@@ -48,7 +48,7 @@ impl Agent {
     }
 
     fn unpack(parent: &Path, everywhere: bool) -> io::Result<Self> {
-        let scratch = Scratch::new_in(parent)?;
+        let scratch = ScratchDir::new_in(parent)?;
         let folder = tempfile::Builder::new().prefix("").rand_bytes(16).tempdir_in(scratch.path())?.keep();
         if folder.to_str().is_none_or(|path| path.contains([' ', ':', '$', '"', '\\'])) {
             return Err(io::Error::other("LD_PRELOAD would take this path apart"));
@@ -63,9 +63,9 @@ impl Agent {
         }
         // This fails on a file system that is mounted noexec.
         nix::unistd::access(&folder.join(PRELOAD.0), nix::unistd::AccessFlags::X_OK)?;
-        let (logs, lock) = (folder.join("logs"), folder.join(Scratch::LOCK));
+        let (logs, lock) = (folder.join("logs"), folder.join(ScratchDir::LOCK));
         fs::create_dir(&logs)?;
-        fs::hard_link(scratch.path().join(Scratch::LOCK), &lock)?;
+        fs::hard_link(scratch.path().join(ScratchDir::LOCK), &lock)?;
         for (path, mode) in [(&*logs, 0o1777), (&lock, 0o644), (&folder, 0o755), (scratch.path(), 0o711)] {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }

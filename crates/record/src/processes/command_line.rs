@@ -1,7 +1,7 @@
 //! Reads a process's command line, masked and of a bounded length.
 
 use crate::Clock;
-use calor_target::proc::{Image, Stat};
+use calor_target::proc::{ExecAddresses, Stat};
 use std::fs::File;
 use std::io::Read;
 
@@ -15,7 +15,7 @@ pub(super) struct Reading {
     /// Empty for a process in the middle of `execve` or of its exit, and for a thread of the kernel.
     pub words: Vec<String>,
     /// Where the program lay just after the words were read, if this user may know.
-    pub image: Option<Image>,
+    pub image: Option<ExecAddresses>,
     /// `None` if the process had gone by then.
     pub parent: Option<u32>,
     /// When the reading was over, on the clock of the samples.
@@ -41,7 +41,7 @@ fn read_once(mut file: File) -> Vec<u8> {
 }
 
 /// The kernel shows zeros during `execve` and exit, and to a user who may not trace the process.
-pub(super) fn known_image(image: Image) -> Option<Image> {
+pub(super) fn known_image(image: ExecAddresses) -> Option<ExecAddresses> {
     (image.code != 0 && image.arguments != 0).then_some(image)
 }
 

@@ -10,7 +10,7 @@
 use super::command_line::{Reading, known_image};
 use crate::engine::ProcessEvent;
 use calor_profile::{Process, Profile};
-use calor_target::proc::{Image, Stat};
+use calor_target::proc::{ExecAddresses, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -52,7 +52,7 @@ struct Entry {
     name: String,
     command: Option<Arc<[String]>>,
     title: Option<String>,
-    image: Option<Image>,
+    image: Option<ExecAddresses>,
     /// Whether it has not executed a program since its fork.
     is_fork: bool,
     /// Whether the engine polls, so that only `image` proves a reading.

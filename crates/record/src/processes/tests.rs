@@ -3,14 +3,14 @@ use super::table::ProcessLog;
 use crate::engine::ProcessEvent::{self, CaughtUp, Lost};
 use calor_perf_event::Task;
 use calor_profile::{Profile, Run};
-use calor_target::proc::{Image, Stat};
+use calor_target::proc::{ExecAddresses, Stat};
 
 const MS: u64 = 1_000_000;
 const PID: u32 = 7;
 const TASK: Task = Task { pid: PID, tid: PID };
 
-fn image(number: u64) -> Image {
-    Image { code: number, stack: number, arguments: number }
+fn image(number: u64) -> ExecAddresses {
+    ExecAddresses { code: number, stack: number, arguments: number }
 }
 
 fn executed(name: &str, ms: u64) -> ProcessEvent {

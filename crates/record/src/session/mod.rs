@@ -10,7 +10,7 @@ use crate::processes::ProcessFollower;
 use crate::sink::SegmentSink;
 use crate::system::LiveSystem;
 use crate::writer::{self, SinkProgress, Work, Writer};
-use crate::{Error, Message, Outcome, Recording, SamplingConfig, Update, Warning};
+use crate::{Error, Message, Outcome, Recording, RecordingWarning, SamplingConfig, Update};
 use crate::{dotnet, heap};
 use calor_perf_data::Journal;
 use calor_profile::{Note, Profile, Unsampled};
@@ -152,7 +152,7 @@ fn announce_warnings(
     agent: Option<&Agent>,
     messages: &Sender<Message>,
 ) -> Vec<Note> {
-    let mut warnings: Vec<_> = started.notices.drain(..).map(Warning::Engine).collect();
+    let mut warnings: Vec<_> = started.notices.drain(..).map(RecordingWarning::Engine).collect();
     if let Scope::Running(running) = &config.target.scope {
         // Only now, so that no process is disturbed for a recording that cannot be made.
         if let Some(agent) = agent {
@@ -162,7 +162,7 @@ fn announce_warnings(
         warnings.extend(running.pids.iter().filter_map(|&pid| dotnet::attach_notice(pid)));
         let left_out = running.children_left_out();
         if left_out > 0 && config.target.inherit {
-            warnings.push(Warning::ChildrenLeftOut(left_out));
+            warnings.push(RecordingWarning::ChildrenLeftOut(left_out));
         }
     }
     for warning in &warnings {
@@ -239,13 +239,13 @@ fn finish(
         }
         if !processes.is_empty() {
             run.survivors = processes.len() as u32;
-            warnings.push(Warning::Survivors { processes, were_awaited: schedule.wait_all });
+            warnings.push(RecordingWarning::Survivors { processes, were_awaited: schedule.wait_all });
         }
     }
     if let Some(before) = baseline.rate_limit
         && let Some(after) = proc::sysctl(MAX_SAMPLE_RATE).filter(|&after| after < before)
     {
-        warnings.push(Warning::RateLimitLowered { before, after });
+        warnings.push(RecordingWarning::RateLimitLowered { before, after });
     }
     let mut account = reported_losses.advance_to(engine.losses().with_dropped(pipeline.feedback().dropped));
     account.notes.extend(warnings.iter().cloned().map(Note::from));

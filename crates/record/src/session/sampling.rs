@@ -6,7 +6,7 @@ use crate::pipeline::Pipeline;
 use crate::rotation::{self, Next, TimeSlice};
 use crate::system::now;
 use crate::writer::{SinkProgress, Work};
-use crate::{Error, Message, SamplingConfig, Schedule, TriggerAction, Update, Warning};
+use crate::{Error, Message, RecordingWarning, SamplingConfig, Schedule, TriggerAction, Update};
 use calor_profile::{Account, Run};
 use calor_resolve::Usage;
 use calor_target::{Liveness, Order, Reply, SavePath, Scope, StopReason, Supervisor, SuspendedChild};
@@ -132,7 +132,7 @@ impl Session<'_> {
             }
             if self.supervisor.exit_status().is_some() && !has_told_of_waiting {
                 has_told_of_waiting = true;
-                self.send(Update::Warning(Warning::WaitingForDescendants));
+                self.send(Update::Warning(RecordingWarning::WaitingForDescendants));
             }
             let samples = self.pipeline.feedback().samples;
             if is_naming_due && named_samples != samples {

@@ -2,7 +2,7 @@
 
 use super::{Folder, SavedProfile, SegmentSink, cannot_write, has_news};
 use crate::Clock;
-use calor_profile::{Gap, Id, Note, Profile, Unit, Unsampled};
+use calor_profile::{Gap, Note, Profile, Unit, Unsampled};
 use calor_store::Writer;
 use jiff::Timestamp;
 use std::fs::File;
@@ -104,12 +104,12 @@ fn fit_gaps(segment: &mut Profile) {
     for gap in std::mem::take(&mut segment.gaps) {
         // What is known only at the end, of the whole recording, counts here for this profile's part of the time.
         // A thread's own gap is late by about a period, like a sample that stands for time before the start.
-        let kept = if segment.threads[gap.thread].tid == 0 || gap.reason == Unsampled::Unfollowed {
+        let kept = if segment.threads[gap.thread].is_unknown() || gap.reason == Unsampled::Unfollowed {
             gap.since(start)
         } else {
             Some(Gap { from: gap.from.max(start), to: gap.to.max(start), ..gap })
         };
-        if gap.event.index() == 0
+        if gap.event.is_main()
             && segment.events[gap.event].unit == Unit::Nanoseconds
             && let Some(cpu_time_ns) = &mut segment.account.cpu_time_ns
         {
@@ -184,7 +184,7 @@ mod tests {
         let profiles = record(1000, 10, 64 << 10);
         assert!((4..=16).contains(&profiles.len()), "{}", profiles.len());
         for profile in profiles {
-            let unsampled = profile.samples.iter().filter(|it| it.count == 0).map(|it| it.weight);
+            let unsampled = profile.samples.iter().filter(|it| it.is_gap()).map(|it| it.weight);
             assert_eq!(
                 (profile.account.cpu_time_ns, unsampled.sum::<u64>()),
                 (Some(10_000_000_000), 3_000_000_000)

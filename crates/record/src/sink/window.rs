@@ -107,7 +107,7 @@ impl SegmentSink for WindowSink {
 fn first_weight(segment: &Profile) -> u64 {
     let samples = segment.samples.iter().map(|sample| (sample.event, sample.weight));
     let gaps = segment.gaps.iter().map(|gap| (gap.event, gap.weight));
-    samples.chain(gaps).filter(|(event, _)| event.index() == 0).map(|(_, weight)| weight).sum()
+    samples.chain(gaps).filter(|(event, _)| event.is_main()).map(|(_, weight)| weight).sum()
 }
 
 /// A wait or a gap that began earlier keeps its later part, and the CPU time shrinks with the weight.

@@ -9,12 +9,12 @@ mod tests;
 mod thread;
 mod usage;
 
-pub use usage::{EventTotal, Period, Shortfall, Usage};
+pub use usage::{EventTotal, Shortfall, Usage};
 
 use crate::threads::UNKNOWN_THREADS;
-use crate::{Exclusions, Setup};
+use crate::{Exclusions, Period, Setup};
 use calor_process::Task;
-use calor_profile::{EventId, Id, NO_CPU, Profile, Thread, Unsampled, portion};
+use calor_profile::{EventId, Id, MAIN_EVENT, NO_CPU, Profile, Thread, Unsampled, portion};
 use event::{EventAccount, EventGap};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -145,7 +145,7 @@ impl CpuAccounting {
     /// Takes in a sample. `is_wanted` is false if its thread is excluded.
     pub fn sample(&mut self, event: usize, task: Task, time: u64, cpu: u32, weight: u64, is_wanted: bool) {
         self.events[event].sample(weight);
-        let Some(period) = self.period.filter(|_| event == 0) else { return };
+        let Some(period) = self.period.filter(|_| event == MAIN_EVENT) else { return };
         let (ns, period_ns) = if let Period::Cycles(ns) = period { (0, ns) } else { (weight, weight) };
         let pause_ns = PAUSE_NS.max(period_ns.saturating_mul(8));
         self.threads.entry(task).or_default().sample(time, cpu, weight, ns, pause_ns);
@@ -197,7 +197,7 @@ impl CpuAccounting {
     fn ran(&mut self, task: Task, thread: Arc<Thread>, from: u64, to: u64, cpu_ns: u64) {
         self.unexplained_thread = Some(match self.unexplained_thread.take() {
             Some(known) if known.pid != task.pid && known.pid != 0 => several_threads(UNKNOWN_THREADS, None),
-            Some(known) if known.tid == 0 => known,
+            Some(known) if known.is_unknown() => known,
             Some(known) if known.tid != task.tid => several_threads(UNKNOWN_THREADS, Some(&known)),
             _ => thread.clone(),
         });

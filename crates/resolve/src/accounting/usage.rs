@@ -3,17 +3,6 @@
 use calor_process::Task;
 use calor_profile::{Thread, Unsampled};
 
-/// How the weight of a sample of the first event comes about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Period {
-    /// A timer sets it. It is this many nanoseconds at first, and may change during the recording.
-    Fixed(u64),
-    /// It is the number of cycles that the kernel expects to take this many nanoseconds.
-    Cycles(u64),
-    /// It is the CPU time since the thread's last sample.
-    Measured,
-}
-
 /// A fact that the accounting compares with the samples. Times are on the samples' clock.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Usage {

@@ -2,12 +2,12 @@
 
 use super::{Resolver, ShortCopy};
 use crate::call_chain::MAX_KERNEL_FRAMES;
-use crate::input::{Sample, UserStack};
+use crate::input::{UnresolvedSample, UserStack};
 use crate::module::{ModuleKey, ModuleOffset};
 use crate::segment::PreviousStack;
 use crate::user_stack::{self, Walk};
 use crate::walk::Walker;
-use calor_profile::StackEnd;
+use calor_profile::{MAIN_EVENT, StackEnd};
 use calor_unwind::ProcessAddress;
 
 /// Every wait ends in `schedule` or one of its kin, which says nothing about it.
@@ -15,7 +15,7 @@ const SCHEDULER_FRAMES: usize = 1;
 
 impl Resolver {
     /// Finds a sample's frames, and leaves them in `self.stack`.
-    pub(super) fn unwind(&mut self, sample: &Sample<'_>, is_stop: bool) -> Walk {
+    pub(super) fn unwind(&mut self, sample: &UnresolvedSample<'_>, is_stop: bool) -> Walk {
         let is_wait = self.setup.waits == Some(sample.event.into());
         let process = self.threads.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.states.entry(sample.task).or_default();
@@ -23,6 +23,14 @@ impl Resolver {
             |address: ProcessAddress, buffer: &mut [u8]| self.system.read(sample.task, address.0, buffer);
         if process.runtimes.attach(&live, &mut self.segment.profile.account) {
             self.setup.stop_readers.set(sample.task.pid, process.runtimes.stop_readers());
+        }
+        if !process.runtimes.instances.is_empty() {
+            let is_copied = matches!(&sample.user, UserStack::Snapshot(snapshot) if snapshot.reaches_off_stack(self.modules.arch));
+            let stop_will_stand_for_it =
+                usize::from(sample.event) == MAIN_EVENT && !thread.deep.refuses(sample.kernel.is_some());
+            process.runtimes.has_stops = is_copied
+                || self.setup.stops_at_each_sample
+                || self.setup.deep_from.is_some() && (is_wait || stop_will_stand_for_it);
         }
         let mut walker = Walker {
             modules: &mut self.modules,
@@ -46,6 +54,12 @@ impl Resolver {
             }
             user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
         };
+        for note in process.runtimes.notes.drain(..) {
+            self.segment.profile.account.note(note);
+        }
+        if let Some(name) = process.runtimes.thread_name.take() {
+            thread.set_runtime_name(name);
+        }
         if !is_stop && !is_wait {
             thread.short_copies = thread.short_copies << 1 | u64::from(walk.end == StackEnd::CopyEnded);
         }
@@ -86,7 +100,7 @@ impl Resolver {
         walk
     }
 
-    pub(super) fn add_jumps(&mut self, sample: &Sample<'_>, taken: calor_profile::Sample) {
+    pub(super) fn add_jumps(&mut self, sample: &UnresolvedSample<'_>, taken: calor_profile::Sample) {
         let space = &self.threads.processes.entry(sample.task.pid).or_default().space;
         let place = |address| match space.offset_of(ProcessAddress(address)) {
             None if address >> 63 == 1 => in_kernel(address),

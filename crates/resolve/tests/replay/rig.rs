@@ -1,10 +1,12 @@
 //! Gives a capture to a resolver, as an engine would, and judges the stacks.
 
 use crate::capture::{Capture, GENERATED};
-use calor_binary::{Binary, Elf, Locator, RunningKernel, Symbolizer};
+use calor_binary::{Binary, BinarySymbolizer, Elf, Locator, RunningKernel};
 use calor_process::{FileIdentity, Mapping, Task};
 use calor_profile::{Event, ModuleKind, Unit};
-use calor_resolve::{Namer, OpenError, Processes, Record, Resolver, Sample, Setup, Snapshot, UserStack};
+use calor_resolve::{
+    Namer, OpenError, Processes, Record, Resolver, Setup, Snapshot, UnresolvedSample, UserStack,
+};
 use calor_unwind::{Address, LinkAddress};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -118,14 +120,18 @@ pub fn replay(capture: &Capture, conditions: Conditions, change: impl Fn(&mut Sn
     for step in &capture.steps {
         let mut snapshot = step.snapshot.clone();
         change(&mut snapshot);
-        let sample =
-            Sample { task: TASK, weight: 1, user: UserStack::Snapshot(snapshot), ..Sample::default() };
+        let sample = UnresolvedSample {
+            task: TASK,
+            weight: 1,
+            user: UserStack::Snapshot(snapshot),
+            ..UnresolvedSample::default()
+        };
         resolver.accept(&Record::Sample(sample));
     }
     let profile = Namer::new(RunningKernel::default).complete(resolver.finish());
     assert_eq!(profile.samples.len(), capture.steps.len());
 
-    let symbols = Symbolizer::new(open(&capture.program).into(), "subject");
+    let symbols = BinarySymbolizer::new(open(&capture.program).into(), "subject");
     let name = |address: u64| {
         if GENERATED.contains(&address) {
             "generated".to_owned()

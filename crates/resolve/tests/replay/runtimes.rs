@@ -2,9 +2,9 @@
 
 use crate::capture::{Capture, GENERATED, captures};
 use crate::rig::{Conditions, TASK, resolver_for};
-use calor_binary::{Binary, Elf, Locator, RunningKernel, Symbolizer};
+use calor_binary::{Binary, BinarySymbolizer, Elf, Locator, RunningKernel};
 use calor_profile::{Category, Event, Module, Note, Profile, StackEnd, Unit};
-use calor_resolve::{Namer, Record, Resolver, Sample, Setup, Snapshot, UserStack};
+use calor_resolve::{Namer, Record, Resolver, Setup, Snapshot, UnresolvedSample, UserStack};
 use calor_runtime::*;
 use calor_unwind::{Arch, LinkAddress, Pc, ProcessAddress, Registers, StackCopy, Step, Stop};
 use std::sync::Arc;
@@ -94,11 +94,11 @@ fn subject() -> Capture {
 }
 
 fn sample(resolver: &mut Resolver, snapshot: Snapshot<'_>) {
-    resolver.accept(&Record::Sample(Sample {
+    resolver.accept(&Record::Sample(UnresolvedSample {
         task: TASK,
         weight: 1,
         user: UserStack::Snapshot(snapshot),
-        ..Sample::default()
+        ..UnresolvedSample::default()
     }));
 }
 
@@ -134,7 +134,7 @@ fn an_evaluator_is_cut_until_a_stop_copies_its_frames_and_then_stands_for_them()
     let [copied, stopped] = profile.samples[..] else { panic!("{:?}", profile.samples) };
     let binary =
         Locator::default().complete(Elf::parse(capture.program.clone()).unwrap(), "/".as_ref(), "/".as_ref());
-    let symbols = Symbolizer::new(binary.into(), "subject");
+    let symbols = BinarySymbolizer::new(binary.into(), "subject");
     let native = [0, 1, 2].map(|depth| symbols.name(LinkAddress(step.truth[depth]))[0].name.clone());
     assert_eq!((profile.names(copied.stack), copied.end), (vec!["[cut]", &native[0]], StackEnd::CopyEnded));
     assert_eq!(

@@ -61,6 +61,16 @@ pub struct JitEvents {
     pub ended: Vec<(u32, u32)>,
 }
 
+impl JitEvents {
+    /// Notes that a process has mapped the file at `path`, if that is a jitdump.
+    pub fn note_mapping(&mut self, pid: u32, path: &[u8]) {
+        let path = String::from_utf8_lossy(path);
+        if path.rsplit('/').next().is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump")) {
+            self.dumps.push((pid, path.into_owned().into()));
+        }
+    }
+}
+
 /// A file that is opened when it is first needed.
 struct LogFile {
     path: PathBuf,

@@ -17,7 +17,7 @@ const MIN_SHARED_OFFSETS: usize = 3;
 
 struct Function {
     label: Rc<str>,
-    /// In order.
+    /// These are in ascending order.
     offsets: Box<[u32]>,
 }
 

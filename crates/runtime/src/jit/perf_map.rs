@@ -8,7 +8,7 @@ use std::path::PathBuf;
 pub struct PerfMapLine<'a> {
     /// Where the code starts.
     pub start: u64,
-    /// Its length.
+    /// The length of the code, in bytes.
     pub size: u64,
     /// What the runtime calls it. [`Label::parse`](super::Label::parse) makes sense of that.
     pub label: &'a str,

@@ -1,6 +1,5 @@
 //! Samples allocations by bytes, in the way that the heap agent does.
 
-use super::dispatch;
 use crate::recorder::{LiveSample, PROFILER, Recorder};
 use crate::setting::Resource;
 use crate::stack::Boundary;
@@ -28,13 +27,6 @@ pub(crate) fn stop(recorder: &Recorder) {
     SESSION.store(0, Relaxed);
     for address in recorder.handles() {
         SAMPLED.remove(address as usize);
-    }
-}
-
-/// Tells a new recorder if `malloc` is not the C library's.
-pub(crate) fn note_allocator(recorder: &mut Recorder) {
-    if let Some(allocator) = dispatch::foreign_allocator() {
-        recorder.set_allocator(&allocator);
     }
 }
 

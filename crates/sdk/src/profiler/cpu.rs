@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::sys;
 use crate::timers::{self, Purpose, Timer};
-use calor_profile::{EventId, Gap, Id, NO_CPU, Profile, Thread, Unsampled};
+use calor_profile::{EventId, Gap, NO_CPU, Profile, Thread, Unsampled};
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
@@ -57,7 +57,7 @@ pub(super) fn account(profile: &mut Profile, process: &str, used: u64) {
     // Which threads spent it is not known, and the id 0 says so.
     let thread = Thread { pid: std::process::id(), tid: 0, name: process.into(), process: process.into() };
     profile.gaps.push(Gap {
-        event: EventId::at(0),
+        event: EventId::MAIN,
         thread: profile.threads.intern(thread),
         reason: Unsampled::NoTimer,
         weight,

@@ -94,8 +94,10 @@ fn begin(
     sys::spawn("calor-profiler", move || keep_time(started, options, resource, &orders))?;
     let settings = options.settings(resource);
     let mut recorder = Recorder::new(settings).ok_or_else(Error::no_memory)?;
-    if resource == Resource::Heap {
-        heap::note_allocator(&mut recorder);
+    if resource == Resource::Heap
+        && let Some(allocator) = dispatch::foreign_allocator()
+    {
+        recorder.set_allocator(&allocator);
     }
     if !PROFILER.start(recorder) {
         return Err(Error::Busy);

@@ -1,7 +1,6 @@
 //! Each thread's state. Hooks and signal handlers reach it without `__tls_get_addr`.
 #![allow(unsafe_code)]
 
-use crate::context::Pushed;
 use calor_heap_agent::sampling::Countdown;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicPtr, Ordering, compiler_fence};
@@ -15,7 +14,8 @@ pub(crate) struct Local {
     pub known_stack: Cell<KnownStack>,
     pub crash_object: Cell<u64>,
     pub trace_tags: Cell<u64>,
-    pub context: AtomicPtr<Pushed>,
+    /// The top of its stack of running async contexts. Only the module `context` knows the type of an entry.
+    pub context: AtomicPtr<()>,
     /// It is doing the library's own work, which profiles leave out.
     pub is_in_library: Cell<bool>,
     /// It holds a recorder's lock.

@@ -5,7 +5,7 @@ use super::accounting::{Accounting, ResourceUsage};
 use super::counters::{Counters, EventState, may_count};
 use super::descendants::Descendants;
 use crate::{CountWarning, Counter, Reading, RowKey};
-use calor_perf_event::{Code, Count, Event, Inherit, Selector, Start, Subject, Task};
+use calor_perf_event::{Code, Count, Inherit, PerfEvent, Selector, Start, Subject, Task};
 use calor_target::{Cgroup, CpuTimes, Error, Running, Scope, perf_access, proc, reaped_cpu};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
@@ -17,7 +17,7 @@ pub(super) struct Collector<'a> {
     config: &'a CountConfig,
     counters: Counters,
     /// An event on each thread that is not inherited. It keeps the kernel from swapping a thread's counters with a child's.
-    _anchors: Vec<Event>,
+    _anchors: Vec<PerfEvent>,
     descendants: Option<Descendants>,
     /// Whom accounting is asked about, if it is needed.
     accounted: Option<Running>,

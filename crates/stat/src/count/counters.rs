@@ -2,7 +2,7 @@
 
 use super::CountConfig;
 use calor_perf_event::{
-    Attributes, Code, Count, Event, Inherit, Modifiers, Purpose, Selector, Start, Subject, Task,
+    Attributes, Code, Count, Inherit, Modifiers, PerfEvent, Purpose, Selector, Start, Subject, Task,
 };
 use calor_target::perf_access::{forms, plain};
 use calor_target::{Error, proc};
@@ -15,7 +15,7 @@ pub fn is_countable(selector: &Selector) -> bool {
         let subjects = [(Subject::Thread(0), cpu), (Subject::Everyone, cpu.or(Some(0)))];
         let opens = |form| {
             subjects.iter().any(|&(subject, cpu)| {
-                Event::open(&Attributes::new(variant.code, form), subject, cpu, None).is_ok()
+                PerfEvent::open(&Attributes::new(variant.code, form), subject, cpu, None).is_ok()
             })
         };
         forms(variant.code, wanted_form(selector)).any(opens)
@@ -42,7 +42,7 @@ pub(super) struct Handle {
     pub event: Option<usize>,
     pub task: Option<Task>,
     pub cpu: Option<u32>,
-    pub open: Event,
+    pub open: PerfEvent,
     is_leader: bool,
     /// Whether its group has a hardware event. No other group ever has to wait for a counter.
     needs_counter: bool,
@@ -103,7 +103,7 @@ impl Counters {
         for cpu in self.cpus.clone() {
             let timer = (task.is_some() && cpu.is_some() && has_hardware).then_some(self.handles.len());
             if timer.is_some() {
-                let open = Event::open(
+                let open = PerfEvent::open(
                     &Attributes { purpose: Purpose::Count, ..self.base },
                     subject_of(0),
                     cpu,
@@ -158,7 +158,7 @@ impl Counters {
         subject: Subject<'_>,
         cpu: Option<u32>,
         leader: usize,
-    ) -> io::Result<Option<Event>> {
+    ) -> io::Result<Option<PerfEvent>> {
         let leader = self.handles.get(leader).map(|handle| &handle.open);
         let start = if leader.is_some() { Start::Now } else { self.base.start };
         let state = &mut self.states[event];
@@ -168,7 +168,7 @@ impl Counters {
         };
         for form in candidates {
             let modifiers = Modifiers { pinned: form.pinned && leader.is_none(), ..form };
-            match Event::open(&Attributes { code, modifiers, start, ..self.base }, subject, cpu, leader) {
+            match PerfEvent::open(&Attributes { code, modifiers, start, ..self.base }, subject, cpu, leader) {
                 Ok(open) => {
                     *state = EventState::Open(form);
                     return Ok(Some(open));
@@ -216,8 +216,8 @@ fn within_noise(running_ns: u64, meant_ns: u64) -> u64 {
 }
 
 /// An event of no use on a thread, to show that it may be counted. `None` if it has ended.
-pub(super) fn may_count(task: Task) -> Result<Option<Event>, Error> {
-    match Event::open(&plain(), Subject::Thread(task.tid), None, None) {
+pub(super) fn may_count(task: Task) -> Result<Option<PerfEvent>, Error> {
+    match PerfEvent::open(&plain(), Subject::Thread(task.tid), None, None) {
         Ok(event) => Ok(Some(event)),
         Err(_) if proc::is_ending(task) => Ok(None),
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Err(Error::Forbidden(task.pid)),

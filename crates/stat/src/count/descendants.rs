@@ -5,7 +5,9 @@
 //! kernel takes a lock for each counter, so each has a ring of its own.
 
 use super::counters::Counters;
-use calor_perf_event::{Attributes, Count, Event, Layout, Purpose, Record, Ring, Start, Subject, Task};
+use calor_perf_event::{
+    Attributes, Count, Layout, PerfEvent, PerfRecord, PerfRing, Purpose, Start, Subject, Task,
+};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
@@ -15,10 +17,10 @@ const TOTALS_RING: usize = 32 << 10;
 #[derive(Default)]
 pub(super) struct Descendants {
     /// The first thread's events own them.
-    rings: Vec<(Ring, Layout)>,
+    rings: Vec<(PerfRing, Layout)>,
     /// The handle with the ring, by the position among a thread's handles and by CPU.
     owners: HashMap<(usize, Option<u32>), usize>,
-    trackers: Vec<Event>,
+    trackers: Vec<PerfEvent>,
     handle_of: HashMap<u64, usize>,
     /// By thread and handle.
     pub ended: BTreeMap<(Task, usize), Count>,
@@ -32,17 +34,17 @@ impl Descendants {
         let start = if counters.base.start == Start::AtExec { Start::AtExec } else { Start::Now };
         for (position, &cpu) in counters.cpus.iter().enumerate() {
             let attributes = Attributes { start, ..counters.base }.dummy(Purpose::Threads);
-            let tracker = Event::open(&attributes, Subject::Thread(task.tid), cpu, None)?;
+            let tracker = PerfEvent::open(&attributes, Subject::Thread(task.tid), cpu, None)?;
             match self.trackers.get(position) {
                 Some(owner) => tracker.share_ring_of(owner)?,
-                None => self.rings.push((Ring::map(&tracker, THREADS_RING)?, tracker.layout())),
+                None => self.rings.push((PerfRing::map(&tracker, THREADS_RING)?, tracker.layout())),
             }
             self.trackers.push(tracker);
         }
         for (number, handle) in counters.handles.iter().enumerate().skip(first) {
             match *self.owners.entry((number - first, handle.cpu)).or_insert(number) {
                 owner if owner != number => handle.open.share_ring_of(&counters.handles[owner].open)?,
-                _ => self.rings.push((Ring::map(&handle.open, TOTALS_RING)?, handle.open.layout())),
+                _ => self.rings.push((PerfRing::map(&handle.open, TOTALS_RING)?, handle.open.layout())),
             }
             self.handle_of.insert(handle.open.id()?, number);
         }
@@ -54,27 +56,28 @@ impl Descendants {
         for (ring, layout) in &mut self.rings {
             ring.refresh();
             while let Some(bytes) = ring.peek() {
-                records
-                    .extend(layout.time(bytes).ok().zip(layout.decode(bytes).ok().map(Record::into_owned)));
+                records.extend(
+                    layout.time(bytes).ok().zip(layout.decode(bytes).ok().map(PerfRecord::into_owned)),
+                );
                 ring.advance();
             }
         }
         records.sort_by_key(|&(time, _)| time);
         for (_, record) in records {
             match record {
-                Record::Fork { task, parent } => {
+                PerfRecord::Fork { task, parent } => {
                     names.insert(task, names.get(&parent).cloned().unwrap_or_default());
                     self.running.insert(task);
                 }
-                Record::Name { task, name, .. } => _ = names.insert(task, name),
-                Record::Total { task, count } => {
+                PerfRecord::Name { task, name, .. } => _ = names.insert(task, name),
+                PerfRecord::Total { task, count } => {
                     self.running.remove(&task);
                     if let Some(&handle) = self.handle_of.get(&count.id) {
                         let sum = self.ended.entry((task, handle)).or_default();
                         *sum = [*sum, count].into_iter().sum();
                     }
                 }
-                Record::Lost(_) => self.has_lost = true,
+                PerfRecord::Lost(_) => self.has_lost = true,
                 _ => {}
             }
         }

@@ -27,7 +27,7 @@ pub struct Stat {
     /// The size of its address space.
     pub virtual_bytes: u64,
     /// Where its program lies in memory.
-    pub image: Image,
+    pub image: ExecAddresses,
     /// The signal that its parent gets when it ends. A thread other than the first has -1.
     pub exit_signal: i32,
 }
@@ -35,15 +35,15 @@ pub struct Stat {
 /// Counts of page faults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Faults {
-    /// Those that needed no disk.
+    /// The faults that needed no disk.
     pub minor: u64,
-    /// Those that did.
+    /// The faults that had to read from a disk.
     pub major: u64,
 }
 
 /// Addresses that `execve` chooses anew.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Image {
+pub struct ExecAddresses {
     /// `startcode`, which is 0 once the process has given up its memory.
     pub code: u64,
     /// `startstack`.
@@ -98,7 +98,7 @@ impl Stat {
             cpu: number(39)? as u32,
             is_fresh_fork: number(9)? & PF_FORKNOEXEC != 0,
             virtual_bytes: number(23)?,
-            image: Image { code: number(26)?, stack: number(28)?, arguments: number(48)? },
+            image: ExecAddresses { code: number(26)?, stack: number(28)?, arguments: number(48)? },
             exit_signal: fields[38].parse().ok()?,
         })
     }

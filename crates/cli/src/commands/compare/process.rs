@@ -103,7 +103,7 @@ fn end(child: &mut Child) -> io::Result<ExitStatus> {
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
             for process in &started {
-                process.signal(Signal::SIGTERM);
+                process.signal(Signal::SIGTERM).ok();
             }
             return Ok(status);
         }
@@ -112,7 +112,7 @@ fn end(child: &mut Child) -> io::Result<ExitStatus> {
     started.extend(descendants(pid));
     child.kill()?;
     for process in &started {
-        process.signal(Signal::SIGKILL);
+        process.signal(Signal::SIGKILL).ok();
     }
     child.wait()
 }

@@ -1,7 +1,7 @@
 //! What an ELF file gives Calor to unwind and to name with.
 
 use anyhow::Result;
-use calor_binary::{Binary, Elf, Locator, Symbolizer};
+use calor_binary::{Binary, BinarySymbolizer, Elf, Locator};
 use calor_profile::printable;
 use std::io::{self, Write};
 use std::path::Path;
@@ -30,7 +30,7 @@ pub(super) fn write(binary: Binary, path: &Path, out: &mut impl Write) -> io::Re
     for note in &binary.notes {
         writeln!(out, "note: {}", printable(&note.to_string()))?;
     }
-    let functions = Symbolizer::new(binary.into(), "").functions();
+    let functions = BinarySymbolizer::new(binary.into(), "").functions();
     writeln!(out, "symbols: {}", functions.len())?;
     for (index, (address, size, name)) in functions.iter().enumerate() {
         writeln!(out, "  {index:05} [{address:#018x}@{size:#010x}]  {}", printable(name))?;

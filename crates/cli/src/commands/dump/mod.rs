@@ -4,11 +4,12 @@ mod elf;
 mod own;
 mod proto;
 
-use crate::files::{self, Input, cannot_read, cannot_write, default_input};
+use crate::files::result::ResultFile;
+use crate::files::{self, cannot_read, cannot_write, default_input};
 use crate::text::say;
 use anyhow::{Context, Result, bail};
 use calor_binary::Locator;
-use calor_formats::Format;
+use calor_formats::InputFormat;
 use calor_perf_data::{Parts, RawSample};
 use std::fs::File;
 use std::io::{self, Write};
@@ -48,6 +49,9 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace the output file even if it holds something else
+    #[arg(long, requires = "output")]
+    force: bool,
     /// First print the options to standard error
     #[arg(long)]
     dumpoptions: bool,
@@ -68,16 +72,16 @@ pub fn run(args: &Args) -> Result<()> {
     let parts = Parts { head: args.head || all, data: args.data || all, features: args.features || all };
     let opened = files::open(path)?;
     match opened.format {
-        Format::HiperfProto if all => print(args, path, |out| proto::write(opened.stream, out)),
+        InputFormat::HiperfProto if all => print(args, path, |out| proto::write(opened.stream, out)),
         _ if args.proto.is_some() => bail!("{} is not what `report --proto` writes", path.display()),
-        Format::HiperfProto => bail!("--head, -d, -f and --export are not for a protobuf report"),
-        Format::Calor if args.export.is_some() => {
+        InputFormat::HiperfProto => bail!("--head, -d, -f and --export are not for a protobuf report"),
+        InputFormat::Calor if args.export.is_some() => {
             bail!("a .calor file holds no registers or stack bytes to --export; record with --disable-unwind")
         }
-        Format::Calor => print(args, path, |out| {
+        InputFormat::Calor => print(args, path, |out| {
             own::write(opened.stream, parts, (!args.sympath.is_empty()).then_some(locator), out)
         }),
-        Format::PerfData => {
+        InputFormat::PerfData => {
             let (mut file, context) =
                 calor_load::open_perf_data(path, opened, &locator).with_context(|| cannot_read(path))?;
             if let Some(number) = args.export {
@@ -103,7 +107,8 @@ pub fn run(args: &Args) -> Result<()> {
 /// Tells a fault of the input from one of the output.
 fn print(args: &Args, path: &Path, write: impl FnOnce(&mut files::Sink) -> Result<()>) -> Result<()> {
     let mut fault = Ok(());
-    Input::of(path).write_result(args.output.as_deref(), |out| {
+    let file = ResultFile { path: args.output.as_deref(), force: args.force, inputs: vec![path] };
+    file.write(calor_output::FileKind::Report, |out| {
         if let Err(error) = write(out) {
             match error.downcast::<io::Error>() {
                 Ok(cause) => return Err(cause),

@@ -53,7 +53,7 @@ pub(super) fn write(
 
 fn rows(segment: &Profile, out: &mut impl Write) -> io::Result<()> {
     for row in &segment.samples {
-        sample(segment, row, if row.count == 0 { "unsampled" } else { "sample" }, out)?;
+        sample(segment, row, if row.is_gap() { "unsampled" } else { "sample" }, out)?;
     }
     for row in &segment.gaps {
         gap(segment, row, out)?;

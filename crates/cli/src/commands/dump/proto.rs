@@ -1,7 +1,7 @@
 //! The records of hiperf's protobuf report, under the names of their fields.
 
 use anyhow::Result;
-use calor_formats::hiperf::proto::{Record, Records, VERSION};
+use calor_formats::hiperf::proto::{RecordBody, Records, VERSION};
 use calor_profile::printable;
 use std::fmt::Display;
 use std::io::{self, Read, Write};
@@ -25,9 +25,9 @@ pub(super) fn write(input: impl Read, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-fn record(record: Record, out: &mut impl Write) -> io::Result<()> {
+fn record(record: RecordBody, out: &mut impl Write) -> io::Result<()> {
     match record {
-        Record::Sample(sample) => {
+        RecordBody::Sample(sample) => {
             writeln!(out, "sample:")?;
             field(out, "time", sample.time)?;
             field(out, "tid", sample.tid)?;
@@ -41,12 +41,12 @@ fn record(record: Record, out: &mut impl Write) -> io::Result<()> {
                 field(out, "  loaded_vaddr", frame.loaded_vaddr.map(|address| format!("{address:#x}")))?;
             }
         }
-        Record::Statistic(statistic) => {
+        RecordBody::Statistic(statistic) => {
             writeln!(out, "statistic:")?;
             field(out, "count", statistic.count)?;
             field(out, "lost", statistic.lost)?;
         }
-        Record::File(file) => {
+        RecordBody::File(file) => {
             writeln!(out, "file:")?;
             field(out, "id", file.id)?;
             field(out, "path", file.path)?;
@@ -54,13 +54,13 @@ fn record(record: Record, out: &mut impl Write) -> io::Result<()> {
                 field(out, "function_name", Some(name))?;
             }
         }
-        Record::Thread(thread) => {
+        RecordBody::Thread(thread) => {
             writeln!(out, "thread:")?;
             field(out, "tid", thread.tid)?;
             field(out, "pid", thread.pid)?;
             field(out, "name", thread.name.as_deref().map(String::from_utf8_lossy))?;
         }
-        Record::Info(info) => {
+        RecordBody::Info(info) => {
             writeln!(out, "info:")?;
             field(out, "workload_cmd", info.workload_cmd)?;
             for name in &info.config_name {

@@ -13,7 +13,7 @@ const MIN_SHARE: f64 = 0.01;
 /// The heaviest processes, if the recording is of many commands. Where waits or memory were asked for, those lead.
 pub(super) fn write_steps(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
     let has_other_lead = digest.events.iter().any(|it| it.event.role == Role::Wait || it.is_memory());
-    let Some(event) = digest.events.first().filter(|_| !has_other_lead && digest.processes.has_many_steps())
+    let Some(event) = digest.main_event().filter(|_| !has_other_lead && digest.processes.has_many_steps())
     else {
         return Ok(());
     };
@@ -38,7 +38,7 @@ pub(super) fn write_steps(out: &mut impl Write, digest: &Digest) -> io::Result<(
 
 /// The share of each program, if there were several. `input` is the flag that names the profile.
 pub(super) fn write_programs(out: &mut impl Write, digest: &Digest, input: &str) -> io::Result<()> {
-    let Some(event) = digest.events.first() else { return Ok(()) };
+    let Some(event) = digest.main_event() else { return Ok(()) };
     let programs = digest.processes.programs();
     let count = programs.partition_point(|&(_, weight)| share(weight, event.weight) >= MIN_SHARE);
     if count < 2 && !digest.processes.has_many_steps() {

@@ -7,7 +7,7 @@ mod report;
 pub use args::Args;
 
 use super::annotate;
-use super::ending::{Cancel, Ending, Origin, Presentation, Saved, unused_temporary_name};
+use super::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, unused_temporary_name};
 use crate::console::Console;
 use crate::files::outputs::{Guard, buffered, write_or_rescue};
 use crate::files::{self, DEFAULT_PROFILE};
@@ -18,7 +18,7 @@ use calor_analysis::Digest;
 use calor_annotate::{AnnotatedFunction, SourceFinder, SourcesAndCode, Views, gather, package};
 use calor_binary::Locator;
 use calor_output::{FileKind, Output, ScratchDir};
-use calor_profile::{EventId, Id, Profile};
+use calor_profile::{EventId, Profile};
 use calor_target::StopReason;
 use calor_viewer::{CodeFinder, Page, Side};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let beside = |name: String| Output::reserve(&path.with_file_name(name), FileKind::Other, true);
         let (log, page) =
             (beside(format!("callstack-{time}.log"))?, beside(format!("Flamegraph-{time}.html"))?);
-        write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::at(0), out))?;
+        write("call stacks", &log, &|out| calor_formats::folded::write(&profile, EventId::MAIN, out))?;
         let finder = SourceFinder { folders: args.src_dir.clone(), ..SourceFinder::default() };
         let code = CodeFinder { finder, material, ..CodeFinder::default() };
         write("flame graph", &page, &|out| {
@@ -151,7 +151,7 @@ fn finish(args: &Args, path: &Path) -> Result<Profile> {
     let mut ending = Ending::new(
         console,
         Locator::default(),
-        Origin::ThisMachine { gzip: false },
+        ProfileOrigin::ThisMachine { gzip: false },
         Presentation::default(),
     );
     let mut saved = Saved::new(path, None);
@@ -178,7 +178,7 @@ fn rescue(draft: &Path, cause: &io::Error) -> anyhow::Error {
 }
 
 fn hot_functions(profile: &Profile, (max_count, min_share): (usize, f64)) -> Vec<AnnotatedFunction> {
-    AnnotatedFunction::heaviest(profile, EventId::at(0), max_count, min_share)
+    AnnotatedFunction::heaviest(profile, EventId::MAIN, max_count, min_share)
 }
 
 fn gather_material(args: &Args, profile: &Profile) -> SourcesAndCode {

@@ -5,7 +5,7 @@ use crate::text::write_own_code;
 use calor_analysis::{
     Column, Digest, TextTable, findings, grouped, heaviest_path, percent, share, short_name,
 };
-use calor_profile::{EventId, Id, Profile, Unit, printable};
+use calor_profile::{EventId, Profile, Unit, printable};
 use std::io::{self, Write};
 
 /// A longer path loses the functions that pass the most of their weight on.
@@ -39,7 +39,7 @@ pub(super) fn write_table(
     digest: &Digest,
     layout: Layout,
 ) -> io::Result<()> {
-    let Some(event) = digest.events.first() else { return Ok(()) };
+    let Some(event) = digest.main_event() else { return Ok(()) };
     let mut hottest = event.hottest();
     hottest.retain(|hot| !hot.module.kind.is_synthetic());
     let (whole, count) = (hottest.iter().map(|hot| hot.weight).sum(), hottest.len());
@@ -85,7 +85,7 @@ pub(super) fn write_tuning_path(
     profile: &Profile,
     faults: Option<u64>,
 ) -> io::Result<()> {
-    let path = heaviest_path(profile, EventId::at(0));
+    let path = heaviest_path(profile, EventId::MAIN);
     if path.is_empty() {
         return writeln!(out, "\nTuning path: there are no samples to go by.");
     }
@@ -102,7 +102,7 @@ pub(super) fn write_tuning_path(
             writeln!(out, "{:12}…", "")?;
         }
     }
-    for finding in findings(profile, EventId::at(0), faults) {
+    for finding in findings(profile, EventId::MAIN, faults) {
         writeln!(out, "  {}: {}.\n    Try: {}", finding.title, printable(&finding.evidence), finding.advice)?;
     }
     Ok(())

@@ -231,7 +231,7 @@ pub struct SamplingArgs {
     pub branches: Option<u64>,
     /// The clock of the samples: monotonic, monotonic_raw, boottime, realtime or clock_tai
     #[arg(long, short_alias = 'k', value_name = "CLOCK", default_value = "monotonic", value_parser = values::clock, hide_short_help = true)]
-    pub clockid: &'static str,
+    pub clockid: values::ClockChoice,
     /// Pages in each CPU's buffer, a power of two from 2 to 1024 [default: what the rate needs]
     #[arg(short, long, value_name = "PAGES", value_parser = |text: &str| values::power_of_two(text, 2..=1024), hide_short_help = true)]
     pub mmap_pages: Option<u32>,

@@ -128,7 +128,7 @@ impl Args {
             .excludes("--every, which keeps everything", every.is_some())?
             .excludes("--data-limit, since no file grows", data_limit.is_some())?;
         let folder = flag("--every", every.is_some());
-        let clock_can_jump = ["realtime", "clock_tai"].contains(&self.sampling.clockid);
+        let clock_can_jump = self.sampling.clockid.can_jump();
         for rule in [window, folder] {
             rule.needs("a --clockid of monotonic, monotonic_raw or boottime", !clock_can_jump)?;
         }

@@ -2,10 +2,10 @@
 
 use super::args::Args;
 use super::destination::{Destination, FilePlan, Unwinding};
-use super::values::{CallStackMode, Engine};
+use super::values::{CallStackMode, ClockChoice, Engine};
 use crate::commands::ending::Presentation;
 use crate::target;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use calor_binary::Locator;
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_perf_event::{Catalog, Group, Rate};
@@ -122,10 +122,13 @@ fn sampling_config(args: &Args, catalog: &Catalog) -> Result<SamplingConfig> {
     config.kernel_frames = !args.stacks.callchain_useronly;
     config.branches = args.sampling.branches;
     config.off_cpu = args.sampling.offcpu;
-    config.clock = Clock::ALL
-        .into_iter()
-        .find(|clock| clock.name == args.sampling.clockid)
-        .context("there is no such clock")?;
+    config.clock = match args.sampling.clockid {
+        ClockChoice::Monotonic => Clock::MONOTONIC,
+        ClockChoice::MonotonicRaw => Clock::MONOTONIC_RAW,
+        ClockChoice::Boottime => Clock::BOOTTIME,
+        ClockChoice::Realtime => Clock::REALTIME,
+        ClockChoice::Tai => Clock::TAI,
+    };
     config.ring_pages = args.sampling.mmap_pages.map(|pages| pages as usize);
     config.engine = match args.sampling.engine {
         Engine::Auto => EngineChoice::Auto,

@@ -30,13 +30,37 @@ pub fn power_of_two(text: &str, range: RangeInclusive<u32>) -> Result<u32, Strin
     number.ok_or_else(|| format!("give a power of two from {} to {}", range.start(), range.end()))
 }
 
-pub fn clock(text: &str) -> Result<&'static str, String> {
-    const CLOCKS: [&str; 5] = ["monotonic", "monotonic_raw", "boottime", "realtime", "clock_tai"];
+#[derive(Clone, Copy)]
+pub enum ClockChoice {
+    Monotonic,
+    MonotonicRaw,
+    Boottime,
+    Realtime,
+    Tai,
+}
+
+impl ClockChoice {
+    /// Whether it jumps when the machine's time of day is set.
+    pub fn can_jump(self) -> bool {
+        matches!(self, Self::Realtime | Self::Tai)
+    }
+}
+
+pub fn clock(text: &str) -> Result<ClockChoice, String> {
+    const CLOCKS: [(&str, ClockChoice); 5] = [
+        ("monotonic", ClockChoice::Monotonic),
+        ("monotonic_raw", ClockChoice::MonotonicRaw),
+        ("boottime", ClockChoice::Boottime),
+        ("realtime", ClockChoice::Realtime),
+        ("clock_tai", ClockChoice::Tai),
+    ];
     let lower = text.to_lowercase();
-    let found = CLOCKS
-        .into_iter()
-        .find(|name| name.trim_start_matches("clock_") == lower.trim_start_matches("clock_"));
-    found.ok_or_else(|| format!("give one of {}", CLOCKS.join(", ")))
+    for (name, clock) in CLOCKS {
+        if name.trim_start_matches("clock_") == lower.trim_start_matches("clock_") {
+            return Ok(clock);
+        }
+    }
+    Err(format!("give one of {}", CLOCKS.map(|(name, _)| name).join(", ")))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Code that has several names, and names that several functions have.
 
 use crate::sandbox::Sandbox;
-use calor_binary::{Elf, Locator, Symbolizer};
+use calor_binary::{BinarySymbolizer, Elf, Locator};
 use std::path::Path;
 
 #[test]
@@ -21,7 +21,7 @@ fn none_of_glibcs_many_aliases_is_taken_for_folded_code() {
     let found = Sandbox::new().setup("gcc -print-file-name=libc.so.6");
     let path = Path::new(found.trim());
     let binary = Locator::default().complete(Elf::open(path).unwrap(), path, Path::new("/"));
-    let symbols = Symbolizer::new(binary.into(), "libc.so.6");
+    let symbols = BinarySymbolizer::new(binary.into(), "libc.so.6");
     let names: Vec<_> = symbols
         .functions()
         .iter()

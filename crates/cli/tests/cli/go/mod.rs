@@ -73,15 +73,8 @@ fn work_on_the_system_stack_has_its_goroutines_callers_and_the_collector_its_cat
         build_stripped(&sandbox, &go);
         // With perf events, no thread has to be stopped for this.
         for options in ["--disable-callstack-expand", "--engine ptrace"] {
-            let stacks = sandbox.record(&format!("{options} ./program system 400"));
-            // A signal handler, on a third stack, does need a stop.
-            let unsignalled = stacks.0.iter().filter(|(stack, _)| !stack.contains(";runtime.sigreturn"));
-            assert_callers(
-                &Stacks(unsignalled.cloned().collect()),
-                "main.readClock",
-                &format!("{MAIN};main.readClock"),
-                1.0,
-            );
+            let stacks = sandbox.record(&format!("{options} ./program system 700"));
+            assert_callers(&stacks, "main.readClock", &format!("{MAIN};main.readClock"), 0.0);
             assert_callers(&stacks, "runtime.gcAssistAlloc1", &format!("{MAIN};main.allocate"), 0.0);
             let is_crossed = |stack: &str| {
                 stack.starts_with("runtime.goexit;")
@@ -89,7 +82,9 @@ fn work_on_the_system_stack_has_its_goroutines_callers_and_the_collector_its_cat
                         .contains(";runtime.gcBgMarkWorker;runtime.systemstack;runtime.gcBgMarkWorker.func")
             };
             assert!(stacks.weight(is_crossed) > 0, "{go} {options}\n{stacks}");
-            assert!(stacks.share_under("[cut]") < 0.03, "{go} {options}\n{stacks}");
+            // A stop copies no second stack until the recorder has seen that the process is Go.
+            let later = sandbox.folded("--weight samples --time 0.2,");
+            assert!(later.total() > 20 && later.share_under("[cut]") < 0.03, "{go} {options}\n{later}");
             let categories = sandbox.read("report --sort category");
             assert!(categories.lines().any(|line| line.ends_with(" GC")), "{go} {options}\n{categories}");
         }

@@ -68,3 +68,14 @@ fn this_machine_reads_and_annotates_an_aarch64_recording() {
     let listing = sandbox.run("calor annotate --asm --full sixty").0;
     assert!(listing.contains(" x0") && listing.contains("b.") && listing.contains('%'), "{listing}");
 }
+
+#[test]
+fn a_leak_is_at_its_stack_by_hooks_and_by_page_faults() {
+    let Some(guest) = guest() else { return };
+    assert_eq!(guest.said("heap"), "");
+    for (step, expected) in [("heap-leaked", 6_000_000..6_000_001), ("heap-resident", 4_800_000..7_200_000)] {
+        let stacks = Stacks::parse(guest.said(step));
+        let bytes = stacks.weight(|stack| stack.starts_with("_start;") && stack.contains(";main;grow"));
+        assert!(expected.contains(&bytes), "{stacks}");
+    }
+}

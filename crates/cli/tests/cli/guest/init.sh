@@ -101,6 +101,11 @@ stacks deep-signed as_nobody -d 4 recursion-signed 1000 1000 100000
 later deep-signed
 # An emulated stop is slow, so this engine takes few samples.
 stacks ptrace-signed as_nobody --engine ptrace recursion-signed 50 100 3000
+printf '\n\n' | step heap quietly as_nobody env -i XDG_CACHE_HOME=/sandbox LD_LIBRARY_PATH=/sandbox TMPDIR=/sandbox \
+  ./calor record -o heap.calor --heap ./grower
+for event in leaked resident; do
+  step "heap-$event" calor export --format folded --event "$event-bytes" heap.calor
+done
 echo "@@ profile"
 base64 cycles-user.calor
 

@@ -42,6 +42,7 @@ fn boot(calor: &str) -> String {
     for name in ["as_nobody", "hard", "phases", "recursion", "split", "waits"] {
         cross_compile(&sandbox, name, &format!("root/sandbox/{name}"), "");
     }
+    cross_compile(&sandbox, "memory/grower", "root/sandbox/grower", "-mbranch-protection=pac-ret+leaf");
     for name in ["hard", "recursion"] {
         cross_compile(
             &sandbox,

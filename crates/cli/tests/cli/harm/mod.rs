@@ -9,10 +9,8 @@ mod secrets;
 mod signals;
 mod statuses;
 
-use crate::sandbox::{CALOR, Sandbox, succeed};
+use crate::sandbox::Sandbox;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::Command;
 
 /// The ways of running a command under Calor, each as the words before it.
 const MODES: [&str; 7] = [
@@ -24,14 +22,6 @@ const MODES: [&str; 7] = [
     "calor hotspot -l 2 --",
     "calor stat --",
 ];
-
-/// A sandbox with the library of `--heap` beside Calor.
-fn sandbox_for_all_modes() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let library = Path::new(CALOR).with_file_name("deps/libohhidebug.so");
-    succeed(Command::new("cp").arg(library).arg(sandbox.path("")));
-    sandbox
-}
 
 fn write(sandbox: &Sandbox, name: &str, text: &str) {
     std::fs::write(sandbox.path(name), text).unwrap();

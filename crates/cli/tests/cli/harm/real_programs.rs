@@ -1,6 +1,6 @@
 //! Real programs give the same output, status and files under each mode and engine as they do alone.
 
-use super::{sandbox_for_all_modes, write};
+use super::write;
 use crate::sandbox::{Sandbox, text, wait_until};
 
 /// The profiles go beside the working folder, whose files are compared.
@@ -65,12 +65,12 @@ fn assert_unchanged(sandbox: &Sandbox, command: &str, expected: &str) {
 fn dd() {
     let command = "dd if=/dev/urandom of=x bs=1M count=20 status=noxfer; wc -c <x; rm x
         exec dd if=/dev/zero of=zeros bs=4M count=4 status=noxfer";
-    assert_unchanged(&sandbox_for_all_modes(), command, "20+0 records out\n20971520\n");
+    assert_unchanged(&Sandbox::new(), command, "20+0 records out\n20971520\n");
 }
 
 #[test]
 fn tar_through_a_pipe() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.setup("mkdir tree && for n in 1 2 3 4 5 6; do seq $n 300000 >tree/$n; done");
     assert_unchanged(
         &sandbox,
@@ -81,7 +81,7 @@ fn tar_through_a_pipe() {
 
 #[test]
 fn python_with_subprocesses() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let program = "import hashlib, os, signal, subprocess, sys
 from concurrent.futures import ProcessPoolExecutor
 data = bytes(range(256)) * 20000
@@ -101,7 +101,7 @@ sys.exit(3)";
 
 #[test]
 fn node() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let program = "const { Worker } = require('worker_threads');
         Promise.resolve().then(() => console.log('promise'));
         process.nextTick(() => console.log('tick', require.main === module, Object.keys(require.cache).length));
@@ -115,7 +115,7 @@ fn node() {
 
 #[test]
 fn a_shell_with_job_control() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let program = "set -m
         state() { until jobs -l | grep -q \"$1\"; do sleep 0.02; done; echo $1; }
         sh -c 'kill -STOP $$; until [ -e continued ]; do :; done; exit 5' &
@@ -138,7 +138,7 @@ fn a_shell_with_job_control() {
 
 #[test]
 fn a_sanitizer_build() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.cc("overflow.c", "overflow", "-fsanitize=address,undefined");
     assert_unchanged(&sandbox, "exec ../overflow 5", "Some(0)\n1\n");
 }

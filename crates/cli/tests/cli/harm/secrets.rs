@@ -1,10 +1,10 @@
-use super::{command_of, mode, read, sandbox_for_all_modes, write};
+use super::{command_of, mode, read, write};
 use crate::sandbox::{Sandbox, assert_one_line_failure, is_root, skipped_unless, succeed, text};
 use calor_profile::ModuleKind;
 
 #[test]
 fn what_is_recorded_is_for_its_owner_alone() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.run("mkdir out && touch out/was-empty && calor record -o out/was-open true");
     sandbox.run("chmod 666 out/was-empty out/was-open");
     for arguments in [
@@ -36,7 +36,7 @@ fn naming_a_profile_again_never_widens_a_mode() {
 fn credentials_reach_the_command_and_no_file() {
     const GIVEN: &str = "echo --password=hunter2 --token hunter2 db://ann:hunter2@host";
     const MASKED: &str = "echo --password=*** --token *** db://ann:***@host";
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     for mode in ["record", "record --heap", "record --disable-unwind", "hotspot"] {
         let (printed, said) = sandbox.run(&format!("calor {mode} --logpath log -- {GIVEN}"));
         assert!(printed.starts_with(&GIVEN[5..]) && !said.contains("hunter2"), "{said}");
@@ -79,11 +79,13 @@ fn has_address(bytes: &[u8], address: u64) -> bool {
 
 fn assert_exports_lack(sandbox: &Sandbox, input: &str, address: u64) {
     for form in ["--html", "--json", "--proto"] {
-        succeed(&mut sandbox.as_anyone(&format!("calor report {form} -i {input} -o exported")));
+        succeed(&mut sandbox.as_anyone(&format!("calor report {form} -i {input} -o exported --force")));
         assert!(!has_address(&read(sandbox, "exported"), address), "{form}");
     }
     for format in ["folded", "pprof", "firefox", "speedscope", "perf-script", "perf-data", "sqlite"] {
-        succeed(&mut sandbox.as_anyone(&format!("calor export --format {format} -i {input} -o exported")));
+        succeed(
+            &mut sandbox.as_anyone(&format!("calor export --format {format} -i {input} -o exported --force")),
+        );
         assert!(!has_address(&read(sandbox, "exported"), address), "{format}");
         if ["pprof", "perf-data"].contains(&format) {
             let dumped = succeed(&mut sandbox.as_anyone("calor export --format perf-script -i exported")).0;

@@ -1,4 +1,4 @@
-use super::{MODES, read, sandbox_for_all_modes, write};
+use super::{MODES, read, write};
 use crate::sandbox::{Running, Sandbox, assert_one_line_failure, skipped_unless, text, wait_until};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -8,7 +8,7 @@ use std::process::Stdio;
 
 #[test]
 fn the_command_starts_with_the_callers_dispositions_mask_and_descriptors() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     for caller in ["env --default-signal", "env --ignore-signal --block-signal=PIPE,USR2,TERM,RTMIN+2"] {
         let run = |mode: &str| {
             let stdout = sandbox.run(&format!("{caller} {mode} grep -E '^Sig(Blk|Ign)' /proc/self/status")).0;
@@ -46,7 +46,7 @@ fn a_command_in_the_background_starts_with_them_too() {
 
 #[test]
 fn signals_that_a_service_handles_reach_it_as_often_as_they_are_sent() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let service = "for s in HUP QUIT INT ALRM; do trap \"echo $s >>heard\" $s; done
         echo ready; until [ -e stop ]; do sleep 0.05; done; exit 7";
     write(&sandbox, "service", service);
@@ -77,7 +77,7 @@ fn signals_that_a_service_handles_reach_it_as_often_as_they_are_sent() {
 
 #[test]
 fn a_signal_to_the_whole_job_reaches_the_command_once() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     let service = "import os, signal, sys
 wanted = [signal.SIGHUP, signal.SIGTERM, signal.SIGWINCH]
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
@@ -166,7 +166,7 @@ fn a_file_that_cannot_be_made_is_known_before_the_launch() {
 
 #[test]
 fn the_folder_of_a_killed_recorder_goes_with_the_next_recording() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.setup("mkdir -m 777 tmp tmp/calor-mine");
     let folders = || sandbox.path("tmp").read_dir().unwrap().count() - 1;
     for mode in ["calor record --", "calor record --heap --", "calor hotspot --"] {

@@ -1,4 +1,3 @@
-use super::sandbox_for_all_modes;
 use crate::sandbox::{Sandbox, text};
 
 /// Runs a line whose standard output, and with `both` its standard error too, is a pipe that no one reads.
@@ -15,7 +14,7 @@ fn into_closed_pipe(sandbox: &Sandbox, line: &str, both: bool) -> (Option<i32>, 
 
 #[test]
 fn a_closed_pipe_is_quiet_and_leaves_the_commands_status() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     for mode in ["record --report", "record --heap --report", "hotspot", "stat", "stat -I 10"] {
         for both in [false, true] {
             let (status, said) =
@@ -38,7 +37,7 @@ fn a_closed_pipe_does_not_cut_short_the_gathering_of_binaries() {
 
 #[test]
 fn a_recording_into_a_pipe_that_closes_is_a_failure() {
-    let sandbox = sandbox_for_all_modes();
+    let sandbox = Sandbox::new();
     sandbox.run("mkfifo fifo && mkdir tmp");
     for mode in ["", "--heap"] {
         let command = "sh -c \"until [ -e closed ]; do :; done\"";

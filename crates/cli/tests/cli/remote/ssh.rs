@@ -161,6 +161,16 @@ fn arguments_and_the_status_arrive_unchanged() {
 }
 
 #[test]
+fn memory_is_recorded_over_there() {
+    let Some(server) = Server::start() else { return };
+    server.sandbox.cc("memory/grower.c", "far/grower", "");
+    server.sandbox.run("calor record --remote ssh://box --heap -- sh -c 'echo | ./grower'");
+    let leaked = server.sandbox.run("calor export --format folded --event leaked-bytes").0;
+    assert!(leaked.contains(";main;grow 3000000\n"), "{leaked}");
+    server.assert_tidy();
+}
+
+#[test]
 fn counts_come_back_on_standard_error_or_in_a_file() {
     let Some(server) = Server::start() else { return };
     let sandbox = &server.sandbox;

@@ -126,9 +126,7 @@ fn code_with_no_tables_is_whole_with_or_without_frame_pointers() {
 fn go_is_whole_with_its_debug_frames_and_by_frame_pointers_alone() {
     let sandbox = Sandbox::new();
     for flags in ["", "-ldflags=-w"] {
-        sandbox.setup(&format!(
-            "GOCACHE=$PWD/go-cache go build {flags} -o goroutine \"$PROGRAMS/goroutine.go\""
-        ));
+        sandbox.go("goroutine.go", "goroutine", flags);
         let stacks = sandbox.record("./goroutine");
         let is_exact = |stack: &str| {
             stack.starts_with("runtime.goexit") && stack.ends_with(";main.outer;main.middle;main.leaf")

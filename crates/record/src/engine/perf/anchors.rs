@@ -5,7 +5,7 @@
 //! gone, and a parent that keeps starting short threads never reaches a sample. The kernel swaps only sets of events
 //! that are alike, so an event that is not inherited, an anchor, prevents it.
 
-use calor_perf_event::{Event, Subject, Task};
+use calor_perf_event::{PerfEvent, Subject, Task};
 use calor_target::perf_access::plain;
 use nix::sys::resource::{Resource, getrlimit};
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ const DESCRIPTOR_PARTS: u64 = 8;
 
 pub(super) struct Anchors {
     /// `None` for a thread that needs none, or may not be given one.
-    parents: HashMap<Task, Option<Event>>,
+    parents: HashMap<Task, Option<PerfEvent>>,
     /// Parents that have not been given one yet. Many have ended by the time that the rings are read out.
     wanted: Vec<Task>,
     room: u64,
@@ -46,7 +46,7 @@ impl Anchors {
     pub fn open_wanted(&mut self) {
         for task in self.wanted.drain(..) {
             if let Some(anchor) = self.parents.get_mut(&task).filter(|_| self.room > 0) {
-                *anchor = Event::open(&plain(), Subject::Thread(task.tid), None, None).ok();
+                *anchor = PerfEvent::open(&plain(), Subject::Thread(task.tid), None, None).ok();
                 self.room -= u64::from(anchor.is_some());
             }
         }

@@ -104,13 +104,15 @@ impl DeepStacks {
                 if touched.insert(short.task) {
                     touch_pages(short.task, short.sp, self.copy_bytes as usize);
                 }
-            } else if !short.is_wait
-                && short.recent >= ENOUGH_SHORT_COPIES
-                && !self.told.contains_key(&short.task)
-            {
-                self.told.insert(short.task, time);
-                self.reads_runtime |=
+            } else if !short.is_wait && !self.told.contains_key(&short.task) {
+                // If a runtime's frames are outside the stack, the next copies will lack them as this one did.
+                let has_runtime =
                     self.settings.as_ref().is_some_and(|it| !it.runtimes.of(short.task.pid).is_empty());
+                if !has_runtime && short.recent < ENOUGH_SHORT_COPIES {
+                    continue;
+                }
+                self.told.insert(short.task, time);
+                self.reads_runtime |= has_runtime;
                 self.start_stopper();
                 self.send(Order::Short(short));
             }

@@ -4,11 +4,11 @@ use super::events::Events;
 use super::followed::Followed;
 use super::new_stacks::NewStacks;
 use super::plan::RingKind;
-use crate::engine::sink::RecordSink;
+use crate::engine::sink::{ProcessEvent, RecordSink};
 use crate::engine::waits::Waits;
 use crate::scheduling::CpuAffinity;
 use calor_perf_data::to_input;
-use calor_perf_event::{Record, Sample};
+use calor_perf_event::{PerfRecord, PerfSample};
 use calor_unwind::Arch;
 
 pub(super) struct Dispatcher {
@@ -22,21 +22,37 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn sample(&mut self, sample: Sample<'_>, kind: RingKind, sink: &mut dyn RecordSink) {
+    pub fn sample(&mut self, sample: PerfSample<'_>, kind: RingKind, sink: &mut dyn RecordSink) {
         if kind == RingKind::Samples && sample.task.pid != 0 {
             self.affinity.note_sample_on(sample.cpu);
         }
-        self.deliver(Record::Sample(sample), sink);
+        self.deliver(PerfRecord::Sample(sample), sink);
     }
 
     /// Takes in a record other than a sample.
-    pub fn other(&mut self, record: Record<'static>, time: u64, events: &Events, sink: &mut dyn RecordSink) {
+    pub fn other(
+        &mut self,
+        record: PerfRecord<'static>,
+        time: u64,
+        events: &Events,
+        sink: &mut dyn RecordSink,
+    ) {
+        match record {
+            PerfRecord::Fork { task, parent } => {
+                sink.follow(ProcessEvent::Forked { task, parent: parent.pid, time })
+            }
+            PerfRecord::Name { task, ref name, exec: true } => {
+                sink.follow(ProcessEvent::Executed { pid: task.pid, name: name.clone(), time });
+            }
+            PerfRecord::Exit(task) => sink.follow(ProcessEvent::Exited { task, time }),
+            _ => {}
+        }
         for record in self.followed.take(record, time, events, sink).into_iter().flatten() {
             self.deliver(record, sink);
         }
     }
 
-    fn deliver(&mut self, record: Record<'_>, sink: &mut dyn RecordSink) {
+    fn deliver(&mut self, record: PerfRecord<'_>, sink: &mut dyn RecordSink) {
         let Some(input) = to_input(self.arch, record) else { return };
         if let Some(new_stacks) = &mut self.new_stacks {
             new_stacks.observe(&input);

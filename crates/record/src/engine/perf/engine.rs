@@ -21,6 +21,7 @@ use crate::rotation;
 use crate::scheduling::CpuAffinity;
 use crate::system::now;
 use calor_perf_event::Task;
+use calor_profile::MAIN_EVENT;
 use calor_resolve::{Setup, Usage};
 use calor_target::proc::RunnableThreads;
 use calor_target::{Child, Scope};
@@ -68,7 +69,7 @@ impl PerfEngine {
         old_threads: Vec<Task>,
     ) -> Self {
         let (arch, config, cpus) = (setup.arch, perf.config, perf.online.len() as u64);
-        let frequency = events.plan.frequency(&perf.events[0]);
+        let frequency = events.plan.frequency(&perf.events[MAIN_EVENT]);
         let governor = perf.has_rate_levels().then(|| Governor::new(now(), old_threads.len() as u64 / cpus));
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;

@@ -1,7 +1,7 @@
 //! The open events of a recording, and their rings.
 
 use super::plan::{EventRole, Plan, PlannedEvent, RingKind};
-use calor_perf_event::{Count, Event, Layout, Purpose, Rate, Ring, Subject, Task, sample_type};
+use calor_perf_event::{Count, Layout, PerfEvent, PerfRing, Purpose, Rate, Subject, Task, sample_type};
 use std::collections::HashMap;
 use std::io;
 
@@ -9,11 +9,11 @@ use std::io;
 pub(super) struct ThreadEvents {
     pub task: Option<Task>,
     /// One for each item of the plan.
-    events: Vec<Event>,
+    events: Vec<PerfEvent>,
 }
 
 pub(super) struct MappedRing {
-    pub ring: Ring,
+    pub ring: PerfRing,
     pub layout: Layout,
     pub kind: RingKind,
     /// The first thread's event that has the ring.
@@ -80,7 +80,7 @@ impl Events {
             let subject =
                 if task.is_none() && item.role == EventRole::Changes { Subject::Everyone } else { subject };
             leader = if item.follows { leader } else { events.len() };
-            events.push(Event::open(&item.attributes, subject, item.cpu, events.get(leader))?);
+            events.push(PerfEvent::open(&item.attributes, subject, item.cpu, events.get(leader))?);
         }
         Ok(ThreadEvents { task, events })
     }
@@ -94,7 +94,7 @@ impl Events {
     fn map_rings(&mut self, thread: &ThreadEvents) -> io::Result<()> {
         for (owner, (item, event)) in self.plan.items.iter().zip(&thread.events).enumerate() {
             if let Some(kind) = item.role.ring_kind().filter(|_| self.ring_of(item).is_none()) {
-                let ring = Ring::map(event, self.plan.size_of(kind))?;
+                let ring = PerfRing::map(event, self.plan.size_of(kind))?;
                 self.rings.push(MappedRing { ring, layout: event.layout(), kind, owner });
             }
         }
@@ -133,7 +133,7 @@ impl Events {
     }
 
     /// The events that have the rings, in the order of the rings.
-    pub fn owners(&self) -> impl Iterator<Item = &Event> {
+    pub fn owners(&self) -> impl Iterator<Item = &PerfEvent> {
         self.rings.iter().map(|mapped| &self.threads[0].events[mapped.owner])
     }
 

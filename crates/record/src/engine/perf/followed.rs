@@ -5,7 +5,8 @@ use super::events::Events;
 use super::plan::{EventRole, PerfConfig};
 use crate::engine::clocks::ThreadClocks;
 use crate::engine::sink::RecordSink;
-use calor_perf_event::{Count, Record, Switch, Task};
+use calor_perf_event::{Count, PerfRecord, Switch, Task};
+use calor_profile::MAIN_EVENT;
 use std::collections::{HashMap, HashSet};
 
 pub(super) struct Followed {
@@ -28,7 +29,7 @@ impl Followed {
         let opened = events.threads.iter().enumerate();
         let first_threads: HashMap<_, _> =
             opened.filter_map(|(position, events)| Some((events.task?, position))).collect();
-        let first = &perf.events[0];
+        let first = &perf.events[MAIN_EVENT];
         Self {
             clocks: ThreadClocks::new(perf.config, perf.base.inherit, perf.accounts_by_thread(), threads),
             anchors: Anchors::new(first_threads.keys().copied()),
@@ -56,13 +57,13 @@ impl Followed {
     /// before a thread's first turn on a CPU, so one is added.
     pub fn take(
         &mut self,
-        record: Record<'static>,
+        record: PerfRecord<'static>,
         time: u64,
         events: &Events,
         sink: &mut dyn RecordSink,
-    ) -> [Option<Record<'static>>; 2] {
+    ) -> [Option<PerfRecord<'static>>; 2] {
         match record {
-            Record::Fork { task, parent } => {
+            PerfRecord::Fork { task, parent } => {
                 let is_followed = self.clocks.forked(task, parent, time, sink);
                 if is_followed {
                     self.anchors.forked(parent);
@@ -71,21 +72,21 @@ impl Followed {
                     return [Some(record), Some(self.begin_wait_for_cpu(task, time))];
                 }
             }
-            Record::Switch { task, time, kind } => {
+            PerfRecord::Switch { task, time, kind } => {
                 let was_waiting = self.unswitched.remove(&task) && kind == Switch::In;
                 let wait = was_waiting.then(|| self.begin_wait_for_cpu(task, self.began));
                 self.clocks.switched(task, time, kind);
                 return [wait, Some(record)];
             }
-            Record::Name { task, exec: true, .. } => self.clocks.executed(task, sink),
-            Record::Exit(task) => {
+            PerfRecord::Name { task, exec: true, .. } => self.clocks.executed(task, sink),
+            PerfRecord::Exit(task) => {
                 self.clocks.exited(task, time);
                 self.anchors.exited(task);
                 if let Some(position) = self.first_threads.remove(&task) {
                     self.clocks.add_total(task, own_total(events, position).value, None);
                 }
             }
-            Record::Total { task, count } => {
+            PerfRecord::Total { task, count } => {
                 self.clocks.add_total(task, count.value, self.period_ns);
                 return [None, None];
             }
@@ -94,9 +95,9 @@ impl Followed {
         [Some(record), None]
     }
 
-    fn begin_wait_for_cpu(&mut self, task: Task, time: u64) -> Record<'static> {
+    fn begin_wait_for_cpu(&mut self, task: Task, time: u64) -> PerfRecord<'static> {
         self.clocks.switched(task, time, Switch::Preempted);
-        Record::Switch { task, time, kind: Switch::Preempted }
+        PerfRecord::Switch { task, time, kind: Switch::Preempted }
     }
 
     /// What the threads whose events Calor has opened itself have used so far, up to this instant.

@@ -5,9 +5,9 @@ use super::events::Events;
 use super::plan::RingKind;
 use super::stopper::TimedRecord;
 use crate::engine::losses::Losses;
-use crate::engine::sink::RecordSink;
+use crate::engine::sink::{ProcessEvent, RecordSink};
 use crate::system::now;
-use calor_perf_event::{Record, Sample};
+use calor_perf_event::{PerfRecord, PerfSample};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -103,6 +103,10 @@ impl RingMerger {
             queue.extend(self.next_due(index, until));
         }
         self.take_stops(until, sink);
+        // The last merge has no limit, and vouches for nothing that comes after it.
+        if until != u64::MAX {
+            sink.follow(ProcessEvent::CaughtUp(until));
+        }
         self.refills = if self.fullness() > 0.9 { self.refills.saturating_add(1) } else { 0 };
         for (position, head) in self.positions.iter_mut().zip(heads) {
             position.seen = head;
@@ -144,20 +148,23 @@ impl RingMerger {
         let source = mapped.layout.id(bytes).ok().and_then(|id| self.events.sources.get_mut(&id));
         let layout = source.as_ref().map_or(mapped.layout, |source| source.layout);
         match layout.decode(bytes) {
-            Ok(Record::Sample(mut sample)) => {
+            Ok(PerfRecord::Sample(mut sample)) => {
                 if let Some(source) = source {
-                    sample = Sample { event: source.event, period: source.weigh(sample.period), ..sample };
+                    sample =
+                        PerfSample { event: source.event, period: source.weigh(sample.period), ..sample };
                 }
                 dispatcher.sample(sample, kind, sink);
             }
-            Ok(Record::Lost(count)) => {
+            Ok(PerfRecord::Lost(count)) => {
                 self.count_lost(kind, count);
-                if kind == RingKind::Switches {
+                if kind == RingKind::Changes {
+                    sink.follow(ProcessEvent::Lost);
+                } else if kind == RingKind::Switches {
                     dispatcher.followed.clocks.lost_switches();
                 }
             }
-            Ok(Record::Throttle) => self.positions[index].throttled_since = Some(time),
-            Ok(Record::Unthrottle) => {
+            Ok(PerfRecord::Throttle) => self.positions[index].throttled_since = Some(time),
+            Ok(PerfRecord::Unthrottle) => {
                 let since = self.positions[index].throttled_since.take().unwrap_or(time);
                 let pause_ns = time.saturating_sub(since).min(MAX_TICK_NS);
                 self.losses.throttled += (pause_ns * self.frequency).div_ceil(1_000_000_000);

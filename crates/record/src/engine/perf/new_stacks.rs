@@ -10,7 +10,7 @@
 use crate::engine::memory::{Mappings, touch_pages};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_resolve::{Record, Sample, UserStack};
+use calor_resolve::{Record, UnresolvedSample, UserStack};
 use calor_target::proc;
 use calor_unwind::Arch;
 use std::collections::HashMap;
@@ -73,7 +73,7 @@ impl NewStacks {
     pub fn observe(&mut self, record: &Record<'_>) {
         match record {
             // A sample inside `execve` has the old program's registers, and no stack.
-            Record::Sample(Sample { task, user: UserStack::Snapshot(snapshot), .. })
+            Record::Sample(UnresolvedSample { task, user: UserStack::Snapshot(snapshot), .. })
                 if !snapshot.stack.is_empty() =>
             {
                 let Some(sp) = snapshot.registers.get(self.arch.sp()) else { return };

@@ -7,6 +7,7 @@ use super::governor::RATE_DIVISORS;
 use super::probe::ProbedEvent;
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
+use calor_profile::MAIN_EVENT;
 
 /// A record's size is a 16-bit number.
 const MAX_STACK_COPY: usize = 65_528;
@@ -76,7 +77,7 @@ impl EventRole {
     pub fn event(self) -> Option<usize> {
         match self {
             Self::Sampler(event) | Self::SwitchSampler(event) => Some(event),
-            Self::SlowSampler(_) => Some(0),
+            Self::SlowSampler(_) => Some(MAIN_EVENT),
             _ => None,
         }
     }
@@ -193,7 +194,7 @@ impl PerfConfig<'_> {
         let rate = if self.has_rate_levels() {
             Rate::Frequency(frequency as u64)
         } else {
-            self.events[0].sampling.rate
+            self.events[MAIN_EVENT].sampling.rate
         };
         let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
@@ -201,7 +202,7 @@ impl PerfConfig<'_> {
         let sampling_start =
             if start == Start::AtExec && !self.config.starts_paused { start } else { Start::Later };
         let on_threads = !matches!(self.config.target.scope, Scope::System(_));
-        let first = &self.events[0];
+        let first = &self.events[MAIN_EVENT];
         let sampler = |event: &ProbedEvent, stack_bytes| Attributes {
             code: event.code,
             modifiers: event.modifiers,
@@ -277,7 +278,7 @@ impl PerfConfig<'_> {
 
     /// Whether the first event stands for the threads' CPU time, and can be compared with it.
     pub fn accounts_by_thread(&self) -> bool {
-        let first = &self.events[0];
+        let first = &self.events[MAIN_EVENT];
         let is_cycles = first.code == Code::CYCLES
             && matches!(first.sampling.rate, Rate::Frequency(_))
             && first.is_on_every_core();

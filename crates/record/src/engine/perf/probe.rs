@@ -5,7 +5,7 @@ use crate::error::EventObstacle;
 use crate::{CallStacks, Error, SamplingConfig, Scope, proc};
 use calor_perf_event::abi::event_type::TRACEPOINT;
 use calor_perf_event::{
-    Attributes, Catalog, Code, Event, Features, Inherit, Modifiers, Purpose, Rate, Sampling, Selector,
+    Attributes, Catalog, Code, Features, Inherit, Modifiers, PerfEvent, Purpose, Rate, Sampling, Selector,
     Subject,
 };
 use calor_target::perf_access::{forms, inheritance, plain};
@@ -52,7 +52,7 @@ pub(super) struct Probe<'a> {
 /// What this kernel has of what newer ones add.
 pub(crate) fn features() -> Features {
     let has = |features| {
-        Event::open(
+        PerfEvent::open(
             &Attributes { features, ..plain().dummy(Purpose::Changes) },
             Subject::Thread(0),
             None,
@@ -184,7 +184,7 @@ impl<'a> Probe<'a> {
             let attributes =
                 |code| Attributes { code, modifiers, purpose: Purpose::Samples(sampling), ..self.base };
             match places.iter().try_for_each(|&(cpu, code)| {
-                Event::open(&attributes(code), self.subject, Some(cpu), None).map(drop)
+                PerfEvent::open(&attributes(code), self.subject, Some(cpu), None).map(drop)
             }) {
                 Ok(()) => {
                     return Ok(ProbedEvent {

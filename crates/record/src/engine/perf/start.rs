@@ -14,7 +14,7 @@ use crate::engine::warning::EngineWarning;
 use crate::{Error, SamplingConfig};
 use calor_perf_data::Description;
 use calor_perf_event::{Attributes, Catalog, Code, Inherit, Rate, Start, Subject, Task};
-use calor_profile::{Event, Source, Tracepoint, Unit};
+use calor_profile::{Event, MAIN_EVENT, Source, Tracepoint, Unit};
 use calor_resolve::{Period, Record, Setup, StopReaders};
 use calor_target::perf_access::check_descriptors;
 use calor_target::{Child, Error as TargetError, Launcher, Scope, proc};
@@ -55,7 +55,7 @@ pub(in crate::engine) fn start(
     notices.extend(shortfalls(&perf, plan, page));
     log::info!(target: "Record", "rings of {} KB, and copies of {} bytes", plan.ring_bytes >> 10, plan.stack_bytes);
 
-    let (first, rate) = (&perf.events[0], plan.rate);
+    let (first, rate) = (&perf.events[MAIN_EVENT], plan.rate);
     let period = match rate {
         Rate::Period(period) => Period::Fixed(period),
         Rate::Frequency(frequency) if first.code.is_clock() => Period::Fixed(SECOND / frequency),
@@ -117,7 +117,7 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
             let events = Events::open(perf.plans(page, Start::Now), subject, None)?
                 .ok_or(TargetError::LockedMemory)?;
             let everyone: Vec<_> = proc::processes().collect();
-            let members = cgroup.as_ref().map_or_else(|| everyone.clone(), |cgroup| cgroup.members().pids);
+            let members = cgroup.as_ref().map_or_else(|| everyone.clone(), |cgroup| cgroup.members());
             let programs = members.into_iter().filter(|&pid| proc::program(pid).is_some());
             let old_threads = programs.flat_map(proc::threads).collect();
             let followed = Followed::new(perf, &events, &[]);
@@ -129,7 +129,7 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
 
 /// Threads are stopped only for an event that stands for their time.
 fn deep_stacks(arch: Arch, perf: &PerfConfig<'_>, plan: &Plan, runtimes: StopReaders) -> DeepStacks {
-    let (config, first) = (perf.config, &perf.events[0]);
+    let (config, first) = (perf.config, &perf.events[MAIN_EVENT]);
     if !(perf.expands() && config.may_trace && perf.accounts_by_thread() && config.branches.is_none()) {
         return DeepStacks::new(plan.stack_bytes.into(), None);
     }
@@ -179,7 +179,7 @@ fn shortfalls(perf: &PerfConfig<'_>, plan: &Plan, page: usize) -> Vec<EngineWarn
         warnings.push(EngineWarning::SmallerRings { wanted, pages: plan.ring_bytes / page });
     }
     if let Rate::Frequency(frequency) = plan.rate
-        && plan.rate != perf.events[0].sampling.rate
+        && plan.rate != perf.events[MAIN_EVENT].sampling.rate
     {
         warnings.push(EngineWarning::LowerDefaultRate { frequency, is_size_chosen });
     }

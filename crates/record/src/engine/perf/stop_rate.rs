@@ -9,7 +9,10 @@ const FREE_STOPS_NS: u64 = 3_000_000;
 /// After that, they take at most one part in this many of its time.
 const BUDGET_DIVISOR: u64 = 40;
 /// The same for a thread whose runtime keeps its frames outside the stack. All of its stacks come from stops.
-const RUNTIME_BUDGET_DIVISOR: u64 = 16;
+const RUNTIME_BUDGET_DIVISOR: u64 = 14;
+/// Such a thread needs no stops closer than this. Its intervals are then shortened by a fifth, which leaves over 500
+/// stops a second after the time that they take.
+const RUNTIME_INTERVAL_NS: u64 = 2_000_000;
 /// The rate is halved at most once in this many stops.
 const STOPS_PER_STEP: u32 = 4;
 /// A trigger faster than this would leave the thread no time to run.
@@ -35,6 +38,12 @@ impl StopRate {
         self.samples_per_stop
     }
 
+    /// The mean CPU time from one stop to the next. `period_ns` is the time between two samples.
+    pub fn interval_ns(&self, period_ns: u64) -> u64 {
+        let interval_ns = u64::from(self.samples_per_stop) * period_ns;
+        if self.has_runtime && self.samples_per_stop > 1 { interval_ns / 5 * 4 } else { interval_ns }
+    }
+
     /// Keeps stops at least this far apart. `period_ns` is the time between two samples.
     pub fn keep_apart(&mut self, interval_ns: u64, period_ns: u64) {
         self.samples_per_stop =
@@ -53,12 +62,21 @@ impl StopRate {
         self.stops_at_this_rate = self.stops_at_this_rate.saturating_add(1);
 
         let is_free = self.spent_ns < FREE_STOPS_NS;
-        let divisor = if self.has_runtime { RUNTIME_BUDGET_DIVISOR } else { BUDGET_DIVISOR };
-        let interval_ns = if is_free { 0 } else { divisor * self.usual_cost_ns };
-        let (present, due) = (self.samples_per_stop, samples_in(interval_ns.max(MIN_PERIOD_NS), period_ns));
+        let due_at = |cost_ns: u64| {
+            let interval_ns = if is_free {
+                0
+            } else if self.has_runtime {
+                RUNTIME_INTERVAL_NS.max(RUNTIME_BUDGET_DIVISOR * cost_ns)
+            } else {
+                BUDGET_DIVISOR * cost_ns
+            };
+            samples_in(interval_ns.max(MIN_PERIOD_NS), period_ns)
+        };
+        let (present, due) = (self.samples_per_stop, due_at(self.usual_cost_ns));
+        let has_room = self.has_runtime && due_at(self.usual_cost_ns / 8 * 9) < present;
         if due > present && self.stops_at_this_rate >= STOPS_PER_STEP {
             (self.samples_per_stop, self.stops_at_this_rate) = (2 * present, 0);
-        } else if 2 * due < present || due < present && is_free {
+        } else if 2 * due < present || due < present && is_free || has_room {
             // A cost near the boundary between two rates must not switch between them at each stop.
             (self.samples_per_stop, self.stops_at_this_rate) = (due, 0);
         }
@@ -83,5 +101,14 @@ mod tests {
         assert_eq!(intervals[..12], [1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 4, 8]);
         // A stop of 1 ms in every 40 ms is one in 160 samples.
         assert_eq!(intervals[99], 256);
+    }
+
+    #[test]
+    fn a_runtime_gets_over_500_stops_a_second_again_after_some_slow_ones() {
+        let mut rate = StopRate { has_runtime: true, ..StopRate::new() };
+        for cost_ns in [[250_000; 100], [100_000; 100]].concat() {
+            rate.add_stop(cost_ns, 1_000_000);
+        }
+        assert!(rate.interval_ns(1_000_000) + 100_000 < 2_000_000);
     }
 }

@@ -14,7 +14,7 @@ use crate::engine::tracer::{self, Policy, Stop, Tracer};
 use crate::system::now;
 use calor_perf_event::{Attributes, Task};
 use calor_profile::NO_CPU;
-use calor_resolve::{Record, Sample, ShortCopy, Stopping, UserStack};
+use calor_resolve::{Record, ShortCopy, Stopping, UnresolvedSample, UserStack};
 use calor_target::proc::{self, Stat};
 use calor_unwind::Arch;
 use std::collections::{HashMap, HashSet};
@@ -195,7 +195,7 @@ impl Stopper {
         thread.signal = Some(signal);
         let mut clock = self.settings.trigger;
         clock.modifiers.kernel = thread.stops_in_kernel;
-        let period_ns = u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns;
+        let period_ns = thread.rate.interval_ns(self.settings.period_ns);
         self.hold_siblings(task, tracer);
         let trigger =
             Trigger::open(task, clock, signal, period_ns).inspect_err(|_| tracer.release_all()).ok()?;
@@ -212,8 +212,7 @@ impl Stopper {
             self.threads.iter_mut().filter(|(_, it)| it.next_poll.is_some_and(|at| at <= time))
         {
             thread.rate.keep_apart(shortest, self.settings.period_ns);
-            thread.next_poll =
-                Some(time + jittered(u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns));
+            thread.next_poll = Some(time + jittered(thread.rate.interval_ns(self.settings.period_ns)));
             let is_running = Stat::of_thread(task).is_some_and(|stat| stat.is_runnable());
             if is_running
                 && !tracer.is_busy(task)
@@ -325,12 +324,13 @@ impl Policy for Stopper {
         thread.rate.add_stop(now() - start + SWITCHING_NS, self.settings.period_ns);
         for (kernel, snapshot) in samples.iter().cloned().zip(std::iter::repeat_n(snapshot, samples.len())) {
             let user = UserStack::Snapshot(snapshot);
-            let sample = Sample { task, time, cpu: NO_CPU, kernel, user, ..Sample::default() };
+            let sample =
+                UnresolvedSample { task, time, cpu: NO_CPU, kernel, user, ..UnresolvedSample::default() };
             self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop } }).ok();
         }
         // A steady period would keep step with the program, and with the samples.
         if let Some(trigger) = &thread.trigger {
-            trigger.set_period(jittered(u64::from(thread.rate.samples_per_stop()) * self.settings.period_ns));
+            trigger.set_period(jittered(thread.rate.interval_ns(self.settings.period_ns)));
         }
     }
 

@@ -7,7 +7,7 @@ use crate::engine::losses::Losses;
 use crate::{Scope, proc};
 use calor_perf_event::Count;
 use calor_perf_event::abi::event_type::TRACEPOINT;
-use calor_profile::Unsampled;
+use calor_profile::{MAIN_EVENT, Unsampled};
 use calor_resolve::{EventTotal, Shortfall, Usage};
 use calor_target::{CpuTimes, reaped_cpu};
 
@@ -79,7 +79,7 @@ impl Totals {
     /// The rings are to be read next, so that a count is never ahead of its samples.
     pub fn read(&self, events: &Events) -> Counts {
         let count = |(event, probed): (usize, &ProbedEvent)| {
-            if event == 0 && self.by_thread && probed.code.is_clock() {
+            if event == MAIN_EVENT && self.by_thread && probed.code.is_clock() {
                 Count::default()
             } else {
                 events.total(|role| role.event() == Some(event))
@@ -97,7 +97,7 @@ impl Totals {
         let from = std::mem::replace(&mut self.reported_at, time);
         let lost = |event: usize| match self.probed.len() {
             1 => losses.samples,
-            _ if event == 0 => events.total(|role| role.event() == Some(0)).lost,
+            _ if event == MAIN_EVENT => events.total(|role| role.event() == Some(MAIN_EVENT)).lost,
             _ => counts.events[event].lost,
         };
         let mut reports = Vec::new();
@@ -109,7 +109,7 @@ impl Totals {
                 coverage: self.coverage(counts, 0),
             }));
         } else if !self.is_system_wide && !self.has_exclusions {
-            let cpu_ns = counts.meant_ns.unwrap_or(counts.events[0].running_ns);
+            let cpu_ns = counts.meant_ns.unwrap_or(counts.events[MAIN_EVENT].running_ns);
             reports.push(Usage::Whole { from: self.began, to: time, cpu_ns, reason: Unsampled::Unknown });
         }
         // A count has the excluded threads' part too.
@@ -155,7 +155,7 @@ impl Totals {
     /// The share of the time for which an event had a counter.
     fn coverage(&self, counts: &Counts, event: usize) -> f64 {
         let probed = &self.probed[event];
-        let is_unread = event == 0 && self.by_thread && probed.code.is_clock();
+        let is_unread = event == MAIN_EVENT && self.by_thread && probed.code.is_clock();
         // An event of one kind of core has no counter while the thread is on another.
         let Some(meant_ns) = counts.meant_ns.filter(|_| probed.is_on_every_core() && !is_unread) else {
             return 1.0;

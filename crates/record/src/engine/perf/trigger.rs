@@ -4,7 +4,9 @@
 //! stop would then come when the thread unblocks it, and `sigwait` or a signalfd could hand it to the program.
 
 use crate::engine::tracer::Stop;
-use calor_perf_event::{Attributes, Event, Purpose, Rate, Record, Ring, Sampling, Start, Subject, Task};
+use calor_perf_event::{
+    Attributes, PerfEvent, PerfRecord, PerfRing, Purpose, Rate, Sampling, Start, Subject, Task,
+};
 use calor_resolve::KernelStack;
 use calor_target::proc::{self, SignalSets};
 use std::io;
@@ -15,9 +17,9 @@ const RING_BYTES: usize = 8 << 10;
 const LIBC_SIGNALS: [i32; 2] = [32, 33];
 
 pub(super) struct Trigger {
-    event: Event,
+    event: PerfEvent,
     /// Only where the kernel is sampled, for its frames.
-    ring: Option<Ring>,
+    ring: Option<PerfRing>,
 }
 
 impl Trigger {
@@ -50,8 +52,8 @@ impl Trigger {
             branches: 0,
         };
         let attributes = Attributes { purpose: Purpose::Samples(sampling), start: Start::Later, ..clock };
-        let event = Event::open(&attributes, Subject::Thread(task.tid), None, None)?;
-        let ring = if clock.modifiers.kernel { Some(Ring::map(&event, RING_BYTES)?) } else { None };
+        let event = PerfEvent::open(&attributes, Subject::Thread(task.tid), None, None)?;
+        let ring = if clock.modifiers.kernel { Some(PerfRing::map(&event, RING_BYTES)?) } else { None };
         event.signal_at_each_sample(task.tid, signal)?;
         event.enable()?;
         Ok(Self { event, ring })
@@ -72,7 +74,7 @@ impl Trigger {
             Some(ring) => {
                 ring.refresh();
                 while let Some(bytes) = ring.peek() {
-                    if let Ok(Record::Sample(sample)) = self.event.layout().decode(bytes) {
+                    if let Ok(PerfRecord::Sample(sample)) = self.event.layout().decode(bytes) {
                         let kernel = KernelStack { ip: sample.ip, chain: sample.kernel_chain().collect() };
                         samples.push(Some(kernel).filter(|_| sample.in_kernel));
                     }

@@ -33,6 +33,7 @@ impl PtraceEngine {
             match message {
                 Message::Record(record) => sink.push(record),
                 Message::Usage(usage) => sink.account(usage),
+                Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
             }
         }

@@ -1,5 +1,6 @@
 //! What passes between the engine, on the recorder's thread, and the sampler.
 
+use crate::engine::sink::ProcessEvent;
 use calor_resolve::{Record, ShortCopy, Usage};
 use std::sync::mpsc::Sender;
 
@@ -21,6 +22,7 @@ pub(super) enum Order {
 pub(super) enum Message {
     Record(Record<'static>),
     Usage(Usage),
+    Process(ProcessEvent),
     /// A thread has used CPU time, and may not be traced.
     Untraceable,
 }
@@ -35,6 +37,10 @@ impl Outbox {
 
     pub fn usage(&self, usage: Usage) {
         self.0.send(Message::Usage(usage)).ok();
+    }
+
+    pub fn process(&self, event: ProcessEvent) {
+        self.0.send(Message::Process(event)).ok();
     }
 
     pub fn untraceable(&self) {

@@ -26,7 +26,7 @@ pub(super) struct Process {
     pub thread_churn: Churn,
     pub mappings: Mappings,
     /// Where its code and its stack begin, which changes with the program.
-    image: proc::Image,
+    image: proc::ExecAddresses,
     /// The size of its executable mappings when they were read.
     code_kb: Option<u64>,
     next_reading: u64,

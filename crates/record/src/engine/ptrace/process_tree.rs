@@ -8,6 +8,7 @@ use super::short_lived::{Churn, SHORT_LIFE_NS};
 use super::thread::Thread;
 use super::wall_time::Seen;
 use crate::engine::memory::StackReader;
+use crate::engine::sink::ProcessEvent;
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{self, Schedstat, Stat, ThreadFiles};
@@ -114,11 +115,12 @@ impl ProcessTree {
         // A new process takes over nothing from a parent: its mappings are read for it.
         let parent = Task { pid: if self.processes.contains_key(&task.pid) { task.pid } else { 0 }, tid: 0 };
         self.outbox.record(Record::Fork { task, parent });
+        self.outbox.process(ProcessEvent::Found { task, stat: stat.clone().into(), born_at });
         let is_whole = origin != Origin::Single;
         let process = self.processes.entry(task.pid).or_insert_with(|| Process::new(&stat, is_whole, began));
         let mut thread = Thread::new(task, before, began, self.reader.clone(), self.waits);
         thread.born_at = born_at;
-        thread.take_note(&stat, process, &self.outbox);
+        thread.take_note(&stat, process, time, &self.outbox);
         self.threads.insert(task, thread);
     }
 
@@ -200,6 +202,7 @@ impl ProcessTree {
             }
         }
         self.outbox.record(Record::Exit(task));
+        self.outbox.process(ProcessEvent::Exited { task, time });
         self.outbox.usage(Usage::Ended { task, unfinished_ns: None });
         self.remove_process_if_ended(task.pid);
     }

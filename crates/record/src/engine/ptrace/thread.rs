@@ -5,6 +5,7 @@ use super::messages::Outbox;
 use super::process::{Process, cpu_clock_ns};
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
+use crate::engine::sink::ProcessEvent;
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{Faults, Schedstat, Stat, ThreadFiles};
@@ -91,7 +92,7 @@ impl Thread {
     }
 
     /// Passes on a new name or a new program. Returns true if it is the latter.
-    pub fn take_note(&mut self, stat: &Stat, process: &mut Process, outbox: &Outbox) -> bool {
+    pub fn take_note(&mut self, stat: &Stat, process: &mut Process, time: u64, outbox: &Outbox) -> bool {
         let is_leader = self.task.tid == self.task.pid;
         let exec = is_leader && process.has_executed(stat);
         // If another thread called execve, this id now shows that one's clock, whose time has been reported. A
@@ -101,6 +102,13 @@ impl Thread {
         {
             let max_ns = clock_ns.saturating_sub(process.reported_cpu_ns);
             self.reported_cpu_ns = self.reported_cpu_ns.max(self.seen.cpu_ns.saturating_sub(max_ns));
+        }
+        if exec {
+            outbox.process(ProcessEvent::FoundExecuted {
+                pid: self.task.pid,
+                stat: stat.clone().into(),
+                time,
+            });
         }
         if exec || stat.name != self.name {
             self.name.clone_from(&stat.name);

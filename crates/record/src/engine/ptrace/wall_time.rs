@@ -7,7 +7,7 @@
 use super::messages::Outbox;
 use calor_perf_event::{Switch, Task};
 use calor_profile::NO_CPU;
-use calor_resolve::{Record, Sample, UserStack};
+use calor_resolve::{Record, UnresolvedSample, UserStack};
 use calor_target::proc::Schedstat;
 
 /// What a look found the thread doing. The scheduler's figures are exact unless it was running.
@@ -64,7 +64,8 @@ impl WallTime {
     pub fn account(&mut self, seen: Seen, figures: Schedstat, time: u64, outbox: &Outbox) {
         let (task, event) = (self.task, self.event);
         let switch = |time, kind| outbox.record(Record::Switch { task, time, kind });
-        let sample = |user| Sample { event, task, time, cpu: NO_CPU, user, ..Sample::default() };
+        let sample =
+            |user| UnresolvedSample { event, task, time, cpu: NO_CPU, user, ..UnresolvedSample::default() };
         if std::mem::take(&mut self.awaits_stack)
             && figures == self.figures
             && let Seen::Blocked(stack) = seen

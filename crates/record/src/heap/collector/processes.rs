@@ -12,9 +12,9 @@ use crate::heap::resident::{Origin, Status};
 use crate::heap::summary::Summary;
 use crate::heap::unfollowed::Unfollowed;
 use crate::heap::warning::HeapWarning;
-use calor_heap_agent::protocol::{Message, Subject};
+use calor_heap_agent::protocol::{Message, MessageSubject};
 use calor_heap_agent::ring::{CAPACITY, State};
-use calor_perf_event::{self as perf, Task};
+use calor_perf_event::{PerfRecord, Task};
 use calor_profile::Run;
 use calor_resolve::Record;
 use calor_target::proc;
@@ -125,12 +125,12 @@ impl<S: RecordSink> Processes<S> {
     pub fn take_message(&mut self, pid: u32, Message { subject, time, name, pid: child }: Message) {
         let name = unpadded(&name);
         match subject {
-            Subject::Exec => self.unfollowed.expect(pid, time, name),
-            Subject::ExecFailed => self.unfollowed.cancel(pid),
-            Subject::Spawned if self.only_pid.is_none() => self.unfollowed.expect(child, time, name),
-            Subject::Spawned => {}
-            Subject::Started | Subject::Forked => {
-                let is_started = subject == Subject::Started;
+            MessageSubject::Exec => self.unfollowed.expect(pid, time, name),
+            MessageSubject::ExecFailed => self.unfollowed.cancel(pid),
+            MessageSubject::Spawned if self.only_pid.is_none() => self.unfollowed.expect(child, time, name),
+            MessageSubject::Spawned => {}
+            MessageSubject::Started | MessageSubject::Forked => {
+                let is_started = subject == MessageSubject::Started;
                 if is_started {
                     self.unfollowed.agent_started(pid, time);
                 }
@@ -165,19 +165,19 @@ impl<S: RecordSink> Processes<S> {
         self.dispatcher.take_entry(process, agent, false);
     }
 
-    pub fn take_perf_record(&mut self, stream: Stream, record: perf::Record<'_>, time: u64) {
+    pub fn take_perf_record(&mut self, stream: Stream, record: PerfRecord<'_>, time: u64) {
         match record {
-            perf::Record::Sample(fault) => {
+            PerfRecord::Sample(fault) => {
                 if let Some(process) = self.running.get_mut(&fault.task.pid) {
                     self.dispatcher.take_fault(process, stream, fault);
                 }
             }
-            perf::Record::Map { task, mapping } => {
+            PerfRecord::Map { task, mapping } => {
                 if let Some(process) = self.running.get_mut(&task.pid) {
                     self.dispatcher.map_code(process, task, mapping);
                 }
             }
-            perf::Record::Name { task, name, exec } => {
+            PerfRecord::Name { task, name, exec } => {
                 if exec {
                     self.end(task.pid, Fate::Replaced, time);
                     self.running.insert(task.pid, Process::new(task.pid, name.clone(), Origin::Exec, time));
@@ -189,7 +189,7 @@ impl<S: RecordSink> Processes<S> {
                 }
                 self.dispatcher.sink.push(Record::Name { task, name, exec });
             }
-            perf::Record::Fork { task, parent } => {
+            PerfRecord::Fork { task, parent } => {
                 if task.pid != parent.pid {
                     self.end(task.pid, Fate::Exited, time);
                     let mut child = Process::new(task.pid, String::new(), Origin::Fork, time);
@@ -200,7 +200,7 @@ impl<S: RecordSink> Processes<S> {
                 }
                 self.dispatcher.sink.push(Record::Fork { task, parent });
             }
-            perf::Record::Exit(task) => {
+            PerfRecord::Exit(task) => {
                 if let Some(process) = self.running.get_mut(&task.pid) {
                     self.dispatcher.end_huge_runs(process, Some(task.tid));
                     process.faults.remove(&task.tid);
@@ -208,11 +208,11 @@ impl<S: RecordSink> Processes<S> {
                 }
                 self.dispatcher.sink.push(Record::Exit(task));
             }
-            perf::Record::Lost(count) if stream == Stream::Changes => {
+            PerfRecord::Lost(count) if stream == Stream::Changes => {
                 self.dispatcher.report.account.lost_records += count;
             }
             // The pages that wait for a stack would get that of a later time. They stay without.
-            perf::Record::Lost(_) if stream == Stream::Stacks => {
+            PerfRecord::Lost(_) if stream == Stream::Stacks => {
                 for thread in self.running.values_mut().flat_map(|process| process.faults.values_mut()) {
                     thread.next_sample = None;
                 }

@@ -27,6 +27,7 @@ const CATEGORIES: Record<string, Rgb> = {
   waiting: WAITING,
   JS: SCRIPT,
   JIT: SCRIPT,
+  interpreted: SCRIPT,
   AOT: mix(SCRIPT, BLACK, 0.14),
   AINT: mix(SCRIPT, NAPI, 0.3),
   "AINT-D": mix(SCRIPT, NAPI, 0.3),

@@ -60,7 +60,7 @@ impl Sampler {
             self.end(task);
             return None;
         };
-        thread.take_note(&stat, process, outbox);
+        thread.take_note(&stat, process, time, outbox);
         if has_run || stat.is_runnable() {
             thread.turns.add_look(
                 figures.cpu_ns - before.cpu_ns,
@@ -90,7 +90,7 @@ impl Sampler {
             thread.seen = figures;
         }
         if let Some(stat) = stat {
-            thread.take_note(&stat, process, outbox);
+            thread.take_note(&stat, process, self.clock.now(), outbox);
         }
         self.tree.remove(task, self.clock.now());
     }

@@ -13,7 +13,7 @@ use crate::engine::jitter::{jittered, memoryless};
 use crate::engine::tracer::{Policy, Stop, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_resolve::Sample;
+use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
 use std::sync::mpsc::Receiver;
 
@@ -40,7 +40,7 @@ pub(super) struct Sampler {
     next_quick_look: u64,
     next_release: u64,
     /// What was read at the stop in progress, and how long that took.
-    taken: Option<Sample<'static>>,
+    taken: Option<UnresolvedSample<'static>>,
     read_ns: u64,
 }
 

@@ -7,7 +7,7 @@ use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
 use calor_perf_event::Task;
 use calor_profile::StackEnd;
-use calor_resolve::{Record, Sample, UserStack};
+use calor_resolve::{Record, UnresolvedSample, UserStack};
 use calor_target::proc::{self, Stat};
 use nix::errno::Errno;
 
@@ -51,7 +51,7 @@ impl Sampler {
     }
 
     /// Reads a stopped thread, unless the stop says nothing of where it spends its time.
-    pub(super) fn take_sample(&mut self, stop: &Stop) -> Option<Sample<'static>> {
+    pub(super) fn take_sample(&mut self, stop: &Stop) -> Option<UnresolvedSample<'static>> {
         let (task, time) = (stop.task, self.clock.now());
         if self.tree.is_paused {
             return None;
@@ -87,7 +87,7 @@ impl Sampler {
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
         let weight = thread.unreported_ns().min(max_weight);
         self.read_ns = self.clock.now().saturating_sub(time);
-        Some(Sample { task, time, cpu: thread.cpu, weight, user, ..Sample::default() })
+        Some(UnresolvedSample { task, time, cpu: thread.cpu, weight, user, ..UnresolvedSample::default() })
     }
 
     /// Accounts for the stop that a thread has just left.
@@ -101,7 +101,7 @@ impl Sampler {
         let Some(sample) = taken else { return };
         if let Some(stat) = thread.files.stat() {
             // After an execve, the sample may be of either program.
-            if thread.take_note(&stat, process, outbox) {
+            if thread.take_note(&stat, process, time, outbox) {
                 return;
             }
             if thread.has_faulted(&stat) {
