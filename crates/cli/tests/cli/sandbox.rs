@@ -45,7 +45,13 @@ pub fn text(bytes: &[u8]) -> String {
 /// Returns what a command that must succeed printed, on both streams.
 pub fn succeed(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
-    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, text(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{:.2000}\n{}",
+        output.status,
+        text(&output.stdout),
+        text(&output.stderr)
+    );
     (text(&output.stdout), text(&output.stderr))
 }
 

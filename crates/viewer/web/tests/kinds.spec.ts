@@ -67,7 +67,7 @@ test("the diff has the table of calor diff, with growth in red and the sides bes
 
 test("the diff follows the event", async ({ page }) => {
   await sandbox.open(page, [sandbox.fixture("heap"), "heap"], "", "diff");
-  await expect(page.locator(".verdict h2")).toContainText("allocated: 3,001,552 → 3,001,552");
+  await expect(page.locator(".verdict h2")).toContainText("allocated: 3.0 MB → 3.0 MB, +0 bytes");
   await page.keyboard.press("e");
   await expect(page.locator(".verdict h2")).toContainText("blocks: 100 → 100");
 });
