@@ -40,7 +40,8 @@ pub use merge::{TooHeavy, merge};
 pub use names::{FunctionNames, NameMatch, list_names, short_name, split_names};
 pub use own::{Charge, OwnCode, OwnDetails};
 pub use processes::{
-    ProcessDigest, ProcessNode, ProcessTree, ProgramTotal, command_line, program_name, short_command_line,
+    ProcessDigest, ProcessIndex, ProcessNode, ProcessTree, ProgramTotal, command_line, program_name,
+    short_command_line,
 };
 pub use quality::quality_lines;
 pub use reshape::{add_thread_frames, weigh_by_samples};

@@ -59,6 +59,10 @@ pub struct Event {
     /// What the event means. Code decides by this, and not by the name.
     #[serde(skip_serializing)]
     pub role: Role,
+    /// Whether a sample begins at its time and lasts for its weight, as a wait or a slice of a trace does. A
+    /// range of time keeps only the part of such a sample that lies in it.
+    #[serde(skip_serializing)]
+    pub is_interval: bool,
 }
 
 impl Event {
@@ -77,7 +81,9 @@ impl Event {
             ("alloc-count" | "short-lived-count", Unit::Count) => Role::Blocks,
             (_, Unit::Count) => Role::Other,
         };
-        Self { name, unit, role }
+        let is_interval =
+            role == Role::Wait || matches!((name.as_str(), unit), ("slice-time" | "time", Unit::Nanoseconds));
+        Self { name, unit, role, is_interval }
     }
 }
 

@@ -35,7 +35,7 @@ pub use code::{Frame, Function, FunctionSource, LoadSegment, Location, Module, M
 pub use event::{Event, OFF_CPU, RESIDENT_BYTES, Role, Unit, WALL};
 pub use fields::{Declaration, Fields, Shape, Tracepoint};
 pub use gap::{Gap, portion};
-pub use marker::{Marker, MarkerKind};
+pub use marker::{MEMORY_COUNTERS, Marker, MarkerKind};
 pub use note::{Note, Warning};
 pub use process::{Process, ProcessTable};
 pub use run::{Account, Run, Thread, Unread};
@@ -48,7 +48,7 @@ pub use table::{
 pub use text::printable;
 pub use totals::{Detail, ThreadMerger, Totals};
 pub use unsampled::Unsampled;
-pub use wait::{WaitCause, Waker};
+pub use wait::{WaitCause, WaitKind, Waker};
 
 use std::sync::Arc;
 

@@ -2,7 +2,11 @@
 
 use crate::ThreadId;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use std::sync::Arc;
+
+/// The names of a memory profile's counters: the bytes that a process has allocated, and those that it really holds.
+pub const MEMORY_COUNTERS: [&str; 2] = ["heap bytes", "resident bytes"];
 
 /// A named span of time, or a reading of a counter.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +44,15 @@ pub enum MarkerKind {
 }
 
 impl Marker {
+    /// Cuts a span to the part of it that lies in `range`.
+    pub fn clip(&mut self, range: &Range<u64>) {
+        let end = self.end().min(range.end);
+        if let MarkerKind::Slice { duration } | MarkerKind::Async { duration, .. } = &mut self.kind {
+            self.time = self.time.max(range.start);
+            *duration = end.saturating_sub(self.time);
+        }
+    }
+
     /// When it ended.
     pub fn end(&self) -> u64 {
         match self.kind {

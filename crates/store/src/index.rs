@@ -5,7 +5,7 @@ use crate::block::{Block, BlockKind, Blocks};
 use crate::chunks::Tag;
 use crate::decode::{Chunks, decode};
 use crate::encode::{Columns, Part, encode};
-use calor_profile::{Detail, Id, Profile, Role, Unread};
+use calor_profile::{Detail, Id, Profile, Unread};
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::ops::Range;
@@ -68,7 +68,7 @@ impl Index {
         let events = events.map(|event| EventEntry { event, samples: 0, weight: 0 }).collect();
         let mut entry = SegmentEntry { first_time: u64::MAX, last_time: 0, events };
         for sample in part.samples {
-            let duration = if profile.events[sample.event].role == Role::Wait { sample.weight } else { 0 };
+            let duration = if profile.events[sample.event].is_interval { sample.weight } else { 0 };
             entry.cover(sample.time, sample.time.saturating_add(duration));
             let totals = &mut entry.events[sample.event.index()];
             totals.samples += u64::from(sample.count);

@@ -6,7 +6,7 @@ use super::matching::{FrameMatcher, functions_called};
 use super::spec::Filter;
 use crate::units::share;
 use crate::warning::FilterWarning;
-use calor_profile::{Account, Id, Marker, Profile, Role, Sample, StackId};
+use calor_profile::{Account, Id, Marker, Profile, Sample, StackId};
 use std::ops::Range;
 
 pub(super) struct CompiledFilter {
@@ -20,7 +20,7 @@ pub(super) struct CompiledFilter {
     start_ns: u64,
     is_for_branches: bool,
     /// For each recorded event, whether its samples last for their weight.
-    is_wait: Vec<bool>,
+    is_interval: Vec<bool>,
 }
 
 /// The samples and the weight of the first event.
@@ -67,7 +67,7 @@ impl CompiledFilter {
             time: time.map(|time| start_ns.saturating_add(time.start)..start_ns.saturating_add(time.end)),
             start_ns,
             is_for_branches: filter.branches,
-            is_wait: profile.events.values().map(|it| it.role == Role::Wait && !filter.branches).collect(),
+            is_interval: profile.events.values().map(|it| it.is_interval && !filter.branches).collect(),
         })
     }
 
@@ -78,7 +78,7 @@ impl CompiledFilter {
         let is_kept = self.threads[whole.thread.index()]
             && self.stacks.as_ref().is_none_or(|stacks| stacks[whole.stack.index()]);
         let kept =
-            if is_kept { self.part_in_time(whole, self.is_wait[recorded.event.index()]) } else { None };
+            if is_kept { self.part_in_time(whole, self.is_interval[recorded.event.index()]) } else { None };
         tally.has_dropped |= kept.is_none_or(|kept| kept.weight < whole.weight);
         if let Some(kept) = &kept {
             tally.kept.add(kept);
@@ -86,10 +86,10 @@ impl CompiledFilter {
         kept
     }
 
-    /// A wait that reaches into the range is cut to the part inside it.
-    fn part_in_time(&self, sample: Sample, is_wait: bool) -> Option<Sample> {
+    /// A wait or a slice that reaches into the range is cut to the part inside it.
+    fn part_in_time(&self, sample: Sample, is_interval: bool) -> Option<Sample> {
         let Some(range) = &self.time else { return Some(sample) };
-        if is_wait {
+        if is_interval {
             let (from, to) =
                 (sample.time.max(range.start), sample.time.saturating_add(sample.weight).min(range.end));
             if from < to {
@@ -99,9 +99,15 @@ impl CompiledFilter {
         range.contains(&sample.time.max(self.start_ns)).then_some(sample)
     }
 
-    pub fn keeps_marker(&self, marker: &Marker) -> bool {
+    /// Whether a marker is kept. A span is cut to the range, as the samples that it gives are.
+    pub fn pass_marker(&self, marker: &mut Marker) -> bool {
+        if let Some(range) = &self.time {
+            if marker.time >= range.end || (marker.time < range.start && marker.end() <= range.start) {
+                return false;
+            }
+            marker.clip(range);
+        }
         self.threads[marker.thread.index()]
-            && self.time.as_ref().is_none_or(|time| marker.time < time.end && marker.end() >= time.start)
     }
 
     /// The account of what is left. If samples were dropped, a note says how many remain.

@@ -63,7 +63,7 @@ impl Filter {
         }
         let tally = retain(&mut profile.samples, &filter);
         retain(&mut profile.branches, &filter);
-        profile.markers.retain(|marker| filter.keeps_marker(marker));
+        profile.markers.retain_mut(|marker| filter.pass_marker(marker));
         profile.account = filter.account(&profile, tally);
         profile.events = filter.events.events;
 

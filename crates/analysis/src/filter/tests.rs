@@ -1,7 +1,7 @@
 use super::*;
 use crate::example::{folded, profile};
 use crate::{Digest, Key, TreeShape, rows};
-use calor_profile::{Event, OFF_CPU, Unit};
+use calor_profile::{Event, Marker, MarkerKind, OFF_CPU, Unit};
 
 fn patterns(pattern: &str) -> Vec<Pattern> {
     vec![pattern.parse().unwrap()]
@@ -88,6 +88,20 @@ fn values_that_match_nothing_or_only_a_part_are_told() {
         "no function, source file or module matches nowhere",
     ];
     assert_eq!(filter.warnings(&example()).iter().map(ToString::to_string).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_range_cuts_a_slice_and_its_marker() {
+    let mut profile = profile(&["frame 1"]);
+    let event = profile.events.intern(Event::new("slice-time", Unit::Nanoseconds));
+    profile.samples[0] = Sample { event, time: 100, weight: 70, ..profile.samples[0] };
+    let thread = profile.samples[0].thread;
+    let slice =
+        |time, duration| Marker { thread, name: "frame".into(), time, kind: MarkerKind::Slice { duration } };
+    profile.markers = vec![slice(40, 70), slice(100, 70)];
+    let kept = Filter { time: "110ns,160ns".parse().ok(), ..Filter::default() }.apply(profile).unwrap();
+    assert_eq!(folded(&Selection::all(&kept)), ["frame 50"]);
+    assert_eq!(kept.markers, [slice(110, 50)]);
 }
 
 #[test]

@@ -18,14 +18,15 @@ use rustc_hash::FxHashMap;
 const MAX_SKEW_NS: u64 = 1_000_000_000;
 
 /// Finds the process that had an id at a time.
-struct ProcessIndex<'a> {
+pub struct ProcessIndex<'a> {
     /// In the order of their starts.
     rows: Vec<&'a Process>,
     by_pid: FxHashMap<u32, Vec<usize>>,
 }
 
 impl<'a> ProcessIndex<'a> {
-    fn new(table: &'a ProcessTable) -> Self {
+    /// Indexes the processes of a profile.
+    pub fn new(table: &'a ProcessTable) -> Self {
         let rows: Vec<_> = table.iter().collect();
         let mut by_pid: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
         for (position, row) in rows.iter().enumerate() {
@@ -34,7 +35,8 @@ impl<'a> ProcessIndex<'a> {
         Self { rows, by_pid }
     }
 
-    fn find(&self, pid: u32, time: u64) -> Option<usize> {
+    /// Its position in the table, which is also that of its node in a [`ProcessTree`].
+    pub fn find(&self, pid: u32, time: u64) -> Option<usize> {
         let positions = self.by_pid.get(&pid)?;
         let begun = positions.partition_point(|&position| self.rows[position].start <= Some(time));
         let position = positions[begun.saturating_sub(1)];
