@@ -128,7 +128,9 @@ impl AnnotatedFunction {
         let mut only = None;
         for frame in self.frames.keys().map(|&frame| &profile.frames[frame]) {
             let place = self.places(profile, frame).into_iter().next().filter(|place| place.line > 0)?;
-            if !frame.tag.is_some_and(|tag| tag.is_script() && tag != Category::Bytecode)
+            if !frame
+                .tag
+                .is_some_and(|tag| tag.is_script() && !matches!(tag, Category::Bytecode | Category::Compiled))
                 || *only.get_or_insert_with(|| place.clone()) != place
             {
                 return None;

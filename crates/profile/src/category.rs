@@ -17,7 +17,7 @@ pub enum Category {
     Other,
     /// A script's function, where the file does not say which tier ran it.
     Script,
-    /// A function whose bytecode an interpreter runs, with the exact line. Python's are.
+    /// A function whose bytecode an interpreter runs, with the exact line. Python's and Java's are.
     Bytecode,
     /// A script's function in an interpreter. In ArkTS, in the one written in assembly.
     Interpreted,
@@ -27,7 +27,9 @@ pub enum Category {
     CInterpreted,
     /// A function that was compiled ahead of time.
     Aot,
-    /// A function that was compiled while the program ran.
+    /// A function that was compiled while the program ran, with its exact lines. Java's are.
+    Compiled,
+    /// A script's function that was compiled while the program ran.
     Jit,
     /// The language's standard library.
     Builtin,
@@ -39,6 +41,8 @@ pub enum Category {
     ArkUiEngine,
     /// The virtual machine's own work, such as compiling.
     Runtime,
+    /// A virtual machine's compiler, where it has threads of its own.
+    Compiler,
     /// Garbage collection.
     Gc,
     /// The host of a virtual machine, with no script on the stack.
@@ -50,7 +54,7 @@ pub enum Category {
 }
 
 /// The labels are stored in files.
-const LABELS: [(Category, &str); 22] = [
+const LABELS: [(Category, &str); 24] = [
     (Category::Application, "application"),
     (Category::Library, "library"),
     (Category::Kernel, "kernel"),
@@ -63,12 +67,14 @@ const LABELS: [(Category, &str); 22] = [
     (Category::Deoptimised, "AINT-D"),
     (Category::CInterpreted, "CINT"),
     (Category::Aot, "AOT"),
+    (Category::Compiled, "compiled"),
     (Category::Jit, "JIT"),
     (Category::Builtin, "BUILTIN"),
     (Category::Napi, "NAPI"),
     (Category::Native, "native"),
     (Category::ArkUiEngine, "ARKUI_ENGINE"),
     (Category::Runtime, "RUNTIME"),
+    (Category::Compiler, "compiler"),
     (Category::Gc, "GC"),
     (Category::Program, "(program)"),
     (Category::Idle, "(idle)"),

@@ -2,7 +2,8 @@
 
 use super::paths::{Origin, is_launcher, is_script_source, origin_of_binary, origin_of_source};
 use super::symbols::{
-    is_generated_stub, is_plumbing, is_standard_go, is_standard_managed, is_standard_native,
+    is_generated_method, is_generated_stub, is_plumbing, is_standard_go, is_standard_managed,
+    is_standard_native,
 };
 use crate::language::Language;
 use calor_profile::{Category, Function, Id, ModuleKind, Profile};
@@ -89,6 +90,17 @@ pub(super) fn classify(profile: &Profile) -> Vec<Classified<'_>> {
         });
     }
 
+    // `python -c` runs the user's code from such a string. Beside a file of the user's, a library has made it.
+    let is_user_file = |it: &SourceFile| it.origin == Origin::User && it.path.ends_with(".py");
+    let has_python_file = sources.iter().flatten().any(is_user_file);
+    for ((classified, source), function) in all.iter_mut().zip(&sources).zip(profile.functions.values()) {
+        if source.is_some_and(|it| it.path == "<string>")
+            && (has_python_file || is_generated_method(&function.name))
+        {
+            classified.origin = Origin::System;
+        }
+    }
+
     let packages: FxHashSet<_> = all
         .iter()
         .filter_map(|it| if let Origin::Package(path) = it.origin { Some(path) } else { None })
@@ -105,7 +117,7 @@ pub(super) fn classify(profile: &Profile) -> Vec<Classified<'_>> {
 
 fn is_runtime_work(tag: Category) -> bool {
     use Category::*;
-    matches!(tag, Builtin | ArkUiEngine | Runtime | Gc | Program | Idle | Root | Kernel)
+    matches!(tag, Builtin | ArkUiEngine | Runtime | Compiler | Gc | Program | Idle | Root | Kernel)
 }
 
 fn origin_of_script<'a>(function: &Function, source: Option<SourceFile<'a>>) -> Origin<'a> {

@@ -14,12 +14,12 @@ fn colour(category: Category) -> fx::CategoryColor {
     use {Category::*, fx::CategoryColor as Colour};
     match category {
         Application | Script | Bytecode | Interpreted | Deoptimised | CInterpreted => Colour::Yellow,
-        Aot | Jit => Colour::Green,
+        Aot | Compiled | Jit => Colour::Green,
         Library | Builtin => Colour::LightBlue,
         Napi | Native | ArkUiEngine => Colour::Blue,
         Kernel => Colour::Orange,
         Gc => Colour::Red,
-        Runtime | Program => Colour::Purple,
+        Runtime | Compiler | Program => Colour::Purple,
         Idle => Colour::Transparent,
         Waiting | Unsampled | Other | Root => Colour::Gray,
     }
