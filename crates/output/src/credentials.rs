@@ -1,7 +1,8 @@
 //! Masks the credentials in a command line.
 //!
 //! Only what is plainly one is masked: the value of an option, variable, query parameter or header whose name
-//! says so, and the password in a URL. A word may be a whole script, as after `sh -c`.
+//! says so, that of a well-known program's option for a password, the password in a URL, and a token with a well-known
+//! prefix. A word may be a whole script, as after `sh -c`.
 
 const MASK: &str = "***";
 
@@ -30,13 +31,36 @@ const ENDINGS: [&str; 18] = [
 const LAST_WORDS: [&str; 6] = ["pass", "pwd", "auth", "cookie", "bearer", "signature"];
 /// Options whose value may be `USER:PASSWORD`, as for curl.
 const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
-/// Programs, each with the short option after which it takes a password.
-const PASSWORD_OPTIONS: [(&str, &str); 5] =
-    [("sshpass", "-p"), ("login", "-p"), ("redis-cli", "-a"), ("mongosh", "-p"), ("sqlcmd", "-P")];
-/// A user's name in a web address that is this long, and has no password, is a token.
+/// Programs that take a password after a short option, in the same word or as the next.
+const PASSWORD_OPTIONS: [(&[&str], &str); 6] = [
+    (&["sshpass", "login", "cqlsh"], "-p"),
+    (&["mongo", "mongosh", "mongodump", "mongorestore", "mongoexport", "mongoimport"], "-p"),
+    (&["redis-cli", "redis-benchmark", "valkey-cli", "valkey-benchmark"], "-a"),
+    (&["sqlcmd", "bcp", "ipmitool", "mosquitto_pub", "mosquitto_sub", "zip", "unzip"], "-P"),
+    (&["ldapsearch", "ldapadd", "ldapmodify", "ldapdelete", "ldapwhoami"], "-w"),
+    (&["ssh-keygen"], "-N"),
+];
+/// How the names start of the programs that take a password only as `-pVALUE`. A bare `-p` asks for one.
+const ATTACHED_PASSWORD_PROGRAMS: [&str; 4] = ["mysql", "mariadb", "7z", "unrar"];
+/// The words that stand between the name of a header and its credential.
+const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
+/// How the tokens start that their issuers have made recognisable. `eyJ` is that of a JSON Web Token.
+const TOKEN_PREFIXES: [&str; 12] = [
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "sk_live_",
+    "sk-ant-",
+    "sk-proj-",
+    "eyJ",
+];
+/// A word that starts like a token is one from this length on. So is a user's name in a web address without a password.
 const MIN_TOKEN_LENGTH: usize = 20;
-/// Programs that take a password as `-pVALUE`.
-const MYSQL_CLIENTS: [&str; 2] = ["mysql", "mariadb"];
 
 /// The words of a command, with `***` for each credential. Masking them again changes nothing.
 pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
@@ -51,42 +75,92 @@ pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
 #[derive(Default)]
 struct Context {
     expects_credential: bool,
+    /// Whether the last word was the name of a header with its colon, as in a title that was split at its spaces.
+    follows_header: bool,
     expects_user: bool,
-    is_mysql: bool,
+    is_curl: bool,
+    takes_attached_password: bool,
     /// The program's short option for a password, until it has been given.
     password_option: Option<&'static str>,
 }
 
 impl Context {
     fn mask_word(&mut self, word: &str) -> String {
+        let is_scheme = SCHEMES.iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
+        if std::mem::take(&mut self.follows_header) && is_scheme {
+            return word.into();
+        }
         let expects_credential = std::mem::take(&mut self.expects_credential);
         let expects_user = std::mem::replace(&mut self.expects_user, USER_OPTIONS.contains(&word));
-        if expects_credential && !word.starts_with("--") {
+        if expects_credential && !word.starts_with("--") || is_token(word) {
             return MASK.into();
-        } else if let Some(user) = user_with_password(word, expects_user) {
+        } else if let Some(user) = self.user_with_password(word, expects_user) {
             return format!("{user}:{MASK}");
         } else if word.starts_with("pass:") && !word.contains(char::is_whitespace) {
             // This is how OpenSSL takes a password.
             return format!("pass:{MASK}");
-        } else if self.is_mysql && word.len() > 2 && word.starts_with("-p") {
-            return format!("-p{MASK}");
+        } else if let Some(option) = self.take_attached_option(word) {
+            return format!("{option}{MASK}");
         } else if let Some(start) = value_of_credential(word) {
             return format!("{}{MASK}", &word[..start]);
         } else if word.contains(char::is_whitespace) && !word.starts_with("{\"") {
             return mask_script(word);
         }
-        let program = word.rsplit('/').next().unwrap_or(word);
-        self.is_mysql |= MYSQL_CLIENTS.iter().any(|client| program.starts_with(client));
-        if let Some((_, option)) = PASSWORD_OPTIONS.iter().find(|(name, _)| *name == program) {
+        self.note_program(word);
+        self.follows_header = ends_with_credential_key(word);
+        self.expects_credential = self.follows_header
+            || self.password_option.take_if(|option| *option == word).is_some()
+            || word.starts_with('-') && word.chars().all(is_name_character) && is_credential(word);
+        mask_parameters(&mask_url_passwords(&mask_data_source(word)))
+    }
+
+    /// Any word may be a program, as after `sudo`. In a script it may follow an operator with no space.
+    fn note_program(&mut self, word: &str) {
+        let program = word.rsplit(['/', ';', '|', '&', '(', '`']).next().unwrap_or(word);
+        self.is_curl |= program == "curl";
+        self.takes_attached_password |=
+            ATTACHED_PASSWORD_PROGRAMS.iter().any(|start| program.starts_with(start));
+        if let Some((_, option)) = PASSWORD_OPTIONS.iter().find(|(programs, _)| programs.contains(&program)) {
             self.password_option = Some(option);
         } else if program == "ssh" {
             // sshpass may have got its password in another way, and for ssh `-p` is the port.
             self.password_option = None;
         }
-        self.expects_credential = self.password_option.take_if(|option| *option == word).is_some()
-            || word.starts_with('-') && word.chars().all(is_name_character) && is_credential(word);
-        mask_parameters(&mask_url_passwords(&mask_data_source(word)))
     }
+
+    /// The option, if `word` is the program's option for a password together with its value.
+    fn take_attached_option(&mut self, word: &str) -> Option<&'static str> {
+        let has_value = |option: &str| word.len() > option.len() && word.starts_with(option);
+        if self.takes_attached_password && has_value("-p") {
+            return Some("-p");
+        }
+        self.password_option.take_if(|option| has_value(option))
+    }
+
+    /// The part before the colon, if `word` is or holds the `USER:PASSWORD` of an option for that.
+    fn user_with_password<'a>(&self, word: &'a str, expects_user: bool) -> Option<&'a str> {
+        let is_for_user = expects_user
+            || word.split_once('=').is_some_and(|it| USER_OPTIONS.contains(&it.0))
+            || self.is_curl && (word.starts_with("-u") || word.starts_with("-U"));
+        let (user, password) = word.split_once(':').filter(|_| is_for_user)?;
+        // `docker run -u 1000:1000` names a group, and `-u https://host` a server.
+        let is_other = password.bytes().all(|it| it.is_ascii_digit())
+            || password.starts_with("//")
+            || word.contains(char::is_whitespace);
+        (self.is_curl || !is_other).then_some(user)
+    }
+}
+
+fn is_token(word: &str) -> bool {
+    word.len() >= MIN_TOKEN_LENGTH
+        && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        && word.chars().all(is_name_character)
+}
+
+/// Whether a word ends in `NAME:` or `"NAME":` with the name of a credential, whose value is then the next word.
+fn ends_with_credential_key(word: &str) -> bool {
+    let Some(key) = word.strip_suffix(':') else { return false };
+    key.trim_end_matches('"').rsplit(|letter| !is_name_character(letter)).next().is_some_and(is_credential)
 }
 
 fn is_name_character(letter: char) -> bool {
@@ -102,15 +176,6 @@ fn is_credential(name: &str) -> bool {
     let names_credential = ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || words.last().is_some_and(|last| LAST_WORDS.contains(last));
     names_credential && !is_switch && name != "PWD"
-}
-
-/// The part before the colon, if `word` is or holds the `USER:PASSWORD` of an option for that.
-fn user_with_password(word: &str, expects_user: bool) -> Option<&str> {
-    let is_for_user = expects_user || word.split_once('=').is_some_and(|it| USER_OPTIONS.contains(&it.0));
-    let (user, password) = word.split_once(':').filter(|_| is_for_user)?;
-    // `docker run -u 1000:1000` names a group, and `-u https://host` a server.
-    let is_other = password.bytes().all(|it| it.is_ascii_digit()) || password.starts_with("//");
-    (!is_other && !word.contains(char::is_whitespace)).then_some(user)
 }
 
 /// Where the value starts, if the whole word is `NAME=VALUE` or `NAME: VALUE` with the name of a credential.
@@ -137,13 +202,27 @@ fn mask_script(script: &str) -> String {
                 masked.push_str(&format!("{quote}{}{quote}", context.mask_word(inside)));
             }
             _ if word.contains(char::is_whitespace) && !context.expects_credential => {
-                masked.push_str(&mask_parameters(&mask_url_passwords(word)));
+                masked.push_str(&mask_partly_quoted(word, &mut context));
             }
             _ => masked.push_str(&context.mask_word(word)),
         }
         rest = after;
     }
     masked + rest
+}
+
+/// Masks a word of a script that has spaces in a quoted part, such as `-p'a b'` or `--header="Cookie: c"`.
+fn mask_partly_quoted(word: &str, context: &mut Context) -> String {
+    if let Some(option) = context.take_attached_option(word) {
+        return format!("{option}{MASK}");
+    }
+    let masked = mask_parameters(&mask_url_passwords(word));
+    let Some((before, inside)) = masked.split_once(['\'', '"']) else { return masked };
+    let quote = &masked[before.len()..=before.len()];
+    match inside.strip_suffix(quote).and_then(|inside| Some(&inside[..value_of_credential(inside)?])) {
+        Some(name) => format!("{before}{quote}{name}{MASK}{quote}"),
+        None => masked,
+    }
 }
 
 fn word_length(text: &str) -> usize {
@@ -263,6 +342,19 @@ mod tests {
             ("app|Server=s;Password=p;Port=1", "app|Server=s;Password=***;Port=1"),
             (r#"app|{"user": "a", "password": "p q"}"#, r#"app|{"user": "a", "password": "***"}"#),
             ("/usr/bin/mysql|-uroot|-psecret|db", "/usr/bin/mysql|-uroot|-p***|db"),
+            ("sh|-c|cd x;mysql -p'a b' db", "sh|-c|cd x;mysql -p*** db"),
+            ("sh|-c|n=$(mysqldump -psecret db)", "sh|-c|n=$(mysqldump -p*** db)"),
+            ("7za|x|-psecret|a.7z", "7za|x|-p***|a.7z"),
+            ("sshpass|-ppw|scp|-pr|a|b", "sshpass|-p***|scp|-pr|a|b"),
+            ("mongodump|-u|ann|-p|pw", "mongodump|-u|ann|-p|***"),
+            ("ldapsearch|-w|pw|-b|dc=x", "ldapsearch|-w|***|-b|dc=x"),
+            ("unzip|-P|pw|a.zip", "unzip|-P|***|a.zip"),
+            ("curl|-uann:pw|-U|bob:1234|-u|cy:a b", "curl|-uann:***|-U|bob:***|-u|cy:***"),
+            ("wget|--header=Authorization: Bearer t|x", "wget|--header=Authorization: Bearer ***|x"),
+            ("app|-H|X-Api-Key:|k|x", "app|-H|X-Api-Key:|***|x"),
+            ("sh|-c|wget --header='Cookie: a b' x", "sh|-c|wget --header='Cookie: ***' x"),
+            (r#"app|{ "token": "t", "a": 1 }"#, r#"app|{ "token": *** "a": 1 }"#),
+            ("app|ghp_0000000000000000000000|x", "app|***|x"),
             ("keytool|-storepass|a|-keypass|b", "keytool|-storepass|***|-keypass|***"),
             ("openssl|rsa|-passin|pass:pw", "openssl|rsa|-passin|pass:***"),
             ("redis-server|--requirepass|pw", "redis-server|--requirepass|***"),
@@ -289,6 +381,7 @@ mod tests {
             "app|--password-file|/etc/pw|--no-password|db|--token|--verbose",
             "curl|https://host:8443/a@b|ssh://git@host:22/x|http://[::1]:80/@me",
             "sshpass|-e|ssh|-p|22|https://ann@host/x|ann@tcp(db:3306)/x",
+            "mysql|-p|db|ghp_short|gho_is_the_name_of/this/folder",
             "docker|run|-u|1000:1000|-p|80:80|-e|PWD=/home",
             "sh|-c|grep password  notes.txt; echo 'it''s \"odd",
             "python3|-u|-c|print('token', x[1:])|é=ü",

@@ -78,6 +78,15 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
+/// A hidden name beside `target`, for whoever has its lock. It is always the same, so that the next holder clears away
+/// what a killed one has left.
+pub(crate) fn hidden_path(target: &Path, purpose: &str) -> PathBuf {
+    const MAX_NAME_BYTES: usize = 200;
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+    target.with_file_name(format!(".{name}.calor-{purpose}"))
+}
+
 /// Options that make a new file for its owner alone.
 pub(crate) fn private() -> OpenOptions {
     let mut options = File::options();

@@ -6,7 +6,9 @@
 //!
 //! Until `publish`, whatever happens leaves NAME as it was found.
 
-use crate::file::{self, folder_of, is_at, is_being_recorded, lock, narrow, narrow_to, private, resolved};
+use crate::file::{
+    self, folder_of, hidden_path, is_at, is_being_recorded, lock, narrow, narrow_to, private, resolved,
+};
 use crate::{Error, FileKind};
 use std::fs::{self, File};
 use std::io::{self, Seek};
@@ -188,19 +190,10 @@ impl State {
         self.target.with_added_extension("old")
     }
 
-    /// A hidden name beside the target. It is always the same, so that the next recording to hold the lock
-    /// clears away what a killed one has left.
-    fn hidden_path(&self, purpose: &str) -> PathBuf {
-        const MAX_NAME_BYTES: usize = 200;
-        let name = self.target.file_name().unwrap_or_default().to_string_lossy();
-        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        self.target.with_file_name(format!(".{name}.calor-{purpose}"))
-    }
-
     /// Fails if the folder takes no new file, or if the target is mounted by itself, as into a container.
     fn check_movable(&self) -> io::Result<()> {
         tempfile::tempfile_in(folder_of(&self.target))?;
-        let link = self.hidden_path("link");
+        let link = hidden_path(&self.target, "link");
         let linked = fs::hard_link(&self.target, &link);
         fs::remove_file(link).ok();
         match linked {
@@ -228,7 +221,7 @@ impl State {
                 self.current.try_clone()
             }
             Method::Replace { .. } => {
-                let path = self.hidden_path("draft");
+                let path = hidden_path(&self.target, "draft");
                 fs::remove_file(&path).ok();
                 let draft = private().create_new(true).open(&path)?;
                 lock(&draft);
@@ -244,7 +237,7 @@ impl State {
         }
         let draft = self.begin()?;
         if let Method::Replace { keeps_old } = self.method {
-            let path = self.hidden_path("draft");
+            let path = hidden_path(&self.target, "draft");
             // The program may have removed the old file meanwhile.
             let kept = if keeps_old && is_at(&self.current, &self.target) { self.keep_old() } else { Ok(()) };
             if let Err(cause) = kept.and_then(|()| fs::rename(&path, &self.target)) {
@@ -260,7 +253,7 @@ impl State {
     /// Moves the old file to `NAME.old`. Where the file system has hard links it uses one, so that the path is
     /// never without a locked file.
     fn keep_old(&self) -> io::Result<()> {
-        let link = self.hidden_path("link");
+        let link = hidden_path(&self.target, "link");
         fs::remove_file(&link).ok();
         if fs::hard_link(&self.target, &link).is_err() {
             return fs::rename(&self.target, self.old_path());
@@ -285,7 +278,7 @@ impl Drop for State {
                 self.current.set_len(0).ok();
             }
             Method::Replace { .. } if self.draft.is_some() => {
-                fs::remove_file(self.hidden_path("draft")).ok();
+                fs::remove_file(hidden_path(&self.target, "draft")).ok();
             }
             _ => {}
         }
