@@ -1,6 +1,6 @@
 //! Several inputs and a filter as one profile.
 
-use crate::file::{ProfileFile, Wanted, locator};
+use crate::file::{ProfileFile, Wanted, locator, mapped_calor_file};
 use crate::server::{Origin, ServerQuery, url};
 use crate::{Error, LoadWarning};
 use calor_analysis::{Filter, merge};
@@ -8,8 +8,12 @@ use calor_annotate::SourcesAndCode;
 use calor_binary::Locator;
 use calor_profile::{Detail, Note, Profile, Role, Thread};
 use calor_resolve::Renamer;
+use calor_store::Reader;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+/// Linux allows a process 65,530 mappings by default.
+const MAX_MAPPED_FILES: usize = 30_000;
 
 /// What to make of the inputs.
 #[derive(Clone, Debug, Default)]
@@ -63,46 +67,61 @@ pub fn load_unfiltered(inputs: &[&Path], query: &Query, detail: Detail) -> Resul
 /// Gives `visit` every sample that [`load`] would, in profiles that each have their own tables. The profile of the
 /// result has only the run and the account.
 ///
-/// A single `.calor` file comes a segment at a time, so that its samples are never all in memory. Other inputs come
-/// as one profile, and so does a file whose filter has to see all of it at once.
+/// `.calor` files come a segment at a time, so that their samples are never all in memory. Other inputs come as one
+/// profile, and so do files whose filter or whose sum has to see all of them at once.
 pub fn for_each_segment(
     inputs: &[&Path],
     query: &Query,
     mut visit: impl FnMut(Profile),
 ) -> Result<Loaded, Error> {
-    let (path, filters_segments) = (inputs.first(), !query.filter.needs_whole_profile());
-    let Some(&path) = path.filter(|path| inputs.len() == 1 && url(path).is_none() && filters_segments) else {
+    if query.filter.needs_whole_profile() || inputs.iter().any(|input| url(input).is_some()) {
         return Ok(hand_over(load(inputs, query, Detail::Samples)?, visit));
-    };
+    }
     let mut loader = Loader::new(inputs, query, Detail::Summary)?;
-    let reader = match ProfileFile::open(path, &loader.locator, &mut loader.material)? {
-        ProfileFile::Calor(reader) => reader,
-        other => {
-            let profile = other.read(path, Wanted { detail: Detail::Samples, range: None })?;
-            return Ok(hand_over(filter(loader.finish(profile), &query.filter, Detail::Samples)?, visit));
+    let each_sample = Wanted { detail: Detail::Samples, range: None };
+    let readers = if let &[path] = inputs {
+        match ProfileFile::open(path, &loader.locator, &mut loader.material)? {
+            ProfileFile::Calor(reader) => Some(vec![reader]),
+            other => {
+                let loaded = loader.finish(other.read(path, each_sample)?);
+                return Ok(hand_over(filter(loaded, &query.filter, Detail::Samples)?, visit));
+            }
         }
+    } else if inputs.len() <= MAX_MAPPED_FILES {
+        inputs.iter().map(|path| mapped_calor_file(path)).collect()
+    } else {
+        None
     };
+    let Some(readers) = readers else { return Ok(hand_over(load(inputs, query, Detail::Samples)?, visit)) };
 
     // The totals tell whether the filter fits, and how much it keeps.
-    let totals = ProfileFile::Calor(reader.clone()).read(path, loader.wanted.clone())?;
+    let totals = loader.add_up(inputs, &readers, &loader.wanted)?;
+    // A sum counts memory once that several profiles hold, and has no table of the processes of several machines.
+    let has_memory = totals.events.values().any(|event| matches!(event.role, Role::Held | Role::Resident));
+    let needs_whole_sum = loader.merges && (has_memory || totals.run.host.is_empty());
     let loaded = filter(loader.finish(totals), &query.filter, Detail::Summary)?;
-    if loaded.profile.events.values().any(|event| event.role == Role::Wall) {
-        // Wall time is made from cycles at the mean rate of the whole recording.
-        let whole = ProfileFile::Calor(reader).read(path, Wanted { detail: Detail::Samples, range: None })?;
+    // Wall time is made from cycles at the mean rate of the whole recording.
+    if needs_whole_sum || loaded.profile.events.values().any(|event| event.role == Role::Wall) {
+        let whole = loader.add_up(inputs, &readers, &each_sample)?;
         visit(query.filter.apply(loader.finish(whole).profile)?);
         return Ok(outline(loaded));
     }
     let loaded = outline(loaded);
-    reader.for_each_segment(|mut segment| {
-        calor_output::redact(&mut segment);
-        if let Some(renamer) = &mut loader.renamer {
-            renamer.rename(&mut segment);
-        }
-        // The filter fits the whole, so it can only fail on a segment that lacks the chosen event.
-        if let Ok(kept) = query.filter.apply(segment) {
-            visit(kept);
-        }
-    });
+    for (path, reader) in inputs.iter().zip(readers) {
+        reader.for_each_segment(|mut segment| {
+            calor_output::redact(&mut segment);
+            if loader.merges {
+                name_thread_by_file(&mut segment, path);
+            }
+            if let Some(renamer) = &mut loader.renamer {
+                renamer.rename(&mut segment);
+            }
+            // The filter fits the whole, so it can only fail on a segment that lacks the chosen event.
+            if let Ok(kept) = query.filter.apply(segment) {
+                visit(kept);
+            }
+        });
+    }
     Ok(loaded)
 }
 
@@ -188,6 +207,22 @@ impl<'a> Loader<'a> {
             return Err(Error::NoTimes(input.into()));
         }
         Ok(profile)
+    }
+
+    /// The sum of `.calor` files that are open already.
+    fn add_up(&self, paths: &[&Path], readers: &[Reader], wanted: &Wanted) -> Result<Profile, Error> {
+        let mut sum = None;
+        for (path, reader) in paths.iter().zip(readers) {
+            let mut profile = ProfileFile::Calor(reader.clone()).read(path, wanted.clone())?;
+            if self.merges {
+                name_thread_by_file(&mut profile, path);
+            }
+            sum = Some(match sum {
+                Some(earlier) => merge(earlier, profile)?,
+                None => profile,
+            });
+        }
+        sum.ok_or(Error::NoInput)
     }
 
     /// Improves the names of the sum of the inputs.

@@ -65,6 +65,22 @@ fn a_file_comes_a_segment_at_a_time() {
 }
 
 #[test]
+fn several_files_come_a_segment_at_a_time_and_give_their_sum() {
+    let files = [fixture(3), fixture(2)];
+    let inputs = files.each_ref().map(PathBuf::as_path);
+    for (number, query) in queries().iter().enumerate() {
+        let whole = load(&inputs, query, Detail::Samples).unwrap();
+        let mut parts = Vec::new();
+        let outline = for_each_segment(&inputs, query, |segment| parts.push(rows(&segment))).unwrap();
+        assert!(number > 0 || parts.len() == 6, "{}", parts.len());
+        let mut in_segments = parts.concat();
+        in_segments.sort();
+        assert_eq!(in_segments, rows(&whole.profile), "{query:?}");
+        assert_eq!((said(&outline), &outline.profile.run), (said(&whole), &whole.profile.run));
+    }
+}
+
+#[test]
 fn inputs_that_cannot_be_read_are_named() {
     let error = |inputs: &[&Path]| load(inputs, &Query::default(), Detail::Summary).unwrap_err();
     assert_eq!(error(&[Path::new("/no/such/profile")]).to_string(), "cannot read /no/such/profile");
