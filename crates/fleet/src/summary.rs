@@ -5,7 +5,7 @@ use crate::entries::{DAMAGED_MARK, stored_event};
 use crate::warning::{FleetWarning, MAX_NOTES};
 use crate::wire::{Row, row};
 use crate::{Error, ProfileSelection, UnixTime};
-use calor_profile::{Note, Profile, Run};
+use calor_profile::{Note, Profile, Role, Run};
 use std::collections::BTreeMap;
 
 const SECOND: u64 = 1_000_000_000;
@@ -184,6 +184,25 @@ impl Summary {
         for (name, unit) in self.events.iter().zip(&self.units) {
             profile.events.intern(stored_event(name, unit));
         }
+        let has_memory =
+            profile.events.values().any(|event| matches!(event.role, Role::Held | Role::Resident));
+        if has_memory && self.profiles > self.hosts {
+            profile.account.notes.insert(0, FleetWarning::MemoryAddedUp.into());
+        }
         profile
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_of_one_hosts_peaks_says_that_it_is_one() {
+        for (event, profiles, notes) in [("peak-bytes", 3, 1), ("peak-bytes", 2, 0), ("alloc-bytes", 3, 0)] {
+            let (events, units) = (vec![event.into()], vec!["bytes".into()]);
+            let summary = Summary { profiles, hosts: 2, events, units, ..Summary::default() };
+            assert_eq!(summary.profile().account.notes.len(), notes, "{event}, {profiles}");
+        }
     }
 }

@@ -14,6 +14,8 @@ pub(crate) enum FleetWarning {
     /// A sample refers to a stack, frame or name that the server does not have.
     EntriesLost,
     TooManyNotes,
+    /// The selection has held memory, and several profiles of one host.
+    MemoryAddedUp,
 }
 
 impl calor_profile::Warning for FleetWarning {}
@@ -29,6 +31,10 @@ impl fmt::Display for FleetWarning {
             Self::EntriesLost => {
                 write!(out, "The server has lost some stacks or names. They are shown as [missing].")
             }
+            Self::MemoryAddedUp => out.write_str(
+                "Peak, live and resident bytes are sums over the profiles, so memory that was held through several \
+                 counts in each. Select one profile of each host to see what was held at one time.",
+            ),
             Self::TooManyNotes => {
                 write!(out, "These profiles have over {MAX_NOTES} notes. Select fewer to see the rest.")
             }
