@@ -38,9 +38,10 @@ pub(crate) enum Tag {
     /// The first of the [`SampleColumn`]s of the provisional rows.
     Provisional = 43,
     Index = 52,
+    WaitKinds = 53,
 }
 
-pub(crate) const TAG_COUNT: usize = Tag::Index as usize + 1;
+pub(crate) const TAG_COUNT: usize = Tag::WaitKinds as usize + 1;
 
 /// A list of samples takes these chunks, with tags that follow one another.
 #[derive(Clone, Copy)]

@@ -292,8 +292,9 @@ fn sources_processes_wait_causes_and_notes_come_back() {
     let launched = Process { parent: Some(1), command: vec!["cc".into(), "é.c".into()], ..started.clone() };
     profile.processes.add(launched.clone());
     profile.processes.add(Process { pid: 1, title: Some("make: idle".into()), ..Process::default() });
-    let cause = WaitCause { thread, time: 1, address: Some(u64::MAX), waker: Some(Waker { thread, stack }) };
-    profile.wait_causes = vec![cause, WaitCause { time: 0, address: None, waker: None, ..cause }];
+    let (kind, waker) = (Some(calor_profile::WaitKind::Lock), Some(Waker { thread, stack }));
+    let cause = WaitCause { thread, time: 1, kind, address: Some(u64::MAX), waker };
+    profile.wait_causes = vec![cause, WaitCause { time: 0, kind: None, address: None, waker: None, ..cause }];
     let mut writer = Writer::new(Vec::new()).unwrap();
     writer.append(&profile).unwrap();
     assert_eq!(read(&calor_store::write(Vec::new(), &profile).unwrap()[..]).unwrap(), profile);

@@ -10,7 +10,7 @@ use crate::block::Block;
 use crate::chunks::{Header, SampleColumn, StoredGap, StoredMarker, StoredProcess, StoredWaitCause, Tag};
 use calor_profile::{
     Detail, EventId, Fields, Gap, Marker, NO_CPU, Process, Profile, Sample, StackEnd, StackId, ThreadId,
-    Totals, Tracepoint, Unsampled, WaitCause, Waker,
+    Totals, Tracepoint, Unsampled, WaitCause, WaitKind, Waker,
 };
 use code::RowIds;
 use columns::pick;
@@ -49,6 +49,9 @@ pub(crate) fn decode(chunks: &Chunks<'_>, version: u32, detail: Detail) -> Optio
             add_fields(chunks, &mut profile)?;
         }
         profile.wait_causes = ids.wait_causes(chunks.optional(Tag::WaitCauses)?)?;
+        if chunks.has(Tag::WaitKinds) {
+            add_wait_kinds(chunks, &mut profile.wait_causes)?;
+        }
     }
     profile.markers = ids.markers(chunks.optional(Tag::Markers)?)?;
     profile.gaps = ids.gaps(chunks.optional(Tag::Gaps)?)?;
@@ -159,12 +162,23 @@ impl Ids {
             causes.push(WaitCause {
                 thread: pick(&self.threads, cause.thread)?,
                 time,
+                kind: None,
                 address: cause.address,
                 waker,
             });
         }
         Some(causes)
     }
+}
+
+/// A kind that this release does not know counts as none.
+fn add_wait_kinds(chunks: &Chunks<'_>, causes: &mut [WaitCause]) -> Option<()> {
+    let mut kinds = chunks.exactly(causes.len(), Tag::WaitKinds as usize)?;
+    for cause in causes {
+        let code = kinds.next()?;
+        cause.kind = WaitKind::ALL.into_iter().find(|&kind| kind as u64 + 1 == code);
+    }
+    Some(())
 }
 
 fn add_fields(chunks: &Chunks<'_>, profile: &mut Profile) -> Option<()> {

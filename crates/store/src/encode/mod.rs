@@ -37,6 +37,10 @@ pub(crate) fn encode(part: Part<'_>) -> io::Result<Columns> {
     out.put_optional(Tag::Markers, markers(part))?;
     out.put_optional(Tag::Gaps, gaps(part.gaps))?;
     out.put_optional(Tag::WaitCauses, wait_causes(part, &mut stacks))?;
+    if part.wait_causes.iter().any(|cause| cause.kind.is_some()) {
+        let kinds = part.wait_causes.iter().map(|cause| cause.kind.map_or(0, |kind| kind as u64 + 1));
+        out.put_numbers(Tag::WaitKinds as usize, kinds);
+    }
     if part.is_last {
         out.put_optional(Tag::Processes, part.profile.processes.iter().map(process).collect())?;
     }

@@ -73,6 +73,9 @@ fn rows(segment: &Profile, out: &mut impl Write) -> io::Result<()> {
 fn wait_cause(segment: &Profile, cause: &WaitCause, out: &mut impl Write) -> io::Result<()> {
     let thread = &segment.threads[cause.thread];
     writeln!(out, "record wait cause:\n  pid {}, tid {}\n  time {}", thread.pid, thread.tid, cause.time)?;
+    if let Some(kind) = cause.kind {
+        writeln!(out, "  kind {}", kind.label())?;
+    }
     if let Some(address) = cause.address {
         writeln!(out, "  address {address:#x}")?;
     }
