@@ -40,7 +40,9 @@ enum Job {
 impl Job {
     fn size(&self) -> usize {
         match self {
-            Self::Record(Record::Sample(sample) | Record::Stop { sample, .. }) => match &sample.user {
+            Self::Record(
+                Record::Sample(sample) | Record::Stop { sample, .. } | Record::Wakeup { waker: sample, .. },
+            ) => match &sample.user {
                 UserStack::Snapshot(snapshot) => size_of::<Self>() + snapshot.size(),
                 _ => size_of::<Self>(),
             },
@@ -284,6 +286,8 @@ impl RecordSink for Pipeline {
             }
             // The samples that it would have stood for keep their weight.
             Record::Stop { .. } if waiting >= SHORTEN_FROM => return,
+            // The wait keeps its length and its own stack, which matter more.
+            Record::Wakeup { .. } if waiting >= SHORTEN_FROM / 2 => return,
             Record::Sample(UnresolvedSample { user: UserStack::Snapshot(snapshot), .. })
                 if (waiting >= SHORTEN_FROM || self.pressure.is_overrun)
                     && snapshot.stack.len() > SHORTENED =>

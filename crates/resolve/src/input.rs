@@ -1,7 +1,7 @@
 //! What the resolver takes in. Every engine, and the reader of perf.data, converts to these types.
 
 use calor_process::{Mapping, Switch, Task};
-use calor_profile::StackEnd;
+use calor_profile::{StackEnd, WaitKind};
 use calor_runtime::{LiveMemory, MemoryRegion, StopReaders};
 use calor_unwind::{Arch, Registers, StackCopy};
 use std::borrow::Cow;
@@ -60,6 +60,29 @@ pub enum Record<'a> {
         /// Its direction and cause.
         kind: Switch,
     },
+    /// A thread was seen in a system call, during its wait in progress.
+    Blocked {
+        /// The thread.
+        task: Task,
+        /// What the call waits for.
+        call: BlockingCall,
+    },
+    /// One thread ended another's wait.
+    Wakeup {
+        /// The thread that was waiting.
+        task: Task,
+        /// The other, at that instant. The sample is of the event of waits, and has no weight.
+        waker: UnresolvedSample<'a>,
+    },
+}
+
+/// What a system call waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockingCall {
+    /// The kind of thing. Every futex but that of a join counts as a lock.
+    pub kind: WaitKind,
+    /// The address of a futex.
+    pub address: Option<u64>,
 }
 
 /// Whether a thread is being stopped for its deep stacks.
@@ -220,6 +243,8 @@ impl Record<'_> {
             Self::Fork { task, parent } => Record::Fork { task, parent },
             Self::Exit(task) => Record::Exit(task),
             Self::Switch { task, time, kind } => Record::Switch { task, time, kind },
+            Self::Blocked { task, call } => Record::Blocked { task, call },
+            Self::Wakeup { task, waker } => Record::Wakeup { task, waker: waker.into_owned() },
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod stacks;
 mod stored;
+mod waits;
 
 use crate::accounting::{CpuAccounting, Usage};
 use crate::deep::{DeepSamples, Unwound};
@@ -11,7 +12,7 @@ use crate::segment::{NewFrames, Segment, UnnamedSegment};
 use crate::space::CodeRange;
 use crate::threads::Threads;
 use crate::user_stack::Walk;
-use crate::waits::{Piece, Stack};
+use crate::waits::Stack;
 use crate::walk::UnwoundFrame;
 use crate::{Processes, Record, Setup, UnresolvedSample};
 use calor_process::{Mapping, Switch, Task};
@@ -86,6 +87,12 @@ impl Resolver {
                 self.with_deep(*task, |deep, done| deep.set_state(*state, done))
             }
             Record::Switch { task, time, kind } => return self.switch(*task, *time, *kind),
+            Record::Blocked { task, call } => {
+                if let Some(thread) = self.threads.states.get_mut(task) {
+                    thread.waiting.saw_call(*call);
+                }
+            }
+            Record::Wakeup { task, waker } => self.wakeup(*task, waker),
             Record::Map { task, mapping } => self.map(*task, mapping),
             Record::Name { task, name, exec } => {
                 self.with_deep(*task, DeepSamples::close);
@@ -216,28 +223,6 @@ impl Resolver {
         let (thread, process) =
             (self.threads.states.entry(task).or_default(), self.threads.processes.get(&task.pid));
         thread.id(task, process, &self.setup.excluded, &mut self.segment.profile).is_some()
-    }
-
-    fn add_wait(&mut self, task: Task, Piece { start, length, stack }: Piece) {
-        let (thread, process) =
-            (self.threads.states.entry(task).or_default(), self.threads.processes.get(&task.pid));
-        if let Some(event) = self.setup.waits
-            && let Some(id) = thread.id(task, process, &self.setup.excluded, &mut self.segment.profile)
-            && let Some(interned) = self.segment.intern(stack.places.into_iter(), &mut thread.previous_stack)
-        {
-            self.segment.profile.samples.push(calor_profile::Sample {
-                time: rounded(start),
-                weight: length,
-                event: EventId::at(event),
-                thread: id,
-                stack: interned,
-                cpu: stack.cpu,
-                count: 1,
-                joined: 0,
-                fields: None,
-                end: stack.end,
-            });
-        }
     }
 
     fn sample(&mut self, sample: &UnresolvedSample<'_>) -> bool {

@@ -3,8 +3,9 @@
 //! The kernel's switch records give the length of every wait. Its stack is a sample that comes just before
 //! the wait or during it, and may not come at all.
 
+use crate::BlockingCall;
 use crate::module::{ModuleKey, ModuleOffset};
-use calor_process::Switch;
+use calor_process::{Switch, Task};
 use calor_profile::{NO_CPU, StackEnd};
 
 /// A wait that is this old has had the time to get its stack.
@@ -20,11 +21,20 @@ pub(crate) struct Stack {
     pub cpu: u32,
 }
 
+/// The thread that ended a wait, and its stack from the root inwards.
+pub(crate) struct WakerStack {
+    pub task: Task,
+    pub places: Vec<ModuleOffset>,
+}
+
 /// A wait, or the part of one that falls in a segment.
 pub(crate) struct Piece {
     pub start: u64,
     pub length: u64,
     pub stack: Stack,
+    pub call: Option<BlockingCall>,
+    /// Only the last part has it.
+    pub waker: Option<WakerStack>,
 }
 
 #[derive(Default)]
@@ -32,6 +42,8 @@ pub(crate) struct Waiting {
     /// Since when the wait has not been reported, and how it began.
     since: Option<(u64, Switch)>,
     stack: Option<Stack>,
+    call: Option<BlockingCall>,
+    waker: Option<WakerStack>,
 }
 
 impl Waiting {
@@ -39,11 +51,22 @@ impl Waiting {
         self.stack = Some(stack);
     }
 
+    pub fn saw_call(&mut self, call: BlockingCall) {
+        self.call = Some(call);
+    }
+
+    pub fn woken_by(&mut self, waker: WakerStack) {
+        self.waker = Some(waker);
+    }
+
     /// `sampled` says whether every switch was to come with a stack.
     pub fn switch(&mut self, time: u64, kind: Switch, sampled: bool) -> Option<Piece> {
         if kind == Switch::In {
-            return std::mem::take(self).until(time, sampled);
+            let mut ended = std::mem::take(self);
+            let piece = ended.until(time, sampled)?;
+            return Some(Piece { waker: ended.waker, ..piece });
         }
+        (self.call, self.waker) = (None, None);
         // Two waits in a row: the return from the first was lost.
         if self.since.replace((time, kind)).is_some() {
             self.stack = None;
@@ -80,7 +103,7 @@ impl Waiting {
         } else if stack.places.last().is_none_or(|leaf| leaf.module == ModuleKey::CUT) {
             stack.places.push(ModuleOffset::only(ModuleKey::WAITING));
         }
-        Some(Piece { start, length: time - start, stack })
+        Some(Piece { start, length: time - start, stack, call: self.call, waker: None })
     }
 }
 
@@ -103,6 +126,21 @@ mod tests {
         assert_eq!(span(waiting.switch(45, Switch::In, false)), Some((30, 15, StackEnd::Root)));
         waiting.switch(50, Switch::Blocked, false);
         assert_eq!(span(waiting.switch(52, Switch::In, false)), Some((50, 2, StackEnd::BriefWait)));
+    }
+
+    #[test]
+    fn each_piece_has_the_call_and_the_last_has_the_waker_and_the_next_wait_neither() {
+        let (mut waiting, task) = (Waiting::default(), Task { pid: 1, tid: 2 });
+        let call = BlockingCall { kind: calor_profile::WaitKind::Lock, address: Some(64) };
+        let causes = |piece: Option<Piece>| piece.map(|it| (it.call, it.waker.map(|waker| waker.task)));
+        waiting.switch(10, Switch::Blocked, false);
+        waiting.saw_call(call);
+        waiting.woken_by(WakerStack { task, places: Vec::new() });
+        assert_eq!(causes(waiting.so_far(2 * SETTLED_NS, false)), Some((Some(call), None)));
+        assert_eq!(causes(waiting.switch(3 * SETTLED_NS, Switch::In, false)), Some((Some(call), Some(task))));
+        waiting.woken_by(WakerStack { task, places: Vec::new() });
+        waiting.switch(4 * SETTLED_NS, Switch::Blocked, false);
+        assert_eq!(causes(waiting.switch(5 * SETTLED_NS, Switch::In, false)), Some((None, None)));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! An [`Engine`] hands the resolver's records to a [`RecordSink`], and learns of the rest of the recorder only
 //! through that trait. `perf` samples by perf events, `ptrace` by stopping threads, and both use `tracer`.
 
+mod blocking_call;
 mod clocks;
 mod interface;
 mod jitter;

@@ -3,15 +3,16 @@
 //! Only root gets a sample when a thread leaves its CPU, and no one gets one for a thread that had left it
 //! before the recording. But `/proc` gives a blocked thread's stack pointer and program counter, and its
 //! stack keeps still. Such a look is held back until the switch records show that it fell within the wait.
-//! A look also completes a sample whose copy was too short.
+//! A look also completes a sample whose copy was too short, and tells which system call a thread waits in.
 
+use super::blocking_call::blocking_call;
 use super::memory::{KERNEL_COPY, MAX_STACK, Mappings, StackReader};
 use crate::engine::sink::RecordSink;
 use crate::system::now;
 use crate::{CallStacks, Clock, SamplingConfig, proc};
 use calor_perf_event::{Switch, Task};
 use calor_profile::StackEnd;
-use calor_resolve::{KernelStack, Record, ShortCopy, StopReaders, UnresolvedSample, UserStack};
+use calor_resolve::{BlockingCall, KernelStack, Record, ShortCopy, StopReaders, UnresolvedSample, UserStack};
 use calor_unwind::{Arch, Registers};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -28,10 +29,32 @@ pub(super) struct Waits {
     /// Threads whose next wait has had its sample.
     sampled: HashSet<Task>,
     unseen: BTreeSet<Task>,
-    looks: HashMap<Task, UnresolvedSample<'static>>,
+    /// Blocked threads that have a stack, and whose system call has not been looked at.
+    unknown_calls: BTreeSet<Task>,
+    /// Blocked threads that no one has woken yet, by their ids.
+    unwoken: HashMap<u32, Task>,
+    looks: HashMap<Task, Look>,
     mappings: HashMap<u32, Mappings>,
     /// Threads whose waits have had copies that were too short.
     deep: HashMap<Task, DeepThread>,
+}
+
+/// What was seen of a blocked thread, up to `time`.
+struct Look {
+    time: u64,
+    sample: Option<UnresolvedSample<'static>>,
+    call: Option<BlockingCall>,
+}
+
+impl Look {
+    fn push(self, task: Task, sink: &mut dyn RecordSink) {
+        if let Some(sample) = self.sample {
+            sink.push(Record::Sample(sample));
+        }
+        if let Some(call) = self.call {
+            sink.push(Record::Blocked { task, call });
+        }
+    }
 }
 
 struct DeepThread {
@@ -64,6 +87,8 @@ impl Waits {
             waiting: HashMap::new(),
             sampled: HashSet::new(),
             unseen: BTreeSet::new(),
+            unknown_calls: BTreeSet::new(),
+            unwoken: HashMap::new(),
             looks: HashMap::new(),
             mappings: HashMap::new(),
             deep: HashMap::new(),
@@ -74,6 +99,11 @@ impl Waits {
         self.waiting.contains_key(&task)
     }
 
+    /// The thread with this id, if it is blocked and this is the first time that it is woken.
+    pub fn wake(&mut self, tid: u32) -> Option<Task> {
+        self.unwoken.remove(&tid).filter(|_| !self.paused)
+    }
+
     /// Passes a record on, unless it is about a wait that is not wanted.
     pub fn push(&mut self, record: Record<'_>, sink: &mut dyn RecordSink) {
         let task = match record {
@@ -81,7 +111,7 @@ impl Waits {
                 if let Some(look) =
                     self.looks.remove(&task).filter(|look| kind == Switch::In && look.time < time)
                 {
-                    sink.push(Record::Sample(look));
+                    look.push(task, sink);
                 }
                 self.note(task, kind);
                 task
@@ -120,6 +150,8 @@ impl Waits {
     fn note(&mut self, task: Task, kind: Switch) {
         let has_stack = self.sampled.remove(&task);
         self.unseen.remove(&task);
+        self.unknown_calls.remove(&task);
+        self.unwoken.remove(&task.tid);
         if kind == Switch::In {
             self.waiting.remove(&task);
             if let Some(deep) = self.deep.get_mut(&task) {
@@ -127,8 +159,9 @@ impl Waits {
             }
         } else {
             self.waiting.insert(task, kind);
-            if kind == Switch::Blocked && !has_stack {
-                self.unseen.insert(task);
+            if kind == Switch::Blocked {
+                self.unwoken.insert(task.tid, task);
+                if has_stack { &mut self.unknown_calls } else { &mut self.unseen }.insert(task);
             }
         }
     }
@@ -165,8 +198,8 @@ impl Waits {
     }
 
     fn push_looks(&mut self, sink: &mut dyn RecordSink) {
-        for (_, look) in self.looks.drain() {
-            sink.push(Record::Sample(look));
+        for (task, look) in self.looks.drain() {
+            look.push(task, sink);
         }
     }
 
@@ -203,10 +236,19 @@ impl Waits {
                     continue;
                 }
             }
+            self.unknown_calls.remove(&task);
+            let call = blocking_call(task);
             look.time = self.clock.now();
-            self.looks.insert(task, look);
+            self.looks.insert(task, Look { time: look.time, sample: Some(look), call });
         }
         self.unseen.extend(again);
+        while !self.paused
+            && now() < deadline
+            && let Some(task) = self.unknown_calls.pop_first()
+        {
+            let call = blocking_call(task);
+            self.looks.insert(task, Look { time: self.clock.now(), sample: None, call });
+        }
     }
 
     /// Ends every wait for the profile's purposes.
@@ -232,6 +274,7 @@ impl Waits {
             sink.push(Record::Switch { task, time, kind });
             if kind == Switch::Blocked {
                 self.unseen.insert(task);
+                self.unwoken.insert(task.tid, task);
             }
         }
     }

@@ -4,11 +4,13 @@ use super::events::Events;
 use super::followed::Followed;
 use super::new_stacks::NewStacks;
 use super::plan::RingKind;
+use super::wakeups::WakeupReader;
 use crate::engine::sink::{ProcessEvent, RecordSink};
 use crate::engine::waits::Waits;
 use crate::scheduling::CpuAffinity;
-use calor_perf_data::to_input;
+use calor_perf_data::{sample_to_input, to_input};
 use calor_perf_event::{PerfRecord, PerfSample};
+use calor_resolve::Record;
 use calor_unwind::Arch;
 
 pub(super) struct Dispatcher {
@@ -17,16 +19,30 @@ pub(super) struct Dispatcher {
     pub affinity: CpuAffinity,
     /// `None` unless waiting time is recorded.
     pub waits: Option<Waits>,
+    /// `None` unless the kernel tells who ends waits.
+    pub wakeups: Option<WakeupReader>,
     /// `None` if the program's memory is read only where a copy has turned out short.
     pub new_stacks: Option<NewStacks>,
 }
 
 impl Dispatcher {
     pub fn sample(&mut self, sample: PerfSample<'_>, kind: RingKind, sink: &mut dyn RecordSink) {
+        if kind == RingKind::Wakeups {
+            return self.wakeup(sample, sink);
+        }
         if kind == RingKind::Samples && sample.task.pid != 0 {
             self.affinity.note_sample_on(sample.cpu);
         }
         self.deliver(PerfRecord::Sample(sample), sink);
+    }
+
+    fn wakeup(&mut self, sample: PerfSample<'_>, sink: &mut dyn RecordSink) {
+        if let Some(wakeup) = self.wakeups.as_mut().and_then(|reader| reader.read(&sample))
+            && let Some(task) = self.waits.as_mut().and_then(|waits| waits.wake(wakeup.tid))
+            && !wakeup.is_by_interrupt
+        {
+            sink.push(Record::Wakeup { task, waker: sample_to_input(self.arch, sample) });
+        }
     }
 
     /// Takes in a record other than a sample.
@@ -44,7 +60,12 @@ impl Dispatcher {
             PerfRecord::Name { task, ref name, exec: true } => {
                 sink.follow(ProcessEvent::Executed { pid: task.pid, name: name.clone(), time });
             }
-            PerfRecord::Exit(task) => sink.follow(ProcessEvent::Exited { task, time }),
+            PerfRecord::Exit(task) => {
+                if let Some(wakeups) = &mut self.wakeups {
+                    wakeups.forget(task);
+                }
+                sink.follow(ProcessEvent::Exited { task, time });
+            }
             _ => {}
         }
         for record in self.followed.take(record, time, events, sink).into_iter().flatten() {

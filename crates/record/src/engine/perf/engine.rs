@@ -11,6 +11,7 @@ use super::plan::PerfConfig;
 use super::polling::{Conditions, Polling};
 use super::rate::RateControl;
 use super::totals::Totals;
+use super::wakeups::WakeupReader;
 use crate::Clock;
 use crate::engine::interface::Engine;
 use crate::engine::jitter::jittered;
@@ -80,9 +81,17 @@ impl PerfEngine {
         let waits = setup
             .waits
             .map(|event| Waits::new(arch, event, config, perf.starts_paused(), setup.stop_readers.clone()));
+        let wakeups = perf.wakeups.as_ref().map(|it| WakeupReader::new(it.format.clone(), it.ids.is_some()));
         Self {
             rings: RingMerger::new(events, frequency),
-            dispatcher: Dispatcher { arch, followed, affinity: CpuAffinity::new(), waits, new_stacks },
+            dispatcher: Dispatcher {
+                arch,
+                followed,
+                affinity: CpuAffinity::new(),
+                waits,
+                wakeups,
+                new_stacks,
+            },
             totals,
             deep,
             rate: RateControl::new(governor, frequency),

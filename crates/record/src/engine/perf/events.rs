@@ -156,9 +156,11 @@ impl Events {
             EventRole::Changes | EventRole::Switches => None,
             EventRole::Sampler(_) => Some(on && level == 0),
             EventRole::SlowSampler(its) => Some(on && level == its),
-            EventRole::SwitchSampler(_) | EventRole::Timer | EventRole::Totals | EventRole::OwnTotal => {
-                Some(on)
-            }
+            EventRole::SwitchSampler(_)
+            | EventRole::Wakeups(_)
+            | EventRole::Timer
+            | EventRole::Totals
+            | EventRole::OwnTotal => Some(on),
         };
         for thread in &self.threads {
             for state in [false, true] {

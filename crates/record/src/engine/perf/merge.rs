@@ -183,8 +183,8 @@ impl RingMerger {
             RingKind::Samples => self.losses.samples += count,
             RingKind::Changes | RingKind::Totals => self.losses.records += count,
             RingKind::Switches => self.losses.switches += count,
-            // The wait is still there, with a cut stack.
-            RingKind::SwitchSamples => {}
+            // The wait is still there, with a cut stack or without its waker.
+            RingKind::SwitchSamples | RingKind::Wakeups => {}
         }
     }
 }

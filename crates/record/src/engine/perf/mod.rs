@@ -25,5 +25,6 @@ mod stop_rate;
 mod stopper;
 mod totals;
 mod trigger;
+mod wakeups;
 
 pub(super) use start::start;

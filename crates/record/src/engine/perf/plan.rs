@@ -5,6 +5,7 @@
 
 use super::governor::RATE_DIVISORS;
 use super::probe::ProbedEvent;
+use super::wakeups::WakeupEvents;
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
 use calor_profile::MAIN_EVENT;
@@ -13,6 +14,8 @@ use calor_profile::MAIN_EVENT;
 const MAX_STACK_COPY: usize = 65_528;
 /// The copy of an event that comes in bursts, such as a page fault.
 const BURST_STACK_COPY: usize = 8 << 10;
+/// The copy of a thread that wakes another. Its inner frames are what matters, and each hit may take room twice.
+const WAKER_STACK_COPY: u32 = 16 << 10;
 const MAX_RING: usize = 32 << 20;
 const MIN_RING: usize = 64 << 10;
 /// For all CPUs together.
@@ -36,6 +39,8 @@ pub(super) enum RingKind {
     Switches,
     /// The stacks of waits.
     SwitchSamples,
+    /// The stacks of the threads that end waits.
+    Wakeups,
     /// `PERF_RECORD_READ`. A ring bears only one writer at a time, and an ending thread writes its totals to those of all CPUs. In a
     /// ring that its own CPU writes too, that garbles records or stops the ring for good.
     Totals,
@@ -50,6 +55,8 @@ pub(super) enum EventRole {
     SlowSampler(usize),
     /// Gives the stacks of waits, the event at this position.
     SwitchSampler(usize),
+    /// One of the [`WakeupEvents`] of waits, the event at this position.
+    Wakeups(usize),
     Switches,
     Changes,
     /// Counts CPU time, for each descendant to report as it ends.
@@ -66,6 +73,7 @@ impl EventRole {
         match self {
             Self::Sampler(_) | Self::SlowSampler(_) => Some(RingKind::Samples),
             Self::SwitchSampler(_) => Some(RingKind::SwitchSamples),
+            Self::Wakeups(_) => Some(RingKind::Wakeups),
             Self::Switches => Some(RingKind::Switches),
             Self::Changes => Some(RingKind::Changes),
             Self::Totals => Some(RingKind::Totals),
@@ -76,7 +84,7 @@ impl EventRole {
     /// The position of the event that its samples are of.
     pub fn event(self) -> Option<usize> {
         match self {
-            Self::Sampler(event) | Self::SwitchSampler(event) => Some(event),
+            Self::Sampler(event) | Self::SwitchSampler(event) | Self::Wakeups(event) => Some(event),
             Self::SlowSampler(_) => Some(MAIN_EVENT),
             _ => None,
         }
@@ -101,6 +109,8 @@ pub(super) struct PerfConfig<'a> {
     pub events: Vec<ProbedEvent>,
     /// The event that gives waits their stacks, if this user may have it.
     pub switches: Option<ProbedEvent>,
+    /// The events that tell who ends waits, if this user may have them.
+    pub wakeups: Option<WakeupEvents>,
     pub online: Vec<u32>,
     /// The CPUs to sample on.
     pub chosen: Vec<u32>,
@@ -239,6 +249,14 @@ impl PerfConfig<'_> {
                     false,
                 );
             }
+            if let Some(WakeupEvents { waking, ids, .. }) = &self.wakeups {
+                let (role, waker_bytes) =
+                    (EventRole::Wakeups(self.events.len()), stack_bytes.min(WAKER_STACK_COPY));
+                plan.add(role, Some(cpu), sampler(waking, waker_bytes), false);
+                if let Some(ids) = ids {
+                    plan.add(role, Some(cpu), sampler(ids, 0), false);
+                }
+            }
         }
         for &cpu in &self.chosen {
             if self.may_share_counters() {
@@ -303,6 +321,7 @@ impl Plan {
         match kind {
             RingKind::Samples => self.ring_bytes,
             RingKind::SwitchSamples => (2 * self.ring_bytes).clamp(MIN_RING, MAX_RING / 2),
+            RingKind::Wakeups => self.ring_bytes.clamp(MIN_RING, MAX_RING / 4),
             RingKind::Changes | RingKind::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
             RingKind::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
         }
@@ -366,6 +385,7 @@ mod tests {
                 event(vec![variant(4, 1, 0), variant(8, 1, 1)], true),
             ],
             switches: None,
+            wakeups: None,
             online: vec![0, 1],
             chosen: vec![0, 1],
         };

@@ -1,5 +1,6 @@
 //! Finds out what this kernel allows this user, by trying.
 
+use super::wakeups::{HitFormat, WakeupEvents, has_other_ids};
 use crate::engine::warning::EngineWarning;
 use crate::error::EventObstacle;
 use crate::{CallStacks, Error, SamplingConfig, Scope, proc};
@@ -102,6 +103,25 @@ impl<'a> Probe<'a> {
     pub fn switches(&self) -> Option<ProbedEvent> {
         let sampling = Sampling { branches: 0, ..self.sampling(Rate::Period(1)) };
         self.first_form(&Selector::new(calor_profile::OFF_CPU, Code::CONTEXT_SWITCHES), sampling).ok()
+    }
+
+    /// The events that tell who ends each wait, if this user may have them.
+    pub fn wakeups(&self) -> Option<WakeupEvents> {
+        const WAKING: &str = "sched:sched_waking";
+        let catalog = Catalog::host();
+        // To close a tracepoint's last event takes the kernel tens of milliseconds, so one CPU stands for all.
+        let on_one_cpu = Self { cpus: self.cpus.get(..1)?, warnings: Vec::new(), ..*self };
+        let open = |name, sampling| {
+            let selector = catalog.parse(name).ok()?.concat().pop()?;
+            on_one_cpu.first_form(&selector, sampling).ok()
+        };
+        let with_stack = Sampling { fields: true, branches: 0, ..self.sampling(Rate::Period(1)) };
+        let bare =
+            Sampling { kernel_chain: false, user_chain: false, registers: 0, stack_bytes: 0, ..with_stack };
+        let waking = open(WAKING, with_stack)?;
+        let ids = if has_other_ids() { Some(open("sched:sched_switch", bare)?) } else { None };
+        let format = HitFormat::parse(&catalog.tracepoint_format(WAKING)?.1, waking.code.config[0])?;
+        Some(WakeupEvents { waking, ids, format })
     }
 
     fn probe(&mut self, selector: &Selector, follows: bool) -> Result<ProbedEvent, Error> {

@@ -46,8 +46,9 @@ pub(in crate::engine) fn start(
     let mut probe = Probe::new(arch, config, &chosen);
     let events = probe.events()?;
     let switches = if config.off_cpu { probe.switches() } else { None };
+    let wakeups = if switches.is_some() { probe.wakeups() } else { None };
     let (base, mut notices) = (probe.base, probe.warnings);
-    let perf = PerfConfig { config, base, events, switches, online, chosen };
+    let perf = PerfConfig { config, base, events, switches, wakeups, online, chosen };
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
     let Opened { events, followed, opening, child, old_threads } = open(arch, &perf, page, launcher)?;

@@ -1,12 +1,13 @@
 //! Reads what `/proc` says of the followed threads, without disturbing them.
 
 use super::Sampler;
+use crate::engine::blocking_call::blocking_call;
 use crate::engine::ptrace::process_tree::Origin;
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::Tracer;
 use calor_perf_event::Task;
 use calor_profile::StackEnd;
-use calor_resolve::UserStack;
+use calor_resolve::{Record, UserStack};
 use calor_target::proc::Stat;
 
 /// A thread is looked at on every tick until it has been idle for this many.
@@ -121,9 +122,14 @@ impl Sampler {
             Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => UserStack::Unreadable,
             Ok(None) | Err(_) => return,
         };
+        let (call, runs) = (blocking_call(task), thread.seen.runs);
         thread.seen = thread.files.schedstat().unwrap_or(thread.seen);
         if let Some(wall_time) = &mut thread.wall_time {
             wall_time.account(Seen::Blocked(stack), thread.seen, self.clock.now(), outbox);
+            // If the thread has run meanwhile, the call may be another wait's.
+            if let Some(call) = call.filter(|_| thread.seen.runs == runs) {
+                outbox.record(Record::Blocked { task, call });
+            }
         }
     }
 
