@@ -27,6 +27,7 @@ mod table;
 mod tree;
 mod tuning;
 mod units;
+mod waits;
 mod warning;
 
 pub use callers::{Caller, CallerLine, Callers};
@@ -51,4 +52,5 @@ pub use table::{Column, TextTable};
 pub use tree::{CallTree, Node, TreeShape};
 pub use tuning::{Finding, PathStep, findings, heaviest_path};
 pub use units::{amount, duration, grouped, parse_duration, percent, share};
+pub use waits::{Lock, LockUse, WaitDigest, WaitGroup, WaitPlace, WaitReport, WakerTotal, wait_kinds};
 pub use warning::FilterWarning;

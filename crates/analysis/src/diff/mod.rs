@@ -26,6 +26,7 @@ pub mod words;
 
 pub use change::{Change, Diff, Verdict};
 pub use evidence::{Flaw, Reason};
+pub use names::stable_name;
 pub use noise::ConfidenceInterval;
 pub use report::Report;
 pub use run::RunSummary;

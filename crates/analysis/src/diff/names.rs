@@ -15,7 +15,7 @@ fn plain_name(event: &Event) -> String {
 
 /// A function's name without what a rebuild may change: a compiler numbers the copies that it makes of a
 /// function, and addresses move.
-pub(super) fn stable_name(profile: &Profile, function: FunctionId) -> String {
+pub fn stable_name(profile: &Profile, function: FunctionId) -> String {
     let function = &profile.functions[function];
     let module = &profile.modules[function.module];
     match module.kind {

@@ -12,6 +12,7 @@ use crate::own::{Charge, OwnCode, OwnCodeFinder};
 use crate::processes::ProcessDigest;
 use crate::selection::Selection;
 use crate::units::share;
+use crate::waits::WaitDigest;
 use calor_profile::{Account, Event, Id, Profile, Role, Run, StackEnd, Unsampled};
 use functions::{FunctionTotals, Segment};
 use own_tree::OwnTree;
@@ -32,6 +33,8 @@ pub struct Digest {
     pub joined: u64,
     /// The first event by process.
     pub processes: ProcessDigest,
+    /// Why threads waited. It is of use only if the profile had each of its samples.
+    pub waits: WaitDigest,
     own_code: OwnCodeFinder,
 }
 
@@ -81,6 +84,7 @@ impl Digest {
         let weights = self.add_totals(&Selection::all(profile));
         let segment = Segment { tables: profile, languages: Language::of_modules(profile) };
         let own: OwnCode = self.own_code.find(profile);
+        self.waits.add(profile, &own, |wait| wait.weight);
         let charges: Vec<Charge> = own.charges(profile);
         for (slot, weights) in weights {
             let EventDigest { functions, own_tree, .. } = &mut self.events[slot];

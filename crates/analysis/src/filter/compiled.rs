@@ -53,10 +53,7 @@ impl CompiledFilter {
             return Err(FilterError::NoBranches);
         }
         let events = EventMap::new(profile, filter.event.as_deref(), filter.branches)?;
-        let hide = (!filter.hide.is_empty()).then(|| FrameMatcher::new(profile, &filter.hide));
-        let own = filter.own_code_of(profile);
-        let hidden = (hide.is_some() || own.is_some())
-            .then(|| HiddenFrames::new(profile, hide.as_ref(), own.as_ref()));
+        let hidden = HiddenFrames::of(filter, profile);
         let start_ns = profile.run.start_ns;
         let time = filter.time.map(|time| time.range());
         Ok(Self {
@@ -149,8 +146,8 @@ fn kept_stacks(filter: &Filter, profile: &Profile, hidden: Option<&HiddenFrames>
             *is_kept = *is_kept && test(StackId::at(index));
         }
     };
-    if !filter.focus.is_empty() {
-        let matching = FrameMatcher::new(profile, &filter.focus).stacks(profile);
+    for patterns in [&filter.focus, &filter.root].into_iter().filter(|patterns| !patterns.is_empty()) {
+        let matching = FrameMatcher::new(profile, patterns).stacks(profile);
         require(&|stack| matching[stack.index()]);
     }
     if !filter.ignore.is_empty() {

@@ -1,6 +1,8 @@
 //! Stacks with frames taken out: those that are hidden, and those that are not own code.
 
 use super::matching::FrameMatcher;
+use super::spec::Filter;
+use super::trim::{TrimmedStacks, without_stacks};
 use crate::own::OwnCode;
 use calor_profile::{Frame, FrameId, FunctionId, Id, Location, Profile, StackId, StackNode, Synthetic};
 
@@ -18,8 +20,25 @@ pub(super) struct HiddenFrames {
 }
 
 impl HiddenFrames {
+    /// What `filter` makes of the stacks, if it changes them. They are trimmed first.
+    pub fn of(filter: &Filter, profile: &Profile) -> Option<Self> {
+        let hidden = (!filter.hide.is_empty()).then(|| FrameMatcher::new(profile, &filter.hide));
+        let own = filter.own_code_of(profile);
+        if !filter.trims_stacks() {
+            return (hidden.is_some() || own.is_some())
+                .then(|| Self::new(profile, hidden.as_ref(), own.as_ref()));
+        }
+        let trimmed = TrimmedStacks::new(profile, &filter.root, &filter.collapse);
+        let Self { tables, stacks, callees } = Self::new(&trimmed.tables, hidden.as_ref(), own.as_ref());
+        Some(Self {
+            tables,
+            stacks: trimmed.stacks.iter().map(|stack| stacks[stack.index()]).collect(),
+            callees: trimmed.stacks.iter().filter_map(|stack| callees.get(stack.index()).copied()).collect(),
+        })
+    }
+
     /// The self weight of a frame that is taken out goes to the nearest caller that is left.
-    pub fn new(profile: &Profile, hidden: Option<&FrameMatcher>, own: Option<&OwnCode>) -> Self {
+    fn new(profile: &Profile, hidden: Option<&FrameMatcher>, own: Option<&OwnCode>) -> Self {
         let is_hidden = |at: &Location| hidden.is_some_and(|hidden| hidden.matches(at));
         // Calor's own frames stay, so that a cut stack does not look whole, and unsampled time stays apart.
         let is_synthetic =
@@ -27,14 +46,7 @@ impl HiddenFrames {
         let is_kept = |at: &&Location| {
             !is_hidden(at) && own.is_none_or(|own| own.contains(at.function) || is_synthetic(at.function))
         };
-        let mut tables = Profile {
-            threads: profile.threads.clone(),
-            processes: profile.processes.clone(),
-            modules: profile.modules.clone(),
-            functions: profile.functions.clone(),
-            files: profile.files.clone(),
-            ..Profile::default()
-        };
+        let mut tables = without_stacks(profile);
         let mut frames: Vec<Option<FrameId>> = Vec::with_capacity(profile.frames.len());
         for frame in profile.frames.values() {
             let locations: Box<[_]> = frame.locations.iter().filter(is_kept).copied().collect();

@@ -8,6 +8,8 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod time_range;
+mod trim;
+mod waits;
 
 pub use events::FilterError;
 pub use spec::{Filter, Pattern};
@@ -56,6 +58,7 @@ impl Filter {
             return Ok(profile);
         }
         let filter = CompiledFilter::new(self, &profile)?;
+        waits::retain_causes(&mut profile, &filter);
         if self.branches {
             profile.samples = std::mem::take(&mut profile.branches);
         } else if filter.events.is_wall_time {

@@ -39,6 +39,10 @@ pub struct Filter {
     pub focus: Vec<Pattern>,
     /// Drops the stacks with such a frame.
     pub ignore: Vec<Pattern>,
+    /// Keeps the stacks with such a frame, from the outermost one on.
+    pub root: Vec<Pattern>,
+    /// Takes away all that such frames call, which becomes their self weight.
+    pub collapse: Vec<Pattern>,
     /// Takes such frames out of the stacks.
     pub hide: Vec<Pattern>,
     /// Takes out every frame that is not [`OwnCode`], which charges each sample to its innermost own frame.
@@ -77,7 +81,9 @@ impl Filter {
         let names = [&self.comms, &self.dsos, &self.funcs, &self.from_dsos, &self.from_funcs];
         self.time.is_some()
             || names.iter().any(|names| !names.is_empty())
-            || [&self.thread_names, &self.focus, &self.ignore].iter().any(|patterns| !patterns.is_empty())
+            || [&self.thread_names, &self.focus, &self.ignore, &self.root]
+                .iter()
+                .any(|patterns| !patterns.is_empty())
             || !self.pids.is_empty()
             || !self.tids.is_empty()
     }
@@ -87,12 +93,19 @@ impl Filter {
         self.event.is_none()
             && !self.branches
             && self.hide.is_empty()
+            && !self.trims_stacks()
             && !self.is_by_own_code()
             && !self.drops_samples()
     }
 
+    pub(super) fn trims_stacks(&self) -> bool {
+        !self.root.is_empty() || !self.collapse.is_empty()
+    }
+
     fn frame_patterns(&self) -> impl Iterator<Item = &Pattern> {
-        [&self.focus, &self.ignore, &self.hide, &self.own_code].into_iter().flatten()
+        [&self.focus, &self.ignore, &self.root, &self.collapse, &self.hide, &self.own_code]
+            .into_iter()
+            .flatten()
     }
 
     pub(super) fn keeps_thread(&self, thread: &Thread) -> bool {

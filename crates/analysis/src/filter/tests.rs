@@ -63,6 +63,28 @@ fn own_code_keeps_every_weight_and_calors_own_frames() {
 }
 
 #[test]
+fn a_root_drops_the_callers_and_a_collapse_the_callees() {
+    let example = || profile(&["main;walk;visit;walk;leaf 5", "main;visit;walk 3", "main;other 2"]);
+    let (walk, visit, none) = (patterns("^walk$"), patterns("^visit$"), Vec::new());
+    for (root, collapse, hide, expected) in [
+        (&walk, &none, &none, &["walk;visit;walk;leaf 5", "walk 3"][..]),
+        (&none, &walk, &none, &["main;walk 5", "main;visit;walk 3", "main;other 2"]),
+        // What is above the root collapses nothing, and a hidden frame still ends its stack.
+        (&walk, &visit, &none, &["walk;visit 5", "walk 3"]),
+        (&none, &visit, &visit, &["main;walk 5", "main 3", "main;other 2"]),
+    ] {
+        let filter = Filter {
+            root: root.clone(),
+            collapse: collapse.clone(),
+            hide: hide.clone(),
+            ..Filter::default()
+        };
+        assert_eq!(folded(&filter.select(&example()).unwrap()), expected, "{filter:?}");
+        assert_eq!(folded(&Selection::all(&filter.apply(example()).unwrap())), expected, "{filter:?}");
+    }
+}
+
+#[test]
 fn a_pattern_says_what_own_code_is() {
     let profile = example();
     let selection = Filter { own_code: patterns("^lib[cz]"), ..Filter::default() }.select(&profile).unwrap();

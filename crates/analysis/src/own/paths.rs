@@ -30,7 +30,7 @@ const PACKAGE_FOLDERS: [&str; 14] = [
     ".m2/",
     ".gradle/",
 ];
-const SYSTEM_SOURCE_STARTS: [&str; 9] = [
+const SYSTEM_SOURCE_STARTS: [&str; 10] = [
     "/usr/include/",
     "/usr/local/include/",
     "/usr/lib/",
@@ -40,6 +40,7 @@ const SYSTEM_SOURCE_STARTS: [&str; 9] = [
     "/rust/deps/",
     "node:",
     "<frozen ",
+    "<attrs generated ",
 ];
 const SYSTEM_SOURCE_PARTS: [&str; 13] = [
     "library/core/",

@@ -166,7 +166,7 @@ pub(super) fn is_plumbing(name: &str) -> bool {
 }
 
 /// Whether a function of a runtime only passes a call on.
-pub(super) fn is_call_machinery(name: &str) -> bool {
+pub(crate) fn is_call_machinery(name: &str) -> bool {
     PYTHON_CALLS.iter().any(|part| name.contains(part))
 }
 
@@ -230,6 +230,11 @@ pub(super) fn is_standard_managed(name: &str) -> bool {
         .iter()
         .any(|start| name.starts_with(start));
     is_dotnet || JAVA_PACKAGES.iter().any(starts_with)
+}
+
+/// Whether a Python function is a method that `dataclasses` has written. Before Python 3.11 a name has no class.
+pub(super) fn is_generated_method(name: &str) -> bool {
+    name.starts_with("__") && name.ends_with("__")
 }
 
 pub(super) fn is_generated_stub(name: &str) -> bool {

@@ -138,6 +138,15 @@ fn scripts_are_own_and_their_runtimes_and_dependencies_are_not() {
 }
 
 #[test]
+fn what_a_python_library_compiles_from_a_string_is_not_own_and_the_users_command_is() {
+    let (init, text) = ("__create_fn__.<locals>.__init__", "|[JIT code]|<string>:2");
+    assert_charged(&format!("load|[JIT code]|/w/job.py:7;{init}{text}"), "load", init);
+    assert_charged(&format!("load|[JIT code]|/w/job.py:7;<lambda>{text}"), "load", "<lambda>");
+    assert_charged(&format!("<module>{text};load{text};{init}{text}"), "load", init);
+    assert_charged(&format!("<module>{text};Point.__init__{text}"), "Point.__init__", "");
+}
+
+#[test]
 fn an_installed_program_is_its_own_code() {
     let tsc = "|[JIT code]|/usr/lib/node_modules/typescript/lib/_tsc.js";
     assert_charged(
