@@ -12,15 +12,19 @@
 //!
 //! Questions are asked by link-time address. Inside, the decoders count in plain numbers, all of that one kind.
 //!
+//! [`Lookahead`] is for a runtime that knows its own generated code, and works on one sample's values instead.
+//!
 //! Unlike `calor-unwind`, this crate allocates, and so cannot be used in a signal handler.
 
 mod aarch64;
 mod analysis;
 mod binary;
+mod branches;
 mod callees;
 mod calls;
 mod epilogue;
 mod instruction;
+mod lookahead;
 mod prologue;
 mod roots;
 mod rule;
@@ -28,5 +32,7 @@ mod state;
 mod x86_64;
 
 pub use analysis::{Analysis, Analyzer, NoSymbols, Symbols, Text};
+pub use branches::{Branch, branches};
 pub use callees::{callees, has_entered_thunk};
+pub use lookahead::{Landmark, Lookahead, Machine, NoLandmark};
 pub use rule::FrameRule;
