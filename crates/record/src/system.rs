@@ -3,12 +3,13 @@
 use crate::{Clock, proc};
 use calor_binary::{Binary, Elf, Locator, own_vdso};
 use calor_perf_event::{FileIdentity, Mapping, Task};
-use calor_resolve::Processes;
+use calor_resolve::{Processes, RuntimeFlag};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use std::ffi::OsStr;
-use std::io::IoSliceMut;
-use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::unix::{ffi::OsStrExt, fs::FileExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 
 /// The largest deleted file that is pieced together from a process's memory.
@@ -52,11 +53,21 @@ impl calor_resolve::LiveMemory for ThreadMemory {
 
 pub(crate) struct LiveSystem {
     pub locator: Locator,
+    /// Whether all the processes are the command that Calor has launched, and its descendants.
+    pub is_launched: bool,
 }
 
 impl Processes for LiveSystem {
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
         read_memory(task, address, buffer)
+    }
+
+    fn set_flag(&self, task: Task, flag: RuntimeFlag) {
+        if self.is_launched
+            && let Err(cause) = write_flag(task, flag)
+        {
+            log::info!(target: "Record", "a runtime's flag in process {} stays off: {cause}", task.pid);
+        }
     }
 
     fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, calor_resolve::OpenError> {
@@ -86,6 +97,17 @@ impl Processes for LiveSystem {
             .map(|elf| complete(elf, &root))
             .ok_or(calor_resolve::OpenError::Unreadable)
     }
+}
+
+/// The file stays with the address space that it was opened on, so no exec can come between the check and the write.
+fn write_flag(task: Task, flag: RuntimeFlag) -> io::Result<()> {
+    let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", task.pid))?;
+    let mut pointer = [0; 8];
+    memory.read_exact_at(&mut pointer, flag.pointed_at_from.0)?;
+    if u64::from_le_bytes(pointer) != flag.address.0 {
+        return Err(io::Error::other("it runs another program"));
+    }
+    memory.write_all_at(&[1], flag.address.0)
 }
 
 fn open_if_mapped(path: &Path, task: Task, mapping: &Mapping) -> Option<Elf> {

@@ -34,7 +34,7 @@ mod warning;
 pub use accounting::{EventTotal, Shortfall, Usage};
 pub use call_chain::{CallChain, CallChainTables, ChainStack};
 pub use calor_runtime::jit::JitLogs;
-pub use calor_runtime::{LiveMemory, MemoryRegion, StopReaders};
+pub use calor_runtime::{LiveMemory, MemoryRegion, RuntimeFlag, StopReaders};
 pub use input::{BlockingCall, Jump, KernelStack, Record, Snapshot, Stopping, UnresolvedSample, UserStack};
 pub use namer::Namer;
 pub use processes::{OpenError, Processes};

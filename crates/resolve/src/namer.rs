@@ -3,6 +3,7 @@
 use crate::accounting;
 use crate::module::{LoadedModule, ModuleKey};
 use crate::segment::{NewFrame, NewFrames, UnnamedSegment};
+use crate::source_frames::NamedFrame;
 use crate::warning::ResolveWarning;
 use calor_binary::{BoundedCache, ModuleNamer, Named, RunningKernel, intern_locations};
 use calor_profile::{Frame, Location, Module, ModuleId, ModuleKind, Profile, Table};
@@ -58,7 +59,10 @@ impl Namer {
         for frame in frames.0 {
             let frame = match frame {
                 NewFrame::InModule(module, offset) => self.frame(&module, offset),
-                NewFrame::Source(source) => source_frame(&mut self.tables, &source),
+                NewFrame::Named(NamedFrame::Source(source)) => source_frame(&mut self.tables, &source),
+                NewFrame::Named(NamedFrame::Script(script)) => {
+                    self.jit.script_frame(&mut self.tables, &script)
+                }
             };
             self.frames.push(frame);
         }

@@ -2,12 +2,16 @@
 
 use calor_binary::Binary;
 use calor_process::{Mapping, Task};
+use calor_runtime::RuntimeFlag;
 
 /// The recorded processes, as far as they can still be looked at.
 pub trait Processes: Send {
     /// Reads a thread's memory as it is now, which serves for code and never for a stack. Returns how many bytes
     /// could be read.
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// Sets a flag that a runtime wants, if the process is one that Calor may change.
+    fn set_flag(&self, _task: Task, _flag: RuntimeFlag) {}
 
     /// Whether a mapping is to be a module of its own.
     fn is_module(&self, mapping: &Mapping) -> bool {
@@ -16,6 +20,16 @@ pub trait Processes: Send {
 
     /// Opens the very file that is mapped.
     fn open(&self, task: Task, mapping: &Mapping) -> Result<Binary, OpenError>;
+}
+
+impl dyn Processes + '_ {
+    /// The same as `read`, but the thread may have ended since its sample, if its process has not.
+    pub(crate) fn read_process(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
+        match self.read(task, address, buffer) {
+            0 if task.tid != task.pid => self.read(Task { tid: task.pid, ..task }, address, buffer),
+            len => len,
+        }
+    }
 }
 
 /// Why a mapped file could not be opened.

@@ -1,9 +1,11 @@
 //! The language runtimes of one process.
 
 use crate::module::{LoadedModule, RuntimeKey};
-use calor_process::Mapping;
+use crate::processes::Processes;
+use calor_process::{Mapping, Task};
 use calor_profile::{Account, Note};
-use calor_runtime::{AttachError, Expanded, Instance, LiveMemory, LoadBias, RuntimeBinary, StopReader};
+use calor_runtime::{AttachError, Expanded, Instance, LoadBias, RuntimeBinary, StopReader};
+use calor_unwind::ProcessAddress;
 use std::sync::Arc;
 
 /// A segment is mapped from the start of its page, and no page is larger than this.
@@ -27,6 +29,8 @@ pub(crate) struct ProcessRuntimes {
     pub expanded: Vec<Expanded>,
     /// See [`calor_runtime::WalkContext::has_stops`]. It is set before each walk.
     pub has_stops: bool,
+    /// The same for [`calor_runtime::WalkContext::time`].
+    pub sample_time: u64,
     /// What the instances have said during the last walk.
     pub notes: Vec<Note>,
     pub thread_name: Option<String>,
@@ -64,11 +68,18 @@ impl ProcessRuntimes {
 
     /// Attaches to the runtimes that are ready for it. True if there are new instances.
     #[inline]
-    pub fn attach(&mut self, memory: &dyn LiveMemory, account: &mut Account) -> bool {
+    pub fn attach(&mut self, system: &dyn Processes, task: Task, account: &mut Account) -> bool {
+        let memory =
+            |address: ProcessAddress, buffer: &mut [u8]| system.read_process(task, address.0, buffer);
         let before = self.instances.len();
         for mapped in self.mapped.iter_mut().filter(|mapped| mapped.is_pending) {
-            match mapped.binary.clone().attach(memory, mapped.bias) {
-                Ok(instance) => self.instances.push((mapped.key, instance)),
+            match mapped.binary.clone().attach(&memory, mapped.bias) {
+                Ok(instance) => {
+                    if let Some(flag) = instance.wanted_flag() {
+                        system.set_flag(task, flag);
+                    }
+                    self.instances.push((mapped.key, instance));
+                }
                 Err(AttachError::NotReady) => continue,
                 Err(AttachError::Unneeded) => {}
                 Err(AttachError::Unsupported(note)) => account.note(note),

@@ -3,8 +3,8 @@
 use crate::accounting::SegmentGaps;
 use crate::module::{LoadedModule, ModuleKey, ModuleOffset};
 use crate::modules::Modules;
+use crate::source_frames::NamedFrame;
 use calor_profile::{FrameId, Id, Profile, StackId, StackNode};
-use calor_runtime::SourceFrame;
 use calor_runtime::jit::JitEvents;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub struct NewFrames(pub(crate) Vec<NewFrame>);
 pub(crate) enum NewFrame {
     /// The module, and [`ModuleOffset::offset`].
     InModule(Arc<LoadedModule>, u64),
-    Source(SourceFrame),
+    Named(NamedFrame),
 }
 
 impl NewFrames {
@@ -94,9 +94,9 @@ impl Segment {
     pub fn new_frames(&mut self, modules: &mut Modules) -> NewFrames {
         let describe = |at: ModuleOffset| {
             if at.module == ModuleKey::SOURCE
-                && let Some(source) = modules.source_frames.get(at.offset)
+                && let Some(named) = modules.source_frames.get(at.offset)
             {
-                return NewFrame::Source(source);
+                return NewFrame::Named(named);
             }
             NewFrame::InModule(modules.get(at.module).clone(), at.offset)
         };

@@ -2,6 +2,7 @@
 
 use calor_profile::Category;
 use calor_runtime::SourceFrame;
+use calor_runtime::jit::ScriptFrame;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -9,11 +10,30 @@ use std::sync::Arc;
 /// segments have not used is in no stack.
 const MAX_IDLE_SEGMENTS: u64 = 4;
 
-/// The function's pointer, which the entry keeps from being reused, and the rest of the frame.
-type Identity = (usize, u32, Category);
+/// A frame that a runtime has named.
+#[derive(Clone)]
+pub(crate) enum NamedFrame {
+    Source(SourceFrame),
+    Script(Arc<ScriptFrame>),
+}
+
+impl From<SourceFrame> for NamedFrame {
+    fn from(frame: SourceFrame) -> Self {
+        Self::Source(frame)
+    }
+}
+
+impl From<Arc<ScriptFrame>> for NamedFrame {
+    fn from(frame: Arc<ScriptFrame>) -> Self {
+        Self::Script(frame)
+    }
+}
+
+/// A pointer, which the entry keeps from being reused, and what the frame has besides.
+type Identity = (usize, Option<(u32, Category)>);
 
 struct Entry {
-    frame: SourceFrame,
+    frame: NamedFrame,
     last_segment: u64,
 }
 
@@ -26,8 +46,12 @@ pub(crate) struct SourceFrames {
 }
 
 impl SourceFrames {
-    pub fn intern(&mut self, frame: SourceFrame) -> u64 {
-        let identity = (Arc::as_ptr(&frame.function) as usize, frame.line, frame.category);
+    pub fn intern(&mut self, frame: impl Into<NamedFrame>) -> u64 {
+        let frame = frame.into();
+        let identity = match &frame {
+            NamedFrame::Source(it) => (Arc::as_ptr(&it.function) as usize, Some((it.line, it.category))),
+            NamedFrame::Script(it) => (Arc::as_ptr(it) as usize, None),
+        };
         *self.keys.entry(identity).or_insert_with(|| {
             self.next_key += 1;
             self.entries.insert(self.next_key, Entry { frame, last_segment: self.segment });
@@ -36,7 +60,7 @@ impl SourceFrames {
     }
 
     /// The frame of a key, for the segment in progress.
-    pub fn get(&mut self, key: u64) -> Option<SourceFrame> {
+    pub fn get(&mut self, key: u64) -> Option<NamedFrame> {
         let entry = self.entries.get_mut(&key)?;
         entry.last_segment = self.segment;
         Some(entry.frame.clone())

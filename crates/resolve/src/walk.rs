@@ -301,7 +301,8 @@ impl Walker<'_> {
     fn may_expand(&self, frame: &ResolvedPc) -> bool {
         !self.runtimes.instances.is_empty()
             && (frame.module == ModuleKey::ANONYMOUS
-                || matches!(frame.info.claim, Some((_, Claim::Managed | Claim::Evaluator))))
+                || matches!(frame.info.claim, Some((_, Claim::Managed | Claim::Evaluator)))
+                || !frame.pc.is_return() && frame.info.is_claimed_as(Claim::Stub))
     }
 
     /// On Arm, start-up code may clear the link register and the frame pointer and then jump to a function,

@@ -14,7 +14,8 @@ pub enum Claim {
     Managed,
     /// They are walked as any native frame, and then the instance expands them.
     Evaluator,
-    /// They are walked by their instructions. Where those give no caller, the instance steps.
+    /// They are walked by their instructions. Where those give no caller, the instance steps. A leaf is also
+    /// expanded.
     Stub,
     /// The function may move to another stack, after which its unwind table describes the wrong one.
     MaySwitchStacks,
@@ -75,6 +76,9 @@ pub trait WalkContext {
     /// The thread that was sampled.
     fn task(&self) -> Task;
 
+    /// When it was sampled, in nanoseconds on the recording's clock.
+    fn time(&self) -> u64;
+
     /// Its stack, and whatever a [`StopReader`](crate::StopReader) copied, as they were at the instant of the sample.
     fn snapshot(&mut self) -> &mut dyn Memory;
 
@@ -104,6 +108,8 @@ pub enum Expanded {
     Hidden,
     /// A function of the runtime's language, which has its name already.
     Source(SourceFrame),
+    /// A function of JavaScript, with those that are inlined in it. Source maps are applied when it is named.
+    Script(Arc<crate::jit::ScriptFrame>),
     /// An interpreted function, by a pointer to its bytecode. It gets its name from the runtime's [log](crate::jit).
     Bytecode(ProcessAddress),
 }

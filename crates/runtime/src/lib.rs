@@ -12,11 +12,13 @@
 //!
 //! Runtimes that log their generated code, in a perf map or a jitdump, get their names from [`jit`] instead.
 
+mod clock;
 mod cpython;
 mod dotnet;
 mod frame;
 mod go;
 pub mod jit;
+mod jvm;
 mod memory;
 mod seam;
 mod stop;
@@ -27,10 +29,10 @@ pub use dotnet::is_precompiled_assembly;
 pub use frame::{
     Claim, CodeKind, Crossing, Expanded, NativeFrame, SourceFrame, SourceFunction, StackSwitch, WalkContext,
 };
-pub use memory::{LiveMemory, LoadBias, MemoryRegion};
+pub use memory::{LiveMemory, LoadBias, MemoryRegion, RuntimeFlag};
 pub use seam::{AttachError, Detector, Instance, RuntimeBinary};
 pub use stop::{StopReader, StopReaders};
 pub use warning::RuntimeWarning;
 
 /// The runtimes that Calor knows.
-pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect];
+pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect, jvm::detect];

@@ -22,6 +22,15 @@ impl LoadBias {
     }
 }
 
+/// A byte in a runtime's data that has it keep more debugging information once it is 1, and changes nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RuntimeFlag {
+    /// Where the byte is.
+    pub address: ProcessAddress,
+    /// A word that holds `address`. If it no longer does, the process runs another program by now.
+    pub pointed_at_from: ProcessAddress,
+}
+
 /// A process's memory as it is now, some milliseconds after the sample.
 ///
 /// It serves for what changes slowly, such as code, tables and names, with a check against reuse. It must never

@@ -1,7 +1,8 @@
 //! What a runtime implements.
 
 use crate::{
-    Claim, Crossing, Expanded, LiveMemory, LoadBias, NativeFrame, StackSwitch, StopReader, WalkContext,
+    Claim, Crossing, Expanded, LiveMemory, LoadBias, NativeFrame, RuntimeFlag, StackSwitch, StopReader,
+    WalkContext,
 };
 use calor_binary::Binary;
 use calor_profile::{Module, Note};
@@ -95,6 +96,12 @@ pub trait Instance: Send {
     /// that can tell only from the whole stack which frame is which.
     fn wants_second_walk(&mut self, _is_whole: bool) -> bool {
         false
+    }
+
+    /// A flag that would make its frames more exact. It is asked for once, and set only in a program that Calor
+    /// has launched.
+    fn wanted_flag(&self) -> Option<RuntimeFlag> {
+        None
     }
 
     /// What copies the runtime's frames while a thread stands still, if they are not on its stack.

@@ -104,7 +104,8 @@ pub(crate) fn run(
         let (work, queue) = mpsc::sync_channel(writer::QUEUE);
         let kernel_frames = run.kernel_frames;
         let writer = crate::thread("writer").spawn_scoped(scope, move || writer.run(queue, kernel_frames))?;
-        let resolver = Resolver::new(started.setup, Box::new(LiveSystem { locator }));
+        let system = LiveSystem { locator, is_launched: config.target.scope == Scope::Command };
+        let resolver = Resolver::new(started.setup, Box::new(system));
         let mut session = Session {
             pipeline: Pipeline::start(resolver, journal, raw_size.clone(), work.clone(), started.opening)?
                 .with_processes(processes),

@@ -19,12 +19,11 @@ impl Resolver {
         let is_wait = self.setup.waits == Some(sample.event.into());
         let process = self.threads.processes.entry(sample.task.pid).or_default();
         let thread = self.threads.states.entry(sample.task).or_default();
-        let live =
-            |address: ProcessAddress, buffer: &mut [u8]| self.system.read(sample.task, address.0, buffer);
-        if process.runtimes.attach(&live, &mut self.segment.profile.account) {
+        if process.runtimes.attach(&*self.system, sample.task, &mut self.segment.profile.account) {
             self.setup.stop_readers.set(sample.task.pid, process.runtimes.stop_readers());
         }
         if !process.runtimes.instances.is_empty() {
+            process.runtimes.sample_time = sample.time;
             let is_copied = matches!(&sample.user, UserStack::Snapshot(snapshot) if snapshot.reaches_off_stack(self.modules.arch));
             let stop_will_stand_for_it =
                 usize::from(sample.event) == MAIN_EVENT && !thread.deep.refuses(sample.kernel.is_some());

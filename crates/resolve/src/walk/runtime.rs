@@ -22,6 +22,10 @@ impl WalkContext for Context<'_, '_> {
         self.walker.task
     }
 
+    fn time(&self) -> u64 {
+        self.walker.runtimes.sample_time
+    }
+
     fn snapshot(&mut self) -> &mut dyn Memory {
         self.memory
     }
@@ -49,7 +53,7 @@ impl WalkContext for Context<'_, '_> {
 
 impl LiveMemory for Context<'_, '_> {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize {
-        self.walker.system.read(self.walker.task, address.0, buffer)
+        self.walker.system.read_process(self.walker.task, address.0, buffer)
     }
 }
 
@@ -171,6 +175,10 @@ impl Walker<'_> {
                 Expanded::Bytecode(pointer) => {
                     ModuleOffset { module: ModuleKey::BYTECODE, offset: pointer.0 }
                 }
+                Expanded::Script(script) => ModuleOffset {
+                    module: ModuleKey::SOURCE,
+                    offset: self.modules.source_frames.intern(script),
+                },
                 Expanded::Source(source) => ModuleOffset {
                     module: ModuleKey::SOURCE,
                     offset: self.modules.source_frames.intern(source),

@@ -1,6 +1,7 @@
 //! Makes functions of the labels in runtimes' logs.
 
 use super::map::ScriptPosition;
+use super::script_frame::{Place, ScriptFrame, ScriptFunction};
 use super::script_lines::ScriptLines;
 use super::{JitCode, Label, SourceMaps, placed_name, script_path};
 use crate::{RuntimeWarning, SourceFrame, SourceFunction};
@@ -24,7 +25,7 @@ struct LabelledFunction {
     /// The script that was run, and the line and the column of the function there. A source map leads from these to
     /// the function's own.
     script: Rc<str>,
-    place: (u32, u32),
+    place: Place,
 }
 
 pub(super) struct Functions {
@@ -91,6 +92,20 @@ impl Functions {
         Frame { module, offset: 0, locations: locations.into(), tag: outer.tag }
     }
 
+    /// The frame that V8's heap describes.
+    pub fn script_frame(&mut self, profile: &mut Profile, frame: &ScriptFrame) -> Frame {
+        let mut locations = Vec::new();
+        for call in &frame.calls {
+            let ScriptFunction { name, script, place } = &*call.function;
+            let described = self.describe(name.clone(), script, *place, None);
+            let line = call.place.and_then(|place| self.original_line(&described, place));
+            let function = &described.function;
+            locations.push(intern_location(profile, function, line.unwrap_or(function.first_line)));
+        }
+        let module = profile.functions[locations[0].function].module;
+        Frame { module, offset: 0, locations: locations.into(), tag: Some(frame.category) }
+    }
+
     fn labelled(&mut self, label: &str) -> Rc<LabelledFunction> {
         self.cache.get(label.into()).unwrap_or_else(|| {
             let labelled = Rc::new(self.parse(label));
@@ -108,12 +123,16 @@ impl Functions {
         inner: &LabelledFunction,
         position: ScriptPosition,
     ) -> Option<u32> {
-        let LabelledFunction { function, script, .. } = inner;
-        let starts = self.script_lines.of(script)?;
-        if *script != outer.script || starts.place_of(position.entry_offset) != outer.place {
+        let starts = self.script_lines.of(&inner.script)?;
+        if inner.script != outer.script || starts.place_of(position.entry_offset) != outer.place {
             return None;
         }
-        let (line, column) = starts.place_of(position.offset);
+        self.original_line(inner, starts.place_of(position.offset))
+    }
+
+    /// The line in a function's own file of a place in the script that was run.
+    fn original_line(&mut self, labelled: &LabelledFunction, (line, column): Place) -> Option<u32> {
+        let LabelledFunction { function, script, .. } = labelled;
         match self.source_maps.original(script, "", line, column) {
             Some(original) => (*original.file == *function.file).then_some(original.line),
             None => (**script == *function.file).then_some(line),
@@ -122,9 +141,18 @@ impl Functions {
 
     fn parse(&mut self, label: &str) -> LabelledFunction {
         let label = Label::parse(label);
-        let (mut name, mut script) = (label.full_name(), script_path(label.script).into_owned());
-        let (mut line, mut column) = (label.line, label.column);
-        let (script_as_run, place) = (script.as_str().into(), (line, column));
+        self.describe(label.full_name(), label.script, (label.line, label.column), label.tag)
+    }
+
+    fn describe(
+        &mut self,
+        mut name: String,
+        script: &str,
+        place: Place,
+        tag: Option<Category>,
+    ) -> LabelledFunction {
+        let (mut script, (mut line, mut column)) = (script_path(script).into_owned(), place);
+        let script_as_run = script.as_str().into();
         if let Some(original) = self.source_maps.original(&script, &name, line, column) {
             (name, script) = (original.name.unwrap_or(name), original.file);
             (line, column) = (original.line, original.column);
@@ -133,7 +161,7 @@ impl Functions {
             name = placed_name(if name.is_empty() { "(anonymous)" } else { &name }, &script, line, column);
         }
         let function = SourceFunction { name: name.into(), file: script.into(), first_line: line };
-        LabelledFunction { function, tag: label.tag, script: script_as_run, place }
+        LabelledFunction { function, tag, script: script_as_run, place }
     }
 
     pub fn take_warnings(&mut self) -> Vec<RuntimeWarning> {

@@ -54,6 +54,7 @@ pub struct CodeMap {
     awaited: BoundedCache<u64, JitCode>,
     inliner: Inliner,
     version: u64,
+    has_times: bool,
 }
 
 impl Default for CodeMap {
@@ -65,6 +66,7 @@ impl Default for CodeMap {
             awaited: BoundedCache::new(2 * MAX_AWAITED),
             inliner: Inliner::default(),
             version: 0,
+            has_times: false,
         }
     }
 }
@@ -72,6 +74,7 @@ impl Default for CodeMap {
 impl CodeMap {
     /// Takes in a change that is known to have happened by now.
     pub(super) fn apply(&mut self, change: Change) {
+        self.has_times = true;
         if let Some((start, code)) = self.loaded_by(change) {
             self.insert(start, code);
         }
@@ -86,6 +89,11 @@ impl CodeMap {
             self.next_sequence += 1;
             self.version += 1;
         }
+    }
+
+    /// Whether its log tells when each change happened.
+    pub(super) fn has_times(&self) -> bool {
+        self.has_times
     }
 
     /// What [`settle`](Self::settle) takes to cover all untimed changes so far.

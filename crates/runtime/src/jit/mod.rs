@@ -18,6 +18,7 @@ mod map;
 mod namer;
 mod perf_map;
 mod roles;
+mod script_frame;
 mod script_lines;
 mod source_map;
 
@@ -28,4 +29,7 @@ pub use log::{Format, Log};
 pub use map::{CodeMap, JitCode};
 pub use namer::{BYTECODE_MODULE, GENERATED_MODULE, JitNamer, generated_frame};
 pub use perf_map::{PerfMapLine, perf_map_of};
+pub use script_frame::ScriptFrame;
+pub(crate) use script_frame::{Place, ScriptCall, ScriptFunction};
+pub(crate) use script_lines::LineStarts;
 pub use source_map::{Original, SourceMaps};

@@ -4,16 +4,16 @@
 //! has different tags under different callers. So this goes through a segment's samples in the order of time,
 //! and builds their stacks anew.
 
-use super::CodeMap;
 use super::discovery::{JitEvents, Logs};
 use super::functions::Functions;
 use super::roles::{FunctionRole, FunctionRoles};
+use super::{CodeMap, ScriptFrame};
 use calor_binary::{Named, intern_locations};
 use calor_profile::{
     Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table, ThreadId,
 };
 use calor_unwind::ProcessAddress;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The module of generated code that no log has named. Its frames have addresses for offsets. Stored profiles
 /// have it under this path, by which they can be named later.
@@ -34,6 +34,8 @@ pub struct JitNamer {
     logs: Logs,
     functions: Functions,
     roles: FunctionRoles,
+    /// The segment's frames from [`script_frame`](Self::script_frame).
+    script_frames: FxHashSet<Frame>,
     /// Whether any frame has got a name.
     pub has_named: bool,
 }
@@ -42,6 +44,8 @@ pub struct JitNamer {
 enum FrameKind {
     Generated,
     Bytecode,
+    /// It has a name already, which a log may overrule.
+    Script,
     Other(FunctionRole),
 }
 
@@ -49,12 +53,12 @@ enum FrameKind {
 #[derive(Clone, Copy, Default)]
 struct Needs {
     generated: bool,
-    bytecode: bool,
+    v8: bool,
 }
 
 impl Needs {
     fn any(self) -> bool {
-        self.generated || self.bytecode
+        self.generated || self.v8
     }
 }
 
@@ -62,13 +66,23 @@ impl Needs {
 type Built = (Option<StackId>, Option<Category>);
 
 impl JitNamer {
+    /// Names a frame of the segment in progress. It keeps its address for an offset until [`name`](Self::name) has
+    /// checked it against the logs.
+    pub fn script_frame(&mut self, profile: &mut Profile, frame: &ScriptFrame) -> Frame {
+        let frame = Frame { offset: frame.address.0, ..self.functions.script_frame(profile, frame) };
+        self.script_frames.insert(frame.clone());
+        frame
+    }
+
     /// Names what it can of a segment's generated code and bytecode, and tags the runtimes' native frames.
     pub fn name(&mut self, profile: &mut Profile, events: JitEvents) {
         let ended = self.logs.accept(events, &profile.run);
         let roles = self.roles.of_functions(profile);
+        let script_frames = std::mem::take(&mut self.script_frames);
         let kind = |frame: &Frame| match &*profile.modules[frame.module].path {
             GENERATED_MODULE => FrameKind::Generated,
             BYTECODE_MODULE => FrameKind::Bytecode,
+            _ if frame.tag.is_some() && script_frames.contains(frame) => FrameKind::Script,
             _ => FrameKind::Other(
                 frame.locations.first().map_or(FunctionRole::Foreign, |at| roles[at.function.index()]),
             ),
@@ -101,14 +115,14 @@ impl JitNamer {
             let kind = kinds[node.frame.index()];
             needs.push(Needs {
                 generated: outer.generated || kind == FrameKind::Generated,
-                bytecode: outer.bytecode || kind == FrameKind::Bytecode,
+                v8: outer.v8 || matches!(kind, FrameKind::Bytecode | FrameKind::Script),
             });
         }
         let mut uses = stack_uses(profile);
         let mut threads = FxHashMap::<_, bool>::default();
         for used in uses.iter().filter(|it| needs[it.stack.index()].any()) {
             let thread = &profile.threads[used.thread];
-            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[used.stack.index()].bytecode;
+            *threads.entry((thread.pid, thread.tid)).or_default() |= needs[used.stack.index()].v8;
         }
         self.logs.read_new(&threads, &mut profile.account, |label| self.functions.announce(label));
 
@@ -255,18 +269,10 @@ impl Builder<'_> {
         let frame = &self.frames[id];
         let named = match self.kinds[id.index()] {
             FrameKind::Other(role) => return (frame.clone(), role),
-            FrameKind::Generated => maps.iter().find_map(|map| {
-                let (code, offset) = map.find(frame.offset)?;
-                Some(self.functions.frame(
-                    profile,
-                    code,
-                    map.inlined(code, offset),
-                    map.position(code, offset),
-                ))
-            }),
-            FrameKind::Bytecode => {
-                let code = maps.iter().find_map(|map| map.find_bytecode(frame.offset));
-                code.map(|code| self.functions.frame(profile, code, None, None))
+            FrameKind::Generated => self.logged_code(profile, frame.offset, maps),
+            FrameKind::Bytecode => self.logged_bytecode(profile, frame.offset, maps),
+            FrameKind::Script => {
+                return (self.checked_script_frame(profile, frame, maps), FunctionRole::Foreign);
             }
         };
         self.has_named |= named.is_some();
@@ -281,6 +287,42 @@ impl Builder<'_> {
                 (Frame { tag: Some(Category::Interpreted), ..frame.clone() }, FunctionRole::Foreign)
             }
             None => (frame.clone(), FunctionRole::Unknown),
+        }
+    }
+
+    fn logged_code(&mut self, profile: &mut Profile, address: u64, maps: &[&CodeMap]) -> Option<Frame> {
+        maps.iter().find_map(|map| {
+            let (code, offset) = map.find(address)?;
+            Some(self.functions.frame(profile, code, map.inlined(code, offset), map.position(code, offset)))
+        })
+    }
+
+    fn logged_bytecode(&mut self, profile: &mut Profile, address: u64, maps: &[&CodeMap]) -> Option<Frame> {
+        let code = maps.iter().find_map(|map| map.find_bytecode(address))?;
+        Some(self.functions.frame(profile, code, None, None))
+    }
+
+    /// The heap tells more than a log, but it was read a little after the sample. A log with times has the last word on
+    /// which function it was.
+    fn checked_script_frame(&mut self, profile: &mut Profile, frame: &Frame, maps: &[&CodeMap]) -> Frame {
+        let logged = maps.iter().filter(|map| map.has_times()).find_map(|map| match frame.tag {
+            Some(Category::Interpreted) => map.find_bytecode(frame.offset),
+            _ => map.find(frame.offset).map(|(code, _)| code),
+        });
+        match logged.map(|code| self.functions.frame(profile, code, None, None)) {
+            Some(logged) if logged.locations[0].function != frame.locations[0].function => {
+                // DEBUG
+                if std::env::var_os("NODE_ORACLE").is_some() {
+                    let [a, b] = [&logged, frame].map(|it| &profile.functions[it.locations[0].function]);
+                    eprintln!(
+                        "DISAGREE {:?} log {} {:?} heap {} {:?}",
+                        frame.tag, a.name, a.source, b.name, b.source
+                    );
+                }
+                // END
+                logged
+            }
+            _ => Frame { offset: 0, ..frame.clone() },
         }
     }
 }

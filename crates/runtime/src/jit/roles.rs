@@ -28,7 +28,7 @@ pub(crate) enum FunctionRole {
     Always(Category),
     /// V8's code for one bytecode.
     Handler,
-    /// The rest of V8, which also works for the collector and for the standard library.
+    /// The rest of V8 or of HotSpot, which also works for the collector and for the standard library.
     Engine,
     /// Node's own C++.
     Host,
@@ -69,7 +69,7 @@ impl FunctionRole {
         match (self, outer) {
             (Self::Always(tag), _) => Some(tag),
             (Self::Handler, _) => Some(Interpreted),
-            (Self::Engine | Self::Host, Some(Gc)) | (Self::Engine, Some(Builtin)) => outer,
+            (Self::Engine | Self::Host, Some(Gc)) | (Self::Engine, Some(Builtin | Compiler)) => outer,
             (Self::Engine, _) => Some(Runtime),
             (Self::Host, None) => Some(Program),
             (Self::Host, Some(Builtin)) => Some(Napi),
@@ -106,6 +106,9 @@ impl FunctionRoles {
                 _ if crate::cpython::is_evaluator(name) => FunctionRole::Evaluator,
                 _ if crate::go::is_collector(name) => FunctionRole::Always(Category::Gc),
                 _ if crate::cpython::is_collector(name) => FunctionRole::Always(Category::Gc),
+                _ if crate::jvm::is_virtual_machine(module) => {
+                    crate::jvm::work_of(name).map_or(FunctionRole::Engine, FunctionRole::Always)
+                }
                 _ if !has_v8 => FunctionRole::Plain,
                 _ if module.path.ends_with(".node") => FunctionRole::Always(Category::Napi),
                 _ if name.trim_start_matches('_').starts_with("epoll_") && name.contains("wait") => {

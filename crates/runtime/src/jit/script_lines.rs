@@ -1,32 +1,68 @@
-//! Turns V8's offsets in a script into lines and columns, by reading the script's file.
+//! Turns V8's offsets in a script into lines and columns.
 
+use super::Place;
 use calor_binary::BoundedCache;
 use std::path::Path;
 use std::rc::Rc;
 
 /// Bounds the cache at some tens of megabytes.
 const MAX_SCRIPTS: usize = 4000;
+const LINE_FEED: u16 = 0x0a;
+const RETURN: u16 = 0x0d;
 
 /// Where each line of a script starts, in the UTF-16 units that V8 counts.
-pub(super) struct LineStarts(Vec<u32>);
+pub(crate) struct LineStarts {
+    starts: Vec<u32>,
+    /// How many units there have been.
+    length: u32,
+    /// Where the last carriage return ends. A line feed there belongs to it.
+    after_return: Option<u32>,
+}
+
+impl Default for LineStarts {
+    fn default() -> Self {
+        Self { starts: vec![0], length: 0, after_return: None }
+    }
+}
 
 impl LineStarts {
     fn of(text: &str) -> Self {
-        let (mut starts, mut offset, mut characters) = (vec![0], 0, text.chars().peekable());
-        while let Some(character) = characters.next() {
-            offset += character.len_utf16() as u32;
-            let is_lone_return = character == '\r' && characters.peek() != Some(&'\n');
-            if is_lone_return || ['\n', '\u{2028}', '\u{2029}'].contains(&character) {
-                starts.push(offset);
-            }
-        }
-        Self(starts)
+        let mut lines = Self::default();
+        lines.extend(text.encode_utf16());
+        lines
     }
 
-    /// The line and the column of an offset. Both count from 1.
-    pub fn place_of(&self, offset: u32) -> (u32, u32) {
-        let line = self.0.partition_point(|&start| start <= offset);
-        (line as u32, offset - self.0[line - 1] + 1)
+    /// Takes in more of the script.
+    pub fn extend(&mut self, units: impl Iterator<Item = u16>) {
+        for unit in units {
+            if matches!(unit, LINE_FEED | RETURN | 0x2028 | 0x2029) {
+                self.end_line(self.length, unit);
+            }
+            self.length += 1;
+        }
+    }
+
+    /// The same, for units that take a byte each.
+    pub fn extend_latin1(&mut self, units: &[u8]) {
+        for at in memchr::memchr2_iter(b'\n', b'\r', units) {
+            self.end_line(self.length + at as u32, units[at].into());
+        }
+        self.length += units.len() as u32;
+    }
+
+    fn end_line(&mut self, offset: u32, unit: u16) {
+        if unit == LINE_FEED && self.after_return == Some(offset) {
+            self.starts.pop();
+        } else if unit == RETURN {
+            self.after_return = Some(offset + 1);
+        }
+        self.starts.push(offset + 1);
+    }
+
+    /// The line and the column of an offset.
+    pub fn place_of(&self, offset: u32) -> Place {
+        let line = self.starts.partition_point(|&start| start <= offset);
+        (line as u32, offset - self.starts[line - 1] + 1)
     }
 }
 
@@ -61,5 +97,13 @@ mod tests {
         for (offset, place) in [(0, (1, 1)), (2, (1, 3)), (5, (2, 3)), (7, (3, 1)), (9, (4, 1))] {
             assert_eq!(starts.place_of(offset), place);
         }
+    }
+
+    #[test]
+    fn a_line_may_end_across_two_parts_of_a_script() {
+        let mut starts = LineStarts::default();
+        starts.extend_latin1(b"a\r");
+        starts.extend_latin1(b"\nb\n\nc");
+        assert_eq!([3, 6].map(|offset| starts.place_of(offset)), [(2, 1), (4, 1)]);
     }
 }

@@ -1,8 +1,22 @@
 //! V8, the JavaScript engine of Node and Chromium.
 //!
 //! Its compiled code keeps a frame pointer, and needs nothing here. Its *builtins*, the interpreter among them,
-//! lie together in the binary and have no unwind tables. Names come from a [log](crate::jit).
+//! lie together in the binary and have no unwind tables.
+//!
+//! Names, lines and inlined calls come from V8's heap, through the [`reader`]. Frames that it cannot vouch for are left
+//! to a [log](crate::jit), if there is one.
 
+mod bytecodes;
+mod code;
+mod function;
+mod heap;
+mod layout;
+mod maglev;
+mod positions;
+mod reader;
+mod warning;
+
+use crate::clock::{Clock, Times};
 use crate::{
     AttachError, Claim, CodeKind, Expanded, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary,
     WalkContext,
@@ -12,12 +26,21 @@ use calor_profile::Module;
 use calor_unwind::{
     Arch, CompactRule, LinkAddress, Pc, ProcessAddress, Registers, Step, Stop, frame_pointer_step,
 };
+use code::Site;
+use heap::Object;
+use layout::Layout;
+use reader::Reader;
 use std::sync::Arc;
+use std::time::Instant;
+use warning::UnknownV8;
 
 /// How far below the frame pointer a function keeps its context, or a stub its kind.
 const CONTEXT_SLOT: u64 = 8;
-/// How far below it an interpreted function keeps its array of bytecodes.
+/// How far below it a function keeps its closure.
+const CLOSURE_SLOT: u64 = 16;
+/// How far below it an interpreted function keeps its array of bytecodes, and where in that it has made its last call.
 const BYTECODES_SLOT: u64 = 32;
+const BYTECODE_OFFSET_SLOT: u64 = 40;
 /// How far before and after the interpreter's return address the loop reaches that runs the bytecodes, with the
 /// frame in place.
 const DISPATCH_BYTES_BEFORE: u64 = 18;
@@ -38,8 +61,17 @@ fn interpreter_signature(arch: Arch) -> &'static [u8] {
     }
 }
 
+/// The registers in which the interpreter has its array of bytecodes, and where in that it stands.
+fn interpreter_registers(arch: Arch) -> (u16, u16) {
+    match arch {
+        Arch::X86_64 => (12, 9),
+        Arch::Aarch64 => (20, 19),
+    }
+}
+
 struct V8 {
     arch: Arch,
+    layout: Option<Result<Arc<Layout>, UnknownV8>>,
     /// Where the binary has the interpreter's signature.
     interpreter_returns: Vec<u64>,
 }
@@ -67,7 +99,11 @@ pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn Ru
     }
     interpreter_returns.sort_unstable();
     interpreter_returns.dedup();
-    if interpreter_returns.is_empty() { None } else { Some(Arc::new(V8 { arch, interpreter_returns })) }
+    if interpreter_returns.is_empty() {
+        return None;
+    }
+    let layout = Layout::of(binary).map(|layout| layout.map(Arc::new));
+    Some(Arc::new(V8 { arch, layout, interpreter_returns }))
 }
 
 impl V8 {
@@ -95,15 +131,47 @@ impl RuntimeBinary for V8 {
     }
 
     fn attach(self: Arc<Self>, _: &dyn LiveMemory, _: LoadBias) -> Result<Box<dyn Instance>, AttachError> {
-        Ok(Box::new(V8Process { arch: self.arch }))
+        let (reader, warning) = match &self.layout {
+            Some(Ok(layout)) => (Some(Reader::new(layout.clone())), None),
+            Some(Err(warning)) => (None, Some(*warning)),
+            None => (None, None),
+        };
+        Ok(Box::new(V8Process {
+            arch: self.arch,
+            reader,
+            warning,
+            clock: Clock::default(),
+            times: None,
+            leaf: None,
+        }))
     }
 }
 
 struct V8Process {
     arch: Arch,
+    reader: Option<Reader>,
+    /// Why there is no reader, until that has been said. The frames are walked all the same.
+    warning: Option<UnknownV8>,
+    clock: Clock,
+    /// Those of the walk in progress, once it has come to a script's frame.
+    times: Option<Times>,
+    leaf: Option<InterpreterLeaf>,
+}
+
+/// The interpreter's registers in a builtin that was sampled, which may be the code of one bytecode.
+#[derive(Clone, Copy)]
+struct InterpreterLeaf {
+    /// The stack pointer of the frame that they are for.
+    sp: u64,
+    array: u64,
+    offset: u64,
 }
 
 impl Instance for V8Process {
+    fn start_walk(&mut self) {
+        (self.times, self.leaf) = (None, None);
+    }
+
     fn step(
         &mut self,
         frame: &NativeFrame<'_>,
@@ -124,33 +192,72 @@ impl Instance for V8Process {
         Some(frame_pointer_step(self.arch, &mut caller, &mut walk.snapshot()).map(|()| caller))
     }
 
-    /// The interpreter's code is the same for all functions. Their bytecodes tell them apart.
     fn expand(
         &mut self,
         frame: &NativeFrame<'_>,
-        _: Option<&Registers>,
+        caller: Option<&Registers>,
         walk: &mut dyn WalkContext,
         shown: &mut Vec<Expanded>,
     ) -> Result<(), Stop> {
-        if frame.code == CodeKind::Own(Some(Claim::Managed))
-            && let Some(bytecodes) = self.heap_pointer(frame.registers, BYTECODES_SLOT, walk)
-        {
-            shown.push(Expanded::Bytecode(bytecodes));
+        if let Some(warning) = self.warning.take() {
+            walk.note(warning.into());
+        }
+        if !frame.pc.is_return() {
+            let is_builtin = frame.code == CodeKind::Own(Some(Claim::Stub));
+            let owner = if is_builtin { caller } else { Some(frame.registers) };
+            self.leaf = owner.and_then(|owner| self.interpreter_leaf(frame.registers, owner));
+        }
+        let site = match frame.code {
+            CodeKind::Generated => Some(Site::Instruction(frame.pc.inside().0)),
+            // The interpreter's code is the same for all functions. Their bytecodes tell them apart.
+            CodeKind::Own(Some(Claim::Managed)) => self.bytecode_site(frame.registers, walk),
+            _ => None,
+        };
+        let Some(site) = site else { return Ok(()) };
+        let closure = self.object(frame.registers, CLOSURE_SLOT, walk);
+        let times = *self.times.get_or_insert_with(|| self.clock.times(walk.time(), Instant::now()));
+        if let Some(read) = self.reader.as_mut().and_then(|it| it.frame(walk.live(), times, site, closure)) {
+            shown.push(Expanded::Script(read));
+        } else if let Site::Bytecode { array, .. } = site {
+            shown.push(Expanded::Bytecode(ProcessAddress(array.tagged())));
         }
         Ok(())
     }
 }
 
 impl V8Process {
-    /// The pointer to V8's heap in a slot of the frame. Such pointers are odd.
-    fn heap_pointer(
-        &self,
-        registers: &Registers,
-        slot: u64,
-        walk: &mut dyn WalkContext,
-    ) -> Option<ProcessAddress> {
-        let word = walk.snapshot().word(registers.get(self.arch.fp())?.wrapping_sub(slot))?;
-        (word % 2 == 1).then_some(ProcessAddress(word))
+    /// The word in a slot of the frame, unless the function has yet to push it.
+    fn slot(&self, registers: &Registers, slot: u64, walk: &mut dyn WalkContext) -> Option<u64> {
+        let address = registers.get(self.arch.fp())?.checked_sub(slot)?;
+        if address < registers.get(self.arch.sp())? {
+            return None;
+        }
+        walk.snapshot().word(address)
+    }
+
+    fn object(&self, registers: &Registers, slot: u64, walk: &mut dyn WalkContext) -> Option<Object> {
+        Object::from_word(self.slot(registers, slot, walk)?)
+    }
+
+    fn interpreter_leaf(&self, leaf: &Registers, owner: &Registers) -> Option<InterpreterLeaf> {
+        let (array, offset) = interpreter_registers(self.arch);
+        Some(InterpreterLeaf {
+            sp: owner.get(self.arch.sp())?,
+            array: leaf.get(array)?,
+            offset: leaf.get(offset)?,
+        })
+    }
+
+    /// The bytecode that an interpreted frame is at. Its offsets count from the array's tagged pointer.
+    fn bytecode_site(&self, registers: &Registers, walk: &mut dyn WalkContext) -> Option<Site> {
+        let array = self.object(registers, BYTECODES_SLOT, walk)?;
+        let sp = registers.get(self.arch.sp());
+        // The interpreter has the offset in a register, and stores it in the frame only before a call.
+        let offset = match self.leaf {
+            Some(leaf) if Some(leaf.sp) == sp && leaf.array == array.tagged() => leaf.offset,
+            _ => self.slot(registers, BYTECODE_OFFSET_SLOT, walk).unwrap_or(0) >> 32,
+        };
+        Some(Site::Bytecode { array, address: array.tagged().wrapping_add(offset) })
     }
 
     /// Whether these are the registers of a JavaScript function that is in a call.
@@ -165,6 +272,6 @@ impl V8Process {
             }
             _ => false,
         };
-        may_be_script && self.heap_pointer(registers, CONTEXT_SLOT, walk).is_some()
+        may_be_script && self.slot(registers, CONTEXT_SLOT, walk).is_some_and(|word| word % 2 == 1)
     }
 }

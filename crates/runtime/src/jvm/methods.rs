@@ -1,0 +1,223 @@
+//! The names, files and lines of Java methods.
+
+use super::layout::{Layout, MethodLayout};
+use super::read::{self, Numbers};
+use crate::clock::Times;
+use crate::{LiveMemory, SourceFrame, SourceFunction};
+use calor_binary::BoundedCache;
+use calor_profile::Category;
+use std::ops::Range;
+use std::sync::Arc;
+
+const MAX_CACHED: usize = 40_000;
+/// The bit in a `ConstMethod`'s flags.
+const HAS_LINES: u64 = 1;
+/// A class file has room for no more lines of one method than would fill this.
+const MAX_LINE_TABLE_BYTES: u64 = 512 << 10;
+
+pub(super) struct Method {
+    function: Arc<SourceFunction>,
+    /// The addresses of its bytecodes. A native method has none.
+    pub bytecodes: Range<u64>,
+    /// The index of the bytecode at which each line starts, in that order, and the line.
+    lines: Vec<(u32, u32)>,
+    identity: Identity,
+}
+
+/// What tells a method from another that has its address after its class has been unloaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Identity {
+    const_method: u64,
+    name_index: u64,
+    pool: u64,
+    class: u64,
+    class_name: u64,
+}
+
+impl Method {
+    /// Its frame at the bytecode with this index, or at no particular line.
+    pub fn frame(&self, index: Option<u32>, category: Category) -> SourceFrame {
+        let started =
+            index.and_then(|index| self.lines.partition_point(|&(start, _)| start <= index).checked_sub(1));
+        SourceFrame {
+            function: self.function.clone(),
+            line: started.map_or(0, |at| self.lines[at].1),
+            category,
+        }
+    }
+
+    fn read(layout: &Layout, address: u64, memory: &dyn LiveMemory) -> Option<Self> {
+        let (excess, layout) = (layout.number_excess, &layout.method);
+        let (identity, header) = Identity::read(layout, address, memory)?;
+        let Identity { const_method, name_index, pool, class, class_name } = identity;
+        let constant = |index: u64| {
+            symbol(layout, read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?, memory)
+        };
+        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
+            (Some(field), _) => field.at(pool, memory)?,
+            (_, Some(field)) => field.at(class, memory)?,
+            _ => 0,
+        };
+        let source = if source_index == 0 { String::new() } else { constant(source_index)? };
+        let (name, file) =
+            name_and_file(&symbol(layout, class_name, memory)?, &constant(name_index)?, &source);
+
+        let start = const_method.checked_add(layout.const_method_bytes)?;
+        let bytecodes = start..start.checked_add(layout.code_size.of(&header)?)?;
+        let mut lines = Vec::new();
+        if layout.flags.of(&header)? & HAS_LINES != 0 {
+            let end = const_method.checked_add(8 * layout.const_method_words.of(&header)?)?;
+            let table = read::bytes(
+                memory,
+                bytecodes.end,
+                end.checked_sub(bytecodes.end)?.min(MAX_LINE_TABLE_BYTES),
+            )?;
+            lines = decode_lines(Numbers { bytes: &table, excess })?;
+        }
+        let first_line = lines.iter().map(|&(_, line)| line).min().unwrap_or(0);
+        let function = Arc::new(SourceFunction { name: name.into(), file: file.into(), first_line });
+        Some(Self { function, bytecodes, lines, identity })
+    }
+}
+
+impl Identity {
+    /// Also gives the `ConstMethod`.
+    fn read(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<(Self, Vec<u8>)> {
+        let const_method = layout.const_method.at(address, memory)?;
+        let header = read::bytes(memory, const_method, layout.const_method_bytes)?;
+        let (pool, name_index) = (layout.pool.of(&header)?, layout.name_index.of(&header)?);
+        let class = layout.pool_holder.at(pool, memory)?;
+        Some((
+            Self { const_method, name_index, pool, class, class_name: layout.class_name.at(class, memory)? },
+            header,
+        ))
+    }
+}
+
+fn symbol(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<String> {
+    let len = layout.symbol_len.at(address, memory).filter(|&len| len > 0)?;
+    let bytes = read::bytes(memory, address.wrapping_add(layout.symbol_body), len)?;
+    // Java's own form of UTF-8 has no zero byte, and most other memory has.
+    (!bytes.contains(&0)).then(|| from_modified_utf8(&bytes))
+}
+
+/// Java writes each half of a surrogate pair as if it were a character.
+fn from_modified_utf8(bytes: &[u8]) -> String {
+    let mut units: Vec<u16> = Vec::with_capacity(bytes.len());
+    for &byte in bytes {
+        match (byte, units.last_mut()) {
+            (0x80..0xc0, Some(unit)) => *unit = *unit << 6 | u16::from(byte & 0x3f),
+            (0xc0..0xe0, _) => units.push((byte & 0x1f).into()),
+            (0xe0.., _) => units.push((byte & 0x0f).into()),
+            _ => units.push(byte.into()),
+        }
+    }
+    String::from_utf16_lossy(&units)
+}
+
+/// The name as in a Java stack trace, and the source file's path from the root of the packages.
+fn name_and_file(class: &str, method: &str, source: &str) -> (String, String) {
+    // The name of a hidden class, such as a lambda's, ends in an address or a number that differs from run to run.
+    let is_suffix =
+        |suffix: &str| suffix.starts_with("0x") || suffix.bytes().all(|byte| byte.is_ascii_digit());
+    let class =
+        class.rsplit_once(['+', '/']).filter(|(_, suffix)| is_suffix(suffix)).map_or(class, |it| it.0);
+    let file = match class.rsplit_once('/') {
+        Some((package, _)) if !source.is_empty() && !source.contains('/') => format!("{package}/{source}"),
+        _ => source.into(),
+    };
+    (format!("{}.{method}", class.replace('/', ".")), file)
+}
+
+/// Each entry has the distances from the last: in one byte, or after a mark as two numbers.
+fn decode_lines(mut table: Numbers<'_>) -> Option<Vec<(u32, u32)>> {
+    let (mut lines, mut index, mut line) = (Vec::new(), 0u32, 0u32);
+    loop {
+        let (index_step, line_step) = match table.byte()? {
+            0 => break,
+            0xff => (table.signed()?, table.signed()?),
+            both => (i32::from(both >> 3), i32::from(both & 7)),
+        };
+        (index, line) = (index.wrapping_add_signed(index_step), line.wrapping_add_signed(line_step));
+        lines.push((index, line));
+    }
+    lines.sort_by_key(|&(index, _)| index);
+    Some(lines)
+}
+
+#[derive(Clone)]
+struct Cached {
+    method: Arc<Method>,
+    /// The times of the samples for which it is known to be the one at its address.
+    valid: Range<u64>,
+}
+
+pub(super) struct Methods(BoundedCache<u64, Cached>);
+
+impl Methods {
+    pub fn new() -> Self {
+        Self(BoundedCache::new(MAX_CACHED))
+    }
+
+    /// The method whose `Method` was at `address` when the sample was taken.
+    pub fn get(
+        &mut self,
+        layout: &Layout,
+        address: u64,
+        times: Times,
+        memory: &dyn LiveMemory,
+    ) -> Option<Arc<Method>> {
+        let mut since = 0;
+        if let Some(Cached { method, valid }) = self.0.get(address) {
+            if times.sample < valid.end {
+                return valid.contains(&times.sample).then_some(method);
+            }
+            let is_same = match Identity::read(&layout.method, address, memory) {
+                Some((identity, _)) => identity == method.identity,
+                // A process that has ended has unloaded nothing since.
+                None => read::word(memory, layout.call_stub_return).is_none(),
+            };
+            if is_same {
+                self.0.insert(address, Cached { method: method.clone(), valid: valid.start..times.now + 1 });
+                return Some(method);
+            }
+            // Which of the two the samples up to now have seen is not known.
+            since = times.now + 1;
+        }
+        let method = Arc::new(Method::read(layout, address, memory)?);
+        self.0.insert(address, Cached { method: method.clone(), valid: since..times.now + 1 });
+        (since == 0).then_some(method)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_those_of_stack_traces_without_what_differs_from_run_to_run() {
+        for (class, source, name, file) in [
+            (
+                "java/util/HashMap$Node",
+                "HashMap.java",
+                "java.util.HashMap$Node.run",
+                "java/util/HashMap.java",
+            ),
+            ("Main", "Main.java", "Main.run", "Main.java"),
+            ("a/Main$$Lambda+0x000076f84c000a00", "", "a.Main$$Lambda.run", ""),
+            ("a/Main$$Lambda$1/1831932724", "", "a.Main$$Lambda$1.run", ""),
+            ("a/core$eval", "a/core.clj", "a.core$eval.run", "a/core.clj"),
+        ] {
+            assert_eq!(name_and_file(class, "run", source), (name.into(), file.into()));
+        }
+        assert_eq!(from_modified_utf8(b"a\xc3\xa9\xed\xa0\x81\xed\xb0\x80"), "aé\u{10400}");
+    }
+
+    #[test]
+    fn lines_may_jump_back_and_a_table_needs_its_end() {
+        let table = [0xff, 0, 40, 4 << 3 | 1, 0xff, 80, 3, 0];
+        let decode = |bytes| decode_lines(Numbers { bytes, excess: 0 });
+        assert_eq!(decode(&table), Some(vec![(0, 20), (4, 21), (44, 19)]));
+        assert_eq!(decode(&table[..7]), None);
+    }
+}

@@ -1,0 +1,33 @@
+//! What a Java profile lacks, and why.
+
+use super::KNOWN_VERSIONS;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum JvmWarning {
+    UnknownProcessor,
+    UnknownVersion(u64),
+    /// The version is known, but its tables lack something.
+    UnknownBuild(u64),
+    /// Many samples were in compiled code for which the machine has not kept the inlined method or the line.
+    CoarseScopes,
+}
+
+impl fmt::Display for JvmWarning {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (oldest, newest) = KNOWN_VERSIONS.into_inner();
+        let consequence =
+            format!("so its stacks are native. Calor reads the releases of OpenJDK {oldest} to {newest}.");
+        match self {
+            Self::UnknownProcessor => out.write_str("Calor reads Java's frames only on x86-64, so its stacks are native."),
+            Self::UnknownVersion(version) => write!(out, "Java {version} is unknown, {consequence}"),
+            Self::UnknownBuild(version) => write!(out, "This build of Java {version} is unknown, {consequence}"),
+            Self::CoarseScopes => out.write_str(
+                "Some of Java's time has no line, and counts for the method that its code was inlined in. For all \
+                 inlined methods and lines, start Java with `-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints`.",
+            ),
+        }
+    }
+}
+
+impl calor_profile::Warning for JvmWarning {}
