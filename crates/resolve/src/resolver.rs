@@ -14,7 +14,7 @@ use crate::threads::Threads;
 use crate::user_stack::Walk;
 use crate::waits::Stack;
 use crate::walk::UnwoundFrame;
-use crate::{Processes, Record, Setup, UnresolvedSample};
+use crate::{Period, Processes, Record, Setup, UnresolvedSample};
 use calor_process::{Mapping, Switch, Task};
 use calor_profile::{EventId, Fields, Id, MAIN_EVENT, StackEnd, Tracepoint};
 use std::sync::Arc;
@@ -242,6 +242,9 @@ impl Resolver {
         let thread = self.threads.states.entry(sample.task).or_default();
         if event >= self.setup.events.len() {
             return false;
+        }
+        if event == MAIN_EVENT && matches!(self.setup.period, Some(Period::Fixed(_))) {
+            thread.waiting.sampled(sample.weight);
         }
         let id = thread.id(sample.task, Some(process), &self.setup.excluded, &mut self.segment.profile);
         self.accounting.sample(event, sample.task, sample.time, sample.cpu, sample.weight, id.is_some());

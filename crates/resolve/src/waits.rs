@@ -12,6 +12,8 @@ use calor_profile::{NO_CPU, StackEnd};
 const SETTLED_NS: u64 = 100_000_000;
 /// A counter's interrupt can come just after the record of a switch. A later one shows that the thread runs.
 const SWITCHING_NS: u64 = 1_000_000;
+/// The most that is taken off a wait for time that samples stand for as well.
+const MAX_OVERLAP_NS: u64 = 10_000;
 
 /// A stack from its root inwards.
 #[derive(Clone)]
@@ -37,6 +39,27 @@ pub(crate) struct Piece {
     pub waker: Option<WakerStack>,
 }
 
+/// The time that both a thread's samples and its waits have.
+///
+/// The kernel starts the sampling clock before it writes the record of a switch in, and stops it after that of a
+/// switch out. That is about 2 µs a switch, which adds up in a thread that runs for only a few at a time.
+#[derive(Default)]
+struct Overlap {
+    running_since: Option<u64>,
+    /// The time from each switch in to the next switch out, and what has been taken off the waits.
+    outside_waits_ns: u64,
+    sampled_ns: u64,
+}
+
+impl Overlap {
+    /// How much to take off a wait of this length.
+    fn take(&mut self, length: u64) -> u64 {
+        let taken = self.sampled_ns.saturating_sub(self.outside_waits_ns).min(MAX_OVERLAP_NS).min(length / 2);
+        self.outside_waits_ns += taken;
+        taken
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Waiting {
     /// Since when the wait has not been reported, and how it began.
@@ -44,9 +67,18 @@ pub(crate) struct Waiting {
     stack: Option<Stack>,
     call: Option<BlockingCall>,
     waker: Option<WakerStack>,
+    overlap: Overlap,
 }
 
 impl Waiting {
+    /// Takes note of a sample of the CPU clock.
+    pub fn sampled(&mut self, weight_ns: u64) {
+        // Before the first switch, the time that it has run is not known.
+        if self.overlap.running_since.is_some() || self.since.is_some() {
+            self.overlap.sampled_ns = self.overlap.sampled_ns.saturating_add(weight_ns);
+        }
+    }
+
     pub fn saw(&mut self, stack: Stack) {
         self.stack = Some(stack);
     }
@@ -63,8 +95,13 @@ impl Waiting {
     pub fn switch(&mut self, time: u64, kind: Switch, sampled: bool) -> Option<Piece> {
         if kind == Switch::In {
             let mut ended = std::mem::take(self);
+            self.overlap = Overlap { running_since: Some(time), ..ended.overlap };
             let piece = ended.until(time, sampled)?;
-            return Some(Piece { waker: ended.waker, ..piece });
+            let length = piece.length - self.overlap.take(piece.length);
+            return Some(Piece { length, waker: ended.waker, ..piece });
+        }
+        if let Some(since) = self.overlap.running_since.take() {
+            self.overlap.outside_waits_ns += time.saturating_sub(since);
         }
         (self.call, self.waker) = (None, None);
         // Two waits in a row: the return from the first was lost.
@@ -141,6 +178,31 @@ mod tests {
         waiting.woken_by(WakerStack { task, places: Vec::new() });
         waiting.switch(4 * SETTLED_NS, Switch::Blocked, false);
         assert_eq!(causes(waiting.switch(5 * SETTLED_NS, Switch::In, false)), Some((None, None)));
+    }
+
+    /// The lengths of waits of 100 µs, between turns of 8 µs. Every tenth turn has a sample of `weight_ns`.
+    fn lengths_between_turns(weight_ns: u64) -> Vec<u64> {
+        let mut waiting = Waiting::default();
+        waiting.switch(0, Switch::In, true);
+        let mut lengths = Vec::new();
+        for turn in 0..105 {
+            if turn % 10 == 9 {
+                waiting.sampled(weight_ns);
+            }
+            waiting.switch(turn * 108_000 + 8_000, Switch::Blocked, true);
+            lengths.push(waiting.switch((turn + 1) * 108_000, Switch::In, true).unwrap().length);
+        }
+        lengths
+    }
+
+    #[test]
+    fn time_that_samples_stand_for_is_not_waited_as_well() {
+        assert_eq!(lengths_between_turns(80_000), [100_000; 105]);
+        let lengths = lengths_between_turns(100_000);
+        // The last sample stands for the time up to the end of the hundredth turn.
+        let unwaited_ns = 105 * 108_000 - lengths.iter().sum::<u64>();
+        assert!((1_000_000..=1_040_000).contains(&unwaited_ns), "{unwaited_ns}");
+        assert_eq!(lengths.iter().min(), Some(&90_000));
     }
 
     #[test]

@@ -245,7 +245,11 @@ impl Stopper {
         let armed =
             self.threads.iter().filter(|(_, thread)| thread.trigger.is_some() || thread.next_poll.is_some());
         let armed: Vec<_> = armed.map(|(&task, _)| task).collect();
-        let processes: HashSet<_> = armed.iter().map(|task| task.pid).collect();
+        // One that is between two triggers stays held, since a signal that comes while it is let go can cut a call short.
+        let stopped =
+            self.threads.iter().filter(|(_, it)| matches!(it.state, Stopping::On | Stopping::InProgram));
+        let processes: HashSet<_> =
+            stopped.map(|(task, _)| task).chain(&armed).map(|task| task.pid).collect();
         if tracer.holds_any(|task| !processes.contains(&task.pid) && proc::is_running(task.pid)) {
             tracer.release_all();
         } else {

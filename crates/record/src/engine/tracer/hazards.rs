@@ -37,3 +37,9 @@ pub(super) fn has_fragile_sibling(task: Task) -> bool {
         .filter_map(proc::blocked_in)
         .any(|number| number != libc::SYS_read && calls::may_need_repair(number))
 }
+
+/// Whether a thread is on its way to a stop for a signal that it would have slept through if it were not traced.
+pub(super) fn is_woken_by_ignored_signal(task: Task) -> bool {
+    Stat::of_thread(task).is_some_and(|stat| stat.is_runnable())
+        && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
+}

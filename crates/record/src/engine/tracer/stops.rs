@@ -1,7 +1,7 @@
 //! Deals with each stop that a traced thread reports, and lets the thread go on.
 
 use super::context::Context;
-use super::hazards::{gets_signals, has_fragile_sibling};
+use super::hazards::{gets_signals, has_fragile_sibling, is_woken_by_ignored_signal};
 use super::policy::{Policy, Stop};
 use super::privileges;
 use super::queued_trigger::QueuedTrigger;
@@ -282,12 +282,15 @@ impl Tracer {
     fn serve_pending_stops(&mut self, timeout: Duration, policy: &mut impl Policy) -> bool {
         let deadline = now() + timeout.as_nanos() as u64;
         while now() < deadline {
-            // A thread that a signal has just woken stops within this time.
             std::thread::sleep(Duration::from_micros(200));
+            // Such a thread's call is cut short already, and it may have to wait for a CPU before it can stop.
+            let is_any_woken = self.tracees.values().any(|tracee| is_woken_by_ignored_signal(tracee.task));
             for (tid, report) in self.traced_ids().into_iter().filter_map(sys::report_of) {
                 self.handle(tid, report, policy);
             }
-            if !self.tracees.values().any(|tracee| tracee.is_interrupted || tracee.needs_tracer()) {
+            if !is_any_woken
+                && !self.tracees.values().any(|tracee| tracee.is_interrupted || tracee.needs_tracer())
+            {
                 return true;
             }
         }
