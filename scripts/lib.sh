@@ -72,6 +72,21 @@ need_py_spy() {
   target/py-spy/bin/pip install -q py-spy
 }
 
+need_pandas() {
+  target/pandas/bin/python -c 'import pandas' 2>/dev/null && return
+  need_packages python3-venv
+  /usr/bin/python3 -m venv --clear target/pandas
+  target/pandas/bin/pip install -q pandas
+}
+
+# It goes where an ordinary user can run it, since it refuses to run as root.
+need_postgres() {
+  local folder=$runtimes_folder/postgresql
+  export CALOR_POSTGRES=$folder/usr/lib/postgresql/15/bin
+  need_packages libpq5 libicu72 libxml2 libldap-2.5-0
+  [ -x "$CALOR_POSTGRES/postgres" ] || unpack postgresql-15 "$folder"
+}
+
 # need_cargo_tool NAME OLDEST_VERSION: from conda-forge if there is micromamba, since compiling one takes minutes.
 need_cargo_tool() {
   local version
@@ -98,10 +113,15 @@ need_other_platforms() {
 # version of a runtime gets a line of its own. CALOR_RUNTIMES names the `bin` of the first, and the others are beside it.
 new_runtimes=(
   "env nodejs python=3.12"
+  "node18 nodejs=18"
+  "node22 nodejs=22"
+  "node24 nodejs=24"
   "python3.9 python=3.9"
   "python3.15 python=3.15"
   "go go-nocgo=1.26"
   "dotnet dotnet=10"
+  "jdk11 openjdk=11"
+  "jdk25 openjdk=25"
 )
 # They go where the tests' ordinary user can run them.
 runtimes_folder=${TMPDIR:-/tmp}/calor-test-runtimes-$(id -u)

@@ -17,6 +17,7 @@ mod go;
 mod guest;
 mod harm;
 mod hotspots;
+mod java;
 mod javascript;
 mod launching;
 mod limits;

@@ -11,6 +11,9 @@ use std::ops::Range;
 const MAX_HEAPS: u64 = 8;
 /// Bounds the copies of one process's blobs.
 const MAX_CACHED_BYTES: usize = 32 << 20;
+/// Code is freed only after a sweep or a collection has found it on no stack, so a blob that is read just after a sample
+/// is taken to be the sample's. That is in doubt if another one ran at its address within this time.
+const RECENT_NS: u64 = 1_000_000_000;
 /// In a heap's map, the mark of a segment that is in no block. Any other entry says how far back to look next.
 const FREE_SEGMENT: u8 = 0xff;
 /// How much of the map is read at once, and at most how often.
@@ -121,8 +124,9 @@ impl CodeCache {
         let blob = Blob::read(layout, start, memory).filter(|blob| (start..blob.end).contains(&address))?;
         let replaced = self.blobs.range(..blob.end).rev().take_while(|(_, old)| old.blob.end > start);
         let replaced: Vec<_> = replaced.map(|(&start, _)| start).collect();
-        // Which of the two the samples up to now have seen is not known.
-        let since = if replaced.is_empty() { 0 } else { times.now + 1 };
+        let was_just_running = |old: &u64| self.blobs[old].valid.end.saturating_add(RECENT_NS) > times.sample;
+        // Which of the two the samples up to now have seen is then not known.
+        let since = if replaced.iter().any(was_just_running) { times.now + 1 } else { 0 };
         for old in replaced {
             self.cached_bytes -= self.blobs.remove(&old).map_or(0, |old| old.blob.bytes());
         }

@@ -123,7 +123,9 @@ fn name_and_file(class: &str, method: &str, source: &str) -> (String, String) {
     let class =
         class.rsplit_once(['+', '/']).filter(|(_, suffix)| is_suffix(suffix)).map_or(class, |it| it.0);
     let file = match class.rsplit_once('/') {
-        Some((package, _)) if !source.is_empty() && !source.contains('/') => format!("{package}/{source}"),
+        // Classes that the JDK generates give their own name, such as `LambdaForm$MH`.
+        _ if !source.contains('.') => String::new(),
+        Some((package, _)) if !source.contains('/') => format!("{package}/{source}"),
         _ => source.into(),
     };
     (format!("{}.{method}", class.replace('/', ".")), file)
@@ -206,6 +208,7 @@ mod tests {
             ("Main", "Main.java", "Main.run", "Main.java"),
             ("a/Main$$Lambda+0x000076f84c000a00", "", "a.Main$$Lambda.run", ""),
             ("a/Main$$Lambda$1/1831932724", "", "a.Main$$Lambda$1.run", ""),
+            ("a/Handle$Holder", "Handle$Holder", "a.Handle$Holder.run", ""),
             ("a/core$eval", "a/core.clj", "a.core$eval.run", "a/core.clj"),
         ] {
             assert_eq!(name_and_file(class, "run", source), (name.into(), file.into()));

@@ -15,6 +15,8 @@ use std::sync::Arc;
 /// How much code is read on each side of a pc. A stub may end by jumping into one of its neighbours.
 const WINDOW_BYTES: u64 = 8 << 10;
 const MAX_NAMED: usize = 4096;
+/// An exception's handler gets the pc that threw in this register.
+const RDX: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -26,6 +28,8 @@ enum Kind {
     Deoptimiser,
     /// It has a frame of a fixed size in its calls, but leaves by other ways than it came.
     Thrower,
+    /// It takes the place of a method that has thrown, pops the return address, and jumps to the caller's handler.
+    Unwinder,
     /// Native code calls Java through it.
     Upcall,
     /// It returns.
@@ -34,7 +38,7 @@ enum Kind {
 
 pub(super) struct Stubs {
     kind: Kind,
-    function: Arc<SourceFunction>,
+    pub function: Arc<SourceFunction>,
     addresses: Range<u64>,
     frame_bytes: u64,
     /// The code around the last pc, and the time of the last sample that this is good for. Some blobs are filled a
@@ -54,6 +58,7 @@ impl Stubs {
             "I2C/C2I adapters" | "MethodHandles adapters" => (Kind::Adapter, name),
             "DeoptimizationBlob" | "UncommonTrapBlob" => (Kind::Deoptimiser, name),
             "ExceptionBlob" => (Kind::Thrower, name),
+            _ if name.contains("unwind_exception") || name.contains("rethrow") => (Kind::Unwinder, name),
             _ if name.starts_with("upcall") => (Kind::Upcall, "upcall_stub"),
             _ => (Kind::Function, name),
         };
@@ -63,7 +68,7 @@ impl Stubs {
     /// What its frames are to their callers.
     pub fn as_callee(&self) -> Callee {
         match self.kind {
-            Kind::Dispatch | Kind::Adapter => Callee::Method,
+            Kind::Dispatch | Kind::Adapter | Kind::Unwinder => Callee::Method,
             Kind::Deoptimiser => Callee::Deoptimiser,
             Kind::Thrower | Kind::Upcall | Kind::Function => Callee::Stub,
         }
@@ -86,7 +91,7 @@ impl Stubs {
         let found = match kind {
             Kind::Dispatch => return step.caller_without_frame(),
             Kind::Deoptimiser | Kind::Thrower => None,
-            Kind::Adapter | Kind::Upcall | Kind::Function => {
+            Kind::Adapter | Kind::Unwinder | Kind::Upcall | Kind::Function => {
                 let found = step.look_ahead(code.text(), |landmark, machine, memory| match landmark {
                     Landmark::Return => Some(Caller::without_frame(machine, memory)),
                     // On the way to a compiled method the register holds anything. The caller is then interpreted, and
@@ -94,6 +99,10 @@ impl Stubs {
                     Landmark::IndirectJump { .. } if kind == Kind::Adapter => {
                         let sp = machine.registers.get(R13);
                         Some(Caller::without_frame(machine, memory).map(|caller| Caller { sp, ..caller }))
+                    }
+                    Landmark::IndirectJump { .. } if kind == Kind::Unwinder => {
+                        let [pc, sp, fp] = [RDX, ARCH.sp(), ARCH.fp()].map(|it| machine.registers.get(it));
+                        Some(pc.map(|pc| Caller { pc, sp, fp }).ok_or(Stop::Broken))
                     }
                     _ => None,
                 });
