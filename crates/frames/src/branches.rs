@@ -14,7 +14,8 @@ pub struct Branch {
     pub end: u64,
     /// Where it goes if it is taken.
     pub target: u64,
-    /// Where the run of instructions begins that it is a part of. Each in a run can be followed by the next.
+    /// Where the run of instructions begins that it is a part of. A run ends where execution cannot go on
+    /// forwards in the code, as at a return or at the end of a loop.
     pub run: u64,
 }
 
@@ -32,6 +33,7 @@ pub fn branches(arch: Arch, code: &[u8]) -> Vec<Branch> {
             Flow::Branch(target) | Flow::BranchIfUnequal(target) => {
                 found.push(Branch { start, end, target, run })
             }
+            Flow::Jump(target) if (end..code.len() as u64).contains(&target) => {}
             flow if !flow.may_reach_next() => run = end,
             _ => {}
         }

@@ -12,7 +12,7 @@ const MAX_NAMED: usize = 3;
 pub enum RecordingWarning {
     /// The engine does not sample as it was asked to.
     Engine(EngineWarning),
-    /// An attach has found Node, and may not load the agent that names its JavaScript.
+    /// An attach has found Node, and may neither read its memory nor load the agent.
     NodeWithoutAgent {
         /// Node's process.
         pid: u32,
@@ -67,7 +67,10 @@ impl fmt::Display for RecordingWarning {
         match self {
             Self::Engine(warning) => warning.fmt(out),
             Self::NodeWithoutAgent { pid } => {
-                write!(out, "Process {pid} is Node, and its JavaScript will have no names.")
+                write!(
+                    out,
+                    "Process {pid} is Node, and Calor may not read its memory, so its JavaScript will have no names."
+                )
             }
             Self::NodeAgentLoaded { pid, opened } => {
                 write!(out, "Process {pid} is Node. ")?;
@@ -84,7 +87,7 @@ impl fmt::Display for RecordingWarning {
                 write!(out, " V8 optimises its code anew at the start.")
             }
             Self::NodeAgentFailed { pid, cause } => {
-                write!(out, "Process {pid} is Node, but its JavaScript will have no names: {cause}.")
+                write!(out, "Process {pid} is Node, but Calor's agent could not be loaded into it: {cause}.")
             }
             Self::DotnetWithoutLog { pid } => write!(
                 out,

@@ -171,7 +171,8 @@ fn module_of(mapping: &Mapping, binary: Option<&Binary>) -> Module {
     if let Some(Binary { elf, .. }) = binary {
         module.build_id = hex::encode(elf.build_id());
         module.segments = elf.code_segments();
-        if elf.soname().is_none() && !module.name().contains(".so") {
+        let is_named_as_library = module.name().contains(".so") || module.name().ends_with(".node");
+        if elf.soname().is_none() && !is_named_as_library {
             module.kind = ModuleKind::Program;
         }
     }

@@ -2,6 +2,7 @@
 
 use super::Agent;
 use super::inspector::{self, listeners};
+use crate::system::read_memory;
 use crate::{RecordingWarning, proc};
 use calor_binary::Elf;
 use calor_perf_event::Task;
@@ -50,13 +51,20 @@ impl Agent {
     }
 }
 
-/// What to say of a process that is attached to without its inspector, if it is Node.
+/// What to say of a process that is attached to without its inspector, if it is a Node whose heap Calor may not read.
+/// Yama allows perf events on more processes than it allows that.
 pub(crate) fn plain_attach_notice(pid: u32) -> Option<RecordingWarning> {
     let has_own_log = options(pid).iter().any(|option| option.replace('_', "-").starts_with("--perf-"));
-    if has_own_log || !is_node(pid) {
+    if has_own_log || is_readable(pid) || !is_node(pid) {
         return None;
     }
     Some(RecordingWarning::NodeWithoutAgent { pid })
+}
+
+fn is_readable(pid: u32) -> bool {
+    let task = Task { pid, tid: pid };
+    let areas = proc::areas(task).unwrap_or_default();
+    areas.iter().any(|area| read_memory(task, area.mapping.start, &mut [0]) == 1)
 }
 
 /// By its code, and not by its name, since SIGUSR1 ends most other programs.

@@ -8,8 +8,6 @@ use calor_unwind::Memory;
 use rustc_hash::FxHashMap;
 use std::collections::hash_map;
 
-/// A snapshot has the address of its thread's `PyThreadState` here, where no process has memory.
-pub(super) const THREAD_STATE_SLOT: u64 = u64::MAX << 8;
 /// As many as a walk may have. It also ends a chain of stale pointers that runs in a circle.
 const MAX_FRAMES: usize = 64_000;
 /// A frame whose `owner` is this or more is a shim, which the evaluator keeps for itself.

@@ -1,7 +1,7 @@
 //! Puts Python frames in place of the interpreter's own, during a walk.
 
-use super::frames::{self, Activation, CodeReader, Position, THREAD_STATE_SLOT};
-use super::layout::Chain;
+use super::frames::{self, Activation, CodeReader, Position};
+use super::layout::{Chain, THREAD_STATE_SLOT};
 use super::lines::line_at;
 use super::native::{NativeCode, Role};
 use super::objects::{Code, Objects, pointer};

@@ -2,10 +2,18 @@
 //!
 //! Those of 3.9 to 3.12 are from the versions' headers. From 3.13, `_PyRuntime` begins with a table of them,
 //! `_Py_DebugOffsets`, and only the positions in that table are listed here.
+//!
+//! The heap agent compiles this file too, so it may use nothing but `core`.
 
-use calor_binary::Binary;
-use std::fmt;
+use core::ffi::CStr;
+use core::fmt;
 
+/// A snapshot has the address of its thread's `PyThreadState` here, where no process has memory.
+pub(super) const THREAD_STATE_SLOT: u64 = u64::MAX << 8;
+/// The most characters that are read of a name or a path.
+pub(super) const MAX_STRING: u64 = 4096;
+/// From 3.14, a frame keeps flags in these bits of its references.
+pub(super) const REFERENCE_TAGS: u64 = 3;
 /// No structure is larger, so a table that says otherwise has been misread.
 const MAX_OFFSET: u64 = 1 << 20;
 /// A free-threaded build's objects have a header that is longer by this much.
@@ -20,15 +28,15 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// `None` if it is older than 3.9.
-    pub fn of(binary: &Binary) -> Option<Self> {
-        if let Some(address) = binary.symbol_address("Py_Version") {
-            let &[release, _, minor, major] = binary.elf.loaded(address)?.first_chunk()?;
+    /// `number` has the bytes of `Py_Version`, if there is one. `None` if it is older than 3.9.
+    pub fn of(number: Option<&[u8]>, has_function: impl Fn(&CStr) -> bool) -> Option<Self> {
+        if let Some(number) = number {
+            let &[release, _, minor, major] = number.first_chunk()?;
             return Some(Self { major, minor, is_alpha_or_beta: release >> 4 < 0xc });
         }
         // `Py_Version` came in 3.11. Each of these came in the version beside it.
-        let firsts = [("PyIter_Send", 10), ("PyCMethod_New", 9)];
-        let (_, minor) = firsts.into_iter().find(|(symbol, _)| binary.symbol_address(symbol).is_some())?;
+        let firsts = [(c"PyIter_Send", 10), (c"PyCMethod_New", 9)];
+        let (_, minor) = firsts.into_iter().find(|(name, _)| has_function(name))?;
         Some(Self { major: 3, minor, is_alpha_or_beta: false })
     }
 }
@@ -134,6 +142,26 @@ pub(super) struct ObjectLayout {
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     pub ascii: u64,
     pub compact: u64,
+}
+
+/// How a string keeps its characters.
+#[derive(Clone, Copy)]
+pub(super) struct StringForm {
+    /// The bytes of each.
+    pub width: u64,
+    pub is_ascii: bool,
+    /// Their distance from the start of the object, unless they lie apart from it.
+    pub characters: Option<u64>,
+}
+
+impl ObjectLayout {
+    /// `None` if `state` is no string's.
+    pub fn string_form(&self, state: u32) -> Option<StringForm> {
+        let state = state >> self.kind_shift;
+        let (width, is_compact, is_ascii) = (u64::from(state & 7), state & 8 != 0, state & 16 != 0);
+        let characters = is_compact.then_some(if is_ascii { self.ascii } else { self.compact });
+        matches!(width, 1 | 2 | 4).then_some(StringForm { width, is_ascii, characters })
+    }
 }
 
 /// Where an instance of a plain class has its attributes. `shared_keys` is the class's `ht_cached_keys`.

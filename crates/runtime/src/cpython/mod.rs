@@ -6,6 +6,8 @@
 //!    Nothing is cached from one stop to the next, so an object whose address was reused cannot lend its name.
 //! 2. During the walk, [`instance`] follows the same frames in the copies, and shows them in place of the C frames
 //!    of the evaluator that ran them. [`native`] tells those C frames from the rest of the interpreter's.
+//!
+//! At an allocation, the heap agent takes the place of the first step, from inside the process.
 
 mod copier;
 mod frames;
@@ -27,6 +29,7 @@ use layout::{Layout, Version};
 use native::NativeCode;
 use objects::Objects;
 use reader::FrameReader;
+use std::ffi::CStr;
 use std::sync::Arc;
 use warning::PythonWarning;
 
@@ -74,7 +77,9 @@ pub(crate) fn is_collector(function: &str) -> bool {
 
 impl CPython {
     fn new(binary: &Arc<Binary>, evaluator: LinkAddress, is_embedded: bool) -> Result<Self, PythonWarning> {
-        let version = Version::of(binary).ok_or(PythonWarning::OldVersion)?;
+        let number = binary.symbol_address("Py_Version").and_then(|address| binary.elf.loaded(address));
+        let has_function = |name: &CStr| binary.symbol_address(&name.to_string_lossy()).is_some();
+        let version = Version::of(number.as_deref(), has_function).ok_or(PythonWarning::OldVersion)?;
         let unknown = PythonWarning::UnknownBuild(version);
         let runtime = binary.symbol_address(RUNTIME).ok_or(unknown)?;
         Ok(Self {

@@ -3,15 +3,11 @@
 //! Any pointer may be stale, as in a frame that is half set up. So every function here gives `None` for what makes no
 //! sense, and no sum of addresses can overflow: [`pointer`] gives only those that a process can have.
 
-use super::layout::Layout;
+use super::layout::{Layout, MAX_STRING, REFERENCE_TAGS, StringForm};
 use calor_unwind::Memory;
 
-/// The most characters of a name or a path.
-const MAX_STRING: u64 = 4096;
 const MAX_LINE_TABLE: u64 = 16 << 20;
 const MAX_ADDRESS: u64 = 1 << 57;
-/// From 3.14, a frame keeps flags in these bits of its references.
-const REFERENCE_TAGS: u64 = 3;
 
 /// The pointer at `address`, which may be null.
 pub(super) fn pointer(memory: &mut dyn Memory, address: u64) -> Option<u64> {
@@ -61,18 +57,14 @@ impl Objects {
     pub fn string(&self, memory: &mut dyn Memory, object: u64) -> Option<String> {
         let layout = self.layout.object;
         let len = self.size_of(memory, object)?.min(MAX_STRING);
-        let state = int(memory, object + layout.header + 16)?.cast_unsigned() >> layout.kind_shift;
-        let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
-        if !matches!(width, 1 | 2 | 4) {
-            return None;
-        }
+        let state = int(memory, object + layout.header + 16)?.cast_unsigned();
+        let StringForm { width, is_ascii, characters } = layout.string_form(state)?;
         if len == 0 {
             return Some(String::new());
         }
-        let start = match (is_compact, is_ascii) {
-            (true, true) => object + layout.ascii,
-            (true, false) => object + layout.compact,
-            (false, _) => pointer(memory, object + layout.compact)?,
+        let start = match characters {
+            Some(distance) => object + distance,
+            None => pointer(memory, object + layout.compact)?,
         };
         let bytes = memory.read(start, len as usize * width as usize)?;
         if is_ascii {

@@ -1,8 +1,8 @@
 //! Finds a stopped thread's state, and copies its frames and all that names them.
 
 use super::copier::{Blocks, Copier};
-use super::frames::{self, Activation, CodeReader, THREAD_STATE_SLOT};
-use super::layout::Chain;
+use super::frames::{self, Activation, CodeReader};
+use super::layout::{Chain, THREAD_STATE_SLOT};
 use super::native::NativeCode;
 use super::objects::{Objects, pointer, reference};
 use super::thread_name;

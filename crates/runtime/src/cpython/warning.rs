@@ -24,9 +24,9 @@ impl fmt::Display for PythonWarning {
             }
             Self::NoStops => out.write_str(
                 "Some Python stacks show the interpreter in place of the Python functions. Calor reads those by \
-                 stopping a thread, and could not do so here. Record that process by itself, as with \
-                 `calor record -p PID`, and if that is not enough add `--engine ptrace`. Python 3.12 and later can \
-                 also be started with `-X perf`.",
+                 stopping a thread, and could not do so here. Python 3.12 and later can be started with `-X perf`, \
+                 which is the only way for resident-bytes. For any other event, record that process by itself, as \
+                 with `calor record -p PID`, and if that is not enough add `--engine ptrace`.",
             ),
         }
     }

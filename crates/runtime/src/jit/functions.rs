@@ -56,7 +56,7 @@ impl Functions {
     }
 
     fn is_first(&mut self, script: &str, name: &str, line: u32, column: u32) -> bool {
-        if line == 0 {
+        if line == 0 || column == 0 {
             return true;
         }
         let key = FxBuildHasher.hash_one((script, name, line));

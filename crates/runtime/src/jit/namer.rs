@@ -7,13 +7,14 @@
 use super::discovery::{JitEvents, Logs};
 use super::functions::Functions;
 use super::roles::{FunctionRole, FunctionRoles};
-use super::{CodeMap, ScriptFrame};
+use super::{CodeMap, ScriptFrame, ScriptFunction};
 use calor_binary::{Named, intern_locations};
 use calor_profile::{
     Category, Frame, FrameId, Id, Module, ModuleKind, Profile, StackId, StackNode, Table, ThreadId,
 };
 use calor_unwind::ProcessAddress;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// The module of generated code that no log has named. Its frames have addresses for offsets. Stored profiles
 /// have it under this path, by which they can be named later.
@@ -34,11 +35,13 @@ pub struct JitNamer {
     logs: Logs,
     functions: Functions,
     roles: FunctionRoles,
-    /// The segment's frames from [`script_frame`](Self::script_frame).
-    script_frames: FxHashSet<Frame>,
+    /// The segment's frames from [`script_frame`](Self::script_frame), with the outermost function of each.
+    script_frames: ScriptFrames,
     /// Whether any frame has got a name.
     pub has_named: bool,
 }
+
+type ScriptFrames = FxHashMap<Frame, Arc<ScriptFunction>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum FrameKind {
@@ -69,9 +72,9 @@ impl JitNamer {
     /// Names a frame of the segment in progress. It keeps its address for an offset until [`name`](Self::name) has
     /// checked it against the logs.
     pub fn script_frame(&mut self, profile: &mut Profile, frame: &ScriptFrame) -> Frame {
-        let frame = Frame { offset: frame.address.0, ..self.functions.script_frame(profile, frame) };
-        self.script_frames.insert(frame.clone());
-        frame
+        let named = Frame { offset: frame.address.0, ..self.functions.script_frame(profile, frame) };
+        self.script_frames.insert(named.clone(), frame.calls[0].function.clone());
+        named
     }
 
     /// Names what it can of a segment's generated code and bytecode, and tags the runtimes' native frames.
@@ -82,7 +85,7 @@ impl JitNamer {
         let kind = |frame: &Frame| match &*profile.modules[frame.module].path {
             GENERATED_MODULE => FrameKind::Generated,
             BYTECODE_MODULE => FrameKind::Bytecode,
-            _ if frame.tag.is_some() && script_frames.contains(frame) => FrameKind::Script,
+            _ if frame.tag.is_some() && script_frames.contains_key(frame) => FrameKind::Script,
             _ => FrameKind::Other(
                 frame.locations.first().map_or(FunctionRole::Foreign, |at| roles[at.function.index()]),
             ),
@@ -103,12 +106,12 @@ impl JitNamer {
                 )
             })
         {
-            self.rebuild(profile, &kinds);
+            self.rebuild(profile, &kinds, &script_frames);
         }
         self.logs.forget(&ended);
     }
 
-    fn rebuild(&mut self, profile: &mut Profile, kinds: &[FrameKind]) {
+    fn rebuild(&mut self, profile: &mut Profile, kinds: &[FrameKind], script_frames: &ScriptFrames) {
         let mut needs: Vec<Needs> = Vec::with_capacity(profile.stacks.len());
         for node in profile.stacks.values() {
             let outer = node.caller.map_or(Needs::default(), |caller| needs[caller.index()]);
@@ -132,6 +135,7 @@ impl JitNamer {
             frames: &frames,
             stacks: &stacks,
             kinds,
+            script_frames,
             needs: &needs,
             functions: &mut self.functions,
             has_named: false,
@@ -193,6 +197,7 @@ struct Builder<'a> {
     frames: &'a Table<FrameId, Frame>,
     stacks: &'a Table<StackId, StackNode>,
     kinds: &'a [FrameKind],
+    script_frames: &'a ScriptFrames,
     needs: &'a [Needs],
     functions: &'a mut Functions,
     has_named: bool,
@@ -309,18 +314,9 @@ impl Builder<'_> {
             Some(Category::Interpreted) => map.find_bytecode(frame.offset),
             _ => map.find(frame.offset).map(|(code, _)| code),
         });
-        match logged.map(|code| self.functions.frame(profile, code, None, None)) {
-            Some(logged) if logged.locations[0].function != frame.locations[0].function => {
-                // DEBUG
-                if std::env::var_os("NODE_ORACLE").is_some() {
-                    let [a, b] = [&logged, frame].map(|it| &profile.functions[it.locations[0].function]);
-                    eprintln!(
-                        "DISAGREE {:?} log {} {:?} heap {} {:?}",
-                        frame.tag, a.name, a.source, b.name, b.source
-                    );
-                }
-                // END
-                logged
+        match logged {
+            Some(code) if !self.script_frames[frame].has_label(&code.label) => {
+                self.functions.frame(profile, code, None, None)
             }
             _ => Frame { offset: 0, ..frame.clone() },
         }

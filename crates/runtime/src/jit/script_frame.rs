@@ -1,5 +1,6 @@
 //! A frame of JavaScript as V8's heap describes it, before source maps have had their say.
 
+use super::{Label, script_path};
 use calor_profile::Category;
 use calor_unwind::ProcessAddress;
 use std::sync::Arc;
@@ -15,6 +16,16 @@ pub(crate) struct ScriptFunction {
     /// The script's path or URL. Empty for the text of an `eval`.
     pub script: Arc<str>,
     pub place: Place,
+}
+
+impl ScriptFunction {
+    /// Whether it is the function that a log gives this label. Node 18's labels have no column.
+    pub fn has_label(&self, label: &str) -> bool {
+        let (label, (line, column)) = (Label::parse(label), self.place);
+        label.line == line
+            && [0, column].contains(&label.column)
+            && script_path(label.script) == script_path(&self.script)
+    }
 }
 
 /// One of the functions that are running in a frame.

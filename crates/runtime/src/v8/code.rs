@@ -35,7 +35,13 @@ pub(super) enum Site {
     /// At an instruction of generated code.
     Instruction(u64),
     /// In an array of bytecodes.
-    Bytecode { array: Object, address: u64 },
+    Bytecode {
+        array: Object,
+        /// The bytecode that a register points to. A call that is under way may have put the register to other use.
+        running: Option<u64>,
+        /// The bytecode that made the frame's last call.
+        last_call: u64,
+    },
 }
 
 pub(super) struct Code {
@@ -143,7 +149,12 @@ impl Code {
 
     /// What runs at a site in this code.
     pub fn frame_at(&mut self, site: Site) -> Arc<ScriptFrame> {
-        let (Site::Instruction(address) | Site::Bytecode { address, .. }) = site;
+        let address = match site {
+            Site::Instruction(address) => address,
+            Site::Bytecode { running, last_call, .. } => {
+                running.filter(|address| self.range.contains(address)).unwrap_or(last_call)
+            }
+        };
         let offset = self.range.contains(&address).then(|| (address - self.range.start) as u32);
         let index = offset.and_then(|offset| positions::index_at(&self.positions, offset));
         if let Some(frame) = self.frames.get(&index) {

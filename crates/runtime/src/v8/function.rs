@@ -40,7 +40,9 @@ struct Script {
 impl Script {
     fn read(heap: Heap<'_>, script: Object) -> Option<Self> {
         let source = heap.field(script, SCRIPT_SOURCE)?;
-        let lines = read_lines(heap, source);
+        // A source that the collector is moving fails the read, so that the script is read again for a later sample.
+        let has_lines = heap.has_characters(source)? && heap.string_length(source)? <= MAX_SOURCE_UNITS;
+        let lines = if has_lines { Some(read_lines(heap, source)?) } else { None };
         if heap.field(script, SCRIPT_SOURCE)? != source {
             return None;
         }
@@ -56,7 +58,7 @@ impl Script {
 }
 
 fn read_lines(heap: Heap<'_>, source: Object) -> Option<LineStarts> {
-    let length = heap.string_length(source).filter(|&length| length <= MAX_SOURCE_UNITS)?;
+    let length = heap.string_length(source)?.min(MAX_SOURCE_UNITS);
     let mut lines = LineStarts::default();
     heap.read_string(source, length, |units| match units {
         Units::Narrow(units) => lines.extend_latin1(units),

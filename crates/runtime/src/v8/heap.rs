@@ -107,6 +107,12 @@ impl Heap<'_> {
         Some(self.type_of(object)? < FIRST_NON_STRING)
     }
 
+    /// Whether it is a string of a kind that [`read_string`](Self::read_string) can read.
+    pub fn has_characters(self, object: Object) -> Option<bool> {
+        let kind = self.type_of(object)?;
+        Some(kind < FIRST_NON_STRING && kind & (REPRESENTATION | UNCACHED) != EXTERNAL | UNCACHED)
+    }
+
     pub fn string_length(self, string: Object) -> Option<u64> {
         Some(self.word(string, 8)? >> 32)
     }

@@ -32,7 +32,7 @@ pub(super) struct MaglevCode<'a> {
 struct Anchor {
     start: u32,
     end: u32,
-    /// Whether execution can fall through to it from the anchor before.
+    /// Whether it is in one run of instructions with the anchor before. Slow paths lie apart from their function.
     follows: bool,
     position: Position,
 }

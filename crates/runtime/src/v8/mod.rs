@@ -253,11 +253,10 @@ impl V8Process {
         let array = self.object(registers, BYTECODES_SLOT, walk)?;
         let sp = registers.get(self.arch.sp());
         // The interpreter has the offset in a register, and stores it in the frame only before a call.
-        let offset = match self.leaf {
-            Some(leaf) if Some(leaf.sp) == sp && leaf.array == array.tagged() => leaf.offset,
-            _ => self.slot(registers, BYTECODE_OFFSET_SLOT, walk).unwrap_or(0) >> 32,
-        };
-        Some(Site::Bytecode { array, address: array.tagged().wrapping_add(offset) })
+        let leaf = self.leaf.filter(|leaf| Some(leaf.sp) == sp && leaf.array == array.tagged());
+        let stored = self.slot(registers, BYTECODE_OFFSET_SLOT, walk).unwrap_or(0) >> 32;
+        let at = |offset: u64| array.tagged().wrapping_add(offset);
+        Some(Site::Bytecode { array, running: leaf.map(|leaf| at(leaf.offset)), last_call: at(stored) })
     }
 
     /// Whether these are the registers of a JavaScript function that is in a call.

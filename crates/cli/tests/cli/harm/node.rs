@@ -140,7 +140,7 @@ fn a_plain_attach_sends_no_signal_and_opens_no_port() {
         let mut process = Running::when_ready(&mut sandbox.sh("node --inspect-port=0 service.js 2>said"));
         let told = sandbox.run(&format!("calor record -d 0.5 -p {}", process.pid())).1;
         sandbox.run(&format!("calor hotspot -d 0.2 -p {}", process.pid()));
-        assert!(told.contains("--node-inspector"), "{told}");
+        assert!(!told.contains("no names"), "{told}");
         assert_eq!(
             (process.0.try_wait().unwrap(), sockets(&process), read(&sandbox, "said")),
             (None, 0, Vec::new())

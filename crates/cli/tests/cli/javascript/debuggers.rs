@@ -55,6 +55,14 @@ fn a_running_node_is_profiled_for_a_time_or_between_signals() {
     calor.signal(nix::sys::signal::SIGINT);
     assert!(calor.0.wait().unwrap().success() && process.0.try_wait().unwrap().is_none());
 
+    let line = format!("env --default-signal=HUP calor record --inspect {url} -o hung.calor");
+    let mut calor = once_it_says(&sandbox, &line, "said", "recording");
+    calor.signal(nix::sys::signal::SIGHUP);
+    // Like those of `timeout`, two signals at once are one request.
+    calor.signal(nix::sys::signal::SIGTERM);
+    assert!(calor.0.wait().unwrap().success(), "{}", said(&sandbox, "said"));
+    sandbox.run("calor info hung.calor");
+
     assert_one_line_failure(
         &sandbox.output(&format!("calor record --inspect {url} --offcpu")),
         "--offcpu cannot go with --inspect",

@@ -46,7 +46,7 @@ fn script_addon_and_libc_are_one_whole_stack_on_the_main_thread_and_in_a_worker(
         }
         let lines = sandbox.run("calor report --sort func,srcline --funcs compute").0;
         assert_eq!(
-            lines.lines().filter(|line| line.contains(" compute ") && line.ends_with("/mixed.cjs:5")).count(),
+            lines.lines().filter(|line| line.contains(" compute ") && line.ends_with("/mixed.cjs:7")).count(),
             1,
             "{lines}"
         );
@@ -125,20 +125,15 @@ fn shares_are_those_of_the_work_whichever_tier_runs_it_and_whatever_is_inlined()
     }
 }
 
-/// These are the limits that docs/javascript.md states. When one is lifted, this test and that page change.
 #[test]
-fn turbofan_shows_only_the_innermost_inlined_function_and_maglev_none() {
+fn every_inlined_function_shows_in_the_code_of_either_optimiser() {
     let sandbox = js_sandbox();
-    let stacks = sandbox.record("node --no-maglev inlined.cjs");
-    let (innermost, with_middle) = (stacks.under("innermost"), through(&stacks, &["middle", "innermost"]));
-    assert!(innermost * 2 > stacks.under("outermost") && with_middle * 4 < innermost, "{stacks}");
-
-    let Some(node) = newer("node") else { return };
-    let stacks = sandbox.record(&format!("{node} --no-turbofan inlined.cjs"));
-    assert!(
-        stacks.under("outermost") > 100 && stacks.under("innermost") * 4 < stacks.under("outermost"),
-        "{stacks}"
-    );
+    let maglev = newer("node").map(|node| format!("{node} --no-turbofan"));
+    for node in ["node --no-maglev".to_owned()].into_iter().chain(maglev) {
+        let stacks = sandbox.record(&format!("{node} inlined.cjs"));
+        let whole = stacks.weight(|stack| stack.contains(";outermost;middle;innermost"));
+        assert!(whole * 2 > stacks.under("outermost"), "{node}\n{stacks}");
+    }
 }
 
 #[test]
@@ -160,7 +155,8 @@ fn functions_of_one_name_are_a_row_each_also_on_one_line() {
 #[test]
 fn code_that_is_moved_or_replaced_is_named_as_it_was_at_the_time() {
     let sandbox = js_sandbox();
-    for node in nodes() {
+    let without_agent = nodes().last().map(|node| format!("--no-node-agent {node}"));
+    for node in nodes().chain(without_agent) {
         let runs = sandbox.run(&format!("calor record {node} --expose-gc --stress-compaction churn.cjs")).0;
         let runs: Vec<Vec<u64>> =
             runs.lines().map(|line| line.split(' ').map(|it| it.parse().unwrap()).collect()).collect();
@@ -195,10 +191,12 @@ fn node_is_found_behind_npm_and_as_a_child_of_node() {
     assert_eq!(sandbox.run(line).0.matches("preloaded").count(), 3);
     assert!(sandbox.stacks().under("sixty") > 50, "{}", sandbox.stacks());
 
-    let (_, said) = sandbox.run("calor record --no-node-agent node --jitless shares.cjs 1000");
+    assert!(sandbox.record("--no-node-agent node --jitless shares.cjs 1000").under("sixty") > 50);
+    // Once the process has ended, its heap cannot give the names either.
+    let (_, said) = sandbox.run("calor record --delay-unwind node --jitless shares.cjs 1000");
     assert!(
         sandbox.stacks().under("sixty") == 0
-            && said.contains("in [interpreted JS]: Calor's agent was not in that Node"),
+            && said.contains("in [interpreted JS]: Calor could not read that Node's memory"),
         "{said}"
     );
 }

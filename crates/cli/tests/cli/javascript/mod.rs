@@ -4,6 +4,7 @@ mod attaching;
 pub mod debuggers;
 mod launching;
 mod others;
+mod tiers;
 
 use crate::sandbox::{Running, Sandbox, Stacks, skipped_unless, wait_until};
 use std::collections::HashMap;

@@ -3,9 +3,12 @@
 use super::{js_sandbox, newer, through};
 use crate::sandbox::{Sandbox, skipped_unless};
 
-/// Records a command that leaves a perf map, and removes that.
-fn record(sandbox: &Sandbox, flags: &str, command: &str) -> crate::sandbox::Stacks {
-    let pid = sandbox.run(&format!("calor record {flags} sh -c 'echo $$; exec {command} >/dev/null'")).0;
+/// Records a command that leaves a perf map, and removes that. The stacks are unwound after the process has ended, so
+/// that no name can come from its memory.
+fn record(sandbox: &Sandbox, command: &str) -> crate::sandbox::Stacks {
+    let pid = sandbox
+        .run(&format!("calor record --delay-unwind -f 500 sh -c 'echo $$; exec {command} >/dev/null'"))
+        .0;
     std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).ok();
     sandbox.stacks()
 }
@@ -19,21 +22,20 @@ fn java_is_named_from_the_map_that_it_writes_as_it_exits() {
     sandbox.setup("javac -d . \"$PROGRAMS/Fib.java\"");
     let stacks = record(
         &sandbox,
-        "",
         "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Fib",
     );
     let all = stacks.under("long Fib.fib(int)");
-    assert!(
-        all * 3 > stacks.total() && through(&stacks, &["JavaMain", "long Fib.fib(int)"]) * 10 > all * 9,
-        "{stacks}"
-    );
+    // Without the process's code, a method that is building its frame cannot be stepped over.
+    let in_prologue = stacks.weight(|stack| stack == "[cut];long Fib.fib(int)");
+    let whole = through(&stacks, &["JavaMain", "long Fib.fib(int)"]);
+    assert!(whole * 3 > stacks.total() && whole * 10 > (all - in_prologue) * 9, "{stacks}");
 }
 
 #[test]
 fn python_functions_stand_under_their_callers() {
     let (sandbox, Some(python)) = (Sandbox::new(), newer("python3")) else { return };
     sandbox.setup("cp \"$PROGRAMS/nested.py\" .");
-    let stacks = record(&sandbox, "", &format!("{python} -X perf nested.py"));
+    let stacks = record(&sandbox, &format!("{python} -X perf nested.py"));
     let whole = through(&stacks, &["_start", "<module>", "outer", "inner"]);
     assert!(whole * 2 > stacks.total() && whole * 100 >= stacks.under("inner") * 95, "{stacks}");
     assert!(
@@ -50,7 +52,7 @@ fn python_functions_stand_under_their_callers() {
 fn a_jitdump_or_a_perf_map_names_node_without_the_agent() {
     let sandbox = js_sandbox();
     for flags in ["--perf-prof --interpreted-frames-native-stack", "--perf-basic-prof"] {
-        let stacks = record(&sandbox, "--no-node-agent", &format!("node {flags} inlined.cjs"));
+        let stacks = record(&sandbox, &format!("node {flags} inlined.cjs"));
         let script = through(&stacks, &["node::Start", "(anonymous) inlined.cjs:1:1"]);
         assert!(script * 2 > stacks.total() && stacks.under("outermost") > 0, "{flags}\n{stacks}");
         assert!(stacks.under("innermost") * 4 < script, "{flags}\n{stacks}");
