@@ -10,6 +10,7 @@ use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");
+    println!("cargo::rerun-if-changed=../runtime/src/cpython/layout.rs");
     println!("cargo::rustc-check-cfg=cfg(preload)");
     let library = PathBuf::from(env::var("OUT_DIR")?).join("agent.so");
     // OpenHarmony has the sdk, but no recorder to embed the library.

@@ -40,6 +40,7 @@ elf_constants! {
     DT_GNU_HASH: u64 = 0x6fff_fef5;
     DT_VERSYM: u64 = 0x6fff_fff0;
     DT_RELACOUNT: u64 = 0x6fff_fff9;
+    STT_OBJECT: u8 = 1;
     STT_FUNC: u8 = 2;
     STT_GNU_IFUNC: u8 = 10;
     R_X86_64_64: u32 = 1;
@@ -220,6 +221,14 @@ impl DynamicSymbols {
     /// Whether the file exports a function of this name.
     pub fn defines(&self, name: &CStr) -> bool {
         self.definitions(name).next().is_some()
+    }
+
+    /// The address of a variable that the file exports.
+    pub fn variable(&self, name: &CStr) -> Option<u64> {
+        let named = self.candidates(name)?.filter(|&index| self.has_name(index, name));
+        let symbol =
+            named.map(|index| self.symbol(index)).find(|it| it.st_shndx != 0 && it.kind() == STT_OBJECT)?;
+        Some(self.image.bias.wrapping_add(symbol.st_value))
     }
 
     pub(crate) fn address_of(&self, index: u32) -> *const Symbol {

@@ -7,7 +7,7 @@
 use crate::sampling::Weight;
 use crate::sys::SavedRegisters;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The bytes that may be unread at once.
@@ -49,7 +49,8 @@ pub enum State {
 /// What an entry says. An [`Allocation`] is the fields of the first two, and a [`Span`] those of the next three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
-    /// A block was allocated. The payload is the words of the thread's async context, and then its stack.
+    /// A block was allocated. The payload is the words of the thread's async context, the bytes of some regions of
+    /// its memory, a [`Span`] for each of those, and then its stack.
     Allocated = 1,
     /// The same for memory from `mmap`.
     Mapped = 2,
@@ -87,6 +88,10 @@ pub struct Allocation {
     pub thread_name: [u8; 16],
     /// How many bytes of the payload are the [context](crate::protocol::SET_CONTEXT).
     pub context_len: u64,
+    /// How many are those regions, which hold its interpreter's frames, and how many regions there are.
+    pub regions_len: u64,
+    #[allow(missing_docs)]
+    pub region_count: u64,
     /// The registers, in a frame of the agent's.
     pub registers: SavedRegisters,
 }
@@ -184,10 +189,10 @@ impl Ring {
     /// Reserves an entry with room for `payload_len` bytes, if `spare` bytes of the ring stay free after that.
     pub fn reserve<F: Fields>(self, payload_len: usize, spare: usize) -> Option<Reservation<F>> {
         let payload_len = payload_len.min(MAX_PAYLOAD);
-        let len = (size_of::<Prefix>() + size_of::<F>() + payload_len).next_multiple_of(8) as u64;
+        let len = Reservation::<F>::room_for(payload_len);
         let limit = self.tail().wrapping_add((CAPACITY - spare) as u64);
         let advance = |head: u64| Some(head.wrapping_add(len)).filter(|&end| end <= limit);
-        let position = self.header().head.0.fetch_update(Relaxed, Relaxed, advance).ok()?;
+        let position = self.header().head.0.fetch_update(Acquire, Relaxed, advance).ok()?;
         // SAFETY: the prefix is in the mapping, and all its fields are atomic.
         let prefix = unsafe { &*self.prefix_at(position) };
         prefix.reserved_len.store(len as u32, Relaxed);
@@ -238,6 +243,10 @@ pub struct Reservation<F> {
 }
 
 impl<F: Fields> Reservation<F> {
+    fn room_for(payload_len: usize) -> u64 {
+        (size_of::<Prefix>() + size_of::<F>() + payload_len).next_multiple_of(8) as u64
+    }
+
     /// The room for the payload.
     pub fn payload(&mut self) -> &mut [u8] {
         // SAFETY: this room was reserved, so it is in the mapping and nobody else uses it.
@@ -247,7 +256,8 @@ impl<F: Fields> Reservation<F> {
         }
     }
 
-    /// Hands the entry to the reader, with the first `payload_len` bytes of its payload.
+    /// Hands the entry to the reader, with the first `payload_len` bytes of its payload. The rest of its room goes
+    /// back to the ring, unless another entry has been reserved since.
     pub fn commit(self, kind: EntryKind, time: u64, fields: &F, payload_len: usize) {
         let prefix = self.ring.prefix_at(self.position);
         // SAFETY: as in `payload`.
@@ -257,7 +267,16 @@ impl<F: Fields> Reservation<F> {
         };
         prefix.kind.store(kind as u64, Relaxed);
         prefix.time.store(time, Relaxed);
-        prefix.used_len.store((size_of::<F>() + payload_len.min(self.payload_len)) as u32, Relaxed);
+        let used_len = size_of::<F>() + payload_len.min(self.payload_len);
+        prefix.used_len.store(used_len as u32, Relaxed);
+        let (reserved, needed) =
+            (Self::room_for(self.payload_len), Self::room_for(used_len - size_of::<F>()));
+        let [end, earlier_end] = [reserved, needed].map(|len| self.position.wrapping_add(len));
+        if needed < reserved
+            && self.ring.header().head.0.compare_exchange(end, earlier_end, AcqRel, Relaxed).is_ok()
+        {
+            prefix.reserved_len.store(needed as u32, Relaxed);
+        }
         prefix.stamp.store(self.position ^ COMPLETE, Release);
     }
 }
@@ -301,7 +320,7 @@ mod tests {
                 for number in 0..ENTRIES {
                     let len = (number * 37 % 9000) as usize;
                     let mut entry = loop {
-                        match ring.reserve::<Span>(len, 0) {
+                        match ring.reserve::<Span>(len + (number % 3 * 500) as usize, 0) {
                             Some(entry) => break entry,
                             None => std::thread::yield_now(),
                         }
@@ -324,6 +343,15 @@ mod tests {
             ring.consume(entry.end);
         }
         assert!(ring.tail() > 4 * CAPACITY as u64 && ring.peek(true).is_none());
+    }
+
+    #[test]
+    fn only_the_last_entry_gives_back_the_room_that_it_has_not_used() {
+        let ring = new_ring();
+        let [first, last] = [(); 2].map(|()| ring.reserve::<()>(1000, 0).unwrap());
+        first.commit(EntryKind::Maps, 0, &(), 8);
+        last.commit(EntryKind::Maps, 0, &(), 8);
+        assert_eq!(ring.head() as usize, 2 * size_of::<Prefix>() + 1000 + 8);
     }
 
     #[test]

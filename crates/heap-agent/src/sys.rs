@@ -42,6 +42,7 @@ system_calls! {
     prctl 157 167,
     prlimit64 302 261,
     process_vm_readv 310 270,
+    process_vm_writev 311 271,
     read 0 63,
     readlinkat 267 78,
     rt_sigprocmask 14 135,
@@ -252,11 +253,11 @@ mod tests {
     use libc::*;
 
     #[rustfmt::skip]
-    pub const NUMBERS: [i64; 26] = [
+    pub const NUMBERS: [i64; 27] = [
         SYS_clock_gettime, SYS_close, SYS_connect, SYS_faccessat, SYS_fcntl, SYS_ftruncate, SYS_getpid, SYS_gettid,
         SYS_lseek, SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_nanosleep, SYS_openat,
-        SYS_prctl, SYS_prlimit64, SYS_process_vm_readv, SYS_read, SYS_readlinkat, SYS_rt_sigprocmask, SYS_sendmsg,
-        SYS_socket, SYS_unlinkat, SYS_write,
+        SYS_prctl, SYS_prlimit64, SYS_process_vm_readv, SYS_process_vm_writev, SYS_read, SYS_readlinkat,
+        SYS_rt_sigprocmask, SYS_sendmsg, SYS_socket, SYS_unlinkat, SYS_write,
     ];
 
     #[test]

@@ -1,4 +1,6 @@
-//! What `record --heap` costs, beside heaptrack and memray.
+//! What `record --heap` costs, beside heaptrack and memray, and how right it is.
+
+mod accuracy;
 
 use super::{fraction, heading, judged, median, row};
 use crate::run::{Bench, words};
@@ -133,5 +135,6 @@ pub fn heap(bench: &Bench) -> Result<()> {
     for workload in workloads(bench)? {
         measure(bench, &workload)?;
     }
-    Ok(())
+    accuracy::by_hooks(bench)?;
+    accuracy::by_page_faults(bench)
 }

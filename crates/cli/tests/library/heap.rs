@@ -95,6 +95,8 @@ fn a_forked_child_does_not_count_its_parents_memory_and_a_cleared_environment_is
         assert!(!said.contains("are missing"), "{said}");
     }
     assert_eq!(sandbox.run("calor record --heap env -i A=1 /usr/bin/env").0, "A=1\n");
+    let seen = sandbox.run("calor record --heap env -u LD_PRELOAD /usr/bin/env");
+    assert!(!seen.0.contains("LD_PRELOAD") && !seen.1.contains("are missing"), "{seen:?}");
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod heap;
 mod heap_modes;
 mod listeners;
 mod profiles;
+mod python;
 mod resident;
 mod traces;
 mod values;

@@ -1,7 +1,7 @@
 //! `resident-bytes`: the memory that no hook sees, and an attach.
 
-use crate::event;
 use crate::sandbox::{Running, Sandbox, Stacks, wait_until};
+use crate::{event, weight};
 use std::process::Stdio;
 
 const MB: u64 = 1_000_000;
@@ -33,6 +33,20 @@ fn the_peak_leaves_out_what_was_given_back_and_what_came_later_with_any_size_of_
 }
 
 #[test]
+fn a_huge_page_right_after_a_burst_of_ordinary_ones_has_its_whole_stack() {
+    let sandbox = Sandbox::new();
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    sandbox.cc("memory/burst.c", "burst", "");
+    sandbox.run("calor record --heap ./burst");
+    let stacks = resident(&sandbox);
+    for path in ["main;first", "main;second"] {
+        assert_within_a_fifth(weight(&stacks, path), 400 * 4096 + (2 << 20), &stacks);
+    }
+}
+
+#[test]
 fn rust_with_mimalloc_leads_with_resident_bytes_and_the_hooks_tables_show_what_they_missed() {
     let sandbox = Sandbox::new();
     if sandbox.lacks_perf_events() {
@@ -60,6 +74,16 @@ fn gos_heap_is_at_the_functions_that_filled_it() {
     let stacks = resident(&sandbox);
     assert_within_a_fifth(stacks.under("main.leak"), 61_440_000, &stacks);
     assert_within_a_fifth(stacks.under("main.spike"), 40 * MB, &stacks);
+}
+
+#[test]
+fn with_cgo_the_hooks_see_what_c_leaks_and_not_what_go_maps() {
+    let sandbox = Sandbox::new();
+    sandbox.go("memory/with_c.go", "with_c", "");
+    sandbox.run("calor record --heap ./with_c");
+    let leaked = event(&sandbox, "", "leaked-bytes");
+    let hooked = leaked.weight(|stack| !stack.contains("[unsampled"));
+    assert!((5_000_000..5_100_000).contains(&hooked), "{leaked}");
 }
 
 /// From version 3.12 on, `-X perf` puts Python's functions on the stack.

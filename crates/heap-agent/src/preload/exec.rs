@@ -78,13 +78,16 @@ fn launch_changed<const N: usize>(old: Environment, wants_agent: bool, launch: L
         has_preload = true;
     }
 
-    let lacks_settings = wants_agent && old.get(VARIABLE).is_none();
+    // Whichever of the agent's variables the program has taken out, its child is to see none.
     let added = [
         has_preload.then_some(preload.as_ptr()),
-        lacks_settings.then_some(config().hidden_settings.as_ptr()),
-        (lacks_settings && old.get(SANITIZER).is_none()).then_some(SANITIZER_ENTRY.as_ptr()),
+        wants_agent.then_some(config().hidden_settings.as_ptr()),
+        (wants_agent && old.get(SANITIZER).is_none()).then_some(SANITIZER_ENTRY.as_ptr()),
     ];
-    let kept = old.entries().filter(|entry| value_of(entry, PRELOAD).is_none()).map(CStr::as_ptr);
+    let is_replaced = |entry: &CStr| {
+        value_of(entry, PRELOAD).is_some() || wants_agent && value_of(entry, VARIABLE).is_some()
+    };
+    let kept = old.entries().filter(|entry| !is_replaced(entry)).map(CStr::as_ptr);
     let mut list = [core::ptr::null(); N];
     for (place, entry) in list[..N - 1].iter_mut().zip(kept.chain(added.into_iter().flatten())) {
         *place = entry;

@@ -7,6 +7,8 @@ mod environment;
 mod exec;
 mod loaded_code;
 mod mappings;
+mod python;
+mod regions;
 mod reported_code;
 mod samples;
 
@@ -31,6 +33,7 @@ struct Config {
     hidden_settings: Text<192>,
     /// The first thread's frames all lie below this address.
     main_stack_end: usize,
+    python: Option<python::Python>,
 }
 
 struct WrittenAtStart(UnsafeCell<Config>);
@@ -46,6 +49,7 @@ static CONFIG: WrittenAtStart = WrittenAtStart(UnsafeCell::new(Config {
     library: c"",
     hidden_settings: Text::EMPTY,
     main_stack_end: 0,
+    python: None,
 }));
 
 fn config() -> &'static Config {
@@ -120,6 +124,7 @@ fn start(environment: Environment) -> Option<()> {
             }
         }
     });
+    config.python = python::Python::find();
     if settings.is_hidden {
         // SAFETY: the program has not begun, so nothing else is using its environment.
         unsafe { environment.remove_agent(config.library.to_bytes()) };

@@ -3,7 +3,7 @@
 //! All this runs on the program's stack, which may be very small. It takes a few hundred bytes of it.
 
 use super::connection::{self, IoVec};
-use super::{config, context, loaded_code, now, thread_name};
+use super::{config, context, loaded_code, now, python, thread_name};
 use crate::address_set::AddressSet;
 use crate::ring::{Allocation, EntryKind, MAX_PAYLOAD, Reservation, Ring, Span, State};
 use crate::sampling::{Countdown, Interval};
@@ -11,7 +11,7 @@ use crate::sys::{self, Call, MIN_PAGE_SIZE, SavedRegisters, syscall};
 
 /// How much is copied of a stack whose end is not known or too far, such as a coroutine's.
 const UNKNOWN_STACK_BYTES: usize = 64 << 10;
-/// Copying this much costs as much as the rest of a sample.
+/// Copying this much costs as much as the rest of a sample, and so does a copy that the kernel makes.
 const BYTES_PER_COST: usize = 16 << 10;
 
 pub(super) static INTERVAL: Interval = Interval::new();
@@ -43,6 +43,8 @@ pub(super) fn allocated(kind: EntryKind, address: usize, size: usize) {
         tid: unsafe { syscall(Call::gettid, []).unwrap_or(0) as u64 },
         thread_name: [0; 16],
         context_len: 0,
+        regions_len: 0,
+        region_count: 0,
         registers: SavedRegisters::here(),
     };
     if config().describes_process {
@@ -52,24 +54,40 @@ pub(super) fn allocated(kind: EntryKind, address: usize, size: usize) {
     let sp = allocation.registers.sp() as usize;
     let known_len = stack_len(sp);
     let (len, context) = (known_len.unwrap_or(UNKNOWN_STACK_BYTES), context::current());
-    let Some(mut entry) = connection::reserve(ring, context.len() + len).or_else(|| ring.reserve(0, 0))
-    else {
+    let stack = sp..sp + known_len.unwrap_or(0);
+    // SAFETY: `stack_len` has found that much to be readable.
+    let python = config().python.as_ref().filter(|python| unsafe { python.may_be_on(stack.clone()) });
+    let wanted = context.len() + len + if python.is_some() { python::ROOM } else { 0 };
+    let Some(mut entry) = connection::reserve(ring, wanted).or_else(|| ring.reserve(0, 0)) else {
         return ring.count_loss();
     };
-    let mut copied = 0;
-    if let Some((for_context, for_stack)) = entry.payload().split_at_mut_checked(context.len()) {
+    let (mut copied, mut calls) = (0, 0);
+    if let Some((for_context, mut rest)) = entry.payload().split_at_mut_checked(context.len()) {
         for_context.copy_from_slice(context);
         allocation.context_len = context.len() as u64;
         copied = context.len();
+        if let Some(python) = python {
+            let room = rest.len().saturating_sub(len) / 8 * 8;
+            let regions;
+            // SAFETY: as above.
+            (regions, calls) =
+                unsafe { python.copy_frames(allocation.tid as usize, stack, &mut rest[..room]) };
+            (allocation.regions_len, allocation.region_count) =
+                (regions.bytes as u64, regions.regions as u64);
+            let used = regions.bytes + regions.regions * size_of::<Span>();
+            copied += used;
+            rest = &mut rest[used..];
+        }
+        let stack_room = len.min(rest.len());
         copied += match known_len {
-            // SAFETY: `stack_len` has found that much to be readable.
-            Some(_) => unsafe { copy(sp, for_stack) },
-            None => copy_through_kernel(sp, for_stack),
+            // SAFETY: as above.
+            Some(_) => unsafe { copy(sp, &mut rest[..stack_room]) },
+            None => copy_through_kernel(sp, &mut rest[..stack_room]),
         };
     }
     // The time is taken last, so that this work and a wait for room do not add to the block's lifetime.
     entry.commit(kind, now(), &allocation, copied);
-    INTERVAL.update(weight, 1 + (copied / BYTES_PER_COST) as u64, time);
+    INTERVAL.update(weight, 1 + calls + (copied / BYTES_PER_COST) as u64, time);
 }
 
 /// The bytes from `sp` to the end of the thread's own stack, if it is on that, and they fit in an entry.

@@ -125,7 +125,7 @@ pub(super) fn run(
         jit_logs,
         ..Setup::new(arch, vec![Figure::AllocatedBytes.event()])
     };
-    let resolver = Resolver::new(setup, Box::new(LiveSystem { locator }));
+    let resolver = Resolver::new(setup, Box::new(LiveSystem { locator, is_launched: false }));
     let attached = processes::attached(&opening);
     let started = crate::thread("heap-namer")
         .spawn(move || segment::name_segments(builder, queue, &report_queue))
@@ -306,7 +306,8 @@ impl Collector {
                 }
                 let agent = self.processes.agents.get(&number)?;
                 let entry = agent.ring.peek(false)?;
-                (entry.time, entry.end <= agent.seen_head)
+                // The head may have gone back since then, so its position alone proves nothing.
+                (entry.time, entry.end <= agent.seen_head && entry.time > until + LINGER_NS)
             }
         };
         (time <= until || is_old).then_some(Reverse((time, queue)))

@@ -3,8 +3,9 @@
 use super::agents::AgentRing;
 use super::blocks::Block;
 use super::faults::Stream;
+use super::huge_pages::Fault;
 use super::installation::LIBRARY_NAME;
-use super::process::{HugeRun, Process};
+use super::process::Process;
 use super::report::{Allocated, AsyncCall, Report, SampleId};
 use crate::engine::RecordSink;
 use calor_heap_agent::protocol::{CONTEXT_CUT, CONTEXT_ROOT};
@@ -12,13 +13,11 @@ use calor_heap_agent::ring::{Allocation, Entry, EntryKind, Span};
 use calor_heap_agent::sys::SAVED_REGISTERS;
 use calor_perf_event::{FileIdentity, Mapping, PerfSample, Task};
 use calor_profile::{NO_CPU, StackEnd};
-use calor_resolve::{Record, Snapshot, UnresolvedSample, UserStack};
+use calor_resolve::{MemoryRegion, Record, Snapshot, UnresolvedSample, UserStack};
 use calor_target::proc;
 use calor_unwind::{Arch, Registers};
 use std::ops::Range;
 
-/// Huge pages that are touched further apart than this do not share a stack.
-const MAX_HUGE_RUN_GAP_NS: u64 = 20_000_000;
 /// No allocation is larger, and sums of such weights cannot overflow. The program may have scribbled on its ring.
 const MAX_WEIGHT: u64 = 1 << 46;
 const MAX_MAPS_BYTES: usize = 32 << 20;
@@ -47,9 +46,26 @@ fn range_of(span: Span) -> Range<u64> {
     span.start..span.start.saturating_add(span.len)
 }
 
+fn send_stack(sink: &mut impl RecordSink, id: SampleId, sample: UnresolvedSample<'_>) {
+    sink.push(Record::Sample(UnresolvedSample { event: 0, weight: id.0, ..sample }));
+}
+
+/// The regions of memory at the start of `payload`, and the rest of it.
+fn split_regions<'a>(allocation: &Allocation, payload: &'a [u8]) -> Option<(Vec<MemoryRegion>, &'a [u8])> {
+    let (mut copies, rest) = payload.split_at_checked(allocation.regions_len as usize)?;
+    let spans_len = (allocation.region_count as usize).checked_mul(size_of::<Span>())?;
+    let (spans, rest) = rest.split_at_checked(spans_len)?;
+    let mut regions = Vec::with_capacity(allocation.region_count as usize);
+    for &[start, len] in spans.as_chunks().0.as_chunks().0 {
+        let bytes = copies.split_off(..u64::from_ne_bytes(len) as usize)?;
+        regions.push(MemoryRegion { start: u64::from_ne_bytes(start), bytes: bytes.into() });
+    }
+    Some((regions, rest))
+}
+
 impl<S: RecordSink> Dispatcher<S> {
     fn send_stack(&mut self, id: SampleId, sample: UnresolvedSample<'_>) {
-        self.sink.push(Record::Sample(UnresolvedSample { event: 0, weight: id.0, ..sample }));
+        send_stack(&mut self.sink, id, sample);
     }
 
     /// Takes in the mapping of code.
@@ -90,9 +106,10 @@ impl<S: RecordSink> Dispatcher<S> {
 
     fn allocate(&mut self, process: &mut Process, agent: &AgentRing, entry: &Entry<'_>) {
         let Some((allocation, payload)) = entry.contents::<Allocation>() else { return };
-        let Some((context, stack)) = payload.split_at_checked(allocation.context_len as usize) else {
+        let Some((context, payload)) = payload.split_at_checked(allocation.context_len as usize) else {
             return;
         };
+        let Some((others, stack)) = split_regions(&allocation, payload) else { return };
         let Allocation { span, weight, interval, thread_name, .. } = allocation;
         if self.is_paused || weight.bytes > MAX_WEIGHT || !(0.0..=MAX_WEIGHT as f64).contains(&weight.blocks)
         {
@@ -116,7 +133,7 @@ impl<S: RecordSink> Dispatcher<S> {
             registers.set(number, value);
         }
         // The agent sends no stack when the recorder has stood still.
-        let snapshot = Snapshot { shortened: stack.is_empty(), ..Snapshot::new(registers, stack) };
+        let snapshot = Snapshot { others, shortened: stack.is_empty(), ..Snapshot::new(registers, stack) };
         let (sample, time, user) = (self.last_sample.advance(), entry.time, UserStack::Snapshot(snapshot));
         self.send_stack(
             sample,
@@ -192,6 +209,9 @@ impl<S: RecordSink> Dispatcher<S> {
     pub fn take_fault(&mut self, process: &mut Process, stream: Stream, fault: PerfSample<'_>) {
         let base_size = rustix::param::page_size() as u64;
         let size = fault.page_size.clamp(base_size, MAX_PAGE_SIZE);
+        if size == base_size && stream == Stream::HugePageStacks {
+            return;
+        }
         let start = fault.address - fault.address % size;
         if process.agent_code.contains(&fault.ip) {
             process.agent_pages.insert(start);
@@ -201,68 +221,37 @@ impl<S: RecordSink> Dispatcher<S> {
         process.has_news = true;
         let (thread, pages) =
             (process.faults.entry(fault.task.tid).or_default(), start..start.saturating_add(size));
-        let stack_for = match stream {
-            Stream::Addresses if size == base_size => {
-                let sample = *thread.next_sample.get_or_insert_with(|| self.last_sample.advance());
-                return process.resident.touch(pages, sample);
-            }
-            Stream::Stacks if size == base_size => thread.next_sample.take(),
-            _ if size == base_size => None,
-            _ => {
-                let run = self.huge_run(&mut thread.huge_run, &fault);
-                if stream == Stream::Addresses {
-                    return process.resident.touch(pages, run.sample);
-                }
-                let had_stack = std::mem::replace(&mut run.has_stack, true);
-                (!had_stack).then_some(run.sample)
-            }
+        let (ip, time) = (fault.ip, fault.time);
+        let with_stack = |fault| Fault {
+            ip,
+            page: pages.clone(),
+            sample: calor_perf_data::sample_to_input(self.arch, fault),
         };
-        if let Some(id) = stack_for {
-            self.send_stack(id, calor_perf_data::sample_to_input(self.arch, fault));
+        let send = &mut |id, sample: UnresolvedSample<'_>| send_stack(&mut self.sink, id, sample);
+        if size > base_size {
+            self.last_huge_fault = time;
+            let sample = thread.huge.take(stream, with_stack(fault), &mut self.last_sample, send);
+            if stream == Stream::Addresses {
+                process.resident.touch(pages, sample);
+            }
+        } else if stream == Stream::Addresses {
+            thread.huge.take_ordinary(ip, send);
+            let sample = *thread.next_sample.get_or_insert_with(|| self.last_sample.advance());
+            process.resident.touch(pages, sample);
+        } else if stream == Stream::Stacks {
+            let fault = with_stack(fault);
+            if let Some(id) = thread.next_sample.take() {
+                send(id, fault.sample.clone());
+            }
+            thread.huge.take_ordinary_stack(fault, send);
         }
     }
 
-    /// The run that a fault on a huge page belongs to. Its address and its stack may come in either order.
-    fn huge_run<'a>(&mut self, last: &'a mut Option<HugeRun>, fault: &PerfSample<'_>) -> &'a mut HugeRun {
-        self.last_huge_fault = fault.time;
-        let ip = (!fault.in_kernel).then_some(fault.ip);
-        let has_ended = |run: &mut HugeRun| {
-            let is_recent = run.ip == ip && fault.time.saturating_sub(run.last_time) < MAX_HUGE_RUN_GAP_NS;
-            !is_recent || run.has_stack && run.last_address != fault.address
-        };
-        if let Some(run) = last.take_if(has_ended) {
-            self.end_huge_run(fault.task, run);
-        }
-        let run = last.get_or_insert_with(|| {
-            let sample = self.last_sample.advance();
-            HugeRun { sample, ip, last_address: 0, last_time: 0, has_stack: false }
-        });
-        (run.last_address, run.last_time) = (fault.address, fault.time);
-        run
-    }
-
-    /// Gives a run that no stack was taken of at least its instruction.
-    fn end_huge_run(&mut self, task: Task, run: HugeRun) {
-        if let Some(ip) = run.ip.filter(|_| !run.has_stack) {
-            let user = UserStack::Walked { frames: vec![ip], end: StackEnd::Pressure };
-            self.send_stack(
-                run.sample,
-                UnresolvedSample {
-                    task,
-                    time: run.last_time,
-                    cpu: NO_CPU,
-                    user,
-                    ..UnresolvedSample::default()
-                },
-            );
-        }
-    }
-
-    /// Ends the runs of huge pages of a process's threads, or of one of them.
-    pub fn end_huge_runs(&mut self, process: &mut Process, only_tid: Option<u32>) {
+    /// Sends the stacks that the huge pages of a process's threads have so far, or those of one thread.
+    pub fn flush_huge_faults(&mut self, process: &mut Process, only_tid: Option<u32>) {
         for (&tid, thread) in &mut process.faults {
-            if let Some(run) = thread.huge_run.take_if(|_| only_tid.is_none_or(|only| only == tid)) {
-                self.end_huge_run(Task { pid: process.pid, tid }, run);
+            if only_tid.is_none_or(|only| only == tid) {
+                thread.huge.flush(&mut |id, sample| self.send_stack(id, sample));
             }
         }
     }

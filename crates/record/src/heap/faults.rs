@@ -14,7 +14,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 
 /// One fault in this many gives a stack. It is a prime, so that it keeps step with no size of block.
-const FAULTS_PER_STACK: u64 = 61;
+pub(super) const FAULTS_PER_STACK: u64 = 61;
 const MAX_RING_BYTES: usize = 2 << 20;
 const MIN_RING_BYTES: usize = 64 << 10;
 /// What the kernel lets a user lock for each CPU, by default, on top of `ulimit -l`.

@@ -18,6 +18,7 @@ mod blocks;
 mod collector;
 mod dispatch;
 mod faults;
+mod huge_pages;
 mod installation;
 mod pages;
 mod process;

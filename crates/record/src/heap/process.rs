@@ -1,6 +1,7 @@
 //! What is known of the memory of one process, from its exec or its fork on.
 
 use super::blocks::Blocks;
+use super::huge_pages::HugeFaults;
 use super::report::{Figure, Holdings, Point, ProcessReport, SampleId};
 use super::resident::{Origin, Reading, Resident};
 use calor_profile::{Thread, Unsampled};
@@ -35,18 +36,7 @@ pub(super) struct Coverage {
 pub(super) struct ThreadFaults {
     /// The id that its next sampled stack will get, and that has its ordinary pages since the last one.
     pub next_sample: Option<SampleId>,
-    pub huge_run: Option<HugeRun>,
-}
-
-/// Faults on huge pages, one after the other and at one instruction. They share a stack.
-#[derive(Clone, Copy)]
-pub(super) struct HugeRun {
-    pub sample: SampleId,
-    /// The instruction, or `None` if it is the kernel's.
-    pub ip: Option<u64>,
-    pub last_address: u64,
-    pub last_time: u64,
-    pub has_stack: bool,
+    pub huge: HugeFaults,
 }
 
 /// A figure over time, thinned out so that it keeps its highest values.

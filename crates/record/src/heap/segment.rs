@@ -5,7 +5,9 @@ use super::report::{Figure, Holdings, Point, ProcessReport, Report};
 use super::stacks::{Copier, StackStore};
 use crate::writer::Work;
 use calor_binary::RunningKernel;
-use calor_profile::{EventId, Marker, MarkerKind, NO_CPU, Profile, Sample, StackEnd, ThreadId, Unsampled};
+use calor_profile::{
+    EventId, MEMORY_COUNTERS, Marker, MarkerKind, NO_CPU, Profile, Sample, StackEnd, ThreadId, Unsampled,
+};
 use calor_resolve::{Exclusions, Namer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -173,8 +175,7 @@ impl Rows<'_> {
             if process.is_final { &mut self.segment.samples } else { &mut self.segment.provisional }
                 .extend(rows);
         }
-        for (name, points) in
-            [("heap bytes", &process.heap_track), ("resident bytes", &process.resident_track)]
+        for (name, points) in MEMORY_COUNTERS.into_iter().zip([&process.heap_track, &process.resident_track])
         {
             let name = Arc::<str>::from(name);
             for &Point { time, bytes } in points {

@@ -37,7 +37,7 @@ pub(super) fn start() -> Result<Handle, Error> {
     let socket = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
     socket.set_nonblocking(true)?;
     let handle = Handle(socket.clone());
-    sys::spawn("calor-memdump", move || serve(&socket))?;
+    sys::spawn(c"calor-memdump", move || serve(&socket))?;
     Ok(handle)
 }
 

@@ -91,7 +91,7 @@ fn begin(
     }
 
     let (started, (timekeeper, orders)) = (Instant::now(), mpsc::channel());
-    sys::spawn("calor-profiler", move || keep_time(started, options, resource, &orders))?;
+    sys::spawn(c"calor-profiler", move || keep_time(started, options, resource, &orders))?;
     let settings = options.settings(resource);
     let mut recorder = Recorder::new(settings).ok_or_else(Error::no_memory)?;
     if resource == Resource::Heap

@@ -7,6 +7,7 @@ mod pages;
 mod per_process;
 mod probe;
 mod raw_file;
+mod thread;
 
 pub(crate) use local::{CachedThread, Flag, KnownStack, local};
 pub(crate) use map::Map;
@@ -15,9 +16,10 @@ pub(crate) use pages::{Pages, Plain};
 pub(crate) use per_process::{PerProcess, lock};
 pub(crate) use probe::OwnMemory;
 pub(crate) use raw_file::{RawFile, program_path, remove_file};
+pub(crate) use thread::spawn;
 
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, Signal};
 use nix::time::ClockId;
 use std::io;
 use std::time::Duration;
@@ -96,16 +98,4 @@ pub(crate) fn asynchronous_signals() -> SigSet {
         signals.remove(fault);
     }
     signals
-}
-
-/// Starts a thread that no profile shows, and that takes none of the signals meant for the host.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let _in_library = Flag::raise(&local().is_in_library);
-    let mask = asynchronous_signals().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = std::thread::Builder::new().name(name.into()).spawn(|| {
-        local().is_in_library.set(true);
-        work();
-    });
-    mask.thread_set_mask()?;
-    started.map(drop)
 }

@@ -113,7 +113,7 @@ pub fn request_if<E: From<Error>>(
         Ok(Ok(captures.requested.insert(capture).path.clone()))
     })??;
     let take = || with_captures(|captures| captures.requested.take().ok_or(Error::NotRunning));
-    let waiting = sys::spawn("calor-trace", move || {
+    let waiting = sys::spawn(c"calor-trace", move || {
         std::thread::sleep(duration.clamp(Duration::from_secs(1), Duration::from_secs(15)));
         done(take().and_then(Capture::finish));
     });

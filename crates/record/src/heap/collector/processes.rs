@@ -202,7 +202,7 @@ impl<S: RecordSink> Processes<S> {
             }
             PerfRecord::Exit(task) => {
                 if let Some(process) = self.running.get_mut(&task.pid) {
-                    self.dispatcher.end_huge_runs(process, Some(task.tid));
+                    self.dispatcher.flush_huge_faults(process, Some(task.tid));
                     process.faults.remove(&task.tid);
                     (process.last_seen, process.has_news) = (time, true);
                 }
@@ -265,7 +265,7 @@ impl<S: RecordSink> Processes<S> {
             while self.dispatcher.take_entry(&mut process, &mut agent, true) {}
             count_losses(&mut agent, &mut self.dispatcher.report);
         }
-        self.dispatcher.end_huge_runs(&mut process, None);
+        self.dispatcher.flush_huge_faults(&mut process, None);
         if !self.coverage.has_faults {
             process.thread_names.insert(pid, [0; 16]);
             for &tid in process.thread_names.keys() {
@@ -291,7 +291,7 @@ impl<S: RecordSink> Processes<S> {
     /// Ends a segment. If its run is finished, the next profile starts from nothing.
     pub fn report(&mut self, run: &Run, ends_profile: bool, time: u64) -> Report {
         for process in self.running.values_mut().filter(|_| self.has_begun) {
-            self.dispatcher.end_huge_runs(process, None);
+            self.dispatcher.flush_huge_faults(process, None);
             let fate = if run.finished { Fate::Outlives } else { Fate::Running };
             self.dispatcher.report.processes.push(process.report(fate, self.coverage));
             self.summary.add(process, false);
