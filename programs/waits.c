@@ -35,6 +35,52 @@ KEEP void *echo(void *unused) {
     }
 }
 
+static pthread_mutex_t ledger = PTHREAD_MUTEX_INITIALIZER;
+
+/* Holds the lock for most of the time. */
+KEEP void write_ledger(void) {
+    pthread_mutex_lock(&ledger);
+    nap(20000);
+    pthread_mutex_unlock(&ledger);
+    BARRIER();
+}
+
+KEEP void deposit(void) {
+    pthread_mutex_lock(&ledger);
+    pthread_mutex_unlock(&ledger);
+    BARRIER();
+}
+
+KEEP void audit(void) {
+    pthread_mutex_lock(&ledger);
+    pthread_mutex_unlock(&ledger);
+    BARRIER();
+}
+
+static _Atomic int is_closed;
+
+KEEP void *teller(void *job) {
+    prctl(PR_SET_NAME, "teller");
+    while (!is_closed) {
+        ((void (*)(void))job)();
+        nap(1000);
+    }
+    return NULL;
+}
+
+/* Three threads wait for one lock, from two places. A fourth is idle. */
+static void bank(void) {
+    pthread_t tellers[3], idle;
+    pthread_create(&idle, NULL, parked, NULL);
+    for (int at = 0; at < 3; at++) pthread_create(&tellers[at], NULL, teller, at < 2 ? deposit : audit);
+    for (int round = 0; round < 20; round++) {
+        write_ledger();
+        nap(2000);
+    }
+    is_closed = 1;
+    for (int at = 0; at < 3; at++) pthread_join(tellers[at], NULL);
+}
+
 int main(int argc, char **argv) {
     const char *name = argv[argc - 1];
     pthread_t thread;
@@ -46,6 +92,8 @@ int main(int argc, char **argv) {
         }
     } else if (!strcmp(name, "naps")) {
         for (int round = 0; round < 200; round++) nap(1000);
+    } else if (!strcmp(name, "lock")) {
+        bank();
     } else if (!strcmp(name, "parked")) {
         pthread_create(&thread, NULL, parked, NULL);
         nap(100000);

@@ -3,7 +3,7 @@
 use calor_analysis::{
     Column, Digest, EventDigest, TextTable, amount, percent, quality_lines, share, short_name,
 };
-use calor_profile::printable;
+use calor_profile::{Role, printable};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
@@ -52,12 +52,13 @@ pub fn share_column(heading: &str) -> Column {
 }
 
 /// The tables of a recording's summary: for each event, own code and then the functions that were running.
+/// Waits have a table of their own.
 pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
     let (secondary, events): (Vec<_>, Vec<_>) =
         digest.leading_events().into_iter().partition(|it| it.is_secondary());
     // All of it should fit on a screen.
     let max_rows = if events.len() > 2 { 3 } else { 5 };
-    for event in events {
+    for event in events.into_iter().filter(|it| it.event.role != Role::Wait) {
         if digest.events.len() > 1 {
             writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
         }

@@ -243,7 +243,7 @@ impl UnnamedModule<'_> {
             (ModuleKind::Kernel, _) => "set kernel.kptr_restrict to 0 or run as root, and record again",
             (_, "[unknown]") => "the recording does not say what code was there",
             (_, "[interpreted JS]") => {
-                "Calor's agent was not in that Node; add --node-inspector to an attach, or --node-agent-everywhere to a launch. Node's permission model keeps it out"
+                "Calor could not read that Node's memory in time; add --node-inspector to an attach, or --node-agent-everywhere to a launch"
             }
             (ModuleKind::Anonymous, _) => {
                 "it was made at run time; have the runtime write a perf map or a jitdump"

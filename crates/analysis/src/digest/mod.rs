@@ -84,7 +84,7 @@ impl Digest {
         let weights = self.add_totals(&Selection::all(profile));
         let segment = Segment { tables: profile, languages: Language::of_modules(profile) };
         let own: OwnCode = self.own_code.find(profile);
-        self.waits.add(profile, &own, |wait| wait.weight);
+        self.waits.add(profile, &own, |wait| Some(*wait));
         let charges: Vec<Charge> = own.charges(profile);
         for (slot, weights) in weights {
             let EventDigest { functions, own_tree, .. } = &mut self.events[slot];

@@ -13,7 +13,7 @@ impl Filter {
         let filter = CompiledFilter::new(self, profile)?;
         let own = self.own_code_of(profile).unwrap_or_else(|| OwnCode::of(profile));
         let (mut digest, mut tally) = (WaitDigest::default(), Kept::default());
-        digest.add(profile, &own, |sample| filter.pass(sample, &mut tally).map_or(0, |kept| kept.weight));
+        digest.add(profile, &own, |sample| filter.pass(sample, &mut tally));
         Ok(digest.report())
     }
 }

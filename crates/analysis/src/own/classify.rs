@@ -2,8 +2,8 @@
 
 use super::paths::{Origin, is_launcher, is_script_source, origin_of_binary, origin_of_source};
 use super::symbols::{
-    is_generated_method, is_generated_stub, is_plumbing, is_standard_go, is_standard_managed,
-    is_standard_native,
+    installed_java_package, is_generated_method, is_generated_stub, is_plumbing, is_standard_go,
+    is_standard_managed, is_standard_native,
 };
 use crate::language::Language;
 use calor_profile::{Category, Function, Id, ModuleKind, Profile};
@@ -122,7 +122,9 @@ fn is_runtime_work(tag: Category) -> bool {
 
 fn origin_of_script<'a>(function: &Function, source: Option<SourceFile<'a>>) -> Origin<'a> {
     let is_java = source.is_none_or(|it| [".java", ".kt", ".scala"].iter().any(|end| it.path.ends_with(end)));
-    if !function.named || is_java && is_standard_managed(&function.name) {
+    if is_java && let Some(package) = installed_java_package(&function.name) {
+        return Origin::Package(package);
+    } else if !function.named || is_java && is_standard_managed(&function.name) {
         return Origin::System;
     }
     match source {

@@ -111,18 +111,14 @@ const GO_PACKAGES: [&str; 46] = [
     "unicode",
     "vendor",
 ];
-/// Java's own packages, and the most common dependencies. A class has no path that would say where it came from.
-const JAVA_PACKAGES: [&str; 16] = [
-    "java.",
-    "javax.",
+const JAVA_STANDARD_PACKAGES: [&str; 8] =
+    ["java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "kotlinx.", "scala."];
+/// The JDK's tools, and the most common dependencies. A class has no path that would say where it came from.
+const JAVA_INSTALLED_PACKAGES: [&str; 10] = [
+    "com.sun.tools.",
     "jakarta.",
-    "jdk.",
-    "sun.",
-    "com.sun.",
-    "kotlin.",
-    "kotlinx.",
-    "scala.",
     "org.apache.",
+    "org.gradle.",
     "org.springframework.",
     "org.hibernate.",
     "org.junit.",
@@ -217,19 +213,25 @@ pub(super) fn is_standard_go(name: &str) -> bool {
     !is_host && GO_PACKAGES.contains(&&name[..end])
 }
 
-/// Whether a function that a virtual machine runs is its own, or of Java's or .NET's libraries. Perf maps spell a Java method
-/// `Ljava/util/HashMap;::get`, `java/util/HashMap.get` or `int java.lang.String.hashCode()`.
-pub(super) fn is_standard_managed(name: &str) -> bool {
+/// Perf maps spell a Java method `Ljava/util/HashMap;::get`, `java/util/HashMap.get` or `int java.lang.String.hashCode()`.
+fn is_in_java_package(name: &str, package: &str) -> bool {
     let method = name.split('(').next().unwrap_or(name).rsplit(' ').next().unwrap_or(name);
     let method = if method.contains(';') { method.trim_start_matches('L') } else { method };
-    let starts_with = |package: &&str| {
-        let dotted = method.bytes().map(|byte| if byte == b'/' { b'.' } else { byte });
-        dotted.take(package.len()).eq(package.bytes())
-    };
+    let dotted = method.bytes().map(|byte| if byte == b'/' { b'.' } else { byte });
+    dotted.take(package.len()).eq(package.bytes())
+}
+
+/// The installed package that a Java method is in, if it is a well-known one.
+pub(super) fn installed_java_package(name: &str) -> Option<&'static str> {
+    JAVA_INSTALLED_PACKAGES.into_iter().find(|package| is_in_java_package(name, package))
+}
+
+/// Whether a function that a virtual machine runs is its own, or of Java's or .NET's libraries.
+pub(super) fn is_standard_managed(name: &str) -> bool {
     let is_dotnet = ["System.", "Microsoft.AspNetCore.", "Microsoft.Extensions.", "stub "]
         .iter()
         .any(|start| name.starts_with(start));
-    is_dotnet || JAVA_PACKAGES.iter().any(starts_with)
+    is_dotnet || JAVA_STANDARD_PACKAGES.iter().any(|package| is_in_java_package(name, package))
 }
 
 /// Whether a Python function is a method that `dataclasses` has written. Before Python 3.11 a name has no class.

@@ -45,6 +45,15 @@ fn rust_is_told_by_its_paths_and_else_by_its_names() {
 }
 
 #[test]
+fn a_java_package_is_own_code_only_where_it_is_the_program() {
+    let javac = "com.sun.tools.javac.Main.compile|[JIT code]|com/sun/tools/javac/Main.java:4";
+    let get = "java.util.HashMap.get|[JIT code]|java/util/HashMap.java:9";
+    assert_charged(&format!("{javac};{get}"), "com.sun.tools.javac.Main.compile", "java.util.HashMap.get");
+    let build = "shop.Build.main|[JIT code]|shop/Build.java:2";
+    assert_charged(&format!("{build};{javac};{get}"), "shop.Build.main", "com.sun.tools.javac.Main.compile");
+}
+
+#[test]
 fn cpp_has_its_library_inlined_instantiated_or_loaded() {
     assert_charged(
         "leak();operator new(unsigned long)|/opt/gcc/libstdc++.so.6;malloc|/lib/libc.so.6",

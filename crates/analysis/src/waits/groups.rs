@@ -146,7 +146,10 @@ fn lock_use(parts: &[Part<'_>]) -> LockUse {
     let Some((&heaviest, &weight)) = locks.iter().max_by_key(|&(_, weight)| weight) else {
         return LockUse::Unknown;
     };
-    if share(weight, known) < ONE_LOCK_SHARE {
+    // PostgreSQL's wait for a row has no address, and on its way takes brief locks that have.
+    if parts.iter().map(|part| part.total.without_address).sum::<u64>() > known {
+        LockUse::Unknown
+    } else if share(weight, known) < ONE_LOCK_SHARE {
         LockUse::Several(locks.len())
     } else if known_count >= ENOUGH_KNOWN_LOCKS || known >= all / 2 {
         LockUse::One(heaviest)

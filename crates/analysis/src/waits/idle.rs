@@ -9,6 +9,8 @@ const PARKED_SHARE: f64 = 0.95;
 /// A quiet thread runs for less than this share of its time, and blocks less often than this.
 const QUIET_CPU_SHARE: f64 = 0.01;
 const QUIET_WAITS_PER_SECOND: f64 = 10.0;
+/// So is one that spends this share of its time in long waits.
+const QUIET_LONG_SHARE: f64 = 0.9;
 /// What a thread may take to start and to end, and still be quiet.
 const WAITS_TO_START: u64 = 10;
 const CPU_NS_TO_START: u64 = 5_000_000;
@@ -69,12 +71,12 @@ impl WaitDigest {
         }
         let most_waits = WAITS_TO_START + (QUIET_WAITS_PER_SECOND * time as f64 / 1e9) as u64;
         let cpu_share = share(thread.cpu_ns.saturating_sub(CPU_NS_TO_START.min(time / 20)), time);
+        let hardly_ran = cpu_share < QUIET_CPU_SHARE && thread.count <= most_waits;
+        // A burst of work, such as a last checkpoint, does not make the long waits before it matter.
+        let mostly_slept = share(thread.long_ns, time) >= QUIET_LONG_SHARE;
         let activity = if share(for_others + for_work, time - unknown) >= PARKED_SHARE {
             Activity::Parked
-        } else if cpu_share < QUIET_CPU_SHARE
-            && thread.count <= most_waits
-            && share(held_up, time) < HELD_UP_SHARE
-        {
+        } else if (hardly_ran || mostly_slept) && share(held_up, time) < HELD_UP_SHARE {
             Activity::Quiet
         } else if for_others > time / 2 {
             Activity::Directing

@@ -2,7 +2,7 @@
 //! rules.
 //!
 //! ```text
-//! stack ─▶ site (names) ─▶ WaitDigest, by thread ─▶ idle ─▶ WaitReport
+//! stack ─▶ site (names) ─▶ WaitDigest, by thread (wakers) ─▶ idle ─▶ WaitReport
 //! ```
 
 mod groups;
@@ -11,6 +11,7 @@ mod names;
 mod site;
 #[cfg(test)]
 mod tests;
+mod wakers;
 
 pub use groups::{LockUse, WaitGroup, WaitReport, WakerTotal};
 pub use site::WaitPlace;
@@ -18,9 +19,11 @@ pub use site::WaitPlace;
 use crate::own::OwnCode;
 use calor_profile::{Id, Profile, Role, Sample, Thread, ThreadId, Unit, WaitKind};
 use rustc_hash::FxHashMap;
-use site::{Sites, waker_frames};
+use site::{Sites, Wait, waker_frames};
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
+use wakers::{EndedWait, LockWait, WakerId};
 
 /// Past this many threads, new ones of one name count as one.
 const MAX_THREADS: usize = 20_000;
@@ -28,6 +31,8 @@ const MAX_THREADS: usize = 20_000;
 const MAX_LOCKS: usize = 256;
 /// Sample times are rounded down to this, so the parts of one wait meet within it.
 const TIME_STEP_NS: u64 = 1000;
+/// A wait of this length or more is long.
+const LONG_WAIT_NS: u64 = 100_000_000;
 /// Near enough to tell an idle thread from a busy one.
 const CYCLES_PER_NS: u64 = 3;
 
@@ -76,17 +81,20 @@ struct ThreadWaits {
     cpu_ns: u64,
     /// How often it has blocked.
     count: u64,
+    /// Its time in long waits.
+    long_ns: u64,
     /// By the number of the site.
     sites: FxHashMap<usize, SiteTotal>,
     last: Option<LastWait>,
+    last_lock_wait: LockWait,
 }
 
 /// A thread's latest wait, which its next sample may continue.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct LastWait {
     site: usize,
-    end: u64,
-    kept: u64,
+    whole: Range<u64>,
+    kept: Range<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -97,8 +105,9 @@ struct SiteTotal {
     kept: u64,
     /// The time and the number of the waits whose lock is known.
     locks: FxHashMap<Lock, (u64, u64)>,
-    /// By the number of the waker and its thread's id.
-    wakers: FxHashMap<(usize, u32), u64>,
+    /// The time of those for a lock that has no address to wait on.
+    without_address: u64,
+    wakers: FxHashMap<WakerId, u64>,
 }
 
 /// Distinct values, each with a number.
@@ -126,7 +135,12 @@ impl<T: Clone + Eq + Hash> Numbered<T> {
 impl WaitDigest {
     /// Adds the next segment, which must have each of its samples. `kept` gives the part of a wait that counts.
     /// Whether a thread is idle is judged by all that it did.
-    pub(crate) fn add(&mut self, profile: &Profile, own: &OwnCode, mut kept: impl FnMut(&Sample) -> u64) {
+    pub(crate) fn add(
+        &mut self,
+        profile: &Profile,
+        own: &OwnCode,
+        mut kept: impl FnMut(&Sample) -> Option<Sample>,
+    ) {
         if !has_waits(profile) {
             return;
         }
@@ -134,36 +148,32 @@ impl WaitDigest {
         self.add_cpu_time(profile, &threads);
         let mut sites = Sites::new(profile, own);
         let (mut site_numbers, mut waker_numbers) = (FxHashMap::default(), FxHashMap::default());
+        let mut ended = Vec::new();
         for sample in profile.samples.iter().filter(|sample| is_wait(profile, sample)) {
-            let (wait, kept) = (sites.of(sample), kept(sample));
+            let (wait, thread) = (sites.of(sample), threads[sample.thread.index()]);
             let site = *site_numbers
                 .entry((sample.stack, wait.kind))
                 .or_insert_with(|| self.sites.number((wait.kind, sites.place(sample.stack, wait.kind))));
-
-            let thread = &mut self.threads[threads[sample.thread.index()]];
-            let earlier =
-                thread.last.filter(|last| last.site == site && last.end.abs_diff(sample.time) < TIME_STEP_NS);
-            if earlier.is_none() && !matches!(wait.kind, WaitKind::Cpu | WaitKind::Stopped) {
-                thread.count += u64::from(sample.count);
-            }
-            let whole_kept = kept + earlier.map_or(0, |last| last.kept);
-            let end = sample.time.saturating_add(sample.weight);
-            thread.last = wait.waker.is_none().then_some(LastWait { site, end, kept: whole_kept });
-
-            let total = thread.sites.entry(site).or_default();
-            total.all += sample.weight;
-            total.kept += kept;
-            if let Some(lock) = wait.lock.filter(|_| kept > 0) {
-                total.add_lock(lock, kept);
-            }
-            if let Some(waker) = wait.waker.filter(|_| whole_kept > 0) {
-                let Thread { name, tid, .. } = &profile.threads[waker.thread];
-                let number = *waker_numbers.entry((waker.thread, waker.stack)).or_insert_with(|| {
-                    self.wakers.number((name.clone(), waker_frames(profile, own, waker.stack)))
-                });
-                *total.wakers.entry((number, *tid)).or_default() += whole_kept;
-            }
+            let so_far = self.threads[thread].add(sample, kept(sample), &wait, site);
+            let Some(waker) = wait.waker else {
+                self.threads[thread].last = Some(so_far);
+                continue;
+            };
+            let Thread { name, tid, .. } = &profile.threads[waker.thread];
+            let number = *waker_numbers.entry((waker.thread, waker.stack)).or_insert_with(|| {
+                self.wakers.number((name.clone(), waker_frames(profile, own, waker.stack)))
+            });
+            ended.push(EndedWait {
+                thread,
+                site,
+                lock: wait.lock,
+                whole: so_far.whole,
+                kept: so_far.kept,
+                waker: (number, *tid),
+                waker_thread: threads[waker.thread.index()],
+            });
         }
+        self.add_wakers(ended);
     }
 
     fn thread_number(&mut self, thread: &Thread) -> usize {
@@ -192,6 +202,41 @@ impl WaitDigest {
         for gap in profile.gaps.iter().filter(|gap| gap.event == id) {
             add(gap.thread, gap.weight);
         }
+    }
+}
+
+fn span(sample: &Sample) -> Range<u64> {
+    sample.time..sample.time.saturating_add(sample.weight)
+}
+
+impl ThreadWaits {
+    /// Adds a sample of a wait, and returns all of that wait so far.
+    fn add(&mut self, sample: &Sample, kept: Option<Sample>, wait: &Wait, site: usize) -> LastWait {
+        let goes_on =
+            |last: &LastWait| last.site == site && last.whole.end.abs_diff(sample.time) < TIME_STEP_NS;
+        let is_blocked = !matches!(wait.kind, WaitKind::Cpu | WaitKind::Stopped);
+        let mut so_far = self.last.take().filter(goes_on).unwrap_or_else(|| {
+            self.count += if is_blocked { u64::from(sample.count) } else { 0 };
+            LastWait { site, whole: sample.time..sample.time, kept: 0..0 }
+        });
+        let earlier_ns = sample.time.saturating_sub(so_far.whole.start);
+        so_far.whole.end = span(sample).end;
+        if is_blocked && earlier_ns.saturating_add(sample.weight) >= LONG_WAIT_NS * u64::from(sample.count) {
+            self.long_ns += sample.weight + if earlier_ns < LONG_WAIT_NS { earlier_ns } else { 0 };
+        }
+
+        let total = self.sites.entry(site).or_default();
+        total.all += sample.weight;
+        if let Some(kept) = kept.filter(|kept| kept.weight > 0) {
+            so_far.kept =
+                if so_far.kept.is_empty() { span(&kept) } else { so_far.kept.start..span(&kept).end };
+            total.kept += kept.weight;
+            total.without_address += if wait.has_no_address { kept.weight } else { 0 };
+            if let Some(lock) = wait.lock {
+                total.add_lock(lock, kept.weight);
+            }
+        }
+        so_far
     }
 }
 

@@ -52,7 +52,7 @@ const FUTEX_USES: [(WaitKind, &str); 3] = [
     (Sleep, "sleep"),
     (Lock, LOCK_WORDS),
 ];
-const LOCK_WORDS: &str = "lock mutex rwlock rdlock wrlock";
+const LOCK_WORDS: &str = "lock locking mutex rwlock rdlock wrlock monitorenter";
 /// A function that begins or ends with one of these is a program's own way to wait.
 const WAITING_WORDS: &str =
     "wait timedwait sleep usleep msleep nanosleep lock mutex acquire latch futex park";

@@ -30,6 +30,8 @@ pub struct WaitPlace {
 pub(super) struct Wait {
     pub kind: WaitKind,
     pub lock: Option<Lock>,
+    /// Whether it is for a lock that is more than a futex, so that no address tells which.
+    pub has_no_address: bool,
     pub waker: Option<Waker>,
 }
 
@@ -41,6 +43,8 @@ struct Evidence {
     by_names: Option<WaitKind>,
     /// The kind, if the wait is on a futex.
     futex_use: Option<WaitKind>,
+    /// Whether the futex is that of a condition or of the thread, as in Java's locks.
+    parks: bool,
     /// Whether own code was taking a lock of its own making.
     takes_own_lock: bool,
     is_for_gil: bool,
@@ -77,10 +81,11 @@ impl<'a> Sites<'a> {
         let (pid, like_it) = (self.profile.threads[sample.thread].pid, self.seen.get(&sample.stack).copied());
         let evidence = self.evidence(sample.stack);
         if let Some(kind) = evidence.stated {
-            return Wait { kind, lock: None, waker: None };
+            return Wait { kind, lock: None, has_no_address: false, waker: None };
         }
         let seen = cause.and_then(|cause| cause.kind).or(like_it.filter(|_| evidence.has_code));
-        let kind = match seen.or(evidence.by_names) {
+        let of_call = seen.or(evidence.by_names);
+        let kind = match of_call {
             _ if evidence.is_for_gil => WaitKind::Lock,
             Some(WaitKind::Lock) => evidence.futex_use.unwrap_or(WaitKind::Lock),
             // A lock that spans processes may wait in `epoll_wait` for a signal, as PostgreSQL's do.
@@ -89,12 +94,15 @@ impl<'a> Sites<'a> {
             None if evidence.has_code => WaitKind::Other,
             None => WaitKind::Unknown,
         };
+        let has_no_address = !evidence.is_for_gil && (evidence.parks || of_call != Some(WaitKind::Lock));
         let lock = match cause.and_then(|cause| cause.address) {
             _ if evidence.is_for_gil => Some(Lock { pid, address: None }),
-            Some(address) if kind == WaitKind::Lock => Some(Lock { pid, address: Some(address) }),
+            Some(address) if kind == WaitKind::Lock && !has_no_address => {
+                Some(Lock { pid, address: Some(address) })
+            }
             _ => None,
         };
-        Wait { kind, lock, waker: cause.and_then(|cause| cause.waker) }
+        Wait { kind, lock, has_no_address, waker: cause.and_then(|cause| cause.waker) }
     }
 
     /// Waiting for a CPU, or for Calor, is no function's doing.
@@ -193,12 +201,21 @@ impl<'a> Frames<'a> {
         };
         let is_own_lock =
             |at: &&Location| self.own.contains(at.function) && speaks_of_lock(&self.function(at).name);
+        // A queue may take a mutex, and a lock may park its thread. The outer name is what the caller asked for.
+        let futex_use = call
+            .as_deref()
+            .filter(|_| site.is_some())
+            .into_iter()
+            .chain(names().rev())
+            .find_map(use_of_futex);
+        // A runtime's threads wait for work on semaphores.
+        let is_runtime_thread = site.is_none() && self.user.len() > 1;
         let at = site.map(|site| self.user[site]);
         Evidence {
             stated: self.stated,
             by_names: by_kernel.or(by_library.map(|(_, kind)| kind)),
-            // A queue may take a mutex, and a lock may park its thread. The outer name is what the caller asked for.
-            futex_use: names().rev().find_map(use_of_futex),
+            futex_use: futex_use.or(is_runtime_thread.then_some(WaitKind::Thread)),
+            parks: names().any(|name| use_of_futex(name) == Some(WaitKind::Thread)),
             takes_own_lock: inside.iter().any(is_own_lock),
             is_for_gil,
             has_code: !self.user.is_empty() || !self.kernel.is_empty(),

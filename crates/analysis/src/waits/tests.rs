@@ -75,6 +75,11 @@ fn names_tell_the_kind() {
         ("main;f;exc_page_fault|K;filemap_fault|K;io_schedule|K", Disk),
         ("main;f;read|LIBC;ksys_read|K;anon_pipe_read|K", Network),
         ("main;f;read|LIBC", Other),
+        ("main;f;sem_wait|LIBC", Lock),
+        ("start_thread|LIBC;sem_wait|LIBC", Thread),
+        ("start_thread|LIBC;pthread_mutex_lock|LIBC", Lock),
+        ("main;f;monitorenter|LIBC;PlatformEvent::park|LIBC;pthread_cond_wait|LIBC", Lock),
+        (&format!("main;f;Lock.lock|LIBC;{}park|LIBC;pthread_cond_wait|LIBC", "step|LIBC;".repeat(12)), Lock),
         ("main;f;usleep|LIBC;__GI___clock_nanosleep|LIBC", Sleep),
         ("main;f;system|LIBC;__wait4|LIBC", Child),
         ("main;f;read|LIBC;[waiting for a CPU]", Cpu),
@@ -173,6 +178,57 @@ fn a_waker_gets_all_of_a_wait_that_spans_segments_and_none_of_an_earlier_one() {
             (1050 * MS, std::slice::from_ref(&waker))
         );
     }
+}
+
+#[test]
+fn a_lock_that_waiters_pass_on_counts_for_the_thread_that_kept_them_all_waiting() {
+    let (wait, unlock) = ("main;get;pthread_mutex_lock|LIBC", "pthread_mutex_unlock|LIBC");
+    let mut profile = recording(&[
+        &format!("holder: run;rebuild;{unlock} 100"),
+        "first: run;main 10",
+        &format!("first: {wait} 90"),
+        &format!("first: run;get;{unlock} 5"),
+        &format!("second: {wait} 105"),
+        &format!("second: run;get;{unlock} 5"),
+        &format!("third: {wait} 110"),
+    ]);
+    let ended_by = |profile: &Profile| {
+        let wakers = report(profile).waits.remove(0).wakers;
+        wakers.iter().map(|it| format!("{} {}", it.thread, it.weight / MS)).collect::<Vec<_>>()
+    };
+    for (wait, waker) in [(2, 0), (4, 3), (6, 5)] {
+        add_cause(&mut profile, wait, Some(Lock), Some(64), Some(waker));
+    }
+    assert_eq!(ended_by(&profile), ["holder 270", "first 30", "second 5"]);
+    profile.wait_causes[0].address = Some(128);
+    assert_eq!(ended_by(&profile), ["first 210", "holder 90", "second 5"]);
+}
+
+#[test]
+fn a_brief_lock_on_the_way_gives_no_address_to_one_that_has_none() {
+    let brief = "a: main;update;RowLockWait;sem_wait|LIBC 1";
+    let mut profile =
+        recording(&[brief, brief, brief, brief, brief, "a: main;update;RowLockWait;poll|LIBC 900"]);
+    for wait in 0..5 {
+        add_cause(&mut profile, wait, Some(Lock), Some(64), None);
+    }
+    let groups = report(&profile).waits;
+    assert_eq!(
+        (rows(&groups), groups[0].lock),
+        (vec!["lock 905: update in RowLockWait".into()], LockUse::Unknown)
+    );
+}
+
+#[test]
+fn a_burst_of_work_leaves_a_thread_idle_and_steady_work_does_not() {
+    let mut lines = vec!["worker: run;work 1000", "flusher: main;await_orders;poll|LIBC 960"];
+    lines.extend([["flusher: run;flush 1", "flusher: flush;fsync|LIBC 1"]; 20].concat());
+    lines.extend([["server: run;serve 1", "server: serve;recv|LIBC 49"]; 20].concat());
+    let report = report(&recording(&lines));
+    assert_eq!(
+        (rows(&report.waits), report.idle_threads),
+        (vec!["network or pipe 980: serve in recv".into()], 1)
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One function for each table. A figure that misses its target is marked.
 
+mod answers;
 mod commands;
 mod deep;
 mod fleet;
@@ -15,6 +16,7 @@ mod verdicts;
 mod viewer;
 mod without_tables;
 
+pub use answers::answers;
 pub use commands::{report, stat};
 pub use deep::{crowd, deep};
 pub use fleet::fleet;

@@ -35,6 +35,12 @@ pub struct Filters {
     /// Drop the stacks with such a frame
     #[arg(long, value_name = "REGEX")]
     ignore: Vec<Pattern>,
+    /// Keep the stacks with such a frame, and drop the callers of the outermost one
+    #[arg(long, value_name = "REGEX")]
+    root: Vec<Pattern>,
+    /// Drop all that such frames call, and count it as their own
+    #[arg(long, value_name = "REGEX")]
+    collapse: Vec<Pattern>,
     /// Take such frames out of the stacks
     #[arg(long, value_name = "REGEX")]
     hide: Vec<Pattern>,
@@ -84,6 +90,8 @@ impl Filters {
             time: self.time,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            root: self.root.clone(),
+            collapse: self.collapse.clone(),
             hide: self.hide.clone(),
             own: self.own,
             own_code: self.own_code.clone(),
@@ -103,6 +111,8 @@ impl Filters {
             ("time", joined(self.time)),
             ("focus", joined(&self.focus)),
             ("ignore", joined(&self.ignore)),
+            ("root", joined(&self.root)),
+            ("collapse", joined(&self.collapse)),
             ("hide", joined(&self.hide)),
             ("own", self.own.to_string()),
             ("own-code", joined(&self.own_code)),

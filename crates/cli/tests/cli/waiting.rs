@@ -4,6 +4,8 @@ use crate::flags::sandbox_with;
 use crate::sandbox::{Running, Sandbox, is_root, skipped_unless, succeed};
 use std::process::Command;
 
+mod untimed;
+
 /// `programs/waits.c` computes for 300 ms and sleeps for 900.
 pub fn check_quarter(command: impl Fn(&Sandbox, &str) -> Command, engine: &str) {
     let Some(sandbox) = sandbox_with(&["waits"]) else { return };

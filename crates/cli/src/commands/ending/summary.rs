@@ -1,6 +1,7 @@
 //! The summary of a profile that has just been recorded.
 
 use super::programs;
+use crate::commands::report::waits::{self, WaitView};
 use crate::files::DEFAULT_PROFILE;
 use crate::text::{write_hot_functions, write_quality};
 use calor_analysis::{Digest, duration, run_title};
@@ -18,6 +19,10 @@ pub(super) fn write(
     let (time, name) = (duration(digest.run.duration_ns), file.to_string_lossy());
     writeln!(out, "\ncalor: recorded {} for {time} into {}\n", printable(&title), printable(&name))?;
     programs::write_steps(out, digest)?;
+    let has_waits = digest.events.iter().any(|event| event.event.role == Role::Wait);
+    if has_waits {
+        waits::write(out, &digest.waits.report(), &digest.run, &WaitView::SUMMARY)?;
+    }
     write_hot_functions(out, digest)?;
     write_quality(out, digest)?;
     let input = if file.is_dir() {
@@ -28,7 +33,8 @@ pub(super) fn write(
         format!(" -i {}", quoted(file))
     };
     programs::write_programs(out, digest, &input)?;
-    if digest.events.iter().any(|event| event.event.role == Role::Wait) {
+    if has_waits {
+        writeln!(out, "Waits     calor report{input} --waits")?;
         writeln!(out, "Wall time calor report{input} --event wall")?;
     }
     match page {

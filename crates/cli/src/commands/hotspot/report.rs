@@ -1,11 +1,12 @@
 //! The tables, in DevKit's layout, and the tuning path. Time that no sample stands for is in no table, because
 //! which interval it fell in is not known. The account under the last table gives it.
 
+use crate::commands::report::waits::{self, WaitView};
 use crate::text::write_own_code;
 use calor_analysis::{
     Column, Digest, TextTable, findings, grouped, heaviest_path, percent, share, short_name,
 };
-use calor_profile::{EventId, Profile, Unit, printable};
+use calor_profile::{EventId, Profile, Role, Unit, printable};
 use std::io::{self, Write};
 
 /// A longer path loses the functions that pass the most of their weight on.
@@ -19,15 +20,20 @@ pub(super) struct Layout {
     pub long_names: bool,
 }
 
-/// Own code in each event, which comes before the table of running functions.
+/// Own code in each event, and the groups of waits. They come before the table of running functions.
 pub(super) fn write_own_tables(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
     for event in &digest.events {
         let mut table = Vec::new();
-        if write_own_code(&mut table, event, MAX_OWN_ROWS)? {
-            writeln!(out, "\nOwn code, by {}", printable(&event.event.name))?;
-            out.write_all(table.trim_ascii_end())?;
+        if event.event.role == Role::Wait {
+            waits::write(&mut table, &digest.waits.report(), &digest.run, &WaitView::SUMMARY)?;
             writeln!(out)?;
+        } else if write_own_code(&mut table, event, MAX_OWN_ROWS)? {
+            writeln!(out, "\nOwn code, by {}", printable(&event.event.name))?;
+        } else {
+            continue;
         }
+        out.write_all(table.trim_ascii_end())?;
+        writeln!(out)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The flags of `report`, and the one report that they ask for.
 
 use super::processes::ProcessView;
+use super::waits::WaitView;
 use crate::commands::sources::Embedding;
 use crate::files::Input;
 use anyhow::{Result, bail};
@@ -58,6 +59,9 @@ pub struct Args {
     /// Show the processes: totals by program, the chain that set the length, and the tree with CPU and wall time
     #[arg(long, conflicts_with_all = ["form", "branches", "sort", "order", "hide_count", "diff"])]
     processes: bool,
+    /// Show why threads waited: by kind and own function, with locks and wakers. It needs a recording with --offcpu
+    #[arg(long, conflicts_with_all = ["form", "branches", "sort", "order", "hide_count", "diff", "processes", "event", "branch", "hide", "root", "collapse"])]
+    waits: bool,
     /// Leave branches with less share than this out of trees [default: 0.5]
     #[arg(long, value_name = "PERCENT", value_parser = percentage, requires = "branches")]
     call_stack_limit_percent: Option<f64>,
@@ -119,7 +123,7 @@ impl Form {
     pub fn detail(&self) -> Detail {
         match self {
             Self::Html | Self::Proto => Detail::Samples,
-            Self::Text(View::Processes(_), _) => Detail::Samples,
+            Self::Text(View::Processes(_) | View::Waits(_), _) => Detail::Samples,
             Self::Csv(keys) | Self::Text(View::Table(TableView { keys, .. }), _) => {
                 keys.iter().map(|key| key.detail()).fold(Detail::Summary, Detail::max)
             }
@@ -142,6 +146,7 @@ impl Form {
 pub(super) enum View {
     Table(TableView),
     Processes(ProcessView),
+    Waits(WaitView),
     TopDown,
     BottomUp,
     Around { callers: Option<String>, callees: Option<String> },
@@ -216,6 +221,16 @@ impl Args {
                 },
                 full_names: self.full_names,
             }),
+            Self { waits: true, .. } => View::Waits(WaitView {
+                min_percent: self.limit_percent.unwrap_or(if at_terminal { 1.0 } else { 0.0 }),
+                max_groups: if at_terminal && self.limit_percent.is_none() {
+                    SCREENFUL / 5
+                } else {
+                    usize::MAX
+                },
+                full_names: self.full_names,
+                is_brief: false,
+            }),
             Self { top_down: true, .. } => View::TopDown,
             Self { bottom_up: true, .. } => View::BottomUp,
             Self { callers: None, callees: None, .. } => View::Table(TableView {
@@ -246,6 +261,7 @@ impl Args {
         let flags = [
             ("call-stack", self.call_stack),
             ("processes", self.processes),
+            ("waits", self.waits),
             ("top-down", self.top_down),
             ("bottom-up", self.bottom_up),
             ("hide_count", self.hide_count),

@@ -5,6 +5,7 @@ mod processes;
 mod table;
 mod text;
 mod trees;
+pub(super) mod waits;
 
 pub use args::Args;
 
@@ -20,7 +21,7 @@ use calor_analysis::{
 use calor_formats::{csv, hiperf};
 use calor_load::LoadWarning;
 use calor_output::FileKind;
-use calor_profile::{Detail, FunctionId, Id, Profile, printable};
+use calor_profile::{Detail, FunctionId, Id, Profile, Role, printable};
 use calor_viewer::{Page, Side};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -60,7 +61,7 @@ pub fn run(args: &Args) -> Result<()> {
         Form::Proto => export(FileKind::HiperfProto, &|out, profile| hiperf::proto::write(profile, out))?,
         Form::Html => {
             let (profile, material) = read_for_page(&args.input)?;
-            let code = args.embedding.code(&args.input, material)?;
+            let code = args.embedding.code_of(&args.input, profile.run(), material)?;
             file.write(FileKind::Page, |out| Page::of(Side::packed(&profile)).write(code.as_ref(), out))?;
         }
     }
@@ -120,6 +121,19 @@ fn report_text(args: &Args, view: &View, style: &Style, detail: Detail, at_termi
     let had_samples = !loaded.profile.samples.is_empty() || !loaded.profile.account.unread.is_empty();
     if had_samples && selection.samples().is_empty() {
         say(&format!("warning: {}", LoadWarning::NothingPasses));
+    }
+
+    if let View::Waits(view) = view {
+        anyhow::ensure!(
+            loaded.profile.events.values().any(|event| event.role == Role::Wait),
+            "this profile has no waits; record it with --offcpu"
+        );
+        let report = filter.waits(&loaded.profile)?;
+        return args.input.result_file(args.output.as_deref(), args.force).write(FileKind::Report, |out| {
+            writeln!(out, "{}", printable(&title(selection.run())))?;
+            waits::write(out, &report, selection.run(), view)?;
+            write_quality(out, &Digest::without_functions(&selection))
+        });
     }
 
     let names = FunctionNames::of(selection.tables());
