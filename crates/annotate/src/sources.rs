@@ -1,8 +1,8 @@
 //! Finds source files, and reads nothing else.
 //!
 //! A path in a profile or a binary is someone else's text, and could name a key or a password file. So a file
-//! is read only if its real name is that of source code, and only the lines near the code are kept. Paths that
-//! come from a profile alone are looked for only where the user says, unless the user has just recorded it.
+//! is read only if its real name is that of source code, and only the lines near the code are passed on. Paths
+//! that come from a profile alone are looked for only where the user says, unless the user has just recorded it.
 
 use crate::SourceText;
 use std::collections::BTreeSet;
@@ -28,6 +28,8 @@ pub struct SourceFinder {
     pub remaps: Vec<(PathBuf, PathBuf)>,
     /// Whether the profile is this user's own recording, so that its paths may be opened as they are.
     pub trusts_profile: bool,
+    /// Whether all lines of a file are kept, for a caller that shows them only to the user, or chooses among them.
+    pub keeps_whole_files: bool,
 }
 
 fn is_source(path: &Path) -> bool {
@@ -80,7 +82,7 @@ impl SourceFinder {
             wanted.range(number.saturating_sub(CONTEXT)..=number.saturating_add(CONTEXT)).next().is_some()
         };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let lines = (1..).zip(text.lines()).filter(|&(number, _)| is_near(number));
+        let lines = (1..).zip(text.lines()).filter(|&(number, _)| self.keeps_whole_files || is_near(number));
         Some(SourceText {
             lines: lines.map(|(number, line)| (number, line.trim_end().into())).collect(),
             is_newer: built_at

@@ -5,11 +5,17 @@
 //! | `markers` | A second of an app's spans and a counter, and no samples |
 //! | `app` | Those, and a sample each millisecond: 400 whole, 300 inlined, 200 joined and 100 cut |
 //! | `heap` | Bytes and blocks: `grow` has 3 blocks of 1,000,000, and `nibble` 97 of 16 |
+//! | `build` | `make` runs 20 compilers in turn, for 50 ms each. Each `cc` is busy for 10 ms, and its `cc1` for 40 |
+//! | `unsampled` | `work` runs for 100 ms, and no sample saw another 300 ms of its thread |
+//! | `preempted` | One call of `work`, which has a CPU for 5 ms of every 20 until 500 ms, and another at 900 ms |
+//! | `lock` | `take` waits from 100 to 700 ms, in two samples, until `holder` wakes it in `release` |
+//! | `growth` | `leak` allocates 1 MB every 100 ms, and `churn` 2 MB, which it frees 50 ms later |
 
 use calor_profile::*;
 
 const MS: u64 = 1_000_000;
 const START: u64 = 5_000 * MS;
+const CPU: (&str, Unit) = ("cpu-clock", Unit::Nanoseconds);
 
 fn thread(profile: &mut Profile, tid: u32, name: &str) -> ThreadId {
     profile.threads.intern(Thread { pid: 7, tid, name: name.into(), process: "app".into() })
@@ -75,7 +81,7 @@ fn add_samples(profile: &mut Profile) {
             700..900 => ("main;outer;deep", 2, StackEnd::Root),
             _ => ("[cut];orphan", 0, StackEnd::NoUnwindInfo),
         };
-        let sample = sample(profile, ("cpu-clock", Unit::Nanoseconds), text, at * MS, MS);
+        let sample = sample(profile, CPU, text, at * MS, MS);
         profile.samples.push(Sample { joined, end, ..sample });
     }
 }
@@ -90,6 +96,97 @@ fn add_heap(profile: &mut Profile) {
     }
 }
 
+/// Adds a sample for each of some milliseconds.
+fn run(profile: &mut Profile, thread: ThreadId, text: &str, times: std::ops::Range<u64>) {
+    for at in times {
+        let sample = sample(profile, CPU, text, at * MS, MS);
+        profile.samples.push(Sample { thread, ..sample });
+    }
+}
+
+fn add_build(profile: &mut Profile) {
+    let mut add = |pid, parent, command: &str, from: u64, busy: u64, to: u64| {
+        let command: Vec<String> = command.split(' ').map(String::from).collect();
+        let name = command[0].clone();
+        let thread =
+            profile.threads.intern(Thread { pid, tid: pid, name: name.clone(), process: name.clone() });
+        run(profile, thread, &format!("main;{name}_work"), from..from + busy);
+        let (start, end) = (Some(START + from * MS), Some(START + to * MS));
+        profile.processes.add(Process { pid, start, end, parent, command, title: None });
+    };
+    add(10, None, "make all", 0, 1, 1000);
+    for unit in 0..20 {
+        let (pid, from) = (100 + 2 * unit, 50 * u64::from(unit));
+        add(pid, Some(10), &format!("cc -c unit{unit}.c"), from, 10, from + 50);
+        add(pid + 1, Some(pid), &format!("cc1 unit{unit}.c"), from + 10, 40, from + 50);
+    }
+}
+
+fn add_unsampled(profile: &mut Profile) {
+    let thread = thread(profile, 7, "app");
+    run(profile, thread, "main;work", 0..100);
+    let (from, to) = (START + 100 * MS, START + 400 * MS);
+    let event = profile.samples[0].event;
+    profile.gaps.push(Gap {
+        event,
+        thread,
+        reason: Unsampled::System,
+        weight: to - from,
+        from,
+        to,
+        cpu: NO_CPU,
+    });
+}
+
+fn add_preempted(profile: &mut Profile) {
+    let main = thread(profile, 7, "app");
+    for turn in (0..25).chain([45]) {
+        run(profile, main, "main;work", 20 * turn..20 * turn + 5);
+    }
+}
+
+fn add_lock(profile: &mut Profile) {
+    let [main, holder] = [(7, "app"), (8, "holder")].map(|(tid, name)| thread(profile, tid, name));
+    run(profile, holder, "start;hold", 0..700);
+    run(profile, main, "main;prepare", 0..100);
+    run(profile, main, "main;finish", 700..1000);
+    for at in [100, 400] {
+        let wait = sample(profile, (OFF_CPU, Unit::Nanoseconds), "main;take", at * MS, 300 * MS);
+        profile.samples.push(wait);
+    }
+    let waker = Some(Waker { thread: holder, stack: stack(profile, "start;release") });
+    profile.wait_causes.push(WaitCause {
+        thread: main,
+        time: START + 400 * MS,
+        kind: None,
+        address: None,
+        waker,
+    });
+}
+
+fn add_growth(profile: &mut Profile) {
+    let (main, mut held) = (thread(profile, 7, "app"), 0);
+    for round in 0..10 {
+        for (event, text, at, change) in [
+            ("alloc-bytes", "main;leak", 10, 1_000_000_i64),
+            ("alloc-bytes", "main;churn", 20, 2_000_000),
+            ("freed-bytes", "main;churn", 70, -2_000_000),
+        ] {
+            let sample =
+                sample(profile, (event, Unit::Bytes), text, (100 * round + at) * MS, change.unsigned_abs());
+            held += change;
+            let kind = MarkerKind::Counter { value: held };
+            profile.markers.push(Marker {
+                thread: main,
+                name: MEMORY_COUNTERS[0].into(),
+                time: sample.time,
+                kind,
+            });
+            profile.samples.push(sample);
+        }
+    }
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let command = vec!["app".into()];
     let run = Run { command, start_ns: START, duration_ns: 1000 * MS, finished: true, ..Run::default() };
@@ -98,7 +195,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some("markers") => &[add_markers],
         Some("app") => &[add_markers, add_samples],
         Some("heap") => &[add_heap],
-        _ => return Err("give markers, app or heap".into()),
+        Some("build") => &[add_build],
+        Some("unsampled") => &[add_unsampled],
+        Some("preempted") => &[add_preempted],
+        Some("lock") => &[add_lock],
+        Some("growth") => &[add_growth],
+        _ => return Err("give the name of a fixture".into()),
     };
     for add in parts {
         add(&mut profile);

@@ -2,11 +2,20 @@
 
 use crate::data::{self, EventData, EventPart, Fact, Finding};
 use crate::series::MAX_TIMED_SAMPLES;
-use calor_analysis::{Digest, duration, findings, grouped, machine, quality_lines, share};
-use calor_profile::{Id, Profile, Role, Unit, WALL};
+use calor_analysis::{Digest, duration, findings, grouped, machine, quality_lines, run_title, share};
+use calor_profile::{Id, Profile, Role, Run, Unit, WALL};
 
 fn fact(topic: &str, text: String) -> Fact {
     Fact { topic: topic.into(), text }
+}
+
+/// What was run, or else the files that the profile came in.
+pub(crate) fn title(run: &Run, file_names: &[String]) -> String {
+    match file_names {
+        [only] if run_title(run).is_empty() => only.clone(),
+        [first, others @ ..] if run_title(run).is_empty() => format!("{first} and {} more", others.len()),
+        _ => calor_analysis::title(run),
+    }
 }
 
 /// What was run. `runs` is how many recordings were merged into the profile.
@@ -73,6 +82,8 @@ pub(crate) fn events(profile: &Profile, digest: &Digest, faults: Option<u64>) ->
             parts: vec![EventPart { event: id.index(), scale: 1.0 }],
             nanoseconds,
             is_wait: event.role == Role::Wait,
+            is_interval: event.is_interval,
+            is_leading: totals.weight > 0 && !totals.is_secondary(),
             findings: found.into_iter().map(finding).collect(),
         });
     }
@@ -95,6 +106,8 @@ fn wall_time(events: &[EventData]) -> Option<EventData> {
         ],
         nanoseconds: 1.0,
         is_wait: false,
+        is_interval: false,
+        is_leading: false,
         findings: Vec::new(),
     })
 }

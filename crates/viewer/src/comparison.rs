@@ -45,6 +45,8 @@ impl Comparison {
                 .map(|(name, line)| format!("{name}: {line}"))
                 .collect(),
             method: words::method(report),
+            runs: report.runs,
+            work: report.work,
             rows,
             nodes,
             names: names

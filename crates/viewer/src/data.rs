@@ -51,7 +51,7 @@ page_types! {
         /// How complete the profile is.
         pub quality: Vec<Fact>,
         pub events: Vec<EventData>,
-        /// One for each thread id, under its last name. The busiest come first.
+        /// One for each name of a thread, and each program that it ran. The busiest come first.
         pub threads: Vec<ThreadData>,
         /// The samples are these series, one after another.
         pub series: Vec<SeriesData>,
@@ -93,6 +93,10 @@ page_types! {
         /// How long a weight of 1 lasts, or 0 if it is no time.
         pub nanoseconds: f64,
         pub is_wait: bool,
+        /// Whether a sample begins at its time and lasts for its weight, so that a range cuts it.
+        pub is_interval: bool,
+        /// Whether the summary opens with it, whichever event is selected.
+        pub is_leading: bool,
         pub findings: Vec<Finding>,
     }
 
@@ -128,6 +132,8 @@ page_types! {
         pub is_code: bool,
         /// Whether its frame stands at the root of stacks that are cut.
         pub is_cut: bool,
+        /// Whether its frames stand for weight that no sample saw. They have the names of threads.
+        pub is_unsampled: bool,
     }
 
     /// Numbers in LEB128.
@@ -141,9 +147,13 @@ page_types! {
     /// The tables of functions, frames, locations and stacks.
     struct CodeColumns {
         pub function_module: Column,
+        /// 1 for the user's own code, as `--own` finds it.
+        pub function_is_own: Column,
         /// The offset in the module's file, or 0 where there is no file.
         pub frame_offset: Column,
         pub frame_category: Column,
+        /// 1 where that is a runtime's tag, which also holds for what the frame calls.
+        pub frame_is_tagged: Column,
         /// A frame's locations run from its own entry to the next. The last entry is the number of locations.
         pub frame_first_location: Column,
         pub location_function: Column,
@@ -160,6 +170,8 @@ page_types! {
     struct SampleColumns {
         pub stack: Column,
         pub time: Column,
+        /// The nanoseconds past that time, for the samples of intervals alone. A range cuts those exactly.
+        pub fine_time: Column,
         pub weight: Column,
         pub count: Column,
         /// How many outer frames an old recording inferred.
@@ -169,10 +181,48 @@ page_types! {
     struct Texts {
         /// The full name of each function. It is empty where the short name is the whole name.
         pub full_names: Vec<String>,
+        /// In a comparison, the name by which each function is known on both sides. It is empty where that is its full name.
+        pub stable_names: Vec<String>,
         pub files: Vec<String>,
         pub marker_names: Vec<String>,
         pub spans: Vec<SpanData>,
         pub counters: Vec<CounterData>,
+        pub tracks: TrackData,
+    }
+
+    /// What the timeline needs beside samples and markers.
+    struct TrackData {
+        /// A parent comes before its children.
+        pub processes: Vec<ProcessData>,
+        pub wakes: Wakes,
+        /// The modules whose frames say that a waiting thread could have run.
+        pub runnable_modules: Vec<usize>,
+        pub allocated_event: Option<usize>,
+        pub freed_event: Option<usize>,
+        pub resident_event: Option<usize>,
+    }
+
+    /// A process, or one of the programs that it ran in turn. Each of those is a child of the one before.
+    struct ProcessData {
+        pub pid: u32,
+        pub parent: Option<usize>,
+        pub start: f64,
+        /// Until the process ended, whatever it ran later.
+        pub length: f64,
+        pub program: String,
+        /// The command line, shortened for a column.
+        pub label: String,
+        pub command: String,
+        pub threads: Vec<usize>,
+    }
+
+    /// The waits that another thread is known to have ended, in the order of the samples.
+    #[derive(Default)]
+    struct Wakes {
+        pub samples: Vec<usize>,
+        /// The thread that ended each, and its stack at that moment.
+        pub threads: Vec<usize>,
+        pub stacks: Vec<u64>,
     }
 
     struct SpanData {
@@ -187,6 +237,8 @@ page_types! {
     struct CounterData {
         pub thread: usize,
         pub name: usize,
+        /// Whether its values are the bytes that its process holds.
+        pub is_memory: bool,
         pub times: Vec<f64>,
         pub values: Vec<i64>,
     }
@@ -194,6 +246,8 @@ page_types! {
     /// The text of a function. The page works out what each part of it costs.
     struct Listing {
         pub files: Vec<SourceFile>,
+        /// Why a file is not among them.
+        pub absence: String,
         pub bodies: Vec<BodyData>,
         /// Why there is no machine code.
         pub trouble: Option<String>,
@@ -204,6 +258,8 @@ page_types! {
         /// Whether the file is newer than the binary.
         pub is_newer: bool,
         pub lines: Vec<SourceLine>,
+        /// Whether the file goes on after the last of them.
+        pub has_more: bool,
     }
 
     struct SourceLine {
@@ -237,6 +293,9 @@ page_types! {
         /// A line for each total. The event's own comes first.
         pub headlines: Vec<String>,
         pub method: String,
+        /// How many runs each side has, and how much work each of its runs did.
+        pub runs: [usize; 2],
+        pub work: [f64; 2],
         pub rows: Vec<DiffRow>,
         pub names: Vec<DiffName>,
         /// The merged call tree, depth first.

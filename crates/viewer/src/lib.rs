@@ -9,11 +9,13 @@
 mod about;
 mod comparison;
 mod data;
+mod excerpt;
 mod http;
 mod listing;
 mod pack;
 mod packer;
 mod page;
+mod processes;
 mod series;
 mod server;
 mod side;

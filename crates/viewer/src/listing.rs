@@ -1,7 +1,8 @@
 //! The text of a function: its source lines and its instructions. The page works out what each costs.
 //! Which files may be read is for `calor_annotate` alone to say.
 
-use crate::data::{BodyData, Instruction, Listing, SourceFile, SourceLine};
+use crate::data::{BodyData, Instruction, Listing};
+use crate::excerpt::{Excerpt, source_file};
 use crate::timeline::Timeline;
 use calor_analysis::{share, short_name};
 use calor_annotate::{AnnotatedFunction, Body, SourceFinder, SourcesAndCode, disassemble, gather};
@@ -21,9 +22,6 @@ const MAX_HOSTS: usize = 8;
 /// Of a function with more instructions, such a page has only those within [`CONTEXT_BYTES`] of a frame.
 const MAX_WHOLE_INSTRUCTIONS: usize = 400;
 const CONTEXT_BYTES: u64 = 32;
-const CONTEXT_LINES: u32 = 3;
-/// How many lines of a script's function are shown. Its profile may give only the line on which it begins.
-const SCRIPT_LINES: usize = 40;
 
 /// Where code and sources are looked for.
 #[derive(Default)]
@@ -36,7 +34,7 @@ pub struct CodeFinder {
     pub material: SourcesAndCode,
 }
 
-/// How much of a long function is listed.
+/// How much of a long function is listed, and of its files.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
     Whole,
@@ -143,7 +141,8 @@ impl<'a> Lister<'a> {
         let subjects: Vec<_> =
             chosen.iter().map(|(function, frames)| AnnotatedFunction::at(*function, frames)).collect();
         let mut material = code.material.clone();
-        gather(&mut material, self.profile, &subjects, &code.locator, &code.finder);
+        let finder = SourceFinder { keeps_whole_files: true, ..code.finder.clone() };
+        gather(&mut material, self.profile, &subjects, &code.locator, &finder);
         let mut listings = BTreeMap::new();
         for (function, frames) in &chosen {
             listings.insert(*function, self.listing(*function, frames, &material, &code.finder, extent));
@@ -203,10 +202,22 @@ impl<'a> Lister<'a> {
         }
 
         let mut files = Vec::new();
-        for (path, lines) in wanted_lines {
-            let has_only_first_line = is_script || bodies.is_empty() && lines.len() == 1;
-            files.extend(source_file(path, lines, has_only_first_line, material, finder));
+        for (path, mut lines) in wanted_lines {
+            let Some(source) = material.sources.get(path) else { continue };
+            let definition = function.source.as_ref().filter(|it| *it.file == *path && it.line > 0);
+            lines.extend(definition.map(|it| it.line));
+            let excerpt = match extent {
+                Extent::Whole => Excerpt::Whole,
+                Extent::NearSamples if bodies.is_empty() => Excerpt::Function(&lines),
+                Extent::NearSamples => Excerpt::Near(&lines),
+            };
+            files.push(source_file(path, source, excerpt));
         }
+        let absence = if bodies.is_empty() && !finder.trusts_profile && finder.folders.is_empty() {
+            "The file was not read, since only the profile vouches for its path. --src-dir says where to look."
+        } else {
+            "The file was not found. --src-dir says where to look."
+        };
         let reason = if is_script {
             "it is a script's function"
         } else {
@@ -216,32 +227,8 @@ impl<'a> Lister<'a> {
                 .map_or("where it starts and ends is not known", String::as_str)
         };
         let trouble = if bodies.is_empty() { Some(format!("No instructions: {reason}.")) } else { None };
-        Listing { files, bodies, trouble }
+        Listing { files, absence: absence.into(), bodies, trouble }
     }
-}
-
-/// The text around `lines`. If those may say only where the function begins, the lines after them are read too.
-fn source_file(
-    path: &str,
-    mut lines: BTreeSet<u32>,
-    has_only_first_line: bool,
-    material: &SourcesAndCode,
-    finder: &SourceFinder,
-) -> Option<SourceFile> {
-    let mut script = None;
-    if has_only_first_line {
-        lines.extend((*lines.first()?..=u32::MAX).take(SCRIPT_LINES));
-        script = finder.read(path, &lines, None);
-    }
-    let source = script.as_ref().or(material.sources.get(path))?;
-    let mut shown = Vec::new();
-    for (&number, text) in &source.lines {
-        let context = number.saturating_sub(CONTEXT_LINES)..=number.saturating_add(CONTEXT_LINES);
-        if lines.range(context).next().is_some() {
-            shown.push(SourceLine { number, text: text.clone() });
-        }
-    }
-    Some(SourceFile { path: path.into(), is_newer: source.is_newer, lines: shown })
 }
 
 impl CodeCopy<'_> {

@@ -17,6 +17,15 @@ pub struct PackedProfile {
     /// Its samples are totals by thread and stack, without addresses, which are enough for the summary.
     pub(crate) profile: Profile,
     pub(crate) timeline: Timeline,
+    /// The names of the files that it was read from. They are its title if it does not say what was run.
+    pub file_names: Vec<String>,
+}
+
+impl PackedProfile {
+    /// What was recorded.
+    pub fn run(&self) -> &Run {
+        &self.profile.run
+    }
 }
 
 impl ProfilePacker {
@@ -43,7 +52,11 @@ impl ProfilePacker {
         for sample in timeline.samples() {
             totals.add(Sample { stack: representatives[sample.stack.index()], ..sample });
         }
-        PackedProfile { profile: Profile { run, account, samples: totals.into_rows(), ..profile }, timeline }
+        PackedProfile {
+            profile: Profile { run, account, samples: totals.into_rows(), ..profile },
+            timeline,
+            file_names: Vec::new(),
+        }
     }
 }
 

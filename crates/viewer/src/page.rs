@@ -39,7 +39,11 @@ impl<'a> Page<'a> {
     fn data(&self, code: Option<&CodeFinder>) -> io::Result<PageData> {
         let diffs: Vec<_> = self.comparisons.iter().map(|comparison| &comparison.0).collect();
         Ok(PageData {
-            profiles: self.sides.iter().map(|side| side.data(code)).collect::<io::Result<_>>()?,
+            profiles: self
+                .sides
+                .iter()
+                .map(|side| side.data(code, self.sides.len() > 1))
+                .collect::<io::Result<_>>()?,
             diffs: if diffs.is_empty() { None } else { Some(pack::json(&diffs)?) },
             served: false,
         })

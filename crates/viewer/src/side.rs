@@ -7,7 +7,8 @@ use crate::series::Layout;
 use crate::tables::Tables;
 use crate::timeline::Timeline;
 use crate::{about, pack};
-use calor_analysis::{Digest, FunctionNames, short_name, title};
+use calor_analysis::diff::stable_name;
+use calor_analysis::{Digest, FunctionNames, OwnCode, short_name};
 use calor_profile::{Category, FunctionId, Module, ModuleKind, Profile, Synthetic};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -19,6 +20,7 @@ pub struct Side<'a> {
     samples: Samples<'a>,
     runs: usize,
     faults: Option<u64>,
+    file_names: &'a [String],
 }
 
 enum Samples<'a> {
@@ -30,12 +32,16 @@ enum Samples<'a> {
 impl<'a> Side<'a> {
     /// One run. Unless `profile` has each of its samples, the page has no timeline.
     pub fn new(profile: &'a Profile) -> Self {
-        Self { profile, samples: Samples::InProfile(OnceLock::new()), runs: 1, faults: None }
+        Self { profile, samples: Samples::InProfile(OnceLock::new()), runs: 1, faults: None, file_names: &[] }
     }
 
     /// One run that was read a segment at a time.
     pub fn packed(packed: &'a PackedProfile) -> Self {
-        Self { samples: Samples::Packed(&packed.timeline), ..Self::new(&packed.profile) }
+        Self {
+            samples: Samples::Packed(&packed.timeline),
+            file_names: &packed.file_names,
+            ..Self::new(&packed.profile)
+        }
     }
 
     /// Says how many runs of a comparison were merged into the profile.
@@ -56,7 +62,7 @@ impl<'a> Side<'a> {
     }
 
     /// With `code`, the data has the listings of the heaviest functions.
-    pub(crate) fn data(&self, code: Option<&CodeFinder>) -> io::Result<ProfileData> {
+    pub(crate) fn data(&self, code: Option<&CodeFinder>, is_compared: bool) -> io::Result<ProfileData> {
         let profile = self.profile;
         thread::scope(|scope| {
             let listings = scope.spawn(|| code.map(|code| self.heaviest_listings(code)).unwrap_or_default());
@@ -67,24 +73,30 @@ impl<'a> Side<'a> {
             });
             let tables = Tables::of(profile, self.timeline());
             let layout = Layout::of(profile, self.timeline());
-            let code_columns = tables.pack(profile)?;
+            let code_columns = tables.pack(profile, &OwnCode::of(profile))?;
             let samples = layout.pack_samples(&tables)?;
 
             let function_names = FunctionNames::of(profile);
-            let (mut names, mut full_names) = (Vec::new(), Vec::new());
+            let (mut names, mut full_names, mut stable_names) = (Vec::new(), Vec::new(), Vec::new());
             for &function in &tables.functions.ids {
                 let full = &**function_names.get(function);
                 let short = short_name(full);
                 full_names.push(if short == full { String::new() } else { full.into() });
                 names.push(short.into_owned());
+                if is_compared {
+                    let stable = stable_name(profile, function);
+                    stable_names.push(if stable == full { String::new() } else { stable });
+                }
             }
             let markers = layout.markers();
             let texts = pack::json(&Texts {
                 full_names,
+                stable_names,
                 files: tables.files.ids.iter().map(|&id| profile.files[id].to_string()).collect(),
                 marker_names: markers.names,
                 spans: markers.spans,
                 counters: markers.counters,
+                tracks: layout.tracks(samples.wakes),
             })?;
 
             let (quality, events) = summary.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
@@ -92,7 +104,7 @@ impl<'a> Side<'a> {
             let listings: BTreeMap<_, _> =
                 listings.iter().map(|(&id, it)| (tables.functions.number(id), it)).collect();
             Ok(ProfileData {
-                title: title(&profile.run),
+                title: about::title(&profile.run, self.file_names),
                 facts: about::facts(profile, self.runs),
                 quality,
                 events,
@@ -130,5 +142,6 @@ fn module_data(module: &Module) -> ModuleData {
         name: module.name().into(),
         is_code: !module.kind.is_synthetic(),
         is_cut: module.kind == ModuleKind::Synthetic(Synthetic::Cut),
+        is_unsampled: module.unsampled().is_some(),
     }
 }

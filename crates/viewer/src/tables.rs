@@ -5,6 +5,7 @@ use crate::data::CodeColumns;
 use crate::pack::ColumnWriter;
 use crate::timeline::Timeline;
 use crate::varint;
+use calor_analysis::OwnCode;
 use calor_profile::{FileId, FrameId, FunctionId, Id, ModuleKind, Profile, StackId};
 use std::io;
 
@@ -49,6 +50,9 @@ impl Tables {
         for sample in timeline.samples() {
             sizes[sample.stack.index()] = 1;
         }
+        for wake in timeline.wakes(profile).values() {
+            sizes[wake.by.stack.index()] = 1;
+        }
         for (id, node) in profile.stacks.iter().rev() {
             if let Some(caller) = node.caller.filter(|_| sizes[id.index()] > 0) {
                 sizes[caller.index()] = sizes[caller.index()].max(1) + sizes[id.index()];
@@ -81,7 +85,7 @@ impl Tables {
         Self { stacks: Numbering { ids, numbers }, frames, functions, files }
     }
 
-    pub fn pack(&self, profile: &Profile) -> io::Result<CodeColumns> {
+    pub fn pack(&self, profile: &Profile, own: &OwnCode) -> io::Result<CodeColumns> {
         let frames = || self.frames.ids.iter().map(|&id| &profile.frames[id]);
         let locations = || frames().flat_map(|frame| &frame.locations);
         let stacks = || self.stacks.ids.iter().copied();
@@ -115,9 +119,12 @@ impl Tables {
 
         Ok(CodeColumns {
             function_module: ColumnWriter::plain().write(modules)?,
+            function_is_own: ColumnWriter::plain()
+                .write(self.functions.ids.iter().map(|&id| own.contains(id).into()))?,
             frame_offset: ColumnWriter::delta().write(offsets)?,
             frame_category: ColumnWriter::plain()
                 .write(self.frames.ids.iter().map(|&id| profile.category(id) as u64))?,
+            frame_is_tagged: ColumnWriter::plain().write(frames().map(|frame| frame.tag.is_some().into()))?,
             frame_first_location: ColumnWriter::delta().write(first_locations)?,
             location_function: ColumnWriter::delta()
                 .write(locations().map(|at| self.functions.number(at.function)))?,

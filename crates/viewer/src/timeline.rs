@@ -1,7 +1,8 @@
 //! Every sample of a profile in about five bytes, by event and thread, and in the order of time.
 
 use crate::varint;
-use calor_profile::{EventId, Id, NO_CPU, Sample, StackEnd, StackId, ThreadId};
+use calor_profile::{EventId, Id, NO_CPU, Profile, Role, Sample, StackEnd, StackId, ThreadId, Waker};
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -52,6 +53,28 @@ impl Timeline {
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
         self.chunks().flat_map(Chunk::samples)
     }
+
+    /// Who ended each wait, by the wait's thread and time. The causes of waits that a filter has dropped are left out.
+    pub fn wakes(&self, profile: &Profile) -> IndexMap<(ThreadId, u64), Wake> {
+        let causes =
+            profile.wait_causes.iter().filter_map(|cause| Some(((cause.thread, cause.time), cause.waker?)));
+        let wakers: FxHashMap<_, _> = causes.collect();
+        if wakers.is_empty() {
+            return IndexMap::new();
+        }
+        let chunks = self.chunks().filter(|chunk| profile.events[chunk.last.event].role == Role::Wait);
+        let wake = |wait: Sample| {
+            let by = *wakers.get(&(wait.thread, wait.time))?;
+            Some(((wait.thread, wait.time), Wake { by, time: wait.time.saturating_add(wait.weight) }))
+        };
+        chunks.flat_map(Chunk::samples).filter_map(wake).collect()
+    }
+}
+
+/// The end of a wait.
+pub(crate) struct Wake {
+    pub by: Waker,
+    pub time: u64,
 }
 
 /// Samples of one event and thread, in the order of time. Each is stored as its change from the one before.

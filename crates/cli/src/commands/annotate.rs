@@ -62,7 +62,12 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let trusts_profile = matches!(args.input.paths()[..], [path] if is_recorded_here(path, &profile.run));
     let mut material = loaded.material;
-    let finder = SourceFinder { folders: args.src_dir, remaps: args.path_map, trusts_profile };
+    let finder = SourceFinder {
+        folders: args.src_dir,
+        remaps: args.path_map,
+        trusts_profile,
+        ..SourceFinder::default()
+    };
     gather(&mut material, profile, &subjects, &crate::files::locator(&args.input.symbol_dir)?, &finder);
     for (path, _) in material.sources.iter().filter(|(_, source)| source.is_newer && args.output.is_some()) {
         say(&format!("warning: {path} is newer than its binary"));

@@ -32,9 +32,16 @@ impl Sources {
         let finder = SourceFinder {
             folders: self.src_dir.clone(),
             remaps: self.path_map.clone(),
-            trusts_profile: false,
+            ..SourceFinder::default()
         };
         Ok(CodeFinder { locator: crate::files::locator(&input.symbol_dir)?, finder, material })
+    }
+
+    /// The same for one profile, whose scripts are read where they are if it is the user's own recording.
+    pub fn code_of(&self, input: &Input, run: &Run, material: SourcesAndCode) -> Result<CodeFinder> {
+        let mut code = self.code(input, material)?;
+        code.finder.trusts_profile = matches!(input.paths()[..], [path] if is_recorded_here(path, run));
+        Ok(code)
     }
 }
 
@@ -55,6 +62,14 @@ impl Embedding {
             return Ok(None);
         }
         self.sources.code(input, material).map(Some)
+    }
+
+    /// See [`Sources::code_of`].
+    pub fn code_of(&self, input: &Input, run: &Run, material: SourcesAndCode) -> Result<Option<CodeFinder>> {
+        if self.no_source {
+            return Ok(None);
+        }
+        self.sources.code_of(input, run, material).map(Some)
     }
 }
 

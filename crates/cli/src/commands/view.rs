@@ -7,7 +7,7 @@ use crate::files::page::read_for_page;
 use crate::text::say;
 use anyhow::{Context, Result};
 use calor_formats::Detail;
-use calor_viewer::{Page, Server, Side};
+use calor_viewer::{CodeFinder, Page, Server, Side};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -35,8 +35,14 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let port = args.port.unwrap_or(0);
     let server = Server::bind(port).with_context(|| format!("cannot listen on port {port} of 127.0.0.1"))?;
-    let serve = |page: &Page, material| {
-        let (code, url) = (args.sources.code(&args.input, material)?, server.url());
+    let serve = |page: &Page, mut code: CodeFinder| {
+        // Only the user sees this page, so it may show the scripts under the folder that they are working in.
+        if let Ok(here) = std::env::current_dir()
+            && here.parent().is_some()
+        {
+            code.finder.remaps.push((here.clone(), here));
+        }
+        let url = server.url();
         writeln!(io::stdout(), "{url}")?;
         say("serving the page at that address; Ctrl-C stops");
         if !args.no_open {
@@ -50,9 +56,9 @@ pub fn run(args: &Args) -> Result<()> {
     };
     if let Some(after) = &args.diff {
         let mut compared = Compared::read(&args.input, [&args.input.paths(), &[after]], Detail::Samples)?;
-        let material = std::mem::take(&mut compared.material);
-        return compared.with_page(|page| serve(page, material));
+        let code = args.sources.code(&args.input, std::mem::take(&mut compared.material))?;
+        return compared.with_page(|page| serve(page, code));
     }
     let (profile, material) = read_for_page(&args.input)?;
-    serve(&Page::of(Side::packed(&profile)), material)
+    serve(&Page::of(Side::packed(&profile)), args.sources.code_of(&args.input, profile.run(), material)?)
 }

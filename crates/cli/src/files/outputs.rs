@@ -79,8 +79,8 @@ impl Outputs {
 }
 
 /// Writes the page, or writes it again.
-pub fn write_page(page: &Output, profile: &Profile) -> Result<()> {
-    let write = |file: &File| buffered(file, |out| calor_viewer::write(profile, out));
+pub fn write_page(page: &Output, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
+    let write = |file: &File| buffered(file, write);
     let written = if page.is_published() { page.rewrite(write) } else { page.write(write) };
     written.map_err(|cause| failure(page.path(), &cause))
 }

@@ -4,15 +4,17 @@ import type { DiffData, EventData } from "./data/page";
 import type { Span } from "./data/span";
 import type { Profile } from "./data/profile";
 import { memo } from "./memo";
-import { reshape, threadsApart, type Step } from "./model/reshape";
+import { functionsAround } from "./model/branches";
+import { stepsOn, threadsOn } from "./model/comparison";
+import { reshaped, threadsApart, transformOf, type Step } from "./model/reshape";
 import { Found } from "./model/search";
-import { wholeTree, type Tree } from "./model/tree";
+import { wholeTree, type MergedTree, type Tree } from "./model/tree";
 import { Weights } from "./model/weights";
 import { format, parse, VIEWS, type State, type ViewName } from "./state";
 
 /** Browsers limit how often the URL may change. */
 const SETTLE_MS = 250;
-const NO_EVENT: EventData = { name: "", unit: "count", parts: [], nanoseconds: 0, isWait: false, findings: [] };
+const NO_EVENT: EventData = { name: "", unit: "count", parts: [], nanoseconds: 0, isWait: false, isInterval: false, isLeading: false, findings: [] };
 
 export interface View {
   readonly element: HTMLElement;
@@ -31,15 +33,16 @@ export class App {
   private spent: Weights | undefined;
 
   private readonly wholeTree = memo(wholeTree);
-  private readonly shaped = memo((profile: Profile, steps: readonly Step[], apart: boolean) => {
-    const tree = steps.reduce((before, step) => reshape(profile, before, step), this.wholeTree(profile));
-    return apart ? threadsApart(profile, tree) : tree;
+  private readonly shaped = memo((profile: Profile, whole: MergedTree, steps: readonly Step[], own: boolean) => {
+    return reshaped(profile, whole, steps.map((step) => transformOf(profile, step)), own);
   });
+  private readonly split = memo((profile: Profile, tree: Tree, apart: boolean) => (apart ? threadsApart(profile, tree) : tree));
   private readonly weighed = memo((tree: Tree, event: EventData, threads: readonly number[], range: Span | undefined) => {
     return (this.spent = new Weights(this.profile, tree, { event, threads, range }, this.spent));
   });
   private readonly searched = memo((tree: Tree, query: string) => (query ? new Found(this.profile, tree, query) : undefined));
   private readonly matchedOf = memo((found: Found | undefined, weights: Weights) => found?.weigh(weights));
+  private readonly ranked = memo((found: Found | undefined, weights: Weights) => found?.ranked(weights) ?? []);
 
   constructor(readonly profiles: Profile[], readonly diffs: DiffData[], readonly served: boolean) {
     this.state = this.fromUrl();
@@ -63,7 +66,13 @@ export class App {
   }
 
   get tree(): Tree {
-    return this.shaped(this.profile, this.state.steps, this.state.apart);
+    return this.split(this.profile, this.merged, this.state.apart);
+  }
+
+  /** The tree before threads are set apart. */
+  get merged(): MergedTree {
+    const { profile, state } = this;
+    return this.shaped(profile, this.wholeTree(profile, state.tiers), state.steps, state.own);
   }
 
   get weights(): Weights {
@@ -79,9 +88,15 @@ export class App {
     return this.matchedOf(this.found, this.weights);
   }
 
-  /** The selected function, or else the hottest. */
-  get subject(): number | undefined {
-    return this.state.func ?? this.weights.costs().find(({ func }) => this.profile.functions[func]!.isCode)?.func;
+  /** The functions that match the search, in the order in which next goes through them. */
+  get matches(): number[] {
+    return this.ranked(this.found, this.weights);
+  }
+
+  /** The selected function. Views that are about one function take the hottest if none is. */
+  get selected(): number | undefined {
+    if (this.state.func !== undefined || (this.view !== "function" && this.view !== "source")) return this.state.func;
+    return this.weights.costs().find(({ func }) => this.profile.functions[func]!.isCode)?.func;
   }
 
   /** The views that make sense for the profile. */
@@ -97,7 +112,7 @@ export class App {
       heavy: hasSamples,
       function: hasStacks,
       source: hasSamples,
-      diff: this.diffs.length > 0,
+      diff: this.diffs.length > 0 || !!this.state.baseline,
     };
     return VIEWS.filter((view) => isUseful[view]);
   }
@@ -126,8 +141,26 @@ export class App {
     this.gesture = undefined;
   }
 
+  /** The root is no function, and selects none. */
   select(func: number): void {
-    if (func !== this.profile.root) this.set({ func }, "select");
+    this.set({ func: func === this.profile.root ? undefined : func }, "select");
+  }
+
+  /** The selection moves to the best match, so that what is highlighted is what the keys act on. A zoom stays if it has one. */
+  search(query: string): void {
+    if (!query) return this.set({ query }, "search");
+    const { tree, weights, state, view } = this;
+    const matches = this.ranked(this.searched(tree, query), weights);
+    const isZoomed = state.zoom.length > 0 && !state.inverted && (view === "flame" || view === "summary");
+    const inZoom = isZoomed ? functionsAround(weights, state.zoom) : undefined;
+    this.set({ query, func: matches.find((func) => inZoom?.has(func)) ?? matches[0] }, "search");
+  }
+
+  /** Selects the next match, or with a `step` of -1 the one before. */
+  turn(step: number): void {
+    const { matches } = this;
+    const place = matches.indexOf(this.state.func ?? -1);
+    if (matches.length > 0) this.set({ func: matches.at((place < 0 ? Math.min(0, step) : place + step) % matches.length), zoom: [] }, "select");
   }
 
   /** Shows the source of a function, or what there is to show of a frame that is no code. */
@@ -136,10 +169,14 @@ export class App {
     else if (func !== this.profile.root && this.views.includes("function")) this.set({ func, view: "function" });
   }
 
-  /** The other profile numbers its threads and functions in its own way, so only names carry over. */
+  /** The other profile numbers its threads and functions in its own way, so what it has of the same names carries over. */
   showSide(side: number): void {
-    const fields = new URLSearchParams({ side: `${side}`, view: this.state.view, event: this.event.name, search: this.state.query });
-    this.set(parse(`#${fields}`, this.profiles, "summary"));
+    const [{ state, profile }, other] = [this, this.profiles[side]!];
+    const kept = new URLSearchParams(format(state, this.profiles).slice(1));
+    const fields = new URLSearchParams([...kept].filter(([name]) => ["view", "time", "search", "own", "tiers", "inverted", "by-name"].includes(name)));
+    fields.set("side", `${side}`);
+    fields.set("event", this.event.name);
+    this.set({ ...parse(`#${fields}`, this.profiles, "summary"), steps: stepsOn(other, profile, state.steps), threads: threadsOn(other, profile, state.threads) });
   }
 
   private settle(): void {

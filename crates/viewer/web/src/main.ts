@@ -4,11 +4,14 @@ import { App, type View } from "./app";
 import type { DiffData, PageData } from "./data/page";
 import { Profile } from "./data/profile";
 import { inflateJson } from "./data/unpack";
+import { committed, widened } from "./model/crumbs";
 import type { State, ViewName } from "./state";
-import { isDark, setDark } from "./ui/colours";
 import { fill, make } from "./ui/dom";
+import { splitter } from "./ui/splitter";
+import { followTheme, toggleTheme } from "./ui/theme";
 import { hideTip, tooltip } from "./ui/tooltip";
-import { actionsFor, closeMenu, menu, toggleStep } from "./views/actions";
+import { actionsFor, closeMenu, compareWithOthers, menu, switches } from "./views/actions";
+import { breadcrumbs } from "./views/breadcrumbs";
 import { ChartView } from "./views/chart";
 import { diffView } from "./views/diff";
 import { flameView } from "./views/flame";
@@ -18,7 +21,7 @@ import { helpSheet } from "./views/help";
 import { sourceView } from "./views/source";
 import { summaryView } from "./views/summary";
 import { timelineView } from "./views/timeline";
-import { REPEATS, Toolbar } from "./views/toolbar";
+import { Toolbar } from "./views/toolbar";
 import { Tracks } from "./views/tracks";
 import { heavyView, treeView } from "./views/trees";
 
@@ -35,34 +38,43 @@ const MAKERS: Record<ViewName, (app: App) => View> = {
 };
 
 /** Escape takes back one thing at a time. */
-function escaped({ query, zoom, diffZoom, chartSpan, timelineSpan, range, threads }: State, view: ViewName): Partial<State> {
+function escaped(state: State, view: ViewName): Partial<State> {
+  const { query, zoom, diffZoom, chartSpan, timelineSpan, range, threads } = state;
   if (query) return { query: "" };
   if (zoom.length > 0 && (view === "flame" || view === "summary")) return { zoom: [] };
   if (diffZoom.length > 0 && view === "diff") return { diffZoom: [] };
   if (chartSpan && view === "chart") return { chartSpan: undefined };
   if (timelineSpan && view === "timeline") return { timelineSpan: undefined };
-  return range ? { range: undefined } : threads.length > 0 ? { threads: [] } : { func: undefined };
+  return range ? widened(state) : threads.length > 0 ? { threads: [] } : { func: undefined };
+}
+
+/** Whether what had the keyboard is gone, hidden or disabled. */
+function isFocusLost(): boolean {
+  const active = document.activeElement ?? document.body;
+  return active === document.body || active.getClientRects().length === 0 || active.matches(":disabled");
 }
 
 function start(app: App): void {
   const views = new Map<ViewName, View>();
   const current = (): View => views.get(app.view) ?? views.set(app.view, MAKERS[app.view](app)).get(app.view)!;
-  const setTheme = (dark: boolean): void => {
-    setDark(dark);
+  const theme = (): void => {
+    toggleTheme();
     app.onChange();
   };
   const sheet = helpSheet();
-  const toolbar = new Toolbar(app, { help: () => sheet.showModal(), theme: () => setTheme(!isDark()), leave: () => current().focus() });
-  const [strip, foot, main] = [new Tracks(app, false), footer(app), make("main", { role: "tabpanel" })];
+  const toolbar = new Toolbar(app, { help: () => sheet.showModal(), theme, leave: () => current().focus() });
+  const [crumbs, strip, foot, main] = [breadcrumbs(app), new Tracks(app, false), footer(app), make("main", { role: "tabpanel" })];
   strip.pane.element.id = "strip";
-  fill(document.body, toolbar.element, strip.pane.element, main, toolbar.chips, foot.element, tooltip, menu, sheet);
+  const stripEdge = splitter("the tracks", strip.pane.element);
+  fill(document.body, toolbar.element, crumbs.element, strip.pane.element, stripEdge, main, toolbar.chips, foot.element, tooltip, menu, sheet);
 
   app.onChange = (): void => {
     const view = current();
     const isNew = !view.element.isConnected || view.element.hidden;
     toolbar.render();
+    crumbs.render();
     foot.render();
-    strip.pane.element.hidden = !app.profile.data.hasTimes || app.view === "timeline" || app.view === "diff";
+    strip.pane.element.hidden = stripEdge.hidden = !app.profile.data.hasTimes || app.view === "timeline";
     strip.pane.element.style.height = `${strip.height}px`;
     // Views stay in the document, and so keep how far they were scrolled.
     for (const other of views.values()) other.element.hidden = other !== view;
@@ -70,30 +82,33 @@ function start(app: App): void {
     if (isNew) hideTip();
     strip.draw();
     view.render();
-    if (isNew || document.activeElement === document.body) view.focus();
+    if (isNew || isFocusLost()) view.focus();
   };
-  const scheme = matchMedia("(prefers-color-scheme: dark)");
-  scheme.addEventListener("change", () => setTheme(scheme.matches));
-  setTheme(scheme.matches);
+  menu.addEventListener("toggle", () => isFocusLost() && current().focus());
+  followTheme(app.onChange);
   requestAnimationFrame(() => setTimeout(() => performance.mark("shown")));
 
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || sheet.open || event.target === toolbar.search) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || sheet.open || event.target instanceof HTMLInputElement) return;
     const { state, profile } = app;
-    const func = state.func ?? (app.view === "function" || app.view === "source" ? app.subject : undefined);
+    const func = app.selected;
     const keys: Record<string, () => void> = {
       "/": () => toolbar.search.select(),
       "?": () => sheet.showModal(),
       Escape: () => app.set(escaped(state, app.view)),
       b: () => app.showSide((state.side + 1) % app.profiles.length),
-      d: () => setTheme(!isDark()),
+      d: theme,
       e: () => app.set({ event: (state.event + 1) % Math.max(1, profile.data.events.length) }),
       i: () => app.set({ inverted: !state.inverted, zoom: [] }),
-      R: () => toggleStep(app, REPEATS),
-      t: () => app.set({ apart: !state.apart, zoom: [] }),
+      n: () => app.turn(1),
+      N: () => app.turn(-1),
+      p: () => compareWithOthers(app),
+      v: () => app.set({ byName: !state.byName }),
       u: () => app.set({ steps: state.steps.slice(0, -1), zoom: [] }),
+      z: () => app.set(committed(state)),
     };
     if (app.profiles.length < 2) delete keys.b;
+    for (const { key, act } of switches(app)) keys[key] = act;
     app.views.forEach((view, index) => (keys[index + 1] = (): void => app.set({ view })));
     for (const { key, act } of func === undefined ? [] : actionsFor(app, func)) keys[key] = act;
     if (!Object.hasOwn(keys, event.key)) return;

@@ -2,10 +2,18 @@
 
 import type { Span } from "./data/span";
 import type { Profile } from "./data/profile";
+import { crumbsOf } from "./model/crumbs";
 import { STEP_KINDS, type Step } from "./model/reshape";
 
 export const VIEWS = ["summary", "timeline", "flame", "chart", "tree", "heavy", "function", "source", "diff"] as const;
 export type ViewName = (typeof VIEWS)[number];
+
+/** A part of a profile. */
+export interface Part {
+  /** Empty for all. */
+  threads: readonly number[];
+  range: Span | undefined;
+}
 
 export interface State {
   view: ViewName;
@@ -17,8 +25,15 @@ export interface State {
   range: Span | undefined;
   query: string;
   steps: readonly Step[];
+  /** What Diff compares the threads and the range with. */
+  baseline: Part | undefined;
+  own: boolean;
+  /** Whether each thread has stacks of its own, and each tier of a function a row of its own. */
   apart: boolean;
+  tiers: boolean;
   inverted: boolean;
+  /** Whether frames are coloured by name, and not by category. */
+  byName: boolean;
   /** The selected function. */
   func: number | undefined;
   /** The path to the frame that fills the flame graph, or the graph of the difference. */
@@ -28,6 +43,11 @@ export interface State {
   lane: number | undefined;
   chartSpan: Span | undefined;
   timelineSpan: Span | undefined;
+  /** The ranges that the tracks were zoomed to. See `model/crumbs.ts`. */
+  crumbs: readonly Span[];
+  /** The tracks that were folded or unfolded, and the search among them. */
+  folds: readonly number[];
+  trackQuery: string;
 }
 
 /** A link may have been cut or edited, so whatever does not fit the profile is left out. */
@@ -37,9 +57,9 @@ export function parse(hash: string, profiles: Profile[], home: ViewName): State 
   const isBelow = (limit: number) => (value: number) => Number.isInteger(value) && value >= 0 && value < limit;
   const indices = (name: string, limit: number): number[] => numbers(name).filter(isBelow(limit));
   const side = indices("side", profiles.length)[0] ?? profiles.length - 1;
-  const { data, functions } = profiles[side]!;
-  const span = (name: string): Span | undefined => {
-    const [start = NaN, end = NaN] = numbers(name).map((seconds) => Math.min(data.duration, Math.round(seconds * 1e6)));
+  const { data, functions, hasOwnCode, hasTiers, isOfTiers } = profiles[side]!;
+  const span = (name: string, index = 0): Span | undefined => {
+    const [start = NaN, end = NaN] = numbers(name).slice(2 * index).map((seconds) => Math.min(data.duration, Math.round(seconds * 1e6)));
     return data.hasTimes && start >= 0 && start < end ? [start, end] : undefined;
   };
   const steps = (fields.get("steps") ?? "").split(",").flatMap((text) => {
@@ -55,7 +75,11 @@ export function parse(hash: string, profiles: Profile[], home: ViewName): State 
     range: span("time"),
     query: fields.get("search") ?? "",
     steps,
+    baseline: fields.has("baseline") ? { threads: indices("baseline-threads", data.threads.length), range: span("baseline-time") } : undefined,
+    own: hasOwnCode && fields.has("own"),
     apart: fields.has("apart"),
+    tiers: fields.has("tiers") ? hasTiers && fields.get("tiers") === "1" : isOfTiers,
+    byName: fields.has("by-name"),
     inverted: fields.has("inverted"),
     func: indices("function", functions.length)[0],
     zoom: indices("zoom", functions.length),
@@ -63,6 +87,9 @@ export function parse(hash: string, profiles: Profile[], home: ViewName): State 
     lane: indices("lane", data.threads.length)[0],
     chartSpan: span("chart"),
     timelineSpan: span("timeline"),
+    crumbs: numbers("crumbs").map((_, index) => span("crumbs", index)).filter((crumb) => crumb !== undefined),
+    folds: indices("folds", Infinity),
+    trackQuery: fields.get("tracks") ?? "",
   };
 }
 
@@ -76,7 +103,13 @@ export function format(state: State, profiles: Profile[]): string {
     time: seconds(state.range),
     search: state.query,
     steps: state.steps.map(({ kind, target }) => `${kind}-${target}`).join(),
+    baseline: state.baseline ? 1 : "",
+    "baseline-threads": state.baseline?.threads.join(),
+    "baseline-time": seconds(state.baseline?.range),
+    own: state.own ? 1 : "",
     apart: state.apart ? 1 : "",
+    tiers: state.tiers === profiles[state.side]!.isOfTiers ? "" : Number(state.tiers),
+    "by-name": state.byName ? 1 : "",
     inverted: state.inverted ? 1 : "",
     function: state.func,
     zoom: state.zoom.join(),
@@ -84,6 +117,9 @@ export function format(state: State, profiles: Profile[]): string {
     lane: state.lane,
     chart: seconds(state.chartSpan),
     timeline: seconds(state.timelineSpan),
+    crumbs: crumbsOf(state).map(seconds).join(),
+    folds: state.folds.join(),
+    tracks: state.trackQuery,
   };
   const given = Object.entries(fields).flatMap(([name, value = ""]) => (value === "" ? [] : [[name, String(value)]]));
   return `#${new URLSearchParams(given).toString().replaceAll("%2C", ",")}`;

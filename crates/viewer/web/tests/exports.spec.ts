@@ -128,14 +128,14 @@ test("the picture has a frame for each path, as wide as its weight, and names st
   await expect(page.locator("script, parsererror")).toHaveCount(0);
 });
 
-test("the page of another tool's profile claims no rate or machine, and shows bytes as bytes", async ({ page }) => {
+test("the page of another tool's profile has its file's name, claims no rate or machine, and shows bytes as bytes", async ({ page }) => {
   const strings = ["", "space", "bytes"].flatMap((text) => [0x32, text.length, ...Buffer.from(text)]);
   // pprof's sample type 1/2, and a sample of 100 with no stack.
   writeFileSync(join(folder, "heap"), Buffer.from([0x0a, 4, 0x08, 1, 0x10, 2, 0x12, 2, 0x10, 100, ...strings]));
   run("report", "heap", "--html", "-o", "heap.html");
   await page.goto(pathToFileURL(join(folder, "heap.html")).href);
-  await expect(page.locator("h1")).toHaveText("pprof profile");
-  await expect(page.locator("#weight")).toHaveText("1 samples, 100 bytes");
+  await expect(page.locator("h1")).toHaveText("heap");
+  await expect(page.locator("#weight")).toHaveText("1 sample, 100 bytes");
   await expect(page.locator("#run")).not.toContainText(/Recorded|Machine/);
   await page.locator("#search").fill("stack");
   await expect(page.locator("#matched")).toHaveText("100.00% matched (100 bytes)");

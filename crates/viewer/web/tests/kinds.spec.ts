@@ -1,6 +1,7 @@
 /** Profiles that lack something, comparisons, and text that must stay text. */
 
 import { expect } from "@playwright/test";
+import { expectSummary, selectByName } from "./agreement";
 import { cells, colourAt, grid, HOSTILE, Sandbox, point, show, test } from "./sandbox";
 
 const sandbox = new Sandbox();
@@ -33,8 +34,8 @@ test("filters that leave nothing give a page that says so", async ({ page }) => 
 
 test("a heap profile has its events in their own units", async ({ page }) => {
   await sandbox.open(page, [sandbox.fixture("heap")]);
-  await expect(page.locator("#weight")).toHaveText("100 samples, 3,001,552 bytes");
-  expect((await point(page, 2, 0.5))?.figures.Self).toEqual(["3,000,000 bytes", "99.95%"]);
+  await expect(page.locator("#weight")).toHaveText("100 samples, 3.0 MB");
+  expect((await point(page, 2, 0.5))?.figures.Self).toEqual(["3.0 MB", "99.95%"]);
   await page.keyboard.press("e");
   expect(await point(page, 2, 0.4)).toMatchObject({ title: "nibble (application)", figures: { Self: ["97", "97.00%"] } });
   await expect(page.locator("#findings")).toBeHidden();
@@ -72,13 +73,113 @@ test("the diff follows the event", async ({ page }) => {
   await expect(page.locator(".verdict h2")).toContainText("blocks: 100 → 100");
 });
 
+test("the diff follows wall time, the steps and the range", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("preempted"), sandbox.fixture("lock")], "", "diff");
+  await page.getByLabel("Event").selectOption("wall");
+  await expect(page.locator(".diff")).toContainText("The other profile has no event wall.");
+
+  await page.goto("about:blank");
+  await sandbox.open(page, ["lock", "lock"], "", "diff");
+  await page.getByLabel("Event").selectOption("wall");
+  await expect(page.locator(".verdict h2")).toContainText("wall: 1.70 s → 1.70 s");
+
+  await page.goto("about:blank");
+  await sandbox.open(page, ["preempted", "lock"], "#time=0,0.2", "diff");
+  const changes = async () => (await cells(grid(page, "Changes by function"))).map(([, , before, after, , name]) => `${name} ${before} ${after}`);
+  expect(await changes()).toEqual(["hold 0 µs 200.0 ms", "prepare 0 µs 100.0 ms", "work 50.0 ms 0 µs"]);
+  await selectByName(page, "prepare");
+  await page.keyboard.press("h");
+  expect(await changes()).toEqual(["hold 0 µs 200.0 ms", "main 0 µs 100.0 ms", "work 50.0 ms 0 µs"]);
+});
+
+/** Samples of 1 ms each, in the text of `perf script`. A stack has `FUNCTION (MODULE)` from its leaf to its root. */
+function putSamples(name: string, samples: [thread: string, ...stack: string[]][]) {
+  const text = ([thread, ...stack]: string[], index: number) => `${thread} ${(1 + index / 1000).toFixed(6)}: 1000000 cpu-clock:\n${stack.map((frame) => `\t10 ${frame}\n`).join("")}\n`;
+  sandbox.put(name, samples.map(text).join(""));
+  return name;
+}
+
+const [MAIN, START] = ["main (/home/me/app)", "__libc_start_main (/usr/lib/libc.so.6)"];
+const MIXED: Parameters<typeof putSamples>[1] = [
+  ["app 1/1", "clear_page ([kernel.kallsyms])", "memcpy (/usr/lib/libc.so.6)", "load (/home/me/app)", MAIN, START],
+  ["app 1/1", "memcpy (/usr/lib/libc.so.6)", "load (/home/me/app)", MAIN, START],
+  ["sorter 1/1", "void sort<std::vector<int, std::allocator<int> > >(int*, int*) (/home/me/app)", MAIN, START],
+  ["sorter 1/2", "poll (/usr/lib/libc.so.6)", "start_thread (/usr/lib/libc.so.6)"],
+];
+
+test("a search takes text as text, and covers shortened names, modules and files", async ({ page }) => {
+  await sandbox.open(page, [putSamples("mixed", MIXED)]);
+  const rows = await cells(page.locator("#hottest"));
+  const [kernel, shortened] = [rows.find((row) => row[2] === "clear_page")?.[3] ?? "", rows.find((row) => row[2].includes("sort"))?.[2] ?? ""];
+  expect([kernel, shortened]).toEqual([expect.stringMatching(/^\[kernel/), expect.stringContaining("…")]);
+  for (const [query, share] of [[kernel, "25.00%"], [shortened, "25.00%"], ["(int*, int*)", "25.00%"], ["libc.so", "100.00%"], ["m.in", "0.00%"], ["/^m.in$/", "75.00%"]]) {
+    await page.locator("#search").fill(query);
+    await expect(page.locator("#matched"), query).toHaveText(new RegExp(`^${share} matched`));
+  }
+  await page.goto("about:blank");
+  await sandbox.open(page, [sandbox.fixture("heap")], "#search=app.c");
+  await expect(page.locator("#matched")).toContainText("100.00% matched");
+});
+
+test("the summary leads with own code, and one switch gives every view the figures of --own", async ({ page }) => {
+  await sandbox.open(page, [putSamples("mixed", MIXED)]);
+  await expect(page.locator("h1")).toHaveText("mixed");
+  expect((await cells(page.locator(".lead")))[0].slice(0, 3)).toEqual(["50.00%", "2.0 ms", "load"]);
+  await page.getByRole("button", { name: "Own code" }).click();
+  await expectSummary(page, sandbox, ["mixed", "--own"]);
+  expect([(await point(page, 1, 0.1))?.title, (await point(page, 1, 0.9))?.title]).toEqual(["main (application)", "[no own code]"]);
+});
+
+test("the summary also leads with waits", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("lock")]);
+  const waits = page.locator(".lead", { hasText: "Waits" });
+  expect((await cells(waits))[0].slice(0, 3)).toEqual(["100.00%", "600.0 ms", "take"]);
+  expect(await waits.locator("td.number").evaluateAll((all) => all.filter((cell) => cell.scrollWidth > cell.clientWidth).length)).toBe(0);
+  await waits.getByText("take").click();
+  await expect(page.locator("footer")).toContainText("takeSelf 100.00%");
+  expect(await page.locator("#hottest td.number").evaluateAll((all) => all.filter((cell) => cell.scrollWidth > cell.clientWidth).length)).toBe(0);
+});
+
+test("unsampled time is plainly no function", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("unsampled")]);
+  const row = page.locator("#hottest tbody tr").first();
+  await expect(row).toContainText("75.00%75.00%unsampled inapp");
+  await expect(row.getByText("app", { exact: true })).toHaveCSS("font-style", "italic");
+  await row.click();
+  await expect(page.locator("footer").getByRole("button", { name: "Source" })).toHaveCount(0);
+});
+
+test("a thread that renamed itself is two, with the figures of --thread, and two threads are compared", async ({ page }) => {
+  await sandbox.open(page, [putSamples("mixed", MIXED)], "#threads=0");
+  await expect(page.locator(".chip")).toHaveText("app (tid 1)");
+  await expect(page.locator("#weight")).toHaveText("2 samples, 2.0 ms");
+  await expectSummary(page, sandbox, ["mixed", "--thread", "^app$"]);
+  await page.keyboard.press("p");
+  await page.evaluate(() => void (location.hash = location.hash.replace("&threads=0", "&threads=1")));
+  await expect(page.locator(".verdict")).toContainText(/2\.0 ms → 1\.0 ms.*Before: app \(tid 1\)\. After: sorter \(tid 1\)/);
+});
+
+test("each tier of an ArkTS function has its tag and its own time, or they are merged", async ({ page }) => {
+  const node = (id: number, functionName: string, children: number[] = []) => ({ id, children, callFrame: { functionName, url: id > 1 ? "page.ets" : "" } });
+  const nodes = [node(1, "(root)", [2]), node(2, "build(AINT)", [3, 4]), node(3, "draw(AOT)"), node(4, "draw(AINT)")];
+  sandbox.put("ark", JSON.stringify({ nodes, startTime: 1000, endTime: 5000, samples: [3, 3, 3, 4], timeDeltas: [0, 1000, 1000, 1000] }));
+  await sandbox.open(page, ["ark"], "#view=heavy");
+  const heavy = async () => (await cells(grid(page, "Functions and their callers"))).map(([self, , name]) => `${self} ${name}`);
+  expect(await heavy()).toEqual(["75.00% draw (AOT)", "25.00% draw (AINT)"]);
+  await show(page, "Tree");
+  expect((await cells(grid(page, "Call tree"))).map(([total, , name]) => `${total} ${name}`)).toEqual(["100.00% build (AINT)", "75.00% draw (AOT)", "25.00% draw (AINT)"]);
+  await page.getByRole("button", { name: "Tiers apart" }).click();
+  await show(page, "Heavy");
+  expect(await heavy()).toEqual(["100.00% draw"]);
+});
+
 test("a function, a thread, a module and a command that are markup stay text in every view", async ({ page }) => {
   const frames = `\t10 ${HOSTILE} (/${HOSTILE.replaceAll(/[/()]/g, "")})\n\t20 main (/app)\n\n`;
   sandbox.put("script", `# cmdline : perf record ${HOSTILE}\n<b>app 1/1 1.0: 5 cpu-clock:\n${frames}<b>app 1/2 2.0: 5 cpu-clock:\n${frames}`);
   await sandbox.open(page, ["script"]);
   await page.locator("#hottest").getByText(HOSTILE).click();
-  await page.keyboard.press("f");
-  await expect(page.locator(".chip")).toHaveText(`Focus: ${HOSTILE}`);
+  await page.keyboard.press("F");
+  await expect(page.locator(".chip")).toHaveText(`Root: ${HOSTILE}`);
   expect((await point(page, 1, 0.5))?.title).toContain(HOSTILE);
   await page.keyboard.press("t");
   await page.locator("#search").fill(HOSTILE);

@@ -4,6 +4,7 @@
 //! the page and the summary once more, and the report.
 
 mod debug_files;
+mod page;
 mod programs;
 mod summary;
 
@@ -278,6 +279,10 @@ impl Ending {
 
     pub fn write_page(&self, saved: &mut Saved) -> Result<()> {
         let Some(page) = saved.page.clone() else { return Ok(()) };
-        outputs::write_page(&page, saved.profile(&self.locator)?)
+        if saved.profile.is_none() && files::open(&saved.path)?.format == calor_formats::InputFormat::Calor {
+            return page::write_of_file(&page, &saved.path);
+        }
+        let path = saved.path.clone();
+        page::write_of_profile(&page, &path, saved.profile(&self.locator)?)
     }
 }

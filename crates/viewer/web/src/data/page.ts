@@ -29,7 +29,7 @@ facts: Array<Fact>,
  */
 quality: Array<Fact>, events: Array<EventData>,
 /**
- * One for each thread id, under its last name. The busiest come first.
+ * One for each name of a thread, and each program that it ran. The busiest come first.
  */
 threads: Array<ThreadData>,
 /**
@@ -65,7 +65,15 @@ parts: Array<EventPart>,
 /**
  * How long a weight of 1 lasts, or 0 if it is no time.
  */
-nanoseconds: number, isWait: boolean, findings: Array<Finding>, };
+nanoseconds: number, isWait: boolean,
+/**
+ * Whether a sample begins at its time and lasts for its weight, so that a range cuts it.
+ */
+isInterval: boolean,
+/**
+ * Whether the summary opens with it, whichever event is selected.
+ */
+isLeading: boolean, findings: Array<Finding>, };
 
 export type EventPart = { event: number,
 /**
@@ -90,7 +98,11 @@ isCode: boolean,
 /**
  * Whether its frame stands at the root of stacks that are cut.
  */
-isCut: boolean, };
+isCut: boolean,
+/**
+ * Whether its frames stand for weight that no sample saw. They have the names of threads.
+ */
+isUnsampled: boolean, };
 
 /**
  * Numbers in LEB128.
@@ -106,9 +118,17 @@ isDelta: boolean, bytes: Packed, };
  */
 export type CodeColumns = { functionModule: Column,
 /**
+ * 1 for the user's own code, as `--own` finds it.
+ */
+functionIsOwn: Column,
+/**
  * The offset in the module's file, or 0 where there is no file.
  */
 frameOffset: Column, frameCategory: Column,
+/**
+ * 1 where that is a runtime's tag, which also holds for what the frame calls.
+ */
+frameIsTagged: Column,
 /**
  * A frame's locations run from its own entry to the next. The last entry is the number of locations.
  */
@@ -126,7 +146,11 @@ stackDepth: Column,
  */
 stackFrame: Column, stackCategory: Column, };
 
-export type SampleColumns = { stack: Column, time: Column, weight: Column, count: Column,
+export type SampleColumns = { stack: Column, time: Column,
+/**
+ * The nanoseconds past that time, for the samples of intervals alone. A range cuts those exactly.
+ */
+fineTime: Column, weight: Column, count: Column,
 /**
  * How many outer frames an old recording inferred.
  */
@@ -136,7 +160,46 @@ export type Texts = {
 /**
  * The full name of each function. It is empty where the short name is the whole name.
  */
-fullNames: Array<string>, files: Array<string>, markerNames: Array<string>, spans: Array<SpanData>, counters: Array<CounterData>, };
+fullNames: Array<string>,
+/**
+ * In a comparison, the name by which each function is known on both sides. It is empty where that is its full name.
+ */
+stableNames: Array<string>, files: Array<string>, markerNames: Array<string>, spans: Array<SpanData>, counters: Array<CounterData>, tracks: TrackData, };
+
+/**
+ * What the timeline needs beside samples and markers.
+ */
+export type TrackData = {
+/**
+ * A parent comes before its children.
+ */
+processes: Array<ProcessData>, wakes: Wakes,
+/**
+ * The modules whose frames say that a waiting thread could have run.
+ */
+runnableModules: Array<number>, allocatedEvent: number | null, freedEvent: number | null, residentEvent: number | null, };
+
+/**
+ * A process, or one of the programs that it ran in turn. Each of those is a child of the one before.
+ */
+export type ProcessData = { pid: number, parent: number | null, start: number,
+/**
+ * Until the process ended, whatever it ran later.
+ */
+length: number, program: string,
+/**
+ * The command line, shortened for a column.
+ */
+label: string, command: string, threads: Array<number>, };
+
+/**
+ * The waits that another thread is known to have ended, in the order of the samples.
+ */
+export type Wakes = { samples: Array<number>,
+/**
+ * The thread that ended each, and its stack at that moment.
+ */
+threads: Array<number>, stacks: Array<number>, };
 
 export type SpanData = { thread: number, name: number, start: number, length: number,
 /**
@@ -144,12 +207,20 @@ export type SpanData = { thread: number, name: number, start: number, length: nu
  */
 task: string | null, };
 
-export type CounterData = { thread: number, name: number, times: Array<number>, values: Array<number>, };
+export type CounterData = { thread: number, name: number,
+/**
+ * Whether its values are the bytes that its process holds.
+ */
+isMemory: boolean, times: Array<number>, values: Array<number>, };
 
 /**
  * The text of a function. The page works out what each part of it costs.
  */
-export type Listing = { files: Array<SourceFile>, bodies: Array<BodyData>,
+export type Listing = { files: Array<SourceFile>,
+/**
+ * Why a file is not among them.
+ */
+absence: string, bodies: Array<BodyData>,
 /**
  * Why there is no machine code.
  */
@@ -159,7 +230,11 @@ export type SourceFile = { path: string,
 /**
  * Whether the file is newer than the binary.
  */
-isNewer: boolean, lines: Array<SourceLine>, };
+isNewer: boolean, lines: Array<SourceLine>,
+/**
+ * Whether the file goes on after the last of them.
+ */
+hasMore: boolean, };
 
 export type SourceLine = { number: number, text: string, };
 
@@ -189,7 +264,11 @@ export type DiffData = { event: string, unit: Unit,
 /**
  * A line for each total. The event's own comes first.
  */
-headlines: Array<string>, method: string, rows: Array<DiffRow>, names: Array<DiffName>,
+headlines: Array<string>, method: string,
+/**
+ * How many runs each side has, and how much work each of its runs did.
+ */
+runs: [number, number], work: [number, number], rows: Array<DiffRow>, names: Array<DiffName>,
 /**
  * The merged call tree, depth first.
  */

@@ -3,9 +3,18 @@
 import type { CodeColumns, Listing, ProfileData, SampleColumns, Texts } from "./page";
 import { inflateColumns, inflateJson, Scratch, signed, type InflatedColumn } from "./unpack";
 
+/** The tiers in which a script's function may run, and the other tags that ArkTS writes after a name. */
+const TIERS = ["AINT", "AINT-D", "CINT", "AOT", "JIT"];
+const TAGS = [...TIERS, "BUILTIN", "NAPI", "ARKUI_ENGINE", "RUNTIME", "GC"];
+const MACHINE_CODE = ["application", "library", "kernel"];
+
 export interface FunctionInfo {
   name: string;
   short: string;
+  /** What another profile in the page calls it too. */
+  stable: string;
+  /** Its own number, or for a function with a tag that of the recorded one. */
+  base: number;
   /** -1 for none. */
   module: number;
   moduleName: string;
@@ -15,6 +24,11 @@ export interface FunctionInfo {
   line: number;
   isCut: boolean;
   isCode: boolean;
+  /** Whether it is a frame that Calor adds, such as `[cut]`. */
+  isRemark: boolean;
+  isOwn: boolean;
+  /** Whether it stands for the unsampled weight of the threads whose name it has. */
+  isUnsampled: boolean;
 }
 
 /** The samples of one event and thread. */
@@ -28,17 +42,24 @@ export interface Series {
 type Inflated<Table> = Record<keyof Table, InflatedColumn>;
 
 export class Profile {
-  /** The recorded functions, then those that stand for a module, a thread, hidden frames and the root. */
+  /** The recorded functions, then those that stand for a module, a thread, missing frames, the root, and a function with a tag. */
   readonly functions: FunctionInfo[];
   readonly firstModule: number;
   readonly firstThread: number;
   readonly hidden: number;
+  readonly noOwnCode: number;
   readonly root: number;
+  readonly hasOwnCode: boolean;
+  readonly hasTiers: boolean;
+  /** Whether a runtime's own profiler wrote it, and gave the tiers. ArkTS's does. */
+  readonly isOfTiers: boolean;
+  /** For each location, its function with the tag of its frame. */
+  readonly tagged: Int32Array;
   /** Those of the profile, and a last one for what is in none. */
   readonly categories: string[];
   readonly series: Series[] = [];
   /** A frame's locations run from its `first` to the next frame's. */
-  readonly frames: { offset: Float64Array; category: Uint8Array; first: Int32Array };
+  readonly frames: { offset: Float64Array; category: Uint8Array; isTagged: Uint8Array; first: Int32Array };
   /** `file` is 0 for none, and otherwise counts from 1. */
   readonly locations: { func: Int32Array; file: Int32Array; line: Float64Array };
   /** In depth-first order. A root's parent is -1, and its depth 0. */
@@ -57,6 +78,7 @@ export class Profile {
     this.frames = {
       offset: code.frameOffset.decode(Float64Array, scratch),
       category: code.frameCategory.decode(Uint8Array, scratch),
+      isTagged: code.frameIsTagged.decode(Uint8Array, scratch),
       first: code.frameFirstLocation.decode(Int32Array, scratch),
     };
     this.locations = {
@@ -74,30 +96,39 @@ export class Profile {
       count: samples.count.decode(Uint32Array, scratch),
       joined: samples.joined.decode(Uint16Array, scratch),
     };
-    let from = 0;
+    const fineTimes = samples.fineTime.decode(Uint16Array, scratch);
+    let [from, fine] = [0, 0];
     for (const { event, thread, length } of data.series) {
       this.series.push({ event, thread, from, to: from + length });
+      if (data.events[event]!.isInterval) for (let sample = from; sample < from + length; sample++) this.samples.time[sample]! += fineTimes[fine++]! / 1000;
       from += length;
     }
 
     this.categories = [...data.categories, ""];
     const none = data.categories.length;
-    const standIn = (name: string, module = -1): FunctionInfo => {
-      const moduleName = data.modules[module]?.name ?? "";
-      return { name, short: name, module, moduleName, category: none, file: "", line: 0, isCut: false, isCode: false };
+    const functions: FunctionInfo[] = (this.functions = []);
+    const add = (name: string, module = -1, more: Partial<FunctionInfo> = {}): number => {
+      const { name: moduleName = "", isCode = false } = data.modules[module] ?? {};
+      const marks = { isCut: false, isCode: false, isRemark: !isCode, isOwn: false, isUnsampled: false };
+      return functions.push({ name, short: name, stable: name, base: functions.length, module, moduleName, category: none, file: "", line: 0, ...marks, ...more }) - 1;
     };
-    this.functions = data.names.map((short, index) => {
-      const module = modules[index]!;
-      const { isCode, isCut } = data.modules[module]!;
-      return { ...standIn(short, module), name: texts.fullNames[index] || short, isCut, isCode };
+    const own = code.functionIsOwn.decode(Uint8Array, scratch);
+    data.names.forEach((short, func) => {
+      const [module, name] = [data.modules[modules[func]!]!, texts.fullNames[func] || short];
+      const marks = { isCut: module.isCut, isCode: module.isCode, isOwn: own[func] === 1, isUnsampled: module.isUnsampled && name !== module.name };
+      add(name, modules[func], { short, stable: texts.stableNames[func] || name, ...marks });
     });
-    this.firstModule = this.functions.length;
-    data.modules.forEach(({ name }, module) => this.functions.push(standIn(name, module)));
-    this.firstThread = this.functions.length;
-    data.threads.forEach((_, thread) => this.functions.push(standIn(this.threadName(thread))));
-    this.hidden = this.functions.push(standIn("[hidden]")) - 1;
-    this.root = this.functions.push(standIn("all")) - 1;
+    this.hasOwnCode = own.includes(1);
+    this.firstModule = functions.length;
+    data.modules.forEach(({ name }, module) => add(name, module));
+    this.firstThread = functions.length;
+    data.threads.forEach((_, thread) => add(this.threadName(thread)));
+    [this.hidden, this.noOwnCode, this.root] = [add("[hidden]"), add("[no own code]"), add("all")];
     this.placeFunctions();
+    this.tagged = this.tagFunctions();
+    const has = (names: string[]): boolean => names.some((name) => this.frames.category.includes(data.categories.indexOf(name)));
+    this.hasTiers = has(TIERS);
+    this.isOfTiers = this.hasTiers && !has(MACHINE_CODE);
   }
 
   threadName(thread: number): string {
@@ -116,6 +147,25 @@ export class Profile {
     return (await (this.listings ??= inflateJson(this.data.listings)))[func];
   }
 
+  private tagFunctions(): Int32Array {
+    const { first, category } = this.frames;
+    const [tagged, known, isTag] = [this.locations.func.slice(), new Map<number, number>(), this.categories.map((name) => TAGS.includes(name))];
+    for (let frame = 0; frame < category.length; frame++) {
+      const kind = category[frame]!;
+      for (let at = first[frame]!; isTag[kind] && at < first[frame + 1]!; at++) {
+        const [info, tag] = [this.functions[tagged[at]!]!, `(${this.categories[kind]!})`];
+        const key = info.base * isTag.length + kind;
+        if (!info.isCode || info.name === tag) continue;
+        if (!known.has(key)) {
+          known.set(key, this.functions.length);
+          this.functions.push({ ...info, name: `${info.name} ${tag}`, short: `${info.short} ${tag}`, stable: `${info.stable} ${tag}`, category: kind });
+        }
+        tagged[at] = known.get(key)!;
+      }
+    }
+    return tagged;
+  }
+
   private placeFunctions(): void {
     const { first, category } = this.frames;
     for (let frame = 0; frame < category.length; frame++) {
@@ -124,6 +174,7 @@ export class Profile {
         const library = this.functions[this.firstModule + info.module]!;
         info.category = this.blend(info.category, category[frame]!);
         library.category = this.blend(library.category, category[frame]!);
+        library.isOwn ||= info.isOwn;
         if (this.locations.file[at] === 0) continue;
         const file = this.texts.files[this.locations.file[at]! - 1]!;
         const line = this.locations.line[at]!;

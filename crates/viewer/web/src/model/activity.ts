@@ -3,12 +3,17 @@
 import type { Span } from "../data/span";
 import type { Profile, Series } from "../data/profile";
 import { lowerBound } from "./selection";
+import { isRunnable } from "./stacks";
+
+/** Why a thread did not run. Only a runtime says `idle`, of its event loop. */
+export const RESTS = ["waiting", "runnable", "idle"] as const;
+const [WAITING, RUNNABLE, IDLE] = [0, 1, 2];
 
 export interface Activity {
   /** For each column, the weight in each category. The last category takes what is not lit. */
   running: Float64Array;
-  /** Nanoseconds by column. */
-  waiting: Float64Array;
+  /** For each column, the nanoseconds in each of `RESTS`. */
+  resting: Float64Array;
   /** The weight of the heaviest column. */
   peak: number;
 }
@@ -17,17 +22,23 @@ export interface Activity {
 export function activityOf(profile: Profile, all: Series[], event: number, span: Span, columns: number, isLit?: (sample: number) => boolean): Activity {
   const { time, weight, category } = profile.samples;
   const kinds = profile.categories.length;
-  const [running, waiting] = [new Float64Array(columns * kinds), new Float64Array(columns)];
+  const [running, resting] = [new Float64Array(columns * kinds), new Float64Array(columns * RESTS.length)];
   const [start, scale] = [span[0], columns / (span[1] - span[0])];
   for (const series of all) {
-    const { isWait, nanoseconds } = profile.data.events[series.event]!;
+    const { isWait, nanoseconds, unit } = profile.data.events[series.event]!;
     if (!isWait && series.event !== event) continue;
-    const [bins, stride] = isWait ? [waiting, 1] : [running, kinds];
+    const idle = unit === "nanoseconds" ? profile.categories.indexOf("(idle)") : -1;
     const [lengthOfOne, to] = [(nanoseconds / 1000) * scale, lowerBound(time, span[1], series.from, series.to)];
     // The sample before the span may reach into it.
     const from = Math.max(series.from, lowerBound(time, start, series.from, to) - 1);
     for (let sample = from; sample < to; sample++) {
-      const kind = isWait ? 0 : !isLit || isLit(sample) ? category[sample]! : kinds - 1;
+      const rests = isWait || category[sample] === idle;
+      const bins = rests ? resting : running;
+      const stride = rests ? RESTS.length : kinds;
+      let kind: number;
+      if (isWait) kind = isRunnable(profile, sample) ? RUNNABLE : WAITING;
+      else if (rests) kind = IDLE;
+      else kind = !isLit || isLit(sample) ? category[sample]! : kinds - 1;
       const left = (time[sample]! - start) * scale;
       const right = left + weight[sample]! * lengthOfOne;
       let column = Math.max(0, Math.floor(left));
@@ -46,5 +57,10 @@ export function activityOf(profile: Profile, all: Series[], event: number, span:
     for (let kind = 0; kind < kinds; kind++) sum += running[column * kinds + kind]!;
     peak = Math.max(peak, sum);
   }
-  return { running, waiting, peak };
+  return { running, resting, peak };
+}
+
+export function restsAt({ resting }: Activity, column: number): Record<(typeof RESTS)[number], number> {
+  const at = column * RESTS.length;
+  return { waiting: resting[at + WAITING] ?? 0, runnable: resting[at + RUNNABLE] ?? 0, idle: resting[at + IDLE] ?? 0 };
 }

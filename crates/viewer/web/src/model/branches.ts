@@ -1,6 +1,6 @@
 /** The tree as views walk it, towards callees or callers. A branch is made only when it is looked at. */
 
-import { ROOT } from "./tree";
+import { pathTo, ROOT } from "./tree";
 import type { Weights } from "./weights";
 
 /**
@@ -179,6 +179,34 @@ function callsOf({ tree, total }: Weights, func: number): number[] {
   const calls: number[] = [];
   for (let node = tree.func.indexOf(func); node >= 0; node = tree.func.indexOf(func, node + 1)) if (total[node]! > 0) calls.push(node);
   return calls;
+}
+
+/** The path in the top-down tree to a function's heaviest call. It is empty if the function has no weight. */
+export function pathDownTo(weights: Weights, func: number): number[] {
+  return pathTo(weights.tree, heaviest(callsOf(weights, func), weights.total));
+}
+
+/** The same in the bottom-up tree. A function that never ran is found among the callers of one that did. */
+export function pathUpTo(weights: Weights, func: number): number[] {
+  if (weights.cost(func).self > 0) return [func];
+  const { tree, total, self } = weights;
+  const call = heaviest(callsOf(weights, func), total);
+  if (call === ROOT) return [];
+  const leaf = heaviest(Array.from({ length: tree.end[call]! - call }, (_, index) => call + index), self);
+  return pathTo(tree, leaf).slice(tree.depth[call]! - 1).reverse();
+}
+
+/** The functions on a path from the root, and those with weight under its end. */
+export function functionsAround(weights: Weights, path: readonly number[]): Set<number> {
+  const { tree, total } = weights;
+  const { node } = path.reduce((branch, func) => branch.children().find((child) => child.func === func) ?? branch, topDown(weights));
+  const functions = new Set(pathTo(tree, node));
+  for (let under = node + 1; under < tree.end[node]!; under++) if (total[under]! > 0) functions.add(tree.func[under]!);
+  return functions;
+}
+
+function heaviest(nodes: number[], weight: Float64Array): number {
+  return nodes.reduce((best, node) => (weight[node]! > weight[best]! ? node : best), nodes[0] ?? ROOT);
 }
 
 /** A sample starts at the outermost call, so that recursion counts once and every callee is on its path. */

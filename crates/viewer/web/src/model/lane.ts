@@ -1,82 +1,124 @@
-/** One thread's samples as spans of time that do not overlap, for the chart. */
+/** One thread's time as stretches that do not overlap, for the chart. A stretch is a sample, or a pause between two. */
 
 import type { EventData } from "../data/page";
 import type { Span } from "../data/span";
-import type { Profile } from "../data/profile";
-import { lowerBound, waitWithin } from "./selection";
-import type { Tree } from "./tree";
+import type { Profile, Series } from "../data/profile";
+import { lowerBound, runsOf, weightWithin } from "./selection";
+import { isInterruption, isRunnable } from "./stacks";
 
-/** A run of samples that all have one node on their stacks. */
-export interface Call {
-  node: number;
-  span: Span;
-  self: number;
-  total: number;
-  joined: number;
+/** The sample of a stretch that has none. */
+export const PAUSE = -1;
+/** A busy scheduler keeps a thread from its CPU for up to about this many microseconds. A longer gap is taken for a wait. */
+const MAX_PAUSE = 50_000;
+
+type Part = Series & { scale: number; isWait: boolean; isInterval: boolean };
+
+/** The real samples of some series in the order of time, and the part that each is from. */
+function inOrder({ samples: { time, count } }: Profile, parts: Part[]): [samples: Int32Array, owners: Uint8Array] {
+  const rows = parts.reduce((sum, { from, to }) => sum + to - from, 0);
+  const [samples, owners, next] = [new Int32Array(rows), new Uint8Array(rows), parts.map(({ from }) => from)];
+  let size = 0;
+  for (let row = 0; row < rows; row++) {
+    let owner = -1;
+    for (let part = 0; part < parts.length; part++) {
+      if (next[part]! < parts[part]!.to && (owner < 0 || time[next[part]!]! < time[next[owner]!]!)) owner = part;
+    }
+    const sample = next[owner]!++;
+    // Unsampled weight has no stack, and would break up the calls around it.
+    if (count[sample] === 0) continue;
+    samples[size] = sample;
+    owners[size++] = owner;
+  }
+  return [samples.subarray(0, size), owners.subarray(0, size)];
+}
+
+function medianGap({ samples: { time } }: Profile, samples: Int32Array): number {
+  const gaps = Float64Array.from(samples.subarray(1), (sample, index) => time[sample]! - time[samples[index]!]!).sort();
+  return Math.max(1, gaps[gaps.length >> 1] ?? 1000);
+}
+
+/** Whether the gap between two samples is put down to the scheduler. Where waits were recorded, they decide. */
+function isPause(profile: Profile, waits: Series | undefined, [from, to]: Span): boolean {
+  const { time, weight } = profile.samples;
+  let unexplained = to - from;
+  for (let wait = waits ? lowerBound(time, from, waits.from, waits.to) : 0; waits && wait < waits.to && time[wait]! < to; wait++) {
+    if (!isRunnable(profile, wait)) return false;
+    unexplained -= weight[wait]! / 1000;
+  }
+  return unexplained <= MAX_PAUSE;
 }
 
 export class Lane {
-  /** The samples, in the order of time. Unsampled weight has no stack, and would break up the calls around it. */
   readonly samples: Int32Array;
   readonly start: Float64Array;
   readonly end: Float64Array;
-  readonly isWait: Uint8Array;
+  /** Whether the thread was not seen to run: in a wait, or in a pause. */
+  readonly isOff: Uint8Array;
+  /** The stretches that have no stack of their own, in order. The calls around them go on. */
+  readonly interruptions: number[] = [];
   private readonly weight: Float64Array;
+  private readonly isInterval: Uint8Array;
 
   constructor(profile: Profile, event: EventData, thread: number) {
-    const { time, weight, count } = profile.samples;
-    const parts = profile.series.flatMap((series) => {
-      const scale = event.parts.find((part) => part.event === series.event)?.scale;
-      return series.thread === thread && scale !== undefined ? [{ ...series, scale, isWait: profile.data.events[series.event]!.isWait }] : [];
+    const { time, weight } = profile.samples;
+    const own = profile.series.filter((series) => series.thread === thread);
+    const parts = own.flatMap((series): Part[] => {
+      const [scale, { isWait, isInterval }] = [event.parts.find((part) => part.event === series.event)?.scale, profile.data.events[series.event]!];
+      return scale === undefined ? [] : [{ ...series, scale, isWait, isInterval }];
     });
-    const size = parts.reduce((sum, { from, to }) => sum + count.subarray(from, to).reduce((taken, each) => taken + Math.sign(each), 0), 0);
-    [this.samples, this.isWait] = [new Int32Array(size), new Uint8Array(size)];
-    [this.start, this.end, this.weight] = [new Float64Array(size), new Float64Array(size), new Float64Array(size)];
-    for (let index = 0; index < size; ) {
-      let next = parts[0]!;
-      for (const part of parts) if (part.from < part.to && (next.from === next.to || time[part.from]! < time[next.from]!)) next = part;
-      const sample = next.from++;
-      if (count[sample] === 0) continue;
-      this.samples[index] = sample;
-      this.start[index] = time[sample]!;
-      this.weight[index] = Math.floor(weight[sample]! * next.scale);
-      this.isWait[index++] = next.isWait ? 1 : 0;
+    const waits = own.find((series) => profile.data.events[series.event]!.isWait);
+    const canPause = !event.isInterval && (event.unit === "nanoseconds" || event.unit === "cycles");
+    const [taken, owners] = inOrder(profile, parts);
+    const usualGap = event.nanoseconds > 0 ? 0 : medianGap(profile, taken);
+
+    const room = 2 * taken.length;
+    const [samples, start, end] = [new Int32Array(room), new Float64Array(room), new Float64Array(room)];
+    [this.weight, this.isOff, this.isInterval] = [new Float64Array(room), new Uint8Array(room), new Uint8Array(room)];
+    let size = 0;
+    for (let index = 0; index < taken.length; index++) {
+      const sample = taken[index]!;
+      const { scale, isWait, isInterval } = parts[owners[index]!]!;
+      const begins = time[sample]!;
+      const next = index + 1 < taken.length ? time[taken[index + 1]!]! : Infinity;
+      this.weight[size] = Math.floor(weight[sample]! * scale);
+      const length = usualGap || (this.weight[size]! * event.nanoseconds) / 1000;
+      // Samples come a little early or late, and times are rounded to microseconds. That is no gap.
+      const ends = next <= begins + length + (isInterval ? 1 : length) ? next : begins + length;
+      if (isInterruption(profile, sample, isWait)) this.interruptions.push(size);
+      samples[size] = sample;
+      start[size] = begins;
+      this.isOff[size] = isWait ? 1 : 0;
+      this.isInterval[size] = isInterval ? 1 : 0;
+      end[size++] = ends;
+      if (ends === next || !canPause || !isPause(profile, waits, [isWait ? ends : begins, next])) continue;
+      this.interruptions.push(size);
+      [samples[size], start[size], end[size], this.isOff[size]] = [PAUSE, ends, next, 1];
+      size++;
     }
-    const usualGap = event.nanoseconds > 0 ? 0 : this.medianGap();
-    for (let index = 0; index < size; index++) {
-      const length = usualGap || (this.weight[index]! * event.nanoseconds) / 1000;
-      const [start, next] = [this.start[index]!, index + 1 < size ? this.start[index + 1]! : Infinity];
-      // Samples come a little early or late. That is no pause.
-      this.end[index] = next <= start + length * (this.isWait[index] ? 1 : 2) ? next : start + length;
-    }
+    [this.samples, this.start, this.end] = [samples.subarray(0, size), start.subarray(0, size), end.subarray(0, size)];
   }
 
-  /** The first sample from `from` on that ends after `time`. */
+  /** The first stretch from `from` on that ends after `time`. */
   after(time: number, from = 0): number {
     return lowerBound(this.end, time + 1e-6, from);
   }
 
-  /** The call of `node` that has the sample at `index`. A pause of up to `slack` does not end it. */
-  callAt(tree: Tree, index: number, node: number, range: Span | undefined, slack: number): Call {
-    const [from, to] = range ?? [0, Infinity];
-    const isUnder = (other: number): boolean => other >= node && other < tree.end[node]!;
-    const belongs = (at: number): boolean => isUnder(tree.leaf[this.samples[at]!]!) && this.end[at]! > from && this.start[at]! < to;
-    let [first, last] = [index, index];
-    while (first > 0 && belongs(first - 1) && this.start[first]! - this.end[first - 1]! <= slack) first--;
-    while (last + 1 < this.samples.length && belongs(last + 1) && this.start[last + 1]! - this.end[last]! <= slack) last++;
-    const call: Call = { node, span: [Math.max(from, this.start[first]!), Math.min(to, this.end[last]!)], self: 0, total: 0, joined: 0 };
-    for (let at = first; at <= last; at++) {
-      const [sample, start] = [this.samples[at]!, this.start[at]!];
-      const weight = this.isWait[at] ? waitWithin(start, this.weight[at]!, [from, to]) : start >= from ? this.weight[at]! : 0;
-      call.total += weight;
-      if (tree.leaf[sample] === node) call.self += weight;
-      if (isUnder(tree.seam[sample]!)) call.joined += weight;
-    }
-    return call;
+  /** What a stretch counts for in a range, by the rule of every other view. */
+  weightIn(index: number, range: Span): number {
+    const start = this.start[index]!;
+    if (this.isInterval[index]) return weightWithin(start, this.weight[index]!, range);
+    return start >= range[0] && start < range[1] ? this.weight[index]! : 0;
   }
+}
 
-  private medianGap(): number {
-    const gaps = this.start.slice(1).map((time, index) => time - this.start[index]!).sort();
-    return Math.max(1, gaps[gaps.length >> 1] ?? 1000);
+/** The threads that have a real sample in a selection, and the one of them to show first. */
+export function threadsThatRan(profile: Profile, event: EventData, threads: readonly number[], range: Span | undefined): { all: number[]; first: number } {
+  const { count } = profile.samples;
+  const sizes = new Map<number, number>();
+  for (const { thread, from, weights } of runsOf(profile, { event, threads, range })) {
+    if (weights.some((weight, index) => weight > 0 && count[from + index]! > 0)) sizes.set(thread, (sizes.get(thread) ?? 0) + weights.length);
   }
+  const [all, most] = [[...sizes.keys()].sort((a, b) => a - b), [...sizes.values()].reduce((a, b) => Math.max(a, b), 0)];
+  // Threads that are about as busy as each other should not take turns while a range is dragged.
+  return { all, first: all.find((thread) => 2 * sizes.get(thread)! >= most) ?? -1 };
 }

@@ -2,9 +2,8 @@
 
 import type { Profile } from "../data/profile";
 import { memo } from "../memo";
-import { runsOf } from "./selection";
-import { NONE } from "./tree";
-import type { Weights } from "./weights";
+import { runsOf, type Selection } from "./selection";
+import { nodesUnder, NONE, type MergedTree } from "./tree";
 
 export interface PlaceCost {
   self: number;
@@ -18,7 +17,7 @@ class Tally implements PlaceCost {
   total = 0;
   private countedUntil = 0;
 
-  add(stack: number, end: number, self: number, total: number): void {
+  add({ stack, end }: Site, self: number, total: number): void {
     this.self += self;
     if (stack < this.countedUntil) return;
     this.total += total;
@@ -38,58 +37,77 @@ function entry<K, V>(map: Map<K, V>, key: K, type: new () => V): V {
   return map.get(key)!;
 }
 
-/** A stack whose innermost frame has the function, the end of those under it, and what they count towards. */
+/** A stack whose innermost frame has a call of the function, the end of those under it, and what they count towards. */
 interface Site {
   stack: number;
   end: number;
   path: string;
   line: number;
   offset: number;
+  /** The nodes of the call, and of what is inlined in it there. */
+  nodes: number[];
 }
 
-const sitesOf = memo(({ stacks, frames, locations, texts }: Profile, func: number): Site[] => {
+/** The owner of a stack in which the function is not shown, and of one in which it is calling another. */
+const [ABSENT, CALLING] = [-2, -1];
+
+/** The calls that the tree still shows, and for each stack the one among them whose self weight it is. */
+const sitesOf = memo(({ stacks, frames, locations, samples, texts, functions }: Profile, tree: MergedTree, func: number) => {
+  const { base } = functions[func]!;
   const locationOf = new Int32Array(frames.offset.length).fill(-1);
   for (let frame = 0; frame < locationOf.length; frame++) {
-    for (let at = frames.first[frame + 1]! - 1; at >= frames.first[frame]!; at--) if (locations.func[at] === func) locationOf[frame] = at;
+    for (let at = frames.first[frame + 1]! - 1; at >= frames.first[frame]!; at--) if (locations.func[at] === base) locationOf[frame] = at;
   }
-  const sites: Site[] = [];
-  const open: Site[] = [];
-  for (let stack = 0; stack < stacks.frame.length; stack++) {
-    while (open.length > 0 && stacks.depth[open.at(-1)!.stack]! >= stacks.depth[stack]!) open.pop()!.end = stack;
+  const leafOf = new Int32Array(stacks.frame.length).fill(NONE);
+  for (let sample = 0; sample < tree.leaf.length; sample++) leafOf[samples.stack[sample]!] = tree.leaf[sample]!;
+  const [under, owners] = [nodesUnder(tree, (each) => each === func), new Int32Array(leafOf.length).fill(ABSENT)];
+
+  const siteAt = (stack: number): Site | undefined => {
     const frame = stacks.frame[stack]!;
-    const at = locationOf[frame]!;
-    if (at < 0) continue;
-    const path = locations.line[at]! > 0 ? (texts.files[locations.file[at]! - 1] ?? "") : "";
-    const site = { stack, end: stacks.frame.length, path, line: path ? locations.line[at]! : 0, offset: frames.offset[frame]! };
-    sites.push(site);
-    open.push(site);
+    const [nodes, last] = [[] as number[], frames.first[frame + 1]! - 1];
+    let site: Site | undefined;
+    // From the innermost location outwards, so that the outermost call that is shown is the one to remain.
+    for (let at = last; at >= locationOf[frame]!; at--) {
+      nodes.push(tree.callAt(stack, last - at));
+      if (tree.func[nodes.at(-1)!] !== func) continue;
+      const path = locations.line[at]! > 0 ? (texts.files[locations.file[at]! - 1] ?? "") : "";
+      site = { stack, end: leafOf.length, path, line: path ? locations.line[at]! : 0, offset: frames.offset[frame]!, nodes };
+    }
+    return site;
+  };
+  const [sites, open]: [Site[], number[]] = [[], []];
+  for (let stack = 0; stack < leafOf.length; stack++) {
+    while (open.length > 0 && stacks.depth[sites[open.at(-1)!]!.stack]! >= stacks.depth[stack]!) sites[open.pop()!]!.end = stack;
+    const site = locationOf[stacks.frame[stack]!]! < 0 ? undefined : siteAt(stack);
+    if (site) open.push(sites.push(site) - 1);
+    if (open.length > 0 && under[leafOf[stack]!]) owners[stack] = sites[open.at(-1)!]!.nodes.includes(leafOf[stack]!) ? open.at(-1)! : CALLING;
   }
-  return sites;
+  return { sites, owners };
 });
 
 const roomFor = memo((size: number) => new Float64Array(size));
 
-/** For each stack, the weight of all that come before it. */
-function weightBefore({ profile, tree: { leaf }, selection }: Weights): Float64Array {
-  const before = roomFor(profile.stacks.frame.length + 1).fill(0);
+export function placesOf(profile: Profile, tree: MergedTree, selection: Selection, func: number): Places {
+  const { sites, owners } = sitesOf(profile, tree, func);
+  // For each stack, the weight of all that come before it.
+  const [before, selfs] = [roomFor(owners.length + 1).fill(0), new Float64Array(sites.length)];
   const { stack } = profile.samples;
   for (const { from, weights } of runsOf(profile, selection)) {
-    for (let index = 0; index < weights.length; index++) if (leaf[from + index] !== NONE) before[stack[from + index]! + 1]! += weights[index]!;
+    for (let index = 0; index < weights.length; index++) before[stack[from + index]! + 1]! += weights[index]!;
   }
-  for (let index = 1; index < before.length; index++) before[index]! += before[index - 1]!;
-  return before;
-}
+  for (let index = 0; index < owners.length; index++) {
+    const owner = owners[index]!;
+    if (owner >= 0) selfs[owner]! += before[index + 1]!;
+    before[index + 1] = before[index]! + (owner === ABSENT ? 0 : before[index + 1]!);
+  }
 
-export function placesOf(weights: Weights, func: number): Places {
-  const before = weightBefore(weights);
   const [whole, files, offsets] = [new Tally(), new Map<string, Map<number, Tally>>(), new Map<number, Tally>()];
-  for (const { stack, end, path, line, offset } of sitesOf(weights.profile, func)) {
-    const self = before[stack + 1]! - before[stack]!;
-    const total = before[end]! - before[stack]!;
-    if (total === 0) continue;
-    whole.add(stack, end, self, total);
-    entry(entry(files, path, Map<number, Tally>), line, Tally).add(stack, end, self, total);
-    entry(offsets, offset, Tally).add(stack, end, self, total);
-  }
+  sites.forEach((site, index) => {
+    const [self, total] = [selfs[index]!, before[site.end]! - before[site.stack]!];
+    if (total === 0) return;
+    whole.add(site, self, total);
+    entry(entry(files, site.path, Map<number, Tally>), site.line, Tally).add(site, self, total);
+    entry(offsets, site.offset, Tally).add(site, self, total);
+  });
   return { whole, files, offsets };
 }

@@ -1,24 +1,25 @@
 /** Which functions a search means, and which stacks have one of them. */
 
-import type { Profile } from "../data/profile";
-import type { Tree } from "./tree";
+import type { FunctionInfo, Profile } from "../data/profile";
+import { nodesUnder, type Tree } from "./tree";
 import { addUp, type Weights } from "./weights";
 
+const EXPRESSION = /^\/(.+)\/$/;
+
 /**
- * Matches as plain text or as a regular expression, since names such as `f(int*)` are full of operators.
- * Case counts only if the query has a capital.
+ * A query is text, since names such as `[kernel]` and `f(int*)` are full of operators. One between slashes is also
+ * a regular expression. Case counts only if the query has a capital.
  */
 export function matcher(query: string): (name: string) => boolean {
-  const anyCase = !/\p{Lu}/u.test(query.replaceAll(/\\./g, ""));
-  const pattern = compile(query, anyCase);
+  const source = EXPRESSION.exec(query)?.[1];
+  const anyCase = !/\p{Lu}/u.test(source?.replaceAll(/\\./g, "") ?? query);
+  const pattern = source === undefined ? undefined : compile(source, anyCase);
   return (name) => (anyCase ? name.toLowerCase() : name).includes(query) || !!pattern?.test(name);
 }
 
-function compile(query: string, anyCase: boolean): RegExp | undefined {
+function compile(source: string, anyCase: boolean): RegExp | undefined {
   try {
-    const pattern = new RegExp(query, anyCase ? "i" : "");
-    // `operator|` is not meant to match everything.
-    return query.endsWith("|") || query.includes("||") ? undefined : pattern;
+    return new RegExp(source, anyCase ? "i" : "");
   } catch {
     return undefined;
   }
@@ -28,14 +29,16 @@ export class Found {
   readonly functions: boolean[];
   /** Whether a node or one of its callers matches. */
   readonly under: Uint8Array;
+  private readonly byName: boolean[];
 
   constructor(profile: Profile, private readonly tree: Tree, query: string) {
     const matches = matcher(query);
-    this.functions = profile.functions.map(({ name }, func) => func !== profile.root && matches(name));
-    this.under = new Uint8Array(tree.size);
-    for (let node = 1; node < tree.size; node++) {
-      this.under[node] = this.functions[tree.func[node]!] ? 1 : this.under[tree.parent[node]!]!;
-    }
+    // A word that is in the name of a project's folder would match every function.
+    const isOfPath = (EXPRESSION.exec(query)?.[1] ?? query).includes("/");
+    const matchesPlace = ({ file, moduleName }: FunctionInfo): boolean => matches(moduleName) || matches(isOfPath ? file : file.slice(file.lastIndexOf("/") + 1));
+    this.byName = profile.functions.map(({ name, short }, func) => func !== profile.root && (matches(name) || (short !== name && matches(short))));
+    this.functions = profile.functions.map((info, func) => this.byName[func]! || (info.module >= 0 && matchesPlace(info)));
+    this.under = nodesUnder(tree, (func) => this.functions[func]!);
   }
 
   /** For each node, the weight under it whose stacks have a match. */
@@ -44,5 +47,11 @@ export class Found {
     for (let node = 0; node < matched.length; node++) matched[node] = self[node]! * this.under[node]!;
     addUp(matched, this.tree.parent);
     return matched;
+  }
+
+  /** The matches that have weight, with the hottest first. Those that match only by their file or module come last. */
+  ranked(weights: Weights): number[] {
+    const all = weights.costs().map(({ func }) => func).filter((func) => this.functions[func]);
+    return [...all.filter((func) => this.byName[func]), ...all.filter((func) => !this.byName[func])];
   }
 }

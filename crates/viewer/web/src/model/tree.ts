@@ -23,6 +23,12 @@ export interface Tree {
   seam: Int32Array;
 }
 
+/** A tree in which threads are not apart, so that each recorded call has at most one node. */
+export interface MergedTree extends Tree {
+  /** The node of a call in a stack's innermost frame, `levels` outside its innermost location. `NONE` if it was taken out. */
+  callAt: (stack: number, levels: number) => number;
+}
+
 /** Finds or adds a node by its parent and function. A `Map` takes several times as long for a million. */
 export class Builder {
   size = 1;
@@ -59,8 +65,8 @@ export class Builder {
     return this.child(parent, func, this.profile.functions[func]!.category, 0);
   }
 
-  /** Takes over `leaf` and `seam`, which hold this builder's nodes. */
-  finish(leaf: Int32Array, seam: Int32Array): Tree {
+  /** Takes over `leaf` and `seam`, which hold this builder's nodes, and gives `others` the tree's numbers too. */
+  finish(leaf: Int32Array, seam: Int32Array, others: Int32Array = new Int32Array(0)): Tree {
     const { size } = this;
     const counts = new Int32Array(size).fill(1);
     for (let node = size - 1; node > ROOT; node--) counts[this.parent[node]!]! += counts[node]!;
@@ -89,6 +95,7 @@ export class Builder {
       if (leaf[sample] !== NONE) leaf[sample] = places[leaf[sample]!]!;
       if (seam[sample] !== ROOT) seam[sample] = places[seam[sample]!]!;
     }
+    for (let index = 0; index < others.length; index++) if (others[index] !== NONE) others[index] = places[others[index]!]!;
     return { size, parent, end, depth, func, category, inlined, outermost, leaf, seam };
   }
 
@@ -114,9 +121,10 @@ export class Builder {
   }
 }
 
-/** The tree of all samples, with inlined functions as nodes of their own. */
-export function wholeTree(profile: Profile): Tree {
-  const { stacks, frames, locations, samples } = profile;
+/** The tree of all samples, with inlined functions as nodes of their own. With `tiers`, so is each tag of a function. */
+export function wholeTree(profile: Profile, tiers: boolean): MergedTree {
+  const { stacks, frames, samples } = profile;
+  const functions = tiers ? profile.tagged : profile.locations.func;
   const builder = new Builder(profile);
   const nodeOf = new Int32Array(stacks.frame.length);
   for (let stack = 0; stack < nodeOf.length; stack++) {
@@ -124,7 +132,7 @@ export function wholeTree(profile: Profile): Tree {
     const first = frames.first[frame]!;
     let node = stacks.depth[stack] === 0 ? ROOT : nodeOf[stacks.parent[stack]!]!;
     for (let at = first; at < frames.first[frame + 1]!; at++) {
-      node = builder.child(node, locations.func[at]!, frames.category[frame]!, at > first ? 1 : 0);
+      node = builder.child(node, functions[at]!, frames.category[frame]!, at > first ? 1 : 0);
     }
     nodeOf[stack] = node;
   }
@@ -142,5 +150,25 @@ export function wholeTree(profile: Profile): Tree {
     lastSeam[stack] = outer + 1;
     seam[sample] = nodeOf[outer]!;
   }
-  return builder.finish(leaf, seam);
+  const tree = builder.finish(leaf, seam, nodeOf);
+  const callAt = (stack: number, levels: number): number => {
+    let node = nodeOf[stack]!;
+    for (let level = 0; level < levels; level++) node = tree.parent[node]!;
+    return node;
+  };
+  return { ...tree, callAt };
+}
+
+/** For each node, 1 if it or one of its callers is of a function that passes the test. */
+export function nodesUnder({ size, func, parent }: Tree, test: (func: number) => boolean): Uint8Array {
+  const under = new Uint8Array(size);
+  for (let node = 1; node < size; node++) under[node] = under[parent[node]!] || (test(func[node]!) ? 1 : 0);
+  return under;
+}
+
+/** The functions from the root down to a node. */
+export function pathTo({ func, parent }: Tree, node: number): number[] {
+  const path: number[] = [];
+  for (; node > ROOT; node = parent[node]!) path.push(func[node]!);
+  return path.reverse();
 }

@@ -1,4 +1,4 @@
-/** The weight of a selection, by node, function, category and thread. */
+/** The weight of a selection, by node and function. */
 
 import type { Profile } from "../data/profile";
 import { runsOf, type Run, type Selection } from "./selection";
@@ -23,7 +23,6 @@ export class Weights {
   readonly joined: Float64Array;
   /** The part of `total` that is waiting. It is empty unless the event is wall time. */
   readonly waiting: Float64Array;
-  readonly byCategory: Float64Array;
   readonly whole: number;
   readonly samples: number;
   private byFunction?: { self: Float64Array; total: Float64Array };
@@ -37,7 +36,6 @@ export class Weights {
     this.total = zeros(spent?.total, tree.size);
     this.joined = zeros(spent?.joined, tree.size);
     this.waiting = zeros(spent?.waiting, isWall ? tree.size : 0);
-    this.byCategory = new Float64Array(profile.categories.length);
     this.samples = runsOf(profile, selection).reduce((sum, run) => sum + this.add(run), 0);
     this.total.set(this.self);
     for (const column of [this.total, this.joined, this.waiting]) addUp(column, tree.parent);
@@ -60,17 +58,17 @@ export class Weights {
 
   /** Returns how many samples it has. */
   private add({ from, weights, isWait }: Run): number {
-    const { self, joined, waiting, byCategory } = this;
+    const { self, joined, waiting } = this;
     const { leaf, seam } = this.tree;
-    const { count, category } = this.profile.samples;
+    const { count, time } = this.profile.samples;
+    const start = this.selection.range?.[0] ?? 0;
     const countsAsWaiting = isWait && waiting.length > 0;
     let samples = 0;
     for (let index = 0, sample = from; index < weights.length; index++, sample++) {
       const node = leaf[sample]!;
       const weight = weights[index]!;
-      if (node === NONE || (isWait && weight === 0)) continue;
+      if (node === NONE || (weight === 0 && time[sample]! < start)) continue;
       self[node]! += weight;
-      byCategory[category[sample]!]! += weight;
       if (seam[sample] !== ROOT) joined[seam[sample]!]! += weight;
       if (countsAsWaiting) waiting[node]! += weight;
       samples += count[sample]!;

@@ -15,6 +15,7 @@ export interface Look {
   colour: Rgb;
   label: string;
   isLit: boolean;
+  isSelected?: boolean;
   isInlined?: boolean;
   isCut?: boolean;
   /** The share of the frame that was joined on. */
@@ -81,7 +82,15 @@ export class Boxes {
     const [from, to] = [Math.round(left * devicePixelRatio), Math.round(right * devicePixelRatio)];
     const line = (row - this.firstRow) * width;
     this.pixels.fill(pixel(look.colour), line + from, line + Math.min(width, to - from > 2 ? to - 1 : Math.max(to, from + 1)));
-    if (right - left >= MIN_LABELLED_WIDTH || (right - left >= 4 && (look.isCut || look.joined))) this.wide.push([left, right - 1, this.yOf(row), look]);
+    if (right - left >= MIN_LABELLED_WIDTH || (right - left >= 4 && (look.isCut || look.joined || look.isSelected))) this.wide.push([left, right - 1, this.yOf(row), look]);
+  }
+
+  /** Gives part of the boxes in a row another colour. The gaps between them stay. */
+  tint(left: number, right: number, row: number, colour: Rgb): void {
+    const [{ pixels, image: { width } }, value] = [this, pixel(colour)];
+    const line = (row - this.firstRow) * width;
+    const end = line + Math.min(width, Math.round(right * devicePixelRatio));
+    for (let at = line + Math.round(left * devicePixelRatio); at < end; at++) if (pixels[at] !== 0) pixels[at] = value;
   }
 
   finish(): void {
@@ -111,7 +120,7 @@ export class Boxes {
     if (right > 0 && left < width) context.strokeRect(from + half, this.yOf(row) + half, Math.max(1, to - from - 1 - 2 * half), ROW - 1 - 2 * half);
   }
 
-  /** Hatches what is cut, and dots the foot of what was joined on. */
+  /** Hatches what is cut, dots the foot of what was joined on, and frames each call of the selected function. */
   private paintMarks(): void {
     const { context } = this.pane;
     [context.strokeStyle, context.lineWidth] = ["rgb(20 23 28 / 28%)", 1];
@@ -135,5 +144,7 @@ export class Boxes {
       context.stroke();
     }
     context.setLineDash([]);
+    [context.strokeStyle, context.lineWidth] = [theme().selected, 2];
+    for (const [left, right, y, { isSelected }] of this.wide) if (isSelected) context.strokeRect(Math.round(left) + 1, y + 1, Math.round(right) - Math.round(left) - 2, ROW - 3);
   }
 }

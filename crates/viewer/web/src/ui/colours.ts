@@ -28,6 +28,7 @@ const CATEGORIES: Record<string, Rgb> = {
   JS: SCRIPT,
   JIT: SCRIPT,
   interpreted: SCRIPT,
+  compiled: mix(SCRIPT, BLACK, 0.14),
   AOT: mix(SCRIPT, BLACK, 0.14),
   AINT: mix(SCRIPT, NAPI, 0.3),
   "AINT-D": mix(SCRIPT, NAPI, 0.3),
@@ -37,12 +38,13 @@ const CATEGORIES: Record<string, Rgb> = {
   ARKUI_ENGINE: mix(NAPI, BLACK, 0.16),
   BUILTIN: mix(LIBRARY, SCRIPT, 0.4),
   RUNTIME: mix(GC, WHITE, 0.45),
+  compiler: mix(GC, WHITE, 0.65),
   GC,
   "(idle)": WAITING,
 };
 
-const LIGHT = { back: WHITE, text: "#1b1f24", faint: "#626c78", line: "#e1e4e8", accent: "#1f66d0", veil: "rgb(246 247 249 / 68%)", unlit: [214, 218, 224] as Rgb };
-const DARK = { back: [23, 25, 29] as Rgb, text: "#e3e6ea", faint: "#98a2ae", line: "#2f333b", accent: "#7db4ff", veil: "rgb(15 16 19 / 66%)", unlit: [70, 75, 85] as Rgb };
+const LIGHT = { back: WHITE, text: "#1b1f24", faint: "#626c78", line: "#e1e4e8", accent: "#1f66d0", selected: "#0b47b8", veil: "rgb(246 247 249 / 68%)", unlit: [214, 218, 224] as Rgb };
+const DARK = { back: [23, 25, 29] as Rgb, text: "#e3e6ea", faint: "#98a2ae", line: "#2f333b", accent: "#7db4ff", selected: "#1a5fe8", veil: "rgb(15 16 19 / 66%)", unlit: [70, 75, 85] as Rgb };
 
 let current = LIGHT;
 
@@ -80,6 +82,15 @@ export function categoryColour(category: string): Rgb {
 export function varied(base: Rgb, module: number, func: number): Rgb {
   const tint = base === LIBRARY ? mix(base, LIBRARY_TINTS[module % LIBRARY_TINTS.length] ?? base, 0.5) : base;
   return mix(tint, WHITE, ((func * 7) % 5) * 0.035);
+}
+
+/** A hue for each name, at a lightness on which dark text can be read. */
+export function nameColour(name: string): Rgb {
+  let hash = 0x811c9dc5;
+  for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x01000193);
+  const hue = (2 * Math.PI * (Math.imul(hash ^ (hash >>> 15), 0x9e3779b1) >>> 0)) / 2 ** 32;
+  const channel = (third: number): number => 190 + 60 * Math.cos(hue - (2 * Math.PI * third) / 3);
+  return [channel(0), channel(1), channel(2)];
 }
 
 /** Large bright areas glare on a dark page. */

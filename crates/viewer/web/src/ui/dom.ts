@@ -45,6 +45,11 @@ export function onKeys(element: HTMLElement, keys: Record<string, () => void>): 
   });
 }
 
+/** A page may be denied the clipboard. */
+export function copy(text: string): void {
+  void navigator.clipboard?.writeText(text).catch(() => prompt("Copy this:", text));
+}
+
 export function clamp(value: number, least: number, most: number): number {
   return Math.max(least, Math.min(most, value));
 }

@@ -21,9 +21,8 @@ export interface FlameModel<T> {
   tip(node: T): Tip;
   /** How many rows below the view are laid out, if that is costly. */
   lookahead(): number;
-  zoom(path: number[], node: T): void;
+  zoom(path: number[]): void;
   select(node: T): void;
-  open(node: T): void;
   menu?(node: T, event: MouseEvent): void;
 }
 
@@ -46,6 +45,20 @@ function pathOf<T extends FlameNode<T>>(placed: Placed<T>): number[] {
   return path.reverse();
 }
 
+/** The path from `root` to the heaviest frame of a function under it. It is empty if there is none. */
+export function pathUnder<T extends FlameNode<T>>(root: T, func: number): number[] {
+  const [pending, path]: [[T, number][], number[]] = [[[root, 0]], []];
+  let best = { path: [] as number[], total: 0 };
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const [node, depth] = next;
+    if (node.total <= best.total) continue;
+    path.splice(depth, Infinity, node.func);
+    if (node.func === func) best = { path: path.slice(1), total: node.total };
+    else for (const child of node.children().toReversed()) pending.push([child, depth + 1]);
+  }
+  return best.path;
+}
+
 export class Flame<T extends FlameNode<T>> {
   readonly pane: Pane;
   private readonly boxes: Boxes;
@@ -61,8 +74,8 @@ export class Flame<T extends FlameNode<T>> {
     this.pane = new Pane(label, {
       draw: () => this.draw(),
       hover: (at) => this.hover(at),
-      click: (at, event) => this.withFrame(at, (placed) => (event.detail === 2 ? model.open(placed.node) : this.zoomTo(placed))),
-      menu: (at, event) => this.withFrame(at, (placed) => model.menu?.(placed.node, event)),
+      click: (at, event) => this.withFrame(at, (placed) => (event.detail === 2 ? this.zoomTo(placed) : this.choose(placed))),
+      menu: (at, event) => this.withFrame(at, (placed) => this.openMenu(placed, event)),
       drag: (from) => {
         const [span, top] = [this.span, this.pane.top];
         return (to) => {
@@ -80,11 +93,11 @@ export class Flame<T extends FlameNode<T>> {
       ArrowDown: () => this.moveCursor((at) => childrenOf(at)[0]),
       ArrowLeft: sibling(-1),
       ArrowRight: sibling(1),
-      Enter: () => this.root && this.zoomTo(this.find(this.cursor)),
+      Enter: () => model.zoom([...this.cursor]),
       "+": () => scale(0.7, 0.5),
       "=": () => scale(0.7, 0.5),
       "-": () => scale(1 / 0.7, 0.5),
-      "0": () => this.reset(),
+      "0": () => model.zoom([]),
     });
     this.pane.element.addEventListener("blur", hideTip);
   }
@@ -99,13 +112,42 @@ export class Flame<T extends FlameNode<T>> {
     else this.draw();
   }
 
-  private reset(): void {
-    if (this.root) this.zoomTo(this.find([]));
+  /** Keeps the cursor on the selected function, and zooms out if it must. `locate` gives the path to it from the root. */
+  follow(func: number | undefined, locate: (func: number) => number[]): void {
+    if (!this.root || (this.cursor.at(-1) === func && this.find(this.cursor).row === this.cursor.length)) return;
+    const near = func === undefined ? [] : this.pathInZoom(func);
+    const path = func === undefined || near.length > 0 ? near : locate(func);
+    if (path.length === 0 && this.cursor.length === 0) return;
+    this.cursor = path;
+    const { row } = this.find(this.cursor);
+    // A row that is far down may not have been laid out yet.
+    this.pane.contentHeight = Math.max(this.pane.element.scrollHeight, (row + 3) * ROW);
+    if (row > 0) this.pane.reveal((row - 1) * ROW, (row + 3) * ROW);
+    if (path.length > near.length && this.zoomPath.length > 0) this.model.zoom([]);
+    else this.draw();
+  }
+
+  /** The path to a frame of a function that the zoom leaves in view, if it is zoomed. */
+  private pathInZoom(func: number): number[] {
+    const zoomed = this.find(this.zoomPath);
+    const above = pathOf(zoomed);
+    if (above.length === 0 || above.includes(func)) return above.slice(0, above.lastIndexOf(func) + 1);
+    const below = pathUnder(zoomed.node, func);
+    return below.length > 0 ? [...above, ...below] : [];
+  }
+
+  private choose(placed: Placed<T>): void {
+    this.cursor = pathOf(placed);
+    this.model.select(placed.node);
+  }
+
+  private openMenu(placed: Placed<T>, event: MouseEvent): void {
+    this.choose(placed);
+    this.model.menu?.(placed.node, event);
   }
 
   private zoomTo(placed: Placed<T>): void {
-    this.cursor = pathOf(placed);
-    this.model.zoom([...this.cursor], placed.node);
+    this.model.zoom(pathOf(placed));
   }
 
   /** The frame at the end of as much of a path as the tree has. */
@@ -151,10 +193,9 @@ export class Flame<T extends FlameNode<T>> {
   private moveCursor(next: (at: Placed<T>) => Placed<T> | undefined): void {
     const placed = this.root?.total ? next(this.find(this.cursor)) : undefined;
     if (!placed) return;
-    this.cursor = pathOf(placed);
-    this.model.select(placed.node);
+    this.choose(placed);
     const [left, right] = this.edges(placed);
-    if (placed.parent && (right < 1 || left > this.pane.width - 1)) this.model.zoom(pathOf(placed.parent), placed.node);
+    if (placed.parent && (right < 1 || left > this.pane.width - 1)) this.model.zoom(pathOf(placed.parent));
     this.pane.reveal((placed.row - 1) * ROW, (placed.row + 2) * ROW);
     this.draw();
     // After the scroll's event, which hides the tooltip.

@@ -24,14 +24,26 @@ export function percent(part: number, whole: number): string {
 }
 
 export function amount(weight: number, unit: Unit): string {
+  if (unit === "bytes" && weight >= 1e9) return `${fixed(weight / 1e9, 2)} GB`;
+  if (unit === "bytes" && weight >= 1e4) return weight >= 1e6 ? `${fixed(weight / 1e6, 1)} MB` : `${fixed(weight / 1e3, 1)} kB`;
   if (unit !== "nanoseconds") return grouped(weight) + (unit === "count" ? "" : ` ${unit}`);
   if (weight >= 1e9) return `${fixed(weight / 1e9, 2)} s`;
   return weight >= 1e6 ? `${fixed(weight / 1e6, 1)} ms` : `${fixed(weight / 1e3, 0)} µs`;
 }
 
-/** For a column, whose heading tells the unit. */
+export function signed(change: number, unit: Unit): string {
+  return (change < 0 ? "-" : "+") + amount(Math.abs(change), unit);
+}
+
+/** A change as a share of what there was before. */
+export function relative(before: number, after: number): string {
+  if (before === 0) return after === 0 ? "+0.0%" : "new";
+  return `${after < before ? "-" : "+"}${fixed((100 * Math.abs(after - before)) / before, 1)}%`;
+}
+
+/** For a column, which has no room for the word `cycles`. */
 export function bare(weight: number, unit: Unit): string {
-  return amount(weight, unit === "nanoseconds" ? unit : "count");
+  return amount(weight, unit === "cycles" ? "count" : unit);
 }
 
 export function duration(microseconds: number): string {

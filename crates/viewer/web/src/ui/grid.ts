@@ -9,6 +9,8 @@ const MAX_INDENTS = 16;
 
 export interface Column<T> {
   title: string;
+  /** What its heading's tooltip says. */
+  about?: string;
   /** A track of a CSS grid. */
   width: string;
   /** Numbers are set right, and sort largest first. The name has the folds. */
@@ -57,16 +59,17 @@ export class Grid<T> {
   private folds = newFold();
   private chosen: Fold | undefined;
   private isReversed = false;
+  private paintedTop = 0;
 
   constructor(private readonly label: string, private readonly model: GridModel<T>, private sortedBy?: number) {
     const role = model.children ? "treegrid" : "grid";
     this.element = make("div", { class: "grid", role, tabindex: "0", "aria-label": label }, this.head, this.body, this.empty);
     this.element.style.setProperty("--columns", model.columns.map(({ width }) => width).join(" "));
-    model.columns.forEach(({ title, kind, order }, index) => {
+    model.columns.forEach(({ title, about = "", kind, order }, index) => {
       const text = order ? button("", () => this.sort(index), title) : title;
-      this.head.append(make("div", { class: kind === "number" ? kind : "", role: "columnheader" }, text));
+      this.head.append(make("div", { class: kind === "number" ? kind : "", role: "columnheader", title: about }, text));
     });
-    this.element.addEventListener("scroll", () => this.paint());
+    this.element.addEventListener("scroll", () => this.paintedTop !== this.element.scrollTop && this.paint());
     new ResizeObserver(() => this.paint()).observe(this.element);
     this.listen();
   }
@@ -96,15 +99,29 @@ export class Grid<T> {
   /** Opens rows along the first of each one's children, for as long as `goesOn` allows. */
   unfold(goesOn: (item: T, depth: number) => boolean, from = this.items, fold = this.folds): void {
     for (let [item, depth] = [from[0], 0]; item !== undefined && goesOn(item, depth); item = this.model.children?.(item)[0], depth++) {
-      fold = this.foldOf(fold, item);
+      fold = this.foldOf(fold, this.model.key(item));
       fold.isOpen = true;
     }
     this.layOut();
   }
 
+  /** Opens the rows along a path of keys, and selects the last. An empty path selects nothing. */
+  reveal(keys: (number | string)[]): void {
+    let fold = this.folds;
+    for (const key of keys) {
+      fold.isOpen = true;
+      fold = this.foldOf(fold, key);
+    }
+    if (keys.length > 1) this.layOut();
+    this.showChosen(this.rows.findIndex((row) => row.fold === fold));
+  }
+
   /** Marks the first such row as selected, and brings it into view. */
   choose(test: (item: T) => boolean): void {
-    const index = this.rows.findIndex(({ item }) => test(item));
+    this.showChosen(this.rows.findIndex(({ item }) => test(item)));
+  }
+
+  private showChosen(index: number): void {
     this.chosen = this.rows[index]?.fold;
     const [top, room] = [this.element.scrollTop, this.element.clientHeight - 2 * ROW];
     if (index >= 0 && (index * ROW < top || index * ROW > top + room)) this.element.scrollTop = Math.round(index - room / ROW / 3) * ROW;
@@ -115,6 +132,8 @@ export class Grid<T> {
     const indexAt = ({ clientY }: MouseEvent): number => Math.floor((clientY - this.body.getBoundingClientRect().top) / ROW);
     // The first click replaces the row's element, so no dblclick would arrive.
     this.body.addEventListener("click", (event) => {
+      // It would also end a selection of text. A double click makes one, which must not keep a row from opening.
+      if (!this.model.open && getSelection()?.isCollapsed === false && this.body.contains(getSelection()!.anchorNode)) return;
       const [index, isOnFold] = [indexAt(event), event.target instanceof Element && event.target.matches(".fold")];
       const row = this.rows[index];
       if (row && isOnFold) this.toggle(row, !row.fold.isOpen);
@@ -140,10 +159,14 @@ export class Grid<T> {
       PageUp: () => this.moveTo(this.index - page()),
       Home: () => this.moveTo(0),
       End: () => this.moveTo(Infinity),
+      Enter: withRow((row) => this.model.open?.(row.item)),
+    });
+    // Without folds, these keys scroll sideways.
+    if (!this.model.children) return;
+    onKeys(this.element, {
       ArrowRight: withRow((row, index) => (row.fold.isOpen ? this.moveTo(index + 1) : this.toggle(row, true))),
       ArrowLeft: withRow((row) => (row.fold.isOpen ? this.toggle(row, false) : row.parent && this.moveTo(this.rows.indexOf(row.parent)))),
       "*": withRow((row) => this.unfold(() => true, [row.item], row.parent?.fold)),
-      Enter: withRow((row) => this.model.open?.(row.item)),
     });
   }
 
@@ -173,8 +196,7 @@ export class Grid<T> {
     this.layOut();
   }
 
-  private foldOf({ inner }: Fold, item: T): Fold {
-    const key = this.model.key(item);
+  private foldOf({ inner }: Fold, key: number | string): Fold {
     if (!inner.has(key)) inner.set(key, newFold());
     return inner.get(key)!;
   }
@@ -190,7 +212,7 @@ export class Grid<T> {
     const pending: Row<T>[] = [];
     const queue = (items: T[], parent?: Row<T>): void => {
       for (const item of this.sorted(items).reverse()) {
-        pending.push({ item, depth: parent ? parent.depth + 1 : 0, fold: this.foldOf(parent?.fold ?? this.folds, item), parent });
+        pending.push({ item, depth: parent ? parent.depth + 1 : 0, fold: this.foldOf(parent?.fold ?? this.folds, this.model.key(item)), parent });
       }
     };
     this.rows = [];
@@ -208,6 +230,7 @@ export class Grid<T> {
   }
 
   private paint(): void {
+    this.paintedTop = this.element.scrollTop;
     const first = Math.max(0, Math.floor(this.element.scrollTop / ROW) - 2);
     const rows = this.rows.slice(first, first + Math.ceil(this.element.clientHeight / ROW) + 4);
     const depths = rows.map(({ depth }) => depth);

@@ -14,7 +14,8 @@ export interface Tip {
 
 export const tooltip = make("div", { id: "tooltip", role: "tooltip", hidden: "hidden" });
 
-export function showTip({ title, mark, figures = [], notes = [] }: Tip, x: number, y: number): void {
+/** It stands to the right of the point, unless it would then cover what is at `clearX`. */
+export function showTip({ title, mark, figures = [], notes = [] }: Tip, x: number, y: number, clearX = -1): void {
   const row = ([label = "", ...values]: string[]): HTMLElement => make("tr", "", make("th", "", label), ...values.map((value) => make("td", "", value)));
   fill(
     tooltip,
@@ -25,7 +26,10 @@ export function showTip({ title, mark, figures = [], notes = [] }: Tip, x: numbe
   tooltip.hidden = false;
   const { width, height } = tooltip.getBoundingClientRect();
   const top = y + GAP + height < innerHeight ? y + GAP : Math.max(0, y - GAP - height);
-  tooltip.style.translate = `${Math.round(clamp(x + GAP, 0, innerWidth - width - 8))}px ${Math.round(top)}px`;
+  const most = innerWidth - width - 8;
+  let left = Math.min(x + GAP, most);
+  if (clearX >= x && clearX < left + width + GAP) left = clearX + GAP <= most ? clearX + GAP : x - GAP - width;
+  tooltip.style.translate = `${Math.round(clamp(left, 0, most))}px ${Math.round(top)}px`;
 }
 
 export function hideTip(): void {

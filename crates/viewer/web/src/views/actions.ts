@@ -1,39 +1,76 @@
-/** What can be done with a function: by key, from the bar at the foot of the page, and from its menu. */
+/** What can be done with the stacks and with a function: by key, by button, and from a function's menu. */
 
 import type { App } from "../app";
 import type { Step } from "../model/reshape";
-import { button, clamp, fill, make, onKeys } from "../ui/dom";
+import { button, clamp, copy, fill, make, onKeys } from "../ui/dom";
 import { hideTip } from "../ui/tooltip";
 
 export interface Action {
   key: string;
   label: string;
+  about: string;
   act: () => void;
 }
 
 export const menu = make("div", { id: "menu", role: "menu", popover: "manual" });
 
+export const REPEATS: Step = { kind: "repeats", target: 0 };
+
 export function toggleStep(app: App, step: Step): void {
   const others = app.state.steps.filter(({ kind, target }) => kind !== step.kind || target !== step.target);
-  const isGone = step.kind === "hide" || step.kind === "library";
+  const isGone = step.kind === "hide" || step.kind === "ignore" || step.kind === "library";
   const func = isGone && others.length === app.state.steps.length ? undefined : app.state.func;
   app.set({ steps: others.length < app.state.steps.length ? others : [...others, step], zoom: [], func });
 }
 
+/** Keeps the selected threads and range as the baseline, for Diff to compare the next selection with. */
+export function compareWithOthers(app: App): void {
+  const { threads, range } = app.state;
+  app.set({ baseline: { threads, range }, view: "diff", diffZoom: [] });
+}
+
+/** The switches that make sense for the profile. */
+export function switches(app: App): (Action & { isOn: boolean })[] {
+  const { state, profile } = app;
+  const { threads, hasStacks } = profile.data;
+  const selected = profile.functions[state.func ?? -1];
+  const all = [
+    profile.hasOwnCode && {
+      key: "o",
+      label: "Own code",
+      about: "Hide the kernel, libraries and runtimes, as --own does",
+      isOn: state.own,
+      act: () => app.set({ own: !state.own, zoom: [], func: state.own || selected?.isOwn ? state.func : undefined }),
+    },
+    hasStacks && threads.length > 1 && { key: "t", label: "Threads apart", about: "Keep each thread's stacks apart", isOn: state.apart, act: () => app.set({ apart: !state.apart, zoom: [] }) },
+    profile.hasTiers && {
+      key: "T",
+      label: "Tiers apart",
+      about: "Give each function its tag, such as AOT or AINT, and a row for each",
+      isOn: state.tiers,
+      act: () => app.set({ tiers: !state.tiers, zoom: [], func: state.tiers ? selected?.base : undefined }),
+    },
+    hasStacks && { key: "R", label: "No recursion", about: "Show a function that calls itself once", isOn: state.steps.some(({ kind }) => kind === REPEATS.kind), act: () => toggleStep(app, REPEATS) },
+  ];
+  return all.filter((each) => each !== false);
+}
+
 export function actionsFor(app: App, func: number): Action[] {
   const { profile, views } = app;
-  const { isCode, module, name } = profile.functions[func]!;
-  const [isRecorded, hasStacks] = [func < profile.firstModule, profile.data.hasStacks];
-  const step = (kind: Step["kind"], target = func) => (): void => toggleStep(app, { kind, target });
+  const { isCode, module, name, base } = profile.functions[func]!;
+  const [isFrame, hasStacks] = [base < profile.firstThread, profile.data.hasStacks];
+  const step = (key: string, label: string, about: string, kind: Step["kind"], target = base): Action => ({ key, label, about, act: () => toggleStep(app, { kind, target }) });
   const actions: (Action | false)[] = [
-    isCode && { key: "s", label: "Source", act: () => app.open(func) },
-    views.includes("function") && { key: "c", label: "Callers", act: () => app.set({ func, view: "function" }) },
-    func < profile.firstThread && { key: "f", label: "Focus", act: step("focus") },
-    func < profile.firstThread && hasStacks && { key: "h", label: "Hide", act: step("hide") },
-    isCode && hasStacks && { key: "r", label: "Collapse recursion", act: step("recursion") },
-    isRecorded && isCode && { key: "l", label: "Collapse library", act: step("library", module) },
-    // A page may be denied the clipboard.
-    { key: "y", label: "Copy name", act: () => void navigator.clipboard?.writeText(name).catch(() => prompt("Copy the name:", name)) },
+    isCode && { key: "s", label: "Source", about: "Its lines and instructions", act: () => app.open(func) },
+    views.includes("function") && { key: "c", label: "Callers", about: "Its callers and callees", act: () => app.set({ func, view: "function" }) },
+    isFrame && step("f", "Focus", "Keep the samples that have it, as --focus does", "focus"),
+    isFrame && step("x", "Ignore", "Drop the samples that have it, as --ignore does", "ignore"),
+    isFrame && hasStacks && step("F", "Root", "Keep the samples that have it, and drop its callers, as --root does", "root"),
+    isFrame && hasStacks && step("C", "Collapse", "Count all that it calls as its own, as --collapse does", "collapse"),
+    isFrame && hasStacks && step("h", "Hide", "Take it out of the stacks, as --hide does", "hide"),
+    isCode && hasStacks && step("r", "Collapse recursion", "Show only its outermost call", "recursion"),
+    isCode && step("l", "Collapse library", "Show its module as one frame", "library", module),
+    { key: "y", label: "Copy name", about: "Copy its full name", act: () => copy(name) },
   ];
   return actions.filter((action) => action !== false);
 }
@@ -43,11 +80,13 @@ export function openMenu(app: App, func: number, event: MouseEvent): void {
   event.preventDefault();
   hideTip();
   app.select(func);
-  const item = ({ key, label, act }: Action): HTMLElement => button({ role: "menuitem" }, act, label, make("kbd", "", key));
+  const item = ({ key, label, about, act }: Action): HTMLElement => button({ role: "menuitem", title: about }, act, label, make("kbd", "", key));
   fill(menu, ...actionsFor(app, func).map(item));
   menu.showPopover();
-  menu.style.left = `${clamp(event.clientX, 0, innerWidth - menu.offsetWidth)}px`;
-  menu.style.top = `${clamp(event.clientY, 0, innerHeight - menu.offsetHeight)}px`;
+  // A click that was made with a key has no place.
+  const { x, y } = event.clientX === 0 && event.clientY === 0 && event.target instanceof Element ? event.target.getBoundingClientRect() : event;
+  menu.style.left = `${clamp(x, 0, innerWidth - menu.offsetWidth)}px`;
+  menu.style.top = `${clamp(y, 0, innerHeight - menu.offsetHeight)}px`;
   menu.querySelector("button")?.focus();
 }
 
@@ -63,4 +102,4 @@ function moveInMenu(step: number): void {
 // The browser's own dismissal would close it as the button that opened it is let go.
 addEventListener("pointerdown", ({ target }) => (target instanceof Node && menu.contains(target)) || closeMenu());
 menu.addEventListener("click", closeMenu);
-onKeys(menu, { Escape: closeMenu, ArrowDown: () => moveInMenu(1), ArrowUp: () => moveInMenu(-1) });
+onKeys(menu, { Escape: closeMenu, Tab: closeMenu, ArrowDown: () => moveInMenu(1), ArrowUp: () => moveInMenu(-1) });

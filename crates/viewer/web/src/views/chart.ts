@@ -5,27 +5,59 @@ import type { EventData } from "../data/page";
 import type { Span } from "../data/span";
 import type { Profile } from "../data/profile";
 import { memo } from "../memo";
-import { Lane, type Call } from "../model/lane";
-import { NONE, ROOT, type Tree } from "../model/tree";
+import { Calls, type Call } from "../model/calls";
+import { withRange } from "../model/crumbs";
+import { Lane, PAUSE, threadsThatRan } from "../model/lane";
+import type { Tree } from "../model/tree";
 import type { Weights } from "../model/weights";
 import { Boxes, ROW, type Look } from "../ui/boxes";
+import { swatch } from "../ui/colours";
 import { button, clamp, fill, make, onKeys, select, setOptions } from "../ui/dom";
-import { amount, spanText } from "../ui/format";
+import { amount, duration, grouped, spanText } from "../ui/format";
 import { moved, Pane, type Point } from "../ui/pane";
 import { drawRuler, RULER } from "../ui/ruler";
 import { hideTip, showTip } from "../ui/tooltip";
 import { openMenu } from "./actions";
-import { figure, legendOf, lookOf, tipOf, type Frame } from "./describe";
+import { ChartCanvas, OFF_CPU } from "./chart-canvas";
+import { colourToggle, figure, legendOf, lookOf, tipOf, type Frame } from "./describe";
 
 const SHORTEST_SPAN = 10;
+const ALWAYS: Span = [0, Infinity];
 
-/** A call, and the place in the lane of one of its samples. */
-type Hit = Call & { index: number };
+const lastLane = memo((profile: Profile, event: EventData, thread: number) => new Lane(profile, event, thread));
+const lastCandidates = memo(threadsThatRan);
+
+function candidatesOf({ profile, event, state }: App): ReturnType<typeof threadsThatRan> {
+  return lastCandidates(profile, event, state.threads, state.range);
+}
+
+function threadOf(app: App): number {
+  const { all, first } = candidatesOf(app);
+  return all.find((thread) => thread === app.state.lane) ?? first;
+}
+
+function laneOf(app: App): Lane {
+  return lastLane(app.profile, app.event, threadOf(app));
+}
+
+/** The range, or just the thread's time if that is a small part of it, as one compiler's is of a build. */
+function limitsOf(app: App): Span {
+  const [[from, to], { start, end }] = [app.state.range ?? [0, app.profile.data.duration], laneOf(app)];
+  const own: Span = [Math.max(from, start[0] ?? from), Math.min(to, end.at(-1) ?? to)];
+  return own[0] < own[1] && 2 * (own[1] - own[0]) < to - from ? own : [from, to];
+}
 
 /** What the chart has in view. */
-export function chartSpan({ state, profile }: App): Span {
-  const limits = state.range ?? [0, profile.data.duration];
-  return moved(state.chartSpan ?? limits, limits, SHORTEST_SPAN, 1);
+export function chartSpan(app: App): Span {
+  const limits = limitsOf(app);
+  return moved(app.state.chartSpan ?? limits, limits, SHORTEST_SPAN, 1);
+}
+
+/** The compilers of a build all have one name, and differ in their command lines. */
+function threadOptions(profile: Profile, threads: number[]): [number, string][] {
+  const labels = new Map(profile.texts.tracks.processes.flatMap(({ label, threads: own }) => own.map((thread) => [thread, label])));
+  const isMixed = new Set(threads.map((thread) => labels.get(thread))).size > 1;
+  return threads.map((thread) => [thread, profile.threadName(thread) + (isMixed && labels.has(thread) ? `: ${labels.get(thread)}` : "")]);
 }
 
 export class ChartView implements View {
@@ -35,29 +67,27 @@ export class ChartView implements View {
   private readonly threads = select("Thread in the chart", (lane) => this.app.set({ lane }));
   private readonly legend = make("ul", { class: "legend", "aria-label": "Colours" });
   private readonly whenZoomed: HTMLElement;
-  /** For each column of pixels, the place in the lane of the sample that is drawn there. */
-  private drawn = new Int32Array(0);
-  private hovered: Hit | undefined;
-  private cursor: Hit | undefined;
+  private readonly colours: ReturnType<typeof colourToggle>;
+  private canvas: ChartCanvas | undefined;
+  private hovered: Call | undefined;
+  private cursor: Call | undefined;
 
-  private readonly laneOf = memo((profile: Profile, event: EventData, thread: number) => new Lane(profile, event, thread));
-  private readonly candidates = memo((profile: Profile, event: EventData, chosen: readonly number[]) => {
-    const all = profile.series.filter((series) => event.parts.some((part) => part.event === series.event)).map(({ thread }) => thread);
-    return [...new Set(all)].filter((thread) => chosen.length === 0 || chosen.includes(thread)).sort((a, b) => a - b);
+  private readonly callsOf = memo((lane: Lane, tree: Tree) => new Calls(lane, tree));
+  private readonly showThreads = memo((profile: Profile, _list: string, thread: number) => setOptions(this.threads, threadOptions(profile, candidatesOf(this.app).all), thread));
+  private readonly showLegend = memo((_: Weights, _byName: boolean, lane: Lane) => {
+    fill(this.legend, ...legendOf(this.app, false), lane.isOff.includes(1) && make("li", "", swatch(OFF_CPU), "pale: not running"));
   });
-  private readonly showThreads = memo((all: number[], thread: number) => setOptions(this.threads, all.map((each) => [each, this.app.profile.threadName(each)]), thread));
-  private readonly showLegend = memo((_: Weights) => fill(this.legend, ...legendOf(this.app, false)));
-  private readonly forgetCursor = memo((_: Lane, _tree: Tree, _range: Span | undefined) => (this.cursor = undefined));
+  private readonly forgetCursor = memo((_: Calls, _range: Span | undefined) => (this.cursor = undefined));
 
   constructor(private readonly app: App) {
-    const withCall = (at: Point, act: (func: number, hit: Hit) => void): void => {
-      const hit = this.callAt(at);
-      if (hit) act(app.tree.func[hit.node]!, hit);
+    const withCall = (at: Point, act: (func: number, call: Call) => void): void => {
+      const call = this.callAt(at);
+      if (call) act(app.tree.func[call.node]!, call);
     };
     this.pane = new Pane("Chart of stacks in time", {
       draw: () => this.draw(),
       hover: (at) => this.hover(at),
-      click: (at, event) => withCall(at, (func, hit) => (event.detail === 2 ? app.open(func) : this.choose(hit))),
+      click: (at, event) => withCall(at, (_, call) => (event.detail === 2 ? app.set({ chartSpan: call.span }) : this.choose(call))),
       menu: (at, event) => withCall(at, (func) => openMenu(app, func, event)),
       release: () => app.endGesture(),
       drag: (from) => {
@@ -85,9 +115,10 @@ export class ChartView implements View {
       "-": () => this.move(1 / 0.7),
       "0": () => app.set({ chartSpan: undefined }),
     });
-    const selectSpan = (): void => app.set({ range: [Math.floor(chartSpan(app)[0]), Math.ceil(chartSpan(app)[1])], chartSpan: undefined });
+    const selectSpan = (): void => app.set({ ...withRange(app.state, chartSpan(app)), lane: threadOf(app) });
+    this.colours = colourToggle(app);
     this.whenZoomed = make("span", "group", button({ title: "0" }, () => app.set({ chartSpan: undefined }), "Reset zoom"), button("", selectSpan, "Select this range"));
-    this.element = make("div", "chart column", make("div", "bar", this.threads, this.whenZoomed, this.legend), this.pane.element);
+    this.element = make("div", "chart column", make("div", "bar", this.threads, this.colours.element, this.whenZoomed, this.legend), this.pane.element);
   }
 
   focus(): void {
@@ -96,25 +127,22 @@ export class ChartView implements View {
 
   render(): void {
     const { app } = this;
-    this.showThreads(this.candidates(app.profile, app.event, app.state.threads), this.thread);
-    this.showLegend(app.weights);
-    this.forgetCursor(this.lane, app.tree, app.state.range);
+    this.showThreads(app.profile, candidatesOf(app).all.join(), threadOf(app));
+    this.showLegend(app.weights, app.state.byName, this.calls.lane);
+    this.colours.render();
+    this.forgetCursor(this.calls, app.state.range);
+    if (this.cursor && app.tree.func[this.cursor.node] !== app.state.func) this.cursor = undefined;
     this.whenZoomed.hidden = !app.state.chartSpan;
     this.hovered = undefined;
     this.draw();
   }
 
-  private get thread(): number {
-    const all = this.candidates(this.app.profile, this.app.event, this.app.state.threads);
-    return all.find((thread) => thread === this.app.state.lane) ?? all[0] ?? -1;
-  }
-
-  private get lane(): Lane {
-    return this.laneOf(this.app.profile, this.app.event, this.thread);
+  private get calls(): Calls {
+    return this.callsOf(laneOf(this.app), this.app.tree);
   }
 
   private move(factor: number, across = 0.5, shift = 0, from = chartSpan(this.app)): void {
-    const limits = this.app.state.range ?? [0, this.app.profile.data.duration];
+    const limits = limitsOf(this.app);
     const span = moved(from, limits, SHORTEST_SPAN, factor, across, shift);
     this.app.set({ chartSpan: span[1] - span[0] < limits[1] - limits[0] ? span : undefined }, "chart");
   }
@@ -124,17 +152,8 @@ export class ChartView implements View {
     return ((time - start) / (end - start)) * this.pane.width;
   }
 
-  /** The call at some depth in a sample. With `orAbove`, a shallower stack gives its innermost call. */
-  private callIn(index: number, depth: number, orAbove = false): Hit | undefined {
-    const [{ tree, state }, [start, end]] = [this.app, chartSpan(this.app)];
-    let node = tree.leaf[this.lane.samples[index] ?? -1] ?? NONE;
-    if (node === NONE || depth < 1 || (tree.depth[node]! < depth && !orAbove)) return undefined;
-    while (tree.depth[node]! > depth) node = tree.parent[node]!;
-    return { ...this.lane.callAt(tree, index, node, state.range, (end - start) / this.pane.width), index };
-  }
-
-  private callAt({ x, y }: Point): Hit | undefined {
-    return this.callIn(this.drawn[Math.floor(x)] ?? -1, this.boxes.rowAt(y) + 1);
+  private callAt({ x, y }: Point): Call | undefined {
+    return this.canvas?.callAt(x, this.boxes.rowAt(y), this.app.state.range ?? ALWAYS);
   }
 
   private frameOf(node: number): Frame {
@@ -143,19 +162,9 @@ export class ChartView implements View {
     return { func: tree.func[node]!, category: tree.category[node]!, inlined: tree.inlined[node] === 1, total, joined, waiting };
   }
 
-  /** A function may run in several tiers. This is the one in the sample. */
-  private tagIn({ index, node }: Hit): number {
-    const [{ stacks, frames, locations, samples }, { tree }] = [this.app.profile, this.app];
-    for (let stack = samples.stack[this.lane.samples[index]!]!; stack >= 0; stack = stacks.parent[stack]!) {
-      const frame = stacks.frame[stack]!;
-      if (locations.func[frames.first[frame]!] === tree.func[node]) return frames.category[frame]!;
-    }
-    return tree.category[node]!;
-  }
-
-  private describe(hit: Hit, at: Point): void {
+  private describe(call: Call, at: Point): void {
     const { app } = this;
-    const [{ node, self, total, joined, span }, { unit }] = [hit, app.event];
+    const [{ node, self, total, joined, span, runs, paused, interrupted }, { unit }] = [call, app.event];
     const word = unit === "nanoseconds" ? " time" : "";
     const figures = [
       [`Self${word}`, amount(self, unit)],
@@ -163,75 +172,57 @@ export class ChartView implements View {
       figure(app, `Aggregated self${word}`, app.weights.self[node]!),
       figure(app, `Aggregated total${word}`, app.weights.total[node]!),
     ];
-    const tip = tipOf(app, { ...this.frameOf(node), category: this.tagIn(hit), total, joined, waiting: 0 }, figures);
-    showTip({ ...tip, notes: [...(tip.notes ?? []), spanText(span)] }, ...this.pane.onScreen(at));
+    const tip = tipOf(app, { ...this.frameOf(node), total, joined, waiting: 0 }, figures);
+    const notes = [
+      spanText(span),
+      interrupted > 0 && `Interrupted for ${duration(interrupted)}, which the total leaves out.`,
+      paused > 0 && `Not sampled for ${duration(paused)}, which the total leaves out. It may have returned and been called again meanwhile.`,
+      runs > 1 && `These are ${grouped(runs)} calls or more. Zoom in to tell them apart.`,
+    ];
+    showTip({ ...tip, notes: [...(tip.notes ?? []), ...notes] }, ...this.pane.onScreen(at));
   }
 
   private hover(at: Point | undefined): void {
-    const hit = at && this.callAt(at);
-    if (hit) this.describe(hit, at);
+    const call = at && this.callAt(at);
+    if (call) this.describe(call, at);
     else hideTip();
-    if (hit?.node === this.hovered?.node && hit?.span[0] === this.hovered?.span[0]) return;
-    this.hovered = hit;
+    if (call?.node === this.hovered?.node && call?.span[0] === this.hovered?.span[0]) return;
+    this.hovered = call;
     this.draw();
   }
 
-  private choose(hit: Hit): void {
-    this.cursor = hit;
-    this.app.select(this.app.tree.func[hit.node]!);
+  private choose(call: Call): void {
+    this.cursor = call;
+    this.app.select(this.app.tree.func[call.node]!);
   }
 
-  /** Moves the cursor to the next call in time, or in depth. */
+  /** Moves the cursor to the next call in time, or in depth. A shallower stack gives its innermost call. */
   private step(across: number, down: number): void {
-    const { cursor, lane, app } = this;
-    const [from, to] = app.state.range ?? [0, Infinity];
+    const [{ cursor, calls, app }, range] = [this, this.app.state.range ?? ALWAYS];
+    const { lane } = calls;
     let index = !cursor ? lane.after(chartSpan(app)[0]) : across > 0 ? lane.after(cursor.span[1]) : across < 0 ? lane.after(cursor.span[0]) - 1 : cursor.index;
-    while (app.tree.leaf[lane.samples[index] ?? -1] === NONE) index += across || 1;
-    const isInRange = (lane.end[index] ?? -1) > from && lane.start[index]! < to;
-    const hit = isInRange ? this.callIn(index, cursor ? app.tree.depth[cursor.node]! + down : 1, true) : undefined;
-    if (!hit) return;
-    this.choose(hit);
-    const [left, right, row] = [this.x(hit.span[0]), this.x(hit.span[1]), app.tree.depth[hit.node]! - 1];
+    const isInRange = (): boolean => (lane.end[index] ?? -1) > range[0] && lane.start[index]! < range[1];
+    while (isInRange() && (lane.samples[index] === PAUSE || calls.depthOf(index) === 0)) index += across || 1;
+    if (!isInRange()) return;
+    const call = calls.callAt(clamp(cursor ? cursor.row + down : 0, 0, calls.depthOf(index) - 1), range, index);
+    this.choose(call);
+    const [left, right] = [this.x(call.span[0]), this.x(call.span[1])];
     if (right < 1 || left > this.pane.width - 1) this.move(1, 0, (left > 0 ? left : right) / this.pane.width - 0.5);
-    this.pane.reveal((row - 1) * ROW, RULER + (row + 2) * ROW);
+    this.pane.reveal((call.row - 1) * ROW, RULER + (call.row + 2) * ROW);
     // After the scroll's event, which hides the tooltip.
-    requestAnimationFrame(() => this.describe(hit, { x: clamp(this.x(hit.span[0]), 0, this.pane.width), y: this.boxes.yOf(row) + ROW / 2 }));
+    requestAnimationFrame(() => this.describe(call, { x: clamp(this.x(call.span[0]), 0, this.pane.width), y: this.boxes.yOf(call.row) + ROW / 2 }));
   }
 
-  /** Takes at most one sample for each column of pixels, so the time does not grow with the recording. */
   private draw(): void {
-    const { pane, boxes, lane, app } = this;
+    const { pane, boxes, app } = this;
     if (!pane.isShown) return;
     boxes.begin();
-    const [{ leaf, parent, depth, end: nodeEnd }, span] = [app.tree, chartSpan(app)];
-    const scale = pane.width / (span[1] - span[0]);
-    const drawn = (this.drawn = new Int32Array(pane.width).fill(-1));
     const looks = new Map<number, Look>();
-    const lefts: number[] = [];
-    let [open, right, deepest] = [ROOT, 0, 0];
-    const closeDownTo = (node: number): void => {
-      for (; open !== ROOT && (node < open || node >= nodeEnd[open]!); open = parent[open]!) {
-        const row = depth[open]! - 1;
-        if (!boxes.shows(row)) continue;
-        if (!looks.has(open)) looks.set(open, { ...lookOf(app, this.frameOf(open)), joined: 0 });
-        boxes.add(lefts[row]!, right, row, looks.get(open)!);
-      }
-    };
-    for (let index = lane.after(span[0]); index < lane.start.length && lane.start[index]! < span[1] && right < pane.width; ) {
-      const node = Math.max(ROOT, leaf[lane.samples[index]!]!);
-      let left = Math.max(right, (lane.start[index]! - span[0]) * scale);
-      if (left > right + 1) closeDownTo(ROOT);
-      else left = right;
-      closeDownTo(node);
-      for (let row = depth[open]!; row < depth[node]!; row++) lefts[row] = left;
-      [open, right, deepest] = [node, Math.max(left + 1, (lane.end[index]! - span[0]) * scale), Math.max(deepest, depth[node]!)];
-      drawn.fill(index, Math.round(left), Math.round(right));
-      index = lane.after(span[0] + right / scale, index + 1);
-    }
-    closeDownTo(ROOT);
+    this.canvas = new ChartCanvas(this.calls, chartSpan(app), pane.width);
+    this.canvas.draw(boxes, (node) => looks.get(node) ?? looks.set(node, { ...lookOf(app, this.frameOf(node)), joined: 0 }).get(node)!);
     boxes.finish();
-    for (const hit of [this.cursor, this.hovered]) if (hit) boxes.outline(this.x(hit.span[0]), this.x(hit.span[1]), depth[hit.node]! - 1, hit === this.cursor);
-    drawRuler(pane.context, span, 0, pane.width);
-    pane.contentHeight = Math.max(RULER + (deepest + 1) * ROW, pane.top + pane.height);
+    for (const call of [this.cursor, this.hovered]) if (call) boxes.outline(this.x(call.span[0]), this.x(call.span[1]), call.row, call === this.cursor);
+    drawRuler(pane.context, chartSpan(app), 0, pane.width);
+    pane.contentHeight = Math.max(RULER + (this.canvas.depth + 1) * ROW, pane.top + pane.height);
   }
 }

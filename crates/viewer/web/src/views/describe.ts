@@ -3,11 +3,13 @@
 import type { App } from "../app";
 import type { FunctionInfo } from "../data/profile";
 import type { Look } from "../ui/boxes";
-import { categoryColour, frameColour, swatch, varied } from "../ui/colours";
-import { make } from "../ui/dom";
+import { categoryColour, frameColour, nameColour, swatch, varied } from "../ui/colours";
+import { button, make } from "../ui/dom";
 import { amount, bare, percent, share } from "../ui/format";
 import type { Column } from "../ui/grid";
 import type { Tip } from "../ui/tooltip";
+
+const UNSAMPLED = "unsampled in";
 
 export interface Frame {
   func: number;
@@ -24,11 +26,18 @@ function categoryOf(app: App, { category, total, waiting }: Frame): string {
 }
 
 export function lookOf(app: App, frame: Frame): Look {
-  const { short, isCut, module } = app.profile.functions[frame.func]!;
+  const { short, isCut, module, isRemark, isUnsampled } = app.profile.functions[frame.func]!;
   const isLit = app.found?.functions[frame.func] ?? true;
   const { inlined } = frame;
-  const colour = frameColour(varied(categoryColour(categoryOf(app, frame)), module, frame.func), inlined, isLit);
-  return { colour, label: short, isLit, isInlined: inlined, isCut, joined: share(frame.joined, frame.total) };
+  const base = app.state.byName && !isRemark ? nameColour(short) : varied(categoryColour(categoryOf(app, frame)), module, frame.func);
+  const [colour, label] = [frameColour(base, inlined, isLit), isUnsampled ? `${UNSAMPLED} ${short}` : short];
+  return { colour, label, isLit, isSelected: frame.func === app.state.func, isInlined: inlined, isCut, joined: share(frame.joined, frame.total) };
+}
+
+/** The switch between colours by category and by name. */
+export function colourToggle(app: App): { element: HTMLElement; render(): void } {
+  const element = button({ class: "toggle", title: "A colour for each function, so that phases stand out (v)" }, () => app.set({ byName: !app.state.byName }), "Colour by name");
+  return { element, render: () => void (element.ariaPressed = `${app.state.byName}`) };
 }
 
 export function placeOf({ file, line }: FunctionInfo): string {
@@ -45,12 +54,13 @@ export function tipOf(app: App, frame: Frame, figures: string[][]): Tip {
   const [tag, place] = [app.profile.categories[frame.category]!, placeOf(info)];
   const isTagged = !tag || info.name.endsWith(tag) || info.name.endsWith(`(${tag})`);
   return {
-    title: isTagged ? info.name : `${info.name} (${tag})`,
+    title: info.isUnsampled ? `${UNSAMPLED} ${info.name}` : isTagged ? info.name : `${info.name} (${tag})`,
     mark: swatch(categoryColour(categoryOf(app, frame))),
     figures: frame.waiting > 0 ? [...figures, figure(app, "Waiting", frame.waiting)] : figures,
     notes: [
       info.isCode && !place.includes(info.moduleName) && info.moduleName,
       place,
+      info.isUnsampled && "No sample saw this part of the thread, so its functions are not known.",
       frame.inlined && "Inlined into its caller.",
       frame.joined > 0 && `Inferred in ${percent(frame.joined, frame.total)} of this: an earlier Calor took it from another moment, and it may be wrong.`,
       info.isCut && "The callers of these stacks are not known. The summary says why.",
@@ -62,6 +72,13 @@ export function functionSwatch(app: App, func: number, category = app.profile.fu
   return swatch(categoryColour(app.profile.categories[category]!), app.profile.functions[func]!.isCut ? "cut" : "");
 }
 
+/** A function's colour and name, for an element of the class `name`. A remark is set so that it looks like no function. */
+export function nameOf(app: App, func: number, category?: number): HTMLElement[] {
+  const { name, short, isRemark, isUnsampled } = app.profile.functions[func]!;
+  const text = make(app.found?.functions[func] ? "mark" : "span", { title: name, class: isRemark ? "remark" : "" }, short);
+  return [functionSwatch(app, func, category), ...(isUnsampled ? [make("em", "remark", UNSAMPLED)] : []), text];
+}
+
 interface Named {
   func: number;
   category?: number;
@@ -70,12 +87,11 @@ interface Named {
 
 export function nameColumn<T extends Named>(app: App, title = "Function"): Column<T> {
   const info = ({ func }: T): FunctionInfo => app.profile.functions[func]!;
-  const name = (item: T): HTMLElement => make(app.found?.functions[item.func] ? "mark" : "span", { title: info(item).name }, info(item).short);
   return {
     title,
     width: "minmax(120px, 1fr)",
     kind: "name",
-    cell: (item) => [functionSwatch(app, item.func, item.category), name(item), ...(item.inlined ? [make("small", "", "inlined")] : [])],
+    cell: (item) => [...nameOf(app, item.func, item.category), ...(item.inlined ? [make("small", "", "inlined")] : [])],
     order: (item) => info(item).short.toLowerCase(),
   };
 }
@@ -93,7 +109,7 @@ export function weightColumn<T>(app: App, title: string, weight: (item: T) => nu
   ];
   return {
     title,
-    width: narrow ? "72px" : "var(--weight-column)",
+    width: narrow ? "76px" : "var(--weight-column)",
     kind: "number",
     cell: (item) => (weight(item) ? cell(weight(item)!) : ""),
     order: (item) => weight(item) ?? 0,
@@ -116,7 +132,7 @@ export function legendOf(app: App, showsJoins = true): HTMLElement[] {
     joined ||= showsJoins && weights.joined[node]! > 0;
     cut ||= profile.functions[tree.func[node]!]!.isCut;
   }
-  const names = profile.categories.filter((name, index) => name && (categories.has(index) || (name === "waiting" && weights.waiting[0])));
+  const names = profile.categories.filter((name, index) => name && !app.state.byName && (categories.has(index) || (name === "waiting" && weights.waiting[0])));
   const marks = Object.entries({ inlined, inferred: joined, cut }).flatMap(([name, isThere]) => (isThere ? [name] : []));
   return [
     ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)),

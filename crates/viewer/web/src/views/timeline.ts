@@ -1,70 +1,62 @@
-/** The timeline as a view, with the program's own spans summed up under it. */
+/** The timeline as a view, with its sums under it. */
 
 import type { App, View } from "../app";
-import type { Span } from "../data/span";
-import type { Profile } from "../data/profile";
 import { memo } from "../memo";
-import { matcher } from "../model/search";
+import { categoryWeights } from "../model/categories";
+import { matchingTracks } from "../model/shown-tracks";
 import type { Weights } from "../model/weights";
 import { categoryColour, swatch } from "../ui/colours";
-import { button, fill, make } from "../ui/dom";
-import { duration, grouped } from "../ui/format";
-import { Grid, type Column } from "../ui/grid";
+import { button, fill, make, onKeys } from "../ui/dom";
+import { splitter } from "../ui/splitter";
+import { timelineTables } from "./timeline-tables";
+import { RUNNABLE } from "./track-painter";
 import { Tracks } from "./tracks";
 
-interface Sum {
-  name: string;
-  count: number;
-  total: number;
-  longest: Span;
-}
-
-/** A span that reaches into the range counts with all of its length. */
-function sums({ texts }: Profile, threads: readonly number[], range: Span | undefined, query: string): Sum[] {
-  const [byName, chosen, [from, to]] = [new Map<number, Sum>(), new Set(threads), range ?? [0, Infinity]];
-  for (const { thread, name, start, length } of texts.spans) {
-    if ((chosen.size > 0 && !chosen.has(thread)) || start >= to || (start < from && start + length <= from)) continue;
-    const sum = byName.get(name) ?? { name: texts.markerNames[name]!, count: 0, total: 0, longest: [start, start] };
-    byName.set(name, sum);
-    sum.count++;
-    sum.total += length;
-    if (length > sum.longest[1] - sum.longest[0]) sum.longest = [start, start + length];
-  }
-  const matches = matcher(query);
-  return [...byName.values()].filter(({ name }) => matches(name));
+/** What ran is solid, and what did not is hatched. */
+function legendOf({ profile, merged, weights }: App): HTMLElement[] {
+  const byCategory = categoryWeights(profile, merged, weights.selection, false);
+  const hasWaits = profile.data.events.some(({ isWait }) => isWait);
+  const names = profile.categories.filter((name, index) => (name === "waiting" ? hasWaits : byCategory[index]! > 0));
+  const items = names.map((name) => make("li", "", swatch(categoryColour(name), name === "waiting" || name === "(idle)" ? "resting" : ""), name));
+  return profile.texts.tracks.runnableModules.length > 0 ? [...items, make("li", "", swatch(RUNNABLE, "resting"), "waiting for a CPU")] : items;
 }
 
 export function timelineView(app: App): View {
-  const tracks = new Tracks(app, true);
-  const column = (title: string, value: (sum: Sum) => number, text = duration): Column<Sum> => ({ title, width: "96px", kind: "number", cell: (sum) => text(value(sum)), order: value });
-  const spans = new Grid<Sum>("Spans", {
-    columns: [
-      column("Total", ({ total }) => total),
-      column("Count", ({ count }) => count, grouped),
-      column("Mean", ({ total, count }) => total / count),
-      column("Longest", ({ longest }) => longest[1] - longest[0]),
-      { title: "Span", width: "1fr", kind: "name", cell: ({ name }) => [make("span", "", name)], order: ({ name }) => name },
-    ],
-    key: ({ name }) => name,
-    open: ({ longest: [start, end] }) => app.set({ range: [Math.floor(start), Math.floor(end) + 1] }),
-  }, 0);
-  const showSpans = memo((...selection: Parameters<typeof sums>) => spans.show(sums(...selection), "The selection has no spans."));
-  const zoom = button("", () => app.set({ timelineSpan: app.state.range }), "Zoom to the range");
+  const [tracks, tables] = [new Tracks(app, true), timelineTables(app)];
+  const focus = (): void => tracks.pane.element.focus();
+  const search = make("input", { type: "search", placeholder: "Find a process or thread", "aria-label": "Find a process or thread", spellcheck: "false" });
+  const matching = (): number[] => [...new Set(matchingTracks(tracks.layout.tracks, app.state.trackQuery).flatMap(({ threads }) => threads))];
+  const chooseMatching = (): void => app.set({ threads: matching() });
+  const clear = (): void => {
+    app.set({ trackQuery: "" });
+    focus();
+  };
+  search.addEventListener("input", () => app.set({ trackQuery: search.value }, "track search"));
+  search.addEventListener("blur", () => app.endGesture());
+  onKeys(search, { Enter: chooseMatching, ArrowDown: focus, Escape: clear });
+  const choose = button({ title: "Enter" }, chooseMatching, "Select these");
+  const foldAll = (isOpen: boolean) => (): void => {
+    const turned = tracks.layout.tracks.filter(({ children, startsOpen, position }) => children.length > 0 && startsOpen !== (isOpen || position === 0));
+    app.set({ folds: turned.map(({ position }) => position) });
+  };
+  const folding = make("span", "group", button("", foldAll(true), "Unfold all"), button("", foldAll(false), "Fold all"));
   const reset = button({ title: "0" }, () => app.set({ timelineSpan: undefined }), "Reset zoom");
+  const hint = make("span", "faint", "Drag to select a range. Click a name or a graph to select it. Ctrl and the wheel zoom.");
   const legend = make("ul", { class: "legend", "aria-label": "Colours" });
-  const showLegend = memo(({ profile, byCategory }: Weights) => {
-    const hasWaits = profile.data.events.some(({ isWait }) => isWait);
-    const names = profile.categories.filter((name, index) => byCategory[index]! > 0 || (name === "waiting" && hasWaits));
-    fill(legend, ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)));
-  });
-  const hint = make("span", "faint", "Drag to select a range. Click a name to select its threads. Ctrl and the wheel zoom.");
+  const showLegend = memo((_: Weights) => fill(legend, ...legendOf(app)));
+  const sums = make("div", "timeline-tables", ...tables.map(({ element }) => element));
+  const divider = splitter("the tables", sums);
   return {
-    element: make("div", "timeline column", make("div", "bar", zoom, reset, hint, legend), tracks.pane.element, spans.element),
-    focus: () => tracks.pane.element.focus(),
+    element: make("div", "timeline column", make("div", "bar", search, choose, folding, reset, hint, legend), tracks.pane.element, divider, sums),
+    focus,
     render() {
-      const { profile, state } = app;
-      [zoom.disabled, reset.hidden, spans.element.hidden] = [!state.range, !state.timelineSpan, profile.texts.spans.length === 0];
-      showSpans(profile, state.threads, state.range, state.query);
+      const [{ profile, state }, all] = [app, tracks.layout.tracks];
+      if (search.value !== state.trackQuery) search.value = state.trackQuery;
+      [search.hidden, folding.hidden] = [all.length < 2, !all.some(({ position, children }) => position > 0 && children.length > 0)];
+      [choose.hidden, reset.hidden] = [matching().length === 0, !state.timelineSpan];
+      for (const table of tables) table.element.hidden = !table.suits(profile);
+      sums.hidden = divider.hidden = tables.every(({ element }) => element.hidden);
+      for (const table of tables) if (!table.element.hidden) table.render();
       showLegend(app.weights);
       tracks.draw();
     },

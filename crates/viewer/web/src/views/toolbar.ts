@@ -2,13 +2,14 @@
 
 import type { App } from "../app";
 import type { Profile } from "../data/profile";
+import type { Span } from "../data/span";
 import { memo } from "../memo";
 import type { Step } from "../model/reshape";
 import { ROOT } from "../model/tree";
-import type { ViewName } from "../state";
+import type { Part, ViewName } from "../state";
 import { button, fill, make, onKeys, select, setOptions } from "../ui/dom";
 import { amount, duration, grouped, percent, spanText } from "../ui/format";
-import { toggleStep } from "./actions";
+import { compareWithOthers, REPEATS, switches, toggleStep } from "./actions";
 
 const TITLES: Record<ViewName, string> = {
   summary: "Summary",
@@ -22,7 +23,16 @@ const TITLES: Record<ViewName, string> = {
   diff: "Diff",
 };
 
-export const REPEATS: Step = { kind: "repeats", target: 0 };
+const STEP_TITLES: Record<Step["kind"], string> = {
+  focus: "Focus",
+  ignore: "Ignored",
+  root: "Root",
+  collapse: "Collapsed",
+  hide: "Hidden",
+  recursion: "No recursion",
+  library: "Collapsed",
+  repeats: "",
+};
 
 export interface Commands {
   help: () => void;
@@ -32,24 +42,37 @@ export interface Commands {
 }
 
 function stepText({ functions, data }: Profile, { kind, target }: Step): string {
-  if (kind === "library") return `Collapsed: ${data.modules[target]!.name}`;
-  return `${kind === "focus" ? "Focus" : kind === "hide" ? "Hidden" : "No recursion"}: ${functions[target]!.short}`;
+  return `${STEP_TITLES[kind]}: ${kind === "library" ? data.modules[target]!.name : functions[target]!.short}`;
+}
+
+function threadsText(profile: Profile, threads: readonly number[]): string {
+  return threads.length === 1 ? profile.threadName(threads[0]!) : `${threads.length} of ${profile.data.threads.length} threads`;
+}
+
+function rangeText(range: Span): string {
+  return `${spanText(range)} (${duration(range[1] - range[0])})`;
+}
+
+export function partText(profile: Profile, { threads, range }: Part): string {
+  return [threads.length > 0 && threadsText(profile, threads), range && rangeText(range)].filter(Boolean).join(", ") || "the whole profile";
 }
 
 function chips(app: App): HTMLElement[] {
   const { profile, state } = app;
   const chip = (text: string, clear: () => void): HTMLElement => button({ class: "chip", title: `Clear: ${text}` }, clear, make("span", "", text));
-  const threads = state.threads.length === 1 ? profile.threadName(state.threads[0]!) : `${state.threads.length} of ${profile.data.threads.length} threads`;
+  const compare = button({ class: "link", title: "Keep this as the baseline of Diff (p)" }, () => compareWithOthers(app), "Compare with…");
   return [
-    ...(state.range ? [chip(`${spanText(state.range)} (${duration(state.range[1] - state.range[0])})`, () => app.set({ range: undefined }))] : []),
-    ...(state.threads.length > 0 ? [chip(threads, () => app.set({ threads: [] }))] : []),
+    ...(state.baseline ? [chip(`Baseline: ${partText(profile, state.baseline)}`, () => app.set({ baseline: undefined, diffZoom: [] }))] : []),
+    ...(state.range ? [chip(rangeText(state.range), () => app.set({ range: undefined }))] : []),
+    ...(state.threads.length > 0 ? [chip(threadsText(profile, state.threads), () => app.set({ threads: [] }))] : []),
     ...state.steps.filter(({ kind }) => kind !== REPEATS.kind).map((step) => chip(stepText(profile, step), () => toggleStep(app, step))),
+    ...(!state.baseline && (state.range || state.threads.length > 0) && profile.series.length > 0 ? [compare] : []),
   ];
 }
 
 export class Toolbar {
   readonly element: HTMLElement;
-  readonly search = make("input", { id: "search", type: "search", placeholder: "Search functions  /", "aria-label": "Search functions", spellcheck: "false", autocomplete: "off" });
+  readonly search = make("input", { id: "search", type: "search", placeholder: "Search functions, files, modules  /", "aria-label": "Search", spellcheck: "false", autocomplete: "off" });
   readonly chips = make("div", { id: "chips" });
   private readonly title = make("h1");
   private readonly matched = make("output", { id: "matched", for: "search" });
@@ -59,27 +82,36 @@ export class Toolbar {
   private readonly events = select("Event", (event) => this.app.set({ event }));
   /** Threads are chosen on the timeline, where there is one. */
   private readonly threads = select("Thread", (thread) => this.app.set({ threads: thread < 0 ? [] : [thread] }));
-  private readonly apart = button({ class: "toggle", title: "Keep each thread's stacks apart (t)" }, () => this.app.set({ apart: !this.app.state.apart, zoom: [] }), "Threads apart");
-  private readonly repeats = button({ class: "toggle", title: "Show a function that calls itself once (R)" }, () => toggleStep(this.app, REPEATS), "No recursion");
+  private readonly switches = make("span", "group");
+  private readonly position = make("output", { id: "position", for: "search" });
+  private readonly turns = make(
+    "span",
+    "group",
+    this.position,
+    button({ title: "The match before (N)", "aria-label": "Previous match" }, () => this.app.turn(-1), "‹"),
+    button({ title: "The next match (n)", "aria-label": "Next match" }, () => this.app.turn(1), "›"),
+  );
 
   private readonly showProfile = memo((profile: Profile) => {
     const { app } = this;
-    const { title, events, threads, hasTimes, hasStacks } = profile.data;
+    const { title, events, threads, hasTimes } = profile.data;
     document.title = `${title} – Calor`;
     this.title.textContent = this.title.title = title;
-    const tab = (view: ViewName, index: number): HTMLElement => button({ role: "tab", "data-view": view, title: `${index + 1}` }, () => app.set({ view }), TITLES[view]);
-    fill(this.tabs, ...app.views.map(tab));
     setOptions(this.sides, [[0, "Before"], [1, "After"]], app.state.side);
     setOptions(this.events, events.map(({ name }, index) => [index, name]), 0);
     setOptions(this.threads, [[-1, "All threads"], ...threads.map((_, index): [number, string] => [index, profile.threadName(index)])], -1);
     [this.sides.hidden, this.events.hidden, this.threads.hidden] = [app.profiles.length < 2, events.length < 2, hasTimes || threads.length < 2];
-    [this.apart.hidden, this.repeats.hidden] = [threads.length < 2 || !hasStacks, !hasStacks];
+    fill(this.switches, ...switches(app).map(({ key, label, about }, index) => button({ class: "toggle", title: `${about} (${key})` }, () => switches(app)[index]!.act(), label)));
+  });
+  private readonly showTabs = memo((_: string) => {
+    const tab = (view: ViewName, index: number): HTMLElement => button({ role: "tab", "data-view": view, title: `${index + 1}` }, () => this.app.set({ view }), TITLES[view]);
+    fill(this.tabs, ...this.app.views.map(tab));
   });
   private readonly showChips = memo((..._: unknown[]) => fill(this.chips, ...chips(this.app)));
 
   constructor(private readonly app: App, commands: Commands) {
     const { search } = this;
-    search.addEventListener("input", () => app.set({ query: search.value }, "search"));
+    search.addEventListener("input", () => app.search(search.value));
     search.addEventListener("blur", () => app.endGesture());
     const clear = (): void => {
       app.set({ query: "" });
@@ -96,30 +128,29 @@ export class Toolbar {
     this.element = make(
       "header",
       "",
-      make("div", "top", make("b", "logo", "Calor"), this.title, this.matched, search, theme, help),
-      make("nav", "", this.tabs, make("div", "group", this.weight, this.sides, this.events, this.threads, this.apart, this.repeats)),
+      make("div", "top", make("b", "logo", "Calor"), this.title, this.matched, search, this.turns, theme, help),
+      make("nav", "", this.tabs, make("div", "group", this.weight, this.sides, this.events, this.threads, this.switches)),
     );
   }
 
   render(): void {
     const { app } = this;
     const { state, profile, weights, matched, event } = app;
-    const isDiff = app.view === "diff";
     this.showProfile(profile);
-    this.showChips(profile, state.range, state.threads, state.steps);
+    this.showTabs(app.views.join());
+    this.showChips(profile, state.range, state.threads, state.steps, state.baseline);
     for (const tab of this.tabs.querySelectorAll("button")) {
       tab.ariaSelected = `${tab.dataset.view === app.view}`;
       tab.tabIndex = tab.dataset.view === app.view ? 0 : -1;
     }
     if (this.search.value !== state.query) this.search.value = state.query;
     [this.events.value, this.threads.value] = [`${state.event}`, `${state.threads[0] ?? -1}`];
-    this.apart.ariaPressed = `${state.apart}`;
-    this.repeats.ariaPressed = `${state.steps.some(({ kind }) => kind === REPEATS.kind)}`;
-    // The difference is of the whole profiles.
-    this.chips.hidden = this.apart.disabled = this.repeats.disabled = this.threads.disabled = this.weight.hidden = isDiff;
-    document.documentElement.classList.toggle("counts", event.unit !== "nanoseconds");
-    const part = isDiff ? undefined : matched?.[ROOT];
+    switches(app).forEach(({ isOn }, index) => (this.switches.children[index]!.ariaPressed = `${isOn}`));
+    document.documentElement.classList.toggle("counts", event.unit === "cycles" || event.unit === "count");
+    const part = matched?.[ROOT];
     this.matched.textContent = part === undefined || !event.name ? "" : `${percent(part, weights.whole)} matched (${amount(part, event.unit)})`;
-    this.weight.textContent = event.name && `${grouped(weights.samples)} samples, ${amount(weights.whole, event.unit)}`;
+    this.turns.hidden = app.matches.length === 0;
+    this.position.textContent = `${app.matches.indexOf(state.func ?? -1) + 1 || "–"} of ${grouped(app.matches.length)}`;
+    this.weight.textContent = event.name && `${grouped(weights.samples)} ${weights.samples === 1 ? "sample" : "samples"}, ${amount(weights.whole, event.unit)}`;
   }
 }

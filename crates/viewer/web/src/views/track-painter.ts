@@ -1,16 +1,18 @@
 /** Paints what is on the tracks of the timeline. */
 
 import type { Span } from "../data/span";
-import type { Activity } from "../model/activity";
+import { restsAt, type Activity } from "../model/activity";
 import { lowerBound } from "../model/selection";
-import type { Marker, MarkerLane, Track } from "../model/tracks";
+import type { Counter, Marker, MarkerLane } from "../model/tracks";
 import { fitted } from "../ui/boxes";
 import { categoryColour, css, INK, mix, pixel, theme, type Rgb } from "../ui/colours";
-import { grouped } from "../ui/format";
+import { amount, grouped } from "../ui/format";
 
 const SLICE: Rgb = [160, 200, 220];
 const ASYNC: Rgb = [206, 184, 236];
 const COUNTER: Rgb = [64, 150, 170];
+/** A thread that could run, and has no CPU. */
+export const RUNNABLE: Rgb = [214, 92, 160];
 
 /** In CSS pixels. */
 export interface Area {
@@ -20,17 +22,21 @@ export interface Area {
   height: number;
 }
 
-/** What ran is stacked by category, so that `full` reaches the top. Waits are a band along the foot. */
-export function activityImage({ running, waiting }: Activity, categories: string[], height: number, full: number, fullWait: number): ImageData {
-  const columns = waiting.length;
+/** What ran is solid, and stacked by category so that `full` reaches the top. What did not is a hatched band along the foot. */
+export function activityImage(activity: Activity, categories: string[], height: number, full: number, fullRest: number): ImageData {
+  const { running } = activity;
+  const columns = running.length / categories.length;
   const image = new ImageData(columns, height);
   const pixels = new Int32Array(image.data.buffer);
   const colours = categories.map((name) => pixel(name ? categoryColour(name) : theme().unlit));
-  const band = Math.max(3, Math.round(height / 4));
+  const band = Math.round(height / 3);
   for (let column = 0; column < columns; column++) {
-    const waited = Math.min(1, waiting[column]! / fullWait);
-    const waitColour = waited > 0.02 ? pixel(mix(theme().back, categoryColour("waiting"), 0.15 + 0.65 * waited)) : 0;
-    for (let y = height - band; y < height; y++) pixels[y * columns + column] = waitColour;
+    const { waiting, runnable, idle } = restsAt(activity, column);
+    const rested = Math.min(1, (waiting + runnable + idle) / fullRest);
+    const colour = runnable > waiting ? RUNNABLE : categoryColour("waiting");
+    for (let y = height - band; y < height && rested > 0.02; y++) {
+      pixels[y * columns + column] = pixel(mix(theme().back, colour, (0.3 + 0.7 * rested) * ((column + y) % 4 === 0 ? 1 : 0.25)));
+    }
     let [sum, filled] = [0, 0];
     for (let kind = 0; kind < colours.length; kind++) {
       const weight = running[column * colours.length + kind]!;
@@ -65,8 +71,12 @@ export function paintLane(context: CanvasRenderingContext2D, { markers, reach }:
   }
 }
 
+export function counterText({ isMemory }: Counter, value: number): string {
+  return isMemory ? amount(value, "bytes") : grouped(value);
+}
+
 /** Each column has the largest value that held in it, so that no peak is lost. */
-export function paintCounter(context: CanvasRenderingContext2D, counter: NonNullable<Track["counter"]>, [start, end]: Span, area: Area): void {
+export function paintCounter(context: CanvasRenderingContext2D, counter: Counter, [start, end]: Span, area: Area): void {
   const { times, values, least, most } = counter;
   const y = (value: number): number => Math.round(area.top + area.height - 1 - ((value - least) / (most - least || 1)) * (area.height - 2));
   let next = lowerBound(times, start);
@@ -82,5 +92,5 @@ export function paintCounter(context: CanvasRenderingContext2D, counter: NonNull
     context.fillRect(area.left + column, y(value) - 1, 1, 2);
   }
   context.fillStyle = theme().faint;
-  if (area.height > 24) context.fillText(`up to ${grouped(most)}`, area.left + 4, area.top + 8);
+  if (area.height > 24) context.fillText(`up to ${counterText(counter, most)}`, area.left + 4, area.top + 8);
 }

@@ -2,12 +2,13 @@
 
 import type { App, View } from "../app";
 import { memo } from "../memo";
-import { bottomUp, topDown, type Branch } from "../model/branches";
+import { bottomUp, pathDownTo, pathUpTo, topDown, type Branch } from "../model/branches";
 import type { Found } from "../model/search";
 import type { Tree } from "../model/tree";
 import type { Weights } from "../model/weights";
 import { make } from "../ui/dom";
 import { Grid, type GridModel } from "../ui/grid";
+import { splitter } from "../ui/splitter";
 import { openMenu } from "./actions";
 import { moduleColumn, nameColumn, weightColumn } from "./describe";
 
@@ -30,26 +31,36 @@ export function titled(title: string | HTMLElement, content: HTMLElement): HTMLE
   return make("section", "column", make("h2", "bar", title), content);
 }
 
-/** `update` returns the table's top rows. The stack leads to the selected row, and on by the heaviest branches. */
-function withHeaviestStack(app: App, grid: Grid<Branch>, update: () => Branch[]): View {
+/**
+ * `update` returns the table's top rows, and `locate` the path in it to a function. The stack leads to the selected
+ * row, and on by the heaviest branches.
+ */
+function withHeaviestStack(app: App, grid: Grid<Branch>, update: () => Branch[], locate: (weights: Weights, func: number) => number[]): View {
+  let frames: Branch[] = [];
   const stack = new Grid<Branch>("Heaviest stack", {
     ...functionRows(app),
     key: ({ node }) => node,
+    select([frame]) {
+      grid.reveal(frames.slice(0, frames.indexOf(frame!) + 1).map(({ func }) => func));
+      app.select(frame!.func);
+    },
     columns: [weightColumn<Branch>(app, "Share", ({ total }) => total, true), nameColumn<Branch>(app)].map((column) => ({ ...column, order: undefined })),
   });
   const showStack = memo((top: Branch[], selected: Branch | undefined) => {
-    const frames = grid.path;
+    frames = grid.path;
     for (let next = (selected?.children() ?? top)[0]; next; next = next.children()[0]) frames.push(next);
     stack.show(frames, "");
     stack.choose((frame) => frame === selected);
   });
   const beside = titled("Heaviest stack", stack.element);
+  const edge = splitter("the heaviest stack", beside);
   return {
-    element: make("div", "trees", grid.element, beside),
+    element: make("div", "trees", grid.element, edge, beside),
     focus: () => grid.element.focus(),
     render() {
-      const top = update();
-      beside.hidden = !app.profile.data.hasStacks;
+      const [top, { func }] = [update(), app.state];
+      if (grid.path.at(-1)?.func !== func) grid.reveal(func === undefined ? [] : locate(app.weights, func));
+      beside.hidden = edge.hidden = !app.profile.data.hasStacks;
       showStack(top, grid.path.at(-1));
     },
   };
@@ -63,7 +74,6 @@ export function treeView(app: App): View {
   const unfold = memo((_: Tree, found: Found | undefined, _event: number) => {
     grid.reset();
     grid.unfold(({ func, total }, depth) => (found ? !found.functions[func] : total >= NOTABLE * app.weights.whole && depth < 60));
-    if (found) grid.choose(({ func }) => found.functions[func]!);
   });
   const update = memo((weights: Weights, found: Found | undefined) => {
     const top = children(topDown(weights));
@@ -71,7 +81,7 @@ export function treeView(app: App): View {
     unfold(weights.tree, found, app.state.event);
     return top;
   });
-  return withHeaviestStack(app, grid, () => update(app.weights, app.found));
+  return withHeaviestStack(app, grid, () => update(app.weights, app.found), pathDownTo);
 }
 
 export function heavyView(app: App): View {
@@ -79,10 +89,17 @@ export function heavyView(app: App): View {
   const total = (branch: Branch): number | undefined => (leaves.has(branch) ? app.weights.cost(branch.func).total : undefined);
   const columns = [weightColumn<Branch>(app, "Self", (branch) => branch.total), weightColumn(app, "Total", total), nameColumn<Branch>(app), moduleColumn<Branch>(app)];
   const grid = new Grid<Branch>("Functions and their callers", { ...functionRows(app), ...UNFOLDING, columns }, 0);
-  const update = memo((weights: Weights, found: Found | undefined) => {
-    leaves = new Set(bottomUp(weights).children().filter(({ func }) => found?.functions[func] ?? true));
-    grid.show([...leaves], found ? "No function that was running matches. The Function view also lists callers." : "The selection has no samples.");
-    return [...leaves];
+  const update = memo((weights: Weights, found: Found | undefined, leaf: number | undefined) => {
+    const all = bottomUp(weights).children();
+    const wanted = all.filter(({ func }) => func === leaf || (found?.functions[func] ?? true));
+    leaves = new Set(wanted);
+    grid.show(wanted, found ? "No function that was running matches. The Function view also lists callers." : "The selection has no samples.");
+    return wanted;
   });
-  return withHeaviestStack(app, grid, () => update(app.weights, app.found));
+  // A search narrows the table, but never takes away the way to the selected function.
+  const leafOf = memo((weights: Weights, found: Found | undefined, func: number | undefined) => {
+    const leaf = found && func !== undefined ? (grid.path.at(-1)?.func === func ? grid.path[0]!.func : pathUpTo(weights, func)[0]) : undefined;
+    return found?.functions[leaf ?? -1] ? undefined : leaf;
+  });
+  return withHeaviestStack(app, grid, () => update(app.weights, app.found, leafOf(app.weights, app.found, app.state.func)), pathUpTo);
 }
