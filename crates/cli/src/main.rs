@@ -13,6 +13,7 @@ mod hints;
 mod logging;
 #[cfg(target_os = "linux")]
 mod status_line;
+mod stop_signals;
 mod target;
 mod text;
 

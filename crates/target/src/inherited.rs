@@ -46,6 +46,11 @@ pub fn inherit_signals(command: &mut Command) {
     }
 }
 
+/// Whether Calor was started with this signal ignored, as SIGHUP is under nohup.
+pub fn was_ignored_at_start(signal: Signal) -> bool {
+    Inherited::get().ignores(signal)
+}
+
 impl Inherited {
     pub fn get() -> Self {
         *AT_START.get_or_init(Self::now)

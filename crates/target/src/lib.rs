@@ -26,7 +26,7 @@ pub use child::Child;
 pub use control::{Control, Order, OrderError, Reply, SavePath};
 pub use error::{Error, PerfRefusal, RefusalReason};
 pub use identity::ProcessIdentity;
-pub use inherited::inherit_signals;
+pub use inherited::{inherit_signals, was_ignored_at_start};
 pub use launcher::{Launcher, SuspendedChild};
 pub use supervisor::{SignalPolicy, StopReason, Supervisor};
 pub use target::{Liveness, Running, Scope, Target};

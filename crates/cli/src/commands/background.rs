@@ -45,12 +45,13 @@ fn prepare(
         }
     };
     let console = Console::Background(service.mailbox());
-    let mut status = 0;
-    if let Err(error) = job(&console, service.take_orders()) {
-        console.say(&hints::explain(&error));
-        status = hints::status_of(&error);
-    }
-    service.finish(status);
+    let Err(error) = job(&console, service.take_orders()) else {
+        service.finish(0);
+        return Ok(0);
+    };
+    console.say(&hints::explain(&error));
+    let status = hints::status_of(&error);
+    service.fail(status);
     Ok(status)
 }
 

@@ -4,13 +4,13 @@ use super::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, is_perf_
 use super::push::{self, PushPlan};
 use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
+use crate::stop_signals::StopSignals;
 use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
 use calor_binary::Locator;
 use calor_inspector::{Endpoint, InspectorWarning, Profiler};
 use calor_profile::Profile;
 use calor_runtime::jit::SourceMaps;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -119,14 +119,9 @@ pub fn run_through(
         has_local_scripts,
         profilers,
         unreachable,
-        stop: Arc::default(),
+        stop: StopSignals::watch_until_repeated()?,
         toggle: Arc::default(),
     };
-    for signal in [SIGINT, SIGTERM] {
-        // The second one ends Calor, should a debugger never answer.
-        flag::register_conditional_shutdown(signal, 128 + signal, session.stop.clone())?;
-        flag::register(signal, session.stop.clone())?;
-    }
     let Some(signal) = plan.toggle_signal else { return session.record(None).map(drop) };
     flag::register(signal, session.toggle.clone())?;
     for (_, profiler) in &mut session.profilers {
@@ -161,14 +156,14 @@ struct Session<'a> {
     profilers: Vec<(Debugger, Profiler)>,
     /// A note for each optional debugger that could not be reached.
     unreachable: Vec<InspectorWarning>,
-    stop: Arc<AtomicBool>,
+    stop: StopSignals,
     toggle: Arc<AtomicBool>,
 }
 
 impl Session<'_> {
     fn wait(&mut self, duration: Option<Duration>) -> Wake {
         let start = Instant::now();
-        while !self.stop.load(Ordering::Relaxed) {
+        while self.stop.received().is_none() {
             if duration.is_some_and(|duration| start.elapsed() >= duration) {
                 return Wake::TimeUp;
             }

@@ -49,6 +49,32 @@ fn the_server_gives_the_figures_of_the_files_and_stores_each_stack_and_name_once
 }
 
 #[test]
+fn a_push_sends_the_first_command_and_no_childs_arguments_or_title() {
+    let (sandbox, Some(server)) = (Sandbox::new(), support::old()) else { return };
+    let mut profile = made_up("a", NOON, "parse");
+    let pid = profile.threads[profile.samples[0].thread].pid;
+    let (command, title) =
+        (vec!["mail".into(), "--to=private-argument".into()], Some("private-title".into()));
+    profile.processes.add(calor_profile::Process {
+        pid,
+        parent: Some(1),
+        command,
+        title,
+        ..Default::default()
+    });
+    sandbox.save("a.calor", &profile);
+    assert!(sandbox.run("calor dump a.calor").0.contains("private-argument"));
+    sandbox.run(&format!("calor push a.calor --to clickhouse://{}/db", server.host()));
+    let tables = server.sql("SHOW TABLES FROM db");
+    let stored: String =
+        tables.lines().map(|table| server.sql(&format!("SELECT * FROM db.{table}"))).collect();
+    assert!(
+        stored.contains("--port 80") && stored.contains("parse") && !stored.contains("private"),
+        "{stored}"
+    );
+}
+
+#[test]
 fn a_current_server_gives_the_same_through_distributed_tables() {
     let (sandbox, Some(server)) = (sandbox(), support::current()) else { return };
     let url = format!("clickhouse://{}/db", server.host());

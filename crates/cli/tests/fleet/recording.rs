@@ -49,8 +49,15 @@ fn the_folder_keeps_to_its_limit_and_to_one_recorder_and_a_killed_recorders_prof
     let program = Running(sandbox.sh("./split 600000").spawn().unwrap());
     let record = |options: &str| sandbox.sh(&format!("calor record -p {} {options}", program.pid()));
     let killed = Running(record("--every 600 2>log").spawn().unwrap());
-    let has_a_segment = |path: &PathBuf| calor_store::read(File::open(path).unwrap()).is_ok();
-    wait_until("a profile is begun", || files(&sandbox, "profiles", ".part").iter().any(has_a_segment));
+    wait_until("two segments are on disk that are at most a second apart", || {
+        let mut ends = Vec::new();
+        for path in files(&sandbox, "profiles", ".part") {
+            if let Ok(reader) = calor_store::Reader::new(File::open(path).unwrap()) {
+                reader.for_each_segment(|segment| ends.push(segment.run.duration_ns));
+            }
+        }
+        ends.windows(2).any(|pair| pair[1] - pair[0] <= 1_000_000_000)
+    });
     assert_one_line_failure(&record("--every 1").output().unwrap(), "another recorder is using this folder");
     drop(killed);
     succeed(&mut record("--every 600 -d 0.1"));

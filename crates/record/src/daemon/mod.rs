@@ -15,6 +15,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
@@ -66,7 +67,7 @@ pub struct ServiceAddress<'a> {
 pub enum Forked {
     /// The one that called, once the service is [ready](Mailbox::ready) or has ended.
     Client(Answer),
-    /// The new one, which has no terminal, no input and no output.
+    /// The new one, which has no terminal. It keeps only those standard streams that are files.
     Service(Service),
 }
 
@@ -111,12 +112,26 @@ impl ServiceAddress<'_> {
     }
 }
 
+/// A command inherits the standard streams, so those that are files stay. The reader of a pipe would wait for the
+/// service's end, and a terminal may close under the command.
 fn detach() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     setsid()?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    Ok(dup2_stderr(&null)?)
+    if !is_regular_file(io::stdin()) {
+        dup2_stdin(&null)?;
+    }
+    if !is_regular_file(io::stdout()) {
+        dup2_stdout(&null)?;
+    }
+    if !is_regular_file(io::stderr()) {
+        dup2_stderr(&null)?;
+    }
+    Ok(())
+}
+
+fn is_regular_file(stream: impl AsFd) -> bool {
+    let metadata = stream.as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata());
+    metadata.is_ok_and(|file| file.is_file())
 }
 
 fn is_same_user(stream: &UnixStream) -> bool {

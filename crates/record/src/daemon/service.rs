@@ -19,6 +19,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// A service may run for weeks with no client to hear it, so it keeps only its latest text and reports.
 const MAX_TEXT: usize = 1 << 20;
 const MAX_REPORTS: usize = 100;
+/// How long a service that has failed waits for a client to hear of it.
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Holds what a service has to say until a client is there to hear it. Clones share it.
 #[derive(Clone)]
@@ -28,6 +30,8 @@ struct Pending {
     /// The client that started the service, until it has been answered.
     starter: Option<UnixStream>,
     answer: Answer,
+    /// Whether the work has failed, so that the next order is the last.
+    has_failed: bool,
 }
 
 impl Mailbox {
@@ -74,6 +78,8 @@ pub struct Service {
     listener: Weak<UnixListener>,
     /// Returns the client that has ordered the stop, if one has.
     thread: JoinHandle<Option<UnixStream>>,
+    /// Is disconnected when that thread has ended.
+    thread_ended: Receiver<()>,
 }
 
 impl Service {
@@ -82,16 +88,20 @@ impl Service {
         starter: UnixStream,
         describe: fn(&OrderError) -> String,
     ) -> io::Result<Self> {
-        let mailbox =
-            Mailbox(Arc::new(Mutex::new(Pending { starter: Some(starter), answer: Answer::default() })));
+        let pending = Pending { starter: Some(starter), answer: Answer::default(), has_failed: false };
+        let mailbox = Mailbox(Arc::new(Mutex::new(pending)));
         let (sender, orders) = mpsc::channel();
         let server =
             Server { listener: Arc::new(listener), orders: sender, mailbox: mailbox.clone(), describe };
         let listener = Arc::downgrade(&server.listener);
+        let (is_serving, thread_ended) = mpsc::channel();
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let thread = std::thread::Builder::new().name("control".into()).spawn(|| server.run());
+        let thread = std::thread::Builder::new().name("control".into()).spawn(move || {
+            let _is_serving = is_serving;
+            server.run()
+        });
         mask.thread_set_mask()?;
-        Ok(Self { mailbox, orders: Some(orders), listener, thread: thread? })
+        Ok(Self { mailbox, orders: Some(orders), listener, thread: thread?, thread_ended })
     }
 
     /// Where the service's messages go.
@@ -102,6 +112,20 @@ impl Service {
     /// The orders that clients give. Only the first call has them.
     pub fn take_orders(&mut self) -> Option<Receiver<(Order, Reply)>> {
         self.orders.take()
+    }
+
+    /// As [`finish`](Self::finish), but if no client is there to hear of the failure, it first waits for one. The
+    /// message may say where a profile has gone, or that the file at its path is an old one.
+    pub fn fail(mut self, status: u8) {
+        self.orders = None;
+        let mut pending = self.mailbox.pending();
+        pending.has_failed = true;
+        let has_client = pending.starter.is_some();
+        drop(pending);
+        if !has_client {
+            self.thread_ended.recv_timeout(FAILURE_TIMEOUT).ok();
+        }
+        self.finish(status);
     }
 
     /// Frees the address, and then gives `status` to the clients that wait for the end. They may start a new
@@ -128,8 +152,8 @@ struct Server {
 }
 
 impl Server {
-    /// Serves until the listener is shut down, or until a client orders the stop. That client is returned, and
-    /// gets its answer when everything has been written.
+    /// Serves until the listener is shut down, or until a client orders the stop or comes after a failure. That
+    /// client is returned, and gets its answer when everything has been written.
     fn run(self) -> Option<UnixStream> {
         loop {
             let client = match self.listener.accept() {
@@ -141,7 +165,7 @@ impl Server {
             let is_stop = order == Order::Stop;
             let (reply, result) = mpsc::channel();
             self.orders.send((order, reply)).ok();
-            if is_stop {
+            if is_stop || self.mailbox.pending().has_failed {
                 return Some(client);
             }
             let answer = match result.recv().unwrap_or(Err(OrderError::Ended)) {

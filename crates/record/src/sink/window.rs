@@ -2,11 +2,12 @@
 
 use super::{NumberedFiles, SavedProfile, SegmentSink, cannot_write};
 use crate::write_profile;
-use calor_output::{FileKind, Output};
+use calor_output::{FileKind, Output, is_same_file};
 use calor_profile::{Id, Note, Profile, Role, Sample, portion};
 use calor_target::{OrderError, SavePath, StopReason};
 use std::collections::VecDeque;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Where a window is saved unless the order names a file.
@@ -26,6 +27,8 @@ pub struct WindowSink {
     /// Those of the recording's first segment, which hold for every window.
     first_notes: Option<Vec<Note>>,
     has_saved: bool,
+    /// Whether the file of [`WindowFiles::Fixed`] has been written.
+    has_saved_to_fixed: bool,
 }
 
 fn end_of(segment: &Profile) -> u64 {
@@ -36,7 +39,15 @@ impl WindowSink {
     /// `gzip` is as for [`write_profile`].
     pub fn new(files: WindowFiles, length: Duration, gzip: bool) -> Self {
         let length_ns = length.as_nanos() as u64;
-        Self { files, length_ns, gzip, segments: VecDeque::new(), first_notes: None, has_saved: false }
+        Self {
+            files,
+            length_ns,
+            gzip,
+            segments: VecDeque::new(),
+            first_notes: None,
+            has_saved: false,
+            has_saved_to_fixed: false,
+        }
     }
 
     /// The window as a finished recording.
@@ -77,6 +88,9 @@ impl WindowSink {
             .write(|file| write_profile(file, output.path(), &profile, self.gzip))
             .map_err(|cause| cannot_write(output.path(), &cause))?;
         self.has_saved = true;
+        if let WindowFiles::Fixed(fixed) = &self.files {
+            self.has_saved_to_fixed |= is_same_file(&fixed.path, output.path());
+        }
         Ok(SavedProfile { number, ..SavedProfile::of(output) })
     }
 }
@@ -96,11 +110,25 @@ impl SegmentSink for WindowSink {
 
     /// A target that ends takes its last seconds with it, and they may be the ones that matter.
     fn finish(&mut self, reason: StopReason) -> io::Result<Option<SavedProfile>> {
-        if self.has_saved || reason == StopReason::Ordered {
+        if reason == StopReason::Ordered || self.has_saved && reason != StopReason::TargetEnded {
             return Ok(None);
         }
-        self.write(None).map(Some)
+        // They must not take the place of a window that was asked for.
+        let beside = match &self.files {
+            WindowFiles::Fixed(SavePath { path, force }) if self.has_saved_to_fixed && path.exists() => {
+                Some(SavePath { path: path_of_last(path), force: *force })
+            }
+            _ => None,
+        };
+        self.write(beside.as_ref()).map(Some)
     }
+}
+
+/// As in `profile_last.calor`.
+fn path_of_last(path: &Path) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push("_last");
+    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
 }
 
 /// The weight of the first event, sampled or not.
@@ -133,6 +161,30 @@ fn keep_from(segment: &mut Profile, start: u64) {
 mod tests {
     use super::*;
     use calor_profile::{Event, Gap, NO_CPU, OFF_CPU, Run, StackEnd, Thread, Unit, Unsampled};
+
+    #[test]
+    fn a_target_that_ends_leaves_its_last_seconds_beside_the_window_that_was_asked_for() {
+        for (reason, expected) in [
+            (StopReason::TargetEnded, &[("out.calor", 1), ("out_last.calor", 2)][..]),
+            (StopReason::Signal, &[("out.calor", 1)]),
+            (StopReason::Ordered, &[("out.calor", 1)]),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = SavePath { path: folder.path().join("out.calor"), force: false };
+            let mut window = WindowSink::new(WindowFiles::Fixed(path), Duration::from_secs(5), false);
+            let segment =
+                |duration_ns| Profile { run: Run { duration_ns, ..Run::default() }, ..Profile::default() };
+            window.add(&segment(1)).unwrap();
+            window.save(None).unwrap();
+            window.add(&segment(2)).unwrap();
+            window.finish(reason).unwrap();
+            assert_eq!(folder.path().read_dir().unwrap().count(), expected.len());
+            for &(name, duration_ns) in expected {
+                let file = std::fs::File::open(folder.path().join(name)).unwrap();
+                assert_eq!(calor_store::read(file).unwrap().run.duration_ns, duration_ns);
+            }
+        }
+    }
 
     #[test]
     fn a_day_of_segments_leaves_only_the_window_and_a_wait_and_a_gap_are_cut_at_its_edge() {

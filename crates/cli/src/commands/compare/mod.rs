@@ -12,11 +12,11 @@ use super::diff::{Compared, DiffOutputs};
 use crate::files::Input;
 use crate::files::result::ResultFile;
 use crate::status_line::StatusLine;
+use crate::stop_signals::StopSignals;
 use crate::text::say;
 use anyhow::{Result, bail, ensure};
 use calor_analysis::diff::{Design, MIN_PAIRS, RunSummary, SeriesEnd, Sides, is_clear, next_two_pairs};
 use calor_profile::Detail;
-use process::Interruption;
 use runner::{Recorded, Runner, SIDES};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -79,10 +79,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         outputs.detail().is_none() || !io::stdout().is_terminal(),
         "--svg and --html write to standard output; send it to a file with >"
     );
-    let interruption = Interruption::watch()?;
+    let signals = StopSignals::watch()?;
+    process::keep_statuses_of_children()?;
     let mut series = Series {
         args,
-        runner: Runner::new(args, &interruption)?,
+        runner: Runner::new(args, &signals)?,
         start: Instant::now(),
         status: StatusLine::default(),
         warm_up: Vec::new(),
@@ -92,7 +93,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let Series { mut compared, mut status, .. } = series;
     status.clear();
 
-    let Some(signal) = interruption.signal() else {
+    let Some(signal) = signals.received() else {
         compared.design = Design::Pairs(stop);
         return outputs.present(compared, &Input::default(), &ResultFile::default());
     };
@@ -102,7 +103,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else {
         say("interrupted before there were enough runs for a verdict");
     }
-    Ok(ExitCode::from(128 + signal as u8))
+    Ok(ExitCode::from(128 + signal))
 }
 
 /// The runs so far.

@@ -1,13 +1,13 @@
-//! Runs a process with its output hidden, and notices the signals that ask `calor compare` to stop.
+//! Runs a process with its output hidden.
 
 use super::descendants::descendants;
+use crate::stop_signals::StopSignals;
 use calor_profile::printable;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -19,28 +19,9 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A daemon that the command leaves behind holds its output open, and is not waited for longer than this.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// The signal that has asked for an end, if any.
-pub struct Interruption(Arc<AtomicUsize>);
-
-impl Interruption {
-    /// A signal that Calor was started with ignored stays so, for the commands too.
-    pub fn watch() -> io::Result<Self> {
-        let ignored =
-            procfs::process::Process::myself().and_then(|it| it.status()).map_err(io::Error::other)?.sigign;
-        let received = Arc::new(AtomicUsize::new(0));
-        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
-            if ignored & 1 << (signal as i32 - 1) == 0 {
-                signal_hook::flag::register_usize(signal as i32, received.clone(), signal as usize)?;
-            }
-        }
-        // While SIGCHLD is ignored, the kernel throws away the status of a child.
-        signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
-        Ok(Self(received))
-    }
-
-    pub fn signal(&self) -> Option<Signal> {
-        Signal::try_from(self.0.load(Ordering::Relaxed) as i32).ok()
-    }
+/// While SIGCHLD is ignored, as Calor's caller may have left it, the kernel throws away the status of a child.
+pub fn keep_statuses_of_children() -> io::Result<()> {
+    signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default()).map(drop)
 }
 
 /// A process that has ended.
@@ -60,7 +41,7 @@ impl Ended {
 }
 
 /// Runs a command with no input until it ends, or until an interruption ends it.
-pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ended> {
+pub fn run(mut command: Command, signals: &StopSignals) -> io::Result<Ended> {
     calor_target::inherit_signals(&mut command);
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
@@ -84,7 +65,7 @@ pub fn run(mut command: Command, interruption: &Interruption) -> io::Result<Ende
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
-        } else if interruption.signal().is_some() {
+        } else if signals.received().is_some() {
             break end(&mut child)?;
         }
         std::thread::sleep(POLL_INTERVAL);

@@ -1,10 +1,11 @@
 //! Records one run of one side.
 
 use super::Args;
-use super::process::{self, Ended, Interruption};
+use super::process::{self, Ended};
 use super::shell::words_of;
 use super::usage::RunUsage;
 use crate::files::{self, cannot_write};
+use crate::stop_signals::StopSignals;
 use anyhow::{Context, Result, bail};
 use calor_analysis::diff::RunSummary;
 use calor_binary::Locator;
@@ -18,7 +19,7 @@ pub const SIDES: [&str; 2] = ["before", "after"];
 
 pub struct Runner<'a> {
     args: &'a Args,
-    interruption: &'a Interruption,
+    signals: &'a StopSignals,
     calor: PathBuf,
     /// Holds a run's files until its pair is whole. With `-o` it is in that folder, so that they can be renamed.
     scratch: TempDir,
@@ -32,7 +33,7 @@ pub struct Recorded {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(args: &'a Args, interruption: &'a Interruption) -> Result<Self> {
+    pub fn new(args: &'a Args, signals: &'a StopSignals) -> Result<Self> {
         let mut scratch = tempfile::Builder::new();
         scratch.prefix(".calor-compare-");
         let scratch = match &args.output {
@@ -49,7 +50,7 @@ impl<'a> Runner<'a> {
             }
             None => scratch.tempdir().context("cannot make a folder in TMPDIR")?,
         };
-        Ok(Self { args, interruption, calor: std::env::current_exe()?, scratch })
+        Ok(Self { args, signals, calor: std::env::current_exe()?, scratch })
     }
 
     fn file_of(&self, side: usize) -> PathBuf {
@@ -62,8 +63,8 @@ impl<'a> Runner<'a> {
             let [words] = words_of([line]);
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]);
-            let ended = process::run(command, self.interruption).context("cannot run --prepare")?;
-            if self.interruption.signal().is_some() {
+            let ended = process::run(command, self.signals).context("cannot run --prepare")?;
+            if self.signals.received().is_some() {
                 return Ok(None);
             }
             if !ended.status.success() {
@@ -73,8 +74,8 @@ impl<'a> Runner<'a> {
         }
 
         let (file, usage_file) = (self.file_of(side), self.scratch.path().join("usage"));
-        let ended = process::run(self.recorder(side, &file, &usage_file), self.interruption)?;
-        if self.interruption.signal().is_some() {
+        let ended = process::run(self.recorder(side, &file, &usage_file), self.signals)?;
+        if self.signals.received().is_some() {
             return Ok(None);
         }
         let Ok(usage) = RunUsage::take(&usage_file) else {

@@ -1,12 +1,13 @@
 //! The runs of two sides, and their page.
 
+use super::notes::RunNotes;
 use crate::files::{self, Input, server};
 use crate::text::{say, say_once};
 use anyhow::{Context, Result, bail};
 use calor_analysis::diff::{Design, DiffTree, RunSummary, Sides};
 use calor_analysis::{FilterWarning, merge};
 use calor_annotate::SourcesAndCode;
-use calor_profile::{Detail, Event, Note, Profile};
+use calor_profile::{Detail, Event, Profile};
 use calor_viewer::{Comparison, Page, Side};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -39,53 +40,6 @@ impl Identity {
         } else {
             Self::File(path.canonicalize().unwrap_or_else(|_| path.into()))
         }
-    }
-}
-
-/// The notes of all the runs. Those that differ only in their numbers, such as process ids, are said once.
-#[derive(Default)]
-struct Notes(Vec<RepeatedNote>);
-
-struct RepeatedNote {
-    without_digits: String,
-    first_text: String,
-    first_run: String,
-    runs: usize,
-}
-
-impl Notes {
-    fn add(&mut self, run: &str, notes: &[Note]) {
-        for note in notes {
-            let without_digits = note.replace(|it: char| it.is_ascii_digit(), "");
-            match self
-                .0
-                .iter_mut()
-                .find(|known| known.without_digits == without_digits && known.first_run != run)
-            {
-                Some(known) => known.runs += 1,
-                None => self.0.push(RepeatedNote {
-                    without_digits,
-                    first_text: note.to_string(),
-                    first_run: run.into(),
-                    runs: 1,
-                }),
-            }
-        }
-    }
-
-    fn say(&self) {
-        for RepeatedNote { first_text, first_run, runs, .. } in &self.0 {
-            say(&format!("warning: {first_run}{}: {first_text}", and_more_runs(runs - 1)));
-        }
-    }
-}
-
-/// As in ` (and 3 more runs)`. Empty for none.
-pub(super) fn and_more_runs(count: usize) -> String {
-    match count {
-        0 => String::new(),
-        1 => " (and 1 more run)".into(),
-        _ => format!(" (and {count} more runs)"),
     }
 }
 
@@ -143,7 +97,7 @@ impl Compared {
         compared.is_filtered_away = filter.drops_samples();
         // A function may well be missing from one side, so only what no run has is worth a warning.
         let mut absent: Option<Vec<FilterWarning>> = None;
-        let mut notes = Notes::default();
+        let mut notes = RunNotes::default();
         for (side, paths) in paths.iter().enumerate() {
             let mut seen = HashMap::new();
             for path in paths {
@@ -181,7 +135,9 @@ impl Compared {
                 }
             }
         }
-        notes.say();
+        for line in notes.lines() {
+            say(&format!("warning: {line}"));
+        }
         for warning in absent.unwrap_or_default() {
             say(&format!("warning: {warning}"));
         }

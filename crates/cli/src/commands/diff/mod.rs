@@ -1,6 +1,7 @@
 //! `calor diff`
 
 mod compared;
+mod notes;
 mod outputs;
 mod print;
 

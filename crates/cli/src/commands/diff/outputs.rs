@@ -1,6 +1,7 @@
 //! The outputs and the gate that `calor diff` and `calor compare` share.
 
-use super::compared::{Compared, and_more_runs};
+use super::compared::Compared;
+use super::notes::and_more_runs;
 use super::print;
 use crate::commands::sources::Embedding;
 use crate::files::Input;

@@ -124,8 +124,12 @@ impl<'a> Finisher<'a> {
         if self.reserved.folder.is_some() {
             self.latest.add(&profile.path);
         }
-        let own_page =
-            self.plan.page.as_ref().zip(profile.number).map(|(page, number)| numbered(page, number));
+        let own_page = match (&self.plan.page, profile.number) {
+            (Some(page), Some(number)) => Some(numbered(page, number)),
+            // Among numbered windows, one that an order has sent to a file of its own.
+            (Some(page), None) if saved.page.is_none() => Some(page.clone()),
+            _ => None,
+        };
         if let Some(output) = &profile.output {
             self.convert(&mut saved, output)?;
         }

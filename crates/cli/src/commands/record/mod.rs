@@ -87,9 +87,10 @@ fn check_order(args: &Args, word: Word, flags: &Flags) -> Result<()> {
 }
 
 fn run_remotely(args: &Args, address: &RemoteAddress, flags: &Flags) -> Result<ExitCode> {
-    const REMOTE: &str = "--remote; run Calor on that machine for it";
-    flag("--every", args.schedule.every.is_some()).excludes(REMOTE, true)?;
-    flag("--toggle-signal", args.trigger.toggle_signal.is_some()).excludes(REMOTE, true)?;
+    flag("--every", args.schedule.every.is_some())
+        .excludes("--remote, which ends with its connection; run Calor on that machine, with --push", true)?;
+    flag("--toggle-signal", args.trigger.toggle_signal.is_some())
+        .excludes("--remote; --control starts and stops a recorder on another machine", true)?;
     let profile = ProfileOutputs {
         html: args.show.html.clone(),
         report: args.show.report,
