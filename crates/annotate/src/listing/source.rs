@@ -5,7 +5,7 @@ use crate::function::FrameCost;
 use crate::sources::{CONTEXT, SCRIPT_LINES};
 use crate::{SourcePlace, SourceText};
 use calor_analysis::{Language, share, short_name};
-use calor_profile::{Id, printable};
+use calor_profile::{Id, ModuleKind, printable};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -52,13 +52,20 @@ impl Listing<'_> {
     }
 
     pub(super) fn write_source(&self, out: &mut impl Write) -> io::Result<()> {
+        let module = self.profile.functions[self.annotated.function].module;
         for (file, lines) in self.costs_by_line() {
             let weight: u64 = lines.values().map(|line| line.cost.total()).sum();
             match file {
                 _ if weight == 0 => {}
                 Some(file) => self.write_file(out, &file, &lines)?,
+                None if self.profile.modules[module].kind == ModuleKind::Anonymous => {
+                    writeln!(
+                        out,
+                        "{} is in code for which its runtime has kept no line.\n",
+                        self.share(weight)
+                    )?;
+                }
                 None => {
-                    let module = self.profile.functions[self.annotated.function].module;
                     let hint = Language::of_modules(self.profile)[module.index()].debug_info_hint();
                     let part = self.share(weight);
                     writeln!(

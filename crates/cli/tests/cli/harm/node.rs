@@ -106,25 +106,27 @@ fn a_daemon_starts_node_and_workers_after_the_recording() {
 }
 
 #[test]
-fn javascript_has_names_behind_launchers_and_on_request_behind_anything() {
+fn the_agent_gets_behind_launchers_and_on_request_behind_anything() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "busy.js", BUSY);
-    write(&sandbox, "tool", &format!("#!/usr/bin/env node\n{BUSY}"));
+    let script = format!("{BUSY} console.log(require('fs').readFileSync('/proc/self/maps', 'utf8'));");
+    write(&sandbox, "busy.js", &script);
+    write(&sandbox, "tool", &format!("#!/usr/bin/env node\n{script}"));
     write(&sandbox, "Makefile", "all:\n\ttimeout 100 ./tool\n");
     write(
         &sandbox,
         "pool.js",
         "new (require('worker_threads').Worker)('./busy.js', { execArgv: [], env: {} })",
     );
-    for (arguments, is_named) in [
+    for (arguments, has_agent) in [
         ("bash -c 'true; make'", true),
         ("node pool.js", true),
         ("node --preserve-symlinks busy.js", true),
         ("perl -e 'exec qw(node busy.js)'", false),
         ("--node-agent-everywhere perl -e 'exec qw(node busy.js)'", true),
     ] {
-        let stacks = sandbox.record(arguments);
-        assert_eq!(stacks.under("busy") > 0, is_named, "{arguments}\n{stacks}");
+        let maps = sandbox.run(&format!("calor record {arguments}")).0;
+        assert_eq!(maps.contains("/agent.node"), has_agent, "{arguments}");
+        assert!(sandbox.stacks().under("busy") > 0, "{arguments}\n{}", sandbox.stacks());
     }
 }
 

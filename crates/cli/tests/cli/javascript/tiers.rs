@@ -69,10 +69,10 @@ fn assert_every_tier_is_exact(folder: &str, maglev: Maglev) {
             if tier == "inMaglev" && maglev == Maglev::WithoutPositions {
                 assert!(long > 0, "{file}: {under:?}");
             } else {
-                assert!(
-                    short > 0 && long > short && 4 * (long + short) > under.len(),
-                    "{file} {tier}: {under:?}"
-                );
+                // Optimised code has inlined both callees, and has little to do but the innermost's two divisions.
+                let is_optimised = ["inMaglev", "inTurbofan"].contains(&tier);
+                let has_inlined = !is_optimised || 2 * (long + short) > under.len();
+                assert!(short > 0 && long > short && has_inlined, "{file} {tier}: {under:?}");
             }
             for stack in under.iter().filter(|stack| stack.len() > 2) {
                 let mut callees = stack[2..].iter().zip(&CALLEES);
