@@ -153,7 +153,7 @@ fn origin_in_own_binary<'a>(
     }
     match source {
         Some(source) => source.origin,
-        None if is_standard_native(name) => Origin::System,
+        None if is_standard_native(name) || is_standard_managed(name) => Origin::System,
         None => Origin::User,
     }
 }

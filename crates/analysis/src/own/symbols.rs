@@ -111,8 +111,18 @@ const GO_PACKAGES: [&str; 46] = [
     "unicode",
     "vendor",
 ];
-const JAVA_STANDARD_PACKAGES: [&str; 8] =
-    ["java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "kotlinx.", "scala."];
+const JAVA_STANDARD_PACKAGES: [&str; 10] = [
+    "android.",
+    "com.android.",
+    "java.",
+    "javax.",
+    "jdk.",
+    "sun.",
+    "com.sun.",
+    "kotlin.",
+    "kotlinx.",
+    "scala.",
+];
 /// The JDK's tools, and the most common dependencies. A class has no path that would say where it came from.
 const JAVA_INSTALLED_PACKAGES: [&str; 10] = [
     "com.sun.tools.",

@@ -9,7 +9,9 @@ const orZero = (share: string) => share || "0.00%";
 /** A row of `calor report`, in the order of the page's columns. */
 export type Row = [self: string, total: string, name: string, module: string];
 
-export const tableOf = (sandbox: Sandbox, words: string[]) => sandbox.rows("report", ...words).map(([self, total, module, name]): Row => [self, total, name, module]);
+/** The page gives no module to the functions that a transform adds. */
+export const tableOf = (sandbox: Sandbox, words: string[]) =>
+  sandbox.rows("report", ...words).map(([self, total, module, name]): Row => [self, total, name, module === "[hidden]" ? "" : module]);
 
 /** A pattern for just this text, for Calor's flags and for the page's search. */
 export const exactly = (text: string) => `^${text.replaceAll(/[.*+?^${}()|[\]\\]/g, "\\$&")}$`;
@@ -26,7 +28,9 @@ export function withOwnNames(table: Row[]) {
 function expectAmong(rows: string[][], reported: string[][]) {
   const known = new Set(reported.map((row) => row.join(" | ")));
   expect(rows.length).toBeGreaterThan(0);
-  expect(rows.map((row) => row.join(" | ")).filter((row) => !known.has(row))).toEqual([]);
+  // The command line cuts the middle out of a name that is wider than its column.
+  const cut = [...known].filter((row) => row.includes("…")).map((row) => new RegExp(exactly(row).replaceAll("…", ".+")));
+  expect(rows.map((row) => row.join(" | ")).filter((row) => !known.has(row) && !cut.some((pattern) => pattern.test(row)))).toEqual([]);
 }
 
 export async function expectSummary(page: Page, sandbox: Sandbox, words: string[], table = tableOf(sandbox, words)) {

@@ -177,7 +177,8 @@ test("the timeline has spans and counters, and its keys select a range and a thr
   await expect(page.locator("#weight")).toHaveText("100 samples, 100.0 ms");
   await press(page, "ArrowDown ArrowDown ArrowDown Enter");
   await expect(page.locator(".chip").last()).toHaveText("loader (tid 8)");
-  expect(await cells(grid(page, "Spans"))).toEqual([["500.0 ms", "1", "500.0 ms", "500.0 ms", "<b>fetch</b>"]]);
+  // The span lasts for 500 ms, of which the range has 100.
+  expect(await cells(grid(page, "Spans"))).toEqual([["100.0 ms", "1", "100.0 ms", "100.0 ms", "<b>fetch</b>"]]);
 });
 
 test("there is a sheet of keys, and a dark theme that follows the system until another is chosen", async ({ page }) => {

@@ -103,7 +103,7 @@ const [MAIN, START] = ["main (/home/me/app)", "__libc_start_main (/usr/lib/libc.
 const MIXED: Parameters<typeof putSamples>[1] = [
   ["app 1/1", "clear_page ([kernel.kallsyms])", "memcpy (/usr/lib/libc.so.6)", "load (/home/me/app)", MAIN, START],
   ["app 1/1", "memcpy (/usr/lib/libc.so.6)", "load (/home/me/app)", MAIN, START],
-  ["sorter 1/1", "void sort<std::vector<int, std::allocator<int> > >(int*, int*) (/home/me/app)", MAIN, START],
+  ["sorter 1/1", "void sort<std::vector<std::pair<long, long>, std::allocator<std::pair<long, long> > > >(int*, int*) (/home/me/app)", MAIN, START],
   ["sorter 1/2", "poll (/usr/lib/libc.so.6)", "start_thread (/usr/lib/libc.so.6)"],
 ];
 
@@ -125,7 +125,7 @@ test("the summary leads with own code, and one switch gives every view the figur
   await sandbox.open(page, [putSamples("mixed", MIXED)]);
   await expect(page.locator("h1")).toHaveText("mixed");
   expect((await cells(page.locator(".lead")))[0].slice(0, 3)).toEqual(["50.00%", "2.0 ms", "load"]);
-  await page.getByRole("button", { name: "Own code" }).click();
+  await page.getByRole("button", { name: "Own code", exact: true }).click();
   await expectSummary(page, sandbox, ["mixed", "--own"]);
   expect([(await point(page, 1, 0.1))?.title, (await point(page, 1, 0.9))?.title]).toEqual(["main (application)", "[no own code]"]);
 });

@@ -74,7 +74,7 @@ class Walk {
     const moves = [step, step, step, step, () => this.selectRange(), () => this.selectThread()];
     if (this.steps.length > 1) moves.push(() => this.undo());
     if (this.events.length > 1) moves.push(() => this.selectEvent());
-    if (await this.page.getByRole("button", { name: "Own code" }).isVisible()) moves.push(() => this.toggleOwn());
+    if (await this.page.getByRole("button", { name: "Own code", exact: true }).isVisible()) moves.push(() => this.toggleOwn());
     await this.pick(moves)();
   }
 

@@ -92,8 +92,12 @@ fn without_perf_events_a_server_is_not_sampled_where_it_merely_waits_for_a_cpu()
 fn without_perf_events_the_start_of_a_brief_turn_weighs_as_much_as_its_end() {
     let sandbox = Sandbox::new();
     sandbox.cc("brief_turns.c", "brief_turns", "-falign-functions=64");
-    sandbox.run("calor record --engine ptrace -f 3000 ./brief_turns");
-    let stacks = sandbox.folded("");
+    // In one recording, chance alone moves the difference by more than two points.
+    let files = ["1.calor", "2.calor", "3.calor"];
+    for file in files {
+        sandbox.run(&format!("calor record --engine ptrace -f 3000 -o {file} ./brief_turns"));
+    }
+    let stacks = sandbox.folded(&files.join(" "));
     let [first, middle, last] = ["first", "middle", "last"].map(|name| stacks.under(name) as f64);
     assert!(((last - first) / (first + middle + last)).abs() < 0.07, "{stacks}");
     assert!(stacks.share_under("serve") > 0.5, "{stacks}");
