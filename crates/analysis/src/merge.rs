@@ -93,6 +93,7 @@ fn merge_runs(run: &mut Run, other: &Run) {
         duration_ns: span.min(sum),
         exit_status: common(&run.exit_status, &other.exit_status),
         survivors: run.survivors.saturating_add(other.survivors),
+        without_children: run.without_children && other.without_children,
         finished: run.finished && other.finished,
     };
 }

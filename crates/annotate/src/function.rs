@@ -136,6 +136,7 @@ impl AnnotatedFunction {
                 return None;
             }
         }
-        only
+        let definition = profile.functions[self.function].source.as_ref();
+        only.filter(|place| definition.is_none_or(|it| it.line == place.line))
     }
 }

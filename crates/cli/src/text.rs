@@ -59,7 +59,7 @@ pub fn write_hot_functions(out: &mut impl Write, digest: &Digest) -> io::Result<
     // All of it should fit on a screen.
     let max_rows = if events.len() > 2 { 3 } else { 5 };
     for event in events.into_iter().filter(|it| it.event.role != Role::Wait) {
-        if digest.events.len() > 1 {
+        if digest.events.len() > 1 || event.is_memory() {
             writeln!(out, "{}: {}", printable(&event.event.name), amount(event.weight, event.event.unit))?;
         }
         let has_own_table = write_own_code(out, event, max_rows)?;

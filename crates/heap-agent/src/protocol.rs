@@ -69,6 +69,8 @@ pub enum MessageSubject {
     ExecFailed = 4,
     /// It has started the named program as the process `pid`.
     Spawned = 5,
+    /// It is about to give itself a seccomp filter, after which the agent takes no samples.
+    Confined = 6,
 }
 
 /// What the agent sends to the recorder when a process starts, forks or runs a program.
@@ -103,7 +105,9 @@ impl Message {
         use MessageSubject::*;
         let &code = bytes.first()?;
         Some(Self {
-            subject: [Started, Forked, Exec, ExecFailed, Spawned].into_iter().find(|&it| it as u8 == code)?,
+            subject: [Started, Forked, Exec, ExecFailed, Spawned, Confined]
+                .into_iter()
+                .find(|&it| it as u8 == code)?,
             pid: u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?),
             time: u64::from_le_bytes(*bytes.get(8..)?.first_chunk()?),
             name: *bytes.get(16..)?.first_chunk()?,

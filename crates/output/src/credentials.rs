@@ -28,7 +28,10 @@ const ENDINGS: [&str; 18] = [
     "masterauth",
 ];
 /// These are too short to count unless they are the name's whole last word: `--bypass` is none.
-const LAST_WORDS: [&str; 6] = ["pass", "pwd", "auth", "cookie", "bearer", "signature"];
+const LAST_WORDS: [&str; 8] = ["pass", "pwd", "auth", "cookie", "bearer", "signature", "sig", "jwt"];
+/// Words that may follow and only say which credential it is, as in `SECRET_KEY_BASE` and `DB_PASSWORD_PROD`.
+const QUALIFIERS: [&str; 11] =
+    ["base", "value", "string", "old", "new", "prod", "production", "staging", "dev", "test", "live"];
 /// Options whose value may be `USER:PASSWORD`, as for curl.
 const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
 /// Programs that take a password after a short option, in the same word or as the next.
@@ -160,7 +163,10 @@ fn is_token(word: &str) -> bool {
 /// Whether a word ends in `NAME:` or `"NAME":` with the name of a credential, whose value is then the next word.
 fn ends_with_credential_key(word: &str) -> bool {
     let Some(key) = word.strip_suffix(':') else { return false };
-    key.trim_end_matches('"').rsplit(|letter| !is_name_character(letter)).next().is_some_and(is_credential)
+    key.trim_end_matches(['"', '\''])
+        .rsplit(|letter| !is_name_character(letter))
+        .next()
+        .is_some_and(is_credential)
 }
 
 fn is_name_character(letter: char) -> bool {
@@ -169,7 +175,9 @@ fn is_name_character(letter: char) -> bool {
 
 fn is_credential(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    let words: Vec<_> = lower.split(['-', '_', '.']).filter(|word| !word.is_empty()).collect();
+    let unnumbered = lower.split(['-', '_', '.']).map(|word| word.trim_end_matches(char::is_numeric));
+    let mut words: Vec<_> = unnumbered.filter(|word| !word.is_empty()).collect();
+    while words.pop_if(|last| QUALIFIERS.contains(last)).is_some() {}
     // A switch such as `--no-password` has no value, and PWD is the shell's folder.
     let is_switch = words.len() > 1 && ["no", "ask", "skip", "disable", "enable", "use"].contains(&words[0]);
     let joined = words.concat();
@@ -201,6 +209,8 @@ fn mask_script(script: &str) -> String {
             Some((quote, inside)) if !inside.contains(quote) => {
                 masked.push_str(&format!("{quote}{}{quote}", context.mask_word(inside)));
             }
+            // A backslash that only continues the line.
+            _ if word.trim_end() == "\\" => masked.push_str(word),
             _ if word.contains(char::is_whitespace) && !context.expects_credential => {
                 masked.push_str(&mask_partly_quoted(word, &mut context));
             }
@@ -215,6 +225,10 @@ fn mask_script(script: &str) -> String {
 fn mask_partly_quoted(word: &str, context: &mut Context) -> String {
     if let Some(option) = context.take_attached_option(word) {
         return format!("{option}{MASK}");
+    } else if let Some(start) = value_of_credential(&word.replace("\\ ", "__"))
+        && word.contains("\\ ")
+    {
+        return format!("{}{MASK}", &word[..start]);
     }
     let masked = mask_parameters(&mask_url_passwords(word));
     let Some((before, inside)) = masked.split_once(['\'', '"']) else { return masked };
@@ -229,7 +243,7 @@ fn word_length(text: &str) -> usize {
     let mut quote = None;
     for (at, letter) in text.char_indices() {
         match quote {
-            None if letter.is_whitespace() => return at,
+            None if letter.is_whitespace() && !(letter == ' ' && text[..at].ends_with('\\')) => return at,
             None if "'\"".contains(letter) => quote = Some(letter),
             Some(open) if letter == open => quote = None,
             _ => {}
@@ -286,12 +300,12 @@ fn mask_parameters(word: &str) -> String {
     let (mut masked, mut rest) = (String::new(), word);
     while let Some(at) = rest.find(['=', ':']) {
         let (before, separator) = (&rest[..at], &rest[at..=at]);
-        let key = before.strip_suffix('"');
+        let key = before.trim_end().strip_suffix(['"', '\'']);
         let name =
             key.unwrap_or(before).rsplit(|letter| !is_name_character(letter)).next().unwrap_or_default();
         masked.push_str(&rest[..=at]);
         rest = &rest[at + 1..];
-        if !is_credential(name) || separator == ":" && key.is_none() {
+        if !is_credential(name) || separator == ":" && key.is_none() && !rest.starts_with(['"', '\'']) {
             continue;
         }
         let spaces = if separator == ":" { rest.len() - rest.trim_start().len() } else { 0 };
@@ -362,6 +376,11 @@ mod tests {
             ("docker|login|-u|ann|-p|pw", "docker|login|-u|ann|-p|***"),
             ("app|-dsn=ann:p@w@tcp(db:3306)/x", "app|-dsn=ann:***@tcp(db:3306)/x"),
             ("git|clone|https://0123456789abcdef0123@host/x", "git|clone|https://***@host/x"),
+            ("env|SECRET_KEY_BASE=a|DB_PASSWORD_PROD=b", "env|SECRET_KEY_BASE=***|DB_PASSWORD_PROD=***"),
+            ("app|--password1=a|--jwt|b|http://h/?sig=c", "app|--password1=***|--jwt|***|http://h/?sig=***"),
+            (r#"app|{"password" : "a"}|{password:"b"}"#, r#"app|{"password" : "***"}|{password:"***"}"#),
+            ("app|{'password': 'a'}", "app|{'password': ***"),
+            ("sh|-c|app --token=a\\ b --password \\\n c d", "sh|-c|app --token=*** --password \\\n *** d"),
             ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
             (

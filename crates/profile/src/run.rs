@@ -47,6 +47,9 @@ pub struct Run {
     /// How many of the command's processes were still running when the recording ended after it.
     #[serde(skip_serializing_if = "is_zero")]
     pub survivors: u32,
+    /// Whether the command's children were left out on purpose.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_children: bool,
     /// False if the recorder never wrote its last segment.
     pub finished: bool,
 }

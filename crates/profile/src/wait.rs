@@ -25,11 +25,13 @@ pub enum WaitKind {
     Other = 8,
     /// The wait has no stack, and nothing else tells.
     Unknown = 9,
+    /// An event loop, which waits for all its descriptors and timers in one call.
+    EventLoop = 10,
 }
 
 impl WaitKind {
     /// All of them, each at the position that `as usize` gives it.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Lock,
         Self::Thread,
         Self::Disk,
@@ -40,6 +42,7 @@ impl WaitKind {
         Self::Stopped,
         Self::Other,
         Self::Unknown,
+        Self::EventLoop,
     ];
 
     /// Its name for people.
@@ -55,6 +58,7 @@ impl WaitKind {
             Self::Stopped => "stopped by Calor",
             Self::Other => "other",
             Self::Unknown => "unknown",
+            Self::EventLoop => "I/O or a timer",
         }
     }
 }

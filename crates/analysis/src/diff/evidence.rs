@@ -45,6 +45,8 @@ pub enum Reason {
     CutShort,
     /// So many processes went on working after its command and its recording had ended.
     Outlived(u32),
+    /// It leaves out its command's children, and another run does not.
+    WithoutChildren,
     /// This share of its samples was lost.
     Lost(f64),
     /// It was recorded by another engine or tool than the first run.
@@ -75,6 +77,9 @@ impl fmt::Display for Flaw {
                 out,
                 "{count} of its processes outlived its command, so a part of its work may be missing (--wait-all records it)"
             ),
+            Reason::WithoutChildren => {
+                write!(out, "it was recorded without its command's children, and another run with them")
+            }
             Reason::Lost(share) => {
                 write!(out, "{} of its samples were lost; a lower -f loses fewer", percent(*share))
             }
@@ -103,6 +108,11 @@ impl Sides<'_> {
         self.all().filter_map(flaw).collect()
     }
 
+    pub(super) fn failure_status(&self) -> Option<i32> {
+        let status = self.all().next()?.facts.exit_status.filter(|&it| it != 0 && signal_of(it).is_none())?;
+        self.all().all(|run| run.facts.exit_status == Some(status)).then_some(status)
+    }
+
     fn reason(&self, run: &RunSummary, expected: i32, engine: &Source) -> Option<Reason> {
         let facts = &run.facts;
         if !facts.finished {
@@ -124,6 +134,9 @@ impl Sides<'_> {
         }
         if facts.survivors > 0 && !self.is_work_known {
             return Some(Reason::Outlived(facts.survivors));
+        }
+        if facts.without_children && self.all().any(|other| !other.facts.without_children) {
+            return Some(Reason::WithoutChildren);
         }
         let lost = share(run.missed, run.samples.saturating_add(run.missed));
         if lost > MAX_LOST {

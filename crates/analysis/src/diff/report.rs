@@ -23,6 +23,8 @@ pub struct Report {
     pub measures: Vec<Measure>,
     /// The runs that are no evidence. With any, nothing is significant.
     pub flaws: Vec<Flaw>,
+    /// The status with which every run has failed, if they have.
+    pub failure_status: Option<i32>,
     /// How many runs each side has.
     pub runs: [usize; 2],
     /// How they came about.
@@ -53,6 +55,7 @@ impl Sides<'_> {
             waits: waits.map(|waits| self.diff(waits)),
             measures: self.measures(),
             flaws: self.flaws(),
+            failure_status: self.failure_status(),
             runs: self.runs.map(<[RunSummary]>::len),
             design: self.design,
             are_apart: self.are_apart(),

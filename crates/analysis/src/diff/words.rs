@@ -133,6 +133,9 @@ pub fn method(report: &Report) -> String {
         Design::Pairs(SeriesEnd::Early) => ", in turn, stopped early.",
         Design::Pairs(SeriesEnd::OutOfTime) => ", in turn, until the time was up.",
     };
+    if let Some(status) = report.failure_status {
+        text += &format!(" Every run exited with status {status}, so check that both sides did their work.");
+    }
     if report.work != [1.0; 2] {
         text += " Weights are for one unit of work.";
     }

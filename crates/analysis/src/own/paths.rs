@@ -30,7 +30,9 @@ const PACKAGE_FOLDERS: [&str; 14] = [
     ".m2/",
     ".gradle/",
 ];
-const SYSTEM_SOURCE_STARTS: [&str; 10] = [
+const SYSTEM_SOURCE_STARTS: [&str; 11] = [
+    // Node knows the script of Calor's agent by this path.
+    "/dev/null",
     "/usr/include/",
     "/usr/local/include/",
     "/usr/lib/",
@@ -193,9 +195,9 @@ fn is_runtime(module: &Module) -> bool {
     is_plain && RUNTIMES.contains(&name)
 }
 
-/// Whether it is the library that Calor loads into Node, from a temporary folder.
+/// Whether it is a library that Calor loads into Node, from a temporary folder.
 fn is_node_agent(module: &Module) -> bool {
-    module.name() == "agent.node" && find_part(&module.path, "calor-").is_some()
+    ["agent.node", "calor-preload.so"].contains(&module.name()) && find_part(&module.path, "calor-").is_some()
 }
 
 /// The origin of a binary, among the `programs` of its profile. An installed program is the user's own, and so are

@@ -84,13 +84,26 @@ pub(super) fn speaks_of_lock(name: &str) -> bool {
 
 /// Whether a function only waits, as `WaitLatch` and `Mutex::lock` do. `heap_lock_tuple` does more.
 pub(super) fn is_waiting_function(name: &str) -> bool {
+    let words = words_of_last_part(name);
+    [words.first(), words.last()].into_iter().flatten().any(|word| is_among(WAITING_WORDS, word))
+}
+
+/// Whether it is named for nothing else, as `Mutex::lock` is and `WaitOnBuffer` is not.
+pub(super) fn is_named_only_for_waiting(name: &str) -> bool {
+    words_of_last_part(name).iter().all(|word| is_among(WAITING_WORDS, word))
+}
+
+pub(super) fn is_epoll(name: &str) -> bool {
+    ["epoll", "ep_poll", "runtime.netpoll"].iter().any(|part| name.contains(part))
+}
+
+fn words_of_last_part(name: &str) -> Vec<String> {
     let plain = without_brackets(name);
     // A compiler's copies of a function have endings such as `.part.0`.
     let is_ending = |part: &str| {
         is_among("part isra cold constprop lto_priv llvm const", part) || !part.contains(char::is_alphabetic)
     };
-    let words = words(plain.rsplit([':', '.', ' ']).find(|part| !is_ending(part)).unwrap_or_default());
-    [words.first(), words.last()].into_iter().flatten().any(|word| is_among(WAITING_WORDS, word))
+    words(plain.rsplit([':', '.', ' ']).find(|part| !is_ending(part)).unwrap_or_default())
 }
 
 /// A name without its parameters and its type arguments, which name other things.

@@ -1,7 +1,8 @@
 //! The kind of one wait, and the place in own code that it belongs to.
 
 use super::names::{
-    GIL_WAIT, is_waiting_function, kind_in_kernel, kind_in_library, speaks_of_lock, use_of_futex,
+    GIL_WAIT, is_epoll, is_named_only_for_waiting, is_waiting_function, kind_in_kernel, kind_in_library,
+    speaks_of_lock, use_of_futex,
 };
 use super::{Lock, is_wait};
 use crate::names::{file_name, short_name};
@@ -47,6 +48,7 @@ struct Evidence {
     parks: bool,
     /// Whether own code was taking a lock of its own making.
     takes_own_lock: bool,
+    is_in_epoll: bool,
     is_for_gil: bool,
     has_code: bool,
     place: WaitPlace,
@@ -89,7 +91,8 @@ impl<'a> Sites<'a> {
             _ if evidence.is_for_gil => WaitKind::Lock,
             Some(WaitKind::Lock) => evidence.futex_use.unwrap_or(WaitKind::Lock),
             // A lock that spans processes may wait in `epoll_wait` for a signal, as PostgreSQL's do.
-            Some(WaitKind::Network) if evidence.takes_own_lock => WaitKind::Lock,
+            Some(WaitKind::Network) if evidence.is_in_epoll && evidence.takes_own_lock => WaitKind::Lock,
+            Some(WaitKind::Network) if evidence.is_in_epoll => WaitKind::EventLoop,
             Some(kind) => kind,
             None if evidence.has_code => WaitKind::Other,
             None => WaitKind::Unknown,
@@ -165,7 +168,11 @@ impl<'a> Frames<'a> {
             if !self.own.contains(at.function) || !function.named {
                 continue;
             } else if !is_waiting_function(&function.name) {
-                return Some(if outermost_waiting.is_some() { position } else { first });
+                // One function alone, such as `update_with_lock`, is no layer of them.
+                let is_layer = outermost_waiting.is_some_and(|it| {
+                    it > first || is_named_only_for_waiting(&self.function(self.user[it]).name)
+                });
+                return Some(if is_layer { position } else { first });
             }
             outermost_waiting = Some(position);
         }
@@ -217,6 +224,7 @@ impl<'a> Frames<'a> {
             futex_use: futex_use.or(is_runtime_thread.then_some(WaitKind::Thread)),
             parks: names().any(|name| use_of_futex(name) == Some(WaitKind::Thread)),
             takes_own_lock: inside.iter().any(is_own_lock),
+            is_in_epoll: names().chain(self.kernel.iter().map(|it| &*it.name)).any(is_epoll),
             is_for_gil,
             has_code: !self.user.is_empty() || !self.kernel.is_empty(),
             place: WaitPlace {

@@ -112,6 +112,24 @@ fn one_kind_of_wait_is_one_row_with_or_without_kernel_frames() {
 }
 
 #[test]
+fn a_word_in_one_functions_name_changes_neither_the_place_nor_the_kind() {
+    let profile = recording(&[
+        "a: main;wait_for_lock_server;read|LIBC;pipe_read|K 300",
+        "a: main;poll_sleep;usleep|LIBC 200",
+        "a: main;serve;epoll_wait|LIBC 150",
+        "a: main;save;Mutex::lock;pthread_mutex_lock|LIBC 100",
+        "a: run;main 100",
+    ]);
+    let expected = [
+        "network or pipe 300: wait_for_lock_server in read",
+        "sleep 200: poll_sleep in usleep",
+        "I/O or a timer 150: serve in epoll_wait",
+        "lock 100: save in Mutex::lock",
+    ];
+    assert_eq!(rows(&report(&profile).waits), expected);
+}
+
+#[test]
 fn a_programs_own_ways_to_wait_do_not_hide_what_it_waited_for() {
     let epoll = "WaitEventSetWait;epoll_wait|LIBC";
     let profile = recording(&[

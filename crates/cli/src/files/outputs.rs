@@ -39,12 +39,15 @@ impl Guard<'_> {
         if self.command.is_empty() || !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
             return Ok(());
         }
-        let mut inputs = self.command.iter().map(Path::new).chain([Path::new("-")]);
-        ensure!(
-            !inputs.any(|input| is_same_file(input, path)),
-            "{} is an input of the command, and is left as it is; choose another name",
-            path.display()
-        );
+        // The file that is there now would take the place of the second.
+        for replaced in [path, &path.with_added_extension("old")] {
+            let mut inputs = self.command.iter().map(Path::new).chain([Path::new("-")]);
+            ensure!(
+                !replaced.is_file() || !inputs.any(|input| is_same_file(input, replaced)),
+                "{} is an input of the command, and is left as it is; choose another name",
+                replaced.display()
+            );
+        }
         Ok(())
     }
 }

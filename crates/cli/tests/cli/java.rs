@@ -107,6 +107,14 @@ fn c_code_has_its_java_callers_and_a_callback_its_c_callers() {
 }
 
 #[test]
+fn the_heap_that_java_only_reserves_is_no_leak() {
+    let sandbox = java_sandbox();
+    sandbox.run("calor record --heap java -Xms1g Split 0");
+    let peak = sandbox.folded("--event peak-bytes");
+    assert!((1..200_000_000).contains(&peak.total()), "{peak}");
+}
+
+#[test]
 fn an_attach_names_what_runs_and_what_waits() {
     let sandbox = java_sandbox();
     for java in javas() {

@@ -1,6 +1,6 @@
 //! The process's ring, and the socket by which the recorder gets it.
 
-use super::{Timespec, config, now, reported_code, thread_name};
+use super::{Timespec, config, now, reported_code, seccomp, thread_name};
 use crate::protocol::{Message, MessageSubject};
 use crate::ring::{CAPACITY, Fields, MAPPED_BYTES, Reservation, Ring, State};
 use crate::sys::constants::*;
@@ -229,6 +229,11 @@ pub(super) fn has_ended() -> bool {
     HAS_ENDED.load(Relaxed)
 }
 
+/// Has the agent do nothing more in this process.
+pub(super) fn end() {
+    HAS_ENDED.store(true, Relaxed);
+}
+
 /// The ring, if the process has one that is being read.
 pub(super) fn ring() -> Option<Ring> {
     // SAFETY: as in `open`.
@@ -260,7 +265,7 @@ pub(super) fn reserve<F: Fields>(ring: Ring, payload_len: usize) -> Option<Reser
 fn wait_and_reserve<F: Fields>(ring: Ring, payload_len: usize, spare: usize) -> Option<Reservation<F>> {
     let stalled_at = &per_process()?.stalled_at;
     let (mut tail, mut moved_ns, mut sleeps) = (ring.tail(), now(), 0);
-    while stalled_at.load(Relaxed) != tail + 1 && self::ring().is_some() {
+    while stalled_at.load(Relaxed) != tail + 1 && self::ring().is_some() && !seccomp::is_confined() {
         let pause = Timespec { seconds: 0, nanoseconds: SLEEP_NS };
         // SAFETY: the kernel only reads `pause`.
         unsafe { syscall(Call::nanosleep, [&raw const pause as usize, 0]).ok() };

@@ -4,7 +4,7 @@
 
 use super::connection::{self, Descriptor};
 use super::environment::{Environment, PRELOAD, SANITIZER, SANITIZER_ENTRY, Text, libraries, value_of};
-use super::{config, now};
+use super::{config, now, seccomp};
 use crate::imports::Hook;
 use crate::protocol::{Message, MessageSubject, VARIABLE};
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -44,7 +44,7 @@ fn with_agent(program: Path, environment: Environment, launch: Launch<'_>) -> c_
     let library = config().library;
     let has_library =
         libraries(environment.get(PRELOAD).unwrap_or_default()).any(|it| it == library.to_bytes());
-    let can_load = connection::may_read(library.as_ptr()) && !is_foreign(program);
+    let can_load = !seccomp::is_confined() && connection::may_read(library.as_ptr()) && !is_foreign(program);
     let is_right = if can_load {
         let is_recording = || connection::may_read(config().socket.as_ptr());
         has_library && environment.get(VARIABLE).is_some() || !is_recording()
@@ -96,9 +96,13 @@ fn launch_changed<const N: usize>(old: Environment, wants_agent: bool, launch: L
     Some(launch(unsafe { Environment::of_list(&mut list) }))
 }
 
-/// Tells the recorder of a program, so that it can name one that the agent does not get into.
-fn report(subject: MessageSubject, pid: u32, time: u64, program: Path) {
-    if !config().describes_process || !connection::may_read(config().socket.as_ptr()) || program.is_null() {
+/// Tells the recorder of a program, so that it can name one that the agent does not get into. `pid` is that of a new process.
+fn report(subject: MessageSubject, pid: Option<u32>, time: u64, program: Path) {
+    if !config().describes_process
+        || seccomp::is_confined()
+        || !connection::may_read(config().socket.as_ptr())
+        || program.is_null()
+    {
         return;
     }
     // SAFETY: the caller of the hook has passed it as a string.
@@ -108,18 +112,18 @@ fn report(subject: MessageSubject, pid: u32, time: u64, program: Path) {
     for (place, &byte) in name[..15].iter_mut().zip(file_name) {
         *place = byte;
     }
-    connection::tell(&Message { subject, pid, time, name });
+    connection::tell(&Message { subject, pid: pid.unwrap_or_else(connection::process_id), time, name });
 }
 
 fn exec(original: &AtomicUsize, program: Path, arguments: Opaque, environment: Environment) -> c_int {
     type Exec = unsafe extern "C" fn(Path, Opaque, Environment) -> c_int;
-    report(MessageSubject::Exec, connection::process_id(), now(), program);
+    report(MessageSubject::Exec, None, now(), program);
     // SAFETY: the original is set before its hook can be reached, and gets what the hook got.
     let result = with_agent(program, environment, &mut |environment| unsafe {
         core::mem::transmute::<usize, Exec>(original.load(Relaxed))(program, arguments, environment)
     });
     // An exec returns only if it has failed.
-    report(MessageSubject::ExecFailed, connection::process_id(), now(), program);
+    report(MessageSubject::ExecFailed, None, now(), program);
     result
 }
 
@@ -157,7 +161,7 @@ extern "C" fn spawn<const SEARCHES_PATH: bool>(
         spawn(pid, program, actions, attributes, arguments, environment)
     });
     if error == 0 {
-        report(MessageSubject::Spawned, *pid, time, program);
+        report(MessageSubject::Spawned, Some(*pid), time, program);
     }
     error
 }

@@ -11,6 +11,7 @@ mod python;
 mod regions;
 mod reported_code;
 mod samples;
+mod seccomp;
 
 use crate::elf::{DynamicSymbols, Image};
 use crate::imports::{self, Hook};
@@ -144,8 +145,8 @@ fn is_allocator(file: &DynamicSymbols) -> bool {
 
 fn install_hooks() {
     let (standard, extended) = (allocators::standard_hooks(), allocators::extended_hooks());
-    let (mappings, exec) = (mappings::hooks(), exec::hooks());
-    let groups: [&[Hook]; 4] = [&standard, &extended, &mappings, &exec];
+    let (mappings, exec, seccomp) = (mappings::hooks(), exec::hooks(), seccomp::hooks());
+    let groups: [&[Hook]; 5] = [&standard, &extended, &mappings, &exec, &seccomp];
     for hooks in groups {
         imports::find_originals(hooks);
     }
@@ -165,17 +166,17 @@ fn install_hooks() {
             choose(hook);
         }
     }
-    let mut has_go = false;
+    let mut has_go_or_java = false;
     imports::each_file(|file, _| {
-        has_go |= file.defines(c"_cgo_topofstack");
+        has_go_or_java |= file.defines(c"_cgo_topofstack") || file.defines(c"JLI_Launch");
         if is_allocator(file) && file.image.headers().as_ptr() != program.headers().as_ptr() {
             for hook in extended.iter().filter(|hook| is_in(hook, file.image)) {
                 choose(hook);
             }
         }
     });
-    // Go's runtime maps far more than it touches and never unmaps it, which would all look like a leak.
-    for hook in mappings.iter().filter(|_| !has_go).chain(&exec) {
+    // Their runtimes map far more than they touch and never unmap it, which would all look like a leak.
+    for hook in mappings.iter().filter(|_| !has_go_or_java).chain(&exec).chain(&seccomp) {
         choose(hook);
     }
 

@@ -9,6 +9,8 @@ use std::ops::Range;
 
 /// A block that is freed within this time is short-lived.
 const SHORT_LIFE_NS: u64 = 1_000_000;
+/// Nearly all blocks of this size are sampled.
+const LARGE_BLOCK_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Block {
@@ -34,6 +36,9 @@ pub(super) struct Blocks {
     peak_bytes: u64,
     newest_at_peak: SampleId,
     freed_since_peak: Vec<Holding>,
+    /// The ends of the stretches of addresses that large blocks have ever had, by their starts, and their total length.
+    used: BTreeMap<u64, u64>,
+    used_bytes: u64,
 }
 
 impl Blocks {
@@ -43,6 +48,28 @@ impl Blocks {
 
     pub fn peak_bytes(&self) -> u64 {
         self.peak_bytes
+    }
+
+    /// The most memory that the blocks can explain. An allocator may keep what has been freed, and put the next block
+    /// elsewhere.
+    pub fn footprint_bytes(&self) -> u64 {
+        self.peak_bytes.max(self.used_bytes)
+    }
+
+    /// Takes note of the addresses of a block from an allocator.
+    pub fn note_use(&mut self, Range { mut start, mut end }: Range<u64>) {
+        if end - start < LARGE_BLOCK_BYTES {
+            return;
+        }
+        while let Some((&other_start, &other_end)) = self.used.range(..=end).next_back()
+            && other_end >= start
+        {
+            self.used.remove(&other_start);
+            self.used_bytes -= other_end - other_start;
+            (start, end) = (start.min(other_start), end.max(other_end));
+        }
+        self.used.insert(start, end);
+        self.used_bytes += end - start;
     }
 
     pub fn allocate(&mut self, address: u64, block: Block, freed: &mut Vec<Freed>) {
@@ -143,6 +170,16 @@ mod tests {
         assert_eq!(sorted(blocks.at_peak()), [(2, 20), (3, 40)]);
         assert_eq!(sorted(blocks.live()), [(3, 40), (4, 5)]);
         assert_eq!(freed.iter().map(|it| it.was_short_lived).collect::<Vec<_>>(), [true, false]);
+    }
+
+    #[test]
+    fn the_footprint_has_each_address_of_a_large_block_once() {
+        let mut blocks = Blocks::default();
+        for megabytes in [10..20, 40..50, 15..30, 10..20, 30..40, 70..71] {
+            blocks.note_use(megabytes.start << 20..megabytes.end << 20);
+        }
+        blocks.note_use(0..100);
+        assert_eq!(blocks.footprint_bytes(), 41 << 20);
     }
 
     #[test]

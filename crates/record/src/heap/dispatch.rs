@@ -145,6 +145,7 @@ impl<S: RecordSink> Dispatcher<S> {
         if entry.kind == EntryKind::Mapped {
             process.blocks.map(range_of(span), block, freed);
         } else {
+            process.blocks.note_use(range_of(span));
             process.blocks.allocate(span.start, block, freed);
         }
         self.report.allocated.push(Allocated { sample, weight });

@@ -142,9 +142,9 @@ impl Process {
 
     /// The bytes at its peak that no hook explains, if they are most of them.
     pub fn unhooked_bytes(&self) -> u64 {
-        let (peak, hooked) = (self.resident.gained_anonymous_bytes().0, self.blocks.peak_bytes());
+        let (peak, hooked) = (self.resident.gained_anonymous_bytes().0, self.blocks.footprint_bytes());
         let rest = peak.saturating_sub(hooked);
-        if rest > hooked.max(MIN_UNHOOKED_BYTES) { rest } else { 0 }
+        if rest > self.blocks.peak_bytes().max(MIN_UNHOOKED_BYTES) { rest } else { 0 }
     }
 
     pub fn thread(&self) -> Thread {
@@ -190,7 +190,7 @@ impl Process {
         if fate != Fate::Replaced {
             let figure = if fate == Fate::Exited { Figure::LeakedBytes } else { Figure::LiveBytes };
             // An allocator keeps much of what has been freed, so all that the hooks ever held is taken off.
-            let rest = self.resident.gained_anonymous_bytes().1.saturating_sub(self.blocks.peak_bytes());
+            let rest = self.resident.gained_anonymous_bytes().1.saturating_sub(self.blocks.footprint_bytes());
             figures.push(holdings(figure, self.blocks.live().collect(), rest.min(unhooked)));
         }
         figures

@@ -11,6 +11,8 @@ const LAST_PLAIN_STATUS: i32 = 128;
 pub(super) struct Summary {
     /// The longest interval that an allocation was sampled with.
     pub longest_interval: u64,
+    /// The name of the first process that has given itself a seccomp filter.
+    pub first_confined: Option<String>,
     /// The programs that have ended, and had any memory.
     ended_programs: usize,
     /// The most bytes that no hook explains in any process, and its name.
@@ -38,6 +40,9 @@ impl Summary {
         let (mut warnings, has_faults) = (Vec::new(), coverage.has_faults);
         if let (bytes @ 1.., process) = self.most_unhooked.clone() {
             warnings.push(HeapWarning::Unhooked { process, bytes, has_faults });
+        }
+        if let Some(process) = self.first_confined.clone() {
+            warnings.push(HeapWarning::Confined { process, has_faults });
         }
         if !unfollowed.is_empty() {
             warnings.push(HeapWarning::Unfollowed { names: unfollowed, has_faults });

@@ -7,6 +7,11 @@ use std::fmt;
 const MAX_NAMES: usize = 5;
 
 pub(super) enum HeapWarning {
+    /// The agent has stopped sampling in a process, since that has restricted its own system calls.
+    Confined {
+        process: String,
+        has_faults: bool,
+    },
     /// The agent did not get into these programs.
     Unfollowed {
         names: Vec<String>,
@@ -56,6 +61,12 @@ impl fmt::Display for HeapWarning {
                     where_it_is(*has_faults)
                 )
             }
+            Self::Confined { process, has_faults } => write!(
+                out,
+                "{process} has set a seccomp filter, so its later allocations are missing, and those of the programs \
+                 that it ran: the filter might have killed them for Calor's system calls. {}",
+                where_it_is(*has_faults)
+            ),
             Self::Unhooked { process, bytes, has_faults } => write!(
                 out,
                 "{process} held {} that came from no allocator that can be hooked. {}",

@@ -45,7 +45,7 @@ pub(super) fn run(config: &SamplingConfig, started: &engine::Started, start_ns: 
         (run.host, run.kernel) = (text(system.nodename()), text(system.release()));
     }
     match &config.target.scope {
-        Scope::Command => {}
+        Scope::Command => run.without_children = !config.target.inherit,
         Scope::Running(running) => (run.pids, run.tids) = (running.pids.clone(), running.tids.clone()),
         Scope::System(cgroup) => {
             (run.system_wide, run.cgroup) = (true, cgroup.as_ref().map(|it| it.name.clone()))

@@ -29,6 +29,8 @@ pub struct WindowSink {
     has_saved: bool,
     /// Whether the file of [`WindowFiles::Fixed`] has been written.
     has_saved_to_fixed: bool,
+    /// Keeps other recordings from that file.
+    reservation: Option<Output>,
 }
 
 fn end_of(segment: &Profile) -> u64 {
@@ -47,7 +49,18 @@ impl WindowSink {
             first_notes: None,
             has_saved: false,
             has_saved_to_fixed: false,
+            reservation: None,
         }
+    }
+
+    /// Reserves the file of [`WindowFiles::Fixed`] for as long as the recorder runs. A pipe is opened only to be written.
+    pub fn reserve(mut self) -> Result<Self, calor_output::Error> {
+        if let WindowFiles::Fixed(SavePath { path, force }) = &self.files
+            && (path.is_file() || !path.exists())
+        {
+            self.reservation = Some(Output::reserve(path, FileKind::Profile, *force)?);
+        }
+        Ok(self)
     }
 
     /// The window as a finished recording.
@@ -73,6 +86,8 @@ impl WindowSink {
 
     /// The file appears whole or not at all.
     fn write(&mut self, path: Option<&SavePath>) -> io::Result<SavedProfile> {
+        // It is reserved anew, since the user may have moved the last window away or put another file there.
+        self.reservation.take_if(|held| path.is_none_or(|to| is_same_file(&to.path, held.path())));
         let reserve =
             |to: &SavePath| Output::reserve(&to.path, FileKind::Profile, to.force).map_err(io::Error::other);
         let (number, output) = match (path, &mut self.files) {
@@ -88,10 +103,18 @@ impl WindowSink {
             .write(|file| write_profile(file, output.path(), &profile, self.gzip))
             .map_err(|cause| cannot_write(output.path(), &cause))?;
         self.has_saved = true;
-        if let WindowFiles::Fixed(fixed) = &self.files {
-            self.has_saved_to_fixed |= is_same_file(&fixed.path, output.path());
+        if matches!(&self.files, WindowFiles::Fixed(fixed) if is_same_file(&fixed.path, output.path())) {
+            self.has_saved_to_fixed = true;
+            self.reservation = Some(output.clone()).filter(Output::is_file);
         }
         Ok(SavedProfile { number, ..SavedProfile::of(output) })
+    }
+
+    /// Writes the window to the temporary folder, and returns its path.
+    fn rescue(&self) -> io::Result<PathBuf> {
+        let file = tempfile::Builder::new().prefix("rescued-").suffix(".calor").tempfile()?;
+        write_profile(file.as_file(), file.path(), &self.merge(), false)?;
+        Ok(file.keep()?.1)
     }
 }
 
@@ -120,7 +143,12 @@ impl SegmentSink for WindowSink {
             }
             _ => None,
         };
-        self.write(beside.as_ref()).map(Some)
+        self.write(beside.as_ref()).map(Some).map_err(|cause| match self.rescue() {
+            Ok(path) => {
+                io::Error::other(format!("{cause}. The last seconds are in {} instead", path.display()))
+            }
+            Err(_) => cause,
+        })
     }
 }
 
@@ -184,6 +212,26 @@ mod tests {
                 assert_eq!(calor_store::read(file).unwrap().run.duration_ns, duration_ns);
             }
         }
+    }
+
+    #[test]
+    fn the_file_is_reserved_throughout_and_last_seconds_whose_name_is_taken_are_rescued() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || {
+            let path = SavePath { path: folder.path().join("out.calor"), force: false };
+            WindowSink::new(WindowFiles::Fixed(path), Duration::from_secs(5), false).reserve()
+        };
+        let mut window = open().unwrap();
+        window.add(&Profile::default()).unwrap();
+        for _ in 0..2 {
+            assert!(open().is_err());
+            window.save(None).unwrap();
+        }
+        std::fs::write(folder.path().join("out_last.calor"), "notes").unwrap();
+        let said = window.finish(StopReason::TargetEnded).err().unwrap().to_string();
+        let rescued = said.rsplit_once(" are in ").unwrap().1.trim_end_matches(" instead");
+        assert!(calor_store::read(std::fs::File::open(rescued).unwrap()).unwrap().run.finished);
+        std::fs::remove_file(rescued).unwrap();
     }
 
     #[test]

@@ -16,6 +16,9 @@ export const tableOf = (sandbox: Sandbox, words: string[]) =>
 /** A pattern for just this text, for Calor's flags and for the page's search. */
 export const exactly = (text: string) => `^${text.replaceAll(/[.*+?^${}()|[\]\\]/g, "\\$&")}$`;
 
+/** The command line cuts the middle out of a name that is wider than its column. */
+const cutPattern = (text: string) => new RegExp(exactly(text).replaceAll("…", ".+"));
+
 /** The functions that a name stands for alone. The command line goes by names, and the page by functions. */
 export function withOwnNames(table: Row[]) {
   const stem = (name: string) => name.split(/[(<]| \[/)[0];
@@ -28,8 +31,7 @@ export function withOwnNames(table: Row[]) {
 function expectAmong(rows: string[][], reported: string[][]) {
   const known = new Set(reported.map((row) => row.join(" | ")));
   expect(rows.length).toBeGreaterThan(0);
-  // The command line cuts the middle out of a name that is wider than its column.
-  const cut = [...known].filter((row) => row.includes("…")).map((row) => new RegExp(exactly(row).replaceAll("…", ".+")));
+  const cut = [...known].filter((row) => row.includes("…")).map(cutPattern);
   expect(rows.map((row) => row.join(" | ")).filter((row) => !known.has(row) && !cut.some((pattern) => pattern.test(row)))).toEqual([]);
 }
 
@@ -131,7 +133,7 @@ export async function expectDiff(page: Page, before: Row[], after: Row[], names:
   const hash = await page.evaluate(() => location.hash);
   await page.evaluate((next) => void (location.hash = next), `${hash.replace(/view=\w+/, "view=diff")}&baseline=1`);
   await expect(grid(page, "Changes by function")).toBeVisible();
-  const self = (table: Row[], name: string) => table.find((row) => row[2] === name)?.[0] ?? "0.00%";
+  const self = (table: Row[], name: string) => table.find((row) => row[2] === name || (row[2].includes("…") && cutPattern(row[2]).test(name)))?.[0] ?? "0.00%";
   const rows = (await cells(grid(page, "Changes by function"))).filter((row) => names.has(row[5]));
   expect(rows.map((row) => row.slice(4))).toEqual(rows.map(([, , , , , name]) => [`${self(before, name)} → ${self(after, name)}`, name]));
   await page.locator(".chip", { hasText: "Baseline" }).click();

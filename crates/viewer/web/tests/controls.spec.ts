@@ -2,7 +2,7 @@
 
 import { expect, type Page } from "@playwright/test";
 import { selectByName } from "./agreement";
-import { cells, colourAt, drag, field, grid, Sandbox, onTrack, point, show, test, tip } from "./sandbox";
+import { doubleClick, cells, colourAt, drag, field, grid, Sandbox, onTrack, point, show, test, tip } from "./sandbox";
 
 const sandbox = new Sandbox();
 test.beforeEach(({ page }) => sandbox.open(page, [sandbox.fixture("app")]));
@@ -26,7 +26,7 @@ test("a click selects, a double click zooms, and Back, Forward and a copied link
   await page.mouse.up();
   await expect(page.locator("footer .name")).toHaveText("host");
   expect((await point(page, 2, 0.01))?.title).toBe("walk (application)");
-  await page.locator("main canvas:visible").dblclick({ position: { x: 640, y: 45 } });
+  await doubleClick(page.locator("main canvas:visible"), { x: 640, y: 45 });
   expect((await point(page, 2, 0.01))?.title).toBe("host (application)");
   await page.goBack();
   expect((await point(page, 2, 0.01))?.title).toBe("walk (application)");
@@ -136,7 +136,7 @@ test("the chart has the calls in the order of time, and zooms and pans", async (
   await expect.poll(async () => (await point(page, 2, 0.01))?.title).toBe("host (application)");
   await point(page, 2, 0.99);
   await page.mouse.down();
-  await page.mouse.move(-1200, 400, { steps: 3 });
+  await page.mouse.move(0, 400, { steps: 3 });
   await page.mouse.up();
   expect((await point(page, 2, 0.99))?.title).toBe("outer (application)");
   await press(page, "Escape");
@@ -156,7 +156,7 @@ test("tables sort by any column, and unfold", async ({ page }) => {
   await table.getByText("whole").click();
   await press(page, "c");
   expect(await cells(grid(page, "Callers"))).toEqual([["40.00%", "walk"]]);
-  await grid(page, "Callers").getByText("walk").dblclick();
+  await doubleClick(grid(page, "Callers").getByText("walk"));
   // From the innermost call, and from the outermost.
   expect([await cells(grid(page, "Callers")), await cells(grid(page, "Callees"))]).toEqual([[["40.00%", "visit"]], [["40.00%", "", "walk"]]]);
 });
@@ -181,7 +181,7 @@ test("the timeline has spans and counters, and its keys select a range and a thr
   expect(await cells(grid(page, "Spans"))).toEqual([["100.0 ms", "1", "100.0 ms", "100.0 ms", "<b>fetch</b>"]]);
 });
 
-test("there is a sheet of keys, and a dark theme that follows the system until another is chosen", async ({ page }) => {
+test("there is a sheet of keys, and a dark theme that follows the system until another is chosen", { tag: "@chromium" }, async ({ page }) => {
   await press(page, "?");
   await expect(page.getByRole("dialog")).toContainText("Collapse its library");
   await press(page, "Escape");
@@ -257,7 +257,7 @@ test("a search moves the one selection, which the keys act on and every view rev
 
   // The flame graph zooms out to a function that is outside its zoom.
   await show(page, "Flame graph");
-  await page.locator("main canvas:visible").dblclick({ position: { x: 640, y: 45 } });
+  await doubleClick(page.locator("main canvas:visible"), { x: 640, y: 45 });
   await press(page, "/ i n l Enter");
   expect((await point(page, 2, 0.01))?.title).toBe("host (application)");
   await page.locator("#search").fill("deep");

@@ -168,8 +168,12 @@ test("each tier of an ArkTS function has its tag and its own time, or they are m
   expect(await heavy()).toEqual(["75.00% draw (AOT)", "25.00% draw (AINT)"]);
   await show(page, "Tree");
   expect((await cells(grid(page, "Call tree"))).map(([total, , name]) => `${total} ${name}`)).toEqual(["100.00% build (AINT)", "75.00% draw (AOT)", "25.00% draw (AINT)"]);
-  await page.getByRole("button", { name: "Tiers apart" }).click();
   await show(page, "Heavy");
+  await page.locator("#search").fill("draw (AOT)");
+  for (const key of ["Enter", "x"]) await page.keyboard.press(key);
+  await expect.poll(heavy).toEqual(["100.00% draw (AINT)"]);
+  await page.keyboard.press("u");
+  await page.getByRole("button", { name: "Tiers apart" }).click();
   expect(await heavy()).toEqual(["100.00% draw"]);
 });
 

@@ -4,7 +4,7 @@ import { expect, type Page } from "@playwright/test";
 import { execFileSync } from "node:child_process";
 import { join, resolve } from "node:path";
 import { expectSummary } from "./agreement";
-import { cells, field, grid, Sandbox, onTrack, show, test, tip } from "./sandbox";
+import { doubleClick, cells, field, grid, Sandbox, onTrack, show, test, tip } from "./sandbox";
 import { walk } from "./walk";
 
 const sandbox = new Sandbox();
@@ -35,7 +35,7 @@ test("Node with a worker", async ({ page }) => {
   const files = sandbox.run("sh", "-c", "ls node/*").trim().split("\n");
   await sandbox.open(page, [...files, "--src-dir", resolve("tests")]);
   await page.locator("#search").fill("countPrimes");
-  await page.locator("#hottest button.name").first().dblclick();
+  await doubleClick(page.locator("#hottest button.name").first());
   await expect(grid(page, "Source")).toContainText("while (divisor * divisor <= number");
   await page.keyboard.press("t");
   await show(page, "Tree");

@@ -71,6 +71,21 @@ export class Sandbox {
   }
 }
 
+/** A double click at a point of an element, or else at its middle. */
+export async function doubleClick(target: Locator, position?: { x: number; y: number }) {
+  const page = target.page();
+  if (page.context().browser()?.browserType().name() !== "firefox") return target.dblclick({ position });
+  // Playwright sends each press to Firefox in a command of its own, and Firefox counts clicks only within one.
+  const first = await page.evaluateHandle(() => ({ click: new Promise<MouseEvent>((done) => addEventListener("click", done, { once: true, capture: true })) }));
+  await target.click({ position });
+  await first.evaluate(async ({ click }) => {
+    const { clientX, clientY } = await click;
+    await new Promise(requestAnimationFrame);
+    const element = document.elementFromPoint(clientX, clientY);
+    for (const type of ["mousedown", "mouseup", "click", "dblclick"]) element?.dispatchEvent(new MouseEvent(type, { bubbles: true, cancelable: true, detail: 2, clientX, clientY }));
+  });
+}
+
 export const show = (page: Page, view: string) => page.getByRole("tab", { name: view }).click();
 export const grid = (page: Page, label: string) => page.locator(`.grid[aria-label="${label}"]:visible`);
 

@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
-import { CALOR, cells, drag, grid, HOSTILE, Sandbox, show, test } from "./sandbox";
+import { doubleClick, CALOR, cells, drag, grid, HOSTILE, Sandbox, show, test } from "./sandbox";
 
 const sandbox = new Sandbox();
 test.beforeAll(() => {
@@ -17,7 +17,7 @@ test.beforeAll(() => {
 async function open(page: Page, name: string) {
   await show(page, "Function");
   await page.locator("#search").fill(`/^${name}$/`);
-  await grid(page, "Functions").getByText(name, { exact: true }).first().dblclick();
+  await doubleClick(grid(page, "Functions").getByText(name, { exact: true }).first());
   await expect(page.locator(".source h2")).toContainText(name);
 }
 
@@ -71,7 +71,7 @@ test("someone else's profile cannot put a local file in the page", async ({ page
   for (const [words, name, text] of [[[], "f2", "not read"], [["--src-dir", "."], "f3", "not found"], [["--src-dir", "."], "f2", HOSTILE]] as const) {
     await page.goto("about:blank");
     await sandbox.open(page, ["theirs", ...words]);
-    await page.locator("#hottest").getByText(name).dblclick();
+    await doubleClick(page.locator("#hottest").getByText(name));
     await expect(grid(page, "Source")).toContainText(text);
   }
 });
@@ -145,7 +145,7 @@ test("calor view finds a function's code when it is asked for", async ({ page })
     await expect(page.locator(".verdict")).toContainText("cannot tell");
     expect(asked).toHaveLength(1);
     await grid(page, "Changes by function").getByRole("button", { name: "After" }).click();
-    await grid(page, "Changes by function").getByText("uneven").dblclick();
+    await doubleClick(grid(page, "Changes by function").getByText("uneven"));
     await expectCostsOfAnnotate(page, "uneven");
     await open(page, "__libc_start_main");
     await expect(grid(page, "Instructions")).toContainText("call");

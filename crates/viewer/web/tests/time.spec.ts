@@ -1,7 +1,7 @@
 /** The tracks and the chart, on profiles whose every sample is known. */
 
 import { expect, type Page } from "@playwright/test";
-import { cells, colourAt, drag, field, grid, onTrack, point, Sandbox, show, test, tip } from "./sandbox";
+import { doubleClick, cells, colourAt, drag, field, grid, onTrack, point, Sandbox, show, test, tip } from "./sandbox";
 
 const sandbox = new Sandbox();
 const timeline = (page: Page) => page.locator(".timeline .pane");
@@ -142,7 +142,8 @@ test("a wait tells its stack, its length and its waker, and leads there", async 
   expect(wait?.figures).toEqual({ CPU: ["0%"], Waiting: ["100%"] });
   expect(wait?.notes.slice(0, 3)).toEqual(["Waited for 600.0 ms (100 ms – 700 ms)", "In take ← main", "Woken by holder (tid 8) in release ← start"]);
   expect(await beside()).not.toEqual(before);
-  await page.mouse.dblclick(...(await onTrack(timeline(page), 0.2, app)));
+  const [[x], box] = [await onTrack(timeline(page), 0.2, app), await timeline(page).locator("canvas").boundingBox()];
+  await doubleClick(timeline(page).locator("canvas"), { x: x - (box?.x ?? 0), y: app });
   await expect(page.locator(".chip")).toHaveText("holder (tid 8)");
   expect((await hover(page, 0.2, holder))?.figures).toEqual({ CPU: ["100%"] });
   await expect(page.locator("#weight")).toHaveText("700 samples, 700.0 ms");
@@ -187,7 +188,7 @@ test("the tracks above a view are resized by a drag or by keys", async ({ page }
   await edge.press("ArrowUp");
   await expect.poll(height).toBe(before + 200 - 32);
   await expect(strip.locator("canvas")).toHaveCSS("height", `${before + 200 - 32}px`);
-  await edge.dblclick();
+  await doubleClick(edge);
   await expect.poll(height).toBe(before);
 });
 

@@ -161,9 +161,10 @@ impl Series<'_> {
         }
         self.runner.clear(None)?;
         self.status.clear();
-        let Recorded { profile, ended, .. } = &both[0];
-        if let Some(status) = profile.run.exit_status.filter(|&status| status != 0) {
-            ended.show_output();
+        if let Some(status) = both[0].profile.run.exit_status.filter(|&status| status != 0) {
+            for recorded in &both {
+                recorded.ended.show_output();
+            }
             say(&format!("warning: both commands exit with status {status}, and are compared all the same"));
         }
         let notes = [0, 1].map(|side| &both[side].profile.account.notes);

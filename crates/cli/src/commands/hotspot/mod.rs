@@ -210,5 +210,6 @@ fn write_report(
         annotate::write_all(out, profile, &hot_functions(profile, ANNOTATED), material, views)?;
     }
     write_quality(out, &digest)?;
-    report::write_tuning_path(out, profile, faults)
+    report::write_tuning_path(out, profile, faults)?;
+    report::write_advice_on_waits(out, &digest)
 }

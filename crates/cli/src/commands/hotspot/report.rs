@@ -113,3 +113,23 @@ pub(super) fn write_tuning_path(
     }
     Ok(())
 }
+
+/// The tuning path is about running code, which is not the place to start in a program that mostly waits.
+pub(super) fn write_advice_on_waits(out: &mut impl Write, digest: &Digest) -> io::Result<()> {
+    let Some(running) = digest.main_event().filter(|it| it.event.unit == Unit::Nanoseconds) else {
+        return Ok(());
+    };
+    let report = digest.waits.report();
+    let Some(group) = report.waits.first().filter(|it| it.weight > running.weight) else { return Ok(()) };
+    let Some(function) = group.places.first().and_then(|(place, _)| place.function.as_ref()) else {
+        return Ok(());
+    };
+    writeln!(
+        out,
+        "  Waiting: {} went to one kind of wait ({}), most of all in {}. That is more than all the CPU time.\n    Try: \
+         Start with that wait. The first table has its line and its call.",
+        calor_analysis::duration(group.weight),
+        group.kind.label(),
+        printable(&short_name(function))
+    )
+}

@@ -116,7 +116,7 @@ impl FilePlan {
                     WindowFiles::Fixed(SavePath { path: self.path.clone(), force: self.force })
                 };
                 // Most of its segments end up in no file, so there are no totals to keep.
-                return Ok((Box::new(WindowSink::new(files, length, self.gzip)), reserved));
+                return Ok((Box::new(WindowSink::new(files, length, self.gzip).reserve()?), reserved));
             }
         };
         let (sender, digests) = mpsc::channel();

@@ -22,6 +22,14 @@ use std::time::Duration;
 
 /// Returns Calor's status, which is the command's.
 pub(super) fn run(args: &Args) -> Result<u8> {
+    if let Some(path) = args.file.output.as_ref().filter(|_| args.control().is_some()) {
+        let own_streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"];
+        anyhow::ensure!(
+            !own_streams.iter().any(|stream| path.starts_with(stream)),
+            "a recorder in the background cannot write to {}; give -o a file or a named pipe",
+            path.display()
+        );
+    }
     let save_to = match &args.file.output {
         Some(path) => Some(SavePath { path: std::path::absolute(path)?, force: args.file.force }),
         None => None,

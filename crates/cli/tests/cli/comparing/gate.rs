@@ -354,3 +354,15 @@ fn a_warning_that_many_runs_have_is_said_once() {
     assert!(lines[2].contains("outlived its command") && lines[2].ends_with("(and 3 more runs)"), "{said}");
     assert_eq!((status(&sandbox, sides), status(&sandbox, &format!("{sides} --work 1,1"))), (2, 0));
 }
+
+#[test]
+fn a_run_without_its_children_is_no_evidence_and_a_status_that_all_share_is_in_the_table() {
+    let sandbox = crate::sandbox::Sandbox::new();
+    for (file, flag) in [("a", ""), ("b", ""), ("alone", "--no-inherit")] {
+        sandbox.output(&format!("calor record {flag} -o {file}.calor sh -c 'seq 300000 >/dev/null; exit 3'"));
+    }
+    let output = sandbox.output("calor diff a.calor alone.calor --fail-above 5");
+    crate::sandbox::assert_one_line_failure(&output, "without its command's children");
+    let table = sandbox.run("calor diff a.calor b.calor --markdown").0;
+    assert!(table.contains("Every run exited with status 3"), "{table}");
+}

@@ -211,3 +211,19 @@ fn a_full_disk_costs_neither_the_old_profile_nor_the_new_one() {
         ["after"].into_iter().chain(rescued).map(|file| command_of(&sandbox, file)).collect();
     assert_eq!(commands, ["true old", "ls -d .", "true new"], "{said}");
 }
+
+#[test]
+fn an_older_profile_that_the_command_reads_is_not_pushed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.run("calor record true && calor record true");
+    let old = std::fs::read(sandbox.path("profile.calor.old")).unwrap();
+    let output = sandbox.output("calor record -- calor info profile.calor.old");
+    crate::sandbox::assert_one_line_failure(&output, "profile.calor.old is an input of the command");
+    assert_eq!(std::fs::read(sandbox.path("profile.calor.old")).unwrap(), old);
+}
+
+#[test]
+fn a_background_recorder_is_not_given_a_stream_that_it_cannot_reach() {
+    let output = Sandbox::new().output("calor record --control output -o /dev/stdout");
+    crate::sandbox::assert_one_line_failure(&output, "give -o a file or a named pipe");
+}

@@ -13,6 +13,19 @@ fn threads_coroutines_and_handlers_with_little_stack_are_recorded_and_survive() 
 }
 
 #[test]
+fn a_program_that_forbids_itself_the_agents_system_calls_survives() {
+    let sandbox = Sandbox::new();
+    sandbox.cc("memory/confined.c", "confined", "");
+    for way in ["prctl", "syscall"] {
+        assert_eq!(sandbox.run(&format!("calor record --heap ./confined {way} echo alive")).0, "alive\n");
+        let said = sandbox.run(&format!("calor record --heap ./confined {way}")).1;
+        assert!(said.contains("confined has set a seccomp filter"), "{said}");
+        let leaked = sandbox.folded("--event leaked-bytes");
+        assert_eq!((leaked.under("before"), leaked.total()), (3_000_000, 3_000_000), "{leaked}");
+    }
+}
+
+#[test]
 fn a_sanitizer_build_starts_and_still_finds_its_bugs() {
     let sandbox = Sandbox::new();
     sandbox.cc("overflow.c", "overflow", "-g -fsanitize=address");

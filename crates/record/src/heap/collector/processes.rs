@@ -129,6 +129,7 @@ impl<S: RecordSink> Processes<S> {
             MessageSubject::ExecFailed => self.unfollowed.cancel(pid),
             MessageSubject::Spawned if self.only_pid.is_none() => self.unfollowed.expect(child, time, name),
             MessageSubject::Spawned => {}
+            MessageSubject::Confined => _ = self.summary.first_confined.get_or_insert(name),
             MessageSubject::Started | MessageSubject::Forked => {
                 let is_started = subject == MessageSubject::Started;
                 if is_started {

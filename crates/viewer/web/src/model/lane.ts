@@ -8,7 +8,7 @@ import { isInterruption, isRunnable } from "./stacks";
 
 /** The sample of a stretch that has none. */
 export const PAUSE = -1;
-/** A busy scheduler keeps a thread from its CPU for up to about this many microseconds. A longer gap is taken for a wait. */
+/** A busy scheduler keeps a thread from its CPU for up to about this many microseconds. A longer gap ends all calls. */
 const MAX_PAUSE = 50_000;
 
 type Part = Series & { scale: number; isWait: boolean; isInterval: boolean };
@@ -37,15 +37,14 @@ function medianGap({ samples: { time } }: Profile, samples: Int32Array): number 
   return Math.max(1, gaps[gaps.length >> 1] ?? 1000);
 }
 
-/** Whether the gap between two samples is put down to the scheduler. Where waits were recorded, they decide. */
+/** Whether the calls are drawn on through the gap between two samples. A recorded wait for a CPU may have any length. */
 function isPause(profile: Profile, waits: Series | undefined, [from, to]: Span): boolean {
   const { time, weight } = profile.samples;
-  let unexplained = to - from;
+  let rest = to - from;
   for (let wait = waits ? lowerBound(time, from, waits.from, waits.to) : 0; waits && wait < waits.to && time[wait]! < to; wait++) {
-    if (!isRunnable(profile, wait)) return false;
-    unexplained -= weight[wait]! / 1000;
+    if (isRunnable(profile, wait)) rest -= weight[wait]! / 1000;
   }
-  return unexplained <= MAX_PAUSE;
+  return rest <= MAX_PAUSE;
 }
 
 export class Lane {
@@ -67,7 +66,6 @@ export class Lane {
       return scale === undefined ? [] : [{ ...series, scale, isWait, isInterval }];
     });
     const waits = own.find((series) => profile.data.events[series.event]!.isWait);
-    const canPause = !event.isInterval && (event.unit === "nanoseconds" || event.unit === "cycles");
     const [taken, owners] = inOrder(profile, parts);
     const usualGap = event.nanoseconds > 0 ? 0 : medianGap(profile, taken);
 
@@ -90,7 +88,7 @@ export class Lane {
       this.isOff[size] = isWait ? 1 : 0;
       this.isInterval[size] = isInterval ? 1 : 0;
       end[size++] = ends;
-      if (ends === next || !canPause || !isPause(profile, waits, [isWait ? ends : begins, next])) continue;
+      if (ends === next || event.isInterval || !isPause(profile, waits, [isWait ? ends : begins, next])) continue;
       this.interruptions.push(size);
       [samples[size], start[size], end[size], this.isOff[size]] = [PAUSE, ends, next, 1];
       size++;

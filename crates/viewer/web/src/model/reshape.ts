@@ -20,11 +20,14 @@ export interface Transform {
   isTarget: (func: number) => boolean;
 }
 
-/** A step is about a function in all of its tiers. With `other`, the step is of that profile, and names tell what it is about. */
+/**
+ * As a flag is, a step is about all functions of one name, in any module. That of a function with a tag is about that tier alone.
+ * With `other`, the step is of that profile.
+ */
 export function transformOf({ functions }: Profile, { kind, target }: Step, other?: Profile): Transform {
-  if (!other) return { kind, isTarget: (func) => (kind === "library" ? functions[func]!.module : functions[func]!.base) === target };
-  if (kind === "library") return { kind, isTarget: (func) => functions[func]!.moduleName === other.data.modules[target]!.name };
-  const isNamed = functions.map(({ base }) => functions[base]!.stable === other.functions[target]!.stable);
+  if (kind === "library") return { kind, isTarget: (func) => (other ? functions[func]!.moduleName === other.data.modules[target]!.name : functions[func]!.module === target) };
+  const [wanted, key] = [(other?.functions ?? functions)[target], other ? "stable" : "name"] as const;
+  const isNamed = functions.map((info) => info.isCode === wanted?.isCode && [info[key], functions[info.base]![key]].includes(wanted[key]));
   return { kind, isTarget: (func) => isNamed[func]! };
 }
 

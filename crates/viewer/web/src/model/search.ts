@@ -4,6 +4,8 @@ import type { FunctionInfo, Profile } from "../data/profile";
 import { nodesUnder, type Tree } from "./tree";
 import { addUp, type Weights } from "./weights";
 
+/** What is shown before the name of a thread whose time no sample saw. */
+export const UNSAMPLED = "unsampled in";
 const EXPRESSION = /^\/(.+)\/$/;
 
 /**
@@ -30,13 +32,15 @@ export class Found {
   /** Whether a node or one of its callers matches. */
   readonly under: Uint8Array;
   private readonly byName: boolean[];
+  private readonly isExact: (func: number) => boolean;
 
   constructor(profile: Profile, private readonly tree: Tree, query: string) {
     const matches = matcher(query);
     // A word that is in the name of a project's folder would match every function.
     const isOfPath = (EXPRESSION.exec(query)?.[1] ?? query).includes("/");
     const matchesPlace = ({ file, moduleName }: FunctionInfo): boolean => matches(moduleName) || matches(isOfPath ? file : file.slice(file.lastIndexOf("/") + 1));
-    this.byName = profile.functions.map(({ name, short }, func) => func !== profile.root && (matches(name) || (short !== name && matches(short))));
+    this.byName = profile.functions.map(({ name, short, isUnsampled }, func) => func !== profile.root && (matches(name) || (short !== name && matches(short)) || (isUnsampled && query === `${UNSAMPLED} ${short}`)));
+    this.isExact = (func) => profile.functions[func]!.name.split("(")[0] === query;
     this.functions = profile.functions.map((info, func) => this.byName[func]! || (info.module >= 0 && matchesPlace(info)));
     this.under = nodesUnder(tree, (func) => this.functions[func]!);
   }
@@ -49,9 +53,10 @@ export class Found {
     return matched;
   }
 
-  /** The matches that have weight, with the hottest first. Those that match only by their file or module come last. */
+  /** The matches that have weight, with the hottest first. Those with exactly that name lead, and those that match only by their file or module come last. */
   ranked(weights: Weights): number[] {
     const all = weights.costs().map(({ func }) => func).filter((func) => this.functions[func]);
-    return [...all.filter((func) => this.byName[func]), ...all.filter((func) => !this.byName[func])];
+    const rank = (func: number): number => (this.isExact(func) ? 0 : this.byName[func] ? 1 : 2);
+    return all.sort((a, b) => rank(a) - rank(b));
   }
 }

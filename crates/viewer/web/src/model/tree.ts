@@ -127,12 +127,17 @@ export function wholeTree(profile: Profile, tiers: boolean): MergedTree {
   const functions = tiers ? profile.tagged : profile.locations.func;
   const builder = new Builder(profile);
   const nodeOf = new Int32Array(stacks.frame.length);
+  // Native code has the category of the runtime's frame that it works for, as its samples have. The kernel keeps its own.
+  const [tags, kernel] = [new Int16Array(nodeOf.length), profile.categories.indexOf("kernel")];
   for (let stack = 0; stack < nodeOf.length; stack++) {
     const frame = stacks.frame[stack]!;
+    const own = frames.category[frame]!;
+    const tag = (tags[stack] = frames.isTagged[frame] ? own : stacks.depth[stack] === 0 ? NONE : tags[stacks.parent[stack]!]!);
+    const category = tag === NONE || own === kernel ? own : tag;
     const first = frames.first[frame]!;
     let node = stacks.depth[stack] === 0 ? ROOT : nodeOf[stacks.parent[stack]!]!;
     for (let at = first; at < frames.first[frame + 1]!; at++) {
-      node = builder.child(node, functions[at]!, frames.category[frame]!, at > first ? 1 : 0);
+      node = builder.child(node, functions[at]!, category, at > first ? 1 : 0);
     }
     nodeOf[stack] = node;
   }

@@ -19,8 +19,13 @@ export const REPEATS: Step = { kind: "repeats", target: 0 };
 export function toggleStep(app: App, step: Step): void {
   const others = app.state.steps.filter(({ kind, target }) => kind !== step.kind || target !== step.target);
   const isGone = step.kind === "hide" || step.kind === "ignore" || step.kind === "library";
-  const func = isGone && others.length === app.state.steps.length ? undefined : app.state.func;
-  app.set({ steps: others.length < app.state.steps.length ? others : [...others, step], zoom: [], func });
+  const isAdded = others.length === app.state.steps.length;
+  // The search that has found a function would find nothing once that is gone.
+  app.set({ steps: isAdded ? [...others, step] : others, zoom: [], ...(isGone && isAdded && { func: undefined, query: "" }) });
+}
+
+function forAllTiers({ profile }: App, step: Step): Step {
+  return step.kind === "library" || step.kind === "repeats" ? step : { ...step, target: profile.functions[step.target]!.base };
 }
 
 /** Keeps the selected threads and range as the baseline, for Diff to compare the next selection with. */
@@ -48,7 +53,7 @@ export function switches(app: App): (Action & { isOn: boolean })[] {
       label: "Tiers apart",
       about: "Give each function its tag, such as AOT or AINT, and a row for each",
       isOn: state.tiers,
-      act: () => app.set({ tiers: !state.tiers, zoom: [], func: state.tiers ? selected?.base : undefined }),
+      act: () => app.set({ tiers: !state.tiers, zoom: [], func: state.tiers ? selected?.base : undefined, steps: state.steps.map((step) => forAllTiers(app, step)) }),
     },
     hasStacks && { key: "R", label: "No recursion", about: "Show a function that calls itself once", isOn: state.steps.some(({ kind }) => kind === REPEATS.kind), act: () => toggleStep(app, REPEATS) },
   ];
@@ -59,7 +64,7 @@ export function actionsFor(app: App, func: number): Action[] {
   const { profile, views } = app;
   const { isCode, module, name, base } = profile.functions[func]!;
   const [isFrame, hasStacks] = [base < profile.firstThread, profile.data.hasStacks];
-  const step = (key: string, label: string, about: string, kind: Step["kind"], target = base): Action => ({ key, label, about, act: () => toggleStep(app, { kind, target }) });
+  const step = (key: string, label: string, about: string, kind: Step["kind"], target = func): Action => ({ key, label, about, act: () => toggleStep(app, { kind, target }) });
   const actions: (Action | false)[] = [
     isCode && { key: "s", label: "Source", about: "Its lines and instructions", act: () => app.open(func) },
     views.includes("function") && { key: "c", label: "Callers", about: "Its callers and callees", act: () => app.set({ func, view: "function" }) },

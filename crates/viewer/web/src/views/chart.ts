@@ -173,10 +173,12 @@ export class ChartView implements View {
       figure(app, `Aggregated total${word}`, app.weights.total[node]!),
     ];
     const tip = tipOf(app, { ...this.frameOf(node), total, joined, waiting: 0 }, figures);
+    // The weights of the samples around a pause may cover it.
+    const missing = unit === "nanoseconds" ? Math.min(paused, span[1] - span[0] - interrupted - total / 1000) : paused;
     const notes = [
       spanText(span),
       interrupted > 0 && `Interrupted for ${duration(interrupted)}, which the total leaves out.`,
-      paused > 0 && `Not sampled for ${duration(paused)}, which the total leaves out. It may have returned and been called again meanwhile.`,
+      missing >= 1 && 100 * missing >= span[1] - span[0] && `Not sampled for ${duration(missing)}, which the total leaves out. It may have returned and been called again meanwhile.`,
       runs > 1 && `These are ${grouped(runs)} calls or more. Zoom in to tell them apart.`,
     ];
     showTip({ ...tip, notes: [...(tip.notes ?? []), ...notes] }, ...this.pane.onScreen(at));

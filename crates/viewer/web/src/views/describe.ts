@@ -2,14 +2,13 @@
 
 import type { App } from "../app";
 import type { FunctionInfo } from "../data/profile";
+import { UNSAMPLED } from "../model/search";
 import type { Look } from "../ui/boxes";
 import { categoryColour, frameColour, nameColour, swatch, varied } from "../ui/colours";
 import { button, make } from "../ui/dom";
 import { amount, bare, percent, share } from "../ui/format";
 import type { Column } from "../ui/grid";
 import type { Tip } from "../ui/tooltip";
-
-const UNSAMPLED = "unsampled in";
 
 export interface Frame {
   func: number;

@@ -8,6 +8,7 @@ import { lowerBound } from "../model/selection";
 import { tokenize, type Token } from "../ui/syntax";
 
 const NO_COST: PlaceCost = { self: 0, total: 0 };
+const NO_DEBUG_INFO = "No lines are known. Build it with -g, or give its debug file with --symbol-dir.";
 const NOT_EMBEDDED = "The page holds the code of the heaviest functions only. `calor view` finds that of any function.";
 
 export interface Line extends PlaceCost {
@@ -56,15 +57,16 @@ function codeLine(path: string, number: number): Line {
   return { ...plain("code", ""), label: `${number}`, place: `${path}:${number}` };
 }
 
-export function sourceLines(places: Places, listing: Listing): Line[] {
+export function sourceLines(places: Places, listing: Listing, isScript: boolean): Line[] {
   const weight = (costs: Map<number, PlaceCost>): number => [...costs.values()].reduce((sum, { total }) => sum + total, 0);
   return [...places.files].sort((a, b) => weight(b[1]) - weight(a[1])).flatMap(([path, costs]) => {
-    if (!path) return [{ ...plain("note", "No lines are known. Build it with -g, or give its debug file with --symbol-dir."), self: costs.get(0)!.self, total: costs.get(0)!.total }];
+    if (!path) return [{ ...plain("note", listing.bodies.length > 0 ? NO_DEBUG_INFO : "No lines are known."), self: costs.get(0)!.self, total: costs.get(0)!.total }];
     const file = listing.files.find((each) => each.path === path);
     const rows = file ? rowsOf(file) : new Map<number, Line>();
     const lines = [plain("heading", path)];
     if (!file && listing.absence) lines.push(plain("note", listing.absence));
     if (file?.isNewer) lines.push(plain("note", "The file is newer than the binary, so its lines may have moved."));
+    if (isScript && costs.size === 1) lines.push(plain("note", "The samples know only one line. In a .cpuprofile, that is the line on which the function begins."));
     let last = 0;
     for (const number of [...new Set([...rows.keys(), ...costs.keys()])].sort((a, b) => a - b)) {
       if (file && number > last + 1) lines.push(plain("note", "…"));

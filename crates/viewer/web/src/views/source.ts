@@ -87,7 +87,7 @@ export function sourceView(app: App): View {
     clearTimeout(slow);
     if (weights !== app.weights || func !== app.selected) return;
     [whole, trouble] = [places.whole, listing.trouble ?? ""];
-    shown.set(lines, sourceLines(places, listing)).set(instructions, instructionLines(places, listing));
+    shown.set(lines, sourceLines(places, listing, /\.([cm]?[jt]sx?|ets)$/.test(info.file))).set(instructions, instructionLines(places, listing));
     if (listing !== listed) for (const grid of shown.keys()) grid.reset();
     for (const [grid, all] of shown) grid.show(all, grid === lines ? "It is not in the selection." : trouble);
     if (listing === listed) return;
