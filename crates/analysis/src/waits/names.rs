@@ -88,9 +88,10 @@ pub(super) fn is_waiting_function(name: &str) -> bool {
     [words.first(), words.last()].into_iter().flatten().any(|word| is_among(WAITING_WORDS, word))
 }
 
-/// Whether it is named for nothing else, as `Mutex::lock` is and `WaitOnBuffer` is not.
-pub(super) fn is_named_only_for_waiting(name: &str) -> bool {
-    words_of_last_part(name).iter().all(|word| is_among(WAITING_WORDS, word))
+/// Whether such a function says "wait", or is named for nothing else, as `Mutex::lock` is and `save_with_lock` is not.
+pub(super) fn surely_only_waits(name: &str) -> bool {
+    let words = words_of_last_part(name);
+    words.iter().any(|word| word == "wait") || words.iter().all(|word| is_among(WAITING_WORDS, word))
 }
 
 pub(super) fn is_epoll(name: &str) -> bool {

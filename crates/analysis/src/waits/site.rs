@@ -1,8 +1,8 @@
 //! The kind of one wait, and the place in own code that it belongs to.
 
 use super::names::{
-    GIL_WAIT, is_epoll, is_named_only_for_waiting, is_waiting_function, kind_in_kernel, kind_in_library,
-    speaks_of_lock, use_of_futex,
+    GIL_WAIT, is_epoll, is_waiting_function, kind_in_kernel, kind_in_library, speaks_of_lock,
+    surely_only_waits, use_of_futex,
 };
 use super::{Lock, is_wait};
 use crate::names::{file_name, short_name};
@@ -48,6 +48,8 @@ struct Evidence {
     parks: bool,
     /// Whether own code was taking a lock of its own making.
     takes_own_lock: bool,
+    /// Whether it is in any of the calls that watch several descriptors, and in the one that event loops use.
+    is_in_poll: bool,
     is_in_epoll: bool,
     is_for_gil: bool,
     has_code: bool,
@@ -91,7 +93,7 @@ impl<'a> Sites<'a> {
             _ if evidence.is_for_gil => WaitKind::Lock,
             Some(WaitKind::Lock) => evidence.futex_use.unwrap_or(WaitKind::Lock),
             // A lock that spans processes may wait in `epoll_wait` for a signal, as PostgreSQL's do.
-            Some(WaitKind::Network) if evidence.is_in_epoll && evidence.takes_own_lock => WaitKind::Lock,
+            Some(WaitKind::Network) if evidence.is_in_poll && evidence.takes_own_lock => WaitKind::Lock,
             Some(WaitKind::Network) if evidence.is_in_epoll => WaitKind::EventLoop,
             Some(kind) => kind,
             None if evidence.has_code => WaitKind::Other,
@@ -169,9 +171,8 @@ impl<'a> Frames<'a> {
                 continue;
             } else if !is_waiting_function(&function.name) {
                 // One function alone, such as `update_with_lock`, is no layer of them.
-                let is_layer = outermost_waiting.is_some_and(|it| {
-                    it > first || is_named_only_for_waiting(&self.function(self.user[it]).name)
-                });
+                let is_layer = outermost_waiting
+                    .is_some_and(|it| it > first || surely_only_waits(&self.function(self.user[it]).name));
                 return Some(if is_layer { position } else { first });
             }
             outermost_waiting = Some(position);
@@ -189,6 +190,7 @@ impl<'a> Frames<'a> {
         let site = self.site();
         let inside = &self.user[..site.unwrap_or(self.user.len()).min(TELLING_FRAMES)];
         let names = || inside.iter().map(|at| &*self.function(at).name);
+        let with_kernel = || names().chain(self.kernel.iter().map(|it| &*it.name));
         // In a static program, the C library may pass for own code.
         let innermost =
             self.user.iter().take(site.map_or(TELLING_FRAMES, |site| TELLING_FRAMES.min(site + 1)));
@@ -224,7 +226,8 @@ impl<'a> Frames<'a> {
             futex_use: futex_use.or(is_runtime_thread.then_some(WaitKind::Thread)),
             parks: names().any(|name| use_of_futex(name) == Some(WaitKind::Thread)),
             takes_own_lock: inside.iter().any(is_own_lock),
-            is_in_epoll: names().chain(self.kernel.iter().map(|it| &*it.name)).any(is_epoll),
+            is_in_poll: with_kernel().any(|name| name.contains("poll") || name.contains("select")),
+            is_in_epoll: with_kernel().any(is_epoll),
             is_for_gil,
             has_code: !self.user.is_empty() || !self.kernel.is_empty(),
             place: WaitPlace {

@@ -112,7 +112,7 @@ fn one_kind_of_wait_is_one_row_with_or_without_kernel_frames() {
 }
 
 #[test]
-fn a_word_in_one_functions_name_changes_neither_the_place_nor_the_kind() {
+fn a_word_in_a_functions_name_does_not_overrule_the_call() {
     let profile = recording(&[
         "a: main;wait_for_lock_server;read|LIBC;pipe_read|K 300",
         "a: main;poll_sleep;usleep|LIBC 200",
@@ -121,7 +121,7 @@ fn a_word_in_one_functions_name_changes_neither_the_place_nor_the_kind() {
         "a: run;main 100",
     ]);
     let expected = [
-        "network or pipe 300: wait_for_lock_server in read",
+        "network or pipe 300: main in wait_for_lock_server",
         "sleep 200: poll_sleep in usleep",
         "I/O or a timer 150: serve in epoll_wait",
         "lock 100: save in Mutex::lock",
@@ -141,10 +141,7 @@ fn a_programs_own_ways_to_wait_do_not_hide_what_it_waited_for() {
     let report = report(&profile);
     assert_eq!(
         rows(&report.waits),
-        [
-            "lock 700: heap_update in XactLockTableWait",
-            "network or pipe 200: secure_read in WaitEventSetWait"
-        ]
+        ["lock 700: heap_update in XactLockTableWait", "I/O or a timer 200: secure_read in WaitEventSetWait"]
     );
     assert_eq!(rows(&report.idle), ["network or pipe 1000: CheckpointerMain in WaitLatch"]);
 }

@@ -140,7 +140,8 @@ test("the chart has the calls in the order of time, and zooms and pans", async (
   await page.mouse.up();
   expect((await point(page, 2, 0.99))?.title).toBe("outer (application)");
   await press(page, "Escape");
-  expect((await point(page, 2, 0.99))?.title).toBe("orphan (application)");
+  // Firefox sends no event for a move to where the pointer is.
+  expect((await point(page, 2, 0.985))?.title).toBe("orphan (application)");
 });
 
 test("tables sort by any column, and unfold", async ({ page }) => {
