@@ -143,7 +143,7 @@ fn a_programs_own_ways_to_wait_do_not_hide_what_it_waited_for() {
         rows(&report.waits),
         ["lock 700: heap_update in XactLockTableWait", "I/O or a timer 200: secure_read in WaitEventSetWait"]
     );
-    assert_eq!(rows(&report.idle), ["network or pipe 1000: CheckpointerMain in WaitLatch"]);
+    assert_eq!(rows(&report.idle), ["I/O or a timer 1000: CheckpointerMain in WaitLatch"]);
 }
 
 #[test]

@@ -66,6 +66,8 @@ export class Lane {
       return scale === undefined ? [] : [{ ...series, scale, isWait, isInterval }];
     });
     const waits = own.find((series) => profile.data.events[series.event]!.isWait);
+    // Between two samples of any other event, such as allocations, the thread may well have run.
+    const isOfTime = event.unit === "nanoseconds" || event.unit === "cycles";
     const [taken, owners] = inOrder(profile, parts);
     const usualGap = event.nanoseconds > 0 ? 0 : medianGap(profile, taken);
 
@@ -90,7 +92,7 @@ export class Lane {
       end[size++] = ends;
       if (ends === next || event.isInterval || !isPause(profile, waits, [isWait ? ends : begins, next])) continue;
       this.interruptions.push(size);
-      [samples[size], start[size], end[size], this.isOff[size]] = [PAUSE, ends, next, 1];
+      [samples[size], start[size], end[size], this.isOff[size]] = [PAUSE, ends, next, isOfTime ? 1 : 0];
       size++;
     }
     [this.samples, this.start, this.end] = [samples.subarray(0, size), start.subarray(0, size), end.subarray(0, size)];
