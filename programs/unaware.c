@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum { BLOCK = 1 << 20, ROUNDS = 150 };
@@ -150,6 +151,27 @@ static void send_blocks(int ends[2], int is_vector) {
     expect(status, 0, "the reader");
 }
 
+/* Calls that take the place of `read` and `write` in some programs, and one that waits for a terminal. */
+static void rarer(void) {
+    int device = open("/dev/zero", O_RDONLY), terminal = posix_openpt(O_RDWR | O_NOCTTY), ends[2];
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    if (fork() == 0) {
+        close(ends[1]);
+        while (read(ends[0], block, BLOCK) > 0) continue;
+        _exit(0);
+    }
+    struct iovec halves[] = {{block, 1000}, {block + 1000, BLOCK - 1000}};
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        expect(preadv(device, halves, 2, 0), BLOCK, "preadv");
+        expect(preadv2(device, halves, 2, -1, 0), BLOCK, "preadv2");
+        expect(pwritev2(ends[1], halves, 2, -1, 0), BLOCK, "pwritev2");
+        for (int call = 0; call < 1000; call++) expect(tcdrain(terminal), 0, "tcdrain");
+    }
+    close(ends[1]);
+    wait(NULL);
+}
+
 static void piping(void) {
     int ends[2];
     expect(pipe(ends), 0, "pipe");
@@ -262,7 +284,7 @@ KEEP void deep(void (*job)(void)) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*job)(void); } cases[] = {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
-        {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
+        {"rarer", rarer}, {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
         {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
     };

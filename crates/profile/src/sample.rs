@@ -108,7 +108,9 @@ impl StackEnd {
             Self::Root => ("root", "reached the root"),
             Self::CopyEnded => ("copy-ended", "the outer frames lay past the copy of the stack"),
             Self::OuterChanging => ("outer-changing", "the outer frames changed too quickly to be trusted"),
-            Self::NoUnwindInfo => ("no-unwind-info", "code with neither unwind tables nor frame pointers"),
+            Self::NoUnwindInfo => {
+                ("no-unwind-info", "code whose frame no table, frame pointer or runtime gives")
+            }
             Self::BadAddress => ("bad-address", "a return address led to no code"),
             Self::TooDeep => ("too-deep", "more frames than the limit"),
             Self::Pressure => ("pressure", "the recorder fell behind and shortened them"),

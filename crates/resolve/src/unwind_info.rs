@@ -132,6 +132,8 @@ impl UnwindCache {
         let method = match (claim, step) {
             (Some((_, Claim::Managed)), _) => Method::Runtime,
             (Some((_, Claim::Switch)), _) => Method::Switch,
+            // A runtime may make up a return address in its own code, as V8 does to resume a function in another tier.
+            (Some((_, Claim::Stub)), Step::InvalidReturn) => Method::InvalidReturn,
             (Some((_, Claim::Root)), _) | (_, Step::SyntheticRoot) => Method::SyntheticRoot,
             (_, Step::Signal) => Method::Signal,
             (_, Step::InvalidReturn) if starts_symbol(binary, pc.address()) => Method::SyntheticRoot,

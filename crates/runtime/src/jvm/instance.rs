@@ -30,6 +30,7 @@ pub(super) struct JvmInstance {
     samples: u64,
     coarse_samples: u64,
     has_noted_coarse_samples: bool,
+    has_noted_virtual_threads: bool,
     clock: Clock,
     walk: Walk,
     /// What the frame of the last step stands for.
@@ -64,6 +65,7 @@ impl JvmInstance {
             samples: 0,
             coarse_samples: 0,
             has_noted_coarse_samples: false,
+            has_noted_virtual_threads: false,
             clock: Clock::default(),
             walk: Walk::default(),
             shown: Vec::new(),
@@ -100,7 +102,15 @@ impl JvmInstance {
         } else {
             match self.code.find(&self.layout, registers.pc, times, step.walk.live()).ok_or(Stop::Broken)? {
                 Content::Compiled(method) => (method.step(&mut step)?, Callee::Method),
-                Content::Stubs(stubs) => (stubs.step(&mut step, &mut self.stub_names)?, stubs.as_callee()),
+                Content::Stubs(stubs) => {
+                    let caller = stubs.step(&mut step, &mut self.stub_names);
+                    let is_at_heap_frames =
+                        caller.is_err() && step.is_return && stubs.serves_virtual_threads();
+                    if is_at_heap_frames && !std::mem::replace(&mut self.has_noted_virtual_threads, true) {
+                        step.walk.note(JvmWarning::VirtualThreads.into());
+                    }
+                    (caller?, stubs.as_callee())
+                }
                 Content::Interpreter(interpreter) => (interpreter.step(&mut step)?, Callee::Method),
             }
         };

@@ -65,6 +65,10 @@ impl Stubs {
         Self { kind, function: stub_function(name), addresses, frame_bytes, window: Default::default() }
     }
 
+    pub fn serves_virtual_threads(&self) -> bool {
+        self.function.name.contains("continuation")
+    }
+
     /// What its frames are to their callers.
     pub fn as_callee(&self) -> Callee {
         match self.kind {

@@ -11,6 +11,8 @@ pub(super) enum JvmWarning {
     UnknownBuild(u64),
     /// Many samples were in compiled code for which the machine has not kept the inlined method or the line.
     CoarseScopes,
+    /// A virtual thread has been resumed with only its innermost frames on the stack.
+    VirtualThreads,
 }
 
 impl fmt::Display for JvmWarning {
@@ -22,6 +24,9 @@ impl fmt::Display for JvmWarning {
             Self::UnknownProcessor => out.write_str("Calor reads Java's frames only on x86-64, so its stacks are native."),
             Self::UnknownVersion(version) => write!(out, "Java {version} is unknown, {consequence}"),
             Self::UnknownBuild(version) => write!(out, "This build of Java {version} is unknown, {consequence}"),
+            Self::VirtualThreads => out.write_str(
+                "Stacks of Java's virtual threads are cut where their outer frames are still in the heap. No flag helps.",
+            ),
             Self::CoarseScopes => out.write_str(
                 "Some of Java's time has no line, and counts for the method that its code was inlined in. For all \
                  inlined methods and lines, start Java with `-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints`.",

@@ -123,7 +123,9 @@ impl RuntimeBinary for V8 {
         };
         match native {
             Step::NoTable | Step::InvalidReturn if is_in_interpreter => Some(Claim::Managed),
-            Step::NoTable if self.has_interpreter_near(address, MAX_BUILTINS_BYTES, MAX_BUILTINS_BYTES) => {
+            Step::NoTable | Step::InvalidReturn
+                if self.has_interpreter_near(address, MAX_BUILTINS_BYTES, MAX_BUILTINS_BYTES) =>
+            {
                 Some(Claim::Stub)
             }
             _ => None,

@@ -31,6 +31,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "reading",
             "piping",
             "sending",
+            "rarer",
             "handling",
             "blocking",
             "awaiting",

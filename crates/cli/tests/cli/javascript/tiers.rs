@@ -102,6 +102,19 @@ fn a_launched_node_18_has_one_row_for_a_function() {
 }
 
 #[test]
+fn a_function_that_is_being_deoptimised_is_not_taken_for_a_root() {
+    let Some(node) = newer("node") else { return };
+    // Each is compiled for small integers, and then gets a string.
+    let script = "for (let round = 0; round < 8000; round++) { \
+          const sum = new Function(`x`, `return x + ${round}`); \
+          %PrepareFunctionForOptimization(sum); sum(1); %OptimizeMaglevOnNextCall(sum); sum(2); sum(`a`); }";
+    let stacks = Sandbox::new().record(&format!("{node} --allow-natives-syntax -e '{script}'"));
+    let is_deoptimising = |stack: &str| stack.contains("Builtins_NotifyDeoptimized");
+    assert!(stacks.weight(is_deoptimising) > 0, "{stacks}");
+    assert_eq!(stacks.weight(|stack| stack.starts_with("Builtins_")), 0, "{stacks}");
+}
+
+#[test]
 fn node_22_has_them() {
     assert_every_tier_is_exact("node22", Maglev::Absent);
 }

@@ -23,7 +23,7 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
     if number == libc::SYS_epoll_wait {
         return true;
     }
-    const WAITS: [c_long; 13] = [
+    const WAITS: [c_long; 14] = [
         libc::SYS_epoll_pwait,
         libc::SYS_epoll_pwait2,
         libc::SYS_rt_sigtimedwait,
@@ -31,6 +31,8 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
         libc::SYS_semtimedop,
         libc::SYS_io_getevents,
         libc::SYS_io_uring_enter,
+        // As for `tcdrain`.
+        libc::SYS_ioctl,
         // Those on sockets fail only where a timeout has been set.
         libc::SYS_accept,
         libc::SYS_accept4,
@@ -73,8 +75,9 @@ impl Form {
             libc::SYS_read | libc::SYS_write | libc::SYS_pread64 => (Buffers::One(1), number, None),
             libc::SYS_sendto | libc::SYS_recvfrom => (Buffers::One(1), number, Some(3)),
             libc::SYS_getrandom => (Buffers::One(0), number, None),
-            libc::SYS_readv => (Buffers::Vector, libc::SYS_read, None),
-            libc::SYS_writev => (Buffers::Vector, libc::SYS_write, None),
+            // Only reads of `/dev/zero` and its like are finished, and those have no position.
+            libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 => (Buffers::Vector, libc::SYS_read, None),
+            libc::SYS_writev | libc::SYS_pwritev2 => (Buffers::Vector, libc::SYS_write, None),
             libc::SYS_sendmsg => (Buffers::Message, libc::SYS_sendto, Some(2)),
             libc::SYS_recvmsg => (Buffers::Message, libc::SYS_recvfrom, Some(2)),
             SYS_SENDFILE => (Buffers::Count(3), number, None),
@@ -93,6 +96,12 @@ impl Form {
     pub fn is_all_or_signal(self, task: Task, call: Call) -> bool {
         /// The major number of `/dev/zero` and `/dev/urandom`.
         const MEMORY_DEVICES: u64 = 1;
+        // `write` can go on only with one that has neither a position nor flags.
+        if call.number == libc::SYS_pwritev2
+            && (call.arguments[3] != u64::MAX || call.arguments[5] as u32 != 0)
+        {
+            return false;
+        }
         let folder = format!("/proc/{}/task/{}", task.pid, task.tid);
         let path = format!("{folder}/fd/{}", call.arguments[0] as i32);
         let flags = self.flags.map_or(0, |position| call.arguments[position] as i32);
