@@ -5,6 +5,7 @@ import type { Span } from "../data/span";
 import type { Profile, Series } from "../data/profile";
 import { lowerBound, runsOf, weightWithin } from "./selection";
 import { isInterruption, isRunnable } from "./stacks";
+import { NONE, type Tree } from "./tree";
 
 /** The sample of a stretch that has none. */
 export const PAUSE = -1;
@@ -111,12 +112,14 @@ export class Lane {
   }
 }
 
-/** The threads that have a real sample in a selection, and the one of them to show first. */
-export function threadsThatRan(profile: Profile, event: EventData, threads: readonly number[], range: Span | undefined): { all: number[]; first: number } {
+/** The threads that have a real sample in a selection and in what the transforms have left, and the one of them to show first. */
+export function threadsThatRan(profile: Profile, { leaf }: Tree, event: EventData, threads: readonly number[], range: Span | undefined): { all: number[]; first: number } {
   const { count } = profile.samples;
   const sizes = new Map<number, number>();
   for (const { thread, from, weights } of runsOf(profile, { event, threads, range })) {
-    if (weights.some((weight, index) => weight > 0 && count[from + index]! > 0)) sizes.set(thread, (sizes.get(thread) ?? 0) + weights.length);
+    let size = 0;
+    for (let index = 0; index < weights.length; index++) if (weights[index]! > 0 && count[from + index]! > 0 && leaf[from + index] !== NONE) size++;
+    if (size > 0) sizes.set(thread, (sizes.get(thread) ?? 0) + size);
   }
   const [all, most] = [[...sizes.keys()].sort((a, b) => a - b), [...sizes.values()].reduce((a, b) => Math.max(a, b), 0)];
   // Threads that are about as busy as each other should not take turns while a range is dragged.

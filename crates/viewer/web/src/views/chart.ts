@@ -27,8 +27,8 @@ const ALWAYS: Span = [0, Infinity];
 const lastLane = memo((profile: Profile, event: EventData, thread: number) => new Lane(profile, event, thread));
 const lastCandidates = memo(threadsThatRan);
 
-function candidatesOf({ profile, event, state }: App): ReturnType<typeof threadsThatRan> {
-  return lastCandidates(profile, event, state.threads, state.range);
+function candidatesOf({ profile, tree, event, state }: App): ReturnType<typeof threadsThatRan> {
+  return lastCandidates(profile, tree, event, state.threads, state.range);
 }
 
 function threadOf(app: App): number {
