@@ -51,7 +51,12 @@ int main(void) {
     }
     serve(ends[0]);
     long used_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
-    /* The median leaves out the rounds in which it lost its CPU. */
-    qsort(work_ns, ROUNDS, sizeof *work_ns, ascending);
-    printf("%.3f\n", work_ns[ROUNDS / 2] / 1000.0 * ROUNDS / used_us);
+    /* A median leaves out the rounds in which it lost its CPU. There are many, since a shared CPU's speed changes. */
+    enum { BATCH = 100 };
+    double work_us = 0;
+    for (long *batch = work_ns; batch < work_ns + ROUNDS; batch += BATCH) {
+        qsort(batch, BATCH, sizeof *batch, ascending);
+        work_us += batch[BATCH / 2] / 1000.0 * BATCH;
+    }
+    printf("%.3f\n", work_us / used_us);
 }

@@ -5,8 +5,13 @@ use crate::write_profile;
 use calor_output::{FileKind, Output, is_same_file};
 use calor_profile::{Id, Note, Profile, Role, Sample, portion};
 use calor_target::{OrderError, SavePath, StopReason};
+use rustc_hash::FxBuildHasher;
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,6 +36,7 @@ pub struct WindowSink {
     has_saved_to_fixed: bool,
     /// Keeps other recordings from that file.
     reservation: Option<Output>,
+    _claim: Option<UnixDatagram>,
 }
 
 fn end_of(segment: &Profile) -> u64 {
@@ -50,15 +56,24 @@ impl WindowSink {
             has_saved: false,
             has_saved_to_fixed: false,
             reservation: None,
+            _claim: None,
         }
     }
 
-    /// Reserves the file of [`WindowFiles::Fixed`] for as long as the recorder runs. A pipe is opened only to be written.
+    /// Reserves the file of [`WindowFiles::Fixed`] for as long as the recorder runs. It must appear whole or not at all,
+    /// so a file that is not there yet is kept only from other flight recorders.
     pub fn reserve(mut self) -> Result<Self, calor_output::Error> {
-        if let WindowFiles::Fixed(SavePath { path, force }) = &self.files
-            && (path.is_file() || !path.exists())
-        {
+        let WindowFiles::Fixed(SavePath { path, force }) = &self.files else { return Ok(self) };
+        if path.is_file() {
             self.reservation = Some(Output::reserve(path, FileKind::Profile, *force)?);
+        }
+        if path.is_file() || !path.exists() {
+            self._claim = match claim(path) {
+                Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(calor_output::Error::Busy(path.clone()));
+                }
+                claimed => claimed.ok(),
+            };
         }
         Ok(self)
     }
@@ -150,6 +165,13 @@ impl SegmentSink for WindowSink {
             Err(_) => cause,
         })
     }
+}
+
+/// An abstract socket that stands for the path. It is no file, and ends with its process.
+fn claim(path: &Path) -> io::Result<UnixDatagram> {
+    let folder = calor_output::folder_of(path).metadata()?;
+    let key = FxBuildHasher.hash_one((folder.dev(), folder.ino(), path.file_name()));
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("calor-window-{key:x}"))?)
 }
 
 /// As in `profile_last.calor`.

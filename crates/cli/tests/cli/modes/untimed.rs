@@ -59,7 +59,7 @@ fn a_recorder_that_fails_in_the_background_tells_the_next_order_why() {
     let control = format!("calor record --name modes-failure-{} --control", std::process::id());
     let command = "sh -c 'until [ -e go ]; do sleep 0.02; done'";
     sandbox.run(&format!("mkdir gone && {control} prepare --backtrack -o gone/p.calor {command}"));
-    sandbox.run("rm -r gone && touch go");
+    sandbox.run("rmdir gone && touch go");
     let mut said = String::new();
     wait_until("an order finds the recorder's end", || {
         let output = sandbox.output(&format!("{control} resume"));

@@ -5,7 +5,7 @@ use super::calls::Call;
 use super::context::Context;
 use crate::system::{now, read_memory};
 use calor_perf_event::Task;
-use calor_target::proc::Schedstat;
+use calor_target::proc::{Schedstat, Stat};
 
 const MS: u64 = 1_000_000;
 /// The position of the timeout among the arguments of `epoll_wait`.
@@ -77,10 +77,11 @@ pub(super) struct SleepStart {
 }
 
 impl SleepStart {
-    /// A later start, if the thread has been given a CPU since this one.
+    /// A later start, if the thread has been given a CPU since this one and sleeps again.
     pub fn newer(&self, task: Task) -> Option<Self> {
         let figures = Schedstat::of(task).filter(|figures| figures.runs != self.figures.runs)?;
-        Some(Self { time: now(), figures })
+        // One that an ignored signal has just woken is on its way to the stop at which this start is needed.
+        Stat::of_thread(task)?.is_blocked().then(|| Self { time: now(), figures })
     }
 
     /// How long a thread that has just been woken had slept, at least.
