@@ -1,6 +1,6 @@
 //! The tables about `stat` and `report`.
 
-use super::scale::{HIGH_RATE, for_samples};
+use super::scale::{HIGH_RATE, WITHOUT_STOPS, for_samples};
 use super::{fraction, heading, judged, median, row};
 use crate::run::{Bench, Cost, words};
 use crate::workloads::{Workload, source};
@@ -69,12 +69,7 @@ pub fn report(bench: &Bench, workloads: &[Workload], kept: Option<&Path>) -> Res
             Ok(path.to_string_lossy().into_owned())
         };
         let perfs = recording("data", &fast.perf_record(&["-g"], &program), "perf.data")?;
-        // Python's own frames would come from far fewer stops, and leave less to read than perf has.
-        let ours = recording(
-            "calor",
-            &fast.calor_record(&["--disable-callstack-expand"], &program),
-            "profile.calor",
-        )?;
+        let ours = recording("calor", &fast.calor_record(&[WITHOUT_STOPS], &program), "profile.calor")?;
         report_rows(bench, workload.name, &perfs, &ours)?;
     }
     Ok(())

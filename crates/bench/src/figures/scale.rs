@@ -10,6 +10,9 @@ use std::fs::File;
 /// Samples a second.
 pub(super) const HIGH_RATE: u32 = 20_000;
 
+/// Python's own frames come from stops, of which there are too few for millions of samples.
+pub(super) const WITHOUT_STOPS: &str = "--disable-callstack-expand";
+
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -81,7 +84,7 @@ pub fn ten_million(bench: &Bench, workloads: &[Workload]) -> Result<()> {
     let Some(workload) = workloads.first() else { return Ok(()) };
     let measure = |samples: usize| -> Result<(f64, Vec<Cost>)> {
         let program = for_samples(&workload.command, samples);
-        let recorded = bench.watch(&bench.at(HIGH_RATE).calor_record(&[], &program))?;
+        let recorded = bench.watch(&bench.at(HIGH_RATE).calor_record(&[WITHOUT_STOPS], &program))?;
         let read = |line: &str| bench.time_and_memory(&bench.calor(&line.split(' ').collect::<Vec<_>>()));
         let recorder =
             Cost { seconds: recorded.cpu.as_secs_f64(), megabytes: recorded.heap_bytes as f64 / 1e6 };

@@ -1,5 +1,6 @@
 //! The table about the viewer. `crates/viewer/web/tools/measure.js` drives the browser.
 
+use super::scale::WITHOUT_STOPS;
 use super::{fraction, heading, judged, row};
 use crate::run::{Bench, words};
 use crate::workloads::Workload;
@@ -18,7 +19,7 @@ fn record(bench: &Bench, workload: &Workload) -> Result<u64> {
         runs = if samples == 0 { runs + 1 } else { (runs * SAMPLES).div_ceil(samples) };
         let script = format!("for run in $(seq {runs}); do \"$@\"; done");
         let program = [words(&["bash", "-c", &script, "bash"]), workload.command.clone()].concat();
-        bench.output(&bench.calor_record(&[], &program))?;
+        bench.output(&bench.calor_record(&[WITHOUT_STOPS], &program))?;
         samples =
             bench.info()?["events"][0]["samples"].as_u64().filter(|&it| it > 0).context("no samples")?;
     }
