@@ -76,6 +76,8 @@ pub(crate) fn run(name: &str, step: Step<'_>) {
     if let Next::Done = next {
         return;
     }
+    // The end of an earlier job may have left this thread a wakeup, with which it would take a turn that is another's.
+    thread::park_timeout(Duration::ZERO);
     let shared =
         Mutex::new(Shared { job: None, threads: vec![thread::current()], is_crowded: false, is_done: false });
     let shared = &shared;
