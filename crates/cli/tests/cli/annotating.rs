@@ -45,7 +45,9 @@ fn two_lines_of_three_to_one_show_as_that_and_jumps_have_their_targets() {
         first.starts_with("uneven in lines") && !first.contains("host in") && !first.contains("Address"),
         "{first}"
     );
-    assert_one_line_failure(&sandbox.output("calor annotate nowhere"), "nowhere");
+    // A recording on a busy machine may have notes, which would be printed too.
+    std::fs::write(sandbox.path("plain.folded"), "main;work 3\n").unwrap();
+    assert_one_line_failure(&sandbox.output("calor annotate -i plain.folded nowhere"), "nowhere");
 }
 
 #[test]

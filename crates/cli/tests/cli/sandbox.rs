@@ -59,9 +59,7 @@ pub fn succeed(command: &mut Command) -> (String, String) {
 pub fn assert_one_line_failure(output: &Output, cause: &str) {
     let said = text(&output.stderr);
     assert!(output.status.code().is_some_and(|code| code != 0), "{}: {said}", output.status);
-    // A profile that was recorded on a busy machine has this note, which every command that reads it passes on.
-    let lines = said.lines().filter(|line| !line.starts_with("calor: warning: For a while Calor sampled at"));
-    assert!(lines.count() == 1 && said.contains(cause), "expected {cause:?} in: {said}");
+    assert!(said.lines().count() == 1 && said.contains(cause), "expected {cause:?} in: {said}");
 }
 
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
