@@ -172,6 +172,100 @@ static void rarer(void) {
     wait(NULL);
 }
 
+/* Takes what a socket is sent, slowly enough for the sender to wait, and checks that it is the block over and over. */
+static pid_t start_checker(int ends[2], long period) {
+    for (long at = 0; at < BLOCK; at++) block[at] = at % 251;
+    pid_t reader = fork();
+    if (reader > 0) return reader;
+    static char got[1 << 15];
+    long total = 0, len;
+    close(ends[1]);
+    for (; (len = read(ends[0], got, sizeof got)) > 0; total += len) {
+        for (long at = 0; at < len; at += 61) expect(got[at], block[(total + at) % period], "a byte");
+        usleep(20);
+    }
+    expect(total, period * ROUNDS, "the sum");
+    _exit(0);
+}
+
+static void end_checker(int ends[2], pid_t reader) {
+    int status;
+    close(ends[1]);
+    waitpid(reader, &status, 0);
+    expect(status, 0, "the reader");
+}
+
+static void splicing(void) {
+    int ends[2], pipe_ends[2];
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) | pipe(pipe_ends), 0, "socketpair");
+    expect(fcntl(pipe_ends[1], F_SETPIPE_SZ, BLOCK), BLOCK, "fcntl");
+    pid_t reader = start_checker(ends, BLOCK / 2);
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        expect(write(pipe_ends[1], block, BLOCK / 2), BLOCK / 2, "write");
+        start_brief_child();
+        expect(splice(pipe_ends[0], NULL, ends[1], NULL, BLOCK, 0), BLOCK / 2, "splice");
+    }
+    end_checker(ends, reader);
+}
+
+enum { MESSAGES = 4 };
+
+static void describe_messages(struct mmsghdr *headers, struct iovec *parts, long len) {
+    for (int index = 0; index < MESSAGES; index++) {
+        parts[index] = (struct iovec){block + index * len, len};
+        headers[index] = (struct mmsghdr){.msg_hdr = {.msg_iov = &parts[index], .msg_iovlen = 1}};
+    }
+}
+
+static void sending_messages(void) {
+    int ends[2];
+    struct mmsghdr headers[MESSAGES];
+    struct iovec parts[MESSAGES];
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    pid_t reader = start_checker(ends, BLOCK / 2);
+    describe_messages(headers, parts, BLOCK / 2 / MESSAGES);
+    for (int round = 0; round < ROUNDS; round++) {
+        work(1500);
+        start_brief_child();
+        expect(sendmmsg(ends[1], headers, MESSAGES, 0), MESSAGES, "sendmmsg");
+        for (int index = 0; index < MESSAGES; index++) expect(headers[index].msg_len, parts[index].iov_len, "msg_len");
+    }
+    end_checker(ends, reader);
+}
+
+/* For each byte that it gets, a child answers with several, one at a time. */
+static void start_trickle(int ends[2]) {
+    if (fork() > 0) return;
+    char byte;
+    close(ends[0]);
+    while (read(ends[1], &byte, 1) > 0)
+        for (byte = 0; byte < MESSAGES; byte++) expect(write(ends[1], &byte, 1) + usleep(400), 1, "write");
+    _exit(0);
+}
+
+static void receiving(void) {
+    int packets[2], stream[2], mark = MESSAGES;
+    struct mmsghdr headers[MESSAGES];
+    struct iovec parts[MESSAGES];
+    expect(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, packets), 0, "socketpair");
+    start_trickle(packets);
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, stream), 0, "socketpair");
+    start_trickle(stream);
+    expect(setsockopt(stream[0], SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark), 0, "setsockopt");
+    describe_messages(headers, parts, 1);
+    for (int round = 0; round < ROUNDS; round++) {
+        int is_stream = round % 2;
+        work(1500);
+        memset(block, -1, MESSAGES);
+        start_brief_child();
+        expect(write(is_stream ? stream[0] : packets[0], "", 1), 1, "write");
+        if (is_stream) expect(read(stream[0], block, BLOCK), MESSAGES, "read");
+        else expect(recvmmsg(packets[0], headers, MESSAGES, 0, NULL), MESSAGES, "recvmmsg");
+        for (int index = 0; index < MESSAGES; index++) expect(block[index], index, "a byte");
+    }
+}
+
 static void piping(void) {
     int ends[2];
     expect(pipe(ends), 0, "pipe");
@@ -287,6 +381,7 @@ int main(int argc, char **argv) {
         {"rarer", rarer}, {"sending", sending}, {"handling", handling}, {"spawning", spawning}, {"becoming", becoming},
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
         {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
+        {"splicing", splicing}, {"sending-messages", sending_messages}, {"receiving", receiving},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -50,6 +50,20 @@ need_sshd() {
   unpack openssh-server target/openssh
 }
 
+# Debian's Java and Python for the qemu guest. apt gets lists of its own, so the machine's are left alone.
+need_arm_runtimes() {
+  local folder=$PWD/target/arm-runtimes package
+  [ ! -d "$folder/root" ] && command -v dpkg-deb >/dev/null || return 0
+  mkdir -p "$folder/lists/partial" "$folder/unpacked"
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
+    -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder")
+  "${apt[@]}" update
+  (cd "$folder" && "${apt[@]}" download openjdk-17-jre-headless python3.11-minimal libpython3.11-minimal \
+    libpython3.11-stdlib libstdc++6 zlib1g libexpat1 libffi8)
+  for package in "$folder"/*.deb; do dpkg-deb -x "$package" "$folder/unpacked"; done
+  mv "$folder/unpacked" "$folder/root"
+}
+
 # A current ClickHouse, as a Python library. chdb-core is chdb without its data frames.
 need_chdb() {
   target/chdb/bin/python -c 'import chdb' 2>/dev/null && return

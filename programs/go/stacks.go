@@ -1,8 +1,10 @@
-// Does the work that its first argument names, for as many milliseconds of CPU time as the second says.
+// Does the work that its first argument names, for as many milliseconds of CPU time as the second says. A third
+// names a file for Go's own profile.
 package main
 
 import (
 	"os"
+	"runtime/pprof"
 	"strconv"
 	"syscall"
 	"time"
@@ -61,6 +63,11 @@ func cpuTime() time.Duration {
 }
 
 func main() {
+	if len(os.Args) > 3 {
+		file, _ := os.Create(os.Args[3])
+		pprof.StartCPUProfile(file)
+		defer pprof.StopCPUProfile()
+	}
 	milliseconds, _ := strconv.Atoi(os.Args[2])
 	end, done := time.Duration(milliseconds)*time.Millisecond, make(chan int)
 	for cpuTime() < end {

@@ -1,5 +1,5 @@
 /* confined prctl|syscall [COMMAND...]: leaks a block, and then has the kernel kill it for any system call that it does
-   not need. It allocates some more, and runs the command. */
+   not need. It allocates some more, and runs the command, or `system SCRIPT`. */
 #define _GNU_SOURCE
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -29,5 +29,6 @@ int main(int count, char **words) {
         return 2;
     free(freed_later);
     for (int round = 0; round < 20; round++) free(kept = malloc(1000000));
+    if (count > 3 && strcmp(words[2], "system") == 0) return system(words[3]) != 0;
     return count > 2 ? execvp(words[2], words + 2) : 0;
 }

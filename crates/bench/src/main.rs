@@ -9,6 +9,7 @@ mod workloads;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Runs Calor and Linux perf side by side
 #[derive(Parser)]
@@ -25,6 +26,9 @@ struct Args {
     /// Keep the recordings of the `report` table in this folder, and use those that are there already
     #[arg(long, value_name = "DIR")]
     keep_recordings: Option<PathBuf>,
+    /// In the `full-machine` table, give up on a margin of 2 points after this long
+    #[arg(long, default_value_t = 300)]
+    seconds_per_program: u64,
     /// Only these tables
     #[arg(value_enum)]
     tables: Vec<Table>,
@@ -34,12 +38,14 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Table {
+    FullMachine,
     Workloads,
     WithoutTables,
     Recorder,
     Stolen,
     Unwinder,
     FlatOut,
+    ManyCpus,
     Split,
     Shares,
     Deep,
@@ -54,6 +60,7 @@ enum Table {
     Javascript,
     Python,
     Runtimes,
+    Peers,
     Answers,
     Heap,
     Markers,
@@ -87,6 +94,9 @@ fn main() -> Result<()> {
 
 fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads::Workload]) -> Result<()> {
     match table {
+        Table::FullMachine => figures::full_machine(bench, Duration::from_secs(args.seconds_per_program)),
+        Table::ManyCpus => figures::many_cpus(bench, workloads),
+        Table::Peers => figures::peers(bench),
         Table::Workloads => figures::workloads(bench, workloads),
         Table::WithoutTables => figures::without_tables(bench),
         Table::Recorder => figures::recorder(bench, workloads),

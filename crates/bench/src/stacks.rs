@@ -10,11 +10,18 @@ pub struct Stacks(Vec<(String, u64)>);
 impl Stacks {
     /// The stacks of Calor's last recording.
     pub fn of_calor(bench: &Bench) -> Result<Self> {
-        let folded = bench.output(&bench.calor(&["export", "--format=folded", "--weight=samples"]))?;
+        Ok(Self::parse(&bench.output(&bench.calor(&["export", "--format=folded", "--weight=samples"]))?))
+    }
+
+    pub fn parse(folded: &str) -> Self {
         let stack = |line: &str| {
             line.rsplit_once(' ').and_then(|(stack, count)| Some((stack.into(), count.parse().ok()?)))
         };
-        Ok(Self(folded.lines().filter_map(stack).collect()))
+        Self(folded.lines().filter_map(stack).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|(stack, count)| (stack.as_str(), *count))
     }
 
     /// The stacks of perf's last recording, and how long it took to unwind and print them.

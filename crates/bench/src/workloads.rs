@@ -48,8 +48,15 @@ pub fn prepare(bench: &Bench) -> Result<Vec<Workload>> {
     ])
 }
 
+/// Copies the Rust toolchain to `rust` in the bench's folder, where an ordinary user can reach it.
+pub fn copy_toolchain(bench: &Bench) -> Result<()> {
+    let sysroot = bench.output(&words(&["rustc", "--print", "sysroot"]))?;
+    let copy = "[ -d rust ] || { mkdir rust && cp -r \"$0/bin\" \"$0/lib\" rust && chmod -R a+rX rust; }";
+    bench.output(&words(&["sh", "-c", copy, sysroot.trim()])).map(drop)
+}
+
 /// The root of the `regex-syntax` crate, at the version in `Cargo.lock`.
-fn regex_syntax() -> Result<String> {
+pub fn regex_syntax() -> Result<String> {
     let metadata = Command::new("cargo")
         .args(["metadata", "--format-version=1", "--locked"])
         .current_dir(ROOT)

@@ -56,6 +56,8 @@ impl DebugInfo {
                 let empty = Slice::new(&[], endian(package));
                 DwarfPackage::load(|id| pool.section(package, id, id.dwo_name()), empty).ok()
             });
+            // The search for definitions goes through all units a second time.
+            dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::All);
             let dwarf = Arc::new(dwarf);
             Ok::<_, gimli::Error>(Parsed { context: Context::from_arc_dwarf(dwarf.clone())?, dwarf, package })
         });

@@ -4,8 +4,8 @@ use crate::mapped;
 use bytes::Bytes;
 use calor_profile::LoadSegment;
 use calor_unwind::{Arch, LinkAddress, Section, Sections};
-use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
-use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
+use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
 use std::io::{self, Read};
 use std::{fs::File, ops::Range, path::Path, time::SystemTime};
 
@@ -162,12 +162,20 @@ impl Elf {
 
     /// The address of the variable or function that it exports under this name. Stripping leaves these.
     pub fn exported_address(&self, name: &str) -> Option<LinkAddress> {
-        defined_address(self.object().dynamic_symbols(), name)
+        match self.object() {
+            object::File::Elf32(file) => defined_address(file, file.elf_dynamic_symbol_table(), name),
+            object::File::Elf64(file) => defined_address(file, file.elf_dynamic_symbol_table(), name),
+            _ => None,
+        }
     }
 
     /// The same for `.symtab`.
     pub(crate) fn local_address(&self, name: &str) -> Option<LinkAddress> {
-        defined_address(self.object().symbols(), name)
+        match self.object() {
+            object::File::Elf32(file) => defined_address(file, file.elf_symbol_table(), name),
+            object::File::Elf64(file) => defined_address(file, file.elf_symbol_table(), name),
+            _ => None,
+        }
     }
 
     /// How much it tells about its code, for choosing among files of one build.
@@ -261,10 +269,20 @@ pub(crate) struct DebugDetail {
     has_symbols: bool,
 }
 
-fn defined_address(mut symbols: object::SymbolIterator<'_, '_>, name: &str) -> Option<LinkAddress> {
+/// Searches the table's strings in one piece, which is many times quicker than reading each symbol's name.
+fn defined_address<'a, H: FileHeader>(
+    file: &ElfFile<'a, H>,
+    table: &SymbolTable<'a, H>,
+    name: &str,
+) -> Option<LinkAddress> {
+    let endian = file.endian();
+    let strings =
+        file.elf_section_table().section(table.string_section()).ok()?.data(endian, file.data()).ok()?;
+    let starts: Vec<_> = memchr::memmem::find_iter(strings, format!("{name}\0").as_bytes()).collect();
+    let is_named = |symbol: &&H::Sym| starts.binary_search(&(symbol.st_name(endian) as usize)).is_ok();
     let symbol =
-        symbols.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()) && symbol.is_definition())?;
-    Some(LinkAddress(symbol.address()))
+        table.iter().filter(is_named).find(|symbol| symbol.is_definition(endian, table.strings()))?;
+    Some(LinkAddress(symbol.st_value(endian).into()))
 }
 
 fn load_segment(segment: object::Segment<'_, '_>) -> LoadSegment {

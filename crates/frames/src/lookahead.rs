@@ -1,4 +1,4 @@
-//! Runs generated x86-64 code onwards from one sample's registers, to a point where its runtime knows what the frame is like.
+//! Runs generated code onwards from one sample's registers, to a point where its runtime knows what the frame is like.
 //!
 //! A JIT's prologues, epilogues and stubs have no tables, and many end in a jump. Only the runtime can say what such
 //! an end means, so it is shown each call, return and jump that a path comes to. Conditions are not evaluated: code
@@ -6,12 +6,11 @@
 //! half built is reached through the stack pointer and the frame pointer at once.
 
 use crate::instruction::{Effect, Flow, Instruction};
-use crate::{Text, x86_64};
+use crate::{Text, aarch64, x86_64};
 use calor_unwind::{Arch, Memory, Registers, Stop};
 use iced_x86::InstructionInfoFactory;
 use rustc_hash::FxHashSet;
 
-const ARCH: Arch = Arch::X86_64;
 /// The most instructions that are executed for one frame.
 const MAX_EXECUTED: usize = 2000;
 /// Loads are followed only this far above the stack pointer. The frame pointer may hold any value, and asking a
@@ -53,13 +52,38 @@ pub struct NoLandmark {
 pub struct Machine {
     /// `pc` is the address of the instruction that is next.
     pub registers: Registers,
+    arch: Arch,
     stores: Vec<(u64, Option<u64>)>,
 }
 
 impl Machine {
     /// The state in which nothing has been executed.
-    pub fn new(registers: &Registers) -> Self {
-        Self { registers: registers.clone(), stores: Vec::new() }
+    pub fn new(arch: Arch, registers: &Registers) -> Self {
+        Self { registers: registers.clone(), arch, stores: Vec::new() }
+    }
+
+    /// The stack pointer.
+    pub fn sp(&self) -> Option<u64> {
+        self.registers.get(self.arch.sp())
+    }
+
+    /// The frame pointer.
+    pub fn fp(&self) -> Option<u64> {
+        self.registers.get(self.arch.fp())
+    }
+
+    /// Whether the path has given the stack pointer a value that could not be followed.
+    pub fn has_lost_sp(&self) -> bool {
+        self.sp().is_none_or(|sp| sp >= ELSEWHERE / 2)
+    }
+
+    /// The pc and the stack pointer that a return would leave.
+    pub fn after_return(&self, memory: &mut dyn Memory) -> Result<(u64, u64), Stop> {
+        let sp = self.sp().ok_or(Stop::Broken)?;
+        match self.arch.link() {
+            Some(link) => Ok((self.registers.get(link).ok_or(Stop::Broken)?, sp)),
+            None => Ok((self.word(sp, memory)?, sp.wrapping_add(8))),
+        }
     }
 
     /// Whether the path has written the word at `address`.
@@ -88,7 +112,8 @@ impl Machine {
     }
 
     fn execute(&mut self, instruction: &Instruction, first_sp: u64, memory: &mut dyn Memory) {
-        let is_stack = |base: u8| [ARCH.sp(), ARCH.fp()].contains(&base.into());
+        let arch = self.arch;
+        let is_stack = |base: u8| [arch.sp(), arch.fp()].contains(&base.into());
         for effect in instruction.effects.iter().map_while(|effect| *effect) {
             match effect {
                 Effect::Offset { to, from, offset } => self.set(to, self.plus(from, offset)),
@@ -121,13 +146,14 @@ impl Machine {
             self.set(clobbers.trailing_zeros() as u8, None);
             clobbers &= clobbers - 1;
         }
-        if self.registers.get(ARCH.sp()).is_none() {
-            self.registers.set(ARCH.sp(), ELSEWHERE + ELSEWHERE_BYTES * self.stores.len() as u64);
+        if self.sp().is_none() {
+            self.registers.set(arch.sp(), ELSEWHERE + ELSEWHERE_BYTES * self.stores.len() as u64);
         }
     }
 
     fn forget_what_a_call_clobbers(&mut self) {
-        for number in (0..32).filter(|number| *number != ARCH.sp() && !ARCH.preserved().contains(number)) {
+        let arch = self.arch;
+        for number in (0..32).filter(|number| *number != arch.sp() && !arch.preserved().contains(number)) {
             self.registers.forget(number);
         }
     }
@@ -135,17 +161,17 @@ impl Machine {
 
 /// Follows the paths from a frame's pc.
 pub struct Lookahead {
+    arch: Arch,
     info: InstructionInfoFactory,
     entered: FxHashSet<u64>,
 }
 
-impl Default for Lookahead {
-    fn default() -> Self {
-        Self { info: InstructionInfoFactory::new(), entered: FxHashSet::default() }
-    }
-}
-
 impl Lookahead {
+    /// For the code of one kind of processor.
+    pub fn new(arch: Arch) -> Self {
+        Self { arch, info: InstructionInfoFactory::new(), entered: FxHashSet::default() }
+    }
+
     /// The first answer that `judge` has for a landmark. Here the address of `text` is the one in the process.
     /// `is_return` says that the frame is in a call.
     pub fn run<T>(
@@ -156,9 +182,9 @@ impl Lookahead {
         memory: &mut dyn Memory,
         mut judge: impl FnMut(Landmark, &Machine, &mut dyn Memory) -> Option<T>,
     ) -> Result<T, NoLandmark> {
-        let first_sp = registers.get(ARCH.sp()).ok_or(NoLandmark { moves_sp: true })?;
+        let first_sp = registers.get(self.arch.sp()).ok_or(NoLandmark { moves_sp: true })?;
         let code_at = |address| text.split_at(address).map(|(_, code)| code).filter(|code| !code.is_empty());
-        let mut machine = Machine::new(registers);
+        let mut machine = Machine::new(self.arch, registers);
         if is_return {
             machine.forget_what_a_call_clobbers();
         }
@@ -167,10 +193,13 @@ impl Lookahead {
         for _ in 0..MAX_EXECUTED {
             let address = machine.registers.pc;
             let code = code_at(address).unwrap_or_default();
-            let instruction = x86_64::decode(code, address, &mut self.info);
+            let instruction = match self.arch {
+                Arch::X86_64 => x86_64::decode(code, address, &mut self.info),
+                Arch::Aarch64 => aarch64::decode(code, address),
+            };
             let end = instruction.end(address);
             machine.execute(&instruction, first_sp, memory);
-            moves_sp |= machine.registers.get(ARCH.sp()) != Some(first_sp);
+            moves_sp |= machine.sp() != Some(first_sp);
             let (landmark, next) = match instruction.flow {
                 Flow::Next | Flow::Padding | Flow::SystemCall => (None, Some(end)),
                 Flow::Jump(target) if code_at(target).is_none() => (Some(Landmark::JumpOut), None),
@@ -186,7 +215,7 @@ impl Lookahead {
                 Flow::Call(_) => (Some(Landmark::Call { return_address: end }), Some(end)),
                 Flow::Return => (Some(Landmark::Return), None),
                 Flow::TailCall | Flow::IndirectJump => {
-                    let target = jump_register(code).and_then(|it| machine.registers.get(it));
+                    let target = jump_register(self.arch, code).and_then(|it| machine.registers.get(it));
                     (Some(Landmark::IndirectJump { target }), None)
                 }
                 Flow::Trap => (None, None),
@@ -210,7 +239,10 @@ impl Lookahead {
 }
 
 /// The register that holds the target of the indirect jump at the start of `code`.
-fn jump_register(code: &[u8]) -> Option<u16> {
+fn jump_register(arch: Arch, code: &[u8]) -> Option<u16> {
+    if arch == Arch::Aarch64 {
+        return Some((u32::from_le_bytes(*code.first_chunk()?) >> 5 & 31) as u16);
+    }
     match *code {
         [0xff, modrm @ 0xe0..=0xe7, ..] => Some([0, 2, 1, 3, 7, 6, 4, 5][usize::from(modrm & 7)]),
         [0x41, 0xff, modrm @ 0xe0..=0xe7, ..] => Some(8 + u16::from(modrm & 7)),

@@ -30,6 +30,8 @@ pub struct Settings<'a> {
     pub clock: u32,
     /// The bytes between samples, if that is fixed.
     pub interval: Option<usize>,
+    /// The recorder's own [`confinement`]. A program that has more may be killed for the agent's system calls.
+    pub confinement: u32,
     /// The path of the recorder's socket.
     pub socket: &'a str,
 }
@@ -37,12 +39,13 @@ pub struct Settings<'a> {
 impl<'a> Settings<'a> {
     /// Reads what `Display` writes.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.splitn(5, ':');
+        let mut fields = text.splitn(6, ':');
         Some(Self {
             is_hidden: fields.next()? == "1",
             describes_process: fields.next()? == "1",
             clock: fields.next()?.parse().ok()?,
             interval: Some(fields.next()?.parse().ok()?).filter(|&bytes| bytes > 0),
+            confinement: fields.next()?.parse().ok()?,
             socket: fields.next()?,
         })
     }
@@ -52,8 +55,18 @@ impl fmt::Display for Settings<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (is_hidden, describes_process) = (u8::from(self.is_hidden), u8::from(self.describes_process));
         let (clock, interval, socket) = (self.clock, self.interval.unwrap_or(0), self.socket);
-        write!(out, "{is_hidden}:{describes_process}:{clock}:{interval}:{socket}")
+        write!(out, "{is_hidden}:{describes_process}:{clock}:{interval}:{}:{socket}", self.confinement)
     }
+}
+
+/// A number that grows with each seccomp filter of the process whose `/proc/PID/status` this is. Before Linux 5.9 it
+/// shows only the first.
+pub fn confinement(status: &[u8]) -> u32 {
+    let value = |line: &[u8]| {
+        let text = line.strip_prefix(b"Seccomp:").or(line.strip_prefix(b"Seccomp_filters:"))?;
+        str::from_utf8(text).ok()?.trim().parse::<u32>().ok()
+    };
+    status.split(|&byte| byte == b'\n').filter_map(value).sum()
 }
 
 /// What has happened to the sender of a [`Message`].

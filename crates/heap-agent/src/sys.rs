@@ -77,6 +77,14 @@ use constants::*;
 /// No page is smaller.
 pub const MIN_PAGE_SIZE: usize = 4096;
 
+/// The process's soft limit on an `RLIMIT_*`.
+pub fn soft_limit(resource: usize) -> usize {
+    let mut soft_and_hard = [usize::MAX; 2];
+    // SAFETY: the kernel writes two words.
+    unsafe { syscall(Call::prlimit64, [0, resource, 0, soft_and_hard.as_mut_ptr() as usize]).ok() };
+    soft_and_hard[0]
+}
+
 /// Makes a system call. The error is its `errno`.
 ///
 /// # Safety

@@ -74,12 +74,19 @@ pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
     masked
 }
 
+/// The same for the title of a process or the name of a thread, whose words are separated by spaces.
+pub(crate) fn mask_title(title: &str) -> String {
+    mask_credentials(&title.split(' ').collect::<Vec<_>>()).join(" ")
+}
+
 /// What the earlier words of a command say about the next.
 #[derive(Default)]
 struct Context {
     expects_credential: bool,
     /// Whether the last word was the name of a header with its colon, as in a title that was split at its spaces.
     follows_header: bool,
+    /// Whether the last word was the bare name of a credential, which an `=` may follow.
+    follows_name: bool,
     expects_user: bool,
     is_curl: bool,
     takes_attached_password: bool,
@@ -93,10 +100,17 @@ impl Context {
         if std::mem::take(&mut self.follows_header) && is_scheme {
             return word.into();
         }
+        let follows_name = std::mem::take(&mut self.follows_name);
+        if follows_name && word == "=" {
+            self.expects_credential = true;
+            return word.into();
+        }
         let expects_credential = std::mem::take(&mut self.expects_credential);
         let expects_user = std::mem::replace(&mut self.expects_user, USER_OPTIONS.contains(&word));
         if expects_credential && !word.starts_with("--") || is_token(word) {
             return MASK.into();
+        } else if follows_name && word.starts_with('=') && !word.starts_with("==") {
+            return format!("={MASK}");
         } else if let Some(user) = self.user_with_password(word, expects_user) {
             return format!("{user}:{MASK}");
         } else if word.starts_with("pass:") && !word.contains(char::is_whitespace) {
@@ -110,10 +124,11 @@ impl Context {
             return mask_script(word);
         }
         self.note_program(word);
+        self.follows_name = word.chars().all(is_name_character) && is_credential(word);
         self.follows_header = ends_with_credential_key(word);
         self.expects_credential = self.follows_header
             || self.password_option.take_if(|option| *option == word).is_some()
-            || word.starts_with('-') && word.chars().all(is_name_character) && is_credential(word);
+            || word.starts_with('-') && self.follows_name;
         mask_parameters(&mask_url_passwords(&mask_data_source(word)))
     }
 
@@ -381,6 +396,8 @@ mod tests {
             (r#"app|{"password" : "a"}|{password:"b"}"#, r#"app|{"password" : "***"}|{password:"***"}"#),
             ("app|{'password': 'a'}", "app|{'password': ***"),
             ("sh|-c|app --token=a\\ b --password \\\n c d", "sh|-c|app --token=*** --password \\\n *** d"),
+            ("psql|host = h password = p port = 1", "psql|host = h password = *** port = 1"),
+            ("psql|password =p|token|=|'a b'", "psql|password =***|token|=|***"),
             ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
             (
@@ -403,6 +420,7 @@ mod tests {
             "mysql|-p|db|ghp_short|gho_is_the_name_of/this/folder",
             "docker|run|-u|1000:1000|-p|80:80|-e|PWD=/home",
             "sh|-c|grep password  notes.txt; echo 'it''s \"odd",
+            "python3|-c|if token == end: pass",
             "python3|-u|-c|print('token', x[1:])|é=ü",
         ] {
             assert_eq!(masked(line), line);

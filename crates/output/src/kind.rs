@@ -86,7 +86,7 @@ impl FileKind {
     /// Whether a file is empty or of this kind.
     pub(crate) fn may_replace(self, file: &mut File) -> io::Result<bool> {
         let head = read_excerpt(file, 0)?;
-        let text = String::from_utf8_lossy(&head);
+        let text = || String::from_utf8_lossy(&head);
         let header = String::from_utf8_lossy(&head[..head.len().min(HEADER_BYTES)]);
         let is_of_kind = match self {
             Self::Profile => is_profile(&head),
@@ -94,11 +94,11 @@ impl FileKind {
             Self::Package => header.starts_with("manifest.json\0") && header.contains("\"bodies\""),
             Self::Report => {
                 let tail_start = file.metadata()?.len().saturating_sub(EXCERPT_BYTES);
-                is_report(&text, &String::from_utf8_lossy(&read_excerpt(file, tail_start)?))
+                is_report(&text(), &String::from_utf8_lossy(&read_excerpt(file, tail_start)?))
             }
             Self::Counts => header.starts_with("# started on ") || header.lines().any(is_hiperf_heading),
             Self::Log => is_log(&header),
-            Self::Folded => is_folded(&text, head.len() as u64 == EXCERPT_BYTES),
+            Self::Folded => is_folded(&text(), head.len() as u64 == EXCERPT_BYTES),
             Self::Svg => {
                 header.contains("font-size=\"12\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>")
             }
@@ -109,9 +109,9 @@ impl FileKind {
             }
             Self::CpuProfile => header.starts_with("{\"aotTime\":"),
             Self::ChromeTrace => header.starts_with("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n"),
-            Self::PerfScript => is_perf_script(&text),
+            Self::PerfScript => is_perf_script(&text()),
             Self::Sqlite => {
-                header.starts_with("SQLite format 3\0") && text.contains("CREATE VIEW self_weights")
+                header.starts_with("SQLite format 3\0") && text().contains("CREATE VIEW self_weights")
             }
             Self::HiperfProto => header.starts_with("HIPERF_PB_"),
             Self::Other => false,

@@ -1,5 +1,6 @@
 //! Takes out of a profile what would harm its author if it were shared.
 
+use crate::credentials::mask_title;
 use crate::fields::mask_fields;
 use crate::kernel_addresses::{KERNEL, KERNEL_OF_32_BITS, KERNEL_OFFSET_MASK, KERNEL_POINTERS_OF_32_BITS};
 use crate::mask_credentials;
@@ -16,18 +17,37 @@ pub enum KernelWidth {
     Bits64,
 }
 
-/// Masks the credentials in the command line, and cuts each kernel address down to its place in its page.
+/// Masks the credentials in command lines and the names of threads, and cuts each kernel address down to its place in its page.
 /// Doing so again changes nothing.
 pub fn redact(profile: &mut Profile) {
     profile.run.command = mask_credentials(&profile.run.command);
     profile.processes.edit_text(|command, title| {
         *command = mask_credentials(command);
         if let Some(title) = title {
-            *title = mask_credentials(&title.split(' ').map(String::from).collect::<Vec<_>>()).join(" ");
+            *title = mask_title(title);
         }
     });
+    mask_thread_names(profile);
     mask_code(profile, KernelWidth::Unknown);
     mask_fields(profile, &KERNEL);
+}
+
+/// A runtime may name a thread after its job, such as a URL. Two names of one thread that become alike stay two entries.
+fn mask_thread_names(profile: &mut Profile) {
+    let mut threads = std::mem::take(&mut profile.threads).into_values();
+    for thread in &mut threads {
+        for name in [&mut thread.name, &mut thread.process] {
+            if may_hold_credential(name) {
+                *name = mask_title(name);
+            }
+        }
+    }
+    profile.threads = Table::from_distinct(threads);
+}
+
+/// This spares the many plain names of a build.
+fn may_hold_credential(name: &str) -> bool {
+    name.len() > 16 || name.contains(['=', ':', ' '])
 }
 
 /// Masks what would be a 32-bit kernel's addresses in a profile that was read from text, where a number does not

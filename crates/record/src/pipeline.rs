@@ -2,11 +2,13 @@
 //!
 //! Most samples are unwound where they lie in the ring, because copying one costs as much as unwinding
 //! it. Work that may touch the disk goes to the backlog thread, and so, to keep their order, do copies of
-//! the records that arrive until it is done. Among hundreds of busy threads, all work goes there.
+//! the records that arrive until it is done. Among hundreds of busy threads, all work goes there. So it does when many
+//! CPUs are sampled, and that thread then shares the unwinding with others.
 
 use crate::engine::{Feedback, Pressure, ProcessEvent, RecordSink};
 use crate::processes::ProcessFollower;
 use crate::rotation::{self, Next, TimeSlice};
+use crate::scheduling::usable_cpus;
 use crate::system::now;
 use crate::writer::Work;
 use calor_perf_data::Journal;
@@ -18,6 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TryRecvError, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 /// With this many bytes in the backlog, its thread is not getting enough of a CPU.
 const BEHIND: usize = 256 << 10;
@@ -28,6 +31,15 @@ const SHORTENED: usize = 2 << 10;
 const FULL: usize = 40 << 20;
 /// How long one of the backlog's threads works in a crowd. That is well within its time slice.
 const CROWDED_STEP_NS: u64 = 300_000;
+/// Calor unwinds with one thread for this many CPUs, and with no more threads than the second number.
+const CPUS_PER_UNWINDER: usize = 4;
+const MAX_UNWINDERS: usize = 16;
+/// From this many samples a second on, they are unwound in parallel, in batches of up to the second number.
+const PARALLEL_FROM_HZ: u64 = 12_000;
+const MAX_BATCH: usize = 2048;
+/// The rate is judged over this long, and a batch is collected for no longer than the second time.
+const RATE_WINDOW_NS: u64 = 20_000_000;
+const BATCH_TIME: Duration = Duration::from_millis(4);
 
 enum Job {
     Record(Record<'static>),
@@ -63,6 +75,8 @@ struct Shared {
     has_failed: AtomicBool,
     /// See [`Pressure::is_crowded`].
     is_crowded: AtomicBool,
+    /// How many threads unwind. It is 1 unless samples come fast.
+    unwinders: AtomicUsize,
 }
 
 impl Shared {
@@ -132,9 +146,35 @@ impl Backlog {
             return self.step_in_crowd();
         }
         let Ok(job) = self.jobs.recv() else { return Next::Done };
+        if self.shared.unwinders.load(Ordering::Relaxed) > 1 {
+            self.run_batch(job);
+            return Next::Again;
+        }
         let start = now();
         let waiting = self.run(job);
         self.slice.add(now() - start, u64::from(waiting > BEHIND))
+    }
+
+    /// Takes in the records from `first` on together, up to a job of another kind.
+    fn run_batch(&self, first: Job) {
+        let (mut records, mut bytes, mut next) = (Vec::new(), 0, Some(first));
+        let deadline = Instant::now() + BATCH_TIME;
+        while let Some(job) = next.take_if(|job| matches!(job, Job::Record(_))) {
+            bytes += job.size();
+            if let Job::Record(record) = job {
+                records.push(record);
+            }
+            if records.len() < MAX_BATCH {
+                next = self.jobs.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+            }
+        }
+        let short_copies =
+            self.shared.resolver().accept_all(&records, self.shared.unwinders.load(Ordering::Relaxed));
+        self.shared.short_copies.lock().unwrap_or_else(PoisonError::into_inner).extend(short_copies);
+        self.shared.backlog_bytes.fetch_sub(bytes, Ordering::Release);
+        if let Some(job) = next {
+            self.run(job);
+        }
     }
 
     /// Does not wait for a job, since the wake-up would take the CPU from the engine's thread.
@@ -171,6 +211,8 @@ pub(crate) struct Pipeline {
     /// Those of them that found the backlog full.
     dropped: u64,
     pressure: Pressure,
+    /// The time and the number of samples from which their rate is being judged.
+    rate_window: (u64, u64),
     /// `None` where no table of processes is kept, as in a raw recording.
     processes: Option<ProcessFollower>,
 }
@@ -193,6 +235,7 @@ impl Pipeline {
             journal_size,
             has_failed: false.into(),
             is_crowded: false.into(),
+            unwinders: 1.into(),
         });
         for record in &opening {
             shared.accept(record);
@@ -211,6 +254,7 @@ impl Pipeline {
             samples: 0,
             dropped: 0,
             pressure: Pressure::default(),
+            rate_window: (now(), 0),
         })
     }
 
@@ -255,6 +299,18 @@ impl Pipeline {
         self.shared.backlog_bytes.load(Ordering::Acquire) == 0
             && self.shared.journal.is_none()
             && !self.pressure.is_crowded
+            && self.shared.unwinders.load(Ordering::Relaxed) == 1
+    }
+
+    fn judge_rate(&mut self) {
+        let (time, (since, samples_before)) = (now(), self.rate_window);
+        if time >= since + RATE_WINDOW_NS {
+            let frequency = (self.samples - samples_before) * 1_000_000_000 / (time - since);
+            let is_parallel = frequency >= PARALLEL_FROM_HZ && self.shared.journal.is_none();
+            let unwinders = if is_parallel { usable_cpus() / CPUS_PER_UNWINDER } else { 1 };
+            self.shared.unwinders.store(unwinders.clamp(1, MAX_UNWINDERS), Ordering::Relaxed);
+            self.rate_window = (time, self.samples);
+        }
     }
 
     fn run_or_queue(&self, job: Job) {
@@ -318,6 +374,7 @@ impl RecordSink for Pipeline {
     fn set_pressure(&mut self, pressure: Pressure) {
         self.pressure = pressure;
         self.shared.is_crowded.store(pressure.is_crowded, Ordering::Relaxed);
+        self.judge_rate();
     }
 
     fn feedback(&self) -> Feedback {
@@ -339,5 +396,41 @@ fn keep_freed_memory() {
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, SHORTEN_FROM as i32);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::system::LiveSystem;
+    use calor_perf_event::Task;
+    use calor_profile::{Event, Unit};
+    use calor_resolve::{Setup, Snapshot};
+    use calor_unwind::{Arch, Registers};
+
+    #[test]
+    fn batches_keep_the_order_of_samples_and_of_the_ends_of_segments() {
+        let setup = Setup::new(Arch::X86_64, vec![Event::new("cpu-clock", Unit::Nanoseconds)]);
+        let system = LiveSystem { locator: Default::default(), is_launched: false };
+        let (writer, queue) = mpsc::sync_channel(8);
+        let mut pipeline =
+            Pipeline::start(Resolver::new(setup, Box::new(system)), None, Arc::default(), writer, Vec::new())
+                .unwrap();
+        pipeline.shared.unwinders.store(4, Ordering::Relaxed);
+        for weight in 0..9000 {
+            let task = Task { pid: u32::MAX, tid: weight as u32 % 7 + 1 };
+            let user = UserStack::Snapshot(Snapshot::new(Registers::default(), Vec::new()));
+            pipeline.push(Record::Sample(UnresolvedSample { task, weight, user, ..Default::default() }));
+            if weight % 3000 == 2999 {
+                pipeline.end_segment(Run::default(), Account::default(), 0);
+            }
+        }
+        pipeline.finish();
+        let weights = |work| match work {
+            Work::Segment(segment) => segment.profile.samples.iter().map(|sample| sample.weight).collect(),
+            _ => Vec::new(),
+        };
+        let expected = [0..3000, 3000..6000, 6000..9000].map(Vec::from_iter);
+        assert_eq!(queue.into_iter().map(weights).collect::<Vec<_>>(), expected);
     }
 }

@@ -8,6 +8,7 @@
 use crate::proc;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+use std::sync::LazyLock;
 
 /// How many samples are counted before their CPUs are considered.
 const WINDOW: u32 = 8;
@@ -33,6 +34,13 @@ pub(crate) fn ask_to_run_promptly() {
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
+}
+
+/// How many CPUs Calor may keep busy. It is asked once, before Calor narrows its own affinity.
+pub(crate) fn usable_cpus() -> usize {
+    static CPUS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CPUS
 }
 
 pub(crate) struct CpuAffinity {

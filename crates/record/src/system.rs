@@ -4,11 +4,11 @@ use crate::{Clock, proc};
 use calor_binary::{Binary, Elf, Locator, own_vdso};
 use calor_perf_event::{FileIdentity, Mapping, Task};
 use calor_resolve::{Processes, RuntimeFlag};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::{ffi::OsStrExt, fs::FileExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,12 @@ pub(crate) fn now() -> u64 {
 pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize {
     let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
     process_vm_readv(Pid::from_raw(task.tid as i32), &mut [IoSliceMut::new(buffer)], &remote).unwrap_or(0)
+}
+
+/// Writes where the thread itself may, and nowhere else.
+pub(crate) fn write_memory(task: Task, address: u64, bytes: &[u8]) {
+    let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+    process_vm_writev(Pid::from_raw(task.tid as i32), &[IoSlice::new(bytes)], &remote).ok();
 }
 
 /// The memory of one thread's process.

@@ -61,6 +61,14 @@ impl Modules {
         }
     }
 
+    /// Makes the files of `original` known here, for a thread that walks stacks beside it with a cache of its own.
+    pub fn mirror(&mut self, original: &Self) {
+        if self.next_key != original.next_key || self.by_key.len() != original.by_key.len() {
+            (self.by_key, self.next_key) = (original.by_key.clone(), original.next_key);
+            self.unwind.retain(|key| original.by_key.contains_key(&key));
+        }
+    }
+
     pub fn get(&self, key: ModuleKey) -> &Arc<LoadedModule> {
         self.by_key.get(&key).unwrap_or_else(|| &self.by_key[&ModuleKey::UNMAPPED])
     }

@@ -5,7 +5,7 @@ use calor_process::{Mapping, Task};
 use calor_runtime::RuntimeFlag;
 
 /// The recorded processes, as far as they can still be looked at.
-pub trait Processes: Send {
+pub trait Processes: Send + Sync {
     /// Reads a thread's memory as it is now, which serves for code and never for a stack. Returns how many bytes
     /// could be read.
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;

@@ -1,5 +1,6 @@
 //! Gives each sample its thread and its stack.
 
+mod parallel;
 mod stacks;
 mod stored;
 mod waits;
@@ -49,6 +50,9 @@ pub struct Resolver {
     /// The same with the kernel's frames, from the root inwards.
     stack: Vec<ModuleOffset>,
     short_copy: Option<ShortCopy>,
+    /// For each thread that walks stacks ahead, and what one of them has found for the record in hand.
+    helpers: Vec<Modules>,
+    walked_ahead: Option<parallel::WalkedStack>,
     /// How many mappings, forks and execs there have been.
     space_changes: u64,
 }
@@ -65,6 +69,8 @@ impl Resolver {
             user_frames: Vec::new(),
             stack: Vec::new(),
             short_copy: None,
+            helpers: Vec::new(),
+            walked_ahead: None,
             space_changes: 0,
             setup,
         }
@@ -174,6 +180,9 @@ impl Resolver {
         }
         self.modules
             .sweep(&self.threads.processes.values().flat_map(|process| process.space.modules()).collect());
+        for helper in &mut self.helpers {
+            helper.mirror(&self.modules);
+        }
         unnamed
     }
 

@@ -43,6 +43,11 @@ impl ProcessRuntimes {
         Self { mapped: mapped.collect(), ..Self::default() }
     }
 
+    /// Whether walks need no runtime.
+    pub fn is_empty(&self) -> bool {
+        self.instances.is_empty() && !self.mapped.iter().any(|mapped| mapped.is_pending)
+    }
+
     /// Takes in a mapping of some of a module's code.
     pub fn map(&mut self, module: &LoadedModule, mapping: &Mapping) {
         let is_mapped = |start: u64, size| {

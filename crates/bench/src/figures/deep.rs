@@ -4,7 +4,7 @@ use super::{heading, judged, median, row};
 use crate::run::{Bench, SampleCounts, words};
 use crate::stacks::Stacks;
 use crate::ways::{TITLES, Way, cells};
-use crate::workloads::source;
+use crate::workloads::{copy_toolchain, source};
 use anyhow::Result;
 
 const SEEDS: u32 = 20;
@@ -87,11 +87,8 @@ pub fn deep(bench: &Bench) -> Result<()> {
         Ok(counts.cell())
     })?);
 
-    // An ordinary user may not be able to reach the toolchain.
-    let sysroot = bench.output(&words(&["rustc", "--print", "sysroot"]))?;
-    let copy =
-        "mkdir -p rust && cp -r \"$0/bin\" \"$0/lib\" rust && cp \"$1\" . && chmod -R a+rX rust inlined.rs";
-    bench.output(&words(&["sh", "-c", copy, sysroot.trim(), &source("inlined.rs")]))?;
+    copy_toolchain(bench)?;
+    bench.output(&words(&["install", "-m", "644", &source("inlined.rs"), "."]))?;
     row(&cells("rustc on a small file, the median of nine", &ways, |way| {
         let mut shares = Vec::new();
         for _ in 0..9 {

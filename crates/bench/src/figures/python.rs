@@ -6,7 +6,7 @@ use crate::stacks::Stacks;
 use crate::workloads::source;
 use anyhow::{Context, Result};
 
-const PY_SPY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/py-spy/bin/py-spy");
+pub(super) const PY_SPY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/py-spy/bin/py-spy");
 const ROUNDS: usize = 7;
 
 /// What `cost.py` says of itself.

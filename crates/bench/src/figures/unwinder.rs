@@ -16,17 +16,17 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Instant;
 
-const ARCH: Arch = Arch::X86_64;
+pub(super) const ARCH: Arch = Arch::X86_64;
 const ROUNDS: usize = 9;
 
 #[derive(Default)]
-struct Process {
-    mappings: Vec<Mapping>,
-    stacks: Vec<(Registers, Vec<u8>)>,
+pub(super) struct Process {
+    pub mappings: Vec<Mapping>,
+    pub stacks: Vec<(Registers, Vec<u8>)>,
 }
 
 /// The process with the most samples.
-fn capture(bench: &Bench, command: &[String]) -> Result<Process> {
+pub(super) fn capture(bench: &Bench, command: &[String]) -> Result<Process> {
     bench.output(&bench.at(999).calor_record(&["--disable-unwind", "-o", "raw.data"], command))?;
     let mut processes = HashMap::<u32, Process>::new();
     calor_perf_data::for_each_record(File::open(bench.folder.join("raw.data"))?, |record| match record {
@@ -51,7 +51,7 @@ fn open(mapping: &Mapping) -> Option<Elf> {
     }
 }
 
-struct Files;
+pub(super) struct Files;
 
 impl Processes for Files {
     fn read(&self, _: Task, _: u64, _: &mut [u8]) -> usize {

@@ -30,7 +30,7 @@ const CHAINS: [&str; 3] = [
 ];
 
 #[track_caller]
-fn assert_only_possible_chains(stacks: &Stacks, what: &str) {
+pub fn assert_only_possible_chains(stacks: &Stacks, what: &str) {
     let (mut whole, mut cut) = (0, 0);
     for (stack, weight) in &stacks.0 {
         let is_listed = |frame: &&str| CHAINS.iter().any(|chain| chain.split(';').any(|name| name == *frame));

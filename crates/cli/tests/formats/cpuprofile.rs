@@ -29,6 +29,17 @@ fn a_sample_weighs_the_time_until_the_next() {
 }
 
 #[test]
+fn a_nodes_samples_have_the_lines_that_it_has_counted() {
+    let fixtures = Fixtures::new();
+    write_changed(&fixtures, |it| {
+        it["nodes"][2]["positionTicks"] = json!([{"line": 6, "ticks": 7}, {"line": 8, "ticks": 3}]);
+        (it["samples"], it["timeDeltas"]) = (json!(vec![3; 10]), json!([&[0][..], &[100; 9]].concat()));
+    });
+    let rows = ["file:///srv/app.js:6,time,7,700000", "file:///srv/app.js:8,time,3,300000"];
+    assert_eq!(fixtures.rows("changed --sort srcline"), rows);
+}
+
+#[test]
 fn samples_out_of_order_are_sorted() {
     let stacks = changed(&Fixtures::new(), |it| it["timeDeltas"] = json!([500, -400, 700]));
     assert_eq!(stacks, ["top;a 500000", "top;b 400000"]);

@@ -63,7 +63,10 @@ pub(crate) fn convert(format: &str, tracks: &[Track], detail: Detail) -> Result<
             if tick.node.is_some_and(|node| document.nodes[node].is_gap) {
                 continue;
             }
-            let (stack, end) = tree.stack(tick.node, &mut builder)?;
+            let (stack, end) = match tick.count {
+                1 => tree.next_stack(tick.node, &mut builder)?,
+                _ => tree.stack(tick.node, &mut builder)?,
+            };
             let weight = if is_timed { tick.length } else { tick.count.into() };
             let weight = u64::try_from(weight).map_err(|_| calor_store::Error::Overflow)?;
             let time = tick.time.clamp(0, u64::MAX.into()) as u64;

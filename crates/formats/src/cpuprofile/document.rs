@@ -41,6 +41,8 @@ pub(crate) struct Node {
     pub hits: Option<Number>,
     /// The bytes that it allocated, in a .heapprofile.
     pub self_size: Option<Number>,
+    /// How many of its own samples were at each line.
+    pub lines: Vec<LineTicks>,
     pub parent: Option<i64>,
     pub children: Vec<i64>,
     /// The position of the node that it is nested in.
@@ -48,6 +50,13 @@ pub(crate) struct Node {
     pub is_gap: bool,
     /// The tag, or that there is none, if Calor wrote the node.
     pub own_tag: Option<Option<Category>>,
+}
+
+/// An entry of `positionTicks`. Its line counts from 1.
+#[derive(serde::Deserialize)]
+pub(crate) struct LineTicks {
+    pub line: Number,
+    pub ticks: Number,
 }
 
 /// A function. Its line and column count from 1, and are 0 if unknown.
@@ -250,6 +259,9 @@ impl Node {
             "id" => self.id = number(map)?.map(Number::id),
             "parent" => self.parent = number(map)?.map(Number::id),
             "hitCount" => self.hits = number(map)?,
+            "positionTicks" => {
+                self.lines = map.next_value::<Option<List<LineTicks>>>()?.map_or(Vec::new(), |it| it.0)
+            }
             "selfSize" => self.self_size = number(map)?,
             "callFrame" => self.call = map.next_value::<CallFrame>()?.into(),
             // In the old form these sit on the node, and count from 1.

@@ -4,6 +4,7 @@
 pub(crate) mod convert;
 pub(crate) mod document;
 pub(crate) mod heap;
+mod lines;
 mod tags;
 mod threads;
 mod tree;

@@ -2,6 +2,7 @@
 
 use super::ROOT;
 use super::document::{Document, Node};
+use super::lines::LineDealer;
 use crate::Error;
 use crate::builder::Builder;
 use crate::error::check_limit;
@@ -38,6 +39,9 @@ pub(super) struct Tree<'a> {
     listed_by: FxHashMap<i64, usize>,
     /// Each node's stack, once known.
     stacks: Vec<Option<Stack>>,
+    /// For the nodes that have samples, unless the document gives no lines for them.
+    dealers: FxHashMap<usize, Option<LineDealer>>,
+    stacks_at_lines: FxHashMap<(usize, u32), StackId>,
 }
 
 impl<'a> Tree<'a> {
@@ -50,7 +54,15 @@ impl<'a> Tree<'a> {
             }
             listed_by.extend(node.children.iter().map(|&child| (child, index)));
         }
-        Self { document, positions, listed_by, stacks: vec![None; document.nodes.len()] }
+        let (dealers, stacks_at_lines) = Default::default();
+        Self {
+            document,
+            positions,
+            listed_by,
+            stacks: vec![None; document.nodes.len()],
+            dealers,
+            stacks_at_lines,
+        }
     }
 
     /// The position of the node with an id, or `None` if a trace has lost it.
@@ -90,6 +102,29 @@ impl<'a> Tree<'a> {
         Ok(parent)
     }
 
+    /// The stack of a node's next sample, which ends at one of the lines that the node has counted.
+    pub fn next_stack(
+        &mut self,
+        node: Option<usize>,
+        builder: &mut Builder,
+    ) -> Result<(StackId, StackEnd), Error> {
+        let (stack, end) = self.stack(node, builder)?;
+        let Some(position) = node else { return Ok((stack, end)) };
+        let node = &self.document.nodes[position];
+        let Some(dealer) = self.dealers.entry(position).or_insert_with(|| LineDealer::new(&node.lines))
+        else {
+            return Ok((stack, end));
+        };
+        let line = dealer.next_line();
+        if let Some(&known) = self.stacks_at_lines.get(&(position, line)) {
+            return Ok((known, end));
+        }
+        let (caller, frame) = (builder.profile.stacks[stack].caller, frame(node, line, builder)?);
+        let stack = builder.profile.stacks.intern(StackNode { caller, frame });
+        self.stacks_at_lines.insert((position, line), stack);
+        Ok((stack, end))
+    }
+
     /// The stack of the node at a position, or of a lost node, and why the stack ends.
     pub fn stack(
         &mut self,
@@ -119,7 +154,7 @@ impl<'a> Tree<'a> {
             let (depth, end) =
                 known.map_or((1, StackEnd::Unchecked), |caller| (caller.depth + 1, caller.end));
             check_limit(depth, MAX_STACK_DEPTH, "frames in a stack")?;
-            let frame = frame(&self.document.nodes[node], builder)?;
+            let frame = frame(&self.document.nodes[node], self.document.nodes[node].call.line, builder)?;
             let id =
                 builder.profile.stacks.intern(StackNode { caller: known.map(|caller| caller.id), frame });
             known = Some(Stack { id, depth, end });
@@ -130,7 +165,7 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn frame(node: &Node, builder: &mut Builder) -> Result<FrameId, Error> {
+fn frame(node: &Node, line: u32, builder: &mut Builder) -> Result<FrameId, Error> {
     let (call, (name, tag)) = (&node.call, node.function());
     let url = call.url.trim_end_matches('/');
     let module = builder.module(if url.is_empty() { NO_SCRIPT } else { url });
@@ -142,6 +177,6 @@ fn frame(node: &Node, builder: &mut Builder) -> Result<FrameId, Error> {
     } else {
         builder.defined_function(module, name, call.line, call.column)
     };
-    let location = builder.location(function, url, call.line);
+    let location = builder.location(function, url, line);
     builder.tagged_frame(&[location], tag)
 }

@@ -174,14 +174,12 @@ fn new_shared_memory() -> Option<(Descriptor, NonNull<u8>)> {
     const MFD_ALLOW_SEALING: usize = 2;
     const F_ADD_SEALS: usize = 1033;
     const F_SEAL_SHRINK: usize = 2;
-    let mut soft_and_hard_limit = [0usize; 2];
+    // A file that is larger than the limit would end the program with SIGXFSZ.
+    if sys::soft_limit(RLIMIT_FSIZE) < MAPPED_BYTES {
+        return None;
+    }
     // SAFETY: each call gets what its manual asks for, and the mapping is a new one.
     unsafe {
-        // A file that is larger than the limit would end the program with SIGXFSZ.
-        syscall(Call::prlimit64, [0, RLIMIT_FSIZE, 0, soft_and_hard_limit.as_mut_ptr() as usize]).ok()?;
-        if soft_and_hard_limit[0] < MAPPED_BYTES {
-            return None;
-        }
         let name = c"calor-heap".as_ptr() as usize;
         let file = Descriptor(syscall(Call::memfd_create, [name, MFD_CLOEXEC | MFD_ALLOW_SEALING]).ok()?);
         syscall(Call::ftruncate, [file.0, MAPPED_BYTES]).ok()?;

@@ -4,7 +4,7 @@
 
 use super::connection::{self, Descriptor};
 use super::environment::{Environment, PRELOAD, SANITIZER, SANITIZER_ENTRY, Text, libraries, value_of};
-use super::{config, now, seccomp};
+use super::{config, has_memory_limit, now, seccomp};
 use crate::imports::Hook;
 use crate::protocol::{Message, MessageSubject, VARIABLE};
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -44,7 +44,10 @@ fn with_agent(program: Path, environment: Environment, launch: Launch<'_>) -> c_
     let library = config().library;
     let has_library =
         libraries(environment.get(PRELOAD).unwrap_or_default()).any(|it| it == library.to_bytes());
-    let can_load = !seccomp::is_confined() && connection::may_read(library.as_ptr()) && !is_foreign(program);
+    let can_load = !seccomp::is_confined()
+        && !has_memory_limit()
+        && connection::may_read(library.as_ptr())
+        && !is_foreign(program);
     let is_right = if can_load {
         let is_recording = || connection::may_read(config().socket.as_ptr());
         has_library && environment.get(VARIABLE).is_some() || !is_recording()

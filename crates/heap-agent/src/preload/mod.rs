@@ -16,7 +16,7 @@ mod seccomp;
 use crate::elf::{DynamicSymbols, Image};
 use crate::imports::{self, Hook};
 use crate::protocol::{MessageSubject, Settings, VARIABLE};
-use crate::sys::{Call, syscall};
+use crate::sys::{self, Call, syscall};
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int};
 use environment::{Environment, Text};
@@ -99,7 +99,7 @@ static CONSTRUCTOR: extern "C" fn(c_int, *const *const c_char, Environment) = on
 /// Does nothing unless a recorder is listening, so the variables are harmless after the recording.
 fn start(environment: Environment) -> Option<()> {
     const AT_SECURE: u64 = 23;
-    if crate::sys::getauxval(AT_SECURE) != 0 {
+    if sys::getauxval(AT_SECURE) != 0 {
         return None;
     }
     let value = environment.get(VARIABLE)?;
@@ -130,11 +130,23 @@ fn start(environment: Environment) -> Option<()> {
         // SAFETY: the program has not begun, so nothing else is using its environment.
         unsafe { environment.remove_agent(config.library.to_bytes()) };
     }
+    if seccomp::has_inherited_filter(settings.confinement) || has_memory_limit() {
+        return None;
+    }
     samples::INTERVAL.restart(settings.interval);
     connection::prepare()?;
     connection::open(MessageSubject::Started)?;
     install_hooks();
     Some(())
+}
+
+/// Whether the agent's mappings could take the program past `ulimit -v` or `ulimit -d`. They are 40 MB, and a 64th of
+/// a larger heap.
+fn has_memory_limit() -> bool {
+    const RLIMIT_DATA: usize = 2;
+    const RLIMIT_AS: usize = 9;
+    const AS_GOOD_AS_NONE: usize = 64 << 30;
+    [RLIMIT_DATA, RLIMIT_AS].into_iter().any(|resource| sys::soft_limit(resource) < AS_GOOD_AS_NONE)
 }
 
 /// Whether a file is an allocator other than the C library's.

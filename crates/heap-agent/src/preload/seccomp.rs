@@ -3,9 +3,10 @@
 //! A filter may kill the process for a system call that only the agent makes. So from then on the agent makes none: it
 //! takes no more samples, and stays out of the programs that the process runs. Releases need no call, and still count.
 
-use super::{connection, now, thread_name};
+use super::connection::{self, Descriptor};
+use super::{now, thread_name};
 use crate::imports::Hook;
-use crate::protocol::{Message, MessageSubject};
+use crate::protocol::{Message, MessageSubject, confinement};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -25,6 +26,15 @@ static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 /// Whether the agent must make no system call.
 pub(super) fn is_confined() -> bool {
     IS_CONFINED.load(Relaxed)
+}
+
+/// Whether a new program has inherited a filter that the recorder lacks, as the child of a confined `system` does. The
+/// loader has just made the same system calls as this.
+#[inline(never)]
+pub(super) fn has_inherited_filter(recorders_confinement: u32) -> bool {
+    let mut status = [0; 8192];
+    let len = Descriptor::open(c"/proc/self/status".as_ptr()).map_or(0, |file| file.read(&mut status));
+    confinement(&status[..len]) > recorders_confinement
 }
 
 #[cold]

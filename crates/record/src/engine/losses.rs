@@ -17,6 +17,8 @@ pub(crate) struct Losses {
     pub untraceable: u64,
     /// The lowest frequency that the engine has gone down to by itself.
     pub lowered_to: Option<u64>,
+    /// The frequency that it has gone down to because the program filled the machine.
+    pub spared_at: Option<u64>,
 }
 
 impl Losses {
@@ -39,6 +41,9 @@ impl Losses {
             && later.lowered_to != earlier.lowered_to
         {
             notes.push(EngineWarning::RateLowered { frequency }.into());
+        }
+        if let (None, Some(frequency)) = (earlier.spared_at, later.spared_at) {
+            notes.push(EngineWarning::MachineFull { frequency }.into());
         }
         Account {
             lost_samples: later.samples - earlier.samples,

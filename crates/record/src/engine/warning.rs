@@ -68,6 +68,11 @@ pub enum EngineWarning {
         /// The lowest frequency that it used.
         frequency: u64,
     },
+    /// The engine lowered its rate while the program left it no CPU.
+    MachineFull {
+        /// The frequency that it used.
+        frequency: u64,
+    },
     /// The ring for context switches overflowed.
     LostSwitches,
     /// The ptrace engine may not stop some of the threads.
@@ -124,6 +129,11 @@ impl fmt::Display for EngineWarning {
             Self::RateLowered { frequency } => write!(
                 out,
                 "For a while Calor sampled at {frequency} Hz, so as not to lose samples. Each of those weighs more."
+            ),
+            Self::MachineFull { frequency } => write!(
+                out,
+                "While the program kept every CPU busy, Calor sampled at {frequency} Hz, to slow it less. Each of \
+                 those samples weighs more."
             ),
             Self::LostSwitches => {
                 out.write_str("Records of context switches were lost, so the waiting time is too low.")

@@ -5,7 +5,7 @@
 
 use crate::Clock;
 use calor_heap_agent::LIBRARY;
-use calor_heap_agent::protocol::{Settings, VARIABLE};
+use calor_heap_agent::protocol::{Settings, VARIABLE, confinement};
 use calor_output::ScratchDir;
 use calor_target::Launcher;
 use nix::unistd::{AccessFlags, access, geteuid};
@@ -35,6 +35,7 @@ impl Installation {
             describes_process,
             clock: clock.id.as_raw() as u32,
             interval: interval.map(|bytes| bytes as usize),
+            confinement: confinement(&fs::read("/proc/self/status")?),
             socket: "",
         };
         let library = install_library()?;

@@ -57,7 +57,8 @@ impl fmt::Display for HeapWarning {
                 }
                 write!(
                     out,
-                    " are missing: Calor cannot hook a program that is static, set-user-id or another user's. {}",
+                    " are missing: Calor cannot hook a program that is static, set-user-id or another user's, or that \
+                     runs under a seccomp filter, `ulimit -v` or `ulimit -d`. {}",
                     where_it_is(*has_faults)
                 )
             }

@@ -51,7 +51,13 @@ impl Resolver {
                 user_stack::take_as_given(&walker, &[snapshot.registers.pc], &mut self.user_frames);
                 Walk::without_memory(StackEnd::LeafOnly)
             }
-            user => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
+            user => match self.walked_ahead.take() {
+                Some(ahead) => {
+                    self.user_frames = ahead.frames;
+                    ahead.walk
+                }
+                None => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
+            },
         };
         for note in process.runtimes.notes.drain(..) {
             self.segment.profile.account.note(note);

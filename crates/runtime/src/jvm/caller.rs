@@ -1,6 +1,6 @@
 //! What one step is given, and the ways in which a frame can lead to its caller.
 
-use super::layout::{ARCH, Layout};
+use super::layout::Layout;
 use super::methods::{Method, Methods};
 use crate::clock::Times;
 use crate::{SourceFrame, WalkContext};
@@ -28,9 +28,8 @@ impl Caller {
 
     /// That of code which has no frame, so that the return address is where the call left it.
     pub fn without_frame(machine: &Machine, memory: &mut dyn Memory) -> Result<Self, Stop> {
-        let (sp, fp) =
-            (machine.registers.get(ARCH.sp()).ok_or(Stop::Broken)?, machine.registers.get(ARCH.fp()));
-        Ok(Self { pc: machine.word(sp, memory)?, sp: Some(sp.wrapping_add(8)), fp })
+        let (pc, sp) = machine.after_return(memory)?;
+        Ok(Self { pc, sp: Some(sp), fp: machine.fp() })
     }
 }
 
@@ -71,13 +70,18 @@ impl Step<'_> {
         self.methods.get(self.layout, address, self.times, self.walk.live())
     }
 
+    /// The frame's own registers, before any instruction has been followed.
+    pub fn machine(&self) -> Machine {
+        Machine::new(self.layout.conventions.arch, self.registers)
+    }
+
     pub fn caller_below(&mut self, top: u64) -> Result<Caller, Stop> {
         let mut word = |distance| self.walk.snapshot().word(top.wrapping_sub(distance)).ok_or(Stop::Memory);
         Ok(Caller { pc: word(8)?, sp: Some(top), fp: Some(word(16)?) })
     }
 
     pub fn caller_without_frame(&mut self) -> Result<Caller, Stop> {
-        Caller::without_frame(&Machine::new(self.registers), self.walk.snapshot())
+        Caller::without_frame(&self.machine(), self.walk.snapshot())
     }
 
     pub fn look_ahead<T>(

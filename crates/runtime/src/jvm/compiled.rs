@@ -5,7 +5,7 @@
 
 use super::blob::Code;
 use super::caller::{Callee, Caller, Step};
-use super::layout::{ARCH, Layout};
+use super::layout::Layout;
 use super::scopes::{Scope, Scopes};
 use crate::{LiveMemory, SourceFrame};
 use calor_frames::{Landmark, NoLandmark};
@@ -124,7 +124,7 @@ impl CompiledMethod {
     /// Whether `pc` can be the return address of a call that is no safepoint, such as one of an intrinsic.
     fn may_be_in_other_call(&self, pc: u64, step: &Step<'_>) -> bool {
         (self.is_native || matches!(step.callee, Callee::Other | Callee::Stub))
-            && ARCH.ends_in_call(self.code.before(pc))
+            && step.layout.conventions.arch.ends_in_call(self.code.before(pc))
     }
 
     fn site(&self, pc: u64, is_return: bool, is_safepoint: bool, step: &mut Step<'_>) -> Option<Site> {
@@ -156,6 +156,7 @@ impl CompiledMethod {
             return Err(Stop::Broken);
         }
         let top = step.sp.wrapping_add(self.frame_bytes);
+        let may_switch = !self.is_native && step.layout.conventions.has_jump_tables;
         let found = step.look_ahead(self.code.text(), |landmark, machine, memory| {
             let is_in_body = machine.registers.pc < self.call_stubs.start;
             let has_frame = match landmark {
@@ -165,17 +166,13 @@ impl CompiledMethod {
                     true
                 }
                 // A `switch`.
-                Landmark::IndirectJump { .. } if is_in_body && !self.is_native => true,
+                Landmark::IndirectJump { .. } if is_in_body && may_switch => true,
                 Landmark::Return => false,
                 Landmark::IndirectJump { .. } | Landmark::JumpOut if is_in_body => false,
                 _ => return None,
             };
             let caller = if has_frame {
-                Caller::below(
-                    machine.registers.get(ARCH.sp())?.wrapping_add(self.frame_bytes),
-                    machine,
-                    memory,
-                )
+                Caller::below(machine.sp()?.wrapping_add(self.frame_bytes), machine, memory)
             } else {
                 Caller::without_frame(machine, memory)
             };

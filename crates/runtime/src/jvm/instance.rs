@@ -3,7 +3,7 @@
 use super::blob::Content;
 use super::caller::{Callee, Caller, MAX_FRAME_BYTES, Step};
 use super::code_cache::CodeCache;
-use super::layout::{ARCH, Layout};
+use super::layout::Layout;
 use super::methods::Methods;
 use super::read;
 use super::stubs::StubNames;
@@ -60,7 +60,7 @@ impl JvmInstance {
             code: CodeCache::read(&layout, memory)?,
             methods: Methods::new(),
             stub_names: StubNames::new(stub_list),
-            lookahead: Lookahead::default(),
+            lookahead: Lookahead::new(layout.conventions.arch),
             wanted_flag,
             samples: 0,
             coarse_samples: 0,
@@ -78,8 +78,8 @@ impl JvmInstance {
     }
 
     fn caller(&mut self, frame: &NativeFrame<'_>, walk: &mut dyn WalkContext) -> Result<Registers, Stop> {
-        let registers = frame.registers;
-        let (sp, fp) = (registers.get(ARCH.sp()).ok_or(Stop::Broken)?, registers.get(ARCH.fp()));
+        let (arch, registers) = (self.layout.conventions.arch, frame.registers);
+        let (sp, fp) = (registers.get(arch.sp()).ok_or(Stop::Broken)?, registers.get(arch.fp()));
         let times = *self.walk.times.get_or_insert_with(|| self.clock.times(walk.time(), Instant::now()));
         let follows_own = frame.callee == Some(CodeKind::Generated) && frame.pc.is_return();
         let mut step = Step {
@@ -116,16 +116,16 @@ impl JvmInstance {
         };
 
         let mut caller = Registers::default();
-        caller.pc = pc;
+        caller.pc = arch.code_address(pc);
         let caller_sp = caller_sp.filter(|it| it.wrapping_sub(sp) < MAX_FRAME_BYTES);
         // Native code calls Java only through a stub, and cannot be walked without its stack pointer.
         if !self.code.contains(caller.pc) && (callee != Callee::Stub || caller_sp.is_none()) {
             return Err(Stop::Broken);
         }
         (self.walk.callee, self.walk.has_lost_sp) = (callee, caller_sp.is_none());
-        caller.set(ARCH.sp(), caller_sp.unwrap_or(sp));
+        caller.set(arch.sp(), caller_sp.unwrap_or(sp));
         if let Some(fp) = fp {
-            caller.set(ARCH.fp(), fp);
+            caller.set(arch.fp(), fp);
         }
         Ok(caller)
     }

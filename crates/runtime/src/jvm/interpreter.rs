@@ -8,7 +8,7 @@
 
 use super::blob::Code;
 use super::caller::{Callee, Caller, MAX_FRAME_BYTES, Step};
-use super::layout::{ARCH, Layout, R13};
+use super::layout::{Conventions, Layout};
 use super::read;
 use crate::LiveMemory;
 use calor_frames::{Landmark, Machine, Text};
@@ -20,8 +20,6 @@ use std::ops::Range;
 const SENDER_SP_SLOT: u64 = 8;
 const LAST_SP_SLOT: u64 = 16;
 const METHOD_SLOT: u64 = 24;
-/// The fixed part of a frame ends with the word after this.
-const BCP_SLOT: u64 = 64;
 const MAX_CODELETS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,10 +68,12 @@ struct Frame {
 
 impl Frame {
     /// The one that the frame pointer leads to, if there is room for it above the stack pointer.
-    fn read(machine: &Machine, memory: &mut dyn Memory) -> Result<Self, Stop> {
-        let (sp, fp) =
-            machine.registers.get(ARCH.sp()).zip(machine.registers.get(ARCH.fp())).ok_or(Stop::Broken)?;
-        if !(BCP_SLOT + 8..MAX_FRAME_BYTES).contains(&fp.wrapping_sub(sp)) || fp % 8 != 0 {
+    fn read(machine: &Machine, bcp_slot: u64, memory: &mut dyn Memory) -> Result<Self, Stop> {
+        let (sp, fp) = machine.sp().zip(machine.fp()).ok_or(Stop::Broken)?;
+        // On Arm a method's entry ends by aligning the stack pointer below the frame that it has built.
+        let has_room = (bcp_slot + 8..MAX_FRAME_BYTES).contains(&fp.wrapping_sub(sp))
+            || machine.has_lost_sp() && machine.has_stored(fp.wrapping_sub(METHOD_SLOT));
+        if !has_room || fp % 8 != 0 {
             return Err(Stop::Broken);
         }
         let mut word = |address| machine.word(address, memory);
@@ -84,7 +84,7 @@ impl Frame {
                 fp: word(fp).ok(),
             },
             method: word(fp.wrapping_sub(METHOD_SLOT))?,
-            bcp: word(fp.wrapping_sub(BCP_SLOT)).ok(),
+            bcp: word(fp.wrapping_sub(bcp_slot)).ok(),
             is_in_call: word(fp.wrapping_sub(LAST_SP_SLOT)).is_ok_and(|last_sp| last_sp != 0),
         })
     }
@@ -109,7 +109,8 @@ impl Interpreter {
     }
 
     pub fn step(&self, step: &mut Step<'_>) -> Result<Caller, Stop> {
-        let pc = step.registers.pc;
+        let (pc, Conventions { arch, bcp_slot, bcp_register, .. }) =
+            (step.registers.pc, step.layout.conventions);
         let codelet = self.codelets.get(self.codelets.partition_point(|(it, _)| it.end <= pc));
         let (addresses, kind) = codelet.filter(|(it, _)| it.contains(&pc)).ok_or(Stop::Broken)?;
         let is_possible = match step.callee {
@@ -126,7 +127,7 @@ impl Interpreter {
         // What is in the slots of a frame that is half built is left from earlier frames.
         if *kind == Kind::Entry && !step.is_return {
             let built = step.look_ahead(text, |landmark, machine, memory| {
-                let frame = Frame::read(machine, memory).ok().filter(|frame| !frame.is_in_call);
+                let frame = Frame::read(machine, bcp_slot, memory).ok().filter(|frame| !frame.is_in_call);
                 frame.filter(|_| matches!(landmark, Landmark::Call { .. } | Landmark::IndirectJump { .. }))
             });
             if let Some(caller) = built.ok().and_then(|frame| show(frame, None, step)) {
@@ -134,12 +135,12 @@ impl Interpreter {
             }
         }
 
-        let frame = Frame::read(&Machine::new(step.registers), step.walk.snapshot());
+        let frame = Frame::read(&step.machine(), bcp_slot, step.walk.snapshot());
         let failure = frame.as_ref().err().copied().unwrap_or(Stop::Broken);
         // The slot is brought up to date only for calls. Native code preserves the register.
         let has_register =
             matches!(kind, Kind::Invoke | Kind::Return | Kind::OtherBytecode) && step.callee == Callee::Other;
-        let bcp = step.registers.get(R13).filter(|_| has_register);
+        let bcp = step.registers.get(bcp_register).filter(|_| has_register);
         let own = frame.ok().filter(|frame| !frame.is_in_call || matches!(kind, Kind::Invoke | Kind::Resume));
         if let Some(caller) = own.and_then(|frame| show(frame, bcp, step)) {
             return Ok(caller);
@@ -149,14 +150,12 @@ impl Interpreter {
         }
 
         // The frame is gone, or the method is one that needs none, such as `Math.sqrt`.
-        let fp = step.registers.get(ARCH.fp());
+        let fp = step.registers.get(arch.fp());
         let caller = step.look_ahead(text, |landmark, machine, memory| match landmark {
             Landmark::Return => Caller::without_frame(machine, memory).ok(),
-            Landmark::IndirectJump { target: Some(pc) } => Some(Caller {
-                pc,
-                sp: machine.registers.get(ARCH.sp()),
-                fp: machine.registers.get(ARCH.fp()),
-            }),
+            Landmark::IndirectJump { target: Some(pc) } => {
+                Some(Caller { pc, sp: machine.sp(), fp: machine.fp() })
+            }
             _ => None,
         });
         caller.ok().filter(|caller| caller.fp == fp).ok_or(failure)

@@ -6,12 +6,47 @@ use super::read::Field;
 use super::tables::Tables;
 use calor_unwind::Arch;
 
-/// The only processor whose frames are known.
-pub(super) const ARCH: Arch = Arch::X86_64;
-/// In this register the interpreter has its bytecode pointer, and a callee's entry gets its caller's stack pointer.
-pub(super) const R13: u16 = 13;
+/// How HotSpot uses one kind of processor. Registers go by their DWARF numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Conventions {
+    pub arch: Arch,
+    /// The interpreter's pointer to the present bytecode.
+    pub bcp_register: u16,
+    /// How far below the frame pointer it keeps that during a call. The fixed part of a frame ends with the next word.
+    pub bcp_slot: u64,
+    /// In which an interpreted method's entry gets its caller's stack pointer.
+    pub sender_sp_register: u16,
+    /// In which an exception's handler gets the pc that threw.
+    pub throwing_pc_register: u16,
+    /// Whether compiled code jumps through a register for a `switch`. Otherwise it does so only to reach distant code.
+    pub has_jump_tables: bool,
+}
+
+impl Conventions {
+    fn new(arch: Arch, version: u64) -> Self {
+        match arch {
+            Arch::X86_64 => Self {
+                arch,
+                bcp_register: 13,
+                bcp_slot: 64,
+                sender_sp_register: 13,
+                throwing_pc_register: 1,
+                has_jump_tables: true,
+            },
+            Arch::Aarch64 => Self {
+                arch,
+                bcp_register: 22,
+                bcp_slot: 72,
+                sender_sp_register: if version >= 20 { 19 } else { 13 },
+                throwing_pc_register: 3,
+                has_jump_tables: false,
+            },
+        }
+    }
+}
 
 pub(super) struct Layout {
+    pub conventions: Conventions,
     /// See [`Numbers::excess`](super::read::Numbers::excess).
     pub number_excess: u8,
     /// The address of the variable that holds the address to which Java returns from a call by native code.
@@ -140,8 +175,9 @@ pub(super) struct InterpreterLayout {
 }
 
 impl Layout {
-    pub fn new(version: u64, tables: &Tables<'_>) -> Option<Self> {
+    pub fn new(arch: Arch, version: u64, tables: &Tables<'_>) -> Option<Self> {
         Some(Self {
+            conventions: Conventions::new(arch, version),
             number_excess: u8::from(version >= 20),
             call_stub_return: tables.address(CALL_STUB_RETURN)?,
             heaps: HeapLayout {

@@ -1,4 +1,4 @@
-//! HotSpot, the virtual machine of OpenJDK 11 to 25, on x86-64.
+//! HotSpot, the virtual machine of OpenJDK 11 to 25.
 //!
 //! All that changes quickly is on the thread's stack, so a sample's own copy is enough and no thread is stopped. The
 //! rest is read a little later from the process, at the offsets in the [`tables`] that libjvm exports for debuggers:
@@ -27,7 +27,7 @@ use calor_binary::Binary;
 use calor_profile::{Category, Module};
 use calor_unwind::LinkAddress;
 use instance::JvmInstance;
-use layout::{ARCH, Layout};
+use layout::Layout;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use tables::Tables;
@@ -75,9 +75,7 @@ impl RuntimeBinary for HotSpot {
         bias: LoadBias,
     ) -> Result<Box<dyn Instance>, AttachError> {
         let unsupported = |warning: JvmWarning| AttachError::Unsupported(warning.into());
-        if self.binary.elf.arch() != Some(ARCH) {
-            return Err(unsupported(JvmWarning::UnknownProcessor));
-        }
+        let arch = self.binary.elf.arch().ok_or(AttachError::Unneeded)?;
         let has_started = |variable| memory.word(bias.apply(variable)).is_some_and(|value| value != 0);
         if self.started.get().is_some_and(|&variable| !has_started(variable)) {
             return Err(AttachError::NotReady);
@@ -92,7 +90,8 @@ impl RuntimeBinary for HotSpot {
         if !KNOWN_VERSIONS.contains(&version) {
             return Err(unsupported(JvmWarning::UnknownVersion(version)));
         }
-        let layout = Layout::new(version, &tables).ok_or(unsupported(JvmWarning::UnknownBuild(version)))?;
+        let layout =
+            Layout::new(arch, version, &tables).ok_or(unsupported(JvmWarning::UnknownBuild(version)))?;
         // The tables do not have the stubs' names, but most builds keep their symbols.
         let stub_list = self.binary.symbol_address("_ZN12StubCodeDesc5_listE").map(|it| bias.apply(it).0);
         let wanted_flag = tables.flag_off_by_default("DebugNonSafepoints", memory);

@@ -3,7 +3,7 @@
 
 use super::blob::Code;
 use super::caller::{Callee, Caller, Step};
-use super::layout::{ARCH, R13};
+use super::layout::Conventions;
 use super::read;
 use crate::{LiveMemory, SourceFrame, SourceFunction};
 use calor_frames::Landmark;
@@ -15,8 +15,6 @@ use std::sync::Arc;
 /// How much code is read on each side of a pc. A stub may end by jumping into one of its neighbours.
 const WINDOW_BYTES: u64 = 8 << 10;
 const MAX_NAMED: usize = 4096;
-/// An exception's handler gets the pc that threw in this register.
-const RDX: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -80,11 +78,12 @@ impl Stubs {
 
     pub fn step(&mut self, step: &mut Step<'_>, names: &mut StubNames) -> Result<Caller, Stop> {
         let (pc, kind) = (step.registers.pc, self.kind);
+        let Conventions { arch, sender_sp_register, throwing_pc_register, .. } = step.layout.conventions;
         self.read_around(pc, step);
         let code = &self.window.0;
         // Among these is the stub that a virtual thread returns to when its outer frames are in the heap.
         let is_called = step.callee != Callee::Method || kind == Kind::Upcall;
-        if !step.is_sp_exact || step.is_return && !(is_called && ARCH.ends_in_call(code.before(pc))) {
+        if !step.is_sp_exact || step.is_return && !(is_called && arch.ends_in_call(code.before(pc))) {
             return Err(Stop::Broken);
         }
         let has_names = self.function.name.starts_with("StubRoutines");
@@ -101,11 +100,12 @@ impl Stubs {
                     // On the way to a compiled method the register holds anything. The caller is then interpreted, and
                     // is found by its frame pointer.
                     Landmark::IndirectJump { .. } if kind == Kind::Adapter => {
-                        let sp = machine.registers.get(R13);
+                        let sp = machine.registers.get(sender_sp_register);
                         Some(Caller::without_frame(machine, memory).map(|caller| Caller { sp, ..caller }))
                     }
                     Landmark::IndirectJump { .. } if kind == Kind::Unwinder => {
-                        let [pc, sp, fp] = [RDX, ARCH.sp(), ARCH.fp()].map(|it| machine.registers.get(it));
+                        let [pc, sp, fp] =
+                            [throwing_pc_register, arch.sp(), arch.fp()].map(|it| machine.registers.get(it));
                         Some(pc.map(|pc| Caller { pc, sp, fp }).ok_or(Stop::Broken))
                     }
                     _ => None,

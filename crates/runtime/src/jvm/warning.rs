@@ -5,7 +5,6 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum JvmWarning {
-    UnknownProcessor,
     UnknownVersion(u64),
     /// The version is known, but its tables lack something.
     UnknownBuild(u64),
@@ -21,7 +20,6 @@ impl fmt::Display for JvmWarning {
         let consequence =
             format!("so its stacks are native. Calor reads the releases of OpenJDK {oldest} to {newest}.");
         match self {
-            Self::UnknownProcessor => out.write_str("Calor reads Java's frames only on x86-64, so its stacks are native."),
             Self::UnknownVersion(version) => write!(out, "Java {version} is unknown, {consequence}"),
             Self::UnknownBuild(version) => write!(out, "This build of Java {version} is unknown, {consequence}"),
             Self::VirtualThreads => out.write_str(

@@ -62,7 +62,7 @@ fn a_stripped_program_has_its_names_its_inlined_calls_and_its_lines() {
             "{stacks}"
         );
         let listing = sandbox.read("annotate main.three");
-        assert!(listing.contains("inlined from main.mix, stacks.go:19"), "{go}\n{listing}");
+        assert!(listing.contains("inlined from main.mix, stacks.go:21"), "{go}\n{listing}");
     }
 }
 

@@ -1,12 +1,7 @@
 //! The hard stacks on aarch64, with and without signed return addresses.
 
-use super::{Guest, cross_compile, guest};
+use super::{Guest, cross_compile, guest, without_process};
 use crate::sandbox::{Sandbox, Stacks};
-
-fn without_process(stacks: Stacks) -> Stacks {
-    let rest = |(stack, weight): (String, u64)| (stack.split_once(';').unwrap().1.to_owned(), weight);
-    Stacks(stacks.0.into_iter().map(rest).collect())
-}
 
 /// A thread's deep stacks are cut until the recorder has seen the first, which can take an emulated one two seconds.
 /// None may be wrong meanwhile, and afterwards the usual share must be whole.

@@ -2,6 +2,8 @@
 //! kernel. One boot of Debian's installer kernel in qemu runs `init.sh`, and the tests read what it printed.
 
 mod arm;
+mod languages;
+mod many_cpus;
 
 use crate::sandbox::programs::cached;
 use crate::sandbox::stacks::MIN_WHOLE;
@@ -16,19 +18,24 @@ const INSTALLER: &str = "/usr/lib/debian-installer/images/12/arm64/text/debian-i
 /// The output of each step of `init.sh`, by its name.
 pub struct Guest(HashMap<String, String>);
 
-static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| {
-    let calor = std::env::var("CALOR_AARCH64").ok()?;
-    // The processes of one run share a boot, and so does one that failed. The next run boots again.
-    let run = std::env::var("CALOR_TEST_RUN")
-        .or_else(|_| std::env::var("NEXTEST_RUN_ID"))
-        .unwrap_or_else(|_| format!("{:?}", SystemTime::now()));
-    let file = cached(("guest", run), |path| std::fs::write(path, boot(&calor)).unwrap());
-    let console = std::fs::read_to_string(&file).unwrap();
-    assert!(console.contains("@@ end"), "the guest did not come to its end:\n{console}");
-    println!("The guest's console is in {}", file.display());
-    let step = |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
-    Some(Guest(console.split("@@ ").filter_map(step).collect()))
-});
+static GUEST: LazyLock<Option<Guest>> = LazyLock::new(|| Guest::booted("guest", boot));
+
+impl Guest {
+    /// The processes of one run share a boot, and so does one that failed. The next run boots again.
+    fn booted(name: &str, boot: impl FnOnce(&str) -> String) -> Option<Self> {
+        let calor = std::env::var("CALOR_AARCH64").ok()?;
+        let run = std::env::var("CALOR_TEST_RUN")
+            .or_else(|_| std::env::var("NEXTEST_RUN_ID"))
+            .unwrap_or_else(|_| format!("{:?}", SystemTime::now()));
+        let file = cached((name, run), |path| std::fs::write(path, boot(&calor)).unwrap());
+        let console = std::fs::read_to_string(&file).unwrap();
+        assert!(console.contains("@@ end"), "the guest did not come to its end:\n{console}");
+        println!("The guest's console is in {}", file.display());
+        let step =
+            |part: &str| part.split_once('\n').map(|(name, output)| (name.to_owned(), output.to_owned()));
+        Some(Self(console.split("@@ ").filter_map(step).collect()))
+    }
+}
 
 fn cross_compile(sandbox: &Sandbox, name: &str, output: &str, flags: &str) {
     let flags = format!("-DWORK_US=5000000 {flags}");
@@ -37,7 +44,7 @@ fn cross_compile(sandbox: &Sandbox, name: &str, output: &str, flags: &str) {
 
 /// Runs `init.sh` with this build of Calor, and returns all that the guest and qemu printed.
 fn boot(calor: &str) -> String {
-    let (sandbox, init) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest/init.sh"));
+    let sandbox = Sandbox::new();
     sandbox.setup("mkdir root && mkdir -m 777 root/sandbox");
     for name in ["as_nobody", "hard", "phases", "recursion", "split", "waits"] {
         cross_compile(&sandbox, name, &format!("root/sandbox/{name}"), "");
@@ -51,15 +58,21 @@ fn boot(calor: &str) -> String {
             "-mbranch-protection=pac-ret+leaf",
         );
     }
+    run_qemu(&sandbox, calor, "init.sh", 2)
+}
+
+/// Boots with the files of `root`, and runs one of the scripts that are beside this file.
+fn run_qemu(sandbox: &Sandbox, calor: &str, init: &str, cpus: u32) -> String {
+    let scripts = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/guest");
     sandbox.setup(&format!(
-        r#"cp "{init}" /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/sandbox/
+        r#"cp "{scripts}"/*.sh /usr/aarch64-linux-gnu/lib/libgcc_s.so.1 root/sandbox/
         aarch64-linux-gnu-strip -o root/sandbox/calor "{calor}"
-        (zcat {INSTALLER}/initrd.gz && cd root && find sandbox | cpio --quiet -o -H newc) >initrd"#
+        (zcat {INSTALLER}/initrd.gz && cd root && find . -mindepth 1 | cpio --quiet -o -H newc) >initrd"#
     ));
     let qemu = format!(
-        "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp 2 -m 1500 -nographic -nic none \
+        "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp {cpus} -m 2000 -nographic -nic none \
          -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
-         -append 'rdinit=/sandbox/init.sh LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
+         -append 'rdinit=/sandbox/{init} LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
     );
     let output = sandbox.as_anyone(&qemu).output().unwrap();
     text(&[output.stdout, output.stderr].concat()).replace('\r', "")
@@ -94,6 +107,11 @@ impl Guest {
     pub fn fields(&self, step: &str) -> Vec<Vec<&str>> {
         self.said(step).lines().map(|line| line.split(',').collect()).collect()
     }
+}
+
+fn without_process(stacks: Stacks) -> Stacks {
+    let rest = |(stack, weight): (String, u64)| (stack.split_once(';').unwrap().1.to_owned(), weight);
+    Stacks(stacks.0.into_iter().map(rest).collect())
 }
 
 fn number(field: &str) -> f64 {

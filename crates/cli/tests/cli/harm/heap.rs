@@ -18,10 +18,23 @@ fn a_program_that_forbids_itself_the_agents_system_calls_survives() {
     sandbox.cc("memory/confined.c", "confined", "");
     for way in ["prctl", "syscall"] {
         assert_eq!(sandbox.run(&format!("calor record --heap ./confined {way} echo alive")).0, "alive\n");
+        let by_shell = format!("calor record --heap ./confined {way} system '/bin/echo alive'");
+        assert_eq!(sandbox.run(&by_shell).0, "alive\n");
         let said = sandbox.run(&format!("calor record --heap ./confined {way}")).1;
         assert!(said.contains("confined has set a seccomp filter"), "{said}");
         let leaked = sandbox.folded("--event leaked-bytes");
         assert_eq!((leaked.under("before"), leaked.total()), (3_000_000, 3_000_000), "{leaked}");
+    }
+}
+
+#[test]
+fn a_program_that_just_fits_its_limit_on_memory_runs_and_is_named_as_not_hooked() {
+    let sandbox = Sandbox::new();
+    for option in ["-v", "-d"] {
+        let script = format!("ulimit {option} 64000; dd if=/dev/zero bs=50M count=1 status=none | wc -c");
+        let (bytes, said) = sandbox.run(&format!("calor record --heap -- bash -c '{script}'"));
+        assert_eq!(bytes.trim(), (50 << 20).to_string());
+        assert!(said.contains("The allocations of dd") && said.contains("ulimit -v"), "{said}");
     }
 }
 

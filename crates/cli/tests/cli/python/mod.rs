@@ -57,7 +57,7 @@ fn chain_of(stack: &str) -> Vec<&str> {
 }
 
 #[track_caller]
-fn assert_only_possible_chains(stacks: &Stacks) {
+pub fn assert_only_possible_chains(stacks: &Stacks) {
     for (stack, _) in stacks.0.iter().filter(|(stack, _)| !stack.starts_with("[cut]")) {
         let chain = chain_of(stack);
         let is_possible = CHAINS.iter().any(|whole| whole.split(';').collect::<Vec<_>>().starts_with(&chain));

@@ -21,6 +21,8 @@ const WINDOW_NS: u64 = 250_000_000;
 const MIN_WINDOW_SAMPLES: u64 = 32;
 /// Once nearly all samples have been deep for this long, they say no more than the stops do.
 const STEADY_NS: u64 = 400_000_000;
+const MOSTLY_DEEP_HZ: u64 = 1000;
+const ALWAYS_DEEP_HZ: u64 = 250;
 
 pub(super) struct DeepStacks {
     copy_bytes: u64,
@@ -50,7 +52,7 @@ struct DeepShare {
     samples_before: u64,
     deep: u64,
     nearly_all_since: Option<u64>,
-    rate_level: usize,
+    highest_frequency: Option<u64>,
 }
 
 impl DeepShare {
@@ -63,10 +65,11 @@ impl DeepShare {
         (self.window_at, self.samples_before) = (time, all_samples);
         if 10 * deep > 9 * samples {
             let since = *self.nearly_all_since.get_or_insert(time);
-            self.rate_level = if time - since >= STEADY_NS { 2 } else { 1 };
+            self.highest_frequency =
+                Some(if time - since >= STEADY_NS { ALWAYS_DEEP_HZ } else { MOSTLY_DEEP_HZ });
         } else {
             self.nearly_all_since = None;
-            self.rate_level = usize::from(2 * deep > samples);
+            self.highest_frequency = (2 * deep > samples).then_some(MOSTLY_DEEP_HZ);
         }
     }
 }
@@ -125,11 +128,11 @@ impl DeepStacks {
         self.send(Order::Trial(thread));
     }
 
-    /// The level of the rate that pays for the stops, after this many samples in all.
-    pub fn rate_level(&mut self, samples: u64) -> usize {
+    /// The highest frequency that pays for the stops, after this many samples in all. `None` if any does.
+    pub fn highest_frequency(&mut self, samples: u64) -> Option<u64> {
         self.share.update(samples, now());
-        let level = if self.reads_runtime { self.share.rate_level.min(1) } else { self.share.rate_level };
-        if self.stopper.is_some() { level } else { 0 }
+        let most = self.share.highest_frequency.filter(|_| self.stopper.is_some())?;
+        Some(if self.reads_runtime { MOSTLY_DEEP_HZ } else { most })
     }
 
     fn start_stopper(&mut self) {
@@ -189,10 +192,10 @@ mod tests {
             samples += all;
             share.deep += deep;
             share.update(samples, ms * 1_000_000);
-            share.rate_level
+            share.highest_frequency.unwrap_or(4000)
         };
-        assert_eq!([window(64, 256, 100), window(128, 256, 200), window(380, 250, 250)], [0, 1, 1]);
-        assert_eq!([window(640, 256, 256), window(900, 256, 256), window(1000, 25, 0)], [1, 2, 2]);
-        assert_eq!(window(1150, 37, 0), 0);
+        assert_eq!([window(64, 256, 100), window(128, 256, 200), window(380, 250, 250)], [4000, 1000, 1000]);
+        assert_eq!([window(640, 256, 256), window(900, 256, 256), window(1000, 25, 0)], [1000, 250, 250]);
+        assert_eq!(window(1150, 37, 0), 4000);
     }
 }

@@ -3,6 +3,7 @@
 use super::events::Events;
 use super::followed::Followed;
 use super::new_stacks::NewStacks;
+use super::occupancy::Occupancy;
 use super::plan::RingKind;
 use super::wakeups::WakeupReader;
 use crate::engine::sink::{ProcessEvent, RecordSink};
@@ -17,6 +18,7 @@ pub(super) struct Dispatcher {
     pub arch: Arch,
     pub followed: Followed,
     pub affinity: CpuAffinity,
+    pub occupancy: Occupancy,
     /// `None` unless waiting time is recorded.
     pub waits: Option<Waits>,
     /// `None` unless the kernel tells who ends waits.
@@ -32,6 +34,7 @@ impl Dispatcher {
         }
         if kind == RingKind::Samples && sample.task.pid != 0 {
             self.affinity.note_sample_on(sample.cpu);
+            self.occupancy.add(sample.period);
         }
         self.deliver(PerfRecord::Sample(sample), sink);
     }

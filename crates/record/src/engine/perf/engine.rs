@@ -4,9 +4,10 @@ use super::deep::DeepStacks;
 use super::dispatch::Dispatcher;
 use super::events::Events;
 use super::followed::Followed;
-use super::governor::{Governor, Load, RATE_DIVISORS};
+use super::governor::{Governor, Load};
 use super::merge::RingMerger;
 use super::new_stacks::NewStacks;
+use super::occupancy::Occupancy;
 use super::plan::PerfConfig;
 use super::polling::{Conditions, Polling};
 use super::rate::RateControl;
@@ -19,7 +20,7 @@ use crate::engine::losses::Losses;
 use crate::engine::sink::{Pressure, RecordSink};
 use crate::engine::waits::Waits;
 use crate::rotation;
-use crate::scheduling::CpuAffinity;
+use crate::scheduling::{CpuAffinity, usable_cpus};
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_profile::MAIN_EVENT;
@@ -71,7 +72,9 @@ impl PerfEngine {
     ) -> Self {
         let (arch, config, cpus) = (setup.arch, perf.config, perf.online.len() as u64);
         let frequency = events.plan.frequency(&perf.events[MAIN_EVENT]);
-        let governor = perf.has_rate_levels().then(|| Governor::new(now(), old_threads.len() as u64 / cpus));
+        let governor = perf
+            .has_rate_levels()
+            .then(|| Governor::new(events.plan.levels.clone(), now(), old_threads.len() as u64 / cpus));
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;
         if let Some(copy_bytes) = deep.deep_from() {
@@ -88,13 +91,14 @@ impl PerfEngine {
                 arch,
                 followed,
                 affinity: CpuAffinity::new(),
+                occupancy: Occupancy::new(usable_cpus(), now()),
                 waits,
                 wakeups,
                 new_stacks,
             },
             totals,
             deep,
-            rate: RateControl::new(governor, frequency),
+            rate: RateControl::new(governor),
             polling,
             clock: config.clock,
             expands: perf.expands(),
@@ -162,7 +166,8 @@ impl PerfEngine {
         let max_runnable = if self.is_system_wide { u64::MAX } else { threads_per_cpu };
         let load = Load {
             fullness: self.rings.fullness().max(feedback.fullness),
-            level_for_depth: self.deep.rate_level(feedback.samples),
+            most_for_depth: self.deep.highest_frequency(feedback.samples),
+            fills_machine: self.dispatcher.occupancy.fills_machine(now()),
             runnable_per_cpu: self.runnable_per_cpu.min(max_runnable),
             threads_per_cpu,
         };
@@ -213,7 +218,7 @@ impl Engine for PerfEngine {
         let needs_looks =
             |waits: &Waits| !self.samples_switches || waits.has_deep_threads() && !self.low_overhead;
         let interval = self.polling.interval(Conditions {
-            ring_ns: self.rings.events.plan.ring_ns.max(MS) * RATE_DIVISORS[self.rate.level()],
+            ring_ns: self.rings.events.plan.ring_ns_at(self.rate.level()).max(MS),
             is_at_full_rate: !self.is_paused && self.rate.level() == 0,
             looks_at_waits: self.dispatcher.waits.as_ref().is_some_and(needs_looks),
             is_contended: self.contending_threads() > 0,
@@ -298,7 +303,7 @@ impl Engine for PerfEngine {
     }
 
     fn losses(&self) -> Losses {
-        Losses { lowered_to: self.rate.lowered_to(), ..self.rings.losses }
+        Losses { lowered_to: self.rate.lowered_to(), spared_at: self.rate.spared_at(), ..self.rings.losses }
     }
 
     fn measure(&mut self, sink: &mut dyn RecordSink, ends_profile: bool) {

@@ -160,6 +160,8 @@ impl Events {
             | EventRole::Wakeups(_)
             | EventRole::Timer
             | EventRole::Totals
+            | EventRole::TotalsRing
+            | EventRole::SumOfTotals
             | EventRole::OwnTotal => Some(on),
         };
         for thread in &self.threads {

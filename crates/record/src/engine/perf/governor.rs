@@ -1,22 +1,33 @@
-//! Lowers the rate before samples are lost, and while most of them need a stop, where the user has not chosen one.
+//! Chooses the rate, where the user has not: lower before samples are lost, while most of them need a stop, and
+//! while the program leaves the recorder no CPU.
 //!
 //! The kernel does not pass a new period on to the copies of an event that threads have inherited. So each rate is an
 //! event of its own, a *level*, and one of them is enabled.
 
-/// How many times slower each level is than the first.
-pub(super) const RATE_DIVISORS: [u64; 4] = [1, 4, 16, 32];
-
 const MS: u64 = 1_000_000;
-/// With this many runnable threads for each CPU, the recorder waits too long for one to keep up with a level.
-const TOO_CROWDED: [u64; RATE_DIVISORS.len() - 1] = [7, 28, 128];
+/// The rate for a program that would pay for more with its own time.
+pub(super) const SPARING_HZ: u64 = 1000;
+/// With more than this many runnable threads for each CPU, the recorder waits so long for one that the full rate has
+/// to be divided by the second number.
+const CROWDS: [(u64, u64); 3] = [(128, 32), (28, 16), (7, 4)];
 /// Threads that have begun within about this time may be about to run all at once. A change of level would come too
 /// late then, since it takes longer with each thread.
 const NEWCOMERS_FOR: u64 = 200 * MS;
+const MANY_NEWCOMERS: u64 = 28;
 /// A ring that is found this full was not far from overflowing.
 const TOO_FULL: f64 = 0.6;
 /// How long all must be well before the rate goes up again. Each time that proves wrong, it doubles.
 const MIN_HOLD: u64 = 100 * MS;
 const MAX_HOLD: u64 = 12_800 * MS;
+
+/// The frequency of each level, the fastest first. Each thread copies them all as it starts, once for each CPU.
+pub(super) fn level_frequencies(full: u64, is_lean: bool) -> Vec<u64> {
+    let second = if full > SPARING_HZ { SPARING_HZ } else { full / 4 };
+    let mut levels = vec![full, second, full / 16, full / 32];
+    levels.truncate(if is_lean { 2 } else { 4 });
+    levels.retain(|&frequency| frequency > 0);
+    levels
+}
 
 /// What the recorder found when it came to read the rings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,11 +37,14 @@ pub(super) struct Load {
     pub runnable_per_cpu: u64,
     /// The program's threads for each CPU, runnable or not.
     pub threads_per_cpu: u64,
-    /// The least level that pays for the stops of deep threads.
-    pub level_for_depth: usize,
+    /// The highest frequency that pays for the stops of deep threads, if there are any.
+    pub most_for_depth: Option<u64>,
+    /// Whether the program uses so much of the machine that the recorder's work is taken from it.
+    pub fills_machine: bool,
 }
 
 pub(super) struct Governor {
+    frequencies: Vec<u64>,
     level: usize,
     /// Since when a faster level would have done.
     calm_since: u64,
@@ -43,9 +57,10 @@ pub(super) struct Governor {
 }
 
 impl Governor {
-    pub fn new(time: u64, threads_per_cpu: u64) -> Self {
+    pub fn new(frequencies: Vec<u64>, time: u64, threads_per_cpu: u64) -> Self {
         let earlier_threads = [threads_per_cpu; 2];
         Self {
+            frequencies,
             level: 0,
             calm_since: time,
             hold_ns: MIN_HOLD,
@@ -61,16 +76,25 @@ impl Governor {
             (self.earlier_threads, self.counted_at) = ([self.earlier_threads[1], load.threads_per_cpu], time);
         }
         let new = load.threads_per_cpu.saturating_sub(self.earlier_threads[0]);
-        load.runnable_per_cpu.max(if new > TOO_CROWDED[1] { new } else { 0 })
+        load.runnable_per_cpu.max(if new > MANY_NEWCOMERS { new } else { 0 })
     }
 
-    /// The position in [`RATE_DIVISORS`] to change to, if a change is due.
+    /// The first level that is no faster than `most`, or else the slowest.
+    pub fn level_for(&self, most: u64) -> usize {
+        self.frequencies.iter().position(|&frequency| frequency <= most).unwrap_or(self.frequencies.len() - 1)
+    }
+
+    /// The level to change to, if a change is due.
     pub fn decide(&mut self, load: Load, time: u64) -> Option<usize> {
         let crowd = self.crowd(load, time);
-        let for_crowd = TOO_CROWDED.iter().filter(|&&most| crowd > most).count();
-        let for_crowd = for_crowd.max(load.level_for_depth);
-        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(RATE_DIVISORS.len() - 1);
-        let slower = for_crowd.max(for_ring);
+        let divisor = CROWDS.iter().find(|&&(threads, _)| crowd > threads).map_or(1, |&(_, divisor)| divisor);
+        let mut most = (self.frequencies[0] / divisor).min(load.most_for_depth.unwrap_or(u64::MAX));
+        if load.fills_machine {
+            most = most.min(SPARING_HZ);
+        }
+        let needed = self.level_for(most);
+        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(self.frequencies.len() - 1);
+        let slower = needed.max(for_ring);
         if slower > self.level {
             let was_premature = self.raised_at.is_some_and(|raised| time - raised < 4 * self.hold_ns);
             self.hold_ns = if was_premature { MAX_HOLD.min(2 * self.hold_ns) } else { MIN_HOLD };
@@ -78,8 +102,8 @@ impl Governor {
             return Some(self.level);
         }
         let faster = self.level.checked_sub(1)?;
-        let speedup = (RATE_DIVISORS[self.level] / RATE_DIVISORS[faster]) as f64;
-        if for_crowd > faster || load.fullness * speedup > TOO_FULL {
+        let speedup = self.frequencies[faster] as f64 / self.frequencies[self.level] as f64;
+        if needed > faster || load.fullness * speedup > TOO_FULL {
             self.calm_since = time;
         }
         if time - self.calm_since < self.hold_ns {
@@ -96,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_slowly() {
-        let mut governor = Governor::new(0, 0);
+        let mut governor = Governor::new(level_frequencies(4000, false), 0, 0);
         let mut at = |ms, fullness, runnable_per_cpu| {
             governor.decide(Load { fullness, runnable_per_cpu, ..Load::default() }, ms * MS)
         };
@@ -111,10 +135,24 @@ mod tests {
 
     #[test]
     fn a_burst_of_new_threads_lowers_the_rate_before_they_run_and_only_for_a_while() {
-        let mut governor = Governor::new(0, 300);
+        let mut governor = Governor::new(level_frequencies(4000, false), 0, 300);
         let mut at =
             |ms, threads_per_cpu| governor.decide(Load { threads_per_cpu, ..Load::default() }, ms * MS);
         assert_eq!([at(1, 300), at(2, 320), at(3, 400)], [None, None, Some(2)]);
         assert_eq!([at(250, 400), at(500, 400), at(650, 400)], [None, Some(1), Some(0)]);
+    }
+
+    #[test]
+    fn a_full_machine_or_deep_stacks_get_1000_hz_whatever_the_full_rate() {
+        for load in [
+            Load { fills_machine: true, ..Load::default() },
+            Load { most_for_depth: Some(1000), ..Load::default() },
+        ] {
+            for full in [4000, 2000, 1000] {
+                let frequencies = level_frequencies(full, false);
+                let level = Governor::new(frequencies.clone(), 0, 0).decide(load, 1).unwrap_or(0);
+                assert_eq!(frequencies[level], 1000);
+            }
+        }
     }
 }

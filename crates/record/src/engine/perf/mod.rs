@@ -16,6 +16,7 @@ mod followed;
 mod governor;
 mod merge;
 mod new_stacks;
+mod occupancy;
 mod plan;
 mod polling;
 pub(crate) mod probe;

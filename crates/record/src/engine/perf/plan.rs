@@ -3,7 +3,7 @@
 //! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
 //! A CPU has a ring for each [`RingKind`], so that a flood of samples cannot crowd out a mapping or a switch.
 
-use super::governor::RATE_DIVISORS;
+use super::governor::level_frequencies;
 use super::probe::ProbedEvent;
 use super::wakeups::WakeupEvents;
 use crate::{CallStacks, SamplingConfig, Scope};
@@ -51,7 +51,7 @@ pub(super) enum RingKind {
 pub(super) enum EventRole {
     /// Samples the event at this position.
     Sampler(usize),
-    /// Stands in for the only sampler, at the rate of this position in [`RATE_DIVISORS`].
+    /// Stands in for the only sampler, at the rate of this position in [`Plan::levels`].
     SlowSampler(usize),
     /// Gives the stacks of waits, the event at this position.
     SwitchSampler(usize),
@@ -61,6 +61,10 @@ pub(super) enum EventRole {
     Changes,
     /// Counts CPU time, for each descendant to report as it ends.
     Totals,
+    /// Has the ring for one such event on all CPUs, which being inherited can have none of its own.
+    TotalsRing,
+    /// The same as `Totals`, for all descendants together.
+    SumOfTotals,
     /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
     Timer,
     /// The CPU time of the thread alone. Not being inherited, it also keeps the kernel from
@@ -76,8 +80,8 @@ impl EventRole {
             Self::Wakeups(_) => Some(RingKind::Wakeups),
             Self::Switches => Some(RingKind::Switches),
             Self::Changes => Some(RingKind::Changes),
-            Self::Totals => Some(RingKind::Totals),
-            Self::Timer | Self::OwnTotal => None,
+            Self::Totals | Self::TotalsRing => Some(RingKind::Totals),
+            Self::SumOfTotals | Self::Timer | Self::OwnTotal => None,
         }
     }
 
@@ -114,6 +118,8 @@ pub(super) struct PerfConfig<'a> {
     pub online: Vec<u32>,
     /// The CPUs to sample on.
     pub chosen: Vec<u32>,
+    /// Whether to open as few events as will do, because there are many CPUs or threads.
+    pub is_lean: bool,
 }
 
 pub(super) struct Plan {
@@ -125,6 +131,8 @@ pub(super) struct Plan {
     pub stack_bytes: u32,
     /// The rate of the first event.
     pub rate: Rate,
+    /// Its frequency at each level, if Calor chooses the rate.
+    pub levels: Vec<u64>,
 }
 
 /// Samples a second on a busy CPU.
@@ -208,7 +216,12 @@ impl PerfConfig<'_> {
         };
         let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
-        let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate };
+        let levels = if self.has_rate_levels() {
+            level_frequencies(frequency as u64, self.is_lean)
+        } else {
+            Vec::new()
+        };
+        let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate, levels };
         let sampling_start =
             if start == Start::AtExec && !self.config.starts_paused { start } else { Start::Later };
         let on_threads = !matches!(self.config.target.scope, Scope::System(_));
@@ -232,6 +245,23 @@ impl PerfConfig<'_> {
                 for &cpu in &self.chosen {
                     plan.add(EventRole::OwnTotal, Some(cpu), own, false);
                 }
+            }
+        }
+        let has_totals = self.accounts_by_thread() && self.base.inherit != Inherit::Nothing;
+        let has_totals_by_cpu = has_totals && !(self.is_lean && self.chosen == self.online);
+        if has_totals && !has_totals_by_cpu {
+            let totals = Attributes { totals: true, ..counter };
+            // A ring without a CPU serves only one thread and its descendants.
+            if self.config.target.scope == Scope::Command {
+                plan.add(
+                    EventRole::TotalsRing,
+                    None,
+                    Attributes { inherit: Inherit::Nothing, ..totals },
+                    false,
+                );
+                plan.add(EventRole::Totals, None, totals, false);
+            } else {
+                plan.add(EventRole::SumOfTotals, None, counter, false);
             }
         }
         // In this order, a thread that inherits a sampler is always announced by a fork record.
@@ -262,12 +292,12 @@ impl PerfConfig<'_> {
             if self.may_share_counters() {
                 plan.add(EventRole::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
-            if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
+            if has_totals_by_cpu {
                 plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
             }
             if self.has_rate_levels() {
-                for (level, divisor) in RATE_DIVISORS.into_iter().enumerate() {
-                    let rate = Rate::Frequency((frequency as u64 / divisor).max(1));
+                for (level, frequency) in plan.levels.clone().into_iter().enumerate() {
+                    let rate = Rate::Frequency(frequency);
                     let purpose = Purpose::Samples(Sampling { stack_bytes, rate, ..first.sampling });
                     let (role, start) = if level == 0 {
                         (EventRole::Sampler(0), sampling_start)
@@ -315,6 +345,16 @@ impl Plan {
     /// Samples a second of the first event on a busy CPU, at the full rate.
     pub fn frequency(&self, first: &ProbedEvent) -> u64 {
         if let Rate::Frequency(frequency) = self.rate { frequency } else { expected_frequency(first) }
+    }
+
+    /// How long a ring takes to fill at a level of the rate.
+    pub fn ring_ns_at(&self, level: usize) -> u64 {
+        if level == 0 { self.ring_ns } else { self.ring_ns * self.levels[0] / self.levels[level] }
+    }
+
+    /// Whether an ending thread tells its time on each CPU by itself.
+    pub fn has_totals_by_cpu(&self) -> bool {
+        self.items.iter().any(|item| item.role == EventRole::Totals && item.cpu.is_some())
     }
 
     pub fn size_of(&self, kind: RingKind) -> usize {
@@ -388,6 +428,7 @@ mod tests {
             wakeups: None,
             online: vec![0, 1],
             chosen: vec![0, 1],
+            is_lean: false,
         };
         let plan = perf.plans(4096, Start::AtExec).next().unwrap();
         let samplers = plan.items.iter().filter(|item| matches!(item.role, EventRole::Sampler(_)));

@@ -5,6 +5,7 @@ use super::deep::DeepStacks;
 use super::engine::PerfEngine;
 use super::events::Events;
 use super::followed::Followed;
+use super::governor::SPARING_HZ;
 use super::plan::{PerfConfig, Plan};
 use super::probe::{Probe, ProbedEvent};
 use super::stopper::StopSettings;
@@ -48,7 +49,13 @@ pub(in crate::engine) fn start(
     let switches = if config.off_cpu { probe.switches() } else { None };
     let wakeups = if switches.is_some() { probe.wakeups() } else { None };
     let (base, mut notices) = (probe.base, probe.warnings);
-    let perf = PerfConfig { config, base, events, switches, wakeups, online, chosen };
+    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, is_lean: false };
+    if perf.has_rate_levels() && is_large(&perf) {
+        perf.is_lean = true;
+        if let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate {
+            *frequency = SPARING_HZ.min(*frequency);
+        }
+    }
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
     let Opened { events, followed, opening, child, old_threads } = open(arch, &perf, page, launcher)?;
@@ -88,6 +95,17 @@ pub(in crate::engine) fn start(
         kernel_frames: config.kernel_frames && sees_kernel,
         notices,
     })
+}
+
+/// Each thread has a copy of every event for each CPU, which takes time at its start, and for an attach a descriptor.
+fn is_large(perf: &PerfConfig<'_>) -> bool {
+    const MANY_CPUS: usize = 16;
+    const MANY_THREADS: usize = 256;
+    match &perf.config.target.scope {
+        Scope::Command => perf.online.len() >= MANY_CPUS,
+        Scope::Running(running) => perf.online.len() >= MANY_CPUS || running.threads().len() >= MANY_THREADS,
+        Scope::System(_) => false,
+    }
 }
 
 fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> Result<Opened, Error> {

@@ -11,9 +11,12 @@
 //! | Leave a blocked signal of Calor's in the queue | It is taken back: [`queued_trigger`] |
 //! | Freeze the program with Calor | The [`watchdog`] lets go of everything |
 
+mod bytes;
 mod calls;
 mod context;
+mod descriptor;
 mod hazards;
+mod messages;
 mod policy;
 mod privileges;
 mod queued_trigger;

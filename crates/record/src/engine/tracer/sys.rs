@@ -4,6 +4,7 @@
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 /// What a syscall-stop reports in the place of a signal.
 pub(super) const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
@@ -176,6 +177,22 @@ pub(super) fn transfer_registers<T: Copy + Into<u64>>(
     // SAFETY: the kernel touches no more than `room` describes, and any bytes are valid unsigned integers.
     let result = unsafe { libc::ptrace(request, tid as libc::pid_t, set, &raw mut room) };
     result == 0 && room.iov_len == size_of_val(words)
+}
+
+/// The socket's `SO_RCVLOWAT`.
+pub(super) fn low_water_mark(socket: &OwnedFd) -> Option<u64> {
+    let (mut bytes, mut len) = (0i32, size_of::<i32>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes.
+    let result = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_RCVLOWAT,
+            (&raw mut bytes).cast(),
+            &raw mut len,
+        )
+    };
+    (result == 0).then_some(bytes as u64)
 }
 
 /// The value of a file's extended attribute, if it is a short one.

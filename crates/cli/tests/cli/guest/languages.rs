@@ -1,0 +1,49 @@
+//! Java, Python and Go on aarch64, in a boot of their own.
+
+use super::{Guest, cross_compile, run_qemu, without_process};
+use crate::sandbox::{Sandbox, Stacks, skipped_unless};
+use crate::{java, python};
+use std::path::Path;
+
+/// `scripts/test` unpacks Debian's packages here.
+const RUNTIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/arm-runtimes/root");
+
+fn boot(calor: &str) -> String {
+    let sandbox = Sandbox::new();
+    sandbox.setup(&format!(
+        r#"cp -a '{RUNTIMES}' root && mkdir -m 777 root/sandbox && rm -r root/usr/share
+        javac --release 11 -d root/sandbox "$PROGRAMS/java/Chains.java"
+        cp "$PROGRAMS/python/chains.py" root/sandbox
+        GOCACHE="$PWD/cache" GOARCH=arm64 go build -ldflags='-s -w' -o root/sandbox/go-stacks "$PROGRAMS/go/stacks.go""#
+    ));
+    cross_compile(&sandbox, "as_nobody", "root/sandbox/as_nobody", "");
+    run_qemu(&sandbox, calor, "languages.sh", 2)
+}
+
+fn stacks_of(step: &str) -> Option<Stacks> {
+    let guest = if Path::new(RUNTIMES).exists() { Guest::booted("languages", boot) } else { None };
+    skipped_unless(guest.is_some(), "the runtimes and the build for aarch64 that scripts/test makes");
+    Some(without_process(guest?.stacks(step)))
+}
+
+#[test]
+fn javas_chains_give_no_impossible_stack() {
+    for step in ["java", "java-interpreted"] {
+        let Some(stacks) = stacks_of(step) else { return };
+        java::assert_only_possible_chains(&stacks, step);
+    }
+}
+
+#[test]
+fn pythons_chains_give_no_impossible_stack() {
+    let Some(stacks) = stacks_of("python") else { return };
+    python::assert_only_possible_chains(&stacks);
+}
+
+#[test]
+fn a_stripped_go_program_has_its_callers_and_its_inlined_calls() {
+    let Some(stacks) = stacks_of("go") else { return };
+    let whole = stacks.weight(|stack| stack.starts_with("runtime.goexit;runtime.main;main.main;main.three"));
+    assert!(whole >= 20 && whole == stacks.under("main.three"), "{stacks}");
+    assert!(2 * stacks.weight(|stack| stack.contains("main.three;main.mix")) > whole, "{stacks}");
+}

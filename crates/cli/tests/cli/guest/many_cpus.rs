@@ -1,0 +1,30 @@
+//! A machine with 16 CPUs, on which a thread inherits fewer events.
+
+use super::{Guest, cross_compile, number, run_qemu};
+use crate::sandbox::{Sandbox, skipped_unless};
+
+fn guest() -> Option<Guest> {
+    let guest = Guest::booted("many CPUs", |calor| {
+        let sandbox = Sandbox::new();
+        sandbox.setup("mkdir -p root/sandbox");
+        cross_compile(&sandbox, "crowd", "root/sandbox/crowd", "");
+        run_qemu(&sandbox, calor, "many_cpus.sh", 16)
+    });
+    skipped_unless(guest.is_some(), "CALOR_AARCH64, which scripts/test sets to a build for aarch64");
+    guest
+}
+
+#[test]
+fn a_launch_opens_three_events_for_each_cpu_and_three_more() {
+    let Some(guest) = guest() else { return };
+    assert_eq!(guest.said("events").trim(), (3 * 16 + 3).to_string());
+}
+
+#[test]
+fn each_thread_has_the_time_of_its_own_clock() {
+    let Some(guest) = guest() else { return };
+    assert_eq!(guest.info("crowd")["frequency"], 1000);
+    let rows = guest.fields("crowd-threads");
+    let milliseconds: Vec<_> = rows[1..].iter().map(|row| number(row[3]) / 1e6).collect();
+    assert!(milliseconds.iter().filter(|&&it| it >= 95.0).count() >= 16, "{rows:?}");
+}

@@ -1,0 +1,150 @@
+//! What is left to do of a read or a write that has returned after a part of its bytes.
+
+use super::calls::{Buffers, Call, Form};
+use super::descriptor::Descriptor;
+use crate::system::read_memory;
+use calor_perf_event::Task;
+use std::os::unix::fs::FileTypeExt;
+
+/// The kernel moves no more than this in one call: `MAX_RW_COUNT`, for the largest pages.
+const MAX_TRANSFER: u64 = 0x7fff_0000;
+const MAX_BUFFERS: u64 = 1024;
+
+/// One buffer of a transfer, as in `struct iovec`.
+#[derive(Clone, Copy)]
+struct IoVec {
+    address: u64,
+    len: u64,
+}
+
+pub(super) struct RemainingBytes {
+    call: Call,
+    form: Form,
+    buffers: Vec<IoVec>,
+    /// How many have been moved.
+    pub done: u64,
+    /// How many the call would have moved without a signal, if its buffers have room for them.
+    due: u64,
+    /// Whether they come from `/dev/zero` or its like, so that it does not matter if some are read twice.
+    pub are_generated: bool,
+}
+
+impl RemainingBytes {
+    /// `None` unless a call that has moved `done` bytes would have moved more, had nothing woken it.
+    pub fn of(task: Task, call: Call, done: u64) -> Option<Self> {
+        let form = Form::of(call.number)?;
+        let arguments = call.arguments;
+        let buffers = match form.buffers {
+            Buffers::One(position) => {
+                vec![IoVec { address: arguments[position], len: arguments[position + 1] }]
+            }
+            Buffers::Count(position) => vec![IoVec { address: 0, len: arguments[position] }],
+            Buffers::Vector => read_vector(task, arguments[1], arguments[2])?,
+            Buffers::Message => {
+                // A `msghdr` begins with two pairs of an address and a length: its name, and its vector.
+                let IoVec { address, len: count } = *read_vector(task, arguments[1], 2)?.last()?;
+                read_vector(task, address, count)?
+            }
+        };
+        let mut rest = Self { call, form, buffers, done, due: MAX_TRANSFER, are_generated: false };
+        rest.next_call()?;
+        if call.number == libc::SYS_getrandom {
+            return Some(Self { are_generated: true, ..rest });
+        }
+        let file = Descriptor::of(task, arguments[0])?;
+        rest.are_generated =
+            matches!(form.rest, libc::SYS_read | libc::SYS_pread64) && file.is_memory_device();
+        if !rest.are_generated {
+            rest.due = rest.due_bytes(task, &file)?.min(MAX_TRANSFER);
+        }
+        rest.next_call().map(|_| rest)
+    }
+
+    /// Many calls are short by nature, as a read from a pipe is. Waiting for more could then be for ever.
+    fn due_bytes(&self, task: Task, file: &Descriptor) -> Option<u64> {
+        let (arguments, kind) = (self.call.arguments, file.kind());
+        let flags = self.form.flags.map_or(0, |position| arguments[position] as i32);
+        // `read` and `write` can go on only with a call that has neither a position nor flags.
+        if matches!(self.call.number, libc::SYS_preadv2 | libc::SYS_pwritev2)
+            && (arguments[3] != u64::MAX || arguments[5] as u32 != 0)
+        {
+            return None;
+        }
+        let takes_all =
+            |file: &Descriptor| file.kind().is_file() || file.kind().is_socket() && file.blocks(0);
+        match self.form.rest {
+            libc::SYS_copy_file_range => Some(u64::MAX),
+            libc::SYS_write | libc::SYS_sendto => {
+                let may_wait = kind.is_fifo() || kind.is_socket() || kind.is_char_device();
+                (may_wait && file.blocks(flags)).then_some(u64::MAX)
+            }
+            libc::SYS_read | libc::SYS_recvfrom => {
+                const NOT_OF_THE_STREAM: i32 = libc::MSG_PEEK | libc::MSG_OOB | libc::MSG_ERRQUEUE;
+                if flags & NOT_OF_THE_STREAM != 0 || !file.is_stream_socket() || !file.blocks(flags) {
+                    return None;
+                }
+                if flags & libc::MSG_WAITALL != 0 { Some(u64::MAX) } else { file.low_water_mark() }
+            }
+            libc::SYS_pread64 => None,
+            libc::SYS_splice => {
+                if !kind.is_fifo() || !takes_all(&Descriptor::of(task, arguments[2])?) {
+                    return None;
+                }
+                Some(self.done + file.unread_bytes()?)
+            }
+            // What is left is `sendfile`.
+            _ => takes_all(file).then_some(u64::MAX),
+        }
+    }
+
+    /// What is left of the first buffer that has not been moved whole.
+    fn next_buffer(&self) -> Option<IoVec> {
+        let mut done = self.done;
+        for buffer in &self.buffers {
+            if done < buffer.len {
+                return Some(IoVec { address: buffer.address.wrapping_add(done), len: buffer.len - done });
+            }
+            done -= buffer.len;
+        }
+        None
+    }
+
+    /// The call that moves the next bytes, if there are any.
+    pub fn next_call(&self) -> Option<Call> {
+        let IoVec { address, len } = self.next_buffer()?;
+        let len = len.min(self.due.checked_sub(self.done).filter(|&left| left > 0)?);
+        let mut arguments = self.call.arguments;
+        match self.form.buffers {
+            Buffers::One(position) => (arguments[position], arguments[position + 1]) = (address, len),
+            Buffers::Count(position) => arguments[position] = len,
+            Buffers::Vector | Buffers::Message => {
+                let flags = self.form.flags.map_or(0, |position| arguments[position]);
+                arguments = [arguments[0], address, len, flags, 0, 0];
+            }
+        }
+        match self.form.rest {
+            // Where part has been sent, a broken connection gives that count and no signal.
+            libc::SYS_sendto => arguments[3] |= libc::MSG_NOSIGNAL as u64,
+            // Another reader may have emptied the pipe. The flag does not keep the call from waiting for a socket.
+            libc::SYS_splice => arguments[5] |= u64::from(libc::SPLICE_F_NONBLOCK),
+            _ => {}
+        }
+        Some(Call { number: self.form.rest, arguments })
+    }
+}
+
+/// Reads an array of `count` buffers.
+fn read_vector(task: Task, address: u64, count: u64) -> Option<Vec<IoVec>> {
+    let mut bytes = vec![0; 16 * count.min(MAX_BUFFERS) as usize];
+    if read_memory(task, address, &mut bytes) != bytes.len() {
+        return None;
+    }
+    let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0;
+    Some(
+        pairs
+            .iter()
+            .map(|pair| pair.map(u64::from_ne_bytes))
+            .map(|[address, len]| IoVec { address, len })
+            .collect(),
+    )
+}

@@ -1,0 +1,79 @@
+//! What can be learned from outside about a descriptor of a stopped thread.
+
+use super::sys;
+use calor_perf_event::Task;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use std::fs::{self, Metadata};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+/// The major number of `/dev/zero` and `/dev/urandom`.
+const MEMORY_DEVICES: u64 = 1;
+
+pub(super) struct Descriptor {
+    task: Task,
+    number: i32,
+    file: Metadata,
+}
+
+impl Descriptor {
+    /// The one that an argument of a system call names.
+    pub fn of(task: Task, argument: u64) -> Option<Self> {
+        let number = argument as i32;
+        Some(Self { task, number, file: fs::metadata(path(task, "fd", number)).ok()? })
+    }
+
+    pub fn kind(&self) -> fs::FileType {
+        self.file.file_type()
+    }
+
+    pub fn is_memory_device(&self) -> bool {
+        self.kind().is_char_device() && nix::sys::stat::major(self.file.rdev()) == MEMORY_DEVICES
+    }
+
+    /// Whether a call with these `MSG_` flags waits for it.
+    pub fn blocks(&self, flags: i32) -> bool {
+        let info = fs::read_to_string(path(self.task, "fdinfo", self.number)).unwrap_or_default();
+        let mode =
+            info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+        flags & libc::MSG_DONTWAIT == 0 && mode.is_some_and(|mode| mode & libc::O_NONBLOCK == 0)
+    }
+
+    pub fn is_stream_socket(&self) -> bool {
+        if !self.kind().is_socket() {
+            return false;
+        }
+        let protocol = sys::attribute(&path(self.task, "fd", self.number), c"system.sockprotoname");
+        protocol
+            .is_some_and(|it| [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"].iter().any(|name| it.starts_with(name)))
+    }
+
+    /// A socket's `SO_RCVLOWAT`: how many bytes a read waits for.
+    pub fn low_water_mark(&self) -> Option<u64> {
+        // A socket takes on the network class of each process that gets a copy of it.
+        if network_cgroups(&self.task.pid.to_string()) != network_cgroups("self") {
+            return None;
+        }
+        sys::low_water_mark(&self.copy()?)
+    }
+
+    /// How many bytes a pipe holds.
+    pub fn unread_bytes(&self) -> Option<u64> {
+        rustix::io::ioctl_fionread(self.copy()?).ok()
+    }
+
+    /// Linux 5.6 and later allow this.
+    fn copy(&self) -> Option<OwnedFd> {
+        let process = pidfd_open(Pid::from_raw(self.task.pid as i32)?, PidfdFlags::empty()).ok()?;
+        pidfd_getfd(process, self.number, PidfdGetfdFlags::empty()).ok()
+    }
+}
+
+fn path(task: Task, folder: &str, number: i32) -> String {
+    format!("/proc/{}/task/{}/{folder}/{number}", task.pid, task.tid)
+}
+
+fn network_cgroups(process: &str) -> Vec<String> {
+    let all = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
+    all.lines().filter(|line| line.contains("net_cls") || line.contains("net_prio")).map(Into::into).collect()
+}
