@@ -24,7 +24,7 @@ pub struct Caller {
 /// A line of a compact tree of callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallerLine {
-    /// The caller.
+    /// The function that made the call.
     pub function: FunctionId,
     /// How many times the paths have forked on the way here.
     pub forks: usize,

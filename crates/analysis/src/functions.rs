@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 /// What a function costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FunctionCost {
-    /// The function.
+    /// Whose cost it is.
     pub function: FunctionId,
     /// The weight of the samples in which it was running.
     pub self_weight: u64,

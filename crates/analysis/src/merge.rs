@@ -1,6 +1,7 @@
 //! Several profiles as one.
 
-use calor_profile::{Profile, RESIDENT_BYTES, Run};
+use calor_profile::{Profile, Role, Run};
+use rustc_hash::FxHashMap;
 
 /// The weights of two profiles have no sum.
 #[derive(Debug, thiserror::Error)]
@@ -9,18 +10,22 @@ pub struct TooHeavy;
 
 /// Adds `other` to `profile`. Events are one only if they have the same name and unit.
 ///
-/// Where one profile continues the other, as those of `record --every` do, the memory that both hold counts once.
+/// Where both are of one recording, as those of `record --every` are, the memory that both hold counts once.
 pub fn merge(mut profile: Profile, mut other: Profile) -> Result<Profile, TooHeavy> {
-    if continues(&profile.run, &other.run) {
-        drop_repeated_memory(&mut profile, &mut other);
-    } else if continues(&other.run, &profile.run) {
-        drop_repeated_memory(&mut other, &mut profile);
+    if profile.run.memory_recording.is_some() && profile.run.memory_recording == other.run.memory_recording {
+        if latest_start(&profile.run) <= latest_start(&other.run) {
+            drop_repeated_memory(&mut profile, &mut other);
+        } else {
+            drop_repeated_memory(&mut other, &mut profile);
+        }
     }
     let mut weights = profile.samples.iter().chain(&other.samples).map(|sample| sample.weight);
     weights.try_fold(0u64, u64::checked_add).ok_or(TooHeavy)?;
     // The share of the CPU time that samples cover is judged by the first event.
-    let is_measured = |profile: &Profile| profile.account.cpu_time_ns.is_some();
-    let same_first_event = profile.main_event() == other.main_event();
+    let is_idle = |profile: &Profile| profile.samples.is_empty() && profile.gaps.is_empty();
+    let is_measured = |profile: &Profile| profile.account.cpu_time_ns.is_some() || is_idle(profile);
+    let same_first_event =
+        profile.main_event() == other.main_event() || other.events.is_empty() || profile.events.is_empty();
     let has_cpu_time = is_measured(&profile) && is_measured(&other) && same_first_event;
     profile.account.add(&other.account);
     profile.account.cpu_time_ns = profile.account.cpu_time_ns.filter(|_| has_cpu_time);
@@ -35,33 +40,36 @@ pub fn merge(mut profile: Profile, mut other: Profile) -> Result<Profile, TooHea
     Ok(profile)
 }
 
-/// Whether `later` is of the same recording, which shows in that it begins at the nanosecond at which `earlier` ends.
-fn continues(earlier: &Run, later: &Run) -> bool {
-    earlier.host == later.host
-        && earlier.start_ns > 0
-        && earlier.duration_ns > 0
-        && earlier.start_ns.checked_add(earlier.duration_ns) == Some(later.start_ns)
+fn latest_start(run: &Run) -> u64 {
+    run.latest_start_ns.max(run.start_ns)
 }
 
-/// Leaves the higher of two peaks, and what was live at the later end. Leaks add up, since a process ends once.
+/// Leaves the higher of each program's two peaks, and what was live at the later end. Leaks add up, since a process
+/// ends once.
 fn drop_repeated_memory(earlier: &mut Profile, later: &mut Profile) {
-    for peak in ["peak-bytes", RESIDENT_BYTES] {
-        let is_rising = weight_of(later, peak) >= weight_of(earlier, peak);
-        drop_samples(if is_rising { &mut *earlier } else { &mut *later }, peak);
+    for peak in [Role::Peak, Role::Resident] {
+        let (before, after) = (weights_by_program(earlier, peak), weights_by_program(later, peak));
+        let is_rising = |name: &str| after.get(name) >= before.get(name);
+        drop_samples(earlier, peak, is_rising);
+        drop_samples(later, peak, |name| !is_rising(name));
     }
-    drop_samples(earlier, "live-bytes");
+    drop_samples(earlier, Role::Live, |_| true);
 }
 
-fn weight_of(profile: &Profile, event: &str) -> u64 {
-    let samples = profile.samples.iter().filter(|sample| profile.events[sample.event].name == event);
-    samples.fold(0, |sum, sample| sample.weight.saturating_add(sum))
+/// By the name of the process, since totals do not keep the processes of one name apart.
+fn weights_by_program(profile: &Profile, role: Role) -> FxHashMap<String, u64> {
+    let mut weights = FxHashMap::<String, u64>::default();
+    for sample in profile.samples.iter().filter(|sample| profile.events[sample.event].role == role) {
+        let sum = weights.entry(profile.threads[sample.thread].process.clone()).or_default();
+        *sum = sum.saturating_add(sample.weight);
+    }
+    weights
 }
 
-fn drop_samples(profile: &mut Profile, event: &str) {
-    let Profile { samples, events, .. } = profile;
-    if events.values().any(|known| known.name == event) {
-        samples.retain(|sample| events[sample.event].name != event);
-    }
+fn drop_samples(profile: &mut Profile, role: Role, is_dropped: impl Fn(&str) -> bool) {
+    let Profile { samples, events, threads, .. } = profile;
+    samples
+        .retain(|sample| events[sample.event].role != role || !is_dropped(&threads[sample.thread].process));
 }
 
 /// Keeps only what holds for both.
@@ -94,6 +102,8 @@ fn merge_runs(run: &mut Run, other: &Run) {
         exit_status: common(&run.exit_status, &other.exit_status),
         survivors: run.survivors.saturating_add(other.survivors),
         without_children: run.without_children && other.without_children,
+        memory_recording: common(&run.memory_recording, &other.memory_recording),
+        latest_start_ns: latest_start(run).max(latest_start(other)),
         finished: run.finished && other.finished,
     };
 }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 /// A function under one path of callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Node {
-    /// The function.
+    /// What is called at this place in the tree.
     pub function: FunctionId,
     /// Its caller's position, which is before its own.
     pub parent: Option<u32>,

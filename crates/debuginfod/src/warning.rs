@@ -48,7 +48,9 @@ fn explain(cause: &ureq::Error) -> String {
         ureq::Error::StatusCode(401 | 403) => {
             format!("{text}; {HEADERS_VARIABLE} names a file of headers to send")
         }
-        _ if text.contains("certificate") => format!("{text}; SSL_CERT_FILE names the authorities to trust"),
+        _ if calor_tls::is_untrusted(cause) => {
+            format!("{text}; SSL_CERT_FILE names the authorities to trust")
+        }
         _ => text,
     }
 }

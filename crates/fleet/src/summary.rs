@@ -5,7 +5,7 @@ use crate::entries::{DAMAGED_MARK, stored_event};
 use crate::warning::{FleetWarning, MAX_NOTES};
 use crate::wire::{Row, row};
 use crate::{Error, ProfileSelection, UnixTime};
-use calor_profile::{Note, Profile, Role, Run};
+use calor_profile::{Note, Profile, Run};
 use std::collections::BTreeMap;
 
 const SECOND: u64 = 1_000_000_000;
@@ -184,8 +184,7 @@ impl Summary {
         for (name, unit) in self.events.iter().zip(&self.units) {
             profile.events.intern(stored_event(name, unit));
         }
-        let has_memory =
-            profile.events.values().any(|event| matches!(event.role, Role::Held | Role::Resident));
+        let has_memory = profile.events.values().any(|event| event.role.is_held());
         if has_memory && self.profiles > self.hosts {
             profile.account.notes.insert(0, FleetWarning::MemoryAddedUp.into());
         }

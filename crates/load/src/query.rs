@@ -97,7 +97,7 @@ pub fn for_each_segment(
     // The totals tell whether the filter fits, and how much it keeps.
     let totals = loader.add_up(inputs, &readers, &loader.wanted)?;
     // A sum counts memory once that several profiles hold, and has no table of the processes of several machines.
-    let has_memory = totals.events.values().any(|event| matches!(event.role, Role::Held | Role::Resident));
+    let has_memory = totals.events.values().any(|event| event.role.is_held());
     let needs_whole_sum = loader.merges && (has_memory || totals.run.host.is_empty());
     let loaded = filter(loader.finish(totals), &query.filter, Detail::Summary)?;
     // Wall time is made from cycles at the mean rate of the whole recording.

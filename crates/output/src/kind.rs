@@ -120,6 +120,11 @@ impl FileKind {
     }
 }
 
+/// Whether a recording of this name is to be perf.data.
+pub fn is_perf_data(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "data")
+}
+
 fn read_excerpt(file: &mut File, start: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start))?;

@@ -23,7 +23,7 @@ pub use credentials::mask_credentials;
 pub use error::Error;
 pub use file::{Replacement, folder_of, is_being_recorded, is_same_file, narrow_to, replace};
 pub use kernel_addresses::KERNEL_OFFSET_MASK;
-pub use kind::FileKind;
+pub use kind::{FileKind, is_perf_data};
 pub use output::Output;
 pub use redaction::{KernelWidth, redact, redact_32_bit_text};
 pub use result::write_result;

@@ -40,12 +40,23 @@ pub enum Role {
     Blocks,
     /// Bytes that were freed, under the stack that had allocated them.
     Freed,
-    /// Allocated bytes that were held at one moment: at the peak, at the exit, or at the end of the recording.
-    Held,
+    /// Allocated bytes that a process held when they were most.
+    Peak,
+    /// Those that it held as it ended.
+    Leaked,
+    /// Those that it held when the profile ended.
+    Live,
     /// Bytes that were in physical memory.
     Resident,
     /// Any other count, such as cache misses or the hits of a tracepoint.
     Other,
+}
+
+impl Role {
+    /// Whether it is memory that was held at one moment. A sample's time is then that of the allocation.
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::Peak | Self::Leaked | Self::Live | Self::Resident)
+    }
 }
 
 /// Something that was sampled.
@@ -75,7 +86,9 @@ impl Event {
             (WALL, _) => Role::Wall,
             (_, Unit::Nanoseconds | Unit::Cycles) => Role::Cpu,
             (RESIDENT_BYTES, Unit::Bytes) => Role::Resident,
-            ("peak-bytes" | "leaked-bytes" | "live-bytes", Unit::Bytes) => Role::Held,
+            ("peak-bytes", Unit::Bytes) => Role::Peak,
+            ("leaked-bytes", Unit::Bytes) => Role::Leaked,
+            ("live-bytes", Unit::Bytes) => Role::Live,
             ("freed-bytes", Unit::Bytes) => Role::Freed,
             (_, Unit::Bytes) => Role::Allocation,
             ("alloc-count" | "short-lived-count", Unit::Count) => Role::Blocks,

@@ -50,6 +50,12 @@ pub struct Run {
     /// Whether the command's children were left out on purpose.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub without_children: bool,
+    /// A random number that the profiles of one recording of memory share, since they tell of the same blocks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_recording: Option<u32>,
+    /// In a sum of such profiles, the start of the latest.
+    #[serde(skip)]
+    pub latest_start_ns: u64,
     /// False if the recorder never wrote its last segment.
     pub finished: bool,
 }

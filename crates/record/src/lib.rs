@@ -35,7 +35,7 @@ pub use config::{CallStacks, Clock, EngineChoice, HeapConfig, SamplingConfig};
 pub use engine::EngineWarning;
 pub use error::{Error, EventObstacle, PerfFeature};
 pub use plan::{NodeAgent, NodeConfig, Recording, Schedule, Trigger, TriggerAction};
-pub use save::{gzip_recording, is_perf_data, write_profile};
+pub use save::{gzip_recording, write_profile};
 pub use settings::ChangedSettings;
 pub use survey::Survey;
 pub use warning::RecordingWarning;

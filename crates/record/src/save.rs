@@ -1,16 +1,11 @@
 //! Writes a finished recording in the format that its file's name asks for.
 
-use calor_output::Output;
+use calor_output::{Output, is_perf_data};
 use calor_profile::Profile;
 use flate2::{Compression, write::GzEncoder};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-
-/// Whether a recording of this name is to be perf.data.
-pub fn is_perf_data(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "data")
-}
 
 fn buffered(file: &File, gzip: bool, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     if !gzip {

@@ -8,7 +8,7 @@ use calor_binary::Binary;
 use calor_process::{FileIdentity, Mapping, Task};
 use calor_profile::{Module, ModuleKind, Synthetic};
 use calor_runtime::jit::{BYTECODE_MODULE, GENERATED_MODULE};
-use calor_runtime::{Detector, is_precompiled_assembly};
+use calor_runtime::{Detector, is_logged_code_file};
 use calor_unwind::{Arch, FileOffset, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
@@ -87,7 +87,7 @@ impl Modules {
         if let (Some(key), Err(_)) = (known, &opened) {
             return key;
         }
-        let key = if is_precompiled_dotnet(task, mapping)
+        let key = if holds_logged_code(task, mapping)
             || is_mere_memory(mapping)
                 && opened.as_ref().ok().is_none_or(|binary| self.is_copy_of_text(binary))
         {
@@ -163,11 +163,9 @@ fn is_mere_memory(mapping: &Mapping) -> bool {
 }
 
 /// The process may have a root folder of its own, or may have ended.
-fn is_precompiled_dotnet(task: Task, mapping: &Mapping) -> bool {
+fn holds_logged_code(task: Task, mapping: &Mapping) -> bool {
     let path = String::from_utf8_lossy(mapping.file_path());
-    [&format!("/proc/{}/root{path}", task.pid), &*path]
-        .iter()
-        .any(|it| is_precompiled_assembly(Path::new(it)))
+    [&format!("/proc/{}/root{path}", task.pid), &*path].iter().any(|it| is_logged_code_file(Path::new(it)))
 }
 
 fn module_of(mapping: &Mapping, binary: Option<&Binary>) -> Module {

@@ -10,7 +10,7 @@ const LINUX_MACHINES: [u16; 2] = [0xfd1d, 0xd11d];
 
 /// Whether the file is an assembly that was compiled ahead of time (*ReadyToRun*). Its code has no symbols, and the
 /// runtime logs it as it does the code that it generates.
-pub fn is_precompiled_assembly(path: &Path) -> bool {
+pub(crate) fn is_precompiled_assembly(path: &Path) -> bool {
     let machine = || {
         let mut start = [0; 1024];
         File::open(path).ok()?.read_exact(&mut start).ok()?;

@@ -25,7 +25,6 @@ mod stop;
 mod v8;
 mod warning;
 
-pub use dotnet::is_precompiled_assembly;
 pub use frame::{
     Claim, CodeKind, Crossing, Expanded, NativeFrame, SourceFrame, SourceFunction, StackSwitch, WalkContext,
 };
@@ -36,3 +35,8 @@ pub use warning::RuntimeWarning;
 
 /// The runtimes that Calor knows.
 pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect, jvm::detect];
+
+/// Whether a mapped file is no binary, but holds code that a runtime logs as it does the code that it generates.
+pub fn is_logged_code_file(path: &std::path::Path) -> bool {
+    dotnet::is_precompiled_assembly(path)
+}

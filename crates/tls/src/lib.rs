@@ -23,3 +23,13 @@ pub fn config(roots: RootCerts) -> TlsConfig {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots).build()
 }
+
+/// Whether a request failed because the server's certificate is not trusted.
+pub fn is_untrusted(error: &ureq::Error) -> bool {
+    let tls_error = match error {
+        ureq::Error::Rustls(cause) => Some(cause),
+        ureq::Error::Io(cause) => cause.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    matches!(tls_error, Some(rustls::Error::InvalidCertificate(_)))
+}

@@ -14,7 +14,7 @@ const MAX_LIKELY_ROWS: usize = 5;
 /// Which functions are shown.
 #[derive(Clone, Copy, Debug)]
 pub enum RowChoice {
-    /// Every one.
+    /// Every function of either side.
     All,
     /// As many as fit on a screen.
     Screenful,

@@ -33,7 +33,7 @@ pub struct OwnFunction<'a> {
 /// A module in which samples have no function name.
 #[derive(Clone, Copy, Debug)]
 pub struct UnnamedModule<'a> {
-    /// The module.
+    /// The program or library whose code lacks names.
     pub module: &'a Module,
     /// The self weight of its nameless functions.
     pub weight: u64,

@@ -11,7 +11,7 @@ const LARGE_LEAK_SHARE: f64 = 0.25;
 impl EventDigest {
     /// Whether it is about memory.
     pub fn is_memory(&self) -> bool {
-        matches!(self.event.role, Role::Allocation | Role::Blocks | Role::Freed | Role::Held | Role::Resident)
+        self.event.role.is_held() || matches!(self.event.role, Role::Allocation | Role::Blocks | Role::Freed)
     }
 
     /// Whether it is another figure of the samples that `alloc-bytes` has, so that a summary needs only its total.
@@ -25,9 +25,9 @@ impl Digest {
     /// memory, what it really held comes first. A large leak comes before the other events of memory.
     pub fn leading_events(&self) -> Vec<&EventDigest> {
         let mut events: Vec<_> = self.events.iter().filter(|event| event.weight > 0).collect();
-        let peak = events.iter().find(|it| it.event.name == "peak-bytes").map_or(0, |it| it.weight);
+        let peak = events.iter().find(|it| it.event.role == Role::Peak).map_or(0, |it| it.weight);
         let is_large_leak = |it: &EventDigest| {
-            matches!(&*it.event.name, "leaked-bytes" | "live-bytes")
+            matches!(it.event.role, Role::Leaked | Role::Live)
                 && it.weight >= LARGE_LEAK_BYTES
                 && share(it.weight, peak) >= LARGE_LEAK_SHARE
         };

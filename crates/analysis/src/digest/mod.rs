@@ -41,7 +41,7 @@ pub struct Digest {
 /// The totals of one event.
 #[derive(Clone, Debug)]
 pub struct EventDigest {
-    /// The event.
+    /// What these figures measure.
     pub event: Event,
     /// The number of samples.
     pub samples: u64,

@@ -1,6 +1,6 @@
 //! `calor record --inspect`, which needs nothing of this machine but a socket.
 
-use super::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, is_perf_data, numbered};
+use super::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, numbered};
 use super::push::{self, PushPlan};
 use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
@@ -9,6 +9,7 @@ use crate::text::say;
 use anyhow::{Context, Result, anyhow, bail};
 use calor_binary::Locator;
 use calor_inspector::{Endpoint, InspectorWarning, Profiler};
+use calor_output::is_perf_data;
 use calor_profile::Profile;
 use calor_runtime::jit::SourceMaps;
 use signal_hook::flag;

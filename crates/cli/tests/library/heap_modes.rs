@@ -83,6 +83,8 @@ fn each_file_of_a_folder_has_its_own_allocations_and_all_that_is_held() {
     assert_eq!(files.iter().map(|file| grower.grown(file, "alloc-bytes")).sum::<u64>(), 2 * STEP);
     assert_eq!(grower.grown(files.last().unwrap(), "leaked-bytes"), 2 * STEP);
     let reversed: Vec<_> = files.iter().rev().cloned().collect();
+    let apart = [files[files.len() - 1].clone(), files[0].clone()];
+    assert_eq!(["peak-bytes", "live-bytes"].map(|it| grower.grown(&apart.join(" "), it)), [2 * STEP, 0]);
     for all in [files.join(" "), reversed.join(" ")] {
         let merged =
             ["alloc-bytes", "peak-bytes", "leaked-bytes", "live-bytes"].map(|it| grower.grown(&all, it));
@@ -107,6 +109,16 @@ fn a_trigger_records_only_what_is_allocated_between_its_signals() {
     grower.grow();
     grower.end();
     assert_eq!(["alloc-bytes", "live-bytes"].map(|it| grower.grown("profile_1.calor", it)), [STEP; 2]);
+}
+
+#[test]
+fn a_flight_recorders_window_has_the_memory_that_was_allocated_before_it() {
+    let mut grower = Grower::start("--backtrack --backtrack-sec 5 --toggle-signal USR2");
+    grower.grow();
+    std::thread::sleep(std::time::Duration::from_millis(5500));
+    grower.end();
+    let figures = ["alloc-bytes", "peak-bytes", "leaked-bytes"].map(|it| grower.grown("profile_1.calor", it));
+    assert_eq!(figures, [0, STEP, STEP]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The process's ring, and the socket by which the recorder gets it.
 
-use super::{Timespec, config, now, reported_code, seccomp, thread_name};
+use super::{Timespec, config, now, reported_code, thread_name};
 use crate::protocol::{Message, MessageSubject};
 use crate::ring::{CAPACITY, Fields, MAPPED_BYTES, Reservation, Ring, State};
 use crate::sys::constants::*;
@@ -33,6 +33,7 @@ struct PerProcess {
 static PER_PROCESS: AtomicPtr<PerProcess> = AtomicPtr::new(null_mut());
 /// Set once there is no recorder to reach.
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 
 fn per_process() -> Option<&'static PerProcess> {
     // SAFETY: the page is never unmapped, and zeros are valid.
@@ -227,6 +228,16 @@ pub(super) fn has_ended() -> bool {
     HAS_ENDED.load(Relaxed)
 }
 
+/// Whether the agent must make no system call.
+pub(super) fn is_confined() -> bool {
+    IS_CONFINED.load(Relaxed)
+}
+
+/// Makes that so. True unless it was so already.
+pub(super) fn confine() -> bool {
+    !IS_CONFINED.swap(true, Relaxed)
+}
+
 /// Has the agent do nothing more in this process.
 pub(super) fn end() {
     HAS_ENDED.store(true, Relaxed);
@@ -263,7 +274,7 @@ pub(super) fn reserve<F: Fields>(ring: Ring, payload_len: usize) -> Option<Reser
 fn wait_and_reserve<F: Fields>(ring: Ring, payload_len: usize, spare: usize) -> Option<Reservation<F>> {
     let stalled_at = &per_process()?.stalled_at;
     let (mut tail, mut moved_ns, mut sleeps) = (ring.tail(), now(), 0);
-    while stalled_at.load(Relaxed) != tail + 1 && self::ring().is_some() && !seccomp::is_confined() {
+    while stalled_at.load(Relaxed) != tail + 1 && self::ring().is_some() && !is_confined() {
         let pause = Timespec { seconds: 0, nanoseconds: SLEEP_NS };
         // SAFETY: the kernel only reads `pause`.
         unsafe { syscall(Call::nanosleep, [&raw const pause as usize, 0]).ok() };

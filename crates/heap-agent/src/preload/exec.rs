@@ -4,7 +4,7 @@
 
 use super::connection::{self, Descriptor};
 use super::environment::{Environment, PRELOAD, SANITIZER, SANITIZER_ENTRY, Text, libraries, value_of};
-use super::{config, has_memory_limit, now, seccomp};
+use super::{config, has_memory_limit, now};
 use crate::imports::Hook;
 use crate::protocol::{Message, MessageSubject, VARIABLE};
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -44,7 +44,7 @@ fn with_agent(program: Path, environment: Environment, launch: Launch<'_>) -> c_
     let library = config().library;
     let has_library =
         libraries(environment.get(PRELOAD).unwrap_or_default()).any(|it| it == library.to_bytes());
-    let can_load = !seccomp::is_confined()
+    let can_load = !connection::is_confined()
         && !has_memory_limit()
         && connection::may_read(library.as_ptr())
         && !is_foreign(program);
@@ -102,7 +102,7 @@ fn launch_changed<const N: usize>(old: Environment, wants_agent: bool, launch: L
 /// Tells the recorder of a program, so that it can name one that the agent does not get into. `pid` is that of a new process.
 fn report(subject: MessageSubject, pid: Option<u32>, time: u64, program: Path) {
     if !config().describes_process
-        || seccomp::is_confined()
+        || connection::is_confined()
         || !connection::may_read(config().socket.as_ptr())
         || program.is_null()
     {

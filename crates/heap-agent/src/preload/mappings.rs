@@ -1,7 +1,7 @@
 //! The hooks of `mmap` and its relatives.
 
 use super::samples::{self, Release, SAMPLED, countdown};
-use super::{config, connection, now, reported_code, seccomp};
+use super::{config, connection, now, reported_code};
 use crate::imports::Hook;
 use crate::ring::{EntryKind, Span};
 use crate::sys::constants::*;
@@ -39,7 +39,7 @@ fn whole_pages(len: usize) -> usize {
 }
 
 fn count_allocation(start: usize, len: usize) {
-    if seccomp::is_confined() {
+    if connection::is_confined() {
         return;
     }
     // `mremap` asks for this, also of a mapping that is not sampled.

@@ -3,7 +3,7 @@
 //! All this runs on the program's stack, which may be very small. It takes a few hundred bytes of it.
 
 use super::connection::{self, IoVec};
-use super::{config, context, loaded_code, now, python, seccomp, thread_name};
+use super::{config, context, loaded_code, now, python, thread_name};
 use crate::address_set::AddressSet;
 use crate::ring::{Allocation, EntryKind, MAX_PAYLOAD, Reservation, Ring, Span, State};
 use crate::sampling::{Countdown, Interval};
@@ -23,7 +23,7 @@ crate::initial_exec_thread_local!(pub(super) fn countdown() -> Countdown, "calor
 /// Looks at an allocation that the countdown has not let pass.
 #[inline(never)]
 pub(super) fn allocated(kind: EntryKind, address: usize, size: usize) {
-    if connection::has_ended() || seccomp::is_confined() {
+    if connection::has_ended() || connection::is_confined() {
         return countdown().suspend(size);
     }
     let (time, interval) = (now(), INTERVAL.get());

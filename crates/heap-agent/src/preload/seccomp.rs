@@ -7,8 +7,8 @@ use super::connection::{self, Descriptor};
 use super::{now, thread_name};
 use crate::imports::Hook;
 use crate::protocol::{Message, MessageSubject, confinement};
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 const PR_SET_SECCOMP: u32 = 22;
 const SYS_PRCTL: usize = crate::sys::Call::prctl as usize;
@@ -21,12 +21,6 @@ const SECCOMP_FILTER: u32 = 1;
 
 static PRCTL: AtomicUsize = AtomicUsize::new(0);
 static SYSCALL: AtomicUsize = AtomicUsize::new(0);
-static IS_CONFINED: AtomicBool = AtomicBool::new(false);
-
-/// Whether the agent must make no system call.
-pub(super) fn is_confined() -> bool {
-    IS_CONFINED.load(Relaxed)
-}
 
 /// Whether a new program has inherited a filter that the recorder lacks, as the child of a confined `system` does. The
 /// loader has just made the same system calls as this.
@@ -39,7 +33,7 @@ pub(super) fn has_inherited_filter(recorders_confinement: u32) -> bool {
 
 #[cold]
 fn confine(is_strict: bool) {
-    if !IS_CONFINED.swap(true, Relaxed) && !connection::has_ended() {
+    if connection::confine() && !connection::has_ended() {
         let (subject, pid) = (MessageSubject::Confined, connection::process_id());
         connection::tell(&Message { subject, pid, time: now(), name: thread_name() });
     }

@@ -21,7 +21,7 @@ const SIGNAL_FRAME_REACH: usize = 256 << 10;
 const RED_ZONE: usize = 128;
 
 /// A process's mappings, as they were when `/proc` was last read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Mappings(pub Vec<Area>);
 
 impl Mappings {

@@ -35,6 +35,7 @@ pub(super) fn run(config: &SamplingConfig, started: &engine::Started, start_ns: 
         kernel_frames: started.kernel_frames,
         started_at: unix_seconds(),
         start_ns,
+        memory_recording: config.heap.map(|_| fastrand::u32(..)),
         ..Run::default()
     };
     match started.rate {

@@ -8,16 +8,18 @@
 //! | [`FolderSink`] | A file for each interval, in a folder of bounded size |
 //! | [`WindowSink`] | A file of the last seconds, when it is told to |
 //!
-//! A sink that only looks at segments, as for a summary, wraps one of these and passes them on.
+//! [`Observed`] adds to any of them something that only looks at the segments, as for a summary.
 
 mod file;
 mod folder;
+mod observed;
 mod retention;
 mod series;
 mod window;
 
 pub use file::{FileSink, RawSink};
 pub use folder::FolderSink;
+pub use observed::{FileCopy, Observed, SegmentObserver};
 pub use retention::{Folder, FolderEvent};
 pub use series::{NumberedFiles, SeriesSink};
 pub use window::{WindowFiles, WindowSink};

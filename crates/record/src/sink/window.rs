@@ -188,15 +188,17 @@ fn first_weight(segment: &Profile) -> u64 {
     samples.chain(gaps).filter(|(event, _)| event.is_main()).map(|(_, weight)| weight).sum()
 }
 
-/// A wait or a gap that began earlier keeps its later part, and the CPU time shrinks with the weight.
+/// A wait or a gap that began earlier keeps its later part, and the CPU time shrinks with the weight. Memory that is held
+/// stays, whenever it was allocated.
 fn keep_from(segment: &mut Profile, start: u64) {
     let before = first_weight(segment);
-    let is_wait: Vec<_> = segment.events.values().map(|event| event.role == Role::Wait).collect();
+    let roles: Vec<_> = segment.events.values().map(|event| event.role).collect();
     let keep = |sample: &mut Sample| {
-        if is_wait[sample.event.index()] && sample.time < start && sample.time + sample.weight > start {
+        let role = roles[sample.event.index()];
+        if role == Role::Wait && sample.time < start && sample.time + sample.weight > start {
             (sample.weight, sample.time) = (sample.time + sample.weight - start, start);
         }
-        sample.time >= start
+        sample.time >= start || role.is_held()
     };
     segment.samples.retain_mut(keep);
     segment.branches.retain_mut(keep);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// No frame is larger. A frame pointer that leads further holds something else.
 pub(super) const MAX_FRAME_BYTES: u64 = 2 << 20;
 
-/// Generated code keeps no other register for its caller.
+/// Java methods keep no other register for their callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Caller {
     pub pc: u64,
@@ -63,6 +63,8 @@ pub(super) struct Step<'a> {
     pub shown: &'a mut Vec<SourceFrame>,
     /// Set if the frame lacks its line and its inlined methods, because the compiler has not kept them.
     pub is_coarse: &'a mut bool,
+    /// The continuation register and what it will hold when the frame has returned, if that is known.
+    pub continuation: Option<(u16, u64)>,
 }
 
 impl Step<'_> {

@@ -3,8 +3,8 @@
 //! Such a frame has a fixed size, and ends with the caller's frame pointer and the return address. That holds at each
 //! call that is a safepoint. Elsewhere the frame may be half built, or have registers pushed onto it.
 
-use super::blob::Code;
 use super::caller::{Callee, Caller, Step};
+use super::code::CodeCopy;
 use super::layout::Layout;
 use super::scopes::{Scope, Scopes};
 use crate::{LiveMemory, SourceFrame};
@@ -28,7 +28,7 @@ pub(super) struct CompiledMethod {
     method: u64,
     /// Whether it only passes the call on to a native function, or to the target of a method handle.
     is_native: bool,
-    code: Code,
+    code: CodeCopy,
     frame_bytes: u64,
     /// The code before this checks the receiver's class.
     verified_entry: u64,
@@ -62,7 +62,7 @@ impl CompiledMethod {
             original_pc_slot: fields.original_pc.of(header)?,
             scopes: Scopes::default(),
             sites: FxHashMap::default(),
-            code: Code::read(code.clone(), memory)?,
+            code: CodeCopy::read(code.clone(), memory)?,
         };
         if !is_native {
             let in_blob = |offset: u64| blob.start.wrapping_add(offset);

@@ -95,6 +95,7 @@ impl JvmInstance {
             lookahead: &mut self.lookahead,
             shown: &mut self.shown,
             is_coarse: &mut self.walk.is_coarse,
+            continuation: None,
         };
         let frame_top = fp.filter(|fp| fp.wrapping_sub(sp) < MAX_FRAME_BYTES).map(|fp| fp.wrapping_add(16));
         let (Caller { pc, sp: caller_sp, fp }, callee) = if registers.pc == self.call_stub_return {
@@ -117,6 +118,9 @@ impl JvmInstance {
 
         let mut caller = Registers::default();
         caller.pc = arch.code_address(pc);
+        if let Some((register, value)) = step.continuation {
+            caller.set(register, value);
+        }
         let caller_sp = caller_sp.filter(|it| it.wrapping_sub(sp) < MAX_FRAME_BYTES);
         // Native code calls Java only through a stub, and cannot be walked without its stack pointer.
         if !self.code.contains(caller.pc) && (callee != Callee::Stub || caller_sp.is_none()) {

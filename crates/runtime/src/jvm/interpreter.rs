@@ -6,8 +6,8 @@
 //! While a frame is built or removed, that register has the caller's value. If the caller is compiled, this may lead
 //! to some outer interpreted frame. Such a frame is in a call, and its slot `last_sp` says so.
 
-use super::blob::Code;
 use super::caller::{Callee, Caller, MAX_FRAME_BYTES, Step};
+use super::code::CodeCopy;
 use super::layout::{Conventions, Layout};
 use super::read;
 use crate::LiveMemory;
@@ -52,7 +52,7 @@ impl Kind {
 }
 
 pub(super) struct Interpreter {
-    code: Code,
+    code: CodeCopy,
     /// In the order of their addresses.
     codelets: Vec<(Range<u64>, Kind)>,
 }
@@ -95,7 +95,7 @@ impl Interpreter {
         let layout = &layout.interpreter;
         let queue = read::word(memory, layout.queue)?;
         let (start, end) = (layout.buffer.at(queue, memory)?, layout.end.at(queue, memory)?);
-        let code = Code::read(start..start.checked_add(end)?, memory)?;
+        let code = CodeCopy::read(start..start.checked_add(end)?, memory)?;
         let (mut codelets, mut offset) = (Vec::new(), layout.begin.at(queue, memory)?);
         while offset < end && codelets.len() < MAX_CODELETS {
             let header = &code.bytes[offset as usize..];

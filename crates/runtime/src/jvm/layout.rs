@@ -16,6 +16,8 @@ pub(super) struct Conventions {
     pub bcp_slot: u64,
     /// In which an interpreted method's entry gets its caller's stack pointer.
     pub sender_sp_register: u16,
+    /// In which the entry of a method without a frame, such as `Math.sin`, keeps its return address across its call.
+    pub continuation_register: Option<u16>,
     /// In which an exception's handler gets the pc that threw.
     pub throwing_pc_register: u16,
     /// Whether compiled code jumps through a register for a `switch`. Otherwise it does so only to reach distant code.
@@ -30,6 +32,7 @@ impl Conventions {
                 bcp_register: 13,
                 bcp_slot: 64,
                 sender_sp_register: 13,
+                continuation_register: None,
                 throwing_pc_register: 1,
                 has_jump_tables: true,
             },
@@ -38,6 +41,7 @@ impl Conventions {
                 bcp_register: 22,
                 bcp_slot: 72,
                 sender_sp_register: if version >= 20 { 19 } else { 13 },
+                continuation_register: Some(if version >= 20 { 23 } else { 19 }),
                 throwing_pc_register: 3,
                 has_jump_tables: false,
             },

@@ -10,6 +10,7 @@
 
 mod blob;
 mod caller;
+mod code;
 mod code_cache;
 mod compiled;
 mod instance;

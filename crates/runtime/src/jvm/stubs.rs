@@ -1,8 +1,8 @@
 //! The frames of the code that the machine generates for its own use: intrinsics such as `arraycopy`, the ways from
 //! Java into the machine, and adapters between a call and its method.
 
-use super::blob::Code;
 use super::caller::{Callee, Caller, Step};
+use super::code::CodeCopy;
 use super::layout::Conventions;
 use super::read;
 use crate::{LiveMemory, SourceFrame, SourceFunction};
@@ -41,7 +41,7 @@ pub(super) struct Stubs {
     frame_bytes: u64,
     /// The code around the last pc, and the time of the last sample that this is good for. Some blobs are filled a
     /// stub at a time.
-    window: (Code, u64),
+    window: (CodeCopy, u64),
 }
 
 fn stub_function(name: &str) -> Arc<SourceFunction> {
@@ -78,7 +78,8 @@ impl Stubs {
 
     pub fn step(&mut self, step: &mut Step<'_>, names: &mut StubNames) -> Result<Caller, Stop> {
         let (pc, kind) = (step.registers.pc, self.kind);
-        let Conventions { arch, sender_sp_register, throwing_pc_register, .. } = step.layout.conventions;
+        let Conventions { arch, sender_sp_register, continuation_register, throwing_pc_register, .. } =
+            step.layout.conventions;
         self.read_around(pc, step);
         let code = &self.window.0;
         // Among these is the stub that a virtual thread returns to when its outer frames are in the heap.
@@ -95,8 +96,13 @@ impl Stubs {
             Kind::Dispatch => return step.caller_without_frame(),
             Kind::Deoptimiser | Kind::Thrower => None,
             Kind::Adapter | Kind::Unwinder | Kind::Upcall | Kind::Function => {
+                let mut continuation = None;
                 let found = step.look_ahead(code.text(), |landmark, machine, memory| match landmark {
-                    Landmark::Return => Some(Caller::without_frame(machine, memory)),
+                    Landmark::Return => {
+                        continuation =
+                            continuation_register.and_then(|it| Some((it, machine.registers.get(it)?)));
+                        Some(Caller::without_frame(machine, memory))
+                    }
                     // On the way to a compiled method the register holds anything. The caller is then interpreted, and
                     // is found by its frame pointer.
                     Landmark::IndirectJump { .. } if kind == Kind::Adapter => {
@@ -110,6 +116,7 @@ impl Stubs {
                     }
                     _ => None,
                 });
+                step.continuation = continuation;
                 found.ok()
             }
         };
@@ -128,7 +135,7 @@ impl Stubs {
         let end = middle.saturating_add(2 * WINDOW_BYTES).min(self.addresses.end);
         let (code, valid_until) = &self.window;
         if (code.start != start || step.times.sample > *valid_until)
-            && let Some(code) = Code::read(start..end, step.walk.live())
+            && let Some(code) = CodeCopy::read(start..end, step.walk.live())
         {
             self.window = (code, step.times.now);
         }

@@ -5,12 +5,9 @@
 
 use super::bytecodes::BytecodeSizes;
 use super::positions::Encoding;
-use super::warning::UnknownV8;
+use super::warning::{UnknownV8, Version};
 use calor_binary::Binary;
 use calor_unwind::Arch;
-
-/// Both of V8's version numbers.
-pub(super) type Version = (u64, u64);
 
 /// The offsets and encodings of one release that its symbols do not give.
 #[derive(Clone, Copy)]

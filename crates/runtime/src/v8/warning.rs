@@ -1,7 +1,9 @@
 //! Why V8's heap is not read.
 
-use super::layout::Version;
 use std::fmt;
+
+/// Both of V8's version numbers.
+pub(super) type Version = (u64, u64);
 
 /// A version or a build of V8 whose layout is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use anyhow::Result;
 use calor_analysis::{Digest, share};
 use calor_binary::Locator;
 use calor_formats::Detail;
-use calor_output::Output;
+use calor_output::{Output, is_perf_data};
 use calor_profile::{ModuleKind, Note, Profile};
 use calor_resolve::{JitLogs, Renamer};
 use debug_files::DebugFiles;
@@ -42,11 +42,6 @@ pub fn unused_temporary_name(path: &Path) -> PathBuf {
         name = path.with_added_extension(format!("{number}.tmp"));
     }
     name
-}
-
-/// Whether a recording of this name is to be perf.data.
-pub fn is_perf_data(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "data")
 }
 
 /// Prints the report of a profile on standard output. A service in the background has its next client do so.

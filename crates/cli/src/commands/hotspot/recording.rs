@@ -8,7 +8,7 @@ use anyhow::Result;
 use calor_analysis::Digest;
 use calor_output::{FileKind, Output};
 use calor_profile::Profile;
-use calor_record::sink::{FileSink, SavedProfile, SegmentSink};
+use calor_record::sink::{FileCopy, FileSink, Observed, SegmentObserver};
 use calor_record::{Outcome, Recording, Update};
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
@@ -34,19 +34,16 @@ pub(super) fn record(
     copy: Option<Output>,
     layout: Layout,
 ) -> Result<Recorded> {
-    let files = CopyingSink {
-        inner: FileSink::new(Output::reserve(draft, FileKind::Profile, false)?),
-        copy: copy.map(FileSink::new),
-        copy_error: None,
-    };
-    let mut sink = IntervalReports {
-        inner: files,
+    let file = Box::new(FileSink::new(Output::reserve(draft, FileKind::Profile, false)?));
+    let files = Box::new(Observed { sink: file, observer: FileCopy::new(copy.map(FileSink::new)) });
+    let reports = IntervalReports {
         interval: args.interval,
         layout,
         part: Digest::default(),
         count: 0,
         text: Vec::new(),
     };
+    let mut sink = Observed { sink: files, observer: reports };
     let mut status_line = StatusLine::default();
     let outcome = calor_record::record(recording, &mut sink, |update, _| match update {
         Update::Warning(warning) => {
@@ -59,31 +56,11 @@ pub(super) fn record(
         }
         _ => {}
     })?;
-    Ok(Recorded { outcome, copy_error: sink.inner.copy_error, text: sink.text })
-}
-
-/// Writes a second file beside that of `inner`. If its disk is full, the recording goes on without it.
-struct CopyingSink {
-    inner: FileSink,
-    copy: Option<FileSink>,
-    copy_error: Option<io::Error>,
-}
-
-impl SegmentSink for CopyingSink {
-    fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
-        if let Some(copy) = &mut self.copy
-            && let Err(cause) = copy.add(segment)
-        {
-            self.copy = None;
-            self.copy_error = Some(cause);
-        }
-        self.inner.add(segment)
-    }
+    Ok(Recorded { outcome, copy_error: sink.sink.observer.error, text: sink.observer.text })
 }
 
 /// Prints the report of each interval as it ends.
 struct IntervalReports {
-    inner: CopyingSink,
     interval: Option<Duration>,
     layout: Layout,
     /// The totals of the open interval.
@@ -92,10 +69,9 @@ struct IntervalReports {
     text: Vec<u8>,
 }
 
-impl SegmentSink for IntervalReports {
-    fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
-        let saved = self.inner.add(segment)?;
-        let Some(interval) = self.interval else { return Ok(saved) };
+impl SegmentObserver for IntervalReports {
+    fn observe(&mut self, segment: &Profile, _: bool) -> io::Result<()> {
+        let Some(interval) = self.interval else { return Ok(()) };
         self.part.add(segment);
         let is_over = Duration::from_nanos(segment.run.duration_ns) >= interval * (self.count + 1);
         if is_over || segment.run.finished && self.part.samples() > 0 {
@@ -110,7 +86,7 @@ impl SegmentSink for IntervalReports {
             // The files are written all the same if standard output has been closed.
             io::stdout().write_all(&self.text[start..]).ok();
         }
-        Ok(saved)
+        Ok(())
     }
 }
 

@@ -13,8 +13,8 @@ use calor_output::{FileKind, Output};
 use calor_profile::Profile;
 use calor_record::Clock;
 use calor_record::sink::{
-    FileSink, Folder, FolderEvent, FolderSink, NumberedFiles, RawSink, SavedProfile, SegmentSink, SeriesSink,
-    WindowFiles, WindowSink,
+    FileSink, Folder, FolderEvent, FolderSink, NumberedFiles, Observed, RawSink, SegmentObserver,
+    SegmentSink, SeriesSink, WindowFiles, WindowSink,
 };
 use calor_target::SavePath;
 use std::ffi::OsString;
@@ -121,7 +121,7 @@ impl FilePlan {
         };
         let (sender, digests) = mpsc::channel();
         reserved.digests = Some(digests);
-        Ok((Box::new(SummarySink { inner: sink, digest: Digest::default(), sender }), reserved))
+        Ok((Box::new(Observed { sink, observer: Summaries { digest: Digest::default(), sender } }), reserved))
     }
 
     fn open_file(&self, unwinding: Unwinding, reserved: &mut Reserved) -> Result<Box<dyn SegmentSink>> {
@@ -166,32 +166,18 @@ impl FilePlan {
     }
 }
 
-/// Adds up the segments of each file that `inner` writes, so that its summary needs no second reading.
-struct SummarySink {
-    inner: Box<dyn SegmentSink>,
+/// Adds up the segments of each file, so that its summary needs no second reading.
+struct Summaries {
     digest: Digest,
     sender: Sender<Digest>,
 }
 
-impl SegmentSink for SummarySink {
-    fn add(&mut self, segment: &Profile) -> io::Result<Option<SavedProfile>> {
-        let saved = self.inner.add(segment)?;
+impl SegmentObserver for Summaries {
+    fn observe(&mut self, segment: &Profile, is_saved: bool) -> io::Result<()> {
         self.digest.add(segment);
-        if saved.is_some() {
+        if is_saved {
             self.sender.send(std::mem::take(&mut self.digest)).ok();
         }
-        Ok(saved)
-    }
-
-    fn save(&mut self, path: Option<&SavePath>) -> Result<SavedProfile, calor_target::OrderError> {
-        self.inner.save(path)
-    }
-
-    fn finish(&mut self, reason: calor_target::StopReason) -> io::Result<Option<SavedProfile>> {
-        self.inner.finish(reason)
-    }
-
-    fn size(&self) -> u64 {
-        self.inner.size()
+        Ok(())
     }
 }

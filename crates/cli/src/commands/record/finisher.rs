@@ -2,7 +2,7 @@
 
 use super::destination::{Destination, FilePlan, Reserved, Unwinding};
 use super::latest::LatestProfiles;
-use crate::commands::ending::{Cancel, Ending, Saved, is_perf_data, numbered};
+use crate::commands::ending::{Cancel, Ending, Saved, numbered};
 use crate::commands::push;
 use crate::files::server::counted;
 use crate::files::{self, cannot_write};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use calor_analysis::Digest;
 use calor_fleet::{PushEvent, PushWorker, outbox};
 use calor_formats::Detail;
-use calor_output::{FileKind, Output};
+use calor_output::{FileKind, Output, is_perf_data};
 use calor_profile::Note;
 use calor_record::sink::SavedProfile;
 use std::collections::VecDeque;

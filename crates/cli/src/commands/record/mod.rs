@@ -37,6 +37,10 @@ pub fn run(args: &Args, flags: &Flags) -> Result<ExitCode> {
     args.remote.check()?;
     args.device.check(&args.remote, args.target.has_app())?;
     if !args.debugger.inspect.is_empty() {
+        flag("--every", args.schedule.every.is_some()).excludes(
+            "--inspect, whose engine gives samples only when it is stopped; record its process with -p",
+            true,
+        )?;
         flags.allow_only(
             debugger_flags().and::<DebuggerArgs>().and::<TriggerArgs>().and::<PushArgs>(),
             "--inspect",

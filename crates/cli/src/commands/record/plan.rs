@@ -136,7 +136,7 @@ fn sampling_config(args: &Args, catalog: &Catalog) -> Result<SamplingConfig> {
         Engine::Ptrace => EngineChoice::Ptrace,
     };
     if args.heap.heap {
-        let is_perf_data = calor_record::is_perf_data(args.output());
+        let is_perf_data = calor_output::is_perf_data(args.output()) && args.schedule.every.is_none();
         ensure!(!is_perf_data, "--heap writes a .calor file, which `calor export` turns into other formats");
         config.heap = Some(HeapConfig {
             interval: args.heap.heap_interval,
@@ -199,7 +199,7 @@ fn file_plan(args: &Args) -> Result<FilePlan> {
         (args.stacks.delay_unwind, "--delay-unwind"),
         (args.stacks.disable_unwind, "--disable-unwind"),
         (args.schedule.data_limit.is_some(), "--data-limit"),
-        (calor_record::is_perf_data(&path), "perf.data"),
+        (calor_output::is_perf_data(&path), "perf.data"),
     ];
     if let Some((_, flag)) = needs_regular_file.into_iter().find(|&(is_given, _)| is_given) {
         let is_stream = path.exists() && !path.is_file() && !path.is_dir();

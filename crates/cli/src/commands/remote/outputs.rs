@@ -1,6 +1,6 @@
 //! What becomes of a remote result on this machine.
 
-use crate::commands::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved, is_perf_data};
+use crate::commands::ending::{Cancel, Ending, Presentation, ProfileOrigin, Saved};
 use crate::commands::symbolize;
 use crate::console::Console;
 use crate::files::outputs::{Guard, Outputs};
@@ -8,7 +8,7 @@ use crate::files::{self, DEFAULT_PROFILE, cannot_write};
 use crate::text::say;
 use anyhow::{Context, Result, ensure};
 use calor_formats::{Detail, InputFormat};
-use calor_output::{FileKind, Output, ScratchDir};
+use calor_output::{FileKind, Output, ScratchDir, is_perf_data};
 use calor_remote::Link;
 use calor_resolve::Renamer;
 use serde::{Deserialize, Serialize};

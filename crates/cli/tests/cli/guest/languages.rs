@@ -44,6 +44,8 @@ fn pythons_chains_give_no_impossible_stack() {
 fn a_stripped_go_program_has_its_callers_and_its_inlined_calls() {
     let Some(stacks) = stacks_of("go") else { return };
     let whole = stacks.weight(|stack| stack.starts_with("runtime.goexit;runtime.main;main.main;main.three"));
-    assert!(whole >= 20 && whole == stacks.under("main.three"), "{stacks}");
+    // The emulator is so slow that a sample often falls into the delivery of Go's own signals, where it is cut.
+    let cut = stacks.weight(|stack| stack.starts_with("[cut];") && stack.contains("main.three"));
+    assert!(whole >= 20 && whole + cut == stacks.under("main.three") && 50 * cut <= whole, "{stacks}");
     assert!(2 * stacks.weight(|stack| stack.contains("main.three;main.mix")) > whole, "{stacks}");
 }

@@ -69,8 +69,10 @@ fn run_qemu(sandbox: &Sandbox, calor: &str, init: &str, cpus: u32) -> String {
         aarch64-linux-gnu-strip -o root/sandbox/calor "{calor}"
         (zcat {INSTALLER}/initrd.gz && cd root && find . -mindepth 1 | cpio --quiet -o -H newc) >initrd"#
     ));
+    // The older interrupt controller serves only eight.
+    let machine = if cpus > 8 { "virt,gic-version=3" } else { "virt" };
     let qemu = format!(
-        "timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -smp {cpus} -m 2000 -nographic -nic none \
+        "timeout 900 qemu-system-aarch64 -M {machine} -cpu max,pauth-impdef=on -smp {cpus} -m 2000 -nographic -nic none \
          -no-reboot -kernel {INSTALLER}/linux -initrd initrd \
          -append 'rdinit=/sandbox/{init} LD_LIBRARY_PATH=/sandbox loglevel=0 panic=-1'"
     );

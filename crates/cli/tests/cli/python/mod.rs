@@ -63,6 +63,13 @@ pub fn assert_only_possible_chains(stacks: &Stacks) {
         let is_possible = CHAINS.iter().any(|whole| whole.split(';').collect::<Vec<_>>().starts_with(&chain));
         assert!(is_possible && !stack.contains("_PyEval_EvalFrameDefault"), "{stack}");
     }
+    for (stack, _) in stacks.0.iter().filter(|(stack, _)| stack.starts_with("[cut]")) {
+        let rooted = format!("<module>;{stack}");
+        let chain = chain_of(&rooted);
+        let is_part =
+            |whole: &&str| Vec::from_iter(whole.split(';')).windows(chain.len()).any(|it| it == chain);
+        assert!(chain.is_empty() || CHAINS.iter().any(is_part), "{stack}");
+    }
     assert!(stacks.weight(|stack| !chain_of(stack).is_empty()) * 2 > stacks.total(), "{stacks}");
     for function in ["b2", "c2", "d1", "é1"] {
         assert!(stacks.under(function) > 0, "{function}\n{stacks}");
@@ -95,6 +102,14 @@ fn an_attach_gives_true_shares_lines_and_categories() {
         |key: &str| sandbox.read(&format!("report --csv --sort {key}")).lines().nth(1).map(String::from);
     assert!(top("srcline").is_some_and(|row| row.contains("/split.py:13,") || row.contains("/split.py:12,")));
     assert!(top("category").is_some_and(|row| row.starts_with("interpreted,")));
+}
+
+#[test]
+fn threads_that_live_for_milliseconds_have_their_python_frames() {
+    let sandbox = python_sandbox();
+    sandbox.record(&format!("{DEBIANS} brief_threads.py"));
+    let later = sandbox.folded("--weight samples --time 0.4,");
+    assert!(later.share_under("handle") > 0.8 && later.share_under("[cut]") < 0.05, "{later}");
 }
 
 #[test]

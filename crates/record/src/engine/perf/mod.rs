@@ -21,6 +21,7 @@ mod plan;
 mod polling;
 pub(crate) mod probe;
 mod rate;
+mod short_threads;
 mod start;
 mod stop_rate;
 mod stopper;

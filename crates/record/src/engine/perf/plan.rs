@@ -4,8 +4,7 @@
 //! A CPU has a ring for each [`RingKind`], so that a flood of samples cannot crowd out a mapping or a switch.
 
 use super::governor::level_frequencies;
-use super::probe::ProbedEvent;
-use super::wakeups::WakeupEvents;
+use super::probe::{ProbedEvent, WakeupEvents};
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
 use calor_profile::MAIN_EVENT;

@@ -1,6 +1,6 @@
 //! Finds out what this kernel allows this user, by trying.
 
-use super::wakeups::{HitFormat, WakeupEvents, has_other_ids};
+use super::wakeups::{HitFormat, has_other_ids};
 use crate::engine::warning::EngineWarning;
 use crate::error::EventObstacle;
 use crate::{CallStacks, Error, SamplingConfig, Scope, proc};
@@ -38,6 +38,14 @@ impl ProbedEvent {
     pub fn is_on_every_core(&self) -> bool {
         self.selector.variants.len() > 1 || self.selector.variants[0].cpus.is_none()
     }
+}
+
+/// The events that tell of wakeups.
+pub(super) struct WakeupEvents {
+    pub waking: ProbedEvent,
+    /// `sched:sched_switch` without a stack, if threads have [other ids](has_other_ids) here.
+    pub ids: Option<ProbedEvent>,
+    pub format: HitFormat,
 }
 
 pub(super) struct Probe<'a> {

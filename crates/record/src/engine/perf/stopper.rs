@@ -5,6 +5,7 @@
 //! its trigger's signal, if only now and then.
 
 use super::new_stacks::SeemsDeep;
+use super::short_threads::ShortThreads;
 use super::stop_rate::StopRate;
 use super::trigger::Trigger;
 use crate::Clock;
@@ -93,13 +94,15 @@ pub(super) struct Stopper {
     orders: Receiver<Order>,
     outbox: Sender<TimedRecord>,
     threads: HashMap<Task, DeepThread>,
+    short_threads: ShortThreads,
     last_tick: u64,
     next_masks: u64,
 }
 
 impl Stopper {
     pub fn new(settings: StopSettings, orders: Receiver<Order>, outbox: Sender<TimedRecord>) -> Self {
-        Self { settings, orders, outbox, threads: HashMap::new(), last_tick: now(), next_masks: 0 }
+        let (threads, short_threads) = Default::default();
+        Self { settings, orders, outbox, threads, short_threads, last_tick: now(), next_masks: 0 }
     }
 
     fn tell(&self, record: Record<'static>) {
@@ -119,6 +122,10 @@ impl Stopper {
 
     /// Has `bytes` of a thread's stack read at its stops, and has it stopped for `duration` from now on.
     fn want(&mut self, task: Task, bytes: u64, duration: u64, tracer: &mut Tracer) {
+        let has_runtime = !self.settings.runtimes.of(task.pid).is_empty();
+        if has_runtime && task.tid != task.pid && proc::is_gone(task.tid) {
+            return self.short_threads.missed(task.pid, now());
+        }
         let thread = self.threads.entry(task).or_insert_with(|| DeepThread {
             state: Stopping::Off,
             trigger: None,
@@ -134,7 +141,7 @@ impl Stopper {
             rate: StopRate::new(),
         });
         thread.reader.reach_further(bytes);
-        thread.rate.has_runtime = !self.settings.runtimes.of(task.pid).is_empty();
+        thread.rate.has_runtime = has_runtime;
         thread.wanted_until = thread.wanted_until.max(now() + duration);
         if thread.trigger.is_none() && thread.next_poll.is_none() {
             self.begin_stops(task, tracer);
@@ -182,7 +189,10 @@ impl Stopper {
         let sees_kernel = self.settings.trigger.modifiers.kernel;
         let thread = self.threads.get_mut(&task)?;
         thread.rate.keep_apart(0, self.settings.period_ns);
-        thread.mappings = Mappings(proc::areas(task).ok()?);
+        thread.mappings = match self.short_threads.mappings(task.pid) {
+            Some(known) => known.clone(),
+            None => Mappings(proc::areas(task).ok()?),
+        };
         let Some(signal) = Trigger::harmless_signal(task).filter(|_| thread.blocked_at.is_none()) else {
             if thread.has_cut_write {
                 return None;
@@ -248,13 +258,18 @@ impl Stopper {
         // One that is between two triggers stays held, since a signal that comes while it is let go can cut a call short.
         let stopped =
             self.threads.iter().filter(|(_, it)| matches!(it.state, Stopping::On | Stopping::InProgram));
-        let processes: HashSet<_> =
+        let mut processes: HashSet<_> =
             stopped.map(|(task, _)| task).chain(&armed).map(|task| task.pid).collect();
+        self.short_threads.forget_older(time);
+        processes.extend(self.short_threads.followed());
         if tracer.holds_any(|task| !processes.contains(&task.pid) && proc::is_running(task.pid)) {
             tracer.release_all();
         } else {
             for task in armed {
                 self.hold_siblings(task, tracer);
+            }
+            for pid in self.short_threads.followed() {
+                hold_parents(pid, tracer);
             }
         }
     }
@@ -264,6 +279,17 @@ impl Stopper {
             for sibling in proc::threads(task.pid).into_iter().filter(|&sibling| sibling != task) {
                 tracer.hold_sibling(sibling);
             }
+        }
+    }
+}
+
+/// Holds all threads of a process with the threads that they start, if that is harmless.
+fn hold_parents(pid: u32, tracer: &mut Tracer) {
+    let threads = proc::threads(pid);
+    let is_harmless = |&task: &Task| !tracer.is_exempt(task) && !tracer::endangers_siblings(task);
+    if Stat::of_process(pid).is_some_and(|stat| tracer::may_hold(&stat)) && threads.iter().all(is_harmless) {
+        for task in threads {
+            tracer.hold_with_new_threads(task).ok();
         }
     }
 }
@@ -284,6 +310,7 @@ impl Policy for Stopper {
                     for thread in self.threads.values_mut() {
                         thread.wanted_until = 0;
                     }
+                    self.short_threads = ShortThreads::default();
                     self.review(tracer);
                 }
             }
@@ -322,6 +349,9 @@ impl Policy for Stopper {
         };
         if registers.get(self.settings.arch.sp()).is_some_and(|sp| thread.mappings.area_of(sp).is_none()) {
             thread.mappings = Mappings(proc::areas(task).unwrap_or_default());
+            if let Some(known) = self.short_threads.mappings(task.pid) {
+                known.clone_from(&thread.mappings);
+            }
         }
         let snapshot = thread.reader.snapshot(task, registers.clone(), &thread.mappings);
         let samples_per_stop = thread.rate.samples_per_stop();
@@ -348,6 +378,17 @@ impl Policy for Stopper {
             (thread.stops_in_kernel, thread.trigger) = (false, None);
             self.set_state(task, Stopping::InProgram);
         }
+    }
+
+    fn thread_starting(&mut self, task: Task, tracer: &mut Tracer) {
+        if self.short_threads.mappings(task.pid).is_some() {
+            self.want(task, 0, TRIAL, tracer);
+        }
+    }
+
+    fn thread_ended(&mut self, task: Task) {
+        self.set_state(task, Stopping::Off);
+        self.threads.remove(&task);
     }
 
     fn released(&mut self, task: Task) {

@@ -28,16 +28,12 @@ impl Trigger {
         let sets = SignalSets::of(task).filter(|_| !awaits_signals(task))?;
         [libc::SIGURG, libc::SIGWINCH]
             .into_iter()
-            .find(|&signal| sets.ignores(signal) && !sets.blocks(signal))
+            .find(|&signal| sets.ignores(signal) && !is_blocked_by_program(&sets, signal))
     }
 
-    /// Whether the program keeps the thread from stopping for `signal` now. libc also blocks every signal while it
-    /// starts a thread or a process, but that is over at once, and it asks for none of them.
+    /// Whether the program keeps the thread from stopping for `signal` now.
     pub fn is_held_back(task: Task, signal: i32) -> bool {
-        let is_libcs_mask =
-            |sets: &SignalSets| LIBC_SIGNALS.into_iter().all(|reserved| sets.blocks(reserved));
-        SignalSets::of(task).is_some_and(|sets| sets.blocks(signal) && !is_libcs_mask(&sets))
-            || awaits_signals(task)
+        SignalSets::of(task).is_some_and(|sets| is_blocked_by_program(&sets, signal)) || awaits_signals(task)
     }
 
     /// `clock` has the code and the modifiers of a CPU clock that may be sampled.
@@ -89,6 +85,12 @@ impl Trigger {
         // A stop speaks for only one sample in the program.
         Some(if samples.iter().skip(1).any(Option::is_none) { Vec::new() } else { samples })
     }
+}
+
+/// libc also blocks every signal while it starts a thread or a process, but that is over at once, and it asks for none
+/// of them.
+fn is_blocked_by_program(sets: &SignalSets, signal: i32) -> bool {
+    sets.blocks(signal) && !LIBC_SIGNALS.into_iter().all(|reserved| sets.blocks(reserved))
 }
 
 /// Whether the thread is in `sigwait`. Meanwhile `/proc` shows the signals that it waits for as not blocked.

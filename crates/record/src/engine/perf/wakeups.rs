@@ -3,7 +3,6 @@
 //! The kernel gives a hit to the events of the thread that is running, and again to those of the thread that is woken.
 //! So a hit may come twice, and may be of a thread that is not recorded.
 
-use super::probe::ProbedEvent;
 use calor_perf_event::{PerfSample, Task};
 use calor_profile::Declaration;
 use std::collections::HashMap;
@@ -13,14 +12,6 @@ use std::ops::Range;
 const IN_INTERRUPT: u32 = 0x08 | 0x10 | 0x40;
 /// The inode of the pid namespace that the kernel starts with.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
-
-/// The events that tell of wakeups.
-pub(super) struct WakeupEvents {
-    pub waking: ProbedEvent,
-    /// `sched:sched_switch` without a stack, if threads have [other ids](has_other_ids) here.
-    pub ids: Option<ProbedEvent>,
-    pub format: HitFormat,
-}
 
 /// Whether Calor is in a pid namespace. A tracepoint's fields have the ids from outside it.
 pub(super) fn has_other_ids() -> bool {

@@ -28,7 +28,10 @@ pub(in crate::engine) trait Policy: Send + 'static {
     /// A thread that was held is about to be let go, or has ended.
     fn released(&mut self, _: Task) {}
 
-    /// A thread that is [held with its new threads](Tracer::hold_with_new_threads) has started this one.
+    /// A thread that is [held with its new threads](Tracer::hold_with_new_threads) has made this one, which has yet to run.
+    fn thread_starting(&mut self, _: Task, _: &mut Tracer) {}
+
+    /// It runs now.
     fn thread_started(&mut self, _: Task) {}
 
     /// A traced thread has ended. `/proc` shows its last figures until this returns.

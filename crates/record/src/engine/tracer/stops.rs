@@ -21,6 +21,9 @@ impl Tracer {
             return self.began_program(tid, policy);
         }
         let started = if event == libc::PTRACE_EVENT_STOP { self.adopt_new_thread(tid) } else { None };
+        if let Some(task) = started {
+            policy.thread_starting(task, self);
+        }
         let Some(tracee) = self.tracees.get_mut(&tid) else {
             sys::resume(tid, Resume::Detach, if event == 0 { signal } else { 0 }).ok();
             return;

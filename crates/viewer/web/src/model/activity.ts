@@ -18,6 +18,34 @@ export interface Activity {
   peak: number;
 }
 
+/** A series' samples are added up this many at a time, so that a column with thousands need not look at each. */
+const BLOCK = 64;
+
+interface Blocks {
+  /** For each block, the weight in each category. */
+  weights: Float64Array;
+  /** For each block, the time at which the last of its samples ends. It is infinite if one of them is idle. */
+  ends: Float64Array;
+}
+
+const blocksBySeries = new WeakMap<Series, Blocks>();
+
+function blocksOf(profile: Profile, series: Series, idle: number): Blocks {
+  const known = blocksBySeries.get(series);
+  if (known) return known;
+  const { time, weight, category } = profile.samples;
+  const [count, kinds] = [Math.floor((series.to - series.from) / BLOCK), profile.categories.length];
+  const lengthOfOne = profile.data.events[series.event]!.nanoseconds / 1000;
+  const [weights, ends] = [new Float64Array(count * kinds), new Float64Array(count)];
+  for (let index = 0, sample = series.from; index < count * BLOCK; index++, sample++) {
+    const block = Math.floor(index / BLOCK);
+    weights[block * kinds + category[sample]!]! += weight[sample]!;
+    ends[block] = Math.max(ends[block]!, category[sample] === idle ? Infinity : time[sample]! + weight[sample]! * lengthOfOne);
+  }
+  blocksBySeries.set(series, { weights, ends });
+  return { weights, ends };
+}
+
 /** `event` is the one that counts as running. A sample's weight is spread over the time that it stands for. */
 export function activityOf(profile: Profile, all: Series[], event: number, span: Span, columns: number, isLit?: (sample: number) => boolean): Activity {
   const { time, weight, category } = profile.samples;
@@ -31,7 +59,18 @@ export function activityOf(profile: Profile, all: Series[], event: number, span:
     const [lengthOfOne, to] = [(nanoseconds / 1000) * scale, lowerBound(time, span[1], series.from, series.to)];
     // The sample before the span may reach into it.
     const from = Math.max(series.from, lowerBound(time, start, series.from, to) - 1);
+    const blocks = isWait || isLit ? undefined : blocksOf(profile, series, idle);
     for (let sample = from; sample < to; sample++) {
+      const left = (time[sample]! - start) * scale;
+      let column = Math.max(0, Math.floor(left));
+      if (blocks && (sample - series.from) % BLOCK === 0 && sample + BLOCK <= to && left >= 0) {
+        const block = (sample - series.from) / BLOCK;
+        if ((blocks.ends[block]! - start) * scale < column + 1) {
+          for (let kind = 0; kind < kinds; kind++) running[column * kinds + kind]! += blocks.weights[block * kinds + kind]!;
+          sample += BLOCK - 1;
+          continue;
+        }
+      }
       const rests = isWait || category[sample] === idle;
       const bins = rests ? resting : running;
       const stride = rests ? RESTS.length : kinds;
@@ -39,9 +78,7 @@ export function activityOf(profile: Profile, all: Series[], event: number, span:
       if (isWait) kind = isRunnable(profile, sample) ? RUNNABLE : WAITING;
       else if (rests) kind = IDLE;
       else kind = !isLit || isLit(sample) ? category[sample]! : kinds - 1;
-      const left = (time[sample]! - start) * scale;
       const right = left + weight[sample]! * lengthOfOne;
-      let column = Math.max(0, Math.floor(left));
       if (left >= 0 && right <= column + 1) {
         bins[column * stride + kind]! += weight[sample]!;
         continue;

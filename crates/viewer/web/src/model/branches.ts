@@ -4,6 +4,12 @@ import { pathTo, ROOT } from "./tree";
 import type { Weights } from "./weights";
 
 /**
+ * For each function, its place among the siblings that are being gathered. An entry that is left from others leads
+ * to the wrong function or to none, so nothing needs clearing. A Map would be the most of an inverted tree's cost.
+ */
+let places = new Int32Array(0);
+
+/**
  * The nodes that some siblings stand for, as a linked list for each. Most siblings are too light ever to be
  * shown, and arrays of their own would cost more than the rest of the work.
  */
@@ -12,21 +18,25 @@ class Siblings {
   /** The weight that is followed through each node. */
   readonly traced: Float64Array;
   readonly next: Int32Array;
-  readonly byFunction = new Map<number, Branch>();
+  readonly branches: Branch[] = [];
   private size = 0;
-  private latest: Branch | undefined;
 
   constructor(readonly weights: Weights, room: number, private readonly type: typeof Callees | typeof Callers, readonly above?: Branch) {
+    const functions = weights.profile.functions.length;
+    if (places.length < functions) places = new Int32Array(functions);
     const buffer = new ArrayBuffer(16 * room);
     this.traced = new Float64Array(buffer, 0, room);
     this.nodes = new Int32Array(buffer, 8 * room, room);
     this.next = new Int32Array(buffer, 12 * room, room);
   }
 
+  /** It may be called only until the next siblings are gathered. */
   of(func: number): Branch {
-    let branch = this.latest?.func === func ? this.latest : this.byFunction.get(func);
-    if (!branch) this.byFunction.set(func, (branch = new this.type(this, func)));
-    return (this.latest = branch);
+    const place = places[func]!;
+    if (place < this.branches.length && this.branches[place]!.func === func) return this.branches[place]!;
+    const branch = new this.type(this, func);
+    places[func] = this.branches.push(branch) - 1;
+    return branch;
   }
 
   add(node: number, weight: number): void {
@@ -70,7 +80,7 @@ export abstract class Branch {
 
   /** The heaviest first. */
   children(): Branch[] {
-    return (this.below ??= [...this.split().byFunction.values()].sort((a, b) => b.total - a.total || a.func - b.func));
+    return (this.below ??= this.split().branches.sort((a, b) => b.total - a.total || a.func - b.func));
   }
 
   hasChildren(): boolean {
