@@ -86,10 +86,16 @@ static void *poll_for_ever(void *unused) {
     return unused;
 }
 
+static void *wait_for_ever(void *unused) {
+    struct epoll_event event;
+    expect(epoll_wait(epoll_create1(0), &event, 1, -1), 1, "epoll_wait");
+    return unused;
+}
+
 /* The kernel gives a signal to another thread while this one is stopped. */
 static void sibling(void) {
     pthread_t thread;
-    pthread_create(&thread, NULL, poll_for_ever, NULL);
+    pthread_create(&thread, NULL, arguments[0] ? wait_for_ever : poll_for_ever, NULL);
     for (int round = 0; round < ROUNDS; round++) {
         start_brief_child();
         work(2000);

@@ -102,7 +102,19 @@ pub fn blocked_at(task: Task) -> io::Result<Option<BlockedAt>> {
     Ok(last.next().zip(last.next()).map(|(pc, sp)| BlockedAt { sp, pc }))
 }
 
-/// The number of the system call that a thread is blocked in.
+/// The number and the arguments of the system call that a thread is blocked in.
+pub fn blocked_call(task: Task) -> Option<(libc::c_long, [u64; 6])> {
+    let line = text(thread_path(task, "syscall"))?;
+    let mut words = line.split(' ');
+    let number = words.next()?.parse().ok()?;
+    let mut arguments = [0; 6];
+    for argument in &mut arguments {
+        *argument = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
+    }
+    Some((number, arguments))
+}
+
+/// The number alone, which is negative if it is blocked outside a call.
 pub fn blocked_in(task: Task) -> Option<libc::c_long> {
     text(thread_path(task, "syscall"))?.split(' ').next()?.parse().ok()
 }

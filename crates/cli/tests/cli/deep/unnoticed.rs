@@ -53,6 +53,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
 fn the_end_of_a_child_does_not_wake_another_thread() {
     let sandbox = Sandbox::with("unaware");
     for way in Way::all(&sandbox) {
+        way.run(&sandbox, "./unaware sibling without-timeout");
         way.run(&sandbox, "./unaware sibling");
         let is_cut = sandbox.stacks().share_under("[cut]") > 0.5;
         assert_eq!(is_cut, sandbox.info()["cut_stacks"]["untraceable"].as_u64() > Some(100), "{way:?}");

@@ -1,5 +1,7 @@
 //! Tells the threads that tracing could harm.
 
+use super::calls::Call;
+use super::timeout::Timeout;
 use super::{calls, sys};
 use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
@@ -25,9 +27,17 @@ pub(in crate::engine) fn gets_signals(task: Task) -> bool {
 
 /// Whether holding a thread would risk another's call each time that one of its children ends.
 pub(in crate::engine) fn endangers_siblings(task: Task) -> bool {
-    !proc::children(task).is_empty()
-        && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
-        && has_fragile_sibling(task)
+    ignores_its_children(task) && has_fragile_sibling(task)
+}
+
+/// Whether a thread has children, whose SIGCHLD the kernel drops only while it is not traced.
+pub(super) fn ignores_its_children(task: Task) -> bool {
+    !proc::children(task).is_empty() && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
+}
+
+/// The timeout of the call that a thread is blocked in, if it is blocked in one.
+pub(super) fn timeout_of_wait(task: Task) -> Option<Timeout> {
+    proc::blocked_call(task).map(|(number, arguments)| Timeout::of(task, Call { number, arguments }))
 }
 
 /// Whether another thread of the process waits in a call that a signal would end for good.

@@ -1,13 +1,15 @@
 //! Deals with each stop that a traced thread reports, and lets the thread go on.
 
 use super::context::Context;
-use super::hazards::{gets_signals, has_fragile_sibling, is_woken_by_ignored_signal};
+use super::hazards::{
+    gets_signals, has_fragile_sibling, ignores_its_children, is_woken_by_ignored_signal, timeout_of_wait,
+};
 use super::policy::{Policy, Stop};
 use super::privileges;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Repair;
 use super::sys::{self, Report, Resume};
-use super::timeout::{TimedWait, Timeout};
+use super::timeout::{TimedWait, Timeout, Timer};
 use super::tracees::{NewThreads, PendingRepair, Tracee, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
@@ -84,6 +86,9 @@ impl Tracer {
                 tracee.queued_trigger.unblock(task.tid);
             }
         }
+        if is_sampled {
+            self.guard_waiting_siblings(task);
+        }
         self.catch_woken_sibling(task);
         self.run_on(task, 0, policy);
         if is_sampled {
@@ -125,6 +130,11 @@ impl Tracer {
                 Timeout::After(timer) => {
                     let wait =
                         TimedWait::begin(task.tid, context, call, timer, tracee.sleep_start.slept_ns(task));
+                    tracee.repair = Some(PendingRepair::Wait(wait.into()));
+                }
+                // It is then guarded for the whole wait, and need not be woken at each stop of a sibling.
+                Timeout::None if tracee.waits_fragilely => {
+                    let wait = TimedWait::begin(task.tid, context, call, Timer::ENDLESS, 0);
                     tracee.repair = Some(PendingRepair::Wait(wait.into()));
                 }
                 timeout => {
@@ -208,6 +218,23 @@ impl Tracer {
             self.wants_new_thread = true;
         } else {
             sys::reap_if_ended(tid);
+        }
+    }
+
+    /// A child can end between the last look at the signals and the end of the stop. A sibling that this wakes must
+    /// then stop whether or not it gets the signal. It does if it is asked to now, or is in a repaired wait.
+    fn guard_waiting_siblings(&self, task: Task) {
+        let is_exposed = |it: &&Tracee| {
+            it.waits_fragilely && it.task.pid == task.pid && it.task != task && it.repair.is_none()
+        };
+        let mut exposed = self.tracees.values().filter(is_exposed).peekable();
+        if exposed.peek().is_none() || !ignores_its_children(task) {
+            return;
+        }
+        for sibling in exposed {
+            if timeout_of_wait(sibling.task) != Some(Timeout::Unknown) {
+                sys::interrupt(sibling.task.tid).ok();
+            }
         }
     }
 

@@ -24,12 +24,16 @@ pub(super) enum Timeout {
 /// A timeout that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Timer {
-    length_ns: u64,
+    pub length_ns: u64,
     /// Whether it is in a register, where it can be shortened. One in the program's memory is left as it is, and the
     /// tracer ends the call instead.
     is_in_register: bool,
     /// What the call returns when its time is up.
     result: i64,
+}
+
+impl Timer {
+    pub const ENDLESS: Self = Self { length_ns: u64::MAX, is_in_register: false, result: 0 };
 }
 
 impl Timeout {
@@ -77,6 +81,11 @@ pub(super) struct SleepStart {
 }
 
 impl SleepStart {
+    /// Whether the thread has been seen asleep. The sleep in which it is first seen may have begun long before.
+    pub fn is_set(&self) -> bool {
+        self.time > 0
+    }
+
     /// A later start, if the thread has been given a CPU since this one and sleeps again.
     pub fn newer(&self, task: Task) -> Option<Self> {
         let figures = Schedstat::of(task).filter(|figures| figures.runs != self.figures.runs)?;
@@ -87,7 +96,7 @@ impl SleepStart {
     /// How long a thread that has just been woken had slept, at least.
     pub fn slept_ns(&self, task: Task) -> u64 {
         match Schedstat::of(task) {
-            Some(figures) if self.time > 0 && figures.runs == self.figures.runs + 1 => {
+            Some(figures) if self.is_set() && figures.runs == self.figures.runs + 1 => {
                 (now() - self.time).saturating_sub(figures.cpu_ns.saturating_sub(self.figures.cpu_ns))
             }
             _ => 0,

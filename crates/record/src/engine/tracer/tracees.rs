@@ -1,9 +1,10 @@
 //! The traced threads, and what a policy can ask for them.
 
+use super::hazards::timeout_of_wait;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
 use super::sys;
-use super::timeout::{SleepStart, TimedWait};
+use super::timeout::{SleepStart, TimedWait, Timeout};
 use crate::system::now;
 use calor_perf_event::Task;
 use std::collections::{HashMap, HashSet};
@@ -24,6 +25,8 @@ pub(super) struct Tracee {
     pub new_threads: NewThreads,
     pub repair: Option<PendingRepair>,
     pub sleep_start: SleepStart,
+    /// Whether it has been seen in a wait that a signal would end, and that can be taken up again on time.
+    pub waits_fragilely: bool,
     pub queued_trigger: QueuedTrigger,
 }
 
@@ -95,8 +98,11 @@ impl Tracer {
     /// Holds another thread in the process of one that [gets signals](super::gets_signals). While a thread is stopped,
     /// the kernel wakes another for an ignored signal, and only a traced one can be repaired.
     pub fn hold_sibling(&mut self, task: Task) {
-        if !self.is_exempt(task) {
-            self.hold(task).ok();
+        if !self.is_exempt(task)
+            && let Ok(tracee) = self.seize(task, NewThreads::Untraced)
+            && !std::mem::replace(&mut tracee.is_held, true)
+        {
+            tracee.look_at_wait();
         }
     }
 
@@ -174,6 +180,7 @@ impl Tracer {
                 && let Some(newer) = tracee.sleep_start.newer(tracee.task)
                 && sys::report_of(tracee.task.tid).is_none()
             {
+                tracee.look_at_wait();
                 tracee.sleep_start = newer;
             }
         }
@@ -190,8 +197,20 @@ impl Tracee {
             new_threads: NewThreads::Untraced,
             repair: None,
             sleep_start: SleepStart::default(),
+            waits_fragilely: false,
             queued_trigger: QueuedTrigger::None,
         }
+    }
+
+    fn look_at_wait(&mut self) {
+        self.waits_fragilely = self.waits_fragilely
+            || match timeout_of_wait(self.task) {
+                Some(Timeout::None) => true,
+                Some(Timeout::After(timer)) => {
+                    self.sleep_start.is_set() || timer.length_ns <= SLEEP_CHECK_INTERVAL_NS
+                }
+                Some(Timeout::Unknown) | None => false,
+            };
     }
 
     fn is_busy(&self) -> bool {
