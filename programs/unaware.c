@@ -67,6 +67,29 @@ static void timing(void) {
     expect((clock_us(CLOCK_MONOTONIC) - start) / 600000, 2, "the halves of the timeout");
 }
 
+static void *wait_for_two_seconds(void *unused) {
+    struct epoll_event event;
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(epoll_wait(epoll_create1(0), &event, 1, 2000), 0, "epoll_wait");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 500000, 4, "the quarters of the timeout");
+    exit(0);
+    return unused;
+}
+
+/* Nor does one that began long before an attach. */
+static void timing_attached(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, wait_for_two_seconds, NULL);
+    usleep(700000);
+    puts("ready");
+    fflush(stdout);
+    for (;;) {
+        start_brief_child();
+        work(2000);
+        wait(NULL);
+    }
+}
+
 /* Nor does one that the call reads from memory. */
 static void timing_signals(void) {
     sigset_t wanted;
@@ -388,6 +411,7 @@ int main(int argc, char **argv) {
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
         {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
         {"splicing", splicing}, {"sending-messages", sending_messages}, {"receiving", receiving},
+        {"timing-attached", timing_attached},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -1,6 +1,6 @@
 //! Several profiles as one.
 
-use calor_profile::{Profile, Role, Run};
+use calor_profile::{Profile, Role, Run, Thread};
 use rustc_hash::FxHashMap;
 
 /// The weights of two profiles have no sum.
@@ -49,27 +49,32 @@ fn latest_start(run: &Run) -> u64 {
 fn drop_repeated_memory(earlier: &mut Profile, later: &mut Profile) {
     for peak in [Role::Peak, Role::Resident] {
         let (before, after) = (weights_by_program(earlier, peak), weights_by_program(later, peak));
-        let is_rising = |name: &str| after.get(name) >= before.get(name);
+        let is_rising = |program: &Program| after.get(program) >= before.get(program);
         drop_samples(earlier, peak, is_rising);
-        drop_samples(later, peak, |name| !is_rising(name));
+        drop_samples(later, peak, |program| !is_rising(program));
     }
     drop_samples(earlier, Role::Live, |_| true);
 }
 
-/// By the name of the process, since totals do not keep the processes of one name apart.
-fn weights_by_program(profile: &Profile, role: Role) -> FxHashMap<String, u64> {
-    let mut weights = FxHashMap::<String, u64>::default();
+/// A process's id and name. It has a peak of its own for each program that it runs.
+type Program = (u32, String);
+
+fn program_of(thread: &Thread) -> Program {
+    (thread.pid, thread.process.clone())
+}
+
+fn weights_by_program(profile: &Profile, role: Role) -> FxHashMap<Program, u64> {
+    let mut weights = FxHashMap::<Program, u64>::default();
     for sample in profile.samples.iter().filter(|sample| profile.events[sample.event].role == role) {
-        let sum = weights.entry(profile.threads[sample.thread].process.clone()).or_default();
+        let sum = weights.entry(program_of(&profile.threads[sample.thread])).or_default();
         *sum = sum.saturating_add(sample.weight);
     }
     weights
 }
 
-fn drop_samples(profile: &mut Profile, role: Role, is_dropped: impl Fn(&str) -> bool) {
+fn drop_samples(profile: &mut Profile, role: Role, is_dropped: impl Fn(&Program) -> bool) {
     let Profile { samples, events, threads, .. } = profile;
-    samples
-        .retain(|sample| events[sample.event].role != role || !is_dropped(&threads[sample.thread].process));
+    samples.retain(|it| events[it.event].role != role || !is_dropped(&program_of(&threads[it.thread])));
 }
 
 /// Keeps only what holds for both.

@@ -53,7 +53,8 @@ impl Stacks {
     /// The percentage that have glibc's start of a program or a thread among their outermost frames. In a
     /// stripped program `_start` itself has no name.
     pub fn percent_whole(&self) -> f64 {
-        let starts = ["_start", "_dl_start", "__libc_start_main", "start_thread", "clone"];
+        // perf often stops at `__libc_start_call_main`, which loses nothing of the program's own frames.
+        let starts = ["_start", "_dl_start", "__libc_start_", "start_thread", "clone"];
         let is_start = |name: &str| starts.iter().any(|start| name.starts_with(start));
         self.percent(|stack| !stack.starts_with("[cut]") && stack.split(';').take(3).any(is_start))
     }

@@ -7,13 +7,17 @@
 const MASK: &str = "***";
 
 /// What the name of a credential ends in, without separators. `PGPASSWORD` and `--api-key` are two.
-const ENDINGS: [&str; 18] = [
+const ENDINGS: [&str; 22] = [
     "password",
     "passwd",
     "passphrase",
     "secret",
     "token",
     "apikey",
+    "apikeys",
+    "encryptionkey",
+    "masterkey",
+    "signingkey",
     "accesskey",
     "secretkey",
     "privatekey",
@@ -28,7 +32,7 @@ const ENDINGS: [&str; 18] = [
     "masterauth",
 ];
 /// These are too short to count unless they are the name's whole last word: `--bypass` is none.
-const LAST_WORDS: [&str; 8] = ["pass", "pwd", "auth", "cookie", "bearer", "signature", "sig", "jwt"];
+const LAST_WORDS: [&str; 9] = ["pass", "pw", "pwd", "auth", "cookie", "bearer", "signature", "sig", "jwt"];
 /// Words that may follow and only say which credential it is, as in `SECRET_KEY_BASE` and `DB_PASSWORD_PROD`.
 const QUALIFIERS: [&str; 11] =
     ["base", "value", "string", "old", "new", "prod", "production", "staging", "dev", "test", "live"];
@@ -64,6 +68,7 @@ const TOKEN_PREFIXES: [&str; 12] = [
 ];
 /// A word that starts like a token is one from this length on. So is a user's name in a web address without a password.
 const MIN_TOKEN_LENGTH: usize = 20;
+const KERNEL_NAME_BYTES: usize = 15;
 
 /// The words of a command, with `***` for each credential. Masking them again changes nothing.
 pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
@@ -77,6 +82,14 @@ pub fn mask_credentials<S: AsRef<str>>(words: &[S]) -> Vec<String> {
 /// The same for the title of a process or the name of a thread, whose words are separated by spaces.
 pub(crate) fn mask_title(title: &str) -> String {
     mask_credentials(&title.split(' ').collect::<Vec<_>>()).join(" ")
+}
+
+/// The kernel cuts a thread's name short, perhaps before the `@` by which a URL's password is known.
+pub(crate) fn mask_cut_url(name: &str) -> Option<String> {
+    let (scheme, login) = name.split_once("://").filter(|_| name.len() == KERNEL_NAME_BYTES)?;
+    let (user, password) = login.split_once(':').filter(|(user, _)| !user.contains(['/', '[', '@']))?;
+    let is_port = password.split('/').next()?.bytes().all(|it| it.is_ascii_digit());
+    (!is_port && !password.contains('@')).then(|| format!("{scheme}://{user}:{MASK}"))
 }
 
 /// What the earlier words of a command say about the next.
@@ -205,7 +218,11 @@ fn is_credential(name: &str) -> bool {
 fn value_of_credential(word: &str) -> Option<usize> {
     let end = word.find(|letter| !is_name_character(letter))?;
     let (name, rest) = word.split_at(end);
-    let separator = [": ", "="].into_iter().find(|separator| rest.starts_with(separator))?;
+    // Without its space, a header is told from such words as `secret:latest` by its name.
+    let lower = name.to_ascii_lowercase();
+    let is_header = lower.starts_with("x-") || lower.ends_with("authorization") || lower == "cookie";
+    let separator =
+        [": ", "=", ":"].into_iter().find(|it| rest.starts_with(it) && (*it != ":" || is_header))?;
     // In a script the value ends at a space, and the command that follows is no secret.
     let is_script = separator == "=" && !name.starts_with('-') && rest.contains(char::is_whitespace);
     let is_bare = ["", MASK].contains(&rest[separator.len()..].trim_matches(['"', '\'']));
@@ -260,6 +277,10 @@ fn word_length(text: &str) -> usize {
         match quote {
             None if letter.is_whitespace() && !(letter == ' ' && text[..at].ends_with('\\')) => return at,
             None if "'\"".contains(letter) => quote = Some(letter),
+            Some('"') if text[..at].ends_with('\\') => {}
+            Some(open) if letter == open && text[at + 1..].starts_with([';', '|', '&', ')', '>', '`']) => {
+                return at + 1;
+            }
             Some(open) if letter == open => quote = None,
             _ => {}
         }
@@ -267,8 +288,14 @@ fn word_length(text: &str) -> usize {
     text.len()
 }
 
-/// Masks the password in `USER:PASSWORD@tcp(HOST)/DATABASE`, as Go's MySQL driver takes it.
+/// Masks the password in `USER:PASSWORD@tcp(HOST)/DATABASE` and in `USER/PASSWORD@HOST`, as Go's MySQL driver and
+/// Oracle's take them.
 fn mask_data_source(word: &str) -> String {
+    if let Some((login, host)) = word.rsplit_once('@')
+        && let Some((user, _)) = login.split_once('/').filter(|(user, _)| user.contains("jdbc:oracle:"))
+    {
+        return format!("{user}/{MASK}@{host}");
+    }
     let parts = ["@tcp(", "@unix("].iter().find_map(|protocol| {
         let (login, from_protocol) = word.split_at(word.rfind(protocol)?);
         let user_start = login.find("://").map_or(0, |at| at + "://".len());
@@ -315,7 +342,7 @@ fn mask_parameters(word: &str) -> String {
     let (mut masked, mut rest) = (String::new(), word);
     while let Some(at) = rest.find(['=', ':']) {
         let (before, separator) = (&rest[..at], &rest[at..=at]);
-        let key = before.trim_end().strip_suffix(['"', '\'']);
+        let key = before.trim_end().strip_suffix(['"', '\'']).map(|key| key.trim_end_matches('\\'));
         let name =
             key.unwrap_or(before).rsplit(|letter| !is_name_character(letter)).next().unwrap_or_default();
         masked.push_str(&rest[..=at]);
@@ -324,6 +351,9 @@ fn mask_parameters(word: &str) -> String {
             continue;
         }
         let spaces = if separator == ":" { rest.len() - rest.trim_start().len() } else { 0 };
+        // JSON within a script has its quotes escaped.
+        let escape = usize::from(rest[spaces..].starts_with("\\\""));
+        let spaces = spaces + escape;
         let quote = rest[spaces..].chars().next().filter(|&first| "'\"".contains(first));
         let start = spaces + usize::from(quote.is_some());
         let ends_value = |letter: char| match quote {
@@ -331,6 +361,7 @@ fn mask_parameters(word: &str) -> String {
             None => "&;,}'\"".contains(letter) || letter.is_whitespace(),
         };
         let end = rest[start..].find(ends_value).map_or(rest.len(), |length| start + length);
+        let end = end - usize::from(escape > 0 && rest[..end].ends_with('\\'));
         if end > start {
             masked.push_str(&rest[..start]);
             masked.push_str(MASK);
@@ -398,6 +429,13 @@ mod tests {
             ("sh|-c|app --token=a\\ b --password \\\n c d", "sh|-c|app --token=*** --password \\\n *** d"),
             ("psql|host = h password = p port = 1", "psql|host = h password = *** port = 1"),
             ("psql|password =p|token|=|'a b'", "psql|password =***|token|=|***"),
+            (r#"sh|-c|a -H "Authorization: Bearer t"; b"#, r#"sh|-c|a -H "Authorization: ***"; b"#),
+            ("sh|-c|x=$(a -H 'X-Api-Key: k')&", "sh|-c|x=$(a -H 'X-Api-Key: ***')&"),
+            ("a|-H|Authorization:Bearer t|-H|X-Api-Key:k", "a|-H|Authorization:***|-H|X-Api-Key:***"),
+            (r#"sh|-c|a -d "{\"token\":\"t\"}" x"#, r#"sh|-c|a -d "{\"token\":\"***\"}" x"#),
+            (r#"sh|-c|a -d "{\"token\": \"t u\"}" x"#, r#"sh|-c|a -d "{\"token\": \"***\"}" x"#),
+            ("a|--encryption-key=k|--api-keys=k|--pw=p", "a|--encryption-key=***|--api-keys=***|--pw=***"),
+            ("a|jdbc:oracle:thin:ann/pw@h", "a|jdbc:oracle:thin:ann/***@h"),
             ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),
             (
@@ -408,6 +446,12 @@ mod tests {
             assert_eq!(masked(line), expected);
             assert_eq!(masked(expected), expected);
         }
+    }
+
+    #[test]
+    fn a_url_that_the_kernel_has_cut_loses_its_password_and_keeps_its_port() {
+        let names = ["redis://:hunter", "http://ab:8080/", "http://a:b"];
+        assert_eq!(names.map(super::mask_cut_url), [Some("redis://:***".into()), None, None]);
     }
 
     #[test]

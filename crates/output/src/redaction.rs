@@ -1,6 +1,6 @@
 //! Takes out of a profile what would harm its author if it were shared.
 
-use crate::credentials::mask_title;
+use crate::credentials::{mask_cut_url, mask_title};
 use crate::fields::mask_fields;
 use crate::kernel_addresses::{KERNEL, KERNEL_OF_32_BITS, KERNEL_OFFSET_MASK, KERNEL_POINTERS_OF_32_BITS};
 use crate::mask_credentials;
@@ -38,7 +38,7 @@ fn mask_thread_names(profile: &mut Profile) {
     for thread in &mut threads {
         for name in [&mut thread.name, &mut thread.process] {
             if may_hold_credential(name) {
-                *name = mask_title(name);
+                *name = mask_cut_url(name).unwrap_or_else(|| mask_title(name));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Why a recording could not start. Each message names the cause and, where there is one, the remedy.
 
+use crate::system::MIN_ADDRESS_SPACE_MB;
 use calor_target::PerfRefusal;
 use std::io;
 
@@ -9,6 +10,12 @@ pub enum Error {
     /// The target cannot be launched, found or looked at.
     #[error(transparent)]
     Target(#[from] calor_target::Error),
+    /// The recorder's address space is limited to this many megabytes.
+    #[error(
+        "`ulimit -v` leaves the recorder {0} MB, and it needs {MIN_ADDRESS_SPACE_MB}. To limit only the command, \
+         run it as sh -c 'ulimit -v SIZE; exec COMMAND'"
+    )]
+    AddressSpace(u64),
     /// An event cannot be sampled.
     #[error("cannot sample {name} ({cause}): {obstacle}")]
     Event {

@@ -117,6 +117,7 @@ pub fn record(
     sink: &mut dyn SegmentSink,
     mut on_update: impl FnMut(Update, &RecordingState),
 ) -> Result<Outcome, Error> {
+    system::fit_address_space()?;
     let policy = SignalPolicy {
         has_command: !recording.sampling.target.command.is_empty(),
         stops_at_once: recording.schedule.stops_at_once,

@@ -154,3 +154,24 @@ fn loaded_image(task: Task, mapping: &Mapping) -> Option<Elf> {
     }
     Elf::from_loaded_image(image).ok().filter(|_| code.mapping.file_path() == mapping.file_path())
 }
+
+/// With less, an allocation may fail in the middle of a recording, which would abort it.
+pub(crate) const MIN_ADDRESS_SPACE_MB: u64 = 400;
+
+/// Makes do with a `ulimit -v`, or says that it is too low.
+#[allow(unsafe_code)]
+pub(crate) fn fit_address_space() -> Result<(), crate::Error> {
+    let Some(bytes) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
+        return Ok(());
+    };
+    if bytes / 1_000_000 < MIN_ADDRESS_SPACE_MB {
+        return Err(crate::Error::AddressSpace(bytes / 1_000_000));
+    }
+    // glibc would reserve 64 MB for each thread that allocates.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a parameter of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+    Ok(())
+}

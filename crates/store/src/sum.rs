@@ -48,7 +48,8 @@ impl Sum {
             return;
         }
         for mut sample in self.profile.samples.drain(..) {
-            if self.detail == Detail::Summary {
+            // Each process has a peak of its own, which a merge of two files must tell from the others.
+            if self.detail == Detail::Summary && self.profile.run.memory_recording.is_none() {
                 sample = self.merger.merge(&self.profile.threads, sample);
             }
             self.totals.add(sample);

@@ -246,11 +246,14 @@ impl UnnamedModule<'_> {
                 "Calor could not read that Node's memory in time; add --node-inspector to an attach, or --node-agent-everywhere to a launch"
             }
             (ModuleKind::Anonymous, _) => {
-                "it was made at run time; have the runtime write a perf map or a jitdump"
+                "it was made at run time, and has names only if the runtime lists it in a perf map or a jitdump"
             }
             (_, "[vdso]") => "the kernel's debug package has its symbols",
             _ if is_packaged(self.module) && !self.module.build_id.is_empty() => {
                 "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, then run `calor symbolize`"
+            }
+            (_, path) if path.contains("/Microsoft.NETCore.App/") => {
+                "it is .NET's own; get its debug file with `dotnet-symbol`, and run `calor symbolize --symbol-dir DIR`"
             }
             _ if self.module.build_id.is_empty() || self.language != Language::C => {
                 self.language.symbols_hint()

@@ -51,7 +51,10 @@ fn the_chain_holds_the_steps_that_set_the_length() {
     let chain: Vec<_> =
         tree.awaited_children(0).iter().map(|&it| command_line(tree.nodes[it].process)).collect();
     assert_eq!(chain, ["cc a.c", "cc slow.c", "ld"]);
-    assert_eq!(tree.programs()[0], ProgramTotal { name: "cc", runs: 4, weight: 13, longest_ns: 7 * SECOND });
+    assert_eq!(
+        tree.programs(&(0..u64::MAX))[0],
+        ProgramTotal { name: "cc", runs: 4, weight: 13, longest_ns: 7 * SECOND }
+    );
 }
 
 #[test]

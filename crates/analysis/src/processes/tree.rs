@@ -5,6 +5,7 @@ use crate::selection::Selection;
 use calor_profile::{EventId, Process};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A step may seem to outlast the start of the next by one part in this many of its length, since a polling engine
 /// notices an end late.
@@ -108,10 +109,12 @@ impl<'a> ProcessTree<'a> {
         Self { nodes, roots, weight, unlisted_weight }
     }
 
-    /// The programs by falling weight.
-    pub fn programs(&self) -> Vec<ProgramTotal<'a>> {
+    /// The programs by falling weight, of the runs that reach into a range of time.
+    pub fn programs(&self, range: &Range<u64>) -> Vec<ProgramTotal<'a>> {
         let mut programs: BTreeMap<&str, ProgramTotal<'a>> = BTreeMap::new();
-        for node in &self.nodes {
+        let counts =
+            |node: &&ProcessNode| node.self_weight > 0 || node.from < range.end && node.to >= range.start;
+        for node in self.nodes.iter().filter(counts) {
             let name = program_name(node.process);
             let total = programs.entry(name).or_insert(ProgramTotal { name, ..ProgramTotal::default() });
             total.runs += 1;

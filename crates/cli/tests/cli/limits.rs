@@ -20,6 +20,17 @@ fn a_small_limit_on_locked_memory_is_worked_within_or_named() {
 }
 
 #[test]
+fn a_limit_on_address_space_is_not_used_up_by_the_recorders_threads() {
+    let sandbox = Sandbox::with("recursion");
+    for kilobytes in [400_000, 500_000, 600_000] {
+        sandbox.run(&format!("ulimit -v {kilobytes} && calor record --heap -f 1000 ./recursion 10 10 200"));
+        assert!(sandbox.stacks().under("leaf") > 0);
+    }
+    assert_one_line_failure(&sandbox.output("ulimit -v 200000 && calor record touch ran"), "ulimit -v");
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
 fn six_hundred_threads_need_only_the_hard_limit_on_descriptors() {
     let sandbox = Sandbox::with("threads");
     sandbox.run("ulimit -n 64 && calor record -d 1 ./threads many");

@@ -93,6 +93,14 @@ fn each_file_of_a_folder_has_its_own_allocations_and_all_that_is_held() {
 }
 
 #[test]
+fn merged_files_have_the_peak_of_each_run_of_one_program() {
+    let sandbox = Sandbox::new();
+    let run = |megabytes| format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1");
+    sandbox.run(&format!("calor record --heap --every 1 sh -c '{}; sleep 1.5; {}; true'", run(30), run(10)));
+    assert_eq!(sandbox.folded("--event peak-bytes profiles/*.calor").total() >> 20, 40);
+}
+
+#[test]
 fn a_trigger_records_only_what_is_allocated_between_its_signals() {
     let mut grower = Grower::start("--toggle-signal USR2");
     let has_said = |grower: &Grower, words| {

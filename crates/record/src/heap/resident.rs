@@ -83,6 +83,7 @@ pub(super) struct Resident {
     /// What it had of its origin.
     initial: Reading,
     peak: Reading,
+    owned_at_peak: u64,
     /// By how much the kernel's total has exceeded the owned pages. It is negative where pages were only read.
     surplus: i64,
 }
@@ -99,6 +100,7 @@ impl Resident {
             touched_bytes: 0,
             initial: none,
             peak: none,
+            owned_at_peak: 0,
             surplus: 0,
         }
     }
@@ -146,8 +148,15 @@ impl Resident {
     }
 
     fn consider(&mut self, reading: Reading) {
-        if reading.resident >= self.peak.resident {
-            self.peak = reading;
+        let owned = self.owned_bytes();
+        // An attach is to show growth, also in a process that has given back more than it has gained.
+        let is_peak = if self.origin == Origin::Earlier && owned.abs_diff(self.owned_at_peak) > SLACK_BYTES {
+            owned > self.owned_at_peak
+        } else {
+            reading.resident >= self.peak.resident
+        };
+        if is_peak {
+            (self.peak, self.owned_at_peak) = (reading, owned);
             self.pages.mark_peak();
         }
     }
@@ -248,6 +257,17 @@ mod tests {
         resident.touch(30 * MB..61 * MB, SampleId(2));
         resident.end();
         assert_eq!(megabytes(&mut resident).0, [60, 0]);
+    }
+
+    #[test]
+    fn an_attach_shows_growth_that_stays_below_what_was_there() {
+        let mut resident = Resident::new(0, Origin::Earlier);
+        resident.update(reading(200, 200));
+        resident.update(reading(2, 200));
+        resident.touch(0..50 * MB, SampleId(1));
+        resident.update(reading(52, 200));
+        let unsampled = vec![(Unsampled::NoFault, 0), (Unsampled::BeforeRecording, 2)];
+        assert_eq!(megabytes(&mut resident), (vec![50], unsampled));
     }
 
     #[test]

@@ -23,10 +23,10 @@ impl fmt::Display for PythonWarning {
                 write!(out, "This build of Python {version} is unknown, so its stacks are native. {KNOWN}")
             }
             Self::NoStops => out.write_str(
-                "Some Python stacks show the interpreter in place of the Python functions. Calor reads those by \
-                 stopping a thread, and could not do so here. Python 3.12 and later can be started with `-X perf`, \
-                 which is the only way for resident-bytes. For any other event, record that process by itself, as \
-                 with `calor record -p PID`, and if that is not enough add `--engine ptrace`.",
+                "Some Python stacks show the interpreter in place of the Python functions. With --heap that is only \
+                 resident-bytes, and `-X perf` of Python 3.12 or later cures it. For any other event Calor has to stop \
+                 the thread: record that process by itself, as with `calor record -p PID`, and if that is not enough \
+                 add `--engine ptrace`.",
             ),
         }
     }

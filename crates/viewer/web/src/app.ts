@@ -93,9 +93,10 @@ export class App {
     return this.ranked(this.found, this.weights);
   }
 
-  /** The selected function. Views that are about one function take the hottest if none is, and Source the hottest that has a file. */
+  /** The selected function. Views that are about one function take the best match or the hottest if none is, and Source the hottest that has a file. */
   get selected(): number | undefined {
     if (this.state.func !== undefined || (this.view !== "function" && this.view !== "source")) return this.state.func;
+    if (this.matches.length > 0) return this.matches[0];
     const code = this.weights.costs().map(({ func }) => func).filter((func) => this.profile.functions[func]!.isCode);
     return (this.view === "source" ? code.find((func) => this.profile.functions[func]!.file) : undefined) ?? code[0];
   }

@@ -84,6 +84,7 @@ function start(app: App): void {
     view.render();
     if (isNew || isFocusLost()) view.focus();
   };
+  addEventListener("popstate", hideTip);
   menu.addEventListener("toggle", () => isFocusLost() && current().focus());
   followTheme(app.onChange);
   requestAnimationFrame(() => setTimeout(() => performance.mark("shown")));

@@ -213,6 +213,7 @@ impl Args {
             Self { json: true, .. } => return Ok(Form::Json),
             Self { proto: true, .. } => return Ok(Form::Proto),
             Self { processes: true, .. } => View::Processes(ProcessView {
+                range: self.input.filters.filter().time.map_or(0..u64::MAX, |time| time.range()),
                 min_percent: self.limit_percent.unwrap_or(if at_terminal { 1.0 } else { 0.0 }),
                 max_rows: if at_terminal && self.limit_percent.is_none() {
                     SCREENFUL / 2

@@ -18,6 +18,8 @@ pub(super) struct ProcessView {
     /// The most rows of the tree. The other tables get a third of that.
     pub max_rows: usize,
     pub full_names: bool,
+    /// What `--time` has chosen, or all time.
+    pub range: std::ops::Range<u64>,
 }
 
 struct Printer<'a> {
@@ -70,7 +72,7 @@ impl Printer<'_> {
             Column::left("Program"),
         ]);
         let part = |weight| percent(share(weight, self.tree.weight));
-        let programs = self.tree.programs();
+        let programs = self.tree.programs(&self.view.range);
         let count = programs.partition_point(|it| self.passes(it.weight)).min(self.view.max_rows / 3);
         for it in &programs[..count] {
             let (runs, longest) = (grouped(it.runs), duration(it.longest_ns));

@@ -61,6 +61,14 @@ fn the_end_of_a_child_does_not_wake_another_thread() {
 }
 
 #[test]
+fn a_wait_that_began_before_an_attach_ends_on_time() {
+    let sandbox = Sandbox::with("unaware");
+    let mut process = Running::when_ready(&mut sandbox.sh("./unaware timing-attached"));
+    sandbox.run(&format!("calor record --engine ptrace -d 0.5 -p {}", process.pid()));
+    assert!(process.0.wait().unwrap().success());
+}
+
+#[test]
 fn dd_writes_all_its_blocks_without_perf_events() {
     let sandbox = Sandbox::new();
     sandbox.cc("without_perf.c", "without_perf", "");

@@ -15,9 +15,9 @@ fn guest() -> Option<Guest> {
 }
 
 #[test]
-fn a_launch_opens_three_events_for_each_cpu_and_three_more() {
+fn a_launch_opens_four_events_for_each_cpu_and_one_more() {
     let Some(guest) = guest() else { return };
-    assert_eq!(guest.said("events").trim(), (3 * 16 + 3).to_string());
+    assert_eq!(guest.said("events").trim(), (4 * 16 + 1).to_string());
 }
 
 #[test]

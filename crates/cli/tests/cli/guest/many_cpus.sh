@@ -2,9 +2,12 @@
 # The first process of the guest with 16 CPUs.
 . /sandbox/steps.sh
 
-step events calor record -q -o events.calor sh -c 'ls -l /proc/$PPID/fd | grep -c perf_event'
-step crowd calor record -q -o crowd.calor crowd 16 1600
-step crowd-info calor info --json crowd.calor
-step crowd-threads calor report --csv --sort tid crowd.calor
+quietly calor record -o events.calor sh -c 'ls -l /proc/$PPID/fd | grep -c perf_event >events'
+step events cat events
+step crowd quietly calor record -o crowd.calor crowd 16 1600
+echo "@@ crowd-info"
+calor info --json crowd.calor 2>/dev/null
+echo "@@ crowd-threads"
+calor report --csv --sort tid crowd.calor 2>/dev/null
 echo "@@ end"
 poweroff -f

@@ -219,7 +219,8 @@ impl Engine for PerfEngine {
             |waits: &Waits| !self.samples_switches || waits.has_deep_threads() && !self.low_overhead;
         let interval = self.polling.interval(Conditions {
             ring_ns: self.rings.events.plan.ring_ns_at(self.rate.level()).max(MS),
-            is_at_full_rate: !self.is_paused && self.rate.level() == 0,
+            has_time: !self.is_paused && (self.rate.level() == 0 || !self.has_many_contenders()),
+            is_at_full_rate: self.rate.level() == 0,
             looks_at_waits: self.dispatcher.waits.as_ref().is_some_and(needs_looks),
             is_contended: self.contending_threads() > 0,
         });

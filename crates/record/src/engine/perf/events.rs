@@ -160,8 +160,6 @@ impl Events {
             | EventRole::Wakeups(_)
             | EventRole::Timer
             | EventRole::Totals
-            | EventRole::TotalsRing
-            | EventRole::SumOfTotals
             | EventRole::OwnTotal => Some(on),
         };
         for thread in &self.threads {

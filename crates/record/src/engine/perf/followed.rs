@@ -15,7 +15,7 @@ pub(super) struct Followed {
     /// The threads whose events Calor has opened itself, with their positions in [`Events`]. The kernel writes no
     /// totals for them, so those are read from an event.
     first_threads: HashMap<Task, usize>,
-    /// The time between two samples of the first event, if it is a clock and the totals are by CPU, as its periods are.
+    /// The time between two samples of the first event, if it is a clock.
     period_ns: Option<u64>,
     has_waits: bool,
     /// The threads that were there before the recording and have not switched since, and when it began.
@@ -34,8 +34,7 @@ impl Followed {
             clocks: ThreadClocks::new(perf.config, perf.base.inherit, perf.accounts_by_thread(), threads),
             anchors: Anchors::new(first_threads.keys().copied()),
             first_threads,
-            period_ns: (first.code.is_clock() && events.plan.has_totals_by_cpu())
-                .then(|| 1_000_000_000 / events.plan.frequency(first)),
+            period_ns: first.code.is_clock().then(|| 1_000_000_000 / events.plan.frequency(first)),
             has_waits: perf.config.off_cpu,
             unswitched: HashSet::new(),
             began: 0,

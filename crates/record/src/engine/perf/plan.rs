@@ -60,10 +60,6 @@ pub(super) enum EventRole {
     Changes,
     /// Counts CPU time, for each descendant to report as it ends.
     Totals,
-    /// Has the ring for one such event on all CPUs, which being inherited can have none of its own.
-    TotalsRing,
-    /// The same as `Totals`, for all descendants together.
-    SumOfTotals,
     /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
     Timer,
     /// The CPU time of the thread alone. Not being inherited, it also keeps the kernel from
@@ -79,8 +75,8 @@ impl EventRole {
             Self::Wakeups(_) => Some(RingKind::Wakeups),
             Self::Switches => Some(RingKind::Switches),
             Self::Changes => Some(RingKind::Changes),
-            Self::Totals | Self::TotalsRing => Some(RingKind::Totals),
-            Self::SumOfTotals | Self::Timer | Self::OwnTotal => None,
+            Self::Totals => Some(RingKind::Totals),
+            Self::Timer | Self::OwnTotal => None,
         }
     }
 
@@ -117,8 +113,8 @@ pub(super) struct PerfConfig<'a> {
     pub online: Vec<u32>,
     /// The CPUs to sample on.
     pub chosen: Vec<u32>,
-    /// Whether to open as few events as will do, because there are many CPUs or threads.
-    pub is_lean: bool,
+    /// Whether this is an attach to so many threads that their descriptors matter.
+    pub has_many_threads: bool,
 }
 
 pub(super) struct Plan {
@@ -178,6 +174,8 @@ impl PerfConfig<'_> {
         // while the kernel searches for its period.
         let least = if self.events.iter().all(|event| event.code.is_clock()) { 16 } else { 128 };
         let wanted = (self.frequency() * 30 / 1000).max(least) * self.wanted_copy().max(4 * BARE_SAMPLE);
+        // Without the slowest levels, a crowd needs more room.
+        let wanted = if self.is_lean() { 4 * wanted } else { wanted };
         let wanted = if self.has_bursts() { MAX_RING } else { wanted };
         let most = (MAX_RING_MEMORY / self.online.len()).clamp(MIN_RING, MAX_RING);
         let first = self
@@ -193,6 +191,13 @@ impl PerfConfig<'_> {
     pub fn has_rate_levels(&self) -> bool {
         matches!(&self.events[..], [only] if only.code.is_clock() && only.selector.rate.is_none())
             && self.config.rate.is_none()
+    }
+
+    /// Whether to do with fewer levels of the rate. Each new thread copies every event for each CPU, which takes time.
+    pub fn is_lean(&self) -> bool {
+        const MANY_CPUS: usize = 16;
+        let is_on_threads = !matches!(self.config.target.scope, Scope::System(_));
+        self.has_rate_levels() && is_on_threads && (self.has_many_threads || self.online.len() >= MANY_CPUS)
     }
 
     /// A ring needs room for 8 ms of samples. With less, the rate is halved if it is Calor's to choose, and
@@ -216,7 +221,7 @@ impl PerfConfig<'_> {
         let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
         let levels = if self.has_rate_levels() {
-            level_frequencies(frequency as u64, self.is_lean)
+            level_frequencies(frequency as u64, self.is_lean())
         } else {
             Vec::new()
         };
@@ -244,23 +249,6 @@ impl PerfConfig<'_> {
                 for &cpu in &self.chosen {
                     plan.add(EventRole::OwnTotal, Some(cpu), own, false);
                 }
-            }
-        }
-        let has_totals = self.accounts_by_thread() && self.base.inherit != Inherit::Nothing;
-        let has_totals_by_cpu = has_totals && !(self.is_lean && self.chosen == self.online);
-        if has_totals && !has_totals_by_cpu {
-            let totals = Attributes { totals: true, ..counter };
-            // A ring without a CPU serves only one thread and its descendants.
-            if self.config.target.scope == Scope::Command {
-                plan.add(
-                    EventRole::TotalsRing,
-                    None,
-                    Attributes { inherit: Inherit::Nothing, ..totals },
-                    false,
-                );
-                plan.add(EventRole::Totals, None, totals, false);
-            } else {
-                plan.add(EventRole::SumOfTotals, None, counter, false);
             }
         }
         // In this order, a thread that inherits a sampler is always announced by a fork record.
@@ -291,7 +279,7 @@ impl PerfConfig<'_> {
             if self.may_share_counters() {
                 plan.add(EventRole::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
-            if has_totals_by_cpu {
+            if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
                 plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
             }
             if self.has_rate_levels() {
@@ -349,11 +337,6 @@ impl Plan {
     /// How long a ring takes to fill at a level of the rate.
     pub fn ring_ns_at(&self, level: usize) -> u64 {
         if level == 0 { self.ring_ns } else { self.ring_ns * self.levels[0] / self.levels[level] }
-    }
-
-    /// Whether an ending thread tells its time on each CPU by itself.
-    pub fn has_totals_by_cpu(&self) -> bool {
-        self.items.iter().any(|item| item.role == EventRole::Totals && item.cpu.is_some())
     }
 
     pub fn size_of(&self, kind: RingKind) -> usize {
@@ -427,7 +410,7 @@ mod tests {
             wakeups: None,
             online: vec![0, 1],
             chosen: vec![0, 1],
-            is_lean: false,
+            has_many_threads: false,
         };
         let plan = perf.plans(4096, Start::AtExec).next().unwrap();
         let samplers = plan.items.iter().filter(|item| matches!(item.role, EventRole::Sampler(_)));

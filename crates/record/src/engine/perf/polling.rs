@@ -31,7 +31,9 @@ pub(super) struct Polling {
 pub(super) struct Conditions {
     /// How long a ring takes to fill at the present rate.
     pub ring_ns: u64,
-    /// Whether the engine samples at its full rate.
+    /// Whether the engine is sampling, and not among so many threads that it must save its turns.
+    pub has_time: bool,
+    /// Whether it samples at its full rate.
     pub is_at_full_rate: bool,
     /// Whether a wait gets its stack only if it is looked at in time.
     pub looks_at_waits: bool,
@@ -47,7 +49,6 @@ impl Polling {
     /// Has the rings read promptly at the start of a recording whose short copies can be mended.
     pub fn expect_short_copies(&mut self) {
         self.start_ends_at = now() + PROMPT_AT_FIRST;
-        self.prompt_until = self.start_ends_at;
     }
 
     pub fn saw_exec(&mut self) {
@@ -66,9 +67,12 @@ impl Polling {
 
     pub fn interval(&self, conditions: Conditions) -> u64 {
         let (time, ring_ns) = (now(), conditions.ring_ns);
-        if conditions.is_at_full_rate && time < self.eager_until {
+        // At a lower rate, short copies are the rule and are being dealt with.
+        let may_meet_short_copies =
+            time < self.start_ends_at || conditions.is_at_full_rate && time < self.prompt_until;
+        if conditions.has_time && time < self.eager_until {
             EAGER_INTERVAL.min(ring_ns / 5)
-        } else if conditions.is_at_full_rate && (conditions.looks_at_waits || time < self.prompt_until) {
+        } else if conditions.has_time && (conditions.looks_at_waits || may_meet_short_copies) {
             PROMPT_INTERVAL.min(ring_ns / 5)
         } else if self.low_overhead {
             LOW_OVERHEAD_INTERVAL.min(ring_ns / 3)

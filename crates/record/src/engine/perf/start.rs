@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+const MANY_THREADS: usize = 256;
 const SECOND: u64 = 1_000_000_000;
 
 /// A target whose events are open.
@@ -49,12 +50,13 @@ pub(in crate::engine) fn start(
     let switches = if config.off_cpu { probe.switches() } else { None };
     let wakeups = if switches.is_some() { probe.wakeups() } else { None };
     let (base, mut notices) = (probe.base, probe.warnings);
-    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, is_lean: false };
-    if perf.has_rate_levels() && is_large(&perf) {
-        perf.is_lean = true;
-        if let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate {
-            *frequency = SPARING_HZ.min(*frequency);
-        }
+    let has_many_threads =
+        matches!(&config.target.scope, Scope::Running(running) if running.threads().len() >= MANY_THREADS);
+    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads };
+    if perf.is_lean()
+        && let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate
+    {
+        *frequency = SPARING_HZ.min(*frequency);
     }
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
@@ -95,17 +97,6 @@ pub(in crate::engine) fn start(
         kernel_frames: config.kernel_frames && sees_kernel,
         notices,
     })
-}
-
-/// Each thread has a copy of every event for each CPU, which takes time at its start, and for an attach a descriptor.
-fn is_large(perf: &PerfConfig<'_>) -> bool {
-    const MANY_CPUS: usize = 16;
-    const MANY_THREADS: usize = 256;
-    match &perf.config.target.scope {
-        Scope::Command => perf.online.len() >= MANY_CPUS,
-        Scope::Running(running) => perf.online.len() >= MANY_CPUS || running.threads().len() >= MANY_THREADS,
-        Scope::System(_) => false,
-    }
 }
 
 fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> Result<Opened, Error> {

@@ -142,14 +142,12 @@ impl Totals {
     }
 
     /// The CPU time of all threads at the end, if that of some could not be reported: because their totals were
-    /// lost or are only added up, or because they run on, and their own clocks count on CPUs that are not recorded.
+    /// lost, or because they run on, and their own clocks count on CPUs that are not recorded.
     pub fn whole(&self, events: &Events, losses: Losses, time: u64) -> Option<Usage> {
-        let has_only_sum = events.plan.items.iter().any(|item| item.role == EventRole::SumOfTotals);
-        if !self.by_thread || self.has_exclusions || self.has_all_cpus && losses.records == 0 && !has_only_sum
-        {
+        if !self.by_thread || self.has_exclusions || self.has_all_cpus && losses.records == 0 {
             return None;
         }
-        let cpu_ns = events.total(|role| matches!(role, EventRole::Totals | EventRole::SumOfTotals)).value;
+        let cpu_ns = events.total(|role| role == EventRole::Totals).value;
         let reason = if losses.records > 0 { Unsampled::Lost } else { Unsampled::Unknown };
         Some(Usage::Whole { from: self.began, to: time, cpu_ns, reason })
     }

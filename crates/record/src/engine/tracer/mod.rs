@@ -21,6 +21,7 @@ mod policy;
 mod privileges;
 mod queued_trigger;
 mod repair;
+mod scheduler_clock;
 mod stops;
 mod sys;
 mod timeout;

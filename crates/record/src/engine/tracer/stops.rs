@@ -35,6 +35,7 @@ impl Tracer {
             tracee.new_threads = NewThreads::Traced;
         }
         // Any stop uses up a request to stop.
+        tracee.awaits_repair = false;
         let (task, was_interrupted) = (tracee.task, std::mem::take(&mut tracee.is_interrupted));
         match (event, signal) {
             (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
@@ -223,24 +224,24 @@ impl Tracer {
 
     /// A child can end between the last look at the signals and the end of the stop. A sibling that this wakes must
     /// then stop whether or not it gets the signal. It does if it is asked to now, or is in a repaired wait.
-    fn guard_waiting_siblings(&self, task: Task) {
-        let is_exposed = |it: &&Tracee| {
+    fn guard_waiting_siblings(&mut self, task: Task) {
+        let is_exposed = |it: &&mut Tracee| {
             it.waits_fragilely && it.task.pid == task.pid && it.task != task && it.repair.is_none()
         };
-        let mut exposed = self.tracees.values().filter(is_exposed).peekable();
+        let mut exposed = self.tracees.values_mut().filter(is_exposed).peekable();
         if exposed.peek().is_none() || !ignores_its_children(task) {
             return;
         }
         for sibling in exposed {
-            if timeout_of_wait(sibling.task) != Some(Timeout::Unknown) {
-                sys::interrupt(sibling.task.tid).ok();
+            if timeout_of_wait(sibling.task).is_none_or(Timeout::outlasts_tracer) {
+                sibling.stop_for_repair();
             }
         }
     }
 
     /// An ignored signal that came during a stop has woken another thread. If this one takes it first, the
     /// other's call fails with no stop at which to repair it.
-    fn catch_woken_sibling(&self, task: Task) {
+    fn catch_woken_sibling(&mut self, task: Task) {
         if self.holds_any(|other| other.pid == task.pid && other != task)
             && sys::has_shared_signal(task.tid)
             && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
@@ -249,13 +250,10 @@ impl Tracer {
         }
     }
 
-    fn stop_running_siblings(&self, task: Task) {
-        for other in self.tracees.values().map(|tracee| tracee.task) {
-            if other.pid == task.pid
-                && other != task
-                && Stat::of_thread(other).is_some_and(|it| it.is_runnable())
-            {
-                sys::interrupt(other.tid).ok();
+    fn stop_running_siblings(&mut self, task: Task) {
+        for other in self.tracees.values_mut().filter(|it| it.task.pid == task.pid && it.task != task) {
+            if Stat::of_thread(other.task).is_some_and(|it| it.is_runnable()) {
+                other.stop_for_repair();
             }
         }
     }
@@ -318,9 +316,8 @@ impl Tracer {
             for (tid, report) in self.traced_ids().into_iter().filter_map(sys::report_of) {
                 self.handle(tid, report, policy);
             }
-            if !is_any_woken
-                && !self.tracees.values().any(|tracee| tracee.is_interrupted || tracee.needs_tracer())
-            {
+            let is_due = |it: &Tracee| it.is_interrupted || it.awaits_repair || it.needs_tracer();
+            if !is_any_woken && !self.tracees.values().any(is_due) {
                 return true;
             }
         }

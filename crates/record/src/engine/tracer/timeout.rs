@@ -24,7 +24,7 @@ pub(super) enum Timeout {
 /// A timeout that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Timer {
-    pub length_ns: u64,
+    length_ns: u64,
     /// Whether it is in a register, where it can be shortened. One in the program's memory is left as it is, and the
     /// tracer ends the call instead.
     is_in_register: bool,
@@ -37,6 +37,11 @@ impl Timer {
 }
 
 impl Timeout {
+    /// Whether the wait ends on time when it has been taken up again, even if the tracer is gone by then.
+    pub fn outlasts_tracer(self) -> bool {
+        matches!(self, Self::None | Self::After(Timer { is_in_register: true, .. }))
+    }
+
     pub fn of(task: Task, call: Call) -> Self {
         let in_timespec = |position: usize, result| Self::in_timespec(task, call.arguments[position], result);
         match call.number {
@@ -76,7 +81,7 @@ impl Timeout {
 /// When a thread was first seen not to have been given a CPU again. Nothing else tells when its wait began.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SleepStart {
-    time: u64,
+    pub time: u64,
     figures: Schedstat,
 }
 

@@ -3,6 +3,7 @@
 use super::hazards::timeout_of_wait;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
+use super::scheduler_clock::SchedulerClocks;
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
 use crate::system::now;
@@ -22,6 +23,8 @@ pub(super) struct Tracee {
     pub is_held: bool,
     /// Whether it has been asked to stop, and has not yet.
     pub is_interrupted: bool,
+    /// The same, for a stop that is only to repair its call. Letting go of it before that would break the call off.
+    pub awaits_repair: bool,
     pub new_threads: NewThreads,
     pub repair: Option<PendingRepair>,
     pub sleep_start: SleepStart,
@@ -61,12 +64,13 @@ pub(in crate::engine) struct Tracer {
     pub(super) is_out_of_time: bool,
     /// The process of the thread that is being seized, or 0. The watchdog reads it.
     seizing: Arc<AtomicU32>,
+    clocks: SchedulerClocks,
 }
 
 impl Tracer {
     pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
-        let (tracees, exempt) = Default::default();
-        Self { tracees, exempt, wants_new_thread: false, is_out_of_time: false, seizing }
+        let (tracees, exempt, clocks) = Default::default();
+        Self { tracees, exempt, wants_new_thread: false, is_out_of_time: false, seizing, clocks }
     }
 
     fn seize(&mut self, task: Task, new_threads: NewThreads) -> nix::Result<&mut Tracee> {
@@ -98,11 +102,13 @@ impl Tracer {
     /// Holds another thread in the process of one that [gets signals](super::gets_signals). While a thread is stopped,
     /// the kernel wakes another for an ignored signal, and only a traced one can be repaired.
     pub fn hold_sibling(&mut self, task: Task) {
-        if !self.is_exempt(task)
-            && let Ok(tracee) = self.seize(task, NewThreads::Untraced)
-            && !std::mem::replace(&mut tracee.is_held, true)
+        let was_held = self.tracees.get(&task.tid).is_some_and(|tracee| tracee.is_held);
+        if !was_held
+            && !self.is_exempt(task)
+            && self.hold(task).is_ok()
+            && let Some(tracee) = self.tracees.get_mut(&task.tid)
         {
-            tracee.look_at_wait();
+            tracee.look_at_sleep(&mut self.clocks);
         }
     }
 
@@ -170,18 +176,13 @@ impl Tracer {
                 && let Some(deadline) = wait.deadline_for_tracer()
             {
                 if deadline <= start {
-                    sys::interrupt(tracee.task.tid).ok();
+                    tracee.stop_for_repair();
                 } else {
                     first_deadline = first_deadline.min(deadline);
                 }
             }
-            // The start of the last sleep of a thread that has just been woken is still needed.
-            if tracee.is_held
-                && let Some(newer) = tracee.sleep_start.newer(tracee.task)
-                && sys::report_of(tracee.task.tid).is_none()
-            {
-                tracee.look_at_wait();
-                tracee.sleep_start = newer;
+            if tracee.is_held {
+                tracee.look_at_sleep(&mut self.clocks);
             }
         }
         first_deadline.min(start + SLEEP_CHECK_INTERVAL_NS.max(SLEEP_CHECK_BUDGET_DIVISOR * (now() - start)))
@@ -194,6 +195,7 @@ impl Tracee {
             task,
             is_held: false,
             is_interrupted: false,
+            awaits_repair: false,
             new_threads: NewThreads::Untraced,
             repair: None,
             sleep_start: SleepStart::default(),
@@ -202,15 +204,30 @@ impl Tracee {
         }
     }
 
-    fn look_at_wait(&mut self) {
-        self.waits_fragilely = self.waits_fragilely
-            || match timeout_of_wait(self.task) {
-                Some(Timeout::None) => true,
-                Some(Timeout::After(timer)) => {
-                    self.sleep_start.is_set() || timer.length_ns <= SLEEP_CHECK_INTERVAL_NS
+    /// Takes note of a sleep that has begun since the last look.
+    fn look_at_sleep(&mut self, clocks: &mut SchedulerClocks) {
+        let Some(mut start) = self.sleep_start.newer(self.task) else { return };
+        // The start of the last sleep of a thread that has just been woken is still needed.
+        if sys::report_of(self.task.tid).is_some() {
+            return;
+        }
+        if !self.waits_fragilely {
+            self.waits_fragilely = match timeout_of_wait(self.task) {
+                Some(Timeout::After(_)) if !self.sleep_start.is_set() => {
+                    let last_ran = clocks.last_ran(self.task);
+                    start.time = last_ran.unwrap_or(start.time);
+                    last_ran.is_some()
                 }
+                Some(Timeout::None | Timeout::After(_)) => true,
                 Some(Timeout::Unknown) | None => false,
             };
+        }
+        self.sleep_start = start;
+    }
+
+    /// Asks for a stop that gives no sample.
+    pub fn stop_for_repair(&mut self) {
+        self.awaits_repair |= sys::interrupt(self.task.tid).is_ok();
     }
 
     fn is_busy(&self) -> bool {

@@ -1,9 +1,10 @@
 /** Two selections side by side, of one profile or of two. Whether a change is more than noise is for `calor diff` to say. */
 
 import type { DiffData, DiffName, EventData } from "../data/page";
-import type { Profile } from "../data/profile";
+import type { FunctionInfo, Profile } from "../data/profile";
 import { topDown, type Branch } from "./branches";
 import type { Step } from "./reshape";
+import { UNSAMPLED } from "./search";
 import type { Weights } from "./weights";
 
 /** The threads of `profile` that have the names of some of `other`. */
@@ -28,12 +29,17 @@ export interface Names {
   keys: number[][];
 }
 
+function labelOf({ isUnsampled }: FunctionInfo, name: string): string {
+  return isUnsampled ? `[${UNSAMPLED} ${name}]` : name;
+}
+
 export function namesOf(before: Profile, after: Profile): Names {
-  if (before === after) return { all: after.functions.map(({ name, short }) => ({ full: name, short })), keys: [before, after].map(({ functions }) => [...functions.keys()]) };
+  if (before === after) return { all: after.functions.map((info) => ({ full: info.name, short: labelOf(info, info.short) })), keys: [before, after].map(({ functions }) => [...functions.keys()]) };
   const [all, places] = [[] as DiffName[], new Map<string, number>()];
   const keysOf = ({ functions }: Profile): number[] =>
-    functions.map(({ stable, name, short }) => {
-      if (!places.has(stable)) places.set(stable, all.push({ full: stable, short: stable === name ? short : stable }) - 1);
+    functions.map((info) => {
+      const { stable, name, short } = info;
+      if (!places.has(stable)) places.set(stable, all.push({ full: stable, short: labelOf(info, stable === name ? short : stable) }) - 1);
       return places.get(stable)!;
     });
   return { all, keys: [keysOf(before), keysOf(after)] };

@@ -66,7 +66,10 @@ export function programTotals({ texts }: Profile, weights: Float64Array, threads
     [sum.runs, sum.weight, sum.longest] = [sum.runs + 1, sum.weight + weight, Math.max(sum.longest, length)];
     for (const thread of own) sum.threads.push(thread);
   }
-  return [...byName.values()];
+  const listed = new Set(texts.tracks.processes.flatMap(({ threads: all }) => all));
+  const others = [...weights.keys()].filter((thread) => weights[thread]! > 0 && !listed.has(thread) && (chosen.size === 0 || chosen.has(thread)));
+  const weight = others.reduce((sum, thread) => sum + weights[thread]!, 0);
+  return [...byName.values(), ...(weight > 0 ? [{ name: "[process not known]", runs: 0, weight, longest: 0, threads: others }] : [])];
 }
 
 /** A freed block has the time of the free and the stack of its allocation, so the difference is what a function's memory grew by. */

@@ -12,8 +12,6 @@ export const FEW_TRACKS = 40;
 const PASSING = { samples: 3, part: 1 / 20 };
 
 export type Marker = SpanData;
-export type Counter = CounterData & { least: number; most: number };
-
 export interface MarkerLane {
   markers: Marker[];
   /** The latest end so far, by which the first marker in view is found. */
@@ -35,7 +33,7 @@ export interface Track {
   series: Series[];
   idCount: number;
   lanes: MarkerLane[];
-  counter?: Counter;
+  counter?: CounterData;
   children: Track[];
 }
 
@@ -143,8 +141,7 @@ function rootsOf(profile: Profile): Track[] {
     return { ...trackOf("thread", name || "thread", tid === 0 ? "" : `${tid}`, [thread]), lanes };
   };
   const counterTrack = (counter: CounterData, own: number[]): Track => {
-    const [least, most] = [counter.values.reduce((a, b) => Math.min(a, b), 0), counter.values.reduce((a, b) => Math.max(a, b), 0)];
-    return { ...trackOf("counter", markerNames[counter.name]!, "", own), series: [], counter: { ...counter, least, most } };
+    return { ...trackOf("counter", markerNames[counter.name]!, "", own), series: [], counter };
   };
 
   const roots: Track[] = [];

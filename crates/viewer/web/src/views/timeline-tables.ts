@@ -49,8 +49,8 @@ function programTable(app: App): TimelineTable {
   const grid = new Grid<ProgramTotal>("Programs", {
     columns: [
       weightColumn(app, "Self", ({ weight }) => weight),
-      numberColumn("Runs", ({ runs }) => runs, grouped),
-      numberColumn("Longest run", ({ longest }) => longest, duration),
+      numberColumn("Runs", ({ runs }) => runs, (runs) => (runs > 0 ? grouped(runs) : "")),
+      numberColumn("Longest run", ({ longest }) => longest, (longest) => (longest > 0 ? duration(longest) : "")),
       textColumn("Program"),
     ],
     key: ({ name }) => name,

@@ -1,9 +1,10 @@
 /** Paints what is on the tracks of the timeline. */
 
+import type { CounterData } from "../data/page";
 import type { Span } from "../data/span";
 import { restsAt, type Activity } from "../model/activity";
 import { lowerBound } from "../model/selection";
-import type { Counter, Marker, MarkerLane } from "../model/tracks";
+import type { Marker, MarkerLane } from "../model/tracks";
 import { fitted } from "../ui/boxes";
 import { categoryColour, css, INK, mix, pixel, theme, type Rgb } from "../ui/colours";
 import { amount, grouped } from "../ui/format";
@@ -71,13 +72,15 @@ export function paintLane(context: CanvasRenderingContext2D, { markers, reach }:
   }
 }
 
-export function counterText({ isMemory }: Counter, value: number): string {
+export function counterText({ isMemory }: CounterData, value: number): string {
   return isMemory ? amount(value, "bytes") : grouped(value);
 }
 
 /** Each column has the largest value that held in it, so that no peak is lost. */
-export function paintCounter(context: CanvasRenderingContext2D, counter: Counter, [start, end]: Span, area: Area): void {
-  const { times, values, least, most } = counter;
+export function paintCounter(context: CanvasRenderingContext2D, counter: CounterData, [start, end]: Span, area: Area): void {
+  const { times, values } = counter;
+  const inView = values.slice(Math.max(0, lowerBound(times, start) - 1), lowerBound(times, end));
+  const [least, most] = [inView.reduce((a, b) => Math.min(a, b), 0), inView.reduce((a, b) => Math.max(a, b), 0)];
   const y = (value: number): number => Math.round(area.top + area.height - 1 - ((value - least) / (most - least || 1)) * (area.height - 2));
   let next = lowerBound(times, start);
   for (let column = 0; column < area.width; column++) {

@@ -1,11 +1,12 @@
 /** What the tooltip says of a point on the tracks. */
 
+import type { CounterData } from "../data/page";
 import type { Profile } from "../data/profile";
 import { restsAt } from "../model/activity";
 import type { Wait } from "../model/moments";
 import { lowerBound } from "../model/selection";
 import { functionsOn, isRunnable } from "../model/stacks";
-import type { Counter, Track } from "../model/tracks";
+import type { Track } from "../model/tracks";
 import { amount, duration, moment, spanText } from "../ui/format";
 import type { Point } from "../ui/pane";
 import type { Tip } from "../ui/tooltip";
@@ -46,7 +47,7 @@ function labelTip(title: string, { name, command, life, children }: Track): Tip 
   };
 }
 
-function counterFigures({ app }: TrackLayout, counter: Counter, time: number): string[][] {
+function counterFigures({ app }: TrackLayout, counter: CounterData, time: number): string[][] {
   const valueAt = (when: number): number | undefined => counter.values[lowerBound(counter.times, when + 1e-6) - 1];
   const [value, { range }] = [valueAt(time), app.state];
   const figures = [[counter.isMemory ? "Held" : "Value", value === undefined ? "none yet" : counterText(counter, value)]];
@@ -61,8 +62,10 @@ function activityFigures(layout: TrackLayout, { track }: Row, column: number): s
   const [event, kinds, { waiting, runnable, idle }] = [profile.data.events[layout.running], profile.categories.length, restsAt(activity, column)];
   const weight = activity.running.subarray(column * kinds, (column + 1) * kinds).reduce((a, b) => a + b, 0);
   const ofTime = (nanoseconds: number): string => `${Math.round(nanoseconds / layout.step / 10)}%`;
+  // A wait's times are exact. CPU time is spread over the stretch that it was measured for, which may have waits in it.
+  const room = waiting + runnable > 0 ? Math.max(0, 1000 * layout.step * track.idCount - waiting - runnable) : Infinity;
   // A trace's slices and V8's samples go by the clock, whether or not the thread has a CPU.
-  const figures = event ? [event.nanoseconds > 0 ? [event.isInterval ? "Busy" : "CPU", ofTime(weight * event.nanoseconds)] : [event.name, amount(weight, event.unit)]] : [];
+  const figures = event ? [event.nanoseconds > 0 ? [event.isInterval ? "Busy" : "CPU", ofTime(Math.min(room, weight * event.nanoseconds))] : [event.name, amount(weight, event.unit)]] : [];
   if (waiting + runnable > 0) figures.push(["Waiting", ofTime((waiting + runnable) / track.idCount)]);
   if (idle > 0) figures.push(["Idle", ofTime(idle / track.idCount)]);
   return figures;
