@@ -155,8 +155,8 @@ fn loaded_image(task: Task, mapping: &Mapping) -> Option<Elf> {
     Elf::from_loaded_image(image).ok().filter(|_| code.mapping.file_path() == mapping.file_path())
 }
 
-/// With less, an allocation may fail in the middle of a recording, which would abort it.
-pub(crate) const MIN_ADDRESS_SPACE_MB: u64 = 400;
+/// Half of it goes to the stacks of threads. With less, an allocation may fail and abort the recording.
+pub(crate) const MIN_ADDRESS_SPACE_MB: u64 = 800;
 
 /// Makes do with a `ulimit -v`, or says that it is too low.
 #[allow(unsafe_code)]

@@ -22,7 +22,7 @@ fn a_small_limit_on_locked_memory_is_worked_within_or_named() {
 #[test]
 fn a_limit_on_address_space_is_not_used_up_by_the_recorders_threads() {
     let sandbox = Sandbox::with("recursion");
-    for kilobytes in [400_000, 500_000, 600_000] {
+    for kilobytes in [800_000, 900_000, 1_000_000] {
         sandbox.run(&format!("ulimit -v {kilobytes} && calor record --heap -f 1000 ./recursion 10 10 200"));
         assert!(sandbox.stacks().under("leaf") > 0);
     }

@@ -7,7 +7,10 @@ fn start(sandbox: &Sandbox, node: &str, arguments: &str) -> Running {
 }
 
 fn descriptors(sandbox: &Sandbox, process: &Running, kind: &str) -> usize {
-    sandbox.run(&format!("ls -l /proc/{}/fd/ 2>/dev/null || true", process.pid())).0.matches(kind).count()
+    // `ls` fails if a descriptor is closed while it lists them.
+    let listing = sandbox.output(&format!("ls -l /proc/{}/fd/", process.pid())).stdout;
+    assert!(!listing.is_empty());
+    String::from_utf8_lossy(&listing).matches(kind).count()
 }
 
 #[test]
