@@ -37,7 +37,7 @@ pub use filter::{Filter, FilterError, Pattern, TimeRange};
 pub use functions::{FunctionCost, function_costs};
 pub use heading::{machine, run_title, title};
 pub use language::Language;
-pub use merge::{TooHeavy, merge};
+pub use merge::{Merger, TooHeavy, merge};
 pub use names::{FunctionNames, NameMatch, list_names, short_name, split_names};
 pub use own::{Charge, OwnCode, OwnDetails};
 pub use processes::{

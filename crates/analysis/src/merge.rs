@@ -1,12 +1,35 @@
 //! Several profiles as one.
 
-use calor_profile::{Profile, Role, Run, Thread};
+use calor_profile::{Profile, Role, Run};
 use rustc_hash::FxHashMap;
 
 /// The weights of two profiles have no sum.
 #[derive(Debug, thiserror::Error)]
 #[error("the profiles' weights add up to more than 64 bits hold")]
 pub struct TooHeavy;
+
+/// Adds up profiles in any order. Those of one recording of memory are put together first, as [`merge`] needs.
+#[derive(Default)]
+pub struct Merger {
+    sums: Vec<Profile>,
+}
+
+impl Merger {
+    /// Takes in one more.
+    pub fn add(&mut self, profile: Profile) -> Result<(), TooHeavy> {
+        match self.sums.iter_mut().find(|sum| sum.run.memory_recording == profile.run.memory_recording) {
+            Some(sum) => *sum = merge(std::mem::take(sum), profile)?,
+            None => self.sums.push(profile),
+        }
+        Ok(())
+    }
+
+    /// `None` if there were none.
+    pub fn finish(self) -> Result<Option<Profile>, TooHeavy> {
+        let mut sums = self.sums.into_iter();
+        sums.next().map(|first| sums.try_fold(first, merge)).transpose()
+    }
+}
 
 /// Adds `other` to `profile`. Events are one only if they have the same name and unit.
 ///
@@ -44,37 +67,30 @@ fn latest_start(run: &Run) -> u64 {
     run.latest_start_ns.max(run.start_ns)
 }
 
-/// Leaves the higher of each program's two peaks, and what was live at the later end. Leaks add up, since a process
+/// Leaves the higher of each process's two peaks, and what was live at the later end. Leaks add up, since a process
 /// ends once.
 fn drop_repeated_memory(earlier: &mut Profile, later: &mut Profile) {
     for peak in [Role::Peak, Role::Resident] {
-        let (before, after) = (weights_by_program(earlier, peak), weights_by_program(later, peak));
-        let is_rising = |program: &Program| after.get(program) >= before.get(program);
+        let (before, after) = (weights_by_process(earlier, peak), weights_by_process(later, peak));
+        let is_rising = |pid: u32| after.get(&pid) >= before.get(&pid);
         drop_samples(earlier, peak, is_rising);
-        drop_samples(later, peak, |program| !is_rising(program));
+        drop_samples(later, peak, |pid| !is_rising(pid));
     }
     drop_samples(earlier, Role::Live, |_| true);
 }
 
-/// A process's id and name. It has a peak of its own for each program that it runs.
-type Program = (u32, String);
-
-fn program_of(thread: &Thread) -> Program {
-    (thread.pid, thread.process.clone())
-}
-
-fn weights_by_program(profile: &Profile, role: Role) -> FxHashMap<Program, u64> {
-    let mut weights = FxHashMap::<Program, u64>::default();
+fn weights_by_process(profile: &Profile, role: Role) -> FxHashMap<u32, u64> {
+    let mut weights = FxHashMap::<u32, u64>::default();
     for sample in profile.samples.iter().filter(|sample| profile.events[sample.event].role == role) {
-        let sum = weights.entry(program_of(&profile.threads[sample.thread])).or_default();
+        let sum = weights.entry(profile.threads[sample.thread].pid).or_default();
         *sum = sum.saturating_add(sample.weight);
     }
     weights
 }
 
-fn drop_samples(profile: &mut Profile, role: Role, is_dropped: impl Fn(&Program) -> bool) {
+fn drop_samples(profile: &mut Profile, role: Role, is_dropped: impl Fn(u32) -> bool) {
     let Profile { samples, events, threads, .. } = profile;
-    samples.retain(|it| events[it.event].role != role || !is_dropped(&program_of(&threads[it.thread])));
+    samples.retain(|sample| events[sample.event].role != role || !is_dropped(threads[sample.thread].pid));
 }
 
 /// Keeps only what holds for both.

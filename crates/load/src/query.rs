@@ -3,7 +3,7 @@
 use crate::file::{ProfileFile, Wanted, locator, mapped_calor_file};
 use crate::server::{Origin, ServerQuery, url};
 use crate::{Error, LoadWarning};
-use calor_analysis::{Filter, merge};
+use calor_analysis::{Filter, Merger};
 use calor_annotate::SourcesAndCode;
 use calor_binary::Locator;
 use calor_profile::{Detail, Note, Profile, Role, Thread};
@@ -53,15 +53,11 @@ pub fn load(inputs: &[&Path], query: &Query, detail: Detail) -> Result<Loaded, E
 /// filter would drop may have been left out.
 pub fn load_unfiltered(inputs: &[&Path], query: &Query, detail: Detail) -> Result<Loaded, Error> {
     let mut loader = Loader::new(inputs, query, detail)?;
-    let mut sum = None;
+    let mut sum = Merger::default();
     for input in inputs {
-        let profile = loader.read(input)?;
-        sum = Some(match sum {
-            Some(earlier) => merge(earlier, profile)?,
-            None => profile,
-        });
+        sum.add(loader.read(input)?)?;
     }
-    Ok(loader.finish(sum.ok_or(Error::NoInput)?))
+    Ok(loader.finish(sum.finish()?.ok_or(Error::NoInput)?))
 }
 
 /// Gives `visit` every sample that [`load`] would, in profiles that each have their own tables. The profile of the
@@ -211,18 +207,15 @@ impl<'a> Loader<'a> {
 
     /// The sum of `.calor` files that are open already.
     fn add_up(&self, paths: &[&Path], readers: &[Reader], wanted: &Wanted) -> Result<Profile, Error> {
-        let mut sum = None;
+        let mut sum = Merger::default();
         for (path, reader) in paths.iter().zip(readers) {
             let mut profile = ProfileFile::Calor(reader.clone()).read(path, wanted.clone())?;
             if self.merges {
                 name_thread_by_file(&mut profile, path);
             }
-            sum = Some(match sum {
-                Some(earlier) => merge(earlier, profile)?,
-                None => profile,
-            });
+            sum.add(profile)?;
         }
-        sum.ok_or(Error::NoInput)
+        sum.finish()?.ok_or(Error::NoInput)
     }
 
     /// Improves the names of the sum of the inputs.

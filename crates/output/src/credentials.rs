@@ -272,12 +272,14 @@ fn mask_partly_quoted(word: &str, context: &mut Context) -> String {
 }
 
 fn word_length(text: &str) -> usize {
-    let mut quote = None;
+    let (mut quote, mut follows_backslash) = (None, false);
     for (at, letter) in text.char_indices() {
+        let is_escaped = follows_backslash;
+        follows_backslash = letter == '\\' && !is_escaped;
         match quote {
             None if letter.is_whitespace() && !(letter == ' ' && text[..at].ends_with('\\')) => return at,
             None if "'\"".contains(letter) => quote = Some(letter),
-            Some('"') if text[..at].ends_with('\\') => {}
+            Some('"') if is_escaped => {}
             Some(open) if letter == open && text[at + 1..].starts_with([';', '|', '&', ')', '>', '`']) => {
                 return at + 1;
             }
@@ -435,6 +437,7 @@ mod tests {
             (r#"sh|-c|a -d "{\"token\":\"t\"}" x"#, r#"sh|-c|a -d "{\"token\":\"***\"}" x"#),
             (r#"sh|-c|a -d "{\"token\": \"t u\"}" x"#, r#"sh|-c|a -d "{\"token\": \"***\"}" x"#),
             ("a|--encryption-key=k|--api-keys=k|--pw=p", "a|--encryption-key=***|--api-keys=***|--pw=***"),
+            (r#"sh|-c|a "C:\\" ; b --password p"#, r#"sh|-c|a "C:\\" ; b --password ***"#),
             ("a|jdbc:oracle:thin:ann/pw@h", "a|jdbc:oracle:thin:ann/***@h"),
             ("sshpass|-p|pw|ssh|-p|22", "sshpass|-p|***|ssh|-p|22"),
             ("sh|-c|TOKEN=t app --password 'a b'  -v", "sh|-c|TOKEN=*** app --password '***'  -v"),

@@ -15,11 +15,16 @@ const MAX_POINTS: f64 = 3.0;
 #[derive(Default)]
 struct Totals(HashMap<String, f64>);
 
+/// Calor tells a method's overloads apart by their places, as in `generate [JavaCompiler.java:1617]`.
+fn without_place(frame: &str) -> &str {
+    frame.split_once(" [").filter(|_| frame.contains(".java")).map_or(frame, |(name, _)| name)
+}
+
 impl Totals {
     /// Adds the stacks that have the function `base`.
     fn add(&mut self, stacks: &Stacks, base: &str) {
         for (stack, weight) in stacks.iter() {
-            let mut frames: Vec<_> = stack.split(';').collect();
+            let mut frames: Vec<_> = stack.split(';').map(without_place).collect();
             frames.sort_unstable();
             frames.dedup();
             if frames.contains(&base) {

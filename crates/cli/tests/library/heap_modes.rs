@@ -98,6 +98,10 @@ fn merged_files_have_the_peak_of_each_run_of_one_program() {
     let run = |megabytes| format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1");
     sandbox.run(&format!("calor record --heap --every 1 sh -c '{}; sleep 1.5; {}; true'", run(30), run(10)));
     assert_eq!(sandbox.folded("--event peak-bytes profiles/*.calor").total() >> 20, 40);
+
+    let holder = "dd if=/dev/zero bs=20M count=1 | sleep 2.2";
+    sandbox.run(&format!("calor record --heap --every 1 -o other sh -c '{holder}; true'"));
+    assert_eq!(sandbox.folded("--event peak-bytes profiles/*.calor other/*.calor").total() >> 20, 60);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Where an engine's records go, and all that it may learn in return.
+//! Where an engine's records go, and what it learns in return.
 
 use calor_perf_event::Task;
 use calor_resolve::{Record, ShortCopy, Usage};

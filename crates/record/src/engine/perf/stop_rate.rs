@@ -9,7 +9,7 @@ const FREE_STOPS_NS: u64 = 3_000_000;
 /// After that, they take at most one part in this many of its time.
 const BUDGET_DIVISOR: u64 = 40;
 /// The same for a thread whose runtime keeps its frames outside the stack. All of its stacks come from stops.
-const RUNTIME_BUDGET_DIVISOR: u64 = 14;
+const RUNTIME_BUDGET_DIVISOR: u64 = 11;
 /// Such a thread needs no stops closer than this. Its intervals are then shortened by a fifth, which leaves over 500
 /// stops a second after the time that they take.
 const RUNTIME_INTERVAL_NS: u64 = 2_000_000;

@@ -76,6 +76,7 @@ struct DeepThread {
     signal: Option<i32>,
     /// When it was last seen to block that signal, if that was within `polling_ns`.
     blocked_at: Option<u64>,
+    blocked_looks: u32,
     polling_ns: u64,
     /// When it is next looked at, if it is polled.
     next_poll: Option<u64>,
@@ -131,6 +132,7 @@ impl Stopper {
             trigger: None,
             signal: None,
             blocked_at: None,
+            blocked_looks: 0,
             polling_ns: FIRST_POLLING,
             next_poll: None,
             has_cut_write: false,
@@ -161,7 +163,7 @@ impl Stopper {
         for (&task, thread) in &mut self.threads {
             let is_watched = thread.trigger.is_some() || thread.blocked_at.is_some();
             let Some(signal) = thread.signal.filter(|_| is_watched) else { continue };
-            if Trigger::is_held_back(task, signal) {
+            if Trigger::is_held_back(task, signal, &mut thread.blocked_looks) {
                 thread.blocked_at = Some(start);
             }
             if thread.blocked_at.is_some() && thread.trigger.take().is_some() {

@@ -31,9 +31,15 @@ impl Trigger {
             .find(|&signal| sets.ignores(signal) && !is_blocked_by_program(&sets, signal))
     }
 
-    /// Whether the program keeps the thread from stopping for `signal` now.
-    pub fn is_held_back(task: Task, signal: i32) -> bool {
-        SignalSets::of(task).is_some_and(|sets| is_blocked_by_program(&sets, signal)) || awaits_signals(task)
+    /// Whether the program keeps the thread from stopping for `signal` now. `blocked_looks` counts the looks in a row
+    /// that have found it blocked, since a mask that lasts is not libc's.
+    pub fn is_held_back(task: Task, signal: i32, blocked_looks: &mut u32) -> bool {
+        const LASTING_LOOKS: u32 = 4;
+        let sets = SignalSets::of(task).filter(|sets| sets.blocks(signal));
+        *blocked_looks = if sets.is_some() { blocked_looks.saturating_add(1) } else { 0 };
+        *blocked_looks >= LASTING_LOOKS
+            || sets.is_some_and(|sets| is_blocked_by_program(&sets, signal))
+            || awaits_signals(task)
     }
 
     /// `clock` has the code and the modifiers of a CPU clock that may be sampled.
