@@ -55,7 +55,7 @@ fn programs(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
         ("rustc", rustc.into()),
         ("`make -j`", format!("make -j$(nproc) VPATH=../programs CFLAGS='-O2 -g -DSEED=1' {objects} -i")),
         ("Node", on_each_core("node ../programs/json_zlib.mjs")),
-        ("javac", on_each_core("javac -d N ../programs/java/*.java")),
+        ("javac", on_each_core("javac -d N ../programs/java/{Chains,Native,Split}.java")),
         ("gofmt", format!("gofmt -l {go_sources}internal/ssa")),
     ])
 }
