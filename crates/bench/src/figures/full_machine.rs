@@ -47,7 +47,7 @@ fn programs(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
     let copy = "cp -r \"$0\" syntax && cp -r \"$1\" programs && chmod -R a+rX syntax programs";
     bench.output(&words(&["sh", "-c", copy, &crate_sources, &source("")]))?;
     let go_sources = format!("{}/src/cmd/compile/", bench.output(&words(&["go", "env", "GOROOT"]))?.trim());
-    let on_each_core = |command: &str| format!("seq $(nproc) | xargs -P 0 -I N {command}");
+    let on_each_core = |command: &str| format!("seq $(nproc) | xargs -P 0 -I % {command}");
     let rustc =
         "../rust/bin/rustc --edition=2021 --crate-type=lib -Copt-level=1 --cap-lints=allow ../syntax/lib.rs";
     let objects = "$(cd ../programs && ls *.c | sed s/c$/o/)";
@@ -55,7 +55,7 @@ fn programs(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
         ("rustc", rustc.into()),
         ("`make -j`", format!("make -j$(nproc) VPATH=../programs CFLAGS='-O2 -g -DSEED=1' {objects} -i")),
         ("Node", on_each_core("node ../programs/json_zlib.mjs")),
-        ("javac", on_each_core("javac -d N ../programs/java/{Chains,Native,Split}.java")),
+        ("javac", on_each_core("javac -d % ../programs/java/{Chains,Native,Split}.java")),
         ("gofmt", format!("gofmt -l {go_sources}internal/ssa")),
     ])
 }
