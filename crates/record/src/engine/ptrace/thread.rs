@@ -129,6 +129,13 @@ impl Thread {
         self.seen.cpu_ns.saturating_sub(self.reported_cpu_ns)
     }
 
+    /// The part of that which it had used `ago_ns` before `time`, had it run evenly since its last report.
+    pub fn unreported_before(&self, ago_ns: u64, time: u64) -> u64 {
+        let (cpu_ns, span_ns) = (self.unreported_ns(), time.saturating_sub(self.reported_at));
+        let share_on_cpu = (cpu_ns as f64 / span_ns.max(1) as f64).min(1.0);
+        cpu_ns.saturating_sub((ago_ns as f64 * share_on_cpu) as u64)
+    }
+
     /// How much CPU time its next sample may stand for. Threads with brief turns share the sampler's ticks.
     pub fn max_weight(&self, period: u64) -> u64 {
         MAX_PERIODS * period + if self.turns.are_brief() { MAX_REST_NS } else { self.stops.rested_ns }
@@ -136,7 +143,13 @@ impl Thread {
 
     /// Reports its unreported time. What the samples before this do not stand for is a gap.
     pub fn report(&mut self, time: u64, process: &mut Process, outbox: &Outbox) {
-        let (task, from, cpu_ns) = (self.task, self.reported_at, self.unreported_ns());
+        self.report_except(0, time, process, outbox);
+    }
+
+    /// The same, but leaves `carried_ns` to its next sample.
+    pub fn report_except(&mut self, carried_ns: u64, time: u64, process: &mut Process, outbox: &Outbox) {
+        let carried_ns = carried_ns.min(self.unreported_ns());
+        let (task, from, cpu_ns) = (self.task, self.reported_at, self.unreported_ns() - carried_ns);
         if cpu_ns > 0 && self.stops.is_refused {
             let (name, process) = (self.name.clone(), Stat::of_process(task.pid).map(|stat| stat.name));
             let process = process.unwrap_or_else(|| name.clone());
@@ -148,6 +161,7 @@ impl Thread {
         }
         process.reported_cpu_ns += cpu_ns;
         self.skip_to(time);
+        self.reported_cpu_ns -= carried_ns;
     }
 
     /// Leaves the time that has not been reported out of the recording.

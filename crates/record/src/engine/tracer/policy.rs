@@ -49,6 +49,8 @@ pub(in crate::engine) struct Stop {
     pub is_leaving_call: bool,
     /// Whether that call is `sigprocmask`.
     pub has_set_mask: bool,
+    /// Whether it has just finished a transfer that the last stop cut short. It has been in that call ever since.
+    pub ends_transfer: bool,
 }
 
 impl Stop {
@@ -56,6 +58,7 @@ impl Stop {
         let was_waiting = context.is_some_and(|context| context.was_waiting(task));
         let is_leaving_call = context.is_some_and(|context| context.is_leaving_call(task));
         let has_set_mask = context.is_some_and(|context| context.is_leaving(task, libc::SYS_rt_sigprocmask));
-        Self { task, registers: context.map(Context::registers), was_waiting, is_leaving_call, has_set_mask }
+        let registers = context.map(Context::registers);
+        Self { task, registers, was_waiting, is_leaving_call, has_set_mask, ends_transfer: false }
     }
 }

@@ -164,9 +164,8 @@ impl Tracer {
                     policy.repaired_write(task, now() - since);
                 }
                 let context = transfer.end(task.tid);
-                // The CPU time since the stop was spent in this very call.
                 if is_sampled {
-                    policy.read(&Stop::new(task, Some(&context)));
+                    policy.read(&Stop { ends_transfer: true, ..Stop::new(task, Some(&context)) });
                 }
                 self.run_on(task, 0, policy);
                 if is_sampled {

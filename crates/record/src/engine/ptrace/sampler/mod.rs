@@ -3,19 +3,20 @@
 mod holding;
 mod looks;
 mod stops;
+mod ticks;
 
 use super::fairness::SamplerThread;
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
 use crate::Clock;
-use crate::engine::jitter::{jittered, memoryless};
 use crate::engine::tracer::{Policy, Stop, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
 use std::sync::mpsc::Receiver;
+use ticks::Ticks;
 
 const MS: u64 = 1_000_000;
 /// Threads come and go during a pause too, and at any rate they are looked for this often.
@@ -34,14 +35,15 @@ pub(super) struct Sampler {
     wants_callers: bool,
     own_thread: SamplerThread,
     harmless_programs: HarmlessPrograms,
-    /// When each of its jobs is next due.
-    next_stops: u64,
+    ticks: Ticks,
+    /// When each of its other jobs is next due.
     next_look: u64,
     next_quick_look: u64,
     next_release: u64,
-    /// What was read at the stop in progress, and how long that took.
+    /// What was read at the stop in progress, how long that took, and the CPU time that the sample leaves to the next.
     taken: Option<UnresolvedSample<'static>>,
     read_ns: u64,
+    carried_ns: u64,
 }
 
 impl Sampler {
@@ -62,12 +64,13 @@ impl Sampler {
             wants_callers,
             own_thread: SamplerThread::new(),
             harmless_programs: HarmlessPrograms::default(),
-            next_stops: 0,
+            ticks: Ticks::new(period, now()),
             next_look: 0,
             next_quick_look: 0,
             next_release: 0,
             taken: None,
             read_ns: 0,
+            carried_ns: 0,
         }
     }
 
@@ -127,7 +130,7 @@ impl Sampler {
 
     /// Looks at the threads, stops those that run if that is due, and plans the next time.
     fn look_and_stop(&mut self, start: u64, tracer: &mut Tracer) {
-        let is_time_for_stops = start >= self.next_stops;
+        let is_time_for_stops = start >= self.ticks.next();
         let may_stop = is_time_for_stops && !self.tree.is_paused;
         if may_stop {
             self.own_thread.woke(self.next_look);
@@ -146,22 +149,15 @@ impl Sampler {
         // With very many threads, looking must leave time for the stops.
         let earliest = now() + (now() - start);
         if is_time_for_stops {
-            self.next_stops = earliest.max(start + self.next_interval());
+            self.ticks.advance(start, self.has_sleepers());
         }
         let latest = earliest.max(start + MAX_TICK);
-        self.next_look = if self.tree.is_paused { latest } else { self.next_stops.min(latest) };
+        self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.wait_on(self.cpu_to_wait_on());
     }
 
-    /// A sample weighs the time since the last. For a thread that sleeps, that would depend on how long ago it woke,
-    /// unless the intervals have no memory. They make weights less even, so they are used only for such threads.
-    fn next_interval(&self) -> u64 {
-        let mut recent = self.tree.threads.values().filter(|thread| thread.idle_ticks < RECENT_TICKS);
-        if recent.any(|thread| thread.turns.sleeps()) {
-            memoryless(self.period)
-        } else {
-            jittered(self.period)
-        }
+    fn has_sleepers(&self) -> bool {
+        self.tree.threads.values().any(|thread| thread.idle_ticks < RECENT_TICKS && thread.turns.sleeps())
     }
 
     /// The CPU of the thread with brief turns that has run the longest without a sample.

@@ -5,6 +5,7 @@ use crate::engine::jitter::jittered;
 use crate::engine::ptrace::thread::MAX_REST_NS;
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
+use crate::system::now;
 use calor_perf_event::Task;
 use calor_profile::StackEnd;
 use calor_resolve::{Record, UnresolvedSample, UserStack};
@@ -65,9 +66,13 @@ impl Sampler {
             return None;
         }
         let is_fair = figures.runs == at_look.runs || thread.stops.was_displaced;
-        if !thread.stops.recent_calls.admit(is_fair, stop.is_leaving_call) {
+        if !stop.ends_transfer && !thread.stops.recent_calls.admit(is_fair, stop.is_leaving_call) {
             // The next fair stop speaks for this one's time too.
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
+            return None;
+        }
+        let sampled_ns = thread.unreported_before(self.ticks.since_last(now()), time);
+        if sampled_ns == 0 {
             return None;
         }
         let user = match &stop.registers {
@@ -85,7 +90,8 @@ impl Sampler {
         };
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
-        let weight = thread.unreported_ns().min(max_weight);
+        let weight = sampled_ns.min(max_weight);
+        self.carried_ns = thread.unreported_ns() - sampled_ns;
         self.read_ns = self.clock.now().saturating_sub(time);
         Some(UnresolvedSample { task, time, cpu: thread.cpu, weight, user, ..UnresolvedSample::default() })
     }
@@ -110,7 +116,7 @@ impl Sampler {
         }
         let stopped_at = sample.time;
         outbox.record(Record::Sample(sample));
-        thread.report(stopped_at, process, outbox);
+        thread.report_except(self.carried_ns, stopped_at, process, outbox);
 
         // By the usual cost and not by this stop's, or whatever follows a deep stack would weigh more.
         let stops = &mut thread.stops;
