@@ -16,6 +16,7 @@ mod sampler;
 mod short_lived;
 mod start;
 mod thread;
+mod ticks;
 mod wall_time;
 
 pub(super) use start::start;

@@ -3,6 +3,7 @@
 use super::fairness::{RecentCalls, Turns};
 use super::messages::Outbox;
 use super::process::{Process, cpu_clock_ns};
+use super::ticks::Stride;
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
 use crate::engine::sink::ProcessEvent;
@@ -56,6 +57,8 @@ pub(super) struct Stops {
     /// How often it had got a CPU at its last stop.
     pub runs: u64,
     pub recent_calls: RecentCalls,
+    /// How many ticks it is left alone after each that is its own, because reading it takes long.
+    pub skipped_ticks: u64,
     /// It is not to be stopped before this time.
     pub rest_until: u64,
     /// For how long it has been left alone on purpose since its last sample.
@@ -138,7 +141,13 @@ impl Thread {
 
     /// How much CPU time its next sample may stand for. Threads with brief turns share the sampler's ticks.
     pub fn max_weight(&self, period: u64) -> u64 {
-        MAX_PERIODS * period + if self.turns.are_brief() { MAX_REST_NS } else { self.stops.rested_ns }
+        let rested_ns = if self.turns.are_brief() { MAX_REST_NS } else { self.stops.rested_ns };
+        (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period + rested_ns
+    }
+
+    /// The ticks at which it is stopped. Its id spreads the threads over them.
+    pub fn stride(&self) -> Stride {
+        Stride::new(self.stops.skipped_ticks + 1, self.task.tid.into())
     }
 
     /// Reports its unreported time. What the samples before this do not stand for is a gap.

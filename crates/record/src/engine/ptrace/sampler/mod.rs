@@ -3,12 +3,12 @@
 mod holding;
 mod looks;
 mod stops;
-mod ticks;
 
 use super::fairness::SamplerThread;
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
+use super::ticks::Ticks;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
 use crate::system::now;
@@ -16,7 +16,6 @@ use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
 use std::sync::mpsc::Receiver;
-use ticks::Ticks;
 
 const MS: u64 = 1_000_000;
 /// Threads come and go during a pause too, and at any rate they are looked for this often.
@@ -135,6 +134,9 @@ impl Sampler {
         if may_stop {
             self.own_thread.woke(self.next_look);
         }
+        if is_time_for_stops {
+            self.ticks.advance(start, self.has_sleepers());
+        }
         self.tree.add_new_tasks(false, self.clock.now());
         for task in self.due_for_look(tracer) {
             let stat = self.look(task);
@@ -148,9 +150,6 @@ impl Sampler {
 
         // With very many threads, looking must leave time for the stops.
         let earliest = now() + (now() - start);
-        if is_time_for_stops {
-            self.ticks.advance(start, self.has_sleepers());
-        }
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.wait_on(self.cpu_to_wait_on());

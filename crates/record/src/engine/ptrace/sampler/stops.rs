@@ -1,7 +1,6 @@
 //! Stops a running thread, and makes a sample of it.
 
 use super::Sampler;
-use crate::engine::jitter::jittered;
 use crate::engine::ptrace::thread::MAX_REST_NS;
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
@@ -25,7 +24,8 @@ impl Sampler {
         let time = self.clock.now();
         let Some((thread, process, _)) = self.tree.get(task) else { return };
         let has_had_cpu = thread.seen.runs > thread.stops.runs;
-        if time < thread.stops.rest_until || !has_had_cpu && !thread.stops.is_refused {
+        let is_due = self.ticks.has_just_passed(thread.stride()) && time >= thread.stops.rest_until;
+        if !is_due || !has_had_cpu && !thread.stops.is_refused {
             return;
         }
         process.own_tracer = process.own_tracer.filter(|&pid| proc::is_running(pid));
@@ -71,7 +71,7 @@ impl Sampler {
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
             return None;
         }
-        let sampled_ns = thread.unreported_before(self.ticks.since_last(now()), time);
+        let sampled_ns = thread.unreported_before(now() - self.ticks.last(thread.stride()), time);
         if sampled_ns == 0 {
             return None;
         }
@@ -123,9 +123,7 @@ impl Sampler {
         let read_ns = self.read_ns.min(self.period + 4 * stops.usual_read_ns);
         stops.usual_read_ns = (15 * stops.usual_read_ns + read_ns) / 16;
         let rest_ns = (STOP_BUDGET_DIVISOR * stops.usual_read_ns).min(MAX_REST_NS);
-        if rest_ns > self.period {
-            stops.rest_until = stops.rest_until.max(time + jittered(rest_ns));
-        }
+        stops.skipped_ticks = (rest_ns + self.period / 2).saturating_sub(self.period) / self.period;
         stops.rested_ns = stops.rest_until.saturating_sub(time);
     }
 
