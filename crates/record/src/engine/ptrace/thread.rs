@@ -132,11 +132,9 @@ impl Thread {
         self.seen.cpu_ns.saturating_sub(self.reported_cpu_ns)
     }
 
-    /// The part of that which it had used `ago_ns` before `time`, had it run evenly since its last report.
-    pub fn unreported_before(&self, ago_ns: u64, time: u64) -> u64 {
-        let (cpu_ns, span_ns) = (self.unreported_ns(), time.saturating_sub(self.reported_at));
-        let share_on_cpu = (cpu_ns as f64 / span_ns.max(1) as f64).min(1.0);
-        cpu_ns.saturating_sub((ago_ns as f64 * share_on_cpu) as u64)
+    /// The share of the time since its last report for which it has run.
+    pub fn share_on_cpu(&self, time: u64) -> f64 {
+        (self.unreported_ns() as f64 / time.saturating_sub(self.reported_at).max(1) as f64).min(1.0)
     }
 
     /// How much CPU time its next sample may stand for. Threads with brief turns share the sampler's ticks.

@@ -71,7 +71,9 @@ impl Sampler {
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
             return None;
         }
-        let sampled_ns = thread.unreported_before(now() - self.ticks.last(thread.stride()), time);
+        let since_tick_ns = now() - self.ticks.last(thread.stride());
+        let share_on_cpu = if is_fair && !stop.ends_transfer { 1.0 } else { thread.share_on_cpu(time) };
+        let sampled_ns = thread.unreported_ns().saturating_sub((since_tick_ns as f64 * share_on_cpu) as u64);
         if sampled_ns == 0 {
             return None;
         }
