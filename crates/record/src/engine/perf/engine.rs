@@ -54,6 +54,8 @@ pub(super) struct PerfEngine {
     cpus: u64,
     runnable: RunnableThreads,
     runnable_per_cpu: u64,
+    /// See [`Load::needs_full_copies`].
+    needs_full_copies: bool,
     catch_ups: u32,
     /// The threads that were there before the recording.
     old_threads: Vec<Task>,
@@ -108,6 +110,7 @@ impl PerfEngine {
             cpus,
             runnable: RunnableThreads::open(),
             runnable_per_cpu: 0,
+            needs_full_copies: false,
             catch_ups: 0,
             old_threads,
             is_paused: perf.starts_paused(),
@@ -170,6 +173,7 @@ impl PerfEngine {
             fills_machine: self.dispatcher.occupancy.fills_machine(now()),
             runnable_per_cpu: self.runnable_per_cpu.min(max_runnable),
             threads_per_cpu,
+            needs_full_copies: self.needs_full_copies,
         };
         if let Some(frequency) = self.rate.adapt(load, &self.rings.events) {
             let period_ns = 1000 * MS / frequency;
@@ -197,6 +201,9 @@ impl PerfEngine {
     /// Does what will make later copies whole.
     fn mend_short_copies(&mut self, sink: &mut dyn RecordSink) {
         let short_copies = sink.take_short_copies();
+        if let Some(bytes) = self.rings.events.plan.crowd_copy() {
+            self.needs_full_copies |= short_copies.iter().any(|short| short.wanted > bytes.into());
+        }
         if short_copies.is_empty() || !self.expands || self.is_paused {
             return;
         }
@@ -264,6 +271,7 @@ impl Engine for PerfEngine {
         self.deep.pause();
         self.merge_and_report_all(sink);
         self.dispatcher.followed.clocks.pause(sink);
+        self.dispatcher.followed.turns.pause(self.clock.now());
         if let Some(waits) = &mut self.dispatcher.waits {
             waits.pause(sink);
         }
@@ -275,6 +283,7 @@ impl Engine for PerfEngine {
         }
         self.merge(sink, self.clock.now(), None);
         self.dispatcher.followed.clocks.resume();
+        self.dispatcher.followed.turns.resume(self.clock.now());
         self.totals.resume(self.clock.now());
         self.set_paused(false);
         if self.deep.deep_from().is_some() {
@@ -294,7 +303,8 @@ impl Engine for PerfEngine {
         self.dispatcher.affinity.release();
         self.merge(sink, u64::MAX, None);
         self.rings.count_hidden_losses();
-        if let Some(whole) = self.totals.whole(&self.rings.events, self.losses(), self.clock.now()) {
+        let lacks_ends = self.dispatcher.followed.turns.has_missed_some();
+        if let Some(whole) = self.totals.whole(&self.rings.events, self.losses(), lacks_ends, self.clock.now()) {
             sink.account(whole);
         }
     }

@@ -153,7 +153,7 @@ impl Events {
     /// Turns sampling on at one level of the rate, or off. Records of changes and of switches never stop.
     pub fn set_sampling(&self, on: bool, level: usize) {
         let wanted = |role| match role {
-            EventRole::Changes | EventRole::Switches => None,
+            EventRole::Changes | EventRole::Switches | EventRole::Turns => None,
             EventRole::Sampler(_) => Some(on && level == 0),
             EventRole::SlowSampler(its) => Some(on && level == its),
             EventRole::SwitchSampler(_)
@@ -173,13 +173,21 @@ impl Events {
         }
     }
 
+    /// Turns off the events that have this role.
+    pub fn disable(&self, role: EventRole) {
+        for event in self.with_role(role) {
+            event.disable().ok();
+        }
+    }
+
+    fn with_role(&self, role: EventRole) -> impl Iterator<Item = &PerfEvent> {
+        let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
+        all.filter(move |(item, _)| item.role == role).map(|(_, event)| event)
+    }
+
     /// Goes from one level of the rate to another. It does no more than it must, since each call goes through all threads while the rings fill.
     pub fn change_level(&self, from: usize, to: usize) {
-        let events_of = |level| {
-            let role = if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) };
-            let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
-            all.filter(move |(item, _)| item.role == role).map(|(_, event)| event)
-        };
+        let events_of = |level| self.with_role(if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) });
         for (old, new) in events_of(from).zip(events_of(to)) {
             old.disable().and_then(|()| new.enable()).ok();
         }

@@ -3,6 +3,7 @@
 use super::anchors::Anchors;
 use super::events::Events;
 use super::plan::{EventRole, PerfConfig};
+use super::turns::{Cost, Turns};
 use crate::engine::clocks::ThreadClocks;
 use crate::engine::sink::RecordSink;
 use calor_perf_event::{Count, PerfRecord, Switch, Task};
@@ -12,6 +13,7 @@ use std::collections::{HashMap, HashSet};
 pub(super) struct Followed {
     pub clocks: ThreadClocks,
     pub anchors: Anchors,
+    pub turns: Turns,
     /// The threads whose events Calor has opened itself, with their positions in [`Events`]. The kernel writes no
     /// totals for them, so those are read from an event.
     first_threads: HashMap<Task, usize>,
@@ -33,6 +35,7 @@ impl Followed {
         Self {
             clocks: ThreadClocks::new(perf.config, perf.base.inherit, perf.accounts_by_thread(), threads),
             anchors: Anchors::new(first_threads.keys().copied()),
+            turns: Turns::new(perf),
             first_threads,
             period_ns: first.code.is_clock().then(|| 1_000_000_000 / events.plan.frequency(first)),
             has_waits: perf.config.off_cpu,
@@ -73,18 +76,27 @@ impl Followed {
                 }
             }
             PerfRecord::Switch { task, time, kind } => {
+                if self.turns.switched(task, time, kind) == Cost::TooHigh {
+                    events.disable(EventRole::Turns);
+                }
+                if !self.has_waits {
+                    return [None, None];
+                }
                 let was_waiting = self.unswitched.remove(&task) && kind == Switch::In;
                 let wait = was_waiting.then(|| self.begin_wait_for_cpu(task, self.began));
                 self.clocks.switched(task, time, kind);
                 return [wait, Some(record)];
             }
-            PerfRecord::Name { task, exec: true, .. } => self.clocks.executed(task, sink),
+            PerfRecord::Name { task, exec: true, .. } => {
+                self.clocks.executed(task, sink);
+                self.turns.executed(task);
+            }
             PerfRecord::Exit(task) => {
                 self.clocks.exited(task, time);
                 self.anchors.exited(task);
-                if let Some(position) = self.first_threads.remove(&task) {
-                    self.clocks.add_total(task, own_total(events, position).value, None);
-                }
+                let turns_ns = self.turns.exited(task, time);
+                let own_ns = self.first_threads.remove(&task).map(|position| own_total(events, position).value);
+                self.clocks.add_total(task, own_ns.unwrap_or(turns_ns), None);
             }
             PerfRecord::Total { task, count } => {
                 self.clocks.add_total(task, count.value, self.period_ns);

@@ -7,6 +7,8 @@
 const MS: u64 = 1_000_000;
 /// The rate for a program that would pay for more with its own time.
 pub(super) const SPARING_HZ: u64 = 1000;
+/// The slowest level, for hundreds of threads on each CPU.
+pub(super) const CROWD_LEVEL: usize = 3;
 /// With more than this many runnable threads for each CPU, the recorder waits so long for one that the full rate has
 /// to be divided by the second number.
 const CROWDS: [(u64, u64); 3] = [(128, 32), (28, 16), (7, 4)];
@@ -39,6 +41,8 @@ pub(super) struct Load {
     pub threads_per_cpu: u64,
     /// The highest frequency that pays for the stops of deep threads, if there are any.
     pub most_for_depth: Option<u64>,
+    /// Whether stacks have been too long for the shorter copies of [`CROWD_LEVEL`].
+    pub needs_full_copies: bool,
     /// Whether the program uses so much of the machine that the recorder's work is taken from it.
     pub fills_machine: bool,
 }
@@ -92,8 +96,13 @@ impl Governor {
         if load.fills_machine {
             most = most.min(SPARING_HZ);
         }
-        let needed = self.level_for(most);
-        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(self.frequencies.len() - 1);
+        let slowest = if load.needs_full_copies { CROWD_LEVEL } else { self.frequencies.len() } - 1;
+        if self.level > slowest {
+            (self.level, self.calm_since) = (slowest, time);
+            return Some(self.level);
+        }
+        let needed = self.level_for(most).min(slowest);
+        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(slowest);
         let slower = needed.max(for_ring);
         if slower > self.level {
             let was_premature = self.raised_at.is_some_and(|raised| time - raised < 4 * self.hold_ns);
@@ -140,6 +149,16 @@ mod tests {
             |ms, threads_per_cpu| governor.decide(Load { threads_per_cpu, ..Load::default() }, ms * MS);
         assert_eq!([at(1, 300), at(2, 320), at(3, 400)], [None, None, Some(2)]);
         assert_eq!([at(250, 400), at(500, 400), at(650, 400)], [None, Some(1), Some(0)]);
+    }
+
+    #[test]
+    fn a_crowd_with_long_stacks_goes_back_to_full_copies_at_once_and_stays_there() {
+        let mut governor = Governor::new(level_frequencies(4000, false), 0, 0);
+        let mut at = |ms, needs_full_copies| {
+            let load = Load { fullness: 1.0, runnable_per_cpu: 250, needs_full_copies, ..Load::default() };
+            governor.decide(load, ms * MS)
+        };
+        assert_eq!([at(1, false), at(2, true), at(3, true)], [Some(3), Some(2), None]);
     }
 
     #[test]

@@ -162,6 +162,9 @@ impl RingMerger {
                 } else if kind == RingKind::Switches {
                     dispatcher.followed.clocks.lost_switches();
                 }
+                if matches!(kind, RingKind::Switches | RingKind::Turns) {
+                    dispatcher.followed.turns.lost_switches();
+                }
             }
             Ok(PerfRecord::Throttle) => self.positions[index].throttled_since = Some(time),
             Ok(PerfRecord::Unthrottle) => {
@@ -185,6 +188,8 @@ impl RingMerger {
             RingKind::Switches => self.losses.switches += count,
             // The wait is still there, with a cut stack or without its waker.
             RingKind::SwitchSamples | RingKind::Wakeups => {}
+            // The time is still there, under unknown threads.
+            RingKind::Turns => {}
         }
     }
 }

@@ -27,6 +27,7 @@ mod stop_rate;
 mod stopper;
 mod totals;
 mod trigger;
+mod turns;
 mod wakeups;
 
 pub(super) use start::start;

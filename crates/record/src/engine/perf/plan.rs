@@ -3,7 +3,7 @@
 //! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
 //! A CPU has a ring for each [`RingKind`], so that a flood of samples cannot crowd out a mapping or a switch.
 
-use super::governor::level_frequencies;
+use super::governor::{CROWD_LEVEL, level_frequencies};
 use super::probe::{ProbedEvent, WakeupEvents};
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
@@ -15,6 +15,9 @@ const MAX_STACK_COPY: usize = 65_528;
 const BURST_STACK_COPY: usize = 8 << 10;
 /// The copy of a thread that wakes another. Its inner frames are what matters, and each hit may take room twice.
 const WAKER_STACK_COPY: u32 = 16 << 10;
+/// In a crowd, a ring should hold this many samples, with copies of at least this size.
+const CROWD_SAMPLES: usize = 256;
+const MIN_CROWD_COPY: usize = 16 << 10;
 const MAX_RING: usize = 32 << 20;
 const MIN_RING: usize = 64 << 10;
 /// For all CPUs together.
@@ -43,6 +46,8 @@ pub(super) enum RingKind {
     /// `PERF_RECORD_READ`. A ring bears only one writer at a time, and an ending thread writes its totals to those of all CPUs. In a
     /// ring that its own CPU writes too, that garbles records or stops the ring for good.
     Totals,
+    /// The switches that stand in for totals.
+    Turns,
 }
 
 /// What an event is opened for.
@@ -60,6 +65,8 @@ pub(super) enum EventRole {
     Changes,
     /// Counts CPU time, for each descendant to report as it ends.
     Totals,
+    /// Stands in for that where the kernel does not report. See [`Turns`](super::turns::Turns).
+    Turns,
     /// Runs while the samplers are meant to, which tells how long they had to do without a counter.
     Timer,
     /// The CPU time of the thread alone. Not being inherited, it also keeps the kernel from
@@ -76,6 +83,7 @@ impl EventRole {
             Self::Switches => Some(RingKind::Switches),
             Self::Changes => Some(RingKind::Changes),
             Self::Totals => Some(RingKind::Totals),
+            Self::Turns => Some(RingKind::Turns),
             Self::Timer | Self::OwnTotal => None,
         }
     }
@@ -115,6 +123,8 @@ pub(super) struct PerfConfig<'a> {
     pub chosen: Vec<u32>,
     /// Whether this is an attach to so many threads that their descriptors matter.
     pub has_many_threads: bool,
+    /// Whether the kernel reports a thread's totals as it ends.
+    pub has_totals: bool,
 }
 
 pub(super) struct Plan {
@@ -280,11 +290,17 @@ impl PerfConfig<'_> {
                 plan.add(EventRole::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
             if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
-                plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
+                if self.has_totals {
+                    plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
+                } else if !self.config.off_cpu {
+                    let switches = Attributes { start, ..self.base }.dummy(Purpose::Switches);
+                    plan.add(EventRole::Turns, Some(cpu), switches, false);
+                }
             }
             if self.has_rate_levels() {
                 for (level, frequency) in plan.levels.clone().into_iter().enumerate() {
                     let rate = Rate::Frequency(frequency);
+                    let stack_bytes = plan.crowd_copy().filter(|_| level == CROWD_LEVEL).unwrap_or(stack_bytes);
                     let purpose = Purpose::Samples(Sampling { stack_bytes, rate, ..first.sampling });
                     let (role, start) = if level == 0 {
                         (EventRole::Sampler(0), sampling_start)
@@ -334,6 +350,13 @@ impl Plan {
         if let Rate::Frequency(frequency) = self.rate { frequency } else { expected_frequency(first) }
     }
 
+    /// The copy at [`CROWD_LEVEL`], if it is a shorter one. Threads that began together reach the ends of their periods
+    /// together, so a lower rate does not make their bursts smaller.
+    pub fn crowd_copy(&self) -> Option<u32> {
+        let bytes = (self.ring_bytes / CROWD_SAMPLES).max(MIN_CROWD_COPY) as u32;
+        (self.levels.len() > CROWD_LEVEL && bytes < self.stack_bytes).then_some(bytes)
+    }
+
     /// How long a ring takes to fill at a level of the rate.
     pub fn ring_ns_at(&self, level: usize) -> u64 {
         if level == 0 { self.ring_ns } else { self.ring_ns * self.levels[0] / self.levels[level] }
@@ -345,7 +368,7 @@ impl Plan {
             RingKind::SwitchSamples => (2 * self.ring_bytes).clamp(MIN_RING, MAX_RING / 2),
             RingKind::Wakeups => self.ring_bytes.clamp(MIN_RING, MAX_RING / 4),
             RingKind::Changes | RingKind::Switches => (self.ring_bytes / 16).clamp(32 << 10, 512 << 10),
-            RingKind::Totals => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
+            RingKind::Totals | RingKind::Turns => (self.ring_bytes / 32).clamp(16 << 10, 256 << 10),
         }
     }
 
@@ -411,6 +434,7 @@ mod tests {
             online: vec![0, 1],
             chosen: vec![0, 1],
             has_many_threads: false,
+            has_totals: true,
         };
         let plan = perf.plans(4096, Start::AtExec).next().unwrap();
         let samplers = plan.items.iter().filter(|item| matches!(item.role, EventRole::Sampler(_)));

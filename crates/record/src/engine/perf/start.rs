@@ -10,6 +10,7 @@ use super::plan::{PerfConfig, Plan};
 use super::probe::{Probe, ProbedEvent};
 use super::stopper::StopSettings;
 use super::totals::Totals;
+use super::turns;
 use crate::engine::interface::{Started, basic_setup};
 use crate::engine::warning::EngineWarning;
 use crate::{Error, SamplingConfig};
@@ -52,7 +53,8 @@ pub(in crate::engine) fn start(
     let (base, mut notices) = (probe.base, probe.warnings);
     let has_many_threads =
         matches!(&config.target.scope, Scope::Running(running) if running.threads().len() >= MANY_THREADS);
-    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads };
+    let has_totals = turns::kernel_reports_totals();
+    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads, has_totals };
     if perf.is_lean()
         && let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate
     {

@@ -142,12 +142,15 @@ impl Totals {
     }
 
     /// The CPU time of all threads at the end, if that of some could not be reported: because their totals were
-    /// lost, or because they run on, and their own clocks count on CPUs that are not recorded.
-    pub fn whole(&self, events: &Events, losses: Losses, time: u64) -> Option<Usage> {
-        if !self.by_thread || self.has_exclusions || self.has_all_cpus && losses.records == 0 {
+    /// lost, because it `lacks_ends` of them, or because they run on, and their own clocks count on CPUs that are not
+    /// recorded.
+    pub fn whole(&self, events: &Events, losses: Losses, lacks_ends: bool, time: u64) -> Option<Usage> {
+        let has_all = self.has_all_cpus && losses.records == 0 && !lacks_ends;
+        if !self.by_thread || self.has_exclusions || has_all {
             return None;
         }
-        let cpu_ns = events.total(|role| role == EventRole::Totals).value;
+        let sampling_ns = events.total(|role| role.event() == Some(MAIN_EVENT)).running_ns;
+        let cpu_ns = events.total(|role| role == EventRole::Totals).value.max(sampling_ns);
         let reason = if losses.records > 0 { Unsampled::Lost } else { Unsampled::Unknown };
         Some(Usage::Whole { from: self.began, to: time, cpu_ns, reason })
     }
