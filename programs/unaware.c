@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -104,6 +105,21 @@ static void timing_signals(void) {
     expect((clock_us(CLOCK_MONOTONIC) - start) / 400000, 2, "the halves of the timeout");
 }
 
+/* The same, where an attach ends between the child's end and the timeout. */
+static void timing_signals_attached(void) {
+    sigset_t wanted;
+    struct timespec timeout = {2, 0};
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGUSR1);
+    puts("ready");
+    fflush(stdout);
+    work(400000);
+    if (fork() == 0) _exit(usleep(1000000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(sigtimedwait(&wanted, NULL, &timeout), -1, "sigtimedwait");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 500000, 4, "the quarters of the timeout");
+}
+
 static void *poll_for_ever(void *unused) {
     for (;;) wait_for_nothing();
     return unused;
@@ -153,6 +169,30 @@ static void copying(void) {
         count_down(1000000);
     }
     printf("%.3f\n", (double)copying_us / clock_us(CLOCK_THREAD_CPUTIME_ID));
+}
+
+KEEP long generate(void) {
+    long start = clock_us(CLOCK_THREAD_CPUTIME_ID);
+    expect(getrandom(block, BLOCK, 0), BLOCK, "getrandom");
+    return clock_us(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+
+/* The same for calls that a stop cuts short. */
+static void generating(void) {
+    long generating_us = 0;
+    while (clock_us(CLOCK_THREAD_CPUTIME_ID) < 1500000) {
+        generating_us += generate();
+        count_down(3000000);
+    }
+    printf("%.3f\n", (double)generating_us / clock_us(CLOCK_THREAD_CPUTIME_ID));
+}
+
+/* Makes a call that takes next to no time, every few microseconds. */
+static void calling(void) {
+    for (int round = 0; round < 100000; round++) {
+        getppid();
+        count_down(30000);
+    }
 }
 
 /* The reader checks every byte, so that none can be lost or sent twice. */
@@ -411,7 +451,8 @@ int main(int argc, char **argv) {
         {"leaking", leaking}, {"serving", serving}, {"timing", timing}, {"blocking", blocking},
         {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
         {"splicing", splicing}, {"sending-messages", sending_messages}, {"receiving", receiving},
-        {"timing-attached", timing_attached},
+        {"timing-attached", timing_attached}, {"timing-signals-attached", timing_signals_attached},
+        {"generating", generating}, {"calling", calling},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

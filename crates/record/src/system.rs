@@ -26,10 +26,10 @@ pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize 
     process_vm_readv(Pid::from_raw(task.tid as i32), &mut [IoSliceMut::new(buffer)], &remote).unwrap_or(0)
 }
 
-/// Writes where the thread itself may, and nowhere else.
-pub(crate) fn write_memory(task: Task, address: u64, bytes: &[u8]) {
+/// Writes where the thread itself may, and nowhere else. Returns whether it wrote all.
+pub(crate) fn write_memory(task: Task, address: u64, bytes: &[u8]) -> bool {
     let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
-    process_vm_writev(Pid::from_raw(task.tid as i32), &[IoSlice::new(bytes)], &remote).ok();
+    process_vm_writev(Pid::from_raw(task.tid as i32), &[IoSlice::new(bytes)], &remote) == Ok(bytes.len())
 }
 
 /// The memory of one thread's process.

@@ -115,6 +115,29 @@ fn without_perf_events_long_calls_on_the_samplers_own_cpu_have_their_share() {
 }
 
 #[test]
+fn without_perf_events_a_call_that_a_stop_cuts_short_keeps_the_time_that_finishes_it() {
+    let sandbox = Sandbox::with("unaware");
+    let truth = sandbox.run("calor record --engine ptrace ./unaware generating").0;
+    let (truth, stacks) = (truth.trim().parse::<f64>().unwrap(), sandbox.folded(""));
+    let share = stacks.under("generate") as f64 / stacks.under("generating") as f64;
+    assert!((share - truth).abs() < 0.1, "{share} for {truth}\n{stacks}");
+}
+
+#[test]
+fn without_perf_events_a_frequent_call_draws_no_more_than_it_gets_from_perf_events() {
+    let sandbox = Sandbox::with("unaware");
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let outside_loop = |engine| {
+        let stacks = sandbox.record(&format!("--engine {engine} ./unaware calling"));
+        1.0 - stacks.weight(|stack| stack.contains(";calling") && !stack.contains("getppid")) as f64 / stacks.weight(|_| true) as f64
+    };
+    let (perf, ptrace) = (outside_loop("perf"), outside_loop("ptrace"));
+    assert!(ptrace < perf + 0.05, "{ptrace} for {perf}");
+}
+
+#[test]
 fn a_raw_recording_has_only_the_kernels_copy_and_is_cut_where_that_ends() {
     let sandbox = Sandbox::with("recursion");
     if sandbox.lacks_perf_events() {

@@ -69,6 +69,14 @@ fn a_wait_that_began_before_an_attach_ends_on_time() {
 }
 
 #[test]
+fn a_timeout_in_memory_ends_on_time_after_the_recording_has_ended() {
+    let sandbox = Sandbox::with("unaware");
+    let mut process = Running::when_ready(&mut sandbox.sh("./unaware timing-signals-attached"));
+    sandbox.run(&format!("calor record -d 1.8 -p {}", process.pid()));
+    assert!(process.0.wait().unwrap().success());
+}
+
+#[test]
 fn dd_writes_all_its_blocks_without_perf_events() {
     let sandbox = Sandbox::new();
     sandbox.cc("without_perf.c", "without_perf", "");

@@ -1,14 +1,17 @@
 //! Tells the stops that show where a thread spends its time from those that do not.
 //!
-//! A stop is *fair* if the sampler's timer chose the instant. There are two ways in which it may not have:
+//! A stop is *fair* if the sampler's timer chose the instant. There are three ways in which it may not have:
 //!
 //! - A thread that waits for a CPU counts as running. But it stands where it woke up, or where it woke another thread,
 //!   far more often than it spends time there.
 //! - A thread on another CPU runs on for some tens of microseconds, from the timer to the stop, while the sampler may
 //!   keep its waker from running. So it is never found just after it wakes, which matters if its turns are brief.
+//! - A request to stop takes some microseconds to reach another CPU, but the end of a system call notices it at once.
+//!   So frequent calls draw the stops.
 //!
-//! The timer's own interrupt has neither fault. So the sampler waits on the CPU of a thread with brief turns, and stops
-//! that thread only if waking has pushed it off the CPU. It then stands exactly where the timer found it.
+//! The timer's own interrupt has none of these faults. So the sampler waits on the CPU of a thread with brief turns or
+//! frequent calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
+//! timer found it.
 
 use crate::system::now;
 use calor_perf_event::Task;
@@ -30,6 +33,8 @@ const REMEMBERED_NS: u64 = 32_000_000;
 const MIN_TURNS: u64 = 6;
 /// A thread that has not been found blocked in this many looks does not give up its CPU by itself.
 const LOOKS_WITHOUT_SLEEP: u32 = 200;
+/// For how many stops a thread counts as making frequent calls. Stops on its own CPU find far fewer of them.
+const STOPS_AFTER_CALLS: u32 = 500;
 
 /// The sampler's own place in the scheduler.
 pub(super) struct SamplerThread {
@@ -164,18 +169,33 @@ impl Turns {
     }
 }
 
-/// Which of a thread's latest fair stops were in system calls, a bit for each.
+/// How a thread's latest fair stops were related to system calls.
 #[derive(Clone, Copy, Default)]
-pub(super) struct RecentCalls(u32);
+pub(super) struct RecentCalls {
+    /// A bit for each stop, which is set if it was in a call.
+    in_call: u32,
+    stops: u32,
+    /// The number of the stop up to which it counts as making frequent calls.
+    frequent_until: u32,
+}
 
 impl RecentCalls {
     /// Whether a stop may be a sample. An unfair one in the program came from the scheduler's tick, which is as good
     /// for a thread that is hardly ever in the kernel.
     pub fn admit(&mut self, is_fair: bool, is_in_call: bool) -> bool {
         if is_fair {
-            self.0 = self.0 << 1 | u32::from(is_in_call);
+            (self.in_call, self.stops) = (self.in_call << 1 | u32::from(is_in_call), self.stops.saturating_add(1));
         }
-        is_fair || !is_in_call && self.0.count_ones() <= 1
+        let has_calls = self.in_call.count_ones() > 1;
+        // A short-lived thread needs every tick, and cannot wait for the sampler to come to its CPU.
+        if has_calls && self.stops >= u32::BITS {
+            self.frequent_until = self.stops.saturating_add(STOPS_AFTER_CALLS);
+        }
+        is_fair || !is_in_call && !has_calls
+    }
+
+    pub fn are_frequent(&self) -> bool {
+        self.stops < self.frequent_until
     }
 }
 

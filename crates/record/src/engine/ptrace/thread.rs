@@ -137,9 +137,14 @@ impl Thread {
         (self.unreported_ns() as f64 / time.saturating_sub(self.reported_at).max(1) as f64).min(1.0)
     }
 
-    /// How much CPU time its next sample may stand for. Threads with brief turns share the sampler's ticks.
+    /// Whether it is stopped only by a sampler that waits on its CPU. Such threads share the sampler's ticks.
+    pub fn needs_local_timer(&self) -> bool {
+        self.turns.are_brief() || self.stops.recent_calls.are_frequent()
+    }
+
+    /// How much CPU time its next sample may stand for.
     pub fn max_weight(&self, period: u64) -> u64 {
-        let rested_ns = if self.turns.are_brief() { MAX_REST_NS } else { self.stops.rested_ns };
+        let rested_ns = if self.needs_local_timer() { MAX_REST_NS } else { self.stops.rested_ns };
         (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period + rested_ns
     }
 

@@ -130,12 +130,12 @@ impl Tracer {
             Repair::Restart(call) => match Timeout::of(task, call) {
                 Timeout::After(timer) => {
                     let wait =
-                        TimedWait::begin(task.tid, context, call, timer, tracee.sleep_start.slept_ns(task));
+                        TimedWait::begin(task, context, call, timer, tracee.sleep_start.slept_ns(task));
                     tracee.repair = Some(PendingRepair::Wait(wait.into()));
                 }
                 // It is then guarded for the whole wait, and need not be woken at each stop of a sibling.
                 Timeout::None if tracee.waits_fragilely => {
-                    let wait = TimedWait::begin(task.tid, context, call, Timer::ENDLESS, 0);
+                    let wait = TimedWait::begin(task, context, call, Timer::ENDLESS, 0);
                     tracee.repair = Some(PendingRepair::Wait(wait.into()));
                 }
                 timeout => {
@@ -173,7 +173,7 @@ impl Tracer {
                 }
             }
             Some(PendingRepair::Wait(mut wait)) => {
-                if wait.at_system_call(task.tid) {
+                if wait.at_system_call(task) {
                     tracee.repair = Some(PendingRepair::Wait(wait));
                 }
                 self.run_on(task, 0, policy);

@@ -3,13 +3,15 @@
 
 use super::calls::Call;
 use super::context::Context;
-use crate::system::{now, read_memory};
+use crate::system::{now, read_memory, write_memory};
 use calor_perf_event::Task;
-use calor_target::proc::{Schedstat, Stat};
+use calor_target::proc::{self, Schedstat, Stat};
 
 const MS: u64 = 1_000_000;
 /// The position of the timeout among the arguments of `epoll_wait`.
 const EPOLL_TIMEOUT: usize = 3;
+/// How far below the stack pointer a `timespec` is put. That is past the red zone, in memory that any call may use.
+const SCRATCH_DEPTH: u64 = 128 + 16;
 
 /// When a call gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,25 +27,35 @@ pub(super) enum Timeout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Timer {
     length_ns: u64,
-    /// Whether it is in a register, where it can be shortened. One in the program's memory is left as it is, and the
-    /// tracer ends the call instead.
-    is_in_register: bool,
+    place: Place,
     /// What the call returns when its time is up.
     result: i64,
 }
 
+/// Where a call has its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    /// In a register, as milliseconds.
+    Register,
+    /// In a `timespec` that the argument at this position points to. That one is the program's, so the call is given
+    /// a shorter copy.
+    Memory(usize),
+    /// Where it cannot be shortened. The tracer ends the call instead.
+    OutOfReach,
+}
+
 impl Timer {
-    pub const ENDLESS: Self = Self { length_ns: u64::MAX, is_in_register: false, result: 0 };
+    pub const ENDLESS: Self = Self { length_ns: u64::MAX, place: Place::OutOfReach, result: 0 };
 }
 
 impl Timeout {
     /// Whether the wait ends on time when it has been taken up again, even if the tracer is gone by then.
     pub fn outlasts_tracer(self) -> bool {
-        matches!(self, Self::None | Self::After(Timer { is_in_register: true, .. }))
+        matches!(self, Self::None | Self::After(Timer { place: Place::Register, .. }))
     }
 
     pub fn of(task: Task, call: Call) -> Self {
-        let in_timespec = |position: usize, result| Self::in_timespec(task, call.arguments[position], result);
+        let in_timespec = |position: usize, result| Self::in_timespec(task, call, position, result);
         match call.number {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_epoll_wait => Self::in_register(call),
@@ -59,12 +71,13 @@ impl Timeout {
 
     fn in_register(call: Call) -> Self {
         match call.arguments[EPOLL_TIMEOUT] as i32 {
-            ms @ 1.. => Self::After(Timer { length_ns: ms as u64 * MS, is_in_register: true, result: 0 }),
+            ms @ 1.. => Self::After(Timer { length_ns: ms as u64 * MS, place: Place::Register, result: 0 }),
             _ => Self::None,
         }
     }
 
-    fn in_timespec(task: Task, address: u64, result: i64) -> Self {
+    fn in_timespec(task: Task, call: Call, position: usize, result: i64) -> Self {
+        let address = call.arguments[position];
         if address == 0 {
             return Self::None;
         }
@@ -74,7 +87,7 @@ impl Timeout {
         }
         let [seconds, nanoseconds] = fields.map(u64::from_ne_bytes);
         let length_ns = seconds.saturating_mul(1000 * MS).saturating_add(nanoseconds);
-        Self::After(Timer { length_ns, is_in_register: false, result })
+        Self::After(Timer { length_ns, place: Place::Memory(position), result })
     }
 }
 
@@ -121,42 +134,55 @@ pub(super) struct TimedWait {
 }
 
 impl TimedWait {
-    pub fn begin(tid: u32, context: &Context, call: Call, timer: Timer, slept_ns: u64) -> Self {
+    pub fn begin(task: Task, context: &Context, call: Call, mut timer: Timer, slept_ns: u64) -> Self {
+        if matches!(timer.place, Place::Memory(_)) && !is_in_libc(task, context.pc()) {
+            timer.place = Place::OutOfReach;
+        }
         let deadline = now().saturating_add(timer.length_ns.saturating_sub(slept_ns));
         let mut wait = Self { original: context.clone(), call, timer, deadline, is_in_call: false };
-        wait.call_again(tid);
+        wait.call_again(task);
         wait
     }
 
     /// When the tracer has to interrupt the thread, if the kernel's own timeout comes too late.
     pub fn deadline_for_tracer(&self) -> Option<u64> {
-        (!self.timer.is_in_register).then_some(self.deadline)
+        (self.timer.place == Place::OutOfReach).then_some(self.deadline)
     }
 
-    fn call_again(&mut self, tid: u32) {
-        let mut call = self.call;
-        if self.timer.is_in_register {
-            call.arguments[EPOLL_TIMEOUT] = self.deadline.saturating_sub(now()).div_ceil(MS);
+    fn call_again(&mut self, task: Task) {
+        let (mut call, left_ns) = (self.call, self.deadline.saturating_sub(now()));
+        match self.timer.place {
+            Place::Register => call.arguments[EPOLL_TIMEOUT] = left_ns.div_ceil(MS),
+            Place::Memory(position) => {
+                let scratch = self.original.sp().wrapping_sub(SCRATCH_DEPTH) & !7;
+                let timespec = [left_ns / (1000 * MS), left_ns % (1000 * MS)].map(u64::to_ne_bytes);
+                if write_memory(task, scratch, timespec.as_flattened()) {
+                    call.arguments[position] = scratch;
+                } else {
+                    self.timer.place = Place::OutOfReach;
+                }
+            }
+            Place::OutOfReach => {}
         }
-        self.original.calling_again(call).write(tid);
+        self.original.calling_again(call).write(task.tid);
         self.is_in_call = false;
     }
 
     /// Deals with a syscall-stop. Returns false once the wait is over, and the program has its registers back.
-    pub fn at_system_call(&mut self, tid: u32) -> bool {
+    pub fn at_system_call(&mut self, task: Task) -> bool {
         if !std::mem::replace(&mut self.is_in_call, true) {
             return true;
         }
-        let mut result = Context::read(tid).map_or(0, |context| context.result());
+        let mut result = Context::read(task.tid).map_or(0, |context| context.result());
         if result == -i64::from(libc::EINTR) {
             if now() < self.deadline {
                 // If a real signal has woken it, the thread stops for that before it makes the call.
-                self.call_again(tid);
+                self.call_again(task);
                 return true;
             }
             result = self.timer.result;
         }
-        self.original.with_result(result).write(tid);
+        self.original.with_result(result).write(task.tid);
         false
     }
 
@@ -164,4 +190,15 @@ impl TimedWait {
     pub fn abandon(self, tid: u32) {
         self.original.write(tid);
     }
+}
+
+/// If the tracer is gone before a wait ends, a changed register stays changed. Inline code may use it again, while a
+/// function of libc only returns.
+fn is_in_libc(task: Task, pc: u64) -> bool {
+    let areas = proc::areas(task).unwrap_or_default();
+    let Some(area) = areas.iter().find(|area| (area.mapping.start..area.mapping.end).contains(&pc)) else {
+        return false;
+    };
+    let name = area.mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    [&b"libc.so"[..], b"libc-2.", b"ld-musl-"].iter().any(|prefix| name.starts_with(prefix))
 }

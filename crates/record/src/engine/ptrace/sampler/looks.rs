@@ -11,7 +11,7 @@ use calor_resolve::{Record, UserStack};
 use calor_target::proc::Stat;
 
 /// A thread is looked at on every tick until it has been idle for this many.
-const ALERT_TICKS: u64 = 3;
+pub(super) const ALERT_TICKS: u64 = 3;
 /// Of those that have been idle for longer, about this many are looked at on a tick.
 const IDLE_LOOKS_PER_TICK: u64 = 16;
 /// A thread that has been found active this often will be looked at many more times.

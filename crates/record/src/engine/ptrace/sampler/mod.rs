@@ -15,6 +15,7 @@ use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
+use looks::ALERT_TICKS;
 use std::sync::mpsc::Receiver;
 
 const MS: u64 = 1_000_000;
@@ -159,14 +160,14 @@ impl Sampler {
         self.tree.threads.values().any(|thread| thread.idle_ticks < RECENT_TICKS && thread.turns.sleeps())
     }
 
-    /// The CPU of the thread with brief turns that has run the longest without a sample.
+    /// The CPU of the thread that needs the timer there, and has run the longest without a sample.
     fn cpu_to_wait_on(&self) -> Option<u32> {
         let threads = self.tree.threads.values().filter(|thread| {
             thread.idle_ticks < RECENT_TICKS
-                && thread.turns.are_brief()
+                && thread.needs_local_timer()
                 && self.own_thread.may_run_on(thread.cpu)
         });
-        let thread = threads.max_by_key(|thread| thread.unreported_ns())?;
+        let thread = threads.max_by_key(|thread| (thread.idle_ticks <= ALERT_TICKS, thread.unreported_ns()))?;
         (!self.tree.is_paused).then_some(thread.cpu)
     }
 }

@@ -34,7 +34,7 @@ impl Sampler {
             return;
         }
         let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
-        if !was_displaced && thread.turns.are_brief() && self.own_thread.may_run_on(stat.cpu) {
+        if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
         }
         // The thread itself is not held, so that the signals for it are dropped between its stops.
