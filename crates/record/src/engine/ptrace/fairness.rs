@@ -93,6 +93,10 @@ impl SamplerThread {
         self.queued_before_ns = self.files.schedstat().map_or(0, |figures| figures.queued_ns);
     }
 
+    pub fn woke_promptly(&self) -> bool {
+        self.waking.is_prompt
+    }
+
     pub fn may_run_on(&self, cpu: u32) -> bool {
         self.allowed.is_set(cpu as usize) == Ok(true)
     }

@@ -54,6 +54,8 @@ pub(super) struct Stops {
     pub requested_at: u64,
     /// Whether the sampler had taken its CPU when it asked for that.
     pub was_displaced: bool,
+    /// Whether the sampler had to wait for that.
+    pub was_displaced_late: bool,
     /// How often it had got a CPU at its last stop.
     pub runs: u64,
     pub recent_calls: RecentCalls,

@@ -5,6 +5,9 @@ use super::tracees::Tracer;
 use calor_perf_event::Task;
 use calor_unwind::Registers;
 
+const SCHEDULER_CALLS: [libc::c_long; 5] =
+    [libc::SYS_clock_gettime, libc::SYS_getrusage, libc::SYS_times, libc::SYS_sched_yield, libc::SYS_futex];
+
 /// Decides which threads to stop, and reads them. All of it is called on the tracer's thread.
 pub(in crate::engine) trait Policy: Send + 'static {
     /// Asks for stops. Returns the monotonic time at which to be called again; it may be called sooner.
@@ -49,6 +52,8 @@ pub(in crate::engine) struct Stop {
     pub is_leaving_call: bool,
     /// Whether that call is `sigprocmask`.
     pub has_set_mask: bool,
+    /// Whether it is a brief call that has the scheduler look at who should run.
+    pub has_asked_scheduler: bool,
     /// Whether it has just finished a transfer that the last stop cut short. It has been in that call ever since.
     pub ends_transfer: bool,
 }
@@ -57,8 +62,10 @@ impl Stop {
     pub(super) fn new(task: Task, context: Option<&Context>) -> Self {
         let was_waiting = context.is_some_and(|context| context.was_waiting(task));
         let is_leaving_call = context.is_some_and(|context| context.is_leaving_call(task));
-        let has_set_mask = context.is_some_and(|context| context.is_leaving(task, libc::SYS_rt_sigprocmask));
+        let is_leaving = |number| context.is_some_and(|context| context.is_leaving(task, number));
+        let has_set_mask = is_leaving(libc::SYS_rt_sigprocmask);
+        let has_asked_scheduler = SCHEDULER_CALLS.into_iter().any(is_leaving);
         let registers = context.map(Context::registers);
-        Self { task, registers, was_waiting, is_leaving_call, has_set_mask, ends_transfer: false }
+        Self { task, registers, was_waiting, is_leaving_call, has_set_mask, has_asked_scheduler, ends_transfer: false }
     }
 }

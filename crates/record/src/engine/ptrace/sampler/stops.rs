@@ -42,6 +42,7 @@ impl Sampler {
 
         let Some(stops) = self.tree.threads.get_mut(&task).map(|thread| &mut thread.stops) else { return };
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
+        stops.was_displaced_late = was_displaced && !self.own_thread.woke_promptly();
         if tracer.interrupt(task) == Err(Errno::EPERM) && !proc::is_ending(task) {
             // A thread that is exiting refuses too, but only once.
             stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
@@ -65,7 +66,9 @@ impl Sampler {
         if stop.was_waiting || thread.unreported_ns() == 0 {
             return None;
         }
-        let is_fair = figures.runs == at_look.runs || thread.stops.was_displaced;
+        // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
+        let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
+        let is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
         if !stop.ends_transfer && !thread.stops.recent_calls.admit(is_fair, stop.is_leaving_call) {
             // The next fair stop speaks for this one's time too.
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
