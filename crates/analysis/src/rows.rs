@@ -6,7 +6,7 @@
 use crate::names::FunctionNames;
 use crate::processes::CommandLines;
 use crate::selection::Selection;
-use calor_profile::{Detail, FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
+use calor_profile::{Category, Detail, FunctionId, Id, Location, NO_CPU, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -114,6 +114,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// The row's category, if that is one of its keys.
+    pub fn category(&self, profile: &Profile) -> Category {
+        profile.stack_category(self.example.stack)
+    }
+
     /// The row's value for one of its keys, unless the profile does not know it.
     pub fn value<'a>(&'a self, profile: &'a Profile, key: Key) -> Option<Cow<'a, str>> {
         let thread = &profile.threads[self.example.thread];
@@ -124,7 +129,7 @@ impl Row {
             Key::Pid => (thread.pid as i32).to_string().into(),
             Key::Tid => (thread.tid as i32).to_string().into(),
             Key::Cpu => Some(self.example.cpu).filter(|&cpu| cpu != NO_CPU)?.to_string().into(),
-            Key::Category => profile.stack_category(self.example.stack).label().into(),
+            Key::Category => self.category(profile).label().into(),
             Key::Dso => path(self.at.function).into(),
             Key::Func => (*self.name).into(),
             Key::SrcFile => (*profile.files[self.at.file?]).into(),

@@ -104,6 +104,12 @@ impl PerfEvent {
         }
     }
 
+    /// Has a BPF program run in the interrupt of each sample. Copies that have been inherited already do not get it.
+    pub fn run_at_each_sample(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: both descriptors are open.
+        checked(unsafe { ioctls::SET_BPF(self.file.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+    }
+
     /// Its total, with that of its inherited copies, ended or not.
     pub fn count(&self) -> io::Result<Count> {
         let mut bytes = [0; 40];

@@ -1,5 +1,7 @@
 //! What kind of work a frame stands for.
 
+use crate::{Profile, Source};
+
 /// A kind of work. The first six follow from a frame's module, and the others are a runtime's tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Category {
@@ -92,6 +94,20 @@ impl Category {
         LABELS[self as usize].1
     }
 
+    /// What people read. ArkTS's tags are for its own profiles, which `has_arkts_tags`.
+    fn word(self, has_arkts_tags: bool) -> &'static str {
+        match self {
+            _ if has_arkts_tags => self.label(),
+            Self::Interpreted => "interpreted",
+            Self::Jit => "compiled",
+            Self::Aot => "precompiled",
+            Self::Builtin => "built-in",
+            Self::Napi => "native",
+            Self::Runtime => "runtime",
+            _ => self.label(),
+        }
+    }
+
     /// The category of a stable name.
     pub fn from_label(label: &str) -> Option<Self> {
         Self::all().find(|category| category.label() == label)
@@ -103,9 +119,54 @@ impl Category {
     }
 }
 
+impl Profile {
+    /// What people read for each category, in the order of [`Category::all`]. No two words are the same.
+    pub fn category_words(&self) -> Vec<String> {
+        let has_arkts_tags = matches!(self.run.engine, Source::CpuProfile | Source::Merged);
+        let mut is_used = [false; LABELS.len()];
+        for tag in self.frames.values().filter_map(|frame| frame.tag) {
+            is_used[tag as usize] = true;
+        }
+        let word = |category: Category| {
+            let word = category.word(has_arkts_tags);
+            let twin = Category::all().find(|&other| other != category && other.word(has_arkts_tags) == word);
+            // Of two, the one whose own label the word is keeps it, if the profile has that one.
+            let gives_way = match twin {
+                Some(twin) if twin.label() == word => is_used[twin as usize],
+                Some(_) => !is_used[category as usize],
+                None => false,
+            };
+            if gives_way { format!("{word} ({})", category.label()) } else { word.into() }
+        };
+        Category::all().map(word).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Category;
+    use super::*;
+    use crate::{Frame, Module, ModuleKind};
+    use std::collections::HashSet;
+
+    #[test]
+    fn scripts_get_plain_words_that_stay_apart_from_pythons_and_arkts_keeps_its_tags() {
+        let words = |source, tags: &[Category]| {
+            let mut profile = Profile::default();
+            profile.run.engine = source;
+            let module = profile.modules.intern(Module::bare(ModuleKind::Program, "/app"));
+            for &tag in tags {
+                profile.frames.intern(Frame { module, offset: 0, locations: Default::default(), tag: Some(tag) });
+            }
+            let all = profile.category_words();
+            assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len());
+            tags.iter().map(|&tag| all[tag as usize].clone()).collect::<Vec<_>>()
+        };
+        let node = [Category::Interpreted, Category::Jit, Category::Napi];
+        assert_eq!(words(Source::Perf, &node), ["interpreted", "compiled", "native"]);
+        assert_eq!(words(Source::CpuProfile, &node), ["AINT", "JIT", "NAPI"]);
+        let both = [Category::Interpreted, Category::Bytecode];
+        assert_eq!(words(Source::Perf, &both), ["interpreted (AINT)", "interpreted"]);
+    }
 
     #[test]
     fn each_category_is_at_its_own_position_and_has_its_own_label() {

@@ -18,6 +18,8 @@ pub enum Record<'a> {
         sample: UnresolvedSample<'a>,
         /// How many of the thread's ordinary samples are taken for each stop.
         samples_per_stop: u32,
+        /// Whether the thread left its CPU for this. It does not if it is read in a sample's own interrupt.
+        held_thread: bool,
     },
     /// The engine has begun or ceased to stop a thread.
     Stopping {
@@ -234,8 +236,8 @@ impl Record<'_> {
     pub fn into_owned(self) -> Record<'static> {
         match self {
             Self::Sample(sample) => Record::Sample(sample.into_owned()),
-            Self::Stop { sample, samples_per_stop } => {
-                Record::Stop { sample: sample.into_owned(), samples_per_stop }
+            Self::Stop { sample, samples_per_stop, held_thread } => {
+                Record::Stop { sample: sample.into_owned(), samples_per_stop, held_thread }
             }
             Self::Stopping { task, state } => Record::Stopping { task, state },
             Self::Map { task, mapping } => Record::Map { task, mapping },

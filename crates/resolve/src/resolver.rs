@@ -88,7 +88,7 @@ impl Resolver {
         }
         match record {
             Record::Sample(sample) => return self.sample(sample),
-            Record::Stop { sample, samples_per_stop } => self.stop(sample, *samples_per_stop),
+            Record::Stop { sample, samples_per_stop, held_thread } => self.stop(sample, *samples_per_stop, *held_thread),
             Record::Stopping { task, state } => {
                 self.with_deep(*task, |deep, done| deep.set_state(*state, done))
             }
@@ -309,9 +309,9 @@ impl Resolver {
         Unwound { time, weight, count: 1, cpu, end: walk.end, places: self.stack.clone() }
     }
 
-    fn stop(&mut self, sample: &UnresolvedSample<'_>, samples_per_stop: u32) {
+    fn stop(&mut self, sample: &UnresolvedSample<'_>, samples_per_stop: u32, held_thread: bool) {
         let walk = self.unwind(sample, true);
-        if self.setup.waits.is_some() {
+        if held_thread && self.setup.waits.is_some() {
             // The thread is off its CPU while it is stopped, and that is no wait of the program's.
             let places = vec![ModuleOffset::only(ModuleKey::STOPPED)];
             let thread = self.threads.states.entry(sample.task).or_default();

@@ -4,6 +4,7 @@ use crate::module::{ModuleKey, ModuleOffset};
 use crate::walk::{UnwoundFrame, Walker};
 use crate::{Snapshot, UserStack};
 use calor_profile::StackEnd;
+use calor_runtime::Regions;
 use calor_unwind::{Memory, Pc, ProcessAddress, StackCopy};
 
 /// How the walk of a sample went.
@@ -24,6 +25,7 @@ impl Walk {
 /// The regions of a snapshot, which take note of how far a walk reaches.
 struct SnapshotMemory<'a> {
     snapshot: &'a Snapshot<'a>,
+    others: Regions<'a>,
     sp: u64,
     reach: u64,
 }
@@ -31,10 +33,9 @@ struct SnapshotMemory<'a> {
 impl Memory for SnapshotMemory<'_> {
     #[inline]
     fn read(&mut self, address: u64, len: usize) -> Option<&[u8]> {
-        let part = |start: u64, bytes| StackCopy { start, bytes }.part(address, len);
         self.reach = self.reach.max(address.wrapping_sub(self.sp).saturating_add(len as u64));
-        part(self.sp, &self.snapshot.stack)
-            .or_else(|| self.snapshot.others.iter().find_map(|region| part(region.start, &region.bytes)))
+        let stack = StackCopy { start: self.sp, bytes: &self.snapshot.stack };
+        stack.part(address, len).or_else(|| self.others.part(address, len))
     }
 }
 
@@ -70,7 +71,7 @@ pub(crate) fn unwind(
         return Walk::without_memory(StackEnd::NoRegisters);
     };
     prefetch(StackCopy { start: sp, bytes: &snapshot.stack }, last_frames);
-    let mut memory = SnapshotMemory { snapshot, sp, reach: 0 };
+    let mut memory = SnapshotMemory { snapshot, others: Regions::new(&snapshot.others), sp, reach: 0 };
     let mut end = walker.walk(&snapshot.registers, Some(snapshot), &mut memory, unwound);
     if end == StackEnd::CopyEnded && snapshot.shortened {
         end = StackEnd::Pressure;

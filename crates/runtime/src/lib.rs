@@ -28,7 +28,7 @@ mod warning;
 pub use frame::{
     Claim, CodeKind, Crossing, Expanded, NativeFrame, SourceFrame, SourceFunction, StackSwitch, WalkContext,
 };
-pub use memory::{LiveMemory, LoadBias, MemoryRegion, RuntimeFlag};
+pub use memory::{LiveMemory, LoadBias, MemoryRegion, Regions, RuntimeFlag};
 pub use seam::{AttachError, Detector, Instance, RuntimeBinary};
 pub use stop::{StopReader, StopReaders};
 pub use warning::RuntimeWarning;

@@ -62,3 +62,26 @@ impl<F: Fn(ProcessAddress, &mut [u8]) -> usize> LiveMemory for F {
         self(address, buffer)
     }
 }
+
+/// Finds bytes among the regions of a snapshot. There may be hundreds, which are read in about the order that they have.
+pub struct Regions<'a> {
+    regions: &'a [MemoryRegion],
+    last_found: usize,
+}
+
+impl<'a> Regions<'a> {
+    /// Where two of them overlap, they must agree.
+    pub fn new(regions: &'a [MemoryRegion]) -> Self {
+        Self { regions, last_found: 0 }
+    }
+
+    /// `None` unless one region has all of the bytes.
+    pub fn part(&mut self, address: u64, len: usize) -> Option<&'a [u8]> {
+        const LOOK_BACK: usize = 6;
+        let (regions, first) = (self.regions, self.last_found.saturating_sub(LOOK_BACK));
+        (first..regions.len()).chain(0..first).find_map(|index| {
+            let MemoryRegion { start, bytes } = &regions[index];
+            calor_unwind::StackCopy { start: *start, bytes }.part(address, len).inspect(|_| self.last_found = index)
+        })
+    }
+}

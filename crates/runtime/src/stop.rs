@@ -22,6 +22,15 @@ pub trait StopReader: Send + Sync {
         memory: &dyn LiveMemory,
         regions: &mut Vec<MemoryRegion>,
     );
+
+    /// The words by which the recorder's BPF program copies the same frames with no stop, if it can.
+    fn recipe(&self) -> Option<Vec<u64>> {
+        None
+    }
+
+    /// Makes the `regions` that the program has copied ready for a walk, if the thread `state` that it chose is this
+    /// thread's. The thread has moved on, so `memory` gives no frames.
+    fn adopt(&self, _: Task, _state: u64, _: StackCopy<'_>, _memory: &dyn LiveMemory, _regions: &mut Vec<MemoryRegion>) {}
 }
 
 type ByProcess = FxHashMap<u32, Vec<Arc<dyn StopReader>>>;

@@ -7,7 +7,9 @@
 //! | `heap` | Bytes and blocks: `grow` has 3 blocks of 1,000,000, and `nibble` 97 of 16 |
 //! | `build` | `make` runs 20 compilers in turn, for 50 ms each. Each `cc` is busy for 10 ms, and its `cc1` for 40 |
 //! | `unsampled` | `work` runs for 100 ms, and no sample saw another 300 ms of its thread |
+//! | `unsampled-in-wait` | The same, and the thread waits all through those 300 ms |
 //! | `preempted` | One call of `work`, which has a CPU for 5 ms of every 20 until 500 ms, and another at 900 ms |
+//! | `stray-cuts` | One call of `work` for a second, in which the stacks from 400 to 404 ms and from 700 to 800 ms are cut |
 //! | `lock` | `take` waits from 100 to 700 ms, in two samples, until `holder` wakes it in `release` |
 //! | `growth` | `leak` allocates 1 MB every 100 ms, and `churn` 2 MB, which it frees 50 ms later |
 
@@ -138,10 +140,24 @@ fn add_unsampled(profile: &mut Profile) {
     });
 }
 
+fn add_wait(profile: &mut Profile) {
+    let wait = sample(profile, (OFF_CPU, Unit::Nanoseconds), "main;take", 100 * MS, 300 * MS);
+    profile.samples.push(wait);
+}
+
 fn add_preempted(profile: &mut Profile) {
     let main = thread(profile, 7, "app");
     for turn in (0..25).chain([45]) {
         run(profile, main, "main;work", 20 * turn..20 * turn + 5);
+    }
+}
+
+fn add_stray_cuts(profile: &mut Profile) {
+    for at in 0..1000 {
+        let is_cut = matches!(at, 400..404 | 700..800);
+        let sample = sample(profile, CPU, if is_cut { "[cut];orphan" } else { "main;work" }, at * MS, MS);
+        let end = if is_cut { StackEnd::NoUnwindInfo } else { StackEnd::Root };
+        profile.samples.push(Sample { end, ..sample });
     }
 }
 
@@ -197,7 +213,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some("heap") => &[add_heap],
         Some("build") => &[add_build],
         Some("unsampled") => &[add_unsampled],
+        Some("unsampled-in-wait") => &[add_unsampled, add_wait],
         Some("preempted") => &[add_preempted],
+        Some("stray-cuts") => &[add_stray_cuts],
         Some("lock") => &[add_lock],
         Some("growth") => &[add_growth],
         _ => return Err("give the name of a fixture".into()),

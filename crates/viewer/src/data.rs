@@ -57,6 +57,8 @@ page_types! {
         pub series: Vec<SeriesData>,
         pub modules: Vec<ModuleData>,
         pub categories: Vec<String>,
+        /// What people read for each of them.
+        pub category_words: Vec<String>,
         /// The categories of a script's own functions. The first names no tier.
         pub script_categories: Vec<usize>,
         /// The name of each function, as reports shorten it.

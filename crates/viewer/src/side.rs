@@ -112,6 +112,7 @@ impl<'a> Side<'a> {
                 series: samples.series,
                 modules: profile.modules.values().map(module_data).collect(),
                 categories: Category::all().map(|it| it.label().into()).collect(),
+                category_words: profile.category_words(),
                 script_categories: Category::all()
                     .filter(|it| it.is_script())
                     .map(|it| it as usize)

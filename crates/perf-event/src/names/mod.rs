@@ -37,6 +37,7 @@ impl Code {
     pub const CONTEXT_SWITCHES: Self = Self::new(SOFTWARE, 3);
     pub const MINOR_FAULTS: Self = Self::new(SOFTWARE, 5);
     pub const DUMMY: Self = Self::new(SOFTWARE, 9);
+    pub const BPF_OUTPUT: Self = Self::new(SOFTWARE, 10);
 }
 
 impl Code {

@@ -6,6 +6,7 @@ use calor_resolve::{MemoryRegion, Snapshot, StopReaders};
 use calor_target::proc::{self, Area, BlockedAt, Schedstat};
 use calor_unwind::{Arch, Registers};
 use std::io;
+use std::ops::Range;
 
 /// What is copied of a stack where no more is wanted than the kernel would copy.
 pub(super) const KERNEL_COPY: usize = 64 << 10;
@@ -18,7 +19,7 @@ const MAX_GUARD: u64 = 1 << 20;
 /// How far above a handler's stack pointer the kernel's signal frame is looked for.
 const SIGNAL_FRAME_REACH: usize = 256 << 10;
 /// On x86-64, a function that calls nothing may use this much below the stack pointer.
-const RED_ZONE: usize = 128;
+pub(super) const RED_ZONE: usize = 128;
 
 /// A process's mappings, as they were when `/proc` was last read.
 #[derive(Clone, Default)]
@@ -44,13 +45,21 @@ impl Mappings {
 
     /// Where a thread's own stack ends, if `sp` is in one.
     pub fn end_of_stack(&self, sp: u64) -> Option<u64> {
+        self.stack_around(sp).map(|stack| stack.end)
+    }
+
+    /// All the addresses that a thread's own stack may come to have, if `sp` is in one.
+    pub fn stack_around(&self, sp: u64) -> Option<Range<u64>> {
         let position = self.position_of(sp)?;
         let mapping = &self.0[position].mapping;
         let is_guarded = self.0[..position].last().is_some_and(|below| {
             let guard = &below.mapping;
             !below.readable && guard.end == mapping.start && guard.end - guard.start <= MAX_GUARD
         });
-        (mapping.path == b"[stack]" || is_guarded).then_some(mapping.end)
+        if mapping.path == b"[stack]" {
+            return Some(mapping.start.min(mapping.end.saturating_sub(MAX_STACK as u64))..mapping.end);
+        }
+        is_guarded.then_some(mapping.start..mapping.end)
     }
 }
 

@@ -17,6 +17,7 @@ mod lines;
 mod native;
 mod objects;
 mod reader;
+mod recipe;
 mod thread_name;
 mod warning;
 

@@ -5,11 +5,12 @@ use super::frames::{self, Activation, CodeReader};
 use super::layout::{Chain, THREAD_STATE_SLOT};
 use super::native::NativeCode;
 use super::objects::{Objects, pointer, reference};
+use super::recipe::{Copied, recipe};
 use super::thread_name;
 use crate::{LiveMemory, LoadBias, MemoryRegion, StopReader};
 use calor_binary::BoundedCache;
 use calor_process::Task;
-use calor_unwind::{LinkAddress, Memory, Registers, StackCopy};
+use calor_unwind::{LinkAddress, Memory, ProcessAddress, Registers, StackCopy};
 use rustc_hash::FxHashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -70,6 +71,28 @@ impl FrameReader {
 
     /// Follows a state's frames, and checks that they are this thread's. The ids in a state would not do: a thread has
     /// another in a container, and may have several states.
+    fn own_activations(
+        &self,
+        state: u64,
+        task: Task,
+        stack: StackCopy<'_>,
+        memory: &mut dyn Memory,
+    ) -> Option<Vec<Activation>> {
+        let activations = frames::activations(&self.objects, memory, state)?;
+        let is_own = if let Chain::OnePerCall { main_thread } = self.objects.layout.chain {
+            // A `pthread_t` points to the far end of its thread's stack, except for a process's first thread.
+            let pthread = memory.word(state + self.objects.layout.threads.pthread)?;
+            let outermost = activations.last()?.frames[0];
+            stack.part(pthread, 1).is_some()
+                || task.tid == task.pid
+                    && memory.word(self.runtime + main_thread)? == pthread
+                    && words(stack).any(|word| word == outermost)
+        } else {
+            stack.part(activations.first()?.anchor?, 1).is_some()
+        };
+        is_own.then_some(activations)
+    }
+
     fn try_state<'a>(
         &self,
         state: u64,
@@ -77,19 +100,8 @@ impl FrameReader {
         stack: StackCopy<'_>,
         mut copier: Copier<'a>,
     ) -> Option<Found<'a>> {
-        let activations = frames::activations(&self.objects, &mut copier, state)?;
-        let is_own = if let Chain::OnePerCall { main_thread } = self.objects.layout.chain {
-            // A `pthread_t` points to the far end of its thread's stack, except for a process's first thread.
-            let pthread = copier.word(state + self.objects.layout.threads.pthread)?;
-            let outermost = activations.last()?.frames[0];
-            stack.part(pthread, 1).is_some()
-                || task.tid == task.pid
-                    && copier.word(self.runtime + main_thread)? == pthread
-                    && words(stack).any(|word| word == outermost)
-        } else {
-            stack.part(activations.first()?.anchor?, 1).is_some()
-        };
-        is_own.then_some(Found { state, activations, copier })
+        let activations = self.own_activations(state, task, stack, &mut copier)?;
+        Some(Found { state, activations, copier })
     }
 
     fn find_state<'a>(
@@ -199,11 +211,54 @@ impl StopReader for FrameReader {
         let blocks = copier.take_new_blocks().or(known.map(|known| known.blocks)).unwrap_or_default();
         hints.threads.insert(task.tid, KnownThread { state, blocks, stops });
 
-        let wants_name = stops < FIRST_NAME_READS || stops.is_multiple_of(NAME_INTERVAL);
-        self.copy_codes(&frames, wants_name, &mut copier, &mut hints.codes);
-        regions.push(MemoryRegion { start: THREAD_STATE_SLOT, bytes: state.to_le_bytes().into() });
+        self.copy_codes(&frames, is_time_for_name(stops), &mut copier, &mut hints.codes);
+        regions.push(state_slot(state));
         regions.append(&mut copier.regions);
     }
+
+    fn recipe(&self) -> Option<Vec<u64>> {
+        Some(recipe(&self.objects.layout, self.runtime))
+    }
+
+    fn adopt(
+        &self,
+        task: Task,
+        state: u64,
+        stack: StackCopy<'_>,
+        memory: &dyn LiveMemory,
+        regions: &mut Vec<MemoryRegion>,
+    ) {
+        let mut copied = Copied::new(stack, regions);
+        let Some(activations) = self.own_activations(state, task, stack, &mut copied) else { return };
+        let mut hints = self.hints.lock().unwrap_or_else(PoisonError::into_inner);
+        let stops = hints.threads.get(task.tid).map_or(0, |known| known.stops.wrapping_add(1));
+        hints.threads.insert(task.tid, KnownThread { state, blocks: Blocks::default(), stops });
+
+        if let Some(&frame) = activations.iter().flat_map(|activation| &activation.frames).last()
+            && let Some(code) = reference(&mut copied, frame + self.objects.layout.frame.code)
+        {
+            // The name of the type of code objects, which is read only where the linker has copied that type, is constant.
+            copied.later = Some(memory);
+            let code = self.objects.code(&mut copied, code).filter(|_| is_time_for_name(stops));
+            let lasting = copied.read_later.len();
+            let has_name = code.is_some_and(|code| thread_name::read(&self.objects, &mut copied, frame, &code).is_some());
+            // Once the thread has ended, its `Thread` may be another's, and nothing can be read by its id.
+            if has_name && memory.read(ProcessAddress(stack.start), &mut [0]) == 0 {
+                copied.read_later.truncate(lasting);
+            }
+        }
+        let mut read_later = copied.read_later;
+        regions.append(&mut read_later);
+        regions.push(state_slot(state));
+    }
+}
+
+fn is_time_for_name(stops: u32) -> bool {
+    stops < FIRST_NAME_READS || stops.is_multiple_of(NAME_INTERVAL)
+}
+
+fn state_slot(state: u64) -> MemoryRegion {
+    MemoryRegion { start: THREAD_STATE_SLOT, bytes: state.to_le_bytes().into() }
 }
 
 fn words(stack: StackCopy<'_>) -> impl Iterator<Item = u64> {

@@ -140,6 +140,13 @@ test("the summary also leads with waits", async ({ page }) => {
   expect(await page.locator("#hottest td.number").evaluateAll((all) => all.filter((cell) => cell.scrollWidth > cell.clientWidth).length)).toBe(0);
 });
 
+test("a link with only a search opens the best match, and Diff does not take unsampled time for a function", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("app")], "#view=function&search=deep");
+  await expect(page.locator("main h2:visible").first()).toContainText("deep");
+  await sandbox.open(page, [sandbox.fixture("preempted"), sandbox.fixture("unsampled")], "", "diff");
+  await expect(page.locator("main .grid-row", { hasText: "[unsampled in app]" }).first()).toBeVisible();
+});
+
 test("unsampled time is plainly no function", async ({ page }) => {
   await sandbox.open(page, [sandbox.fixture("unsampled")]);
   const row = page.locator("#hottest tbody tr").first();

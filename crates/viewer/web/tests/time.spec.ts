@@ -55,6 +55,24 @@ test("a call goes on through preemptions, in which it is pale, and ends at a lon
   expect((await point(page, 2, 0.902))?.figures["Total time"]).toEqual(["5.0 ms"]);
 });
 
+test("a call goes on through a few cut stacks, which get no callers, and ends at many", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("stray-cuts")], "#view=chart");
+  for (const across of [0.1, 0.402, 0.6]) {
+    const call = await point(page, 2, across);
+    expect(call).toMatchObject({ title: "work", figures: { "Total time": ["696.0 ms"] } });
+    expect(call?.notes).toContain("The stack was cut for 4.0 ms, which the total leaves out.");
+  }
+  expect((await point(page, 3, 0.402))?.title).toBe("[cut]");
+  expect((await point(page, 2, 0.75))?.title).toBe("orphan");
+});
+
+test("a wait and the CPU time that is spread over it do not add up to more than the time", async ({ page }) => {
+  await sandbox.open(page, [sandbox.fixture("unsampled-in-wait")], "#view=timeline");
+  expect((await hover(page, 0.3, 30))?.figures).toMatchObject({ CPU: ["0%"], Waiting: ["100%"] });
+  await page.evaluate(() => dispatchEvent(new PopStateEvent("popstate")));
+  expect(await tip(page)).toBeUndefined();
+});
+
 test("calls that are drawn as one box are one total, which says how many they are", async ({ page }) => {
   const round = [...times(4999, "main;draw"), "main;poll"];
   await sandbox.open(page, [putCpuProfile("dense", [...round, ...round])], "#view=chart");

@@ -26,8 +26,9 @@ pub(super) fn write_table(
         .partition_point(|row| 100.0 * share(rank(row), text.whole) >= view.min_percent)
         .min(view.max_rows);
     let mut table = TextTable::new(columns(text, view));
+    let category_words = if view.keys.contains(&Key::Category) { text.tables().category_words() } else { Vec::new() };
     for row in &rows[..count] {
-        table.push(cells(text, view, row));
+        table.push(cells(text, view, row, &category_words));
     }
 
     writeln!(out, "{}", table.heading())?;
@@ -81,7 +82,7 @@ fn columns(text: &EventText, view: &TableView) -> Vec<Column> {
     columns
 }
 
-fn cells(text: &EventText, view: &TableView, row: &Row) -> Vec<String> {
+fn cells(text: &EventText, view: &TableView, row: &Row, category_words: &[String]) -> Vec<String> {
     let tables = text.tables();
     let mut cells = vec![text.share(row.self_weight)];
     if view.has_totals {
@@ -96,6 +97,7 @@ fn cells(text: &EventText, view: &TableView, row: &Row) -> Vec<String> {
             (Key::Dso, _) if view.is_plain => {
                 tables.modules[tables.functions[row.at.function].module].name().into()
             }
+            (Key::Category, _) => category_words[row.category(tables) as usize].clone(),
             (Key::Func | Key::FromFunc, Some(name)) => text.shortened(&name),
             // Cutting out its middle would often lose the name of the file.
             (Key::Cmdline, Some(line))

@@ -1,15 +1,18 @@
 //! Reads the stacks that the kernel's copy does not hold.
 //!
 //! A copy that stopped at an untouched page is mended from outside. A thread whose stacks are too deep, or go on
-//! in another place, is handed to the [`Stopper`] for as long as that lasts.
+//! in another place, is handed to the [`KernelCopier`] where there is one. Otherwise it goes to the [`Stopper`] for as
+//! long as that lasts.
 
+use super::bpf::KernelCopier;
 use super::new_stacks::SeemsDeep;
 use super::stopper::{Order, StopSettings, Stopper, TICK, TimedRecord};
 use crate::engine::memory::touch_pages;
+use crate::engine::sink::RecordSink;
 use crate::engine::tracer::Tracing;
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_resolve::ShortCopy;
+use calor_resolve::{Record, ShortCopy, StopReaders, Stopping};
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -26,6 +29,8 @@ const ALWAYS_DEEP_HZ: u64 = 250;
 
 pub(super) struct DeepStacks {
     copy_bytes: u64,
+    has_copier: bool,
+    runtimes: StopReaders,
     /// `None` if no thread is to be traced.
     settings: Option<StopSettings>,
     /// It is started when it is first needed.
@@ -75,18 +80,18 @@ impl DeepShare {
 }
 
 impl DeepStacks {
-    pub fn new(copy_bytes: u64, settings: Option<StopSettings>) -> Self {
+    pub fn new(copy_bytes: u64, settings: Option<StopSettings>, has_copier: bool, runtimes: StopReaders) -> Self {
         let share = DeepShare { window_at: now(), ..DeepShare::default() };
-        Self { copy_bytes, settings, stopper: None, told: HashMap::new(), share, reads_runtime: false }
+        Self { copy_bytes, has_copier, runtimes, settings, stopper: None, told: HashMap::new(), share, reads_runtime: false }
     }
 
     /// See [`calor_resolve::Setup::deep_from`].
     pub fn deep_from(&self) -> Option<u64> {
-        self.settings.as_ref().map(|_| self.sure_bytes())
+        (self.settings.is_some() || self.has_copier).then(|| self.sure_bytes())
     }
 
     /// A record's other fields take some of the largest copy's room.
-    fn sure_bytes(&self) -> u64 {
+    pub fn sure_bytes(&self) -> u64 {
         self.copy_bytes.min(62 << 10)
     }
 
@@ -96,42 +101,55 @@ impl DeepStacks {
     }
 
     /// Does what will make the next copies of these threads whole.
-    pub fn mend(&mut self, shorts: &[ShortCopy]) {
+    pub fn mend(&mut self, shorts: &[ShortCopy], mut copier: Option<&mut KernelCopier>, sink: &mut dyn RecordSink) {
         let (mut touched, time) = (HashSet::new(), now());
         self.told.retain(|_, told| time < *told + TICK);
         for &short in shorts {
             self.share.deep += u64::from(!short.is_stop && !short.is_wait && !self.ended_early(&short));
-            if short.is_stop {
+            if short.is_stop && !copier.as_ref().is_some_and(|copier| copier.has(short.task)) {
                 self.send(Order::Short(short));
             } else if self.ended_early(&short) {
                 if touched.insert(short.task) {
                     touch_pages(short.task, short.sp, self.copy_bytes as usize);
                 }
             } else if !short.is_wait && !self.told.contains_key(&short.task) {
-                // If a runtime's frames are outside the stack, the next copies will lack them as this one did.
-                let has_runtime =
-                    self.settings.as_ref().is_some_and(|it| !it.runtimes.of(short.task.pid).is_empty());
-                if !has_runtime && short.recent < ENOUGH_SHORT_COPIES {
+                let has_runtime = !self.runtimes.of(short.task.pid).is_empty();
+                self.reads_runtime |= has_runtime;
+                if copier.as_mut().is_some_and(|copier| copier.serve(&short)) {
                     continue;
                 }
-                self.told.insert(short.task, time);
-                self.reads_runtime |= has_runtime;
-                self.start_stopper();
-                self.send(Order::Short(short));
+                // If a runtime's frames are outside the stack, the next copies will lack them as this one did.
+                if has_runtime || short.recent >= ENOUGH_SHORT_COPIES {
+                    self.told.insert(short.task, time);
+                    self.trace(short, sink);
+                }
             }
         }
     }
 
-    /// Has a thread stopped for a short while, and for longer if its walks confirm that it is deep.
-    pub fn trace_on_trial(&mut self, thread: SeemsDeep) {
+    fn trace(&mut self, short: ShortCopy, sink: &mut dyn RecordSink) {
         self.start_stopper();
-        self.send(Order::Trial(thread));
+        self.send(Order::Short(short));
+        if self.has_copier && self.stopper.is_none() {
+            sink.push(Record::Stopping { task: short.task, state: Stopping::Refused });
+        }
+    }
+
+    /// Has a thread stopped for a short while, and for longer if its walks confirm that it is deep.
+    pub fn stop_on_trial(&mut self, thread: SeemsDeep, copier: Option<&mut KernelCopier>) {
+        let SeemsDeep { task, sp, bytes } = thread;
+        let short = ShortCopy { task, sp, wanted: bytes, recent: 0, is_wait: false, is_stop: false };
+        if !copier.is_some_and(|copier| copier.serve(&short)) {
+            self.start_stopper();
+            self.send(Order::Trial(thread));
+        }
     }
 
     /// The highest frequency that pays for the stops, after this many samples in all. `None` if any does.
-    pub fn highest_frequency(&mut self, samples: u64) -> Option<u64> {
+    pub fn highest_frequency(&mut self, samples: u64, copier: Option<&KernelCopier>) -> Option<u64> {
         self.share.update(samples, now());
-        let most = self.share.highest_frequency.filter(|_| self.stopper.is_some())?;
+        let has_stops = self.stopper.is_some() || copier.is_some_and(KernelCopier::is_in_use);
+        let most = self.share.highest_frequency.filter(|_| has_stops)?;
         Some(if self.reads_runtime { MOSTLY_DEEP_HZ } else { most })
     }
 

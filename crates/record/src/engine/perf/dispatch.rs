@@ -1,5 +1,6 @@
 //! Shows each of the kernel's records to the parts of the engine that follow them, on its way to the sink.
 
+use super::bpf::KernelCopier;
 use super::events::Events;
 use super::followed::Followed;
 use super::new_stacks::NewStacks;
@@ -25,6 +26,8 @@ pub(super) struct Dispatcher {
     pub wakeups: Option<WakeupReader>,
     /// `None` if the program's memory is read only where a copy has turned out short.
     pub new_stacks: Option<NewStacks>,
+    /// `None` unless a BPF program runs at each sample.
+    pub copier: Option<KernelCopier>,
 }
 
 impl Dispatcher {
@@ -81,9 +84,13 @@ impl Dispatcher {
         if let Some(new_stacks) = &mut self.new_stacks {
             new_stacks.observe(&input);
         }
+        let stop = self.copier.as_mut().and_then(|copier| copier.observe(&input, sink));
         match &mut self.waits {
             Some(waits) => waits.push(input, sink),
             None => sink.push(input),
+        }
+        if let Some(stop) = stop {
+            sink.push(stop);
         }
     }
 }

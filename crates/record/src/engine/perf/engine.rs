@@ -1,5 +1,6 @@
 //! The [`Engine`] on perf events, which sets its parts to work in the right order.
 
+use super::bpf::KernelCopier;
 use super::deep::DeepStacks;
 use super::dispatch::Dispatcher;
 use super::events::Events;
@@ -69,7 +70,7 @@ impl PerfEngine {
         events: Events,
         totals: Totals,
         followed: Followed,
-        deep: DeepStacks,
+        (deep, copier): (DeepStacks, Option<KernelCopier>),
         old_threads: Vec<Task>,
     ) -> Self {
         let (arch, config, cpus) = (setup.arch, perf.config, perf.online.len() as u64);
@@ -79,7 +80,7 @@ impl PerfEngine {
             .then(|| Governor::new(events.plan.levels.clone(), now(), old_threads.len() as u64 / cpus));
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;
-        if let Some(copy_bytes) = deep.deep_from() {
+        if let Some(copy_bytes) = deep.deep_from().filter(|_| config.may_trace) {
             polling.expect_short_copies();
             new_stacks = Some(NewStacks::new(arch, copy_bytes));
         }
@@ -97,6 +98,7 @@ impl PerfEngine {
                 waits,
                 wakeups,
                 new_stacks,
+                copier,
             },
             totals,
             deep,
@@ -169,7 +171,7 @@ impl PerfEngine {
         let max_runnable = if self.is_system_wide { u64::MAX } else { threads_per_cpu };
         let load = Load {
             fullness: self.rings.fullness().max(feedback.fullness),
-            most_for_depth: self.deep.highest_frequency(feedback.samples),
+            most_for_depth: self.deep.highest_frequency(feedback.samples, self.dispatcher.copier.as_ref()),
             fills_machine: self.dispatcher.occupancy.fills_machine(now()),
             runnable_per_cpu: self.runnable_per_cpu.min(max_runnable),
             threads_per_cpu,
@@ -178,6 +180,9 @@ impl PerfEngine {
         if let Some(frequency) = self.rate.adapt(load, &self.rings.events) {
             let period_ns = 1000 * MS / frequency;
             self.deep.set_period(period_ns);
+            if let Some(copier) = &mut self.dispatcher.copier {
+                copier.period_ns = period_ns;
+            }
             if self.rate.level() > 0 {
                 sink.account(Usage::OtherTimer { period_ns });
             }
@@ -194,7 +199,7 @@ impl PerfEngine {
             self.polling.saw_exec();
         }
         for thread in new_stacks.look(sink.feedback().fullness > 0.0) {
-            self.deep.trace_on_trial(thread);
+            self.deep.stop_on_trial(thread, self.dispatcher.copier.as_mut());
         }
     }
 
@@ -208,7 +213,7 @@ impl PerfEngine {
             return;
         }
         self.polling.saw_short_copy();
-        self.deep.mend(&short_copies);
+        self.deep.mend(&short_copies, self.dispatcher.copier.as_mut(), sink);
         if let Some(waits) = &mut self.dispatcher.waits {
             for short in short_copies.into_iter().filter(|short| short.is_wait) {
                 waits.look_deeper(short);
@@ -286,7 +291,7 @@ impl Engine for PerfEngine {
         self.dispatcher.followed.turns.resume(self.clock.now());
         self.totals.resume(self.clock.now());
         self.set_paused(false);
-        if self.deep.deep_from().is_some() {
+        if self.dispatcher.new_stacks.is_some() {
             self.polling.expect_short_copies();
         }
         let old_threads = std::mem::take(&mut self.old_threads);

@@ -175,19 +175,22 @@ impl Events {
 
     /// Turns off the events that have this role.
     pub fn disable(&self, role: EventRole) {
-        for event in self.with_role(role) {
+        for event in self.with_role(|its| its == role) {
             event.disable().ok();
         }
     }
 
-    fn with_role(&self, role: EventRole) -> impl Iterator<Item = &PerfEvent> {
+    pub fn with_role(&self, is_wanted: impl Fn(EventRole) -> bool) -> impl Iterator<Item = &PerfEvent> {
         let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
-        all.filter(move |(item, _)| item.role == role).map(|(_, event)| event)
+        all.filter(move |(item, _)| is_wanted(item.role)).map(|(_, event)| event)
     }
 
     /// Goes from one level of the rate to another. It does no more than it must, since each call goes through all threads while the rings fill.
     pub fn change_level(&self, from: usize, to: usize) {
-        let events_of = |level| self.with_role(if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) });
+        let events_of = |level| {
+            let role = if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) };
+            self.with_role(move |its| its == role)
+        };
         for (old, new) in events_of(from).zip(events_of(to)) {
             old.disable().and_then(|()| new.enable()).ok();
         }

@@ -4,10 +4,12 @@
 //! probe ─▶ plan ─▶ events ─▶ merge ─▶ dispatch ─▶ sink
 //!                    ▲         ▲
 //!                   rate      deep ◀── stopper ◀── trigger
+//!                              ╰─▶ bpf
 //! ```
 
 mod anchors;
 mod attach;
+mod bpf;
 mod deep;
 mod dispatch;
 mod engine;

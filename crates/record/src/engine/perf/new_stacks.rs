@@ -53,6 +53,7 @@ enum End {
 /// the environment, so only a walk can be sure.
 pub(super) struct SeemsDeep {
     pub task: Task,
+    pub sp: u64,
     pub bytes: u64,
 }
 
@@ -164,6 +165,6 @@ impl Stack {
             return None;
         }
         self.end = End::OfNoUse;
-        Some(SeemsDeep { task, bytes: end - sp })
+        Some(SeemsDeep { task, sp, bytes: end - sp })
     }
 }

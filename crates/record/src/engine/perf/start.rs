@@ -1,6 +1,7 @@
 //! Opens the events for a target, and describes them to the resolver.
 
 use super::attach;
+use super::bpf::{KernelCopier, LoadedProgram};
 use super::deep::DeepStacks;
 use super::engine::PerfEngine;
 use super::events::Events;
@@ -35,6 +36,7 @@ struct Opened {
     followed: Followed,
     opening: Vec<Record<'static>>,
     child: Option<Child>,
+    program: Option<LoadedProgram>,
     /// The threads that were there before the recording.
     old_threads: Vec<Task>,
 }
@@ -62,7 +64,7 @@ pub(in crate::engine) fn start(
     }
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
-    let Opened { events, followed, opening, child, old_threads } = open(arch, &perf, page, launcher)?;
+    let Opened { events, followed, opening, child, program, old_threads } = open(arch, &perf, page, launcher)?;
     let plan = &events.plan;
     notices.extend(shortfalls(&perf, plan, page));
     log::info!(target: "Record", "rings of {} KB, and copies of {} bytes", plan.ring_bytes >> 10, plan.stack_bytes);
@@ -74,10 +76,10 @@ pub(in crate::engine) fn start(
         Rate::Frequency(frequency) => Period::Cycles(SECOND / frequency),
     };
     let stop_readers = StopReaders::default();
-    let deep = deep_stacks(arch, &perf, plan, stop_readers.clone());
+    let deep = deep_stacks(arch, &perf, plan, program, stop_readers.clone());
     let setup = Setup {
         stop_readers,
-        deep_from: deep.deep_from(),
+        deep_from: deep.0.deep_from(),
         period: perf.accounts_by_thread().then_some(period),
         sees_kernel: first.modifiers.kernel,
         tracepoints: tracepoints(&perf.events),
@@ -106,6 +108,11 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
     let per_thread = perf.plans(page, Start::Now).next().map_or(0, |plan| plan.items.len());
     let on_thread =
         |task: Task, start| Events::open(perf.plans(page, start), Subject::Thread(task.tid), Some(task));
+    // A counter's interrupt must be brief, or the kernel lowers the rate for everyone.
+    let first = &perf.events[MAIN_EVENT];
+    let wants_program = may_read_deep_stacks(perf) && first.code.is_clock() && first.modifiers.user;
+    let program = if wants_program { LoadedProgram::load(&perf.online) } else { None };
+    let attach_to = |events: &Events| program?.attach(events);
     match &target.scope {
         Scope::Command => {
             check_descriptors(per_thread)?;
@@ -113,14 +120,15 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
             let task = Task { pid: suspended.pid(), tid: suspended.pid() };
             let events = on_thread(task, Start::AtExec)?.ok_or(TargetError::LockedMemory)?;
             let followed = Followed::new(perf, &events, &[task]);
+            let program = attach_to(&events);
             let child = Some(suspended.release()?);
-            Ok(Opened { events, followed, opening: Vec::new(), child, old_threads: Vec::new() })
+            Ok(Opened { events, followed, opening: Vec::new(), child, program, old_threads: Vec::new() })
         }
         Scope::Running(running) => {
             let (events, opening, old_threads) =
                 attach::attach(arch, running, per_thread, |task| on_thread(task, Start::Now))?;
             let followed = Followed::new(perf, &events, &old_threads);
-            Ok(Opened { events, followed, opening, child: None, old_threads })
+            Ok(Opened { program: attach_to(&events), events, followed, opening, child: None, old_threads })
         }
         Scope::System(cgroup) => {
             check_descriptors(per_thread)?;
@@ -134,24 +142,34 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
             let old_threads = programs.flat_map(proc::threads).collect();
             let followed = Followed::new(perf, &events, &[]);
             let opening = everyone.into_iter().flat_map(|pid| attach::present_state(pid).records).collect();
-            Ok(Opened { events, followed, opening, child: None, old_threads })
+            Ok(Opened { program: attach_to(&events), events, followed, opening, child: None, old_threads })
         }
     }
 }
 
+fn may_read_deep_stacks(perf: &PerfConfig<'_>) -> bool {
+    perf.expands() && perf.config.branches.is_none()
+}
+
 /// Threads are stopped only for an event that stands for their time.
-fn deep_stacks(arch: Arch, perf: &PerfConfig<'_>, plan: &Plan, runtimes: StopReaders) -> DeepStacks {
+fn deep_stacks(
+    arch: Arch,
+    perf: &PerfConfig<'_>,
+    plan: &Plan,
+    program: Option<LoadedProgram>,
+    runtimes: StopReaders,
+) -> (DeepStacks, Option<KernelCopier>) {
     let (config, first) = (perf.config, &perf.events[MAIN_EVENT]);
-    if !(perf.expands() && config.may_trace && perf.accounts_by_thread() && config.branches.is_none()) {
-        return DeepStacks::new(plan.stack_bytes.into(), None);
-    }
     let mut trigger = Attributes { code: Code::CPU_CLOCK, inherit: Inherit::Nothing, ..perf.base };
     trigger.modifiers.kernel = first.modifiers.kernel;
-    let period_ns = SECOND / plan.frequency(first);
-    DeepStacks::new(
-        plan.stack_bytes.into(),
-        Some(StopSettings { runtimes, arch, clock: config.clock, trigger, period_ns }),
-    )
+    let (clock, period_ns) = (config.clock, SECOND / plan.frequency(first));
+    let may_stop = may_read_deep_stacks(perf) && config.may_trace && perf.accounts_by_thread();
+    let settings = may_stop.then(|| StopSettings { runtimes: runtimes.clone(), arch, clock, trigger, period_ns });
+    let deep = DeepStacks::new(plan.stack_bytes.into(), settings, program.is_some(), runtimes.clone());
+    let copier = program.map(|program| {
+        KernelCopier::new(program, arch, clock, perf.chosen.clone(), deep.sure_bytes(), period_ns, runtimes)
+    });
+    (deep, copier)
 }
 
 fn event_of(event: &ProbedEvent) -> Event {

@@ -306,7 +306,7 @@ impl Policy for Stopper {
                     }
                 }
                 Order::Short(short) => self.want(short.task, short.wanted, LINGER, tracer),
-                Order::Trial(SeemsDeep { task, bytes }) => self.want(task, bytes, TRIAL, tracer),
+                Order::Trial(SeemsDeep { task, bytes, .. }) => self.want(task, bytes, TRIAL, tracer),
                 Order::Period(period_ns) => self.settings.period_ns = period_ns,
                 Order::Pause => {
                     for thread in self.threads.values_mut() {
@@ -362,7 +362,7 @@ impl Policy for Stopper {
             let user = UserStack::Snapshot(snapshot);
             let sample =
                 UnresolvedSample { task, time, cpu: NO_CPU, kernel, user, ..UnresolvedSample::default() };
-            self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop } }).ok();
+            self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop, held_thread: true } }).ok();
         }
         // A steady period would keep step with the program, and with the samples.
         if let Some(trigger) = &thread.trigger {

@@ -136,6 +136,11 @@ export class Profile {
     return tid === 0 ? name || "all threads" : `${name} (tid ${tid})`.trimStart();
   }
 
+  /** What people read for a category. */
+  wordFor(category: string): string {
+    return this.data.categoryWords[this.categories.indexOf(category)] ?? category;
+  }
+
   /** The category of something that has been seen in two. A script's function that ran in several tiers is just JS. */
   blend(known: number, next: number): number {
     if (known === next || known === this.categories.length - 1) return next;
@@ -153,7 +158,7 @@ export class Profile {
     for (let frame = 0; frame < category.length; frame++) {
       const kind = category[frame]!;
       for (let at = first[frame]!; isTag[kind] && at < first[frame + 1]!; at++) {
-        const [info, tag] = [this.functions[tagged[at]!]!, `(${this.categories[kind]!})`];
+        const [info, tag] = [this.functions[tagged[at]!]!, `(${this.data.categoryWords[kind]!})`];
         const key = info.base * isTag.length + kind;
         if (!info.isCode || info.name === tag) continue;
         if (!known.has(key)) {

@@ -19,10 +19,12 @@ export interface Activity {
 }
 
 /** A series' samples are added up this many at a time, so that a column with thousands need not look at each. */
-const BLOCK = 64;
+const BLOCK = 16;
 
 interface Blocks {
-  /** For each block, the weight in each category. */
+  /** The categories that the series has. */
+  kinds: Uint8Array;
+  /** For each block, the weight in each of those. */
   weights: Float64Array;
   /** For each block, the time at which the last of its samples ends. It is infinite if one of them is idle. */
   ends: Float64Array;
@@ -34,16 +36,17 @@ function blocksOf(profile: Profile, series: Series, idle: number): Blocks {
   const known = blocksBySeries.get(series);
   if (known) return known;
   const { time, weight, category } = profile.samples;
-  const [count, kinds] = [Math.floor((series.to - series.from) / BLOCK), profile.categories.length];
+  const count = Math.floor((series.to - series.from) / BLOCK);
+  const kinds = Uint8Array.from(new Set(category.subarray(series.from, series.to)));
   const lengthOfOne = profile.data.events[series.event]!.nanoseconds / 1000;
-  const [weights, ends] = [new Float64Array(count * kinds), new Float64Array(count)];
+  const [weights, ends] = [new Float64Array(count * kinds.length), new Float64Array(count)];
   for (let index = 0, sample = series.from; index < count * BLOCK; index++, sample++) {
     const block = Math.floor(index / BLOCK);
-    weights[block * kinds + category[sample]!]! += weight[sample]!;
+    weights[block * kinds.length + kinds.indexOf(category[sample]!)]! += weight[sample]!;
     ends[block] = Math.max(ends[block]!, category[sample] === idle ? Infinity : time[sample]! + weight[sample]! * lengthOfOne);
   }
-  blocksBySeries.set(series, { weights, ends });
-  return { weights, ends };
+  blocksBySeries.set(series, { kinds, weights, ends });
+  return { kinds, weights, ends };
 }
 
 /** `event` is the one that counts as running. A sample's weight is spread over the time that it stands for. */
@@ -66,7 +69,8 @@ export function activityOf(profile: Profile, all: Series[], event: number, span:
       if (blocks && (sample - series.from) % BLOCK === 0 && sample + BLOCK <= to && left >= 0) {
         const block = (sample - series.from) / BLOCK;
         if ((blocks.ends[block]! - start) * scale < column + 1) {
-          for (let kind = 0; kind < kinds; kind++) running[column * kinds + kind]! += blocks.weights[block * kinds + kind]!;
+          const count = blocks.kinds.length;
+          for (let at = 0; at < count; at++) running[column * kinds + blocks.kinds[at]!]! += blocks.weights[block * count + at]!;
           sample += BLOCK - 1;
           continue;
         }

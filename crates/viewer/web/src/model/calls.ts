@@ -18,6 +18,8 @@ export interface Call {
   /** The microseconds in it for which the thread was not sampled, and those which went to interruptions. */
   paused: number;
   interrupted: number;
+  /** The microseconds of the samples in it whose stacks are cut. */
+  cut: number;
 }
 
 export class Calls {
@@ -43,10 +45,12 @@ export class Calls {
     return node >= above && node < this.tree.end[above]!;
   }
 
-  /** The node of what interrupted, which is drawn as a callee of the host. */
+  /** The node of what interrupted, which is drawn as a callee of the host. Of a cut stack, that is only `[cut]`. */
   guestOf(index: number): number {
-    const leaf = this.leafOf(index);
-    return leaf === this.hosts[index] ? NONE : leaf;
+    let guest = this.leafOf(index);
+    if (guest === this.hosts[index]) return NONE;
+    while (this.lane.cuts.has(index) && this.tree.depth[guest]! > 1) guest = this.tree.parent[guest]!;
+    return guest;
   }
 
   /** How many rows a stretch fills. */
@@ -77,13 +81,13 @@ export class Calls {
     while (goesOn(first - 1) && start[first]! > range[0]) first--;
     while (goesOn(last) && end[last]! < range[1]) last++;
     const span: Span = [Math.max(range[0], start[first]!), Math.min(range[1], end[last]!)];
-    const call: Call = { node, row, index, span, self: 0, total: 0, joined: 0, runs: 0, paused: 0, interrupted: 0 };
+    const call: Call = { node, row, index, span, self: 0, total: 0, joined: 0, runs: 0, paused: 0, interrupted: 0, cut: 0 };
     for (let at = first; at <= last; at++) {
       if (!isSame(at)) continue;
       if (at === first || !goesOn(at - 1)) call.runs++;
       const leaf = this.leafOf(at);
       if (!this.isUnder(leaf, node)) {
-        call[samples[at] === PAUSE ? "paused" : "interrupted"] += Math.min(span[1], end[at]!) - Math.max(span[0], start[at]!);
+        call[samples[at] === PAUSE ? "paused" : this.lane.cuts.has(at) ? "cut" : "interrupted"] += Math.min(span[1], end[at]!) - Math.max(span[0], start[at]!);
         continue;
       }
       const weight = this.lane.weightIn(at, range);

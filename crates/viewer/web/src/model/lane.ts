@@ -4,13 +4,16 @@ import type { EventData } from "../data/page";
 import type { Span } from "../data/span";
 import type { Profile, Series } from "../data/profile";
 import { lowerBound, runsOf, weightWithin } from "./selection";
-import { isInterruption, isRunnable } from "./stacks";
+import { cutStacks, isInterruption, isRunnable } from "./stacks";
 import { NONE, type Tree } from "./tree";
 
 /** The sample of a stretch that has none. */
 export const PAUSE = -1;
 /** A busy scheduler keeps a thread from its CPU for up to about this many microseconds. A longer gap ends all calls. */
 const MAX_PAUSE = 50_000;
+
+/** A stack that is cut does not say that the calls around it have ended. They go on through this many in a row. */
+const MAX_CUT_RUN = 4;
 
 type Part = Series & { scale: number; isWait: boolean; isInterval: boolean };
 
@@ -48,6 +51,17 @@ function isPause(profile: Profile, waits: Series | undefined, [from, to]: Span):
   return rest <= MAX_PAUSE;
 }
 
+/** For each of some samples in order, 1 if it is in a brief run of cut stacks. */
+function strayCuts(profile: Profile, samples: Int32Array): Uint8Array {
+  const [isCut, marks] = [cutStacks(profile), new Uint8Array(samples.length)];
+  for (let [first, index] = [0, 0]; index <= samples.length; index++) {
+    if (index < samples.length && isCut[profile.samples.stack[samples[index]!]!]) continue;
+    if (index > first && index - first <= MAX_CUT_RUN) marks.fill(1, first, index);
+    first = index + 1;
+  }
+  return marks;
+}
+
 export class Lane {
   readonly samples: Int32Array;
   readonly start: Float64Array;
@@ -56,6 +70,8 @@ export class Lane {
   readonly isOff: Uint8Array;
   /** The stretches that have no stack of their own, in order. The calls around them go on. */
   readonly interruptions: number[] = [];
+  /** Those of them that are samples with a cut stack. */
+  readonly cuts = new Set<number>();
   private readonly weight: Float64Array;
   private readonly isInterval: Uint8Array;
 
@@ -71,6 +87,7 @@ export class Lane {
     const isOfTime = event.unit === "nanoseconds" || event.unit === "cycles";
     const [taken, owners] = inOrder(profile, parts);
     const usualGap = event.nanoseconds > 0 ? 0 : medianGap(profile, taken);
+    const isStrayCut = strayCuts(profile, taken);
 
     const room = 2 * taken.length;
     const [samples, start, end] = [new Int32Array(room), new Float64Array(room), new Float64Array(room)];
@@ -85,7 +102,12 @@ export class Lane {
       const length = usualGap || (this.weight[size]! * event.nanoseconds) / 1000;
       // Samples come a little early or late, and times are rounded to microseconds. That is no gap.
       const ends = next <= begins + length + (isInterval ? 1 : length) ? next : begins + length;
-      if (isInterruption(profile, sample, isWait)) this.interruptions.push(size);
+      if (isInterruption(profile, sample, isWait)) {
+        this.interruptions.push(size);
+      } else if (isStrayCut[index] && !isWait) {
+        this.interruptions.push(size);
+        this.cuts.add(size);
+      }
       samples[size] = sample;
       start[size] = begins;
       this.isOff[size] = isWait ? 1 : 0;

@@ -51,7 +51,7 @@ export function switches(app: App): (Action & { isOn: boolean })[] {
     profile.hasTiers && {
       key: "T",
       label: "Tiers apart",
-      about: "Give each function its tag, such as AOT or AINT, and a row for each",
+      about: "Give each function its tier, such as interpreted or compiled, and a row for each",
       isOn: state.tiers,
       act: () => app.set({ tiers: !state.tiers, zoom: [], func: state.tiers ? selected?.base : undefined, steps: state.steps.map((step) => forAllTiers(app, step)) }),
     },

@@ -164,7 +164,7 @@ export class ChartView implements View {
 
   private describe(call: Call, at: Point): void {
     const { app } = this;
-    const [{ node, self, total, joined, span, runs, paused, interrupted }, { unit }] = [call, app.event];
+    const [{ node, self, total, joined, span, runs, paused, interrupted, cut }, { unit }] = [call, app.event];
     const word = unit === "nanoseconds" ? " time" : "";
     const figures = [
       [`Self${word}`, amount(self, unit)],
@@ -174,10 +174,11 @@ export class ChartView implements View {
     ];
     const tip = tipOf(app, { ...this.frameOf(node), total, joined, waiting: 0 }, figures);
     // The weights of the samples around a pause may cover it.
-    const missing = unit === "nanoseconds" ? Math.min(paused, span[1] - span[0] - interrupted - total / 1000) : paused;
+    const missing = unit === "nanoseconds" ? Math.min(paused, span[1] - span[0] - interrupted - cut - total / 1000) : paused;
     const notes = [
       spanText(span),
       interrupted > 0 && `Interrupted for ${duration(interrupted)}, which the total leaves out.`,
+      cut > 0 && `The stack was cut for ${duration(cut)}, which the total leaves out.`,
       missing >= 1 && 100 * missing >= span[1] - span[0] && `Not sampled for ${duration(missing)}, which the total leaves out. It may have returned and been called again meanwhile.`,
       runs > 1 && `These are ${grouped(runs)} calls or more. Zoom in to tell them apart.`,
     ];

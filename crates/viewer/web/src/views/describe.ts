@@ -50,7 +50,7 @@ export function figure(app: App, label: string, weight: number): string[] {
 
 export function tipOf(app: App, frame: Frame, figures: string[][]): Tip {
   const info = app.profile.functions[frame.func]!;
-  const [tag, place] = [app.profile.categories[frame.category]!, placeOf(info)];
+  const [tag, place] = [app.profile.data.categoryWords[frame.category] ?? "", placeOf(info)];
   const isTagged = !tag || info.name.endsWith(tag) || info.name.endsWith(`(${tag})`);
   return {
     title: info.isUnsampled ? `${UNSAMPLED} ${info.name}` : isTagged ? info.name : `${info.name} (${tag})`,
@@ -134,7 +134,7 @@ export function legendOf(app: App, showsJoins = true): HTMLElement[] {
   const names = profile.categories.filter((name, index) => name && !app.state.byName && (categories.has(index) || (name === "waiting" && weights.waiting[0])));
   const marks = Object.entries({ inlined, inferred: joined, cut }).flatMap(([name, isThere]) => (isThere ? [name] : []));
   return [
-    ...names.map((name) => make("li", "", swatch(categoryColour(name)), name)),
+    ...names.map((name) => make("li", "", swatch(categoryColour(name)), profile.wordFor(name))),
     ...marks.map((name) => make("li", name, swatch(frameColour(categoryColour(""), name === "inlined", true), name), name)),
   ];
 }

@@ -83,12 +83,12 @@ function categories(app: App, { selection, whole }: Weights): HTMLElement[] {
   const parts = app.profile.categories.map((name, index) => ({ name, weight: byCategory[index]! })).filter(({ weight }) => weight > 0);
   parts.sort((a, b) => b.weight - a.weight);
   const pieces = parts.map(({ name, weight }) => {
-    const piece = make("i", { title: name });
+    const piece = make("i", { title: app.profile.wordFor(name) });
     [piece.style.flexGrow, piece.style.backgroundColor] = [`${(1000 * weight) / whole}`, css(categoryColour(name))];
     return piece;
   });
   const rows = parts.map(({ name, weight }) =>
-    make("tr", "", make("td", "", swatch(categoryColour(name)), name), make("td", "number faint", bare(weight, app.event.unit)), make("td", "number", percent(weight, whole))),
+    make("tr", "", make("td", "", swatch(categoryColour(name)), app.profile.wordFor(name)), make("td", "number faint", bare(weight, app.event.unit)), make("td", "number", percent(weight, whole))),
   );
   return [make("h2", "", "Categories"), make("div", "stacked", ...pieces), make("table", "", make("tbody", "", ...rows))];
 }

@@ -17,7 +17,7 @@ function legendOf({ profile, merged, weights }: App): HTMLElement[] {
   const byCategory = categoryWeights(profile, merged, weights.selection, false);
   const hasWaits = profile.data.events.some(({ isWait }) => isWait);
   const names = profile.categories.filter((name, index) => (name === "waiting" ? hasWaits : byCategory[index]! > 0));
-  const items = names.map((name) => make("li", "", swatch(categoryColour(name), name === "waiting" || name === "(idle)" ? "resting" : ""), name));
+  const items = names.map((name) => make("li", "", swatch(categoryColour(name), name === "waiting" || name === "(idle)" ? "resting" : ""), profile.wordFor(name)));
   return profile.texts.tracks.runnableModules.length > 0 ? [...items, make("li", "", swatch(RUNNABLE, "resting"), "waiting for a CPU")] : items;
 }
 
