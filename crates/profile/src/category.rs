@@ -155,7 +155,12 @@ mod tests {
             profile.run.engine = source;
             let module = profile.modules.intern(Module::bare(ModuleKind::Program, "/app"));
             for &tag in tags {
-                profile.frames.intern(Frame { module, offset: 0, locations: Default::default(), tag: Some(tag) });
+                profile.frames.intern(Frame {
+                    module,
+                    offset: 0,
+                    locations: Default::default(),
+                    tag: Some(tag),
+                });
             }
             let all = profile.category_words();
             assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len());

@@ -88,7 +88,9 @@ impl Resolver {
         }
         match record {
             Record::Sample(sample) => return self.sample(sample),
-            Record::Stop { sample, samples_per_stop, held_thread } => self.stop(sample, *samples_per_stop, *held_thread),
+            Record::Stop { sample, samples_per_stop, held_thread } => {
+                self.stop(sample, *samples_per_stop, *held_thread)
+            }
             Record::Stopping { task, state } => {
                 self.with_deep(*task, |deep, done| deep.set_state(*state, done))
             }

@@ -81,7 +81,9 @@ impl<'a> Regions<'a> {
         let (regions, first) = (self.regions, self.last_found.saturating_sub(LOOK_BACK));
         (first..regions.len()).chain(0..first).find_map(|index| {
             let MemoryRegion { start, bytes } = &regions[index];
-            calor_unwind::StackCopy { start: *start, bytes }.part(address, len).inspect(|_| self.last_found = index)
+            calor_unwind::StackCopy { start: *start, bytes }
+                .part(address, len)
+                .inspect(|_| self.last_found = index)
         })
     }
 }

@@ -30,7 +30,15 @@ pub trait StopReader: Send + Sync {
 
     /// Makes the `regions` that the program has copied ready for a walk, if the thread `state` that it chose is this
     /// thread's. The thread has moved on, so `memory` gives no frames.
-    fn adopt(&self, _: Task, _state: u64, _: StackCopy<'_>, _memory: &dyn LiveMemory, _regions: &mut Vec<MemoryRegion>) {}
+    fn adopt(
+        &self,
+        _: Task,
+        _state: u64,
+        _: StackCopy<'_>,
+        _memory: &dyn LiveMemory,
+        _regions: &mut Vec<MemoryRegion>,
+    ) {
+    }
 }
 
 type ByProcess = FxHashMap<u32, Vec<Arc<dyn StopReader>>>;

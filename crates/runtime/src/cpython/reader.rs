@@ -241,7 +241,8 @@ impl StopReader for FrameReader {
             copied.later = Some(memory);
             let code = self.objects.code(&mut copied, code).filter(|_| is_time_for_name(stops));
             let lasting = copied.read_later.len();
-            let has_name = code.is_some_and(|code| thread_name::read(&self.objects, &mut copied, frame, &code).is_some());
+            let has_name = code
+                .is_some_and(|code| thread_name::read(&self.objects, &mut copied, frame, &code).is_some());
             // Once the thread has ended, its `Thread` may be another's, and nothing can be read by its id.
             if has_name && memory.read(ProcessAddress(stack.start), &mut [0]) == 0 {
                 copied.read_later.truncate(lasting);

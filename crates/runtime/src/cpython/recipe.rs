@@ -6,11 +6,14 @@ use calor_unwind::{Memory, ProcessAddress, StackCopy};
 
 /// An offset that a layout does not have.
 const NONE: u64 = u64::MAX;
+/// In 3.11 and 3.12, the last `_PyCFrame` is at the end of the thread's state, which is no longer than this.
+const MIN_STATE_BYTES: u64 = 384;
 
 /// `struct python` of `record/bpf/copy.c`. `runtime` is the address of `_PyRuntime`.
 pub(super) fn recipe(layout: &Layout, runtime: u64) -> Vec<u64> {
     let Layout { threads, frame, code, object, .. } = *layout;
-    let main_thread = if let Chain::OnePerCall { main_thread } = layout.chain { runtime + main_thread } else { 0 };
+    let main_thread =
+        if let Chain::OnePerCall { main_thread } = layout.chain { runtime + main_thread } else { 0 };
     let (frame_in_cframe, entry) = match layout.chain {
         Chain::OnePerCall { .. } => (NONE, None),
         Chain::CFrames { current, entry, .. } => (current, Some(entry)),
@@ -22,8 +25,16 @@ pub(super) fn recipe(layout: &Layout, runtime: u64) -> Vec<u64> {
         None => (NONE, 0),
     };
     let holding = |offsets: &[u64]| offsets.iter().max().map_or(0, |last| last + 8);
-    let frame_fields = [frame.previous, frame.code, frame.instruction, frame.locals, mark, frame.bytecode_index.unwrap_or(0)];
-    let code_fields = [code.file, code.name, code.first_line, code.line_table, code.bytecode_copies.unwrap_or(0)];
+    let frame_fields = [
+        frame.previous,
+        frame.code,
+        frame.instruction,
+        frame.locals,
+        mark,
+        frame.bytecode_index.unwrap_or(0),
+    ];
+    let code_fields =
+        [code.file, code.name, code.first_line, code.line_table, code.bytecode_copies.unwrap_or(0)];
     vec![
         runtime + threads.first_interpreter,
         main_thread,
@@ -32,7 +43,7 @@ pub(super) fn recipe(layout: &Layout, runtime: u64) -> Vec<u64> {
         threads.next_thread,
         threads.pthread,
         threads.current,
-        holding(&[threads.pthread, threads.current]),
+        holding(&[threads.pthread, threads.current]).max(MIN_STATE_BYTES),
         frame_in_cframe,
         frame.previous,
         frame.code,

@@ -26,7 +26,8 @@ pub(super) fn write_table(
         .partition_point(|row| 100.0 * share(rank(row), text.whole) >= view.min_percent)
         .min(view.max_rows);
     let mut table = TextTable::new(columns(text, view));
-    let category_words = if view.keys.contains(&Key::Category) { text.tables().category_words() } else { Vec::new() };
+    let category_words =
+        if view.keys.contains(&Key::Category) { text.tables().category_words() } else { Vec::new() };
     for row in &rows[..count] {
         table.push(cells(text, view, row, &category_words));
     }

@@ -57,8 +57,7 @@ fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even
     let sandbox = Sandbox::with("turns");
     let routes = ["a", "b"].map(|it| format!("main;caller_{it};{}leaf_{it}", "descend;".repeat(500)));
     for way in Way::all(&sandbox) {
-        way.run(&sandbox, "./turns 50 2000");
-        let stacks = sandbox.folded("");
+        let stacks = way.three_runs(&sandbox, "./turns 50 2000");
         assert!(share_whole(&stacks, &[&routes[0], &routes[1]]) > 0.97, "{way:?}\n{stacks}");
         let share = stacks.under("leaf_a") as f64 / (stacks.under("leaf_a") + stacks.under("leaf_b")) as f64;
         assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
@@ -69,8 +68,7 @@ fn callers_that_take_turns_every_50_us_above_a_deep_recursion_are_whole_and_even
 fn time_with_signals_blocked_stays_with_the_function_that_spent_it() {
     let sandbox = Sandbox::with("unaware");
     for way in Way::all(&sandbox) {
-        way.run(&sandbox, "./unaware masking");
-        let stacks = sandbox.folded("");
+        let stacks = way.three_runs(&sandbox, "./unaware masking");
         let work_of = |caller| stacks.weight(|it| it.contains(&format!(";main;deep;masking;{caller};work")));
         let share = work_of("masked") as f64 / (work_of("masked") + work_of("unmasked")) as f64;
         assert!((share - 0.5).abs() < 0.1, "{way:?}\n{stacks}");
@@ -131,7 +129,8 @@ fn without_perf_events_a_frequent_call_draws_no_more_than_it_gets_from_perf_even
     }
     let outside_loop = |engine| {
         let stacks = sandbox.record(&format!("--engine {engine} ./unaware calling"));
-        1.0 - stacks.weight(|stack| stack.contains(";calling") && !stack.contains("getppid")) as f64 / stacks.weight(|_| true) as f64
+        1.0 - stacks.weight(|stack| stack.contains(";calling") && !stack.contains("getppid")) as f64
+            / stacks.weight(|_| true) as f64
     };
     let (perf, ptrace) = (outside_loop("perf"), outside_loop("ptrace"));
     assert!(ptrace < perf + 0.05, "{ptrace} for {perf}");

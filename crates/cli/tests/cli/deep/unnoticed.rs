@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::time::Duration;
 
-fn is_traced(pid: &str) -> bool {
+pub(super) fn is_traced(pid: &str) -> bool {
     !std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("TracerPid:\t0\n")
 }
 
@@ -23,7 +23,7 @@ fn stands_still(pid: &str) -> bool {
 #[test]
 fn no_call_is_cut_short_fails_or_takes_longer() {
     let sandbox = Sandbox::with("unaware");
-    for way in Way::all(&sandbox) {
+    for way in Way::tracing(&sandbox) {
         for case in [
             "polling",
             "timing",
@@ -52,7 +52,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
 #[test]
 fn the_end_of_a_child_does_not_wake_another_thread() {
     let sandbox = Sandbox::with("unaware");
-    for way in Way::all(&sandbox) {
+    for way in Way::tracing(&sandbox) {
         way.run(&sandbox, "./unaware sibling without-timeout");
         way.run(&sandbox, "./unaware sibling");
         let is_cut = sandbox.stacks().share_under("[cut]") > 0.5;
@@ -89,7 +89,7 @@ fn dd_writes_all_its_blocks_without_perf_events() {
 fn a_sanitizer_finds_its_leak() {
     let sandbox = Sandbox::new();
     sandbox.cc("unaware.c", "unaware", "-fsanitize=address");
-    for way in Way::all(&sandbox) {
+    for way in Way::tracing(&sandbox) {
         let said = text(&way.record(&sandbox, "./unaware leaking").output().unwrap().stderr);
         assert!(said.contains("77 byte(s) leaked"), "{way:?}: {said}");
     }
@@ -98,7 +98,7 @@ fn a_sanitizer_finds_its_leak() {
 #[test]
 fn a_debugger_that_the_program_starts_or_becomes_can_trace() {
     let sandbox = Sandbox::with("unaware");
-    for way in Way::all(&sandbox) {
+    for way in Way::tracing(&sandbox) {
         for case in ["spawning", "becoming"] {
             let line = format!("./unaware {case} strace -e write echo hello");
             let said = succeed(&mut way.record(&sandbox, &line)).1;
@@ -133,7 +133,7 @@ fn a_set_user_id_program_has_its_privileges() {
 #[test]
 fn a_stopped_or_killed_recorder_does_not_freeze_the_program() {
     let sandbox = Sandbox::with("unaware");
-    for way in Way::all(&sandbox) {
+    for way in Way::tracing(&sandbox) {
         let program = Running::when_ready(&mut sandbox.sh("./unaware serving"));
         let (pid, target) = (program.pid(), Pid::from_raw(program.0.id() as i32));
         let calor = Running(way.record(&sandbox, &format!("-q -p {pid}")).spawn().unwrap());

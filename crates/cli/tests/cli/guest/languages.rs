@@ -17,13 +17,20 @@ fn boot(calor: &str) -> String {
         GOCACHE="$PWD/cache" GOARCH=arm64 go build -ldflags='-s -w' -o root/sandbox/go-stacks "$PROGRAMS/go/stacks.go""#
     ));
     cross_compile(&sandbox, "as_nobody", "root/sandbox/as_nobody", "");
+    cross_compile(&sandbox, "recursion", "root/sandbox/recursion", "");
     run_qemu(&sandbox, calor, "languages.sh", 2)
 }
 
 fn stacks_of(step: &str) -> Option<Stacks> {
+    stacks_of_process(step, "")
+}
+
+fn stacks_of_process(step: &str, name: &str) -> Option<Stacks> {
     let guest = if Path::new(RUNTIMES).exists() { Guest::booted("languages", boot) } else { None };
     skipped_unless(guest.is_some(), "the runtimes and the build for aarch64 that scripts/test makes");
-    Some(without_process(guest?.stacks(step)))
+    let mut stacks = guest?.stacks(step);
+    stacks.0.retain(|(stack, _)| stack.starts_with(name));
+    Some(without_process(stacks))
 }
 
 #[test]
@@ -38,6 +45,15 @@ fn javas_chains_give_no_impossible_stack() {
 fn pythons_chains_give_no_impossible_stack() {
     let Some(stacks) = stacks_of("python") else { return };
     python::assert_only_possible_chains(&stacks);
+}
+
+#[test]
+fn a_recording_of_the_whole_system_has_pythons_frames_and_deep_stacks_by_bpf() {
+    let Some(stacks) = stacks_of_process("python-everyone", "python") else { return };
+    python::assert_only_possible_chains(&stacks);
+    let Some(stacks) = stacks_of_process("deep-everyone", "recursion") else { return };
+    let route = format!("main;{}leaf", "descend;".repeat(500));
+    assert!(2 * stacks.weight(|stack| stack.contains(&route)) > stacks.total(), "{stacks}");
 }
 
 #[test]

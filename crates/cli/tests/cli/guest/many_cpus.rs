@@ -20,12 +20,13 @@ fn a_launch_opens_four_events_for_each_cpu_and_one_more() {
     assert_eq!(guest.said("events").trim(), (4 * 16 + 1).to_string());
 }
 
-/// The guest's kernel writes no totals for a thread that ends, so only the sum of the threads' times is known.
+/// The guest's kernel writes no totals for a thread that ends. Each of the 16 uses 100 ms.
 #[test]
-fn the_threads_are_sampled_at_1000_hz_and_none_of_their_time_vanishes() {
+fn the_threads_are_sampled_at_1000_hz_and_each_has_its_own_time() {
     let Some(guest) = guest() else { return };
     assert_eq!(guest.info("crowd")["frequency"], 1000);
     let rows = guest.fields("crowd-threads");
     assert!(rows[1..].iter().filter(|row| number(row[2]) > 0.0).count() > 8, "{rows:?}");
-    assert!(rows[1..].iter().map(|row| number(row[3])).sum::<f64>() >= 1.6e9, "{rows:?}");
+    let known = rows[1..].iter().filter(|row| row[0] != "0");
+    assert!(known.filter(|row| number(row[3]) >= 0.95e8).count() >= 16, "{rows:?}");
 }

@@ -7,7 +7,7 @@ const DEBIANS: &str = "/usr/bin/python3";
 const GIL_WAIT: &str = "[waiting for the GIL]";
 
 /// An interpreter that `scripts/test` has installed from conda-forge into this folder.
-fn installed(folder: &str) -> Option<String> {
+pub fn installed(folder: &str) -> Option<String> {
     let first = std::env::var("CALOR_RUNTIMES").ok();
     if skipped_unless(first.is_some(), "CALOR_RUNTIMES to name a folder of new runtimes") {
         return None;
@@ -16,11 +16,11 @@ fn installed(folder: &str) -> Option<String> {
 }
 
 /// The oldest, the newest, and Debian's, which is between them.
-fn pythons() -> Vec<String> {
+pub fn pythons() -> Vec<String> {
     [installed("python3.9"), Some(DEBIANS.into()), installed("python3.15")].into_iter().flatten().collect()
 }
 
-fn python_sandbox() -> Sandbox {
+pub fn python_sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.setup("cp \"$PROGRAMS\"/python/*.py .");
     sandbox

@@ -64,6 +64,16 @@ fn every_process_of_a_build_has_its_time_even_without_a_sample() {
 }
 
 #[test]
+fn on_a_kernel_that_writes_no_totals_ended_threads_have_their_own_time() {
+    let sandbox = Sandbox::with("clocks");
+    for case in ["threads", "backends", "build"] {
+        // Calor goes by the kernel's release.
+        let line = format!("setarch --uname-2.6 calor record ./clocks {case}");
+        assert_shares(&sandbox, &sandbox.run(&line).0, &line);
+    }
+}
+
+#[test]
 fn without_perf_events_brief_processes_have_their_own_time() {
     let sandbox = Sandbox::with("clocks");
     let printed = sandbox.run("calor record --engine ptrace ./clocks build").0;

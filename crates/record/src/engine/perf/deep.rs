@@ -80,9 +80,23 @@ impl DeepShare {
 }
 
 impl DeepStacks {
-    pub fn new(copy_bytes: u64, settings: Option<StopSettings>, has_copier: bool, runtimes: StopReaders) -> Self {
+    pub fn new(
+        copy_bytes: u64,
+        settings: Option<StopSettings>,
+        has_copier: bool,
+        runtimes: StopReaders,
+    ) -> Self {
         let share = DeepShare { window_at: now(), ..DeepShare::default() };
-        Self { copy_bytes, has_copier, runtimes, settings, stopper: None, told: HashMap::new(), share, reads_runtime: false }
+        Self {
+            copy_bytes,
+            has_copier,
+            runtimes,
+            settings,
+            stopper: None,
+            told: HashMap::new(),
+            share,
+            reads_runtime: false,
+        }
     }
 
     /// See [`calor_resolve::Setup::deep_from`].
@@ -101,7 +115,12 @@ impl DeepStacks {
     }
 
     /// Does what will make the next copies of these threads whole.
-    pub fn mend(&mut self, shorts: &[ShortCopy], mut copier: Option<&mut KernelCopier>, sink: &mut dyn RecordSink) {
+    pub fn mend(
+        &mut self,
+        shorts: &[ShortCopy],
+        mut copier: Option<&mut KernelCopier>,
+        sink: &mut dyn RecordSink,
+    ) {
         let (mut touched, time) = (HashSet::new(), now());
         self.told.retain(|_, told| time < *told + TICK);
         for &short in shorts {

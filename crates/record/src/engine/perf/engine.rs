@@ -309,7 +309,9 @@ impl Engine for PerfEngine {
         self.merge(sink, u64::MAX, None);
         self.rings.count_hidden_losses();
         let lacks_ends = self.dispatcher.followed.turns.has_missed_some();
-        if let Some(whole) = self.totals.whole(&self.rings.events, self.losses(), lacks_ends, self.clock.now()) {
+        if let Some(whole) =
+            self.totals.whole(&self.rings.events, self.losses(), lacks_ends, self.clock.now())
+        {
             sink.account(whole);
         }
     }

@@ -95,7 +95,8 @@ impl Followed {
                 self.clocks.exited(task, time);
                 self.anchors.exited(task);
                 let turns_ns = self.turns.exited(task, time);
-                let own_ns = self.first_threads.remove(&task).map(|position| own_total(events, position).value);
+                let own_ns =
+                    self.first_threads.remove(&task).map(|position| own_total(events, position).value);
                 self.clocks.add_total(task, own_ns.unwrap_or(turns_ns), None);
             }
             PerfRecord::Total { task, count } => {

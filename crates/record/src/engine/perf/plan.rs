@@ -300,7 +300,8 @@ impl PerfConfig<'_> {
             if self.has_rate_levels() {
                 for (level, frequency) in plan.levels.clone().into_iter().enumerate() {
                     let rate = Rate::Frequency(frequency);
-                    let stack_bytes = plan.crowd_copy().filter(|_| level == CROWD_LEVEL).unwrap_or(stack_bytes);
+                    let stack_bytes =
+                        plan.crowd_copy().filter(|_| level == CROWD_LEVEL).unwrap_or(stack_bytes);
                     let purpose = Purpose::Samples(Sampling { stack_bytes, rate, ..first.sampling });
                     let (role, start) = if level == 0 {
                         (EventRole::Sampler(0), sampling_start)

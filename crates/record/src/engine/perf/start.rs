@@ -56,7 +56,8 @@ pub(in crate::engine) fn start(
     let has_many_threads =
         matches!(&config.target.scope, Scope::Running(running) if running.threads().len() >= MANY_THREADS);
     let has_totals = turns::kernel_reports_totals();
-    let mut perf = PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads, has_totals };
+    let mut perf =
+        PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads, has_totals };
     if perf.is_lean()
         && let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate
     {
@@ -64,7 +65,8 @@ pub(in crate::engine) fn start(
     }
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
-    let Opened { events, followed, opening, child, program, old_threads } = open(arch, &perf, page, launcher)?;
+    let Opened { events, followed, opening, child, program, old_threads } =
+        open(arch, &perf, page, launcher)?;
     let plan = &events.plan;
     notices.extend(shortfalls(&perf, plan, page));
     log::info!(target: "Record", "rings of {} KB, and copies of {} bytes", plan.ring_bytes >> 10, plan.stack_bytes);
@@ -164,7 +166,8 @@ fn deep_stacks(
     trigger.modifiers.kernel = first.modifiers.kernel;
     let (clock, period_ns) = (config.clock, SECOND / plan.frequency(first));
     let may_stop = may_read_deep_stacks(perf) && config.may_trace && perf.accounts_by_thread();
-    let settings = may_stop.then(|| StopSettings { runtimes: runtimes.clone(), arch, clock, trigger, period_ns });
+    let settings =
+        may_stop.then(|| StopSettings { runtimes: runtimes.clone(), arch, clock, trigger, period_ns });
     let deep = DeepStacks::new(plan.stack_bytes.into(), settings, program.is_some(), runtimes.clone());
     let copier = program.map(|program| {
         KernelCopier::new(program, arch, clock, perf.chosen.clone(), deep.sure_bytes(), period_ns, runtimes)

@@ -362,7 +362,12 @@ impl Policy for Stopper {
             let user = UserStack::Snapshot(snapshot);
             let sample =
                 UnresolvedSample { task, time, cpu: NO_CPU, kernel, user, ..UnresolvedSample::default() };
-            self.outbox.send(TimedRecord { time, record: Record::Stop { sample, samples_per_stop, held_thread: true } }).ok();
+            self.outbox
+                .send(TimedRecord {
+                    time,
+                    record: Record::Stop { sample, samples_per_stop, held_thread: true },
+                })
+                .ok();
         }
         // A steady period would keep step with the program, and with the samples.
         if let Some(trigger) = &thread.trigger {

@@ -10,7 +10,7 @@
 //!   So frequent calls draw the stops.
 //!
 //! The timer's own interrupt has none of these faults. So the sampler waits on the CPU of a thread with brief turns or
-//! frequent calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
+//! frequent short calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
 //! timer found it.
 
 use crate::system::now;
@@ -33,7 +33,7 @@ const REMEMBERED_NS: u64 = 32_000_000;
 const MIN_TURNS: u64 = 6;
 /// A thread that has not been found blocked in this many looks does not give up its CPU by itself.
 const LOOKS_WITHOUT_SLEEP: u32 = 200;
-/// For how many stops a thread counts as making frequent calls. Stops on its own CPU find far fewer of them.
+/// For how many stops a thread counts as making frequent calls. Only stops from another CPU tell whether it still does.
 const STOPS_AFTER_CALLS: u32 = 500;
 
 /// The sampler's own place in the scheduler.
@@ -173,39 +173,75 @@ impl Turns {
     }
 }
 
+/// Where a stop has found a thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Found {
+    InProgram,
+    InShortCall,
+    /// In a call that held the stop up. On the thread's own CPU, such calls would hold up the sampler.
+    InLongCall,
+}
+
 /// How a thread's latest fair stops were related to system calls.
 #[derive(Clone, Copy, Default)]
 pub(super) struct RecentCalls {
     /// A bit for each stop, which is set if it was in a call.
     in_call: u32,
-    stops: u32,
-    /// The number of the stop up to which it counts as making frequent calls.
-    frequent_until: u32,
+    /// The stops since the last that was in a long call, or on the thread's own CPU for its frequent calls.
+    plain_stops: u32,
+    /// For how many more stops it counts as making frequent calls.
+    frequent_stops: u32,
 }
 
 impl RecentCalls {
     /// Whether a stop may be a sample. An unfair one in the program came from the scheduler's tick, which is as good
     /// for a thread that is hardly ever in the kernel.
-    pub fn admit(&mut self, is_fair: bool, is_in_call: bool) -> bool {
+    pub fn admit(&mut self, is_fair: bool, found: Found) -> bool {
         if is_fair {
-            (self.in_call, self.stops) = (self.in_call << 1 | u32::from(is_in_call), self.stops.saturating_add(1));
+            self.add(found);
         }
-        let has_calls = self.in_call.count_ones() > 1;
-        // A short-lived thread needs every tick, and cannot wait for the sampler to come to its CPU.
-        if has_calls && self.stops >= u32::BITS {
-            self.frequent_until = self.stops.saturating_add(STOPS_AFTER_CALLS);
+        is_fair || found == Found::InProgram && !self.has_calls()
+    }
+
+    fn add(&mut self, found: Found) {
+        self.in_call = self.in_call << 1 | u32::from(found != Found::InProgram);
+        let is_plain = found != Found::InLongCall && !self.are_frequent();
+        self.plain_stops = if is_plain { self.plain_stops.saturating_add(1) } else { 0 };
+        self.frequent_stops = self.frequent_stops.saturating_sub(1);
+        // This also leaves out a short-lived thread, which cannot wait for the sampler to come to its CPU.
+        if self.plain_stops >= u32::BITS && self.has_calls() {
+            self.frequent_stops = STOPS_AFTER_CALLS;
         }
-        is_fair || !is_in_call && !has_calls
+    }
+
+    fn has_calls(&self) -> bool {
+        self.in_call.count_ones() > 1
     }
 
     pub fn are_frequent(&self) -> bool {
-        self.stops < self.frequent_until
+        self.frequent_stops > 0
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_short_calls_bring_the_sampler_to_a_threads_cpu_and_it_leaves_again_to_check() {
+        let local_stops = |round: &[Found]| {
+            let mut calls = RecentCalls::default();
+            round
+                .iter()
+                .cycle()
+                .take(5320)
+                .filter(|&&found| calls.admit(true, found) && calls.are_frequent())
+                .count()
+        };
+        assert_eq!(local_stops(&[Found::InProgram, Found::InShortCall]), 10 * STOPS_AFTER_CALLS as usize);
+        assert_eq!(local_stops(&[Found::InProgram, Found::InShortCall, Found::InLongCall]), 0);
+        assert_eq!(local_stops(&[Found::InProgram]), 0);
+    }
 
     #[test]
     fn turns_are_brief_by_a_threads_own_sleeps_and_not_by_stops_or_preemptions() {

@@ -93,7 +93,8 @@ mod tests {
         fastrand::seed(1);
         for (call, cycle) in [(5, 50), (300, 750), (1000, 2000), (4000, 4600), (20_000, 21_000)] {
             for length in [1, 3] {
-                let (share, truth) = (share_of_call(call, cycle, Stride::new(length, 7)), call as f64 / cycle as f64);
+                let (share, truth) =
+                    (share_of_call(call, cycle, Stride::new(length, 7)), call as f64 / cycle as f64);
                 assert!((share - truth).abs() < 0.01, "{share} for {truth}");
             }
         }

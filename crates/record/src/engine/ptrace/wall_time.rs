@@ -100,7 +100,11 @@ impl WallTime {
         }
         if stopped > 0 {
             switch(time - stopped, Switch::Blocked);
-            outbox.record(Record::Stop { sample: sample(UserStack::Unreadable), samples_per_stop: 0, held_thread: true });
+            outbox.record(Record::Stop {
+                sample: sample(UserStack::Unreadable),
+                samples_per_stop: 0,
+                held_thread: true,
+            });
             switch(time, Switch::In);
         }
         (self.until, self.figures) = (time, figures);

@@ -66,6 +66,14 @@ impl Stop {
         let has_set_mask = is_leaving(libc::SYS_rt_sigprocmask);
         let has_asked_scheduler = SCHEDULER_CALLS.into_iter().any(is_leaving);
         let registers = context.map(Context::registers);
-        Self { task, registers, was_waiting, is_leaving_call, has_set_mask, has_asked_scheduler, ends_transfer: false }
+        Self {
+            task,
+            registers,
+            was_waiting,
+            is_leaving_call,
+            has_set_mask,
+            has_asked_scheduler,
+            ends_transfer: false,
+        }
     }
 }

@@ -37,6 +37,10 @@ threads: Array<ThreadData>,
  */
 series: Array<SeriesData>, modules: Array<ModuleData>, categories: Array<string>,
 /**
+ * What people read for each of them.
+ */
+categoryWords: Array<string>,
+/**
  * The categories of a script's own functions. The first names no tier.
  */
 scriptCategories: Array<number>,

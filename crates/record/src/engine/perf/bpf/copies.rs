@@ -60,7 +60,8 @@ fn words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
 /// A record's header, and its regions.
 fn parse(record: &[u8]) -> Option<(Header, &[u8])> {
     let ([began, took_ns, sp, pc, one_in, python_state, is_last, used], rest) = words(record)?;
-    let header = Header { began, took_ns, sp, pc, one_in: one_in as u32, python_state, is_last: is_last != 0 };
+    let header =
+        Header { began, took_ns, sp, pc, one_in: one_in as u32, python_state, is_last: is_last != 0 };
     Some((header, rest.get(..used as usize)?))
 }
 
@@ -164,13 +165,16 @@ mod tests {
             body.extend(bytes);
             body.resize(body.len().next_multiple_of(8), 0xff);
         }
-        [[began, 0, 0, 0, 1, 0, 0, body.len() as u64].map(u64::to_ne_bytes).concat(), body, vec![0; 4]].concat()
+        [[began, 0, 0, 0, 1, 0, 0, body.len() as u64].map(u64::to_ne_bytes).concat(), body, vec![0; 4]]
+            .concat()
     }
 
     #[test]
     fn neighbouring_regions_are_joined_and_never_with_those_of_another_sample() {
         let mut copy = MemoryCopy::default();
-        for record in [record(1, &[(97, b"old")]), record(2, &[(100, b"abc")]), record(2, &[(103, b"d"), (200, b"e")])] {
+        for record in
+            [record(1, &[(97, b"old")]), record(2, &[(100, b"abc")]), record(2, &[(103, b"d"), (200, b"e")])]
+        {
             let (header, regions) = parse(&record).unwrap();
             copy.add(header, regions);
         }

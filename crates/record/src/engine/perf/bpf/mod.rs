@@ -15,7 +15,9 @@ use crate::engine::sink::RecordSink;
 use crate::system::{ThreadMemory, now};
 use calor_perf_event::Task;
 use calor_profile::MAIN_EVENT;
-use calor_resolve::{MemoryRegion, Record, ShortCopy, Snapshot, StopReaders, Stopping, UnresolvedSample, UserStack};
+use calor_resolve::{
+    MemoryRegion, Record, ShortCopy, Snapshot, StopReaders, Stopping, UnresolvedSample, UserStack,
+};
 use calor_target::proc;
 use calor_unwind::{Arch, StackCopy};
 use copies::{CopyRings, Instant, MemoryCopy};
@@ -50,7 +52,10 @@ impl LoadedProgram {
     pub fn attach(self, events: &Events) -> Option<Self> {
         let mut samplers = events.with_role(|role| role.event() == Some(MAIN_EVENT));
         let result = samplers.try_for_each(|event| event.run_at_each_sample(self.0.as_fd()));
-        result.inspect_err(|cause| log::info!(target: "Record", "no BPF program: {cause}")).ok().map(|()| self)
+        result
+            .inspect_err(|cause| log::info!(target: "Record", "no BPF program: {cause}"))
+            .ok()
+            .map(|()| self)
     }
 }
 
@@ -78,7 +83,8 @@ impl Trial {
         if time < self.began + TRIAL_NS || self.short < MIN_TRIAL_SAMPLES {
             return false;
         }
-        let Self { short, copied, still_short, .. } = std::mem::replace(self, Self { began: time, ..Self::default() });
+        let Self { short, copied, still_short, .. } =
+            std::mem::replace(self, Self { began: time, ..Self::default() });
         4 * copied.saturating_sub(still_short) < short
     }
 }
@@ -110,7 +116,19 @@ impl KernelCopier {
         runtimes: StopReaders,
     ) -> Self {
         let (rings, threads, pythons, given_up) = Default::default();
-        Self { program: program.0, arch, clock, cpus, kernel_bytes, period_ns, runtimes, rings, threads, pythons, given_up }
+        Self {
+            program: program.0,
+            arch,
+            clock,
+            cpus,
+            kernel_bytes,
+            period_ns,
+            runtimes,
+            rings,
+            threads,
+            pythons,
+            given_up,
+        }
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -189,7 +207,9 @@ impl KernelCopier {
     /// Takes in a record on its way to the sink. Returns the stop that is to follow it, if there is one.
     pub fn observe(&mut self, record: &Record<'_>, sink: &mut dyn RecordSink) -> Option<Record<'static>> {
         match *record {
-            Record::Sample(ref sample) if usize::from(sample.event) == MAIN_EVENT => return self.stop_at(sample, sink),
+            Record::Sample(ref sample) if usize::from(sample.event) == MAIN_EVENT => {
+                return self.stop_at(sample, sink);
+            }
             Record::Exit(task) => self.forget(task, task.pid == task.tid),
             Record::Name { task, exec: true, .. } => self.forget(task, true),
             _ => {}
@@ -208,10 +228,17 @@ impl KernelCopier {
     }
 
     /// The stop that stands for a sample, if the program has copied more for it.
-    fn stop_at(&mut self, sample: &UnresolvedSample<'_>, sink: &mut dyn RecordSink) -> Option<Record<'static>> {
-        let (Some(Ok(rings)), UserStack::Snapshot(snapshot)) = (&mut self.rings, &sample.user) else { return None };
+    fn stop_at(
+        &mut self,
+        sample: &UnresolvedSample<'_>,
+        sink: &mut dyn RecordSink,
+    ) -> Option<Record<'static>> {
+        let (Some(Ok(rings)), UserStack::Snapshot(snapshot)) = (&mut self.rings, &sample.user) else {
+            return None;
+        };
         let (task, sp) = (sample.task, snapshot.registers.get(self.arch.sp())?);
-        let instant = Instant { cpu: sample.cpu, tid: task.tid, time: sample.time, sp, pc: snapshot.registers.pc };
+        let instant =
+            Instant { cpu: sample.cpu, tid: task.tid, time: sample.time, sp, pc: snapshot.registers.pc };
         let MemoryCopy { header, regions } = rings.take(instant, MAX_SLACK_NS.min(self.period_ns / 4))?;
         if self.given_up.contains(&task) {
             return None;
@@ -236,7 +263,8 @@ impl KernelCopier {
             }
         }
         let (user, kernel) = (UserStack::Snapshot(snapshot), sample.kernel.clone());
-        let sample = UnresolvedSample { task, time: sample.time, cpu: sample.cpu, kernel, user, ..Default::default() };
+        let sample =
+            UnresolvedSample { task, time: sample.time, cpu: sample.cpu, kernel, user, ..Default::default() };
         Some(Record::Stop { sample, samples_per_stop: header.one_in, held_thread: false })
     }
 }
@@ -260,7 +288,9 @@ impl CopiedThread {
     /// Has `lacked` copied too, or else all of the thread's stack. Returns whether that has changed the recipe.
     fn widen(&mut self, task: Task, sp: u64, lacked: Option<u64>, time: u64) -> bool {
         let is_known = |address| self.mappings.area_of(address).is_some();
-        if !(is_known(sp) && lacked.is_none_or(is_known)) && time > self.mappings_read_at + MAPPINGS_INTERVAL_NS {
+        if !(is_known(sp) && lacked.is_none_or(is_known))
+            && time > self.mappings_read_at + MAPPINGS_INTERVAL_NS
+        {
             (self.mappings, self.mappings_read_at) = (Mappings(proc::areas(task).unwrap_or_default()), time);
         }
         let before = self.stacks;
@@ -283,7 +313,11 @@ fn with_regions(snapshot: &Snapshot<'_>, sp: u64, mut others: Vec<MemoryRegion>)
     if stack.len() < snapshot.stack.len() {
         stack = snapshot.stack.to_vec();
     }
-    Snapshot { others, frame_chain: snapshot.frame_chain.clone(), ..Snapshot::new((*snapshot.registers).clone(), stack) }
+    Snapshot {
+        others,
+        frame_chain: snapshot.frame_chain.clone(),
+        ..Snapshot::new((*snapshot.registers).clone(), stack)
+    }
 }
 
 /// `struct settings` of `copy.c`.
@@ -310,8 +344,14 @@ mod tests {
 
     #[test]
     fn a_thread_is_given_up_only_if_its_copies_keep_falling_short() {
-        let has_failed = |short, copied, still_short, time| Trial { began: 0, short, copied, still_short }.has_failed(time);
+        let has_failed = |short, copied, still_short, time| {
+            Trial { began: 0, short, copied, still_short }.has_failed(time)
+        };
         assert!(has_failed(200, 0, 0, TRIAL_NS) && has_failed(200, 200, 190, TRIAL_NS));
-        assert!(!has_failed(200, 200, 20, TRIAL_NS) && !has_failed(200, 0, 0, 1) && !has_failed(3, 0, 0, TRIAL_NS));
+        assert!(
+            !has_failed(200, 200, 20, TRIAL_NS)
+                && !has_failed(200, 0, 0, 1)
+                && !has_failed(3, 0, 0, TRIAL_NS)
+        );
     }
 }

@@ -28,14 +28,19 @@ impl Map {
         let fd = create(bpf_cmd::BPF_MAP_CREATE, |attr| {
             // SAFETY: every field of the union is plain data.
             let fields = unsafe { &mut attr.__bindgen_anon_1 };
-            (fields.map_type, fields.map_flags, fields.max_entries) = (map.map_type(), map.map_flags(), max_entries);
+            (fields.map_type, fields.map_flags, fields.max_entries) =
+                (map.map_type(), map.map_flags(), max_entries);
             (fields.key_size, fields.value_size) = (map.key_size(), map.value_size());
         })?;
         Ok(Self { fd, value_size: map.value_size() as usize })
     }
 
     pub fn set(&self, key: u32, words: &[u64]) -> io::Result<()> {
-        self.change(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, &words.iter().flat_map(|it| it.to_ne_bytes()).collect::<Vec<_>>())
+        self.change(
+            bpf_cmd::BPF_MAP_UPDATE_ELEM,
+            key,
+            &words.iter().flat_map(|it| it.to_ne_bytes()).collect::<Vec<_>>(),
+        )
     }
 
     pub fn set_descriptor(&self, key: u32, fd: BorrowedFd<'_>) -> io::Result<()> {
@@ -122,9 +127,11 @@ fn load_code(object: &Object, types: &OwnedFd) -> io::Result<OwnedFd> {
         // SAFETY: every field of the union is plain data.
         let fields = unsafe { &mut attr.__bindgen_anon_3 };
         fields.prog_type = bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT as u32;
-        (fields.insns, fields.insn_cnt) = (function.instructions.as_ptr() as u64, function.instructions.len() as u32);
+        (fields.insns, fields.insn_cnt) =
+            (function.instructions.as_ptr() as u64, function.instructions.len() as u32);
         (fields.license, fields.prog_btf_fd) = (object.license.as_ptr() as u64, types.as_raw_fd() as u32);
-        (fields.func_info, fields.func_info_cnt) = (functions.as_ptr() as u64, function.func_info.len() as u32);
+        (fields.func_info, fields.func_info_cnt) =
+            (functions.as_ptr() as u64, function.func_info.len() as u32);
         fields.func_info_rec_size = function.func_info_rec_size as u32;
     })
 }
@@ -141,6 +148,7 @@ fn call(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
     let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attr);
     // SAFETY: the attributes are as large as stated, and this module's commands only read through their pointers.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw const attr, size_of::<bpf_attr>()) };
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw const attr, size_of::<bpf_attr>()) };
     Ok(nix::errno::Errno::result(result)? as i32)
 }

@@ -41,7 +41,8 @@ impl StackRecipe {
     pub fn covers(&self, sp: u64, address: u64) -> bool {
         let above = if self.is_home(sp) { self.home_end - sp } else { self.reach };
         let is_near = (sp.saturating_sub(RED_ZONE as u64)..sp.saturating_add(above)).contains(&address);
-        let is_at_home = !self.is_home(sp) && self.home_from != 0 && (self.home_from..self.home_end).contains(&address);
+        let is_at_home =
+            !self.is_home(sp) && self.home_from != 0 && (self.home_from..self.home_end).contains(&address);
         self.bytes_at(sp) > 0 && (is_near || is_at_home)
     }
 

@@ -167,7 +167,8 @@ impl Sampler {
                 && thread.needs_local_timer()
                 && self.own_thread.may_run_on(thread.cpu)
         });
-        let thread = threads.max_by_key(|thread| (thread.idle_ticks <= ALERT_TICKS, thread.unreported_ns()))?;
+        let thread =
+            threads.max_by_key(|thread| (thread.idle_ticks <= ALERT_TICKS, thread.unreported_ns()))?;
         (!self.tree.is_paused).then_some(thread.cpu)
     }
 }

@@ -1,6 +1,7 @@
 //! Stops a running thread, and makes a sample of it.
 
 use super::Sampler;
+use crate::engine::ptrace::fairness::Found;
 use crate::engine::ptrace::thread::MAX_REST_NS;
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
@@ -15,6 +16,8 @@ use nix::errno::Errno;
 const STOP_BUDGET_DIVISOR: u64 = 10;
 /// It spends at most one part in this many of its time finishing writes that a stop has cut short.
 const WRITE_BUDGET_DIVISOR: u64 = 100;
+/// A stop comes within this time, unless a call holds it up.
+const SHORT_CALL_NS: u64 = 150_000;
 /// How long a refusal to trace a thread is taken to hold.
 const REFUSAL_NS: u64 = 20_000_000;
 
@@ -69,7 +72,14 @@ impl Sampler {
         // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
         let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
         let is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
-        if !stop.ends_transfer && !thread.stops.recent_calls.admit(is_fair, stop.is_leaving_call) {
+        let found = if !stop.is_leaving_call {
+            Found::InProgram
+        } else if stop.ends_transfer || time > thread.stops.requested_at + SHORT_CALL_NS {
+            Found::InLongCall
+        } else {
+            Found::InShortCall
+        };
+        if !thread.stops.recent_calls.admit(is_fair || stop.ends_transfer, found) {
             // The next fair stop speaks for this one's time too.
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
             return None;
