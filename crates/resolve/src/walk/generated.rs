@@ -52,11 +52,19 @@ impl Walker<'_> {
         }
         let mut caller = cursor.registers.clone();
         self.checked(frame, &mut caller, |it| frame_pointer_step(arch, it, memory))?;
-        if self.may_skip_compiled_callers(&cursor.registers, &caller, memory) {
+        if self.may_skip_compiled_callers(&cursor.registers, &caller, memory) && !self.own_code_leads_to(&caller, cursor, memory) {
             return Err(Stop::Broken);
         }
         cursor.registers = caller;
         Ok(())
+    }
+
+    /// Whether the function's own instructions give this caller, so that the frame record is its own.
+    fn own_code_leads_to(&mut self, caller: &Registers, cursor: &Cursor, memory: &mut impl Memory) -> bool {
+        let (arch, mut found) = (self.modules.arch, cursor.registers.clone());
+        let Ok(Some(rule)) = self.rule_by_own_code(cursor.pc(), WIDE) else { return false };
+        rule.step(arch, &mut found, memory).is_ok()
+            && (found.pc, found.get(arch.sp())) == (caller.pc, caller.get(arch.sp()))
     }
 
     /// The rule that the instructions around `pc` give, as they are in the process now.

@@ -14,6 +14,7 @@ mod layout;
 mod maglev;
 mod positions;
 mod reader;
+mod sparkplug;
 mod warning;
 
 use crate::clock::{Clock, Times};
@@ -179,7 +180,7 @@ impl Instance for V8Process {
         frame: &NativeFrame<'_>,
         walk: &mut dyn WalkContext,
     ) -> Option<Result<Registers, Stop>> {
-        let CodeKind::Own(claim) = frame.code else { return None };
+        let CodeKind::Own(claim) = frame.code else { return self.caller_before_frame(frame, walk).map(Ok) };
         // A builtin that calls anything has a frame pointer. Most of the others set up no frame.
         if claim == Some(Claim::Stub) && !frame.pc.is_return() {
             let mut caller = frame.registers.clone();
@@ -228,6 +229,18 @@ impl Instance for V8Process {
 }
 
 impl V8Process {
+    /// The caller of a compiled function that has yet to get its frame from a builtin.
+    fn caller_before_frame(&self, frame: &NativeFrame<'_>, walk: &mut dyn WalkContext) -> Option<Registers> {
+        let is_innermost = frame.callee.is_none_or(|callee| callee == CodeKind::Own(Some(Claim::Stub)));
+        if self.arch != Arch::X86_64 || !is_innermost || !sparkplug::is_at_start(frame.pc, walk.live()) {
+            return None;
+        }
+        let mut caller = frame.registers.clone();
+        CompactRule::at_entry(self.arch, 0).step(self.arch, &mut caller, &mut walk.snapshot()).ok()?;
+        // Once the builtin has made the frame, the word on top is an object and no code.
+        walk.code_at(Pc::ReturnAddress(ProcessAddress(caller.pc))).map(|_| caller)
+    }
+
     /// The word in a slot of the frame, unless the function has yet to push it.
     fn slot(&self, registers: &Registers, slot: u64, walk: &mut dyn WalkContext) -> Option<u64> {
         let address = registers.get(self.arch.fp())?.checked_sub(slot)?;
