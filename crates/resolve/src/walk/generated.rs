@@ -41,9 +41,9 @@ impl Walker<'_> {
         let arch = self.modules.arch;
         // A leaf may be in its prologue or its epilogue, or have no frame at all.
         if !cursor.is_return
-            && let Ok(Some(rule)) = self.rule_by_own_code(cursor.pc(), NEAR)
-            && self.checked(frame, &mut cursor.registers, |it| rule.step(arch, it, memory)).is_ok()
+            && let Some(caller) = self.caller_by_own_code(frame, cursor, NEAR, memory)
         {
+            cursor.registers = caller;
             return Ok(());
         }
         if let Some(caller) = self.caller_if_frameless(frame, cursor, memory)? {
@@ -51,20 +51,28 @@ impl Walker<'_> {
             return Ok(());
         }
         let mut caller = cursor.registers.clone();
-        self.checked(frame, &mut caller, |it| frame_pointer_step(arch, it, memory))?;
-        if self.may_skip_compiled_callers(&cursor.registers, &caller, memory) && !self.own_code_leads_to(&caller, cursor, memory) {
-            return Err(Stop::Broken);
-        }
-        cursor.registers = caller;
+        cursor.registers = match self.checked(frame, &mut caller, |it| frame_pointer_step(arch, it, memory)) {
+            Ok(()) if !self.may_skip_compiled_callers(&cursor.registers, &caller, memory) => caller,
+            Ok(()) | Err(Stop::Broken) => self.caller_by_own_code(frame, cursor, WIDE, memory).ok_or(Stop::Broken)?,
+            Err(stop) => return Err(stop),
+        };
         Ok(())
     }
 
-    /// Whether the function's own instructions give this caller, so that the frame record is its own.
-    fn own_code_leads_to(&mut self, caller: &Registers, cursor: &Cursor, memory: &mut impl Memory) -> bool {
-        let (arch, mut found) = (self.modules.arch, cursor.registers.clone());
-        let Ok(Some(rule)) = self.rule_by_own_code(cursor.pc(), WIDE) else { return false };
-        rule.step(arch, &mut found, memory).is_ok()
-            && (found.pc, found.get(arch.sp())) == (caller.pc, caller.get(arch.sp()))
+    /// The caller that the function's own instructions give, if it can be the true one.
+    fn caller_by_own_code(
+        &mut self,
+        frame: &ResolvedPc,
+        cursor: &Cursor,
+        window: Window,
+        memory: &mut impl Memory,
+    ) -> Option<Registers> {
+        let (arch, mut caller) = (self.modules.arch, cursor.registers.clone());
+        let rule = self.rule_by_own_code(cursor.pc(), window).ok()??;
+        self.checked(frame, &mut caller, |it| rule.step(arch, it, memory)).ok()?;
+        // A frame pointer that is left inside the frame shows that the instructions were misread.
+        let frame_bytes = cursor.registers.get(arch.sp())?..caller.get(arch.sp())?;
+        caller.get(arch.fp()).is_none_or(|fp| !frame_bytes.contains(&fp)).then_some(caller)
     }
 
     /// The rule that the instructions around `pc` give, as they are in the process now.

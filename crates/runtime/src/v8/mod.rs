@@ -146,6 +146,7 @@ impl RuntimeBinary for V8 {
             clock: Clock::default(),
             times: None,
             leaf: None,
+            leaf_fp: None,
         }))
     }
 }
@@ -159,6 +160,8 @@ struct V8Process {
     /// Those of the walk in progress, once it has come to a script's frame.
     times: Option<Times>,
     leaf: Option<InterpreterLeaf>,
+    /// The frame pointer at the sample.
+    leaf_fp: Option<u64>,
 }
 
 /// The interpreter's registers in a builtin that was sampled, which may be the code of one bytecode.
@@ -172,7 +175,7 @@ struct InterpreterLeaf {
 
 impl Instance for V8Process {
     fn start_walk(&mut self) {
-        (self.times, self.leaf) = (None, None);
+        (self.times, self.leaf, self.leaf_fp) = (None, None, None);
     }
 
     fn step(
@@ -206,6 +209,7 @@ impl Instance for V8Process {
             walk.note(warning.into());
         }
         if !frame.pc.is_return() {
+            self.leaf_fp = frame.registers.get(self.arch.fp());
             let is_builtin = frame.code == CodeKind::Own(Some(Claim::Stub));
             let owner = if is_builtin { caller } else { Some(frame.registers) };
             self.leaf = owner.and_then(|owner| self.interpreter_leaf(frame.registers, owner));
@@ -237,6 +241,10 @@ impl V8Process {
         }
         let mut caller = frame.registers.clone();
         CompactRule::at_entry(self.arch, 0).step(self.arch, &mut caller, &mut walk.snapshot()).ok()?;
+        // The builtin's instructions give the frame pointer that it is yet to set.
+        if frame.pc.is_return() {
+            caller.set(self.arch.fp(), self.leaf_fp?);
+        }
         // Once the builtin has made the frame, the word on top is an object and no code.
         walk.code_at(Pc::ReturnAddress(ProcessAddress(caller.pc))).map(|_| caller)
     }
