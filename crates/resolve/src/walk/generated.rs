@@ -53,7 +53,9 @@ impl Walker<'_> {
         let mut caller = cursor.registers.clone();
         cursor.registers = match self.checked(frame, &mut caller, |it| frame_pointer_step(arch, it, memory)) {
             Ok(()) if !self.may_skip_compiled_callers(&cursor.registers, &caller, memory) => caller,
-            Ok(()) | Err(Stop::Broken) => self.caller_by_own_code(frame, cursor, WIDE, memory).ok_or(Stop::Broken)?,
+            Ok(()) | Err(Stop::Broken) => {
+                self.caller_by_own_code(frame, cursor, WIDE, memory).ok_or(Stop::Broken)?
+            }
             Err(stop) => return Err(stop),
         };
         Ok(())

@@ -34,7 +34,10 @@ mod tests {
 
     #[test]
     fn only_the_three_instructions_and_their_return_address_are_at_the_start() {
-        let start = [0xbb, 8, 0, 0, 0, 0x49, 0xbc, 0x21, 0x2f, 0x8e, 0xab, 0xaf, 0x14, 0, 0, 0xe8, 0xec, 0x97, 0xe4, 0x1f];
+        let start = [
+            0xbb, 8, 0, 0, 0, 0x49, 0xbc, 0x21, 0x2f, 0x8e, 0xab, 0xaf, 0x14, 0, 0, 0xe8, 0xec, 0x97, 0xe4,
+            0x1f,
+        ];
         let code = |address: ProcessAddress, buffer: &mut [u8]| {
             buffer.copy_from_slice(if address.0 == 64 { &start } else { &[0x50; LEN] });
             LEN
