@@ -38,8 +38,11 @@ pub(crate) fn step(
     if let Some(link) = layout.link {
         caller.forget(link);
     }
-    caller.set(layout.sp, cfa);
     let return_register = cie.return_address_register();
+    // A return address cannot lie in the caller's frame. glibc's table for `_dl_runtime_resolve` on aarch64 says so,
+    // because it leaves out the two words that the PLT has pushed.
+    let left_out = if row.register(return_register) == Some(RegisterRule::Offset(8)) { 16 } else { 0 };
+    caller.set(layout.sp, cfa.wrapping_add(left_out));
     let mut return_address = frame.registers.get(return_register.0).filter(|_| layout.link.is_some());
     for &(register, ref rule) in row.registers() {
         let returns = register == return_register;

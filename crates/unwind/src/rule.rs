@@ -62,12 +62,9 @@ impl CompactRule {
         for (word, offset) in saved.iter_mut().zip(saved_offsets) {
             *word = word_of(offset)?;
         }
-        // A return address cannot lie in the caller's frame. glibc's table for `_dl_runtime_resolve` on aarch64 says so,
-        // because it leaves out the two words that the PLT has pushed.
-        let left_out = if return_offset == Some(8) { 16 } else { 0 };
         Some(Self {
-            cfa_offset: cfa_offset.checked_add(left_out)?.try_into().ok()?,
-            area_offset: lowest.checked_sub(left_out)?.try_into().ok()?,
+            cfa_offset: cfa_offset.try_into().ok()?,
+            area_offset: lowest.try_into().ok()?,
             words,
             cfa_register: cfa_register.try_into().ok()?,
             return_word,
@@ -186,20 +183,4 @@ pub fn signal_step(arch: Arch, registers: &mut Registers, memory: &mut impl Memo
     let area = memory.read(address, 8 * count).ok_or(Stop::Memory)?;
     *registers = arch::load(layout.signal_order.iter().copied(), area);
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::StackCopy;
-
-    #[test]
-    fn a_frame_whose_table_ends_below_its_return_address_reaches_past_that() {
-        let (arch, mut stack, mut registers) = (Arch::Aarch64, [0; 256], Registers::default());
-        stack[216] = 0x44;
-        registers.set(arch.sp(), 0x1000);
-        let rule = CompactRule::by_stack_pointer(arch, 208, 8, None).unwrap();
-        rule.step(arch, &mut registers, &mut StackCopy { start: 0x1000, bytes: &stack }).unwrap();
-        assert_eq!((registers.pc, registers.get(arch.sp())), (0x44, Some(0x1000 + 224)));
-    }
 }

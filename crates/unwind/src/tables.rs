@@ -126,6 +126,7 @@ impl<B: AsRef<[u8]>, A: Address> Tables<B, A> {
         });
         let usual = layout.preserved.iter().all(|&number| slot(number).is_some())
             && !saves_others
+            && return_offset != Some(8)
             && (return_offset.is_some() || layout.link == Some(return_register.0));
         let saved = layout.preserved.iter().map(|&number| slot(number).flatten());
         if !usual {

@@ -150,3 +150,11 @@ fn calls_are_told_from_other_instructions() {
         [true, false]
     );
 }
+
+#[test]
+fn a_frame_whose_table_ends_below_its_return_address_reaches_past_that() {
+    // DW_CFA_def_cfa_offset 16, and DW_CFA_offset_extended_sf of the link register at CFA + 8.
+    let instructions = [0x0e, 16, 0x11, 30, 0x7f];
+    let caller = step(Arch::Aarch64, &instructions, &registers(&[(31, STACK)]), &[0, 0, 0, 0x4444]).unwrap();
+    assert_eq!((caller.pc, caller.get(31)), (0x4444, Some(STACK + 32)));
+}

@@ -24,9 +24,9 @@ impl fmt::Display for PythonWarning {
             }
             Self::NoStops => out.write_str(
                 "Some Python stacks show the interpreter in place of the Python functions. With --heap that is only \
-                 resident-bytes, and `-X perf` of Python 3.12 or later cures it. For any other event Calor has to stop \
-                 the thread: record that process by itself, as with `calor record -p PID`, and if that is not enough \
-                 add `--engine ptrace`.",
+                 resident-bytes, and `-X perf` of Python 3.12 or later cures it. For any other event Calor needs root, or \
+                 has to stop the thread: record that process by itself, as with `calor record -p PID`, and if that is \
+                 not enough add `--engine ptrace`.",
             ),
         }
     }

@@ -176,10 +176,10 @@ impl Turns {
 /// Where a stop has found a thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Found {
-    InProgram,
-    InShortCall,
+    Program,
+    ShortCall,
     /// In a call that held the stop up. On the thread's own CPU, such calls would hold up the sampler.
-    InLongCall,
+    LongCall,
 }
 
 /// How a thread's latest fair stops were related to system calls.
@@ -200,12 +200,12 @@ impl RecentCalls {
         if is_fair {
             self.add(found);
         }
-        is_fair || found == Found::InProgram && !self.has_calls()
+        is_fair || found == Found::Program && !self.has_calls()
     }
 
     fn add(&mut self, found: Found) {
-        self.in_call = self.in_call << 1 | u32::from(found != Found::InProgram);
-        let is_plain = found != Found::InLongCall && !self.are_frequent();
+        self.in_call = self.in_call << 1 | u32::from(found != Found::Program);
+        let is_plain = found != Found::LongCall && !self.are_frequent();
         self.plain_stops = if is_plain { self.plain_stops.saturating_add(1) } else { 0 };
         self.frequent_stops = self.frequent_stops.saturating_sub(1);
         // This also leaves out a short-lived thread, which cannot wait for the sampler to come to its CPU.
@@ -238,9 +238,9 @@ mod tests {
                 .filter(|&&found| calls.admit(true, found) && calls.are_frequent())
                 .count()
         };
-        assert_eq!(local_stops(&[Found::InProgram, Found::InShortCall]), 10 * STOPS_AFTER_CALLS as usize);
-        assert_eq!(local_stops(&[Found::InProgram, Found::InShortCall, Found::InLongCall]), 0);
-        assert_eq!(local_stops(&[Found::InProgram]), 0);
+        assert_eq!(local_stops(&[Found::Program, Found::ShortCall]), 10 * STOPS_AFTER_CALLS as usize);
+        assert_eq!(local_stops(&[Found::Program, Found::ShortCall, Found::LongCall]), 0);
+        assert_eq!(local_stops(&[Found::Program]), 0);
     }
 
     #[test]

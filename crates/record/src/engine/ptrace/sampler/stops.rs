@@ -73,11 +73,11 @@ impl Sampler {
         let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
         let is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
         let found = if !stop.is_leaving_call {
-            Found::InProgram
+            Found::Program
         } else if stop.ends_transfer || time > thread.stops.requested_at + SHORT_CALL_NS {
-            Found::InLongCall
+            Found::LongCall
         } else {
-            Found::InShortCall
+            Found::ShortCall
         };
         if !thread.stops.recent_calls.admit(is_fair || stop.ends_transfer, found) {
             // The next fair stop speaks for this one's time too.
