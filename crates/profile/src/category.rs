@@ -136,7 +136,11 @@ impl Profile {
                 Some(_) => !is_used[category as usize],
                 None => false,
             };
-            if gives_way { format!("{word} ({})", category.label()) } else { word.into() }
+            if gives_way {
+                format!("{word} ({})", if category.label() == word { "other" } else { "script" })
+            } else {
+                word.into()
+            }
         };
         Category::all().map(word).collect()
     }
@@ -170,7 +174,7 @@ mod tests {
         assert_eq!(words(Source::Perf, &node), ["interpreted", "compiled", "native"]);
         assert_eq!(words(Source::CpuProfile, &node), ["AINT", "JIT", "NAPI"]);
         let both = [Category::Interpreted, Category::Bytecode];
-        assert_eq!(words(Source::Perf, &both), ["interpreted (AINT)", "interpreted"]);
+        assert_eq!(words(Source::Perf, &both), ["interpreted (script)", "interpreted"]);
     }
 
     #[test]

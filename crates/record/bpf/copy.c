@@ -43,8 +43,8 @@ struct settings {
 
 /* What to copy of a thread's stacks. */
 struct thread {
-    /* The chance that a sample gets a copy. */
-    u64 one_in;
+    /* On average, one sample in this many gets a copy, or none for 0. The next is this many samples away. */
+    u64 one_in, countdown;
     /* Its own stack. While it is there, that is copied if it is deeper than `min_depth`. */
     u64 home_start, home_end, min_depth;
     /* While it is on another: this many bytes of that one, and its own stack from here on. */
@@ -228,6 +228,14 @@ INLINE int copy_stacks(struct run *run, const struct thread *thread, u64 sp) {
     return 1;
 }
 
+/* The intervals vary, so as not to keep step with the program. */
+INLINE int is_due(struct thread *thread) {
+    u64 one_in = thread->one_in;
+    if (one_in == 0 || --thread->countdown > 0) return 0;
+    thread->countdown = one_in - one_in / 2 + random_number() % (one_in / 2 * 2 + 1);
+    return 1;
+}
+
 INLINE void copy_for_sample(void *event) {
     u32 first = 0;
     const struct settings *chosen = map_lookup(&settings, &first);
@@ -236,12 +244,13 @@ INLINE void copy_for_sample(void *event) {
     u32 ids[2] = {global, global >> 32};
     if (chosen->namespace_inode && ids_in_namespace(chosen->namespace_device, chosen->namespace_inode, ids, sizeof ids))
         return;
-    const struct thread *thread = map_lookup(&threads, &ids[0]);
+    struct thread *thread = map_lookup(&threads, &ids[0]);
+    if (thread && !is_due(thread)) return;
     const struct python *python = map_lookup(&pythons, &ids[1]);
     /* Otherwise the compiler joins the two pointers with an operation that the verifier forbids. */
     u64 one_in = thread ? thread->one_in : python ? 1 : 0;
     asm volatile("" : "+r"(one_in));
-    if (one_in == 0 || random_number() % one_in != 0) return;
+    if (one_in == 0) return;
     struct buffer *buffer = map_lookup(&buffers, &first);
     if (!buffer) return;
 

@@ -126,6 +126,11 @@ impl Resolver {
 
     /// Takes in what the engine knows of the threads' CPU time and the events' counts, in order with the records.
     pub fn account(&mut self, usage: Usage) {
+        if let Usage::Switching { task, cpu_ns } = usage
+            && let Some(thread) = self.threads.states.get_mut(&task)
+        {
+            thread.waiting.was_charged(cpu_ns);
+        }
         self.accounting.accept(usage, |task| self.threads.describe(task));
     }
 

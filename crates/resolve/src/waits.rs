@@ -39,7 +39,7 @@ pub(crate) struct Piece {
     pub waker: Option<WakerStack>,
 }
 
-/// The time that both a thread's samples and its waits have.
+/// The time that both a thread's CPU time and its waits have.
 ///
 /// The kernel starts the sampling clock before it writes the record of a switch in, and stops it after that of a
 /// switch out. That is about 2 µs a switch, which adds up in a thread that runs for only a few at a time.
@@ -49,13 +49,17 @@ struct Overlap {
     /// The time from each switch in to the next switch out, and what has been taken off the waits.
     outside_waits_ns: u64,
     sampled_ns: u64,
+    /// What the scheduler has charged the thread beyond that time, less what has been taken off the waits.
+    charged_ns: i64,
 }
 
 impl Overlap {
     /// How much to take off a wait of this length.
     fn take(&mut self, length: u64) -> u64 {
-        let taken = self.sampled_ns.saturating_sub(self.outside_waits_ns).min(MAX_OVERLAP_NS).min(length / 2);
+        let owed = self.sampled_ns.saturating_sub(self.outside_waits_ns).max(self.charged_ns.max(0) as u64);
+        let taken = owed.min(MAX_OVERLAP_NS).min(length / 2);
         self.outside_waits_ns += taken;
+        self.charged_ns -= taken as i64;
         taken
     }
 }
@@ -77,6 +81,11 @@ impl Waiting {
         if self.overlap.running_since.is_some() || self.since.is_some() {
             self.overlap.sampled_ns = self.overlap.sampled_ns.saturating_add(weight_ns);
         }
+    }
+
+    /// Takes note of CPU time that the scheduler has charged during earlier waits.
+    pub fn was_charged(&mut self, cpu_ns: u64) {
+        self.overlap.charged_ns = self.overlap.charged_ns.saturating_add_unsigned(cpu_ns);
     }
 
     pub fn saw(&mut self, stack: Stack) {
@@ -203,6 +212,17 @@ mod tests {
         let unwaited_ns = 105 * 108_000 - lengths.iter().sum::<u64>();
         assert!((1_000_000..=1_040_000).contains(&unwaited_ns), "{unwaited_ns}");
         assert_eq!(lengths.iter().min(), Some(&90_000));
+    }
+
+    #[test]
+    fn time_that_the_scheduler_has_charged_is_taken_off_the_next_waits() {
+        let mut waiting = Waiting::default();
+        waiting.was_charged(25_000);
+        let lengths = [0, 1, 2, 3].map(|turn| {
+            waiting.switch(turn * 200_000, Switch::Blocked, true);
+            waiting.switch(turn * 200_000 + 100_000, Switch::In, true).unwrap().length
+        });
+        assert_eq!(lengths, [90_000, 90_000, 95_000, 100_000]);
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub use stop::{StopReader, StopReaders};
 pub use warning::RuntimeWarning;
 
 /// The runtimes that Calor knows.
-pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect, jvm::detect];
+pub const DETECTORS: &[Detector] = &[v8::detect, go::detect, cpython::detect, jvm::detect, dotnet::detect];
 
 /// Whether a mapped file is no binary, but holds code that a runtime logs as it does the code that it generates.
 pub fn is_logged_code_file(path: &std::path::Path) -> bool {

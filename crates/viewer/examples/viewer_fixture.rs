@@ -155,7 +155,8 @@ fn add_preempted(profile: &mut Profile) {
 fn add_stray_cuts(profile: &mut Profile) {
     for at in 0..1000 {
         let is_cut = matches!(at, 400..404 | 700..800);
-        let sample = sample(profile, CPU, if is_cut { "[cut];orphan" } else { "main;work" }, at * MS, MS);
+        let sample =
+            sample(profile, CPU, if is_cut { "[cut];orphan" } else { "main;work;step" }, at * MS, MS);
         let end = if is_cut { StackEnd::NoUnwindInfo } else { StackEnd::Root };
         profile.samples.push(Sample { end, ..sample });
     }

@@ -5,17 +5,21 @@ use crate::sandbox::{PROGRAMS, Sandbox, skipped_unless};
 
 /// Builds `split.dll`, and returns the start of a line that runs it after `calor record`'s options.
 fn build(sandbox: &Sandbox) -> Option<String> {
+    build_from(sandbox, "Split.cs")
+}
+
+fn build_from(sandbox: &Sandbox, source: &str) -> Option<String> {
     let first = std::env::var("CALOR_RUNTIMES").ok();
     if skipped_unless(first.is_some(), "CALOR_RUNTIMES to name a folder of new runtimes") {
         return None;
     }
     let root = format!("{}/../../dotnet/lib/dotnet", first?);
     let sources = format!("{PROGRAMS}/dotnet");
-    let assembly = cached((&root, hash_of_sources(&sources)), |output| {
+    let assembly = cached((&root, source, hash_of_sources(&sources)), |output| {
         sandbox.setup(&format!(
             "references=$(echo {root}/packs/Microsoft.NETCore.App.Ref/*/ref/*)
              DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet {root}/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
-                 -r:$references/System.Runtime.dll -r:$references/System.Console.dll -out:built.dll '{sources}/Split.cs'
+                 -r:$references/System.Runtime.dll -r:$references/System.Console.dll -out:built.dll '{sources}/{source}'
              cp built.dll '{}'",
             output.display()
         ));
@@ -42,6 +46,29 @@ fn a_launch_names_the_methods_and_leaves_no_file() {
         };
         assert!(under_main("Three") > under_main("One") && under_main("One") > 0, "{engine}\n{stacks}");
         assert_eq!(sandbox.setup("ls -A tmp"), "");
+    }
+}
+
+#[test]
+fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_callers() {
+    let sandbox = Sandbox::new();
+    let Some(program) = build_from(&sandbox, "Frames.cs") else { return };
+    let stacks = sandbox.record(&format!("-- {program}"));
+    for route in
+        [&["Main", "Caller", "Loop", "Outer", "Inner", "Leaf"][..], &["Main", "Caller", "Catch", "Throw"]]
+    {
+        let mut whole = 0;
+        for (stack, weight) in stacks.0.iter().filter(|(stack, _)| !stack.starts_with("[cut]")) {
+            let names =
+                stack.split(';').filter_map(|frame| frame.strip_prefix("Frames::")?.split('(').next());
+            // A handler runs on top of the frames that have thrown.
+            let names: Vec<_> = names.take(route.len()).collect();
+            if names.contains(&route[route.len() - 1]) {
+                assert_eq!(names, route, "{stack}");
+                whole += weight;
+            }
+        }
+        assert!(whole > 0, "{route:?}\n{stacks}");
     }
 }
 

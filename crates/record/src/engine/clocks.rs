@@ -55,14 +55,14 @@ impl ThreadClock {
 
     /// Reports that it has used `cpu_ns` in all by `time`.
     fn report(&mut self, task: Task, time: u64, cpu_ns: u64, sink: &mut dyn RecordSink) {
-        // The scheduler also charges a thread for the ends of its waits. Those must not count twice.
+        // The scheduler also charges a thread for the ends of its waits. Those are taken off its later waits.
         let most = self.unwaited_ns + self.running_since.map_or(0, |since| time.saturating_sub(since));
-        let switching_ns = cpu_ns.saturating_sub(most.max(self.reported_ns));
+        let switching_ns = cpu_ns.saturating_sub(most);
         if switching_ns > 0 {
-            self.unrecorded_ns += switching_ns;
-            sink.account(Usage::Switching { cpu_ns: switching_ns });
+            self.unwaited_ns += switching_ns;
+            sink.account(Usage::Switching { task, cpu_ns: switching_ns });
         }
-        let new_ns = (cpu_ns - switching_ns).saturating_sub(self.reported_ns);
+        let new_ns = cpu_ns.saturating_sub(self.reported_ns);
         if new_ns > 0 || self.ended_at.is_some() {
             sink.account(Usage::Ran { task, from: self.reported_at, to: time, cpu_ns: new_ns });
         }

@@ -176,7 +176,8 @@ impl CpuAccounting {
                 self.spend(cpu_ns, !self.excluded.has(&thread));
                 self.add_unreported(Arc::new(thread), Unsampled::Unfollowed, cpu_ns, from, to);
             }
-            Usage::Switching { cpu_ns } => self.spend(cpu_ns, false),
+            // It only shortens waits.
+            Usage::Switching { .. } => {}
             Usage::OtherTimer { period_ns } => {
                 self.other_periods.insert(period_ns);
             }

@@ -156,8 +156,7 @@ fn time_that_no_thread_reported_is_not_blamed_on_one_of_several() {
         for &tid in tids {
             recording.ran(tid, 0, 100, 0);
         }
-        recording.tell(Usage::Switching { cpu_ns: 5 * MS });
-        recording.tell(Usage::Whole { from: 0, to: 100 * MS, cpu_ns: 45 * MS, reason: Unfollowed });
+        recording.tell(Usage::Whole { from: 0, to: 100 * MS, cpu_ns: 40 * MS, reason: Unfollowed });
         assert_eq!(recording.gaps(), [(owner, Unfollowed, 40 * MS, 0, 100)]);
     }
 }

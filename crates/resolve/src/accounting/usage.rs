@@ -42,9 +42,11 @@ pub enum Usage {
         /// The time that it spent on a CPU.
         cpu_ns: u64,
     },
-    /// The scheduler charged this much CPU time to threads while they counted as waiting, during their switches.
+    /// The scheduler charged this much CPU time to a thread while it counted as waiting, during its switches.
     Switching {
-        /// The time, which is in no other report.
+        /// The thread.
+        task: Task,
+        /// The time, which [`Ran`](Self::Ran) has too.
         cpu_ns: u64,
     },
     /// Another timer has stood in for the first event's. Each thread has a period of that one under way too.

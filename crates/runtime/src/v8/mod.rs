@@ -146,6 +146,7 @@ impl RuntimeBinary for V8 {
             clock: Clock::default(),
             times: None,
             leaf: None,
+            leaf_pc: 0,
             leaf_fp: None,
         }))
     }
@@ -160,7 +161,8 @@ struct V8Process {
     /// Those of the walk in progress, once it has come to a script's frame.
     times: Option<Times>,
     leaf: Option<InterpreterLeaf>,
-    /// The frame pointer at the sample.
+    /// The program counter and the frame pointer at the sample.
+    leaf_pc: u64,
     leaf_fp: Option<u64>,
 }
 
@@ -209,7 +211,7 @@ impl Instance for V8Process {
             walk.note(warning.into());
         }
         if !frame.pc.is_return() {
-            self.leaf_fp = frame.registers.get(self.arch.fp());
+            (self.leaf_pc, self.leaf_fp) = (frame.registers.pc, frame.registers.get(self.arch.fp()));
             let is_builtin = frame.code == CodeKind::Own(Some(Claim::Stub));
             let owner = if is_builtin { caller } else { Some(frame.registers) };
             self.leaf = owner.and_then(|owner| self.interpreter_leaf(frame.registers, owner));
@@ -236,7 +238,10 @@ impl V8Process {
     /// The caller of a compiled function that has yet to get its frame from a builtin.
     fn caller_before_frame(&self, frame: &NativeFrame<'_>, walk: &mut dyn WalkContext) -> Option<Registers> {
         let is_innermost = frame.callee.is_none_or(|callee| callee == CodeKind::Own(Some(Claim::Stub)));
-        if self.arch != Arch::X86_64 || !is_innermost || !sparkplug::is_at_start(frame.pc, walk.live()) {
+        if self.arch != Arch::X86_64
+            || !is_innermost
+            || !sparkplug::is_at_start(frame.pc, self.leaf_pc, walk.live())
+        {
             return None;
         }
         let mut caller = frame.registers.clone();

@@ -17,8 +17,11 @@ const ALIGNMENT: u64 = 32;
 const OPCODES: [(usize, &[u8]); 3] = [(0, &[0xbb]), (5, &[0x49, 0xbc]), (15, &[0xe8])];
 const LEN: usize = 20;
 
-/// Whether `pc` is one of those instructions, or the return address of that call.
-pub(super) fn is_at_start(pc: Pc<ProcessAddress>, code: &dyn LiveMemory) -> bool {
+/// The builtin has made the frame within this many bytes.
+const PROLOGUE_BYTES: u64 = 128;
+
+/// Whether `pc` is one of those instructions, or the return address of that call while the thread is at `leaf` in it.
+pub(super) fn is_at_start(pc: Pc<ProcessAddress>, leaf: u64, code: &dyn LiveMemory) -> bool {
     let ProcessAddress(address) = pc.address();
     let offset = (address % ALIGNMENT) as usize;
     let may_be = if pc.is_return() { offset == LEN } else { OPCODES.iter().any(|&(at, _)| at == offset) };
@@ -26,6 +29,11 @@ pub(super) fn is_at_start(pc: Pc<ProcessAddress>, code: &dyn LiveMemory) -> bool
     may_be
         && code.read(ProcessAddress(address - offset as u64), &mut bytes) == LEN
         && OPCODES.iter().all(|&(at, opcode)| bytes[at..].starts_with(opcode))
+        && (!pc.is_return() || leaf.wrapping_sub(call_target(address, bytes)) < PROLOGUE_BYTES)
+}
+
+fn call_target(return_address: u64, [.., a, b, c, d]: [u8; LEN]) -> u64 {
+    return_address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())
 }
 
 #[cfg(test)]
@@ -42,9 +50,16 @@ mod tests {
             buffer.copy_from_slice(if address.0 == 64 { &start } else { &[0x50; LEN] });
             LEN
         };
-        let found = |pc: fn(ProcessAddress) -> Pc<ProcessAddress>| {
-            (0..128).filter(|&address| is_at_start(pc(ProcessAddress(address)), &code)).collect::<Vec<_>>()
+        let found = |pc: fn(ProcessAddress) -> Pc<ProcessAddress>, leaf| {
+            (0..128)
+                .filter(|&address| is_at_start(pc(ProcessAddress(address)), leaf, &code))
+                .collect::<Vec<_>>()
         };
-        assert_eq!((found(Pc::Instruction), found(Pc::ReturnAddress)), (vec![64, 69, 79], vec![84]));
+        let builtin = 84 + 0x1fe4_97ec;
+        assert_eq!(found(Pc::Instruction, 0), [64, 69, 79]);
+        assert_eq!(
+            (found(Pc::ReturnAddress, builtin + 8), found(Pc::ReturnAddress, builtin - 8)),
+            (vec![84], vec![])
+        );
     }
 }

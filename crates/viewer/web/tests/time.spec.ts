@@ -66,6 +66,13 @@ test("a call goes on through a few cut stacks, which get no callers, and ends at
   expect((await point(page, 2, 0.75))?.title).toBe("orphan");
 });
 
+test("the timeline's legend is of its graphs, whichever event is chosen", async ({ page }) => {
+  for (const event of ["cpu-clock", "off-cpu"]) {
+    await sandbox.open(page, [sandbox.fixture("unsampled-in-wait")], `#view=timeline&event=${event}`);
+    await expect(page.locator(".timeline .legend li")).toHaveText(["application", "waiting", "unsampled"]);
+  }
+});
+
 test("a wait and the CPU time that is spread over it do not add up to more than the time", async ({ page }) => {
   await sandbox.open(page, [sandbox.fixture("unsampled-in-wait")], "#view=timeline");
   expect((await hover(page, 0.3, 30))?.figures).toMatchObject({ CPU: ["0%"], Waiting: ["100%"] });

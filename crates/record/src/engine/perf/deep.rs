@@ -134,7 +134,7 @@ impl DeepStacks {
             } else if !short.is_wait && !self.told.contains_key(&short.task) {
                 let has_runtime = !self.runtimes.of(short.task.pid).is_empty();
                 self.reads_runtime |= has_runtime;
-                if copier.as_mut().is_some_and(|copier| copier.serve(&short)) {
+                if copier.as_mut().is_some_and(|copier| copier.serve(&short, self.settings.is_some())) {
                     continue;
                 }
                 // If a runtime's frames are outside the stack, the next copies will lack them as this one did.
@@ -158,7 +158,7 @@ impl DeepStacks {
     pub fn stop_on_trial(&mut self, thread: SeemsDeep, copier: Option<&mut KernelCopier>) {
         let SeemsDeep { task, sp, bytes } = thread;
         let short = ShortCopy { task, sp, wanted: bytes, recent: 0, is_wait: false, is_stop: false };
-        if !copier.is_some_and(|copier| copier.serve(&short)) {
+        if !copier.is_some_and(|copier| copier.serve(&short, self.settings.is_some())) {
             self.start_stopper();
             self.send(Order::Trial(thread));
         }

@@ -13,6 +13,8 @@ const RUNTIME_BUDGET_DIVISOR: u64 = 11;
 /// Such a thread needs no stops closer than this. Its intervals are then shortened by a fifth, which leaves over 500
 /// stops a second after the time that they take.
 const RUNTIME_INTERVAL_NS: u64 = 2_000_000;
+/// A copy in a sample's interrupt needs no timer of its own and no switch, so more of the time is left for it.
+const INTERRUPT_BUDGET_DIVISOR: u64 = 22;
 /// The rate is halved at most once in this many stops.
 const STOPS_PER_STEP: u32 = 4;
 /// A trigger faster than this would leave the thread no time to run.
@@ -21,6 +23,7 @@ const MIN_PERIOD_NS: u64 = 200_000;
 pub(super) struct StopRate {
     /// Whether the thread's process has such a runtime.
     pub has_runtime: bool,
+    is_in_interrupt: bool,
     /// A power of two, so that it seldom changes.
     samples_per_stop: u32,
     stops_at_this_rate: u32,
@@ -31,7 +34,19 @@ pub(super) struct StopRate {
 
 impl StopRate {
     pub fn new() -> Self {
-        Self { has_runtime: false, samples_per_stop: 1, stops_at_this_rate: 0, spent_ns: 0, usual_cost_ns: 0 }
+        Self {
+            has_runtime: false,
+            is_in_interrupt: false,
+            samples_per_stop: 1,
+            stops_at_this_rate: 0,
+            spent_ns: 0,
+            usual_cost_ns: 0,
+        }
+    }
+
+    /// For stops that are copies by the BPF program.
+    pub fn in_interrupt() -> Self {
+        Self { is_in_interrupt: true, ..Self::new() }
     }
 
     pub fn samples_per_stop(&self) -> u32 {
@@ -65,6 +80,8 @@ impl StopRate {
         let due_at = |cost_ns: u64| {
             let interval_ns = if is_free {
                 0
+            } else if self.is_in_interrupt {
+                cost_ns * if self.has_runtime { RUNTIME_BUDGET_DIVISOR } else { INTERRUPT_BUDGET_DIVISOR }
             } else if self.has_runtime {
                 RUNTIME_INTERVAL_NS.max(RUNTIME_BUDGET_DIVISOR * cost_ns)
             } else {

@@ -178,8 +178,8 @@ impl Turns {
 pub(super) enum Found {
     Program,
     ShortCall,
-    /// In a call that held the stop up. On the thread's own CPU, such calls would hold up the sampler.
-    LongCall,
+    /// In a call that held the stop up, or that asks the scheduler. On the thread's own CPU, those draw the sampler.
+    OtherCall,
 }
 
 /// How a thread's latest fair stops were related to system calls.
@@ -187,7 +187,7 @@ pub(super) enum Found {
 pub(super) struct RecentCalls {
     /// A bit for each stop, which is set if it was in a call.
     in_call: u32,
-    /// The stops since the last that was in a long call, or on the thread's own CPU for its frequent calls.
+    /// The stops since the last that was in another call, or on the thread's own CPU for its frequent calls.
     plain_stops: u32,
     /// For how many more stops it counts as making frequent calls.
     frequent_stops: u32,
@@ -205,9 +205,10 @@ impl RecentCalls {
 
     fn add(&mut self, found: Found) {
         self.in_call = self.in_call << 1 | u32::from(found != Found::Program);
-        let is_plain = found != Found::LongCall && !self.are_frequent();
+        let is_plain = found != Found::OtherCall && !self.are_frequent();
         self.plain_stops = if is_plain { self.plain_stops.saturating_add(1) } else { 0 };
-        self.frequent_stops = self.frequent_stops.saturating_sub(1);
+        self.frequent_stops =
+            if found == Found::OtherCall { 0 } else { self.frequent_stops.saturating_sub(1) };
         // This also leaves out a short-lived thread, which cannot wait for the sampler to come to its CPU.
         if self.plain_stops >= u32::BITS && self.has_calls() {
             self.frequent_stops = STOPS_AFTER_CALLS;
@@ -239,7 +240,7 @@ mod tests {
                 .count()
         };
         assert_eq!(local_stops(&[Found::Program, Found::ShortCall]), 10 * STOPS_AFTER_CALLS as usize);
-        assert_eq!(local_stops(&[Found::Program, Found::ShortCall, Found::LongCall]), 0);
+        assert_eq!(local_stops(&[Found::Program, Found::ShortCall, Found::OtherCall]), 0);
         assert_eq!(local_stops(&[Found::Program]), 0);
     }
 

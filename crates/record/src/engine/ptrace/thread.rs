@@ -56,6 +56,8 @@ pub(super) struct Stops {
     pub was_displaced: bool,
     /// Whether the sampler had to wait for that.
     pub was_displaced_late: bool,
+    /// Whether the timer chose the instant of its last stop. The end of a transfer is as fair as the stop that cut it.
+    pub is_fair: bool,
     /// How often it had got a CPU at its last stop.
     pub runs: u64,
     pub recent_calls: RecentCalls,

@@ -195,6 +195,13 @@ impl TimedWait {
 /// If the tracer is gone before a wait ends, a changed register stays changed. Inline code may use it again, while a
 /// function of libc only returns.
 fn is_in_libc(task: Task, pc: u64) -> bool {
+    // In a static program on x86-64, musl's functions go on with `ret`, and glibc's with `cmp rax, -4096` or -4095.
+    let mut code = [0; 12];
+    read_memory(task, pc, &mut code);
+    let checks_result = |bytes: &[u8]| matches!(bytes, [0x48, 0x3d, 0 | 1, 0xf0, 0xff, 0xff]);
+    if cfg!(target_arch = "x86_64") && (code[0] == 0xc3 || code.windows(6).any(checks_result)) {
+        return true;
+    }
     let areas = proc::areas(task).unwrap_or_default();
     let Some(area) = areas.iter().find(|area| (area.mapping.start..area.mapping.end).contains(&pc)) else {
         return false;

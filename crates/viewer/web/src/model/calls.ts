@@ -37,6 +37,8 @@ export class Calls {
       if (end[first - 1] !== start[first] || end[last] !== start[last + 1]) continue;
       let shared = hosts[first - 1]!;
       while (!this.isUnder(hosts[last + 1]!, shared)) shared = tree.parent[shared]!;
+      // A function that was itself running is not known to have called anything.
+      if (shared !== ROOT && lane.cuts.has(first) && (shared === hosts[first - 1] || shared === hosts[last + 1])) shared = tree.parent[shared]!;
       for (let index = first; index <= last; index++) if (!this.isUnder(hosts[index]!, shared)) hosts[index] = shared;
     }
   }

@@ -173,8 +173,8 @@ export class ChartView implements View {
       figure(app, `Aggregated total${word}`, app.weights.total[node]!),
     ];
     const tip = tipOf(app, { ...this.frameOf(node), total, joined, waiting: 0 }, figures);
-    // The weights of the samples around a pause may cover it.
-    const missing = unit === "nanoseconds" ? Math.min(paused, span[1] - span[0] - interrupted - cut - total / 1000) : paused;
+    // The weights of the samples around a pause may cover it, and a late sample leaves a gap that is no pause.
+    const missing = unit === "nanoseconds" && paused > 0 ? span[1] - span[0] - interrupted - cut - total / 1000 : paused;
     const notes = [
       spanText(span),
       interrupted > 0 && `Interrupted for ${duration(interrupted)}, which the total leaves out.`,

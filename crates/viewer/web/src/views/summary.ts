@@ -121,7 +121,7 @@ export function summaryView(app: App): View {
       for (const row of cards.querySelectorAll<HTMLElement>("[data-function]")) row.classList.toggle("chosen", row.dataset.function === `${app.state.func}`);
       const found = app.event.findings;
       findings.hidden = found.length === 0;
-      const items = found.map(({ title, evidence, advice }) => make("li", "", make("b", "", title), `: ${evidence}. `, make("span", "faint", advice)));
+      const items = found.map(({ title, evidence, advice }) => make("li", "", make("b", "", title), `: ${evidence}. `, make("span", "faint", ...advice.split("`").map((part, index) => (index % 2 === 1 ? make("code", "", part) : part)))));
       fill(findings, make("h2", "", "Findings", make("small", "", "of the whole recording")), make("ul", "", ...items));
       flame.element.hidden = edge.hidden = !app.profile.data.hasStacks;
       if (!flame.element.hidden) flame.render();

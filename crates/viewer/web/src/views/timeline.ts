@@ -13,8 +13,8 @@ import { RUNNABLE } from "./track-painter";
 import { Tracks } from "./tracks";
 
 /** What ran is solid, and what did not is hatched. */
-function legendOf({ profile, merged, weights }: App): HTMLElement[] {
-  const byCategory = categoryWeights(profile, merged, weights.selection, false);
+function legendOf({ profile, merged, weights }: App, running: number): HTMLElement[] {
+  const byCategory = categoryWeights(profile, merged, { ...weights.selection, event: profile.data.events[running] ?? weights.selection.event }, false);
   const hasWaits = profile.data.events.some(({ isWait }) => isWait);
   const names = profile.categories.filter((name, index) => (name === "waiting" ? hasWaits : byCategory[index]! > 0));
   const items = names.map((name) => make("li", "", swatch(categoryColour(name), name === "waiting" || name === "(idle)" ? "resting" : ""), profile.wordFor(name)));
@@ -43,7 +43,7 @@ export function timelineView(app: App): View {
   const reset = button({ title: "0" }, () => app.set({ timelineSpan: undefined }), "Reset zoom");
   const hint = make("span", "faint", "Drag to select a range. Click a name or a graph to select it. Ctrl and the wheel zoom.");
   const legend = make("ul", { class: "legend", "aria-label": "Colours" });
-  const showLegend = memo((_: Weights) => fill(legend, ...legendOf(app)));
+  const showLegend = memo((_: Weights) => fill(legend, ...legendOf(app, tracks.layout.running)));
   const sums = make("div", "timeline-tables", ...tables.map(({ element }) => element));
   const divider = splitter("the tables", sums);
   return {

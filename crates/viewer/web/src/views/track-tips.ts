@@ -62,8 +62,9 @@ function activityFigures(layout: TrackLayout, { track }: Row, column: number): s
   const [event, kinds, { waiting, runnable, idle }] = [profile.data.events[layout.running], profile.categories.length, restsAt(activity, column)];
   const weight = activity.running.subarray(column * kinds, (column + 1) * kinds).reduce((a, b) => a + b, 0);
   const ofTime = (nanoseconds: number): string => `${Math.round(nanoseconds / layout.step / 10)}%`;
-  // A wait's times are exact. CPU time is spread over the stretch that it was measured for, which may have waits in it.
-  const room = waiting + runnable > 0 ? Math.max(0, 1000 * layout.step * track.idCount - waiting - runnable) : Infinity;
+  // A wait's times are exact. CPU time is spread over the stretch that it was measured for, which may have waits and samples in it.
+  const areThreadsKnown = track.threads.some((thread) => profile.data.threads[thread]!.tid !== 0);
+  const room = areThreadsKnown || waiting + runnable > 0 ? Math.max(0, 1000 * layout.step * track.idCount - waiting - runnable) : Infinity;
   // A trace's slices and V8's samples go by the clock, whether or not the thread has a CPU.
   const figures = event ? [event.nanoseconds > 0 ? [event.isInterval ? "Busy" : "CPU", ofTime(Math.min(room, weight * event.nanoseconds))] : [event.name, amount(weight, event.unit)]] : [];
   if (waiting + runnable > 0) figures.push(["Waiting", ofTime((waiting + runnable) / track.idCount)]);

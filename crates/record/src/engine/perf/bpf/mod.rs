@@ -64,6 +64,8 @@ struct CopiedThread {
     rate: StopRate,
     /// Whether the resolver has been told of its stops.
     is_announced: bool,
+    /// Whether the program has found no state for it at its last copy, as with subinterpreters.
+    lacks_python_state: bool,
     trial: Trial,
     mappings: Mappings,
     mappings_read_at: u64,
@@ -140,23 +142,24 @@ impl KernelCopier {
         self.threads.contains_key(&task)
     }
 
-    /// Has what a walk lacked copied from now on. False if that cannot be done here.
-    pub fn serve(&mut self, short: &ShortCopy) -> bool {
+    /// Has what a walk lacked copied from now on. False if that cannot be done here. A thread whose copies fall short
+    /// is given up only if it `may_be_traced` instead.
+    pub fn serve(&mut self, short: &ShortCopy, may_be_traced: bool) -> bool {
         if self.given_up.contains(&short.task) {
             return false;
         }
-        let is_served = self.try_to_serve(short).is_some();
+        let is_served = self.try_to_serve(short).is_some_and(|is_enough| is_enough || !may_be_traced);
         if !is_served {
             log::debug!(target: "Record", "no copies by BPF after {short:?}");
             self.given_up.insert(short.task);
             self.threads.remove(&short.task);
-            // No sample is chosen by a chance of one in 0.
             self.program.threads.set(short.task.tid, &StackRecipe::default().words(0)).ok();
         }
         is_served
     }
 
-    fn try_to_serve(&mut self, short: &ShortCopy) -> Option<()> {
+    /// Returns whether the copies will be enough.
+    fn try_to_serve(&mut self, short: &ShortCopy) -> Option<bool> {
         let (task, time, max_bytes) = (short.task, now(), self.max_bytes()?);
         if !self.has(task) {
             is_in_sight(task).then_some(())?;
@@ -175,7 +178,9 @@ impl KernelCopier {
             thread.trial = Trial { began: time, ..Trial::default() };
             self.program.threads.set(task.tid, &thread.words()).ok()?;
         }
-        (thread.stacks.bytes_at(short.sp) < max_bytes && !thread.trial.has_failed(time)).then_some(())
+        let is_hopeless =
+            thread.stacks.bytes_at(short.sp) >= max_bytes || short.is_stop && thread.lacks_python_state;
+        Some(!is_hopeless && !thread.trial.has_failed(time))
     }
 
     /// The most that one sample may copy. `None` if there are no rings to be had.
@@ -249,6 +254,8 @@ impl KernelCopier {
             sink.push(Record::Stopping { task, state: Stopping::On });
         }
         thread.trial.copied += u64::from(header.one_in);
+        thread.rate.has_runtime = self.pythons.contains(&task.pid);
+        thread.lacks_python_state = thread.rate.has_runtime && header.python_state == 0;
         let before = thread.rate.samples_per_stop();
         thread.rate.add_stop(header.took_ns, self.period_ns);
         if thread.rate.samples_per_stop() != before {
@@ -273,15 +280,16 @@ impl CopiedThread {
     fn new(kernel_bytes: u64) -> Self {
         Self {
             stacks: StackRecipe::new(kernel_bytes),
-            rate: StopRate::new(),
+            rate: StopRate::in_interrupt(),
             is_announced: false,
+            lacks_python_state: false,
             trial: Trial { began: now(), ..Trial::default() },
             mappings: Mappings::default(),
             mappings_read_at: 0,
         }
     }
 
-    fn words(&self) -> [u64; 6] {
+    fn words(&self) -> [u64; 7] {
         self.stacks.words(self.rate.samples_per_stop())
     }
 

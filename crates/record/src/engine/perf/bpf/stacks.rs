@@ -5,7 +5,7 @@ use crate::engine::memory::{MAX_STACK, Mappings, RED_ZONE};
 /// While a thread is on a signal's stack, its own is copied from this far below the address that a walk has lacked.
 const SLACK_BYTES: u64 = 64 << 10;
 
-/// `struct thread` of `copy.c`, without its first field.
+/// `struct thread` of `copy.c`, without its first two fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct StackRecipe {
     home_start: u64,
@@ -21,8 +21,16 @@ impl StackRecipe {
         Self { min_depth: kernel_bytes, ..Self::default() }
     }
 
-    pub fn words(&self, one_in: u32) -> [u64; 6] {
-        [one_in.into(), self.home_start, self.home_end, self.min_depth, self.reach, self.home_from]
+    pub fn words(&self, one_in: u32) -> [u64; 7] {
+        [
+            one_in.into(),
+            one_in.into(),
+            self.home_start,
+            self.home_end,
+            self.min_depth,
+            self.reach,
+            self.home_from,
+        ]
     }
 
     fn is_home(&self, address: u64) -> bool {

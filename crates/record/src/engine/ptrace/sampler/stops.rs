@@ -64,29 +64,37 @@ impl Sampler {
         let (thread, process, outbox) = self.tree.get(task)?;
         let figures = thread.files.schedstat()?;
         let at_look = std::mem::replace(&mut thread.seen, figures);
-        thread.turns.add_stop(figures.cpu_ns.saturating_sub(at_look.cpu_ns));
+        let ran_ns = figures.cpu_ns.saturating_sub(at_look.cpu_ns);
+        thread.turns.add_stop(ran_ns);
         thread.stops.runs = figures.runs;
+        // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
+        let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
+        if !stop.ends_transfer {
+            thread.stops.is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
+        }
+        let is_fair = thread.stops.is_fair;
         if stop.was_waiting || thread.unreported_ns() == 0 {
             return None;
         }
-        // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
-        let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
-        let is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
         let found = if !stop.is_leaving_call {
             Found::Program
-        } else if stop.ends_transfer || time > thread.stops.requested_at + SHORT_CALL_NS {
-            Found::LongCall
+        } else if stop.ends_transfer
+            || stop.has_asked_scheduler
+            || time > thread.stops.requested_at + SHORT_CALL_NS
+        {
+            Found::OtherCall
         } else {
             Found::ShortCall
         };
-        if !thread.stops.recent_calls.admit(is_fair || stop.ends_transfer, found) {
-            // The next fair stop speaks for this one's time too.
+        let sampled_ns = if thread.stops.recent_calls.admit(is_fair, found) {
+            let since_tick_ns = now() - self.ticks.last(thread.stride());
+            let share_on_cpu = if is_fair && !stop.ends_transfer { 1.0 } else { thread.share_on_cpu(time) };
+            thread.unreported_ns().saturating_sub((since_tick_ns as f64 * share_on_cpu) as u64)
+        } else {
+            // The next fair stop speaks for this one's time too, but for what no tick could see.
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
-            return None;
-        }
-        let since_tick_ns = now() - self.ticks.last(thread.stride());
-        let share_on_cpu = if is_fair && !stop.ends_transfer { 1.0 } else { thread.share_on_cpu(time) };
-        let sampled_ns = thread.unreported_ns().saturating_sub((since_tick_ns as f64 * share_on_cpu) as u64);
+            if stop.ends_transfer { ran_ns.min(thread.unreported_ns()) } else { 0 }
+        };
         if sampled_ns == 0 {
             return None;
         }
@@ -139,7 +147,7 @@ impl Sampler {
         stops.usual_read_ns = (15 * stops.usual_read_ns + read_ns) / 16;
         let rest_ns = (STOP_BUDGET_DIVISOR * stops.usual_read_ns).min(MAX_REST_NS);
         stops.skipped_ticks = (rest_ns + self.period / 2).saturating_sub(self.period) / self.period;
-        stops.rested_ns = stops.rest_until.saturating_sub(time);
+        stops.rested_ns = stops.rest_until.saturating_sub(time).max(self.carried_ns);
     }
 
     pub(super) fn rest_after_write(&mut self, task: Task, took_ns: u64) {

@@ -1,4 +1,8 @@
-//! .NET. Its code keeps frame pointers and is named by a [log](crate::jit), so a walk needs nothing of it.
+//! .NET. Its code is named by a [log](crate::jit), and but for two kinds of [`frames`] keeps frame pointers.
+
+mod frames;
+
+pub(crate) use frames::detect;
 
 use calor_profile::Category;
 use std::fs::File;

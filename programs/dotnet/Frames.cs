@@ -1,0 +1,47 @@
+// Methods whose frame pointers alone would leave a caller out.
+using System;
+using System.Runtime.CompilerServices;
+
+static class Frames {
+    static long total;
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static long Leaf(long number) => number * 3 + 1;
+
+    // Neither sets a frame pointer.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Inner(long number) => Leaf(number) + 1;
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Outer(long number) => Inner(number) + 2;
+
+    // It is called once, so it is optimised in mid-run.
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static void Loop() {
+        for (long step = 0; step < 100_000_000; step++) total += Outer(step);
+    }
+
+    // It sets no frame pointer, and never returns.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static void Throw() => throw new InvalidOperationException();
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static void Catch() {
+        try {
+            Throw();
+        } catch (InvalidOperationException) {
+            total++;
+        }
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static void Caller() {
+        Loop();
+        for (int round = 0; round < 30_000; round++) Catch();
+    }
+
+    static void Main() {
+        Caller();
+        Console.WriteLine("done");
+    }
+}
