@@ -46,6 +46,11 @@ pub fn switches(tid: u32) -> Option<u64> {
     Some(status.number("voluntary_ctxt_switches", 10)? + status.number("nonvoluntary_ctxt_switches", 10)?)
 }
 
+/// How often a thread has gone to sleep or been stopped. Being preempted does not count.
+pub fn sleeps(task: Task) -> Option<u64> {
+    Status::of(task)?.number("voluntary_ctxt_switches", 10)
+}
+
 /// The size of a process's executable mappings.
 pub fn code_kb(task: Task) -> Option<u64> {
     let status = Status::of(task)?;

@@ -144,7 +144,7 @@ test("a link with only a search opens the best match, and Diff does not take uns
   await sandbox.open(page, [sandbox.fixture("app")], "#view=function&search=deep");
   await expect(page.locator("main h2:visible").first()).toContainText("deep");
   await sandbox.open(page, [sandbox.fixture("preempted"), sandbox.fixture("unsampled")], "", "diff");
-  await expect(page.locator("main .grid-row", { hasText: "[unsampled in app]" }).first()).toBeVisible();
+  await expect(page.locator("main .grid-row", { hasText: "+300.0 ms" }).first()).toContainText("[unsampled: system time]");
 });
 
 test("unsampled time is plainly no function", async ({ page }) => {

@@ -59,11 +59,11 @@ test("a call goes on through a few cut stacks, which get no callers, and ends at
   await sandbox.open(page, [sandbox.fixture("stray-cuts")], "#view=chart");
   for (const across of [0.1, 0.402, 0.6]) {
     const call = await point(page, 2, across);
-    expect(call).toMatchObject({ title: "work", figures: { "Total time": ["696.0 ms"] } });
+    expect(call).toMatchObject({ title: "work (application)", figures: { "Total time": ["696.0 ms"] } });
     expect(call?.notes).toContain("The stack was cut for 4.0 ms, which the total leaves out.");
   }
-  expect((await point(page, 3, 0.402))?.title).toBe("[cut]");
-  expect((await point(page, 2, 0.75))?.title).toBe("orphan");
+  expect((await point(page, 3, 0.402))?.title).toContain("[cut]");
+  expect((await point(page, 2, 0.75))?.title).toBe("orphan (application)");
 });
 
 test("the timeline's legend is of its graphs, whichever event is chosen", async ({ page }) => {

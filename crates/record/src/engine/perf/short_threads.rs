@@ -20,7 +20,7 @@ struct Process {
 pub(super) struct ShortThreads(HashMap<u32, Process>);
 
 impl ShortThreads {
-    /// Takes note of a thread that needed stops, and has ended already.
+    /// Takes note of a thread that needed stops, and has ended before they began or soon after.
     pub fn missed(&mut self, pid: u32, time: u64) {
         let process = self.0.entry(pid).or_default();
         (process.missed, process.last_missed_at) = (process.missed.saturating_add(1), time);

@@ -29,6 +29,8 @@ const TRIAL: u64 = 100 * MS;
 /// How long a thread stays polled after it has blocked its trigger's signal for the first time. Each further time
 /// multiplies that by four, up to [`LINGER`].
 const FIRST_POLLING: u64 = 8 * MS;
+/// A thread that ends this soon after it was first wanted has spent much of its life without stops.
+const SHORT_LIFE: u64 = 20 * MS;
 /// How often the tracer looks for new threads and for those that need it no more.
 pub(super) const TICK: u64 = 50 * MS;
 /// The time for free stops is refilled by one part in this many of the time that passes, for all threads together.
@@ -82,6 +84,7 @@ struct DeepThread {
     next_poll: Option<u64>,
     /// It is not to be polled, since that has cut one of its writes short.
     has_cut_write: bool,
+    wanted_since: u64,
     wanted_until: u64,
     reader: StackReader,
     mappings: Mappings,
@@ -136,6 +139,7 @@ impl Stopper {
             polling_ns: FIRST_POLLING,
             next_poll: None,
             has_cut_write: false,
+            wanted_since: now(),
             wanted_until: 0,
             reader: StackReader::new(self.settings.arch, MAX_STACK, self.settings.runtimes.clone()),
             mappings: Mappings::default(),
@@ -153,6 +157,9 @@ impl Stopper {
     fn begin_stops(&mut self, task: Task, tracer: &mut Tracer) {
         let state = self.arm(task, tracer).unwrap_or(Stopping::Refused);
         self.set_state(task, state);
+        if state == Stopping::Refused && proc::is_ending(task) {
+            self.thread_ended(task);
+        }
     }
 
     /// Polls the threads that have blocked their trigger's signal, until they have not done so for a while. Returns the
@@ -395,7 +402,13 @@ impl Policy for Stopper {
 
     fn thread_ended(&mut self, task: Task) {
         self.set_state(task, Stopping::Off);
-        self.threads.remove(&task);
+        if let Some(thread) = self.threads.remove(&task)
+            && thread.rate.has_runtime
+            && task.tid != task.pid
+            && now() < thread.wanted_since + SHORT_LIFE
+        {
+            self.short_threads.missed(task.pid, now());
+        }
     }
 
     fn released(&mut self, task: Task) {

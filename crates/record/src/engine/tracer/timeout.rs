@@ -96,6 +96,7 @@ impl Timeout {
 pub(super) struct SleepStart {
     pub time: u64,
     figures: Schedstat,
+    sleeps: u64,
 }
 
 impl SleepStart {
@@ -108,13 +109,21 @@ impl SleepStart {
     pub fn newer(&self, task: Task) -> Option<Self> {
         let figures = Schedstat::of(task).filter(|figures| figures.runs != self.figures.runs)?;
         // One that an ignored signal has just woken is on its way to the stop at which this start is needed.
-        Stat::of_thread(task)?.is_blocked().then(|| Self { time: now(), figures })
+        let is_blocked = Stat::of_thread(task)?.is_blocked();
+        let sleeps = proc::sleeps(task)?;
+        // It may have been woken and stopped while it was being looked at.
+        (is_blocked && Schedstat::of(task)?.runs == figures.runs).then(|| Self {
+            time: now(),
+            figures,
+            sleeps,
+        })
     }
 
-    /// How long a thread that has just been woken had slept, at least.
+    /// How long a thread that has been woken, and has then stopped, had slept at least. It may have been preempted
+    /// on its way.
     pub fn slept_ns(&self, task: Task) -> u64 {
         match Schedstat::of(task) {
-            Some(figures) if self.is_set() && figures.runs == self.figures.runs + 1 => {
+            Some(figures) if self.is_set() && proc::sleeps(task) == Some(self.sleeps + 1) => {
                 (now() - self.time).saturating_sub(figures.cpu_ns.saturating_sub(self.figures.cpu_ns))
             }
             _ => 0,
