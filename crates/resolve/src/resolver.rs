@@ -189,6 +189,7 @@ impl Resolver {
             .sweep(&self.threads.processes.values().flat_map(|process| process.space.modules()).collect());
         for helper in &mut self.helpers {
             helper.mirror(&self.modules);
+            helper.source_frames.end_segment();
         }
         unnamed
     }

@@ -6,6 +6,7 @@ use calor_process::{Mapping, Task};
 use calor_profile::{Account, Note};
 use calor_runtime::{AttachError, Expanded, Instance, LoadBias, RuntimeBinary, StopReader};
 use calor_unwind::ProcessAddress;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// A segment is mapped from the start of its page, and no page is larger than this.
@@ -34,6 +35,8 @@ pub(crate) struct ProcessRuntimes {
     /// What the instances have said during the last walk.
     pub notes: Vec<Note>,
     pub thread_name: Option<String>,
+    /// An instance serves one walk at a time, so each thread that walks ahead has its own. These are by its number.
+    copies: FxHashMap<usize, ProcessRuntimes>,
 }
 
 impl ProcessRuntimes {
@@ -43,9 +46,31 @@ impl ProcessRuntimes {
         Self { mapped: mapped.collect(), ..Self::default() }
     }
 
-    /// Whether walks need no runtime.
-    pub fn is_empty(&self) -> bool {
-        self.instances.is_empty() && !self.mapped.iter().any(|mapped| mapped.is_pending)
+    /// Whether some runtime has yet to be attached to.
+    pub fn is_pending(&self) -> bool {
+        self.mapped.iter().any(|mapped| mapped.is_pending)
+    }
+
+    /// Takes out the instances of a thread that walks ahead. `None` if the process no longer lets them be made.
+    pub fn lend(&mut self, helper: usize, system: &dyn Processes, task: Task) -> Option<Self> {
+        if let Some(copy) = self.copies.remove(&helper) {
+            return Some(copy);
+        }
+        let memory =
+            |address: ProcessAddress, buffer: &mut [u8]| system.read_process(task, address.0, buffer);
+        let mut copy = Self::default();
+        for &(key, _) in &self.instances {
+            let mapped = self.mapped.iter().find(|mapped| mapped.key == key)?;
+            copy.instances.push((key, mapped.binary.clone().attach(&memory, mapped.bias).ok()?));
+        }
+        Some(copy)
+    }
+
+    /// Keeps what has been lent, for the sake of its caches.
+    pub fn take_back(&mut self, helper: usize, copy: Self) {
+        if !copy.instances.is_empty() {
+            self.copies.insert(helper, copy);
+        }
     }
 
     /// Takes in a mapping of some of a module's code.
@@ -67,6 +92,7 @@ impl ProcessRuntimes {
             }
             self.mapped.retain(|known| known.key != key);
             self.instances.retain(|(known, _)| *known != key);
+            self.copies.clear();
             self.mapped.push(Mapped { key, binary: binary.clone(), bias, is_pending: true });
         }
     }

@@ -66,6 +66,11 @@ impl SourceFrames {
         Some(entry.frame.clone())
     }
 
+    /// The key here of a frame that has `key` in `other`.
+    pub fn adopt(&mut self, other: &mut Self, key: u64) -> u64 {
+        self.intern(other.get(key).expect("a key lasts to the end of its segment"))
+    }
+
     pub fn end_segment(&mut self) {
         self.segment += 1;
         self.entries.retain(|_, entry| self.segment - entry.last_segment <= MAX_IDLE_SEGMENTS);

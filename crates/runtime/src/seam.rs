@@ -28,6 +28,7 @@ pub trait RuntimeBinary: Send + Sync {
     }
 
     /// Starts on one process. It is called before the first walk of the process, and again after a fork or an exec.
+    /// Each thread that walks stacks gets an instance of its own, which sees only some of the samples.
     fn attach(
         self: Arc<Self>,
         _memory: &dyn LiveMemory,

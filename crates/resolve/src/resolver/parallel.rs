@@ -1,10 +1,11 @@
 //! Walks the stacks of many samples on several threads.
 //!
 //! A walk needs only its snapshot and its process's mappings, so it can be made ahead of its turn. The records are then
-//! taken in one by one as ever, and give the same profile. A runtime keeps state from one walk to the next, so the
-//! stacks of its process are not walked ahead.
+//! taken in one by one as ever, and give the same profile. Each helper has caches and instances of runtimes of its own.
 
+use super::stacks::has_stops;
 use super::{Resolver, ShortCopy};
+use crate::module::ModuleKey;
 use crate::modules::Modules;
 use crate::processes::Processes;
 use crate::runtimes::ProcessRuntimes;
@@ -12,6 +13,7 @@ use crate::space::AddressSpace;
 use crate::user_stack::{self, Walk};
 use crate::walk::{UnwoundFrame, Walker};
 use crate::{Record, UnresolvedSample, UserStack};
+use calor_profile::Note;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// It takes about as long to start a thread as to walk a tenth of this many stacks.
@@ -20,10 +22,22 @@ const MIN_SAMPLES_PER_THREAD: usize = 64;
 pub(super) struct WalkedStack {
     pub frames: Vec<UnwoundFrame>,
     pub walk: Walk,
+    /// What the runtimes were told. If a record before the sample changes that, the sample is walked again.
+    pub has_stops: bool,
+    /// What they have said.
+    pub notes: Vec<Note>,
+    pub thread_name: Option<String>,
 }
 
-/// A sample, and its position among the records.
-type Job<'a> = (usize, &'a UnresolvedSample<'a>);
+struct Job<'a> {
+    /// Its position among the records.
+    position: usize,
+    sample: &'a UnresolvedSample<'a>,
+    has_stops: bool,
+}
+
+/// What one helper has of each process, by its id.
+type LentProcesses = FxHashMap<u32, (AddressSpace, ProcessRuntimes)>;
 
 impl Resolver {
     /// The same as [`accept`](Self::accept) for each record, with up to `threads` threads. Returns what the snapshots
@@ -40,7 +54,7 @@ impl Resolver {
         short_copies
     }
 
-    /// The samples whose processes will have the mappings at their turn that they have now.
+    /// The samples whose processes will have the mappings and the runtimes at their turn that they have now.
     fn independent_samples<'a>(&self, records: &'a [Record<'_>]) -> Vec<Job<'a>> {
         let (mut jobs, mut changed) = (Vec::new(), FxHashSet::default());
         for (position, record) in records.iter().enumerate() {
@@ -49,12 +63,18 @@ impl Resolver {
                     _ = changed.insert(task.pid)
                 }
                 Record::Fork { task, parent } if task.pid != parent.pid => _ = changed.insert(task.pid),
-                Record::Sample(sample) if matches!(sample.user, UserStack::Snapshot(_)) => {
+                Record::Sample(sample) | Record::Stop { sample, .. } => {
                     let process = self.threads.processes.get(&sample.task.pid);
-                    if process.is_some_and(|it| it.started && it.runtimes.is_empty())
+                    if matches!(sample.user, UserStack::Snapshot(_))
+                        && process.is_some_and(|it| it.started && !it.runtimes.is_pending())
                         && !changed.contains(&sample.task.pid)
+                        && let Some(thread) = self.threads.states.get(&sample.task)
                     {
-                        jobs.push((position, sample));
+                        jobs.push(Job {
+                            position,
+                            sample,
+                            has_stops: has_stops(&self.setup, sample, &thread.deep),
+                        });
                     }
                 }
                 _ => {}
@@ -74,41 +94,78 @@ impl Resolver {
             self.helpers.resize_with(threads, || Modules::new(self.setup.arch, &[]));
         }
         // A thread's stacks are alike, so they go to one helper.
-        jobs.sort_by_key(|(_, sample)| sample.task.tid);
-        let (system, mut walked) = (&*self.system, Vec::with_capacity(jobs.len()));
-        std::thread::scope(|scope| {
+        jobs.sort_by_key(|job| job.sample.task.tid);
+        let shares: Vec<_> = jobs.chunks(jobs.len().div_ceil(threads)).collect();
+        let mut lent: Vec<_> =
+            shares.iter().enumerate().map(|(helper, share)| self.lend(helper, share)).collect();
+
+        let system = &*self.system;
+        let walked_by_helper: Vec<_> = std::thread::scope(|scope| {
             let mut running = Vec::new();
-            for (helper, share) in self.helpers.iter_mut().zip(jobs.chunks(jobs.len().div_ceil(threads))) {
-                helper.mirror(&self.modules);
-                let mut spaces = FxHashMap::default();
-                for pid in share.iter().map(|(_, sample)| sample.task.pid) {
-                    spaces.entry(pid).or_insert_with(|| self.threads.processes[&pid].space.clone());
-                }
-                // The samples of a thread that cannot be started are walked at their turn.
+            for ((modules, processes), share) in self.helpers.iter_mut().zip(&mut lent).zip(shares) {
+                modules.mirror(&self.modules);
                 let builder = std::thread::Builder::new().name("unwinder".into());
-                running.extend(builder.spawn_scoped(scope, move || walk_all(helper, &spaces, system, share)));
+                running
+                    .push(builder.spawn_scoped(scope, move || walk_all(modules, processes, system, share)));
             }
-            for thread in running {
-                walked.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
+            // The samples of a thread that cannot be started are walked at their turn.
+            let results = running.into_iter().map(|thread| thread.map_or(Ok(Vec::new()), |it| it.join()));
+            results.map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
         });
+
+        let mut walked = Vec::with_capacity(jobs.len());
+        for (helper, (mut stacks, processes)) in walked_by_helper.into_iter().zip(lent).enumerate() {
+            self.take_back(helper, processes, &mut stacks);
+            walked.append(&mut stacks);
+        }
         walked.sort_unstable_by_key(|(position, _)| *position);
         walked
+    }
+
+    /// A process whose runtime cannot be lent is left out, and its samples are walked at their turn.
+    fn lend(&mut self, helper: usize, share: &[Job<'_>]) -> LentProcesses {
+        let (mut lent, mut seen) = (LentProcesses::default(), FxHashSet::default());
+        for task in share.iter().map(|job| job.sample.task).filter(|task| seen.insert(task.pid)) {
+            if let Some(process) = self.threads.processes.get_mut(&task.pid)
+                && let Some(runtimes) = process.runtimes.lend(helper, &*self.system, task)
+            {
+                lent.insert(task.pid, (process.space.clone(), runtimes));
+            }
+        }
+        lent
+    }
+
+    /// Also gives the frames that the helper's runtimes have named the resolver's own numbers.
+    fn take_back(&mut self, helper: usize, lent: LentProcesses, stacks: &mut [(usize, WalkedStack)]) {
+        for (pid, (_, runtimes)) in lent {
+            if let Some(process) = self.threads.processes.get_mut(&pid) {
+                process.runtimes.take_back(helper, runtimes);
+            }
+        }
+        let (ours, theirs) = (&mut self.modules.source_frames, &mut self.helpers[helper].source_frames);
+        for frame in stacks.iter_mut().flat_map(|(_, stack)| &mut stack.frames) {
+            if frame.at.module == ModuleKey::SOURCE {
+                frame.at.offset = ours.adopt(theirs, frame.at.offset);
+            }
+        }
     }
 }
 
 fn walk_all(
     modules: &mut Modules,
-    spaces: &FxHashMap<u32, AddressSpace>,
+    processes: &mut LentProcesses,
     system: &dyn Processes,
     jobs: &[Job<'_>],
 ) -> Vec<(usize, WalkedStack)> {
-    let (mut walked, mut last_frames, mut runtimes) = (Vec::new(), Vec::new(), ProcessRuntimes::default());
-    for &(position, sample) in jobs {
-        let (task, mut frames) = (sample.task, Vec::with_capacity(last_frames.len()));
-        let mut walker = Walker { modules, space: &spaces[&task.pid], runtimes: &mut runtimes, system, task };
+    let (mut walked, mut last_frames) = (Vec::new(), Vec::new());
+    for &Job { position, sample, has_stops } in jobs {
+        let Some((space, runtimes)) = processes.get_mut(&sample.task.pid) else { continue };
+        (runtimes.sample_time, runtimes.has_stops) = (sample.time, has_stops);
+        let mut frames = Vec::with_capacity(last_frames.len());
+        let mut walker = Walker { modules, space, runtimes, system, task: sample.task };
         let walk = user_stack::unwind(&mut walker, &sample.user, &mut last_frames, &mut frames);
-        walked.push((position, WalkedStack { frames, walk }));
+        let (notes, thread_name) = (std::mem::take(&mut runtimes.notes), runtimes.thread_name.take());
+        walked.push((position, WalkedStack { frames, walk, has_stops, notes, thread_name }));
     }
     walked
 }

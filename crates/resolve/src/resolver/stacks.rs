@@ -1,7 +1,9 @@
 //! Puts a sample's stack together from its user frames and its kernel frames.
 
 use super::{Resolver, ShortCopy};
+use crate::Setup;
 use crate::call_chain::MAX_KERNEL_FRAMES;
+use crate::deep::DeepSamples;
 use crate::input::{UnresolvedSample, UserStack};
 use crate::module::{ModuleKey, ModuleOffset};
 use crate::segment::PreviousStack;
@@ -24,12 +26,8 @@ impl Resolver {
         }
         if !process.runtimes.instances.is_empty() {
             process.runtimes.sample_time = sample.time;
-            let is_copied = matches!(&sample.user, UserStack::Snapshot(snapshot) if snapshot.reaches_off_stack(self.modules.arch));
-            let stop_will_stand_for_it =
-                usize::from(sample.event) == MAIN_EVENT && !thread.deep.refuses(sample.kernel.is_some());
-            process.runtimes.has_stops = is_copied
-                || self.setup.stops_at_each_sample
-                || self.setup.deep_from.is_some() && (is_wait || stop_will_stand_for_it);
+            process.runtimes.has_stops = has_stops(&self.setup, sample, &thread.deep);
+            self.walked_ahead.take_if(|ahead| ahead.has_stops != process.runtimes.has_stops);
         }
         let mut walker = Walker {
             modules: &mut self.modules,
@@ -54,6 +52,7 @@ impl Resolver {
             user => match self.walked_ahead.take() {
                 Some(ahead) => {
                     self.user_frames = ahead.frames;
+                    (process.runtimes.notes, process.runtimes.thread_name) = (ahead.notes, ahead.thread_name);
                     ahead.walk
                 }
                 None => user_stack::unwind(&mut walker, user, &mut thread.last_frames, &mut self.user_frames),
@@ -120,6 +119,16 @@ impl Resolver {
             }
         }
     }
+}
+
+/// See [`calor_runtime::WalkContext::has_stops`]. `deep` is that of the sample's thread.
+pub(super) fn has_stops(setup: &Setup, sample: &UnresolvedSample<'_>, deep: &DeepSamples) -> bool {
+    let is_copied = matches!(&sample.user, UserStack::Snapshot(it) if it.reaches_off_stack(setup.arch));
+    let event = usize::from(sample.event);
+    let stop_will_stand_for_it = event == MAIN_EVENT && !deep.refuses(sample.kernel.is_some());
+    is_copied
+        || setup.stops_at_each_sample
+        || setup.deep_from.is_some() && (setup.waits == Some(event) || stop_will_stand_for_it)
 }
 
 fn in_kernel(address: u64) -> ModuleOffset {

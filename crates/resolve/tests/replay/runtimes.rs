@@ -54,6 +54,9 @@ impl Instance for Fake {
         walk: &mut dyn WalkContext,
         shown: &mut Vec<Expanded>,
     ) -> Result<(), Stop> {
+        if std::thread::current().name() == Some("unwinder") {
+            walk.note(Note::worded("Walked by a helper."));
+        }
         for (function, slot) in self.functions.iter().zip([HEAP, HEAP + 8]) {
             let line = walk.snapshot().word(slot).ok_or(Stop::Memory)? as u32;
             shown.push(Expanded::Source(SourceFrame {
@@ -108,6 +111,35 @@ fn finish(resolver: Resolver) -> Profile {
 
 fn bytes_of(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+#[test]
+fn one_process_of_a_runtime_is_walked_on_several_threads_and_keeps_each_samples_lines() {
+    let capture = subject();
+    let step = capture.steps.iter().find(|step| step.truth.len() == 3).unwrap();
+    let mut resolver = resolver_for(&capture, Conditions::BEST, setup(&[detect_fake]));
+    let record = |line: u64| {
+        let mut snapshot = step.snapshot.clone();
+        snapshot.others.push(MemoryRegion { start: HEAP, bytes: bytes_of(&[line, line + 5000]) });
+        let (task, user) =
+            (calor_process::Task { tid: TASK.tid + line as u32 % 8, ..TASK }, UserStack::Snapshot(snapshot));
+        Record::Sample(UnresolvedSample { task, weight: 1, user, ..UnresolvedSample::default() })
+    };
+    let batches = [1..9, 9..1000, 1000..2000].map(|lines| Vec::from_iter(lines.map(record)));
+    for batch in &batches {
+        resolver.accept_all(batch, 4);
+    }
+
+    let profile = finish(resolver);
+    let walkers =
+        profile.account.notes.iter().filter(|&note| *note == Note::worded("Walked by a helper.")).count();
+    assert_eq!((profile.samples.len(), walkers), (1999, 1));
+    for (sample, line) in profile.samples.iter().zip(1..) {
+        let leaf = &profile.stacks[sample.stack];
+        let lines = [leaf, &profile.stacks[leaf.caller.unwrap()]]
+            .map(|node| profile.frames[node.frame].locations[0].line);
+        assert_eq!((lines, sample.end), ([line, line + 5000], StackEnd::Root));
+    }
 }
 
 #[test]
