@@ -71,11 +71,11 @@ function lead(app: App, index: number): HTMLElement[] {
     const { file, moduleName } = profile.functions[func]!;
     return functionRow(app, func, [percent(weight, whole), bare(weight, event.unit)], weight / shown[0]!.weight, file.slice(file.lastIndexOf("/") + 1) || moduleName, index);
   };
-  const title = `${event.isWait ? "Waits" : event.name}${profile.hasOwnCode ? " by own code" : ""}: ${amount(whole, event.unit)}`;
+  const title = `${event.isWait ? "Waits" : event.name}${profile.hasOwnCode ? " by own code" : ""}: `;
   const isShown = index === state.event && state.own === profile.hasOwnCode;
   const show = !isShown && button("link", () => app.set({ event: index, own: profile.hasOwnCode, zoom: [] }), "Show in all views");
   const titles = [profile.hasOwnCode ? "Own" : "Self", event.unit === "bytes" ? "Size" : event.unit === "nanoseconds" ? "Time" : "Count", "Function", "In"];
-  return [make("section", { class: "card lead", "data-event": event.name }, make("h2", "", make("span", "", title), show), functionTable(titles, shown.map(row)))];
+  return [make("section", { class: "card lead", "data-event": event.name }, make("h2", "", make("span", "", title, make("span", "amount", amount(whole, event.unit))), show), functionTable(titles, shown.map(row)))];
 }
 
 function categories(app: App, { selection, whole }: Weights): HTMLElement[] {
