@@ -70,11 +70,10 @@ enum Table {
 fn main() -> Result<()> {
     let args = Args::parse();
     let folder = tempfile::tempdir()?;
-    let bench = run::Bench {
-        calor: args.calor.canonicalize()?,
-        folder: folder.path().into(),
-        frequency: args.frequency,
-    };
+    // An ordinary user may not be able to reach the build folder.
+    let calor = folder.path().join("calor");
+    std::fs::copy(&args.calor, &calor)?;
+    let bench = run::Bench { calor, folder: folder.path().into(), frequency: args.frequency, user: None };
     let mut workloads = workloads::prepare(&bench)?;
     workloads.retain(|workload| {
         args.workload.is_empty() || args.workload.iter().any(|name| name == workload.name)
@@ -116,7 +115,7 @@ fn measure(table: Table, args: &Args, bench: &run::Bench, workloads: &[workloads
         Table::Answers => figures::answers(bench),
         Table::Viewer => figures::viewer(bench, workloads),
         Table::Heap => figures::heap(bench),
-        Table::Markers => figures::markers(bench),
+        Table::Markers => figures::markers(bench, &args.calor),
         Table::Fleet => figures::fleet(bench, workloads),
         Table::Stat => figures::stat(bench),
         Table::Report => figures::report(bench, workloads, args.keep_recordings.as_deref()),

@@ -6,15 +6,22 @@ use nix::time::ClockId;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+/// The id of the user `nobody`, and of its group.
+const NOBODY: u32 = 65534;
+
+#[derive(Clone)]
 pub struct Bench {
     pub calor: PathBuf,
     /// The working folder of every command.
     pub folder: PathBuf,
     pub frequency: u32,
+    /// The id under which commands run, if that is not the benchmark's own.
+    pub user: Option<u32>,
 }
 
 /// What a recorder cost.
@@ -44,7 +51,16 @@ pub fn words(words: &[&str]) -> Vec<String> {
 
 impl Bench {
     pub fn at(&self, frequency: u32) -> Self {
-        Self { frequency, calor: self.calor.clone(), folder: self.folder.clone() }
+        Self { frequency, ..self.clone() }
+    }
+
+    /// A bench whose commands run without privileges. The folder, as it is now, becomes that user's.
+    pub fn for_ordinary_user(&self) -> Result<Self> {
+        if !nix::unistd::geteuid().is_root() {
+            return Ok(self.clone());
+        }
+        self.output(&words(&["chown", "-R", &format!("{NOBODY}:{NOBODY}"), "."]))?;
+        Ok(Self { user: Some(NOBODY), ..self.clone() })
     }
 
     pub fn calor(&self, arguments: &[&str]) -> Vec<String> {
@@ -75,6 +91,9 @@ impl Bench {
             .current_dir(&self.folder)
             .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::null());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("HOME", &self.folder);
+        }
         command
     }
 

@@ -16,8 +16,6 @@ impl Way {
         for name in ["as_nobody", "without_perf"] {
             bench.output(&words(&["gcc", "-O2", &source(&format!("{name}.c")), "-o", name]))?;
         }
-        // An ordinary user may not be able to reach the build folder.
-        std::fs::copy(&bench.calor, bench.folder.join("calor"))?;
         std::fs::set_permissions(&bench.folder, std::fs::Permissions::from_mode(0o777))?;
         let is_root = nix::unistd::geteuid().is_root();
         let user = if is_root { vec!["./as_nobody"] } else { Vec::new() };

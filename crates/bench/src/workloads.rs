@@ -21,6 +21,7 @@ pub fn source(name: &str) -> String {
 
 /// Builds the C programs in the bench's folder, and lists the six workloads.
 pub fn prepare(bench: &Bench) -> Result<Vec<Workload>> {
+    copy_inputs(bench)?;
     for name in ["split", "recursion", "turns", "stolen_time", "lines"] {
         bench.output(&words(&[
             "cc",
@@ -33,30 +34,31 @@ pub fn prepare(bench: &Bench) -> Result<Vec<Workload>> {
     }
     let python = fs::read(PYTHON).context(PYTHON)?;
     fs::write(bench.folder.join("data"), python.iter().cycle().take(6_000_000).copied().collect::<Vec<_>>())?;
-    let rustc = format!("{}/bin/rustc", bench.output(&words(&["rustc", "--print", "sysroot"]))?.trim());
     let flags =
         ["--edition=2021", "--crate-type=lib", "-Copt-level=1", "--cap-lints=allow", "--cfg=feature=\"std\""];
 
     let workload = |name, command: &[&str]| Workload { name, command: words(command) };
     Ok(vec![
-        workload("python", &[PYTHON, &source("json_regex.py")]),
-        workload("g++", &["g++", "-O2", "-c", &source("regex.cpp")]),
-        workload("rustc", &[&[&*rustc][..], &flags, &[&regex_syntax()?]].concat()),
+        workload("python", &[PYTHON, "programs/json_regex.py"]),
+        workload("g++", &["g++", "-O2", "-c", "programs/regex.cpp"]),
+        workload("rustc", &[&["rust/bin/rustc"][..], &flags, &["syntax/lib.rs"]].concat()),
         workload("xz", &["xz", "-T2", "--keep", "--force", "data"]),
-        workload("node", &["node", &source("json_zlib.mjs")]),
+        workload("node", &["node", "programs/json_zlib.mjs"]),
         workload("recursion", &["./recursion", "500", "256", "2000"]),
     ])
 }
 
-/// Copies the Rust toolchain to `rust` in the bench's folder, where an ordinary user can reach it.
-pub fn copy_toolchain(bench: &Bench) -> Result<()> {
+/// Copies the Rust toolchain to `rust` in the bench's folder, where an ordinary user can reach it. The same for
+/// `programs`, and for `syntax`, the sources of a crate.
+fn copy_inputs(bench: &Bench) -> Result<()> {
     let sysroot = bench.output(&words(&["rustc", "--print", "sysroot"]))?;
-    let copy = "[ -d rust ] || { mkdir rust && cp -r \"$0/bin\" \"$0/lib\" rust && chmod -R a+rX rust; }";
-    bench.output(&words(&["sh", "-c", copy, sysroot.trim()])).map(drop)
+    let copy = r#"mkdir rust && cp -r "$0/bin" "$0/lib" rust && cp -r "$1" programs && cp -r "$2" syntax &&
+        chmod -R a+rX rust programs syntax"#;
+    bench.output(&words(&["sh", "-c", copy, sysroot.trim(), &source(""), &regex_syntax()?])).map(drop)
 }
 
-/// The root of the `regex-syntax` crate, at the version in `Cargo.lock`.
-pub fn regex_syntax() -> Result<String> {
+/// The sources of the `regex-syntax` crate, at the version in `Cargo.lock`.
+fn regex_syntax() -> Result<String> {
     let metadata = Command::new("cargo")
         .args(["metadata", "--format-version=1", "--locked"])
         .current_dir(ROOT)
@@ -67,5 +69,5 @@ pub fn regex_syntax() -> Result<String> {
     let package = packages.find(|package| package["name"] == "regex-syntax");
     let manifest =
         package.and_then(|package| package["manifest_path"].as_str()).context("no regex-syntax crate")?;
-    Ok(Path::new(manifest).with_file_name("src/lib.rs").to_string_lossy().into_owned())
+    Ok(Path::new(manifest).with_file_name("src").to_string_lossy().into_owned())
 }

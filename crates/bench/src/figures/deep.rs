@@ -4,7 +4,7 @@ use super::{heading, judged, median, row};
 use crate::run::{Bench, SampleCounts, words};
 use crate::stacks::Stacks;
 use crate::ways::{TITLES, Way, cells};
-use crate::workloads::{copy_toolchain, source};
+use crate::workloads::source;
 use anyhow::Result;
 
 const SEEDS: u32 = 20;
@@ -87,7 +87,6 @@ pub fn deep(bench: &Bench) -> Result<()> {
         Ok(counts.cell())
     })?);
 
-    copy_toolchain(bench)?;
     bench.output(&words(&["install", "-m", "644", &source("inlined.rs"), "."]))?;
     row(&cells("rustc on a small file, the median of nine", &ways, |way| {
         let mut shares = Vec::new();

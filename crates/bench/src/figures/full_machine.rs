@@ -4,9 +4,7 @@ use super::{heading, judged, row};
 use crate::run::{Bench, words};
 use crate::stacks::Stacks;
 use crate::ways::{TITLES, Way};
-use crate::workloads::{copy_toolchain, regex_syntax, source};
-use anyhow::{Context, Result};
-use std::path::Path;
+use anyhow::Result;
 use std::time::{Duration, Instant};
 
 const MIN_ROUNDS: usize = 5;
@@ -42,10 +40,6 @@ impl Slowdowns {
 
 /// Each program's name and script. All that they read is in the bench's folder, which an ordinary user can reach.
 fn programs(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
-    copy_toolchain(bench)?;
-    let crate_sources = Path::new(&regex_syntax()?).parent().context("no folder")?.display().to_string();
-    let copy = "cp -r \"$0\" syntax && cp -r \"$1\" programs && chmod -R a+rX syntax programs";
-    bench.output(&words(&["sh", "-c", copy, &crate_sources, &source("")]))?;
     let go_sources = format!("{}/src/cmd/compile/", bench.output(&words(&["go", "env", "GOROOT"]))?.trim());
     let on_each_core = |command: &str| format!("seq $(nproc) | xargs -P 0 -I % {command}");
     let rustc =

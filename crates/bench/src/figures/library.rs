@@ -3,13 +3,16 @@
 use super::{heading, judged, median, row};
 use crate::run::{Bench, words};
 use anyhow::{Context, Result};
+use std::path::Path;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-pub fn markers(bench: &Bench) -> Result<()> {
+/// `calor` is the binary in the build folder, which has the library too.
+pub fn markers(bench: &Bench, calor: &Path) -> Result<()> {
     const ROUNDS: usize = 5;
     heading("A trace marker, called from C", &["While no capture runs (5 ns)", "During a capture"]);
-    let folder = bench.calor.parent().context("calor is in no folder")?.display();
+    let calor = calor.canonicalize()?;
+    let folder = calor.parent().context("calor is in no folder")?.display();
     bench.output(&words(&[
         "cc",
         "-O2",

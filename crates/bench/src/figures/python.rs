@@ -3,7 +3,6 @@
 use super::{fraction, heading, judged, median, row};
 use crate::run::{Bench, words};
 use crate::stacks::Stacks;
-use crate::workloads::source;
 use anyhow::{Context, Result};
 
 pub(super) const PY_SPY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/py-spy/bin/py-spy");
@@ -23,8 +22,10 @@ fn run(bench: &Bench, command: &[String]) -> Result<Run> {
 }
 
 pub fn python(bench: &Bench) -> Result<()> {
+    std::fs::copy(PY_SPY, bench.folder.join("py-spy"))?;
+    let bench = &bench.for_ordinary_user()?;
     heading(
-        "Python, under the defaults",
+        "Python, under the defaults, as an ordinary user",
         &[
             "Callers",
             "Slowdown (10%)",
@@ -35,11 +36,11 @@ pub fn python(bench: &Bench) -> Result<()> {
         ],
     );
     for depth in ["3", "30", "60"] {
-        let program = words(&["/usr/bin/python3", &source("python/cost.py"), depth]);
+        let program = words(&["/usr/bin/python3", "programs/python/cost.py", depth]);
         let calor = [bench.calor(&["record", "--"]), program.clone()].concat();
         // py-spy may fail as its program ends, when the figures are out already.
-        let spy = "\"$0\" record --native -f raw -o spy.txt -- \"$@\" || true";
-        let py_spy = [words(&["sh", "-c", spy, PY_SPY]), program.clone()].concat();
+        let spy = "./py-spy record --native -f raw -o spy.txt -- \"$@\" || true";
+        let py_spy = [words(&["sh", "-c", spy, "sh"]), program.clone()].concat();
         let (mut ours, mut theirs, mut rates) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             let (alone, recorded) = (run(bench, &program)?.seconds, run(bench, &calor)?);

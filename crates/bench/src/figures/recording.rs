@@ -15,13 +15,21 @@ fn lost_by_perf(bench: &Bench) -> Result<u64> {
 }
 
 pub fn workloads(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    workloads_as("an ordinary user", &bench.for_ordinary_user()?, workloads)?;
+    if nix::unistd::geteuid().is_root() {
+        workloads_as("root", bench, workloads)?;
+    }
+    Ok(())
+}
+
+fn workloads_as(user: &str, bench: &Bench, workloads: &[Workload]) -> Result<()> {
     heading(
-        "Workloads: Calor / perf",
+        &format!("Workloads, as {user}: Calor / perf"),
         &[
             "",
             "Whole stacks (99.5%)",
             "Exit to flame graph",
-            "(1/10)",
+            "(1/20)",
             "File",
             "(1/30)",
             "Samples lost (none)",
@@ -46,7 +54,7 @@ pub fn workloads(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             (*name).into(),
             judged(format!("{our_whole:.2}% / {:.2}%", stacks.percent_whole()), our_whole >= 99.5),
             format!("{our_time:.3} s / {their_time:.2} s"),
-            fraction(our_time, their_time, 10.0),
+            fraction(our_time, their_time, 20.0),
             format!("{:.0} KB / {:.0} KB", our_size / 1e3, their_size / 1e3),
             fraction(our_size, their_size, 30.0),
             judged(format!("{our_lost} / {their_lost} ({lost_share:.0}%)"), our_lost == 0),
@@ -56,9 +64,16 @@ pub fn workloads(bench: &Bench, workloads: &[Workload]) -> Result<()> {
 }
 
 pub fn recorder(bench: &Bench, workloads: &[Workload]) -> Result<()> {
+    let bench = &bench.for_ordinary_user()?;
     heading(
-        "The recorder",
-        &["", "CPU a sample (10 µs)", "Fixed CPU", "Heap (100 MB)", "Heap, ten times as long"],
+        "The recorder, as an ordinary user",
+        &[
+            "",
+            "CPU a sample (10 µs; 5 for python and xz)",
+            "Fixed CPU",
+            "Heap (100 MB)",
+            "Heap, ten times as long",
+        ],
     );
     for Workload { name, command } in workloads {
         let repeated = |times: u32| -> Result<_> {
@@ -76,7 +91,7 @@ pub fn recorder(bench: &Bench, workloads: &[Workload]) -> Result<()> {
         let each = (long_cpu - cpu) / (long_samples - samples);
         row(&[
             (*name).into(),
-            judged(format!("{each:.1} µs"), each <= 10.0),
+            judged(format!("{each:.1} µs"), each <= if ["python", "xz"].contains(name) { 5.0 } else { 10.0 }),
             format!("{:.0} ms", (cpu - each * samples) / 1e3),
             judged(format!("{heap:.0} MB"), heap < 100.0),
             judged(format!("{long_heap:.0} MB"), long_heap < 100.0),
