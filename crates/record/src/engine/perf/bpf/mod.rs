@@ -258,6 +258,10 @@ impl KernelCopier {
         thread.lacks_python_state = thread.rate.has_runtime && header.python_state == 0;
         let before = thread.rate.samples_per_stop();
         thread.rate.add_stop(header.took_ns, self.period_ns);
+        if thread.rate.samples_per_stop() > before {
+            // Large copies overflow their ring until they have become rare enough, which is no fault of the recipe.
+            thread.trial = Trial { began: now(), ..Trial::default() };
+        }
         if thread.rate.samples_per_stop() != before {
             self.program.threads.set(task.tid, &thread.words()).ok();
         }
