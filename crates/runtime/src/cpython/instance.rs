@@ -17,9 +17,11 @@ use std::sync::Arc;
 
 const GIL_WAIT: &str = "[waiting for the GIL]";
 const MAX_CACHED: usize = 16_384;
-/// A process gets a note once this many of its stacks have been left native, unless it runs with
-/// `-X perf`. Its start comes before that takes effect.
-const MAX_NATIVE_WALKS: u32 = 300;
+/// A process gets a note each time that its stacks have been left native for this long, unless it runs with `-X perf`.
+/// Its start comes before that takes effect.
+const MAX_NATIVE_NS: u64 = 250_000_000;
+/// A sample counts for the time since the last, within these bounds. It may have waited meanwhile.
+const NATIVE_SAMPLE_NS: (u64, u64) = (MAX_NATIVE_NS / 300, MAX_NATIVE_NS / 20);
 
 pub(super) struct PythonInstance {
     objects: Objects,
@@ -33,7 +35,8 @@ pub(super) struct PythonInstance {
     codes: CodeReader,
     walk: Walk,
     next_pairing: Pairing,
-    native_walks: u32,
+    native_ns: u64,
+    last_native_at: u64,
     has_trampolines: bool,
 }
 
@@ -82,7 +85,8 @@ impl PythonInstance {
             codes: CodeReader::default(),
             walk: Walk::default(),
             next_pairing: Pairing::Usual,
-            native_walks: 0,
+            native_ns: 0,
+            last_native_at: 0,
             has_trampolines: false,
         }
     }
@@ -103,11 +107,15 @@ impl PythonInstance {
     /// Takes note of an evaluator that stays as it is.
     fn leave_native(&mut self, walk: &mut dyn WalkContext) {
         self.walk.evaluators += 1;
-        if self.walk.evaluators == 1 && self.native_walks < MAX_NATIVE_WALKS {
-            self.native_walks += 1;
-            if self.native_walks == MAX_NATIVE_WALKS && !self.has_trampolines {
-                walk.note(PythonWarning::NoStops.into());
-            }
+        if self.walk.evaluators > 1 || self.has_trampolines {
+            return;
+        }
+        let since_last_ns =
+            walk.time().saturating_sub(std::mem::replace(&mut self.last_native_at, walk.time()));
+        self.native_ns += since_last_ns.clamp(NATIVE_SAMPLE_NS.0, NATIVE_SAMPLE_NS.1);
+        if self.native_ns >= MAX_NATIVE_NS {
+            self.native_ns = 0;
+            walk.note(PythonWarning::NoStops.into());
         }
     }
 

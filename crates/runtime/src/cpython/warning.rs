@@ -23,10 +23,10 @@ impl fmt::Display for PythonWarning {
                 write!(out, "This build of Python {version} is unknown, so its stacks are native. {KNOWN}")
             }
             Self::NoStops => out.write_str(
-                "Some Python stacks show the interpreter in place of the Python functions. With --heap that is only \
-                 resident-bytes, and `-X perf` of Python 3.12 or later cures it. For any other event Calor needs root, or \
-                 has to stop the thread: record that process by itself, as with `calor record -p PID`, and if that is \
-                 not enough add `--engine ptrace`.",
+                "Some Python stacks show the interpreter in place of the Python functions. Calor needs root for those, \
+                 or has to stop the thread, which -a, -G, --every and --disable-callstack-expand rule out. Record that \
+                 process by itself, as with `calor record -p PID`, and if that is not enough add `--engine ptrace`. With \
+                 --heap this concerns only resident-bytes, and `-X perf` of Python 3.12 or later cures it.",
             ),
         }
     }

@@ -155,14 +155,16 @@ fn without_stops_the_stacks_are_native_and_one_note_says_why() {
     if sandbox.lacks_perf_events() {
         return;
     }
+    let has_one_note =
+        || matches!(&notes(&sandbox)[..], [note] if note.contains("Some Python stacks show the interpreter"));
     let stacks = sandbox.record(&format!("--disable-callstack-expand {DEBIANS} split.py 0.4"));
     assert!(
         stacks.share_under("_PyEval_EvalFrameDefault") > 0.9 && stacks.share_under("_start") > 0.9,
         "{stacks}"
     );
-    assert!(
-        matches!(&notes(&sandbox)[..], [note] if note.contains("Some Python stacks show the interpreter"))
-    );
+    assert!(has_one_note());
+    sandbox.record(&format!("--disable-callstack-expand -f 99 {DEBIANS} split.py 0.8"));
+    assert!(has_one_note());
 }
 
 #[test]
