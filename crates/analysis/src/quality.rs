@@ -2,7 +2,7 @@
 
 use crate::digest::{Digest, EventDigest};
 use crate::units::{duration, grouped, percent, share};
-use calor_profile::{StackEnd, Unsampled};
+use calor_profile::{Role, StackEnd, Unit, Unsampled};
 use std::cmp::Reverse;
 
 /// Modules with less than this share of nameless weight are not worth a line.
@@ -14,6 +14,20 @@ const MIN_UNSAMPLED: f64 = 0.001;
 const MUCH_SYSTEM_TIME: f64 = 0.2;
 const SYSTEM_TIME_ADVICE: &str = "For the stacks of the system time, record as root or after `sudo sysctl \
     kernel.perf_event_paranoid=1`. Without either, `--engine ptrace` shows the calls that spent it.";
+
+/// A mean rate is stated if it is under this share of the full one, and there are this many samples to tell by.
+const LOWERED_RATE: f64 = 0.8;
+const MIN_SAMPLES_FOR_RATE: u64 = 100;
+
+/// The samples for each second of the CPU time that they cover, if the recorder has taken far fewer than it set out to.
+fn lowered_frequency(digest: &Digest) -> Option<u64> {
+    let totals =
+        digest.events.iter().find(|it| it.event.role == Role::Cpu && it.event.unit == Unit::Nanoseconds)?;
+    let frequency = 1e9 * share(totals.samples, totals.sampled());
+    let is_lowered = frequency < LOWERED_RATE * digest.run.frequency as f64;
+    (digest.run.engine.is_recorder() && totals.samples >= MIN_SAMPLES_FOR_RATE && is_lowered)
+        .then_some(frequency as u64)
+}
 
 /// How complete a profile is, as topics with a sentence each. A topic may come more than once.
 pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
@@ -41,6 +55,9 @@ pub fn quality_lines(digest: &Digest) -> Vec<(&'static str, String)> {
         samples += "; a lower -f would miss fewer";
     }
     lines.push(("Samples", samples));
+    if let Some(frequency) = lowered_frequency(digest) {
+        lines.push(("Samples", format!("{frequency} Hz on average, lowered from {}", digest.run.frequency)));
+    }
     if account.lost_records > 0 {
         let count = grouped(account.lost_records);
         lines.push((
@@ -135,4 +152,25 @@ fn stack_shares(totals: &EventDigest) -> Vec<String> {
     cuts.sort_by_key(|&(_, weight)| Reverse(weight));
     lines.extend(cuts.into_iter().map(|(end, weight)| format!("{} cut: {}", part(weight), end.describe().1)));
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use calor_profile::{Event, Profile, Source};
+
+    #[test]
+    fn the_mean_rate_is_stated_where_it_is_far_under_the_full_one() {
+        let mut profile = Profile::default();
+        profile.events.intern(Event::new("cpu-clock", Unit::Nanoseconds));
+        (profile.run.engine, profile.run.frequency) = (Source::Perf, 4000);
+        let said_of_a_second = |samples| {
+            let mut digest = Digest::of(&profile);
+            digest.events[0].samples = samples;
+            digest.events[0].ends.insert(StackEnd::Root, 1_000_000_000);
+            quality_lines(&digest).into_iter().map(|(_, text)| text).find(|text| text.contains("Hz"))
+        };
+        assert_eq!(said_of_a_second(1250).as_deref(), Some("1250 Hz on average, lowered from 4000"));
+        assert_eq!([said_of_a_second(3900), said_of_a_second(50)], [None, None]);
+    }
 }

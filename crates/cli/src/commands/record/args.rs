@@ -206,7 +206,7 @@ pub struct ScheduleArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = SAMPLING)]
 pub struct RateArgs {
-    /// Samples a second [default: 4000; 1000 with ptrace; 99 with --every]
+    /// Samples a second [default: up to 4000; 1000 with ptrace; 99 with --every]
     #[arg(short, short_alias = 'F', long = "freq", value_name = "HZ", value_parser = value_parser!(u64).range(1..=100_000))]
     pub frequency: Option<u64>,
 }
@@ -269,7 +269,7 @@ pub struct StackArgs {
     /// Write perf.data with registers and stack bytes, for its owner alone. It is unwound when it is read
     #[arg(long, hide_short_help = true)]
     pub disable_unwind: bool,
-    /// Use only the kernel's copy of a stack: cut a deeper one, and never trace a thread for it
+    /// Use only the kernel's copy of a stack: no BPF and no tracing, so a deeper one is cut and Python's are native
     #[arg(long, hide_short_help = true)]
     pub disable_callstack_expand: bool,
     /// Do not load Calor's agent into Node. JavaScript then has no names
