@@ -102,6 +102,14 @@ int main(int argc, char **argv) {
         for (int count = 0; count < 600; count++) start(asleep);
         ready();
         steady(60000000);
+    } else if (!strcmp(name, "napping")) {
+        /* Works for 10 ms in every 40, among threads that never wake. */
+        for (int count = 0; count < 1500; count++) start(asleep);
+        ready();
+        for (int round = 0; round < 1500; round++) {
+            steady(10000);
+            usleep(30000);
+        }
     } else if (!strcmp(name, "churn")) {
         ready();
         while (clock_us(CLOCK_PROCESS_CPUTIME_ID) < 60000000) {

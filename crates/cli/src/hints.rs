@@ -38,7 +38,7 @@ fn for_target_error(error: &TargetError) -> Option<String> {
         TargetError::NoCpu { last, .. } => format!("-c takes a list of CPUs from 0 to {last}"),
         TargetError::SystemWide => "in the place of -a, -C or -G, give a command or -p".into(),
         TargetError::Descriptors { .. } => {
-            "or choose fewer events with -e, or record with --engine ptrace".into()
+            "or choose some threads with -t, or record with --engine ptrace".into()
         }
         _ => return None,
     })

@@ -49,3 +49,24 @@ fn six_hundred_threads_need_only_the_hard_limit_on_descriptors() {
         );
     }
 }
+
+#[test]
+fn an_attach_makes_do_with_two_descriptors_for_each_thread_and_cpu_and_one_more() {
+    let sandbox = Sandbox::with("threads");
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let process = Running::when_ready(&mut sandbox.sh("./threads many"));
+    let limit = "$((601 * (2 * $(getconf _NPROCESSORS_ONLN) + 1) + 100))";
+    sandbox.run(&format!("ulimit -n {limit} && calor record --engine perf -d 2 -p {}", process.pid()));
+    sandbox.stacks().assert_exact("main;steady");
+    assert!(sandbox.info()["cpu_time_covered"].as_f64() > Some(0.9), "{}", sandbox.info());
+}
+
+#[test]
+fn without_perf_events_a_thread_that_naps_is_not_lost_among_many_that_sleep() {
+    let sandbox = Sandbox::with("threads");
+    let process = Running::when_ready(&mut sandbox.sh("./threads napping"));
+    sandbox.record(&format!("--engine ptrace -d 4 -p {}", process.pid())).assert_exact("main;steady");
+    assert!(sandbox.info()["cpu_time_covered"].as_f64() > Some(0.5), "{}", sandbox.info());
+}

@@ -7,11 +7,12 @@ use calor_perf_event::Rate;
 use calor_profile::Run;
 use calor_resolve::JitLogs;
 use calor_target::{Scope, proc};
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 pub(super) fn jit_logs(config: &SamplingConfig, agent: Option<&Agent>) -> JitLogs {
     let running = match &config.target.scope {
-        Scope::Command => Vec::new(),
+        Scope::Command => BTreeSet::new(),
         Scope::Running(running) => running.threads().iter().map(|task| task.pid).collect(),
         Scope::System(_) => proc::processes().collect(),
     };

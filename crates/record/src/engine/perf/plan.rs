@@ -123,6 +123,8 @@ pub(super) struct PerfConfig<'a> {
     pub chosen: Vec<u32>,
     /// Whether this is an attach to so many threads that their descriptors matter.
     pub has_many_threads: bool,
+    /// Whether they are so many that the usual events exceed the limit. Each then gets only samples and changes.
+    pub is_short_of_descriptors: bool,
     /// Whether the kernel reports a thread's totals as it ends.
     pub has_totals: bool,
 }
@@ -207,7 +209,13 @@ impl PerfConfig<'_> {
     pub fn is_lean(&self) -> bool {
         const MANY_CPUS: usize = 16;
         let is_on_threads = !matches!(self.config.target.scope, Scope::System(_));
-        self.has_rate_levels() && is_on_threads && (self.has_many_threads || self.online.len() >= MANY_CPUS)
+        let is_large =
+            self.has_many_threads || self.is_short_of_descriptors || self.online.len() >= MANY_CPUS;
+        self.has_rate_levels() && is_on_threads && is_large
+    }
+
+    pub fn descriptors_per_thread(&self, page: usize) -> usize {
+        self.plans(page, Start::Now).next().map_or(0, |plan| plan.items.len())
     }
 
     /// A ring needs room for 8 ms of samples. With less, the rate is halved if it is Calor's to choose, and
@@ -230,10 +238,12 @@ impl PerfConfig<'_> {
         };
         let fastest = if self.has_bursts() { BURST_FREQUENCY } else { frequency as u64 };
         let ring_ns = (ring_bytes / (stack_bytes as usize).max(BARE_SAMPLE)) as u64 * 1_000_000_000 / fastest;
-        let levels = if self.has_rate_levels() {
-            level_frequencies(frequency as u64, self.is_lean())
-        } else {
+        let levels = if !self.has_rate_levels() {
             Vec::new()
+        } else if self.is_short_of_descriptors {
+            vec![frequency as u64]
+        } else {
+            level_frequencies(frequency as u64, self.is_lean())
         };
         let mut plan = Plan { items: Vec::new(), ring_bytes, ring_ns, stack_bytes, rate, levels };
         let sampling_start =
@@ -289,7 +299,10 @@ impl PerfConfig<'_> {
             if self.may_share_counters() {
                 plan.add(EventRole::Timer, Some(cpu), sampler(first, 0).dummy(Purpose::Count), false);
             }
-            if self.accounts_by_thread() && self.base.inherit != Inherit::Nothing {
+            if self.accounts_by_thread()
+                && self.base.inherit != Inherit::Nothing
+                && !self.is_short_of_descriptors
+            {
                 if self.has_totals {
                     plan.add(EventRole::Totals, Some(cpu), Attributes { totals: true, ..counter }, false);
                 } else if !self.config.off_cpu {
@@ -435,6 +448,7 @@ mod tests {
             online: vec![0, 1],
             chosen: vec![0, 1],
             has_many_threads: false,
+            is_short_of_descriptors: false,
             has_totals: true,
         };
         let plan = perf.plans(4096, Start::AtExec).next().unwrap();

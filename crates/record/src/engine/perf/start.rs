@@ -53,17 +53,30 @@ pub(in crate::engine) fn start(
     let switches = if config.off_cpu { probe.switches() } else { None };
     let wakeups = if switches.is_some() { probe.wakeups() } else { None };
     let (base, mut notices) = (probe.base, probe.warnings);
-    let has_many_threads =
-        matches!(&config.target.scope, Scope::Running(running) if running.threads().len() >= MANY_THREADS);
+    let threads =
+        if let Scope::Running(running) = &config.target.scope { running.threads().len() } else { 0 };
     let has_totals = turns::kernel_reports_totals();
-    let mut perf =
-        PerfConfig { config, base, events, switches, wakeups, online, chosen, has_many_threads, has_totals };
+    let mut perf = PerfConfig {
+        config,
+        base,
+        events,
+        switches,
+        wakeups,
+        online,
+        chosen,
+        has_many_threads: threads >= MANY_THREADS,
+        is_short_of_descriptors: false,
+        has_totals,
+    };
+    let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+    if threads > 0 && check_descriptors(threads * perf.descriptors_per_thread(page)).is_err() {
+        (perf.is_short_of_descriptors, perf.has_totals) = (true, false);
+    }
     if perf.is_lean()
         && let Rate::Frequency(frequency) = &mut perf.events[MAIN_EVENT].sampling.rate
     {
         *frequency = SPARING_HZ.min(*frequency);
     }
-    let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
 
     let Opened { events, followed, opening, child, program, old_threads } =
         open(arch, &perf, page, launcher)?;
@@ -107,7 +120,7 @@ pub(in crate::engine) fn start(
 
 fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> Result<Opened, Error> {
     let target = &perf.config.target;
-    let per_thread = perf.plans(page, Start::Now).next().map_or(0, |plan| plan.items.len());
+    let per_thread = perf.descriptors_per_thread(page);
     let on_thread =
         |task: Task, start| Events::open(perf.plans(page, start), Subject::Thread(task.tid), Some(task));
     // A counter's interrupt must be brief, or the kernel lowers the rate for everyone.

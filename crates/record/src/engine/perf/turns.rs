@@ -60,8 +60,10 @@ impl Turns {
         let is_needed = !perf.has_totals && perf.accounts_by_thread();
         // The switches for waits are those of all CPUs.
         let has_other_cpus = perf.config.off_cpu && perf.chosen != perf.online;
+        let has_switches = perf.config.off_cpu || !perf.is_short_of_descriptors;
         Self {
-            is_counting: is_needed && !has_other_cpus,
+            is_counting: is_needed && !has_other_cpus && has_switches,
+            has_missed_some: is_needed && !has_switches,
             is_paused: perf.starts_paused(),
             max_records: (!perf.config.off_cpu).then_some(MAX_RECORDS * perf.chosen.len() as u64),
             ..Self::default()

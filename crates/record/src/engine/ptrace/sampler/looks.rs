@@ -3,6 +3,7 @@
 use super::Sampler;
 use crate::engine::blocking_call::blocking_call;
 use crate::engine::ptrace::process_tree::Origin;
+use crate::engine::ptrace::thread::Thread;
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::Tracer;
 use calor_perf_event::Task;
@@ -14,6 +15,8 @@ use calor_target::proc::Stat;
 pub(super) const ALERT_TICKS: u64 = 3;
 /// Of those that have been idle for longer, about this many are looked at on a tick.
 const IDLE_LOOKS_PER_TICK: u64 = 16;
+/// As many again go to those that have run within this many ticks, or a pool of sleepers would hide them.
+const LATELY_TICKS: u64 = 2000;
 /// A thread that has been found active this often will be looked at many more times.
 const LOOKS_BEFORE_KEEPING_FILES: u64 = 2;
 /// How often a process's clock is compared with its threads', and how much longer for each of those.
@@ -23,10 +26,15 @@ const COMPARE_EACH_NS: u64 = 500_000;
 impl Sampler {
     /// Counts a tick, and returns the threads to look at in it.
     pub(super) fn due_for_look(&mut self, tracer: &Tracer) -> Vec<Task> {
-        let idle_interval = (self.tree.threads.len() as u64 / IDLE_LOOKS_PER_TICK).max(1);
+        let has_run_lately = |thread: &Thread| thread.active_looks > 0 && thread.idle_ticks < LATELY_TICKS;
+        let lately_run = self.tree.threads.values().filter(|thread| has_run_lately(thread)).count();
+        let interval_among = |threads: usize| (threads as u64 / IDLE_LOOKS_PER_TICK).max(1);
+        let (short_interval, long_interval) =
+            (interval_among(lately_run), interval_among(self.tree.threads.len()));
         let mut due = Vec::new();
         for thread in self.tree.threads.values_mut().filter(|thread| !tracer.is_busy(thread.task)) {
             thread.idle_ticks += 1;
+            let idle_interval = if has_run_lately(thread) { short_interval } else { long_interval };
             // By its id, so that the idle do not all come up on the same tick.
             let is_its_turn = (thread.idle_ticks + u64::from(thread.task.tid)).is_multiple_of(idle_interval);
             if thread.idle_ticks <= ALERT_TICKS || is_its_turn {
