@@ -31,6 +31,12 @@ const CHAINS: [&str; 3] = [
 
 #[track_caller]
 pub fn assert_only_possible_chains(stacks: &Stacks, what: &str) {
+    assert_chains_reach(stacks, what, ["Chains.b3", "Chains.c3"]);
+}
+
+/// The same, where these are the innermost methods that must have been sampled.
+#[track_caller]
+pub fn assert_chains_reach(stacks: &Stacks, what: &str, innermost: [&str; 2]) {
     let (mut whole, mut cut) = (0, 0);
     for (stack, weight) in &stacks.0 {
         let is_listed = |frame: &&str| CHAINS.iter().any(|chain| chain.split(';').any(|name| name == *frame));
@@ -52,7 +58,7 @@ pub fn assert_only_possible_chains(stacks: &Stacks, what: &str) {
         }
     }
     assert!(whole >= 100 && whole >= 99 * cut, "{what}: {whole} whole and {cut} cut\n{stacks}");
-    assert!(stacks.under("Chains.b3") > 0 && stacks.under("Chains.c3") > 0, "{what}\n{stacks}");
+    assert!(innermost.iter().all(|name| stacks.under(name) > 0), "{what}\n{stacks}");
 }
 
 #[test]
