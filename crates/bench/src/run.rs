@@ -81,7 +81,10 @@ impl Bench {
     pub fn perf_record(&self, options: &[&str], program: &[String]) -> Vec<String> {
         fs::remove_file(self.folder.join("perf.data")).ok();
         let perf = words(&["perf", "record", "-N", "-o", "perf.data", "-F", &self.frequency.to_string()]);
-        [perf, words(options), words(&["--"]), program.into()].concat()
+        // Linux 7.3 refuses an ordinary user the call chains of the kernel, which perf 6.1 asks for by default.
+        let is_root = self.user.is_none() && nix::unistd::geteuid().is_root();
+        let allowed = if is_root { Vec::new() } else { words(&["--user-callchains"]) };
+        [perf, allowed, words(options), words(&["--"]), program.into()].concat()
     }
 
     fn command(&self, words: &[String]) -> Command {
