@@ -31,10 +31,10 @@ pub(super) fn for_samples(command: &[String], samples: usize) -> Vec<String> {
     on_every_core(command, samples / HIGH_RATE as usize / cores())
 }
 
-/// The share of the timer's ticks that came too late for a sample of their own, by the samples' weights.
-fn merged(weights: impl Iterator<Item = u64>) -> String {
-    let ticks: Vec<_> = weights.map(|weight| weight * u64::from(HIGH_RATE) / 1_000_000_000).collect();
-    format!("{:.1}%", 100.0 * (1.0 - ticks.len() as f64 / ticks.iter().sum::<u64>() as f64))
+/// The share of the timer's ticks that came too late for a sample of their own, by the samples' whole weight.
+fn merged(samples: u64, weight_ns: u64) -> String {
+    let ticks = weight_ns as f64 * f64::from(HIGH_RATE) / 1e9;
+    format!("{:.1}%", 100.0 * (1.0 - samples as f64 / ticks))
 }
 
 pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
@@ -53,6 +53,7 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
         let ours = recorded.samples.iter().filter(|sample| !sample.is_gap()).map(|sample| sample.weight);
         bench.output(&bench.at(HIGH_RATE).perf_record(&[], &on_every_core(command, 0)))?;
         let floor = bench.output(&words(&["perf", "script", "-F", "period"]))?;
+        let periods: Vec<u64> = floor.split_whitespace().flat_map(str::parse).collect();
         row(&[
             (*name).into(),
             samples.to_string(),
@@ -60,8 +61,8 @@ pub fn flat_out(bench: &Bench, workloads: &[Workload]) -> Result<()> {
             // A tenth of a point is what two runs at one rate differ by.
             judged(format!("{fast:.2}%"), fast >= slow - 0.1),
             format!("{slow:.2}%"),
-            merged(ours),
-            merged(floor.split_whitespace().flat_map(str::parse)),
+            merged(samples, ours.sum()),
+            merged(periods.len() as u64, periods.iter().sum()),
         ]);
     }
     Ok(())
