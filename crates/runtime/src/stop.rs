@@ -23,6 +23,11 @@ pub trait StopReader: Send + Sync {
         regions: &mut Vec<MemoryRegion>,
     );
 
+    /// Whether nearly every sample needs it, as with an interpreter. Such a thread is stopped sooner and more often.
+    fn is_always_needed(&self) -> bool {
+        true
+    }
+
     /// The words by which the recorder's BPF program copies the same frames with no stop, if it can.
     fn recipe(&self) -> Option<Vec<u64>> {
         None

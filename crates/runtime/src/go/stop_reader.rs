@@ -121,6 +121,11 @@ impl GoStopReader {
 }
 
 impl StopReader for GoStopReader {
+    /// The kernel's copy and its chain of frame pointers serve all but a few samples in a hundred.
+    fn is_always_needed(&self) -> bool {
+        false
+    }
+
     fn read(
         &self,
         task: Task,

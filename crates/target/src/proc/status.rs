@@ -83,6 +83,11 @@ impl SignalSets {
         })
     }
 
+    /// Whether any signal but this one has no effect.
+    pub fn ignores_any_but(&self, signal: i32) -> bool {
+        self.ignored & !bit(signal) != 0
+    }
+
     /// Whether the signal has no effect, by the program's choice or by default.
     pub fn ignores(&self, signal: i32) -> bool {
         self.ignored & bit(signal) != 0

@@ -132,7 +132,7 @@ impl DeepStacks {
                     touch_pages(short.task, short.sp, self.copy_bytes as usize);
                 }
             } else if !short.is_wait && !self.told.contains_key(&short.task) {
-                let has_runtime = !self.runtimes.of(short.task.pid).is_empty();
+                let has_runtime = self.runtimes.of(short.task.pid).iter().any(|it| it.is_always_needed());
                 self.reads_runtime |= has_runtime;
                 if copier.as_mut().is_some_and(|copier| copier.serve(&short, self.settings.is_some())) {
                     continue;

@@ -126,7 +126,7 @@ impl Stopper {
 
     /// Has `bytes` of a thread's stack read at its stops, and has it stopped for `duration` from now on.
     fn want(&mut self, task: Task, bytes: u64, duration: u64, tracer: &mut Tracer) {
-        let has_runtime = !self.settings.runtimes.of(task.pid).is_empty();
+        let has_runtime = self.settings.runtimes.of(task.pid).iter().any(|it| it.is_always_needed());
         if has_runtime && task.tid != task.pid && proc::is_gone(task.tid) {
             return self.short_threads.missed(task.pid, now());
         }
@@ -284,7 +284,8 @@ impl Stopper {
     }
 
     fn hold_siblings(&self, task: Task, tracer: &mut Tracer) {
-        if tracer::gets_signals(task) {
+        // A held thread stops for each of its signals, and Go's scheduler spins until they are delivered.
+        if tracer::gets_signals(task) && !tracer::handles_all_signals(task) {
             for sibling in proc::threads(task.pid).into_iter().filter(|&sibling| sibling != task) {
                 tracer.hold_sibling(sibling);
             }

@@ -25,6 +25,12 @@ pub(in crate::engine) fn gets_signals(task: Task) -> bool {
     task.tid == task.pid || !proc::children(task).is_empty()
 }
 
+/// Whether a process leaves no signal to be ignored, as Go's runtime does. Then none can wake a thread only because of a
+/// stop. SIGCONT does not count: it follows a stop by a signal, which has ended the same waits already.
+pub(in crate::engine) fn handles_all_signals(task: Task) -> bool {
+    SignalSets::of(task).is_some_and(|sets| !sets.ignores_any_but(libc::SIGCONT))
+}
+
 /// Whether holding a thread would risk another's call each time that one of its children ends.
 pub(in crate::engine) fn endangers_siblings(task: Task) -> bool {
     ignores_its_children(task) && has_fragile_sibling(task)

@@ -29,7 +29,7 @@ mod timer;
 mod tracees;
 mod watchdog;
 
-pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, may_hold};
+pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, handles_all_signals, may_hold};
 pub(super) use policy::{Policy, Stop};
 pub(super) use tracees::Tracer;
 pub(super) use watchdog::Tracing;
