@@ -120,6 +120,7 @@ fn load(services: &[Profile], hosts: Range<u64>, address: &DatabaseUrl, access: 
                 let draw = |tick| Sample {
                     time: minute * MINUTE + tick * weight,
                     weight,
+                    count: 1,
                     ..*pool[random.usize(..pool.len())]
                 };
                 profile.samples = (0..SAMPLES_A_MINUTE).map(draw).collect();
