@@ -6,6 +6,7 @@ use crate::runtimes::ProcessRuntimes;
 use crate::segment::PreviousStack;
 use crate::space::AddressSpace;
 use crate::waits::Waiting;
+use crate::walk::OuterFrames;
 use calor_process::Task;
 use calor_profile::{Profile, Thread, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,6 +34,7 @@ pub(crate) struct ThreadState {
     pub short_copies: u64,
     /// The stack pointers of its last stack's frames.
     pub last_frames: Vec<u64>,
+    pub outer_frames: OuterFrames,
     pub waiting: Waiting,
     /// These two hold ids of the segment in progress. An excluded thread has `Some(None)`.
     pub previous_stack: PreviousStack,
@@ -119,7 +121,7 @@ impl Threads {
         let thread = self.states.entry(task).or_default();
         (thread.ended, thread.last_frames, thread.previous_stack) =
             (Some(0), Vec::new(), PreviousStack::new());
-        thread.waiting = Waiting::default();
+        (thread.waiting, thread.outer_frames) = (Waiting::default(), OuterFrames::default());
     }
 
     pub fn rename(&mut self, task: Task, name: &str, exec: bool) {

@@ -7,7 +7,10 @@ mod frame_chain;
 mod generated;
 mod moved_text;
 mod no_table;
+mod outer_frames;
 mod runtime;
+
+pub(crate) use outer_frames::OuterFrames;
 
 use crate::Snapshot;
 use crate::module::{ModuleKey, ModuleOffset};
@@ -89,6 +92,7 @@ pub(crate) struct Walker<'a> {
     /// For reading code that is in no file.
     pub system: &'a dyn Processes,
     pub task: Task,
+    pub outer_frames: &'a mut OuterFrames,
 }
 
 impl Walker<'_> {
@@ -151,8 +155,20 @@ impl Walker<'_> {
         let mut range = CodeRange::EMPTY;
         let mut callee: Option<ResolvedPc> = None;
         let mut callee_pc = None;
+        self.outer_frames.start_walk();
         while frames.len() < MAX_FRAMES {
             let (pc, sp) = (cursor.pc(), cursor.registers.get(arch.sp()).unwrap_or(0));
+            if cursor.is_return
+                && self.outer_frames.had(cursor.registers.pc, sp)
+                && self.outer_frames.finish_walk(
+                    (arch, self.space),
+                    cursor.registers.get(arch.fp()),
+                    memory,
+                    frames,
+                )
+            {
+                return StackEnd::Root;
+            }
             if !range.contains(pc.inside()) {
                 let Some(found) = self.range_of(pc.inside()) else {
                     return self.end_outside_code(&cursor, frames);
@@ -174,6 +190,7 @@ impl Walker<'_> {
                 return self.end_outside_code(&cursor, frames);
             }
 
+            self.note_in_outer_frames(&frame, &cursor, sp);
             let stepped = if matches!(frame.info.method, Method::Switch) {
                 frames.push(UnwoundFrame { at: frame.shown(), sp });
                 self.cross(&frame, callee_pc, &mut cursor, snapshot, memory, frames)
@@ -201,6 +218,21 @@ impl Walker<'_> {
             (callee, callee_pc) = (Some(frame), Some(pc));
         }
         StackEnd::TooDeep
+    }
+
+    /// To be called before the step from a frame.
+    #[inline(always)]
+    fn note_in_outer_frames(&mut self, frame: &ResolvedPc, cursor: &Cursor, sp: u64) {
+        let (pc, shown) = (cursor.registers.pc, UnwoundFrame { at: frame.inside(), sp });
+        match &frame.info.method {
+            _ if !cursor.is_return || frame.info.claim.is_some() => self.outer_frames.pass_other(),
+            Method::Table(Rule::Compact(rule)) => match rule.links(self.modules.arch, &cursor.registers) {
+                Some(links) => self.outer_frames.pass(pc, shown, links),
+                None => self.outer_frames.pass_other(),
+            },
+            Method::Table(Rule::Root) => self.outer_frames.reach_root(pc, shown),
+            _ => self.outer_frames.pass_other(),
+        }
     }
 
     /// Gives the cursor the registers of the frame's caller, or says why the walk ends.

@@ -2,6 +2,7 @@
 
 use crate::arch::{self, Layout};
 use crate::{Arch, Memory, Registers};
+use std::num::NonZeroU64;
 
 /// How to leave the frame at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,31 @@ pub struct CompactRule {
     return_word: u8,
     /// The word that holds each of the architecture's preserved registers.
     saved: [u8; MAX_PRESERVED],
+}
+
+/// What a step by a [`CompactRule`] took the next pc and frame pointer from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameLinks {
+    return_slot: u64,
+    /// Where the caller's frame pointer is, if the function has saved it.
+    fp_slot: Option<NonZeroU64>,
+    /// The frame pointer, if the frame was found by it.
+    found_by_fp: Option<NonZeroU64>,
+}
+
+impl FrameLinks {
+    /// Repeats the step from the same pc and stack pointer in other memory, for the frame pointer alone. Returns the
+    /// caller's pc, unless the frame would be found elsewhere now.
+    #[inline]
+    pub fn follow(&self, arch: Arch, fp: &mut Option<u64>, memory: &mut impl Memory) -> Option<u64> {
+        if self.found_by_fp.is_some_and(|then| *fp != Some(then.get())) {
+            return None;
+        }
+        if let Some(slot) = self.fp_slot {
+            *fp = Some(memory.word(slot.get())?);
+        }
+        Some(arch.code_address(memory.word(self.return_slot)?))
+    }
 }
 
 impl CompactRule {
@@ -98,8 +124,35 @@ impl CompactRule {
     }
 
     /// The register that the frame is found by.
+    #[inline]
     pub fn cfa_register(&self) -> u16 {
         self.cfa_register.into()
+    }
+
+    /// What a [`step`](Self::step) from these registers reads. `None` if that takes more than memory, the stack pointer
+    /// and the frame pointer.
+    #[inline]
+    pub fn links(&self, arch: Arch, registers: &Registers) -> Option<FrameLinks> {
+        match arch {
+            Arch::X86_64 => self.links_by(Arch::X86_64.layout(), registers),
+            Arch::Aarch64 => self.links_by(Arch::Aarch64.layout(), registers),
+        }
+    }
+
+    #[inline(always)]
+    fn links_by(&self, layout: &Layout, registers: &Registers) -> Option<FrameLinks> {
+        let (sp, base) = registers.get(layout.sp).zip(registers.get(self.cfa_register()))?;
+        let found_by_fp = match self.cfa_register() {
+            register if register == layout.sp => None,
+            register if register == layout.fp => Some(NonZeroU64::new(base)?),
+            _ => return None,
+        };
+        let cfa = base.checked_add_signed(self.cfa_offset.into())?;
+        let start = cfa.checked_add_signed(self.area_offset.into()).filter(|&it| sp <= it && it < cfa)?;
+        let slot = |word: u8| (word != NOT_SAVED).then(|| start.wrapping_add(8 * u64::from(word)));
+        let fp_word = self.saved[layout.preserved.iter().position(|&number| number == layout.fp)?];
+        let fp_slot = slot(fp_word).and_then(NonZeroU64::new);
+        Some(FrameLinks { return_slot: slot(self.return_word)?, fp_slot, found_by_fp })
     }
 
     /// Turns a frame's registers into its caller's.

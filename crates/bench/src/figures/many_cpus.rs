@@ -34,7 +34,7 @@ fn samples_per_core(process: &Process, cpus: usize) -> Result<f64> {
     let (samples, threads, start) = (cpus * SAMPLES_PER_CPU, (cpus / 4).min(16), cpu_time()?);
     let sample = |number: usize| {
         let (cpu, tick) = (number % cpus, number / cpus);
-        let (registers, stack) =
+        let (_, registers, stack) =
             &process.stacks[(cpu * process.stacks.len() / cpus + tick) % process.stacks.len()];
         // The recorder copies each stack out of its ring.
         let user = UserStack::Snapshot(Snapshot::new(registers.clone(), stack.clone()));

@@ -22,7 +22,8 @@ const ROUNDS: usize = 9;
 #[derive(Default)]
 pub(super) struct Process {
     pub mappings: Vec<Mapping>,
-    pub stacks: Vec<(Registers, Vec<u8>)>,
+    /// Each with its thread's id.
+    pub stacks: Vec<(u32, Registers, Vec<u8>)>,
 }
 
 /// The process with the most samples.
@@ -36,7 +37,8 @@ pub(super) fn capture(bench: &Bench, command: &[String]) -> Result<Process> {
         }
         PerfRecord::Sample(sample) if !sample.stack.is_empty() => {
             let registers = ARCH.perf_registers(sample.register_mask, &sample.registers);
-            processes.entry(sample.task.pid).or_default().stacks.push((registers, sample.stack.into_owned()));
+            let stack = (sample.task.tid, registers, sample.stack.into_owned());
+            processes.entry(sample.task.pid).or_default().stacks.push(stack);
         }
         _ => {}
     })?;
@@ -86,10 +88,10 @@ fn framehop_module(mapping: &Mapping) -> Option<Module<Vec<u8>>> {
 }
 
 /// Microseconds and frames for each stack.
-fn time(process: &Process, mut walk: impl FnMut(&Registers, StackCopy<'_>) -> usize) -> [f64; 2] {
+fn time(process: &Process, mut walk: impl FnMut(u32, &Registers, StackCopy<'_>) -> usize) -> [f64; 2] {
     let start = Instant::now();
-    let one = |(registers, bytes): &(Registers, Vec<u8>)| {
-        walk(registers, StackCopy { start: registers.get(ARCH.sp()).unwrap_or(0), bytes })
+    let one = |(tid, registers, bytes): &(u32, Registers, Vec<u8>)| {
+        walk(*tid, registers, StackCopy { start: registers.get(ARCH.sp()).unwrap_or(0), bytes })
     };
     let frames: usize = process.stacks.iter().map(one).sum();
     [start.elapsed().as_secs_f64() * 1e6, frames as f64].map(|sum| sum / process.stacks.len() as f64)
@@ -97,13 +99,13 @@ fn time(process: &Process, mut walk: impl FnMut(&Registers, StackCopy<'_>) -> us
 
 fn time_calor(process: &Process) -> [f64; 2] {
     let mut unwinder = Unwinder::new(ARCH, &process.mappings, Box::new(Files));
-    time(process, |registers, stack| unwinder.walk(registers.clone(), stack).0)
+    time(process, |tid, registers, stack| unwinder.walk(tid, registers.clone(), stack).0)
 }
 
 fn time_framehop(process: &Process) -> [f64; 2] {
     let (mut unwinder, mut cache, mut frames) = (UnwinderX86_64::new(), CacheX86_64::<_>::new(), Vec::new());
     process.mappings.iter().filter_map(framehop_module).for_each(|module| unwinder.add_module(module));
-    time(process, |registers, mut stack| {
+    time(process, |_, registers, mut stack| {
         let known = UnwindRegsX86_64::new(registers.pc, stack.start, registers.get(ARCH.fp()).unwrap_or(0));
         let mut read = |address| stack.word(address).ok_or(());
         let mut walk = unwinder.iter_frames(registers.pc, known, &mut cache, &mut read);

@@ -11,7 +11,7 @@ use crate::processes::Processes;
 use crate::runtimes::ProcessRuntimes;
 use crate::space::AddressSpace;
 use crate::user_stack::{self, Walk};
-use crate::walk::{UnwoundFrame, Walker};
+use crate::walk::{OuterFrames, UnwoundFrame, Walker};
 use crate::{Record, UnresolvedSample, UserStack};
 use calor_profile::Note;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -157,12 +157,13 @@ fn walk_all(
     system: &dyn Processes,
     jobs: &[Job<'_>],
 ) -> Vec<(usize, WalkedStack)> {
-    let (mut walked, mut last_frames) = (Vec::new(), Vec::new());
+    // The jobs are in the order of their threads.
+    let (mut walked, mut last_frames, outer_frames) = (Vec::new(), Vec::new(), &mut OuterFrames::default());
     for &Job { position, sample, has_stops } in jobs {
         let Some((space, runtimes)) = processes.get_mut(&sample.task.pid) else { continue };
         (runtimes.sample_time, runtimes.has_stops) = (sample.time, has_stops);
         let mut frames = Vec::with_capacity(last_frames.len());
-        let mut walker = Walker { modules, space, runtimes, system, task: sample.task };
+        let mut walker = Walker { modules, space, runtimes, system, task: sample.task, outer_frames };
         let walk = user_stack::unwind(&mut walker, &sample.user, &mut last_frames, &mut frames);
         let (notes, thread_name) = (std::mem::take(&mut runtimes.notes), runtimes.thread_name.take());
         walked.push((position, WalkedStack { frames, walk, has_stops, notes, thread_name }));

@@ -35,6 +35,7 @@ impl Resolver {
             runtimes: &mut process.runtimes,
             system: &*self.system,
             task: sample.task,
+            outer_frames: &mut thread.outer_frames,
         };
         process.started = process.started
             || sample.kernel.is_none()

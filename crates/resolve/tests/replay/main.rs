@@ -1,6 +1,7 @@
 //! Walks a sample from every instruction of `programs/replay/subject.c`, for x86-64 and aarch64, with no kernel.
 
 mod capture;
+mod outer_frames;
 mod parallel;
 mod rig;
 mod runtimes;

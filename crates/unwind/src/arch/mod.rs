@@ -72,16 +72,19 @@ impl Arch {
     }
 
     /// The frame pointer's number.
+    #[inline]
     pub fn fp(self) -> u16 {
         self.layout().fp
     }
 
     /// The numbers of the registers that a callee must give back unchanged.
+    #[inline]
     pub fn preserved(self) -> &'static [u16] {
         self.layout().preserved
     }
 
     /// A return address without its authentication code.
+    #[inline]
     pub fn code_address(self, pointer: u64) -> u64 {
         pointer & self.layout().address_mask
     }
