@@ -224,7 +224,7 @@ impl CallChainTables {
         let Callees { last, are_several } = self.callees[slot];
         let mut add = || {
             self.callees.push(Callees::default());
-            segment.push_stack(node)
+            segment.push_node(node)
         };
         let stack = match last {
             Some((frame, stack)) if frame == node.frame => return stack,

@@ -42,7 +42,9 @@ pub(crate) type PreviousStack = Vec<(ModuleOffset, StackId)>;
 pub(crate) struct Segment {
     pub profile: Profile,
     pub jit_events: JitEvents,
-    /// Keyed by module and offset, so that a stack which is known takes one lookup.
+    /// For each stack, the first that extends it. Most have no other, so a new path down the tree fills no hash table.
+    first_callees: Vec<Option<(ModuleOffset, StackId)>>,
+    /// The others. Keyed by module and offset, so that a stack which is known takes one lookup.
     stack_ids: FxHashMap<(Option<StackId>, ModuleOffset), StackId>,
     stacks: Vec<StackNode>,
     frame_ids: FxHashMap<ModuleOffset, FrameId>,
@@ -67,13 +69,24 @@ impl Segment {
     }
 
     fn callee(&mut self, caller: Option<StackId>, at: ModuleOffset) -> StackId {
-        if let Some(&known) = self.stack_ids.get(&(caller, at)) {
-            return known;
+        match caller.map(|caller| (caller.index(), self.first_callees[caller.index()])) {
+            Some((_, Some((first, known)))) if first == at => known,
+            Some((index, None)) => {
+                let stack = self.push_stack(caller, at);
+                self.first_callees[index] = Some((at, stack));
+                stack
+            }
+            _ => self.stack_ids.get(&(caller, at)).copied().unwrap_or_else(|| {
+                let stack = self.push_stack(caller, at);
+                self.stack_ids.insert((caller, at), stack);
+                stack
+            }),
         }
+    }
+
+    fn push_stack(&mut self, caller: Option<StackId>, at: ModuleOffset) -> StackId {
         let frame = self.frame(at);
-        let stack = self.push_stack(StackNode { caller, frame });
-        self.stack_ids.insert((caller, at), stack);
-        stack
+        self.push_node(StackNode { caller, frame })
     }
 
     pub fn frame(&mut self, at: ModuleOffset) -> FrameId {
@@ -86,7 +99,8 @@ impl Segment {
     }
 
     /// Adds a stack that the segment does not have yet.
-    pub fn push_stack(&mut self, node: StackNode) -> StackId {
+    pub fn push_node(&mut self, node: StackNode) -> StackId {
+        self.first_callees.push(None);
         self.stacks.push(node);
         StackId::at(self.stacks.len() - 1)
     }
@@ -104,6 +118,7 @@ impl Segment {
     }
 
     pub fn finish(&mut self, modules: &mut Modules, gaps: SegmentGaps) -> UnnamedSegment {
+        self.first_callees.clear();
         self.stack_ids.clear();
         self.frame_ids.clear();
         let (profile, stacks) = (std::mem::take(&mut self.profile), std::mem::take(&mut self.stacks));
