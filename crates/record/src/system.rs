@@ -68,6 +68,10 @@ impl Processes for LiveSystem {
         read_memory(task, address, buffer)
     }
 
+    fn read_regions(&self, task: Task, regions: &mut [calor_resolve::MemoryRegion]) -> usize {
+        calor_resolve::LiveMemory::read_regions(&ThreadMemory(task), regions)
+    }
+
     fn set_flag(&self, task: Task, flag: RuntimeFlag) {
         if self.is_launched
             && let Err(cause) = write_flag(task, flag)

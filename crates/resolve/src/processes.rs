@@ -2,13 +2,20 @@
 
 use calor_binary::Binary;
 use calor_process::{Mapping, Task};
-use calor_runtime::RuntimeFlag;
+use calor_runtime::{LiveMemory, MemoryRegion, RuntimeFlag};
+use calor_unwind::ProcessAddress;
 
 /// The recorded processes, as far as they can still be looked at.
 pub trait Processes: Send + Sync {
     /// Reads a thread's memory as it is now, which serves for code and never for a stack. Returns how many bytes
     /// could be read.
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// See [`LiveMemory::read_regions`].
+    fn read_regions(&self, task: Task, regions: &mut [MemoryRegion]) -> usize {
+        (|address: ProcessAddress, buffer: &mut [u8]| self.read(task, address.0, buffer))
+            .read_regions(regions)
+    }
 
     /// Sets a flag that a runtime wants, if the process is one that Calor may change.
     fn set_flag(&self, _task: Task, _flag: RuntimeFlag) {}

@@ -6,7 +6,7 @@ use crate::module::{ModuleKey, ModuleOffset, RuntimeKey};
 use calor_process::Task;
 use calor_profile::{Note, StackEnd};
 use calor_runtime::{
-    CodeKind, Crossing, Expanded, Instance, LiveMemory, NativeFrame, StackSwitch, WalkContext,
+    CodeKind, Crossing, Expanded, Instance, LiveMemory, MemoryRegion, NativeFrame, StackSwitch, WalkContext,
 };
 use calor_unwind::{Memory, Pc, ProcessAddress, Stop};
 
@@ -54,6 +54,15 @@ impl WalkContext for Context<'_, '_> {
 impl LiveMemory for Context<'_, '_> {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> usize {
         self.walker.system.read_process(self.walker.task, address.0, buffer)
+    }
+
+    fn read_regions(&self, regions: &mut [MemoryRegion]) -> usize {
+        let Walker { system, task, .. } = *self.walker;
+        match system.read_regions(task, regions) {
+            // The thread may have ended since its sample.
+            0 if task.tid != task.pid => system.read_regions(Task { tid: task.pid, ..task }, regions),
+            filled => filled,
+        }
     }
 }
 

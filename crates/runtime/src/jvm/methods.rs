@@ -1,11 +1,12 @@
 //! The names, files and lines of Java methods.
 
 use super::layout::{Layout, MethodLayout};
-use super::read::{self, Numbers};
+use super::read::{self, Field, Numbers};
 use crate::clock::Times;
-use crate::{LiveMemory, SourceFrame, SourceFunction};
+use crate::{LiveMemory, MemoryRegion, SourceFrame, SourceFunction};
 use calor_binary::BoundedCache;
 use calor_profile::Category;
+use calor_unwind::ProcessAddress;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,13 +26,38 @@ pub(super) struct Method {
 }
 
 /// What tells a method from another that has its address after its class has been unloaded.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Identity {
     const_method: u64,
     name_index: u64,
     pool: u64,
     class: u64,
     class_name: u64,
+}
+
+/// What a class's methods have in common.
+struct Class {
+    name: String,
+    source: String,
+}
+
+/// By the addresses of a constant pool, of its class and of that one's name.
+type Classes = BoundedCache<(u64, u64, u64), Arc<Class>>;
+
+impl Class {
+    fn read(layout: &MethodLayout, method: Identity, memory: &dyn LiveMemory) -> Option<Self> {
+        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
+            (Some(field), _) => field.at(method.pool, memory)?,
+            (_, Some(field)) => field.at(method.class, memory)?,
+            _ => 0,
+        };
+        let source = if source_index == 0 {
+            String::new()
+        } else {
+            constant(layout, method.pool, source_index, memory)?
+        };
+        Some(Self { name: symbol(layout, method.class_name, memory)?, source })
+    }
 }
 
 impl Method {
@@ -46,21 +72,18 @@ impl Method {
         }
     }
 
-    fn read(layout: &Layout, address: u64, memory: &dyn LiveMemory) -> Option<Self> {
+    fn read(layout: &Layout, address: u64, classes: &mut Classes, memory: &dyn LiveMemory) -> Option<Self> {
         let (excess, layout) = (layout.number_excess, &layout.method);
         let (identity, header) = Identity::read(layout, address, memory)?;
         let Identity { const_method, name_index, pool, class, class_name } = identity;
-        let constant = |index: u64| {
-            symbol(layout, read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?, memory)
+        let key = (pool, class, class_name);
+        let class = match classes.get(key) {
+            Some(known) => known,
+            None => Arc::new(Class::read(layout, identity, memory)?),
         };
-        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
-            (Some(field), _) => field.at(pool, memory)?,
-            (_, Some(field)) => field.at(class, memory)?,
-            _ => 0,
-        };
-        let source = if source_index == 0 { String::new() } else { constant(source_index)? };
+        classes.insert(key, class.clone());
         let (name, file) =
-            name_and_file(&symbol(layout, class_name, memory)?, &constant(name_index)?, &source);
+            name_and_file(&class.name, &constant(layout, pool, name_index, memory)?, &class.source);
 
         let start = const_method.checked_add(layout.const_method_bytes)?;
         let bytecodes = start..start.checked_add(layout.code_size.of(&header)?)?;
@@ -92,11 +115,43 @@ impl Identity {
             header,
         ))
     }
+
+    /// Whether [`read`](Self::read) would give the same again. All the addresses are known, so one system call serves.
+    fn is_at(self, layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> bool {
+        let links = [
+            (address, layout.const_method, self.const_method),
+            (self.pool, layout.pool_holder, self.class),
+            (self.class, layout.class_name, self.class_name),
+        ];
+        let region = |start, len| MemoryRegion { start, bytes: vec![0; len] };
+        let [first, second, third] = links.map(|(base, it, _)| region(base.wrapping_add(it.offset), it.size));
+        let mut regions =
+            [first, second, third, region(self.const_method, layout.const_method_bytes as usize)];
+        let is_read = memory.read_regions(&mut regions) == regions.len();
+        let [words @ .., MemoryRegion { bytes: header, .. }] = &regions;
+        is_read
+            && links
+                .iter()
+                .zip(words)
+                .all(|(&(_, field, then), now)| Field { offset: 0, ..field }.of(&now.bytes) == Some(then))
+            && (layout.pool.of(header), layout.name_index.of(header))
+                == (Some(self.pool), Some(self.name_index))
+    }
+}
+
+fn constant(layout: &MethodLayout, pool: u64, index: u64, memory: &dyn LiveMemory) -> Option<String> {
+    symbol(layout, read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?, memory)
 }
 
 fn symbol(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<String> {
-    let len = layout.symbol_len.at(address, memory).filter(|&len| len > 0)?;
-    let bytes = read::bytes(memory, address.wrapping_add(layout.symbol_body), len)?;
+    // Most are so short that one system call gets both the length and the text.
+    let mut start = [0; 128];
+    let read = memory.read(ProcessAddress(address), &mut start);
+    let len = layout.symbol_len.of(&start[..read]).filter(|&len| len > 0)?;
+    let bytes = match start[..read].get(layout.symbol_body as usize..(layout.symbol_body + len) as usize) {
+        Some(text) => text.to_vec(),
+        None => read::bytes(memory, address.wrapping_add(layout.symbol_body), len)?,
+    };
     // Java's own form of UTF-8 has no zero byte, and most other memory has.
     (!bytes.contains(&0)).then(|| from_modified_utf8(&bytes))
 }
@@ -154,11 +209,14 @@ struct Cached {
     valid: Range<u64>,
 }
 
-pub(super) struct Methods(BoundedCache<u64, Cached>);
+pub(super) struct Methods {
+    by_address: BoundedCache<u64, Cached>,
+    classes: Classes,
+}
 
 impl Methods {
     pub fn new() -> Self {
-        Self(BoundedCache::new(MAX_CACHED))
+        Self { by_address: BoundedCache::new(MAX_CACHED), classes: BoundedCache::new(MAX_CACHED / 4) }
     }
 
     /// The method whose `Method` was at `address` when the sample was taken.
@@ -170,24 +228,23 @@ impl Methods {
         memory: &dyn LiveMemory,
     ) -> Option<Arc<Method>> {
         let mut since = 0;
-        if let Some(Cached { method, valid }) = self.0.get(address) {
+        if let Some(Cached { method, valid }) = self.by_address.get(address) {
             if times.sample < valid.end {
                 return valid.contains(&times.sample).then_some(method);
             }
-            let is_same = match Identity::read(&layout.method, address, memory) {
-                Some((identity, _)) => identity == method.identity,
-                // A process that has ended has unloaded nothing since.
-                None => read::word(memory, layout.call_stub_return).is_none(),
-            };
-            if is_same {
-                self.0.insert(address, Cached { method: method.clone(), valid: valid.start..times.now + 1 });
+            // A process that has ended has unloaded nothing since.
+            if method.identity.is_at(&layout.method, address, memory)
+                || read::word(memory, layout.call_stub_return).is_none()
+            {
+                self.by_address
+                    .insert(address, Cached { method: method.clone(), valid: valid.start..times.now + 1 });
                 return Some(method);
             }
             // Which of the two the samples up to now have seen is not known.
             since = times.now + 1;
         }
-        let method = Arc::new(Method::read(layout, address, memory)?);
-        self.0.insert(address, Cached { method: method.clone(), valid: since..times.now + 1 });
+        let method = Arc::new(Method::read(layout, address, &mut self.classes, memory)?);
+        self.by_address.insert(address, Cached { method: method.clone(), valid: since..times.now + 1 });
         (since == 0).then_some(method)
     }
 }
