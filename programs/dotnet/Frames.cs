@@ -34,10 +34,30 @@ static class Frames {
         }
     }
 
+    // Neither of these two sets one, and the second never returns.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Check() {
+        Refuse();
+        return total;
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static void Refuse() => throw new ArgumentException();
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static void Recover() {
+        try {
+            total += Check();
+        } catch (ArgumentException) {
+            total++;
+        }
+    }
+
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Caller() {
         Loop();
         for (int round = 0; round < 30_000; round++) Catch();
+        for (int round = 0; round < 10_000; round++) Recover();
     }
 
     static void Main() {

@@ -70,6 +70,12 @@ fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_c
         }
         assert!(whole > 0, "{route:?}\n{stacks}");
     }
+    let refusing = stacks.weight(|stack| stack.contains("Frames::Refuse("));
+    let is_true = |stack: &str| {
+        stack.starts_with("[cut];Frames::Refuse(")
+            || stack.contains(";Frames::Caller();Frames::Recover();Frames::Check();Frames::Refuse(")
+    };
+    assert!(refusing > 0 && stacks.weight(is_true) == refusing, "{stacks}");
 }
 
 /// A process that outlives the recording, such as a build server, still has the variables, and passes them on.

@@ -91,15 +91,15 @@ impl Frames {
             && self.call_before(frame.pc.address().0, walk.live()).is_patchpoint
     }
 
-    /// The caller of a method that has not set the frame pointer: its return address is on the stack, and the frame
-    /// pointer is where its own prologue put it.
-    fn caller_if_frameless(
-        &mut self,
-        registers: &Registers,
-        walk: &mut dyn WalkContext,
-    ) -> Option<Registers> {
+    /// For a method that seems not to have set the frame pointer: the first word on the stack that can be its return
+    /// address, as its caller's registers. It may be a leftover.
+    fn possible_caller(&mut self, frame: &NativeFrame<'_>, walk: &mut dyn WalkContext) -> Option<Registers> {
+        let registers = frame.registers;
         let (sp, fp) = registers.get(ARCH.sp()).zip(registers.get(ARCH.fp()))?;
-        if self.call_before(registers.pc, walk.live()).fp_distance? == fp.checked_sub(sp)? {
+        if frame.code != CodeKind::Generated
+            || !frame.pc.is_return()
+            || self.call_before(registers.pc, walk.live()).fp_distance? == fp.checked_sub(sp)?
+        {
             return None;
         }
         // Each frame is a multiple of 16 bytes, with its return address at the top.
@@ -110,12 +110,17 @@ impl Frames {
                 caller.pc = pc;
                 caller.set(ARCH.sp(), caller_sp);
                 caller.set(ARCH.fp(), fp);
-                // Otherwise the word is a leftover, or the caller has set none either. The walker can tell by the code.
-                return (self.call_before(pc, walk.live()).fp_distance == Some(fp - caller_sp))
-                    .then_some(caller);
+                return Some(caller);
             }
         }
         None
+    }
+
+    /// Whether the frame pointer is where the method's own prologue puts it.
+    fn has_set_fp(&mut self, registers: &Registers, walk: &dyn WalkContext) -> bool {
+        let distance =
+            registers.get(ARCH.fp()).zip(registers.get(ARCH.sp())).map(|(fp, sp)| fp.wrapping_sub(sp));
+        distance.is_some() && self.call_before(registers.pc, walk.live()).fp_distance == distance
     }
 
     /// The old frame's own record is where its prologue put it, and has the same frame pointer as the new one's.
@@ -142,10 +147,8 @@ impl Instance for Frames {
         if self.is_replaced(frame, walk) {
             return Some(self.caller_of_replaced(frame.registers, walk));
         }
-        if frame.code != CodeKind::Generated || !frame.pc.is_return() {
-            return None;
-        }
-        self.caller_if_frameless(frame.registers, walk).map(Ok)
+        // Otherwise the word is a leftover, or the caller has set none either. The walker can tell by the code.
+        self.possible_caller(frame, walk).filter(|caller| self.has_set_fp(caller, walk)).map(Ok)
     }
 
     fn expand(
@@ -155,10 +158,18 @@ impl Instance for Frames {
         walk: &mut dyn WalkContext,
         shown: &mut Vec<Expanded>,
     ) -> Result<(), Stop> {
-        // The new frame has shown the method already.
-        if caller.is_some() && self.is_replaced(frame, walk) {
+        let Some(caller) = caller else { return Ok(()) };
+        if self.is_replaced(frame, walk) {
+            // The new frame has shown the method already.
             shown.push(Expanded::Hidden);
+            return Ok(());
         }
-        Ok(())
+        // In a method that never returns, the code tells the walker nothing, and it falls back on the frame pointer.
+        let has_followed_fp = caller.get(ARCH.sp()) > frame.registers.get(ARCH.fp());
+        if has_followed_fp && self.possible_caller(frame, walk).is_some() {
+            Err(Stop::Broken)
+        } else {
+            Ok(())
+        }
     }
 }
