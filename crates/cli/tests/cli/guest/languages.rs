@@ -36,8 +36,10 @@ fn stacks_of_process(step: &str, name: &str) -> Option<Stacks> {
 #[test]
 fn javas_chains_give_no_impossible_stack() {
     let Some((compiled, interpreted)) = stacks_of("java").zip(stacks_of("java-interpreted")) else { return };
-    // On Arm, JDK 17's optimising compiler gives the call in `b3` no scope, as `-XX:CompileCommand=print` shows.
+    // On Arm, JDK 17's optimising compiler gives the call in an inlined `b3` the scope of `b2`, as
+    // `-XX:CompileCommand=print` shows.
     java::assert_chains_reach(&compiled, "compiled", ["Chains.b2", "Chains.c3"]);
+    java::assert_only_possible_chains(&stacks_of("java-not-inlined").unwrap(), "not inlined");
     java::assert_only_possible_chains(&interpreted, "interpreted");
 }
 

@@ -4,6 +4,7 @@
 
 java="/usr/lib/jvm/java-17-openjdk-arm64/bin/java -XX:+UseSerialGC"
 stacks java as_nobody $java Chains 6
+stacks java-not-inlined as_nobody $java -XX:-Inline Chains 5
 stacks java-interpreted as_nobody $java -Xint Chains 3
 # The packages come without compiled modules.
 python3.11 -S chains.py 0
