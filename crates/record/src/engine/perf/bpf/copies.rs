@@ -9,10 +9,16 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 
-const MAX_RING: usize = 16 << 20;
 const MIN_RING: usize = 256 << 10;
-/// For all CPUs together.
-const MAX_RING_MEMORY: usize = 256 << 20;
+
+/// The most bytes for one CPU's ring, and for all together.
+#[derive(Clone, Copy)]
+pub(super) struct RingLimits {
+    pub each: usize,
+    pub all: usize,
+    /// How many of the largest copies a ring is to hold.
+    pub copies: usize,
+}
 
 /// `struct header` of `copy.c`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,29 +81,41 @@ pub(super) struct Instant {
     pub pc: u64,
 }
 
+struct CopyRing {
+    event: PerfEvent,
+    ring: PerfRing,
+    /// Whether records have been dropped just before the next.
+    lost_before_next: bool,
+}
+
 /// A ring for each CPU.
 pub(super) struct CopyRings {
-    rings: HashMap<u32, (PerfEvent, PerfRing)>,
-    ring_bytes: usize,
+    rings: HashMap<u32, CopyRing>,
+    max_bytes: u64,
 }
 
 impl CopyRings {
     /// Opens the largest rings that fit the limit on locked memory.
-    pub fn open(program: &Program, cpus: &[u32], clock: i32) -> io::Result<Self> {
-        let mut ring_bytes = 1 << (MAX_RING_MEMORY / cpus.len()).clamp(MIN_RING, MAX_RING).ilog2();
+    pub fn open(cpus: &[u32], clock: i32, limits: RingLimits) -> io::Result<Self> {
+        let mut ring_bytes = 1 << (limits.all / cpus.len()).clamp(MIN_RING, limits.each).ilog2();
         loop {
-            let rings = cpus.iter().map(|&cpu| Ok((cpu, open_ring(program, cpu, clock, ring_bytes)?)));
+            let rings = cpus.iter().map(|&cpu| Ok((cpu, open_ring(cpu, clock, ring_bytes)?)));
             match rings.collect::<io::Result<_>>() {
-                Ok(rings) => return Ok(Self { rings, ring_bytes }),
+                Ok(rings) => return Ok(Self { rings, max_bytes: (ring_bytes / limits.copies) as u64 }),
                 Err(_) if ring_bytes > MIN_RING => ring_bytes /= 2,
                 Err(cause) => return Err(cause),
             }
         }
     }
 
+    /// Has the program write to these rings from now on.
+    pub fn install(&self, program: &Program) -> io::Result<()> {
+        self.rings.iter().try_for_each(|(&cpu, it)| program.rings.set_descriptor(cpu, it.event.as_fd()))
+    }
+
     /// The most that one sample may copy.
     pub fn max_bytes(&self) -> u64 {
-        self.ring_bytes as u64 / 4
+        self.max_bytes
     }
 
     /// The copy that was made in the sample's own interrupt, if there is one. Samples must come in order.
@@ -105,15 +123,19 @@ impl CopyRings {
     /// The kernel takes a sample's time just before the program runs, and before Linux 6.3 just after. `slack_ns` allows
     /// for that, and is well under a period.
     pub fn take(&mut self, sample: Instant, slack_ns: u64) -> Option<MemoryCopy> {
-        let (event, ring) = self.rings.get_mut(&sample.cpu)?;
+        let CopyRing { event, ring, lost_before_next } = self.rings.get_mut(&sample.cpu)?;
         let mut copy = MemoryCopy::default();
+        // A full ring may have dropped any of a copy's records. A stop with a part of the stack would only be cut.
+        let mut may_lack_records = std::mem::take(lost_before_next);
         ring.refresh();
         while let Some(bytes) = ring.peek() {
-            let mut is_found = false;
-            if let Ok(PerfRecord::Sample(record)) = event.layout().decode(bytes)
+            let (mut is_found, decoded) = (false, event.layout().decode(bytes));
+            may_lack_records |= matches!(decoded, Ok(PerfRecord::Lost(_)));
+            if let Ok(PerfRecord::Sample(record)) = decoded
                 && let Some((header, regions)) = parse(&record.fields)
             {
                 if record.time.saturating_sub(header.took_ns) > sample.time + slack_ns {
+                    *lost_before_next = may_lack_records;
                     return None;
                 }
                 if (record.task.tid, header.sp, header.pc) == (sample.tid, sample.sp, sample.pc) {
@@ -123,14 +145,14 @@ impl CopyRings {
             }
             ring.advance();
             if is_found {
-                return Some(copy);
+                return (!may_lack_records).then_some(copy);
             }
         }
         None
     }
 }
 
-fn open_ring(program: &Program, cpu: u32, clock: i32, bytes: usize) -> io::Result<(PerfEvent, PerfRing)> {
+fn open_ring(cpu: u32, clock: i32, bytes: usize) -> io::Result<CopyRing> {
     let sampling = Sampling {
         rate: Rate::Period(1),
         kernel_chain: false,
@@ -150,8 +172,7 @@ fn open_ring(program: &Program, cpu: u32, clock: i32, bytes: usize) -> io::Resul
     };
     let event = PerfEvent::open(&attributes, Subject::Everyone, Some(cpu), None)?;
     let ring = PerfRing::map(&event, bytes)?;
-    program.rings.set_descriptor(cpu, event.as_fd())?;
-    Ok((event, ring))
+    Ok(CopyRing { event, ring, lost_before_next: false })
 }
 
 #[cfg(test)]

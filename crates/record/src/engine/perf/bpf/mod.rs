@@ -5,14 +5,15 @@
 
 mod copies;
 mod program;
+mod ring_sets;
 mod stacks;
 
 use super::events::Events;
 use super::stop_rate::StopRate;
 use crate::Clock;
-use crate::engine::memory::Mappings;
+use crate::engine::memory::{MAX_STACK, Mappings};
 use crate::engine::sink::RecordSink;
-use crate::system::{ThreadMemory, now};
+use crate::system::{ThreadMemory, now, read_memory};
 use calor_perf_event::Task;
 use calor_profile::MAIN_EVENT;
 use calor_resolve::{
@@ -20,23 +21,23 @@ use calor_resolve::{
 };
 use calor_target::proc;
 use calor_unwind::{Arch, StackCopy};
-use copies::{CopyRings, Instant, MemoryCopy};
+use copies::{Instant, MemoryCopy};
 use program::Program;
+use ring_sets::{FIRST_PID_NAMESPACE, RingSets};
 use stacks::StackRecipe;
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-/// `PROC_PID_INIT_INO`
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// How far a sample's time may be from that of its copy, if the period is long enough.
 const MAX_SLACK_NS: u64 = 100_000;
 /// A thread is given up if its copies have served under a quarter of its short samples for this long.
 const TRIAL_NS: u64 = 200_000_000;
 const MIN_TRIAL_SAMPLES: u64 = 16;
-/// Its mappings are read at most this often.
+/// A thread's mappings are read at most this often.
 const MAPPINGS_INTERVAL_NS: u64 = 50_000_000;
+/// Its stack is touched again once it has grown by this much.
+const MIN_TOUCHED_BYTES: u64 = 16 << 10;
 
 /// The program, loaded but with nothing to copy yet.
 pub(super) struct LoadedProgram(Program);
@@ -69,6 +70,8 @@ struct CopiedThread {
     trial: Trial,
     mappings: Mappings,
     mappings_read_at: u64,
+    /// The pages of its own stack have been touched from here upwards.
+    touched_from: u64,
 }
 
 /// How well a thread's recipes have served since `began`, in samples.
@@ -94,14 +97,11 @@ impl Trial {
 pub(super) struct KernelCopier {
     program: Program,
     arch: Arch,
-    clock: Clock,
-    cpus: Vec<u32>,
     /// The bytes that the kernel's own copy has.
     kernel_bytes: u64,
     pub period_ns: u64,
     runtimes: StopReaders,
-    /// They are opened when they are first needed.
-    rings: Option<io::Result<CopyRings>>,
+    rings: RingSets,
     threads: HashMap<Task, CopiedThread>,
     pythons: HashSet<u32>,
     given_up: HashSet<Task>,
@@ -117,16 +117,14 @@ impl KernelCopier {
         period_ns: u64,
         runtimes: StopReaders,
     ) -> Self {
-        let (rings, threads, pythons, given_up) = Default::default();
+        let (threads, pythons, given_up) = Default::default();
         Self {
             program: program.0,
             arch,
-            clock,
-            cpus,
             kernel_bytes,
             period_ns,
             runtimes,
-            rings,
+            rings: RingSets::new(arch, cpus, clock.id.as_raw()),
             threads,
             pythons,
             given_up,
@@ -160,7 +158,10 @@ impl KernelCopier {
 
     /// Returns whether the copies will be enough.
     fn try_to_serve(&mut self, short: &ShortCopy) -> Option<bool> {
-        let (task, time, max_bytes) = (short.task, now(), self.max_bytes()?);
+        let (task, time) = (short.task, now());
+        let was_growing = self.rings.is_growing();
+        self.rings.make_room_for(0, &self.program);
+        let max_bytes = self.rings.max_bytes()?;
         if !self.has(task) {
             is_in_sight(task).then_some(())?;
         }
@@ -174,23 +175,21 @@ impl KernelCopier {
         // A runtime's frames hide how deep the walk would have gone.
         let lacked = (!has_runtime).then(|| short.sp.wrapping_add(short.wanted).wrapping_sub(1));
         let is_covered = lacked.map_or(!short.is_stop, |address| thread.stacks.covers(short.sp, address));
-        if !is_covered && thread.widen(task, short.sp, lacked, time) {
+        let is_widened = !is_covered && thread.widen(task, short.sp, lacked, time);
+        thread.touch_stack(task, short.sp);
+        if is_widened {
             thread.trial = Trial { began: time, ..Trial::default() };
             self.program.threads.set(task.tid, &thread.words()).ok()?;
         }
-        let is_hopeless =
-            thread.stacks.bytes_at(short.sp) >= max_bytes || short.is_stop && thread.lacks_python_state;
+        let bytes = thread.stacks.bytes_at(short.sp);
+        self.rings.make_room_for(bytes, &self.program);
+        if was_growing || self.rings.is_growing() {
+            // Copies that do not fit the small rings are no fault of the recipe.
+            thread.trial = Trial { began: time, ..Trial::default() };
+            return Some(true);
+        }
+        let is_hopeless = bytes >= max_bytes || short.is_stop && thread.lacks_python_state;
         Some(!is_hopeless && !thread.trial.has_failed(time))
-    }
-
-    /// The most that one sample may copy. `None` if there are no rings to be had.
-    fn max_bytes(&mut self) -> Option<u64> {
-        let rings = self.rings.get_or_insert_with(|| {
-            let rings = CopyRings::open(&self.program, &self.cpus, self.clock.id.as_raw())?;
-            self.program.settings.set(0, &settings(self.arch, rings.max_bytes())?)?;
-            Ok(rings)
-        });
-        rings.as_ref().ok().map(CopyRings::max_bytes)
     }
 
     /// Returns whether a process has a runtime with frames outside the stack, or `None` if that has no recipe.
@@ -238,13 +237,12 @@ impl KernelCopier {
         sample: &UnresolvedSample<'_>,
         sink: &mut dyn RecordSink,
     ) -> Option<Record<'static>> {
-        let (Some(Ok(rings)), UserStack::Snapshot(snapshot)) = (&mut self.rings, &sample.user) else {
-            return None;
-        };
+        let UserStack::Snapshot(snapshot) = &sample.user else { return None };
         let (task, sp) = (sample.task, snapshot.registers.get(self.arch.sp())?);
         let instant =
             Instant { cpu: sample.cpu, tid: task.tid, time: sample.time, sp, pc: snapshot.registers.pc };
-        let MemoryCopy { header, regions } = rings.take(instant, MAX_SLACK_NS.min(self.period_ns / 4))?;
+        let slack_ns = MAX_SLACK_NS.min(self.period_ns / 4);
+        let MemoryCopy { header, regions } = self.rings.take(instant, slack_ns)?;
         if self.given_up.contains(&task) {
             return None;
         }
@@ -290,11 +288,23 @@ impl CopiedThread {
             trial: Trial { began: now(), ..Trial::default() },
             mappings: Mappings::default(),
             mappings_read_at: 0,
+            touched_from: u64::MAX,
         }
     }
 
     fn words(&self) -> [u64; 7] {
         self.stacks.words(self.rate.samples_per_stop())
+    }
+
+    /// Maps the kernel's page of zeros wherever the stack has never been written. Each such page would cost the program a
+    /// fault at each copy, which takes ten times as long as copying it.
+    fn touch_stack(&mut self, task: Task, sp: u64) {
+        if let Some(end) = self.stacks.end_of_home(sp).map(|end| end.min(self.touched_from))
+            && sp + MIN_TOUCHED_BYTES < end
+        {
+            read_memory(task, sp, &mut vec![0; MAX_STACK.min((end - sp) as usize)]);
+            self.touched_from = sp;
+        }
     }
 
     /// Has `lacked` copied too, or else all of the thread's stack. Returns whether that has changed the recipe.
@@ -330,17 +340,6 @@ fn with_regions(snapshot: &Snapshot<'_>, sp: u64, mut others: Vec<MemoryRegion>)
         frame_chain: snapshot.frame_chain.clone(),
         ..Snapshot::new((*snapshot.registers).clone(), stack)
     }
-}
-
-/// `struct settings` of `copy.c`.
-fn settings(arch: Arch, max_bytes: u64) -> io::Result<[u64; 5]> {
-    let namespace = std::fs::metadata("/proc/self/ns/pid")?;
-    let inode = if namespace.ino() == FIRST_PID_NAMESPACE { 0 } else { namespace.ino() };
-    let (sp_offset, pc_offset) = match arch {
-        Arch::X86_64 => (152, 128),
-        Arch::Aarch64 => (248, 256),
-    };
-    Ok([namespace.dev(), inode, sp_offset, pc_offset, max_bytes])
 }
 
 /// Whether the program can tell a thread by the id that Calor has for it.

@@ -37,6 +37,11 @@ impl StackRecipe {
         (self.home_start..self.home_end).contains(&address)
     }
 
+    /// Where the thread's own stack ends, if `sp` is in it.
+    pub fn end_of_home(&self, sp: u64) -> Option<u64> {
+        self.is_home(sp).then_some(self.home_end)
+    }
+
     /// How many bytes it copies with this stack pointer.
     pub fn bytes_at(&self, sp: u64) -> u64 {
         if self.is_home(sp) {
