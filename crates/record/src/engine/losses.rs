@@ -15,6 +15,8 @@ pub(crate) struct Losses {
     pub throttled: u64,
     /// How often a thread was found to have run while it could not be traced.
     pub untraceable: u64,
+    /// Whether busy threads have kept the sampler from a CPU for long.
+    pub was_starved: bool,
     /// The lowest frequency that the engine has gone down to by itself.
     pub lowered_to: Option<u64>,
     /// The frequency that it has gone down to because the program filled the machine.
@@ -36,6 +38,9 @@ impl Losses {
         }
         if later.untraceable > earlier.untraceable {
             notes.push(EngineWarning::UntraceableThreads.into());
+        }
+        if later.was_starved && !earlier.was_starved {
+            notes.push(EngineWarning::SamplerStarved.into());
         }
         if let Some(frequency) = later.lowered_to
             && later.lowered_to != earlier.lowered_to

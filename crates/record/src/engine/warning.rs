@@ -77,6 +77,8 @@ pub enum EngineWarning {
     LostSwitches,
     /// The ptrace engine may not stop some of the threads.
     UntraceableThreads,
+    /// The ptrace engine got too little of a CPU to stop the threads.
+    SamplerStarved,
 }
 
 impl Warning for EngineWarning {}
@@ -141,6 +143,10 @@ impl fmt::Display for EngineWarning {
             Self::UntraceableThreads => out.write_str(
                 "Some threads could not be sampled without perf events, because they are privileged or have a \
                  debugger. Their time is shown as unsampled.",
+            ),
+            Self::SamplerStarved => out.write_str(
+                "So many threads were busy that Calor seldom got a CPU to stop them, so much of their time is \
+                 unsampled. Allow perf events, which sample in the kernel, or run fewer threads.",
             ),
         }
     }

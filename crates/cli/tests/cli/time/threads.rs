@@ -164,3 +164,11 @@ fn assert_lives_add_up(sandbox: &Sandbox) {
         assert!((sum as f64 / (last - first) as f64 - 1.0).abs() < 0.02, "{sum} ns in {}", last - first);
     }
 }
+
+/// The sampler gets no more of a CPU than each of them does.
+#[test]
+fn hundreds_of_busy_threads_have_samples_without_perf_events() {
+    let sandbox = Sandbox::with("crowd");
+    let stacks = sandbox.record("--engine ptrace ./crowd 500 8000");
+    assert!(stacks.under("worker") >= 10, "{stacks}");
+}

@@ -35,6 +35,7 @@ impl PtraceEngine {
                 Message::Usage(usage) => sink.account(usage),
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
+                Message::Starved => self.losses.was_starved = true,
             }
         }
     }
@@ -42,7 +43,10 @@ impl PtraceEngine {
     /// Gives an order, and waits for what comes of it.
     fn command(&mut self, order: Order, sink: &mut dyn RecordSink) {
         self.orders.send(order).ok();
-        self.processes();
+        let (reply, answer) = mpsc::channel();
+        self.orders.send(Order::Confirm(reply)).ok();
+        self.tracing.wake();
+        answer.recv().ok();
         self.pass_on(sink);
     }
 }
@@ -58,7 +62,7 @@ impl Engine for PtraceEngine {
             && !proc::is_running(child.pid())
         {
             // Its last CPU time can be read only until it is reaped.
-            self.measure(sink, false);
+            self.command(Order::MeasureAtExit, sink);
             child.poll();
         }
         self.pass_on(sink);

@@ -57,6 +57,7 @@ struct Waking {
     /// When that was, by the CPU's own clock.
     began: Option<u64>,
     queued_ns: u64,
+    queued_before_ns: u64,
 }
 
 impl SamplerThread {
@@ -79,7 +80,13 @@ impl SamplerThread {
         let began = self.files.last_on_cpu();
         self.will_sleep();
         let queued_ns = self.queued_before_ns.saturating_sub(before_ns);
-        self.waking = Waking { cpu, is_prompt: is_punctual && queued_ns <= PREEMPTION_NS, began, queued_ns };
+        self.waking = Waking {
+            cpu,
+            is_prompt: is_punctual && queued_ns <= PREEMPTION_NS,
+            began,
+            queued_ns,
+            queued_before_ns: before_ns,
+        };
     }
 
     /// Leaves the sampler's waits for a CPU so far out of its next waking.
@@ -91,6 +98,11 @@ impl SamplerThread {
             self.files.keep_open();
         }
         self.queued_before_ns = self.files.schedstat().map_or(0, |figures| figures.queued_ns);
+    }
+
+    /// How long it has stood in run queues for its latest waking and since, as of the last [`wait_on`](Self::wait_on).
+    pub fn queued_in_tick_ns(&self) -> u64 {
+        self.queued_before_ns.saturating_sub(self.waking.queued_before_ns)
     }
 
     pub fn woke_promptly(&self) -> bool {

@@ -12,10 +12,14 @@ pub(super) enum Order {
     Measure {
         ends_profile: bool,
     },
+    /// The same, but in full however long it takes, since the command is about to be reaped.
+    MeasureAtExit,
     /// Has more of a thread's stack copied.
     Short(ShortCopy),
-    /// Asks for the processes that still run. The answer also says that earlier orders have been carried out.
+    /// Asks for the processes that still run.
     Processes(Sender<Vec<u32>>),
+    /// Asks for a sign that the earlier orders have been carried out.
+    Confirm(Sender<()>),
 }
 
 /// What the sampler tells the engine.
@@ -25,6 +29,8 @@ pub(super) enum Message {
     Process(ProcessEvent),
     /// A thread has used CPU time, and may not be traced.
     Untraceable,
+    /// The sampler has waited long for a CPU, while it had threads to look at.
+    Starved,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -41,6 +47,10 @@ impl Outbox {
 
     pub fn process(&self, event: ProcessEvent) {
         self.0.send(Message::Process(event)).ok();
+    }
+
+    pub fn starved(&self) {
+        self.0.send(Message::Starved).ok();
     }
 
     pub fn untraceable(&self) {

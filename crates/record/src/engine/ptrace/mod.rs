@@ -5,6 +5,7 @@
 //! Between two stops a thread is as a rule not traced, so nothing tells of new threads, programs and mappings. They are
 //! found by looking too. [`short_lived`] has the exceptions, and [`fairness`] says which stops may be samples.
 
+mod deadline;
 mod engine;
 mod fairness;
 mod lineage;

@@ -3,7 +3,7 @@
 //! The kernel hands out ids in a circle, and shows the last. The ids since the previous look are the new ones.
 
 use calor_target::proc::{self, ProcFile};
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 /// With more new ids than this, listing `/proc` is quicker than trying each.
 const MAX_TRIED: u32 = 4096;
@@ -23,7 +23,9 @@ pub(super) struct NewTask {
 pub(super) struct NewTasks {
     last_id_file: Option<ProcFile>,
     last_id: Option<u32>,
-    /// Ids that were not there, and how often they have been tried.
+    /// The ids to try, oldest first, and how often they have been tried.
+    candidates: VecDeque<(u32, u8)>,
+    /// Those that were not there, and are tried again after the next look.
     missing: Vec<(u32, u8)>,
     /// Every thread at the last listing.
     listed: HashSet<u32>,
@@ -33,8 +35,8 @@ pub(super) struct NewTasks {
 impl NewTasks {
     pub fn new() -> Self {
         let last_id_file = ProcFile::open("/proc/sys/kernel/ns_last_pid");
-        let mut new =
-            Self { last_id_file, last_id: None, missing: Vec::new(), listed: HashSet::new(), looks: 0 };
+        let (candidates, missing, listed) = Default::default();
+        let mut new = Self { last_id_file, last_id: None, candidates, missing, listed, looks: 0 };
         new.last_id = new.read_last_id();
         new
     }
@@ -43,11 +45,12 @@ impl NewTasks {
         self.last_id_file.as_ref()?.read(|text| text.trim().parse().ok())
     }
 
-    /// Returns those since the last call, oldest first. Some may have been given before. With `is_thorough`, none is left
-    /// for a later call.
-    pub fn take(&mut self, is_thorough: bool) -> Vec<NewTask> {
-        let mut candidates = std::mem::take(&mut self.missing);
-        let last_id = self.read_last_id();
+    /// Looks for ids that are new since the last call. With `is_thorough`, none is left for a later call.
+    pub fn look(&mut self, is_thorough: bool) {
+        let (last_id, candidates) = (self.read_last_id(), &mut self.candidates);
+        for id in self.missing.drain(..).rev() {
+            candidates.push_front(id);
+        }
         self.looks += 1;
         match (std::mem::replace(&mut self.last_id, last_id), last_id) {
             (Some(before), Some(last)) if last.wrapping_sub(before) <= MAX_TRIED => {
@@ -61,14 +64,17 @@ impl NewTasks {
                 self.listed = if last.is_none() { all.into_iter().collect() } else { HashSet::new() };
             }
         }
-        let mut found = Vec::new();
-        for (tid, tries) in candidates {
+    }
+
+    /// The oldest that has been found and not taken. It may have been given before.
+    pub fn take(&mut self) -> Option<NewTask> {
+        loop {
+            let (tid, tries) = self.candidates.pop_front()?;
             match proc::process_and_parent(tid) {
-                Some((pid, parent)) => found.push(NewTask { tid, pid, parent }),
+                Some((pid, parent)) => return Some(NewTask { tid, pid, parent }),
                 None if tries + 1 < TRIES => self.missing.push((tid, tries + 1)),
                 None => {}
             }
         }
-        found
     }
 }

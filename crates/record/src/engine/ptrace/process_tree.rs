@@ -1,5 +1,6 @@
 //! The threads and processes that are followed, as they come and go.
 
+use super::deadline::Deadline;
 use super::lineage::LineageMark;
 use super::messages::Outbox;
 use super::new_tasks::{NewTask, NewTasks};
@@ -124,9 +125,13 @@ impl ProcessTree {
         self.threads.insert(task, thread);
     }
 
-    /// Follows those of the new threads and processes that belong. With `is_thorough`, none is left for a later call.
-    pub fn add_new_tasks(&mut self, is_thorough: bool, time: u64) {
-        for NewTask { tid, pid, parent } in self.new_tasks.take(is_thorough) {
+    /// Follows those of the new threads and processes that belong. Those that are left at the `deadline` wait for a later
+    /// call.
+    pub fn add_new_tasks(&mut self, deadline: Deadline, time: u64) {
+        self.new_tasks.look(deadline == Deadline::NONE);
+        while !deadline.has_passed()
+            && let Some(NewTask { tid, pid, parent }) = self.new_tasks.take()
+        {
             let task = Task { pid, tid };
             if self.threads.contains_key(&task) {
                 continue;
@@ -163,7 +168,7 @@ impl ProcessTree {
         const ROUNDS: usize = 4;
         let mut running = Vec::new();
         for _ in 0..ROUNDS {
-            self.add_new_tasks(true, time);
+            self.add_new_tasks(Deadline::NONE, time);
             running.extend(self.processes.keys().filter(|&&pid| proc::is_running(pid)));
             if !running.is_empty() {
                 break;

@@ -1,6 +1,7 @@
 //! Keeps threads traced between their stops where that is needed, and no longer.
 
-use super::Sampler;
+use super::{MAX_JOB_NS, Sampler};
+use crate::engine::ptrace::deadline::Deadline;
 use crate::engine::ptrace::short_lived::{SHORT_LIFE_NS, YOUTH_NS};
 use crate::engine::tracer::{self, Tracer};
 use crate::system::now;
@@ -64,7 +65,7 @@ impl Sampler {
     /// Looks for new processes between two ticks.
     pub(super) fn hold_young_processes(&mut self, tracer: &mut Tracer) {
         let time = self.clock.now();
-        self.tree.add_new_tasks(false, time);
+        self.tree.add_new_tasks(Deadline::after(MAX_JOB_NS), time);
         let young = self.tree.threads.values().filter(|thread| {
             let is_new = thread.born_at.is_some_and(|born| time < born + QUICK_LOOKS_FOR_NS);
             is_new && thread.task.tid == thread.task.pid && !thread.is_held

@@ -41,7 +41,19 @@ impl Sampler {
                 due.push(thread.task);
             }
         }
+        if let Some(first) = self.next_to_look_at.take() {
+            let done = due.partition_point(|&task| task < first);
+            due.rotate_left(done);
+        }
         due
+    }
+
+    /// Has the next tick begin with these threads, for which this one does not count.
+    pub(super) fn put_off_looks(&mut self, tasks: &[Task]) {
+        self.next_to_look_at = tasks.first().copied();
+        for task in tasks {
+            self.tree.threads.entry(*task).and_modify(|it| it.idle_ticks = it.idle_ticks.saturating_sub(1));
+        }
     }
 
     /// Takes note of what a thread is doing. Returns its `stat`, unless it is idle or has ended.

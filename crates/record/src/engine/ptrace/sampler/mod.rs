@@ -4,6 +4,7 @@ mod holding;
 mod looks;
 mod stops;
 
+use super::deadline::Deadline;
 use super::fairness::SamplerThread;
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
@@ -21,6 +22,11 @@ use std::sync::mpsc::Receiver;
 const MS: u64 = 1_000_000;
 /// Threads come and go during a pause too, and at any rate they are looked for this often.
 const MAX_TICK: u64 = 10 * MS;
+/// How long finding threads may take in one tick, and looking at them. Measuring them all may take the second time.
+const MAX_JOB_NS: u64 = 10 * MS;
+const MAX_MEASURE_NS: u64 = 100 * MS;
+/// A sampler that stands in the run queue for this long in one tick misses much.
+const STARVED_NS: u64 = 200 * MS;
 /// How often new processes are looked for while many are short-lived. Starting a program takes longer than this.
 const QUICK_LOOK_INTERVAL: u64 = MS / 4;
 /// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
@@ -36,6 +42,8 @@ pub(super) struct Sampler {
     own_thread: SamplerThread,
     harmless_programs: HarmlessPrograms,
     ticks: Ticks,
+    /// The thread that the last tick's looks did not come to, if they ran out of time.
+    next_to_look_at: Option<Task>,
     /// When each of its other jobs is next due.
     next_look: u64,
     next_quick_look: u64,
@@ -65,6 +73,7 @@ impl Sampler {
             own_thread: SamplerThread::new(),
             harmless_programs: HarmlessPrograms::default(),
             ticks: Ticks::new(period, now()),
+            next_to_look_at: None,
             next_look: 0,
             next_quick_look: 0,
             next_release: 0,
@@ -78,7 +87,7 @@ impl Sampler {
         let time = self.clock.now();
         match order {
             Order::Pause if !self.tree.is_paused => {
-                self.measure(true, tracer);
+                self.measure(true, Deadline::NONE, tracer);
                 for task in self.tree.tasks() {
                     self.tree.settle(task, time);
                 }
@@ -86,12 +95,16 @@ impl Sampler {
                 tracer.release_all();
             }
             Order::Resume if self.tree.is_paused => {
-                self.tree.add_new_tasks(true, time);
+                self.tree.add_new_tasks(Deadline::NONE, time);
                 self.tree.resume(time);
                 self.next_look = 0;
             }
             Order::Pause | Order::Resume => {}
-            Order::Measure { ends_profile } => self.measure(ends_profile, tracer),
+            Order::Measure { ends_profile: true } => self.measure(true, Deadline::NONE, tracer),
+            Order::Measure { ends_profile: false } => {
+                self.measure(false, Deadline::after(MAX_MEASURE_NS), tracer)
+            }
+            Order::MeasureAtExit => self.measure(false, Deadline::NONE, tracer),
             Order::Short(short) => {
                 if let Some(thread) = self.tree.threads.get_mut(&short.task) {
                     thread.reader.reach_further(short.wanted);
@@ -103,20 +116,22 @@ impl Sampler {
             Order::Processes(reply) => {
                 reply.send(self.tree.running_processes(time)).ok();
             }
+            Order::Confirm(reply) => reply.send(()).unwrap_or_default(),
         }
     }
 
     /// Reports the CPU time for which no sample will come.
-    fn measure(&mut self, ends_profile: bool, tracer: &Tracer) {
-        self.tree.add_new_tasks(true, self.clock.now());
-        for task in self.tree.tasks() {
+    fn measure(&mut self, ends_profile: bool, deadline: Deadline, tracer: &Tracer) {
+        self.tree.add_new_tasks(deadline, self.clock.now());
+        for task in self.tree.tasks().into_iter().take_while(|_| !deadline.has_passed()) {
             self.look(task);
         }
         if self.tree.is_paused {
             return;
         }
         let time = self.clock.now();
-        for pid in self.tree.processes.keys().copied().collect::<Vec<_>>() {
+        let pids: Vec<_> = self.tree.processes.keys().copied().collect();
+        for pid in pids.into_iter().take_while(|_| !deadline.has_passed()) {
             self.tree.compare_clock(pid, time);
         }
         for task in self.tree.tasks() {
@@ -138,22 +153,32 @@ impl Sampler {
         if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
         }
-        self.tree.add_new_tasks(false, self.clock.now());
-        for task in self.due_for_look(tracer) {
+        self.tree.add_new_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
+        let (due, deadline) = (self.due_for_look(tracer), Deadline::after(MAX_JOB_NS));
+        for (index, &task) in due.iter().enumerate() {
+            if deadline.has_passed() {
+                self.put_off_looks(&due[index..]);
+                break;
+            }
             let stat = self.look(task);
             self.hold_if_useful(task, tracer);
             if may_stop && let Some(stat) = stat.filter(|stat| stat.is_runnable()) {
                 self.request_stop(task, &stat, tracer);
             }
         }
-        self.compare_old_clocks();
+        if self.next_to_look_at.is_none() {
+            self.compare_old_clocks();
+        }
         self.release_unwanted(tracer);
 
         // With very many threads, looking must leave time for the stops.
-        let earliest = now() + (now() - start);
+        let earliest = now() + (now() - start).min(2 * MAX_JOB_NS);
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.wait_on(self.cpu_to_wait_on());
+        if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
+            self.tree.outbox.starved();
+        }
     }
 
     fn has_sleepers(&self) -> bool {
