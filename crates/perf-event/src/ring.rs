@@ -76,6 +76,11 @@ impl PerfRing {
         self.tail
     }
 
+    /// What was unread at the last [`refresh`](Self::refresh), and still is.
+    pub fn unread_bytes(&self) -> u64 {
+        self.head - self.tail
+    }
+
     /// The share of the ring that is unread, from 0 to 1.
     pub fn fullness(&self) -> f64 {
         let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Relaxed);

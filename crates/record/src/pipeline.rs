@@ -379,7 +379,8 @@ impl RecordSink for Pipeline {
 
     fn feedback(&self) -> Feedback {
         let fullness = self.shared.backlog_bytes.load(Ordering::Relaxed) as f64 / SHORTEN_FROM as f64;
-        Feedback { samples: self.samples, dropped: self.dropped, fullness }
+        let unwinders = self.shared.unwinders.load(Ordering::Relaxed);
+        Feedback { samples: self.samples, dropped: self.dropped, fullness, unwinders }
     }
 
     fn take_short_copies(&mut self) -> Vec<ShortCopy> {

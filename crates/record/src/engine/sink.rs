@@ -62,6 +62,8 @@ pub(crate) struct Feedback {
     pub dropped: u64,
     /// How near its queue is to having stacks shortened, from 0 to 1.
     pub fullness: f64,
+    /// How many threads unwind. With more than one, it keeps a copy of each record.
+    pub unwinders: usize,
 }
 
 /// A sink that keeps what it is given.

@@ -1,8 +1,9 @@
 //! Reads the records of all rings in the order of their times.
 
 use super::dispatch::Dispatcher;
-use super::events::Events;
+use super::events::{Events, MappedRing};
 use super::plan::RingKind;
+use super::read_ahead::{self, Entry, RingToRead};
 use super::stopper::TimedRecord;
 use crate::engine::losses::Losses;
 use crate::engine::sink::{ProcessEvent, RecordSink};
@@ -18,8 +19,10 @@ use std::time::Duration;
 const MAX_TICK_NS: u64 = 10_000_000;
 
 /// How far the reading of one ring has come.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Position {
+    /// Copies of records that have left the ring, and are due before those that are still in it.
+    ahead: VecDeque<Entry<'static>>,
     /// Records before this were there at the last reading.
     seen: u64,
     throttled_since: Option<u64>,
@@ -50,7 +53,7 @@ pub(super) struct RingMerger {
 
 impl RingMerger {
     pub fn new(events: Events, frequency: u64) -> Self {
-        let positions = vec![Position::default(); events.rings.len()];
+        let positions = events.rings.iter().map(|_| Position::default()).collect();
         Self { events, losses: Losses::default(), stops: VecDeque::new(), positions, frequency, refills: 0 }
     }
 
@@ -88,6 +91,9 @@ impl RingMerger {
         sink: &mut dyn RecordSink,
     ) -> Merged {
         let heads: Vec<_> = self.events.rings.iter_mut().map(|mapped| mapped.ring.refresh()).collect();
+        if deadline.is_none() {
+            self.read_ahead(until, sink.feedback().unwinders);
+        }
         for mapped in &self.events.rings {
             mapped.ring.prefetch(64);
         }
@@ -96,7 +102,7 @@ impl RingMerger {
         let had_records = !queue.is_empty();
         while let Some(Reverse((time, index))) = queue.pop() {
             self.take_stops(time, sink);
-            self.take(index, time, dispatcher, sink);
+            self.take(index, dispatcher, sink);
             if deadline.is_some_and(|deadline| now() > deadline) {
                 return Merged { had_records, is_complete: false };
             }
@@ -133,29 +139,47 @@ impl RingMerger {
         }
     }
 
-    fn next_due(&mut self, index: usize, until: u64) -> Option<Reverse<(u64, usize)>> {
-        let mapped = &mut self.events.rings[index];
-        let time = mapped.layout.time(mapped.ring.peek()?).unwrap_or(0);
-        // In a time namespace our clock may lag the kernel's for good.
-        let is_due = time <= until || mapped.ring.position() < self.positions[index].seen;
-        is_due.then_some(Reverse((time, index)))
+    fn read_ahead(&mut self, until: u64, threads: usize) {
+        let Events { rings, sources, .. } = &mut self.events;
+        let mut to_read = Vec::new();
+        for (MappedRing { ring, layout, .. }, position) in rings.iter_mut().zip(&mut self.positions) {
+            to_read.push(RingToRead {
+                ring,
+                layout: *layout,
+                seen: position.seen,
+                entries: &mut position.ahead,
+            });
+        }
+        read_ahead::read_ahead(&mut to_read, until, threads, &|id| Some(sources.get(&id)?.layout));
     }
 
-    fn take(&mut self, index: usize, time: u64, dispatcher: &mut Dispatcher, sink: &mut dyn RecordSink) {
-        let mapped = &mut self.events.rings[index];
-        let kind = mapped.kind;
-        let Some(bytes) = mapped.ring.peek() else { return };
-        let source = mapped.layout.id(bytes).ok().and_then(|id| self.events.sources.get_mut(&id));
-        let layout = source.as_ref().map_or(mapped.layout, |source| source.layout);
-        match layout.decode(bytes) {
-            Ok(PerfRecord::Sample(mut sample)) => {
-                if let Some(source) = source {
+    fn next_due(&mut self, index: usize, until: u64) -> Option<Reverse<(u64, usize)>> {
+        let (mapped, position) = (&mut self.events.rings[index], &self.positions[index]);
+        let time = match position.ahead.front() {
+            Some(entry) => entry.time,
+            None => read_ahead::next_due(&mut mapped.ring, mapped.layout, position.seen, until)?,
+        };
+        Some(Reverse((time, index)))
+    }
+
+    fn take(&mut self, index: usize, dispatcher: &mut Dispatcher, sink: &mut dyn RecordSink) {
+        let Events { rings, sources, .. } = &mut self.events;
+        let (MappedRing { ring, layout, kind, .. }, ahead) =
+            (&mut rings[index], &mut self.positions[index].ahead);
+        let (kind, is_in_ring) = (*kind, ahead.is_empty());
+        let entry = ahead
+            .pop_front()
+            .or_else(|| Some(Entry::decode(ring.peek()?, *layout, |id| Some(sources.get(&id)?.layout))));
+        let Some(Entry { time, id, record }) = entry else { return };
+        match record {
+            Some(PerfRecord::Sample(mut sample)) => {
+                if let Some(source) = id.and_then(|id| sources.get_mut(&id)) {
                     sample =
                         PerfSample { event: source.event, period: source.weigh(sample.period), ..sample };
                 }
                 dispatcher.sample(sample, kind, sink);
             }
-            Ok(PerfRecord::Lost(count)) => {
+            Some(PerfRecord::Lost(count)) => {
                 self.count_lost(kind, count);
                 if kind == RingKind::Changes {
                     sink.follow(ProcessEvent::Lost);
@@ -166,19 +190,21 @@ impl RingMerger {
                     dispatcher.followed.turns.lost_switches();
                 }
             }
-            Ok(PerfRecord::Throttle) => self.positions[index].throttled_since = Some(time),
-            Ok(PerfRecord::Unthrottle) => {
+            Some(PerfRecord::Throttle) => self.positions[index].throttled_since = Some(time),
+            Some(PerfRecord::Unthrottle) => {
                 let since = self.positions[index].throttled_since.take().unwrap_or(time);
                 let pause_ns = time.saturating_sub(since).min(MAX_TICK_NS);
                 self.losses.throttled += (pause_ns * self.frequency).div_ceil(1_000_000_000);
             }
-            Ok(record) => {
+            Some(record) => {
                 let record = record.into_owned();
                 dispatcher.other(record, time, &self.events, sink);
             }
-            Err(_) => self.count_lost(kind, 1),
+            None => self.count_lost(kind, 1),
         }
-        self.events.rings[index].ring.advance();
+        if is_in_ring {
+            self.events.rings[index].ring.advance();
+        }
     }
 
     fn count_lost(&mut self, kind: RingKind, count: u64) {

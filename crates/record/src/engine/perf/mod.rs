@@ -23,6 +23,7 @@ mod plan;
 mod polling;
 pub(crate) mod probe;
 mod rate;
+mod read_ahead;
 mod short_threads;
 mod start;
 mod stop_rate;

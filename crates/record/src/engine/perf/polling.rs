@@ -72,8 +72,12 @@ impl Polling {
             time < self.start_ends_at || conditions.is_at_full_rate && time < self.prompt_until;
         if conditions.has_time && time < self.eager_until {
             EAGER_INTERVAL.min(ring_ns / 5)
-        } else if conditions.has_time && (conditions.looks_at_waits || may_meet_short_copies) {
+        } else if conditions.has_time && conditions.looks_at_waits {
             PROMPT_INTERVAL.min(ring_ns / 5)
+        } else if conditions.has_time && may_meet_short_copies {
+            // The rate is then a quarter at most, so no more samples wait for each reading.
+            let factor = if conditions.is_at_full_rate { 1 } else { 4 };
+            (factor * PROMPT_INTERVAL).min(ring_ns / 5)
         } else if self.low_overhead {
             LOW_OVERHEAD_INTERVAL.min(ring_ns / 3)
         } else if time - self.last_record > LINGER {
