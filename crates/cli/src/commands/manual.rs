@@ -21,8 +21,13 @@ pub struct CompletionArgs {
 
 pub fn write_pages(args: &ManualArgs, definition: Command) -> Result<()> {
     std::fs::create_dir_all(&args.folder)
-        .and_then(|()| clap_mangen::generate_to(definition, &args.folder))
+        .and_then(|()| clap_mangen::generate_to(with_all_help(definition), &args.folder))
         .with_context(|| cannot_write(&args.folder))
+}
+
+/// The generator gives no text for a flag that `-h` leaves out.
+fn with_all_help(command: Command) -> Command {
+    command.mut_args(|argument| argument.hide_short_help(false)).mut_subcommands(with_all_help)
 }
 
 pub fn print_completions(args: &CompletionArgs, mut definition: Command) -> Result<()> {
