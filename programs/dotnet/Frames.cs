@@ -53,11 +53,32 @@ static class Frames {
         }
     }
 
+    // The check of the index calls a precompiled method that only throws.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Index(long[] numbers) => numbers[5];
+
+    // Its stack pointer moves.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Reserve(int count) {
+        Span<long> numbers = stackalloc long[count];
+        return Index(new long[1]) + numbers[1];
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static void Overrun(int count) {
+        try {
+            total += Reserve(count);
+        } catch (IndexOutOfRangeException) {
+            total++;
+        }
+    }
+
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Caller() {
         Loop();
         for (int round = 0; round < 30_000; round++) Catch();
         for (int round = 0; round < 10_000; round++) Recover();
+        for (int round = 0; round < 10_000; round++) Overrun(2 + round % 9);
     }
 
     static void Main() {

@@ -54,9 +54,12 @@ fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_c
     let sandbox = Sandbox::new();
     let Some(program) = build_from(&sandbox, "Frames.cs") else { return };
     let stacks = sandbox.record(&format!("-- {program}"));
-    for route in
-        [&["Main", "Caller", "Loop", "Outer", "Inner", "Leaf"][..], &["Main", "Caller", "Catch", "Throw"]]
-    {
+    for route in [
+        &["Main", "Caller", "Loop", "Outer", "Inner", "Leaf"][..],
+        &["Main", "Caller", "Catch", "Throw"],
+        &["Main", "Caller", "Recover", "Check", "Refuse"],
+        &["Main", "Caller", "Overrun", "Reserve", "Index"],
+    ] {
         let mut whole = 0;
         for (stack, weight) in stacks.0.iter().filter(|(stack, _)| !stack.starts_with("[cut]")) {
             let names =
@@ -70,12 +73,10 @@ fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_c
         }
         assert!(whole > 0, "{route:?}\n{stacks}");
     }
-    let refusing = stacks.weight(|stack| stack.contains("Frames::Refuse("));
-    let is_true = |stack: &str| {
-        stack.starts_with("[cut];Frames::Refuse(")
-            || stack.contains(";Frames::Caller();Frames::Recover();Frames::Check();Frames::Refuse(")
-    };
-    assert!(refusing > 0 && stacks.weight(is_true) == refusing, "{stacks}");
+    assert!(
+        50 * stacks.weight(|it| it.starts_with("[cut]") && it.contains("Frames::")) < stacks.total(),
+        "{stacks}"
+    );
 }
 
 /// A process that outlives the recording, such as a build server, still has the variables, and passes them on.

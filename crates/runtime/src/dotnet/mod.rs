@@ -1,6 +1,8 @@
-//! .NET. Its code is named by a [log](crate::jit), and but for two kinds of [`frames`] keeps frame pointers.
+//! .NET. Its code is named by a [log](crate::jit), and its [`frames`] are described by tables in the process.
 
 mod frames;
+mod functions;
+mod unwind_codes;
 
 pub(crate) use frames::detect;
 
