@@ -133,3 +133,26 @@ fn an_attach_names_what_runs_and_what_waits() {
         assert!(2 * napping > waits.total(), "{java}\n{waits}");
     }
 }
+
+#[test]
+fn a_class_never_gets_the_names_of_an_unloaded_one_whose_addresses_it_has() {
+    let sandbox = java_sandbox();
+    for java in javas() {
+        for options in ["", "-Xint"] {
+            let stacks = sandbox.record(&format!("{java} {options} Unloading"));
+            let mut named = 0;
+            for (stack, weight) in &stacks.0 {
+                let number_after =
+                    |start: &str, digits| stack.split_once(start)?.1[..digits].parse::<u32>().ok();
+                let Some(class) = number_after("Unloading$Plugin", 4) else { continue };
+                assert!(
+                    number_after("Unloading.through", 1).is_none_or(|it| it == class % 3),
+                    "{java}: {stack}"
+                );
+                assert!(number_after(".work", 4).is_none_or(|it| it == class), "{java}: {stack}");
+                named += weight;
+            }
+            assert!(named >= 20, "{java} {options}\n{stacks}");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 use super::blob::{Blob, Content, Header};
 use super::layout::Layout;
 use super::read;
+use super::unloading::Unloading;
 use crate::LiveMemory;
 use crate::clock::Times;
 use std::collections::BTreeMap;
@@ -85,11 +86,12 @@ impl CodeCache {
         layout: &Layout,
         address: u64,
         times: Times,
+        unloading: &mut Unloading,
         memory: &dyn LiveMemory,
     ) -> Option<&mut Content> {
         let start = match self.checked(layout, address, times, memory) {
             Some(start) => start,
-            None => self.load(layout, address, times, memory)?,
+            None => self.load(layout, address, times, unloading, memory)?,
         };
         let cached = self.blobs.get_mut(&start)?;
         (cached.valid.contains(&times.sample) && address < cached.blob.end)
@@ -118,7 +120,14 @@ impl CodeCache {
         Some(start)
     }
 
-    fn load(&mut self, layout: &Layout, address: u64, times: Times, memory: &dyn LiveMemory) -> Option<u64> {
+    fn load(
+        &mut self,
+        layout: &Layout,
+        address: u64,
+        times: Times,
+        unloading: &mut Unloading,
+        memory: &dyn LiveMemory,
+    ) -> Option<u64> {
         let heap = self.heaps.iter().find(|heap| heap.addresses.contains(&address))?;
         let start = heap.block_of(address, memory)?.checked_add(layout.heaps.block_bytes)?;
         let blob = Blob::read(layout, start, memory).filter(|blob| (start..blob.end).contains(&address))?;
@@ -126,7 +135,11 @@ impl CodeCache {
         let replaced: Vec<_> = replaced.map(|(&start, _)| start).collect();
         let was_just_running = |old: &u64| self.blobs[old].valid.end.saturating_add(RECENT_NS) > times.sample;
         // Which of the two the samples up to now have seen is then not known.
-        let since = if replaced.iter().any(was_just_running) { times.now + 1 } else { 0 };
+        let since = if replaced.iter().any(was_just_running) {
+            times.now + 1
+        } else {
+            unloading.holds_since(times, memory)
+        };
         for old in replaced {
             self.cached_bytes -= self.blobs.remove(&old).map_or(0, |old| old.blob.bytes());
         }

@@ -7,6 +7,7 @@ use super::layout::Layout;
 use super::methods::Methods;
 use super::read;
 use super::stubs::StubNames;
+use super::unloading::Unloading;
 use super::warning::JvmWarning;
 use crate::clock::{Clock, Times};
 use crate::{CodeKind, Expanded, Instance, LiveMemory, NativeFrame, RuntimeFlag, SourceFrame, WalkContext};
@@ -53,12 +54,13 @@ impl JvmInstance {
         layout: Layout,
         stub_list: Option<u64>,
         wanted_flag: Option<RuntimeFlag>,
+        unloading: Unloading,
         memory: &dyn LiveMemory,
     ) -> Option<Self> {
         Some(Self {
             call_stub_return: read::word(memory, layout.call_stub_return)?,
             code: CodeCache::read(&layout, memory)?,
-            methods: Methods::new(),
+            methods: Methods::new(unloading),
             stub_names: StubNames::new(stub_list),
             lookahead: Lookahead::new(layout.conventions.arch),
             wanted_flag,
@@ -101,7 +103,8 @@ impl JvmInstance {
         let (Caller { pc, sp: caller_sp, fp }, callee) = if registers.pc == self.call_stub_return {
             (step.caller_below(frame_top.ok_or(Stop::Broken)?)?, Callee::Stub)
         } else {
-            match self.code.find(&self.layout, registers.pc, times, step.walk.live()).ok_or(Stop::Broken)? {
+            let (unloading, memory) = (&mut step.methods.unloading, step.walk.live());
+            match self.code.find(&self.layout, registers.pc, times, unloading, memory).ok_or(Stop::Broken)? {
                 Content::Compiled(method) => (method.step(&mut step)?, Callee::Method),
                 Content::Stubs(stubs) => {
                     let caller = stubs.step(&mut step, &mut self.stub_names);

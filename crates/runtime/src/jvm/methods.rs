@@ -2,6 +2,7 @@
 
 use super::layout::{Layout, MethodLayout};
 use super::read::{self, Field, Numbers};
+use super::unloading::Unloading;
 use crate::clock::Times;
 use crate::{LiveMemory, MemoryRegion, SourceFrame, SourceFunction};
 use calor_binary::BoundedCache;
@@ -26,38 +27,14 @@ pub(super) struct Method {
 }
 
 /// What tells a method from another that has its address after its class has been unloaded.
-#[derive(Clone, Copy)]
 struct Identity {
     const_method: u64,
     name_index: u64,
     pool: u64,
     class: u64,
     class_name: u64,
-}
-
-/// What a class's methods have in common.
-struct Class {
-    name: String,
-    source: String,
-}
-
-/// By the addresses of a constant pool, of its class and of that one's name.
-type Classes = BoundedCache<(u64, u64, u64), Arc<Class>>;
-
-impl Class {
-    fn read(layout: &MethodLayout, method: Identity, memory: &dyn LiveMemory) -> Option<Self> {
-        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
-            (Some(field), _) => field.at(method.pool, memory)?,
-            (_, Some(field)) => field.at(method.class, memory)?,
-            _ => 0,
-        };
-        let source = if source_index == 0 {
-            String::new()
-        } else {
-            constant(layout, method.pool, source_index, memory)?
-        };
-        Some(Self { name: symbol(layout, method.class_name, memory)?, source })
-    }
+    /// A class of the same size can take every one of these addresses.
+    class_text: Vec<u8>,
 }
 
 impl Method {
@@ -72,18 +49,22 @@ impl Method {
         }
     }
 
-    fn read(layout: &Layout, address: u64, classes: &mut Classes, memory: &dyn LiveMemory) -> Option<Self> {
+    fn read(layout: &Layout, address: u64, memory: &dyn LiveMemory) -> Option<Self> {
         let (excess, layout) = (layout.number_excess, &layout.method);
         let (identity, header) = Identity::read(layout, address, memory)?;
-        let Identity { const_method, name_index, pool, class, class_name } = identity;
-        let key = (pool, class, class_name);
-        let class = match classes.get(key) {
-            Some(known) => known,
-            None => Arc::new(Class::read(layout, identity, memory)?),
+        let Identity { const_method, name_index, pool, class, .. } = identity;
+        let constant = |index: u64| {
+            let address = read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?;
+            Some(from_modified_utf8(&symbol(layout, address, memory)?))
         };
-        classes.insert(key, class.clone());
+        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
+            (Some(field), _) => field.at(pool, memory)?,
+            (_, Some(field)) => field.at(class, memory)?,
+            _ => 0,
+        };
+        let source = if source_index == 0 { String::new() } else { constant(source_index)? };
         let (name, file) =
-            name_and_file(&class.name, &constant(layout, pool, name_index, memory)?, &class.source);
+            name_and_file(&from_modified_utf8(&identity.class_text), &constant(name_index)?, &source);
 
         let start = const_method.checked_add(layout.const_method_bytes)?;
         let bytecodes = start..start.checked_add(layout.code_size.of(&header)?)?;
@@ -110,50 +91,52 @@ impl Identity {
         let header = read::bytes(memory, const_method, layout.const_method_bytes)?;
         let (pool, name_index) = (layout.pool.of(&header)?, layout.name_index.of(&header)?);
         let class = layout.pool_holder.at(pool, memory)?;
-        Some((
-            Self { const_method, name_index, pool, class, class_name: layout.class_name.at(class, memory)? },
-            header,
-        ))
+        let class_name = layout.class_name.at(class, memory)?;
+        let class_text = symbol(layout, class_name, memory)?;
+        Some((Self { const_method, name_index, pool, class, class_name, class_text }, header))
     }
 
     /// Whether [`read`](Self::read) would give the same again. All the addresses are known, so one system call serves.
-    fn is_at(self, layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> bool {
-        let links = [
-            (address, layout.const_method, self.const_method),
-            (self.pool, layout.pool_holder, self.class),
-            (self.class, layout.class_name, self.class_name),
-        ];
+    fn is_at(&self, layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> bool {
         let region = |start, len| MemoryRegion { start, bytes: vec![0; len] };
-        let [first, second, third] = links.map(|(base, it, _)| region(base.wrapping_add(it.offset), it.size));
-        let mut regions =
-            [first, second, third, region(self.const_method, layout.const_method_bytes as usize)];
+        let member = |base: u64, field: Field| region(base.wrapping_add(field.offset), field.size);
+        let mut regions = [
+            member(address, layout.const_method),
+            member(self.pool, layout.pool_holder),
+            member(self.class, layout.class_name),
+            region(self.const_method, layout.const_method_bytes as usize),
+            region(self.class_name, layout.symbol_body as usize + self.class_text.len()),
+        ];
         let is_read = memory.read_regions(&mut regions) == regions.len();
-        let [words @ .., MemoryRegion { bytes: header, .. }] = &regions;
+        let [const_method, class, class_name, header, name] = regions.map(|region| region.bytes);
         is_read
-            && links
-                .iter()
-                .zip(words)
-                .all(|(&(_, field, then), now)| Field { offset: 0, ..field }.of(&now.bytes) == Some(then))
-            && (layout.pool.of(header), layout.name_index.of(header))
+            && [const_method, class, class_name]
+                == [self.const_method, self.class, self.class_name].map(u64::to_le_bytes)
+            && (layout.pool.of(&header), layout.name_index.of(&header))
                 == (Some(self.pool), Some(self.name_index))
+            && text_of(layout, &name) == Some(&self.class_text)
     }
 }
 
-fn constant(layout: &MethodLayout, pool: u64, index: u64, memory: &dyn LiveMemory) -> Option<String> {
-    symbol(layout, read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?, memory)
+/// The text of a `Symbol`, if the copy has all of it.
+fn text_of<'a>(layout: &MethodLayout, symbol: &'a [u8]) -> Option<&'a [u8]> {
+    symbol.get(layout.symbol_body as usize..)?.get(..layout.symbol_len.of(symbol)? as usize)
 }
 
-fn symbol(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<String> {
+fn symbol(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<Vec<u8>> {
     // Most are so short that one system call gets both the length and the text.
     let mut start = [0; 128];
-    let read = memory.read(ProcessAddress(address), &mut start);
-    let len = layout.symbol_len.of(&start[..read]).filter(|&len| len > 0)?;
-    let bytes = match start[..read].get(layout.symbol_body as usize..(layout.symbol_body + len) as usize) {
+    let len = memory.read(ProcessAddress(address), &mut start);
+    let text = match text_of(layout, &start[..len]) {
         Some(text) => text.to_vec(),
-        None => read::bytes(memory, address.wrapping_add(layout.symbol_body), len)?,
+        None => read::bytes(
+            memory,
+            address.wrapping_add(layout.symbol_body),
+            layout.symbol_len.of(&start[..len])?,
+        )?,
     };
     // Java's own form of UTF-8 has no zero byte, and most other memory has.
-    (!bytes.contains(&0)).then(|| from_modified_utf8(&bytes))
+    (!text.is_empty() && !text.contains(&0)).then_some(text)
 }
 
 /// Java writes each half of a surrogate pair as if it were a character.
@@ -211,12 +194,12 @@ struct Cached {
 
 pub(super) struct Methods {
     by_address: BoundedCache<u64, Cached>,
-    classes: Classes,
+    pub unloading: Unloading,
 }
 
 impl Methods {
-    pub fn new() -> Self {
-        Self { by_address: BoundedCache::new(MAX_CACHED), classes: BoundedCache::new(MAX_CACHED / 4) }
+    pub fn new(unloading: Unloading) -> Self {
+        Self { by_address: BoundedCache::new(MAX_CACHED), unloading }
     }
 
     /// The method whose `Method` was at `address` when the sample was taken.
@@ -243,9 +226,10 @@ impl Methods {
             // Which of the two the samples up to now have seen is not known.
             since = times.now + 1;
         }
-        let method = Arc::new(Method::read(layout, address, &mut self.classes, memory)?);
+        let method = Arc::new(Method::read(layout, address, memory)?);
+        let since = since.max(self.unloading.holds_since(times, memory));
         self.by_address.insert(address, Cached { method: method.clone(), valid: since..times.now + 1 });
-        (since == 0).then_some(method)
+        (since <= times.sample).then_some(method)
     }
 }
 

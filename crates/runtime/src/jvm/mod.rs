@@ -21,6 +21,7 @@ mod read;
 mod scopes;
 mod stubs;
 mod tables;
+mod unloading;
 mod warning;
 
 use crate::{AttachError, Instance, LiveMemory, LoadBias, RuntimeBinary};
@@ -32,6 +33,7 @@ use layout::Layout;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use tables::Tables;
+use unloading::Unloading;
 use warning::JvmWarning;
 
 const LIBRARY: &str = "libjvm.so";
@@ -97,7 +99,8 @@ impl RuntimeBinary for HotSpot {
         let stub_list = self.binary.symbol_address("_ZN12StubCodeDesc5_listE").map(|it| bias.apply(it).0);
         let wanted_flag = tables.flag_off_by_default("DebugNonSafepoints", memory);
         let instance =
-            JvmInstance::new(layout, stub_list, wanted_flag, memory).ok_or(AttachError::NotReady)?;
+            JvmInstance::new(layout, stub_list, wanted_flag, Unloading::new(&tables, memory), memory)
+                .ok_or(AttachError::NotReady)?;
         Ok(Box::new(instance))
     }
 }
