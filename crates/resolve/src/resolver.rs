@@ -167,7 +167,7 @@ impl Resolver {
     /// Ends the segment in progress at `time`, up to which all records are in, and forgets what has ended.
     pub fn end_segment(&mut self, time: u64) -> UnnamedSegment {
         self.close_deep();
-        let sampled = self.setup.sees_kernel;
+        let sampled = self.setup.samples_preemptions();
         let waits = self
             .threads
             .states
@@ -233,7 +233,7 @@ impl Resolver {
         // A thread leaves its CPU once more after its exit.
         let thread = self.threads.states.entry(task).or_default();
         if thread.ended.is_none()
-            && let Some(piece) = thread.waiting.switch(time, kind, self.setup.sees_kernel)
+            && let Some(piece) = thread.waiting.switch(time, kind, self.setup.samples_preemptions())
         {
             self.add_wait(task, piece);
         }

@@ -57,6 +57,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Whether the kernel gives a thread's stack as it takes the CPU from it.
+    pub(crate) fn samples_preemptions(&self) -> bool {
+        self.sees_kernel && !self.stops_at_each_sample
+    }
+
     /// Every sample with all that it holds, and no account by thread.
     pub fn new(arch: Arch, events: Vec<Event>) -> Self {
         Self {

@@ -86,3 +86,16 @@ fn job_control_still_stops_and_continues_the_process() {
     process.signal(Signal::SIGCONT);
     wait_until("it goes on", || !is_still());
 }
+
+#[test]
+fn a_library_that_takes_the_place_of_another_has_its_own_names() {
+    let sandbox = Sandbox::with("swap_libraries");
+    for name in ["first", "other"] {
+        sandbox.cc("swap_libraries.c", &format!("{name}.so"), &format!("-shared -fPIC -DWORK=in_{name}"));
+    }
+    let stacks = sandbox.record("--engine ptrace ./swap_libraries 1000");
+    for name in ["first", "other"] {
+        let right = stacks.weight(|stack| stack.contains(&format!("call_{name};in_{name}")));
+        assert!(right >= 50 && right == stacks.under(&format!("in_{name}")), "{stacks}");
+    }
+}

@@ -145,7 +145,7 @@ impl fmt::Display for EngineWarning {
                  debugger. Their time is shown as unsampled.",
             ),
             Self::SamplerStarved => out.write_str(
-                "So many threads were busy that Calor seldom got a CPU to stop them, so much of their time is \
+                "The machine was so busy that Calor had to wait for a CPU to stop the threads, so some of their time is \
                  unsampled. Allow perf events, which sample in the kernel, or run fewer threads.",
             ),
         }

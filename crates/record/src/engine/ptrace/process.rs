@@ -5,7 +5,7 @@ use super::short_lived::Churn;
 use crate::engine::memory::Mappings;
 use crate::engine::tracer;
 use crate::system::now;
-use calor_perf_event::Task;
+use calor_perf_event::{Mapping, Task};
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{self, Stat};
 use nix::time::ClockId;
@@ -14,6 +14,10 @@ use std::time::Duration;
 
 /// Reading the mappings in case they have changed may take one part in this many of the time.
 const BUDGET_DIVISOR: u64 = 100;
+/// For this long after a process has closed a library, its mappings are read for each stack.
+const WARY_NS: u64 = 2_000_000_000;
+/// For as long after it has opened some, this many of them are checked for each stack.
+const WATCHED_LIBRARIES: usize = 3;
 
 pub(super) struct Process {
     pub parent: u32,
@@ -30,6 +34,11 @@ pub(super) struct Process {
     /// The size of its executable mappings when they were read.
     code_kb: Option<u64>,
     next_reading: u64,
+    /// Whether one of its threads has had page faults since then.
+    has_faulted: bool,
+    wary_until: u64,
+    /// The code of the libraries that it has opened last, and when that was seen.
+    new_libraries: (Vec<Mapping>, u64),
     /// Its CPU time that has been reported, or was used outside the recording.
     pub reported_cpu_ns: u64,
     /// When its clock was last compared with that, on the samples' clock.
@@ -48,6 +57,9 @@ impl Process {
             image: stat.image,
             code_kb: None,
             next_reading: 0,
+            has_faulted: false,
+            wary_until: 0,
+            new_libraries: Default::default(),
             reported_cpu_ns: 0,
             compared_at: time,
         }
@@ -64,19 +76,33 @@ impl Process {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
-        self.thread_churn = Churn::default();
+        (self.thread_churn, self.new_libraries) = Default::default();
         true
     }
 
-    /// Whether the mappings that are known have code at `pc` and a stack at `sp`.
+    /// Whether the mappings that are known can be trusted, and have code at `pc` and a stack at `sp`.
     pub fn knows(&self, pc: u64, sp: u64) -> bool {
-        self.mappings.area_of(pc).is_some_and(|area| area.executable) && self.mappings.area_of(sp).is_some()
+        let has_code = self.mappings.area_of(pc).is_some_and(|area| area.executable);
+        has_code && self.mappings.area_of(sp).is_some() && !self.may_swap_libraries()
     }
 
-    /// To be called after page faults, without which no new code can run. One library may have taken the very
-    /// place of another, so an unchanged size of code is not trusted for long.
-    pub fn check_code(&mut self, task: Task, outbox: &Outbox) {
-        if now() >= self.next_reading || proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb) {
+    /// Whether another library may take the place of one at any moment, with no sign of that outside its mappings.
+    pub fn may_swap_libraries(&self) -> bool {
+        now() < self.wary_until
+    }
+
+    /// Whether a library that it has opened lately is gone. That is far quicker to tell than what the mappings are now.
+    pub fn has_closed_new_library(&self, task: Task) -> bool {
+        let (libraries, seen_at) = &self.new_libraries;
+        now() < seen_at + WARY_NS && libraries.iter().any(|library| proc::is_unmapped(task, library))
+    }
+
+    /// Looks for new code, none of which can run without page faults. One library may have taken the very place of
+    /// another, so an unchanged size of code only puts the reading off.
+    pub fn check_code(&mut self, task: Task, has_faulted: bool, outbox: &Outbox) {
+        self.has_faulted |= has_faulted;
+        let has_new_size = || proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb);
+        if self.has_faulted && now() >= self.next_reading || has_faulted && has_new_size() {
             self.read_mappings(task, outbox);
         }
     }
@@ -90,7 +116,21 @@ impl Process {
                 outbox.record(Record::Map { task, mapping: area.mapping.clone() });
             }
         }
-        (self.mappings, self.code_kb) = (Mappings(areas), code_kb);
+        let before = std::mem::replace(&mut self.mappings, Mappings(areas));
+        if files_only_in(&before, &self.mappings).next().is_some() {
+            self.wary_until = start + WARY_NS;
+        }
+        let opened: Vec<_> =
+            files_only_in(&self.mappings, &before).take(WATCHED_LIBRARIES).cloned().collect();
+        if opened.is_empty() {
+            // A JIT's mapping of a memfd changes its bounds.
+            self.new_libraries
+                .0
+                .retain(|file| self.mappings.area_of(file.start).is_some_and(|it| it.mapping == *file));
+        } else {
+            self.new_libraries = (opened, start);
+        }
+        (self.code_kb, self.has_faulted) = (code_kb, false);
         self.next_reading = start + (now() - start) * BUDGET_DIVISOR;
     }
 
@@ -107,6 +147,14 @@ impl Process {
         }
         self.compared_at = time;
     }
+}
+
+/// The code of files that `mappings` has and `other` has not.
+fn files_only_in<'a>(mappings: &'a Mappings, other: &'a Mappings) -> impl Iterator<Item = &'a Mapping> {
+    let code = mappings.0.iter().filter(|area| area.executable).map(|area| &area.mapping);
+    let is_in_other =
+        |file: &Mapping| other.area_of(file.start).is_some_and(|it| it.mapping.path == file.path);
+    code.filter(move |file| file.path.starts_with(b"/") && !file.is_anonymous() && !is_in_other(file))
 }
 
 /// The CPU time of all the threads that a process has ever had.

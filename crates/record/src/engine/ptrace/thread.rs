@@ -60,6 +60,8 @@ pub(super) struct Stops {
     pub is_fair: bool,
     /// How often it had got a CPU at its last stop.
     pub runs: u64,
+    /// The same when it was last asked to stop. If it has had to get one since, the scheduler chose where it stands.
+    pub runs_at_request: u64,
     pub recent_calls: RecentCalls,
     /// How many ticks it is left alone after each that is its own, because reading it takes long.
     pub skipped_ticks: u64,

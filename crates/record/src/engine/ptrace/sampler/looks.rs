@@ -44,6 +44,8 @@ impl Sampler {
         if let Some(first) = self.next_to_look_at.take() {
             let done = due.partition_point(|&task| task < first);
             due.rotate_left(done);
+            // The few that run must not wait for thousands that are looked at only because they are new.
+            due.sort_by_key(|task| self.tree.threads[task].active_looks < LOOKS_BEFORE_KEEPING_FILES);
         }
         due
     }
@@ -131,8 +133,10 @@ impl Sampler {
 
     fn look_at_wait(&mut self, task: Task, stat: &Stat) {
         let Some((thread, process, outbox)) = self.tree.get(task) else { return };
-        if thread.has_faulted(stat) || process.mappings.0.is_empty() {
-            process.check_code(task, outbox);
+        if process.may_swap_libraries() || process.mappings.0.is_empty() {
+            process.read_mappings(task, outbox);
+        } else {
+            process.check_code(task, thread.has_faulted(stat), outbox);
         }
         let stack = match thread.reader.snapshot_blocked(task, None, &process.mappings) {
             Ok(Some(snapshot)) if self.wants_callers => UserStack::Snapshot(snapshot),

@@ -9,6 +9,7 @@ use super::fairness::SamplerThread;
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
+use super::thread::MAX_REST_NS;
 use super::ticks::Ticks;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
@@ -122,6 +123,7 @@ impl Sampler {
 
     /// Reports the CPU time for which no sample will come.
     fn measure(&mut self, ends_profile: bool, deadline: Deadline, tracer: &Tracer) {
+        let start = now();
         self.tree.add_new_tasks(deadline, self.clock.now());
         for task in self.tree.tasks().into_iter().take_while(|_| !deadline.has_passed()) {
             self.look(task);
@@ -134,6 +136,7 @@ impl Sampler {
         for pid in pids.into_iter().take_while(|_| !deadline.has_passed()) {
             self.tree.compare_clock(pid, time);
         }
+        self.allow_for_own_work(start);
         for task in self.tree.tasks() {
             let Some((thread, process, outbox)) = self.tree.get(task) else { continue };
             let is_overdue = thread.unreported_ns() > thread.max_weight(self.period) && !tracer.is_busy(task);
@@ -170,6 +173,7 @@ impl Sampler {
             self.compare_old_clocks();
         }
         self.release_unwanted(tracer);
+        self.allow_for_own_work(start);
 
         // With very many threads, looking must leave time for the stops.
         let earliest = now() + (now() - start).min(2 * MAX_JOB_NS);
@@ -178,6 +182,18 @@ impl Sampler {
         self.own_thread.wait_on(self.cpu_to_wait_on());
         if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
             self.tree.outbox.starved();
+        }
+    }
+
+    /// Lets each thread's next sample also stand for the ticks that a long job since `start` has cost. When such a job
+    /// comes does not depend on where the thread is.
+    fn allow_for_own_work(&mut self, start: u64) {
+        let took_ns = now() - start;
+        if took_ns > 2 * self.period {
+            for stops in self.tree.threads.values_mut().map(|thread| &mut thread.stops) {
+                // The wait for the next tick may be as long again.
+                stops.rested_ns = stops.rested_ns.max(MAX_REST_NS.min(stops.rested_ns + 2 * took_ns));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Sampler;
 use crate::engine::ptrace::fairness::Found;
-use crate::engine::ptrace::thread::MAX_REST_NS;
+use crate::engine::ptrace::thread::{MAX_REST_NS, Thread};
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
 use crate::system::now;
@@ -43,7 +43,8 @@ impl Sampler {
         // The thread itself is not held, so that the signals for it are dropped between its stops.
         self.hold_siblings(task, tracer);
 
-        let Some(stops) = self.tree.threads.get_mut(&task).map(|thread| &mut thread.stops) else { return };
+        let Some(Thread { stops, seen, .. }) = self.tree.threads.get_mut(&task) else { return };
+        stops.runs_at_request = seen.runs;
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
         stops.was_displaced_late = was_displaced && !self.own_thread.woke_promptly();
         if tracer.interrupt(task) == Err(Errno::EPERM) && !proc::is_ending(task) {
@@ -70,7 +71,8 @@ impl Sampler {
         // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
         let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
         if !stop.ends_transfer {
-            thread.stops.is_fair = !is_drawn && (figures.runs == at_look.runs || thread.stops.was_displaced);
+            thread.stops.is_fair =
+                !is_drawn && (figures.runs == thread.stops.runs_at_request || thread.stops.was_displaced);
         }
         let is_fair = thread.stops.is_fair;
         if stop.was_waiting || thread.unreported_ns() == 0 {
@@ -101,7 +103,8 @@ impl Sampler {
         let user = match &stop.registers {
             None => UserStack::Walked { frames: Vec::new(), end: StackEnd::NoRegisters },
             Some(registers) => {
-                if !process.knows(registers.pc, registers.get(self.arch.sp()).unwrap_or(0)) {
+                let sp = registers.get(self.arch.sp()).unwrap_or(0);
+                if !process.knows(registers.pc, sp) || process.has_closed_new_library(task) {
                     process.read_mappings(task, outbox);
                 }
                 if self.wants_callers {
@@ -133,8 +136,9 @@ impl Sampler {
             if thread.take_note(&stat, process, time, outbox) {
                 return;
             }
-            if thread.has_faulted(&stat) {
-                process.check_code(task, outbox);
+            // Those of a process that swaps libraries were read during the stop, and may be others by now.
+            if !process.may_swap_libraries() {
+                process.check_code(task, thread.has_faulted(&stat), outbox);
             }
         }
         let stopped_at = sample.time;
