@@ -66,6 +66,11 @@ impl NewTasks {
         }
     }
 
+    /// How many ids have yet to be tried.
+    pub fn waiting(&self) -> usize {
+        self.candidates.len()
+    }
+
     /// The oldest that has been found and not taken. It may have been given before.
     pub fn take(&mut self) -> Option<NewTask> {
         loop {

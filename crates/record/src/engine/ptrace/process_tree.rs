@@ -6,7 +6,7 @@ use super::messages::Outbox;
 use super::new_tasks::{NewTask, NewTasks};
 use super::process::{Process, cpu_clock_ns};
 use super::short_lived::{Churn, SHORT_LIFE_NS};
-use super::thread::Thread;
+use super::thread::{ALERT_TICKS, Thread};
 use super::wall_time::Seen;
 use crate::engine::memory::StackReader;
 use crate::engine::sink::ProcessEvent;
@@ -21,6 +21,7 @@ const DESCRIPTOR_DIVISOR: u64 = 4;
 const MAX_DESCRIPTORS: u64 = 4000;
 /// The files of this many threads fit the table of descriptors that a process starts with.
 const FEW_THREADS: u64 = 6;
+const MANY_NEW_TASKS: usize = 100;
 
 /// How a thread comes to be followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -121,6 +122,10 @@ impl ProcessTree {
         let process = self.processes.entry(task.pid).or_insert_with(|| Process::new(&stat, is_whole, began));
         let mut thread = Thread::new(task, before, began, self.reader.clone(), self.waits);
         thread.born_at = born_at;
+        // The first looks at each sleeper of a large new pool would delay the finding of the threads that run.
+        if stat.is_blocked() && self.new_tasks.waiting() > MANY_NEW_TASKS {
+            thread.idle_ticks = ALERT_TICKS;
+        }
         thread.take_note(&stat, process, time, &self.outbox);
         self.threads.insert(task, thread);
     }

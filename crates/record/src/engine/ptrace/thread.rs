@@ -17,6 +17,8 @@ const MS: u64 = 1_000_000;
 const MAX_PERIODS: u64 = 8;
 /// How much more it may stand for if they are.
 pub(super) const MAX_REST_NS: u64 = 100 * MS;
+/// A thread is looked at on every tick until it has been idle for this many.
+pub(super) const ALERT_TICKS: u64 = 3;
 
 pub(super) struct Thread {
     pub task: Task,

@@ -3,7 +3,7 @@
 use super::Sampler;
 use crate::engine::blocking_call::blocking_call;
 use crate::engine::ptrace::process_tree::Origin;
-use crate::engine::ptrace::thread::Thread;
+use crate::engine::ptrace::thread::{ALERT_TICKS, Thread};
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::Tracer;
 use calor_perf_event::Task;
@@ -11,9 +11,7 @@ use calor_profile::StackEnd;
 use calor_resolve::{Record, UserStack};
 use calor_target::proc::Stat;
 
-/// A thread is looked at on every tick until it has been idle for this many.
-pub(super) const ALERT_TICKS: u64 = 3;
-/// Of those that have been idle for longer, about this many are looked at on a tick.
+/// Of the threads that have been idle for longer than [`ALERT_TICKS`], about this many are looked at on a tick.
 const IDLE_LOOKS_PER_TICK: u64 = 16;
 /// As many again go to those that have run within this many ticks, or a pool of sleepers would hide them.
 const LATELY_TICKS: u64 = 2000;

@@ -9,7 +9,7 @@ use super::fairness::SamplerThread;
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
-use super::thread::MAX_REST_NS;
+use super::thread::{ALERT_TICKS, MAX_REST_NS};
 use super::ticks::Ticks;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
@@ -17,7 +17,6 @@ use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
-use looks::ALERT_TICKS;
 use std::sync::mpsc::Receiver;
 
 const MS: u64 = 1_000_000;
