@@ -73,8 +73,23 @@ static class Frames {
         }
     }
 
+    interface IShape { long Sides(); }
+    class Line : IShape { public long Sides() => 1; }
+    class Triangle : IShape { public long Sides() => 3; }
+    class Square : IShape { public long Sides() => 4; }
+
+    // With several classes, the call goes through a stub that pushes a register and has no table.
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static long Ask(IShape shape) => shape.Sides() + 1;
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    static void AskAll(IShape[] shapes) {
+        for (int round = 0; round < 30_000_000; round++) total += Ask(shapes[round % 3]);
+    }
+
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Caller() {
+        AskAll(new IShape[] { new Line(), new Triangle(), new Square() });
         Loop();
         for (int round = 0; round < 30_000; round++) Catch();
         for (int round = 0; round < 10_000; round++) Recover();

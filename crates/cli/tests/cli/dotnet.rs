@@ -73,6 +73,16 @@ fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_c
         }
         assert!(whole > 0, "{route:?}\n{stacks}");
     }
+    // `Ask` is called directly, through a stub of one instruction at most.
+    let in_stubs_of = |caller: &str| {
+        let is_in_stub = |leaf: &str| leaf.contains("ResolveStub") || leaf == "[anonymous code]";
+        stacks.weight(|it| {
+            it.rsplit_once(';').is_some_and(|(above, leaf)| above.ends_with(caller) && is_in_stub(leaf))
+        })
+    };
+    let (right, skipping) =
+        (in_stubs_of("Ask(class Frames/IShape)"), in_stubs_of("AskAll(class Frames/IShape[])"));
+    assert!(right >= 20 && skipping == 0, "{right}, {skipping}\n{stacks}");
     assert!(
         50 * stacks.weight(|it| it.starts_with("[cut]") && it.contains("Frames::")) < stacks.total(),
         "{stacks}"

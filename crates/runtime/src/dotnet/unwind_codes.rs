@@ -7,8 +7,6 @@ const ARCH: Arch = Arch::X86_64;
 const REGISTERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 /// A header, and at most 255 slots of two bytes.
 pub(super) const MAX_BYTES: usize = 4 + 2 * 255;
-/// Room for the rest of an epilogue.
-pub(super) const EPILOGUE_BYTES: usize = 24;
 const VERSION: u8 = 1;
 const IS_CHAINED: u8 = 4 << 3;
 
