@@ -42,7 +42,7 @@ struct Case {
 }
 
 pub fn verdicts(bench: &Bench, workloads: &[Workload], effort: &Effort) -> Result<()> {
-    let folder = std::path::absolute(effort.pool.clone().unwrap_or(bench.folder.join("pool")))?;
+    let folder = std::path::absolute(effort.pool.clone().unwrap_or(bench.folder.join("verdicts")))?;
     let mut cases = Vec::new();
     let is_chosen = |program: &Program| workloads.iter().any(|workload| workload.name == program.name);
     for program in pool::programs(bench)?.into_iter().filter(is_chosen) {
