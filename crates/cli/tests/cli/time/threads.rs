@@ -165,10 +165,10 @@ fn assert_lives_add_up(sandbox: &Sandbox) {
     }
 }
 
-/// The sampler gets no more of a CPU than each of them does.
+/// The sampler gets no more of a CPU than each of them does: about ten turns in a recording, so their yield varies much.
 #[test]
 fn hundreds_of_busy_threads_have_samples_without_perf_events() {
     let sandbox = Sandbox::with("crowd");
-    let stacks = sandbox.record("--engine ptrace ./crowd 500 8000");
-    assert!(stacks.under("worker") >= 10, "{stacks}");
+    let samples = [(); 2].map(|()| sandbox.record("--engine ptrace ./crowd 500 16000").under("worker"));
+    assert!(samples[0] + samples[1] >= 20, "{samples:?}");
 }

@@ -118,12 +118,12 @@ impl ProcessTree {
         let parent = Task { pid: if self.processes.contains_key(&task.pid) { task.pid } else { 0 }, tid: 0 };
         self.outbox.record(Record::Fork { task, parent });
         self.outbox.process(ProcessEvent::Found { task, stat: stat.clone().into(), born_at });
-        let is_whole = origin != Origin::Single;
+        let (is_whole, has_many_to_find) = (origin != Origin::Single, self.has_many_to_find());
         let process = self.processes.entry(task.pid).or_insert_with(|| Process::new(&stat, is_whole, began));
         let mut thread = Thread::new(task, before, began, self.reader.clone(), self.waits);
         thread.born_at = born_at;
         // The first looks at each sleeper of a large new pool would delay the finding of the threads that run.
-        if stat.is_blocked() && self.new_tasks.waiting() > MANY_NEW_TASKS {
+        if stat.is_blocked() && has_many_to_find {
             thread.idle_ticks = ALERT_TICKS;
         }
         thread.take_note(&stat, process, time, &self.outbox);
@@ -151,6 +151,10 @@ impl ProcessTree {
                 self.add(task, Origin::New, time);
             }
         }
+    }
+
+    pub fn has_many_to_find(&self) -> bool {
+        self.new_tasks.waiting() > MANY_NEW_TASKS
     }
 
     fn is_descendant(&self, pid: u32, parent: u32) -> bool {
@@ -199,7 +203,7 @@ impl ProcessTree {
     /// Forgets a thread that has ended, and its process with its last.
     pub fn remove(&mut self, task: Task, time: u64) {
         if self.threads_of(task.pid).nth(1).is_none() {
-            self.compare_clock(task.pid, time);
+            self.compare_clock(task.pid, time, Deadline::NONE);
         }
         self.settle(task, time);
         let Some(thread) = self.threads.remove(&task) else { return };
@@ -236,8 +240,8 @@ impl ProcessTree {
         }
     }
 
-    /// Reports the CPU time of a process that is none of its known threads'.
-    pub fn compare_clock(&mut self, pid: u32, time: u64) {
+    /// Reports the CPU time of a process that is none of its known threads', unless that takes until `deadline`.
+    pub fn compare_clock(&mut self, pid: u32, time: u64, deadline: Deadline) {
         let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is_whole) else { return };
         let Some(clock_ns) = cpu_clock_ns(pid).filter(|&ns| !self.is_paused && ns > process.reported_cpu_ns)
         else {
@@ -246,6 +250,9 @@ impl ProcessTree {
         };
         // A thread that is about to be found would have its time counted twice.
         for task in proc::threads(pid) {
+            if deadline.has_passed() {
+                return;
+            }
             if !self.threads.contains_key(&task)
                 && Stat::of_thread(task).is_some_and(|stat| !stat.has_ended())
             {

@@ -305,6 +305,14 @@ impl Tracer {
         self.serve_pending_stops(timeout, policy);
     }
 
+    /// Deals with the stops that have been asked for and have come, and waits for none.
+    pub(super) fn serve_waiting(&mut self, policy: &mut impl Policy) {
+        let asked = self.tracees.values().filter(|tracee| tracee.is_interrupted).map(|it| it.task.tid);
+        for (tid, report) in asked.collect::<Vec<_>>().into_iter().filter_map(sys::report_of) {
+            self.handle(tid, report, policy);
+        }
+    }
+
     /// Returns true once no thread needs the tracer, and false if some still do after `timeout`.
     fn serve_pending_stops(&mut self, timeout: Duration, policy: &mut impl Policy) -> bool {
         let deadline = now() + timeout.as_nanos() as u64;

@@ -28,6 +28,8 @@ const WAKE_AGAIN: Duration = Duration::from_millis(1);
 /// How long the program stands still with a stopped Calor, and how often that is put off.
 const MAX_FREEZE: Duration = Duration::from_millis(100);
 const PUT_OFF_EVERY: Duration = Duration::from_millis(40);
+/// A tick that is this late has waited for a CPU.
+const STARVED_NS: u64 = 50_000_000;
 /// How long a blocked transfer is waited for before its thread is let go.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -191,6 +193,10 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
         shared.progress.fetch_add(1, Ordering::Relaxed);
         let is_tick = shared.has_news.swap(false, Ordering::SeqCst) || now() >= next_tick;
         if is_tick || now() >= next_sleep_check {
+            // A tracer that seldom gets a CPU finds a tick due each time, and would never come to the stops.
+            if now() > next_tick + STARVED_NS {
+                tracer.serve_waiting(policy);
+            }
             if is_tick {
                 next_tick = policy.tick(&mut tracer);
             }

@@ -1,7 +1,8 @@
 //! Reads what `/proc` says of the followed threads, without disturbing them.
 
-use super::Sampler;
+use super::{MAX_JOB_NS, Sampler};
 use crate::engine::blocking_call::blocking_call;
+use crate::engine::ptrace::deadline::Deadline;
 use crate::engine::ptrace::process_tree::Origin;
 use crate::engine::ptrace::thread::{ALERT_TICKS, Thread};
 use crate::engine::ptrace::wall_time::Seen;
@@ -166,7 +167,7 @@ impl Sampler {
             }
         }
         for pid in due {
-            self.tree.compare_clock(pid, time);
+            self.tree.compare_clock(pid, time, Deadline::after(MAX_JOB_NS));
             self.tree.remove_process_if_ended(pid);
         }
     }

@@ -133,7 +133,7 @@ impl Sampler {
         let time = self.clock.now();
         let pids: Vec<_> = self.tree.processes.keys().copied().collect();
         for pid in pids.into_iter().take_while(|_| !deadline.has_passed()) {
-            self.tree.compare_clock(pid, time);
+            self.tree.compare_clock(pid, time, deadline);
         }
         self.allow_for_own_work(start);
         for task in self.tree.tasks() {
@@ -168,7 +168,8 @@ impl Sampler {
                 self.request_stop(task, &stat, tracer);
             }
         }
-        if self.next_to_look_at.is_none() {
+        // A comparison has to find and read all of a process's threads.
+        if self.next_to_look_at.is_none() && !self.tree.has_many_to_find() {
             self.compare_old_clocks();
         }
         self.release_unwanted(tracer);
