@@ -3,13 +3,16 @@
 #include "spin.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/io_uring.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <termios.h>
@@ -118,6 +121,62 @@ static void timing_signals_attached(void) {
     long start = clock_us(CLOCK_MONOTONIC);
     expect(sigtimedwait(&wanted, NULL, &timeout), -1, "sigtimedwait");
     expect((clock_us(CLOCK_MONOTONIC) - start) / 500000, 4, "the quarters of the timeout");
+}
+
+/* Nor does a socket's, which outlasts the tracing of a thread that has stopped working. */
+static void timing_socket(void) {
+    int ends[2];
+    struct timeval timeout = {3, 0};
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    expect(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout), 0, "setsockopt");
+    work(200000);
+    if (fork() == 0) _exit(usleep(1000000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(read(ends[0], block, 1), -1, "read");
+    expect(errno, EAGAIN, "its errno");
+    expect((clock_us(CLOCK_MONOTONIC) - start + 100000) / 750000, 4, "the quarters of the timeout");
+}
+
+/* A sandbox may refuse io_uring, and then no program there has such calls. */
+static int open_ring(struct io_uring_params *layout) {
+    int ring = syscall(SYS_io_uring_setup, 1, layout);
+    if (ring < 0) exit(puts("no io_uring") < 0);
+    return ring;
+}
+
+static void timing_ring(void) {
+    struct io_uring_params layout = {0};
+    struct __kernel_timespec timeout = {1, 200000000};
+    struct io_uring_getevents_arg argument = {.ts = (unsigned long)&timeout};
+    int ring = open_ring(&layout), flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    work(200000);
+    if (fork() == 0) _exit(usleep(1000000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(syscall(SYS_io_uring_enter, ring, 0, 1, flags, &argument, sizeof argument), -1, "io_uring_enter");
+    expect(errno, ETIME, "its errno");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 600000, 2, "the halves of the timeout");
+}
+
+/* One call submits a timer and waits for it, so the completion is there when it returns. */
+static void completing(void) {
+    struct io_uring_params layout = {0};
+    struct __kernel_timespec brief = {0, 200000};
+    int ring = open_ring(&layout), access = PROT_READ | PROT_WRITE;
+    volatile unsigned *queues = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *entry = mmap(NULL, sizeof *entry, access, MAP_SHARED, ring, IORING_OFF_SQES);
+    for (int round = 1; round <= 20 * ROUNDS; round++) {
+        work(100);
+        if (round % 20 == 0) start_brief_child();
+        *entry = (struct io_uring_sqe){.opcode = IORING_OP_TIMEOUT, .addr = (unsigned long)&brief, .len = 1};
+        queues[layout.sq_off.tail / 4] = round;
+        expect(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0), 1, "io_uring_enter");
+        expect(queues[layout.cq_off.tail / 4], round, "the count of completions");
+        queues[layout.cq_off.head / 4] = round;
+    }
 }
 
 static void *poll_for_ever(void *unused) {
@@ -452,7 +511,8 @@ int main(int argc, char **argv) {
         {"awaiting", awaiting}, {"masking", masking}, {"copying", copying}, {"timing-signals", timing_signals},
         {"splicing", splicing}, {"sending-messages", sending_messages}, {"receiving", receiving},
         {"timing-attached", timing_attached}, {"timing-signals-attached", timing_signals_attached},
-        {"generating", generating}, {"calling", calling},
+        {"generating", generating}, {"calling", calling}, {"timing-socket", timing_socket},
+        {"timing-ring", timing_ring}, {"completing", completing},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -134,6 +134,8 @@ new_runtimes=(
   "python3.15 python=3.15"
   "go go-nocgo=1.26"
   "dotnet dotnet=10"
+  "dotnet8 dotnet-runtime=8"
+  "dotnet9 dotnet-runtime=9"
   "jdk11 openjdk=11"
   "jdk25 openjdk=25"
 )

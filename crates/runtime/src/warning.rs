@@ -4,7 +4,7 @@ use calor_binary::{GoTableError, KNOWN_GO_VERSIONS};
 use std::fmt;
 use std::path::PathBuf;
 
-/// A reason why a runtime's frames may lack names.
+/// A reason why a runtime's frames may lack names or callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RuntimeWarning {
     /// Part of this perf map or jitdump makes no sense.
@@ -16,6 +16,8 @@ pub enum RuntimeWarning {
         /// Why its function table cannot be used.
         cause: GoTableError,
     },
+    /// A .NET process could not be read when its first method was met.
+    UnreadableDotnet,
     /// A script names a source map that cannot be used.
     UnreadableSourceMap {
         /// The path of the script.
@@ -48,6 +50,10 @@ impl fmt::Display for RuntimeWarning {
                     " It is treated as native code: names need its symbols, and some stacks are cut.",
                 )
             }
+            Self::UnreadableDotnet => out.write_str(
+                "Stacks are cut at .NET's methods, since their unwind tables can be read only from the running process. \
+                 Let `calor record` launch it, without `--delay-unwind`.",
+            ),
             Self::UnreadableSourceMap { script, cause } => {
                 write!(out, "The source map of {script} could not be read: {cause}.")
             }

@@ -14,7 +14,7 @@ mod thread;
 
 pub use cpus::{RunnableThreads, online_cpus};
 pub use file::ProcFile;
-pub use maps::{Area, areas, code_areas, is_ending, is_unmapped, parse_areas};
+pub use maps::{Area, areas, code_areas, is_ending, parse_areas};
 pub use process::{children, is_gone, is_running, lock_limit, processes, program, sysctl, threads};
 pub use stat::{ExecAddresses, Faults, Stat};
 pub use status::{SignalSets, code_kb, process_and_parent, sleeps, status_field, switches, task};

@@ -1,25 +1,23 @@
 //! .NET programs, on the real runtime.
 
 use crate::sandbox::programs::{cached, hash_of_sources};
-use crate::sandbox::{PROGRAMS, Sandbox, skipped_unless};
+use crate::sandbox::{PROGRAMS, Sandbox, Stacks, skipped_unless};
 
-/// Builds `split.dll`, and returns the start of a line that runs it after `calor record`'s options.
-fn build(sandbox: &Sandbox) -> Option<String> {
-    build_from(sandbox, "Split.cs")
-}
-
-fn build_from(sandbox: &Sandbox, source: &str) -> Option<String> {
-    let first = std::env::var("CALOR_RUNTIMES").ok();
-    if skipped_unless(first.is_some(), "CALOR_RUNTIMES to name a folder of new runtimes") {
-        return None;
+/// Builds `split.dll`, and returns for .NET 8, 9 and 10 the start of a line that runs it after `calor record`'s options.
+fn build(sandbox: &Sandbox, source: &str) -> Vec<String> {
+    let first = std::env::var("CALOR_RUNTIMES").unwrap_or_default();
+    if skipped_unless(!first.is_empty(), "CALOR_RUNTIMES to name a folder of new runtimes") {
+        return Vec::new();
     }
-    let root = format!("{}/../../dotnet/lib/dotnet", first?);
+    let roots = ["dotnet8", "dotnet9", "dotnet"].map(|name| format!("{first}/../../{name}/lib/dotnet"));
+    let [oldest, _, sdk] = &roots;
     let sources = format!("{PROGRAMS}/dotnet");
-    let assembly = cached((&root, source, hash_of_sources(&sources)), |output| {
+    let assembly = cached((&roots, source, hash_of_sources(&sources)), |output| {
         sandbox.setup(&format!(
-            "references=$(echo {root}/packs/Microsoft.NETCore.App.Ref/*/ref/*)
-             DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {root}/dotnet {root}/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
-                 -r:$references/System.Runtime.dll -r:$references/System.Console.dll -out:built.dll '{sources}/{source}'
+            "libraries=$(echo {oldest}/shared/Microsoft.NETCore.App/*)
+             DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 {sdk}/dotnet {sdk}/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
+                 -r:$libraries/System.Private.CoreLib.dll -r:$libraries/System.Runtime.dll \
+                 -r:$libraries/System.Console.dll -out:built.dll '{sources}/{source}'
              cp built.dll '{}'",
             output.display()
         ));
@@ -28,14 +26,13 @@ fn build_from(sandbox: &Sandbox, source: &str) -> Option<String> {
         "cp '{}' split.dll; cp '{sources}/split.runtimeconfig.json' .; chmod a+r split.*; mkdir -m 777 tmp",
         assembly.display()
     ));
-    Some(format!("{root}/dotnet split.dll"))
+    roots.map(|root| format!("{root}/dotnet split.dll")).into()
 }
 
 #[test]
 fn a_launch_names_the_methods_and_leaves_no_file() {
     let sandbox = Sandbox::new();
-    let Some(program) = build(&sandbox) else { return };
-    for engine in ["", "--engine ptrace"] {
+    for program in build(&sandbox, "Split.cs") { for engine in ["", "--engine ptrace"] {
         let (output, _) = sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record {engine} -- {program} 500"));
         assert_eq!(output, "done\n");
         let stacks = sandbox.stacks();
@@ -44,16 +41,32 @@ fn a_launch_names_the_methods_and_leaves_no_file() {
                 stack.contains(&format!(";Example.Split::Main(string[]);Example.Split::{method}()"))
             })
         };
-        assert!(under_main("Three") > under_main("One") && under_main("One") > 0, "{engine}\n{stacks}");
+        assert!(under_main("Three") > under_main("One") && under_main("One") > 0, "{program} {engine}\n{stacks}");
         assert_eq!(sandbox.setup("ls -A tmp"), "");
-    }
+    }}
+}
+
+#[test]
+fn stacks_that_are_walked_after_the_process_has_ended_are_cut_at_its_methods() {
+    let sandbox = Sandbox::new();
+    let Some(program) = build(&sandbox, "Split.cs").pop() else { return };
+    let (_, summary) = sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record --delay-unwind -- {program} 500"));
+    let stacks = sandbox.stacks();
+    let in_methods = stacks.weight(|it| it.contains("[anonymous code]"));
+    assert!(in_methods > 0 && in_methods == stacks.weight(|it| it.starts_with("[cut];[anonymous code]")), "{stacks}");
+    assert!(summary.contains("without `--delay-unwind`"), "{summary}");
 }
 
 #[test]
 fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_callers() {
     let sandbox = Sandbox::new();
-    let Some(program) = build_from(&sandbox, "Frames.cs") else { return };
-    let stacks = sandbox.record(&format!("-- {program}"));
+    for program in build(&sandbox, "Frames.cs") {
+        println!("{program}");
+        assert_callers_of_frames(&sandbox.record(&format!("-- {program}")));
+    }
+}
+
+fn assert_callers_of_frames(stacks: &Stacks) {
     for route in [
         &["Main", "Caller", "Loop", "Outer", "Inner", "Leaf"][..],
         &["Main", "Caller", "Catch", "Throw"],
@@ -93,7 +106,7 @@ fn a_loop_that_is_replaced_in_mid_run_and_a_method_that_only_throws_keep_their_c
 #[test]
 fn a_program_runs_as_usual_once_the_folder_for_its_logs_has_gone() {
     let sandbox = Sandbox::new();
-    let Some(program) = build(&sandbox) else { return };
+    let Some(program) = build(&sandbox, "Split.cs").pop() else { return };
     let variables =
         "DOTNET_PerfMapEnabled=1 DOTNET_PerfMapStubGranularity=2 DOTNET_PerfMapJitDumpPath=$PWD/tmp/gone";
     let (output, errors) = sandbox.run(&format!("env TMPDIR=$PWD/tmp {variables} {program} 0"));

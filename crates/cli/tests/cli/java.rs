@@ -138,7 +138,7 @@ fn an_attach_names_what_runs_and_what_waits() {
 fn a_class_never_gets_the_names_of_an_unloaded_one_whose_addresses_it_has() {
     let sandbox = java_sandbox();
     for java in javas() {
-        for options in ["", "-Xint"] {
+        for options in ["", "-Xint", "-Xint -XX:-UsePerfData"] {
             let stacks = sandbox.record(&format!("{java} {options} Unloading"));
             let mut named = 0;
             for (stack, weight) in &stacks.0 {

@@ -5,7 +5,7 @@
 
 use super::functions::{Function, Functions};
 use super::unwind_codes::{finish_epilogue, rest_of_epilogue};
-use crate::{AttachError, CodeKind, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary, WalkContext};
+use crate::{AttachError, CodeKind, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary, RuntimeWarning, WalkContext};
 use calor_binary::{Binary, BoundedCache};
 use calor_frames::{Landmark, Lookahead, Machine, Text};
 use calor_profile::Module;
@@ -19,10 +19,7 @@ const STACK_ALIGNMENT: u64 = 16;
 /// The code of a dynamic method is freed once a collection has found it unused, so what was read is not trusted for long.
 const READ_AGAIN_AFTER_NS: u64 = 250_000_000;
 
-struct CoreClr {
-    /// One of its variables, which tells whether the process can be read.
-    variable: LinkAddress,
-}
+struct CoreClr;
 
 /// An application in a single file has the runtime in its own executable.
 pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn RuntimeBinary>> {
@@ -30,20 +27,21 @@ pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn Ru
     if !may_be || binary.elf.arch() != Some(Arch::X86_64) {
         return None;
     }
-    Some(Arc::new(CoreClr { variable: binary.elf.exported_address("g_dacTable")? }))
+    binary.elf.exported_address("g_dacTable")?;
+    Some(Arc::new(CoreClr))
 }
 
 impl RuntimeBinary for CoreClr {
     fn attach(
         self: Arc<Self>,
-        memory: &dyn LiveMemory,
-        bias: LoadBias,
+        _: &dyn LiveMemory,
+        _: LoadBias,
     ) -> Result<Box<dyn Instance>, AttachError> {
-        memory.word(bias.apply(self.variable)).ok_or(AttachError::NotReady)?;
         Ok(Box::new(Frames {
             functions: Functions::default(),
             by_address: BoundedCache::new(MAX_ADDRESSES),
             lookahead: Lookahead::new(Arch::X86_64),
+            has_stepped: false,
         }))
     }
 }
@@ -69,10 +67,11 @@ struct Frames {
     /// For a call, by its last byte.
     by_address: BoundedCache<u64, Place>,
     lookahead: Lookahead,
+    has_stepped: bool,
 }
 
 impl Frames {
-    /// `None` if the process has ended, and the address is new.
+    /// `None` if the process cannot be read, and the address is new.
     fn code_at(&mut self, address: u64, walk: &dyn WalkContext) -> Option<Code> {
         let known = self.by_address.get(address);
         if known.as_ref().is_some_and(|known| walk.time() < known.read_for + READ_AGAIN_AFTER_NS) {
@@ -97,7 +96,11 @@ impl Frames {
 
     fn caller(&mut self, frame: &NativeFrame<'_>, walk: &mut dyn WalkContext) -> Result<Registers, Stop> {
         let registers = frame.registers;
-        match self.code_at(frame.pc.inside().0, walk).ok_or(Stop::Broken)? {
+        let code = self.code_at(frame.pc.inside().0, walk);
+        if !std::mem::replace(&mut self.has_stepped, true) && code.is_none() {
+            walk.note(RuntimeWarning::UnreadableDotnet.into());
+        }
+        match code.ok_or(Stop::Broken)? {
             Code::Function(_, Some(popped)) if !frame.pc.is_return() => {
                 finish_epilogue(&popped, registers, walk.snapshot())
             }

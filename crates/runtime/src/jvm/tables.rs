@@ -79,7 +79,7 @@ impl<'a> Tables<'a> {
         let size = match self.members.get(name)?.declared_as.trim_start_matches("volatile ") {
             "bool" | "u1" => 1,
             "u2" | "uint16_t" | "int16_t" | "unsigned short" => 2,
-            "int" | "u4" | "uint32_t" => 4,
+            "int" | "unsigned int" | "u4" | "uint32_t" => 4,
             "address" | "size_t" => 8,
             other if other.ends_with('*') => 8,
             _ => return None,

@@ -33,14 +33,6 @@ pub fn is_ending(task: Task) -> bool {
     }
 }
 
-/// Whether a file's mapping is known to have gone, or to be another file's now.
-pub fn is_unmapped(task: Task, mapping: &Mapping) -> bool {
-    match std::fs::read_link(format!("/proc/{}/map_files/{:x}-{:x}", task.tid, mapping.start, mapping.end)) {
-        Ok(path) => path.as_os_str().as_encoded_bytes() != mapping.path,
-        Err(cause) => cause.kind() == std::io::ErrorKind::NotFound,
-    }
-}
-
 /// The areas that the resolver needs: those with code, and the one that follows code if it is part of a file that
 /// has no code mapped. That is all that tells of a binary whose text has been moved onto anonymous pages.
 pub fn code_areas(areas: &[Area]) -> impl Iterator<Item = &Area> {

@@ -28,6 +28,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "polling",
             "timing",
             "timing-signals",
+            "timing-socket",
             "reading",
             "piping",
             "sending",
@@ -45,6 +46,20 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             let stacks = sandbox.folded("");
             let whole = stacks.weight(|stack| stack.contains(";main;deep;") && stack.contains(";work"));
             assert!(whole * 2 > stacks.under("work"), "{stacks}");
+        }
+    }
+}
+
+#[test]
+fn a_wait_in_io_uring_ends_neither_early_nor_late() {
+    let sandbox = Sandbox::with("unaware");
+    if skipped_unless(sandbox.run("./unaware completing").0.is_empty(), "io_uring") {
+        return;
+    }
+    for way in Way::tracing(&sandbox) {
+        for case in ["timing-ring", "completing"] {
+            println!("{way:?} {case}");
+            way.run(&sandbox, &format!("./unaware {case}"));
         }
     }
 }

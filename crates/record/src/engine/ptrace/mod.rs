@@ -8,6 +8,7 @@
 mod deadline;
 mod engine;
 mod fairness;
+mod libraries;
 mod lineage;
 mod messages;
 mod new_tasks;

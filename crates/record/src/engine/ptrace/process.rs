@@ -1,23 +1,21 @@
 //! A followed process: its program, its code, and the CPU time of threads that were never seen.
 
+use super::libraries::Libraries;
 use super::messages::Outbox;
 use super::short_lived::Churn;
 use crate::engine::memory::Mappings;
 use crate::engine::tracer;
-use crate::system::now;
-use calor_perf_event::{Mapping, Task};
-use calor_resolve::{Record, Usage};
+use crate::system::{ThreadMemory, now};
+use calor_perf_event::Task;
+use calor_resolve::{Record, Usage, UserStack};
 use calor_target::proc::{self, Stat};
+use calor_unwind::Arch;
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use std::time::Duration;
 
 /// Reading the mappings in case they have changed may take one part in this many of the time.
 const BUDGET_DIVISOR: u64 = 100;
-/// For this long after a process has closed a library, its mappings are read for each stack.
-const WARY_NS: u64 = 2_000_000_000;
-/// For as long after it has opened some, this many of them are checked for each stack.
-const WATCHED_LIBRARIES: usize = 3;
 
 pub(super) struct Process {
     pub parent: u32,
@@ -36,9 +34,7 @@ pub(super) struct Process {
     next_reading: u64,
     /// Whether one of its threads has had page faults since then.
     has_faulted: bool,
-    wary_until: u64,
-    /// The code of the libraries that it has opened last, and when that was seen.
-    new_libraries: (Vec<Mapping>, u64),
+    libraries: Libraries,
     /// Its CPU time that has been reported, or was used outside the recording.
     pub reported_cpu_ns: u64,
     /// When its clock was last compared with that, on the samples' clock.
@@ -58,8 +54,7 @@ impl Process {
             code_kb: None,
             next_reading: 0,
             has_faulted: false,
-            wary_until: 0,
-            new_libraries: Default::default(),
+            libraries: Libraries::default(),
             reported_cpu_ns: 0,
             compared_at: time,
         }
@@ -76,35 +71,46 @@ impl Process {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
-        (self.thread_churn, self.new_libraries) = Default::default();
+        (self.thread_churn, self.libraries) = Default::default();
         true
     }
 
-    /// Whether the mappings that are known can be trusted, and have code at `pc` and a stack at `sp`.
+    /// Whether the mappings that are known have code at `pc` and a stack at `sp`.
     pub fn knows(&self, pc: u64, sp: u64) -> bool {
-        let has_code = self.mappings.area_of(pc).is_some_and(|area| area.executable);
-        has_code && self.mappings.area_of(sp).is_some() && !self.may_swap_libraries()
+        self.mappings.area_of(pc).is_some_and(|area| area.executable) && self.mappings.area_of(sp).is_some()
     }
 
-    /// Whether another library may take the place of one at any moment, with no sign of that outside its mappings.
-    pub fn may_swap_libraries(&self) -> bool {
-        now() < self.wary_until
-    }
-
-    /// Whether a library that it has opened lately is gone. That is far quicker to tell than what the mappings are now.
-    pub fn has_closed_new_library(&self, task: Task) -> bool {
-        let (libraries, seen_at) = &self.new_libraries;
-        now() < seen_at + WARY_NS && libraries.iter().any(|library| proc::is_unmapped(task, library))
-    }
-
-    /// Looks for new code, none of which can run without page faults. One library may have taken the very place of
-    /// another, so an unchanged size of code only puts the reading off.
+    /// Looks for new code, none of which can run without page faults. Code can also change with no change of its size,
+    /// so an unchanged size only puts the reading off.
     pub fn check_code(&mut self, task: Task, has_faulted: bool, outbox: &Outbox) {
         self.has_faulted |= has_faulted;
         let has_new_size = || proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb);
         if self.has_faulted && now() >= self.next_reading || has_faulted && has_new_size() {
             self.read_mappings(task, outbox);
         }
+    }
+
+    /// Tells of a library in a stack that has taken another's place. The thread must still stand where it was. True
+    /// if the mappings had to be read.
+    pub fn check_libraries(&mut self, task: Task, arch: Arch, stack: &UserStack<'_>, outbox: &Outbox) -> bool {
+        let memory = ThreadMemory(task);
+        let changed = match stack {
+            UserStack::Snapshot(snapshot) => {
+                let registers = [Some(snapshot.registers.pc), arch.link().and_then(|it| snapshot.registers.get(it))];
+                let copies = snapshot.others.iter().map(|region| &region.bytes[..]).chain([&*snapshot.stack]);
+                let words = copies.flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
+                let words = registers.into_iter().flatten().chain(words);
+                self.libraries.changed(words.map(|word| arch.code_address(word)), &memory)
+            }
+            UserStack::Walked { frames, .. } => self.libraries.changed(frames.iter().copied(), &memory),
+            _ => return false,
+        };
+        if changed.is_empty() {
+            return false;
+        }
+        self.read_mappings(task, outbox);
+        self.libraries.remember(changed, &memory);
+        true
     }
 
     /// Tells of the code that is new.
@@ -116,20 +122,8 @@ impl Process {
                 outbox.record(Record::Map { task, mapping: area.mapping.clone() });
             }
         }
-        let before = std::mem::replace(&mut self.mappings, Mappings(areas));
-        if files_only_in(&before, &self.mappings).next().is_some() {
-            self.wary_until = start + WARY_NS;
-        }
-        let opened: Vec<_> =
-            files_only_in(&self.mappings, &before).take(WATCHED_LIBRARIES).cloned().collect();
-        if opened.is_empty() {
-            // A JIT's mapping of a memfd changes its bounds.
-            self.new_libraries
-                .0
-                .retain(|file| self.mappings.area_of(file.start).is_some_and(|it| it.mapping == *file));
-        } else {
-            self.new_libraries = (opened, start);
-        }
+        self.mappings = Mappings(areas);
+        self.libraries.update(&self.mappings, self.image.code);
         (self.code_kb, self.has_faulted) = (code_kb, false);
         self.next_reading = start + (now() - start) * BUDGET_DIVISOR;
     }
@@ -147,14 +141,6 @@ impl Process {
         }
         self.compared_at = time;
     }
-}
-
-/// The code of files that `mappings` has and `other` has not.
-fn files_only_in<'a>(mappings: &'a Mappings, other: &'a Mappings) -> impl Iterator<Item = &'a Mapping> {
-    let code = mappings.0.iter().filter(|area| area.executable).map(|area| &area.mapping);
-    let is_in_other =
-        |file: &Mapping| other.area_of(file.start).is_some_and(|it| it.mapping.path == file.path);
-    code.filter(move |file| file.path.starts_with(b"/") && !file.is_anonymous() && !is_in_other(file))
 }
 
 /// The CPU time of all the threads that a process has ever had.

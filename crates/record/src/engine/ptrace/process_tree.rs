@@ -14,7 +14,7 @@ use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{self, Schedstat, Stat, ThreadFiles};
 use nix::sys::resource::{Resource, getrlimit};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The files that threads keep open take at most one part in this many of the descriptors, and at most so many.
 const DESCRIPTOR_DIVISOR: u64 = 4;
@@ -38,6 +38,8 @@ pub(super) struct ProcessTree {
     /// In the order of their processes.
     pub threads: BTreeMap<Task, Thread>,
     pub processes: HashMap<u32, Process>,
+    /// Threads that are traced and not followed yet. They stay in `/proc` when they end.
+    pub held_ahead: HashSet<Task>,
     pub outbox: Outbox,
     pub is_paused: bool,
     /// Whether new processes are followed too, and the new threads of single threads.
@@ -66,6 +68,7 @@ impl ProcessTree {
         Self {
             threads: BTreeMap::new(),
             processes: HashMap::new(),
+            held_ahead: HashSet::new(),
             outbox,
             is_paused,
             inherit,
@@ -109,6 +112,7 @@ impl ProcessTree {
         if self.threads.contains_key(&task) {
             return;
         }
+        self.held_ahead.remove(&task);
         let (Some(stat), Some(figures)) = (Stat::of_thread(task), Schedstat::of(task)) else { return };
         let born_at =
             (origin == Origin::New).then(|| time.saturating_sub(figures.cpu_ns + figures.queued_ns));
@@ -253,8 +257,8 @@ impl ProcessTree {
             if deadline.has_passed() {
                 return;
             }
-            if !self.threads.contains_key(&task)
-                && Stat::of_thread(task).is_some_and(|stat| !stat.has_ended())
+            let is_alive = || Stat::of_thread(task).is_some_and(|stat| !stat.has_ended());
+            if !self.threads.contains_key(&task) && (self.held_ahead.contains(&task) || is_alive())
             {
                 self.add(task, Origin::New, time);
             }

@@ -2,10 +2,12 @@
 
 use super::sys;
 use calor_perf_event::Task;
+use rustix::net::sockopt;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use std::fs::{self, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::time::Duration;
 
 /// The major number of `/dev/zero` and `/dev/urandom`.
 const MEMORY_DEVICES: u64 = 1;
@@ -43,18 +45,34 @@ impl Descriptor {
         if !self.kind().is_socket() {
             return false;
         }
-        let protocol = sys::attribute(&path(self.task, "fd", self.number), c"system.sockprotoname");
-        protocol
+        self.protocol()
             .is_some_and(|it| [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"].iter().any(|name| it.starts_with(name)))
     }
 
     /// A socket's `SO_RCVLOWAT`: how many bytes a read waits for.
     pub fn low_water_mark(&self) -> Option<u64> {
+        sys::low_water_mark(&self.copy_of_socket()?)
+    }
+
+    /// A socket's `SO_RCVTIMEO` or `SO_SNDTIMEO`, if that is set.
+    pub fn timeout(&self, direction: sockopt::Timeout) -> Option<Duration> {
+        sockopt::socket_timeout(self.copy_of_socket()?, direction).ok()?
+    }
+
+    pub fn is_unix_socket(&self) -> bool {
+        self.protocol().is_some_and(|name| name.starts_with(b"UNIX"))
+    }
+
+    fn protocol(&self) -> Option<Vec<u8>> {
+        sys::attribute(&path(self.task, "fd", self.number), c"system.sockprotoname")
+    }
+
+    fn copy_of_socket(&self) -> Option<OwnedFd> {
         // A socket takes on the network class of each process that gets a copy of it.
-        if network_cgroups(&self.task.pid.to_string()) != network_cgroups("self") {
+        if !self.kind().is_socket() || network_cgroups(&self.task.pid.to_string()) != network_cgroups("self") {
             return None;
         }
-        sys::low_water_mark(&self.copy()?)
+        self.copy()
     }
 
     /// How many bytes a pipe holds.

@@ -16,6 +16,7 @@ mod calls;
 mod context;
 mod descriptor;
 mod hazards;
+mod io_uring;
 mod messages;
 mod policy;
 mod privileges;

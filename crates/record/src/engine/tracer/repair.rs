@@ -5,11 +5,12 @@
 //!
 //! - Calls such as `epoll_wait` fail with `EINTR`. They have done nothing, and are made again.
 //! - A transfer that has moved some bytes or messages returns their number. The thread is made to move the rest, and then
-//!   gets the sum.
+//!   gets the sum. So it is with `io_uring_enter`, which returns the number of its entries without waiting for them.
 
 use super::bytes::RemainingBytes;
 use super::calls::{Call, is_broken_off, may_need_repair};
 use super::context::Context;
+use super::io_uring;
 use super::messages::RemainingMessages;
 use calor_perf_event::Task;
 
@@ -50,6 +51,7 @@ pub(super) struct Transfer {
 enum Rest {
     Bytes(RemainingBytes),
     Messages(RemainingMessages),
+    Completion { wait: Call, submitted: u64 },
 }
 
 impl Transfer {
@@ -58,6 +60,9 @@ impl Transfer {
         let rest = match call.number {
             libc::SYS_sendmmsg | libc::SYS_recvmmsg => {
                 Rest::Messages(RemainingMessages::of(task, call, done)?)
+            }
+            libc::SYS_io_uring_enter => {
+                Rest::Completion { wait: io_uring::rest_of_wait(task, call, done)?, submitted: done }
             }
             _ => Rest::Bytes(RemainingBytes::of(task, call, done)?),
         };
@@ -76,6 +81,7 @@ impl Transfer {
         let next = match &self.rest {
             Rest::Bytes(bytes) => bytes.next_call(),
             Rest::Messages(messages) => messages.next_call(),
+            Rest::Completion { wait, .. } => Some(*wait),
         };
         let Some(call) = next else { return false };
         self.original.calling_again(call).write(tid);
@@ -93,6 +99,7 @@ impl Transfer {
             moved @ 1.. => match &mut self.rest {
                 Rest::Bytes(bytes) => bytes.done += moved as u64,
                 Rest::Messages(messages) => messages.advance(moved as u64),
+                Rest::Completion { .. } => return false,
             },
             result if is_broken_off(result) => {}
             _ => return false,
@@ -106,6 +113,7 @@ impl Transfer {
         let done = match self.rest {
             Rest::Bytes(bytes) => bytes.done,
             Rest::Messages(messages) => messages.done,
+            Rest::Completion { submitted, .. } => submitted,
         };
         let context = self.original.with_result(done as i64);
         context.write(tid);

@@ -127,7 +127,7 @@ impl Tracer {
         match Repair::of(task, context) {
             // A request to stop finds a thread running, so its wait has only just begun.
             Repair::Restart(call) if is_sampled => context.restarting(call).write(task.tid),
-            Repair::Restart(call) => match Timeout::of(task, call) {
+            Repair::Restart(call) => match Timeout::of_failed(task, call) {
                 Timeout::After(timer) => {
                     let wait =
                         TimedWait::begin(task, context, call, timer, tracee.sleep_start.slept_ns(task));

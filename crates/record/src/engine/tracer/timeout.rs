@@ -1,11 +1,15 @@
 //! Keeps the timeout of a wait that an ignored signal has broken off. Made again as it was, the call would wait for
 //! all of it once more, and an event loop's timers would be late.
 
-use super::calls::Call;
+use super::calls::{Call, Form};
 use super::context::Context;
+use super::descriptor::Descriptor;
+use super::io_uring;
 use crate::system::{now, read_memory, write_memory};
 use calor_perf_event::Task;
 use calor_target::proc::{self, Schedstat, Stat};
+use rustix::net::sockopt;
+use std::os::unix::fs::FileTypeExt;
 
 const MS: u64 = 1_000_000;
 /// The position of the timeout among the arguments of `epoll_wait`.
@@ -19,7 +23,7 @@ pub(super) enum Timeout {
     /// It never does, or at once. Making it again loses nothing.
     None,
     After(Timer),
-    /// It may have one that its arguments do not show, as a socket's is.
+    /// It may have one that its arguments do not show.
     Unknown,
 }
 
@@ -55,7 +59,9 @@ impl Timeout {
     }
 
     pub fn of(task: Task, call: Call) -> Self {
-        let in_timespec = |position: usize, result| Self::in_timespec(task, call, position, result);
+        let in_timespec = |position: usize, result| {
+            Self::in_timespec(task, call.arguments[position], Place::Memory(position), result)
+        };
         match call.number {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_epoll_wait => Self::in_register(call),
@@ -69,6 +75,35 @@ impl Timeout {
         }
     }
 
+    /// The same for a call that has failed with `EINTR`. This also finds the timeouts that only the tracer can keep, which
+    /// takes too long to be done for every wait.
+    pub fn of_failed(task: Task, call: Call) -> Self {
+        match Self::of(task, call) {
+            Self::Unknown if call.number == libc::SYS_io_uring_enter => match io_uring::timeout_address(task, call) {
+                Some(address) => Self::in_timespec(task, address, Place::OutOfReach, -i64::from(libc::ETIME)),
+                None => Self::Unknown,
+            },
+            Self::Unknown => Self::of_socket(task, call).unwrap_or(Self::Unknown),
+            known => known,
+        }
+    }
+
+    fn of_socket(task: Task, call: Call) -> Option<Self> {
+        let is_sending = match Form::of(call.number).map_or(call.number, |form| form.rest) {
+            libc::SYS_read | libc::SYS_recvfrom | libc::SYS_recvmmsg => false,
+            libc::SYS_accept | libc::SYS_accept4 => false,
+            libc::SYS_splice => !Descriptor::of(task, call.arguments[0])?.kind().is_socket(),
+            _ => true,
+        };
+        let position = if call.number == libc::SYS_splice && is_sending { 2 } else { 0 };
+        let socket = Descriptor::of(task, call.arguments[position])?;
+        let length = socket.timeout(if is_sending { sockopt::Timeout::Send } else { sockopt::Timeout::Recv })?;
+        let is_connecting = call.number == libc::SYS_connect && !socket.is_unix_socket();
+        let result = -i64::from(if is_connecting { libc::EINPROGRESS } else { libc::EAGAIN });
+        let length_ns = length.as_nanos().try_into().unwrap_or(u64::MAX);
+        Some(Self::After(Timer { length_ns, place: Place::OutOfReach, result }))
+    }
+
     fn in_register(call: Call) -> Self {
         match call.arguments[EPOLL_TIMEOUT] as i32 {
             ms @ 1.. => Self::After(Timer { length_ns: ms as u64 * MS, place: Place::Register, result: 0 }),
@@ -76,8 +111,7 @@ impl Timeout {
         }
     }
 
-    fn in_timespec(task: Task, call: Call, position: usize, result: i64) -> Self {
-        let address = call.arguments[position];
+    fn in_timespec(task: Task, address: u64, place: Place, result: i64) -> Self {
         if address == 0 {
             return Self::None;
         }
@@ -87,7 +121,7 @@ impl Timeout {
         }
         let [seconds, nanoseconds] = fields.map(u64::from_ne_bytes);
         let length_ns = seconds.saturating_mul(1000 * MS).saturating_add(nanoseconds);
-        Self::After(Timer { length_ns, place: Place::Memory(position), result })
+        Self::After(Timer { length_ns, place, result })
     }
 }
 

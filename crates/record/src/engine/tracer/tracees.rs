@@ -60,6 +60,8 @@ pub(in crate::engine) struct Tracer {
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
     /// not stopped.
     pub(super) wants_new_thread: bool,
+    /// The same, but not while a wait needs the tracer to end on time.
+    wants_release: bool,
     /// Set when there is no time left to finish transfers.
     pub(super) is_out_of_time: bool,
     /// The process of the thread that is being seized, or 0. The watchdog reads it.
@@ -70,7 +72,7 @@ pub(in crate::engine) struct Tracer {
 impl Tracer {
     pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
         let (tracees, exempt, clocks) = Default::default();
-        Self { tracees, exempt, wants_new_thread: false, is_out_of_time: false, seizing, clocks }
+        Self { tracees, exempt, wants_new_thread: false, wants_release: false, is_out_of_time: false, seizing, clocks }
     }
 
     fn seize(&mut self, task: Task, new_threads: NewThreads) -> nix::Result<&mut Tracee> {
@@ -121,7 +123,12 @@ impl Tracer {
 
     /// Lets go of all threads soon. The policy is told of each, and may hold it again.
     pub fn release_all(&mut self) {
-        self.wants_new_thread |= !self.tracees.is_empty();
+        self.wants_release |= !self.tracees.is_empty();
+    }
+
+    /// Whether the tracer's thread is to end now, so that another can begin.
+    pub(super) fn is_done(&self) -> bool {
+        self.wants_new_thread || self.wants_release && !self.tracees.values().any(Tracee::would_wait_too_long)
     }
 
     /// Asks a thread to stop wherever it is.
@@ -237,6 +244,11 @@ impl Tracee {
     /// Whether letting go of it now would harm it. A wait ends well by itself, and may be long.
     pub fn needs_tracer(&self) -> bool {
         !matches!(self.repair, None | Some(PendingRepair::Wait(_))) || self.queued_trigger.is_unblocked()
+    }
+
+    fn would_wait_too_long(&self) -> bool {
+        let Some(PendingRepair::Wait(wait)) = &self.repair else { return false };
+        wait.deadline_for_tracer().is_some_and(|deadline| deadline < u64::MAX)
     }
 
     /// Gives a stopped thread the result that its call has come to so far.

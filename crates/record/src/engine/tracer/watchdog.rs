@@ -186,7 +186,7 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
     let mut tracer = Tracer::new(shared.seizing.clone());
     let (mut next_tick, mut next_sleep_check) = (0, 0);
-    while !(tracer.wants_new_thread
+    while !(tracer.is_done()
         || shared.must_release.load(Ordering::SeqCst)
         || shared.is_ending.load(Ordering::SeqCst))
     {

@@ -132,7 +132,7 @@ impl Sampler {
 
     fn look_at_wait(&mut self, task: Task, stat: &Stat) {
         let Some((thread, process, outbox)) = self.tree.get(task) else { return };
-        if process.may_swap_libraries() || process.mappings.0.is_empty() {
+        if process.mappings.0.is_empty() {
             process.read_mappings(task, outbox);
         } else {
             process.check_code(task, thread.has_faulted(stat), outbox);
@@ -145,8 +145,14 @@ impl Sampler {
             Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => UserStack::Unreadable,
             Ok(None) | Err(_) => return,
         };
+        let has_new_library = process.check_libraries(task, self.arch, &stack, outbox);
         let (call, runs) = (blocking_call(task), thread.seen.runs);
-        thread.seen = thread.files.schedstat().unwrap_or(thread.seen);
+        let figures = thread.files.schedstat().unwrap_or(thread.seen);
+        // The mappings may be those of a later moment than the stack.
+        if has_new_library && figures.runs != runs {
+            return;
+        }
+        thread.seen = figures;
         if let Some(wall_time) = &mut thread.wall_time {
             wall_time.account(Seen::Blocked(stack), thread.seen, self.clock.now(), outbox);
             // If the thread has run meanwhile, the call may be another wait's.

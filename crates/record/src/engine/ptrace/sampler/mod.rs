@@ -27,6 +27,8 @@ const MAX_JOB_NS: u64 = 10 * MS;
 const MAX_MEASURE_NS: u64 = 100 * MS;
 /// A sampler that stands in the run queue for this long in one tick misses much.
 const STARVED_NS: u64 = 200 * MS;
+/// One that stands there for this long may miss the ends of threads.
+const CROWDED_NS: u64 = 30 * MS;
 /// How often new processes are looked for while many are short-lived. Starting a program takes longer than this.
 const QUICK_LOOK_INTERVAL: u64 = MS / 4;
 /// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
@@ -48,6 +50,10 @@ pub(super) struct Sampler {
     next_look: u64,
     next_quick_look: u64,
     next_release: u64,
+    /// When it last held all threads of a process, unless it has let go of them since.
+    crowds_held_at: Option<u64>,
+    /// Whether it waited long for a CPU during the last tick.
+    was_crowded_out: bool,
     /// What was read at the stop in progress, how long that took, and the CPU time that the sample leaves to the next.
     taken: Option<UnresolvedSample<'static>>,
     read_ns: u64,
@@ -77,6 +83,8 @@ impl Sampler {
             next_look: 0,
             next_quick_look: 0,
             next_release: 0,
+            crowds_held_at: None,
+            was_crowded_out: false,
             taken: None,
             read_ns: 0,
             carried_ns: 0,
@@ -152,6 +160,9 @@ impl Sampler {
         if may_stop {
             self.own_thread.woke(self.next_look);
         }
+        if self.own_thread.queued_in_tick_ns() > CROWDED_NS || self.was_crowded_out {
+            self.hold_crowds(tracer);
+        }
         if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
         }
@@ -180,6 +191,7 @@ impl Sampler {
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.wait_on(self.cpu_to_wait_on());
+        self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
         if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
             self.tree.outbox.starved();
         }
@@ -254,6 +266,9 @@ impl Policy for Sampler {
     }
 
     fn thread_ended(&mut self, task: Task) {
+        if self.tree.held_ahead.contains(&task) {
+            self.tree.add(task, Origin::New, self.clock.now());
+        }
         self.end(task);
     }
 }

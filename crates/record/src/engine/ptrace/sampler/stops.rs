@@ -100,11 +100,17 @@ impl Sampler {
         if sampled_ns == 0 {
             return None;
         }
+        // Once the thread runs again, it may close a library or become another program.
+        let stat = thread.files.stat()?;
+        if thread.take_note(&stat, process, time, outbox) {
+            return None;
+        }
+        process.check_code(task, thread.has_faulted(&stat), outbox);
         let user = match &stop.registers {
             None => UserStack::Walked { frames: Vec::new(), end: StackEnd::NoRegisters },
             Some(registers) => {
                 let sp = registers.get(self.arch.sp()).unwrap_or(0);
-                if !process.knows(registers.pc, sp) || process.has_closed_new_library(task) {
+                if !process.knows(registers.pc, sp) {
                     process.read_mappings(task, outbox);
                 }
                 if self.wants_callers {
@@ -114,6 +120,7 @@ impl Sampler {
                 }
             }
         };
+        process.check_libraries(task, self.arch, &user, outbox);
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
         let weight = sampled_ns.min(max_weight);
@@ -131,16 +138,6 @@ impl Sampler {
             wall_time.account(stopped, thread.seen, time, outbox);
         }
         let Some(sample) = taken else { return };
-        if let Some(stat) = thread.files.stat() {
-            // After an execve, the sample may be of either program.
-            if thread.take_note(&stat, process, time, outbox) {
-                return;
-            }
-            // Those of a process that swaps libraries were read during the stop, and may be others by now.
-            if !process.may_swap_libraries() {
-                process.check_code(task, thread.has_faulted(&stat), outbox);
-            }
-        }
         let stopped_at = sample.time;
         outbox.record(Record::Sample(sample));
         thread.report_except(self.carried_ns, stopped_at, process, outbox);
