@@ -1,8 +1,9 @@
 //! Lines and inlined calls from DWARF, wherever its parts are kept.
 
 use crate::definitions::{Definitions, Slice};
+use crate::units::Units;
 use crate::{Binary, Elf};
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use bytes::Bytes;
 use calor_profile::MAX_INLINE_DEPTH;
 use elsa::FrozenVec;
@@ -17,8 +18,7 @@ use std::sync::Arc;
 struct Pool(FrozenVec<Box<Bytes>>);
 
 struct Parsed<'a> {
-    dwarf: Arc<Dwarf<Slice<'a>>>,
-    context: Context<Slice<'a>>,
+    units: Units<'a>,
     package: Option<DwarfPackage<Slice<'a>>>,
 }
 
@@ -56,10 +56,7 @@ impl DebugInfo {
                 let empty = Slice::new(&[], endian(package));
                 DwarfPackage::load(|id| pool.section(package, id, id.dwo_name()), empty).ok()
             });
-            // The search for definitions goes through all units a second time.
-            dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::All);
-            let dwarf = Arc::new(dwarf);
-            Ok::<_, gimli::Error>(Parsed { context: Context::from_arc_dwarf(dwarf.clone())?, dwarf, package })
+            Ok::<_, gimli::Error>(Parsed { units: Units::new(dwarf), package })
         });
         Some(Self {
             cell: cell.ok()?,
@@ -70,7 +67,7 @@ impl DebugInfo {
 
     /// The functions that the source defines. They are read when first asked for, unless that is too much work.
     pub fn definitions(&self) -> Option<&Definitions> {
-        let read = || self.cell.with_dependent(|_, parsed| Definitions::read(&parsed.dwarf));
+        let read = || self.cell.with_dependent(|_, parsed| Definitions::read(&parsed.units.dwarf));
         self.definitions.get_or_init(read).as_ref()
     }
 
@@ -84,7 +81,8 @@ impl DebugInfo {
     /// Calls `visit` for the functions at `address`, from the innermost inlined one outwards.
     pub fn frames<'a>(&'a self, address: u64, mut visit: impl FnMut(SourceFrame<'a, '_>)) {
         self.cell.with_dependent(|pool, parsed| {
-            let mut lookup = parsed.context.find_frames(address);
+            let Some(context) = parsed.units.context_for(address) else { return };
+            let mut lookup = context.find_frames(address);
             let frames = loop {
                 match lookup {
                     LookupResult::Output(frames) => break frames,

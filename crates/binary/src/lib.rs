@@ -24,6 +24,7 @@ mod plt;
 mod source_paths;
 mod symbolizer;
 mod symbols;
+mod units;
 mod vdso;
 mod warning;
 

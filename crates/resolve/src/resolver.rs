@@ -29,12 +29,22 @@ pub struct ShortCopy {
     pub sp: u64,
     /// How many bytes from there upwards the walk wanted so far.
     pub wanted: u64,
+    /// Whether the walk was on its way to another stack, or on it. That may lie only some megabytes further up in a heap,
+    /// so `wanted` then tells where it is, and not how much to copy.
+    pub has_crossed: bool,
     /// How many of the thread's last 64 samples had a copy that was too short, this one included.
     pub recent: u32,
     /// Whether it was the stack of a wait.
     pub is_wait: bool,
     /// Whether it was read at a [stop](Record::Stop).
     pub is_stop: bool,
+}
+
+impl ShortCopy {
+    /// How many bytes of the stack that the thread was on are known to be needed.
+    pub fn depth(&self) -> u64 {
+        if self.has_crossed { 0 } else { self.wanted }
+    }
 }
 
 /// Makes segments of unnamed stacks from records.

@@ -35,6 +35,8 @@ pub(crate) struct ProcessRuntimes {
     /// What the instances have said during the last walk.
     pub notes: Vec<Note>,
     pub thread_name: Option<String>,
+    /// Whether it has come to a frame that changed stacks, a runtime's or a signal's.
+    pub has_crossed: bool,
     /// An instance serves one walk at a time, so each thread that walks ahead has its own. These are by its number.
     copies: FxHashMap<usize, ProcessRuntimes>,
 }

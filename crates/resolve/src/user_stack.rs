@@ -11,14 +11,16 @@ use calor_unwind::{Memory, Pc, ProcessAddress, StackCopy};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Walk {
     pub end: StackEnd,
-    /// How many bytes from the stack pointer upwards hold all that the walk asked for, found or not. It is
-    /// enormous if the walk crossed to another stack.
+    /// How many bytes from the stack pointer upwards hold all that the walk asked for, found or not. It may
+    /// be enormous if the walk crossed to another stack.
     pub reach: u64,
+    /// See [`ShortCopy::has_crossed`](crate::ShortCopy::has_crossed).
+    pub has_crossed: bool,
 }
 
 impl Walk {
     pub fn without_memory(end: StackEnd) -> Self {
-        Self { end, reach: 0 }
+        Self { end, reach: 0, has_crossed: false }
     }
 }
 
@@ -72,13 +74,14 @@ pub(crate) fn unwind(
     };
     prefetch(StackCopy { start: sp, bytes: &snapshot.stack }, last_frames);
     let mut memory = SnapshotMemory { snapshot, others: Regions::new(&snapshot.others), sp, reach: 0 };
+    walker.runtimes.has_crossed = false;
     let mut end = walker.walk(&snapshot.registers, Some(snapshot), &mut memory, unwound);
     if end == StackEnd::CopyEnded && snapshot.shortened {
         end = StackEnd::Pressure;
     }
     last_frames.clear();
     last_frames.extend(unwound.iter().map(|frame| frame.sp));
-    Walk { end, reach: memory.reach }
+    Walk { end, reach: memory.reach, has_crossed: walker.runtimes.has_crossed }
 }
 
 pub(crate) fn take_as_given(walker: &Walker<'_>, frames: &[u64], unwound: &mut Vec<UnwoundFrame>) {

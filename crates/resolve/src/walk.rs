@@ -26,6 +26,8 @@ use calor_unwind::{FileOffset, Memory, Pc, ProcessAddress, Registers, Rule, Stop
 
 /// The most user frames in a walk. With the kernel's frames they fit the model's limit.
 pub(crate) const MAX_FRAMES: usize = 64_000;
+/// The kernel's frame for a signal has the processor's state. Code that ran further away was on another stack.
+const MAX_SIGNAL_FRAME_BYTES: u64 = 64 << 10;
 
 /// One frame of a finished walk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +195,7 @@ impl Walker<'_> {
             self.note_in_outer_frames(&frame, &cursor, sp);
             let stepped = if matches!(frame.info.method, Method::Switch) {
                 frames.push(UnwoundFrame { at: frame.shown(), sp });
+                self.runtimes.has_crossed = true;
                 self.cross(&frame, callee_pc, &mut cursor, snapshot, memory, frames)
             } else if self.may_expand(&frame) {
                 self.step_and_expand(&frame, callee.as_ref(), &mut cursor, lacks_fp, memory, frames)
@@ -202,6 +205,10 @@ impl Walker<'_> {
             };
             if let Err(end) = stepped {
                 return end;
+            }
+            if matches!(frame.info.method, Method::Signal | Method::Table(Rule::FullSignal)) {
+                let frame_bytes = cursor.registers.get(arch.sp()).unwrap_or(0).wrapping_sub(sp);
+                self.runtimes.has_crossed |= frame_bytes > MAX_SIGNAL_FRAME_BYTES;
             }
             // The kernel starts a program with nothing in its link register.
             if cursor.registers.pc == 0 && !cursor.is_return && arch.link().is_some() {

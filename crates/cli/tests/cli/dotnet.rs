@@ -32,28 +32,38 @@ fn build(sandbox: &Sandbox, source: &str) -> Vec<String> {
 #[test]
 fn a_launch_names_the_methods_and_leaves_no_file() {
     let sandbox = Sandbox::new();
-    for program in build(&sandbox, "Split.cs") { for engine in ["", "--engine ptrace"] {
-        let (output, _) = sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record {engine} -- {program} 500"));
-        assert_eq!(output, "done\n");
-        let stacks = sandbox.stacks();
-        let under_main = |method: &str| {
-            stacks.weight(|stack| {
-                stack.contains(&format!(";Example.Split::Main(string[]);Example.Split::{method}()"))
-            })
-        };
-        assert!(under_main("Three") > under_main("One") && under_main("One") > 0, "{program} {engine}\n{stacks}");
-        assert_eq!(sandbox.setup("ls -A tmp"), "");
-    }}
+    for program in build(&sandbox, "Split.cs") {
+        for engine in ["", "--engine ptrace"] {
+            let (output, _) =
+                sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record {engine} -- {program} 500"));
+            assert_eq!(output, "done\n");
+            let stacks = sandbox.stacks();
+            let under_main = |method: &str| {
+                stacks.weight(|stack| {
+                    stack.contains(&format!(";Example.Split::Main(string[]);Example.Split::{method}()"))
+                })
+            };
+            assert!(
+                under_main("Three") > under_main("One") && under_main("One") > 0,
+                "{program} {engine}\n{stacks}"
+            );
+            assert_eq!(sandbox.setup("ls -A tmp"), "");
+        }
+    }
 }
 
 #[test]
 fn stacks_that_are_walked_after_the_process_has_ended_are_cut_at_its_methods() {
     let sandbox = Sandbox::new();
     let Some(program) = build(&sandbox, "Split.cs").pop() else { return };
-    let (_, summary) = sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record --delay-unwind -- {program} 500"));
+    let (_, summary) =
+        sandbox.run(&format!("env TMPDIR=$PWD/tmp calor record --delay-unwind -- {program} 500"));
     let stacks = sandbox.stacks();
     let in_methods = stacks.weight(|it| it.contains("[anonymous code]"));
-    assert!(in_methods > 0 && in_methods == stacks.weight(|it| it.starts_with("[cut];[anonymous code]")), "{stacks}");
+    assert!(
+        in_methods > 0 && in_methods == stacks.weight(|it| it.starts_with("[cut];[anonymous code]")),
+        "{stacks}"
+    );
     assert!(summary.contains("without `--delay-unwind`"), "{summary}");
 }
 

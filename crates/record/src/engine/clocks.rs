@@ -9,6 +9,8 @@ use crate::{Clock, SamplingConfig, Scope, proc};
 use calor_perf_event::{Inherit, Switch, Task};
 use calor_profile::Thread;
 use calor_resolve::Usage;
+use calor_target::perf_access::check_descriptors;
+use calor_target::proc::ThreadFiles;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 const MS: u64 = 1_000_000;
@@ -26,6 +28,11 @@ const TOTALS_DELAY: u64 = 20 * MS;
 const TICK: u64 = 10 * MS;
 /// A process that the kernel has let go of is reported once it has used this much more.
 const MIN_UNFOLLOWED: u64 = MS;
+/// This many threads keep their clock's file open, since opening it takes longer than reading it. With more, the table of
+/// descriptors might have to grow, for which the kernel has the caller wait.
+const MAX_OPEN_FILES: usize = 32;
+/// They do so only if this many more descriptors are free.
+const SPARE_DESCRIPTORS: usize = 200;
 
 #[derive(Default)]
 struct ThreadClock {
@@ -84,6 +91,8 @@ pub(super) struct ThreadClocks {
     budget_divisor: u64,
     paused: bool,
     threads: HashMap<Task, ThreadClock>,
+    open_files: HashMap<Task, ThreadFiles>,
+    has_spare_descriptors: bool,
     /// The threads in the order in which they are read, each with the time of its last turn.
     turns: VecDeque<(Task, u64)>,
     last_round: u64,
@@ -107,6 +116,8 @@ impl ThreadClocks {
             budget_divisor: if low_overhead { LOW_OVERHEAD_BUDGET_DIVISOR } else { BUDGET_DIVISOR },
             paused: true,
             threads: HashMap::new(),
+            open_files: HashMap::new(),
+            has_spare_descriptors: check_descriptors(MAX_OPEN_FILES + SPARE_DESCRIPTORS).is_ok(),
             turns: VecDeque::new(),
             last_round: now(),
             ending: VecDeque::new(),
@@ -157,6 +168,7 @@ impl ThreadClocks {
         let caller =
             self.threads.extract_if(|other, it| other.pid == task.pid && it.ended_at.is_none()).next();
         if let Some((former, caller)) = caller {
+            self.open_files.remove(&former);
             self.threads.insert(task, caller);
             self.turns.push_back((task, now()));
             if self.reports {
@@ -196,6 +208,7 @@ impl ThreadClocks {
 
     /// Reports the rest of an ended thread's time, and forgets it.
     fn settle(&mut self, task: Task, sink: &mut dyn RecordSink) {
+        self.open_files.remove(&task);
         let Some(mut thread) = self.threads.remove(&task) else { return };
         let time = *thread.ended_at.get_or_insert(thread.reported_at);
         if self.reports {
@@ -208,7 +221,18 @@ impl ThreadClocks {
     }
 
     fn read_one(&self, task: Task) -> (Task, Option<u64>) {
-        (task, if self.reads && !self.paused { proc::cpu_time_ns(task) } else { None })
+        if !self.reads || self.paused {
+            return (task, None);
+        }
+        let by_open_file = self.open_files.get(&task).and_then(ThreadFiles::schedstat);
+        (task, by_open_file.map(|figures| figures.cpu_ns).or_else(|| proc::cpu_time_ns(task)))
+    }
+
+    fn keep_file_open(&mut self, task: Task) {
+        let has_room = self.has_spare_descriptors && self.open_files.len() < MAX_OPEN_FILES;
+        if self.reads && has_room && !self.open_files.contains_key(&task) {
+            self.open_files.entry(task).or_insert_with(|| ThreadFiles::new(task)).keep_schedstat_open();
+        }
     }
 
     /// Reads the clocks whose turn it is. The rings are to be read next, so that a reading is never ahead of the
@@ -227,6 +251,7 @@ impl ThreadClocks {
             }
             self.turns.pop_front();
             if is_alive {
+                self.keep_file_open(task);
                 readings.push(self.read_one(task));
                 self.turns.push_back((task, start));
             }

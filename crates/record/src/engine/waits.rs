@@ -170,7 +170,7 @@ impl Waits {
     pub fn look_deeper(&mut self, short: ShortCopy) {
         let is_new = !self.deep.contains_key(&short.task);
         let deep = DeepThread { reader: self.reader.clone(), registers: None, kernel: None };
-        let has_grown = self.deep.entry(short.task).or_insert(deep).reader.reach_further(short.wanted);
+        let has_grown = self.deep.entry(short.task).or_insert(deep).reader.reach_further(short.depth());
         if (is_new || has_grown) && self.waiting.get(&short.task) == Some(&Switch::Blocked) {
             self.unseen.insert(short.task);
         }

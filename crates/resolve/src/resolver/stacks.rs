@@ -75,6 +75,7 @@ impl Resolver {
                 task: sample.task,
                 sp: leaf.sp,
                 wanted: walk.reach,
+                has_crossed: walk.has_crossed,
                 recent: thread.short_copies.count_ones(),
                 is_wait,
                 is_stop,

@@ -5,7 +5,10 @@
 
 use super::functions::{Function, Functions};
 use super::unwind_codes::{finish_epilogue, rest_of_epilogue};
-use crate::{AttachError, CodeKind, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary, RuntimeWarning, WalkContext};
+use crate::{
+    AttachError, CodeKind, Instance, LiveMemory, LoadBias, NativeFrame, RuntimeBinary, RuntimeWarning,
+    WalkContext,
+};
 use calor_binary::{Binary, BoundedCache};
 use calor_frames::{Landmark, Lookahead, Machine, Text};
 use calor_profile::Module;
@@ -32,11 +35,7 @@ pub(crate) fn detect(module: &Module, binary: &Arc<Binary>) -> Option<Arc<dyn Ru
 }
 
 impl RuntimeBinary for CoreClr {
-    fn attach(
-        self: Arc<Self>,
-        _: &dyn LiveMemory,
-        _: LoadBias,
-    ) -> Result<Box<dyn Instance>, AttachError> {
+    fn attach(self: Arc<Self>, _: &dyn LiveMemory, _: LoadBias) -> Result<Box<dyn Instance>, AttachError> {
         Ok(Box::new(Frames {
             functions: Functions::default(),
             by_address: BoundedCache::new(MAX_ADDRESSES),

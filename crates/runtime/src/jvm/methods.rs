@@ -23,18 +23,20 @@ pub(super) struct Method {
     pub bytecodes: Range<u64>,
     /// The index of the bytecode at which each line starts, in that order, and the line.
     lines: Vec<(u32, u32)>,
-    identity: Identity,
-}
-
-/// What tells a method from another that has its address after its class has been unloaded.
-struct Identity {
+    // These tell it from another that has its address after its class has been unloaded.
     const_method: u64,
     name_index: u64,
+    class: Arc<Class>,
+}
+
+struct Class {
+    /// The addresses of its constants, of itself and of its name.
     pool: u64,
-    class: u64,
-    class_name: u64,
+    address: u64,
+    name_address: u64,
     /// A class of the same size can take every one of these addresses.
-    class_text: Vec<u8>,
+    name: Vec<u8>,
+    source: String,
 }
 
 impl Method {
@@ -49,22 +51,19 @@ impl Method {
         }
     }
 
-    fn read(layout: &Layout, address: u64, memory: &dyn LiveMemory) -> Option<Self> {
+    /// `class_of` gives the class that has the constants at an address.
+    fn read(
+        layout: &Layout,
+        address: u64,
+        memory: &dyn LiveMemory,
+        class_of: impl FnOnce(u64) -> Option<Arc<Class>>,
+    ) -> Option<Self> {
         let (excess, layout) = (layout.number_excess, &layout.method);
-        let (identity, header) = Identity::read(layout, address, memory)?;
-        let Identity { const_method, name_index, pool, class, .. } = identity;
-        let constant = |index: u64| {
-            let address = read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?;
-            Some(from_modified_utf8(&symbol(layout, address, memory)?))
-        };
-        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
-            (Some(field), _) => field.at(pool, memory)?,
-            (_, Some(field)) => field.at(class, memory)?,
-            _ => 0,
-        };
-        let source = if source_index == 0 { String::new() } else { constant(source_index)? };
-        let (name, file) =
-            name_and_file(&from_modified_utf8(&identity.class_text), &constant(name_index)?, &source);
+        let const_method = layout.const_method.at(address, memory)?;
+        let header = read::bytes(memory, const_method, layout.const_method_bytes)?;
+        let (class, name_index) = (class_of(layout.pool.of(&header)?)?, layout.name_index.of(&header)?);
+        let own_name = constant(layout, class.pool, name_index, memory)?;
+        let (name, file) = name_and_file(&from_modified_utf8(&class.name), &own_name, &class.source);
 
         let start = const_method.checked_add(layout.const_method_bytes)?;
         let bytecodes = start..start.checked_add(layout.code_size.of(&header)?)?;
@@ -80,42 +79,51 @@ impl Method {
         }
         let first_line = lines.iter().map(|&(_, line)| line).min().unwrap_or(0);
         let function = Arc::new(SourceFunction { name: name.into(), file: file.into(), first_line });
-        Some(Self { function, bytecodes, lines, identity })
-    }
-}
-
-impl Identity {
-    /// Also gives the `ConstMethod`.
-    fn read(layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> Option<(Self, Vec<u8>)> {
-        let const_method = layout.const_method.at(address, memory)?;
-        let header = read::bytes(memory, const_method, layout.const_method_bytes)?;
-        let (pool, name_index) = (layout.pool.of(&header)?, layout.name_index.of(&header)?);
-        let class = layout.pool_holder.at(pool, memory)?;
-        let class_name = layout.class_name.at(class, memory)?;
-        let class_text = symbol(layout, class_name, memory)?;
-        Some((Self { const_method, name_index, pool, class, class_name, class_text }, header))
+        Some(Self { function, bytecodes, lines, const_method, name_index, class })
     }
 
     /// Whether [`read`](Self::read) would give the same again. All the addresses are known, so one system call serves.
     fn is_at(&self, layout: &MethodLayout, address: u64, memory: &dyn LiveMemory) -> bool {
         let region = |start, len| MemoryRegion { start, bytes: vec![0; len] };
         let member = |base: u64, field: Field| region(base.wrapping_add(field.offset), field.size);
+        let known = &*self.class;
         let mut regions = [
             member(address, layout.const_method),
-            member(self.pool, layout.pool_holder),
-            member(self.class, layout.class_name),
+            member(known.pool, layout.pool_holder),
+            member(known.address, layout.class_name),
             region(self.const_method, layout.const_method_bytes as usize),
-            region(self.class_name, layout.symbol_body as usize + self.class_text.len()),
+            region(known.name_address, layout.symbol_body as usize + known.name.len()),
         ];
         let is_read = memory.read_regions(&mut regions) == regions.len();
         let [const_method, class, class_name, header, name] = regions.map(|region| region.bytes);
         is_read
             && [const_method, class, class_name]
-                == [self.const_method, self.class, self.class_name].map(u64::to_le_bytes)
+                == [self.const_method, known.address, known.name_address].map(u64::to_le_bytes)
             && (layout.pool.of(&header), layout.name_index.of(&header))
-                == (Some(self.pool), Some(self.name_index))
-            && text_of(layout, &name) == Some(&self.class_text)
+                == (Some(known.pool), Some(self.name_index))
+            && text_of(layout, &name) == Some(&known.name)
     }
+}
+
+impl Class {
+    fn read(layout: &MethodLayout, pool: u64, memory: &dyn LiveMemory) -> Option<Self> {
+        let address = layout.pool_holder.at(pool, memory)?;
+        let name_address = layout.class_name.at(address, memory)?;
+        let source_index = match (layout.source_index_in_pool, layout.source_index_in_class) {
+            (Some(field), _) => field.at(pool, memory)?,
+            (_, Some(field)) => field.at(address, memory)?,
+            _ => 0,
+        };
+        let source =
+            if source_index == 0 { String::new() } else { constant(layout, pool, source_index, memory)? };
+        Some(Self { pool, address, name_address, name: symbol(layout, name_address, memory)?, source })
+    }
+}
+
+/// One of the texts among a class's constants.
+fn constant(layout: &MethodLayout, pool: u64, index: u64, memory: &dyn LiveMemory) -> Option<String> {
+    let address = read::word(memory, pool.wrapping_add(layout.pool_bytes + 8 * index))?;
+    Some(from_modified_utf8(&symbol(layout, address, memory)?))
 }
 
 /// The text of a `Symbol`, if the copy has all of it.
@@ -190,16 +198,20 @@ struct Cached {
     method: Arc<Method>,
     /// The times of the samples for which it is known to be the one at its address.
     valid: Range<u64>,
+    /// The time of the sample for which it was last read or checked.
+    seen: u64,
 }
 
 pub(super) struct Methods {
     by_address: BoundedCache<u64, Cached>,
+    /// By the addresses of their constants, each with the time of a sample that saw it.
+    classes: BoundedCache<u64, (Arc<Class>, u64)>,
     pub unloading: Unloading,
 }
 
 impl Methods {
     pub fn new(unloading: Unloading) -> Self {
-        Self { by_address: BoundedCache::new(MAX_CACHED), unloading }
+        Self { by_address: BoundedCache::new(MAX_CACHED), classes: BoundedCache::new(MAX_CACHED), unloading }
     }
 
     /// The method whose `Method` was at `address` when the sample was taken.
@@ -211,24 +223,41 @@ impl Methods {
         memory: &dyn LiveMemory,
     ) -> Option<Arc<Method>> {
         let mut since = 0;
-        if let Some(Cached { method, valid }) = self.by_address.get(address) {
+        if let Some(Cached { method, valid, seen }) = self.by_address.get(address) {
             if times.sample < valid.end {
                 return valid.contains(&times.sample).then_some(method);
             }
+            if valid.contains(&seen) && self.unloading.has_kept(seen, times, memory) {
+                return Some(method);
+            }
             // A process that has ended has unloaded nothing since.
-            if method.identity.is_at(&layout.method, address, memory)
+            if method.is_at(&layout.method, address, memory)
                 || read::word(memory, layout.call_stub_return).is_none()
             {
-                self.by_address
-                    .insert(address, Cached { method: method.clone(), valid: valid.start..times.now + 1 });
+                self.by_address.insert(
+                    address,
+                    Cached { method: method.clone(), valid: valid.start..times.now + 1, seen: times.sample },
+                );
                 return Some(method);
             }
             // Which of the two the samples up to now have seen is not known.
             since = times.now + 1;
         }
-        let method = Arc::new(Method::read(layout, address, memory)?);
+        let class_of = |pool| match self.classes.get(pool) {
+            Some((class, seen)) if seen <= times.sample && self.unloading.has_kept(seen, times, memory) => {
+                Some(class)
+            }
+            _ => Class::read(&layout.method, pool, memory).map(Arc::new),
+        };
+        let method = Arc::new(Method::read(layout, address, memory, class_of)?);
         let since = since.max(self.unloading.holds_since(times, memory));
-        self.by_address.insert(address, Cached { method: method.clone(), valid: since..times.now + 1 });
+        if since <= times.sample {
+            self.classes.insert(method.class.pool, (method.class.clone(), times.sample));
+        }
+        self.by_address.insert(
+            address,
+            Cached { method: method.clone(), valid: since..times.now + 1, seen: times.sample },
+        );
         (since <= times.sample).then_some(method)
     }
 }

@@ -58,6 +58,11 @@ impl ThreadFiles {
         (self.stat, self.schedstat, self.sched) = (open("stat"), open("schedstat"), open("sched"));
     }
 
+    /// The same for `schedstat` alone, which takes one descriptor.
+    pub fn keep_schedstat_open(&mut self) {
+        self.schedstat = ProcFile::open(&thread_path(self.task, "schedstat"));
+    }
+
     fn read<T>(&self, kept: &Option<ProcFile>, name: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
         match kept {
             Some(file) => file.read(parse),

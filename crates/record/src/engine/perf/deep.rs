@@ -157,7 +157,15 @@ impl DeepStacks {
     /// Has a thread stopped for a short while, and for longer if its walks confirm that it is deep.
     pub fn stop_on_trial(&mut self, thread: SeemsDeep, copier: Option<&mut KernelCopier>) {
         let SeemsDeep { task, sp, bytes } = thread;
-        let short = ShortCopy { task, sp, wanted: bytes, recent: 0, is_wait: false, is_stop: false };
+        let short = ShortCopy {
+            task,
+            sp,
+            wanted: bytes,
+            has_crossed: false,
+            recent: 0,
+            is_wait: false,
+            is_stop: false,
+        };
         if !copier.is_some_and(|copier| copier.serve(&short, self.settings.is_some())) {
             self.start_stopper();
             self.send(Order::Trial(thread));

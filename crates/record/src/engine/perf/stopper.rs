@@ -310,10 +310,10 @@ impl Policy for Stopper {
             match order {
                 Order::Short(short) if short.is_stop => {
                     if let Some(thread) = self.threads.get_mut(&short.task) {
-                        thread.reader.reach_further(short.wanted);
+                        thread.reader.reach_further(short.depth());
                     }
                 }
-                Order::Short(short) => self.want(short.task, short.wanted, LINGER, tracer),
+                Order::Short(short) => self.want(short.task, short.depth(), LINGER, tracer),
                 Order::Trial(SeemsDeep { task, bytes, .. }) => self.want(task, bytes, TRIAL, tracer),
                 Order::Period(period_ns) => self.settings.period_ns = period_ns,
                 Order::Pause => {

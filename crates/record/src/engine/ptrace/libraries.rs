@@ -56,7 +56,8 @@ impl Libraries {
         for position in words.filter_map(|word| self.position_of(word)) {
             is_used[position] = true;
         }
-        let used = || self.0.iter().zip(&is_used).filter_map(|(library, &is_used)| is_used.then_some(library));
+        let used =
+            || self.0.iter().zip(&is_used).filter_map(|(library, &is_used)| is_used.then_some(library));
         let pages = read_pages(used().map(|library| library.base), memory);
         let changed = used().zip(pages).filter(|(library, page)| library.first_page != page.bytes);
         changed.map(|(_, page)| page).collect()

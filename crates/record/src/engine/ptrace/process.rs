@@ -92,13 +92,21 @@ impl Process {
 
     /// Tells of a library in a stack that has taken another's place. The thread must still stand where it was. True
     /// if the mappings had to be read.
-    pub fn check_libraries(&mut self, task: Task, arch: Arch, stack: &UserStack<'_>, outbox: &Outbox) -> bool {
+    pub fn check_libraries(
+        &mut self,
+        task: Task,
+        arch: Arch,
+        stack: &UserStack<'_>,
+        outbox: &Outbox,
+    ) -> bool {
         let memory = ThreadMemory(task);
         let changed = match stack {
             UserStack::Snapshot(snapshot) => {
-                let registers = [Some(snapshot.registers.pc), arch.link().and_then(|it| snapshot.registers.get(it))];
+                let registers =
+                    [Some(snapshot.registers.pc), arch.link().and_then(|it| snapshot.registers.get(it))];
                 let copies = snapshot.others.iter().map(|region| &region.bytes[..]).chain([&*snapshot.stack]);
-                let words = copies.flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
+                let words =
+                    copies.flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
                 let words = registers.into_iter().flatten().chain(words);
                 self.libraries.changed(words.map(|word| arch.code_address(word)), &memory)
             }

@@ -258,8 +258,7 @@ impl ProcessTree {
                 return;
             }
             let is_alive = || Stat::of_thread(task).is_some_and(|stat| !stat.has_ended());
-            if !self.threads.contains_key(&task) && (self.held_ahead.contains(&task) || is_alive())
-            {
+            if !self.threads.contains_key(&task) && (self.held_ahead.contains(&task) || is_alive()) {
                 self.add(task, Origin::New, time);
             }
         }

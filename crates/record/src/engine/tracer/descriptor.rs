@@ -69,7 +69,8 @@ impl Descriptor {
 
     fn copy_of_socket(&self) -> Option<OwnedFd> {
         // A socket takes on the network class of each process that gets a copy of it.
-        if !self.kind().is_socket() || network_cgroups(&self.task.pid.to_string()) != network_cgroups("self") {
+        if !self.kind().is_socket() || network_cgroups(&self.task.pid.to_string()) != network_cgroups("self")
+        {
             return None;
         }
         self.copy()

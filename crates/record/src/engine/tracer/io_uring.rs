@@ -24,7 +24,8 @@ pub(super) fn timeout_address(task: Task, call: Call) -> Option<u64> {
         return Some(0);
     }
     let (field, mut address) = (call.arguments[ARGUMENT].wrapping_add(TIMEOUT_OFFSET), [0; 8]);
-    let is_read = flags & (ABS_TIMER | EXT_ARG_REG) == 0 && read_memory(task, field, &mut address) == address.len();
+    let is_read =
+        flags & (ABS_TIMER | EXT_ARG_REG) == 0 && read_memory(task, field, &mut address) == address.len();
     is_read.then_some(u64::from_ne_bytes(address))
 }
 

@@ -79,10 +79,14 @@ impl Timeout {
     /// takes too long to be done for every wait.
     pub fn of_failed(task: Task, call: Call) -> Self {
         match Self::of(task, call) {
-            Self::Unknown if call.number == libc::SYS_io_uring_enter => match io_uring::timeout_address(task, call) {
-                Some(address) => Self::in_timespec(task, address, Place::OutOfReach, -i64::from(libc::ETIME)),
-                None => Self::Unknown,
-            },
+            Self::Unknown if call.number == libc::SYS_io_uring_enter => {
+                match io_uring::timeout_address(task, call) {
+                    Some(address) => {
+                        Self::in_timespec(task, address, Place::OutOfReach, -i64::from(libc::ETIME))
+                    }
+                    None => Self::Unknown,
+                }
+            }
             Self::Unknown => Self::of_socket(task, call).unwrap_or(Self::Unknown),
             known => known,
         }
@@ -97,7 +101,8 @@ impl Timeout {
         };
         let position = if call.number == libc::SYS_splice && is_sending { 2 } else { 0 };
         let socket = Descriptor::of(task, call.arguments[position])?;
-        let length = socket.timeout(if is_sending { sockopt::Timeout::Send } else { sockopt::Timeout::Recv })?;
+        let length =
+            socket.timeout(if is_sending { sockopt::Timeout::Send } else { sockopt::Timeout::Recv })?;
         let is_connecting = call.number == libc::SYS_connect && !socket.is_unix_socket();
         let result = -i64::from(if is_connecting { libc::EINPROGRESS } else { libc::EAGAIN });
         let length_ns = length.as_nanos().try_into().unwrap_or(u64::MAX);

@@ -72,7 +72,15 @@ pub(in crate::engine) struct Tracer {
 impl Tracer {
     pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
         let (tracees, exempt, clocks) = Default::default();
-        Self { tracees, exempt, wants_new_thread: false, wants_release: false, is_out_of_time: false, seizing, clocks }
+        Self {
+            tracees,
+            exempt,
+            wants_new_thread: false,
+            wants_release: false,
+            is_out_of_time: false,
+            seizing,
+            clocks,
+        }
     }
 
     fn seize(&mut self, task: Task, new_threads: NewThreads) -> nix::Result<&mut Tracee> {

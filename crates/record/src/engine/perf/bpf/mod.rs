@@ -175,7 +175,7 @@ impl KernelCopier {
         // A runtime's frames hide how deep the walk would have gone.
         let lacked = (!has_runtime).then(|| short.sp.wrapping_add(short.wanted).wrapping_sub(1));
         let is_covered = lacked.map_or(!short.is_stop, |address| thread.stacks.covers(short.sp, address));
-        let is_widened = !is_covered && thread.widen(task, short.sp, lacked, time);
+        let is_widened = !is_covered && thread.widen(short, lacked, time);
         thread.touch_stack(task, short.sp);
         if is_widened {
             thread.trial = Trial { began: time, ..Trial::default() };
@@ -308,7 +308,8 @@ impl CopiedThread {
     }
 
     /// Has `lacked` copied too, or else all of the thread's stack. Returns whether that has changed the recipe.
-    fn widen(&mut self, task: Task, sp: u64, lacked: Option<u64>, time: u64) -> bool {
+    fn widen(&mut self, short: &ShortCopy, lacked: Option<u64>, time: u64) -> bool {
+        let ShortCopy { task, sp, has_crossed, .. } = *short;
         let is_known = |address| self.mappings.area_of(address).is_some();
         if !(is_known(sp) && lacked.is_none_or(is_known))
             && time > self.mappings_read_at + MAPPINGS_INTERVAL_NS
@@ -317,6 +318,7 @@ impl CopiedThread {
         }
         let before = self.stacks;
         match lacked {
+            Some(address) if has_crossed && self.mappings.stack_around(address).is_none() => {}
             Some(address) => self.stacks.cover(sp, address, &self.mappings),
             None => _ = self.stacks.settle_at(sp, &self.mappings),
         }

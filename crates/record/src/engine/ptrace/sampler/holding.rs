@@ -85,7 +85,9 @@ impl Sampler {
     /// Holds all threads of the processes that have very many, for a sampler that has waited long for a CPU. That takes
     /// far less than a look at each, and keeps the CPU time of each in `/proc` until it has been read.
     pub(super) fn hold_crowds(&mut self, tracer: &mut Tracer) {
-        if self.tree.is_paused || self.crowds_held_at.is_some_and(|time| now() < time + CROWD_LIST_INTERVAL_NS) {
+        if self.tree.is_paused
+            || self.crowds_held_at.is_some_and(|time| now() < time + CROWD_LIST_INTERVAL_NS)
+        {
             return;
         }
         for (&pid, process) in &self.tree.processes {

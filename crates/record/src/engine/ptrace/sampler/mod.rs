@@ -115,7 +115,7 @@ impl Sampler {
             Order::MeasureAtExit => self.measure(false, Deadline::NONE, tracer),
             Order::Short(short) => {
                 if let Some(thread) = self.tree.threads.get_mut(&short.task) {
-                    thread.reader.reach_further(short.wanted);
+                    thread.reader.reach_further(short.depth());
                 }
                 if short.is_wait {
                     self.look_again_at_wait(short.task);
