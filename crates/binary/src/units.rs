@@ -90,3 +90,42 @@ impl<'a> Units<'a> {
         Ok(false)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use object::{Object, ObjectSection};
+
+    fn frames(context: &Context<Slice<'_>>, address: u64) -> Vec<String> {
+        let mut frames = context.find_frames(address).skip_all_loads().unwrap();
+        let frames = std::iter::from_fn(|| frames.next().unwrap());
+        frames
+            .map(|it| {
+                format!(
+                    "{:?} {:?}",
+                    it.function.map(|f| f.name.slice()),
+                    it.location.map(|at| (at.file, at.line))
+                )
+            })
+            .collect()
+    }
+
+    #[test]
+    fn a_unit_alone_gives_the_frames_that_all_of_the_dwarf_gives() {
+        let bytes = std::fs::read("/proc/self/exe").unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let section = |id: gimli::SectionId| {
+            let data = file.section_by_name(id.name()).map_or(&[][..], |it| it.data().unwrap());
+            Ok::<_, ()>(Slice::new(data, gimli::RunTimeEndian::Little))
+        };
+        let mut units = Units::new(Dwarf::load(section).unwrap());
+        let all = Context::from_arc_dwarf(units.dwarf.clone()).unwrap();
+        let mut alone = 0;
+        for (range, _) in units.ranges.clone().into_iter().step_by(23) {
+            let address = range.start.midpoint(range.end);
+            assert_eq!(frames(units.context_for(address).unwrap(), address), frames(&all, address));
+            alone += u32::from(units.all.take().is_none());
+        }
+        assert!(alone > 10, "{alone}");
+    }
+}

@@ -280,7 +280,10 @@ impl Resolver {
         let walk = self.unwind(sample, false);
         let thread = self.threads.states.entry(sample.task).or_default();
         if is_wait {
-            thread.waiting.saw(Stack { places: self.stack.clone(), end: walk.end, cpu: sample.cpu });
+            // The engine looks at such a wait again, and this stack stays only if that comes too late.
+            let is_read_again = walk.end == StackEnd::CopyEnded && self.setup.deep_from.is_some();
+            let end = if is_read_again { StackEnd::BriefWait } else { walk.end };
+            thread.waiting.saw(Stack { places: self.stack.clone(), end, cpu: sample.cpu });
             return true;
         }
         let is_refused = thread.deep.refuses(sample.kernel.is_some());

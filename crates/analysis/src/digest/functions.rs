@@ -246,7 +246,7 @@ impl UnnamedModule<'_> {
                 "Calor could not read that Node's memory in time; add --node-inspector to an attach, or --node-agent-everywhere to a launch"
             }
             (ModuleKind::Anonymous, _) => {
-                "it was made at run time, and has names only if the runtime lists it in a perf map or a jitdump"
+                "it was made at run time, and was either freed before Calor read it or not listed in a perf map or a jitdump"
             }
             (_, "[vdso]") => "the kernel's debug package has its symbols",
             _ if is_packaged(self.module) && !self.module.build_id.is_empty() => {

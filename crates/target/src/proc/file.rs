@@ -1,7 +1,8 @@
 //! Reading the files of `/proc`.
 
 use calor_perf_event::Task;
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 /// The path of one of a thread's files.
@@ -10,7 +11,14 @@ pub(super) fn thread_path(Task { pid, tid }: Task, name: &str) -> String {
 }
 
 pub(super) fn text(path: String) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+    Some(String::from_utf8_lossy(&bytes(path).ok()?).into_owned())
+}
+
+/// These files show no size, so `fs::read` would take many small steps.
+pub(super) fn bytes(path: String) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(8 << 10);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// A file of `/proc` that stays open. Reading it again then takes one system call, and no lookup of its path.

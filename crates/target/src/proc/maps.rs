@@ -1,8 +1,8 @@
 //! The file `maps`.
 
-use super::file::thread_path;
+use super::file::{bytes, thread_path};
 use calor_perf_event::{FileIdentity, Mapping, Task};
-use std::{fs, io};
+use std::io;
 
 /// A line of `maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct Area {
 
 /// The address space of a thread, in ascending order.
 pub fn areas(task: Task) -> io::Result<Vec<Area>> {
-    Ok(parse_areas(&fs::read(thread_path(task, "maps"))?))
+    Ok(parse_areas(&bytes(thread_path(task, "maps"))?))
 }
 
 /// The same, from the text of the file.

@@ -1,6 +1,6 @@
 //! Which processes and threads there are.
 
-use super::file::text;
+use super::file::{text, thread_path};
 use super::stat::Stat;
 use calor_perf_event::Task;
 use nix::sched::sched_getaffinity;
@@ -29,9 +29,10 @@ pub fn threads(pid: u32) -> Vec<Task> {
 }
 
 /// The processes that this very thread has started.
-pub fn children(Task { pid, tid }: Task) -> Vec<u32> {
-    let thread = Process::new(pid as i32).and_then(|process| process.task_from_tid(tid as i32));
-    thread.and_then(|thread| thread.children()).unwrap_or_default()
+pub fn children(task: Task) -> Vec<u32> {
+    // It is read during stops, and `procfs` would open three files for it.
+    let list = text(thread_path(task, "children")).unwrap_or_default();
+    list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 /// The first word of a process's command line. The kernel's own threads and zombies have none.

@@ -8,6 +8,8 @@ use calor_perf_event::Mapping;
 use calor_resolve::{LiveMemory, MemoryRegion};
 
 const PAGE_BYTES: usize = 4096;
+/// How the names begin of the libraries that nearly every stack has, and that the loader never closes.
+const PERMANENT: [&[u8]; 5] = [b"libc.so", b"libc-2.", b"ld-linux", b"ld-musl", b"libstdc++.so"];
 
 struct Library {
     code: Mapping,
@@ -28,7 +30,7 @@ impl Libraries {
         for (index, area) in mappings.0.iter().enumerate() {
             let code = &area.mapping;
             let is_file = code.path.starts_with(b"/") && !code.is_anonymous();
-            if !area.executable || !is_file || (code.start..code.end).contains(&program) {
+            if !area.executable || !is_file || is_permanent(code, program) {
                 continue;
             }
             let so_far = mappings.0[..=index].iter().rev();
@@ -52,6 +54,9 @@ impl Libraries {
     /// Those that one of the `words` of a stack points into, with their first pages as they are now, if those are not
     /// the ones that are known.
     pub fn changed(&self, words: impl Iterator<Item = u64>, memory: &dyn LiveMemory) -> Vec<MemoryRegion> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
         let mut is_used = vec![false; self.0.len()];
         for position in words.filter_map(|word| self.position_of(word)) {
             is_used[position] = true;
@@ -75,6 +80,11 @@ impl Libraries {
     }
 }
 
+fn is_permanent(code: &Mapping, program: u64) -> bool {
+    let name = code.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    (code.start..code.end).contains(&program) || PERMANENT.iter().any(|start| name.starts_with(start))
+}
+
 /// A page that cannot be read stays zeros.
 fn read_pages(starts: impl Iterator<Item = u64>, memory: &dyn LiveMemory) -> Vec<MemoryRegion> {
     let mut pages: Vec<_> = starts.map(|start| MemoryRegion { start, bytes: vec![0; PAGE_BYTES] }).collect();
@@ -83,4 +93,44 @@ fn read_pages(starts: impl Iterator<Item = u64>, memory: &dyn LiveMemory) -> Vec
         done += memory.read_regions(&mut pages[done..]) + 1;
     }
     pages
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use calor_target::proc::parse_areas;
+    use calor_unwind::ProcessAddress;
+
+    const MAPS: &str = "1000-2000 r-xp 00000000 fe:00 1 /app
+10000-11000 r--p 00000000 fe:00 2 /a.so
+11000-12000 r-xp 00001000 fe:00 2 /a.so
+20000-21000 r-xp 00000000 fe:00 3 /b.so
+30000-31000 r-xp 00000000 fe:00 4 /lib/libc.so.6";
+
+    fn filled_with(byte: u8) -> impl LiveMemory {
+        move |_: ProcessAddress, buffer: &mut [u8]| {
+            buffer.fill(byte);
+            buffer.len()
+        }
+    }
+
+    #[test]
+    fn a_library_in_the_stack_is_in_doubt_until_its_page_is_known_and_again_once_either_has_changed() {
+        let mut libraries = Libraries::default();
+        let update =
+            |it: &mut Libraries, maps: &str| it.update(&Mappings(parse_areas(maps.as_bytes())), 0x1100);
+        let changed =
+            |it: &Libraries, byte| it.changed([0x1100, 0x11100, 0x30100].into_iter(), &filled_with(byte));
+        update(&mut libraries, MAPS);
+        let pages = changed(&libraries, 1);
+        assert_eq!(Vec::from_iter(pages.iter().map(|page| page.start)), [0x10000]);
+
+        libraries.remember(pages.clone(), &filled_with(2));
+        assert_eq!(changed(&libraries, 1), pages);
+        libraries.remember(pages.clone(), &filled_with(1));
+        update(&mut libraries, MAPS);
+        assert_eq!([1, 2].map(|byte| changed(&libraries, byte).len()), [0, 1]);
+        update(&mut libraries, &MAPS.replace("2 /a.so", "5 /a.so"));
+        assert_eq!(changed(&libraries, 1), pages);
+    }
 }

@@ -31,6 +31,8 @@ pub(super) struct Process {
     image: proc::ExecAddresses,
     /// The size of its executable mappings when they were read.
     code_kb: Option<u64>,
+    /// That of all its mappings when the other was last checked. It is far quicker to read.
+    virtual_bytes: u64,
     next_reading: u64,
     /// Whether one of its threads has had page faults since then.
     has_faulted: bool,
@@ -52,6 +54,7 @@ impl Process {
             mappings: Mappings::default(),
             image: stat.image,
             code_kb: None,
+            virtual_bytes: 0,
             next_reading: 0,
             has_faulted: false,
             libraries: Libraries::default(),
@@ -71,7 +74,7 @@ impl Process {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
-        (self.thread_churn, self.libraries) = Default::default();
+        (self.thread_churn, self.libraries, self.virtual_bytes) = Default::default();
         true
     }
 
@@ -82,9 +85,12 @@ impl Process {
 
     /// Looks for new code, none of which can run without page faults. Code can also change with no change of its size,
     /// so an unchanged size only puts the reading off.
-    pub fn check_code(&mut self, task: Task, has_faulted: bool, outbox: &Outbox) {
+    pub fn check_code(&mut self, task: Task, stat: &Stat, has_faulted: bool, outbox: &Outbox) {
         self.has_faulted |= has_faulted;
-        let has_new_size = || proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb);
+        let mut has_new_size = || {
+            std::mem::replace(&mut self.virtual_bytes, stat.virtual_bytes) != stat.virtual_bytes
+                && proc::code_kb(task).is_some_and(|size| Some(size) != self.code_kb)
+        };
         if self.has_faulted && now() >= self.next_reading || has_faulted && has_new_size() {
             self.read_mappings(task, outbox);
         }

@@ -53,6 +53,7 @@ pub(super) struct ProcessTree {
     has_grown_table: bool,
     reader: StackReader,
     waits: Option<u16>,
+    period: u64,
 }
 
 impl ProcessTree {
@@ -61,6 +62,7 @@ impl ProcessTree {
         inherit: bool,
         reader: StackReader,
         waits: Option<u16>,
+        period: u64,
         is_paused: bool,
     ) -> Self {
         let descriptors =
@@ -80,6 +82,7 @@ impl ProcessTree {
             has_grown_table: false,
             reader,
             waits,
+            period,
         }
     }
 
@@ -221,7 +224,7 @@ impl ProcessTree {
         }
         self.outbox.record(Record::Exit(task));
         self.outbox.process(ProcessEvent::Exited { task, time });
-        self.outbox.usage(Usage::Ended { task, unfinished_ns: None });
+        self.outbox.usage(Usage::Ended { task, unfinished_ns: Some(thread.usual_max_weight(self.period)) });
         self.remove_process_if_ended(task.pid);
     }
 

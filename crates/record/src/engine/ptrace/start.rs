@@ -52,7 +52,8 @@ pub(in crate::engine) fn start(
     let is_paused = config.starts_paused || config.target.scope != Scope::Command;
     let reader = StackReader::new(arch, max_bytes, setup.stop_readers.clone());
     let waits = setup.waits.map(|event| event as u16);
-    let mut tree = ProcessTree::new(Outbox(outbox), config.target.inherit, reader, waits, is_paused);
+    let mut tree =
+        ProcessTree::new(Outbox(outbox), config.target.inherit, reader, waits, period_of(rate), is_paused);
     let child = match &config.target.scope {
         Scope::Command => {
             let suspended = launcher.fork(&config.target.command)?;

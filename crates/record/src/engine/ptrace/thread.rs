@@ -153,7 +153,12 @@ impl Thread {
     /// How much CPU time its next sample may stand for.
     pub fn max_weight(&self, period: u64) -> u64 {
         let rested_ns = if self.needs_local_timer() { MAX_REST_NS } else { self.stops.rested_ns };
-        (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period + rested_ns
+        self.usual_max_weight(period) + rested_ns
+    }
+
+    /// The same if it has been stopped as often as was due.
+    pub fn usual_max_weight(&self, period: u64) -> u64 {
+        (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period
     }
 
     /// The ticks at which it is stopped. Its id spreads the threads over them.

@@ -135,7 +135,7 @@ impl Sampler {
         if process.mappings.0.is_empty() {
             process.read_mappings(task, outbox);
         } else {
-            process.check_code(task, thread.has_faulted(stat), outbox);
+            process.check_code(task, stat, thread.has_faulted(stat), outbox);
         }
         let stack = match thread.reader.snapshot_blocked(task, None, &process.mappings) {
             Ok(Some(snapshot)) if self.wants_callers => UserStack::Snapshot(snapshot),

@@ -105,7 +105,7 @@ impl Sampler {
         if thread.take_note(&stat, process, time, outbox) {
             return None;
         }
-        process.check_code(task, thread.has_faulted(&stat), outbox);
+        process.check_code(task, &stat, thread.has_faulted(&stat), outbox);
         let user = match &stop.registers {
             None => UserStack::Walked { frames: Vec::new(), end: StackEnd::NoRegisters },
             Some(registers) => {
