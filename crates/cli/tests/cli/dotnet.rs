@@ -112,6 +112,24 @@ fn assert_callers_of_frames(stacks: &Stacks) {
     );
 }
 
+/// Nearly all of its own code and of the framework's was compiled ahead of time.
+#[test]
+fn the_stacks_of_the_compiler_are_whole() {
+    let sandbox = Sandbox::new();
+    let Some(program) = build(&sandbox, "Split.cs").pop() else { return };
+    let sdk = program.strip_suffix("/dotnet split.dll").unwrap();
+    sandbox.setup(&format!("cp '{PROGRAMS}/dotnet/Split.cs' .; chmod a+r Split.cs"));
+    sandbox.run(&format!(
+        "env DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 calor record -- {sdk}/dotnet {sdk}/sdk/*/Roslyn/bincore/csc.dll \
+             $(printf -- '-r:%s ' {sdk}/packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll \
+                 {sdk}/packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Console.dll) Split.cs"
+    ));
+    let stacks = sandbox.stacks();
+    let in_compiler = |stack: &str| stack.contains("Microsoft.CodeAnalysis.");
+    let (all, cut) = (stacks.weight(in_compiler), stacks.weight(|it| in_compiler(it) && it.starts_with("[cut]")));
+    assert!(all >= 100 && 20 * cut < all, "{cut} of {all}");
+}
+
 /// A process that outlives the recording, such as a build server, still has the variables, and passes them on.
 #[test]
 fn a_program_runs_as_usual_once_the_folder_for_its_logs_has_gone() {

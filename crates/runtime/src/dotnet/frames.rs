@@ -71,12 +71,12 @@ struct Frames {
 
 impl Frames {
     /// `None` if the process cannot be read, and the address is new.
-    fn code_at(&mut self, address: u64, walk: &dyn WalkContext) -> Option<Code> {
+    fn code_at(&mut self, address: u64, walk: &mut dyn WalkContext) -> Option<Code> {
         let known = self.by_address.get(address);
         if known.as_ref().is_some_and(|known| walk.time() < known.read_for + READ_AGAIN_AFTER_NS) {
             return known.map(|known| known.code);
         }
-        let function = self.functions.find(address, walk.live());
+        let function = self.functions.find(address, walk);
         // This comes last, so that it also shows that the process was there for the search.
         let mut bytes = [0; MAX_STUB_BYTES];
         let len = walk.live().read(ProcessAddress(address), &mut bytes);

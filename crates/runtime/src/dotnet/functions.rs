@@ -4,8 +4,8 @@
 //! entries in a header, to which the word before its code points.
 
 use super::unwind_codes::{self, Prologue};
-use crate::LiveMemory;
-use calor_unwind::ProcessAddress;
+use crate::{LiveMemory, WalkContext};
+use calor_unwind::{Pc, ProcessAddress};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,9 +20,14 @@ const COUNT_IN_HEADER: u64 = 32;
 const MAX_FUNCTIONS: u32 = 4096;
 const ENTRY_BYTES: usize = 12;
 const MAX_TABLE_BYTES: u32 = 64 << 20;
+const HEADER_BYTES: usize = 1024;
 /// In a PE file's header, counted from its signature.
+const OPTIONAL_BYTES_AT: usize = 20;
+const OPTIONAL_HEADER_AT: usize = 24;
 const IMAGE_BYTES_AT: usize = 80;
 const TABLE_AT: usize = 160;
+/// In the description of a section: its address in the image, and its offset in the file.
+const SECTION_PLACE_AT: [usize; 2] = [12, 20];
 
 pub(super) struct Function {
     pub code: Range<u64>,
@@ -47,19 +52,19 @@ pub(super) struct Functions {
 
 impl Functions {
     /// `None` for a stub, which has no entry.
-    pub fn find(&mut self, address: u64, memory: &dyn LiveMemory) -> Option<Arc<Function>> {
-        let (base, entry) = match self.image_at(address, memory) {
+    pub fn find(&mut self, address: u64, walk: &mut dyn WalkContext) -> Option<Arc<Function>> {
+        let (base, entry) = match self.image_at(address, walk.live()) {
             Some(image) => {
                 (image.addresses.start, entry_at(&image.entries, address - image.addresses.start)?)
             }
             None => {
-                let (base, entries) = method_before(address, memory)?;
+                let (base, entries) = method_before(address, walk)?;
                 (base, entry_at(&entries, address - base)?)
             }
         };
         let [start, end, codes] = entry.map(|offset| base.wrapping_add(offset.into()));
         let mut bytes = [0; unwind_codes::MAX_BYTES];
-        let len = memory.read(ProcessAddress(codes), &mut bytes);
+        let len = walk.live().read(ProcessAddress(codes), &mut bytes);
         Some(Arc::new(Function { code: start..end, prologue: Prologue::parse(&bytes[..len]) }))
     }
 
@@ -92,12 +97,19 @@ impl Functions {
 
 impl Image {
     fn read(start: u64, memory: &dyn LiveMemory) -> Option<Self> {
-        let mut bytes = [0; 1024];
+        let mut bytes = [0; HEADER_BYTES];
         memory.read(ProcessAddress(start), &mut bytes);
         let header = bytes.get(number(bytes.strip_prefix(b"MZ")?, 0x3c - 2)? as usize..)?;
         if !header.starts_with(b"PE\0\0") {
             return None;
         }
+        // The first section shares its page of the file with the header, which then shows once more where that is mapped.
+        let first_section = OPTIONAL_HEADER_AT + (number(header, OPTIONAL_BYTES_AT)? & 0xffff) as usize;
+        let [address, offset] = SECTION_PLACE_AT.map(|at| number(header, first_section + at).map(u64::from));
+        let (earlier, mut there) = (start.wrapping_sub(address?.saturating_sub(offset?)), [0; HEADER_BYTES]);
+        memory.read(ProcessAddress(earlier), &mut there);
+        let start = if there == bytes { earlier } else { start };
+
         let (table, len) = (number(header, TABLE_AT)?, number(header, TABLE_AT + 4)?.min(MAX_TABLE_BYTES));
         let entries = read_entries(start + u64::from(table), len as usize / ENTRY_BYTES, memory)?;
         Some(Self { addresses: start..start + u64::from(number(header, IMAGE_BYTES_AT)?), entries })
@@ -105,10 +117,13 @@ impl Image {
 }
 
 /// The entries of the last compiled method that begins at or before `address`, and what their offsets are from.
-fn method_before(address: u64, memory: &dyn LiveMemory) -> Option<(u64, Vec<Entry>)> {
+fn method_before(address: u64, walk: &mut dyn WalkContext) -> Option<(u64, Vec<Entry>)> {
     let (mut end, mut bytes) = (address - address % 8, [0; PAGE as usize]);
     while end > PAGE && address - end < MAX_METHOD_BYTES {
         let start = (end - 1) / PAGE * PAGE;
+        // The pages of stubs lie between those of their data, whose many pointers would each have to be tried.
+        walk.code_at(Pc::Instruction(ProcessAddress(start)))?;
+        let memory = walk.live();
         let piece = &mut bytes[..(end - start) as usize];
         if memory.read(ProcessAddress(start), piece) < piece.len() {
             return None;

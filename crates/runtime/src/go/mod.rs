@@ -82,7 +82,7 @@ impl FunctionKind {
         match &*name {
             "runtime.goexit" => Self::GoroutineRoot,
             "runtime.rt0_go" | "runtime.mstart" | "runtime.mcall" | "gogo" => Self::ThreadRoot,
-            "runtime.asyncPreempt" | "runtime.debugCallV2" => Self::Injected,
+            "runtime.asyncPreempt" | "runtime.debugCallV2" | "runtime.sigpanic0" => Self::Injected,
             "runtime.sigreturn" | "runtime.sigreturn__sigaction" => Self::SignalReturn,
             "crosscall2" => Self::CalledByC,
             "runtime.systemstack" => Self::SystemStack,
