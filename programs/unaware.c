@@ -139,6 +139,22 @@ static void timing_socket(void) {
     expect((clock_us(CLOCK_MONOTONIC) - start + 100000) / 750000, 4, "the quarters of the timeout");
 }
 
+/* The same once some of the bytes have come. */
+static void timing_part(void) {
+    int ends[2];
+    struct timeval timeout = {1, 200000};
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    expect(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout), 0, "setsockopt");
+    expect(write(ends[1], block, 10), 10, "write");
+    work(200000);
+    if (fork() == 0) _exit(usleep(1000000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(recv(ends[0], block, 100, MSG_WAITALL), 10, "recv");
+    expect((clock_us(CLOCK_MONOTONIC) - start + 100000) / 600000, 2, "the halves of the timeout");
+}
+
 /* A sandbox may refuse io_uring, and then no program there has such calls. */
 static int open_ring(struct io_uring_params *layout) {
     int ring = syscall(SYS_io_uring_setup, 1, layout);
@@ -177,6 +193,24 @@ static void completing(void) {
         expect(queues[layout.cq_off.tail / 4], round, "the count of completions");
         queues[layout.cq_off.head / 4] = round;
     }
+}
+
+/* It waits for two completions, of which one is there, while a child ends. */
+static void completing_two(void) {
+    struct io_uring_params layout = {0};
+    struct __kernel_timespec timeout = {0, 600000000};
+    struct io_uring_getevents_arg argument = {.ts = (unsigned long)&timeout};
+    int ring = open_ring(&layout), flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
+    volatile unsigned *queues = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    work(200000);
+    /* An entry of zeros does nothing, at once. */
+    queues[layout.sq_off.tail / 4] = 1;
+    if (fork() == 0) _exit(usleep(100000));
+    long start = clock_us(CLOCK_MONOTONIC);
+    expect(syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0), 1, "io_uring_enter");
+    usleep(20000);
+    expect(syscall(SYS_io_uring_enter, ring, 0, 2, flags, &argument, sizeof argument), 0, "io_uring_enter");
+    expect((clock_us(CLOCK_MONOTONIC) - start) / 500000, 1, "the wait");
 }
 
 static void *poll_for_ever(void *unused) {
@@ -512,7 +546,8 @@ int main(int argc, char **argv) {
         {"splicing", splicing}, {"sending-messages", sending_messages}, {"receiving", receiving},
         {"timing-attached", timing_attached}, {"timing-signals-attached", timing_signals_attached},
         {"generating", generating}, {"calling", calling}, {"timing-socket", timing_socket},
-        {"timing-ring", timing_ring}, {"completing", completing},
+        {"timing-ring", timing_ring}, {"completing", completing}, {"completing-two", completing_two},
+        {"timing-part", timing_part},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

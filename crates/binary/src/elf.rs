@@ -1,6 +1,6 @@
 //! One ELF file: its identity, its segments and its sections.
 
-use crate::mapped;
+use crate::mapped::{self, TruncationMark};
 use bytes::Bytes;
 use calor_profile::LoadSegment;
 use calor_unwind::{Arch, LinkAddress, Section, Sections};
@@ -39,6 +39,7 @@ pub struct Elf {
     cell: Cell,
     build_id: Vec<u8>,
     head_checksum: u32,
+    mark: Option<TruncationMark>,
     modified_at: Option<SystemTime>,
     /// The sections of stubs through which calls reach other modules.
     plts: Vec<Range<u64>>,
@@ -53,9 +54,11 @@ impl Elf {
         if !metadata.is_file() {
             return Err(io::Error::other("not a regular file").into());
         }
+        let file = File::open(path)?;
         Ok(Self {
             modified_at: metadata.modified().ok(),
-            ..Self::parse(mapped::map_file(&File::open(path)?)?)?
+            mark: TruncationMark::new(&file).ok(),
+            ..Self::parse(mapped::map_file(&file)?)?
         })
     }
 
@@ -70,7 +73,7 @@ impl Elf {
         let plts = plts.map(|plt| plt.address()..plt.address().saturating_add(plt.size())).collect();
         let code = cell.borrow_dependent().segments().filter(|segment| segment.permissions().executable());
         let code_segments = code.map(load_segment).collect();
-        Ok(Self { cell, build_id, head_checksum, modified_at: None, plts, code_segments })
+        Ok(Self { cell, build_id, head_checksum, mark: None, modified_at: None, plts, code_segments })
     }
 
     /// Reads a file that was pieced together from a process's mappings, and so has no section headers.
@@ -103,7 +106,8 @@ impl Elf {
 
     /// False once the file has been overwritten in place.
     pub fn is_intact(&self) -> bool {
-        head_checksum(self.bytes()) == self.head_checksum
+        self.mark.as_ref().is_none_or(TruncationMark::is_there)
+            && head_checksum(self.bytes()) == self.head_checksum
     }
 
     /// The architecture, if it is one that can be unwound.

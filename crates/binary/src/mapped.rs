@@ -7,7 +7,8 @@
 #![allow(unsafe_code)]
 
 use bytes::Bytes;
-use std::{fs::File, io, sync::Once};
+use std::io::{self, Read, Write};
+use std::{fs::File, sync::Once};
 
 static GUARD: Once = Once::new();
 
@@ -24,6 +25,33 @@ pub fn map_file(file: &File) -> io::Result<Bytes> {
     #[cfg(target_os = "linux")]
     let mapping = guard::Guarded::new(mapping);
     Ok(Bytes::from_owner(mapping))
+}
+
+/// Tells whether a file has been truncated, even if it has been given the same bytes again.
+///
+/// It is a private copy of the first page with one byte changed. Linux drops such copies when it truncates a file.
+pub(crate) struct TruncationMark(Bytes);
+
+impl TruncationMark {
+    /// No ELF file begins with it.
+    const MARK: u8 = 0xff;
+
+    pub fn new(file: &File) -> io::Result<Self> {
+        // SAFETY: as for `map_file`. The one write goes to a private copy.
+        let mut page = unsafe { memmap2::MmapOptions::new().len(1).map_copy(file) }?;
+        // The kernel does the writing, so that a file that is empty by now gives an error and no SIGBUS.
+        let (mut reader, mut writer) = io::pipe()?;
+        writer.write_all(&[Self::MARK])?;
+        reader.read_exact(&mut page)?;
+        let page = page.make_read_only()?;
+        #[cfg(target_os = "linux")]
+        let page = guard::Guarded::new(page);
+        Ok(Self(Bytes::from_owner(page)))
+    }
+
+    pub fn is_there(&self) -> bool {
+        std::hint::black_box(&self.0[..])[0] == Self::MARK
+    }
 }
 
 /// Waits for the disk now, so that whoever reads these mapped bytes later does not have to.

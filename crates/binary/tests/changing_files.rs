@@ -21,6 +21,19 @@ fn a_file_truncated_after_it_was_opened_is_noticed_and_does_not_crash() {
     assert!(!symbolizer.name(entry)[0].named);
 }
 
+/// What was read of it in between may be another file's.
+#[test]
+fn a_file_that_has_been_rewritten_with_the_same_bytes_is_noticed_and_one_that_is_touched_is_intact() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("program");
+    std::fs::copy("/bin/sh", &path).unwrap();
+    let elf = Elf::open(&path).unwrap();
+    std::fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(elf.is_intact());
+    std::fs::copy("/bin/sh", &path).unwrap();
+    assert!(!elf.is_intact());
+}
+
 #[test]
 fn a_file_that_has_lost_only_its_end_is_noticed_too() {
     let folder = tempfile::tempdir().unwrap();

@@ -20,6 +20,12 @@ pub(crate) fn now() -> u64 {
     Clock::MONOTONIC.now()
 }
 
+/// The CPU time of the calling thread.
+pub(crate) fn own_cpu_ns() -> u64 {
+    let time = nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    time.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
 /// Reads as much as it can from the start, and returns how much that was.
 pub(crate) fn read_memory(task: Task, address: u64, buffer: &mut [u8]) -> usize {
     let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];

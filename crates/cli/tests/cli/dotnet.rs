@@ -126,7 +126,8 @@ fn the_stacks_of_the_compiler_are_whole() {
     ));
     let stacks = sandbox.stacks();
     let in_compiler = |stack: &str| stack.contains("Microsoft.CodeAnalysis.");
-    let (all, cut) = (stacks.weight(in_compiler), stacks.weight(|it| in_compiler(it) && it.starts_with("[cut]")));
+    let (all, cut) =
+        (stacks.weight(in_compiler), stacks.weight(|it| in_compiler(it) && it.starts_with("[cut]")));
     assert!(all >= 100 && 20 * cut < all, "{cut} of {all}");
 }
 

@@ -29,6 +29,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "timing",
             "timing-signals",
             "timing-socket",
+            "timing-part",
             "reading",
             "piping",
             "sending",
@@ -57,7 +58,7 @@ fn a_wait_in_io_uring_ends_neither_early_nor_late() {
         return;
     }
     for way in Way::tracing(&sandbox) {
-        for case in ["timing-ring", "completing"] {
+        for case in ["timing-ring", "completing", "completing-two"] {
             println!("{way:?} {case}");
             way.run(&sandbox, &format!("./unaware {case}"));
         }

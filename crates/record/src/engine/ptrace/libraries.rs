@@ -68,6 +68,12 @@ impl Libraries {
         changed.map(|(_, page)| page).collect()
     }
 
+    /// The code of the libraries that begin with one of the `pages`.
+    pub fn code_of(&self, pages: &[MemoryRegion]) -> impl Iterator<Item = &Mapping> {
+        let begins_there = |library: &&Library| pages.iter().any(|page| page.start == library.base);
+        self.0.iter().filter(begins_there).map(|library| &library.code)
+    }
+
     /// Takes in the `pages` that were read before the last [`update`](Self::update). Another thread may have closed a
     /// library meanwhile, so a page counts only if it is still the same.
     pub fn remember(&mut self, pages: Vec<MemoryRegion>, memory: &dyn LiveMemory) {

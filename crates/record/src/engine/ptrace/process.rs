@@ -26,6 +26,8 @@ pub(super) struct Process {
     /// Whether its threads may be traced for longer than a stop takes.
     pub may_be_held: bool,
     pub thread_churn: Churn,
+    /// When all its threads were last held, for being so many, unless they have been let go since.
+    pub held_as_crowd_at: Option<u64>,
     pub mappings: Mappings,
     /// Where its code and its stack begin, which changes with the program.
     image: proc::ExecAddresses,
@@ -51,6 +53,7 @@ impl Process {
             own_tracer: None,
             may_be_held: false,
             thread_churn: Churn::default(),
+            held_as_crowd_at: None,
             mappings: Mappings::default(),
             image: stat.image,
             code_kb: None,
@@ -123,6 +126,10 @@ impl Process {
             return false;
         }
         self.read_mappings(task, outbox);
+        // A file that has been rewritten in place has the same line in the mappings.
+        for code in self.libraries.code_of(&changed) {
+            outbox.record(Record::Map { task, mapping: code.clone() });
+        }
         self.libraries.remember(changed, &memory);
         true
     }

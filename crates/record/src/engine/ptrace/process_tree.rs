@@ -141,6 +141,17 @@ impl ProcessTree {
     /// call.
     pub fn add_new_tasks(&mut self, deadline: Deadline, time: u64) {
         self.new_tasks.look(deadline == Deadline::NONE);
+        self.add_found_tasks(deadline, time);
+    }
+
+    /// The first half of that. Returns how many ids are new, which may be anyone's.
+    pub fn find_new_tasks(&mut self) -> usize {
+        self.new_tasks.look(false);
+        self.new_tasks.waiting()
+    }
+
+    /// The second half.
+    pub fn add_found_tasks(&mut self, deadline: Deadline, time: u64) {
         while !deadline.has_passed()
             && let Some(NewTask { tid, pid, parent }) = self.new_tasks.take()
         {

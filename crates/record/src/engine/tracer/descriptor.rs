@@ -33,9 +33,14 @@ impl Descriptor {
         self.kind().is_char_device() && nix::sys::stat::major(self.file.rdev()) == MEMORY_DEVICES
     }
 
+    /// Its file in `fdinfo`.
+    pub fn info(&self) -> String {
+        fs::read_to_string(path(self.task, "fdinfo", self.number)).unwrap_or_default()
+    }
+
     /// Whether a call with these `MSG_` flags waits for it.
     pub fn blocks(&self, flags: i32) -> bool {
-        let info = fs::read_to_string(path(self.task, "fdinfo", self.number)).unwrap_or_default();
+        let info = self.info();
         let mode =
             info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
         flags & libc::MSG_DONTWAIT == 0 && mode.is_some_and(|mode| mode & libc::O_NONBLOCK == 0)

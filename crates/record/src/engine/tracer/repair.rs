@@ -8,10 +8,13 @@
 //!   gets the sum. So it is with `io_uring_enter`, which returns the number of its entries without waiting for them.
 
 use super::bytes::RemainingBytes;
-use super::calls::{Call, is_broken_off, may_need_repair};
+use super::calls::{Call, Form, is_broken_off, may_need_repair};
 use super::context::Context;
+use super::descriptor::Descriptor;
 use super::io_uring;
 use super::messages::RemainingMessages;
+use super::timeout::{Timeout, Timer};
+use crate::system::now;
 use calor_perf_event::Task;
 
 /// What a stopped thread needs before it runs on.
@@ -28,11 +31,12 @@ impl Repair {
     /// What is needed if tracing alone has woken the thread.
     pub fn of(task: Task, context: &Context) -> Self {
         let result = context.result();
-        if result <= 0 && result != -i64::from(libc::EINTR) {
+        if result < 0 && result != -i64::from(libc::EINTR) {
             return Self::None;
         }
         match context.finished_call(task).filter(|call| may_need_repair(call.number)) {
             Some(call) if result < 0 => Self::Restart(call),
+            Some(call) if result == 0 && call.number != libc::SYS_io_uring_enter => Self::None,
             Some(call) => Transfer::new(task, context, call).map_or(Self::None, |it| Self::Finish(it.into())),
             None => Self::None,
         }
@@ -43,7 +47,11 @@ impl Repair {
 pub(super) struct Transfer {
     /// The registers as the program's own call left them.
     original: Context,
+    task: Task,
+    call: Call,
     rest: Rest,
+    /// The call's timeout, which each further call would begin anew, and when that runs out.
+    timeout: Option<(Timer, u64)>,
     /// Whether the thread is inside a call of ours, and not on its way to one.
     is_in_call: bool,
 }
@@ -66,7 +74,23 @@ impl Transfer {
             }
             _ => Rest::Bytes(RemainingBytes::of(task, call, done)?),
         };
-        Some(Self { original: context.clone(), rest, is_in_call: false })
+        Some(Self { original: context.clone(), task, call, rest, timeout: None, is_in_call: false })
+    }
+
+    /// Looks for a timeout, of which `slept_ns` have passed if that is known. False if the call is not to go on.
+    pub fn keep_timeout(&mut self, slept_ns: Option<u64>) -> bool {
+        let timeout = Timeout::of_broken(self.task, self.call);
+        if let Timeout::After(timer) = timeout {
+            self.timeout = Some((timer, timer.deadline(slept_ns.unwrap_or(0))));
+        }
+        // A wait for completions returns the same when its time is up.
+        let is_in_doubt = timeout == Timeout::Unknown || self.timeout.is_some() && slept_ns.is_none();
+        !(matches!(self.rest, Rest::Completion { .. }) && is_in_doubt)
+    }
+
+    /// When the tracer has to interrupt the thread, since the kernel's own timeout comes too late.
+    pub fn deadline(&self) -> Option<u64> {
+        self.timeout.map(|(_, deadline)| deadline)
     }
 
     /// Whether the program would be told a wrong count if Calor were killed now. A shorter count from a device
@@ -95,7 +119,19 @@ impl Transfer {
             self.is_in_call = true;
             return true;
         }
-        match Context::read(tid).map_or(0, |context| context.result()) {
+        let result = Context::read(tid).map_or(0, |context| context.result());
+        // A Unix socket has the whole timeout for each piece that it sends.
+        if let Some((timer, deadline)) = &mut self.timeout
+            && result > 0
+            && Form::of(self.call.number)
+                .is_some_and(|form| matches!(form.rest, libc::SYS_write | libc::SYS_sendto))
+            && Descriptor::of(self.task, self.call.arguments[0]).is_some_and(|it| it.is_unix_socket())
+        {
+            *deadline = timer.deadline(0);
+        }
+        match result {
+            0 if matches!(self.rest, Rest::Completion { .. })
+                && io_uring::lacks_completions(self.task, self.call) == Some(true) => {}
             moved @ 1.. => match &mut self.rest {
                 Rest::Bytes(bytes) => bytes.done += moved as u64,
                 Rest::Messages(messages) => messages.advance(moved as u64),
@@ -105,7 +141,7 @@ impl Transfer {
             _ => return false,
         }
         // If a real signal has woken it, the thread stops for that before it makes the next call.
-        !is_last && self.go_on(tid)
+        !is_last && self.deadline().is_none_or(|deadline| now() < deadline) && self.go_on(tid)
     }
 
     /// Gives the program its own registers back, with the sum as the result of its call.

@@ -127,7 +127,7 @@ impl Tracer {
         match Repair::of(task, context) {
             // A request to stop finds a thread running, so its wait has only just begun.
             Repair::Restart(call) if is_sampled => context.restarting(call).write(task.tid),
-            Repair::Restart(call) => match Timeout::of_failed(task, call) {
+            Repair::Restart(call) => match Timeout::of_broken(task, call) {
                 Timeout::After(timer) => {
                     let wait =
                         TimedWait::begin(task, context, call, timer, tracee.sleep_start.slept_ns(task));
@@ -144,8 +144,11 @@ impl Tracer {
                 }
             },
             Repair::Finish(mut transfer) if !self.is_out_of_time => {
-                transfer.go_on(task.tid);
-                tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
+                let slept_ns = (!is_sampled).then(|| tracee.sleep_start.slept_ns(task));
+                if transfer.keep_timeout(slept_ns) {
+                    transfer.go_on(task.tid);
+                    tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
+                }
             }
             Repair::Finish(_) | Repair::None => {}
         }

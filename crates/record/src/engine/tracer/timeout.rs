@@ -50,6 +50,11 @@ enum Place {
 
 impl Timer {
     pub const ENDLESS: Self = Self { length_ns: u64::MAX, place: Place::OutOfReach, result: 0 };
+
+    /// When it runs out, for a call that has waited for `slept_ns`.
+    pub fn deadline(self, slept_ns: u64) -> u64 {
+        now().saturating_add(self.length_ns.saturating_sub(slept_ns))
+    }
 }
 
 impl Timeout {
@@ -75,9 +80,9 @@ impl Timeout {
         }
     }
 
-    /// The same for a call that has failed with `EINTR`. This also finds the timeouts that only the tracer can keep, which
+    /// The same for a call that has been broken off. This also finds the timeouts that only the tracer can keep, which
     /// takes too long to be done for every wait.
-    pub fn of_failed(task: Task, call: Call) -> Self {
+    pub fn of_broken(task: Task, call: Call) -> Self {
         match Self::of(task, call) {
             Self::Unknown if call.number == libc::SYS_io_uring_enter => {
                 match io_uring::timeout_address(task, call) {
@@ -103,7 +108,10 @@ impl Timeout {
         let socket = Descriptor::of(task, call.arguments[position])?;
         let length =
             socket.timeout(if is_sending { sockopt::Timeout::Send } else { sockopt::Timeout::Recv })?;
-        let is_connecting = call.number == libc::SYS_connect && !socket.is_unix_socket();
+        let flags =
+            Form::of(call.number).and_then(|form| form.flags).map_or(0, |at| call.arguments[at] as i32);
+        let connects = call.number == libc::SYS_connect || is_sending && flags & libc::MSG_FASTOPEN != 0;
+        let is_connecting = connects && !socket.is_unix_socket();
         let result = -i64::from(if is_connecting { libc::EINPROGRESS } else { libc::EAGAIN });
         let length_ns = length.as_nanos().try_into().unwrap_or(u64::MAX);
         Some(Self::After(Timer { length_ns, place: Place::OutOfReach, result }))
@@ -186,7 +194,7 @@ impl TimedWait {
         if matches!(timer.place, Place::Memory(_)) && !is_in_libc(task, context.pc()) {
             timer.place = Place::OutOfReach;
         }
-        let deadline = now().saturating_add(timer.length_ns.saturating_sub(slept_ns));
+        let deadline = timer.deadline(slept_ns);
         let mut wait = Self { original: context.clone(), call, timer, deadline, is_in_call: false };
         wait.call_again(task);
         wait

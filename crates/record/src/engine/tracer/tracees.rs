@@ -6,7 +6,7 @@ use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
-use crate::system::now;
+use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -136,7 +136,8 @@ impl Tracer {
 
     /// Whether the tracer's thread is to end now, so that another can begin.
     pub(super) fn is_done(&self) -> bool {
-        self.wants_new_thread || self.wants_release && !self.tracees.values().any(Tracee::would_wait_too_long)
+        self.wants_new_thread
+            || self.wants_release && self.tracees.values().all(|tracee| tracee.deadline().is_none())
     }
 
     /// Asks a thread to stop wherever it is.
@@ -177,19 +178,16 @@ impl Tracer {
 
     /// Whether [`check_sleeps`](Self::check_sleeps) has anything to do.
     pub(super) fn has_sleeps_to_check(&self) -> bool {
-        self.tracees
-            .values()
-            .any(|tracee| tracee.is_held || matches!(tracee.repair, Some(PendingRepair::Wait(_))))
+        self.tracees.values().any(|tracee| tracee.is_held || tracee.deadline().is_some())
     }
 
     /// Notes when the held threads went to sleep, and ends the waits whose time is up. Returns the time at which to do
     /// so again.
     pub(super) fn check_sleeps(&mut self) -> u64 {
-        let (start, mut first_deadline) = (now(), u64::MAX);
+        // By its own CPU time, or a wait for a CPU would put the next look off a hundred times as long.
+        let (start, cpu_before_ns, mut first_deadline) = (now(), own_cpu_ns(), u64::MAX);
         for tracee in self.tracees.values_mut() {
-            if let Some(PendingRepair::Wait(wait)) = &tracee.repair
-                && let Some(deadline) = wait.deadline_for_tracer()
-            {
+            if let Some(deadline) = tracee.deadline() {
                 if deadline <= start {
                     tracee.stop_for_repair();
                 } else {
@@ -200,7 +198,9 @@ impl Tracer {
                 tracee.look_at_sleep(&mut self.clocks);
             }
         }
-        first_deadline.min(start + SLEEP_CHECK_INTERVAL_NS.max(SLEEP_CHECK_BUDGET_DIVISOR * (now() - start)))
+        first_deadline.min(
+            start + SLEEP_CHECK_INTERVAL_NS.max(SLEEP_CHECK_BUDGET_DIVISOR * (own_cpu_ns() - cpu_before_ns)),
+        )
     }
 }
 
@@ -228,10 +228,10 @@ impl Tracee {
         }
         if !self.waits_fragilely {
             self.waits_fragilely = match timeout_of_wait(self.task) {
-                Some(Timeout::After(_)) if !self.sleep_start.is_set() => {
+                Some(timeout @ (Timeout::After(_) | Timeout::Unknown)) if !self.sleep_start.is_set() => {
                     let last_ran = clocks.last_ran(self.task);
                     start.time = last_ran.unwrap_or(start.time);
-                    last_ran.is_some()
+                    last_ran.is_some() && timeout != Timeout::Unknown
                 }
                 Some(Timeout::None | Timeout::After(_)) => true,
                 Some(Timeout::Unknown) | None => false,
@@ -254,9 +254,13 @@ impl Tracee {
         !matches!(self.repair, None | Some(PendingRepair::Wait(_))) || self.queued_trigger.is_unblocked()
     }
 
-    fn would_wait_too_long(&self) -> bool {
-        let Some(PendingRepair::Wait(wait)) = &self.repair else { return false };
-        wait.deadline_for_tracer().is_some_and(|deadline| deadline < u64::MAX)
+    /// When the tracer has to end its call.
+    fn deadline(&self) -> Option<u64> {
+        match self.repair.as_ref()? {
+            PendingRepair::Wait(wait) => wait.deadline_for_tracer().filter(|&deadline| deadline < u64::MAX),
+            PendingRepair::Transfer { transfer, .. } => transfer.deadline(),
+            PendingRepair::LeavingExec => None,
+        }
     }
 
     /// Gives a stopped thread the result that its call has come to so far.

@@ -6,17 +6,11 @@ use crate::engine::ptrace::short_lived::{SHORT_LIFE_NS, YOUTH_NS};
 use crate::engine::tracer::{self, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_target::proc;
 
 /// Letting go of threads that are not stopped takes a new tracer thread, so it is done only this often.
 const RELEASE_INTERVAL_NS: u64 = 500_000_000;
 /// A new process that has not become a harmless program within this time is left to the usual looks.
 const QUICK_LOOKS_FOR_NS: u64 = 5_000_000;
-/// A process with this many threads can keep the sampler from looking at them all before they end.
-const CROWD_THREADS: usize = 64;
-/// How often such a process's threads are listed, and how long they are held after the sampler last had to wait.
-const CROWD_LIST_INTERVAL_NS: u64 = 1_000_000_000;
-const CROWD_LINGER_NS: u64 = 3_000_000_000;
 
 /// Why a thread is to stay traced.
 enum Need {
@@ -24,6 +18,8 @@ enum Need {
     NewThreads,
     /// It is a young process, whose last CPU time would be missed.
     End,
+    /// It is one of a [crowd](super::crowds), which is held as a whole.
+    Crowd,
 }
 
 impl Sampler {
@@ -39,6 +35,9 @@ impl Sampler {
         }
         if process.thread_churn.is_high(time) {
             return Some(Need::NewThreads);
+        }
+        if process.held_as_crowd_at.is_some() {
+            return Some(Need::Crowd);
         }
         let is_young =
             thread.born_at.is_some_and(|born| time < born + YOUTH_NS) && thread.seen.cpu_ns < SHORT_LIFE_NS;
@@ -58,7 +57,7 @@ impl Sampler {
             Some(Need::NewThreads) if !was_held && tracer::endangers_siblings(task) => return,
             Some(Need::NewThreads) => tracer.hold_with_new_threads(task),
             Some(Need::End) if !was_held && self.harmless_programs.contains(task.pid) => tracer.hold(task),
-            Some(Need::End) => return,
+            Some(Need::End | Need::Crowd) => return,
         };
         if result.is_ok() && !was_held {
             self.hold_siblings(task, tracer);
@@ -82,42 +81,13 @@ impl Sampler {
         }
     }
 
-    /// Holds all threads of the processes that have very many, for a sampler that has waited long for a CPU. That takes
-    /// far less than a look at each, and keeps the CPU time of each in `/proc` until it has been read.
-    pub(super) fn hold_crowds(&mut self, tracer: &mut Tracer) {
-        if self.tree.is_paused
-            || self.crowds_held_at.is_some_and(|time| now() < time + CROWD_LIST_INTERVAL_NS)
-        {
-            return;
-        }
-        for (&pid, process) in &self.tree.processes {
-            if !process.is_whole || !process.may_be_held || process.own_tracer.is_some() {
-                continue;
-            }
-            let threads = proc::threads(pid);
-            if threads.len() < CROWD_THREADS {
-                continue;
-            }
-            self.crowds_held_at = Some(now());
-            // The first thread is left out, for the signals that come by way of it.
-            for task in threads.into_iter().filter(|task| task.tid != pid) {
-                let is_free = !tracer.is_traced(task) && !tracer.is_exempt(task);
-                if is_free && tracer.hold(task).is_ok() && !self.tree.threads.contains_key(&task) {
-                    self.tree.held_ahead.insert(task);
-                }
-            }
-        }
-    }
-
     /// Lets go of the threads that are held without need, and have had no stop at which to do so.
     pub(super) fn release_unwanted(&mut self, tracer: &mut Tracer) {
         if now() < self.next_release {
             return;
         }
         self.next_release = now() + RELEASE_INTERVAL_NS;
-        if self.crowds_held_at.take_if(|time| now() > *time + CROWD_LINGER_NS).is_some() {
-            tracer.release_all();
-        }
+        self.release_crowds(tracer);
         let held = self.tree.threads.values().filter(|thread| thread.is_held).map(|thread| thread.task);
         for task in held.filter(|&task| self.need(task).is_none()).collect::<Vec<_>>() {
             if tracer.is_traced(task) {

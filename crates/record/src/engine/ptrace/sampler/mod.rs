@@ -1,5 +1,6 @@
 //! The sampler's schedule: when it wakes, and what it does then.
 
+mod crowds;
 mod holding;
 mod looks;
 mod stops;
@@ -17,6 +18,7 @@ use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
+use crowds::{Births, CROWDED_NS};
 use std::sync::mpsc::Receiver;
 
 const MS: u64 = 1_000_000;
@@ -27,8 +29,6 @@ const MAX_JOB_NS: u64 = 10 * MS;
 const MAX_MEASURE_NS: u64 = 100 * MS;
 /// A sampler that stands in the run queue for this long in one tick misses much.
 const STARVED_NS: u64 = 200 * MS;
-/// One that stands there for this long may miss the ends of threads.
-const CROWDED_NS: u64 = 30 * MS;
 /// How often new processes are looked for while many are short-lived. Starting a program takes longer than this.
 const QUICK_LOOK_INTERVAL: u64 = MS / 4;
 /// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
@@ -50,8 +50,7 @@ pub(super) struct Sampler {
     next_look: u64,
     next_quick_look: u64,
     next_release: u64,
-    /// When it last held all threads of a process, unless it has let go of them since.
-    crowds_held_at: Option<u64>,
+    births: Births,
     /// Whether it waited long for a CPU during the last tick.
     was_crowded_out: bool,
     /// What was read at the stop in progress, how long that took, and the CPU time that the sample leaves to the next.
@@ -83,7 +82,7 @@ impl Sampler {
             next_look: 0,
             next_quick_look: 0,
             next_release: 0,
-            crowds_held_at: None,
+            births: Births::default(),
             was_crowded_out: false,
             taken: None,
             read_ns: 0,
@@ -160,13 +159,15 @@ impl Sampler {
         if may_stop {
             self.own_thread.woke(self.next_look);
         }
-        if self.own_thread.queued_in_tick_ns() > CROWDED_NS || self.was_crowded_out {
-            self.hold_crowds(tracer);
+        let is_crowded_out = self.was_crowded_out || self.own_thread.queued_in_tick_ns() > CROWDED_NS;
+        let unknown = self.tree.find_new_tasks();
+        if (self.births.add(unknown) || is_crowded_out) && !self.tree.is_paused {
+            self.hold_crowds(is_crowded_out, unknown, tracer);
         }
         if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
         }
-        self.tree.add_new_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
+        self.tree.add_found_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
         let (due, deadline) = (self.due_for_look(tracer), Deadline::after(MAX_JOB_NS));
         for (index, &task) in due.iter().enumerate() {
             if deadline.has_passed() {
