@@ -95,11 +95,17 @@ impl Namer {
 
     fn open(&mut self, module: &Arc<LoadedModule>) {
         let new = || (module.clone(), ModuleNamer::new(module.module.clone(), module.binary.clone()));
-        let (_, namer) = self.namers.entry(module.key).or_insert_with(new);
-        if module.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact()) {
+        self.namers.entry(module.key).or_insert_with(new);
+        self.forget_if_overwritten(module);
+    }
+
+    fn forget_if_overwritten(&mut self, module: &LoadedModule) -> bool {
+        let is_overwritten = module.binary.as_ref().is_some_and(|binary| !binary.elf.is_intact());
+        if is_overwritten && let Some((_, namer)) = self.namers.get_mut(&module.key) {
             *namer = ModuleNamer::new(module.module.clone(), None);
             self.tables.account.note(ResolveWarning::Overwritten(module.module.path.clone()));
         }
+        is_overwritten
     }
 
     fn frame(&mut self, loaded: &LoadedModule, offset: u64) -> Frame {
@@ -136,7 +142,12 @@ impl Namer {
         if let Some(known) = self.cache.get((module.key, offset)) {
             return known;
         }
-        let names: Arc<[Named]> = self.namers[&module.key].1.names(offset).into();
+        let mut names = self.namers[&module.key].1.names(offset);
+        // Opening the other files may have taken long.
+        if self.forget_if_overwritten(module) {
+            names = self.namers[&module.key].1.names(offset);
+        }
+        let names: Arc<[Named]> = names.into();
         self.cache.insert((module.key, offset), names.clone());
         names
     }

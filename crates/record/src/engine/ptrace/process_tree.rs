@@ -235,7 +235,7 @@ impl ProcessTree {
         }
         self.outbox.record(Record::Exit(task));
         self.outbox.process(ProcessEvent::Exited { task, time });
-        self.outbox.usage(Usage::Ended { task, unfinished_ns: Some(thread.usual_max_weight(self.period)) });
+        self.outbox.usage(Usage::Ended { task, unfinished_ns: Some(thread.max_interval(self.period)) });
         self.remove_process_if_ended(task.pid);
     }
 

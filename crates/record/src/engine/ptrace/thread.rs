@@ -58,6 +58,8 @@ pub(super) struct Stops {
     pub was_displaced: bool,
     /// Whether the sampler had to wait for that.
     pub was_displaced_late: bool,
+    /// Whether it was asked with all the others of a crowd, and so at no tick.
+    pub is_in_crowd: bool,
     /// Whether the timer chose the instant of its last stop. The end of a transfer is as fair as the stop that cut it.
     pub is_fair: bool,
     /// How often it had got a CPU at its last stop.
@@ -100,6 +102,13 @@ impl Thread {
             reader,
             wall_time: waits.map(|event| WallTime::new(task, event, before, time)),
         }
+    }
+
+    /// To be called as it is asked to stop with no look before. It stands where the scheduler last took its CPU.
+    pub fn take_stop_in_crowd(&mut self, time: u64) {
+        let stops = &mut self.stops;
+        (stops.requested_at, stops.is_in_crowd, stops.rested_ns) = (time, true, MAX_REST_NS);
+        (stops.was_displaced, stops.was_displaced_late, self.idle_ticks) = (false, false, 0);
     }
 
     /// Passes on a new name or a new program. Returns true if it is the latter.
@@ -153,12 +162,12 @@ impl Thread {
     /// How much CPU time its next sample may stand for.
     pub fn max_weight(&self, period: u64) -> u64 {
         let rested_ns = if self.needs_local_timer() { MAX_REST_NS } else { self.stops.rested_ns };
-        self.usual_max_weight(period) + rested_ns
+        (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period + rested_ns
     }
 
-    /// The same if it has been stopped as often as was due.
-    pub fn usual_max_weight(&self, period: u64) -> u64 {
-        (MAX_PERIODS + 2 * self.stops.skipped_ticks) * period
+    /// How much CPU time it may use between two samples if the sampler misses none.
+    pub fn max_interval(&self, period: u64) -> u64 {
+        2 * (1 + self.stops.skipped_ticks) * period
     }
 
     /// The ticks at which it is stopped. Its id spreads the threads over them.

@@ -21,7 +21,7 @@ pub(in crate::engine) trait Policy: Send + 'static {
     /// Reads a thread that has stopped as it was asked to. The program waits meanwhile.
     fn read(&mut self, stop: &Stop);
 
-    /// The thread that was just read runs again.
+    /// The thread that was just read runs again, or soon will.
     fn resumed(&mut self, _: Task) {}
 
     /// A stop has cut a write short, and the thread has taken this long to finish it while traced. A kill of Calor in

@@ -72,7 +72,8 @@ impl Tracer {
     /// A stop that the program would not have had. The policy reads the thread if `is_sampled`.
     fn at_own_stop(&mut self, task: Task, is_sampled: bool, policy: &mut impl Policy) {
         let context = Context::read(task.tid);
-        if is_sampled {
+        let was_read = self.tracees.get_mut(&task.tid).is_some_and(|it| std::mem::take(&mut it.was_read));
+        if is_sampled && !was_read {
             policy.read(&Stop::new(task, context.as_ref()));
         }
         if let Some(context) = &context {
@@ -92,8 +93,21 @@ impl Tracer {
         }
         self.catch_woken_sibling(task);
         self.run_on(task, 0, policy);
-        if is_sampled {
+        if is_sampled && !was_read {
             policy.resumed(task);
+        }
+    }
+
+    /// Reads the threads that have stopped as they were asked to, and leaves them so.
+    pub(super) fn read_stopped(&mut self, policy: &mut impl Policy) {
+        for tracee in self.tracees.values_mut().filter(|it| it.is_interrupted && !it.was_read) {
+            if let Some((tid, Report::Stopped { signal: libc::SIGTRAP, event: libc::PTRACE_EVENT_STOP })) =
+                sys::report_of(tracee.task.tid)
+            {
+                policy.read(&Stop::new(tracee.task, Context::read(tid).as_ref()));
+                policy.resumed(tracee.task);
+                tracee.was_read = true;
+            }
         }
     }
 

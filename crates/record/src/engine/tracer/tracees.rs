@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 const SLEEP_CHECK_INTERVAL_NS: u64 = 5_000_000;
 /// Looking at them takes at most one part in this many of the time.
 const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
+/// After this long, the rest wait for the next time.
+const MAX_SLEEP_CHECK_NS: u64 = 10_000_000;
 
 pub(super) struct Tracee {
     pub task: Task,
@@ -23,7 +25,9 @@ pub(super) struct Tracee {
     pub is_held: bool,
     /// Whether it has been asked to stop, and has not yet.
     pub is_interrupted: bool,
-    /// The same, for a stop that is only to repair its call. Letting go of it before that would break the call off.
+    /// Whether the policy has read it at the stop that it is in.
+    pub was_read: bool,
+    /// Like `is_interrupted`, for a stop that is only to repair its call. Letting go of it before that would break the call off.
     pub awaits_repair: bool,
     pub new_threads: NewThreads,
     pub repair: Option<PendingRepair>,
@@ -62,11 +66,15 @@ pub(in crate::engine) struct Tracer {
     pub(super) wants_new_thread: bool,
     /// The same, but not while a wait needs the tracer to end on time.
     wants_release: bool,
+    /// See [`read_together`](Self::read_together).
+    pub(super) reads_together: bool,
     /// Set when there is no time left to finish transfers.
     pub(super) is_out_of_time: bool,
     /// The process of the thread that is being seized, or 0. The watchdog reads it.
     seizing: Arc<AtomicU32>,
     clocks: SchedulerClocks,
+    /// How many threads the last check of the sleeps came to, if it ran out of time.
+    sleeps_looked_at: usize,
 }
 
 impl Tracer {
@@ -77,9 +85,11 @@ impl Tracer {
             exempt,
             wants_new_thread: false,
             wants_release: false,
+            reads_together: false,
             is_out_of_time: false,
             seizing,
             clocks,
+            sleeps_looked_at: 0,
         }
     }
 
@@ -148,6 +158,12 @@ impl Tracer {
         Ok(())
     }
 
+    /// Has all the threads that have stopped by the end of this tick read before any runs on. Each that ran on would take
+    /// its share of the CPU from the tracer.
+    pub fn read_together(&mut self) {
+        self.reads_together = true;
+    }
+
     /// Takes a trigger's signal out of a held thread's queue, at its next stop in the program.
     pub fn withdraw(&mut self, task: Task, signal: i32) {
         if let Some(tracee) = self.tracees.get_mut(&task.tid)
@@ -184,23 +200,26 @@ impl Tracer {
     /// Notes when the held threads went to sleep, and ends the waits whose time is up. Returns the time at which to do
     /// so again.
     pub(super) fn check_sleeps(&mut self) -> u64 {
-        // By its own CPU time, or a wait for a CPU would put the next look off a hundred times as long.
         let (start, cpu_before_ns, mut first_deadline) = (now(), own_cpu_ns(), u64::MAX);
         for tracee in self.tracees.values_mut() {
-            if let Some(deadline) = tracee.deadline() {
-                if deadline <= start {
-                    tracee.stop_for_repair();
-                } else {
-                    first_deadline = first_deadline.min(deadline);
-                }
-            }
-            if tracee.is_held {
-                tracee.look_at_sleep(&mut self.clocks);
+            match tracee.deadline() {
+                Some(deadline) if deadline <= start => tracee.stop_for_repair(),
+                Some(deadline) => first_deadline = first_deadline.min(deadline),
+                None => {}
             }
         }
-        first_deadline.min(
-            start + SLEEP_CHECK_INTERVAL_NS.max(SLEEP_CHECK_BUDGET_DIVISOR * (own_cpu_ns() - cpu_before_ns)),
-        )
+        let held = self.tracees.values_mut().filter(|tracee| tracee.is_held);
+        let looked_at = std::mem::take(&mut self.sleeps_looked_at);
+        for (index, tracee) in held.enumerate().skip(looked_at) {
+            tracee.look_at_sleep(&mut self.clocks);
+            if now() > start + MAX_SLEEP_CHECK_NS {
+                self.sleeps_looked_at = index + 1;
+                break;
+            }
+        }
+        // One wait for a CPU must not put the next look off a hundred times as long.
+        let rest_ns = (SLEEP_CHECK_BUDGET_DIVISOR * (own_cpu_ns() - cpu_before_ns)).max(4 * (now() - start));
+        first_deadline.min(start + SLEEP_CHECK_INTERVAL_NS.max(rest_ns))
     }
 }
 
@@ -210,6 +229,7 @@ impl Tracee {
             task,
             is_held: false,
             is_interrupted: false,
+            was_read: false,
             awaits_repair: false,
             new_threads: NewThreads::Untraced,
             repair: None,

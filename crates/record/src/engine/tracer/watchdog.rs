@@ -200,6 +200,10 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
             if is_tick {
                 next_tick = policy.tick(&mut tracer);
             }
+            if std::mem::take(&mut tracer.reads_together) {
+                tracer.read_stopped(policy);
+                tracer.serve_waiting(policy);
+            }
             if now() >= next_sleep_check {
                 next_sleep_check = tracer.check_sleeps();
             }

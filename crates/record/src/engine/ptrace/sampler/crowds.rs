@@ -2,8 +2,11 @@
 //!
 //! They could otherwise all end between two looks. Holding one takes far less than a look, and keeps its name and its CPU
 //! time in `/proc` until they have been read.
+//!
+//! The scheduler gives the sampler no more of a CPU than each running thread, so it stops hundreds of them all together.
 
 use super::Sampler;
+use crate::engine::ptrace::thread::Thread;
 use crate::engine::tracer::{self, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
@@ -17,6 +20,11 @@ pub(super) const CROWDED_NS: u64 = 30 * MS;
 /// How often a crowd's threads are listed at most, and how long they are held after the last reason to.
 const LIST_INTERVAL_NS: u64 = 1000 * MS;
 const LINGER_NS: u64 = 3000 * MS;
+/// Fewer threads than this can be stopped one at a time. Whether most are running is judged by a few.
+const MIN_STOPPED_TOGETHER: usize = 128;
+const TRIED_THREADS: usize = 8;
+/// They all stand still while each is read, which then takes about a twentieth of the time.
+const INTERVAL_FOR_EACH_NS: u64 = MS;
 
 /// Counts the ids that the kernel has handed out lately.
 #[derive(Default)]
@@ -74,6 +82,34 @@ impl Sampler {
                 }
             }
         }
+    }
+
+    /// Asks all running threads of the crowds to stop, if most are running. Each that stops leaves the sampler more of a
+    /// CPU, so it does nothing else until it has asked them all. False if it has asked none.
+    pub(super) fn stop_busy_crowds(&mut self, tracer: &mut Tracer) -> bool {
+        let is_in_crowd =
+            |task: &Task| self.tree.processes.get(&task.pid).is_some_and(|it| it.held_as_crowd_at.is_some());
+        let mut tasks: Vec<_> = self.tree.threads.keys().copied().filter(is_in_crowd).collect();
+        tasks.retain(|&task| task.tid != task.pid && tracer.is_traced(task) && !tracer.is_busy(task));
+        let is_running = |thread: &Thread| thread.files.stat().is_some_and(|stat| stat.is_runnable());
+        let tried = tasks.iter().step_by(tasks.len() / TRIED_THREADS + 1);
+        if tasks.len() < MIN_STOPPED_TOGETHER
+            || 2 * tried.filter(|task| is_running(&self.tree.threads[task])).count() < TRIED_THREADS
+        {
+            return false;
+        }
+        if now() < self.next_crowd_stop {
+            return true;
+        }
+        for &task in &tasks {
+            if let Some(thread) = self.tree.threads.get_mut(&task).filter(|thread| is_running(thread)) {
+                thread.take_stop_in_crowd(self.clock.now());
+                tracer.interrupt(task).ok();
+            }
+        }
+        self.next_crowd_stop = now() + INTERVAL_FOR_EACH_NS * tasks.len() as u64;
+        tracer.read_together();
+        true
     }
 
     pub(super) fn release_crowds(&mut self, tracer: &mut Tracer) {

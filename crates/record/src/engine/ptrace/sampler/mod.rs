@@ -51,6 +51,8 @@ pub(super) struct Sampler {
     next_quick_look: u64,
     next_release: u64,
     births: Births,
+    /// When a crowd's threads may next be stopped all together.
+    next_crowd_stop: u64,
     /// Whether it waited long for a CPU during the last tick.
     was_crowded_out: bool,
     /// What was read at the stop in progress, how long that took, and the CPU time that the sample leaves to the next.
@@ -83,6 +85,7 @@ impl Sampler {
             next_quick_look: 0,
             next_release: 0,
             births: Births::default(),
+            next_crowd_stop: 0,
             was_crowded_out: false,
             taken: None,
             read_ns: 0,
@@ -108,6 +111,8 @@ impl Sampler {
             }
             Order::Pause | Order::Resume => {}
             Order::Measure { ends_profile: true } => self.measure(true, Deadline::NONE, tracer),
+            // It would use up the little CPU time that there is for stops.
+            Order::Measure { ends_profile: false } if self.is_crowded_out() => {}
             Order::Measure { ends_profile: false } => {
                 self.measure(false, Deadline::after(MAX_MEASURE_NS), tracer)
             }
@@ -159,13 +164,20 @@ impl Sampler {
         if may_stop {
             self.own_thread.woke(self.next_look);
         }
-        let is_crowded_out = self.was_crowded_out || self.own_thread.queued_in_tick_ns() > CROWDED_NS;
+        let is_crowded_out = self.is_crowded_out();
         let unknown = self.tree.find_new_tasks();
         if (self.births.add(unknown) || is_crowded_out) && !self.tree.is_paused {
             self.hold_crowds(is_crowded_out, unknown, tracer);
         }
         if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
+        }
+        let has_stopped_crowds = may_stop && is_crowded_out && self.stop_busy_crowds(tracer);
+        if has_stopped_crowds {
+            self.next_look = now() + MAX_TICK;
+            self.own_thread.will_sleep();
+            self.tree.outbox.starved();
+            return;
         }
         self.tree.add_found_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
         let (due, deadline) = (self.due_for_look(tracer), Deadline::after(MAX_JOB_NS));
@@ -208,6 +220,10 @@ impl Sampler {
                 stops.rested_ns = stops.rested_ns.max(MAX_REST_NS.min(stops.rested_ns + 2 * took_ns));
             }
         }
+    }
+
+    fn is_crowded_out(&self) -> bool {
+        self.was_crowded_out || self.own_thread.queued_in_tick_ns() > CROWDED_NS
     }
 
     fn has_sleepers(&self) -> bool {

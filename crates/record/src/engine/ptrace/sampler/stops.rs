@@ -44,7 +44,7 @@ impl Sampler {
         self.hold_siblings(task, tracer);
 
         let Some(Thread { stops, seen, .. }) = self.tree.threads.get_mut(&task) else { return };
-        stops.runs_at_request = seen.runs;
+        (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
         stops.was_displaced_late = was_displaced && !self.own_thread.woke_promptly();
         if tracer.interrupt(task) == Err(Errno::EPERM) && !proc::is_ending(task) {
@@ -71,8 +71,8 @@ impl Sampler {
         // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
         let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
         if !stop.ends_transfer {
-            thread.stops.is_fair =
-                !is_drawn && (figures.runs == thread.stops.runs_at_request || thread.stops.was_displaced);
+            let has_kept_cpu = !thread.stops.is_in_crowd && figures.runs == thread.stops.runs_at_request;
+            thread.stops.is_fair = !is_drawn && (has_kept_cpu || thread.stops.was_displaced);
         }
         let is_fair = thread.stops.is_fair;
         if stop.was_waiting || thread.unreported_ns() == 0 {
@@ -89,7 +89,8 @@ impl Sampler {
             Found::ShortCall
         };
         let sampled_ns = if thread.stops.recent_calls.admit(is_fair, found) {
-            let since_tick_ns = now() - self.ticks.last(thread.stride());
+            let since_tick_ns =
+                if thread.stops.is_in_crowd { 0 } else { now() - self.ticks.last(thread.stride()) };
             let share_on_cpu = if is_fair && !stop.ends_transfer { 1.0 } else { thread.share_on_cpu(time) };
             thread.unreported_ns().saturating_sub((since_tick_ns as f64 * share_on_cpu) as u64)
         } else {
