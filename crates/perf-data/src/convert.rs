@@ -11,7 +11,7 @@ use calor_unwind::Arch;
 pub fn to_input(arch: Arch, record: PerfRecord<'_>) -> Option<Record<'_>> {
     Some(match record {
         PerfRecord::Sample(sample) => Record::Sample(sample_to_input(arch, sample)),
-        PerfRecord::Map { task, mapping } => Record::Map { task, mapping },
+        PerfRecord::Map { task, mapping } => Record::Map { task, mapping, seen_at: None },
         PerfRecord::Name { task, name, exec } => Record::Name { task, name, exec },
         PerfRecord::Fork { task, parent } => Record::Fork { task, parent },
         PerfRecord::Exit(task) => Record::Exit(task),

@@ -5,6 +5,7 @@ use calor_profile::{StackEnd, WaitKind};
 use calor_runtime::{LiveMemory, MemoryRegion, StopReaders};
 use calor_unwind::{Arch, Registers, StackCopy};
 use std::borrow::Cow;
+use std::time::SystemTime;
 
 /// Something that happened to a recorded thread. Records are given in the order of their times.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub enum Record<'a> {
         task: Task,
         /// What it mapped.
         mapping: Mapping,
+        /// When a recorder learned of it. A file that has been written since is no longer what was mapped.
+        seen_at: Option<SystemTime>,
     },
     /// A thread got a name.
     Name {
@@ -240,7 +243,7 @@ impl Record<'_> {
                 Record::Stop { sample: sample.into_owned(), samples_per_stop, held_thread }
             }
             Self::Stopping { task, state } => Record::Stopping { task, state },
-            Self::Map { task, mapping } => Record::Map { task, mapping },
+            Self::Map { task, mapping, seen_at } => Record::Map { task, mapping, seen_at },
             Self::Name { task, name, exec } => Record::Name { task, name, exec },
             Self::Fork { task, parent } => Record::Fork { task, parent },
             Self::Exit(task) => Record::Exit(task),

@@ -13,6 +13,7 @@ use calor_unwind::{Arch, FileOffset, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// A file that no process maps is closed after this many segments. Builds run the same tools again and again.
 const MAX_IDLE_SEGMENTS: u32 = 30;
@@ -74,7 +75,13 @@ impl Modules {
     }
 
     /// The module of a file mapping. The file is opened now, while it most likely still exists.
-    pub fn load(&mut self, task: Task, mapping: &Mapping, processes: &dyn Processes) -> ModuleKey {
+    pub fn load(
+        &mut self,
+        task: Task,
+        mapping: &Mapping,
+        seen_at: Option<SystemTime>,
+        processes: &dyn Processes,
+    ) -> ModuleKey {
         let file = (mapping.path.clone(), mapping.identity.clone());
         let known = self.by_file.get(&file).map(|known| known.module);
         if let Some(key) = known
@@ -83,7 +90,12 @@ impl Modules {
         {
             return key;
         }
-        let opened = processes.open(task, mapping);
+        let opened = match processes.open(task, mapping) {
+            Ok(binary) if seen_at.is_some_and(|time| is_written_since(&binary, time)) => {
+                Err(OpenError::Unreadable)
+            }
+            opened => opened,
+        };
         if let (Some(key), Err(_)) = (known, &opened) {
             return key;
         }
@@ -154,6 +166,11 @@ impl Modules {
         self.unwind.retain(|key| self.by_key.contains_key(&key));
         self.source_frames.end_segment();
     }
+}
+
+/// A time in the future says only that some clock is wrong.
+fn is_written_since(binary: &Binary, time: SystemTime) -> bool {
+    binary.elf.modified_at().is_some_and(|written| written > time && written <= SystemTime::now())
 }
 
 /// Whether a file that is no binary only backs memory: a JIT's memfd, or huge pages from hugetlbfs.

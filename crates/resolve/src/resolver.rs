@@ -19,6 +19,7 @@ use crate::{Period, Processes, Record, Setup, UnresolvedSample};
 use calor_process::{Mapping, Switch, Task};
 use calor_profile::{EventId, Fields, Id, MAIN_EVENT, StackEnd, Tracepoint};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// A snapshot that lacked memory which its walk needed. An engine can do better for the thread's next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +112,7 @@ impl Resolver {
                 }
             }
             Record::Wakeup { task, waker } => self.wakeup(*task, waker),
-            Record::Map { task, mapping } => self.map(*task, mapping),
+            Record::Map { task, mapping, seen_at } => self.map(*task, mapping, *seen_at),
             Record::Name { task, name, exec } => {
                 self.with_deep(*task, DeepSamples::close);
                 self.threads.rename(*task, name, *exec);
@@ -219,10 +220,10 @@ impl Resolver {
         self.segment.finish(&mut self.modules, self.accounting.end_segment())
     }
 
-    fn map(&mut self, task: Task, mapping: &Mapping) {
+    fn map(&mut self, task: Task, mapping: &Mapping, seen_at: Option<SystemTime>) {
         self.segment.jit_events.note_mapping(task.pid, mapping.file_path());
         let module = if self.system.is_module(mapping) {
-            self.modules.load(task, mapping, &*self.system)
+            self.modules.load(task, mapping, seen_at, &*self.system)
         } else {
             ModuleKey::ANONYMOUS
         };

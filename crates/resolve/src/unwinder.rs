@@ -25,7 +25,7 @@ impl Unwinder {
     pub fn new(arch: Arch, mappings: &[Mapping], processes: Box<dyn Processes>) -> Self {
         let (mut modules, mut space) = (Modules::new(arch, &[]), AddressSpace::default());
         for mapping in mappings {
-            let module = modules.load(Task::default(), mapping, &*processes);
+            let module = modules.load(Task::default(), mapping, None, &*processes);
             space.map(CodeRange { start: mapping.start, end: mapping.end, offset: mapping.offset, module });
         }
         Self { modules, space, processes, user_frames: Vec::new(), outer_frames: FxHashMap::default() }

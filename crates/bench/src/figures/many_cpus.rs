@@ -28,7 +28,7 @@ fn samples_per_core(process: &Process, cpus: usize) -> Result<f64> {
     let task_on = |cpu: usize| Task { pid: cpu as u32 + 1, tid: cpu as u32 + 1 };
     for task in (0..cpus).map(task_on) {
         for mapping in &process.mappings {
-            resolver.accept(&Record::Map { task, mapping: mapping.clone() });
+            resolver.accept(&Record::Map { task, mapping: mapping.clone(), seen_at: None });
         }
     }
     let (samples, threads, start) = (cpus * SAMPLES_PER_CPU, (cpus / 4).min(16), cpu_time()?);

@@ -93,9 +93,11 @@ fn a_library_that_takes_the_place_of_another_has_its_own_names() {
     for name in ["first", "other"] {
         sandbox.cc("swap_libraries.c", &format!("{name}.so"), &format!("-shared -fPIC -DWORK=in_{name}"));
     }
-    let stacks = sandbox.record("--engine ptrace ./swap_libraries 1000");
-    for name in ["first", "other"] {
-        let right = stacks.weight(|stack| stack.contains(&format!("call_{name};in_{name}")));
-        assert!(right >= 50 && right == stacks.under(&format!("in_{name}")), "{stacks}");
+    for (engine, mode) in [("ptrace", ""), ("ptrace", "copy"), ("auto", "copy")] {
+        let stacks = sandbox.record(&format!("--engine {engine} ./swap_libraries {mode} 1500"));
+        for name in ["first", "other"] {
+            let right = stacks.weight(|stack| stack.contains(&format!("call_{name};in_{name}")));
+            assert!(right >= 50 && right == stacks.under(&format!("in_{name}")), "{engine} {mode}\n{stacks}");
+        }
     }
 }

@@ -93,7 +93,7 @@ impl Journal {
             time: 0,
         };
         let mapping = kernel_mapping(setup.sees_kernel.then(RunningKernel::load).as_ref());
-        journal.write(&Record::Map { task: KERNEL_TASK, mapping }, None)?;
+        journal.write(&Record::Map { task: KERNEL_TASK, mapping, seen_at: None }, None)?;
         Ok(journal)
     }
 
@@ -109,7 +109,7 @@ impl Journal {
                 let position = first + usize::from(is_from_proc);
                 self.encoder.sample(sample, position as u64 + 1, self.envelope.attrs[position].layout)
             }
-            Record::Map { task, mapping } => self.encoder.mapping(*task, mapping, build_id, self.time),
+            Record::Map { task, mapping, .. } => self.encoder.mapping(*task, mapping, build_id, self.time),
             _ => {
                 if let Record::Switch { time, .. } = record {
                     self.time = self.time.max(*time);

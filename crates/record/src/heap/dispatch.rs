@@ -73,7 +73,7 @@ impl<S: RecordSink> Dispatcher<S> {
         if mapping.file_path().ends_with(LIBRARY_NAME.as_bytes()) {
             process.agent_code = mapping.start..mapping.end;
         }
-        self.sink.push(Record::Map { task, mapping });
+        self.sink.push(Record::Map { task, mapping, seen_at: None });
     }
 
     /// Takes in the oldest entry of an agent's ring. False if there is none.

@@ -102,7 +102,7 @@ pub fn resolver_for(capture: &Capture, conditions: Conditions, setup: Setup) -> 
     let mut resolver = Resolver::new(setup, Box::new(subject));
     let mut map = |start, end, path: &str| {
         let mapping = Mapping { start, end, offset: 0, path: path.into(), identity: FileIdentity::Unknown };
-        resolver.accept(&Record::Map { task: TASK, mapping });
+        resolver.accept(&Record::Map { task: TASK, mapping, seen_at: None });
     };
     map(base, base + 0x1000, "/subject");
     map(GENERATED.start, GENERATED.end, "//anon");

@@ -118,7 +118,11 @@ pub(super) fn present_state(pid: u32) -> PresentState {
         match proc::areas(task) {
             Ok(areas) if !areas.is_empty() => {
                 let code = proc::code_areas(&areas);
-                records.extend(code.map(|area| Record::Map { task, mapping: area.mapping.clone() }));
+                records.extend(code.map(|area| Record::Map {
+                    task,
+                    mapping: area.mapping.clone(),
+                    seen_at: None,
+                }));
                 break;
             }
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {

@@ -14,6 +14,7 @@ use calor_perf_data::{sample_to_input, to_input};
 use calor_perf_event::{PerfRecord, PerfSample};
 use calor_resolve::Record;
 use calor_unwind::Arch;
+use std::time::SystemTime;
 
 pub(super) struct Dispatcher {
     pub arch: Arch,
@@ -80,7 +81,10 @@ impl Dispatcher {
     }
 
     fn deliver(&mut self, record: PerfRecord<'_>, sink: &mut dyn RecordSink) {
-        let Some(input) = to_input(self.arch, record) else { return };
+        let Some(mut input) = to_input(self.arch, record) else { return };
+        if let Record::Map { seen_at, .. } = &mut input {
+            *seen_at = Some(SystemTime::now());
+        }
         if let Some(new_stacks) = &mut self.new_stacks {
             new_stacks.observe(&input);
         }

@@ -12,7 +12,7 @@ use calor_target::proc::{self, Stat};
 use calor_unwind::Arch;
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// Reading the mappings in case they have changed may take one part in this many of the time.
 const BUDGET_DIVISOR: u64 = 100;
@@ -128,7 +128,7 @@ impl Process {
         self.read_mappings(task, outbox);
         // A file that has been rewritten in place has the same line in the mappings.
         for code in self.libraries.code_of(&changed) {
-            outbox.record(Record::Map { task, mapping: code.clone() });
+            outbox.record(Record::Map { task, mapping: code.clone(), seen_at: Some(SystemTime::now()) });
         }
         self.libraries.remember(changed, &memory);
         true
@@ -140,7 +140,11 @@ impl Process {
         let Some(areas) = proc::areas(task).ok().filter(|areas| !areas.is_empty()) else { return };
         for area in proc::code_areas(&areas) {
             if self.mappings.area_of(area.mapping.start) != Some(area) {
-                outbox.record(Record::Map { task, mapping: area.mapping.clone() });
+                outbox.record(Record::Map {
+                    task,
+                    mapping: area.mapping.clone(),
+                    seen_at: Some(SystemTime::now()),
+                });
             }
         }
         self.mappings = Mappings(areas);
