@@ -17,6 +17,8 @@ struct Library {
     base: u64,
     /// What was there while `code` was known to be mapped. It is empty until a stack has the library.
     first_page: Vec<u8>,
+    /// The resolver still has it at its addresses, so they are watched while they are free.
+    is_closed: bool,
 }
 
 /// The files of code that a process may close, in the order of their addresses.
@@ -36,11 +38,23 @@ impl Libraries {
             let so_far = mappings.0[..=index].iter().rev();
             let mut of_file = so_far.take_while(|other| other.mapping.path == code.path);
             let start = of_file.find(|other| other.readable && other.mapping.offset == 0);
-            let known = before.position_of(code.start).filter(|&at| before.0[at].code == *code);
+            let known = before
+                .position_of(code.start)
+                .filter(|&at| before.0[at].code == *code && !before.0[at].is_closed);
             let first_page = known.map(|at| std::mem::take(&mut before.0[at].first_page)).unwrap_or_default();
             let base = start.map_or(code.start, |start| start.mapping.start);
-            self.0.push(Library { code: code.clone(), base, first_page });
+            self.0.push(Library { code: code.clone(), base, first_page, is_closed: false });
         }
+        for mut library in before.0 {
+            let next = mappings.0.partition_point(|area| area.mapping.end <= library.base);
+            if mappings.0.get(next).is_none_or(|area| area.mapping.start >= library.code.end) {
+                if !std::mem::replace(&mut library.is_closed, true) {
+                    library.first_page.clear();
+                }
+                self.0.push(library);
+            }
+        }
+        self.0.sort_by_key(|library| library.code.start);
     }
 
     fn position_of(&self, address: u64) -> Option<usize> {
@@ -70,7 +84,8 @@ impl Libraries {
 
     /// The code of the libraries that begin with one of the `pages`.
     pub fn code_of(&self, pages: &[MemoryRegion]) -> impl Iterator<Item = &Mapping> {
-        let begins_there = |library: &&Library| pages.iter().any(|page| page.start == library.base);
+        let begins_there =
+            |library: &&Library| !library.is_closed && pages.iter().any(|page| page.start == library.base);
         self.0.iter().filter(begins_there).map(|library| &library.code)
     }
 
@@ -138,5 +153,12 @@ mod tests {
         assert_eq!([1, 2].map(|byte| changed(&libraries, byte).len()), [0, 1]);
         update(&mut libraries, &MAPS.replace("2 /a.so", "5 /a.so"));
         assert_eq!(changed(&libraries, 1), pages);
+
+        libraries.remember(pages.clone(), &filled_with(1));
+        update(
+            &mut libraries,
+            &Vec::from_iter(MAPS.lines().filter(|line| !line.contains("a.so"))).join("\n"),
+        );
+        assert_eq!((changed(&libraries, 1), libraries.code_of(&pages).count()), (pages, 0));
     }
 }

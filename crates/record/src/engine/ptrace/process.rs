@@ -149,7 +149,7 @@ impl Process {
         }
         self.mappings = Mappings(areas);
         self.libraries.update(&self.mappings, self.image.code);
-        (self.code_kb, self.has_faulted) = (code_kb, false);
+        (self.code_kb, self.virtual_bytes, self.has_faulted) = (code_kb, 0, false);
         self.next_reading = start + (now() - start) * BUDGET_DIVISOR;
     }
 
