@@ -44,9 +44,23 @@ pub(crate) fn parse_label(label: &str) -> Option<(&str, Category)> {
     Some((name, if tier == "PreJIT" { Category::Aot } else { Category::Jit }))
 }
 
+/// The types in a dynamic method's name are followed by their addresses, which differ from run to run.
+pub(crate) fn without_addresses(name: &str) -> String {
+    let mut parts = name.split(" /* MT: 0x");
+    let first = parts.next().unwrap_or_default();
+    parts.fold(first.into(), |kept, part| kept + part.split_once(" */").map_or(part, |(_, after)| after))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dynamic_method_has_one_name_in_all_runs() {
+        let name =
+            "dynamicClass::Scan(Runner /* MT: 0x7f61dbb10018 */,Span`1 /* MT: 0x7f61daebd1c0 */<char>)";
+        assert_eq!(without_addresses(name), "dynamicClass::Scan(Runner,Span`1<char>)");
+    }
 
     #[test]
     fn a_method_has_one_name_in_all_its_tiers() {

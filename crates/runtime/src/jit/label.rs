@@ -63,7 +63,7 @@ impl<'a> Label<'a> {
 
     /// The name that the same code has elsewhere, such as in the symbols of V8's builtins.
     pub fn full_name(&self) -> String {
-        format!("{}{}{}", self.prefix, self.name, self.suffix)
+        format!("{}{}{}", self.prefix, crate::dotnet::without_addresses(self.name), self.suffix)
     }
 
     /// Whether two labels differ at most in their tier.

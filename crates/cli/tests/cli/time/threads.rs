@@ -167,14 +167,8 @@ fn assert_lives_add_up(sandbox: &Sandbox) {
 
 /// The sampler gets no more of a CPU than each of them does: about ten turns in a recording, so their yield varies much.
 #[test]
-fn hundreds_of_busy_threads_have_samples_and_their_own_time_without_perf_events() {
+fn hundreds_of_busy_threads_have_samples_without_perf_events() {
     let sandbox = Sandbox::with("crowd");
-    let samples = [(); 2].map(|()| {
-        let samples = sandbox.record("--engine ptrace ./crowd 500 16000").under("worker");
-        let by_thread = sandbox.folded("--threads");
-        let unknown = by_tid(&by_thread).get(&0).copied().unwrap_or(0);
-        assert!(100 * unknown < 3 * by_thread.total(), "{unknown} of {} ns", by_thread.total());
-        samples
-    });
+    let samples = [(); 2].map(|()| sandbox.record("--engine ptrace ./crowd 500 16000").under("worker"));
     assert!(samples[0] + samples[1] >= 20, "{samples:?}");
 }

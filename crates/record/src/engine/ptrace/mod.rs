@@ -11,6 +11,7 @@ mod fairness;
 mod libraries;
 mod lineage;
 mod messages;
+mod new_code;
 mod new_tasks;
 mod process;
 mod process_tree;

@@ -2,10 +2,11 @@
 
 use super::libraries::Libraries;
 use super::messages::Outbox;
+use super::new_code::ReservedForCode;
 use super::short_lived::Churn;
 use crate::engine::memory::Mappings;
 use crate::engine::tracer;
-use crate::system::{ThreadMemory, now};
+use crate::system::{ThreadMemory, now, own_cpu_ns};
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage, UserStack};
 use calor_target::proc::{self, Stat};
@@ -26,8 +27,6 @@ pub(super) struct Process {
     /// Whether its threads may be traced for longer than a stop takes.
     pub may_be_held: bool,
     pub thread_churn: Churn,
-    /// When all its threads were last held, for being so many, unless they have been let go since.
-    pub held_as_crowd_at: Option<u64>,
     pub mappings: Mappings,
     /// Where its code and its stack begin, which changes with the program.
     image: proc::ExecAddresses,
@@ -39,6 +38,7 @@ pub(super) struct Process {
     /// Whether one of its threads has had page faults since then.
     has_faulted: bool,
     libraries: Libraries,
+    reserved: ReservedForCode,
     /// Its CPU time that has been reported, or was used outside the recording.
     pub reported_cpu_ns: u64,
     /// When its clock was last compared with that, on the samples' clock.
@@ -53,7 +53,6 @@ impl Process {
             own_tracer: None,
             may_be_held: false,
             thread_churn: Churn::default(),
-            held_as_crowd_at: None,
             mappings: Mappings::default(),
             image: stat.image,
             code_kb: None,
@@ -61,6 +60,7 @@ impl Process {
             next_reading: 0,
             has_faulted: false,
             libraries: Libraries::default(),
+            reserved: ReservedForCode::default(),
             reported_cpu_ns: 0,
             compared_at: time,
         }
@@ -77,7 +77,7 @@ impl Process {
             return false;
         }
         (self.image, self.mappings, self.code_kb) = (stat.image, Mappings::default(), None);
-        (self.thread_churn, self.libraries, self.virtual_bytes) = Default::default();
+        (self.thread_churn, self.libraries, self.reserved, self.virtual_bytes) = Default::default();
         true
     }
 
@@ -99,33 +99,17 @@ impl Process {
         }
     }
 
-    /// Tells of a library in a stack that has taken another's place. The thread must still stand where it was. True
-    /// if the mappings had to be read.
-    pub fn check_libraries(
-        &mut self,
-        task: Task,
-        arch: Arch,
-        stack: &UserStack<'_>,
-        outbox: &Outbox,
-    ) -> bool {
+    /// Tells of a library in a stack that has taken another's place, and of a JIT's new code there. The thread must still
+    /// stand where it was. True if the mappings had to be read.
+    pub fn check_stack(&mut self, task: Task, arch: Arch, stack: &UserStack<'_>, outbox: &Outbox) -> bool {
         let memory = ThreadMemory(task);
-        let changed = match stack {
-            UserStack::Snapshot(snapshot) => {
-                let registers =
-                    [Some(snapshot.registers.pc), arch.link().and_then(|it| snapshot.registers.get(it))];
-                let copies = snapshot.others.iter().map(|region| &region.bytes[..]).chain([&*snapshot.stack]);
-                let words =
-                    copies.flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
-                let words = registers.into_iter().flatten().chain(words);
-                self.libraries.changed(words.map(|word| arch.code_address(word)), &memory)
-            }
-            UserStack::Walked { frames, .. } => self.libraries.changed(frames.iter().copied(), &memory),
-            _ => return false,
-        };
-        if changed.is_empty() {
+        let changed = self.libraries.changed(possible_addresses(arch, stack), &memory);
+        let suspects = self.reserved.suspects(possible_addresses(arch, stack));
+        if changed.is_empty() && suspects.is_empty() {
             return false;
         }
         self.read_mappings(task, outbox);
+        self.reserved.dismiss(suspects);
         // A file that has been rewritten in place has the same line in the mappings.
         for code in self.libraries.code_of(&changed) {
             outbox.record(Record::Map { task, mapping: code.clone(), seen_at: Some(SystemTime::now()) });
@@ -136,7 +120,7 @@ impl Process {
 
     /// Tells of the code that is new.
     pub fn read_mappings(&mut self, task: Task, outbox: &Outbox) {
-        let (start, code_kb) = (now(), proc::code_kb(task));
+        let (start, cpu_before_ns, code_kb) = (now(), own_cpu_ns(), proc::code_kb(task));
         let Some(areas) = proc::areas(task).ok().filter(|areas| !areas.is_empty()) else { return };
         for area in proc::code_areas(&areas) {
             if self.mappings.area_of(area.mapping.start) != Some(area) {
@@ -149,8 +133,9 @@ impl Process {
         }
         self.mappings = Mappings(areas);
         self.libraries.update(&self.mappings, self.image.code);
+        self.reserved.update(&self.mappings);
         (self.code_kb, self.virtual_bytes, self.has_faulted) = (code_kb, 0, false);
-        self.next_reading = start + (now() - start) * BUDGET_DIVISOR;
+        self.next_reading = start + (own_cpu_ns() - cpu_before_ns) * BUDGET_DIVISOR;
     }
 
     /// Reports what the process's clock has beyond the `known_ns` of its threads, which were read after it. That
@@ -166,6 +151,24 @@ impl Process {
         }
         self.compared_at = time;
     }
+}
+
+/// All that may be the address of one of a stack's frames.
+fn possible_addresses<'a>(arch: Arch, stack: &'a UserStack<'_>) -> impl Iterator<Item = u64> + 'a {
+    let (mut known, mut copies) = (Vec::new(), Vec::new());
+    match stack {
+        UserStack::Snapshot(snapshot) => {
+            known.push(snapshot.registers.pc);
+            known.extend(arch.link().and_then(|link| snapshot.registers.get(link)));
+            copies.push(&*snapshot.stack);
+            copies.extend(snapshot.others.iter().map(|region| &region.bytes[..]));
+        }
+        UserStack::Walked { frames, .. } => known.clone_from(frames),
+        UserStack::Unreadable => {}
+    }
+    let words =
+        copies.into_iter().flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word));
+    known.into_iter().chain(words).map(move |word| arch.code_address(word))
 }
 
 /// The CPU time of all the threads that a process has ever had.

@@ -14,7 +14,7 @@ use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{self, Schedstat, Stat, ThreadFiles};
 use nix::sys::resource::{Resource, getrlimit};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 /// The files that threads keep open take at most one part in this many of the descriptors, and at most so many.
 const DESCRIPTOR_DIVISOR: u64 = 4;
@@ -38,8 +38,6 @@ pub(super) struct ProcessTree {
     /// In the order of their processes.
     pub threads: BTreeMap<Task, Thread>,
     pub processes: HashMap<u32, Process>,
-    /// Threads that are traced and not followed yet. They stay in `/proc` when they end.
-    pub held_ahead: HashSet<Task>,
     pub outbox: Outbox,
     pub is_paused: bool,
     /// Whether new processes are followed too, and the new threads of single threads.
@@ -70,7 +68,6 @@ impl ProcessTree {
         Self {
             threads: BTreeMap::new(),
             processes: HashMap::new(),
-            held_ahead: HashSet::new(),
             outbox,
             is_paused,
             inherit,
@@ -115,7 +112,6 @@ impl ProcessTree {
         if self.threads.contains_key(&task) {
             return;
         }
-        self.held_ahead.remove(&task);
         let (Some(stat), Some(figures)) = (Stat::of_thread(task), Schedstat::of(task)) else { return };
         let born_at =
             (origin == Origin::New).then(|| time.saturating_sub(figures.cpu_ns + figures.queued_ns));
@@ -141,17 +137,6 @@ impl ProcessTree {
     /// call.
     pub fn add_new_tasks(&mut self, deadline: Deadline, time: u64) {
         self.new_tasks.look(deadline == Deadline::NONE);
-        self.add_found_tasks(deadline, time);
-    }
-
-    /// The first half of that. Returns how many ids are new, which may be anyone's.
-    pub fn find_new_tasks(&mut self) -> usize {
-        self.new_tasks.look(false);
-        self.new_tasks.waiting()
-    }
-
-    /// The second half.
-    pub fn add_found_tasks(&mut self, deadline: Deadline, time: u64) {
         while !deadline.has_passed()
             && let Some(NewTask { tid, pid, parent }) = self.new_tasks.take()
         {
@@ -271,8 +256,9 @@ impl ProcessTree {
             if deadline.has_passed() {
                 return;
             }
-            let is_alive = || Stat::of_thread(task).is_some_and(|stat| !stat.has_ended());
-            if !self.threads.contains_key(&task) && (self.held_ahead.contains(&task) || is_alive()) {
+            if !self.threads.contains_key(&task)
+                && Stat::of_thread(task).is_some_and(|stat| !stat.has_ended())
+            {
                 self.add(task, Origin::New, time);
             }
         }

@@ -16,6 +16,8 @@ use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
 use std::time::Duration;
 
+const MAX_REPORTS_FOR_EACH: usize = 4;
+
 impl Tracer {
     pub(super) fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
         let Report::Stopped { signal, event } = report else { return self.ended(tid, policy) };
@@ -322,10 +324,15 @@ impl Tracer {
         self.serve_pending_stops(timeout, policy);
     }
 
-    /// Deals with the stops that have been asked for and have come, and waits for none.
+    /// Deals with the stops that have come, and waits for none.
     pub(super) fn serve_waiting(&mut self, policy: &mut impl Policy) {
         let asked = self.tracees.values().filter(|tracee| tracee.is_interrupted).map(|it| it.task.tid);
         for (tid, report) in asked.collect::<Vec<_>>().into_iter().filter_map(sys::report_of) {
+            self.handle(tid, report, policy);
+        }
+        // Signals, repairs and new threads may keep coming.
+        for _ in 0..MAX_REPORTS_FOR_EACH * self.tracees.len() {
+            let Some((tid, report)) = sys::waiting_report().filter(|_| !self.is_done()) else { return };
             self.handle(tid, report, policy);
         }
     }

@@ -78,6 +78,11 @@ pub(super) fn next_report() -> nix::Result<Option<(u32, Report)>> {
     wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD)
 }
 
+/// The same, without waiting.
+pub(super) fn waiting_report() -> Option<(u32, Report)> {
+    wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD | libc::WNOHANG).ok()?
+}
+
 /// The same, of one thread and without waiting.
 pub(super) fn report_of(tid: u32) -> Option<(u32, Report)> {
     wait(libc::P_PID, tid, libc::WNOWAIT | libc::WNOHANG).ok()?

@@ -18,8 +18,6 @@ enum Need {
     NewThreads,
     /// It is a young process, whose last CPU time would be missed.
     End,
-    /// It is one of a [crowd](super::crowds), which is held as a whole.
-    Crowd,
 }
 
 impl Sampler {
@@ -35,9 +33,6 @@ impl Sampler {
         }
         if process.thread_churn.is_high(time) {
             return Some(Need::NewThreads);
-        }
-        if process.held_as_crowd_at.is_some() {
-            return Some(Need::Crowd);
         }
         let is_young =
             thread.born_at.is_some_and(|born| time < born + YOUTH_NS) && thread.seen.cpu_ns < SHORT_LIFE_NS;
@@ -57,7 +52,7 @@ impl Sampler {
             Some(Need::NewThreads) if !was_held && tracer::endangers_siblings(task) => return,
             Some(Need::NewThreads) => tracer.hold_with_new_threads(task),
             Some(Need::End) if !was_held && self.harmless_programs.contains(task.pid) => tracer.hold(task),
-            Some(Need::End | Need::Crowd) => return,
+            Some(Need::End) => return,
         };
         if result.is_ok() && !was_held {
             self.hold_siblings(task, tracer);
@@ -87,7 +82,6 @@ impl Sampler {
             return;
         }
         self.next_release = now() + RELEASE_INTERVAL_NS;
-        self.release_crowds(tracer);
         let held = self.tree.threads.values().filter(|thread| thread.is_held).map(|thread| thread.task);
         for task in held.filter(|&task| self.need(task).is_none()).collect::<Vec<_>>() {
             if tracer.is_traced(task) {

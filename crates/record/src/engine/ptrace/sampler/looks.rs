@@ -145,11 +145,11 @@ impl Sampler {
             Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => UserStack::Unreadable,
             Ok(None) | Err(_) => return,
         };
-        let has_new_library = process.check_libraries(task, self.arch, &stack, outbox);
+        let has_new_code = process.check_stack(task, self.arch, &stack, outbox);
         let (call, runs) = (blocking_call(task), thread.seen.runs);
         let figures = thread.files.schedstat().unwrap_or(thread.seen);
         // The mappings may be those of a later moment than the stack.
-        if has_new_library && figures.runs != runs {
+        if has_new_code && figures.runs != runs {
             return;
         }
         thread.seen = figures;

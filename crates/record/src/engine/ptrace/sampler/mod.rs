@@ -18,7 +18,7 @@ use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
 use calor_unwind::Arch;
-use crowds::{Births, CROWDED_NS};
+use crowds::CROWDED_NS;
 use std::sync::mpsc::Receiver;
 
 const MS: u64 = 1_000_000;
@@ -50,7 +50,6 @@ pub(super) struct Sampler {
     next_look: u64,
     next_quick_look: u64,
     next_release: u64,
-    births: Births,
     /// When a crowd's threads may next be stopped all together.
     next_crowd_stop: u64,
     /// Whether it waited long for a CPU during the last tick.
@@ -84,7 +83,6 @@ impl Sampler {
             next_look: 0,
             next_quick_look: 0,
             next_release: 0,
-            births: Births::default(),
             next_crowd_stop: 0,
             was_crowded_out: false,
             taken: None,
@@ -164,22 +162,17 @@ impl Sampler {
         if may_stop {
             self.own_thread.woke(self.next_look);
         }
-        let is_crowded_out = self.is_crowded_out();
-        let unknown = self.tree.find_new_tasks();
-        if (self.births.add(unknown) || is_crowded_out) && !self.tree.is_paused {
-            self.hold_crowds(is_crowded_out, unknown, tracer);
-        }
         if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
         }
-        let has_stopped_crowds = may_stop && is_crowded_out && self.stop_busy_crowds(tracer);
-        if has_stopped_crowds {
+        if may_stop && self.is_crowded_out() && self.stop_crowd(tracer) {
             self.next_look = now() + MAX_TICK;
             self.own_thread.will_sleep();
+            self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
             self.tree.outbox.starved();
             return;
         }
-        self.tree.add_found_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
+        self.tree.add_new_tasks(Deadline::after(MAX_JOB_NS), self.clock.now());
         let (due, deadline) = (self.due_for_look(tracer), Deadline::after(MAX_JOB_NS));
         for (index, &task) in due.iter().enumerate() {
             if deadline.has_passed() {
@@ -283,9 +276,6 @@ impl Policy for Sampler {
     }
 
     fn thread_ended(&mut self, task: Task) {
-        if self.tree.held_ahead.contains(&task) {
-            self.tree.add(task, Origin::New, self.clock.now());
-        }
         self.end(task);
     }
 }

@@ -121,7 +121,7 @@ impl Sampler {
                 }
             }
         };
-        process.check_libraries(task, self.arch, &user, outbox);
+        process.check_stack(task, self.arch, &user, outbox);
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
         let weight = sampled_ns.min(max_weight);
