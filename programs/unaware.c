@@ -94,6 +94,30 @@ static void timing_attached(void) {
     }
 }
 
+static void *wait_three_times(void *unused) {
+    struct epoll_event event;
+    for (int round = 0; round < 3; round++) {
+        long start = clock_us(CLOCK_MONOTONIC);
+        expect(epoll_wait(epoll_create1(0), &event, 1, 600), 0, "epoll_wait");
+        expect((clock_us(CLOCK_MONOTONIC) - start) / 300000, 2, "the halves of the timeout");
+    }
+    exit(0);
+    return unused;
+}
+
+/* Nor does one beside a pool, while another thread's children keep ending. */
+static void timing_sibling(void) {
+    pthread_t thread;
+    for (int index = 0; index < 50; index++) pthread_create(&thread, NULL, idle, NULL);
+    work(200000);
+    pthread_create(&thread, NULL, wait_three_times, NULL);
+    for (;;) {
+        start_brief_child();
+        work(300);
+        usleep(20000);
+    }
+}
+
 /* Nor does one that the call reads from memory. */
 static void timing_signals(void) {
     sigset_t wanted;
@@ -547,7 +571,7 @@ int main(int argc, char **argv) {
         {"timing-attached", timing_attached}, {"timing-signals-attached", timing_signals_attached},
         {"generating", generating}, {"calling", calling}, {"timing-socket", timing_socket},
         {"timing-ring", timing_ring}, {"completing", completing}, {"completing-two", completing_two},
-        {"timing-part", timing_part},
+        {"timing-part", timing_part}, {"timing-sibling", timing_sibling},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

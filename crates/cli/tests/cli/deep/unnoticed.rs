@@ -30,6 +30,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "timing-signals",
             "timing-socket",
             "timing-part",
+            "timing-sibling",
             "reading",
             "piping",
             "sending",

@@ -29,7 +29,7 @@ impl SchedulerClocks {
         let cpu = Stat::of_thread(task)?.cpu;
         let theirs = ThreadFiles::new(task).last_on_cpu().filter(|&time| time > 0)?;
         let reading = match self.0.get(&cpu) {
-            Some(&reading) if now() < reading.ours + READING_LASTS_NS => reading,
+            Some(&reading) if now() < reading.ours + READING_LASTS_NS && reading.theirs >= theirs => reading,
             _ => read_on(cpu)?,
         };
         self.0.insert(cpu, reading);

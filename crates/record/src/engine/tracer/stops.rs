@@ -37,7 +37,7 @@ impl Tracer {
             tracee.new_threads = NewThreads::Traced;
         }
         // Any stop uses up a request to stop.
-        tracee.awaits_repair = false;
+        tracee.was_woken = std::mem::take(&mut tracee.awaits_repair);
         let (task, was_interrupted) = (tracee.task, std::mem::take(&mut tracee.is_interrupted));
         match (event, signal) {
             (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
@@ -140,9 +140,15 @@ impl Tracer {
             }
             return false;
         }
-        match Repair::of(task, context) {
-            // A request to stop finds a thread running, so its wait has only just begun.
-            Repair::Restart(call) if is_sampled => context.restarting(call).write(task.tid),
+        let repair = Repair::of(task, context);
+        // A request to stop finds a thread running. So its wait has only just begun, unless tracing has woken it.
+        let has_slept = || {
+            tracee.was_woken
+                || tracee.is_held && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
+        };
+        let is_fresh = is_sampled && (matches!(repair, Repair::None) || !has_slept());
+        match repair {
+            Repair::Restart(call) if is_fresh => context.restarting(call).write(task.tid),
             Repair::Restart(call) => match Timeout::of_broken(task, call) {
                 Timeout::After(timer) => {
                     let wait =
@@ -160,7 +166,7 @@ impl Tracer {
                 }
             },
             Repair::Finish(mut transfer) if !self.is_out_of_time => {
-                let slept_ns = (!is_sampled).then(|| tracee.sleep_start.slept_ns(task));
+                let slept_ns = (!is_fresh).then(|| tracee.sleep_start.slept_ns(task));
                 if transfer.keep_timeout(slept_ns) {
                     transfer.go_on(task.tid);
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
@@ -251,7 +257,11 @@ impl Tracer {
             return;
         }
         for sibling in exposed {
-            if timeout_of_wait(sibling.task).is_none_or(Timeout::outlasts_tracer) {
+            let timeout = timeout_of_wait(sibling.task);
+            if timeout.is_none_or(Timeout::outlasts_tracer) {
+                if matches!(timeout, Some(Timeout::After(_))) {
+                    sibling.date_sleep(&mut self.clocks);
+                }
                 sibling.stop_for_repair();
             }
         }

@@ -152,6 +152,11 @@ impl SleepStart {
         self.time > 0
     }
 
+    /// Whether the thread has not been given a CPU since.
+    pub fn is_current(&self, task: Task) -> bool {
+        Schedstat::of(task).is_some_and(|figures| figures.runs == self.figures.runs)
+    }
+
     /// A later start, if the thread has been given a CPU since this one and sleeps again.
     pub fn newer(&self, task: Task) -> Option<Self> {
         let figures = Schedstat::of(task).filter(|figures| figures.runs != self.figures.runs)?;

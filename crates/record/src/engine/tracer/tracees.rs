@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 const SLEEP_CHECK_INTERVAL_NS: u64 = 5_000_000;
 /// Looking at them takes at most one part in this many of the time.
 const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
+/// Those that wait fragilely are looked at each time, and this many of the others in turn.
+const OTHER_SLEEPS_AT_ONCE: usize = 8;
 /// After this long, the rest wait for the next time.
 const MAX_SLEEP_CHECK_NS: u64 = 10_000_000;
 
@@ -29,6 +31,8 @@ pub(super) struct Tracee {
     pub was_read: bool,
     /// Like `is_interrupted`, for a stop that is only to repair its call. Letting go of it before that would break the call off.
     pub awaits_repair: bool,
+    /// Whether that was so for the stop that it is in.
+    pub was_woken: bool,
     pub new_threads: NewThreads,
     pub repair: Option<PendingRepair>,
     pub sleep_start: SleepStart,
@@ -72,8 +76,8 @@ pub(in crate::engine) struct Tracer {
     pub(super) is_out_of_time: bool,
     /// The process of the thread that is being seized, or 0. The watchdog reads it.
     seizing: Arc<AtomicU32>,
-    clocks: SchedulerClocks,
-    /// How many threads the last check of the sleeps came to, if it ran out of time.
+    pub(super) clocks: SchedulerClocks,
+    /// How far the turns of those others have got.
     sleeps_looked_at: usize,
 }
 
@@ -208,14 +212,17 @@ impl Tracer {
                 None => {}
             }
         }
-        let held = self.tracees.values_mut().filter(|tracee| tracee.is_held);
-        let looked_at = std::mem::take(&mut self.sleeps_looked_at);
-        for (index, tracee) in held.enumerate().skip(looked_at) {
+        let (fragile, mut others): (Vec<_>, Vec<_>) = self
+            .tracees
+            .values_mut()
+            .filter(|tracee| tracee.is_held)
+            .partition(|tracee| tracee.waits_fragilely);
+        let first = self.sleeps_looked_at % others.len().max(1);
+        others.rotate_left(first);
+        others.truncate(OTHER_SLEEPS_AT_ONCE);
+        self.sleeps_looked_at = first + others.len();
+        for tracee in fragile.into_iter().chain(others).take_while(|_| now() < start + MAX_SLEEP_CHECK_NS) {
             tracee.look_at_sleep(&mut self.clocks);
-            if now() > start + MAX_SLEEP_CHECK_NS {
-                self.sleeps_looked_at = index + 1;
-                break;
-            }
         }
         // One wait for a CPU must not put the next look off a hundred times as long.
         let rest_ns = (SLEEP_CHECK_BUDGET_DIVISOR * (own_cpu_ns() - cpu_before_ns)).max(4 * (now() - start));
@@ -231,6 +238,7 @@ impl Tracee {
             is_interrupted: false,
             was_read: false,
             awaits_repair: false,
+            was_woken: false,
             new_threads: NewThreads::Untraced,
             repair: None,
             sleep_start: SleepStart::default(),
@@ -260,13 +268,27 @@ impl Tracee {
         self.sleep_start = start;
     }
 
+    /// The same for a thread that is about to be woken, for which it is worth finding out when exactly the sleep began.
+    pub fn date_sleep(&mut self, clocks: &mut SchedulerClocks) {
+        self.look_at_sleep(clocks);
+        if self.sleep_start.is_set()
+            && let Some(last_ran) = clocks.last_ran(self.task)
+            && self.sleep_start.is_current(self.task)
+        {
+            self.sleep_start.time = self.sleep_start.time.min(last_ran);
+        }
+    }
+
     /// Asks for a stop that gives no sample.
     pub fn stop_for_repair(&mut self) {
         self.awaits_repair |= sys::interrupt(self.task.tid).is_ok();
     }
 
     fn is_busy(&self) -> bool {
-        self.is_interrupted || self.repair.is_some() || self.queued_trigger.is_unblocked()
+        self.is_interrupted
+            || self.awaits_repair
+            || self.repair.is_some()
+            || self.queued_trigger.is_unblocked()
     }
 
     /// Whether letting go of it now would harm it. A wait ends well by itself, and may be long.
