@@ -20,6 +20,8 @@ const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
 const OTHER_SLEEPS_AT_ONCE: usize = 8;
 /// After this long, the rest wait for the next time.
 const MAX_SLEEP_CHECK_NS: u64 = 10_000_000;
+/// All threads stay traced for at most this long for the sake of one's timeout.
+const MAX_RELEASE_DELAY_NS: u64 = 10_000_000_000;
 
 pub(super) struct Tracee {
     pub task: Task,
@@ -29,7 +31,8 @@ pub(super) struct Tracee {
     pub is_interrupted: bool,
     /// Whether the policy has read it at the stop that it is in.
     pub was_read: bool,
-    /// Like `is_interrupted`, for a stop that is only to repair its call. Letting go of it before that would break the call off.
+    /// Like `is_interrupted`, for a stop that is only to repair its call. Letting go of it before that would break the call
+    /// off.
     pub awaits_repair: bool,
     /// Whether that was so for the stop that it is in.
     pub was_woken: bool,
@@ -150,8 +153,9 @@ impl Tracer {
 
     /// Whether the tracer's thread is to end now, so that another can begin.
     pub(super) fn is_done(&self) -> bool {
-        self.wants_new_thread
-            || self.wants_release && self.tracees.values().all(|tracee| tracee.deadline().is_none())
+        let ends_soon =
+            |tracee: &Tracee| tracee.deadline().is_some_and(|it| it < now() + MAX_RELEASE_DELAY_NS);
+        self.wants_new_thread || self.wants_release && !self.tracees.values().any(ends_soon)
     }
 
     /// Asks a thread to stop wherever it is.
@@ -268,7 +272,7 @@ impl Tracee {
         self.sleep_start = start;
     }
 
-    /// The same for a thread that is about to be woken, for which it is worth finding out when exactly the sleep began.
+    /// Finds out when exactly its sleep began, which is worth the time if it is about to be woken.
     pub fn date_sleep(&mut self, clocks: &mut SchedulerClocks) {
         self.look_at_sleep(clocks);
         if self.sleep_start.is_set()
