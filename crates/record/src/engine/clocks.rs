@@ -3,6 +3,7 @@
 //! The clock of a thread that lives on is read from `/proc`, which costs the thread nothing. One that has ended is
 //! gone from there, but the kernel has written its totals to the rings.
 
+use crate::engine::freshness::Freshness;
 use crate::engine::sink::RecordSink;
 use crate::system::now;
 use crate::{Clock, SamplingConfig, Scope, proc};
@@ -10,7 +11,7 @@ use calor_perf_event::{Inherit, Switch, Task};
 use calor_profile::Thread;
 use calor_resolve::Usage;
 use calor_target::perf_access::check_descriptors;
-use calor_target::proc::ThreadFiles;
+use calor_target::proc::{Stat, ThreadFiles};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 const MS: u64 = 1_000_000;
@@ -24,7 +25,7 @@ const LOW_OVERHEAD_BUDGET_DIVISOR: u64 = 500;
 const MAX_ROUND: u64 = MS / 8;
 /// A thread's totals follow the record of its exit within this time.
 const TOTALS_DELAY: u64 = 20 * MS;
-/// How old a running thread's clock may be when it is read: a tick at the lowest `CONFIG_HZ`.
+/// How old a running thread's clock usually is at most when it is read: a tick at the lowest `CONFIG_HZ`.
 const TICK: u64 = 10 * MS;
 /// A process that the kernel has let go of is reported once it has used this much more.
 const MIN_UNFOLLOWED: u64 = MS;
@@ -39,6 +40,7 @@ struct ThreadClock {
     /// The time of its last report, and the CPU time of all its reports.
     reported_at: u64,
     reported_ns: u64,
+    freshness: Freshness,
     /// What its clock has counted that the reports are not to have: before the recording, and in pauses.
     unrecorded_ns: u64,
     /// The time for which it was not waiting, up to `running_since`. Without switch records, it never waits.
@@ -51,13 +53,18 @@ struct ThreadClock {
 
 impl ThreadClock {
     fn new(time: u64) -> Self {
-        Self { reported_at: time, running_since: Some(time), ..Self::default() }
+        Self {
+            reported_at: time,
+            freshness: Freshness::new(time),
+            running_since: Some(time),
+            ..Self::default()
+        }
     }
 
-    /// As much of a perf event's total as fits into the time since the last report. Unlike the thread's clock, the
+    /// As much of a perf event's total as fits into the time since its clock was last exact. Unlike the clock, the
     /// total has all that a hypervisor ever stole, and that does not belong to this last stretch.
     fn believed(&self, total_ns: u64, time: u64) -> u64 {
-        total_ns.min(self.reported_ns + time.saturating_sub(self.reported_at) + TICK)
+        total_ns.min(self.reported_ns + time.saturating_sub(self.freshness.exact_at))
     }
 
     /// Reports that it has used `cpu_ns` in all by `time`.
@@ -77,8 +84,13 @@ impl ThreadClock {
     }
 }
 
-/// What the clocks of some threads showed. `None` for a thread that has none.
-pub(super) type Readings = Vec<(Task, Option<u64>)>;
+/// What the clocks of some threads showed.
+pub(super) struct Readings {
+    /// When the first was about to be read. The recorder may wait long for a CPU before it reports them.
+    begun_at: u64,
+    /// `None` for a thread that has no clock.
+    values: Vec<(Task, Option<u64>)>,
+}
 
 pub(super) struct ThreadClocks {
     clock: Clock,
@@ -243,35 +255,40 @@ impl ThreadClocks {
         let max_round = if is_crowded { 0 } else { MAX_ROUND };
         let deadline = start + ((start - self.last_round) / self.budget_divisor).min(max_round);
         self.last_round = start;
-        let mut readings = Readings::new();
+        let (begun_at, mut values) = (self.clock.now(), Vec::new());
         while let Some(&(task, last_turn)) = self.turns.front() {
             let is_alive = self.threads.get(&task).is_some_and(|thread| thread.ended_at.is_none());
-            if is_alive && (last_turn + self.interval > start || !readings.is_empty() && now() > deadline) {
+            if is_alive && (last_turn + self.interval > start || !values.is_empty() && now() > deadline) {
                 break;
             }
             self.turns.pop_front();
             if is_alive {
                 self.keep_file_open(task);
-                readings.push(self.read_one(task));
+                values.push(self.read_one(task));
                 self.turns.push_back((task, start));
             }
         }
-        readings
+        Readings { begun_at, values }
     }
 
     /// The same, for every thread.
     pub fn read_all(&self) -> Readings {
-        self.threads.keys().map(|&task| self.read_one(task)).collect()
+        let begun_at = self.clock.now();
+        Readings { begun_at, values: self.threads.keys().map(|&task| self.read_one(task)).collect() }
     }
 
     /// Reports readings, and the threads that have ended. All records up to `time` have been handed over.
     pub fn report(&mut self, readings: Readings, time: u64, sink: &mut dyn RecordSink) {
-        for (task, reading) in readings {
+        for (task, reading) in readings.values {
             let Some(thread) = self.threads.get_mut(&task).filter(|it| it.ended_at.is_none()) else {
                 continue;
             };
             match reading {
-                Some(ns) => thread.report(task, time, ns.saturating_sub(thread.unrecorded_ns), sink),
+                Some(ns) => {
+                    let is_blocked = || Stat::of_thread(task).is_some_and(|stat| stat.is_blocked());
+                    thread.freshness.read(ns, readings.begun_at, is_blocked);
+                    thread.report(task, time, ns.saturating_sub(thread.unrecorded_ns), sink);
+                }
                 // The record of its exit was lost, or is still to come.
                 None if proc::is_gone(task.tid) => self.exited(task, time),
                 None => {}
@@ -289,14 +306,14 @@ impl ThreadClocks {
         time: u64,
         sink: &mut dyn RecordSink,
     ) {
-        let mut readings: HashMap<_, _> = readings.into_iter().collect();
+        let mut values: HashMap<_, _> = readings.values.into_iter().collect();
         for (task, cpu_ns) in counted {
             if let Some(thread) = self.threads.get(&task).filter(|_| self.reports && !self.paused) {
-                let reading = readings.entry(task).or_default();
+                let reading = values.entry(task).or_default();
                 *reading = Some(thread.unrecorded_ns + thread.believed(cpu_ns, time)).max(*reading);
             }
         }
-        self.report(readings.into_iter().collect(), time, sink);
+        self.report(Readings { values: values.into_iter().collect(), ..readings }, time, sink);
     }
 
     /// Reports the threads that ended by `time`.
@@ -317,7 +334,7 @@ impl ThreadClocks {
             if time.saturating_sub(*read_at) < age {
                 return true;
             }
-            let Some(stat) = proc::Stat::of_thread(task) else { return false };
+            let Some(stat) = Stat::of_thread(task) else { return false };
             let has_ended = stat.has_ended();
             let reading = proc::cpu_time_ns(task).unwrap_or(*clock_ns);
             let cpu_ns = reading.saturating_sub(*clock_ns).min(time.saturating_sub(*read_at) + TICK);
@@ -350,12 +367,13 @@ impl ThreadClocks {
     pub fn resume(&mut self) {
         self.paused = false;
         let time = self.clock.now();
-        for (task, reading) in self.read_all() {
+        for (task, reading) in self.read_all().values {
             let Some(thread) = self.threads.get_mut(&task).filter(|it| it.ended_at.is_none()) else {
                 continue;
             };
             thread.unrecorded_ns = reading.map_or(0, |ns| ns.saturating_sub(thread.reported_ns));
             (thread.reported_at, thread.unwaited_ns) = (time, thread.reported_ns);
+            thread.freshness = Freshness::new(time);
             thread.running_since = thread.running_since.map(|_| time);
         }
     }

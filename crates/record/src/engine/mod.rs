@@ -5,6 +5,7 @@
 
 mod blocking_call;
 mod clocks;
+mod freshness;
 mod interface;
 mod jitter;
 mod losses;

@@ -7,7 +7,9 @@ fn guest() -> Option<Guest> {
     let guest = Guest::booted("many CPUs", |calor| {
         let sandbox = Sandbox::new();
         sandbox.setup("mkdir -p root/sandbox");
-        cross_compile(&sandbox, "crowd", "root/sandbox/crowd", "");
+        for name in ["crowd", "realtime"] {
+            cross_compile(&sandbox, name, &format!("root/sandbox/{name}"), "");
+        }
         run_qemu(&sandbox, calor, "many_cpus.sh", 16)
     });
     skipped_unless(guest.is_some(), "CALOR_AARCH64, which scripts/test sets to a build for aarch64");
