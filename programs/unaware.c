@@ -237,6 +237,66 @@ static void completing_two(void) {
     expect((clock_us(CLOCK_MONOTONIC) - start) / 500000, 1, "the wait");
 }
 
+/* Each call submits an entry and waits for more than will come, so only its timeout ends it. That is a length of time,
+   a point in time, or on a registered ring. */
+static void completing_timed(void) {
+    enum { TIMEOUT_US = 3000, ABSOLUTE = 1 << 5 };
+    struct io_uring_params layout = {0};
+    int ring = open_ring(&layout);
+    volatile unsigned *queues = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_rsrc_update slot = {.offset = -1, .data = ring};
+    int is_registered = syscall(SYS_io_uring_register, ring, IORING_REGISTER_RING_FDS, &slot, 1) == 1;
+    int knows_absolute = syscall(SYS_io_uring_enter, ring, 0, 0, ABSOLUTE, NULL, 0) == 0;
+    for (int round = 1; round <= 4 * ROUNDS; round++) {
+        int is_absolute = knows_absolute && round % 3 == 1, is_by_slot = is_registered && round % 3 == 2;
+        int flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
+        flags |= (is_absolute ? ABSOLUTE : 0) | (is_by_slot ? IORING_ENTER_REGISTERED_RING : 0);
+        work(300);
+        long start = clock_us(CLOCK_MONOTONIC), end = (is_absolute ? start : 0) + TIMEOUT_US;
+        struct __kernel_timespec timeout = {end / 1000000, end % 1000000 * 1000};
+        struct io_uring_getevents_arg argument = {.ts = (unsigned long)&timeout};
+        queues[layout.sq_off.tail / 4] = round;
+        long named = is_by_slot ? slot.offset : ring;
+        expect(syscall(SYS_io_uring_enter, named, 1, 2, flags, &argument, sizeof argument), 1, "io_uring_enter");
+        long waited = clock_us(CLOCK_MONOTONIC) - start;
+        expect(waited < TIMEOUT_US ? waited : TIMEOUT_US, TIMEOUT_US, "the microseconds of the wait");
+        queues[layout.cq_off.head / 4] = round;
+    }
+}
+
+/* A child's end wakes a write whose reader then stalls for longer than a thread that has stopped working is traced. */
+static void stalling(void) {
+    int ends[2];
+    expect(pipe(ends), 0, "pipe");
+    if (fork() == 0) {
+        close(ends[1]);
+        usleep(4500000);
+        while (read(ends[0], block, BLOCK) > 0) continue;
+        _exit(0);
+    }
+    work(200000);
+    if (fork() == 0) _exit(usleep(100000));
+    expect(write(ends[1], block, BLOCK), BLOCK, "write");
+    close(ends[1]);
+    while (wait(NULL) > 0) continue;
+}
+
+/* The same with a slow reader, where an attach ends seconds before the write does. */
+static void trickling(void) {
+    int ends[2];
+    expect(pipe(ends), 0, "pipe");
+    if (fork() == 0) {
+        close(ends[1]);
+        while (read(ends[0], block, BLOCK / 32) > 0) usleep(125000);
+        _exit(0);
+    }
+    puts("ready");
+    fflush(stdout);
+    work(400000);
+    if (fork() == 0) _exit(usleep(100000));
+    expect(write(ends[1], block, BLOCK), BLOCK, "write");
+}
+
 static void *poll_for_ever(void *unused) {
     for (;;) wait_for_nothing();
     return unused;
@@ -572,6 +632,7 @@ int main(int argc, char **argv) {
         {"generating", generating}, {"calling", calling}, {"timing-socket", timing_socket},
         {"timing-ring", timing_ring}, {"completing", completing}, {"completing-two", completing_two},
         {"timing-part", timing_part}, {"timing-sibling", timing_sibling},
+        {"completing-timed", completing_timed}, {"stalling", stalling}, {"trickling", trickling},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

@@ -59,11 +59,27 @@ fn a_wait_in_io_uring_ends_neither_early_nor_late() {
         return;
     }
     for way in Way::tracing(&sandbox) {
-        for case in ["timing-ring", "completing", "completing-two"] {
+        for case in ["timing-ring", "completing", "completing-two", "completing-timed"] {
             println!("{way:?} {case}");
             way.run(&sandbox, &format!("./unaware {case}"));
         }
     }
+}
+
+#[test]
+fn a_write_is_finished_even_if_its_thread_needs_no_stops_any_more() {
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::tracing(&sandbox) {
+        way.run(&sandbox, "./unaware stalling");
+    }
+}
+
+#[test]
+fn a_slow_write_is_finished_after_the_recording_has_ended() {
+    let sandbox = Sandbox::with("unaware");
+    let mut process = Running::when_ready(&mut sandbox.sh("./unaware trickling"));
+    sandbox.run(&format!("calor record -d 1 -p {}", process.pid()));
+    assert!(process.0.wait().unwrap().success());
 }
 
 #[test]

@@ -11,12 +11,12 @@ use super::trigger::Trigger;
 use crate::Clock;
 use crate::engine::jitter::jittered;
 use crate::engine::memory::{MAX_STACK, Mappings, StackReader};
-use crate::engine::tracer::{self, Policy, Stop, Tracer};
+use crate::engine::tracer::{self, Policy, Stop, Tracer, Waking};
 use crate::system::now;
 use calor_perf_event::{Attributes, Task};
 use calor_profile::NO_CPU;
 use calor_resolve::{Record, ShortCopy, Stopping, UnresolvedSample, UserStack};
-use calor_target::proc::{self, Stat};
+use calor_target::proc::{self, Schedstat, Stat};
 use calor_unwind::Arch;
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{Receiver, Sender};
@@ -82,6 +82,7 @@ struct DeepThread {
     polling_ns: u64,
     /// When it is next looked at, if it is polled.
     next_poll: Option<u64>,
+    waking: Waking,
     /// It is not to be polled, since that has cut one of its writes short.
     has_cut_write: bool,
     wanted_since: u64,
@@ -138,6 +139,7 @@ impl Stopper {
             blocked_looks: 0,
             polling_ns: FIRST_POLLING,
             next_poll: None,
+            waking: Waking::default(),
             has_cut_write: false,
             wanted_since: now(),
             wanted_until: 0,
@@ -232,10 +234,11 @@ impl Stopper {
         {
             thread.rate.keep_apart(shortest, self.settings.period_ns);
             thread.next_poll = Some(time + jittered(thread.rate.interval_ns(self.settings.period_ns)));
-            let is_running = Stat::of_thread(task).is_some_and(|stat| stat.is_runnable());
-            if is_running
+            let Some((figures, stat)) = Schedstat::of(task).zip(Stat::of_thread(task)) else { continue };
+            thread.waking.look(figures, stat.is_blocked(), now());
+            if stat.is_runnable()
                 && !tracer.is_busy(task)
-                && tracer.interrupt(task).is_err()
+                && tracer.interrupt(task, thread.waking).is_err()
                 && !proc::is_ending(task)
             {
                 thread.next_poll = None;
@@ -273,13 +276,13 @@ impl Stopper {
         processes.extend(self.short_threads.followed());
         if tracer.holds_any(|task| !processes.contains(&task.pid) && proc::is_running(task.pid)) {
             tracer.release_all();
-        } else {
-            for task in armed {
-                self.hold_siblings(task, tracer);
-            }
-            for pid in self.short_threads.followed() {
-                hold_parents(pid, tracer);
-            }
+        }
+        // A release may be put off for long, so it is no reason to leave these out.
+        for task in armed {
+            self.hold_siblings(task, tracer);
+        }
+        for pid in self.short_threads.followed() {
+            hold_parents(pid, tracer);
         }
     }
 

@@ -7,6 +7,7 @@ use super::ticks::Stride;
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
 use crate::engine::sink::ProcessEvent;
+use crate::engine::tracer::Waking;
 use calor_perf_event::Task;
 use calor_resolve::{Record, Usage};
 use calor_target::proc::{Faults, Schedstat, Stat, ThreadFiles};
@@ -38,6 +39,7 @@ pub(super) struct Thread {
     pub has_had_second_look: bool,
     pub idle_ticks: u64,
     pub turns: Turns,
+    pub waking: Waking,
     /// When its CPU time was last reported, on the samples' clock, and what it was then.
     reported_at: u64,
     reported_cpu_ns: u64,
@@ -95,6 +97,7 @@ impl Thread {
             has_had_second_look: false,
             idle_ticks: 0,
             turns: Turns::default(),
+            waking: Waking::default(),
             reported_at: time,
             reported_cpu_ns: before.cpu_ns,
             stops: Stops::default(),

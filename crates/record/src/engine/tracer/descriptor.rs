@@ -25,6 +25,16 @@ impl Descriptor {
         Some(Self { task, number, file: fs::metadata(path(task, "fd", number)).ok()? })
     }
 
+    /// Those for which `/proc` shows this name.
+    pub fn all_linked_to(task: Task, name: &str) -> Vec<Self> {
+        let entries = fs::read_dir(format!("/proc/{}/task/{}/fd", task.pid, task.tid));
+        let entries = entries.into_iter().flatten().flatten();
+        entries
+            .filter(|entry| fs::read_link(entry.path()).is_ok_and(|link| link.as_os_str() == name))
+            .filter_map(|entry| Self::of(task, entry.file_name().to_str()?.parse().ok()?))
+            .collect()
+    }
+
     pub fn kind(&self) -> fs::FileType {
         self.file.file_type()
     }

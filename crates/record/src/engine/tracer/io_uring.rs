@@ -38,19 +38,47 @@ pub(super) fn rest_of_wait(task: Task, mut call: Call, submitted: u64) -> Option
     let has_waited =
         call.arguments[FLAGS] & GETEVENTS != 0 && u64::from(call.arguments[TO_SUBMIT] as u32) == submitted;
     call.arguments[TO_SUBMIT] = 0;
-    // If the only one has come, the call returns at once.
-    let is_for_one = call.arguments[MIN_COMPLETE] as u32 == 1;
-    (has_waited && lacks_completions(task, call).unwrap_or(is_for_one)).then_some(call)
+    let wanted = call.arguments[MIN_COMPLETE] as u32;
+    let goes_on = || match queues(task, call) {
+        // If the only one has come, the call returns at once.
+        None => wanted == 1,
+        Some(queues) => {
+            queues.iter().any(|queue| queue.ready < wanted)
+                && (wanted == 1 || !queues.iter().any(|queue| queue.has_timer))
+        }
+    };
+    (has_waited && wanted > 0 && goes_on()).then_some(call)
 }
 
-/// `None` for a registered ring, and before Linux 5.16.
-pub(super) fn lacks_completions(task: Task, call: Call) -> Option<bool> {
-    let wanted = call.arguments[MIN_COMPLETE] as u32;
-    if wanted == 0 || call.arguments[FLAGS] & REGISTERED_RING != 0 {
-        return None;
-    }
-    let info = Descriptor::of(task, call.arguments[0])?.info();
-    let ready: u32 = info.lines().find_map(|line| line.strip_prefix("CQEs:")?.trim().parse().ok())?;
-    // A timer among the entries ends a wait for any number.
-    Some(ready < wanted && !info.contains(&format!("res:{},", -libc::ETIME)))
+/// Whether the call's timeout is a point in time, which stays the same if it is made again.
+pub(super) fn has_fixed_end(call: Call) -> bool {
+    call.arguments[FLAGS] & ABS_TIMER != 0
+}
+
+/// Whether the call is sure to wait if it is made again.
+pub(super) fn lacks_completions(task: Task, call: Call) -> bool {
+    let is_lacking = |queue: &Queue| queue.ready < call.arguments[MIN_COMPLETE] as u32 && !queue.has_timer;
+    queues(task, call).is_some_and(|queues| queues.iter().all(is_lacking))
+}
+
+/// A ring's queue of completions.
+struct Queue {
+    ready: u32,
+    /// A timer among them ends a wait for any number.
+    has_timer: bool,
+}
+
+/// The call's queue. A registered ring may be any that the process has open. `None` before Linux 5.16.
+fn queues(task: Task, call: Call) -> Option<Vec<Queue>> {
+    let rings = if call.arguments[FLAGS] & REGISTERED_RING == 0 {
+        vec![Descriptor::of(task, call.arguments[0])?]
+    } else {
+        Descriptor::all_linked_to(task, "anon_inode:[io_uring]")
+    };
+    let queue = |ring: &Descriptor| {
+        let info = ring.info();
+        let ready = info.lines().find_map(|line| line.strip_prefix("CQEs:")?.trim().parse().ok())?;
+        Some(Queue { ready, has_timer: info.contains(&format!("res:{},", -libc::ETIME)) })
+    };
+    rings.iter().map(queue).collect::<Option<Vec<_>>>().filter(|queues| !queues.is_empty())
 }

@@ -28,9 +28,11 @@ mod sys;
 mod timeout;
 mod timer;
 mod tracees;
+mod waking;
 mod watchdog;
 
 pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, handles_all_signals, may_hold};
 pub(super) use policy::{Policy, Stop};
 pub(super) use tracees::Tracer;
+pub(super) use waking::Waking;
 pub(super) use watchdog::Tracing;

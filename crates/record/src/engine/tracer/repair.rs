@@ -59,7 +59,7 @@ pub(super) struct Transfer {
 enum Rest {
     Bytes(RemainingBytes),
     Messages(RemainingMessages),
-    Completion { wait: Call, submitted: u64 },
+    Completion { wait: Call, submitted: u64, has_unknown_timeout: bool },
 }
 
 impl Transfer {
@@ -70,22 +70,30 @@ impl Transfer {
                 Rest::Messages(RemainingMessages::of(task, call, done)?)
             }
             libc::SYS_io_uring_enter => {
-                Rest::Completion { wait: io_uring::rest_of_wait(task, call, done)?, submitted: done }
+                let wait = io_uring::rest_of_wait(task, call, done)?;
+                Rest::Completion { wait, submitted: done, has_unknown_timeout: false }
             }
             _ => Rest::Bytes(RemainingBytes::of(task, call, done)?),
         };
         Some(Self { original: context.clone(), task, call, rest, timeout: None, is_in_call: false })
     }
 
-    /// Looks for a timeout, of which `slept_ns` have passed if that is known. False if the call is not to go on.
-    pub fn keep_timeout(&mut self, slept_ns: Option<u64>) -> bool {
-        let timeout = Timeout::of_broken(self.task, self.call);
-        if let Timeout::After(timer) = timeout {
-            self.timeout = Some((timer, timer.deadline(slept_ns.unwrap_or(0))));
+    /// Looks for a timeout, of which at least `slept_ns` have passed. False if the call is not to go on.
+    pub fn keep_timeout(&mut self, slept_ns: u64) -> bool {
+        match (Timeout::of_broken(self.task, self.call), &mut self.rest) {
+            (Timeout::After(timer), _) => self.timeout = Some((timer, timer.deadline(slept_ns))),
+            (Timeout::Unknown, Rest::Completion { has_unknown_timeout, .. }) => {
+                *has_unknown_timeout = true;
+                // It returns the same when its time is up.
+                return slept_ns == 0 || io_uring::has_fixed_end(self.call);
+            }
+            (Timeout::Unknown | Timeout::None, _) => {}
         }
-        // A wait for completions returns the same when its time is up.
-        let is_in_doubt = timeout == Timeout::Unknown || self.timeout.is_some() && slept_ns.is_none();
-        !(matches!(self.rest, Rest::Completion { .. }) && is_in_doubt)
+        self.has_time_left()
+    }
+
+    fn has_time_left(&self) -> bool {
+        self.deadline().is_none_or(|deadline| now() < deadline)
     }
 
     /// When the tracer has to interrupt the thread, since the kernel's own timeout comes too late.
@@ -114,7 +122,12 @@ impl Transfer {
 
     /// Deals with a syscall-stop. False once there is no more to do but [`end`](Self::end). With `is_last`,
     /// no further call is begun.
-    pub fn at_system_call(&mut self, tid: u32, is_last: bool) -> bool {
+    pub fn at_system_call(
+        &mut self,
+        tid: u32,
+        is_last: bool,
+        is_woken_by_tracing: impl Fn() -> bool,
+    ) -> bool {
         if !self.is_in_call {
             self.is_in_call = true;
             return true;
@@ -130,8 +143,7 @@ impl Transfer {
             *deadline = timer.deadline(0);
         }
         match result {
-            0 if matches!(self.rest, Rest::Completion { .. })
-                && io_uring::lacks_completions(self.task, self.call) == Some(true) => {}
+            0 if self.is_still_waiting(is_woken_by_tracing) => {}
             moved @ 1.. => match &mut self.rest {
                 Rest::Bytes(bytes) => bytes.done += moved as u64,
                 Rest::Messages(messages) => messages.advance(moved as u64),
@@ -141,7 +153,13 @@ impl Transfer {
             _ => return false,
         }
         // If a real signal has woken it, the thread stops for that before it makes the next call.
-        !is_last && self.deadline().is_none_or(|deadline| now() < deadline) && self.go_on(tid)
+        !is_last && self.has_time_left() && self.go_on(tid)
+    }
+
+    /// Whether a wait for completions that has returned 0 was ended too soon.
+    fn is_still_waiting(&self, is_woken_by_tracing: impl Fn() -> bool) -> bool {
+        let Rest::Completion { has_unknown_timeout, .. } = self.rest else { return false };
+        io_uring::lacks_completions(self.task, self.call) && (!has_unknown_timeout || is_woken_by_tracing())
     }
 
     /// Gives the program its own registers back, with the sum as the result of its call.

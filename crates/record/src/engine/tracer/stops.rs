@@ -13,10 +13,12 @@ use super::timeout::{TimedWait, Timeout, Timer};
 use super::tracees::{NewThreads, PendingRepair, Tracee, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_target::proc::{self, SignalSets, Stat};
+use calor_target::proc::{self, Schedstat, SignalSets, Stat};
 use std::time::Duration;
 
 const MAX_REPORTS_FOR_EACH: usize = 4;
+/// As tracing ends, a transfer that still moves bytes gets this many times as long as one that is blocked.
+const MAX_TIMEOUTS: u32 = 10;
 
 impl Tracer {
     pub(super) fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
@@ -140,8 +142,9 @@ impl Tracer {
             }
             return false;
         }
-        let repair = Repair::of(task, context);
-        // A request to stop finds a thread running. So its wait has only just begun, unless tracing has woken it.
+        let (repair, waking) = (Repair::of(task, context), std::mem::take(&mut tracee.waking));
+        // A request to stop finds a thread running. So a wait that it breaks off has only just begun, unless tracing has
+        // woken the thread.
         let has_slept = || {
             tracee.was_woken
                 || tracee.is_held && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
@@ -166,7 +169,11 @@ impl Tracer {
                 }
             },
             Repair::Finish(mut transfer) if !self.is_out_of_time => {
-                let slept_ns = (!is_fresh).then(|| tracee.sleep_start.slept_ns(task));
+                let slept_ns = if is_fresh {
+                    Schedstat::of(task).map_or(0, |figures| waking.slept_ns(figures))
+                } else {
+                    tracee.sleep_start.slept_ns(task)
+                };
                 if transfer.keep_timeout(slept_ns) {
                     transfer.go_on(task.tid);
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
@@ -181,7 +188,11 @@ impl Tracer {
         let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
         match tracee.repair.take() {
             Some(PendingRepair::Transfer { mut transfer, since, is_sampled }) => {
-                if transfer.at_system_call(task.tid, self.is_out_of_time) {
+                let is_woken_by_tracing = || {
+                    tracee.was_woken
+                        || SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
+                };
+                if transfer.at_system_call(task.tid, self.is_out_of_time, is_woken_by_tracing) {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since, is_sampled });
                     return self.run_on(task, 0, policy);
                 }
@@ -319,19 +330,31 @@ impl Tracer {
     }
 
     /// Gets every thread into a state in which the end of the tracer's thread does it no harm. A transfer that
-    /// is still blocked after `timeout` returns the bytes that it has moved, as after a signal.
+    /// stays blocked for `timeout` returns the bytes that it has moved, as after a signal.
     pub(super) fn wind_down(&mut self, timeout: Duration, policy: &mut impl Policy) {
         for tid in self.traced_ids() {
             self.unhold(tid, policy);
         }
-        if self.serve_pending_stops(timeout, policy) {
-            return;
+        for _ in 0..MAX_TIMEOUTS {
+            let before = self.progress_of_transfers();
+            if self.serve_pending_stops(timeout, policy) {
+                return;
+            }
+            if self.progress_of_transfers() == before {
+                break;
+            }
         }
         self.is_out_of_time = true;
         for tracee in self.tracees.values().filter(|tracee| tracee.needs_tracer()) {
             sys::interrupt(tracee.task.tid).ok();
         }
         self.serve_pending_stops(timeout, policy);
+    }
+
+    /// A sum that grows whenever a thread that needs the tracer gets a CPU.
+    fn progress_of_transfers(&self) -> u64 {
+        let in_need = self.tracees.values().filter(|tracee| tracee.needs_tracer());
+        in_need.filter_map(|tracee| Schedstat::of(tracee.task)).map(|figures| figures.runs).sum()
     }
 
     /// Deals with the stops that have come, and waits for none.

@@ -6,6 +6,7 @@ use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
+use super::waking::Waking;
 use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
 use std::collections::{HashMap, HashSet};
@@ -20,8 +21,6 @@ const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
 const OTHER_SLEEPS_AT_ONCE: usize = 8;
 /// After this long, the rest wait for the next time.
 const MAX_SLEEP_CHECK_NS: u64 = 10_000_000;
-/// All threads stay traced for at most this long for the sake of one's timeout.
-const MAX_RELEASE_DELAY_NS: u64 = 10_000_000_000;
 
 pub(super) struct Tracee {
     pub task: Task,
@@ -29,6 +28,8 @@ pub(super) struct Tracee {
     pub is_held: bool,
     /// Whether it has been asked to stop, and has not yet.
     pub is_interrupted: bool,
+    /// What the looks before that request had shown.
+    pub waking: Waking,
     /// Whether the policy has read it at the stop that it is in.
     pub was_read: bool,
     /// Like `is_interrupted`, for a stop that is only to repair its call. Letting go of it before that would break the call
@@ -71,7 +72,7 @@ pub(in crate::engine) struct Tracer {
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
     /// not stopped.
     pub(super) wants_new_thread: bool,
-    /// The same, but not while a wait needs the tracer to end on time.
+    /// The same, but not while a call needs the tracer to end as it should.
     wants_release: bool,
     /// See [`read_together`](Self::read_together).
     pub(super) reads_together: bool,
@@ -153,16 +154,15 @@ impl Tracer {
 
     /// Whether the tracer's thread is to end now, so that another can begin.
     pub(super) fn is_done(&self) -> bool {
-        let ends_soon =
-            |tracee: &Tracee| tracee.deadline().is_some_and(|it| it < now() + MAX_RELEASE_DELAY_NS);
-        self.wants_new_thread || self.wants_release && !self.tracees.values().any(ends_soon)
+        let is_in_need = |tracee: &Tracee| tracee.needs_tracer() || tracee.deadline().is_some();
+        self.wants_new_thread || self.wants_release && !self.tracees.values().any(is_in_need)
     }
 
     /// Asks a thread to stop wherever it is.
-    pub fn interrupt(&mut self, task: Task) -> nix::Result<()> {
+    pub fn interrupt(&mut self, task: Task, waking: Waking) -> nix::Result<()> {
         let tracee = self.seize(task, NewThreads::Untraced)?;
         sys::interrupt(task.tid)?;
-        tracee.is_interrupted = true;
+        (tracee.is_interrupted, tracee.waking) = (true, waking);
         Ok(())
     }
 
@@ -240,6 +240,7 @@ impl Tracee {
             task,
             is_held: false,
             is_interrupted: false,
+            waking: Waking::default(),
             was_read: false,
             awaits_repair: false,
             was_woken: false,

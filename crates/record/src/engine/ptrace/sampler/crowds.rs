@@ -6,7 +6,7 @@
 
 use super::Sampler;
 use crate::engine::ptrace::deadline::Deadline;
-use crate::engine::tracer::Tracer;
+use crate::engine::tracer::{Tracer, Waking};
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_target::proc::{self, Stat};
@@ -32,7 +32,8 @@ impl Sampler {
         };
         let mut asked = Vec::new();
         for &task in &crowd {
-            if !tracer.is_busy(task) && is_running(task) && tracer.interrupt(task).is_ok() {
+            if !tracer.is_busy(task) && is_running(task) && tracer.interrupt(task, Waking::default()).is_ok()
+            {
                 asked.push((task, self.clock.now()));
             }
         }

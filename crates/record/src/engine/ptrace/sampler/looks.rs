@@ -7,6 +7,7 @@ use crate::engine::ptrace::process_tree::Origin;
 use crate::engine::ptrace::thread::{ALERT_TICKS, Thread};
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::Tracer;
+use crate::system::now;
 use calor_perf_event::Task;
 use calor_profile::StackEnd;
 use calor_resolve::{Record, UserStack};
@@ -83,6 +84,7 @@ impl Sampler {
             return None;
         };
         thread.take_note(&stat, process, time, outbox);
+        thread.waking.look(figures, stat.is_blocked(), now());
         if has_run || stat.is_runnable() {
             thread.turns.add_look(
                 figures.cpu_ns - before.cpu_ns,

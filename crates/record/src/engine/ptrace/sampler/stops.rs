@@ -43,11 +43,11 @@ impl Sampler {
         // The thread itself is not held, so that the signals for it are dropped between its stops.
         self.hold_siblings(task, tracer);
 
-        let Some(Thread { stops, seen, .. }) = self.tree.threads.get_mut(&task) else { return };
+        let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
         stops.was_displaced_late = was_displaced && !self.own_thread.woke_promptly();
-        if tracer.interrupt(task) == Err(Errno::EPERM) && !proc::is_ending(task) {
+        if tracer.interrupt(task, *waking) == Err(Errno::EPERM) && !proc::is_ending(task) {
             // A thread that is exiting refuses too, but only once.
             stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
             stops.rest_until = time + if stops.is_refused { REFUSAL_NS } else { 1 };
