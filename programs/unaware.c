@@ -295,6 +295,8 @@ static void trickling(void) {
     work(400000);
     if (fork() == 0) _exit(usleep(100000));
     expect(write(ends[1], block, BLOCK), BLOCK, "write");
+    close(ends[1]);
+    while (wait(NULL) > 0) continue;
 }
 
 static void *poll_for_ever(void *unused) {
