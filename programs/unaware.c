@@ -3,7 +3,10 @@
 #include "spin.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/aio_abi.h>
 #include <linux/io_uring.h>
+#include <netinet/in.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -281,22 +284,120 @@ static void stalling(void) {
     while (wait(NULL) > 0) continue;
 }
 
-/* The same with a slow reader, where an attach ends seconds before the write does. */
-static void trickling(void) {
+/* The same for an attach. The reader stalls until a line comes on the standard input. */
+static void stalling_attached(void) {
     int ends[2];
     expect(pipe(ends), 0, "pipe");
     if (fork() == 0) {
         close(ends[1]);
-        while (read(ends[0], block, BLOCK / 32) > 0) usleep(125000);
+        getchar();
+        while (read(ends[0], block, BLOCK) > 0) continue;
         _exit(0);
     }
     puts("ready");
     fflush(stdout);
-    work(400000);
+    for (char status[4096] = ""; !*status || strstr(status, "TracerPid:\t0"); work(20000)) {
+        int file = open("/proc/self/status", O_RDONLY);
+        expect(read(file, status, sizeof status - 1) > 0, 1, "read");
+        close(file);
+    }
     if (fork() == 0) _exit(usleep(100000));
     expect(write(ends[1], block, BLOCK), BLOCK, "write");
     close(ends[1]);
     while (wait(NULL) > 0) continue;
+}
+
+/* Connects to a child on loopback, which sends ten bytes, stalls and resets. Another child ends meanwhile. */
+static int connect_to_failing_peer(void) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t len = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0), room = 1 << 14;
+    expect(bind(listener, (void *)&address, len) || listen(listener, 1), 0, "listen");
+    expect(getsockname(listener, (void *)&address, &len), 0, "getsockname");
+    setsockopt(client, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    expect(connect(client, (void *)&address, len), 0, "connect");
+    work(150000);
+    if (fork() == 0) {
+        int server = accept(listener, NULL, NULL);
+        setsockopt(server, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+        _exit(write(server, block, 10) + usleep(150000));
+    }
+    if (fork() == 0) _exit(usleep(50000));
+    return client;
+}
+
+/* A call that has moved some bytes leaves a reset to the next. */
+static void resetting(void) {
+    int client = connect_to_failing_peer();
+    expect(recv(client, block, 100, MSG_WAITALL), 10, "the first recv");
+    expect(recv(client, block, 100, MSG_WAITALL), -1, "the second recv");
+    expect(errno, ECONNRESET, "its errno");
+    client = connect_to_failing_peer();
+    expect(write(client, block, BLOCK) > 0, 1, "the first write");
+    expect(write(client, block, BLOCK), -1, "the second write");
+    expect(errno, ECONNRESET, "its errno");
+}
+
+/* Has a child write one byte now and one later. Another child ends in between. */
+static void start_two_bytes(int first, int second) {
+    work(200000);
+    if (fork() == 0) _exit(write(first, "a", 1) + usleep(150000) + write(second, "b", 1));
+    if (fork() == 0) _exit(usleep(50000));
+}
+
+static void typing(void) {
+    int master = posix_openpt(O_RDWR | O_NOCTTY);
+    expect(unlockpt(master), 0, "unlockpt");
+    int terminal = open(ptsname(master), O_RDWR | O_NOCTTY);
+    struct termios settings;
+    tcgetattr(terminal, &settings);
+    cfmakeraw(&settings);
+    settings.c_cc[VMIN] = 2;
+    expect(tcsetattr(terminal, TCSANOW, &settings), 0, "tcsetattr");
+    start_two_bytes(master, master);
+    expect(read(terminal, block, 100), 2, "read");
+    expect(memcmp(block, "ab", 2), 0, "memcmp");
+}
+
+static void collecting(void) {
+    aio_context_t context = 0;
+    struct io_event events[2];
+    int ends[2][2];
+    expect(syscall(SYS_io_setup, 2, &context), 0, "io_setup");
+    for (int index = 0; index < 2; index++) {
+        expect(pipe(ends[index]), 0, "pipe");
+        struct iocb request = {.aio_data = index, .aio_lio_opcode = IOCB_CMD_POLL, .aio_fildes = ends[index][0], .aio_buf = POLLIN};
+        expect(syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}), 1, "io_submit");
+    }
+    start_two_bytes(ends[0][1], ends[1][1]);
+    expect(syscall(SYS_io_getevents, context, 2, 2, events, NULL), 2, "io_getevents");
+    expect(events[0].data + 2 * events[1].data, 2, "their order");
+}
+
+/* A worker thread of the kernel does these reads, and a stop of that would cut them short. */
+static void delegating(void) {
+    struct io_uring_params layout = {0};
+    int ring = open_ring(&layout), access = PROT_READ | PROT_WRITE;
+    volatile unsigned *queues = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *entry = mmap(NULL, sizeof *entry, access, MAP_SHARED, ring, IORING_OFF_SQES);
+    volatile struct io_uring_cqe *results = (void *)queues + layout.cq_off.cqes;
+    int device = open("/dev/urandom", O_RDONLY);
+    for (int round = 1; round <= ROUNDS; round++) {
+        work(1000);
+        *entry = (struct io_uring_sqe){.opcode = IORING_OP_READ, .flags = IOSQE_ASYNC, .fd = device, .addr = (unsigned long)block, .len = BLOCK};
+        queues[layout.sq_off.tail / 4] = round;
+        expect(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0), 1, "io_uring_enter");
+        expect(results[(round - 1) % layout.cq_entries].res, BLOCK, "the read");
+        queues[layout.cq_off.head / 4] = round;
+    }
+}
+
+static void *read_for_ever(void *unused) {
+    int ends[2];
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    expect(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 50000}, sizeof(struct timeval)), 0, "setsockopt");
+    for (;;) expect(read(ends[0], block, 1) < 0 ? errno : 0, EAGAIN, "read's errno");
+    return unused;
 }
 
 static void *poll_for_ever(void *unused) {
@@ -313,7 +414,8 @@ static void *wait_for_ever(void *unused) {
 /* The kernel gives a signal to another thread while this one is stopped. */
 static void sibling(void) {
     pthread_t thread;
-    pthread_create(&thread, NULL, arguments[0] ? wait_for_ever : poll_for_ever, NULL);
+    void *(*job)(void *) = !arguments[0] ? poll_for_ever : strcmp(arguments[0], "socket") ? wait_for_ever : read_for_ever;
+    pthread_create(&thread, NULL, job, NULL);
     for (int round = 0; round < ROUNDS; round++) {
         start_brief_child();
         work(2000);
@@ -605,6 +707,11 @@ static void becoming(void) {
     expect(execvp(arguments[0], arguments), 0, "execvp");
 }
 
+static void becoming_by_descriptor(void) {
+    work(200000);
+    expect(fexecve(open(arguments[0], O_RDONLY | O_CLOEXEC), arguments, environ), 0, "fexecve");
+}
+
 static void leaking(void) {
     work(300000);
     printf("%p\n", malloc(77));
@@ -634,7 +741,9 @@ int main(int argc, char **argv) {
         {"generating", generating}, {"calling", calling}, {"timing-socket", timing_socket},
         {"timing-ring", timing_ring}, {"completing", completing}, {"completing-two", completing_two},
         {"timing-part", timing_part}, {"timing-sibling", timing_sibling},
-        {"completing-timed", completing_timed}, {"stalling", stalling}, {"trickling", trickling},
+        {"completing-timed", completing_timed}, {"stalling", stalling}, {"stalling-attached", stalling_attached},
+        {"resetting", resetting}, {"typing", typing}, {"collecting", collecting}, {"delegating", delegating},
+        {"becoming-by-descriptor", becoming_by_descriptor},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

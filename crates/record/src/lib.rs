@@ -44,7 +44,7 @@ use calor_target::{OrderError, Reply, Running, Scope, SignalPolicy, StopReason, 
 use sink::{SavedProfile, SegmentSink};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Deeply nested C++ names are demangled by recursion.
 const STACK_SIZE: usize = 16 << 20;
@@ -141,7 +141,7 @@ pub fn record(
     }
 
     let (sender, messages) = mpsc::channel();
-    let (mut outcome, survivors) = std::thread::scope(|scope| {
+    let (mut outcome, remains) = std::thread::scope(|scope| {
         // The kernel lets go of traced threads when the thread that traces them ends.
         let recorder = thread("recorder").spawn_scoped(scope, || {
             let result = session::run(recording, sink, &mut supervisor, agent.as_ref(), sender);
@@ -169,9 +169,34 @@ pub fn record(
         }
     }
     if let Some(agent) = agent {
-        agent.remove(&survivors);
+        agent.remove(&remains.survivors);
+    }
+    if let Some(tracing) = remains.tracing {
+        wait_for_transfers(&tracing, &mut supervisor, |warning| on_update(Update::Warning(warning), &state));
     }
     Ok(outcome)
+}
+
+/// Stays until the traced threads have finished their transfers, or the user asks once more for an end.
+fn wait_for_transfers(
+    tracing: &engine::Tracing,
+    supervisor: &mut Supervisor,
+    warn: impl FnOnce(RecordingWarning),
+) {
+    const SILENT_FOR: Duration = Duration::from_millis(500);
+    const LOOK_EVERY: Duration = Duration::from_millis(10);
+    let start = Instant::now();
+    while !tracing.has_ended() && start.elapsed() < SILENT_FOR {
+        supervisor.wait(LOOK_EVERY);
+    }
+    if tracing.has_ended() {
+        return;
+    }
+    supervisor.forget_stop_request();
+    warn(RecordingWarning::WaitingForTransfer);
+    while !tracing.has_ended() && !supervisor.has_stop_request() {
+        supervisor.wait(LOOK_EVERY);
+    }
 }
 
 fn thread(name: &str) -> std::thread::Builder {

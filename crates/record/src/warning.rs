@@ -42,6 +42,8 @@ pub enum RecordingWarning {
     WaitingForDescendants,
     /// The sink has failed, and the command runs on unrecorded.
     WaitingUnrecorded,
+    /// The profile is complete, and a thread needs its tracer until it has finished a read or a write.
+    WaitingForTransfer,
     /// The recording was over before the command was.
     Terminated,
     /// Processes that the command started were still running at the end.
@@ -102,6 +104,10 @@ impl fmt::Display for RecordingWarning {
             Self::WaitingUnrecorded => {
                 out.write_str("The profile cannot be written any more. Waiting for the command to end.")
             }
+            Self::WaitingForTransfer => out.write_str(
+                "The profile is written. Waiting for the program to finish a read or write that tracing has interrupted. \
+                 Ctrl-C ends that call early, and a program that does not expect this can lose data.",
+            ),
             Self::Terminated => out.write_str("The command was still running, and has been terminated."),
             Self::Survivors { processes, .. } => {
                 match processes.len() {

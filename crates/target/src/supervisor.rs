@@ -149,6 +149,11 @@ impl Supervisor {
         self.has_stop_request
     }
 
+    /// Has [`has_stop_request`](Self::has_stop_request) wait for another signal.
+    pub fn forget_stop_request(&mut self) {
+        self.has_stop_request = false;
+    }
+
     /// Whether SIGHUP has come, which a command may have taken for an end or for a reload.
     pub fn has_hang_up(&self) -> bool {
         self.has_hang_up

@@ -2,6 +2,7 @@
 
 use super::losses::Losses;
 use super::sink::RecordSink;
+use super::tracer::Tracing;
 use super::warning::EngineWarning;
 use crate::SamplingConfig;
 use calor_perf_data::Description;
@@ -34,8 +35,8 @@ pub(crate) trait Engine: Send {
     /// Takes samples, if it is not doing so already.
     fn resume(&mut self, sink: &mut dyn RecordSink);
 
-    /// Stops sampling for good, and hands over the rest.
-    fn stop(&mut self, sink: &mut dyn RecordSink);
+    /// Stops sampling for good, and hands over the rest. Returns its tracer, if a thread still needs that.
+    fn stop(&mut self, sink: &mut dyn RecordSink) -> Option<Tracing>;
 
     /// How many threads compete with the recorder for its CPU. It is 0 if no sample is lost while the recorder waits.
     fn contending_threads(&self) -> u64;

@@ -23,4 +23,5 @@ pub(crate) use losses::Losses;
 pub(crate) use perf::probe;
 pub(crate) use sink::{Feedback, Pressure, ProcessEvent, RecordSink};
 pub(crate) use start::{sees_all_time, start};
+pub(crate) use tracer::Tracing;
 pub use warning::EngineWarning;

@@ -30,7 +30,7 @@ mod summary;
 mod unfollowed;
 mod warning;
 
-use crate::engine::{Engine, Losses, RecordSink, Started};
+use crate::engine::{Engine, Losses, RecordSink, Started, Tracing};
 use crate::{EngineChoice, Error, SamplingConfig};
 use calor_binary::Locator;
 use calor_perf_event::Rate;
@@ -180,9 +180,10 @@ impl Engine for HeapEngine {
         self.cpu.resume(sink);
     }
 
-    fn stop(&mut self, sink: &mut dyn RecordSink) {
-        self.cpu.stop(sink);
+    fn stop(&mut self, sink: &mut dyn RecordSink) -> Option<Tracing> {
+        let tracing = self.cpu.stop(sink);
         self.order(Order::Stop).recv().ok();
+        tracing
     }
 
     fn contending_threads(&self) -> u64 {
@@ -242,7 +243,9 @@ impl Engine for Idle {
 
     fn resume(&mut self, _: &mut dyn RecordSink) {}
 
-    fn stop(&mut self, _: &mut dyn RecordSink) {}
+    fn stop(&mut self, _: &mut dyn RecordSink) -> Option<Tracing> {
+        None
+    }
 
     fn contending_threads(&self) -> u64 {
         0

@@ -3,7 +3,7 @@
 mod describe;
 mod sampling;
 
-use crate::engine::{self, Losses, RecordSink, Started};
+use crate::engine::{self, Losses, RecordSink, Started, Tracing};
 use crate::node::Agent;
 use crate::pipeline::Pipeline;
 use crate::processes::ProcessFollower;
@@ -25,15 +25,14 @@ use std::sync::mpsc::{self, Sender, SyncSender};
 
 const MAX_SAMPLE_RATE: &str = "perf_event_max_sample_rate";
 
-/// Starts the engine, samples until the end, and waits for the sink. Beside the outcome it returns the ids of the
-/// processes that have not been seen to end.
+/// Starts the engine, samples until the end, and waits for the sink.
 pub(crate) fn run(
     recording: Recording,
     sink: &mut dyn SegmentSink,
     supervisor: &mut Supervisor,
     agent: Option<&Agent>,
     messages: Sender<Message>,
-) -> Result<(Outcome, Vec<u32>), Error> {
+) -> Result<(Outcome, Remains), Error> {
     let Recording { sampling: mut config, schedule, locator, raw_output, withheld_variable, .. } = recording;
     config.starts_paused = schedule.starts_paused();
     config.may_pause = schedule.may_pause();
@@ -100,7 +99,7 @@ pub(crate) fn run(
         standing_notes,
         raw_trailer: journal.is_some().then_some(&mut trailer),
     };
-    let (mut outcome, end) = std::thread::scope(|scope| {
+    let (mut outcome, mut end) = std::thread::scope(|scope| {
         let (work, queue) = mpsc::sync_channel(writer::QUEUE);
         let kernel_frames = run.kernel_frames;
         let writer = crate::thread("writer").spawn_scoped(scope, move || writer.run(queue, kernel_frames))?;
@@ -136,14 +135,14 @@ pub(crate) fn run(
         }
         Ok::<_, Error>((outcome, end))
     })?;
-    if let Some(journal) = end.journal
+    if let Some(journal) = end.journal.take()
         && let Some(output) = &raw_output
         && outcome.write_error.is_none()
         && let Err(cause) = journal.and_then(|journal| journal.finish(&trailer))
     {
         outcome.write_error = Some(crate::sink::cannot_write(output.path(), &cause));
     }
-    Ok((outcome, end.survivors))
+    Ok((outcome, end))
 }
 
 /// Tells the user what the start has shown, and returns that as notes for the profiles.
@@ -196,9 +195,12 @@ fn unseen_time(config: &SamplingConfig, started: &Started) -> Option<Unsampled> 
 }
 
 /// What is left of a session once its last segment is on its way.
-struct Remains {
+pub(crate) struct Remains {
     journal: Option<io::Result<Journal>>,
-    survivors: Vec<u32>,
+    /// The ids of the processes that have not been seen to end.
+    pub survivors: Vec<u32>,
+    /// The tracer, if a thread still needs it.
+    pub tracing: Option<Tracing>,
 }
 
 /// Stops the engine, and sends the last segment to the writer.
@@ -217,7 +219,7 @@ fn finish(
     } else {
         Vec::new()
     };
-    engine.stop(&mut pipeline);
+    let tracing = engine.stop(&mut pipeline);
     engine.measure(&mut pipeline, true);
     run.duration_ns = config.clock.now().saturating_sub(run.start_ns);
     run.finished = true;
@@ -264,5 +266,5 @@ fn finish(
     account.notes.append(&mut segment.profile.account.notes);
     segment.profile.account = account;
     work.send(Work::Finish(Box::new(segment), reason)).ok();
-    (outcome, Remains { journal, survivors: Vec::from_iter(survivors) })
+    (outcome, Remains { journal, survivors: Vec::from_iter(survivors), tracing })
 }

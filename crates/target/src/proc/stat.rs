@@ -24,6 +24,8 @@ pub struct Stat {
     pub cpu: u32,
     /// Whether it has forked, and not called `execve` since.
     pub is_fresh_fork: bool,
+    /// Whether it only does the kernel's work for its process, as io_uring's threads do. A stop would break that work off.
+    pub is_kernel_worker: bool,
     /// The size of its address space.
     pub virtual_bytes: u64,
     /// Where its program lies in memory.
@@ -79,7 +81,9 @@ impl Stat {
     }
 
     pub(super) fn parse(line: &str) -> Option<Self> {
+        const PF_IO_WORKER: u64 = 0x10;
         const PF_FORKNOEXEC: u64 = 0x40;
+        const PF_USER_WORKER: u64 = 0x4000;
         let (name, rest) = line.split_once(" (")?.1.rsplit_once(") ")?;
         // The manual counts from 1, and the state is its third.
         let mut fields = [""; 49];
@@ -97,6 +101,9 @@ impl Stat {
             threads: number(20)?,
             cpu: number(39)? as u32,
             is_fresh_fork: number(9)? & PF_FORKNOEXEC != 0,
+            // Old kernels have other uses for the flags, so the name has to agree.
+            is_kernel_worker: number(9)? & PF_IO_WORKER != 0 && name.starts_with("iou-")
+                || number(9)? & PF_USER_WORKER != 0 && name.starts_with("vhost-"),
             virtual_bytes: number(23)?,
             image: ExecAddresses { code: number(26)?, stack: number(28)?, arguments: number(48)? },
             exit_signal: fields[38].parse().ok()?,

@@ -6,6 +6,8 @@ use crate::sandbox::{
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 use std::time::Duration;
 
 pub(super) fn is_traced(pid: &str) -> bool {
@@ -38,6 +40,9 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "splicing",
             "sending-messages",
             "receiving",
+            "resetting",
+            "typing",
+            "collecting",
             "handling",
             "blocking",
             "awaiting",
@@ -59,7 +64,7 @@ fn a_wait_in_io_uring_ends_neither_early_nor_late() {
         return;
     }
     for way in Way::tracing(&sandbox) {
-        for case in ["timing-ring", "completing", "completing-two", "completing-timed"] {
+        for case in ["timing-ring", "completing", "completing-two", "completing-timed", "delegating"] {
             println!("{way:?} {case}");
             way.run(&sandbox, &format!("./unaware {case}"));
         }
@@ -74,12 +79,44 @@ fn a_write_is_finished_even_if_its_thread_needs_no_stops_any_more() {
     }
 }
 
+/// A program whose write stalls until its standard input is closed, and a recorder that has outlasted its duration for that.
+fn stalled_write(sandbox: &Sandbox) -> (Running, Running) {
+    let program = Running::when_ready(sandbox.sh("./unaware stalling-attached").stdin(Stdio::piped()));
+    let mut record = sandbox.sh(&format!("calor record -d 2 -p {}", program.pid()));
+    let mut calor = Running(record.stderr(Stdio::piped()).spawn().unwrap());
+    let mut said = BufReader::new(calor.0.stderr.as_mut().unwrap()).lines();
+    assert!(said.any(|line| line.unwrap().contains("Waiting for the program to finish a read or write")));
+    assert!(sandbox.stacks().under("work") > 0);
+    (program, calor)
+}
+
 #[test]
-fn a_slow_write_is_finished_after_the_recording_has_ended() {
+fn a_stalled_write_is_finished_after_the_recording_has_ended_even_if_calor_is_stopped() {
     let sandbox = Sandbox::with("unaware");
-    let mut process = Running::when_ready(&mut sandbox.sh("./unaware trickling"));
-    sandbox.run(&format!("calor record -d 1 -p {}", process.pid()));
-    assert!(process.0.wait().unwrap().success());
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let (mut program, mut calor) = stalled_write(&sandbox);
+    calor.signal(Signal::SIGSTOP);
+    std::thread::sleep(Duration::from_millis(2500));
+    // This closes its standard input.
+    assert!(program.0.wait().unwrap().success());
+    wait_until("it has ended", || {
+        calor.signal(Signal::SIGCONT);
+        calor.0.try_wait().unwrap().is_some_and(|status| status.success())
+    });
+}
+
+#[test]
+fn one_more_interrupt_ends_the_wait_for_a_stalled_write() {
+    let sandbox = Sandbox::with("unaware");
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let (mut program, mut calor) = stalled_write(&sandbox);
+    calor.signal(Signal::SIGINT);
+    assert!(calor.0.wait().unwrap().success());
+    assert_eq!(program.0.wait().unwrap().code(), Some(1));
 }
 
 #[test]
@@ -87,6 +124,7 @@ fn the_end_of_a_child_does_not_wake_another_thread() {
     let sandbox = Sandbox::with("unaware");
     for way in Way::tracing(&sandbox) {
         way.run(&sandbox, "./unaware sibling without-timeout");
+        way.run(&sandbox, "./unaware sibling socket");
         way.run(&sandbox, "./unaware sibling");
         let is_cut = sandbox.stacks().share_under("[cut]") > 0.5;
         assert_eq!(is_cut, sandbox.info()["cut_stacks"]["untraceable"].as_u64() > Some(100), "{way:?}");
@@ -155,7 +193,7 @@ fn a_set_user_id_program_has_its_privileges() {
     }
     // A seccomp filter like that of `without_perf` takes the privileges by itself.
     for engine in ["auto", "ptrace"] {
-        for case in ["spawning", "becoming"] {
+        for case in ["spawning", "becoming", "becoming-by-descriptor"] {
             let said =
                 sandbox.run(&format!("calor record --engine {engine} ./unaware {case} ./privileged -u")).0;
             assert_eq!(said, "0\n", "{engine} {case}");

@@ -43,7 +43,8 @@ pub(super) struct DeepStacks {
 }
 
 struct RunningStopper {
-    tracing: Tracing<Stopper>,
+    /// `None` once it has been told to end.
+    tracing: Option<Tracing>,
     orders: Sender<Order>,
     records: Receiver<TimedRecord>,
 }
@@ -184,7 +185,7 @@ impl DeepStacks {
         let (Some(settings), None) = (&self.settings, &self.stopper) else { return };
         let ((orders, their_orders), (outbox, records)) = (mpsc::channel(), mpsc::channel());
         match Tracing::start(Stopper::new(settings.clone(), their_orders, outbox)) {
-            Ok(tracing) => self.stopper = Some(RunningStopper { tracing, orders, records }),
+            Ok(tracing) => self.stopper = Some(RunningStopper { tracing: Some(tracing), orders, records }),
             Err(cause) => {
                 log::warn!(target: "Record", "no tracer for deep stacks: {cause}");
                 self.settings = None;
@@ -193,7 +194,7 @@ impl DeepStacks {
     }
 
     fn send(&self, order: Order) {
-        if let Some(RunningStopper { tracing, orders, .. }) = &self.stopper {
+        if let Some(RunningStopper { tracing: Some(tracing), orders, .. }) = &self.stopper {
             orders.send(order).ok();
             tracing.wake();
         }
@@ -217,12 +218,10 @@ impl DeepStacks {
         self.send(Order::Pause);
     }
 
-    /// The same, for good, and waits until that is done.
-    pub fn stop(&mut self) {
+    /// The same, for good. See [`Tracing::end`].
+    pub fn stop(&mut self) -> Option<Tracing> {
         self.settings = None;
-        if let Some(RunningStopper { tracing, .. }) = &mut self.stopper {
-            tracing.finish();
-        }
+        self.stopper.as_mut()?.tracing.take()?.end()
     }
 }
 

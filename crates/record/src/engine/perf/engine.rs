@@ -19,6 +19,7 @@ use crate::engine::interface::Engine;
 use crate::engine::jitter::jittered;
 use crate::engine::losses::Losses;
 use crate::engine::sink::{Pressure, RecordSink};
+use crate::engine::tracer::Tracing;
 use crate::engine::waits::Waits;
 use crate::rotation;
 use crate::scheduling::{CpuAffinity, usable_cpus};
@@ -302,9 +303,9 @@ impl Engine for PerfEngine {
         }
     }
 
-    fn stop(&mut self, sink: &mut dyn RecordSink) {
+    fn stop(&mut self, sink: &mut dyn RecordSink) -> Option<Tracing> {
         self.pause(sink);
-        self.deep.stop();
+        let tracing = self.deep.stop();
         self.dispatcher.affinity.release();
         self.merge(sink, u64::MAX, None);
         self.rings.count_hidden_losses();
@@ -314,6 +315,7 @@ impl Engine for PerfEngine {
         {
             sink.account(whole);
         }
+        tracing
     }
 
     fn contending_threads(&self) -> u64 {

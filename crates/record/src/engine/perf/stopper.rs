@@ -193,7 +193,7 @@ impl Stopper {
 
     /// Has a thread stopped from now on, if that is harmless. Returns where it can be stopped.
     fn arm(&mut self, task: Task, tracer: &mut Tracer) -> Option<Stopping> {
-        Stat::of_thread(task).filter(tracer::may_hold)?;
+        Stat::of_thread(task).filter(|stat| tracer::may_hold(stat) && !stat.is_kernel_worker)?;
         if tracer.is_exempt(task) || tracer::endangers_siblings(task) {
             return None;
         }
@@ -298,7 +298,8 @@ impl Stopper {
 
 /// Holds all threads of a process with the threads that they start, if that is harmless.
 fn hold_parents(pid: u32, tracer: &mut Tracer) {
-    let threads = proc::threads(pid);
+    let mut threads = proc::threads(pid);
+    threads.retain(|&task| Stat::of_thread(task).is_some_and(|stat| !stat.is_kernel_worker));
     let is_harmless = |&task: &Task| !tracer.is_exempt(task) && !tracer::endangers_siblings(task);
     if Stat::of_process(pid).is_some_and(|stat| tracer::may_hold(&stat)) && threads.iter().all(is_harmless) {
         for task in threads {

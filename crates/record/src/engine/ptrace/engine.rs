@@ -1,7 +1,6 @@
 //! The [`Engine`] without perf events, which passes orders to the sampler and its records to the sink.
 
 use super::messages::{Message, Order};
-use super::sampler::Sampler;
 use crate::engine::interface::Engine;
 use crate::engine::losses::Losses;
 use crate::engine::sink::RecordSink;
@@ -15,17 +14,18 @@ use std::sync::mpsc::{self, Receiver, Sender};
 const DRAIN_EVERY_MS: u8 = 4;
 
 pub(super) struct PtraceEngine {
-    tracing: Tracing<Sampler>,
+    /// `None` once the engine has stopped.
+    tracing: Option<Tracing>,
     orders: Sender<Order>,
     messages: Receiver<Message>,
     losses: Losses,
     /// The processes that were running when the engine stopped.
-    survivors: Option<Vec<u32>>,
+    survivors: Vec<u32>,
 }
 
 impl PtraceEngine {
-    pub fn new(tracing: Tracing<Sampler>, orders: Sender<Order>, messages: Receiver<Message>) -> Self {
-        Self { tracing, orders, messages, losses: Losses::default(), survivors: None }
+    pub fn new(tracing: Tracing, orders: Sender<Order>, messages: Receiver<Message>) -> Self {
+        Self { tracing: Some(tracing), orders, messages, losses: Losses::default(), survivors: Vec::new() }
     }
 
     fn pass_on(&mut self, sink: &mut dyn RecordSink) {
@@ -42,11 +42,13 @@ impl PtraceEngine {
 
     /// Gives an order, and waits for what comes of it.
     fn command(&mut self, order: Order, sink: &mut dyn RecordSink) {
-        self.orders.send(order).ok();
-        let (reply, answer) = mpsc::channel();
-        self.orders.send(Order::Confirm(reply)).ok();
-        self.tracing.wake();
-        answer.recv().ok();
+        if let Some(tracing) = &self.tracing {
+            self.orders.send(order).ok();
+            let (reply, answer) = mpsc::channel();
+            self.orders.send(Order::Confirm(reply)).ok();
+            tracing.wake();
+            answer.recv().ok();
+        }
         self.pass_on(sink);
     }
 }
@@ -79,10 +81,10 @@ impl Engine for PtraceEngine {
         self.command(Order::Resume, sink);
     }
 
-    fn stop(&mut self, sink: &mut dyn RecordSink) {
+    fn stop(&mut self, sink: &mut dyn RecordSink) -> Option<Tracing> {
         self.pause(sink);
-        self.survivors = Some(self.processes());
-        self.tracing.finish();
+        self.survivors = self.processes();
+        self.tracing.take()?.end()
     }
 
     fn contending_threads(&self) -> u64 {
@@ -99,12 +101,10 @@ impl Engine for PtraceEngine {
     }
 
     fn processes(&self) -> Vec<u32> {
-        if let Some(survivors) = &self.survivors {
-            return survivors.clone();
-        }
+        let Some(tracing) = &self.tracing else { return self.survivors.clone() };
         let (reply, answer) = mpsc::channel();
         self.orders.send(Order::Processes(reply)).ok();
-        self.tracing.wake();
+        tracing.wake();
         answer.recv().unwrap_or_default()
     }
 }

@@ -78,6 +78,7 @@ impl RemainingBytes {
                 let may_wait = kind.is_fifo() || kind.is_socket() || kind.is_char_device();
                 (may_wait && file.blocks(flags)).then_some(u64::MAX)
             }
+            libc::SYS_read if kind.is_char_device() => file.terminal_minimum().filter(|_| file.blocks(0)),
             libc::SYS_read | libc::SYS_recvfrom => {
                 const NOT_OF_THE_STREAM: i32 = libc::MSG_PEEK | libc::MSG_OOB | libc::MSG_ERRQUEUE;
                 if flags & NOT_OF_THE_STREAM != 0 || !file.is_stream_socket() || !file.blocks(flags) {

@@ -2,6 +2,9 @@
 
 use libc::c_long;
 
+/// libc leaves it out.
+pub(super) const SYS_IO_PGETEVENTS: c_long = if cfg!(target_arch = "aarch64") { 292 } else { 333 };
+
 /// A system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Call {
@@ -20,13 +23,14 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
     if number == libc::SYS_epoll_wait {
         return true;
     }
-    const WAITS: [c_long; 13] = [
+    const WAITS: [c_long; 14] = [
         libc::SYS_epoll_pwait,
         libc::SYS_epoll_pwait2,
         libc::SYS_rt_sigtimedwait,
         libc::SYS_semop,
         libc::SYS_semtimedop,
         libc::SYS_io_getevents,
+        SYS_IO_PGETEVENTS,
         libc::SYS_io_uring_enter,
         // As for `tcdrain`.
         libc::SYS_ioctl,
@@ -71,7 +75,7 @@ impl Form {
             libc::SYS_read | libc::SYS_write | libc::SYS_pread64 => (Buffers::One(1), number, None),
             libc::SYS_sendto | libc::SYS_recvfrom => (Buffers::One(1), number, Some(3)),
             libc::SYS_getrandom => (Buffers::One(0), number, None),
-            // Only reads of sockets, and of `/dev/zero` and its like, are finished. Those have no position.
+            // Only reads of sockets, of terminals, and of `/dev/zero` and its like, are finished. Those have no position.
             libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 => (Buffers::Vector, libc::SYS_read, None),
             libc::SYS_writev | libc::SYS_pwritev2 => (Buffers::Vector, libc::SYS_write, None),
             libc::SYS_sendmsg => (Buffers::Message, libc::SYS_sendto, Some(2)),

@@ -63,6 +63,11 @@ impl Context {
         self.0[layout::SP]
     }
 
+    /// The address of 16 bytes on the stack, past the red zone, that any call may use.
+    pub fn scratch(&self) -> u64 {
+        self.sp().wrapping_sub(128 + 16) & !7
+    }
+
     pub fn registers(&self) -> Registers {
         let mut registers = Registers::default();
         registers.pc = self.pc();

@@ -4,6 +4,7 @@ use super::sys;
 use calor_perf_event::Task;
 use rustix::net::sockopt;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::termios::{self, LocalModes, SpecialCodeIndex};
 use std::fs::{self, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -11,6 +12,10 @@ use std::time::Duration;
 
 /// The major number of `/dev/zero` and `/dev/urandom`.
 const MEMORY_DEVICES: u64 = 1;
+/// `/dev/ptmx`.
+const PSEUDOTERMINAL_MASTER: u64 = nix::sys::stat::makedev(5, 2);
+/// Since Linux 5.11, a read of a terminal waits for no more bytes than this.
+const TERMINAL_PIECE: u64 = 64;
 
 pub(super) struct Descriptor {
     task: Task,
@@ -33,6 +38,10 @@ impl Descriptor {
             .filter(|entry| fs::read_link(entry.path()).is_ok_and(|link| link.as_os_str() == name))
             .filter_map(|entry| Self::of(task, entry.file_name().to_str()?.parse().ok()?))
             .collect()
+    }
+
+    pub fn number(&self) -> i32 {
+        self.number
     }
 
     pub fn kind(&self) -> fs::FileType {
@@ -91,7 +100,19 @@ impl Descriptor {
         self.copy()
     }
 
-    /// How many bytes a pipe holds.
+    /// How many bytes a read of a terminal waits for, if that does not depend on time or on lines.
+    pub fn terminal_minimum(&self) -> Option<u64> {
+        // The master of a pseudoterminal shows the settings of its other end.
+        if !self.kind().is_char_device() || self.file.rdev() == PSEUDOTERMINAL_MASTER {
+            return None;
+        }
+        let settings = termios::tcgetattr(self.copy()?).ok()?;
+        let is_by_count = !settings.local_modes.contains(LocalModes::ICANON)
+            && settings.special_codes[SpecialCodeIndex::VTIME] == 0;
+        is_by_count.then(|| TERMINAL_PIECE.min(settings.special_codes[SpecialCodeIndex::VMIN].into()))
+    }
+
+    /// How many bytes a pipe or a socket holds.
     pub fn unread_bytes(&self) -> Option<u64> {
         rustix::io::ioctl_fionread(self.copy()?).ok()
     }

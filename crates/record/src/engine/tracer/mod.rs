@@ -21,6 +21,7 @@ mod messages;
 mod policy;
 mod privileges;
 mod queued_trigger;
+mod readiness;
 mod repair;
 mod scheduler_clock;
 mod stops;
@@ -35,4 +36,4 @@ pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, handle
 pub(super) use policy::{Policy, Stop};
 pub(super) use tracees::Tracer;
 pub(super) use waking::Waking;
-pub(super) use watchdog::Tracing;
+pub(crate) use watchdog::Tracing;

@@ -4,8 +4,9 @@
 use super::calls::Call;
 use super::context::{CALL_INSTRUCTION, Context};
 use super::sys;
-use crate::system::read_memory;
+use crate::system::{read_memory, write_memory};
 use calor_perf_event::Task;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
 /// The kernel's limit on a command's arguments and variables is below this.
@@ -40,12 +41,22 @@ pub(super) fn starting_again(task: Task, context: &Context) -> Option<Context> {
             _ => {}
         }
     }
-    let (path, vdso) = path.zip(vdso).filter(|&(path, _)| names_the_program(task, path))?;
+    let path =
+        path.filter(|&path| names_the_program(task, path)).or_else(|| write_own_path(task, context))?;
+    let vdso = vdso?;
     let mut code = vec![0; VDSO_BYTES];
     read_memory(task, vdso, &mut code);
     let offset = code.chunks(CALL_INSTRUCTION.len()).position(|bytes| bytes == CALL_INSTRUCTION)?;
     let call = Call { number: libc::SYS_execve, arguments: [path, arguments, variables, 0, 0, 0] };
     Some(context.calling(call, vdso + (offset * CALL_INSTRUCTION.len()) as u64))
+}
+
+/// Puts the path of the program's file on the stack, and returns its address. A script's name is among the arguments already.
+fn write_own_path(task: Task, context: &Context) -> Option<u64> {
+    let mut path = std::fs::read_link(format!("/proc/{}/exe", task.pid)).ok()?.into_os_string().into_vec();
+    path.push(0);
+    let address = context.scratch() - path.len() as u64;
+    (write_memory(task, address, &path) && names_the_program(task, address)).then_some(address)
 }
 
 /// False if the path at `address` is a script's, or goes by a descriptor that has been closed.

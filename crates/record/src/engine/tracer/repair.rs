@@ -8,11 +8,12 @@
 //!   gets the sum. So it is with `io_uring_enter`, which returns the number of its entries without waiting for them.
 
 use super::bytes::RemainingBytes;
-use super::calls::{Call, Form, is_broken_off, may_need_repair};
+use super::calls::{Call, Form, SYS_IO_PGETEVENTS, is_broken_off, may_need_repair};
 use super::context::Context;
 use super::descriptor::Descriptor;
 use super::io_uring;
 use super::messages::RemainingMessages;
+use super::readiness::{Readiness, is_reported_once};
 use super::timeout::{Timeout, Timer};
 use crate::system::now;
 use calor_perf_event::Task;
@@ -54,12 +55,24 @@ pub(super) struct Transfer {
     timeout: Option<(Timer, u64)>,
     /// Whether the thread is inside a call of ours, and not on its way to one.
     is_in_call: bool,
+    /// `None` unless it is on a socket.
+    readiness: Option<Readiness>,
+    /// Whether that call only waits for the socket.
+    is_polling: bool,
+    /// An error that a call of ours has used up, and that the program gets in the place of the sum.
+    error: Option<i64>,
 }
 
 enum Rest {
     Bytes(RemainingBytes),
     Messages(RemainingMessages),
-    Completion { wait: Call, submitted: u64, has_unknown_timeout: bool },
+    /// Those of `io_getevents`, of which this many have come.
+    Events(u64),
+    Completion {
+        wait: Call,
+        submitted: u64,
+        has_unknown_timeout: bool,
+    },
 }
 
 impl Transfer {
@@ -73,9 +86,24 @@ impl Transfer {
                 let wait = io_uring::rest_of_wait(task, call, done)?;
                 Rest::Completion { wait, submitted: done, has_unknown_timeout: false }
             }
+            libc::SYS_io_getevents | SYS_IO_PGETEVENTS => {
+                rest_of_events(call, done).map(|_| Rest::Events(done))?
+            }
             _ => Rest::Bytes(RemainingBytes::of(task, call, done)?),
         };
-        Some(Self { original: context.clone(), task, call, rest, timeout: None, is_in_call: false })
+        let may_be_socket = matches!(rest, Rest::Bytes(_) | Rest::Messages(_));
+        let readiness = if may_be_socket { Readiness::of(task, context, call) } else { None };
+        Some(Self {
+            original: context.clone(),
+            task,
+            call,
+            rest,
+            timeout: None,
+            is_in_call: false,
+            readiness,
+            is_polling: false,
+            error: None,
+        })
     }
 
     /// Looks for a timeout, of which at least `slept_ns` have passed. False if the call is not to go on.
@@ -107,32 +135,61 @@ impl Transfer {
         !matches!(&self.rest, Rest::Bytes(bytes) if bytes.are_generated)
     }
 
-    /// Sets the thread on its way to move the next bytes. False if none are left.
-    pub fn go_on(&mut self, tid: u32) -> bool {
+    /// Whether the program might lose data if it got only the sum so far. A wait for completions is merely begun again.
+    pub fn has_moved_data(&self) -> bool {
+        !matches!(self.rest, Rest::Completion { .. })
+    }
+
+    /// Sets the thread on its way to move the rest.
+    pub fn begin(&mut self) {
+        self.go_on(self.polls_after_count());
+    }
+
+    /// `recvmmsg` keeps the error that has broken it off for the next call, which has to be made at once to take it out.
+    fn polls_after_count(&self) -> bool {
+        self.call.number != libc::SYS_recvmmsg
+    }
+
+    /// Has the thread make the next call. False if nothing is left to move.
+    fn go_on(&mut self, may_poll: bool) -> bool {
         self.is_in_call = false;
         let next = match &self.rest {
             Rest::Bytes(bytes) => bytes.next_call(),
             Rest::Messages(messages) => messages.next_call(),
+            Rest::Events(done) => rest_of_events(self.call, *done),
             Rest::Completion { wait, .. } => Some(*wait),
         };
         let Some(call) = next else { return false };
-        self.original.calling_again(call).write(tid);
+        let poll = self.readiness.as_ref().filter(|_| may_poll).and_then(Readiness::call);
+        self.is_polling = poll.is_some();
+        self.original.calling_again(poll.unwrap_or(call)).write(self.task.tid);
         true
     }
 
     /// Deals with a syscall-stop. False once there is no more to do but [`end`](Self::end). With `is_last`,
     /// no further call is begun.
-    pub fn at_system_call(
-        &mut self,
-        tid: u32,
-        is_last: bool,
-        is_woken_by_tracing: impl Fn() -> bool,
-    ) -> bool {
+    pub fn at_system_call(&mut self, is_last: bool, is_woken_by_tracing: impl Fn() -> bool) -> bool {
         if !self.is_in_call {
             self.is_in_call = true;
             return true;
         }
-        let result = Context::read(tid).map_or(0, |context| context.result());
+        let result = Context::read(self.task.tid).map_or(0, |context| context.result());
+        let may_poll = if self.is_polling {
+            if result > 0 && self.readiness.as_ref().is_some_and(Readiness::has_failed) {
+                return false;
+            }
+            is_broken_off(result)
+        } else if self.take_result(result, is_woken_by_tracing) {
+            result <= 0 || self.polls_after_count()
+        } else {
+            return false;
+        };
+        // If a real signal has woken it, the thread stops for that before it makes the next call.
+        !is_last && self.has_time_left() && self.go_on(may_poll)
+    }
+
+    /// Takes in the result of a call that was to move the rest. False if that ends the transfer.
+    fn take_result(&mut self, result: i64, is_woken_by_tracing: impl Fn() -> bool) -> bool {
         // A Unix socket has the whole timeout for each piece that it sends.
         if let Some((timer, deadline)) = &mut self.timeout
             && result > 0
@@ -147,13 +204,18 @@ impl Transfer {
             moved @ 1.. => match &mut self.rest {
                 Rest::Bytes(bytes) => bytes.done += moved as u64,
                 Rest::Messages(messages) => messages.advance(moved as u64),
+                Rest::Events(done) => *done += moved as u64,
                 Rest::Completion { .. } => return false,
             },
             result if is_broken_off(result) => {}
-            _ => return false,
+            result => {
+                // It has come just after the wait for the socket, or there could be none.
+                self.error =
+                    Some(result).filter(|&it| is_reported_once(it) && matches!(self.rest, Rest::Bytes(_)));
+                return false;
+            }
         }
-        // If a real signal has woken it, the thread stops for that before it makes the next call.
-        !is_last && self.has_time_left() && self.go_on(tid)
+        true
     }
 
     /// Whether a wait for completions that has returned 0 was ended too soon.
@@ -167,10 +229,22 @@ impl Transfer {
         let done = match self.rest {
             Rest::Bytes(bytes) => bytes.done,
             Rest::Messages(messages) => messages.done,
+            Rest::Events(done) => done,
             Rest::Completion { submitted, .. } => submitted,
         };
-        let context = self.original.with_result(done as i64);
+        let context = self.original.with_result(self.error.unwrap_or(done as i64));
         context.write(tid);
         context
     }
+}
+
+/// What is left of `io_getevents(context, least, most, events, timeout)` once `done` events have come.
+fn rest_of_events(mut call: Call, done: u64) -> Option<Call> {
+    const EVENT_BYTES: u64 = 32;
+    let [_, least, most, events, ..] = &mut call.arguments;
+    if done >= *least {
+        return None;
+    }
+    (*least, *most, *events) = (*least - done, *most - done, *events + done * EVENT_BYTES);
+    Some(call)
 }

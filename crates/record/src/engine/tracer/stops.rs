@@ -17,8 +17,6 @@ use calor_target::proc::{self, Schedstat, SignalSets, Stat};
 use std::time::Duration;
 
 const MAX_REPORTS_FOR_EACH: usize = 4;
-/// As tracing ends, a transfer that still moves bytes gets this many times as long as one that is blocked.
-const MAX_TIMEOUTS: u32 = 10;
 
 impl Tracer {
     pub(super) fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
@@ -175,7 +173,7 @@ impl Tracer {
                     tracee.sleep_start.slept_ns(task)
                 };
                 if transfer.keep_timeout(slept_ns) {
-                    transfer.go_on(task.tid);
+                    transfer.begin();
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
                 }
             }
@@ -192,7 +190,7 @@ impl Tracer {
                     tracee.was_woken
                         || SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
                 };
-                if transfer.at_system_call(task.tid, self.is_out_of_time, is_woken_by_tracing) {
+                if transfer.at_system_call(self.is_out_of_time, is_woken_by_tracing) {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since, is_sampled });
                     return self.run_on(task, 0, policy);
                 }
@@ -269,7 +267,7 @@ impl Tracer {
         }
         for sibling in exposed {
             let timeout = timeout_of_wait(sibling.task);
-            if timeout.is_none_or(Timeout::outlasts_tracer) {
+            if timeout != Some(Timeout::Unknown) {
                 if matches!(timeout, Some(Timeout::After(_))) {
                     sibling.date_sleep(&mut self.clocks);
                 }
@@ -329,32 +327,24 @@ impl Tracer {
         self.tracees.remove(&tid);
     }
 
-    /// Gets every thread into a state in which the end of the tracer's thread does it no harm. A transfer that
-    /// stays blocked for `timeout` returns the bytes that it has moved, as after a signal.
-    pub(super) fn wind_down(&mut self, timeout: Duration, policy: &mut impl Policy) {
+    /// Gets every thread into a state in which the end of the tracer's thread does it no harm. A call that is still blocked
+    /// after `timeout` returns as after a signal. But if that is a transfer, and not `is_forced`, this returns false.
+    pub(super) fn wind_down(&mut self, timeout: Duration, is_forced: bool, policy: &mut impl Policy) -> bool {
         for tid in self.traced_ids() {
             self.unhold(tid, policy);
         }
-        for _ in 0..MAX_TIMEOUTS {
-            let before = self.progress_of_transfers();
-            if self.serve_pending_stops(timeout, policy) {
-                return;
-            }
-            if self.progress_of_transfers() == before {
-                break;
-            }
+        if self.serve_pending_stops(timeout, policy) {
+            return true;
+        }
+        if self.has_transfers() && !is_forced {
+            return false;
         }
         self.is_out_of_time = true;
         for tracee in self.tracees.values().filter(|tracee| tracee.needs_tracer()) {
             sys::interrupt(tracee.task.tid).ok();
         }
         self.serve_pending_stops(timeout, policy);
-    }
-
-    /// A sum that grows whenever a thread that needs the tracer gets a CPU.
-    fn progress_of_transfers(&self) -> u64 {
-        let in_need = self.tracees.values().filter(|tracee| tracee.needs_tracer());
-        in_need.filter_map(|tracee| Schedstat::of(tracee.task)).map(|figures| figures.runs).sum()
+        true
     }
 
     /// Deals with the stops that have come, and waits for none.

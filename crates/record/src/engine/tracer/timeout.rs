@@ -1,7 +1,7 @@
 //! Keeps the timeout of a wait that an ignored signal has broken off. Made again as it was, the call would wait for
 //! all of it once more, and an event loop's timers would be late.
 
-use super::calls::{Call, Form};
+use super::calls::{Call, Form, SYS_IO_PGETEVENTS, may_need_repair};
 use super::context::Context;
 use super::descriptor::Descriptor;
 use super::io_uring;
@@ -14,8 +14,6 @@ use std::os::unix::fs::FileTypeExt;
 const MS: u64 = 1_000_000;
 /// The position of the timeout among the arguments of `epoll_wait`.
 const EPOLL_TIMEOUT: usize = 3;
-/// How far below the stack pointer a `timespec` is put. That is past the red zone, in memory that any call may use.
-const SCRATCH_DEPTH: u64 = 128 + 16;
 
 /// When a call gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +56,6 @@ impl Timer {
 }
 
 impl Timeout {
-    /// Whether the wait ends on time when it has been taken up again, even if the tracer is gone by then.
-    pub fn outlasts_tracer(self) -> bool {
-        matches!(self, Self::None | Self::After(Timer { place: Place::Register, .. }))
-    }
-
     pub fn of(task: Task, call: Call) -> Self {
         let in_timespec = |position: usize, result| {
             Self::in_timespec(task, call.arguments[position], Place::Memory(position), result)
@@ -72,16 +65,18 @@ impl Timeout {
             libc::SYS_epoll_wait => Self::in_register(call),
             libc::SYS_epoll_pwait => Self::in_register(call),
             libc::SYS_epoll_pwait2 => in_timespec(3, 0),
-            libc::SYS_io_getevents => in_timespec(4, 0),
+            libc::SYS_io_getevents | SYS_IO_PGETEVENTS => in_timespec(4, 0),
             libc::SYS_rt_sigtimedwait => in_timespec(2, -i64::from(libc::EAGAIN)),
             libc::SYS_semtimedop => in_timespec(3, -i64::from(libc::EAGAIN)),
             libc::SYS_semop => Self::None,
+            libc::SYS_io_uring_enter | libc::SYS_ioctl | libc::SYS_getrandom => Self::Unknown,
+            number if may_need_repair(number) => Self::of_socket(task, call).unwrap_or(Self::Unknown),
             _ => Self::Unknown,
         }
     }
 
-    /// The same for a call that has been broken off. This also finds the timeouts that only the tracer can keep, which
-    /// takes too long to be done for every wait.
+    /// The same for a call that has been broken off. This also finds those of io_uring, whose waits are better left
+    /// alone: one that has submitted entries needs the tracer for its result.
     pub fn of_broken(task: Task, call: Call) -> Self {
         match Self::of(task, call) {
             Self::Unknown if call.number == libc::SYS_io_uring_enter => {
@@ -92,7 +87,6 @@ impl Timeout {
                     None => Self::Unknown,
                 }
             }
-            Self::Unknown => Self::of_socket(task, call).unwrap_or(Self::Unknown),
             known => known,
         }
     }
@@ -215,7 +209,7 @@ impl TimedWait {
         match self.timer.place {
             Place::Register => call.arguments[EPOLL_TIMEOUT] = left_ns.div_ceil(MS),
             Place::Memory(position) => {
-                let scratch = self.original.sp().wrapping_sub(SCRATCH_DEPTH) & !7;
+                let scratch = self.original.scratch();
                 let timespec = [left_ns / (1000 * MS), left_ns % (1000 * MS)].map(u64::to_ne_bytes);
                 if write_memory(task, scratch, timespec.as_flattened()) {
                     call.arguments[position] = scratch;

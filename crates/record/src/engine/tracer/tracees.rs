@@ -9,6 +9,8 @@ use super::timeout::{SleepStart, TimedWait, Timeout};
 use super::waking::Waking;
 use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
+use calor_target::proc::Stat;
+use nix::errno::Errno;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -67,13 +69,11 @@ pub(super) enum PendingRepair {
 /// The threads that one thread of Calor's traces. The kernel lets go of them when that thread ends.
 pub(in crate::engine) struct Tracer {
     pub(super) tracees: HashMap<u32, Tracee>,
-    /// Threads that are not held any more, because of the ignored signals that they get.
+    /// Threads that are not to be held: because of the ignored signals that they get, or as workers of the kernel.
     pub(super) exempt: HashSet<u32>,
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
-    /// not stopped.
+    /// not stopped. That is put off while a call needs the tracer to end as it should.
     pub(super) wants_new_thread: bool,
-    /// The same, but not while a call needs the tracer to end as it should.
-    wants_release: bool,
     /// See [`read_together`](Self::read_together).
     pub(super) reads_together: bool,
     /// Set when there is no time left to finish transfers.
@@ -92,7 +92,6 @@ impl Tracer {
             tracees,
             exempt,
             wants_new_thread: false,
-            wants_release: false,
             reads_together: false,
             is_out_of_time: false,
             seizing,
@@ -113,13 +112,21 @@ impl Tracer {
 
     /// Keeps a thread traced, so that signals stop it and its end is reported.
     pub fn hold(&mut self, task: Task) -> nix::Result<()> {
-        self.seize(task, NewThreads::Untraced)?.is_held = true;
+        self.seize_to_hold(task, NewThreads::Untraced)?.is_held = true;
         Ok(())
+    }
+
+    fn seize_to_hold(&mut self, task: Task, new_threads: NewThreads) -> nix::Result<&mut Tracee> {
+        if !self.is_traced(task) && Stat::of_thread(task).is_some_and(|stat| stat.is_kernel_worker) {
+            self.exempt.insert(task.tid);
+            return Err(Errno::EPERM);
+        }
+        self.seize(task, new_threads)
     }
 
     /// Holds a thread, and from their start the threads that it starts.
     pub fn hold_with_new_threads(&mut self, task: Task) -> nix::Result<()> {
-        let tracee = self.seize(task, NewThreads::Traced)?;
+        let tracee = self.seize_to_hold(task, NewThreads::Traced)?;
         tracee.is_held = true;
         if tracee.new_threads == NewThreads::Untraced {
             tracee.new_threads = NewThreads::TracedFromNextStop;
@@ -149,13 +156,19 @@ impl Tracer {
 
     /// Lets go of all threads soon. The policy is told of each, and may hold it again.
     pub fn release_all(&mut self) {
-        self.wants_release |= !self.tracees.is_empty();
+        self.wants_new_thread |= !self.tracees.is_empty();
     }
 
     /// Whether the tracer's thread is to end now, so that another can begin.
     pub(super) fn is_done(&self) -> bool {
         let is_in_need = |tracee: &Tracee| tracee.needs_tracer() || tracee.deadline().is_some();
-        self.wants_new_thread || self.wants_release && !self.tracees.values().any(is_in_need)
+        self.wants_new_thread && !self.tracees.values().any(is_in_need)
+    }
+
+    /// Whether a thread is in a call that has moved a part of its data.
+    pub(super) fn has_transfers(&self) -> bool {
+        let has_moved = |repair: &PendingRepair| matches!(repair, PendingRepair::Transfer { transfer, .. } if transfer.has_moved_data());
+        self.tracees.values().any(|tracee| tracee.repair.as_ref().is_some_and(has_moved))
     }
 
     /// Asks a thread to stop wherever it is.
@@ -181,7 +194,7 @@ impl Tracer {
         }
     }
 
-    /// Whether a thread is not to be held, because of the ignored signals that it gets.
+    /// Whether a thread is not to be held.
     pub fn is_exempt(&self, task: Task) -> bool {
         self.exempt.contains(&task.tid)
     }

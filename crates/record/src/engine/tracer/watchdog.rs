@@ -2,7 +2,7 @@
 //!
 //! A traced thread waits for its tracer at every signal, and SIGSTOP cannot be caught. So a timer that sends
 //! SIGCONT is pushed back again and again. If it fires, Calor has been stopped: it lets go of the program, and
-//! stops itself once more.
+//! stops itself once more. It goes on working until that can be done without harm.
 #![allow(unsafe_code)]
 
 use super::policy::Policy;
@@ -18,6 +18,7 @@ use nix::unistd::{Pid, getpid, gettid};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ const MAX_FREEZE: Duration = Duration::from_millis(100);
 const PUT_OFF_EVERY: Duration = Duration::from_millis(40);
 /// A tick that is this late has waited for a CPU.
 const STARVED_NS: u64 = 50_000_000;
-/// How long a blocked transfer is waited for before its thread is let go.
+/// How long a blocked call is waited for once its thread has to be let go.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often someone other than the timer has sent SIGCONT.
@@ -54,20 +55,26 @@ struct Shared {
     has_news: AtomicBool,
     must_release: AtomicBool,
     tracer_is_done: AtomicBool,
+    /// Set to end tracing once no transfer is under way, and to end it now.
     is_ending: AtomicBool,
+    must_end: AtomicBool,
 }
 
 /// A policy at work. Dropping it lets go of every thread.
-pub(in crate::engine) struct Tracing<P> {
+pub(crate) struct Tracing {
     shared: Arc<Shared>,
-    watchdog: Option<JoinHandle<io::Result<P>>>,
+    watchdog: Option<JoinHandle<io::Result<()>>>,
+    /// Gets a message if the end has to wait for a transfer, and is closed at the end.
+    put_off: Receiver<()>,
     former_actions: Vec<(Signal, SigAction)>,
 }
 
-impl<P: Policy> Tracing<P> {
+impl Tracing {
     /// To be called after the command has been forked, which must not inherit what this does to signals.
-    pub fn start(policy: P) -> io::Result<Self> {
-        let mut tracing = Self { shared: Arc::default(), watchdog: None, former_actions: Vec::new() };
+    pub(in crate::engine) fn start(policy: impl Policy) -> io::Result<Self> {
+        let (puts_off, put_off) = mpsc::channel();
+        let mut tracing =
+            Self { shared: Arc::default(), watchdog: None, put_off, former_actions: Vec::new() };
         for (signal, handler, flags) in [
             (WAKE, SigHandler::Handler(do_nothing), SaFlags::empty()),
             (Signal::SIGCONT, SigHandler::Handler(count_continue), SaFlags::SA_RESTART),
@@ -79,30 +86,38 @@ impl<P: Policy> Tracing<P> {
             tracing.former_actions.push((signal, former));
         }
         let shared = tracing.shared.clone();
-        tracing.watchdog = Some(crate::thread("watchdog").spawn(move || watch(policy, &shared))?);
+        tracing.watchdog = Some(crate::thread("watchdog").spawn(move || watch(policy, &shared, &puts_off))?);
         Ok(tracing)
     }
-}
 
-impl<P> Tracing<P> {
     /// Has [`Policy::tick`] called now.
     pub fn wake(&self) {
         self.shared.has_news.store(true, Ordering::SeqCst);
         wake(&self.shared.tracer);
     }
 
-    /// Lets go of every thread, and gives the policy back.
-    pub fn finish(&mut self) -> Option<P> {
+    /// Lets go of every thread. If one has yet to finish a transfer, that is put off, and this is given back. The policy
+    /// is to be paused by now.
+    pub fn end(self) -> Option<Self> {
         self.shared.is_ending.store(true, Ordering::SeqCst);
         wake(&self.shared.tracer);
-        let result = crate::joined(self.watchdog.take()?.join());
-        result.inspect_err(|cause| log::warn!(target: "Record", "tracing failed: {cause}")).ok()
+        self.put_off.recv().is_ok().then_some(self)
+    }
+
+    /// Whether an end that was put off has come.
+    pub fn has_ended(&self) -> bool {
+        self.watchdog.as_ref().is_none_or(JoinHandle::is_finished)
     }
 }
 
-impl<P> Drop for Tracing<P> {
+impl Drop for Tracing {
     fn drop(&mut self) {
-        self.finish();
+        self.shared.is_ending.store(true, Ordering::SeqCst);
+        self.shared.must_end.store(true, Ordering::SeqCst);
+        wake(&self.shared.tracer);
+        if let Some(Err(cause)) = self.watchdog.take().map(|thread| crate::joined(thread.join())) {
+            log::warn!(target: "Record", "tracing failed: {cause}");
+        }
         for (signal, action) in &self.former_actions {
             // SAFETY: this is what was installed before.
             unsafe { sigaction(*signal, action) }.ok();
@@ -118,7 +133,7 @@ fn wake(thread: &AtomicI32) {
     }
 }
 
-fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
+fn watch(mut policy: impl Policy, shared: &Shared, puts_off: &Sender<()>) -> io::Result<()> {
     ask_to_run_promptly();
     SigSet::from_iter([WAKE, Signal::SIGCONT]).thread_block()?;
     shared.watchdog.store(gettid().as_raw(), Ordering::SeqCst);
@@ -129,7 +144,7 @@ fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
         let mut stopped_after = None;
         std::thread::scope(|scope| {
             let tracer = crate::thread("tracer").spawn_scoped(scope, || {
-                let result = trace(&mut policy, shared);
+                let result = trace(&mut policy, shared, puts_off);
                 shared.tracer.store(0, Ordering::SeqCst);
                 shared.tracer_is_done.store(true, Ordering::SeqCst);
                 wake(&shared.watchdog);
@@ -155,7 +170,7 @@ fn watch<P: Policy>(mut policy: P, shared: &Shared) -> io::Result<P> {
             kill(Pid::this(), Signal::SIGSTOP)?;
         }
     }
-    Ok(policy)
+    Ok(())
 }
 
 /// `execve` waits until the tracer has reaped the other threads, and holds a lock meanwhile that `PTRACE_SEIZE` needs.
@@ -179,17 +194,43 @@ fn sleep_and_notice_stop(alarm: &Timer) -> bool {
     Errno::result(result) == Err(Errno::EINTR) && (MAX_FREEZE..3 * MAX_FREEZE).contains(&slept)
 }
 
-fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
+fn trace(policy: &mut impl Policy, shared: &Shared, puts_off: &Sender<()>) -> io::Result<()> {
     ask_to_run_promptly();
     SigSet::from(WAKE).thread_unblock()?;
-    let timer = Timer::for_this_thread(WAKE)?;
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
     let mut tracer = Tracer::new(shared.seizing.clone());
+    loop {
+        serve(&mut tracer, policy, shared, puts_off)?;
+        // A stop that was on its way may begin one more transfer.
+        if tracer.wind_down(TRANSFER_TIMEOUT, shared.must_end.load(Ordering::SeqCst), policy) {
+            return Ok(());
+        }
+    }
+}
+
+/// Calls the policy and deals with stops, until it is time to let go of the threads.
+fn serve(
+    tracer: &mut Tracer,
+    policy: &mut impl Policy,
+    shared: &Shared,
+    puts_off: &Sender<()>,
+) -> io::Result<()> {
+    let timer = Timer::for_this_thread(WAKE)?;
     let (mut next_tick, mut next_sleep_check) = (0, 0);
-    while !(tracer.is_done()
-        || shared.must_release.load(Ordering::SeqCst)
-        || shared.is_ending.load(Ordering::SeqCst))
-    {
+    let mut puts_off = Some(puts_off);
+    loop {
+        tracer.wants_new_thread |= shared.must_release.load(Ordering::SeqCst);
+        if tracer.is_done() || shared.must_end.load(Ordering::SeqCst) {
+            break;
+        }
+        if shared.is_ending.load(Ordering::SeqCst) {
+            if !tracer.has_transfers() {
+                break;
+            }
+            if let Some(sender) = puts_off.take() {
+                sender.send(()).ok();
+            }
+        }
         shared.progress.fetch_add(1, Ordering::Relaxed);
         let is_tick = shared.has_news.swap(false, Ordering::SeqCst) || now() >= next_tick;
         if is_tick || now() >= next_sleep_check {
@@ -198,7 +239,7 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
                 tracer.serve_waiting(policy);
             }
             if is_tick {
-                next_tick = policy.tick(&mut tracer);
+                next_tick = policy.tick(tracer);
             }
             if std::mem::take(&mut tracer.reads_together) {
                 tracer.read_stopped(policy);
@@ -217,7 +258,5 @@ fn trace(policy: &mut impl Policy, shared: &Shared) -> io::Result<()> {
             _ => {}
         }
     }
-    drop(timer);
-    tracer.wind_down(TRANSFER_TIMEOUT, policy);
     Ok(())
 }

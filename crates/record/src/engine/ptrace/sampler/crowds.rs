@@ -66,5 +66,5 @@ impl Sampler {
 }
 
 fn is_running(task: Task) -> bool {
-    Stat::of_thread(task).is_some_and(|stat| stat.is_runnable())
+    Stat::of_thread(task).is_some_and(|stat| stat.is_runnable() && !stat.is_kernel_worker)
 }

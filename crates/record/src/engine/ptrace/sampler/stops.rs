@@ -28,7 +28,7 @@ impl Sampler {
         let Some((thread, process, _)) = self.tree.get(task) else { return };
         let has_had_cpu = thread.seen.runs > thread.stops.runs;
         let is_due = self.ticks.has_just_passed(thread.stride()) && time >= thread.stops.rest_until;
-        if !is_due || !has_had_cpu && !thread.stops.is_refused {
+        if !is_due || stat.is_kernel_worker || !has_had_cpu && !thread.stops.is_refused {
             return;
         }
         process.own_tracer = process.own_tracer.filter(|&pid| proc::is_running(pid));
