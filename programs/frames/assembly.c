@@ -6,6 +6,7 @@
 #define COUNT_DOWN "1: dec %rdi; jnz 1b\n"
 
 void without_table(long steps), frame_in_rax(long steps), frame_in_red_zone(long steps), wrong_table(long steps);
+void size_on_stack(long steps);
 
 __asm__(
     /* As nasm's output is. */
@@ -19,6 +20,9 @@ __asm__(
     ROUTINE(frame_in_red_zone, ".cfi_startproc; mov %rsp,%rax; .cfi_def_cfa_register %rax; sub $200,%rsp; and $-256,%rsp\n"
                                "mov %rax,-8(%rsp); .cfi_escape 0x0f,5,0x77,0x78,0x06,0x23,8; xor %eax,%eax\n" COUNT_DOWN
                                "mov -8(%rsp),%rsp; .cfi_def_cfa %rsp,8; ret; .cfi_endproc")
+    /* As libsodium's X25519 does, it has no table, aligns its frame, and keeps the frame's size in it. */
+    ROUTINE(size_on_stack, "mov %rsp,%r11; and $31,%r11; add $96,%r11; sub %r11,%rsp; mov %r11,8(%rsp); xor %r11d,%r11d\n" COUNT_DOWN
+                           "mov 8(%rsp),%r11; add %r11,%rsp; ret")
     /* As in glibc's __mpn_addmul_1, the table overlooks the pushes. */
     ROUTINE(wrong_table, ".cfi_startproc; push %rbx; push $0\n" COUNT_DOWN "pop %rax; pop %rbx; ret; .cfi_endproc"));
 
@@ -28,6 +32,7 @@ KEEP void inner(const char *routine) {
     if (strcmp(routine, "frame_in_rax") == 0) frame_in_rax(STEPS);
     if (strcmp(routine, "frame_in_red_zone") == 0) frame_in_red_zone(STEPS);
     if (strcmp(routine, "wrong_table") == 0) wrong_table(STEPS);
+    if (strcmp(routine, "size_on_stack") == 0) size_on_stack(STEPS);
     BARRIER();
 }
 

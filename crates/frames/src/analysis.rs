@@ -35,6 +35,11 @@ pub trait Symbols {
 
     /// Whether `address` is a stub for a function of another module that never returns.
     fn never_returns(&self, address: LinkAddress) -> bool;
+
+    /// Whether `address` is a stub for `_exit`.
+    fn exits_at_once(&self, _address: LinkAddress) -> bool {
+        false
+    }
 }
 
 /// Says nothing, as for generated code.

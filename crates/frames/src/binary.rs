@@ -65,6 +65,10 @@ impl Symbols for Binary {
         NEVER_RETURN.contains(&name)
             || is_in_std && NEVER_RETURN_IN_STD.iter().any(|part| name.contains(part))
     }
+
+    fn exits_at_once(&self, address: LinkAddress) -> bool {
+        self.imported_at(address) == Some(b"_exit")
+    }
 }
 
 impl Analyzer {

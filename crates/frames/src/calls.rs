@@ -75,7 +75,7 @@ impl Analysis<'_> {
         Returns::Never
     }
 
-    fn changes_stacks(&self, effect: &Effect) -> bool {
+    pub(crate) fn changes_stacks(&self, effect: &Effect) -> bool {
         let (sp, fp) = (self.arch.sp() as u8, self.arch.fp() as u8);
         match *effect {
             Effect::Load { to, base, .. } => to == sp && base != sp && base != fp,

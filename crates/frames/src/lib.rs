@@ -23,6 +23,7 @@ mod branches;
 mod callees;
 mod calls;
 mod epilogue;
+mod exceptions;
 mod instruction;
 mod lookahead;
 mod prologue;

@@ -1,8 +1,8 @@
-//! Recognises the code that a program or a thread starts in, which has no caller.
+//! Recognises the code that a program, a thread or a fiber starts in, which has no caller.
 
 use crate::Analysis;
 use crate::analysis::Returns;
-use crate::instruction::Flow;
+use crate::instruction::{Effect, Flow};
 use crate::state::State;
 use calor_unwind::{Arch, LinkAddress, Pc};
 
@@ -12,6 +12,9 @@ const START_BYTES: u64 = 128;
 const CLONE_BYTES: usize = 160;
 /// How many instructions after that call it takes to end the thread.
 const EXIT_INSTRUCTIONS: usize = 8;
+
+/// A fiber's last return address leads to a call of `_exit` within this many instructions.
+const FINISH_INSTRUCTIONS: usize = 3;
 
 struct SystemCalls {
     exit: i32,
@@ -68,6 +71,28 @@ impl Analysis<'_> {
                 Flow::Call(target) => callee = target,
                 flow if !flow.may_reach_next() => return false,
                 _ => {}
+            }
+        }
+        false
+    }
+
+    /// Whether a return address that no call has made leads straight to the end of the program, as the one does that
+    /// Boost.Context puts at the start of a fiber's stack.
+    pub fn finishes_fiber(&mut self, LinkAddress(mut address): LinkAddress) -> bool {
+        for _ in 0..FINISH_INSTRUCTIONS {
+            let instruction = self.instruction(address);
+            match instruction.flow {
+                Flow::Next
+                    if instruction
+                        .effects
+                        .iter()
+                        .flatten()
+                        .all(|it| matches!(it, Effect::Constant { value: 0, .. })) =>
+                {
+                    address = instruction.end(address)
+                }
+                Flow::Call(Some(callee)) => return self.symbols.exits_at_once(LinkAddress(callee)),
+                _ => return false,
             }
         }
         false

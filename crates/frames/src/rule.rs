@@ -1,6 +1,6 @@
 //! A step to the caller, as worked out from instructions.
 
-use crate::state::{Base, Value};
+use crate::state::{Amount, Base, Value};
 use calor_unwind::{Arch, Memory, Registers, Stop};
 
 /// aarch64 has the most: x19 to x29.
@@ -23,6 +23,7 @@ impl FrameRule {
             Base::Register(register) | Base::Word { register, .. } | Base::WordOfWord { register, .. } => {
                 u16::from(register) == arch.sp()
             }
+            Base::Above(amount) | Base::WordAbove { amount, .. } => matches!(amount, Amount::OnStack(_)),
             Base::Zero | Base::Opaque(_) => false,
         };
         from_sp(self.cfa) && from_sp(self.return_address)
@@ -78,9 +79,22 @@ impl<M: Memory> Frame<'_, M> {
                 let pointer = self.word(register(number)?, offset)?;
                 self.word(pointer, then)?
             }
+            Base::Above(amount) => self.above(amount)?,
+            Base::WordAbove { amount, then } => {
+                let pointer = self.above(amount)?;
+                self.word(pointer, then)?
+            }
             Base::Zero | Base::Opaque(_) => return Err(Stop::Broken),
         };
         Ok(base.wrapping_add_signed(value.offset.into()))
+    }
+
+    fn above(&mut self, amount: Amount) -> Result<u64, Stop> {
+        let amount = match amount {
+            Amount::Register(number) => self.registers.get(number.into()).ok_or(Stop::Broken)?,
+            Amount::OnStack(offset) => self.word(self.start, offset)?,
+        };
+        self.start.checked_add(amount).ok_or(Stop::Broken)
     }
 
     fn word(&mut self, base: u64, offset: i32) -> Result<u64, Stop> {

@@ -22,8 +22,23 @@ pub(crate) enum Base {
         offset: i32,
         then: i32,
     },
+    /// `sp + amount`, as in assembly that aligns its frame and keeps the size.
+    Above(Amount),
+    /// `memory[sp + amount + then]`
+    WordAbove {
+        amount: Amount,
+        then: i32,
+    },
     /// Something unknown, which is the same wherever the number is.
     Opaque(u32),
+}
+
+/// A number that only a sample can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Amount {
+    Register(u8),
+    /// `memory[sp + offset]`
+    OnStack(i32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +76,7 @@ impl Value {
         let base = match self.base {
             Base::Register(register) => Base::Word { register, offset: self.offset },
             Base::Word { register, offset } => Base::WordOfWord { register, offset, then: self.offset },
+            Base::Above(amount) => Base::WordAbove { amount, then: self.offset },
             _ => return None,
         };
         Some(Self { base, offset: 0 })
@@ -74,6 +90,7 @@ impl Value {
             Base::WordOfWord { register, offset, then } => {
                 Some(Self { base: Base::Word { register, offset }, offset: then })
             }
+            Base::WordAbove { amount, then } => Some(Self { base: Base::Above(amount), offset: then }),
             _ => None,
         }
     }
@@ -192,6 +209,18 @@ impl State {
         }
     }
 
+    /// The stack pointer after `amount`, which is no constant, has been added to it.
+    fn raised_sp(&self, amount: Value) -> Option<Value> {
+        let (sp, number) = (self.sp(), self.arch.sp() as u8);
+        let base = match amount.base {
+            _ if sp.base != Base::Register(number) => return None,
+            Base::Register(register) => Base::Above(Amount::Register(register)),
+            Base::Word { register, offset } if register == number => Base::Above(Amount::OnStack(offset)),
+            _ => return None,
+        };
+        Some(Value { base, ..sp }.plus(amount.offset))
+    }
+
     fn apply(&mut self, effect: Effect) {
         let constant = |offset| Value { base: Base::Zero, offset };
         let (to, value) = match effect {
@@ -199,7 +228,11 @@ impl State {
             Effect::Sum { to, left, right, subtract } => {
                 let amount = self.get(right).constant();
                 let amount = if subtract { amount.and_then(i32::checked_neg) } else { amount };
-                (to, amount.map(|amount| self.get(left).plus(amount)))
+                let raises_sp = !subtract && to == left && u16::from(to) == self.arch.sp();
+                match amount {
+                    None if raises_sp => (to, self.raised_sp(self.get(right))),
+                    amount => (to, amount.map(|amount| self.get(left).plus(amount))),
+                }
             }
             Effect::Constant { to, value } => (to, Some(constant(value))),
             Effect::Insert { to, mask, bits } => {

@@ -43,6 +43,8 @@ pub(crate) enum Method {
     Table(Rule),
     /// As the function's own instructions say. The caller that this gives has to be checked.
     Instructions(Arc<FrameRule>),
+    /// As the tables say, though the saved registers may be those of an exception's handler by now.
+    EnteringHandler,
     /// Through the registers that the kernel saved for a signal handler.
     Signal,
     /// As the runtime that has claimed it says.
@@ -137,6 +139,7 @@ impl UnwindCache {
             (Some((_, Claim::Root)), _) | (_, Step::SyntheticRoot) => Method::SyntheticRoot,
             (_, Step::Signal) => Method::Signal,
             (_, Step::InvalidReturn) if starts_symbol(binary, pc.address()) => Method::SyntheticRoot,
+            (_, Step::InvalidReturn) if self.finishes_fiber(module, pc) => Method::SyntheticRoot,
             (_, Step::InvalidReturn) => Method::InvalidReturn,
             (_, Step::Table(rule)) if by_runtime.is_some() => Method::Table(rule),
             (_, Step::Table(rule)) => {
@@ -147,6 +150,10 @@ impl UnwindCache {
             }
         };
         UnwindInfo { method, claim }
+    }
+
+    fn finishes_fiber(&mut self, module: &LoadedModule, pc: Pc) -> bool {
+        self.analysis(module, pc.address()).is_some_and(|mut analysis| analysis.finishes_fiber(pc.address()))
     }
 
     /// `None` if the table's rule holds.
@@ -160,6 +167,17 @@ impl UnwindCache {
         let arch = self.arch;
         if may_switch_stacks {
             return self.after_stack_switch(module, pc);
+        }
+        if rule == Rule::Full
+            && module
+                .binary
+                .as_ref()?
+                .tables
+                .as_ref()?
+                .saves_exception_register(pc.inside(), &mut self.scratch)
+            && self.analysis(module, pc.inside())?.is_entering_handler(pc)
+        {
+            return Some(Method::EnteringHandler);
         }
         // Hand-written assembly may have a table that overlooks its frame. With the return address in a
         // register the next step would still look right, and only the ones after it would be false.
@@ -255,6 +273,15 @@ impl UnwindCache {
         self.analysis(caller, pc.inside())
             .is_none_or(|mut analysis| analysis.may_lead_to(pc.address(), callee))
     }
+}
+
+/// Whether the call before a return address is the last instruction of its function, which therefore never returns.
+pub(crate) fn ends_function(module: &LoadedModule, pc: Pc<FileOffset>) -> bool {
+    let tables = module.binary.as_ref().and_then(|binary| binary.tables.as_ref());
+    let Some((tables, pc @ Pc::ReturnAddress(address))) = tables.zip(at_link_time(module, pc)) else {
+        return false;
+    };
+    tables.function_at(pc.inside()).is_some_and(|function| function.end == address)
 }
 
 #[inline]

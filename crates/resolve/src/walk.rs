@@ -5,6 +5,7 @@
 
 mod frame_chain;
 mod generated;
+mod handlers;
 mod moved_text;
 mod no_table;
 mod outer_frames;
@@ -18,7 +19,7 @@ use crate::modules::Modules;
 use crate::processes::Processes;
 use crate::runtimes::ProcessRuntimes;
 use crate::space::{AddressSpace, CodeRange};
-use crate::unwind_info::{Method, UnwindInfo};
+use crate::unwind_info::{Method, UnwindInfo, ends_function};
 use calor_process::Task;
 use calor_profile::StackEnd;
 use calor_runtime::Claim;
@@ -148,7 +149,7 @@ impl Walker<'_> {
     fn walk_from(
         &mut self,
         mut cursor: Cursor,
-        lacks_fp: bool,
+        mut lacks_fp: bool,
         snapshot: Option<&Snapshot<'_>>,
         memory: &mut impl Memory,
         frames: &mut Vec<UnwoundFrame>,
@@ -173,6 +174,9 @@ impl Walker<'_> {
             }
             if !range.contains(pc.inside()) {
                 let Some(found) = self.range_of(pc.inside()) else {
+                    if callee.is_some_and(|callee| self.starts_fiber(&callee, &cursor.registers)) {
+                        return StackEnd::Root;
+                    }
                     return self.end_outside_code(&cursor, frames);
                 };
                 range = found;
@@ -206,6 +210,7 @@ impl Walker<'_> {
             if let Err(end) = stepped {
                 return end;
             }
+            lacks_fp |= matches!(frame.info.method, Method::EnteringHandler);
             if matches!(frame.info.method, Method::Signal | Method::Table(Rule::FullSignal)) {
                 let frame_bytes = cursor.registers.get(arch.sp()).unwrap_or(0).wrapping_sub(sp);
                 self.runtimes.has_crossed |= frame_bytes > MAX_SIGNAL_FRAME_BYTES;
@@ -258,6 +263,7 @@ impl Walker<'_> {
             Method::Table(Rule::Full | Rule::FullSignal) => {
                 self.step_by_full_table(frame, &mut cursor.registers, memory)
             }
+            Method::EnteringHandler => self.step_from_unwinder(frame, &mut cursor.registers, memory),
             Method::Table(Rule::Root) | Method::SyntheticRoot => return Err(StackEnd::Root),
             Method::InvalidReturn => return Err(StackEnd::BadAddress),
             Method::Switch => return Err(StackEnd::NoUnwindInfo),
@@ -275,7 +281,9 @@ impl Walker<'_> {
         };
         match stepped {
             Ok(()) => Ok(()),
-            Err(Stop::Broken) if lacks_fp && frame.info.method != Method::Unknown => {
+            Err(Stop::Broken)
+                if lacks_fp && !matches!(frame.info.method, Method::Unknown | Method::EnteringHandler) =>
+            {
                 self.step_without_fp(frame, cursor, memory)
             }
             Err(stop) => Err(end_at(stop)),
@@ -292,6 +300,15 @@ impl Walker<'_> {
         let tables = module.binary.as_ref().and_then(|binary| binary.tables.as_ref());
         let (tables, address) = tables.zip(module.link_address(frame.pc.inside())).ok_or(Stop::Broken)?;
         tables.step(address, registers, memory, &mut self.modules.unwind.scratch)
+    }
+
+    /// Whether `frame` is the first on a stack that was made with zeros for its caller, as Ruby makes a fiber's. A wrong
+    /// step also finds zeros, but hardly from a function that never returns.
+    #[cold]
+    fn starts_fiber(&self, frame: &ResolvedPc, caller: &Registers) -> bool {
+        caller.pc == 0
+            && caller.get(self.modules.arch.fp()) == Some(0)
+            && ends_function(self.modules.get(frame.module), frame.pc)
     }
 
     /// Finds a pc outside the walk's own loop, such as that of a caller which is only a guess so far.
@@ -328,7 +345,7 @@ impl Walker<'_> {
             | Method::Runtime
             | Method::Switch
             | Method::Generated => true,
-            Method::Table(_) | Method::Instructions(_) | Method::Unknown => {
+            Method::Table(_) | Method::EnteringHandler | Method::Instructions(_) | Method::Unknown => {
                 let module = self.modules.get(caller.module).clone();
                 self.modules.unwind.may_lead_to(&module, caller.pc.inside(), callee)
             }

@@ -99,6 +99,12 @@ impl<B: AsRef<[u8]>, A: Address> Tables<B, A> {
         Some(rule)
     }
 
+    /// Whether the function at `address` has saved the register in which an exception is passed to its handler. That is the
+    /// same one on every processor, and ordinary code never saves it.
+    pub fn saves_exception_register(&self, address: A, scratch: &mut Scratch) -> bool {
+        self.row(address.get(), scratch).is_some_and(|(_, row, _)| row.register(Register(0)).is_some())
+    }
+
     /// Steps by whatever the tables say at `address`, with all registers and DWARF expressions.
     pub fn step(
         &self,

@@ -23,10 +23,49 @@ fn hand_written_assembly_is_whole() {
     let sandbox = Sandbox::new();
     for flags in ["", "-fno-omit-frame-pointer"] {
         sandbox.cc("frames/assembly.c", "assembly", flags);
-        for (routine, below) in [("without_table", ""), ("frame_in_rax", ";helper"), ("wrong_table", "")] {
+        for (routine, below) in
+            [("without_table", ""), ("frame_in_rax", ";helper"), ("wrong_table", ""), ("size_on_stack", "")]
+        {
             let stacks = sandbox.record(&format!("./assembly {routine}"));
             stacks.assert_exact(&format!("main;outer;inner;{routine}{below}"));
         }
+    }
+}
+
+#[test]
+fn an_exception_that_enters_its_handler_shows_no_false_caller() {
+    let sandbox = Sandbox::new();
+    const CHAIN: [&str; 5] = ["main", "load", "row", "field", "parse"];
+    let is_false = |stack: &str| {
+        let frames: Vec<_> = stack.split(';').collect();
+        let depths: Vec<_> =
+            frames.iter().filter_map(|frame| CHAIN.iter().position(|it| it == frame)).collect();
+        let first = if frames[0] == "[cut]" { depths.first().copied().unwrap_or(0) } else { 0 };
+        // Its own last instructions run when the frames below the handler are gone.
+        let skips_throw = stack.contains("_Unwind_RaiseException;")
+            && !depths.is_empty()
+            && !stack.contains("parse;__cxa_throw;");
+        skips_throw || !depths.iter().copied().eq(first..first + depths.len())
+    };
+    for flags in ["", "-fno-omit-frame-pointer", "-static"] {
+        sandbox.setup(&format!("g++ -O2 {flags} \"$PROGRAMS/frames/throwing.cpp\" -o throwing"));
+        let stacks = sandbox.record("./throwing");
+        assert_eq!(stacks.weight(is_false), 0, "{flags}\n{stacks}");
+        assert!(stacks.under("_Unwind_Resume") > 0 && stacks.share_under("[cut]") < 0.2, "{flags}\n{stacks}");
+    }
+}
+
+#[test]
+fn a_fiber_is_whole_from_its_entry() {
+    if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.cc("frames/fiber.c", "fiber", "");
+    for return_address in ["null", "exit"] {
+        let stacks = sandbox.record(&format!("./fiber {return_address}"));
+        let whole = stacks.weight(|stack| stack.contains("fiber;run;work") && !stack.starts_with("[cut]"));
+        assert!(whole > 0 && whole == stacks.under("work"), "{return_address}\n{stacks}");
     }
 }
 

@@ -48,10 +48,12 @@ pub(super) fn timeout_of_wait(task: Task) -> Option<Timeout> {
 
 /// Whether another thread of the process waits in a call that a signal would end for good.
 pub(super) fn has_fragile_sibling(task: Task) -> bool {
-    let siblings = proc::threads(task.pid).into_iter().filter(|&other| other != task);
-    siblings
-        .filter_map(proc::blocked_in)
-        .any(|number| number != libc::SYS_read && calls::may_need_repair(number))
+    let is_fragile = |&other: &Task| match proc::blocked_in(other) {
+        // Most reads are of pipes and terminals, and the kernel restarts them.
+        Some(libc::SYS_read) => matches!(timeout_of_wait(other), Some(Timeout::After(_))),
+        number => number.is_some_and(calls::may_need_repair),
+    };
+    proc::threads(task.pid).iter().filter(|&&other| other != task).any(is_fragile)
 }
 
 /// Whether a thread is on its way to a stop for a signal that it would have slept through if it were not traced.

@@ -93,6 +93,9 @@ impl Sampler {
             );
             (thread.active_looks, thread.idle_ticks) = (thread.active_looks + 1, 0);
         }
+        if !has_run && stat.is_blocked() {
+            thread.was_idle_until(time);
+        }
         let has_new_wait =
             !is_paused && stat.is_blocked() && thread.wall_time.is_some() && (has_run || lacks_wait);
         if thread.active_looks == LOOKS_BEFORE_KEEPING_FILES {
