@@ -4,19 +4,21 @@
 //! each CPU, one thread gets a ninth of a CPU, which is less than unwinding their samples takes. After each burst of
 //! work it also waits for longer than a ring lasts. A thread that has slept runs at once.
 //!
-//! In a crowd of hundreds, even that thread may wait for half a second. Then no thread sleeps while it has the job. All
-//! sleep on timers of their own, so that their waits for a CPU overlap, and whichever gets one takes the job.
+//! In a crowd of hundreds, even that thread may wait for half a second, and a crowd can form in milliseconds. So while
+//! several want each CPU, all threads also sleep on timers of their own. Their waits for a CPU overlap, and whichever gets
+//! one takes the job. Once the crowd is known, no thread sleeps while it has the job.
 
 use crate::scheduling::ask_to_run_promptly;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// From this many contenders on, [`TimeSlice`] answers [`Next::Leave`], and a step must not sleep.
 pub(crate) const CROWD: u64 = 48;
 const THREADS: usize = 16;
-/// In a crowd, one of the threads wakes about this often.
+/// One of the threads wakes about this often, until the job has not been offered or left for the second time.
 const WAKE_INTERVAL: Duration = Duration::from_millis(4);
+const CALM_AFTER: Duration = Duration::from_millis(500);
 /// How long a thread works before it hands the job on.
 const TIME_SLICE_NS: u64 = 400_000;
 /// It hands on sooner if it would have to wait this long for its next turn on a CPU.
@@ -28,6 +30,8 @@ pub(crate) enum Next {
     Again,
     /// Another step on the next thread.
     HandOn,
+    /// The same, unless another of the threads gets a CPU first.
+    Offer,
     /// Another step in a few milliseconds, on whichever thread gets a CPU.
     Leave,
     /// The job is finished.
@@ -54,7 +58,7 @@ impl TimeSlice {
             return Next::Again;
         }
         self.used_ns = 0;
-        Next::HandOn
+        if contenders > 1 { Next::Offer } else { Next::HandOn }
     }
 }
 
@@ -62,7 +66,8 @@ struct Shared<'a> {
     /// `None` while a thread has it.
     job: Option<Step<'a>>,
     threads: Vec<Thread>,
-    is_crowded: bool,
+    /// When the job was last offered or left, unless some threads have been without timers since.
+    given_up_at: Option<Instant>,
     is_done: bool,
 }
 
@@ -79,7 +84,7 @@ pub(crate) fn run(name: &str, step: Step<'_>) {
     // The end of an earlier job may have left this thread a wakeup, with which it would take a turn that is another's.
     thread::park_timeout(Duration::ZERO);
     let shared =
-        Mutex::new(Shared { job: None, threads: vec![thread::current()], is_crowded: false, is_done: false });
+        Mutex::new(Shared { job: None, threads: vec![thread::current()], given_up_at: None, is_done: false });
     let shared = &shared;
     thread::scope(|scope| {
         for _ in 1..THREADS {
@@ -118,13 +123,16 @@ impl Drop for EndsAll<'_, '_> {
 fn take_turns(shared: &Mutex<Shared<'_>>, position: usize) {
     let _ends_all = EndsAll(shared);
     loop {
-        let (is_crowded, is_done, threads) = {
-            let shared = lock(shared);
-            (shared.is_crowded, shared.is_done, shared.threads.len() as u32)
+        let (needs_timer, is_done, threads) = {
+            let mut shared = lock(shared);
+            if shared.job.is_none() {
+                shared.given_up_at.take_if(|time| time.elapsed() > CALM_AFTER);
+            }
+            (shared.given_up_at.is_some(), shared.is_done, shared.threads.len() as u32)
         };
         if is_done {
             return;
-        } else if is_crowded {
+        } else if needs_timer {
             thread::park_timeout((WAKE_INTERVAL * threads).mul_f64(0.5 + fastrand::f64()));
         } else {
             thread::park();
@@ -132,7 +140,6 @@ fn take_turns(shared: &Mutex<Shared<'_>>, position: usize) {
         let Some(step) = lock(shared).job.take() else { continue };
         let mut next = step();
         while let Next::Again = next {
-            lock(shared).is_crowded = false;
             next = step();
         }
         if let Next::Done = next {
@@ -146,12 +153,12 @@ fn take_turns(shared: &Mutex<Shared<'_>>, position: usize) {
 fn put_back<'a>(shared: &Mutex<Shared<'a>>, position: usize, step: Step<'a>, next: Next) {
     let mut state = lock(shared);
     state.job = Some(step);
+    let starts_timers = !matches!(next, Next::HandOn) && state.given_up_at.replace(Instant::now()).is_none();
     let to_wake = match next {
-        Next::Leave if state.is_crowded => Vec::new(),
-        Next::Leave => {
-            state.is_crowded = true;
-            state.threads.clone()
+        _ if starts_timers => {
+            state.threads.iter().filter(|it| it.id() != thread::current().id()).cloned().collect()
         }
+        Next::Leave => Vec::new(),
         _ => vec![state.threads[(position + 1) % state.threads.len()].clone()],
     };
     drop(state);
@@ -186,6 +193,7 @@ mod tests {
             match steps {
                 ..20 | 30..40 => Next::Leave,
                 20 => Next::Again,
+                25..30 => Next::Offer,
                 50 => Next::Done,
                 _ => Next::HandOn,
             }

@@ -16,6 +16,8 @@ const CROWDS: [(u64, u64); 3] = [(128, 32), (28, 16), (7, 4)];
 /// late then, since it takes longer with each thread.
 const NEWCOMERS_FOR: u64 = 200 * MS;
 const MANY_NEWCOMERS: u64 = 28;
+/// If more than this many of them are running already, more are likely to come, and they count as many.
+const MANY_BUSY_NEWCOMERS: u64 = 12;
 /// A ring that is found this full was not far from overflowing.
 const TOO_FULL: f64 = 0.6;
 /// How long all must be well before the rate goes up again. Each time that proves wrong, it doubles.
@@ -80,7 +82,10 @@ impl Governor {
             (self.earlier_threads, self.counted_at) = ([self.earlier_threads[1], load.threads_per_cpu], time);
         }
         let new = load.threads_per_cpu.saturating_sub(self.earlier_threads[0]);
-        load.runnable_per_cpu.max(if new > MANY_NEWCOMERS { new } else { 0 })
+        if new > MANY_NEWCOMERS || new.min(load.runnable_per_cpu) > MANY_BUSY_NEWCOMERS {
+            return load.runnable_per_cpu.max(new).max(MANY_NEWCOMERS + 1);
+        }
+        load.runnable_per_cpu
     }
 
     /// The first level that is no faster than `most`, or else the slowest.
@@ -149,6 +154,14 @@ mod tests {
             |ms, threads_per_cpu| governor.decide(Load { threads_per_cpu, ..Load::default() }, ms * MS);
         assert_eq!([at(1, 300), at(2, 320), at(3, 400)], [None, None, Some(2)]);
         assert_eq!([at(250, 400), at(500, 400), at(650, 400)], [None, Some(1), Some(0)]);
+    }
+
+    #[test]
+    fn a_crowd_that_is_still_growing_gets_the_rate_of_a_larger_one() {
+        let load = Load { threads_per_cpu: 15, runnable_per_cpu: 15, ..Load::default() };
+        let level =
+            |threads_before| Governor::new(level_frequencies(4000, false), 0, threads_before).decide(load, 1);
+        assert_eq!([level(15), level(1)], [Some(1), Some(2)]);
     }
 
     #[test]
