@@ -81,6 +81,19 @@ static void bank(void) {
     for (int at = 0; at < 3; at++) pthread_join(tellers[at], NULL);
 }
 
+/* Each returns the microseconds that it took. */
+KEEP long nap_briefly(void) {
+    long start = clock_us(CLOCK_MONOTONIC);
+    nap(1000);
+    return clock_us(CLOCK_MONOTONIC) - start;
+}
+
+KEEP long nap_longer(void) {
+    long start = clock_us(CLOCK_MONOTONIC);
+    nap(3500);
+    return clock_us(CLOCK_MONOTONIC) - start;
+}
+
 int main(int argc, char **argv) {
     const char *name = argv[argc - 1];
     pthread_t thread;
@@ -92,6 +105,11 @@ int main(int argc, char **argv) {
         }
     } else if (!strcmp(name, "naps")) {
         for (int round = 0; round < 200; round++) nap(1000);
+    } else if (!strcmp(name, "alternating")) {
+        /* Prints the share of the brief waits. */
+        double brief = 0, longer = 0;
+        for (int round = 0; round < 600; round++) brief += nap_briefly(), longer += nap_longer();
+        printf("%.3f\n", brief / (brief + longer));
     } else if (!strcmp(name, "lock")) {
         bank();
     } else if (!strcmp(name, "parked")) {

@@ -95,3 +95,12 @@ fn threads_that_were_blocked_already_have_whole_stacks_with_or_without_frame_poi
         }
     }
 }
+
+#[test]
+fn without_perf_events_a_wait_of_a_few_ticks_keeps_its_own_time() {
+    let sandbox = Sandbox::with("waits");
+    let said = sandbox.run("calor record --engine ptrace --offcpu ./waits alternating").0;
+    let waits = sandbox.folded("--event off-cpu");
+    let (brief, longer) = (waits.under("nap_briefly") as f64, waits.under("nap_longer") as f64);
+    assert!((brief / (brief + longer) - said.trim().parse::<f64>().unwrap()).abs() < 0.05, "{said}{waits}");
+}
