@@ -1,7 +1,6 @@
 /* unaware CASE [ARGUMENT...]: does, below 200 KB of stack, something that being traced is known to disturb. It
    exits with 1 and says what it saw if it notices anything. */
-#include "spin.h"
-#include <errno.h>
+#include "unaware.h"
 #include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
@@ -9,37 +8,17 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <termios.h>
-#include <unistd.h>
 
-enum { BLOCK = 1 << 20, ROUNDS = 150 };
-static char block[BLOCK];
 static char **arguments;
-
-static void expect(long got, long wanted, const char *what) {
-    if (got == wanted) return;
-    printf("%s gave %ld, not %ld (%s)\n", what, got, wanted, strerror(errno));
-    exit(1);
-}
-
-KEEP void work(long us) { BURN_US(us); }
-
-/* Each child's end sends SIGCHLD, which an untraced thread sleeps through. */
-static void start_brief_child(void) {
-    if (fork() == 0) {
-        usleep(300);
-        _exit(0);
-    }
-}
 
 static void wait_for_nothing(void) {
     struct epoll_event event;
@@ -642,6 +621,22 @@ static void handling(void) {
     expect(handled, ROUNDS, "the handler");
 }
 
+/* Prints how often it was stopped or slept, for each 1000 signals. */
+static void signalling(void) {
+    enum { SIGNALS = 200000 };
+    struct rusage before, after;
+    signal(SIGUSR1, count_signal);
+    work(100000);
+    getrusage(RUSAGE_THREAD, &before);
+    for (int round = 0; round < SIGNALS; round++) {
+        raise(SIGUSR1);
+        count_down(3000);
+    }
+    getrusage(RUSAGE_THREAD, &after);
+    expect(handled, SIGNALS, "the handler");
+    printf("%ld\n", (after.ru_nvcsw - before.ru_nvcsw) * 1000 / SIGNALS);
+}
+
 /* Many libraries' worker threads block every signal. */
 static void blocking(void) {
     sigset_t all, pending;
@@ -723,13 +718,6 @@ static void serving(void) {
     for (;;) work(1000);
 }
 
-KEEP void deep(void (*job)(void)) {
-    char room[200 << 10];
-    memset(room, 1, sizeof room);
-    job();
-    __asm__ volatile("" : : "r"(room) : "memory");
-}
-
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*job)(void); } cases[] = {
         {"polling", polling}, {"sibling", sibling}, {"reading", reading}, {"piping", piping},
@@ -743,7 +731,7 @@ int main(int argc, char **argv) {
         {"timing-part", timing_part}, {"timing-sibling", timing_sibling},
         {"completing-timed", completing_timed}, {"stalling", stalling}, {"stalling-attached", stalling_attached},
         {"resetting", resetting}, {"typing", typing}, {"collecting", collecting}, {"delegating", delegating},
-        {"becoming-by-descriptor", becoming_by_descriptor},
+        {"becoming-by-descriptor", becoming_by_descriptor}, {"signalling", signalling},
     };
     arguments = argv + 2;
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {

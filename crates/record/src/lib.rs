@@ -196,6 +196,10 @@ fn wait_for_transfers(
     warn(RecordingWarning::WaitingForTransfer);
     while !tracing.has_ended() && !supervisor.has_stop_request() {
         supervisor.wait(LOOK_EVERY);
+        // A terminal that has gone keeps nobody waiting.
+        if supervisor.has_hang_up() {
+            supervisor.forget_stop_request();
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Unwind tables are trusted. Any other step is made on a copy of the registers, and counts only if the call
 //! before the return address that it finds can have led to the frame that it leaves.
 
+mod ends;
 mod frame_chain;
 mod generated;
 mod handlers;
@@ -19,7 +20,7 @@ use crate::modules::Modules;
 use crate::processes::Processes;
 use crate::runtimes::ProcessRuntimes;
 use crate::space::{AddressSpace, CodeRange};
-use crate::unwind_info::{Method, UnwindInfo, ends_function};
+use crate::unwind_info::{Method, UnwindInfo};
 use calor_process::Task;
 use calor_profile::StackEnd;
 use calor_runtime::Claim;
@@ -133,6 +134,9 @@ impl Walker<'_> {
         }
         let lacks_fp = registers.get(self.modules.arch.fp()).is_none();
         let mut leaf = Cursor { registers: registers.clone(), is_return: false };
+        if let Some(call) = self.signal_return_call(registers) {
+            leaf.registers.pc = call;
+        }
         let end = self.walk_from(leaf.clone(), lacks_fp, snapshot, memory, frames);
         if end == StackEnd::BadAddress
             && frames.len() == 1
@@ -192,7 +196,10 @@ impl Walker<'_> {
                     info: self.modules.unwind_info(inside.module, in_file),
                 },
             };
-            if matches!(frame.info.method, Method::InvalidReturn) {
+            if matches!(frame.info.method, Method::InvalidReturn)
+                || matches!(frame.info.method, Method::SyntheticRoot)
+                    && callee.as_ref().is_some_and(|callee| self.may_jump_by_return(callee, &frame))
+            {
                 return self.end_outside_code(&cursor, frames);
             }
 
@@ -300,15 +307,6 @@ impl Walker<'_> {
         let tables = module.binary.as_ref().and_then(|binary| binary.tables.as_ref());
         let (tables, address) = tables.zip(module.link_address(frame.pc.inside())).ok_or(Stop::Broken)?;
         tables.step(address, registers, memory, &mut self.modules.unwind.scratch)
-    }
-
-    /// Whether `frame` is the first on a stack that was made with zeros for its caller, as Ruby makes a fiber's. A wrong
-    /// step also finds zeros, but hardly from a function that never returns.
-    #[cold]
-    fn starts_fiber(&self, frame: &ResolvedPc, caller: &Registers) -> bool {
-        caller.pc == 0
-            && caller.get(self.modules.arch.fp()) == Some(0)
-            && ends_function(self.modules.get(frame.module), frame.pc)
     }
 
     /// Finds a pc outside the walk's own loop, such as that of a caller which is only a guess so far.

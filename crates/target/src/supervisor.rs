@@ -149,9 +149,10 @@ impl Supervisor {
         self.has_stop_request
     }
 
-    /// Has [`has_stop_request`](Self::has_stop_request) wait for another signal.
+    /// Has [`has_stop_request`](Self::has_stop_request) and [`has_hang_up`](Self::has_hang_up) wait for another
+    /// signal.
     pub fn forget_stop_request(&mut self) {
-        self.has_stop_request = false;
+        (self.has_stop_request, self.has_hang_up) = (false, false);
     }
 
     /// Whether SIGHUP has come, which a command may have taken for an end or for a reload.

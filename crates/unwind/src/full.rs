@@ -7,6 +7,7 @@ use gimli::{
     CfaRule, CommonInformationEntry, Evaluation, EvaluationResult, EvaluationStorage, LittleEndian, Location,
     Piece, Register, RegisterRule, UnwindExpression, Value,
 };
+use std::ops::Range;
 
 struct FixedEvaluation;
 
@@ -44,8 +45,12 @@ pub(crate) fn step(
     let left_out = if row.register(return_register) == Some(RegisterRule::Offset(8)) { 16 } else { 0 };
     caller.set(layout.sp, cfa.wrapping_add(left_out));
     let mut return_address = frame.registers.get(return_register.0).filter(|_| layout.link.is_some());
+    let is_outside_realigned_frame = frame.is_outside_realigned_frame(row, sp..cfa);
     for &(register, ref rule) in row.registers() {
         let returns = register == return_register;
+        if is_outside_realigned_frame && !returns && matches!(rule, RegisterRule::Expression(_)) {
+            continue;
+        }
         let value = match frame.recover(register, rule, cfa) {
             // Popped already, as in a compact rule.
             Ok(Recovered::At(address)) if address < sp && !returns => continue,
@@ -89,6 +94,15 @@ impl<M: Memory> Frame<'_, '_, M> {
             return Ok(self.registers.pc);
         }
         self.registers.get(register.0).ok_or(Stop::Broken)
+    }
+
+    /// A function that realigns its stack saves registers relative to its frame pointer. gcc's table goes on saying so after
+    /// they have been restored, when the frame pointer is the caller's again.
+    fn is_outside_realigned_frame(&mut self, row: &Row, frame: Range<u64>) -> bool {
+        let number = Register(self.arch.fp());
+        let Some(RegisterRule::Expression(saved_at)) = row.register(number) else { return false };
+        self.register(number)
+            .is_ok_and(|fp| !frame.contains(&fp) && self.evaluate(saved_at, Some(frame.end)) == Ok(fp))
     }
 
     fn recover(

@@ -121,6 +121,30 @@ impl Arch {
         self.layout().signal_return.len() as u64 - system_call_bytes
     }
 
+    /// The address of the system call instruction, if the thread is inside `rt_sigreturn`. Nothing follows that call, so its
+    /// pc is already in the next function. `before_pc` gives so many bytes of the code.
+    pub fn signal_return_call<'a>(
+        self,
+        registers: &Registers,
+        before_pc: impl FnOnce(u64) -> Option<&'a [u8]>,
+    ) -> Option<u64> {
+        let is_in_call = match self {
+            // `syscall` puts its return address in rcx.
+            Self::X86_64 => registers.get(2) == Some(registers.pc),
+            Self::Aarch64 => registers.get(8) == Some(139),
+        };
+        let sequence = self.layout().signal_return;
+        let len = sequence.len() as u64;
+        (is_in_call && before_pc(len)? == sequence)
+            .then(|| registers.pc - len + self.signal_return_lead_bytes())
+    }
+
+    /// Whether `code` begins with a return, or with a retpoline's store of its target over the return address.
+    pub fn is_returning(self, code: &[u8]) -> bool {
+        code.starts_with(self.layout().ret)
+            || self == Self::X86_64 && matches!(code, [0x48 | 0x4c, 0x89, _, 0x24, 0xc3, ..])
+    }
+
     /// Whether `code` can end in a call, as the code before a true return address does.
     pub fn ends_in_call(self, code: &[u8]) -> bool {
         match self {

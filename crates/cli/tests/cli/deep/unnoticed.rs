@@ -58,6 +58,34 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
 }
 
 #[test]
+fn the_rest_of_a_write_goes_to_the_same_file_by_a_call_that_is_allowed() {
+    let sandbox = Sandbox::with("unaware_writer");
+    for way in Way::tracing(&sandbox) {
+        for case in [
+            "replaced-late",
+            "replaced-early",
+            "cancelled",
+            "cancelled-confined",
+            "confined",
+            "discarding",
+            "opening-fast",
+        ] {
+            println!("{way:?} {case}");
+            way.run(&sandbox, &format!("./unaware_writer {case}"));
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_gets_many_signals_does_not_stop_for_each() {
+    let sandbox = Sandbox::with("unaware");
+    for way in Way::tracing(&sandbox) {
+        let stops_in_1000: u32 = way.run(&sandbox, "./unaware signalling").trim().parse().unwrap();
+        assert!(stops_in_1000 < 50, "{way:?}: {stops_in_1000}");
+    }
+}
+
+#[test]
 fn a_wait_in_io_uring_ends_neither_early_nor_late() {
     let sandbox = Sandbox::with("unaware");
     if skipped_unless(sandbox.run("./unaware completing").0.is_empty(), "io_uring") {
@@ -91,12 +119,13 @@ fn stalled_write(sandbox: &Sandbox) -> (Running, Running) {
 }
 
 #[test]
-fn a_stalled_write_is_finished_after_the_recording_has_ended_even_if_calor_is_stopped() {
+fn a_stalled_write_is_finished_after_the_recording_has_ended_even_if_calor_is_stopped_or_hung_up() {
     let sandbox = Sandbox::with("unaware");
     if sandbox.lacks_perf_events() {
         return;
     }
     let (mut program, mut calor) = stalled_write(&sandbox);
+    calor.signal(Signal::SIGHUP);
     calor.signal(Signal::SIGSTOP);
     std::thread::sleep(Duration::from_millis(2500));
     // This closes its standard input.

@@ -1,7 +1,7 @@
 //! Code whose unwind tables are missing, odd or wrong. `crates/resolve/tests/replay` tries every instruction of more.
 
 use crate::sandbox::stacks::MIN_WHOLE;
-use crate::sandbox::{Sandbox, skipped_unless};
+use crate::sandbox::{Sandbox, is_root, skipped_unless, succeed};
 
 #[test]
 fn functions_without_tables_are_not_skipped_by_an_outer_frame_pointer() {
@@ -52,6 +52,47 @@ fn an_exception_that_enters_its_handler_shows_no_false_caller() {
         let stacks = sandbox.record("./throwing");
         assert_eq!(stacks.weight(is_false), 0, "{flags}\n{stacks}");
         assert!(stacks.under("_Unwind_Resume") > 0 && stacks.share_under("[cut]") < 0.2, "{flags}\n{stacks}");
+    }
+}
+
+#[test]
+fn a_function_that_realigns_its_stack_skips_no_caller_as_it_returns() {
+    let sandbox = Sandbox::new();
+    sandbox.cc("frames/odd_returns.c", "odd_returns", "-fno-omit-frame-pointer");
+    sandbox.record("./odd_returns realigning").assert_exact("main;outer;middle;inner;realigning");
+}
+
+#[test]
+fn the_target_of_a_retpoline_is_not_taken_for_the_start_of_a_coroutine() {
+    if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let flags = "-mindirect-branch=thunk -fcf-protection=none -fno-asynchronous-unwind-tables";
+    sandbox.cc("frames/odd_returns.c", "odd_returns", flags);
+    let stacks = sandbox.record("./odd_returns jumping");
+    assert!(stacks.weight(|stack| stack.contains("__x86_indirect_thunk")) > 0, "{stacks}");
+    assert_eq!(stacks.weight(|stack| stack.contains("target;__x86")), 0, "{stacks}");
+}
+
+#[test]
+fn the_kernels_time_for_returning_from_a_handler_has_the_interrupted_callers() {
+    if skipped_unless(is_root(), "root") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    for compiler in ["gcc", "musl-gcc -static"] {
+        sandbox.setup(&format!("{compiler} -O2 \"$PROGRAMS/frames/odd_returns.c\" -o odd_returns"));
+        succeed(&mut sandbox.as_anyone("calor record ./odd_returns signalling"));
+        sandbox.setup("chmod a+r profile.calor");
+        let stacks = sandbox.folded("");
+        let all = stacks.weight(|stack| stack.contains("sys_rt_sigreturn"));
+        let whole =
+            stacks.weight(|stack| stack.contains("sys_rt_sigreturn") && stack.contains(";main;outer;"));
+        assert!(all > 0 && whole * 10 > all * 9, "{compiler}\n{stacks}");
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A thread is stopped by a [`Trigger`], which goes by its own CPU clock. One that blocks or handles the signals
 //! for that is *polled* instead: it is asked to stop whenever it is found running. So is one that begins to block
-//! its trigger's signal, if only now and then.
+//! its trigger's signal, if only now and then, and one that gets so many signals that staying traced would slow it.
 
 use super::new_stacks::SeemsDeep;
 use super::short_threads::ShortThreads;
@@ -42,6 +42,8 @@ const POLL_EACH: u64 = 100_000;
 /// How often the signal masks are looked at, at most, and how small a part of the time that may take.
 const MASK_INTERVAL: u64 = 4 * MS;
 const MASK_BUDGET_DIVISOR: u64 = 100;
+/// More signals than this in one [`TICK`] cost a held thread over 4% of its time.
+const MAX_SIGNALS: u32 = (TICK / 25 / SWITCHING_NS) as u32;
 
 /// What the engine knows of deep stacks, for a recording in which threads may be stopped.
 #[derive(Clone)]
@@ -76,9 +78,11 @@ struct DeepThread {
     trigger: Option<Trigger>,
     /// The signal of its last trigger.
     signal: Option<i32>,
-    /// When it was last seen to block that signal, if that was within `polling_ns`.
+    /// When it was last seen to block that signal, or to get too many others, if that was within `polling_ns`.
     blocked_at: Option<u64>,
     blocked_looks: u32,
+    /// How many signals it has stopped for since the last review.
+    signals: u32,
     polling_ns: u64,
     /// When it is next looked at, if it is polled.
     next_poll: Option<u64>,
@@ -137,6 +141,7 @@ impl Stopper {
             signal: None,
             blocked_at: None,
             blocked_looks: 0,
+            signals: 0,
             polling_ns: FIRST_POLLING,
             next_poll: None,
             waking: Waking::default(),
@@ -258,6 +263,7 @@ impl Stopper {
         let refill_ns = passed / REFILL_DIVISOR / self.threads.len().max(1) as u64;
         for thread in self.threads.values_mut() {
             thread.rate.refill(refill_ns);
+            thread.signals = 0;
         }
         let unwanted = self.threads.iter().filter(|(_, thread)| time > thread.wanted_until);
         for task in unwanted.map(|(&task, _)| task).collect::<Vec<_>>() {
@@ -396,6 +402,16 @@ impl Policy for Stopper {
         } else if thread.stops_in_kernel {
             (thread.stops_in_kernel, thread.trigger) = (false, None);
             self.set_state(task, Stopping::InProgram);
+        }
+    }
+
+    fn signalled(&mut self, task: Task, tracer: &mut Tracer) {
+        let Some(thread) = self.threads.get_mut(&task) else { return };
+        thread.signals += 1;
+        if thread.signals > MAX_SIGNALS && !thread.has_cut_write && thread.trigger.take().is_some() {
+            (thread.blocked_at, thread.polling_ns) = (Some(now()), thread.polling_ns.max(2 * TICK));
+            tracer.release_at_next_stop(task);
+            self.begin_stops(task, tracer);
         }
     }
 

@@ -2,13 +2,15 @@
 
 use super::calls::{Buffers, Call, Form};
 use super::descriptor::Descriptor;
-use crate::system::read_memory;
+use super::hazards::is_confined;
+use crate::system::{read_memory, write_memory};
 use calor_perf_event::Task;
 use std::os::unix::fs::FileTypeExt;
 
 /// The kernel moves no more than this in one call: `MAX_RW_COUNT`, for the largest pages.
 const MAX_TRANSFER: u64 = 0x7fff_0000;
 const MAX_BUFFERS: u64 = 1024;
+const NO_SIGNAL: u64 = libc::MSG_NOSIGNAL as u64;
 
 /// One buffer of a transfer, as in `struct iovec`.
 #[derive(Clone, Copy)]
@@ -27,11 +29,23 @@ pub(super) struct RemainingBytes {
     due: u64,
     /// Whether they come from `/dev/zero` or its like, so that it does not matter if some are read twice.
     pub are_generated: bool,
+    way: Way,
+}
+
+/// Which call moves the rest.
+#[derive(Clone, Copy)]
+enum Way {
+    /// The form's, which needs no memory.
+    Plain,
+    /// `sendto` in the place of `write`, so that it can be told to raise no SIGPIPE.
+    Send,
+    /// The program's own, for a [confined](is_confined) thread. What that has to point to is put at `scratch` and below.
+    Own { task: Task, scratch: u64 },
 }
 
 impl RemainingBytes {
     /// `None` unless a call that has moved `done` bytes would have moved more, had nothing woken it.
-    pub fn of(task: Task, call: Call, done: u64) -> Option<Self> {
+    pub fn of(task: Task, call: Call, done: u64, scratch: u64) -> Option<Self> {
         let form = Form::of(call.number)?;
         let arguments = call.arguments;
         let buffers = match form.buffers {
@@ -46,10 +60,11 @@ impl RemainingBytes {
                 read_vector(task, address, count)?
             }
         };
-        let mut rest = Self { call, form, buffers, done, due: MAX_TRANSFER, are_generated: false };
-        rest.next_call()?;
+        let mut rest =
+            Self { call, form, buffers, done, due: MAX_TRANSFER, are_generated: false, way: Way::Plain };
+        rest.next_buffer()?;
         if call.number == libc::SYS_getrandom {
-            return Some(Self { are_generated: true, ..rest });
+            return Some(Self { are_generated: true, ..rest }).filter(|_| done < MAX_TRANSFER);
         }
         let file = Descriptor::of(task, arguments[0])?;
         rest.are_generated =
@@ -57,7 +72,24 @@ impl RemainingBytes {
         if !rest.are_generated {
             rest.due = rest.due_bytes(task, &file)?.min(MAX_TRANSFER);
         }
-        rest.next_call().map(|_| rest)
+        if done >= rest.due || file.has_moved_fewer(done) {
+            return None;
+        }
+        if form.rest != call.number || form.rest == libc::SYS_write && file.kind().is_socket() {
+            rest.way = match form.rest {
+                _ if is_confined(task) => Way::Own { task, scratch },
+                libc::SYS_write if file.kind().is_socket() => Way::Send,
+                _ => Way::Plain,
+            };
+        }
+        Some(rest)
+    }
+
+    /// Whether the call that moves the rest raises SIGPIPE where the program's, having sent some bytes, would not have.
+    pub fn may_raise_sigpipe(&self) -> bool {
+        let Way::Own { task, .. } = self.way else { return false };
+        self.form.rest == libc::SYS_write
+            && Descriptor::of(task, self.call.arguments[0]).is_none_or(|file| !file.kind().is_fifo())
     }
 
     /// Many calls are short by nature, as a read from a pipe is. Waiting for more could then be for ever.
@@ -71,7 +103,7 @@ impl RemainingBytes {
             return None;
         }
         let takes_all =
-            |file: &Descriptor| file.kind().is_file() || file.kind().is_socket() && file.blocks(0);
+            |file: &Descriptor| !file.kind().is_fifo() && (file.kind().is_file() || file.blocks(0));
         match self.form.rest {
             libc::SYS_copy_file_range => Some(u64::MAX),
             libc::SYS_write | libc::SYS_sendto => {
@@ -114,24 +146,44 @@ impl RemainingBytes {
     pub fn next_call(&self) -> Option<Call> {
         let IoVec { address, len } = self.next_buffer()?;
         let len = len.min(self.due.checked_sub(self.done).filter(|&left| left > 0)?);
-        let mut arguments = self.call.arguments;
-        match self.form.buffers {
-            Buffers::One(position) => (arguments[position], arguments[position + 1]) = (address, len),
-            Buffers::Count(position) => arguments[position] = len,
-            Buffers::Vector | Buffers::Message => {
-                let flags = self.form.flags.map_or(0, |position| arguments[position]);
-                arguments = [arguments[0], address, len, flags, 0, 0];
+        let mut call = self.call;
+        if let Some(position) = self.form.flags.filter(|_| self.form.rest == libc::SYS_sendto) {
+            // Where part has been sent, the socket is connected, and a broken connection gives that count and no signal.
+            call.arguments[position] = call.arguments[position] & !(libc::MSG_FASTOPEN as u64) | NO_SIGNAL;
+        }
+        let (file, flags) =
+            (call.arguments[0], self.form.flags.map_or(0, |position| call.arguments[position]));
+        match (self.form.buffers, self.way) {
+            (_, Way::Send) => {
+                call = Call { number: libc::SYS_sendto, arguments: [file, address, len, NO_SIGNAL, 0, 0] }
+            }
+            (Buffers::One(position), _) => {
+                (call.arguments[position], call.arguments[position + 1]) = (address, len)
+            }
+            (Buffers::Count(position), _) => call.arguments[position] = len,
+            (_, Way::Plain) => {
+                call = Call { number: self.form.rest, arguments: [file, address, len, flags, 0, 0] }
+            }
+            (Buffers::Vector, Way::Own { task, scratch }) => {
+                (call.arguments[1], call.arguments[2]) = (write_words(task, scratch, &[address, len])?, 1);
+            }
+            (Buffers::Message, Way::Own { task, scratch }) => {
+                let header = [0, 0, write_words(task, scratch, &[address, len])?, 1, 0, 0, 0];
+                call.arguments[1] = write_words(task, scratch - size_of_val(&header) as u64, &header)?;
             }
         }
-        match self.form.rest {
-            // Where part has been sent, a broken connection gives that count and no signal.
-            libc::SYS_sendto => arguments[3] |= libc::MSG_NOSIGNAL as u64,
-            // Another reader may have emptied the pipe. The flag does not keep the call from waiting for a socket.
-            libc::SYS_splice => arguments[5] |= u64::from(libc::SPLICE_F_NONBLOCK),
-            _ => {}
+        // Another reader may have emptied the pipe. The flag does not keep the call from waiting for a socket.
+        if call.number == libc::SYS_splice {
+            call.arguments[5] |= u64::from(libc::SPLICE_F_NONBLOCK);
         }
-        Some(Call { number: self.form.rest, arguments })
+        Some(call)
     }
+}
+
+/// Returns `address`, if they could be written there.
+fn write_words(task: Task, address: u64, words: &[u64]) -> Option<u64> {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    write_memory(task, address, &bytes).then_some(address)
 }
 
 /// Reads an array of `count` buffers.

@@ -4,12 +4,27 @@ use libc::c_long;
 
 /// libc leaves it out.
 pub(super) const SYS_IO_PGETEVENTS: c_long = if cfg!(target_arch = "aarch64") { 292 } else { 333 };
+/// libc leaves it out for aarch64.
+const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
 
 /// A system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Call {
     pub number: libc::c_long,
     pub arguments: [u64; 6],
+}
+
+impl Call {
+    /// The descriptors that a call which moves bytes or messages names.
+    pub fn descriptors(self) -> impl Iterator<Item = u64> {
+        let positions: &[usize] = match self.number {
+            libc::SYS_getrandom => &[],
+            SYS_SENDFILE => &[0, 1],
+            libc::SYS_copy_file_range | libc::SYS_splice => &[0, 2],
+            _ => &[0],
+        };
+        positions.iter().map(move |&position| self.arguments[position])
+    }
 }
 
 /// Whether a call's result says only that it was woken: `EINTR`, or one of the kernel's codes for a restart.
@@ -69,8 +84,6 @@ pub(super) struct Form {
 
 impl Form {
     pub fn of(number: c_long) -> Option<Self> {
-        // libc leaves it out for aarch64.
-        const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
         let (buffers, rest, flags) = match number {
             libc::SYS_read | libc::SYS_write | libc::SYS_pread64 => (Buffers::One(1), number, None),
             libc::SYS_sendto | libc::SYS_recvfrom => (Buffers::One(1), number, Some(3)),

@@ -44,6 +44,20 @@ impl Descriptor {
         self.number
     }
 
+    /// Whether its number still names the same file. Another thread may have closed it, and opened another.
+    pub fn is_unchanged(&self) -> bool {
+        let identity = |file: &Metadata| (file.dev(), file.ino());
+        Self::of(self.task, self.number as u64).is_some_and(|it| identity(&it.file) == identity(&self.file))
+    }
+
+    /// Whether it is a TCP socket that has moved far fewer bytes than a call, and so is not the one that the call was made on.
+    /// The kernel's TLS may still hold some of them.
+    pub fn has_moved_fewer(&self, bytes: u64) -> bool {
+        let is_tcp = self.kind().is_socket() && self.protocol().is_some_and(|name| name.starts_with(b"TCP"));
+        is_tcp
+            && self.copy_of_socket().and_then(|copy| sys::tcp_bytes(&copy)).is_some_and(|all| all < bytes / 2)
+    }
+
     pub fn kind(&self) -> fs::FileType {
         self.file.file_type()
     }

@@ -3,6 +3,7 @@
 use super::calls::Call;
 use super::timeout::Timeout;
 use super::{calls, sys};
+use calor_heap_agent::protocol::confinement;
 use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
 
@@ -18,6 +19,12 @@ pub(in crate::engine) fn check_allowed(tid: u32) -> nix::Result<()> {
 /// Whether a process may be traced for longer than a stop takes.
 pub(in crate::engine) fn may_hold(stat: &Stat) -> bool {
     stat.virtual_bytes < SANITIZER_BYTES
+}
+
+/// Whether a thread has a seccomp filter that Calor has not, which may kill it for any call but those of its own.
+pub(super) fn is_confined(task: Task) -> bool {
+    let filters = |path: &str| std::fs::read(path).map_or(0, |status| confinement(&status));
+    filters(&format!("/proc/{}/status", task.tid)) > filters("/proc/self/status")
 }
 
 /// Whether signals for the whole process are sent by way of this thread: those of `kill`, and SIGCHLD.

@@ -3,6 +3,7 @@
 use super::bytes::RemainingBytes;
 use super::calls::Call;
 use super::descriptor::Descriptor;
+use super::hazards::is_confined;
 use crate::system::{read_memory, write_memory};
 use calor_perf_event::Task;
 
@@ -17,6 +18,7 @@ const TIMEOUT: usize = 4;
 pub(super) struct RemainingMessages {
     task: Task,
     call: Call,
+    scratch: u64,
     /// How many have been moved. On a stream, the last of them may have been moved only in part.
     pub done: u64,
     rest_of_last: Option<RemainingBytes>,
@@ -24,13 +26,13 @@ pub(super) struct RemainingMessages {
 
 impl RemainingMessages {
     /// `None` unless a call that has moved `done` messages would have moved more, had nothing woken it.
-    pub fn of(task: Task, call: Call, done: u64) -> Option<Self> {
+    pub fn of(task: Task, call: Call, done: u64, scratch: u64) -> Option<Self> {
         let flags = call.arguments[FLAGS] as i32;
         let may_end_early = call.number == libc::SYS_recvmmsg && flags & libc::MSG_WAITFORONE != 0;
         if may_end_early || !Descriptor::of(task, call.arguments[0])?.blocks(flags) {
             return None;
         }
-        let mut rest = Self { task, call, done: 0, rest_of_last: None };
+        let mut rest = Self { task, call, scratch, done: 0, rest_of_last: None };
         rest.advance(done);
         rest.next_call().map(|_| rest)
     }
@@ -66,7 +68,12 @@ impl RemainingMessages {
         }
         let number = if self.is_sending() { libc::SYS_sendmsg } else { libc::SYS_recvmsg };
         let arguments = [self.call.arguments[0], header, self.call.arguments[FLAGS], 0, 0, 0];
-        RemainingBytes::of(self.task, Call { number, arguments }, u32::from_ne_bytes(length).into())
+        RemainingBytes::of(
+            self.task,
+            Call { number, arguments },
+            u32::from_ne_bytes(length).into(),
+            self.scratch,
+        )
     }
 
     /// `recvmmsg` writes what is left of its timeout back.
@@ -82,7 +89,7 @@ impl RemainingMessages {
     /// The call that moves the next bytes or messages, if there are any.
     pub fn next_call(&self) -> Option<Call> {
         if let Some(last) = &self.rest_of_last {
-            return last.next_call();
+            return last.next_call().filter(|_| !is_confined(self.task));
         }
         let mut arguments = self.call.arguments;
         let mut count = u64::from(arguments[COUNT] as u32);

@@ -28,6 +28,9 @@ pub(in crate::engine) trait Policy: Send + 'static {
     /// that time would have left it with a wrong count, so such stops should be rare.
     fn repaired_write(&mut self, task: Task, took_ns: u64);
 
+    /// A thread has stopped for a signal of the program's own, only because it is traced.
+    fn signalled(&mut self, _: Task, _: &mut Tracer) {}
+
     /// A thread that was held is about to be let go, or has ended.
     fn released(&mut self, _: Task) {}
 

@@ -6,6 +6,7 @@
 use super::calls::{Call, Form};
 use super::context::Context;
 use super::descriptor::Descriptor;
+use super::hazards::is_confined;
 use crate::system::{read_memory, write_memory};
 use calor_perf_event::Task;
 use std::os::unix::fs::FileTypeExt;
@@ -28,7 +29,7 @@ pub(super) struct Readiness {
 }
 
 impl Readiness {
-    /// `None` unless the call is on a socket, and `poll` would end when the call could go on.
+    /// `None` unless the call is on a socket, and `poll` is allowed and would end when the call could go on.
     pub fn of(task: Task, context: &Context, call: Call) -> Option<Self> {
         let is_receiving = match Form::of(call.number).map_or(call.number, |form| form.rest) {
             libc::SYS_read | libc::SYS_recvfrom | libc::SYS_recvmmsg => true,
@@ -38,7 +39,7 @@ impl Readiness {
         let position = if call.number == libc::SYS_splice { 2 } else { 0 };
         let socket = Descriptor::of(task, call.arguments[position]).filter(|it| it.kind().is_socket())?;
         // It would wait for that many bytes, where the call needs only the rest of them.
-        if is_receiving && socket.low_water_mark() > Some(1) {
+        if is_receiving && socket.low_water_mark() > Some(1) || is_confined(task) {
             return None;
         }
         Some(Self {

@@ -51,6 +51,8 @@ pub(super) struct Transfer {
     task: Task,
     call: Call,
     rest: Rest,
+    /// The files that the call was made on.
+    files: Vec<Descriptor>,
     /// The call's timeout, which each further call would begin anew, and when that runs out.
     timeout: Option<(Timer, u64)>,
     /// Whether the thread is inside a call of ours, and not on its way to one.
@@ -61,6 +63,8 @@ pub(super) struct Transfer {
     is_polling: bool,
     /// An error that a call of ours has used up, and that the program gets in the place of the sum.
     error: Option<i64>,
+    /// Whether a call of ours has raised a SIGPIPE that the program is not to get.
+    pub has_raised_sigpipe: bool,
 }
 
 enum Rest {
@@ -80,7 +84,7 @@ impl Transfer {
         let done = context.result() as u64;
         let rest = match call.number {
             libc::SYS_sendmmsg | libc::SYS_recvmmsg => {
-                Rest::Messages(RemainingMessages::of(task, call, done)?)
+                Rest::Messages(RemainingMessages::of(task, call, done, context.scratch())?)
             }
             libc::SYS_io_uring_enter => {
                 let wait = io_uring::rest_of_wait(task, call, done)?;
@@ -89,20 +93,25 @@ impl Transfer {
             libc::SYS_io_getevents | SYS_IO_PGETEVENTS => {
                 rest_of_events(call, done).map(|_| Rest::Events(done))?
             }
-            _ => Rest::Bytes(RemainingBytes::of(task, call, done)?),
+            _ => Rest::Bytes(RemainingBytes::of(task, call, done, context.scratch())?),
         };
-        let may_be_socket = matches!(rest, Rest::Bytes(_) | Rest::Messages(_));
-        let readiness = if may_be_socket { Readiness::of(task, context, call) } else { None };
+        let (mut files, mut readiness) = (Vec::new(), None);
+        if matches!(rest, Rest::Bytes(_) | Rest::Messages(_)) {
+            files = call.descriptors().map(|number| Descriptor::of(task, number)).collect::<Option<_>>()?;
+            readiness = Readiness::of(task, context, call);
+        }
         Some(Self {
             original: context.clone(),
             task,
             call,
             rest,
+            files,
             timeout: None,
             is_in_call: false,
             readiness,
             is_polling: false,
             error: None,
+            has_raised_sigpipe: false,
         })
     }
 
@@ -140,9 +149,9 @@ impl Transfer {
         !matches!(self.rest, Rest::Completion { .. })
     }
 
-    /// Sets the thread on its way to move the rest.
-    pub fn begin(&mut self) {
-        self.go_on(self.polls_after_count());
+    /// Sets the thread on its way to move the rest. False if it cannot, and is unchanged.
+    pub fn begin(&mut self) -> bool {
+        self.go_on(self.polls_after_count())
     }
 
     /// `recvmmsg` keeps the error that has broken it off for the next call, which has to be made at once to take it out.
@@ -185,7 +194,8 @@ impl Transfer {
             return false;
         };
         // If a real signal has woken it, the thread stops for that before it makes the next call.
-        !is_last && self.has_time_left() && self.go_on(may_poll)
+        let may_go_on = !is_last && self.has_time_left() && self.files.iter().all(Descriptor::is_unchanged);
+        may_go_on && self.go_on(may_poll)
     }
 
     /// Takes in the result of a call that was to move the rest. False if that ends the transfer.
@@ -209,6 +219,8 @@ impl Transfer {
             },
             result if is_broken_off(result) => {}
             result => {
+                self.has_raised_sigpipe = result == -i64::from(libc::EPIPE)
+                    && matches!(&self.rest, Rest::Bytes(bytes) if bytes.may_raise_sigpipe());
                 // It has come just after the wait for the socket, or there could be none.
                 self.error =
                     Some(result).filter(|&it| is_reported_once(it) && matches!(self.rest, Rest::Bytes(_)));

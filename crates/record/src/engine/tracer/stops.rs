@@ -114,6 +114,13 @@ impl Tracer {
     }
 
     fn at_signal(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
+        if signal == libc::SIGPIPE
+            && let Some(tracee) = self.tracees.get_mut(&task.tid)
+            && tracee.repair.take_if(|repair| matches!(repair, PendingRepair::StraySigpipe)).is_some()
+        {
+            return self.run_on(task, 0, policy);
+        }
+        policy.signalled(task, self);
         if !SignalSets::of(task).is_some_and(|sets| sets.ignores(signal)) {
             // It is the program's own signal that cuts the call short now.
             if let Some(tracee) = self.tracees.get_mut(&task.tid) {
@@ -172,8 +179,7 @@ impl Tracer {
                 } else {
                     tracee.sleep_start.slept_ns(task)
                 };
-                if transfer.keep_timeout(slept_ns) {
-                    transfer.begin();
+                if transfer.keep_timeout(slept_ns) && transfer.begin() {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
                 }
             }
@@ -196,6 +202,9 @@ impl Tracer {
                 }
                 if transfer.is_write() {
                     policy.repaired_write(task, now() - since);
+                }
+                if transfer.has_raised_sigpipe {
+                    tracee.repair = Some(PendingRepair::StraySigpipe);
                 }
                 let context = transfer.end(task.tid);
                 if is_sampled {
@@ -220,7 +229,8 @@ impl Tracer {
                 }
                 self.end_stop(task, Resume::Detach, 0, policy);
             }
-            None => self.run_on(task, 0, policy),
+            // The thread blocks the signal, or it would have stopped for that first.
+            Some(PendingRepair::StraySigpipe) | None => self.run_on(task, 0, policy),
         }
     }
 

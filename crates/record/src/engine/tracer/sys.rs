@@ -186,18 +186,28 @@ pub(super) fn transfer_registers<T: Copy + Into<u64>>(
 
 /// The socket's `SO_RCVLOWAT`.
 pub(super) fn low_water_mark(socket: &OwnedFd) -> Option<u64> {
-    let (mut bytes, mut len) = (0i32, size_of::<i32>() as libc::socklen_t);
+    socket_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT).map(|bytes| u32::from_ne_bytes(bytes).into())
+}
+
+/// How many bytes a TCP socket has taken to send, or has received, whichever is more.
+pub(super) fn tcp_bytes(socket: &OwnedFd) -> Option<u64> {
+    // Offsets in the kernel's `tcp_info`, of which libc's has only the start.
+    const RECEIVED: usize = 128;
+    const NOT_SENT: usize = 144;
+    const SENT: usize = 200;
+    let info: [u8; SENT + 8] = socket_option(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+    let count = |offset: usize| info[offset..].first_chunk().copied().map(u64::from_ne_bytes);
+    let not_sent = u32::from_ne_bytes(*info[NOT_SENT..].first_chunk()?);
+    Some(count(RECEIVED)?.max(count(SENT)? + u64::from(not_sent)))
+}
+
+/// `None` if the kernel has fewer bytes of it.
+fn socket_option<const N: usize>(socket: &OwnedFd, level: i32, name: i32) -> Option<[u8; N]> {
+    let (mut bytes, mut len) = ([0; N], N as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes.
-    let result = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_RCVLOWAT,
-            (&raw mut bytes).cast(),
-            &raw mut len,
-        )
-    };
-    (result == 0).then_some(bytes as u64)
+    let result =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, bytes.as_mut_ptr().cast(), &raw mut len) };
+    (result == 0 && len as usize == N).then_some(bytes)
 }
 
 /// The value of a file's extended attribute, if it is a short one.

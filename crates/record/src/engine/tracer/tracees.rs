@@ -64,6 +64,8 @@ pub(super) enum PendingRepair {
     Wait(Box<TimedWait>),
     /// It leaves `execve`, to make the call again untraced.
     LeavingExec,
+    /// It stops for a SIGPIPE that the rest of a transfer has raised, which is then dropped.
+    StraySigpipe,
 }
 
 /// The threads that one thread of Calor's traces. The kernel lets go of them when that thread ends.
@@ -319,7 +321,7 @@ impl Tracee {
         match self.repair.as_ref()? {
             PendingRepair::Wait(wait) => wait.deadline_for_tracer().filter(|&deadline| deadline < u64::MAX),
             PendingRepair::Transfer { transfer, .. } => transfer.deadline(),
-            PendingRepair::LeavingExec => None,
+            PendingRepair::LeavingExec | PendingRepair::StraySigpipe => None,
         }
     }
 
@@ -330,6 +332,7 @@ impl Tracee {
                 transfer.end(self.task.tid);
             }
             Some(PendingRepair::Wait(wait)) => wait.abandon(self.task.tid),
+            Some(PendingRepair::StraySigpipe) => self.repair = Some(PendingRepair::StraySigpipe),
             Some(PendingRepair::LeavingExec) | None => {}
         }
     }

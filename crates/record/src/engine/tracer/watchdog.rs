@@ -166,11 +166,28 @@ fn watch(mut policy: impl Policy, shared: &Shared, puts_off: &Sender<()>) -> io:
         alarm.set(Duration::ZERO, Duration::ZERO);
         // The kernel lets go of the tracees a moment after the join, and the next thread must find them free.
         std::thread::sleep(Duration::from_micros(200));
-        if stopped_after == Some(CONTINUED.load(Ordering::Relaxed)) {
+        if stopped_after
+            .is_some_and(|count| !is_continue_pending() && count == CONTINUED.load(Ordering::Relaxed))
+        {
             kill(Pid::this(), Signal::SIGSTOP)?;
         }
     }
     Ok(())
+}
+
+/// Whether a SIGCONT of someone else's has yet to be handled. Stopping would discard it.
+fn is_continue_pending() -> bool {
+    let (set, at_once) = (SigSet::from(Signal::SIGCONT), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: a zeroed `siginfo_t` is valid, and all three outlive the call.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        while libc::sigtimedwait(set.as_ref(), &raw mut info, &raw const at_once) > 0 {
+            if info.si_code != libc::SI_TIMER {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// `execve` waits until the tracer has reaped the other threads, and holds a lock meanwhile that `PTRACE_SEIZE` needs.
