@@ -1,13 +1,16 @@
 //! Tells the stops that show where a thread spends its time from those that do not.
 //!
-//! A stop is *fair* if the sampler's timer chose the instant. There are three ways in which it may not have:
+//! A stop is *fair* if the sampler's timer chose the instant. There are four ways in which it may not have:
 //!
 //! - A thread that waits for a CPU counts as running. But it stands where it woke up, or where it woke another thread,
 //!   far more often than it spends time there.
 //! - A thread on another CPU runs on for some tens of microseconds, from the timer to the stop, while the sampler may
-//!   keep its waker from running. So it is never found just after it wakes, which matters if its turns are brief.
+//!   keep its waker from running. So it is never found just after it wakes, unless the sampler's timer has set off its
+//!   own, which has slack. Both matter if its turns are brief.
 //! - A request to stop takes some microseconds to reach another CPU, but the end of a system call notices it at once.
 //!   So frequent calls draw the stops.
+//! - A sampler that has had to wait for a CPU gets it at the scheduler's tick. On another CPU, so does a thread that has
+//!   woken, which is then found at the start of its turn.
 //!
 //! The timer's own interrupt has none of these faults. So the sampler waits on the CPU of a thread with brief turns or
 //! frequent short calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
@@ -25,8 +28,12 @@ const PUNCTUAL_NS: u64 = 100_000;
 const PREEMPTION_NS: u64 = 20_000;
 /// The scheduler's records of one switch are less than this apart.
 const SWITCH_NS: u64 = 5_000;
-/// Turns on a CPU that are shorter than this on average are brief.
-const BRIEF_TURN_NS: u64 = 500_000;
+/// Turns on a CPU that are shorter than this on average are brief. From another CPU, about 50 µs of each go astray.
+const BRIEF_TURN_NS: u64 = 2_000_000;
+/// Those that are shorter than this have no room for a long call.
+const SHORT_TURN_NS: u64 = 500_000;
+/// The scheduler's tick is about this long. In turns that are longer, their start hardly counts.
+const SCHEDULER_TICK_NS: u64 = 4_000_000;
 /// The average is over about this many turns, or this much CPU time, and counts from `MIN_TURNS` on.
 const REMEMBERED_TURNS: u64 = 64;
 const REMEMBERED_NS: u64 = 32_000_000;
@@ -109,6 +116,13 @@ impl SamplerThread {
         self.waking.is_prompt
     }
 
+    /// Whether it may have got its CPU at the very moment at which a thread with these turns got another.
+    pub fn woke_in_step_with(&self, turns: &Turns) -> bool {
+        self.waking.queued_ns > PUNCTUAL_NS
+            && turns.sleeps()
+            && turns.cpu_ns < turns.count * SCHEDULER_TICK_NS
+    }
+
     pub fn may_run_on(&self, cpu: u32) -> bool {
         self.allowed.is_set(cpu as usize) == Ok(true)
     }
@@ -171,7 +185,7 @@ impl Turns {
     }
 
     fn are_short(&self) -> bool {
-        self.cpu_ns < self.count * BRIEF_TURN_NS
+        self.cpu_ns < self.count * SHORT_TURN_NS
     }
 
     /// Whether it has been found blocked lately.
@@ -181,7 +195,7 @@ impl Turns {
 
     /// Whether it keeps waking, and runs only briefly each time.
     pub fn are_brief(&self) -> bool {
-        self.count >= MIN_TURNS && self.are_short() && self.sleeps()
+        self.count >= MIN_TURNS && self.cpu_ns < self.count * BRIEF_TURN_NS && self.sleeps()
     }
 }
 

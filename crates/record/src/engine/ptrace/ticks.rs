@@ -54,6 +54,14 @@ impl Ticks {
         }
     }
 
+    /// Draws the next tick anew if it comes before `time`, as one without memory may be. Put off until then, it would
+    /// follow the sampler's last waking closely, and on a crowded machine the program's threads wake at those moments too.
+    pub fn skip_to(&mut self, time: u64) {
+        if self.next < time {
+            self.next = time + memoryless(self.period);
+        }
+    }
+
     /// Whether the last `advance` passed one of these ticks.
     pub fn has_just_passed(&self, stride: Stride) -> bool {
         self.passed_since(stride) < self.just_passed

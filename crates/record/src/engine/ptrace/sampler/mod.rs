@@ -194,6 +194,9 @@ impl Sampler {
 
         // With very many threads, looking must leave time for the stops.
         let earliest = now() + (now() - start).min(2 * MAX_JOB_NS);
+        if now() - start < self.period && self.has_sleepers() {
+            self.ticks.skip_to(earliest);
+        }
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.wait_on(self.cpu_to_wait_on());

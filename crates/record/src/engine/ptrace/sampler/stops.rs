@@ -18,6 +18,8 @@ const STOP_BUDGET_DIVISOR: u64 = 10;
 const WRITE_BUDGET_DIVISOR: u64 = 100;
 /// A stop comes within this time, unless a call holds it up.
 const SHORT_CALL_NS: u64 = 150_000;
+/// A sampler that is always late takes what it can get, after this many ticks of a thread's time.
+const MAX_SKIPPED_TICKS: u64 = 8;
 /// How long a refusal to trace a thread is taken to hold.
 const REFUSAL_NS: u64 = 20_000_000;
 
@@ -38,6 +40,11 @@ impl Sampler {
         }
         let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
         if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
+            return;
+        }
+        let may_wait = thread.unreported_ns() < MAX_SKIPPED_TICKS * self.period;
+        if !was_displaced && may_wait && self.own_thread.woke_in_step_with(&thread.turns) {
+            thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns());
             return;
         }
         // The thread itself is not held, so that the signals for it are dropped between its stops.
