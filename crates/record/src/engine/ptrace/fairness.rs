@@ -29,7 +29,7 @@ const PREEMPTION_NS: u64 = 20_000;
 /// The scheduler's records of one switch are less than this apart.
 const SWITCH_NS: u64 = 5_000;
 /// Turns on a CPU that are shorter than this on average are brief. From another CPU, about 50 µs of each go astray.
-const BRIEF_TURN_NS: u64 = 2_000_000;
+const BRIEF_TURN_NS: u64 = 1_000_000;
 /// Those that are shorter than this have no room for a long call.
 const SHORT_TURN_NS: u64 = 500_000;
 /// The scheduler's tick is about this long. In turns that are longer, their start hardly counts.
@@ -284,5 +284,19 @@ mod tests {
             server.add_look(1_000_000, 0, false);
         }
         assert!(!server.are_brief());
+    }
+
+    #[test]
+    fn a_late_sampler_is_in_step_only_with_a_sleeper_whose_turns_are_shorter_than_the_schedulers_tick() {
+        let is_in_step = |queued_ns, turn_ns, sleeps| {
+            let (mut sampler, mut turns) = (SamplerThread::new(), Turns::default());
+            sampler.waking.queued_ns = queued_ns;
+            turns.add_look(turn_ns, 1, sleeps);
+            sampler.woke_in_step_with(&turns)
+        };
+        assert!(is_in_step(2_000_000, 400_000, true));
+        assert!(!is_in_step(10_000, 400_000, true));
+        assert!(!is_in_step(2_000_000, 400_000, false));
+        assert!(!is_in_step(2_000_000, 10_000_000, true));
     }
 }

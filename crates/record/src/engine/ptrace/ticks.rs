@@ -107,4 +107,22 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn ticks_that_fall_in_the_samplers_own_work_do_not_pile_up_at_its_end() {
+        fastrand::seed(1);
+        let mut ticks = Ticks::new(1000, 0);
+        let mut by_delay = [0; 2];
+        for _ in 0..100_000 {
+            let work_ends = ticks.next() + 200;
+            ticks.advance(ticks.next(), true);
+            ticks.skip_to(work_ends);
+            if let Some(count) = by_delay.get_mut(ticks.next().saturating_sub(work_ends) as usize / 50) {
+                *count += 1;
+            }
+        }
+        // Without memory, each 50 of 1000 is 5% less likely than the 50 before.
+        let ratio = f64::from(by_delay[0]) / f64::from(by_delay[1]);
+        assert!((1.0..1.1).contains(&ratio), "{by_delay:?}");
+    }
 }
