@@ -134,7 +134,9 @@ impl Analysis<'_> {
         }
         let Some((_, code)) = self.text.split_at(address) else { return Instruction::new(1, Flow::Trap) };
         let instruction = match self.arch {
-            Arch::X86_64 => x86_64::decode(code, address, &mut self.known.info),
+            Arch::X86_64 => {
+                x86_64::through_retpoline(x86_64::decode(code, address, &mut self.known.info), self.text)
+            }
             Arch::Aarch64 => aarch64::decode(code, address),
         };
         self.known.instructions.insert(address, instruction);

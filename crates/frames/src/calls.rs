@@ -117,8 +117,6 @@ impl Analysis<'_> {
             pieces.push(address..next);
             match instruction.flow {
                 Flow::TailCall | Flow::IndirectJump => return Reach::Anywhere,
-                // A retpoline jumps by replacing the return address of a call of its own.
-                Flow::Call(Some(callee)) if self.is_retpoline(callee) => return Reach::Anywhere,
                 Flow::Call(callee) if self.returns(callee) == Returns::Never => continue,
                 Flow::Jump(target) | Flow::Branch(target) | Flow::BranchIfUnequal(target) => {
                     pending.push(target);
@@ -139,10 +137,5 @@ impl Analysis<'_> {
         });
         pieces.shrink_to_fit();
         Reach::Only(pieces)
-    }
-
-    fn is_retpoline(&self, callee: u64) -> bool {
-        // mov %reg, (%rsp); ret
-        matches!(self.text.split_at(callee), Some((_, [0x48 | 0x4c, 0x89, _, 0x24, 0xc3, ..])))
     }
 }

@@ -1,6 +1,8 @@
 //! Decodes x86-64.
 
+use crate::analysis::Text;
 use crate::instruction::{CallOperand, Effect, Flow, Instruction};
+use calor_unwind::RetpolineEnd;
 use iced_x86::{
     Code, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory,
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
@@ -28,6 +30,20 @@ pub(crate) fn decode(code: &[u8], address: u64, info: &mut InstructionInfoFactor
         let is_read = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
         if !is_read && let Some(register) = number(used.register().full_register()) {
             instruction = instruction.clobbering(register);
+        }
+    }
+    instruction
+}
+
+/// Gives the call that begins a retpoline the flow of the jump or the return that it stands for.
+pub(crate) fn through_retpoline(mut instruction: Instruction, text: Text) -> Instruction {
+    if let Flow::Call(Some(callee)) = instruction.flow
+        && let Some((_, code)) = text.split_at(callee)
+    {
+        match RetpolineEnd::at_start_of(code) {
+            Some(RetpolineEnd::Jump) => instruction.flow = Flow::IndirectJump,
+            Some(RetpolineEnd::Return) => instruction.flow = Flow::Return,
+            None => {}
         }
     }
     instruction

@@ -5,7 +5,8 @@ use calor_binary::{Binary, BoundedCache};
 use calor_frames::{Analysis, Analyzer, FrameRule, NoSymbols, Symbols, Text};
 use calor_runtime::Claim;
 use calor_unwind::{
-    Address, Arch, CompactRule, FileOffset, LinkAddress, Pc, ProcessAddress, Rule, Scratch, Step, choose_step,
+    Address, Arch, CompactRule, FileOffset, LinkAddress, Pc, ProcessAddress, RetpolineCall, Rule, Scratch,
+    Step, choose_step,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -45,6 +46,8 @@ pub(crate) enum Method {
     Instructions(Arc<FrameRule>),
     /// As the tables say, though the saved registers may be those of an exception's handler by now.
     EnteringHandler,
+    /// As at the call that has led into a retpoline.
+    Retpoline(RetpolineCall),
     /// Through the registers that the kernel saved for a signal handler.
     Signal,
     /// As the runtime that has claimed it says.
@@ -125,6 +128,11 @@ impl UnwindCache {
 
     fn examine_binary(&mut self, module: &LoadedModule, binary: &Binary, pc: Pc) -> UnwindInfo {
         let mut text = module.text_around(pc.inside());
+        if let Pc::Instruction(LinkAddress(address)) = pc
+            && let Some(call) = RetpolineCall::leading_to(self.arch, address, &mut text)
+        {
+            return UnwindInfo::unclaimed(Method::Retpoline(call));
+        }
         let step = choose_step(self.arch, pc, binary.tables.as_ref(), &mut self.scratch, &mut text);
         let by_runtime = module.runtimes.iter().find_map(|runtime| runtime.table_step(pc, step));
         let step = by_runtime.unwrap_or(step);

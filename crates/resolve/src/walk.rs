@@ -271,6 +271,7 @@ impl Walker<'_> {
                 self.step_by_full_table(frame, &mut cursor.registers, memory)
             }
             Method::EnteringHandler => self.step_from_unwinder(frame, &mut cursor.registers, memory),
+            &Method::Retpoline(call) => return self.step_from_retpoline(call, cursor, lacks_fp, memory),
             Method::Table(Rule::Root) | Method::SyntheticRoot => return Err(StackEnd::Root),
             Method::InvalidReturn => return Err(StackEnd::BadAddress),
             Method::Switch => return Err(StackEnd::NoUnwindInfo),
@@ -336,7 +337,7 @@ impl Walker<'_> {
     fn may_return_to(&mut self, callee: ModuleOffset, return_address: ProcessAddress) -> bool {
         let Some(caller) = self.resolve(Pc::ReturnAddress(return_address)) else { return false };
         match caller.info.method {
-            Method::InvalidReturn => false,
+            Method::InvalidReturn | Method::Retpoline(_) => false,
             Method::Signal
             | Method::Table(Rule::FullSignal)
             | Method::SyntheticRoot

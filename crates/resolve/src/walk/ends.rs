@@ -1,8 +1,9 @@
 //! The cases at either end of a stack in which an address is not what it seems.
 
-use super::{ResolvedPc, Walker};
+use super::{Cursor, ResolvedPc, Walker};
 use crate::unwind_info::ends_function;
-use calor_unwind::{ProcessAddress, Registers};
+use calor_profile::StackEnd;
+use calor_unwind::{Memory, ProcessAddress, Registers, RetpolineCall};
 
 /// Enough for a store and a return.
 const RETURN_BYTES: u64 = 5;
@@ -17,8 +18,25 @@ impl Walker<'_> {
         })
     }
 
-    /// Whether the start of a function that `callee` is about to return to may be a retpoline's target, and so not the
-    /// start of a coroutine.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn step_from_retpoline(
+        &mut self,
+        call: RetpolineCall,
+        cursor: &mut Cursor,
+        lacks_fp: bool,
+        memory: &mut impl Memory,
+    ) -> Result<(), StackEnd> {
+        let (sp, registers) = (self.modules.arch.sp(), &mut cursor.registers);
+        registers.pc = registers.pc.wrapping_add_signed(call.distance.into());
+        registers
+            .set(sp, registers.get(sp).ok_or(StackEnd::BadAddress)?.wrapping_add(call.pushed_bytes.into()));
+        let frame = self.resolve(cursor.pc()).ok_or(StackEnd::BadAddress)?;
+        self.step(&frame, None, cursor, lacks_fp, memory)
+    }
+
+    /// Whether the start of a function that `callee` is about to return to may be the target of a jump, as from a retpoline
+    /// of an unknown form, and so not the start of a coroutine.
     #[cold]
     pub(super) fn may_jump_by_return(&self, callee: &ResolvedPc, root: &ResolvedPc) -> bool {
         let code = || self.modules.get(callee.module).bytes(callee.pc.address(), RETURN_BYTES);

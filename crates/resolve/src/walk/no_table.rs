@@ -6,7 +6,7 @@ use crate::unwind_info::{Fallback, Method};
 use calor_frames::{callees, has_entered_thunk};
 use calor_profile::StackEnd;
 use calor_runtime::Claim;
-use calor_unwind::{CompactRule, Memory, ProcessAddress, Registers, Rule, Stop, frame_pointer_step};
+use calor_unwind::{CompactRule, Memory, Pc, ProcessAddress, Registers, Rule, Stop, frame_pointer_step};
 
 /// Enough for the first instruction of a thunk.
 const THUNK_BYTES: u64 = 16;
@@ -104,7 +104,15 @@ impl Walker<'_> {
         if !matches!(frame.info.method, Method::Table(Rule::Compact(_) | Rule::Full)) {
             return Err(Stop::Broken);
         }
-        self.step_by_fallback(&frame, Fallback::ByInstructions, &mut leaf.registers, memory)
+        self.step_by_fallback(&frame, Fallback::ByInstructions, &mut leaf.registers, memory)?;
+        match self.resolve(Pc::ReturnAddress(ProcessAddress(leaf.registers.pc))) {
+            Some(root)
+                if root.info.method == Method::SyntheticRoot && self.may_jump_by_return(&frame, &root) =>
+            {
+                Err(Stop::Broken)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Leaves a frame whose rule may have failed for want of the frame pointer.

@@ -63,16 +63,36 @@ fn a_function_that_realigns_its_stack_skips_no_caller_as_it_returns() {
 }
 
 #[test]
-fn the_target_of_a_retpoline_is_not_taken_for_the_start_of_a_coroutine() {
+fn a_retpoline_has_its_true_callers_whatever_its_table_says() {
     if skipped_unless(cfg!(target_arch = "x86_64"), "x86-64") {
         return;
     }
     let sandbox = Sandbox::new();
-    let flags = "-mindirect-branch=thunk -fcf-protection=none -fno-asynchronous-unwind-tables";
-    sandbox.cc("frames/odd_returns.c", "odd_returns", flags);
-    let stacks = sandbox.record("./odd_returns jumping");
-    assert!(stacks.weight(|stack| stack.contains("__x86_indirect_thunk")) > 0, "{stacks}");
-    assert_eq!(stacks.weight(|stack| stack.contains("target;__x86")), 0, "{stacks}");
+    for compiler in [
+        "gcc -mindirect-branch=thunk -mfunction-return=thunk",
+        "gcc -mindirect-branch=thunk-inline -mfunction-return=thunk-inline",
+        "gcc -mindirect-branch=thunk -fno-asynchronous-unwind-tables",
+        "gcc -mindirect-branch=thunk-inline -mfunction-return=thunk -fno-asynchronous-unwind-tables",
+        "clang-14 -mretpoline -fno-inline -w",
+    ] {
+        sandbox.setup(&format!(
+            "{compiler} -O2 -fcf-protection=none \"$PROGRAMS/frames/odd_returns.c\" -o odd_returns"
+        ));
+        let stacks = sandbox.record("./odd_returns jumping");
+        let is_true = |stack: &str| {
+            // A function jumps to this thunk, which so takes its place.
+            let stack = stack.strip_suffix(";__x86_return_thunk").unwrap_or(stack);
+            match stack.split_once(";main;outer;middle;inner;jumping") {
+                Some((_, callee)) => {
+                    ["", ";target", ";__x86_indirect_thunk_rax", ";__llvm_retpoline_r11"].contains(&callee)
+                }
+                None => !["jumping", "target", "thunk", "retpoline"].iter().any(|name| stack.contains(name)),
+            }
+        };
+        let is_cut = |stack: &str| stack.contains("[cut]");
+        assert_eq!(stacks.weight(|stack| !is_true(stack) && !is_cut(stack)), 0, "{compiler}\n{stacks}");
+        assert!(stacks.weight(is_cut) * 100 < stacks.under("jumping"), "{compiler}\n{stacks}");
+    }
 }
 
 #[test]
