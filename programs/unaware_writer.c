@@ -1,4 +1,4 @@
-/* unaware_writer CASE: like `unaware`, for writes whose rest cannot simply be written by one more call. */
+/* unaware_writer CASE: like `unaware`, for transfers whose rest cannot simply be moved by one more call. */
 #include "unaware.h"
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -62,7 +62,7 @@ static pthread_t prepare_stall(void *(*job)(void *), long child_us) {
     listen_on_loopback();
     sender = connect_to(&receiver);
     work(200000);
-    if (fork() == 0) _exit(close(sender) + usleep(child_us));
+    if (fork() == 0) _exit(close(sender) + close(receiver) + usleep(child_us));
     pthread_create(&thread, NULL, job, NULL);
     return thread;
 }
@@ -103,6 +103,63 @@ static void cancelled_confined(void) {
     prepare_stall(shut_down, 100000);
     confine();
     _exit(writev(sender, &(struct iovec){block, BLOCK}, 1) <= 0);
+}
+
+static void *reset(void *unused) {
+    usleep(300000);
+    close(receiver);
+    return unused;
+}
+
+/* `sendfile` uses up a reset and gives the count so far, so that one more call would raise SIGPIPE. */
+static void reset_file(void) {
+    int file = open(".", O_TMPFILE | O_RDWR, 0600);
+    expect(write(file, block, BLOCK), BLOCK, "write");
+    prepare_stall(reset, 100000);
+    expect(sendfile(sender, file, &(off_t){0}, BLOCK) > 0, 1, "sendfile");
+}
+
+/* Sends a byte, and on a Unix socket a descriptor with it. */
+static void *send_second_byte(void *has_descriptor) {
+    union { struct cmsghdr header; char bytes[CMSG_SPACE(sizeof(int))]; } control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){"b", 1}, .msg_iovlen = 1};
+    memcpy(CMSG_DATA(&control.header), &sender, sizeof sender);
+    if (has_descriptor) message.msg_control = &control, message.msg_controllen = sizeof control;
+    usleep(300000);
+    expect(sendmsg(sender, &message, 0), 1, "sendmsg");
+    return NULL;
+}
+
+static void send_two_bytes(void *has_descriptor) {
+    pthread_t thread;
+    work(200000);
+    expect(write(sender, "a", 1), 1, "write");
+    if (fork() == 0) _exit(usleep(100000));
+    pthread_create(&thread, NULL, send_second_byte, has_descriptor);
+}
+
+static void peeking(void) {
+    char got[3] = "";
+    listen_on_loopback();
+    sender = connect_to(&receiver);
+    send_two_bytes(NULL);
+    expect(recv(receiver, got, 2, MSG_PEEK | MSG_WAITALL), 2, "recv");
+    expect(strcmp(got, "ab"), 0, "strcmp");
+}
+
+static void passing_descriptor(void) {
+    int ends[2];
+    size_t control_bytes = 0;
+    expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0, "socketpair");
+    sender = ends[0];
+    send_two_bytes("yes");
+    for (long left = 2; left > 0;) {
+        struct cmsghdr control[4];
+        struct msghdr message = {NULL, 0, &(struct iovec){block, left}, 1, control, sizeof control};
+        left -= recvmsg(ends[1], &message, MSG_WAITALL);
+        control_bytes += message.msg_controllen;
+    }
+    expect(control_bytes, CMSG_SPACE(sizeof(int)), "the descriptor");
 }
 
 static void confined(void) {
@@ -159,7 +216,8 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*job)(void); } cases[] = {
         {"replaced-late", replaced_late}, {"replaced-early", replaced_early}, {"cancelled", cancelled},
         {"cancelled-confined", cancelled_confined}, {"confined", confined}, {"discarding", discarding},
-        {"opening-fast", opening_fast},
+        {"opening-fast", opening_fast}, {"reset-file", reset_file}, {"peeking", peeking},
+        {"passing-descriptor", passing_descriptor},
     };
     for (size_t index = 0; argc > 1 && index < sizeof cases / sizeof *cases; index++) {
         if (strcmp(argv[1], cases[index].name) != 0) continue;

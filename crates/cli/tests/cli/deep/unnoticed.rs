@@ -58,7 +58,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
 }
 
 #[test]
-fn the_rest_of_a_write_goes_to_the_same_file_by_a_call_that_is_allowed() {
+fn the_rest_of_a_transfer_is_on_the_same_file_by_an_allowed_call_and_loses_nothing() {
     let sandbox = Sandbox::with("unaware_writer");
     for way in Way::tracing(&sandbox) {
         for case in [
@@ -69,6 +69,9 @@ fn the_rest_of_a_write_goes_to_the_same_file_by_a_call_that_is_allowed() {
             "confined",
             "discarding",
             "opening-fast",
+            "reset-file",
+            "peeking",
+            "passing-descriptor",
         ] {
             println!("{way:?} {case}");
             way.run(&sandbox, &format!("./unaware_writer {case}"));

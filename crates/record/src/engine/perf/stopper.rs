@@ -408,7 +408,7 @@ impl Policy for Stopper {
     fn signalled(&mut self, task: Task, tracer: &mut Tracer) {
         let Some(thread) = self.threads.get_mut(&task) else { return };
         thread.signals += 1;
-        if thread.signals > MAX_SIGNALS && !thread.has_cut_write && thread.trigger.take().is_some() {
+        if thread.signals > MAX_SIGNALS && thread.trigger.take().is_some() {
             (thread.blocked_at, thread.polling_ns) = (Some(now()), thread.polling_ns.max(2 * TICK));
             tracer.release_at_next_stop(task);
             self.begin_stops(task, tracer);

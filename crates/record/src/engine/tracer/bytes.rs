@@ -1,6 +1,6 @@
 //! What is left to do of a read or a write that has returned after a part of its bytes.
 
-use super::calls::{Buffers, Call, Form};
+use super::calls::{Buffers, Call, Form, SYS_SENDFILE};
 use super::descriptor::Descriptor;
 use super::hazards::is_confined;
 use crate::system::{read_memory, write_memory};
@@ -87,7 +87,10 @@ impl RemainingBytes {
 
     /// Whether the call that moves the rest raises SIGPIPE where the program's, having sent some bytes, would not have.
     pub fn may_raise_sigpipe(&self) -> bool {
-        let Way::Own { task, .. } = self.way else { return false };
+        let Way::Own { task, .. } = self.way else {
+            // Of these two, only what goes to a socket, a device or a file is finished.
+            return matches!(self.form.rest, SYS_SENDFILE | libc::SYS_splice);
+        };
         self.form.rest == libc::SYS_write
             && Descriptor::of(task, self.call.arguments[0]).is_none_or(|file| !file.kind().is_fifo())
     }
@@ -112,8 +115,15 @@ impl RemainingBytes {
             }
             libc::SYS_read if kind.is_char_device() => file.terminal_minimum().filter(|_| file.blocks(0)),
             libc::SYS_read | libc::SYS_recvfrom => {
-                const NOT_OF_THE_STREAM: i32 = libc::MSG_PEEK | libc::MSG_OOB | libc::MSG_ERRQUEUE;
+                const NOT_OF_THE_STREAM: i32 = libc::MSG_OOB | libc::MSG_ERRQUEUE;
                 if flags & NOT_OF_THE_STREAM != 0 || !file.is_stream_socket() || !file.blocks(flags) {
+                    return None;
+                }
+                // Such a peek is short by nature, and so is a read that meets descriptors.
+                if (self.is_peek() || self.takes_ancillary_data(task)) && file.is_unix_socket() {
+                    return None;
+                }
+                if self.is_peek() && !file.peeks_from_start() {
                     return None;
                 }
                 if flags & libc::MSG_WAITALL != 0 { Some(u64::MAX) } else { file.low_water_mark() }
@@ -128,6 +138,29 @@ impl RemainingBytes {
             // What is left is `sendfile`.
             _ => takes_all(file).then_some(u64::MAX),
         }
+    }
+
+    /// Whether it is a `recvmsg` with a buffer for descriptors or credentials. The kernel has overwritten that buffer's
+    /// length, so another call could only throw them away.
+    fn takes_ancillary_data(&self, task: Task) -> bool {
+        // That buffer is the third pair of a `msghdr`.
+        let control = || read_vector(task, self.call.arguments[1], 3)?.pop();
+        self.call.number == libc::SYS_recvmsg && control().is_none_or(|buffer| buffer.address != 0)
+    }
+
+    pub fn is_peek(&self) -> bool {
+        let flags = self.form.flags.map_or(0, |position| self.call.arguments[position] as i32);
+        self.form.rest == libc::SYS_recvfrom && flags & libc::MSG_PEEK != 0
+    }
+
+    /// Takes in the result of a call. False if that ends the transfer.
+    pub fn advance(&mut self, moved: u64, is_woken_by_tracing: impl Fn() -> bool) -> bool {
+        if self.is_peek() {
+            self.done = moved;
+            return is_woken_by_tracing();
+        }
+        self.done += moved;
+        true
     }
 
     /// What is left of the first buffer that has not been moved whole.
@@ -147,6 +180,10 @@ impl RemainingBytes {
         let IoVec { address, len } = self.next_buffer()?;
         let len = len.min(self.due.checked_sub(self.done).filter(|&left| left > 0)?);
         let mut call = self.call;
+        // It has taken nothing, so it begins again.
+        if self.is_peek() {
+            return Some(call);
+        }
         if let Some(position) = self.form.flags.filter(|_| self.form.rest == libc::SYS_sendto) {
             // Where part has been sent, the socket is connected, and a broken connection gives that count and no signal.
             call.arguments[position] = call.arguments[position] & !(libc::MSG_FASTOPEN as u64) | NO_SIGNAL;

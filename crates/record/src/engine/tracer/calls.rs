@@ -5,7 +5,7 @@ use libc::c_long;
 /// libc leaves it out.
 pub(super) const SYS_IO_PGETEVENTS: c_long = if cfg!(target_arch = "aarch64") { 292 } else { 333 };
 /// libc leaves it out for aarch64.
-const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
+pub(super) const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
 
 /// A system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -92,6 +92,11 @@ impl Descriptor {
         sys::low_water_mark(&self.copy_of_socket()?)
     }
 
+    /// Whether a socket is known to have no `SO_PEEK_OFF`, so that a second peek gives the same bytes.
+    pub fn peeks_from_start(&self) -> bool {
+        self.copy_of_socket().is_some_and(|copy| sys::peek_offset(&copy).is_none())
+    }
+
     /// A socket's `SO_RCVTIMEO` or `SO_SNDTIMEO`, if that is set.
     pub fn timeout(&self, direction: sockopt::Timeout) -> Option<Duration> {
         sockopt::socket_timeout(self.copy_of_socket()?, direction).ok()?

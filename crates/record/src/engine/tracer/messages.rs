@@ -74,6 +74,7 @@ impl RemainingMessages {
             u32::from_ne_bytes(length).into(),
             self.scratch,
         )
+        .filter(|rest| !rest.is_peek())
     }
 
     /// `recvmmsg` writes what is left of its timeout back.

@@ -210,9 +210,9 @@ impl Transfer {
             *deadline = timer.deadline(0);
         }
         match result {
-            0 if self.is_still_waiting(is_woken_by_tracing) => {}
+            0 if self.is_still_waiting(&is_woken_by_tracing) => {}
             moved @ 1.. => match &mut self.rest {
-                Rest::Bytes(bytes) => bytes.done += moved as u64,
+                Rest::Bytes(bytes) => return bytes.advance(moved as u64, is_woken_by_tracing),
                 Rest::Messages(messages) => messages.advance(moved as u64),
                 Rest::Events(done) => *done += moved as u64,
                 Rest::Completion { .. } => return false,

@@ -189,6 +189,11 @@ pub(super) fn low_water_mark(socket: &OwnedFd) -> Option<u64> {
     socket_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT).map(|bytes| u32::from_ne_bytes(bytes).into())
 }
 
+/// The socket's `SO_PEEK_OFF`, if that is set.
+pub(super) fn peek_offset(socket: &OwnedFd) -> Option<u32> {
+    i32::from_ne_bytes(socket_option(socket, libc::SOL_SOCKET, libc::SO_PEEK_OFF)?).try_into().ok()
+}
+
 /// How many bytes a TCP socket has taken to send, or has received, whichever is more.
 pub(super) fn tcp_bytes(socket: &OwnedFd) -> Option<u64> {
     // Offsets in the kernel's `tcp_info`, of which libc's has only the start.
