@@ -19,7 +19,7 @@ pub struct SamplingConfig {
     pub prefers_cycles: bool,
     /// Where the default event counts.
     pub modifiers: Modifiers,
-    /// How often. The default is 4000 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
+    /// How often. The default is 4048 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
     pub rate: Option<Rate>,
     /// How to find callers.
     pub call_stacks: CallStacks,

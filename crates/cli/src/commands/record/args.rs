@@ -206,7 +206,7 @@ pub struct ScheduleArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = SAMPLING)]
 pub struct RateArgs {
-    /// Samples a second [default: up to 4000; 1000 with ptrace; 99 with --every]
+    /// Samples a second [default: up to 4048; 1000 with ptrace; 99 with --every]
     #[arg(short, short_alias = 'F', long = "freq", value_name = "HZ", value_parser = value_parser!(u64).range(1..=100_000))]
     pub frequency: Option<u64>,
 }

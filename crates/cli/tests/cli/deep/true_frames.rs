@@ -166,5 +166,5 @@ fn small_buffers_lower_the_default_rate_and_keep_the_whole_copy() {
     }
     let stacks = sandbox.record("-m 128 --disable-callstack-expand ./recursion 50 1000 300");
     stacks.assert_exact(&format!("main;{}leaf", "descend;".repeat(50)));
-    assert_eq!(sandbox.info()["frequency"], 1000);
+    assert_eq!(sandbox.info()["frequency"], 1012);
 }

@@ -24,9 +24,9 @@ fn a_launch_opens_four_events_for_each_cpu_and_one_more() {
 
 /// The guest's kernel writes no totals for a thread that ends. Each of the 16 uses 100 ms.
 #[test]
-fn the_threads_are_sampled_at_1000_hz_and_each_has_its_own_time() {
+fn the_threads_are_sampled_at_1012_hz_and_each_has_its_own_time() {
     let Some(guest) = guest() else { return };
-    assert_eq!(guest.info("crowd")["frequency"], 1000);
+    assert_eq!(guest.info("crowd")["frequency"], 1012);
     let rows = guest.fields("crowd-threads");
     assert!(rows[1..].iter().filter(|row| number(row[2]) > 0.0).count() > 8, "{rows:?}");
     let known = rows[1..].iter().filter(|row| row[0] != "0");

@@ -5,6 +5,7 @@
 //! long as that lasts.
 
 use super::bpf::KernelCopier;
+use super::governor::SPARING_HZ;
 use super::new_stacks::SeemsDeep;
 use super::stopper::{Order, StopSettings, Stopper, TICK, TimedRecord};
 use crate::engine::memory::touch_pages;
@@ -24,8 +25,8 @@ const WINDOW_NS: u64 = 250_000_000;
 const MIN_WINDOW_SAMPLES: u64 = 32;
 /// Once nearly all samples have been deep for this long, they say no more than the stops do.
 const STEADY_NS: u64 = 400_000_000;
-const MOSTLY_DEEP_HZ: u64 = 1000;
-const ALWAYS_DEEP_HZ: u64 = 250;
+const MOSTLY_DEEP_HZ: u64 = SPARING_HZ;
+const ALWAYS_DEEP_HZ: u64 = SPARING_HZ / 4;
 
 pub(super) struct DeepStacks {
     copy_bytes: u64,
@@ -236,10 +237,10 @@ mod tests {
             samples += all;
             share.deep += deep;
             share.update(samples, ms * 1_000_000);
-            share.highest_frequency.unwrap_or(4000)
+            share.highest_frequency.unwrap_or(4048)
         };
-        assert_eq!([window(64, 256, 100), window(128, 256, 200), window(380, 250, 250)], [4000, 1000, 1000]);
-        assert_eq!([window(640, 256, 256), window(900, 256, 256), window(1000, 25, 0)], [1000, 250, 250]);
-        assert_eq!(window(1150, 37, 0), 4000);
+        assert_eq!([window(64, 256, 100), window(128, 256, 200), window(380, 250, 250)], [4048, 1012, 1012]);
+        assert_eq!([window(640, 256, 256), window(900, 256, 256), window(1000, 25, 0)], [1012, 253, 253]);
+        assert_eq!(window(1150, 37, 0), 4048);
     }
 }

@@ -6,7 +6,7 @@
 
 const MS: u64 = 1_000_000;
 /// The rate for a program that would pay for more with its own time.
-pub(super) const SPARING_HZ: u64 = 1000;
+pub(super) const SPARING_HZ: u64 = 1012;
 /// The slowest level, for hundreds of threads on each CPU.
 pub(super) const CROWD_LEVEL: usize = 3;
 /// With more than this many runnable threads for each CPU, the recorder waits so long for one that the full rate has
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_slowly() {
-        let mut governor = Governor::new(level_frequencies(4000, false), 0, 0);
+        let mut governor = Governor::new(level_frequencies(4048, false), 0, 0);
         let mut at = |ms, fullness, runnable_per_cpu| {
             governor.decide(Load { fullness, runnable_per_cpu, ..Load::default() }, ms * MS)
         };
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_burst_of_new_threads_lowers_the_rate_before_they_run_and_only_for_a_while() {
-        let mut governor = Governor::new(level_frequencies(4000, false), 0, 300);
+        let mut governor = Governor::new(level_frequencies(4048, false), 0, 300);
         let mut at =
             |ms, threads_per_cpu| governor.decide(Load { threads_per_cpu, ..Load::default() }, ms * MS);
         assert_eq!([at(1, 300), at(2, 320), at(3, 400)], [None, None, Some(2)]);
@@ -160,13 +160,13 @@ mod tests {
     fn a_crowd_that_is_still_growing_gets_the_rate_of_a_larger_one() {
         let load = Load { threads_per_cpu: 15, runnable_per_cpu: 15, ..Load::default() };
         let level =
-            |threads_before| Governor::new(level_frequencies(4000, false), 0, threads_before).decide(load, 1);
+            |threads_before| Governor::new(level_frequencies(4048, false), 0, threads_before).decide(load, 1);
         assert_eq!([level(15), level(1)], [Some(1), Some(2)]);
     }
 
     #[test]
     fn a_crowd_with_long_stacks_goes_back_to_full_copies_at_once_and_stays_there() {
-        let mut governor = Governor::new(level_frequencies(4000, false), 0, 0);
+        let mut governor = Governor::new(level_frequencies(4048, false), 0, 0);
         let mut at = |ms, needs_full_copies| {
             let load = Load { fullness: 1.0, runnable_per_cpu: 250, needs_full_copies, ..Load::default() };
             governor.decide(load, ms * MS)
@@ -175,15 +175,15 @@ mod tests {
     }
 
     #[test]
-    fn a_full_machine_or_deep_stacks_get_1000_hz_whatever_the_full_rate() {
+    fn a_full_machine_or_deep_stacks_get_the_sparing_rate_whatever_the_full_rate() {
         for load in [
             Load { fills_machine: true, ..Load::default() },
-            Load { most_for_depth: Some(1000), ..Load::default() },
+            Load { most_for_depth: Some(SPARING_HZ), ..Load::default() },
         ] {
-            for full in [4000, 2000, 1000] {
+            for full in [4048, 2024, 1012] {
                 let frequencies = level_frequencies(full, false);
                 let level = Governor::new(frequencies.clone(), 0, 0).decide(load, 1).unwrap_or(0);
-                assert_eq!(frequencies[level], 1000);
+                assert_eq!(frequencies[level], 1012);
             }
         }
     }

@@ -3,7 +3,7 @@
 //! An inherited event can only be mapped if it is bound to a CPU, so each thread needs one for every CPU.
 //! A CPU has a ring for each [`RingKind`], so that a flood of samples cannot crowd out a mapping or a switch.
 
-use super::governor::{CROWD_LEVEL, level_frequencies};
+use super::governor::{CROWD_LEVEL, SPARING_HZ, level_frequencies};
 use super::probe::{ProbedEvent, WakeupEvents};
 use crate::{CallStacks, SamplingConfig, Scope};
 use calor_perf_event::{Attributes, Code, Inherit, Purpose, Rate, Sampling, Selector, Start};
@@ -23,7 +23,7 @@ const MIN_RING: usize = 64 << 10;
 /// For all CPUs together.
 const MAX_RING_MEMORY: usize = 256 << 20;
 /// The rate is not halved below this to make the copies fit.
-const MIN_FULL_FREQUENCY: usize = 500;
+const MIN_FULL_FREQUENCY: usize = SPARING_HZ as usize / 2;
 /// What is assumed of a counter with a fixed period.
 const GUESSED_FREQUENCY: u64 = 4000;
 /// The samples a second that are assumed of an event that comes in bursts.

@@ -13,7 +13,8 @@ use calor_target::perf_access::{forms, inheritance, plain};
 use calor_unwind::Arch;
 use std::io;
 
-const DEFAULT_FREQUENCY: u64 = 4000;
+/// Neither this nor a lower level of it is round, or the samples would keep step with a program's timers.
+const DEFAULT_FREQUENCY: u64 = 4 * super::governor::SPARING_HZ;
 /// The kernel's timer fires no more often than this, whatever period is asked for.
 const MIN_CLOCK_PERIOD: u64 = 10_000;
 
