@@ -13,10 +13,23 @@ use std::sync::LazyLock;
 /// How many samples are counted before their CPUs are considered.
 const WINDOW: u32 = 8;
 const CROWDED_WINDOWS: u32 = 8;
+/// A thread that overruns its slice waits for all others to catch up. A longer one would queue behind them.
+const TIME_SLICE_NS: u64 = 500_000;
+/// The kernel's lower limit.
+const SHORTEST_SLICE_NS: u64 = 100_000;
 
 /// Asks that the calling thread run as soon as it wakes, as it must when every CPU is busy. Anyone may ask
 /// for a short time slice, which has that effect from Linux 6.12. Root may also raise its priority.
 pub(crate) fn ask_to_run_promptly() {
+    set_time_slice(TIME_SLICE_NS, -10);
+}
+
+/// Changes the slice of a thread that has asked to run promptly. It preempts only a thread with more of its own slice left.
+pub(crate) fn ask_for_shortest_slice(is_wanted: bool) {
+    set_time_slice(if is_wanted { SHORTEST_SLICE_NS } else { TIME_SLICE_NS }, 0);
+}
+
+fn set_time_slice(slice_ns: u64, nice_change: i32) {
     // SAFETY: neither call keeps the pointer, and a zeroed `sched_attr` is valid.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
@@ -26,10 +39,9 @@ pub(crate) fn ask_to_run_promptly() {
         {
             return;
         }
-        // A thread that overruns its slice waits for all others to catch up. A longer one would queue behind them.
-        attributes.sched_runtime = 500_000;
+        attributes.sched_runtime = slice_ns;
         attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
-        for nice in [attributes.sched_nice, attributes.sched_nice - 10] {
+        for nice in [attributes.sched_nice, attributes.sched_nice + nice_change] {
             attributes.sched_nice = nice;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }

@@ -16,6 +16,7 @@
 //! frequent short calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
 //! timer found it.
 
+use crate::scheduling::ask_for_shortest_slice;
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_target::proc::ThreadFiles;
@@ -50,6 +51,7 @@ pub(super) struct SamplerThread {
     /// The CPUs that Calor was given, and the one that the sampler keeps to.
     allowed: CpuSet,
     pinned_to: Option<u32>,
+    has_shortest_slice: bool,
     waking: Waking,
     /// How long it had stood in run queues when it last went to sleep.
     queued_before_ns: u64,
@@ -75,6 +77,7 @@ impl SamplerThread {
             files: ThreadFiles::new(task),
             allowed: sched_getaffinity(Pid::from_raw(0)).unwrap_or_default(),
             pinned_to: None,
+            has_shortest_slice: false,
             waking: Waking::default(),
             queued_before_ns: 0,
         }
@@ -102,6 +105,7 @@ impl SamplerThread {
         let task = Task { pid: std::process::id(), tid: gettid().as_raw() as u32 };
         if task != self.task {
             (self.task, self.files, self.pinned_to) = (task, ThreadFiles::new(task), None);
+            self.has_shortest_slice = false;
             self.files.keep_open();
         }
         self.queued_before_ns = self.files.schedstat().map_or(0, |figures| figures.queued_ns);
@@ -125,6 +129,14 @@ impl SamplerThread {
 
     pub fn may_run_on(&self, cpu: u32) -> bool {
         self.allowed.is_set(cpu as usize) == Ok(true)
+    }
+
+    /// Without root, the sampler cannot preempt a thread that has less of its time slice left than the sampler's own. A
+    /// sleeper begins a slice with each turn, so the same part of each would be missed.
+    pub fn use_shortest_slice(&mut self, is_wanted: bool) {
+        if std::mem::replace(&mut self.has_shortest_slice, is_wanted) != is_wanted {
+            ask_for_shortest_slice(is_wanted);
+        }
     }
 
     /// Has the next waking happen on this CPU, or on any.

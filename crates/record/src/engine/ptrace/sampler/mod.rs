@@ -33,6 +33,8 @@ const STARVED_NS: u64 = 200 * MS;
 const QUICK_LOOK_INTERVAL: u64 = MS / 4;
 /// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
 const RECENT_TICKS: u64 = 100;
+/// So many threads cannot keep the sampler from a CPU for long.
+const FEW_THREADS: usize = 32;
 
 pub(super) struct Sampler {
     tree: ProcessTree,
@@ -199,6 +201,7 @@ impl Sampler {
         }
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
+        self.own_thread.use_shortest_slice(self.has_sleepers() && !self.may_meet_crowd());
         self.own_thread.wait_on(self.cpu_to_wait_on());
         self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
         if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
@@ -220,6 +223,12 @@ impl Sampler {
 
     fn is_crowded_out(&self) -> bool {
         self.was_crowded_out || self.own_thread.queued_in_tick_ns() > CROWDED_NS
+    }
+
+    /// Whether overrunning a short time slice could cost it a long wait.
+    fn may_meet_crowd(&self) -> bool {
+        let active = self.tree.threads.values().filter(|thread| thread.idle_ticks < RECENT_TICKS);
+        self.is_crowded_out() || active.count() > FEW_THREADS
     }
 
     fn has_sleepers(&self) -> bool {
