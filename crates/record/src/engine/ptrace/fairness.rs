@@ -63,6 +63,8 @@ struct Waking {
     /// The CPU that it took, and whether it got that at once.
     cpu: Option<u32>,
     is_prompt: bool,
+    /// Whether it came late, as it does where a virtual CPU has to wait for a real one.
+    is_late: bool,
     /// When that was, by the CPU's own clock.
     began: Option<u64>,
     queued_ns: u64,
@@ -93,6 +95,7 @@ impl SamplerThread {
         self.waking = Waking {
             cpu,
             is_prompt: is_punctual && queued_ns <= PREEMPTION_NS,
+            is_late: !is_punctual,
             began,
             queued_ns,
             queued_before_ns: before_ns,
@@ -122,7 +125,7 @@ impl SamplerThread {
 
     /// Whether it may have got its CPU at the very moment at which a thread with these turns got another.
     pub fn woke_in_step_with(&self, turns: &Turns) -> bool {
-        self.waking.queued_ns > PUNCTUAL_NS
+        (self.waking.is_late || self.waking.queued_ns > PUNCTUAL_NS)
             && turns.sleeps()
             && turns.cpu_ns < turns.count * SCHEDULER_TICK_NS
     }

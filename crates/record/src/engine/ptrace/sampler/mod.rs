@@ -235,6 +235,20 @@ impl Sampler {
         self.tree.threads.values().any(|thread| thread.idle_ticks < RECENT_TICKS && thread.turns.sleeps())
     }
 
+    /// A stop tends to move a thread to an idle CPU. If the sampler learnt that only at the next tick, it would sample the
+    /// start of a sleeper's turns more often than the rest.
+    fn follow_to_new_cpu(&mut self, task: Task) {
+        if let Some(thread) = self.tree.threads.get_mut(&task)
+            && thread.stops.recent_calls.are_frequent()
+            && thread.turns.sleeps()
+            && !thread.turns.are_brief()
+            && let Some(stat) = thread.files.stat()
+        {
+            thread.cpu = stat.cpu;
+            self.own_thread.wait_on(self.cpu_to_wait_on());
+        }
+    }
+
     /// The CPU of the thread that needs the timer there, and has run the longest without a sample.
     fn cpu_to_wait_on(&self) -> Option<u32> {
         let threads = self.tree.threads.values().filter(|thread| {
@@ -271,6 +285,7 @@ impl Policy for Sampler {
 
     fn resumed(&mut self, task: Task) {
         self.store_sample(task);
+        self.follow_to_new_cpu(task);
         self.own_thread.will_sleep();
     }
 
