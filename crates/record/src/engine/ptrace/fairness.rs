@@ -52,6 +52,7 @@ pub(super) struct SamplerThread {
     allowed: CpuSet,
     pinned_to: Option<u32>,
     has_shortest_slice: bool,
+    pub slow_moves: SlowMoves,
     waking: Waking,
     /// How long it had stood in run queues when it last went to sleep.
     queued_before_ns: u64,
@@ -63,7 +64,7 @@ struct Waking {
     /// The CPU that it took, and whether it got that at once.
     cpu: Option<u32>,
     is_prompt: bool,
-    /// Whether it came late, as it does where a virtual CPU has to wait for a real one.
+    /// Whether it came late, as it does after one of the [`SlowMoves`].
     is_late: bool,
     /// When that was, by the CPU's own clock.
     began: Option<u64>,
@@ -80,6 +81,7 @@ impl SamplerThread {
             allowed: sched_getaffinity(Pid::from_raw(0)).unwrap_or_default(),
             pinned_to: None,
             has_shortest_slice: false,
+            slow_moves: SlowMoves::default(),
             waking: Waking::default(),
             queued_before_ns: 0,
         }
@@ -150,7 +152,9 @@ impl SamplerThread {
                 set = CpuSet::new();
                 set.set(cpu as usize).ok();
             }
+            let start = now();
             sched_setaffinity(Pid::from_raw(0), &set).ok();
+            self.slow_moves.add(start, now());
             self.pinned_to = cpu;
         }
         self.will_sleep();
@@ -167,6 +171,33 @@ impl SamplerThread {
         // A kernel that does not show these times leaves the likely answer.
         let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return true };
         ours.checked_sub(theirs).is_some_and(|gap| gap <= waking.queued_ns + SWITCH_NS)
+    }
+}
+
+/// The sampler's moves to another CPU that took as long as a turn, whose rest is so missed. That happens in a virtual
+/// machine whose CPUs keep going idle, whatever the sampler's priority.
+#[derive(Default)]
+pub(super) struct SlowMoves {
+    window_start: u64,
+    waited_ns: u64,
+}
+
+impl SlowMoves {
+    const WINDOW_NS: u64 = 2_000_000_000;
+
+    fn add(&mut self, start: u64, end: u64) {
+        if start > self.window_start + Self::WINDOW_NS {
+            (self.window_start, self.waited_ns) = (start, 0);
+        }
+        // A longer wait is a crowd's doing.
+        if (BRIEF_TURN_NS..2 * SCHEDULER_TICK_NS).contains(&(end - start)) {
+            self.waited_ns += end - start;
+        }
+    }
+
+    /// Whether they have taken a twentieth of the time lately. It says so once.
+    pub fn take_excess(&mut self) -> bool {
+        self.waited_ns * 20 > Self::WINDOW_NS && std::mem::take(&mut self.waited_ns) > 0
     }
 }
 
@@ -299,6 +330,19 @@ mod tests {
             server.add_look(1_000_000, 0, false);
         }
         assert!(!server.are_brief());
+    }
+
+    #[test]
+    fn many_slow_moves_are_reported_and_few_or_quick_ones_are_not() {
+        let is_reported = |every_ms: u64, took_ns| {
+            let mut moves = SlowMoves::default();
+            (0..1000).map(|index| index * every_ms * 1_000_000).any(|start| {
+                moves.add(start, start + took_ns);
+                moves.take_excess()
+            })
+        };
+        assert!(is_reported(20, 2_000_000));
+        assert!(!is_reported(100, 2_000_000) && !is_reported(1, 300_000));
     }
 
     #[test]

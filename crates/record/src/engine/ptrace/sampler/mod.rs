@@ -246,6 +246,9 @@ impl Sampler {
         {
             thread.cpu = stat.cpu;
             self.own_thread.wait_on(self.cpu_to_wait_on());
+            if self.own_thread.slow_moves.take_excess() {
+                self.tree.outbox.missed_ends_of_turns();
+            }
         }
     }
 
