@@ -133,6 +133,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_default_level_keeps_step_with_a_timer() {
+        for frequency in level_frequencies(4 * SPARING_HZ, false) {
+            for timer_ns in [MS, 2 * MS, 4 * MS, 10 * MS] {
+                let times = (0..4 * frequency).map(|index| index * (1000 * MS / frequency));
+                let in_first_tenth = times.filter(|time| time % timer_ns < timer_ns / 10).count();
+                let share = in_first_tenth as f64 / (4 * frequency) as f64;
+                assert!((share - 0.1).abs() < 0.015, "{frequency} Hz, {timer_ns} ns: {share}");
+            }
+        }
+    }
+
+    #[test]
     fn a_crowd_or_a_full_ring_lowers_the_rate_at_once_and_it_comes_back_ever_more_slowly() {
         let mut governor = Governor::new(level_frequencies(4048, false), 0, 0);
         let mut at = |ms, fullness, runnable_per_cpu| {
