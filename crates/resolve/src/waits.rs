@@ -12,8 +12,10 @@ use calor_profile::{NO_CPU, StackEnd};
 const SETTLED_NS: u64 = 100_000_000;
 /// A counter's interrupt can come just after the record of a switch. A later one shows that the thread runs.
 const SWITCHING_NS: u64 = 1_000_000;
-/// The most that is taken off a wait for time that samples stand for as well.
-const MAX_OVERLAP_NS: u64 = 10_000;
+/// The most that is taken off a wait for time that samples stand for as well: a quarter of it, within these bounds.
+/// A thread is charged for waking an idle CPU, which takes tens of microseconds in some virtual machines.
+const MAX_SHORT_OVERLAP_NS: u64 = 10_000;
+const MAX_LONG_OVERLAP_NS: u64 = 200_000;
 
 /// A stack from its root inwards.
 #[derive(Clone)]
@@ -57,7 +59,7 @@ impl Overlap {
     /// How much to take off a wait of this length.
     fn take(&mut self, length: u64) -> u64 {
         let owed = self.sampled_ns.saturating_sub(self.outside_waits_ns).max(self.charged_ns.max(0) as u64);
-        let taken = owed.min(MAX_OVERLAP_NS).min(length / 2);
+        let taken = owed.min((length / 4).clamp(MAX_SHORT_OVERLAP_NS, MAX_LONG_OVERLAP_NS)).min(length / 2);
         self.outside_waits_ns += taken;
         self.charged_ns -= taken as i64;
         taken
@@ -211,18 +213,18 @@ mod tests {
         // The last sample stands for the time up to the end of the hundredth turn.
         let unwaited_ns = 105 * 108_000 - lengths.iter().sum::<u64>();
         assert!((1_000_000..=1_040_000).contains(&unwaited_ns), "{unwaited_ns}");
-        assert_eq!(lengths.iter().min(), Some(&90_000));
+        assert_eq!(lengths.iter().min(), Some(&80_000));
     }
 
     #[test]
     fn time_that_the_scheduler_has_charged_is_taken_off_the_next_waits() {
         let mut waiting = Waiting::default();
-        waiting.was_charged(25_000);
+        waiting.was_charged(55_000);
         let lengths = [0, 1, 2, 3].map(|turn| {
             waiting.switch(turn * 200_000, Switch::Blocked, true);
             waiting.switch(turn * 200_000 + 100_000, Switch::In, true).unwrap().length
         });
-        assert_eq!(lengths, [90_000, 90_000, 95_000, 100_000]);
+        assert_eq!(lengths, [75_000, 75_000, 95_000, 100_000]);
     }
 
     #[test]
