@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(short, long, value_name = "SECONDS", value_parser = |text: &str| duration::parse(text, Duration::from_secs(1), duration::MAX))]
     pub(super) interval: Option<Duration>,
     /// Samples a second
-    #[arg(short, long, value_name = "HZ", default_value_t = 199, value_parser = value_parser!(u64).range(1..=100_000))]
+    #[arg(short, long, value_name = "HZ", default_value_t = 211, value_parser = value_parser!(u64).range(1..=100_000))]
     frequency: u64,
     /// Write NAME.txt and NAME.calor, or with --package NAME.tar [default: only profile.calor, or hotspot.tar]
     #[arg(short, long, value_name = "NAME")]
