@@ -6,7 +6,7 @@ use calor_frames::{Analysis, Analyzer, FrameRule, NoSymbols, Symbols, Text};
 use calor_runtime::Claim;
 use calor_unwind::{
     Address, Arch, CompactRule, FileOffset, LinkAddress, Pc, ProcessAddress, RetpolineCall, Rule, Scratch,
-    Step, choose_step,
+    Step, choose_step, may_be_rule_of_retpoline,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -176,13 +176,12 @@ impl UnwindCache {
         if may_switch_stacks {
             return self.after_stack_switch(module, pc);
         }
+        let tables = module.binary.as_ref()?.tables.as_ref()?;
+        if may_be_rule_of_retpoline(arch, pc, rule, tables, &mut module.text_around(pc.inside())) {
+            return Some(self.without_table(module, pc, false).unwrap_or(Method::Unknown));
+        }
         if rule == Rule::Full
-            && module
-                .binary
-                .as_ref()?
-                .tables
-                .as_ref()?
-                .saves_exception_register(pc.inside(), &mut self.scratch)
+            && tables.saves_exception_register(pc.inside(), &mut self.scratch)
             && self.analysis(module, pc.inside())?.is_entering_handler(pc)
         {
             return Some(Method::EnteringHandler);

@@ -12,10 +12,11 @@ use calor_profile::{NO_CPU, StackEnd};
 const SETTLED_NS: u64 = 100_000_000;
 /// A counter's interrupt can come just after the record of a switch. A later one shows that the thread runs.
 const SWITCHING_NS: u64 = 1_000_000;
-/// The most that is taken off a wait for time that samples stand for as well: a quarter of it, within these bounds.
-/// A thread is charged for waking an idle CPU, which takes tens of microseconds in some virtual machines.
-const MAX_SHORT_OVERLAP_NS: u64 = 10_000;
-const MAX_LONG_OVERLAP_NS: u64 = 200_000;
+/// This much may be taken off any wait, for time that samples stand for as well.
+const USUAL_OVERLAP_NS: u64 = 10_000;
+/// The mean overlap is over about this many waits, and counts from a smaller number on.
+const REMEMBERED_WAITS: u64 = 4096;
+const MIN_WAITS: u64 = 32;
 
 /// A stack from its root inwards.
 #[derive(Clone)]
@@ -44,7 +45,8 @@ pub(crate) struct Piece {
 /// The time that both a thread's CPU time and its waits have.
 ///
 /// The kernel starts the sampling clock before it writes the record of a switch in, and stops it after that of a
-/// switch out. That is about 2 µs a switch, which adds up in a thread that runs for only a few at a time.
+/// switch out. That is about 2 µs a switch, which adds up in a thread that runs for only a few at a time. A thread is
+/// also charged for waking an idle CPU, which takes tens of microseconds in some virtual machines.
 #[derive(Default)]
 struct Overlap {
     running_since: Option<u64>,
@@ -53,13 +55,22 @@ struct Overlap {
     sampled_ns: u64,
     /// What the scheduler has charged the thread beyond that time, less what has been taken off the waits.
     charged_ns: i64,
+    /// The latest waits, and what has been taken off them.
+    waits: u64,
+    taken_ns: u64,
 }
 
 impl Overlap {
     /// How much to take off a wait of this length.
     fn take(&mut self, length: u64) -> u64 {
         let owed = self.sampled_ns.saturating_sub(self.outside_waits_ns).max(self.charged_ns.max(0) as u64);
-        let taken = owed.min((length / 4).clamp(MAX_SHORT_OVERLAP_NS, MAX_LONG_OVERLAP_NS)).min(length / 2);
+        // It becomes known in lumps. Each wait gives little more than the mean, or a sleep would pay for many brief waits.
+        let mean = self.taken_ns.saturating_add(owed) / self.waits.max(MIN_WAITS);
+        let taken = owed.min(USUAL_OVERLAP_NS.max(mean + mean / 4)).min(length - length.div_ceil(8));
+        (self.waits, self.taken_ns) = (self.waits + 1, self.taken_ns + taken);
+        if self.waits > REMEMBERED_WAITS {
+            (self.waits, self.taken_ns) = (self.waits / 2, self.taken_ns / 2);
+        }
         self.outside_waits_ns += taken;
         self.charged_ns -= taken as i64;
         taken
@@ -213,18 +224,37 @@ mod tests {
         // The last sample stands for the time up to the end of the hundredth turn.
         let unwaited_ns = 105 * 108_000 - lengths.iter().sum::<u64>();
         assert!((1_000_000..=1_040_000).contains(&unwaited_ns), "{unwaited_ns}");
-        assert_eq!(lengths.iter().min(), Some(&80_000));
+        assert_eq!(lengths.iter().min(), Some(&90_000));
     }
 
     #[test]
     fn time_that_the_scheduler_has_charged_is_taken_off_the_next_waits() {
         let mut waiting = Waiting::default();
-        waiting.was_charged(55_000);
+        waiting.was_charged(25_000);
         let lengths = [0, 1, 2, 3].map(|turn| {
             waiting.switch(turn * 200_000, Switch::Blocked, true);
             waiting.switch(turn * 200_000 + 100_000, Switch::In, true).unwrap().length
         });
-        assert_eq!(lengths, [75_000, 75_000, 95_000, 100_000]);
+        assert_eq!(lengths, [90_000, 90_000, 95_000, 100_000]);
+    }
+
+    #[test]
+    fn brief_waits_pay_for_their_own_slow_wakings_and_a_sleep_does_not() {
+        let (mut waiting, mut time) = (Waiting::default(), 0);
+        let mut wait = |waiting: &mut Waiting, length| {
+            waiting.switch(time, Switch::Blocked, true);
+            time += length;
+            length - waiting.switch(time, Switch::In, true).unwrap().length
+        };
+        let (mut off_brief_waits, mut off_last_sleep) = (0, 0);
+        for _ in 0..50 {
+            off_brief_waits += (0..200).map(|_| wait(&mut waiting, 30_000)).sum::<u64>();
+            waiting.was_charged(200 * 20_000);
+            off_last_sleep = wait(&mut waiting, 300_000);
+        }
+        // The last round's charge comes after its waits.
+        assert!(off_brief_waits > 48 * 200 * 20_000, "{off_brief_waits}");
+        assert!(off_last_sleep < 30_000, "{off_last_sleep}");
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub use address::{Address, FileOffset, LinkAddress, Pc, ProcessAddress};
 pub use arch::Arch;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;
-pub use retpoline::{RetpolineCall, RetpolineEnd};
+pub use retpoline::{RetpolineCall, RetpolineEnd, may_be_rule_of_retpoline};
 pub use rule::{CompactRule, FrameLinks, Rule, Stop, frame_pointer_step, signal_step};
 pub use step::{Step, choose_step};
 pub use tables::{Scratch, Section, Sections, Tables};

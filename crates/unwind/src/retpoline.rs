@@ -2,7 +2,7 @@
 //!
 //! gcc's and clang's tables are wrong inside them, each in its own way, but hold at the call that leads in.
 
-use crate::{Arch, Memory};
+use crate::{Address, Arch, Memory, Pc, Rule, Tables};
 
 const CALL_BYTES: u64 = 5;
 /// `pause; lfence; jmp` back. It follows the call, and only speculation gets there.
@@ -65,6 +65,24 @@ impl RetpolineCall {
         };
         Some(Self { distance: call.wrapping_sub(address) as i8, pushed_bytes })
     }
+}
+
+/// Whether `rule` may be left over from a retpoline earlier in the function. gcc's table says there that the frame has
+/// two words, and does not take that back.
+pub fn may_be_rule_of_retpoline<B: AsRef<[u8]>, A: Address>(
+    arch: Arch,
+    pc: Pc<A>,
+    rule: Rule,
+    tables: &Tables<B, A>,
+    code: &mut impl Memory,
+) -> bool {
+    let has_two_words = matches!(rule, Rule::Compact(rule) if rule.frame_bytes(arch) == Some(16));
+    if arch != Arch::X86_64 || !has_two_words {
+        return false;
+    }
+    let Some(function) = tables.function_at(pc.inside()) else { return false };
+    let before = code.read(function.start.get(), (pc.inside().get() - function.start.get()) as usize);
+    before.is_some_and(|before| memchr::memmem::find(before, &TRAP).is_some())
 }
 
 fn is_store_and_return(address: u64, code: &mut impl Memory) -> bool {

@@ -111,6 +111,11 @@ impl CompactRule {
         }
     }
 
+    /// How far above the stack pointer the frame ends, if that is how it is found.
+    pub fn frame_bytes(&self, arch: Arch) -> Option<i32> {
+        (u16::from(self.cfa_register) == arch.sp()).then_some(self.cfa_offset)
+    }
+
     /// The rule of a frame that ends `cfa_offset` bytes above the stack pointer, and saves no register but perhaps the
     /// frame pointer. The other offsets are from the CFA. `None` if they lie too far apart.
     pub fn by_stack_pointer(
