@@ -17,9 +17,27 @@ use calor_target::proc::{self, Schedstat, SignalSets, Stat};
 use std::time::Duration;
 
 const MAX_REPORTS_FOR_EACH: usize = 4;
+const MIN_REPORTS_BETWEEN_ROUNDS: usize = 16;
 
 impl Tracer {
-    pub(super) fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
+    /// Deals with a report that the kernel has picked. It always looks at the threads in the same order, so a few that keep
+    /// stopping would leave the others stopped for ever. So now and then each gets a turn.
+    pub(super) fn handle_fairly(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
+        self.handle(tid, report, policy);
+        self.reports_since_round += 1;
+        if self.reports_since_round >= self.tracees.len().max(MIN_REPORTS_BETWEEN_ROUNDS) {
+            self.reports_since_round = 0;
+            self.serve_each(policy);
+        }
+    }
+
+    fn serve_each(&mut self, policy: &mut impl Policy) {
+        for (tid, report) in self.traced_ids().into_iter().filter_map(sys::report_of) {
+            self.handle(tid, report, policy);
+        }
+    }
+
+    fn handle(&mut self, tid: u32, report: Report, policy: &mut impl Policy) {
         let Report::Stopped { signal, event } = report else { return self.ended(tid, policy) };
         if event == libc::PTRACE_EVENT_EXEC {
             return self.began_program(tid, policy);
@@ -366,7 +384,7 @@ impl Tracer {
         // Signals, repairs and new threads may keep coming.
         for _ in 0..MAX_REPORTS_FOR_EACH * self.tracees.len() {
             let Some((tid, report)) = sys::waiting_report().filter(|_| !self.is_done()) else { return };
-            self.handle(tid, report, policy);
+            self.handle_fairly(tid, report, policy);
         }
     }
 
@@ -377,9 +395,7 @@ impl Tracer {
             std::thread::sleep(Duration::from_micros(200));
             // Such a thread's call is cut short already, and it may have to wait for a CPU before it can stop.
             let is_any_woken = self.tracees.values().any(|tracee| is_woken_by_ignored_signal(tracee.task));
-            for (tid, report) in self.traced_ids().into_iter().filter_map(sys::report_of) {
-                self.handle(tid, report, policy);
-            }
+            self.serve_each(policy);
             let is_due = |it: &Tracee| it.is_interrupted || it.awaits_repair || it.needs_tracer();
             if !is_any_woken && !self.tracees.values().any(is_due) {
                 return true;

@@ -85,6 +85,8 @@ pub(in crate::engine) struct Tracer {
     pub(super) clocks: SchedulerClocks,
     /// How far the turns of those others have got.
     sleeps_looked_at: usize,
+    /// See [`handle_fairly`](Self::handle_fairly).
+    pub(super) reports_since_round: usize,
 }
 
 impl Tracer {
@@ -99,6 +101,7 @@ impl Tracer {
             seizing,
             clocks,
             sleeps_looked_at: 0,
+            reports_since_round: 0,
         }
     }
 

@@ -270,7 +270,7 @@ fn serve(
             continue;
         }
         match sys::next_report() {
-            Ok(Some((tid, report))) => tracer.handle(tid, report, policy),
+            Ok(Some((tid, report))) => tracer.handle_fairly(tid, report, policy),
             Err(Errno::ECHILD) => nix::unistd::pause(),
             _ => {}
         }
