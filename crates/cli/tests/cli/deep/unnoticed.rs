@@ -89,6 +89,12 @@ fn a_thread_that_gets_many_signals_does_not_stop_for_each() {
 }
 
 #[test]
+fn threads_that_keep_stopping_do_not_leave_another_stopped() {
+    let sandbox = Sandbox::with("busy_writers");
+    assert_eq!(sandbox.run("timeout 60 calor record --engine ptrace ./busy_writers").0, "done\n");
+}
+
+#[test]
 fn a_wait_in_io_uring_ends_neither_early_nor_late() {
     let sandbox = Sandbox::with("unaware");
     if skipped_unless(sandbox.run("./unaware completing").0.is_empty(), "io_uring") {

@@ -73,6 +73,7 @@ fn a_retpoline_has_its_true_callers_whatever_its_table_says() {
         "gcc -mindirect-branch=thunk-inline -mfunction-return=thunk-inline",
         "gcc -mindirect-branch=thunk -fno-asynchronous-unwind-tables",
         "gcc -mindirect-branch=thunk-inline -mfunction-return=thunk -fno-asynchronous-unwind-tables",
+        "gcc -mindirect-branch=thunk-inline -fstack-protector-all",
         "clang-14 -mretpoline -fno-inline -w",
     ] {
         sandbox.setup(&format!(

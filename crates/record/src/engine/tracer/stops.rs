@@ -111,7 +111,6 @@ impl Tracer {
         if is_sampled {
             self.guard_waiting_siblings(task);
         }
-        self.catch_woken_sibling(task);
         self.run_on(task, 0, policy);
         if is_sampled && !was_read {
             policy.resumed(task);
@@ -324,6 +323,7 @@ impl Tracer {
     }
 
     fn run_on(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
+        self.catch_woken_sibling(task);
         let how = match self.tracees.get(&task.tid) {
             Some(Tracee { repair: Some(_), .. }) => Resume::ToSystemCall,
             Some(Tracee { is_held: true, .. }) => Resume::Continue,
