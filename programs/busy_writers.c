@@ -6,11 +6,13 @@
 #include <sys/socket.h>
 
 static void *send_blocks(void *socket) {
-    for (;;) work(200), write((long)socket, block, BLOCK);
+    while (write((long)socket, block, BLOCK) > 0) work(200);
+    return NULL;
 }
 
 static void *receive_blocks(void *socket) {
-    for (;;) recv((long)socket, block, BLOCK, MSG_WAITALL);
+    while (recv((long)socket, block, BLOCK, MSG_WAITALL) > 0) continue;
+    return NULL;
 }
 
 int main(void) {
