@@ -43,6 +43,9 @@ const MIN_TURNS: u64 = 6;
 const LOOKS_WITHOUT_SLEEP: u32 = 200;
 /// For how many stops a thread counts as making frequent calls. Only stops from another CPU tell whether it still does.
 const STOPS_AFTER_CALLS: u32 = 500;
+/// Each stop until then may be drawn to a call. So if this many have been in calls, a few stops are enough to tell.
+const MANY_CALLS: u32 = 6;
+const FEW_STOPS: u32 = 8;
 
 /// The sampler's own place in the scheduler.
 pub(super) struct SamplerThread {
@@ -282,7 +285,8 @@ impl RecentCalls {
         self.frequent_stops =
             if found == Found::OtherCall { 0 } else { self.frequent_stops.saturating_sub(1) };
         // This also leaves out a short-lived thread, which cannot wait for the sampler to come to its CPU.
-        if self.plain_stops >= u32::BITS && self.has_calls() {
+        let is_evident = self.plain_stops >= FEW_STOPS && self.in_call.count_ones() >= MANY_CALLS;
+        if is_evident || self.plain_stops >= u32::BITS && self.has_calls() {
             self.frequent_stops = STOPS_AFTER_CALLS;
         }
     }
@@ -311,7 +315,8 @@ mod tests {
                 .filter(|&&found| calls.admit(true, found) && calls.are_frequent())
                 .count()
         };
-        assert_eq!(local_stops(&[Found::Program, Found::ShortCall]), 10 * STOPS_AFTER_CALLS as usize);
+        // The sixth call is at the twelfth stop, and ten checks follow.
+        assert_eq!(local_stops(&[Found::Program, Found::ShortCall]), 5320 - 11 - 10 * FEW_STOPS as usize);
         assert_eq!(local_stops(&[Found::Program, Found::ShortCall, Found::OtherCall]), 0);
         assert_eq!(local_stops(&[Found::Program]), 0);
     }
