@@ -128,7 +128,9 @@ fn without_perf_events_a_frequent_call_draws_no_more_than_it_gets_from_perf_even
         return;
     }
     let outside_loop = |engine| {
-        let stacks = sandbox.record(&format!("--engine {engine} ./unaware calling"));
+        sandbox.record(&format!("--engine {engine} ./unaware calling"));
+        // By time, since an ordinary user's perf events count a call's time in the kernel but have no samples there.
+        let stacks = sandbox.folded("--weight period");
         1.0 - stacks.weight(|stack| stack.contains(";calling") && !stack.contains("getppid")) as f64
             / stacks.weight(|_| true) as f64
     };

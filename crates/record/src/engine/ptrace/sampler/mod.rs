@@ -235,20 +235,15 @@ impl Sampler {
         self.tree.threads.values().any(|thread| thread.idle_ticks < RECENT_TICKS && thread.turns.sleeps())
     }
 
-    /// A stop tends to move a thread to an idle CPU. If the sampler learnt that only at the next tick, it would sample the
-    /// start of a sleeper's turns more often than the rest.
-    fn follow_to_new_cpu(&mut self, task: Task) {
-        if let Some(thread) = self.tree.threads.get_mut(&task)
+    /// Has the profile say if slow moves may have kept the sampler from the ends of this thread's turns.
+    fn report_slow_moves(&mut self, task: Task) {
+        if let Some(thread) = self.tree.threads.get(&task)
             && thread.stops.recent_calls.are_frequent()
             && thread.turns.sleeps()
             && !thread.turns.are_brief()
-            && let Some(stat) = thread.files.stat()
+            && self.own_thread.slow_moves.take_excess()
         {
-            thread.cpu = stat.cpu;
-            self.own_thread.wait_on(self.cpu_to_wait_on());
-            if self.own_thread.slow_moves.take_excess() {
-                self.tree.outbox.missed_ends_of_turns();
-            }
+            self.tree.outbox.missed_ends_of_turns();
         }
     }
 
@@ -288,7 +283,7 @@ impl Policy for Sampler {
 
     fn resumed(&mut self, task: Task) {
         self.store_sample(task);
-        self.follow_to_new_cpu(task);
+        self.report_slow_moves(task);
         self.own_thread.will_sleep();
     }
 
