@@ -135,7 +135,7 @@ fn without_perf_events_a_frequent_call_draws_no_more_than_it_gets_from_perf_even
             / stacks.weight(|_| true) as f64
     };
     let (perf, ptrace) = (outside_loop("perf"), outside_loop("ptrace"));
-    assert!(ptrace < perf + 0.05, "{ptrace} for {perf}");
+    assert!(ptrace < perf + 0.03, "{ptrace} for {perf}");
 }
 
 #[test]
