@@ -15,7 +15,9 @@ mod thread;
 pub use cpus::{RunnableThreads, online_cpus};
 pub use file::ProcFile;
 pub use maps::{Area, areas, code_areas, is_ending, parse_areas};
-pub use process::{children, is_gone, is_running, lock_limit, processes, program, sysctl, threads};
+pub use process::{
+    children, is_gone, is_running, lock_limit, processes, program, sysctl, thread_count, threads,
+};
 pub use stat::{ExecAddresses, Faults, Stat};
 pub use status::{SignalSets, code_kb, process_and_parent, sleeps, status_field, switches, task};
 pub use thread::{BlockedAt, Schedstat, ThreadFiles, blocked_at, blocked_call, blocked_in, cpu_time_ns};

@@ -7,6 +7,7 @@ use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 use procfs::process::{LimitValue, Process};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 /// The value of the setting `kernel.NAME`. A dot in `name` is written as a slash.
 pub fn sysctl(name: &str) -> Option<i64> {
@@ -26,6 +27,12 @@ pub fn processes() -> impl Iterator<Item = u32> {
 /// The threads of a process.
 pub fn threads(pid: u32) -> Vec<Task> {
     ids_in(format!("/proc/{pid}/task")).map(|tid| Task { pid, tid }).collect()
+}
+
+/// How many there are, which is much quicker to find out. It is 0 if the process is gone.
+pub fn thread_count(pid: u32) -> usize {
+    // Each has a folder, and so adds a link to the two that any folder has.
+    fs::metadata(format!("/proc/{pid}/task")).map_or(0, |folder| folder.nlink().saturating_sub(2) as usize)
 }
 
 /// The processes that this very thread has started.

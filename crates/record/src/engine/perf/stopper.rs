@@ -295,9 +295,7 @@ impl Stopper {
     fn hold_siblings(&self, task: Task, tracer: &mut Tracer) {
         // A held thread stops for each of its signals, and Go's scheduler spins until they are delivered.
         if tracer::gets_signals(task) && !tracer::handles_all_signals(task) {
-            for sibling in proc::threads(task.pid).into_iter().filter(|&sibling| sibling != task) {
-                tracer.hold_sibling(sibling);
-            }
+            tracer.hold_siblings(task);
         }
     }
 }

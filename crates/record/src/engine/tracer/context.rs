@@ -18,6 +18,7 @@ mod layout {
     pub const RESULT: usize = 10;
     /// The number of the call that the kernel is in, or -1.
     pub const ORIG_RAX: usize = 15;
+    pub const ENTERED_NUMBER: usize = ORIG_RAX;
     /// rdi, rsi, rdx, r10, r8 and r9.
     pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 7, 9, 8];
     /// In the order of their DWARF numbers.
@@ -32,6 +33,7 @@ mod layout {
     pub const PC: usize = 32;
     pub const SP: usize = 31;
     pub const NUMBER: usize = 8;
+    pub const ENTERED_NUMBER: usize = NUMBER;
     pub const RESULT: usize = 0;
     pub const ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
     pub const GENERAL: std::ops::Range<usize> = 0..32;
@@ -75,6 +77,11 @@ impl Context {
             registers.set(number, self.0[position]);
         }
         registers
+    }
+
+    /// The number of the call that the thread has stopped at the start of.
+    pub fn entered_call(&self) -> libc::c_long {
+        self.0[layout::ENTERED_NUMBER] as libc::c_long
     }
 
     /// What a system call returned, if the thread is returning from one.

@@ -1,5 +1,6 @@
 //! Tells the threads that tracing could harm.
 
+use super::bytes::RemainingBytes;
 use super::calls::Call;
 use super::timeout::Timeout;
 use super::{calls, sys};
@@ -51,6 +52,12 @@ pub(super) fn ignores_its_children(task: Task) -> bool {
 /// The timeout of the call that a thread is blocked in, if it is blocked in one.
 pub(super) fn timeout_of_wait(task: Task) -> Option<Timeout> {
     proc::blocked_call(task).map(|(number, arguments)| Timeout::of(task, Call { number, arguments }))
+}
+
+/// Whether a thread is blocked in a call that would return early after a part of its bytes.
+pub(super) fn is_in_transfer(task: Task) -> bool {
+    let rest = |(number, arguments)| RemainingBytes::of(task, Call { number, arguments }, 1, 0);
+    proc::blocked_call(task).and_then(rest).is_some()
 }
 
 /// Whether another thread of the process waits in a call that a signal would end for good.

@@ -6,6 +6,7 @@
 //! | Being traced would | So |
 //! |---|---|
 //! | Break off system calls | They are restarted or finished: [`repair`], [`timeout`] |
+//! | Let ignored signals wake other threads | Those are guarded: [`siblings`] |
 //! | Keep debuggers and sanitizers from tracing | A thread is let go after its stop, unless the policy holds it. The processes that it starts are never traced. |
 //! | Take a set-user-id program's privileges | It is started again: [`privileges`] |
 //! | Leave a blocked signal of Calor's in the queue | It is taken back: [`queued_trigger`] |
@@ -24,6 +25,7 @@ mod queued_trigger;
 mod readiness;
 mod repair;
 mod scheduler_clock;
+mod siblings;
 mod stops;
 mod sys;
 mod timeout;

@@ -1,13 +1,12 @@
 //! Deals with each stop that a traced thread reports, and lets the thread go on.
 
 use super::context::Context;
-use super::hazards::{
-    gets_signals, has_fragile_sibling, ignores_its_children, is_woken_by_ignored_signal, timeout_of_wait,
-};
+use super::hazards::{gets_signals, has_fragile_sibling, is_woken_by_ignored_signal};
 use super::policy::{Policy, Stop};
 use super::privileges;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Repair;
+use super::siblings::Guard;
 use super::sys::{self, Report, Resume};
 use super::timeout::{TimedWait, Timeout, Timer};
 use super::tracees::{NewThreads, PendingRepair, Tracee, Tracer};
@@ -57,7 +56,12 @@ impl Tracer {
         // Any stop uses up a request to stop.
         tracee.was_woken = std::mem::take(&mut tracee.awaits_repair);
         let (task, was_interrupted) = (tracee.task, std::mem::take(&mut tracee.is_interrupted));
+        tracee.watch.is_on = false;
         match (event, signal) {
+            (0, sys::SYSCALL_STOP) if tracee.repair.is_none() => {
+                self.at_watched_call(task, was_interrupted, policy);
+                self.run_on(task, 0, policy);
+            }
             (0, sys::SYSCALL_STOP) => self.at_system_call(task, policy),
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) | (libc::PTRACE_EVENT_CLONE, _) => {
                 self.at_own_stop(task, was_interrupted, policy);
@@ -109,7 +113,7 @@ impl Tracer {
             }
         }
         if is_sampled {
-            self.guard_waiting_siblings(task);
+            self.guard_siblings(task);
         }
         self.run_on(task, 0, policy);
         if is_sampled && !was_read {
@@ -145,12 +149,17 @@ impl Tracer {
             }
             return self.run_on(task, signal, policy);
         }
+        // Unlike the others, this one is for the thread that has raised it.
+        if signal != libc::SIGPIPE {
+            self.note_ignored_signal(task.pid);
+        }
         self.stop_running_siblings(task);
         let may_be_late = Context::read(task.tid).is_some_and(|context| self.repair(task, &context, false));
         // The kernel drops such signals at once if the thread that they are sent to is not traced.
-        if gets_signals(task) && (may_be_late || has_fragile_sibling(task)) {
+        if gets_signals(task) && (may_be_late || self.risks_transfer(task) || has_fragile_sibling(task)) {
             self.exempt.insert(task.tid);
             self.unhold(task.tid, policy);
+            self.guard_siblings(task);
         }
         self.run_on(task, signal, policy);
     }
@@ -172,12 +181,15 @@ impl Tracer {
                 || tracee.is_held && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
         };
         let is_fresh = is_sampled && (matches!(repair, Repair::None) || !has_slept());
+        let watched_ns = tracee.watch.call_began.take().map(|began| now() - began);
+        let slept_ns = || watched_ns.unwrap_or_else(|| tracee.sleep_start.slept_ns(task));
+        tracee.transfers_fragilely |=
+            matches!(&repair, Repair::Finish(transfer) if transfer.has_moved_data());
         match repair {
             Repair::Restart(call) if is_fresh => context.restarting(call).write(task.tid),
             Repair::Restart(call) => match Timeout::of_broken(task, call) {
                 Timeout::After(timer) => {
-                    let wait =
-                        TimedWait::begin(task, context, call, timer, tracee.sleep_start.slept_ns(task));
+                    let wait = TimedWait::begin(task, context, call, timer, slept_ns());
                     tracee.repair = Some(PendingRepair::Wait(wait.into()));
                 }
                 // It is then guarded for the whole wait, and need not be woken at each stop of a sibling.
@@ -194,7 +206,7 @@ impl Tracer {
                 let slept_ns = if is_fresh {
                     Schedstat::of(task).map_or(0, |figures| waking.slept_ns(figures))
                 } else {
-                    tracee.sleep_start.slept_ns(task)
+                    slept_ns()
                 };
                 if transfer.keep_timeout(slept_ns) && transfer.begin() {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
@@ -224,6 +236,7 @@ impl Tracer {
                     tracee.repair = Some(PendingRepair::StraySigpipe);
                 }
                 let context = transfer.end(task.tid);
+                self.guard_siblings(task);
                 if is_sampled {
                     policy.read(&Stop { ends_transfer: true, ..Stop::new(task, Some(&context)) });
                 }
@@ -282,51 +295,16 @@ impl Tracer {
         }
     }
 
-    /// A child can end between the last look at the signals and the end of the stop. A sibling that this wakes must
-    /// then stop whether or not it gets the signal. It does if it is asked to now, or is in a repaired wait.
-    fn guard_waiting_siblings(&mut self, task: Task) {
-        let is_exposed = |it: &&mut Tracee| {
-            it.waits_fragilely && it.task.pid == task.pid && it.task != task && it.repair.is_none()
-        };
-        let mut exposed = self.tracees.values_mut().filter(is_exposed).peekable();
-        if exposed.peek().is_none() || !ignores_its_children(task) {
-            return;
-        }
-        for sibling in exposed {
-            let timeout = timeout_of_wait(sibling.task);
-            if timeout != Some(Timeout::Unknown) {
-                if matches!(timeout, Some(Timeout::After(_))) {
-                    sibling.date_sleep(&mut self.clocks);
-                }
-                sibling.stop_for_repair();
-            }
-        }
-    }
-
-    /// An ignored signal that came during a stop has woken another thread. If this one takes it first, the
-    /// other's call fails with no stop at which to repair it.
-    fn catch_woken_sibling(&mut self, task: Task) {
-        if self.holds_any(|other| other.pid == task.pid && other != task)
-            && sys::has_shared_signal(task.tid)
-            && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
-        {
-            self.stop_running_siblings(task);
-        }
-    }
-
-    fn stop_running_siblings(&mut self, task: Task) {
-        for other in self.tracees.values_mut().filter(|it| it.task.pid == task.pid && it.task != task) {
-            if Stat::of_thread(other.task).is_some_and(|it| it.is_runnable()) {
-                other.stop_for_repair();
-            }
-        }
-    }
-
     fn run_on(&mut self, task: Task, signal: i32, policy: &mut impl Policy) {
         self.catch_woken_sibling(task);
         let how = match self.tracees.get(&task.tid) {
             Some(Tracee { repair: Some(_), .. }) => Resume::ToSystemCall,
-            Some(Tracee { is_held: true, .. }) => Resume::Continue,
+            Some(tracee) if self.needs_watch(tracee) => Resume::ToSystemCall,
+            Some(
+                Tracee { is_held: true, .. }
+                | Tracee { is_interrupted: true, .. }
+                | Tracee { awaits_repair: true, .. },
+            ) => Resume::Continue,
             _ => Resume::Detach,
         };
         self.end_stop(task, how, signal, policy);
@@ -335,6 +313,12 @@ impl Tracer {
     fn end_stop(&mut self, task: Task, how: Resume, signal: i32, policy: &mut impl Policy) {
         if how == Resume::Detach {
             self.unhold(task.tid, policy);
+        }
+        if let Some(tracee) = self.tracees.get_mut(&task.tid) {
+            if !tracee.is_interrupted {
+                tracee.guard = Guard::None;
+            }
+            tracee.watch.is_on = how == Resume::ToSystemCall;
         }
         // A thread that refuses has been killed, and will report its end.
         if sys::resume(task.tid, how, signal).is_ok() && how == Resume::Detach {

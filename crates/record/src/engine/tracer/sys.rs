@@ -122,6 +122,12 @@ pub(super) fn is_from_descriptor(tid: u32) -> bool {
     ptrace::getsiginfo(pid(tid)).is_ok_and(|info| info.si_code == POLL_IN)
 }
 
+/// Whether a syscall-stop is at the start of the call, and not at its end.
+pub(super) fn is_entering_call(tid: u32) -> bool {
+    const PTRACE_EVENTMSG_SYSCALL_ENTRY: libc::c_long = 1;
+    ptrace::getevent(pid(tid)) == Ok(PTRACE_EVENTMSG_SYSCALL_ENTRY)
+}
+
 /// Whether a signal is queued for the process of a stopped thread.
 pub(super) fn has_shared_signal(tid: u32) -> bool {
     const PEEK_SHARED: u32 = 1;

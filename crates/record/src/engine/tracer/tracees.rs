@@ -1,15 +1,16 @@
 //! The traced threads, and what a policy can ask for them.
 
-use super::hazards::timeout_of_wait;
+use super::hazards::{is_in_transfer, timeout_of_wait};
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
+use super::siblings::{Guard, Watch};
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
 use super::waking::Waking;
 use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
-use calor_target::proc::Stat;
+use calor_target::proc::{self, Stat};
 use nix::errno::Errno;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -44,6 +45,11 @@ pub(super) struct Tracee {
     pub sleep_start: SleepStart,
     /// Whether it has been seen in a wait that a signal would end, and that can be taken up again on time.
     pub waits_fragilely: bool,
+    /// Whether it has been seen in a transfer that a signal would cut short.
+    pub transfers_fragilely: bool,
+    pub watch: Watch,
+    /// Which of its [siblings](super::siblings) are guarded until its stop ends.
+    pub guard: Guard,
     pub queued_trigger: QueuedTrigger,
 }
 
@@ -73,6 +79,8 @@ pub(in crate::engine) struct Tracer {
     pub(super) tracees: HashMap<u32, Tracee>,
     /// Threads that are not to be held: because of the ignored signals that they get, or as workers of the kernel.
     pub(super) exempt: HashSet<u32>,
+    /// The processes that have had an ignored signal lately.
+    pub(super) signals_expected_until: HashMap<u32, u64>,
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
     /// not stopped. That is put off while a call needs the tracer to end as it should.
     pub(super) wants_new_thread: bool,
@@ -91,10 +99,11 @@ pub(in crate::engine) struct Tracer {
 
 impl Tracer {
     pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
-        let (tracees, exempt, clocks) = Default::default();
+        let (tracees, exempt, signals_expected_until, clocks) = Default::default();
         Self {
             tracees,
             exempt,
+            signals_expected_until,
             wants_new_thread: false,
             reads_together: false,
             is_out_of_time: false,
@@ -139,9 +148,20 @@ impl Tracer {
         Ok(())
     }
 
-    /// Holds another thread in the process of one that [gets signals](super::gets_signals). While a thread is stopped,
-    /// the kernel wakes another for an ignored signal, and only a traced one can be repaired.
-    pub fn hold_sibling(&mut self, task: Task) {
+    /// Holds the other threads in the process of one that [gets signals](super::gets_signals), since only a traced
+    /// [sibling](super::siblings) can be repaired. False if more have begun meanwhile, and it is better left untraced.
+    pub fn hold_siblings(&mut self, task: Task) -> bool {
+        let count = proc::thread_count(task.pid);
+        if count <= 1 + self.tracees.values().filter(|it| it.is_held && it.is_sibling_of(task)).count() {
+            return true;
+        }
+        for sibling in proc::threads(task.pid).into_iter().filter(|&sibling| sibling != task) {
+            self.hold_sibling(sibling);
+        }
+        self.is_traced(task) || proc::thread_count(task.pid) <= count
+    }
+
+    fn hold_sibling(&mut self, task: Task) {
         let was_held = self.tracees.get(&task.tid).is_some_and(|tracee| tracee.is_held);
         if !was_held
             && !self.is_exempt(task)
@@ -178,9 +198,10 @@ impl Tracer {
 
     /// Asks a thread to stop wherever it is.
     pub fn interrupt(&mut self, task: Task, waking: Waking) -> nix::Result<()> {
+        let guard = self.guard_siblings(task);
         let tracee = self.seize(task, NewThreads::Untraced)?;
         sys::interrupt(task.tid)?;
-        (tracee.is_interrupted, tracee.waking) = (true, waking);
+        (tracee.is_interrupted, tracee.waking, tracee.guard) = (true, waking, guard);
         Ok(())
     }
 
@@ -266,6 +287,9 @@ impl Tracee {
             repair: None,
             sleep_start: SleepStart::default(),
             waits_fragilely: false,
+            transfers_fragilely: false,
+            watch: Watch::default(),
+            guard: Guard::None,
             queued_trigger: QueuedTrigger::None,
         }
     }
@@ -277,6 +301,7 @@ impl Tracee {
         if sys::report_of(self.task.tid).is_some() {
             return;
         }
+        self.transfers_fragilely = self.transfers_fragilely || is_in_transfer(self.task);
         if !self.waits_fragilely {
             self.waits_fragilely = match timeout_of_wait(self.task) {
                 Some(timeout @ (Timeout::After(_) | Timeout::Unknown)) if !self.sleep_start.is_set() => {

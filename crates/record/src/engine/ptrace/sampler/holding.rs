@@ -91,18 +91,14 @@ impl Sampler {
         }
     }
 
-    /// To be called before a thread is traced. See [`Tracer::hold_sibling`].
-    pub(super) fn hold_siblings(&self, task: Task, tracer: &mut Tracer) {
+    /// To be called before a thread is traced. See [`Tracer::hold_siblings`].
+    pub(super) fn hold_siblings(&self, task: Task, tracer: &mut Tracer) -> bool {
         let processes = &self.tree.processes;
-        let mut siblings = self.tree.threads_of(task.pid).filter(|sibling| sibling.task != task).peekable();
-        if siblings.peek().is_none() || !processes.get(&task.pid).is_some_and(|process| process.may_be_held) {
-            return;
-        }
         // Signals for the whole process are sent by way of the first thread, and SIGCHLD by way of the child's parent.
-        if task.tid == task.pid || processes.values().any(|process| process.parent == task.pid) {
-            for sibling in siblings {
-                tracer.hold_sibling(sibling.task);
-            }
-        }
+        let has_children = || processes.values().any(|process| process.parent == task.pid);
+        let gets_signals = task.tid == task.pid || has_children() && tracer::gets_signals(task);
+        !gets_signals
+            || !processes.get(&task.pid).is_some_and(|it| it.may_be_held)
+            || tracer.hold_siblings(task)
     }
 }

@@ -48,7 +48,9 @@ impl Sampler {
             return;
         }
         // The thread itself is not held, so that the signals for it are dropped between its stops.
-        self.hold_siblings(task, tracer);
+        if !self.hold_siblings(task, tracer) {
+            return;
+        }
 
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
