@@ -48,6 +48,13 @@ fn set_time_slice(slice_ns: u64, nice_change: i32) {
     }
 }
 
+/// Keeps one of Calor's threads to one CPU. 0 is the calling thread.
+pub(crate) fn keep_to_cpu(tid: i32, cpu: u32) {
+    let mut set = CpuSet::new();
+    set.set(cpu as usize).ok();
+    sched_setaffinity(Pid::from_raw(tid), &set).ok();
+}
+
 /// How many CPUs Calor may keep busy. It is asked once, before Calor narrows its own affinity.
 pub(crate) fn usable_cpus() -> usize {
     static CPUS: LazyLock<usize> =

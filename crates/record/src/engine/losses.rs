@@ -17,8 +17,6 @@ pub(crate) struct Losses {
     pub untraceable: u64,
     /// Whether busy threads have kept the sampler from a CPU for long.
     pub was_starved: bool,
-    /// Whether the sampler has often had to wait until a thread went to sleep.
-    pub missed_ends_of_turns: bool,
     /// The lowest frequency that the engine has gone down to by itself.
     pub lowered_to: Option<u64>,
     /// The frequency that it has gone down to because the program filled the machine.
@@ -43,9 +41,6 @@ impl Losses {
         }
         if later.was_starved && !earlier.was_starved {
             notes.push(EngineWarning::SamplerStarved.into());
-        }
-        if later.missed_ends_of_turns && !earlier.missed_ends_of_turns {
-            notes.push(EngineWarning::MissedEndsOfTurns.into());
         }
         if let Some(frequency) = later.lowered_to
             && later.lowered_to != earlier.lowered_to

@@ -79,8 +79,6 @@ pub enum EngineWarning {
     UntraceableThreads,
     /// The ptrace engine got too little of a CPU to stop the threads.
     SamplerStarved,
-    /// The ptrace engine often got a thread's CPU only when the thread went to sleep.
-    MissedEndsOfTurns,
 }
 
 impl Warning for EngineWarning {}
@@ -145,10 +143,6 @@ impl fmt::Display for EngineWarning {
             Self::UntraceableThreads => out.write_str(
                 "Some threads could not be sampled without perf events, because they are privileged or have a \
                  debugger. Their time is shown as unsampled.",
-            ),
-            Self::MissedEndsOfTurns => out.write_str(
-                "Calor often had to wait for a thread's CPU, so the code that runs just after a wait may have too large \
-                 a share. Allow perf events, which sample in the kernel.",
             ),
             Self::SamplerStarved => out.write_str(
                 "The machine was so busy that Calor had to wait for a CPU to stop the threads, so some of their time is \

@@ -36,7 +36,6 @@ impl PtraceEngine {
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
                 Message::Starved => self.losses.was_starved = true,
-                Message::MissedEndsOfTurns => self.losses.missed_ends_of_turns = true,
             }
         }
     }

@@ -12,9 +12,9 @@
 //! - A sampler that has had to wait for a CPU gets it at the scheduler's tick. On another CPU, so does a thread that has
 //!   woken, which is then found at the start of its turn.
 //!
-//! The timer's own interrupt has none of these faults. So the sampler waits on the CPU of a thread with brief turns or
-//! frequent short calls, and stops that thread only if waking has pushed it off the CPU. It then stands exactly where the
-//! timer found it.
+//! The timer's own interrupt has none of these faults. So a thread with brief turns or frequent short calls is stopped
+//! only if the timer of a [lookout](super::lookouts) has pushed it off its CPU. It then stands exactly where the timer
+//! found it.
 
 use crate::scheduling::ask_for_shortest_slice;
 use crate::system::now;
@@ -47,90 +47,116 @@ const STOPS_AFTER_CALLS: u32 = 500;
 const MANY_CALLS: u32 = 6;
 const FEW_STOPS: u32 = 8;
 
-/// The sampler's own place in the scheduler.
-pub(super) struct SamplerThread {
-    task: Task,
-    files: ThreadFiles,
-    /// The CPUs that Calor was given, and the one that the sampler keeps to.
-    allowed: CpuSet,
-    pinned_to: Option<u32>,
-    has_shortest_slice: bool,
-    pub slow_moves: SlowMoves,
-    waking: Waking,
-    /// How long it had stood in run queues when it last went to sleep.
-    queued_before_ns: u64,
-}
-
-/// The sampler's latest waking by its timer.
+/// A thread's waking by its timer.
 #[derive(Clone, Copy, Default)]
-struct Waking {
-    /// The CPU that it took, and whether it got that at once.
+pub(super) struct Waking {
+    /// The CPU that it took.
     cpu: Option<u32>,
-    is_prompt: bool,
-    /// Whether it came late, as it does after one of the [`SlowMoves`].
-    is_late: bool,
     /// When that was, by the CPU's own clock.
     began: Option<u64>,
+    /// How late it was, and for how much of that it stood in the run queue.
+    late_ns: u64,
     queued_ns: u64,
+}
+
+impl Waking {
+    /// In a virtual machine, the timer of an idle CPU may be held back until one of the program's threads wakes there.
+    pub fn has_timely_timer(&self) -> bool {
+        self.late_ns < self.queued_ns + PUNCTUAL_NS
+    }
+
+    /// Whether it got its CPU at once.
+    fn is_prompt(&self) -> bool {
+        self.late_ns < PUNCTUAL_NS && self.queued_ns <= PREEMPTION_NS
+    }
+}
+
+/// Times the calling thread's wakings.
+#[derive(Default)]
+pub(super) struct WakingClock {
+    files: Option<(Task, ThreadFiles)>,
+    /// How long it had stood in run queues when it last went to sleep.
+    queued_ns: u64,
+}
+
+impl WakingClock {
+    /// To be called first thing after the timer, since the scheduler soon overwrites its record of the switch.
+    pub fn woke(&mut self, due: u64) -> Waking {
+        let (late_ns, before_ns) = (now().saturating_sub(due), self.queued_ns);
+        let cpu = sched_getcpu().ok().map(|cpu| cpu as u32);
+        let began = self.files.as_mut().and_then(|(_, files)| files.last_on_cpu());
+        self.will_sleep();
+        Waking { cpu, began, late_ns, queued_ns: self.queued_ns.saturating_sub(before_ns) }
+    }
+
+    /// Leaves the waits for a CPU so far out of the next waking. Returns true if it is called on a new thread.
+    pub fn will_sleep(&mut self) -> bool {
+        let task = Task { pid: std::process::id(), tid: gettid().as_raw() as u32 };
+        self.files.take_if(|(known, _)| *known != task);
+        let is_new = self.files.is_none();
+        let (_, files) = self.files.get_or_insert_with(|| {
+            let mut files = ThreadFiles::new(task);
+            files.keep_open();
+            (task, files)
+        });
+        self.queued_ns = files.schedstat().map_or(0, |figures| figures.queued_ns);
+        is_new
+    }
+}
+
+/// The sampler's own place in the scheduler.
+pub(super) struct SamplerThread {
+    clock: WakingClock,
+    /// The CPUs that Calor was given.
+    allowed: CpuSet,
+    has_shortest_slice: bool,
+    /// Its latest waking, or that of the lookout which called it.
+    waking: Waking,
+    /// How long it had stood in run queues before that.
     queued_before_ns: u64,
 }
 
 impl SamplerThread {
     pub fn new() -> Self {
-        let task = Task::default();
         Self {
-            task,
-            files: ThreadFiles::new(task),
+            clock: WakingClock::default(),
             allowed: sched_getaffinity(Pid::from_raw(0)).unwrap_or_default(),
-            pinned_to: None,
             has_shortest_slice: false,
-            slow_moves: SlowMoves::default(),
             waking: Waking::default(),
             queued_before_ns: 0,
         }
     }
 
-    /// To be called first thing after the timer, since the scheduler soon overwrites its record of the switch.
+    /// See [`WakingClock::woke`].
     pub fn woke(&mut self, due: u64) {
-        let (is_punctual, before_ns) = (now() < due + PUNCTUAL_NS, self.queued_before_ns);
-        let cpu = sched_getcpu().ok().map(|cpu| cpu as u32);
-        let began = self.files.last_on_cpu();
-        self.will_sleep();
-        let queued_ns = self.queued_before_ns.saturating_sub(before_ns);
-        self.waking = Waking {
-            cpu,
-            is_prompt: is_punctual && queued_ns <= PREEMPTION_NS,
-            is_late: !is_punctual,
-            began,
-            queued_ns,
-            queued_before_ns: before_ns,
-        };
+        self.queued_before_ns = self.clock.queued_ns;
+        self.waking = self.clock.woke(due);
     }
 
-    /// Leaves the sampler's waits for a CPU so far out of its next waking.
+    /// It has been handed its CPU by a lookout, which has woken in this way.
+    pub fn took_over(&mut self, waking: Waking) {
+        (self.queued_before_ns, self.waking) = (self.clock.queued_ns, waking);
+    }
+
     pub fn will_sleep(&mut self) {
         // The sampler gets a new thread each time that it lets go of all tracees.
-        let task = Task { pid: std::process::id(), tid: gettid().as_raw() as u32 };
-        if task != self.task {
-            (self.task, self.files, self.pinned_to) = (task, ThreadFiles::new(task), None);
+        if self.clock.will_sleep() {
             self.has_shortest_slice = false;
-            self.files.keep_open();
         }
-        self.queued_before_ns = self.files.schedstat().map_or(0, |figures| figures.queued_ns);
     }
 
-    /// How long it has stood in run queues for its latest waking and since, as of the last [`wait_on`](Self::wait_on).
+    /// How long it has stood in run queues for its latest waking and since, as of the last [`will_sleep`](Self::will_sleep).
     pub fn queued_in_tick_ns(&self) -> u64 {
-        self.queued_before_ns.saturating_sub(self.waking.queued_before_ns)
+        self.clock.queued_ns.saturating_sub(self.queued_before_ns)
     }
 
     pub fn woke_promptly(&self) -> bool {
-        self.waking.is_prompt
+        self.waking.is_prompt()
     }
 
     /// Whether it may have got its CPU at the very moment at which a thread with these turns got another.
     pub fn woke_in_step_with(&self, turns: &Turns) -> bool {
-        (self.waking.is_late || self.waking.queued_ns > PUNCTUAL_NS)
+        self.waking.late_ns.max(self.waking.queued_ns) > PUNCTUAL_NS
             && turns.sleeps()
             && turns.cpu_ns < turns.count * SCHEDULER_TICK_NS
     }
@@ -147,20 +173,9 @@ impl SamplerThread {
         }
     }
 
-    /// Has the next waking happen on this CPU, or on any.
-    pub fn wait_on(&mut self, cpu: Option<u32>) {
-        if cpu != self.pinned_to {
-            let mut set = self.allowed;
-            if let Some(cpu) = cpu {
-                set = CpuSet::new();
-                set.set(cpu as usize).ok();
-            }
-            let start = now();
-            sched_setaffinity(Pid::from_raw(0), &set).ok();
-            self.slow_moves.add(start, now());
-            self.pinned_to = cpu;
-        }
-        self.will_sleep();
+    /// Undoes what a lookout has done to bring it to one CPU.
+    pub fn use_any_cpu(&self) {
+        sched_setaffinity(Pid::from_raw(0), &self.allowed).ok();
     }
 
     /// Whether a runnable thread, last seen on `cpu`, ran until this waking. One that blocked just before, and has been
@@ -168,39 +183,12 @@ impl SamplerThread {
     pub fn has_displaced(&self, thread: &ThreadFiles, cpu: u32, turns: &Turns) -> bool {
         let waking = &self.waking;
         // The kernel may put off a preemption until a long call ends. Short turns end by the thread's own choice.
-        if waking.cpu != Some(cpu) || !waking.is_prompt && turns.are_short() {
+        if waking.cpu != Some(cpu) || !waking.is_prompt() && turns.are_short() {
             return false;
         }
         // A kernel that does not show these times leaves the likely answer.
         let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return true };
         ours.checked_sub(theirs).is_some_and(|gap| gap <= waking.queued_ns + SWITCH_NS)
-    }
-}
-
-/// The sampler's moves to another CPU that took as long as a turn, whose rest is so missed. That happens in a virtual
-/// machine whose CPUs keep going idle, whatever the sampler's priority.
-#[derive(Default)]
-pub(super) struct SlowMoves {
-    window_start: u64,
-    waited_ns: u64,
-}
-
-impl SlowMoves {
-    const WINDOW_NS: u64 = 2_000_000_000;
-
-    fn add(&mut self, start: u64, end: u64) {
-        if start > self.window_start + Self::WINDOW_NS {
-            (self.window_start, self.waited_ns) = (start, 0);
-        }
-        // A longer wait is a crowd's doing.
-        if (BRIEF_TURN_NS..2 * SCHEDULER_TICK_NS).contains(&(end - start)) {
-            self.waited_ns += end - start;
-        }
-    }
-
-    /// Whether they have taken a twentieth of the time lately. It says so once.
-    pub fn take_excess(&mut self) -> bool {
-        self.waited_ns * 20 > Self::WINDOW_NS && std::mem::take(&mut self.waited_ns) > 0
     }
 }
 
@@ -335,19 +323,6 @@ mod tests {
             server.add_look(1_000_000, 0, false);
         }
         assert!(!server.are_brief());
-    }
-
-    #[test]
-    fn many_slow_moves_are_reported_and_few_or_quick_ones_are_not() {
-        let is_reported = |every_ms: u64, took_ns| {
-            let mut moves = SlowMoves::default();
-            (0..1000).map(|index| index * every_ms * 1_000_000).any(|start| {
-                moves.add(start, start + took_ns);
-                moves.take_excess()
-            })
-        };
-        assert!(is_reported(20, 2_000_000));
-        assert!(!is_reported(100, 2_000_000) && !is_reported(1, 300_000));
     }
 
     #[test]

@@ -31,8 +31,6 @@ pub(super) enum Message {
     Untraceable,
     /// The sampler has waited long for a CPU, while it had threads to look at.
     Starved,
-    /// It has often had to wait until a thread went to sleep.
-    MissedEndsOfTurns,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -53,10 +51,6 @@ impl Outbox {
 
     pub fn starved(&self) {
         self.0.send(Message::Starved).ok();
-    }
-
-    pub fn missed_ends_of_turns(&self) {
-        self.0.send(Message::MissedEndsOfTurns).ok();
     }
 
     pub fn untraceable(&self) {

@@ -10,6 +10,7 @@ mod engine;
 mod fairness;
 mod libraries;
 mod lineage;
+mod lookouts;
 mod messages;
 mod new_code;
 mod new_tasks;

@@ -157,16 +157,9 @@ impl Thread {
         (self.unreported_ns() as f64 / time.saturating_sub(self.reported_at).max(1) as f64).min(1.0)
     }
 
-    /// Whether the sampler has to wait on its CPU. Such threads share the sampler's ticks.
+    /// Whether a stop from another CPU would be unfair. Such threads share the sampler's ticks.
     pub fn needs_local_timer(&self) -> bool {
         self.turns.are_brief() || self.stops.recent_calls.are_frequent()
-    }
-
-    /// Whether a stop from another CPU would be unfair now. A stop tends to move a thread to an idle CPU, and the rest of
-    /// that turn can be sampled only from here.
-    pub fn needs_local_stop(&self) -> bool {
-        let is_in_turn_of_last_stop = self.seen.runs == self.stops.runs + 1;
-        self.turns.are_brief() && !is_in_turn_of_last_stop || self.stops.recent_calls.are_frequent()
     }
 
     /// How much CPU time its next sample may stand for.

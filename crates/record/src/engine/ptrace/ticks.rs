@@ -48,10 +48,20 @@ impl Ticks {
         self.next = self.next.max(now.saturating_sub(REMEMBERED * self.period));
         self.just_passed = 0;
         while self.next <= now {
-            (self.last_number, self.just_passed) = (self.last_number + 1, self.just_passed + 1);
-            self.times[(self.last_number % REMEMBERED) as usize] = self.next;
+            self.pass(self.next);
             self.next += if with_sleepers { memoryless(self.period) } else { jittered(self.period) };
         }
+    }
+
+    /// Passes a tick that another timer has chosen.
+    pub fn advance_to(&mut self, time: u64) {
+        self.just_passed = 0;
+        self.pass(time);
+    }
+
+    fn pass(&mut self, time: u64) {
+        (self.last_number, self.just_passed) = (self.last_number + 1, self.just_passed + 1);
+        self.times[(self.last_number % REMEMBERED) as usize] = time;
     }
 
     /// Draws the next tick anew if it comes before `time`, as one without memory may be. Put off until then, it would

@@ -39,3 +39,4 @@ pub(super) use policy::{Policy, Stop};
 pub(super) use tracees::Tracer;
 pub(super) use waking::Waking;
 pub(crate) use watchdog::Tracing;
+pub(super) use watchdog::Waker;

@@ -8,6 +8,7 @@ use super::siblings::{Guard, Watch};
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
 use super::waking::Waking;
+use super::watchdog::Waker;
 use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
 use calor_target::proc::{self, Stat};
@@ -90,6 +91,7 @@ pub(in crate::engine) struct Tracer {
     pub(super) is_out_of_time: bool,
     /// The process of the thread that is being seized, or 0. The watchdog reads it.
     seizing: Arc<AtomicU32>,
+    pub waker: Waker,
     pub(super) clocks: SchedulerClocks,
     /// How far the turns of those others have got.
     sleeps_looked_at: usize,
@@ -98,7 +100,7 @@ pub(in crate::engine) struct Tracer {
 }
 
 impl Tracer {
-    pub(super) fn new(seizing: Arc<AtomicU32>) -> Self {
+    pub(super) fn new(seizing: Arc<AtomicU32>, waker: Waker) -> Self {
         let (tracees, exempt, signals_expected_until, clocks) = Default::default();
         Self {
             tracees,
@@ -108,6 +110,7 @@ impl Tracer {
             reads_together: false,
             is_out_of_time: false,
             seizing,
+            waker,
             clocks,
             sleeps_looked_at: 0,
             reports_since_round: 0,

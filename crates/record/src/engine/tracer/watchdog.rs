@@ -9,7 +9,7 @@ use super::policy::Policy;
 use super::sys;
 use super::timer::Timer;
 use super::tracees::Tracer;
-use crate::scheduling::ask_to_run_promptly;
+use crate::scheduling::{ask_to_run_promptly, keep_to_cpu};
 use crate::system::now;
 use calor_target::proc;
 use nix::errno::Errno;
@@ -58,6 +58,22 @@ struct Shared {
     /// Set to end tracing once no transfer is under way, and to end it now.
     is_ending: AtomicBool,
     must_end: AtomicBool,
+}
+
+/// Has [`Policy::tick`] called at once, from another thread.
+#[derive(Clone)]
+pub(in crate::engine) struct Waker(Arc<Shared>);
+
+impl Waker {
+    /// The tracer then keeps to that CPU.
+    pub fn wake_on(&self, cpu: u32) {
+        let tid = self.0.tracer.load(Ordering::SeqCst);
+        if tid != 0 {
+            keep_to_cpu(tid, cpu);
+        }
+        self.0.has_news.store(true, Ordering::SeqCst);
+        wake(&self.0.tracer);
+    }
 }
 
 /// A policy at work. Dropping it lets go of every thread.
@@ -133,7 +149,7 @@ fn wake(thread: &AtomicI32) {
     }
 }
 
-fn watch(mut policy: impl Policy, shared: &Shared, puts_off: &Sender<()>) -> io::Result<()> {
+fn watch(mut policy: impl Policy, shared: &Arc<Shared>, puts_off: &Sender<()>) -> io::Result<()> {
     ask_to_run_promptly();
     SigSet::from_iter([WAKE, Signal::SIGCONT]).thread_block()?;
     shared.watchdog.store(gettid().as_raw(), Ordering::SeqCst);
@@ -211,11 +227,11 @@ fn sleep_and_notice_stop(alarm: &Timer) -> bool {
     Errno::result(result) == Err(Errno::EINTR) && (MAX_FREEZE..3 * MAX_FREEZE).contains(&slept)
 }
 
-fn trace(policy: &mut impl Policy, shared: &Shared, puts_off: &Sender<()>) -> io::Result<()> {
+fn trace(policy: &mut impl Policy, shared: &Arc<Shared>, puts_off: &Sender<()>) -> io::Result<()> {
     ask_to_run_promptly();
     SigSet::from(WAKE).thread_unblock()?;
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
-    let mut tracer = Tracer::new(shared.seizing.clone());
+    let mut tracer = Tracer::new(shared.seizing.clone(), Waker(shared.clone()));
     loop {
         serve(&mut tracer, policy, shared, puts_off)?;
         // A stop that was on its way may begin one more transfer.

@@ -7,13 +7,15 @@ mod stops;
 
 use super::deadline::Deadline;
 use super::fairness::SamplerThread;
+use super::lookouts::{Lookouts, Summons};
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
-use super::thread::{ALERT_TICKS, MAX_REST_NS};
+use super::thread::MAX_REST_NS;
 use super::ticks::Ticks;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
+use crate::scheduling::usable_cpus;
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
@@ -33,6 +35,8 @@ const STARVED_NS: u64 = 200 * MS;
 const QUICK_LOOK_INTERVAL: u64 = MS / 4;
 /// A thread that has not run for this many ticks no longer decides where and how the sampler waits.
 const RECENT_TICKS: u64 = 100;
+/// While lookouts choose the ticks, the sampler's own timer steps in after this many periods.
+const PERIODS_WITHOUT_SUMMONS: u64 = 4;
 /// So many threads cannot keep the sampler from a CPU for long.
 const FEW_THREADS: usize = 32;
 
@@ -44,6 +48,7 @@ pub(super) struct Sampler {
     period: u64,
     wants_callers: bool,
     own_thread: SamplerThread,
+    lookouts: Lookouts,
     harmless_programs: HarmlessPrograms,
     ticks: Ticks,
     /// The thread that the last tick's looks did not come to, if they ran out of time.
@@ -79,6 +84,7 @@ impl Sampler {
             period,
             wants_callers,
             own_thread: SamplerThread::new(),
+            lookouts: Lookouts::default(),
             harmless_programs: HarmlessPrograms::default(),
             ticks: Ticks::new(period, now()),
             next_to_look_at: None,
@@ -158,13 +164,14 @@ impl Sampler {
     }
 
     /// Looks at the threads, stops those that run if that is due, and plans the next time.
-    fn look_and_stop(&mut self, start: u64, tracer: &mut Tracer) {
-        let is_time_for_stops = start >= self.ticks.next();
+    fn look_and_stop(&mut self, start: u64, summons: Option<Summons>, tracer: &mut Tracer) {
+        let is_time_for_stops = summons.is_some() || start >= self.ticks.next();
         let may_stop = is_time_for_stops && !self.tree.is_paused;
-        if may_stop {
+        if let Some(summons) = summons {
+            self.own_thread.took_over(summons.waking);
+            self.ticks.advance_to(summons.due);
+        } else if is_time_for_stops {
             self.own_thread.woke(self.next_look);
-        }
-        if is_time_for_stops {
             self.ticks.advance(start, self.has_sleepers());
         }
         if may_stop && self.is_crowded_out() && self.stop_crowd(tracer) {
@@ -199,10 +206,17 @@ impl Sampler {
         if now() - start < self.period && self.has_sleepers() {
             self.ticks.skip_to(earliest);
         }
+        self.post_lookouts(tracer);
+        if self.lookouts.are_posted() {
+            self.ticks.skip_to(earliest.max(start + PERIODS_WITHOUT_SUMMONS * self.period));
+        }
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.use_shortest_slice(self.has_sleepers() && !self.may_meet_crowd());
-        self.own_thread.wait_on(self.cpu_to_wait_on());
+        if summons.is_some() {
+            self.own_thread.use_any_cpu();
+        }
+        self.own_thread.will_sleep();
         self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
         if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
             self.tree.outbox.starved();
@@ -235,56 +249,46 @@ impl Sampler {
         self.tree.threads.values().any(|thread| thread.idle_ticks < RECENT_TICKS && thread.turns.sleeps())
     }
 
-    /// Has the profile say if slow moves may have kept the sampler from the ends of this thread's turns.
-    fn report_slow_moves(&mut self, task: Task) {
-        if let Some(thread) = self.tree.threads.get(&task)
-            && thread.stops.recent_calls.are_frequent()
-            && thread.turns.sleeps()
-            && !thread.turns.are_brief()
-            && self.own_thread.slow_moves.take_excess()
-        {
-            self.tree.outbox.missed_ends_of_turns();
+    fn post_lookouts(&mut self, tracer: &Tracer) {
+        if self.tree.is_paused || self.is_crowded_out() || usable_cpus() == 1 {
+            return self.lookouts.dismiss();
         }
-    }
-
-    /// The CPU of the thread that needs the timer there, and has run the longest without a sample.
-    fn cpu_to_wait_on(&self) -> Option<u32> {
-        let threads = self.tree.threads.values().filter(|thread| {
-            thread.idle_ticks < RECENT_TICKS
-                && thread.needs_local_timer()
-                && self.own_thread.may_run_on(thread.cpu)
-        });
-        let thread =
-            threads.max_by_key(|thread| (thread.idle_ticks <= ALERT_TICKS, thread.unreported_ns()))?;
-        (!self.tree.is_paused).then_some(thread.cpu)
+        let threads =
+            self.tree.threads.values().filter(|it| it.idle_ticks < RECENT_TICKS && it.needs_local_timer());
+        let cpus = threads.map(|thread| thread.cpu).filter(|&cpu| self.own_thread.may_run_on(cpu));
+        self.lookouts.post(cpus, self.period, &tracer.waker);
     }
 }
 
 impl Policy for Sampler {
     fn tick(&mut self, tracer: &mut Tracer) -> u64 {
+        self.lookouts.set_sampler_free(false);
         while let Ok(order) = self.orders.try_recv() {
             self.obey(order, tracer);
         }
         let start = now();
         let looks_quickly = !self.tree.is_paused && self.tree.process_churn.is_high(self.clock.now());
-        if start >= self.next_look {
-            self.look_and_stop(start, tracer);
+        let summons = self.lookouts.take_summons();
+        if summons.is_some() || start >= self.next_look {
+            self.look_and_stop(start, summons, tracer);
         } else if looks_quickly && start >= self.next_quick_look {
             self.hold_young_processes(tracer);
             self.own_thread.will_sleep();
         }
+        self.lookouts.set_sampler_free(true);
         self.next_quick_look = now() + QUICK_LOOK_INTERVAL;
         if looks_quickly { self.next_look.min(self.next_quick_look) } else { self.next_look }
     }
 
     fn read(&mut self, stop: &Stop) {
+        self.lookouts.set_sampler_free(false);
         self.taken = self.take_sample(stop);
     }
 
     fn resumed(&mut self, task: Task) {
         self.store_sample(task);
-        self.report_slow_moves(task);
         self.own_thread.will_sleep();
+        self.lookouts.set_sampler_free(true);
     }
 
     fn repaired_write(&mut self, task: Task, took_ns: u64) {

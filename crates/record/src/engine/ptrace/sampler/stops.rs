@@ -39,7 +39,7 @@ impl Sampler {
             return;
         }
         let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
-        if !was_displaced && thread.needs_local_stop() && self.own_thread.may_run_on(stat.cpu) {
+        if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
         }
         let may_wait = thread.unreported_ns() < MAX_SKIPPED_TICKS * self.period;

@@ -1,0 +1,115 @@
+//! Brings the sampler to a CPU at an instant that a timer there has chosen.
+//!
+//! Some threads can be sampled [fairly](super::fairness) only from their own CPU. The sampler cannot follow them there: a
+//! stop tends to move a thread to an idle CPU, and a move to a busy one can take the sampler as long as the thread's
+//! turn. The ends of turns would be missed. So each CPU that such a thread uses has a *lookout*, a thread that does
+//! nothing but wake at random instants and hand that CPU to the sampler.
+
+use super::fairness::{Waking, WakingClock};
+use crate::engine::jitter::memoryless;
+use crate::engine::tracer::Waker;
+use crate::scheduling::{ask_for_shortest_slice, ask_to_run_promptly, keep_to_cpu};
+use crate::system::now;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// A CPU keeps its lookout for this long after such a thread was last seen on it.
+const LINGER_NS: u64 = 200_000_000;
+
+/// A lookout's call for the sampler.
+#[derive(Clone, Copy)]
+pub(super) struct Summons {
+    pub due: u64,
+    pub waking: Waking,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The mean time between two wakings of one lookout.
+    interval_ns: AtomicU64,
+    /// Whether the sampler has nothing to do.
+    is_sampler_free: AtomicBool,
+    summons: Mutex<Option<Summons>>,
+}
+
+struct Lookout {
+    thread: JoinHandle<()>,
+    is_dismissed: Arc<AtomicBool>,
+    wanted_until: u64,
+}
+
+/// The lookouts, by their CPUs.
+#[derive(Default)]
+pub(super) struct Lookouts {
+    shared: Arc<Shared>,
+    posted: BTreeMap<u32, Lookout>,
+}
+
+impl Lookouts {
+    /// Keeps a lookout on each of `cpus`. All together call once in each `period`.
+    pub fn post(&mut self, cpus: impl Iterator<Item = u32>, period: u64, waker: &Waker) {
+        let time = now();
+        for cpu in cpus {
+            if let Some(lookout) = self.posted.get_mut(&cpu) {
+                lookout.wanted_until = time + LINGER_NS;
+                continue;
+            }
+            self.shared.interval_ns.store(period * (self.posted.len() as u64 + 1), Ordering::Relaxed);
+            let is_dismissed = Arc::new(AtomicBool::new(false));
+            let (shared, flag, waker) = (self.shared.clone(), is_dismissed.clone(), waker.clone());
+            if let Ok(thread) = crate::thread("lookout").spawn(move || look_out(cpu, &shared, &flag, &waker))
+            {
+                self.posted.insert(cpu, Lookout { thread, is_dismissed, wanted_until: time + LINGER_NS });
+            }
+        }
+        self.posted.retain(|_, lookout| time < lookout.wanted_until);
+        self.shared.interval_ns.store(period * self.posted.len().max(1) as u64, Ordering::Relaxed);
+    }
+
+    pub fn dismiss(&mut self) {
+        self.posted.clear();
+    }
+
+    pub fn are_posted(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    pub fn set_sampler_free(&self, is_free: bool) {
+        self.shared.is_sampler_free.store(is_free, Ordering::SeqCst);
+    }
+
+    pub fn take_summons(&self) -> Option<Summons> {
+        self.shared.summons.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl Drop for Lookout {
+    /// It is not joined, since it may have to wait for its CPU.
+    fn drop(&mut self) {
+        self.is_dismissed.store(true, Ordering::SeqCst);
+        self.thread.thread().unpark();
+    }
+}
+
+fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker) {
+    ask_to_run_promptly();
+    ask_for_shortest_slice(true);
+    keep_to_cpu(0, cpu);
+    // With slack, the timer would go off together with one of the program's.
+    nix::sys::prctl::set_timerslack(1).ok();
+    let mut clock = WakingClock::default();
+    while !is_dismissed.load(Ordering::SeqCst) {
+        clock.will_sleep();
+        let sleep_ns = memoryless(shared.interval_ns.load(Ordering::Relaxed));
+        let due = now() + sleep_ns;
+        std::thread::park_timeout(Duration::from_nanos(sleep_ns));
+        let waking = clock.woke(due);
+        if now() >= due && waking.has_timely_timer() && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
+            *shared.summons.lock().unwrap_or_else(PoisonError::into_inner) = Some(Summons { due, waking });
+            waker.wake_on(cpu);
+        }
+    }
+}
