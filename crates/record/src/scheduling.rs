@@ -16,7 +16,7 @@ const CROWDED_WINDOWS: u32 = 8;
 /// A thread that overruns its slice waits for all others to catch up. A longer one would queue behind them.
 const TIME_SLICE_NS: u64 = 500_000;
 /// The kernel's lower limit.
-const SHORTEST_SLICE_NS: u64 = 100_000;
+pub(crate) const SHORTEST_SLICE_NS: u64 = 100_000;
 
 /// Asks that the calling thread run as soon as it wakes, as it must when every CPU is busy. Anyone may ask
 /// for a short time slice, which has that effect from Linux 6.12. Root may also raise its priority.

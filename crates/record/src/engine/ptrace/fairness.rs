@@ -27,10 +27,12 @@ use nix::unistd::{Pid, gettid};
 const PUNCTUAL_NS: u64 = 100_000;
 /// A sampler that has stood in the run queue for longer than this may not have pushed a thread off its CPU.
 const PREEMPTION_NS: u64 = 20_000;
+/// One that has to be [nudged](super::nudge) has its CPU within this time.
+const NUDGED_NS: u64 = 250_000;
 /// The scheduler's records of one switch are less than this apart.
 const SWITCH_NS: u64 = 5_000;
 /// Turns on a CPU that are shorter than this on average are brief. From another CPU, about 50 µs of each go astray.
-const BRIEF_TURN_NS: u64 = 1_000_000;
+const BRIEF_TURN_NS: u64 = 2_000_000;
 /// Those that are shorter than this have no room for a long call.
 const SHORT_TURN_NS: u64 = 500_000;
 /// The scheduler's tick is about this long. In turns that are longer, their start hardly counts.
@@ -134,7 +136,9 @@ impl SamplerThread {
     }
 
     /// It has been handed its CPU by a lookout, which has woken in this way.
-    pub fn took_over(&mut self, waking: Waking) {
+    pub fn took_over(&mut self, mut waking: Waking) {
+        // Its own timer may have woken it elsewhere just before.
+        waking.cpu.take_if(|&mut cpu| sched_getcpu() != Ok(cpu as usize));
         (self.queued_before_ns, self.waking) = (self.clock.queued_ns, waking);
     }
 
@@ -188,7 +192,11 @@ impl SamplerThread {
         }
         // A kernel that does not show these times leaves the likely answer.
         let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return true };
-        ours.checked_sub(theirs).is_some_and(|gap| gap <= waking.queued_ns + SWITCH_NS)
+        match ours.checked_sub(theirs) {
+            Some(gap) => gap <= waking.queued_ns + SWITCH_NS,
+            // It has run between the lookout and the sampler, to use up its time slice.
+            None => !turns.are_short() && theirs - ours < NUDGED_NS,
+        }
     }
 }
 

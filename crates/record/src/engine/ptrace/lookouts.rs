@@ -6,9 +6,10 @@
 //! nothing but wake at random instants and hand that CPU to the sampler.
 
 use super::fairness::{Waking, WakingClock};
+use super::nudge::Nudge;
 use crate::engine::jitter::memoryless;
 use crate::engine::tracer::Waker;
-use crate::scheduling::{ask_for_shortest_slice, ask_to_run_promptly, keep_to_cpu};
+use crate::scheduling::{SHORTEST_SLICE_NS, ask_for_shortest_slice, ask_to_run_promptly, keep_to_cpu};
 use crate::system::now;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -100,16 +101,20 @@ fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker)
     keep_to_cpu(0, cpu);
     // With slack, the timer would go off together with one of the program's.
     nix::sys::prctl::set_timerslack(1).ok();
-    let mut clock = WakingClock::default();
+    let (mut clock, nudge) = (WakingClock::default(), Nudge::new());
     while !is_dismissed.load(Ordering::SeqCst) {
         clock.will_sleep();
-        let sleep_ns = memoryless(shared.interval_ns.load(Ordering::Relaxed));
-        let due = now() + sleep_ns;
-        std::thread::park_timeout(Duration::from_nanos(sleep_ns));
+        let due = now() + memoryless(shared.interval_ns.load(Ordering::Relaxed));
+        nudge.iter().for_each(|nudge| nudge.set_for(due + SHORTEST_SLICE_NS));
+        std::thread::park_timeout(Duration::from_nanos(due.saturating_sub(now())));
         let waking = clock.woke(due);
+        nudge.iter().for_each(Nudge::call_off);
         if now() >= due && waking.has_timely_timer() && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
+            waker.move_to(cpu);
             *shared.summons.lock().unwrap_or_else(PoisonError::into_inner) = Some(Summons { due, waking });
-            waker.wake_on(cpu);
+            waker.wake();
+            // The sampler may need a nudge too.
+            std::thread::sleep(Duration::from_nanos(SHORTEST_SLICE_NS));
         }
     }
 }

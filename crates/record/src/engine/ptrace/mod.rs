@@ -14,6 +14,7 @@ mod lookouts;
 mod messages;
 mod new_code;
 mod new_tasks;
+mod nudge;
 mod process;
 mod process_tree;
 mod sampler;

@@ -65,12 +65,15 @@ struct Shared {
 pub(in crate::engine) struct Waker(Arc<Shared>);
 
 impl Waker {
-    /// The tracer then keeps to that CPU.
-    pub fn wake_on(&self, cpu: u32) {
+    /// Keeps the tracer to one CPU. Unlike a move of its own, this takes no time while it sleeps.
+    pub fn move_to(&self, cpu: u32) {
         let tid = self.0.tracer.load(Ordering::SeqCst);
         if tid != 0 {
             keep_to_cpu(tid, cpu);
         }
+    }
+
+    pub fn wake(&self) {
         self.0.has_news.store(true, Ordering::SeqCst);
         wake(&self.0.tracer);
     }
@@ -108,8 +111,7 @@ impl Tracing {
 
     /// Has [`Policy::tick`] called now.
     pub fn wake(&self) {
-        self.shared.has_news.store(true, Ordering::SeqCst);
-        wake(&self.shared.tracer);
+        Waker(self.shared.clone()).wake();
     }
 
     /// Lets go of every thread. If one has yet to finish a transfer, that is put off, and this is given back. The policy

@@ -15,7 +15,6 @@ use super::thread::MAX_REST_NS;
 use super::ticks::Ticks;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
-use crate::scheduling::usable_cpus;
 use crate::system::now;
 use calor_perf_event::Task;
 use calor_resolve::UnresolvedSample;
@@ -175,6 +174,7 @@ impl Sampler {
             self.ticks.advance(start, self.has_sleepers());
         }
         if may_stop && self.is_crowded_out() && self.stop_crowd(tracer) {
+            self.lookouts.dismiss();
             self.next_look = now() + MAX_TICK;
             self.own_thread.will_sleep();
             self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
@@ -213,9 +213,6 @@ impl Sampler {
         let latest = earliest.max(start + MAX_TICK);
         self.next_look = if self.tree.is_paused { latest } else { self.ticks.next().clamp(earliest, latest) };
         self.own_thread.use_shortest_slice(self.has_sleepers() && !self.may_meet_crowd());
-        if summons.is_some() {
-            self.own_thread.use_any_cpu();
-        }
         self.own_thread.will_sleep();
         self.was_crowded_out = self.own_thread.queued_in_tick_ns() > CROWDED_NS;
         if may_stop && self.own_thread.queued_in_tick_ns() > STARVED_NS {
@@ -250,7 +247,7 @@ impl Sampler {
     }
 
     fn post_lookouts(&mut self, tracer: &Tracer) {
-        if self.tree.is_paused || self.is_crowded_out() || usable_cpus() == 1 {
+        if self.tree.is_paused {
             return self.lookouts.dismiss();
         }
         let threads =
@@ -271,6 +268,9 @@ impl Policy for Sampler {
         let summons = self.lookouts.take_summons();
         if summons.is_some() || start >= self.next_look {
             self.look_and_stop(start, summons, tracer);
+            if summons.is_some() {
+                self.own_thread.use_any_cpu();
+            }
         } else if looks_quickly && start >= self.next_quick_look {
             self.hold_young_processes(tracer);
             self.own_thread.will_sleep();

@@ -1,0 +1,47 @@
+//! Has the scheduler think again shortly after a thread's timer, if that thread has not got its CPU by then.
+//!
+//! Without root, a thread cannot preempt another that has less of its time slice left than its own. Once that slice is
+//! over, the scheduler still waits for its next tick, or for some thread to wake. A sleeper begins a slice with each turn,
+//! so the same part of each would never be sampled. A nudge is a thread that wakes for no other reason.
+
+use crate::system::now;
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub(super) struct Nudge(Arc<Shared>);
+
+struct Shared {
+    timer: TimerFd,
+    is_over: AtomicBool,
+}
+
+impl Nudge {
+    /// It keeps to the CPUs of the calling thread.
+    pub fn new() -> Option<Self> {
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC).ok()?;
+        let shared = Arc::new(Shared { timer, is_over: AtomicBool::new(false) });
+        let its = shared.clone();
+        let wake_until_over =
+            move || while !its.is_over.load(Ordering::SeqCst) && its.timer.wait().is_ok() {};
+        crate::thread("nudge").spawn(wake_until_over).ok().map(|_| Self(shared))
+    }
+
+    pub fn set_for(&self, time: u64) {
+        let expiration = Expiration::OneShot(TimeSpec::from_duration(Duration::from_nanos(time)));
+        self.0.timer.set(expiration, TimerSetTimeFlags::TFD_TIMER_ABSTIME).ok();
+    }
+
+    pub fn call_off(&self) {
+        self.0.timer.unset().ok();
+    }
+}
+
+impl Drop for Nudge {
+    fn drop(&mut self) {
+        self.0.is_over.store(true, Ordering::SeqCst);
+        self.set_for(now());
+    }
+}
