@@ -111,6 +111,7 @@ pub(super) struct SamplerThread {
     clock: WakingClock,
     /// The CPUs that Calor was given.
     allowed: CpuSet,
+    pub has_several_cpus: bool,
     has_shortest_slice: bool,
     /// Its latest waking, or that of the lookout which called it.
     waking: Waking,
@@ -120,9 +121,11 @@ pub(super) struct SamplerThread {
 
 impl SamplerThread {
     pub fn new() -> Self {
+        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         Self {
             clock: WakingClock::default(),
-            allowed: sched_getaffinity(Pid::from_raw(0)).unwrap_or_default(),
+            allowed,
+            has_several_cpus: (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).count() > 1,
             has_shortest_slice: false,
             waking: Waking::default(),
             queued_before_ns: 0,

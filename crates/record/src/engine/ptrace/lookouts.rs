@@ -102,13 +102,14 @@ fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker)
     // With slack, the timer would go off together with one of the program's.
     nix::sys::prctl::set_timerslack(1).ok();
     let (mut clock, nudge) = (WakingClock::default(), Nudge::new());
+    let nudge_after = |time| nudge.iter().for_each(|nudge| nudge.set_after(time));
     while !is_dismissed.load(Ordering::SeqCst) {
         clock.will_sleep();
         let due = now() + memoryless(shared.interval_ns.load(Ordering::Relaxed));
-        nudge.iter().for_each(|nudge| nudge.set_for(due + SHORTEST_SLICE_NS));
+        nudge_after(due);
         std::thread::park_timeout(Duration::from_nanos(due.saturating_sub(now())));
         let waking = clock.woke(due);
-        nudge.iter().for_each(Nudge::call_off);
+        nudge_after(now());
         if now() >= due && waking.has_timely_timer() && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
             waker.move_to(cpu);
             *shared.summons.lock().unwrap_or_else(PoisonError::into_inner) = Some(Summons { due, waking });

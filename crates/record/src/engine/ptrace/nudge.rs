@@ -4,6 +4,7 @@
 //! over, the scheduler still waits for its next tick, or for some thread to wake. A sleeper begins a slice with each turn,
 //! so the same part of each would never be sampled. A nudge is a thread that wakes for no other reason.
 
+use crate::scheduling::SHORTEST_SLICE_NS;
 use crate::system::now;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
@@ -29,19 +30,17 @@ impl Nudge {
         crate::thread("nudge").spawn(wake_until_over).ok().map(|_| Self(shared))
     }
 
-    pub fn set_for(&self, time: u64) {
-        let expiration = Expiration::OneShot(TimeSpec::from_duration(Duration::from_nanos(time)));
+    /// Has it wake one shortest slice after `time`, and again after each further one.
+    pub fn set_after(&self, time: u64) {
+        let spec = |ns| TimeSpec::from_duration(Duration::from_nanos(ns));
+        let expiration = Expiration::IntervalDelayed(spec(time + SHORTEST_SLICE_NS), spec(SHORTEST_SLICE_NS));
         self.0.timer.set(expiration, TimerSetTimeFlags::TFD_TIMER_ABSTIME).ok();
-    }
-
-    pub fn call_off(&self) {
-        self.0.timer.unset().ok();
     }
 }
 
 impl Drop for Nudge {
     fn drop(&mut self) {
         self.0.is_over.store(true, Ordering::SeqCst);
-        self.set_for(now());
+        self.set_after(now());
     }
 }

@@ -247,7 +247,7 @@ impl Sampler {
     }
 
     fn post_lookouts(&mut self, tracer: &Tracer) {
-        if self.tree.is_paused {
+        if self.tree.is_paused || !self.own_thread.has_several_cpus {
             return self.lookouts.dismiss();
         }
         let threads =
