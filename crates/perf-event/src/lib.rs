@@ -25,4 +25,4 @@ pub use names::{
 };
 pub use record::{Count, FileIdentity, Mapping, PerfRecord, PerfSample, Switch, Task, context};
 #[cfg(target_os = "linux")]
-pub use ring::PerfRing;
+pub use ring::{PerfRing, RingGauge};

@@ -10,6 +10,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The longest record, and one before it that tells of losses.
@@ -17,7 +18,7 @@ const MAX_WRITTEN_AT_ONCE: u64 = (64 << 10) + 128;
 
 /// The mapped ring of an event.
 pub struct PerfRing {
-    mapping: MmapRaw,
+    mapping: Arc<MmapRaw>,
     /// The data follows one page of control fields.
     page: usize,
     size: usize,
@@ -31,6 +32,27 @@ pub struct PerfRing {
     joined_at: Option<u64>,
 }
 
+/// Shows how full a ring is.
+pub struct RingGauge {
+    mapping: Arc<MmapRaw>,
+    size: usize,
+}
+
+impl RingGauge {
+    /// The share of the ring that the kernel may not write to, from 0 to 1.
+    pub fn fullness(&self) -> f64 {
+        let [head, tail] =
+            [offset_of!(perf_event_mmap_page, data_head), offset_of!(perf_event_mmap_page, data_tail)]
+                .map(|offset| control(&self.mapping, offset).load(Ordering::Relaxed));
+        head.saturating_sub(tail) as f64 / self.size as f64
+    }
+}
+
+fn control(mapping: &MmapRaw, offset: usize) -> &AtomicU64 {
+    // SAFETY: the field is an aligned word of the first page, which lives as long as the mapping.
+    unsafe { AtomicU64::from_ptr(mapping.as_mut_ptr().add(offset).cast()) }
+}
+
 impl PerfRing {
     /// Maps a ring of `size` bytes, a power of two and at least a page.
     pub fn map(event: &PerfEvent, size: usize) -> io::Result<Self> {
@@ -39,7 +61,7 @@ impl PerfRing {
         let size = size.max(page);
         let mapping = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
         Ok(Self {
-            mapping,
+            mapping: Arc::new(mapping),
             page,
             size,
             head: 0,
@@ -52,8 +74,12 @@ impl PerfRing {
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the field is an aligned word of the first page, which lives as long as `self`.
-        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
+        control(&self.mapping, offset)
+    }
+
+    /// For another thread to see how full it is.
+    pub fn gauge(&self) -> RingGauge {
+        RingGauge { mapping: self.mapping.clone(), size: self.size }
     }
 
     /// Takes note of what the kernel has written. Returns the position after the last record.

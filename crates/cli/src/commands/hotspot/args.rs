@@ -14,6 +14,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// Near DevKit's 200 Hz, but not in step with programs' timers.
+const SYSTEM_FREQUENCY: u64 = 211;
+
 /// Record, show the hottest functions, and say what to try
 ///
 /// With no workload and no -p it records the whole system. Ctrl-C stops and analyses, and Ctrl-\ cancels.
@@ -31,9 +34,9 @@ pub struct Args {
     /// Print a report of each interval as it ends, from 1 s
     #[arg(short, long, value_name = "SECONDS", value_parser = |text: &str| duration::parse(text, Duration::from_secs(1), duration::MAX))]
     pub(super) interval: Option<Duration>,
-    /// Samples a second
-    #[arg(short, long, value_name = "HZ", default_value_t = 211, value_parser = value_parser!(u64).range(1..=100_000))]
-    frequency: u64,
+    /// Samples a second [default: up to 1012; 211 for the whole system]
+    #[arg(short, long, value_name = "HZ", value_parser = value_parser!(u64).range(1..=100_000))]
+    frequency: Option<u64>,
     /// Write NAME.txt and NAME.calor, or with --package NAME.tar [default: only profile.calor, or hotspot.tar]
     #[arg(short, long, value_name = "NAME")]
     pub(super) output: Option<PathBuf>,
@@ -142,9 +145,12 @@ impl Args {
         if cpus == online {
             cpus.clear();
         }
+        let frequency = self.frequency.or(matches!(scope, Scope::System(_)).then_some(SYSTEM_FREQUENCY));
         let mut sampling =
             SamplingConfig::new(Target { scope, cpus, ..Target::command(self.workload.clone()) });
-        sampling.rate = Some(Rate::Frequency(self.frequency));
+        sampling.rate = frequency.map(Rate::Frequency);
+        // At a lower rate, a loop whose rounds take the same time too often keeps step with the samples of a short run.
+        sampling.is_sparing = true;
         sampling.prefers_cycles = true;
         sampling.off_cpu = self.offcpu;
         sampling.modifiers = match self.collection_range {

@@ -79,6 +79,7 @@ impl PerfEngine {
         let governor = perf
             .has_rate_levels()
             .then(|| Governor::new(events.plan.levels.clone(), now(), old_threads.len() as u64 / cpus));
+        let rate = RateControl::new(governor, &events, perf.starts_paused());
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;
         if let Some(copy_bytes) = deep.deep_from().filter(|_| config.may_trace) {
@@ -103,7 +104,7 @@ impl PerfEngine {
             },
             totals,
             deep,
-            rate: RateControl::new(governor),
+            rate,
             polling,
             clock: config.clock,
             expands: perf.expands(),
@@ -122,10 +123,7 @@ impl PerfEngine {
 
     fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
-        // A fork in the middle of a change may inherit the old state, so it is made twice.
-        for _ in 0..2 {
-            self.rings.events.set_sampling(!is_paused, self.rate.level());
-        }
+        self.rate.set_paused(is_paused, &self.rings.events);
     }
 
     fn is_crowded(&self) -> bool {
@@ -177,6 +175,7 @@ impl PerfEngine {
             runnable_per_cpu: self.runnable_per_cpu.min(max_runnable),
             threads_per_cpu,
             needs_full_copies: self.needs_full_copies,
+            ..Load::default()
         };
         if let Some(frequency) = self.rate.adapt(load, &self.rings.events) {
             let period_ns = 1000 * MS / frequency;

@@ -4,12 +4,13 @@ use super::plan::{EventRole, Plan, PlannedEvent, RingKind};
 use calor_perf_event::{Count, Layout, PerfEvent, PerfRing, Purpose, Rate, Subject, Task, sample_type};
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 
 /// The events of one thread, which its descendants inherit, or those of the whole system.
 pub(super) struct ThreadEvents {
     pub task: Option<Task>,
     /// One for each item of the plan.
-    events: Vec<PerfEvent>,
+    events: Vec<Arc<PerfEvent>>,
 }
 
 pub(super) struct MappedRing {
@@ -80,7 +81,9 @@ impl Events {
             let subject =
                 if task.is_none() && item.role == EventRole::Changes { Subject::Everyone } else { subject };
             leader = if item.follows { leader } else { events.len() };
-            events.push(PerfEvent::open(&item.attributes, subject, item.cpu, events.get(leader))?);
+            let event =
+                PerfEvent::open(&item.attributes, subject, item.cpu, events.get(leader).map(Arc::as_ref))?;
+            events.push(Arc::new(event));
         }
         Ok(ThreadEvents { task, events })
     }
@@ -105,7 +108,7 @@ impl Events {
         let first = self.threads.first().unwrap_or(&thread);
         for (item, event) in self.plan.items.iter().zip(&thread.events) {
             if let Some(mapped) = self.ring_of(item)
-                && !std::ptr::eq(&first.events[mapped.owner], event)
+                && !Arc::ptr_eq(&first.events[mapped.owner], event)
             {
                 event.share_ring_of(&first.events[mapped.owner])?;
             }
@@ -134,7 +137,7 @@ impl Events {
 
     /// The events that have the rings, in the order of the rings.
     pub fn owners(&self) -> impl Iterator<Item = &PerfEvent> {
-        self.rings.iter().map(|mapped| &self.threads[0].events[mapped.owner])
+        self.rings.iter().map(|mapped| &*self.threads[0].events[mapped.owner])
     }
 
     /// The total of one thread's events that have a wanted role.
@@ -182,16 +185,26 @@ impl Events {
 
     pub fn with_role(&self, is_wanted: impl Fn(EventRole) -> bool) -> impl Iterator<Item = &PerfEvent> {
         let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
-        all.filter(move |(item, _)| is_wanted(item.role)).map(|(_, event)| event)
+        all.filter(move |(item, _)| is_wanted(item.role)).map(|(_, event)| &**event)
     }
 
-    /// Goes from one level of the rate to another. It does no more than it must, since each call goes through all threads while the rings fill.
-    pub fn change_level(&self, from: usize, to: usize) {
+    pub fn levels(&self) -> Levels {
         let events_of = |level| {
             let role = if level == 0 { EventRole::Sampler(0) } else { EventRole::SlowSampler(level) };
-            self.with_role(move |its| its == role)
+            let all = self.threads.iter().flat_map(|thread| self.plan.items.iter().zip(&thread.events));
+            all.filter(|(item, _)| item.role == role).map(|(_, event)| event.clone()).collect()
         };
-        for (old, new) in events_of(from).zip(events_of(to)) {
+        Levels((0..self.plan.levels.len()).map(events_of).collect())
+    }
+}
+
+/// The samplers of each level of the rate.
+pub(super) struct Levels(Vec<Vec<Arc<PerfEvent>>>);
+
+impl Levels {
+    /// Goes from one level to another. It does no more than it must, since each call goes through all threads while the rings fill.
+    pub fn change(&self, from: usize, to: usize) {
+        for (old, new) in self.0[from].iter().zip(&self.0[to]) {
             old.disable().and_then(|()| new.enable()).ok();
         }
     }

@@ -47,6 +47,8 @@ pub(super) struct Load {
     pub needs_full_copies: bool,
     /// Whether the program uses so much of the machine that the recorder's work is taken from it.
     pub fills_machine: bool,
+    /// The level that the [brake](super::brake) has gone down to meanwhile, or 0.
+    pub braked_level: usize,
 }
 
 pub(super) struct Governor {
@@ -107,7 +109,8 @@ impl Governor {
             return Some(self.level);
         }
         let needed = self.level_for(most).min(slowest);
-        let for_ring = (self.level + usize::from(load.fullness > TOO_FULL)).min(slowest);
+        let for_ring =
+            (self.level + usize::from(load.fullness > TOO_FULL)).max(load.braked_level).min(slowest);
         let slower = needed.max(for_ring);
         if slower > self.level {
             let was_premature = self.raised_at.is_some_and(|raised| time - raised < 4 * self.hold_ns);

@@ -10,6 +10,7 @@
 mod anchors;
 mod attach;
 mod bpf;
+mod brake;
 mod deep;
 mod dispatch;
 mod engine;

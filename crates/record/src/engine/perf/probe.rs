@@ -1,5 +1,6 @@
 //! Finds out what this kernel allows this user, by trying.
 
+use super::governor::SPARING_HZ;
 use super::wakeups::{HitFormat, has_other_ids};
 use crate::engine::warning::EngineWarning;
 use crate::error::EventObstacle;
@@ -14,7 +15,7 @@ use calor_unwind::Arch;
 use std::io;
 
 /// Neither this nor a lower level of it is round, or the samples would keep step with a program's timers.
-const DEFAULT_FREQUENCY: u64 = 4 * super::governor::SPARING_HZ;
+const DEFAULT_FREQUENCY: u64 = 4 * SPARING_HZ;
 /// The kernel's timer fires no more often than this, whatever period is asked for.
 const MIN_CLOCK_PERIOD: u64 = 10_000;
 
@@ -168,8 +169,8 @@ impl<'a> Probe<'a> {
 
     fn rate(&mut self, selector: &Selector) -> Rate {
         let code = selector.code().unwrap_or(Code::DUMMY);
-        let usual =
-            if code.kind == TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(DEFAULT_FREQUENCY) };
+        let frequency = if self.config.is_sparing { SPARING_HZ } else { DEFAULT_FREQUENCY };
+        let usual = if code.kind == TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(frequency) };
         let allowed = proc::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |max| max.max(1) as u64);
         match selector.rate.or(self.config.rate).unwrap_or(usual) {
             Rate::Frequency(wanted) if wanted > allowed => {
