@@ -1,26 +1,27 @@
 /* Thirty threads send large blocks to thirty others, while the process gets a signal that it ignores every millisecond.
-   It ends once its first thread has had a hundred turns. */
+   It ends once its first thread has had three hundred turns. No transfer may be short after the first fifty. */
 #include "unaware.h"
 #include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
 
+static _Atomic int turn;
+
+static void check(long moved, const char *what) {
+    if (turn > 50) expect(moved, BLOCK, what);
+}
+
 static void *send_blocks(void *socket) {
-    while (write((long)socket, block, BLOCK) > 0) work(200);
+    for (;; work(200)) check(write((long)socket, block, BLOCK), "write");
     return NULL;
 }
 
 static void *receive_blocks(void *socket) {
-    while (recv((long)socket, block, BLOCK, MSG_WAITALL) > 0) continue;
+    for (;;) check(recv((long)socket, block, BLOCK, MSG_WAITALL), "recv");
     return NULL;
 }
 
 int main(void) {
-    pid_t parent = getpid();
-    if (fork() == 0) {
-        while (getppid() == parent) kill(parent, SIGWINCH), usleep(1000);
-        _exit(0);
-    }
     for (int pair = 0; pair < 30; pair++) {
         int ends[2];
         pthread_t thread;
@@ -28,6 +29,12 @@ int main(void) {
         pthread_create(&thread, NULL, send_blocks, (void *)(long)ends[0]);
         pthread_create(&thread, NULL, receive_blocks, (void *)(long)ends[1]);
     }
-    for (int turn = 0; turn < 100; turn++) work(100), usleep(3000);
+    /* Only now, since libc blocks all signals while it starts a thread, and the kernel does not drop a blocked one. */
+    pid_t parent = getpid();
+    if (fork() == 0) {
+        while (getppid() == parent) kill(parent, SIGWINCH), usleep(1000);
+        _exit(0);
+    }
+    for (; turn < 300; turn++) work(500), usleep(1000);
     puts("done");
 }

@@ -95,6 +95,37 @@ fn samples_lost_while_the_recorder_is_stopped_are_counted_and_weighed() {
 }
 
 #[test]
+fn the_rate_goes_down_while_the_recorder_alone_is_kept_from_running() {
+    use nix::sys::wait::{WaitPidFlag, waitpid};
+    use nix::{sys::ptrace, unistd::Pid};
+
+    let sandbox = Sandbox::with("split");
+    if sandbox.lacks_perf_events() {
+        return;
+    }
+    let mut calor = Running(sandbox.sh("calor record ./split 3000").stderr(Stdio::null()).spawn().unwrap());
+    sandbox.wait_for_samples();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", calor.pid())).unwrap().map(Result::unwrap);
+    let recorders: Vec<_> = threads
+        .filter(|thread| std::fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"recorder\n"))
+        .map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap()))
+        .collect();
+    assert!(!recorders.is_empty());
+    for &recorder in &recorders {
+        ptrace::seize(recorder, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(recorder)).unwrap();
+        waitpid(recorder, Some(WaitPidFlag::__WALL)).unwrap();
+    }
+    // That is 1200 samples at the full rate, and a ring holds 128.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    for recorder in recorders {
+        ptrace::detach(recorder, None).unwrap();
+    }
+    assert!(calor.0.wait().unwrap().success());
+    let info = sandbox.info();
+    assert!(info["lost_samples"].as_u64().unwrap() < 300, "{info}");
+}
+
+#[test]
 fn ticks_whose_time_is_in_a_later_sample_are_not_also_lost() {
     let sandbox = Sandbox::with("split");
     if sandbox.lacks_perf_events() {

@@ -102,6 +102,15 @@ fn without_perf_events_the_start_of_a_brief_turn_weighs_as_much_as_its_end() {
 }
 
 #[test]
+fn without_perf_events_a_sample_early_in_a_turn_does_not_hide_the_rest_of_it() {
+    let sandbox = Sandbox::with("calling_turns");
+    sandbox.run("calor record --engine ptrace -f 3000 ./calling_turns");
+    let stacks = sandbox.folded("");
+    let [first, middle, last] = ["first", "middle", "last"].map(|name| stacks.under(name) as f64);
+    assert!(((last - first) / (first + middle + last)).abs() < 0.1, "{stacks}");
+}
+
+#[test]
 fn without_perf_events_long_calls_on_the_samplers_own_cpu_have_their_share() {
     let sandbox = Sandbox::with("unaware");
     sandbox.cc("without_perf.c", "without_perf", "");

@@ -89,7 +89,7 @@ fn a_thread_that_gets_many_signals_does_not_stop_for_each() {
 }
 
 #[test]
-fn threads_that_keep_stopping_do_not_leave_another_stopped() {
+fn among_threads_that_keep_stopping_none_is_left_stopped_and_no_transfer_is_short() {
     let sandbox = Sandbox::with("busy_writers");
     assert_eq!(sandbox.run("timeout 60 calor record --engine ptrace ./busy_writers").0, "done\n");
 }

@@ -8,14 +8,21 @@ use super::events::{Events, Levels};
 use super::governor::CROWD_LEVEL;
 use super::plan::RingKind;
 use crate::scheduling::{ask_for_shortest_slice, ask_to_run_promptly};
+use crate::system::now;
 use calor_perf_event::RingGauge;
+use calor_target::proc::RunnableThreads;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// The level for a ring that is more than so full, the fullest first. The last level shortens copies, so it comes late.
 const STEPS: [(f64, usize); 2] = [(0.8, CROWD_LEVEL), (0.65, CROWD_LEVEL - 1)];
+/// Among hundreds, even the brake waits. So while a program starts, when the recorder has the most to do, it looks often,
+/// and also brakes if so many more threads have come to want each CPU.
+const CROWD_STEPS: [(u64, usize); 2] = [(48, CROWD_LEVEL), (12, CROWD_LEVEL - 1)];
+const START_NS: u64 = 200_000_000;
+const START_INTERVAL_NS: u64 = 1_000_000;
 /// It sleeps for at least this share of the time in which a ring fills.
 const MIN_SLEEP: f64 = 0.03;
 
@@ -35,7 +42,7 @@ pub(super) struct Brake {
 }
 
 impl Brake {
-    pub fn new(events: &Events, is_paused: bool) -> Self {
+    pub fn new(events: &Events, cpus: u64, is_paused: bool) -> Self {
         let rings = events.rings.iter().filter(|mapped| mapped.kind == RingKind::Samples);
         let shared = Arc::new(Shared {
             enabled: Mutex::new((!is_paused).then_some(0)),
@@ -45,8 +52,18 @@ impl Brake {
             is_over: AtomicBool::new(false),
         });
         let its = shared.clone();
-        let spawn = || crate::thread("brake").spawn(move || its.watch()).ok();
-        Self { thread: if shared.ring_ns.len() > 1 { spawn() } else { None }, shared }
+        let (is_ready, readiness) = mpsc::channel();
+        let watch = move || {
+            ask_to_run_promptly();
+            ask_for_shortest_slice(true);
+            is_ready.send(()).ok();
+            its.watch(cpus);
+        };
+        let thread = Some(watch)
+            .filter(|_| shared.ring_ns.len() > 1)
+            .and_then(|it| crate::thread("brake").spawn(it).ok());
+        readiness.recv().ok();
+        Self { shared, thread }
     }
 
     /// The level that is enabled, unless sampling is paused.
@@ -80,33 +97,41 @@ impl Shared {
         self.enabled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn watch(&self) {
-        ask_to_run_promptly();
-        ask_for_shortest_slice(true);
+    fn watch(&self, cpus: u64) {
+        let (start_ends_at, threads) = (now() + START_NS, RunnableThreads::open());
+        let runnable_per_cpu = || threads.count().unwrap_or(0) / cpus;
+        let before = runnable_per_cpu();
         while !self.is_over.load(Ordering::SeqCst) {
-            match self.look() {
+            let is_start = now() < start_ends_at;
+            match self.look(if is_start { runnable_per_cpu().saturating_sub(before) } else { 0 }) {
+                Some(sleep_ns) if is_start => {
+                    std::thread::park_timeout(Duration::from_nanos(sleep_ns.min(START_INTERVAL_NS)))
+                }
                 Some(sleep_ns) => std::thread::park_timeout(Duration::from_nanos(sleep_ns)),
                 None => std::thread::park(),
             }
         }
     }
 
-    /// Brakes if that is due. Returns how soon it can be due next, unless there is no slower level.
-    fn look(&self) -> Option<u64> {
+    /// Brakes if that is due. Returns how soon a ring can call for that next, unless there is no slower level.
+    fn look(&self, crowd: u64) -> Option<u64> {
         let mut enabled = self.enabled();
         let level = enabled.as_mut()?;
         let fullness = self.gauges.iter().map(RingGauge::fullness).fold(0.0, f64::max);
         let slowest = self.ring_ns.len() - 1;
-        let steps = STEPS.map(|(limit, slower)| (limit, slower.min(slowest)));
-        if let Some(&(_, slower)) = steps.iter().find(|&&(limit, slower)| fullness > limit && slower > *level)
-        {
+        let slower = step_for(STEPS, fullness).max(step_for(CROWD_STEPS, crowd)).min(slowest);
+        if slower > *level {
             // A fork in the middle of a change may inherit the old state, so it is made twice.
             for _ in 0..2 {
                 self.levels.change(*level, slower);
             }
             *level = slower;
         }
-        let (limit, _) = steps.iter().rfind(|&&(_, slower)| slower > *level)?;
+        let (limit, _) = STEPS.iter().rfind(|&&(_, slower)| slower.min(slowest) > *level)?;
         Some(((limit - fullness).max(MIN_SLEEP) * self.ring_ns[*level] as f64) as u64)
     }
+}
+
+fn step_for<T: PartialOrd>(steps: [(T, usize); 2], figure: T) -> usize {
+    steps.into_iter().find(|(limit, _)| figure > *limit).map_or(0, |(_, level)| level)
 }

@@ -1,6 +1,7 @@
 //! The [`Engine`] on perf events, which sets its parts to work in the right order.
 
 use super::bpf::KernelCopier;
+use super::brake::Brake;
 use super::deep::DeepStacks;
 use super::dispatch::Dispatcher;
 use super::events::Events;
@@ -79,7 +80,7 @@ impl PerfEngine {
         let governor = perf
             .has_rate_levels()
             .then(|| Governor::new(events.plan.levels.clone(), now(), old_threads.len() as u64 / cpus));
-        let rate = RateControl::new(governor, &events, perf.starts_paused());
+        let rate = RateControl::new(governor, Brake::new(&events, cpus, perf.starts_paused()));
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;
         if let Some(copy_bytes) = deep.deep_from().filter(|_| config.may_trace) {

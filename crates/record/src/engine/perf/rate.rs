@@ -21,10 +21,10 @@ pub(super) struct RateControl {
 }
 
 impl RateControl {
-    pub fn new(governor: Option<Governor>, events: &Events, is_paused: bool) -> Self {
+    pub fn new(governor: Option<Governor>, brake: Brake) -> Self {
         Self {
             governor,
-            brake: Brake::new(events, is_paused),
+            brake,
             level: 0,
             former_level: 0,
             must_repeat: false,
