@@ -48,7 +48,7 @@ summarise() {
   printf '%-22s %5d s\n' all $SECONDS
   [ "$(grep -c ' ok ' "$logs/results")" = "$(wc -l <"$logs/started")" ] || status=1
 
-  grep -hE '^ *(FLAKY|(TRY [0-9]+ )?(FAIL|TIMEOUT|SIG[A-Z]+)) .*\[' "$logs"/*.log | sort -u
+  grep -hE '^ *(FAIL|TIMEOUT|SIG[A-Z]+) .*\[' "$logs"/*.log | sort -u
   skips=$(grep -ho 'SKIPPED.*' "$logs"/*.log | sort -u)
   [ -z "$skips" ] || echo "$skips"
   unexpected=$(grep -vFf <(grep -v -e '^#' -e '^$' scripts/expected-skips) <<<"$skips")
