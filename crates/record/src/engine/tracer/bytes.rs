@@ -123,7 +123,10 @@ impl RemainingBytes {
                 if (self.is_peek() || self.takes_ancillary_data(task)) && file.is_unix_socket() {
                     return None;
                 }
-                if self.is_peek() && !file.peeks_from_start() {
+                if self.is_peek() && !file.peeks_from_start()
+                    || file.is_at_mark()
+                    || file.may_be_at_new_sender()
+                {
                     return None;
                 }
                 if flags & libc::MSG_WAITALL != 0 { Some(u64::MAX) } else { file.low_water_mark() }
@@ -146,6 +149,10 @@ impl RemainingBytes {
         // That buffer is the third pair of a `msghdr`.
         let control = || read_vector(task, self.call.arguments[1], 3)?.pop();
         self.call.number == libc::SYS_recvmsg && control().is_none_or(|buffer| buffer.address != 0)
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.form.rest, libc::SYS_read | libc::SYS_recvfrom)
     }
 
     pub fn is_peek(&self) -> bool {

@@ -97,6 +97,17 @@ impl Descriptor {
         self.copy_of_socket().is_some_and(|copy| sys::peek_offset(&copy).is_none())
     }
 
+    /// Whether it is a socket whose reads have come to urgent data, where each ends.
+    pub fn is_at_mark(&self) -> bool {
+        self.copy_of_socket().is_some_and(|copy| sys::is_at_mark(&copy))
+    }
+
+    /// Whether it is a socket whose next bytes may be of another sender, where a read with `SO_PASSCRED` ends.
+    pub fn may_be_at_new_sender(&self) -> bool {
+        self.copy_of_socket().is_some_and(|copy| sys::passes_credentials(&copy))
+            && self.unread_bytes() > Some(0)
+    }
+
     /// A socket's `SO_RCVTIMEO` or `SO_SNDTIMEO`, if that is set.
     pub fn timeout(&self, direction: sockopt::Timeout) -> Option<Duration> {
         sockopt::socket_timeout(self.copy_of_socket()?, direction).ok()?

@@ -184,7 +184,10 @@ impl Transfer {
         }
         let result = Context::read(self.task.tid).map_or(0, |context| context.result());
         let may_poll = if self.is_polling {
-            if result > 0 && self.readiness.as_ref().is_some_and(Readiness::has_failed) {
+            if result > 0
+                && !self.uses_up_error()
+                && self.readiness.as_ref().is_some_and(Readiness::has_failed)
+            {
                 return false;
             }
             is_broken_off(result)
@@ -195,17 +198,30 @@ impl Transfer {
         };
         // If a real signal has woken it, the thread stops for that before it makes the next call.
         let may_go_on = !is_last && self.has_time_left() && self.files.iter().all(Descriptor::is_unchanged);
-        may_go_on && self.go_on(may_poll)
+        may_go_on && !self.file_read_from().is_some_and(Descriptor::is_at_mark) && self.go_on(may_poll)
+    }
+
+    fn file_read_from(&self) -> Option<&Descriptor> {
+        self.files.first().filter(|_| matches!(&self.rest, Rest::Bytes(bytes) if bytes.is_read()))
+    }
+
+    /// Whether the program's own call, having moved some bytes, would drop the socket's error and not leave it to the next.
+    fn uses_up_error(&self) -> bool {
+        self.file_read_from().is_some_and(Descriptor::is_unix_socket)
+    }
+
+    /// Whether it is a send on a Unix socket, which has the whole timeout for each piece.
+    pub fn has_timeout_for_each_piece(&self) -> bool {
+        Form::of(self.call.number).is_some_and(|form| matches!(form.rest, libc::SYS_write | libc::SYS_sendto))
+            && self.files.first().is_some_and(Descriptor::is_unix_socket)
     }
 
     /// Takes in the result of a call that was to move the rest. False if that ends the transfer.
     fn take_result(&mut self, result: i64, is_woken_by_tracing: impl Fn() -> bool) -> bool {
-        // A Unix socket has the whole timeout for each piece that it sends.
-        if let Some((timer, deadline)) = &mut self.timeout
-            && result > 0
-            && Form::of(self.call.number)
-                .is_some_and(|form| matches!(form.rest, libc::SYS_write | libc::SYS_sendto))
-            && Descriptor::of(self.task, self.call.arguments[0]).is_some_and(|it| it.is_unix_socket())
+        if result > 0
+            && self.timeout.is_some()
+            && self.has_timeout_for_each_piece()
+            && let Some((timer, deadline)) = &mut self.timeout
         {
             *deadline = timer.deadline(0);
         }
@@ -222,8 +238,9 @@ impl Transfer {
                 self.has_raised_sigpipe = result == -i64::from(libc::EPIPE)
                     && matches!(&self.rest, Rest::Bytes(bytes) if bytes.may_raise_sigpipe());
                 // It has come just after the wait for the socket, or there could be none.
-                self.error =
-                    Some(result).filter(|&it| is_reported_once(it) && matches!(self.rest, Rest::Bytes(_)));
+                let is_owed =
+                    is_reported_once(result) && matches!(self.rest, Rest::Bytes(_)) && !self.uses_up_error();
+                self.error = is_owed.then_some(result);
                 return false;
             }
         }

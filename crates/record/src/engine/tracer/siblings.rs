@@ -17,7 +17,7 @@ use super::timeout::Timeout;
 use super::tracees::{Tracee, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_target::proc::{self, SignalSets, Stat};
+use calor_target::proc::{self, Schedstat, SignalSets, Stat};
 
 /// For how long after an ignored signal a process is expected to get more.
 const SIGNALS_EXPECTED_NS: u64 = 10_000_000_000;
@@ -52,7 +52,18 @@ pub(super) struct Watch {
     pub is_on: bool,
     calls_left: u32,
     /// When it entered the call that it is in, if that is one that may need a repair.
-    pub call_began: Option<u64>,
+    call_began: Option<u64>,
+    /// How long it has waited in the call that it has left, until the stop at which that is repaired.
+    pub waited: Option<Waited>,
+    /// Whether job control has broken off its last call. That is the program's own doing, and gets no repair.
+    pub was_stopped_in_call: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Waited {
+    pub in_call_ns: u64,
+    /// A lower bound.
+    pub in_last_sleep_ns: u64,
 }
 
 impl Tracee {
@@ -125,7 +136,7 @@ impl Tracer {
     /// Whether the calls of a thread that is about to leave a stop are to be watched.
     pub(super) fn needs_watch(&self, tracee: &Tracee) -> bool {
         tracee.watch.call_began.is_some()
-            || tracee.is_held && tracee.watch.calls_left > 0
+            || tracee.is_held && (tracee.watch.calls_left > 0 || tracee.watch.was_stopped_in_call)
             || self.tracees.values().any(|it| it.guard.covers(tracee) && it.is_sibling_of(tracee.task))
     }
 
@@ -135,9 +146,18 @@ impl Tracer {
         let context = Context::read(task.tid);
         let mut needs_stop = was_interrupted || tracee.was_woken;
         if sys::is_entering_call(task.tid) {
+            (tracee.watch.waited, tracee.watch.was_stopped_in_call) = (None, false);
             tracee.watch.call_began = context.filter(|it| may_need_repair(it.entered_call())).map(|_| now());
         } else {
             tracee.watch.calls_left = tracee.watch.calls_left.saturating_sub(1);
+            let began = tracee.watch.call_began.take();
+            let is_cut = |context: &Context| !matches!(Repair::of(task, context), Repair::None);
+            if let Some(began) = began.filter(|_| context.as_ref().is_some_and(is_cut)) {
+                let seen_ns = Schedstat::of(task).map_or(0, |figures| tracee.waking.slept_ns(figures));
+                let in_last_sleep_ns = seen_ns.max(tracee.sleep_start.slept_ns(task));
+                tracee.watch.waited = Some(Waited { in_call_ns: now() - began, in_last_sleep_ns });
+                needs_stop = true;
+            }
             if let Some(context) =
                 context.as_ref().filter(|it| was_interrupted && !is_broken_off(it.result()))
             {
@@ -145,9 +165,6 @@ impl Tracer {
                 policy.resumed(task);
                 tracee.was_read = true;
             }
-            let is_cut = |context: Context| !matches!(Repair::of(task, &context), Repair::None);
-            needs_stop |= tracee.watch.call_began.is_some() && context.is_some_and(is_cut);
-            tracee.watch.call_began.take_if(|_| !needs_stop);
         }
         if needs_stop && sys::interrupt(task.tid).is_ok() {
             (tracee.is_interrupted, tracee.awaits_repair) =

@@ -68,6 +68,7 @@ impl Tracer {
             }
             (libc::PTRACE_EVENT_STOP, _) => {
                 tracee.abandon_repair();
+                tracee.watch.was_stopped_in_call = true;
                 let how = if tracee.is_held { Resume::Listen } else { Resume::Detach };
                 self.end_stop(task, how, 0, policy);
             }
@@ -173,6 +174,10 @@ impl Tracer {
             }
             return false;
         }
+        let waited = tracee.watch.waited.take();
+        if tracee.watch.was_stopped_in_call {
+            return false;
+        }
         let (repair, waking) = (Repair::of(task, context), std::mem::take(&mut tracee.waking));
         // A request to stop finds a thread running. So a wait that it breaks off has only just begun, unless tracing has
         // woken the thread.
@@ -181,12 +186,11 @@ impl Tracer {
                 || tracee.is_held && SignalSets::of(task).is_some_and(|sets| sets.has_ignored_for_process())
         };
         let is_fresh = is_sampled && (matches!(repair, Repair::None) || !has_slept());
-        let watched_ns = tracee.watch.call_began.take().map(|began| now() - began);
-        let slept_ns = || watched_ns.unwrap_or_else(|| tracee.sleep_start.slept_ns(task));
+        let slept_ns = || waited.map_or_else(|| tracee.sleep_start.slept_ns(task), |it| it.in_call_ns);
         tracee.transfers_fragilely |=
             matches!(&repair, Repair::Finish(transfer) if transfer.has_moved_data());
         match repair {
-            Repair::Restart(call) if is_fresh => context.restarting(call).write(task.tid),
+            Repair::Restart(call) if is_fresh && waited.is_none() => context.restarting(call).write(task.tid),
             Repair::Restart(call) => match Timeout::of_broken(task, call) {
                 Timeout::After(timer) => {
                     let wait = TimedWait::begin(task, context, call, timer, slept_ns());
@@ -203,10 +207,12 @@ impl Tracer {
                 }
             },
             Repair::Finish(mut transfer) if !self.is_out_of_time => {
-                let slept_ns = if is_fresh {
-                    Schedstat::of(task).map_or(0, |figures| waking.slept_ns(figures))
-                } else {
-                    slept_ns()
+                let slept_ns = match waited {
+                    Some(waited) if transfer.has_timeout_for_each_piece() || !transfer.has_moved_data() => {
+                        waited.in_last_sleep_ns
+                    }
+                    None if is_fresh => Schedstat::of(task).map_or(0, |figures| waking.slept_ns(figures)),
+                    _ => slept_ns(),
                 };
                 if transfer.keep_timeout(slept_ns) && transfer.begin() {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });

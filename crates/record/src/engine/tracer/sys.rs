@@ -200,6 +200,21 @@ pub(super) fn peek_offset(socket: &OwnedFd) -> Option<u32> {
     i32::from_ne_bytes(socket_option(socket, libc::SOL_SOCKET, libc::SO_PEEK_OFF)?).try_into().ok()
 }
 
+/// The socket's `SO_PASSCRED`.
+pub(super) fn passes_credentials(socket: &OwnedFd) -> bool {
+    socket_option(socket, libc::SOL_SOCKET, libc::SO_PASSCRED)
+        .is_some_and(|bytes| i32::from_ne_bytes(bytes) != 0)
+}
+
+/// Whether the next byte of a socket is the urgent one, as `sockatmark` says.
+pub(super) fn is_at_mark(socket: &OwnedFd) -> bool {
+    const SIOCATMARK: libc::Ioctl = 0x8905;
+    let mut answer = 0i32;
+    // SAFETY: the kernel writes one `int`.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), SIOCATMARK, &raw mut answer) };
+    result == 0 && answer != 0
+}
+
 /// How many bytes a TCP socket has taken to send, or has received, whichever is more.
 pub(super) fn tcp_bytes(socket: &OwnedFd) -> Option<u64> {
     // Offsets in the kernel's `tcp_info`, of which libc's has only the start.

@@ -199,6 +199,11 @@ impl TimedWait {
         wait
     }
 
+    /// Whether the thread has yet to make the call again. A handler that ran first, unseen, would not end the wait.
+    pub fn is_between_calls(&self) -> bool {
+        !self.is_in_call
+    }
+
     /// When the tracer has to interrupt the thread, if the kernel's own timeout comes too late.
     pub fn deadline_for_tracer(&self) -> Option<u64> {
         (self.timer.place == Place::OutOfReach).then_some(self.deadline)

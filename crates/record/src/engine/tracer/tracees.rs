@@ -80,7 +80,7 @@ pub(in crate::engine) struct Tracer {
     pub(super) tracees: HashMap<u32, Tracee>,
     /// Threads that are not to be held: because of the ignored signals that they get, or as workers of the kernel.
     pub(super) exempt: HashSet<u32>,
-    /// The processes that have had an ignored signal lately.
+    /// The processes that have had an ignored signal lately. It is handed on to the next tracer.
     pub(super) signals_expected_until: HashMap<u32, u64>,
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
     /// not stopped. That is put off while a call needs the tracer to end as it should.
@@ -342,9 +342,13 @@ impl Tracee {
             || self.queued_trigger.is_unblocked()
     }
 
-    /// Whether letting go of it now would harm it. A wait ends well by itself, and may be long.
+    /// Whether letting go of it now would harm it. A wait that has begun ends well by itself, and may be long.
     pub fn needs_tracer(&self) -> bool {
-        !matches!(self.repair, None | Some(PendingRepair::Wait(_))) || self.queued_trigger.is_unblocked()
+        self.queued_trigger.is_unblocked()
+            || match &self.repair {
+                Some(PendingRepair::Wait(wait)) => wait.is_between_calls(),
+                other => other.is_some(),
+            }
     }
 
     /// When the tracer has to end its call.

@@ -15,6 +15,7 @@ use calor_target::proc;
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, sigaction};
 use nix::unistd::{Pid, getpid, gettid};
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
@@ -155,6 +156,7 @@ fn watch(mut policy: impl Policy, shared: &Arc<Shared>, puts_off: &Sender<()>) -
     ask_to_run_promptly();
     SigSet::from_iter([WAKE, Signal::SIGCONT]).thread_block()?;
     shared.watchdog.store(gettid().as_raw(), Ordering::SeqCst);
+    let mut signals_expected_until = HashMap::new();
     let alarm = Timer::for_this_thread(Signal::SIGCONT)?;
     while !shared.is_ending.load(Ordering::SeqCst) {
         shared.must_release.store(false, Ordering::SeqCst);
@@ -162,7 +164,10 @@ fn watch(mut policy: impl Policy, shared: &Arc<Shared>, puts_off: &Sender<()>) -
         let mut stopped_after = None;
         std::thread::scope(|scope| {
             let tracer = crate::thread("tracer").spawn_scoped(scope, || {
-                let result = trace(&mut policy, shared, puts_off);
+                let mut tracer = Tracer::new(shared.seizing.clone(), Waker(shared.clone()));
+                std::mem::swap(&mut tracer.signals_expected_until, &mut signals_expected_until);
+                let result = trace(&mut tracer, &mut policy, shared, puts_off);
+                signals_expected_until = tracer.signals_expected_until;
                 shared.tracer.store(0, Ordering::SeqCst);
                 shared.tracer_is_done.store(true, Ordering::SeqCst);
                 wake(&shared.watchdog);
@@ -229,13 +234,17 @@ fn sleep_and_notice_stop(alarm: &Timer) -> bool {
     Errno::result(result) == Err(Errno::EINTR) && (MAX_FREEZE..3 * MAX_FREEZE).contains(&slept)
 }
 
-fn trace(policy: &mut impl Policy, shared: &Arc<Shared>, puts_off: &Sender<()>) -> io::Result<()> {
+fn trace(
+    tracer: &mut Tracer,
+    policy: &mut impl Policy,
+    shared: &Shared,
+    puts_off: &Sender<()>,
+) -> io::Result<()> {
     ask_to_run_promptly();
     SigSet::from(WAKE).thread_unblock()?;
     shared.tracer.store(gettid().as_raw(), Ordering::SeqCst);
-    let mut tracer = Tracer::new(shared.seizing.clone(), Waker(shared.clone()));
     loop {
-        serve(&mut tracer, policy, shared, puts_off)?;
+        serve(tracer, policy, shared, puts_off)?;
         // A stop that was on its way may begin one more transfer.
         if tracer.wind_down(TRANSFER_TIMEOUT, shared.must_end.load(Ordering::SeqCst), policy) {
             return Ok(());
