@@ -21,8 +21,6 @@ pub struct SamplingConfig {
     pub modifiers: Modifiers,
     /// How often. The default is 4048 Hz, 1000 Hz with ptrace, and every hit of a tracepoint.
     pub rate: Option<Rate>,
-    /// Whether the default rate is at most 1012 Hz.
-    pub is_sparing: bool,
     /// How to find callers.
     pub call_stacks: CallStacks,
     /// Whether samples in the kernel keep their kernel frames.
@@ -59,7 +57,6 @@ impl SamplingConfig {
             prefers_cycles: false,
             modifiers: Modifiers::default(),
             rate: None,
-            is_sparing: false,
             call_stacks: CallStacks::Unwound { bytes: None, expand: true },
             kernel_frames: true,
             branches: None,

@@ -49,7 +49,7 @@ fn the_table_has_the_true_shares_and_the_path_leads_to_the_hottest() {
         .map(|(_, name)| name)
         .collect();
     assert_eq!(path[path.len() - 2..], ["round_of_work", "sixty"], "{text}");
-    assert_eq!(sandbox.info()["frequency"], 1012);
+    assert!(sandbox.info()["frequency"].as_u64() >= Some(1000));
     assert!(
         !text.contains("/split  ")
             && sandbox.run("calor hotspot --long-name -f 1000 ./split 100").0.contains("/split  ")

@@ -17,6 +17,8 @@ pub(crate) struct Losses {
     pub untraceable: u64,
     /// Whether busy threads have kept the sampler from a CPU for long.
     pub was_starved: bool,
+    /// Whether the samples stand for much time in which the kernel was waking their threads.
+    pub hides_wakings: bool,
     /// The lowest frequency that the engine has gone down to by itself.
     pub lowered_to: Option<u64>,
     /// The frequency that it has gone down to because the program filled the machine.
@@ -41,6 +43,9 @@ impl Losses {
         }
         if later.was_starved && !earlier.was_starved {
             notes.push(EngineWarning::SamplerStarved.into());
+        }
+        if later.hides_wakings && !earlier.hides_wakings {
+            notes.push(EngineWarning::HiddenWakings.into());
         }
         if let Some(frequency) = later.lowered_to
             && later.lowered_to != earlier.lowered_to

@@ -79,6 +79,8 @@ pub enum EngineWarning {
     UntraceableThreads,
     /// The ptrace engine got too little of a CPU to stop the threads.
     SamplerStarved,
+    /// The ptrace engine cannot see the kernel wake a thread, which was done very often.
+    HiddenWakings,
 }
 
 impl Warning for EngineWarning {}
@@ -143,6 +145,10 @@ impl fmt::Display for EngineWarning {
             Self::UntraceableThreads => out.write_str(
                 "Some threads could not be sampled without perf events, because they are privileged or have a \
                  debugger. Their time is shown as unsampled.",
+            ),
+            Self::HiddenWakings => out.write_str(
+                "Some threads run for under 0.15 ms at a time. The kernel's time for waking them, which can be a tenth of \
+                 theirs or much more, is spread over their functions. Allow perf events, which show it apart.",
             ),
             Self::SamplerStarved => out.write_str(
                 "The machine was so busy that Calor had to wait for a CPU to stop the threads, so some of their time is \

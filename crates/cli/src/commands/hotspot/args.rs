@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Near DevKit's 200 Hz, but not in step with programs' timers.
+/// Near DevKit's 200 Hz, but not in step with programs' timers. For one program, so few samples too often keep step with a loop.
 const SYSTEM_FREQUENCY: u64 = 211;
 
 /// Record, show the hottest functions, and say what to try
@@ -34,7 +34,7 @@ pub struct Args {
     /// Print a report of each interval as it ends, from 1 s
     #[arg(short, long, value_name = "SECONDS", value_parser = |text: &str| duration::parse(text, Duration::from_secs(1), duration::MAX))]
     pub(super) interval: Option<Duration>,
-    /// Samples a second [default: up to 1012; 211 for the whole system]
+    /// Samples a second [default: up to 4048; 1012 for cycles; 211 for the whole system]
     #[arg(short, long, value_name = "HZ", value_parser = value_parser!(u64).range(1..=100_000))]
     frequency: Option<u64>,
     /// Write NAME.txt and NAME.calor, or with --package NAME.tar [default: only profile.calor, or hotspot.tar]
@@ -149,8 +149,6 @@ impl Args {
         let mut sampling =
             SamplingConfig::new(Target { scope, cpus, ..Target::command(self.workload.clone()) });
         sampling.rate = frequency.map(Rate::Frequency);
-        // At a lower rate, a loop whose rounds take the same time too often keeps step with the samples of a short run.
-        sampling.is_sparing = true;
         sampling.prefers_cycles = true;
         sampling.off_cpu = self.offcpu;
         sampling.modifiers = match self.collection_range {

@@ -169,7 +169,9 @@ impl<'a> Probe<'a> {
 
     fn rate(&mut self, selector: &Selector) -> Rate {
         let code = selector.code().unwrap_or(Code::DUMMY);
-        let frequency = if self.config.is_sparing { SPARING_HZ } else { DEFAULT_FREQUENCY };
+        // Only a clock's rate can be lowered later.
+        let frequency =
+            if self.config.prefers_cycles && !code.is_clock() { SPARING_HZ } else { DEFAULT_FREQUENCY };
         let usual = if code.kind == TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(frequency) };
         let allowed = proc::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |max| max.max(1) as u64);
         match selector.rate.or(self.config.rate).unwrap_or(usual) {

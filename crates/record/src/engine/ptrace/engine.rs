@@ -35,6 +35,7 @@ impl PtraceEngine {
                 Message::Usage(usage) => sink.account(usage),
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
+                Message::HidesWakings => self.losses.hides_wakings = true,
                 Message::Starved => self.losses.was_starved = true,
             }
         }

@@ -247,6 +247,30 @@ impl Turns {
     }
 }
 
+/// How much of the sampled time is of threads that are woken so often that it counts. The kernel does that with interrupts
+/// off, and charges it to the thread, so it goes to whichever sample comes next.
+#[derive(Default)]
+pub(super) struct Wakings {
+    total_ns: u64,
+    often_woken_ns: u64,
+    is_reported: bool,
+}
+
+impl Wakings {
+    const MAX_TURN_NS: u64 = 150_000;
+    const MIN_NS: u64 = 100_000_000;
+
+    /// Takes in a sample. Returns true, once, if such threads have a quarter of the time.
+    pub fn add(&mut self, weight_ns: u64, turns: &Turns) -> bool {
+        self.total_ns += weight_ns;
+        if turns.are_brief() && turns.cpu_ns < turns.count * Self::MAX_TURN_NS {
+            self.often_woken_ns += weight_ns;
+        }
+        self.often_woken_ns > Self::MIN_NS.max(self.total_ns / 4)
+            && !std::mem::replace(&mut self.is_reported, true)
+    }
+}
+
 /// Where a stop has found a thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Found {
@@ -334,6 +358,17 @@ mod tests {
             server.add_look(1_000_000, 0, false);
         }
         assert!(!server.are_brief());
+    }
+
+    #[test]
+    fn wakings_are_reported_once_and_only_for_very_brief_turns_with_much_of_the_time() {
+        let reports = |turn_ns: u64, steady_ns| {
+            let (mut wakings, mut turns) = (Wakings::default(), Turns::default());
+            turns.add_look(10 * turn_ns, 10, true);
+            wakings.add(steady_ns, &Turns::default());
+            (0..1000).filter(|_| wakings.add(1_000_000, &turns)).count()
+        };
+        assert_eq!([reports(50_000, 0), reports(500_000, 0), reports(50_000, 4_000_000_000)], [1, 0, 0]);
     }
 
     #[test]

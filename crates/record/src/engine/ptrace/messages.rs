@@ -31,6 +31,8 @@ pub(super) enum Message {
     Untraceable,
     /// The sampler has waited long for a CPU, while it had threads to look at.
     Starved,
+    /// See [`Wakings`](super::fairness::Wakings).
+    HidesWakings,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -51,6 +53,10 @@ impl Outbox {
 
     pub fn starved(&self) {
         self.0.send(Message::Starved).ok();
+    }
+
+    pub fn hides_wakings(&self) {
+        self.0.send(Message::HidesWakings).ok();
     }
 
     pub fn untraceable(&self) {

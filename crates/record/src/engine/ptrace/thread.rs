@@ -18,6 +18,9 @@ const MS: u64 = 1_000_000;
 const MAX_PERIODS: u64 = 8;
 /// How much more it may stand for if they are.
 pub(super) const MAX_REST_NS: u64 = 100 * MS;
+/// Each stop of a guard beyond the first few earns a rest of about ten times its cost.
+const FREE_GUARD_STOPS: u64 = 8;
+const REST_FOR_GUARD_STOP_NS: u64 = 200_000;
 /// A thread is looked at on every tick until it has been idle for this many.
 pub(super) const ALERT_TICKS: u64 = 3;
 
@@ -79,6 +82,20 @@ pub(super) struct Stops {
     pub usual_read_ns: u64,
     /// Whether the last attempts to trace it were refused.
     pub is_refused: bool,
+    /// Whether its last stop made other threads stop too, to guard their calls.
+    pub guards_siblings: bool,
+}
+
+impl Stops {
+    /// Leaves the thread alone for a while, if that has cost so many stops. Returns whether it does.
+    pub fn rest_after_guard(&mut self, stops: u64, time: u64) -> bool {
+        let rest_ns = (stops.saturating_sub(FREE_GUARD_STOPS) * REST_FOR_GUARD_STOP_NS).min(MAX_REST_NS);
+        self.guards_siblings = false;
+        if rest_ns > 0 {
+            (self.rest_until, self.rested_ns) = (time + rest_ns, self.rested_ns + 2 * rest_ns);
+        }
+        rest_ns > 0
+    }
 }
 
 impl Thread {

@@ -55,8 +55,8 @@ pub(super) struct Watch {
     call_began: Option<u64>,
     /// How long it has waited in the call that it has left, until the stop at which that is repaired.
     pub waited: Option<Waited>,
-    /// Whether job control has broken off its last call. That is the program's own doing, and gets no repair.
-    pub was_stopped_in_call: bool,
+    /// Whether its last call gets no repair, since job control or its own timeout has ended it.
+    pub has_final_result: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +87,16 @@ impl Tracer {
                 self.tracees.entry(task.tid).and_modify(|it| it.guard = guard);
             }
         }
+    }
+
+    /// Whether the stop that a thread has been asked for has a guard.
+    pub fn guards_siblings_of(&self, task: Task) -> bool {
+        self.tracees.get(&task.tid).is_some_and(|tracee| tracee.guard != Guard::None)
+    }
+
+    /// How often guards have stopped the threads of a process since the last call.
+    pub fn take_guard_stops(&mut self, pid: u32) -> u64 {
+        self.guard_stops.remove(&pid).unwrap_or(0)
     }
 
     /// Whether an ignored signal that wakes this thread, or another, can cut a transfer short unseen.
@@ -129,6 +139,7 @@ impl Tracer {
                 Some(Timeout::Unknown | Timeout::None) | None => {}
             }
             sibling.stop_for_repair();
+            *self.guard_stops.entry(task.pid).or_default() += 1;
         }
         guard
     }
@@ -136,17 +147,18 @@ impl Tracer {
     /// Whether the calls of a thread that is about to leave a stop are to be watched.
     pub(super) fn needs_watch(&self, tracee: &Tracee) -> bool {
         tracee.watch.call_began.is_some()
-            || tracee.is_held && (tracee.watch.calls_left > 0 || tracee.watch.was_stopped_in_call)
+            || tracee.is_held && (tracee.watch.calls_left > 0 || tracee.watch.has_final_result)
             || self.tracees.values().any(|it| it.guard.covers(tracee) && it.is_sibling_of(tracee.task))
     }
 
     /// A watched thread enters or leaves a call. Repairs are left to a further stop, as is a request that this one used up.
     pub(super) fn at_watched_call(&mut self, task: Task, was_interrupted: bool, policy: &mut impl Policy) {
         let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
+        *self.guard_stops.entry(task.pid).or_default() += 1;
         let context = Context::read(task.tid);
         let mut needs_stop = was_interrupted || tracee.was_woken;
         if sys::is_entering_call(task.tid) {
-            (tracee.watch.waited, tracee.watch.was_stopped_in_call) = (None, false);
+            (tracee.watch.waited, tracee.watch.has_final_result) = (None, false);
             tracee.watch.call_began = context.filter(|it| may_need_repair(it.entered_call())).map(|_| now());
         } else {
             tracee.watch.calls_left = tracee.watch.calls_left.saturating_sub(1);

@@ -68,7 +68,7 @@ impl Tracer {
             }
             (libc::PTRACE_EVENT_STOP, _) => {
                 tracee.abandon_repair();
-                tracee.watch.was_stopped_in_call = true;
+                tracee.watch.has_final_result = true;
                 let how = if tracee.is_held { Resume::Listen } else { Resume::Detach };
                 self.end_stop(task, how, 0, policy);
             }
@@ -175,7 +175,7 @@ impl Tracer {
             return false;
         }
         let waited = tracee.watch.waited.take();
-        if tracee.watch.was_stopped_in_call {
+        if tracee.watch.has_final_result {
             return false;
         }
         let (repair, waking) = (Repair::of(task, context), std::mem::take(&mut tracee.waking));
@@ -214,7 +214,9 @@ impl Tracer {
                     None if is_fresh => Schedstat::of(task).map_or(0, |figures| waking.slept_ns(figures)),
                     _ => slept_ns(),
                 };
-                if transfer.keep_timeout(slept_ns) && transfer.begin() {
+                if !transfer.keep_timeout(slept_ns) {
+                    tracee.watch.has_final_result = true;
+                } else if transfer.begin() {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since: now(), is_sampled });
                 }
             }
@@ -235,6 +237,7 @@ impl Tracer {
                     tracee.repair = Some(PendingRepair::Transfer { transfer, since, is_sampled });
                     return self.run_on(task, 0, policy);
                 }
+                tracee.watch.has_final_result = transfer.deadline().is_some();
                 if transfer.is_write() {
                     policy.repaired_write(task, now() - since);
                 }

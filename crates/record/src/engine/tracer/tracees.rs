@@ -82,6 +82,7 @@ pub(in crate::engine) struct Tracer {
     pub(super) exempt: HashSet<u32>,
     /// The processes that have had an ignored signal lately. It is handed on to the next tracer.
     pub(super) signals_expected_until: HashMap<u32, u64>,
+    pub(super) guard_stops: HashMap<u32, u64>,
     /// Set to have the tracer's thread end and another begin, which is the only way to let go of a thread that is
     /// not stopped. That is put off while a call needs the tracer to end as it should.
     pub(super) wants_new_thread: bool,
@@ -101,11 +102,12 @@ pub(in crate::engine) struct Tracer {
 
 impl Tracer {
     pub(super) fn new(seizing: Arc<AtomicU32>, waker: Waker) -> Self {
-        let (tracees, exempt, signals_expected_until, clocks) = Default::default();
+        let (tracees, exempt, signals_expected_until, guard_stops, clocks) = Default::default();
         Self {
             tracees,
             exempt,
             signals_expected_until,
+            guard_stops,
             wants_new_thread: false,
             reads_together: false,
             is_out_of_time: false,

@@ -6,7 +6,7 @@ mod looks;
 mod stops;
 
 use super::deadline::Deadline;
-use super::fairness::SamplerThread;
+use super::fairness::{SamplerThread, Wakings};
 use super::lookouts::{Lookouts, Summons};
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
@@ -48,6 +48,7 @@ pub(super) struct Sampler {
     wants_callers: bool,
     own_thread: SamplerThread,
     lookouts: Lookouts,
+    wakings: Wakings,
     harmless_programs: HarmlessPrograms,
     ticks: Ticks,
     /// The thread that the last tick's looks did not come to, if they ran out of time.
@@ -84,6 +85,7 @@ impl Sampler {
             wants_callers,
             own_thread: SamplerThread::new(),
             lookouts: Lookouts::default(),
+            wakings: Wakings::default(),
             harmless_programs: HarmlessPrograms::default(),
             ticks: Ticks::new(period, now()),
             next_to_look_at: None,

@@ -38,6 +38,11 @@ impl Sampler {
         if process.own_tracer.is_some() || stat.is_fresh_fork && thread.seen.cpu_ns < self.period / 2 {
             return;
         }
+        if thread.stops.guards_siblings
+            && thread.stops.rest_after_guard(tracer.take_guard_stops(task.pid), time)
+        {
+            return;
+        }
         let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
         if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
@@ -61,7 +66,7 @@ impl Sampler {
             stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
             stops.rest_until = time + if stops.is_refused { REFUSAL_NS } else { 1 };
         } else {
-            stops.is_refused = false;
+            (stops.is_refused, stops.guards_siblings) = (false, tracer.guards_siblings_of(task));
         }
     }
 
@@ -149,6 +154,9 @@ impl Sampler {
         }
         let Some(sample) = taken else { return };
         let stopped_at = sample.time;
+        if self.wakings.add(sample.weight, &thread.turns) {
+            outbox.hides_wakings();
+        }
         outbox.record(Record::Sample(sample));
         thread.report_except(self.carried_ns, stopped_at, process, outbox);
 
