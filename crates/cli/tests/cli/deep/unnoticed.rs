@@ -95,6 +95,14 @@ fn among_threads_that_keep_stopping_none_is_left_stopped_and_no_transfer_is_shor
 }
 
 #[test]
+fn a_guarded_threads_call_that_ends_early_by_nature_is_not_taken_up_again() {
+    let sandbox = Sandbox::with("unaware_sibling");
+    for case in ["stopped", "expiring", "urgent", "closing"] {
+        sandbox.run(&format!("calor record --engine ptrace ./unaware_sibling {case}"));
+    }
+}
+
+#[test]
 fn a_wait_in_io_uring_ends_neither_early_nor_late() {
     let sandbox = Sandbox::with("unaware");
     if skipped_unless(sandbox.run("./unaware completing").0.is_empty(), "io_uring") {
