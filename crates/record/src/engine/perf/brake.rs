@@ -88,7 +88,9 @@ impl Drop for Brake {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Ordering::SeqCst);
         self.wake();
-        self.thread.take().map(|thread| crate::joined(thread.join()));
+        if let Some(thread) = self.thread.take() {
+            crate::joined(thread.join());
+        }
     }
 }
 

@@ -157,10 +157,6 @@ impl SamplerThread {
         self.clock.queued_ns.saturating_sub(self.queued_before_ns)
     }
 
-    pub fn woke_promptly(&self) -> bool {
-        self.waking.is_prompt()
-    }
-
     /// Whether it may have got its CPU at the very moment at which a thread with these turns got another.
     pub fn woke_in_step_with(&self, turns: &Turns) -> bool {
         self.waking.late_ns.max(self.waking.queued_ns) > PUNCTUAL_NS
@@ -187,20 +183,29 @@ impl SamplerThread {
 
     /// Whether a runnable thread, last seen on `cpu`, ran until this waking. One that blocked just before, and has been
     /// woken since, did not.
-    pub fn has_displaced(&self, thread: &ThreadFiles, cpu: u32, turns: &Turns) -> bool {
+    pub fn displacement(&self, thread: &ThreadFiles, cpu: u32, turns: &Turns) -> Option<Displacement> {
         let waking = &self.waking;
         // The kernel may put off a preemption until a long call ends. Short turns end by the thread's own choice.
         if waking.cpu != Some(cpu) || !waking.is_prompt() && turns.are_short() {
-            return false;
+            return None;
         }
+        let by_timer = if waking.is_prompt() { Displacement::Prompt } else { Displacement::Late };
         // A kernel that does not show these times leaves the likely answer.
-        let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return true };
+        let (Some(ours), Some(theirs)) = (waking.began, thread.last_on_cpu()) else { return Some(by_timer) };
         match ours.checked_sub(theirs) {
-            Some(gap) => gap <= waking.queued_ns + SWITCH_NS,
+            Some(gap) => (gap <= waking.queued_ns + SWITCH_NS).then_some(by_timer),
             // It has run between the lookout and the sampler, to use up its time slice.
-            None => !turns.are_short() && theirs - ours < NUDGED_NS,
+            None => (!turns.are_short() && theirs - ours < NUDGED_NS).then_some(Displacement::Late),
         }
     }
+}
+
+/// When a waking has pushed a thread off its CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Displacement {
+    Prompt,
+    /// At a moment of the scheduler's choosing.
+    Late,
 }
 
 /// How long a thread's latest turns on a CPU have been.

@@ -25,8 +25,13 @@ impl Nudge {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC).ok()?;
         let shared = Arc::new(Shared { timer, is_over: AtomicBool::new(false) });
         let its = shared.clone();
-        let wake_until_over =
-            move || while !its.is_over.load(Ordering::SeqCst) && its.timer.wait().is_ok() {};
+        let wake_until_over = move || {
+            while its.timer.wait().is_ok() {
+                if its.is_over.load(Ordering::SeqCst) {
+                    break;
+                }
+            }
+        };
         crate::thread("nudge").spawn(wake_until_over).ok().map(|_| Self(shared))
     }
 

@@ -1,7 +1,7 @@
 //! Stops a running thread, and makes a sample of it.
 
 use super::Sampler;
-use crate::engine::ptrace::fairness::Found;
+use crate::engine::ptrace::fairness::{Displacement, Found};
 use crate::engine::ptrace::thread::{MAX_REST_NS, Thread};
 use crate::engine::ptrace::wall_time::Seen;
 use crate::engine::tracer::{Stop, Tracer};
@@ -43,7 +43,8 @@ impl Sampler {
         {
             return;
         }
-        let was_displaced = self.own_thread.has_displaced(&thread.files, stat.cpu, &thread.turns);
+        let displacement = self.own_thread.displacement(&thread.files, stat.cpu, &thread.turns);
+        let was_displaced = displacement.is_some();
         if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
         }
@@ -60,7 +61,7 @@ impl Sampler {
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
-        stops.was_displaced_late = was_displaced && !self.own_thread.woke_promptly();
+        stops.was_displaced_late = displacement == Some(Displacement::Late);
         if tracer.interrupt(task, *waking) == Err(Errno::EPERM) && !proc::is_ending(task) {
             // A thread that is exiting refuses too, but only once.
             stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
