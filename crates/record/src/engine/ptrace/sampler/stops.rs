@@ -84,7 +84,10 @@ impl Sampler {
         thread.turns.add_stop(ran_ns);
         thread.stops.runs = figures.runs;
         // A sampler that is not let onto the CPU at once gets it at such a call, wherever its timer found the thread.
-        let is_drawn = thread.stops.was_displaced_late && stop.has_asked_scheduler;
+        // So does one that has lost the CPU again before it could ask for the stop.
+        let has_run_since = figures.runs > thread.stops.runs_at_request + 1;
+        let is_late = thread.stops.was_displaced_late || thread.stops.was_displaced && has_run_since;
+        let is_drawn = is_late && stop.has_asked_scheduler;
         if !stop.ends_transfer {
             let has_kept_cpu = !thread.stops.is_in_crowd && figures.runs == thread.stops.runs_at_request;
             thread.stops.is_fair = !is_drawn && (has_kept_cpu || thread.stops.was_displaced);
