@@ -11,14 +11,19 @@ use crate::engine::jitter::memoryless;
 use crate::engine::tracer::Waker;
 use crate::scheduling::{SHORTEST_SLICE_NS, ask_for_shortest_slice, ask_to_run_promptly, keep_to_cpu};
 use crate::system::now;
+use calor_perf_event::Task;
+use calor_target::proc::Stat;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// A CPU keeps its lookout for this long after such a thread was last seen on it.
 const LINGER_NS: u64 = 200_000_000;
+
+/// If there are no more such threads than this, a lookout checks whether it has displaced one.
+const FEW_THREADS: usize = 4;
 
 /// A lookout's call for the sampler.
 #[derive(Clone, Copy)]
@@ -34,6 +39,22 @@ struct Shared {
     /// Whether the sampler has nothing to do.
     is_sampler_free: AtomicBool,
     summons: Mutex<Option<Summons>>,
+    /// The threads that the lookouts are for.
+    threads: Mutex<Vec<Task>>,
+}
+
+impl Shared {
+    /// If not, the sampler had better work on an idle CPU than on that of some other thread of the program.
+    fn may_have_thread_on(&self, cpu: u32) -> bool {
+        let threads = locked(&self.threads).iter().copied().take(FEW_THREADS + 1).collect::<Vec<_>>();
+        let is_here =
+            |&task: &Task| Stat::of_thread(task).is_some_and(|it| it.is_runnable() && it.cpu == cpu);
+        threads.len() > FEW_THREADS || threads.iter().any(is_here)
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Lookout {
@@ -50,10 +71,11 @@ pub(super) struct Lookouts {
 }
 
 impl Lookouts {
-    /// Keeps a lookout on each of `cpus`. All together call once in each `period`.
-    pub fn post(&mut self, cpus: impl Iterator<Item = u32>, period: u64, waker: &Waker) {
+    /// Keeps a lookout on the CPU of each of `threads`. All together call once in each `period`.
+    pub fn post(&mut self, threads: &[(Task, u32)], period: u64, waker: &Waker) {
         let time = now();
-        for cpu in cpus {
+        *locked(&self.shared.threads) = threads.iter().map(|&(task, _)| task).collect();
+        for &(_, cpu) in threads {
             if let Some(lookout) = self.posted.get_mut(&cpu) {
                 lookout.wanted_until = time + LINGER_NS;
                 continue;
@@ -83,7 +105,7 @@ impl Lookouts {
     }
 
     pub fn take_summons(&self) -> Option<Summons> {
-        self.shared.summons.lock().unwrap_or_else(PoisonError::into_inner).take()
+        locked(&self.shared.summons).take()
     }
 }
 
@@ -111,8 +133,10 @@ fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker)
         let waking = clock.woke(due);
         nudge_after(now());
         if now() >= due && waking.has_timely_timer() && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
-            waker.move_to(cpu);
-            *shared.summons.lock().unwrap_or_else(PoisonError::into_inner) = Some(Summons { due, waking });
+            if shared.may_have_thread_on(cpu) {
+                waker.move_to(cpu);
+            }
+            *locked(&shared.summons) = Some(Summons { due, waking });
             waker.wake();
             // The sampler may need a nudge too.
             std::thread::sleep(Duration::from_nanos(SHORTEST_SLICE_NS));

@@ -254,8 +254,8 @@ impl Sampler {
         }
         let threads =
             self.tree.threads.values().filter(|it| it.idle_ticks < RECENT_TICKS && it.needs_local_timer());
-        let cpus = threads.map(|thread| thread.cpu).filter(|&cpu| self.own_thread.may_run_on(cpu));
-        self.lookouts.post(cpus, self.period, &tracer.waker);
+        let reachable = threads.filter(|it| self.own_thread.may_run_on(it.cpu)).map(|it| (it.task, it.cpu));
+        self.lookouts.post(&reachable.collect::<Vec<_>>(), self.period, &tracer.waker);
     }
 }
 
