@@ -49,7 +49,13 @@ fn the_table_has_the_true_shares_and_the_path_leads_to_the_hottest() {
         .map(|(_, name)| name)
         .collect();
     assert_eq!(path[path.len() - 2..], ["round_of_work", "sixty"], "{text}");
-    assert!(sandbox.info()["frequency"].as_u64() >= Some(1000));
+    sandbox.run("calor record -o recorded.calor ./split 10");
+    let recorded: serde_json::Value =
+        serde_json::from_str(&sandbox.run("calor info --json recorded.calor").0).unwrap();
+    let info = sandbox.info();
+    let rate =
+        if info["events"][0]["name"] == "cpu-clock" { recorded["frequency"].as_u64() } else { Some(1012) };
+    assert_eq!(info["frequency"].as_u64(), rate);
     assert!(
         !text.contains("/split  ")
             && sandbox.run("calor hotspot --long-name -f 1000 ./split 100").0.contains("/split  ")
