@@ -49,6 +49,8 @@ summarise() {
   [ "$(grep -c ' ok ' "$logs/results")" = "$(wc -l <"$logs/started")" ] || status=1
 
   grep -hE '^ *(FAIL|TIMEOUT|SIG[A-Z]+) .*\[' "$logs"/*.log | sort -u
+  # Playwright's account of a failure begins with a numbered line. Only the end of a long log may be kept.
+  grep -hE -A 30 '^ +[0-9]+\) \[(chromium|firefox)\]' "$logs"/*.log | head -n 64
   skips=$(grep -ho 'SKIPPED.*' "$logs"/*.log | sort -u)
   [ -z "$skips" ] || echo "$skips"
   unexpected=$(grep -vFf <(grep -v -e '^#' -e '^$' scripts/expected-skips) <<<"$skips")

@@ -20,12 +20,14 @@ fn assert_fully_named(sandbox: &Sandbox) {
     let source = std::fs::read_to_string(format!("{PROGRAMS}/inlined.cpp")).unwrap();
     let hot_line = source.lines().position(|line| line.contains("the hot line")).unwrap() as u32 + 1;
     let profile = calor_store::read(std::fs::File::open(sandbox.path("profile.calor")).unwrap()).unwrap();
-    let on_line = profile.samples.iter().filter(|sample| {
+    // The other rows show unsampled time, which has no lines.
+    let samples: Vec<_> = profile.samples.iter().filter(|row| !row.is_gap()).collect();
+    let on_line = samples.iter().filter(|sample| {
         let at = profile.frames[profile.stacks[sample.stack].frame].locations.last().unwrap();
         at.line == hot_line
             && at.file.is_some_and(|file| profile.files[file].ends_with("programs/inlined.cpp"))
     });
-    assert!(on_line.count() * 10 > profile.samples.len() * 7);
+    assert!(on_line.count() * 10 > samples.len() * 8, "{stacks}");
 }
 
 fn app(flags: &str, then: &str) -> Sandbox {
