@@ -1,23 +1,17 @@
 /* Thirty threads send large blocks to thirty others, while the process gets a signal that it ignores every millisecond.
-   It ends once its first thread has had three hundred turns. No transfer may be short after the first fifty. */
+   It ends once its first thread has had three hundred turns. No transfer may be short. */
 #include "unaware.h"
 #include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
 
-static _Atomic int turn;
-
-static void check(long moved, const char *what) {
-    if (turn > 50) expect(moved, BLOCK, what);
-}
-
 static void *send_blocks(void *socket) {
-    for (;; work(200)) check(write((long)socket, block, BLOCK), "write");
+    for (;; work(200)) expect(write((long)socket, block, BLOCK), BLOCK, "write");
     return NULL;
 }
 
 static void *receive_blocks(void *socket) {
-    for (;;) check(recv((long)socket, block, BLOCK, MSG_WAITALL), "recv");
+    for (;;) expect(recv((long)socket, block, BLOCK, MSG_WAITALL), BLOCK, "recv");
     return NULL;
 }
 
@@ -35,6 +29,6 @@ int main(void) {
         while (getppid() == parent) kill(parent, SIGWINCH), usleep(1000);
         _exit(0);
     }
-    for (; turn < 300; turn++) work(500), usleep(1000);
+    for (int turn = 0; turn < 300; turn++) work(500), usleep(1000);
     puts("done");
 }

@@ -76,12 +76,14 @@ static void closing(void) {
     }
 }
 
+static pthread_barrier_t forked;
+
 static void *run_case(void *name) {
     static const struct { const char *name; void (*job)(void); } cases[] = {
         {"stopped", stopped}, {"expiring", expiring}, {"urgent", urgent}, {"closing", closing},
     };
-    /* The guard begins with the first signal that Calor meets. */
-    usleep(400000);
+    /* The child would otherwise inherit a case's sockets, and keep them open. */
+    pthread_barrier_wait(&forked);
     for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
         if (strcmp(name, cases[index].name) == 0) cases[index].job(), exit(0);
     }
@@ -90,11 +92,13 @@ static void *run_case(void *name) {
 
 int main(int argc, char **argv) {
     pthread_t thread;
+    pthread_barrier_init(&forked, NULL, 2);
     if (argc < 2 || pthread_create(&thread, NULL, run_case, argv[1]) != 0) return 2;
     pid_t parent = getpid();
     if (fork() == 0) {
         while (getppid() == parent) kill(parent, SIGWINCH), usleep(1000);
         _exit(0);
     }
+    pthread_barrier_wait(&forked);
     for (;;) work(100000);
 }

@@ -81,6 +81,8 @@ pub enum EngineWarning {
     SamplerStarved,
     /// The ptrace engine cannot see the kernel wake a thread, which was done very often.
     HiddenWakings,
+    /// The ptrace engine did not stop a thread, since a signal could then have cut another's write short.
+    StalledWrite,
 }
 
 impl Warning for EngineWarning {}
@@ -145,6 +147,10 @@ impl fmt::Display for EngineWarning {
             Self::UntraceableThreads => out.write_str(
                 "Some threads could not be sampled without perf events, because they are privileged or have a \
                  debugger. Their time is shown as unsampled.",
+            ),
+            Self::StalledWrite => out.write_str(
+                "A thread was not sampled while another was stuck in a large write, which a stop could have cut short. \
+                 Its time is shown as unsampled. Allow perf events, or have the reader take the data.",
             ),
             Self::HiddenWakings => out.write_str(
                 "Some threads run for under 0.15 ms at a time. The kernel's time for waking them, which can be a tenth of \

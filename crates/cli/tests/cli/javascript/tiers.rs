@@ -53,7 +53,8 @@ fn assert_every_tier_is_exact(folder: &str, maglev: Maglev) {
     });
     for (file, mut recorder) in files.into_iter().zip(recorders) {
         wait_until("there are enough samples", || {
-            read(&sandbox, file).is_some_and(|it| it.samples.iter().filter(|row| !row.is_gap()).count() > 1200)
+            read(&sandbox, file)
+                .is_some_and(|it| it.samples.iter().filter(|row| !row.is_gap()).count() > 1200)
         });
         recorder.signal(nix::sys::signal::SIGINT);
         assert!(recorder.0.wait().unwrap().success());

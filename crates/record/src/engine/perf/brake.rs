@@ -17,10 +17,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// The level for a ring that is more than so full, the fullest first. The last level shortens copies, so it comes late.
-const STEPS: [(f64, usize); 2] = [(0.8, CROWD_LEVEL), (0.65, CROWD_LEVEL - 1)];
+const STEPS: [(f64, usize); 3] = [(0.92, CROWD_LEVEL), (0.8, CROWD_LEVEL - 1), (0.65, 1)];
+/// The same where more than so many threads want each CPU. The brake may then be too late for a further step.
+const STEPS_IN_CROWD: [(f64, usize); 2] = [(0.8, CROWD_LEVEL), (0.65, CROWD_LEVEL - 1)];
+const FEW_THREADS: u64 = 6;
 /// Among hundreds, even the brake waits. So while a program starts, when the recorder has the most to do, it looks often,
 /// and also brakes if so many more threads have come to want each CPU.
-const CROWD_STEPS: [(u64, usize); 2] = [(48, CROWD_LEVEL), (12, CROWD_LEVEL - 1)];
+const STEPS_BY_NEWCOMERS: [(u64, usize); 2] = [(48, CROWD_LEVEL), (12, CROWD_LEVEL - 1)];
 const START_NS: u64 = 200_000_000;
 const START_INTERVAL_NS: u64 = 1_000_000;
 /// It sleeps for at least this share of the time in which a ring fills.
@@ -104,8 +107,9 @@ impl Shared {
         let runnable_per_cpu = || threads.count().unwrap_or(0) / cpus;
         let before = runnable_per_cpu();
         while !self.is_over.load(Ordering::SeqCst) {
-            let is_start = now() < start_ends_at;
-            match self.look(if is_start { runnable_per_cpu().saturating_sub(before) } else { 0 }) {
+            let (is_start, runnable) = (now() < start_ends_at, runnable_per_cpu());
+            let steps = if runnable > FEW_THREADS { &STEPS_IN_CROWD[..] } else { &STEPS };
+            match self.look(steps, if is_start { runnable.saturating_sub(before) } else { 0 }) {
                 Some(sleep_ns) if is_start => {
                     std::thread::park_timeout(Duration::from_nanos(sleep_ns.min(START_INTERVAL_NS)))
                 }
@@ -116,12 +120,12 @@ impl Shared {
     }
 
     /// Brakes if that is due. Returns how soon a ring can call for that next, unless there is no slower level.
-    fn look(&self, crowd: u64) -> Option<u64> {
+    fn look(&self, steps: &[(f64, usize)], newcomers: u64) -> Option<u64> {
         let mut enabled = self.enabled();
         let level = enabled.as_mut()?;
         let fullness = self.gauges.iter().map(RingGauge::fullness).fold(0.0, f64::max);
         let slowest = self.ring_ns.len() - 1;
-        let slower = step_for(STEPS, fullness).max(step_for(CROWD_STEPS, crowd)).min(slowest);
+        let slower = step_for(steps, fullness).max(step_for(&STEPS_BY_NEWCOMERS, newcomers)).min(slowest);
         if slower > *level {
             // A fork in the middle of a change may inherit the old state, so it is made twice.
             for _ in 0..2 {
@@ -129,11 +133,11 @@ impl Shared {
             }
             *level = slower;
         }
-        let (limit, _) = STEPS.iter().rfind(|&&(_, slower)| slower.min(slowest) > *level)?;
+        let (limit, _) = steps.iter().rfind(|&&(_, slower)| slower.min(slowest) > *level)?;
         Some(((limit - fullness).max(MIN_SLEEP) * self.ring_ns[*level] as f64) as u64)
     }
 }
 
-fn step_for<T: PartialOrd>(steps: [(T, usize); 2], figure: T) -> usize {
-    steps.into_iter().find(|(limit, _)| figure > *limit).map_or(0, |(_, level)| level)
+fn step_for<T: PartialOrd>(steps: &[(T, usize)], figure: T) -> usize {
+    steps.iter().find(|(limit, _)| figure > *limit).map_or(0, |&(_, level)| level)
 }

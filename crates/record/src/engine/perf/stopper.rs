@@ -37,6 +37,8 @@ pub(super) const TICK: u64 = 50 * MS;
 const REFILL_DIVISOR: u64 = 200;
 /// What a stop costs the thread besides the time that reading it takes.
 const SWITCHING_NS: u64 = 40_000;
+/// What a sibling's stop costs. Nothing is read at it.
+const GUARD_STOP_NS: u64 = 15_000;
 /// Polling takes a tenth of the tracer's time if each thread adds this much to the interval.
 const POLL_EACH: u64 = 100_000;
 /// How often the signal masks are looked at, at most, and how small a part of the time that may take.
@@ -96,6 +98,8 @@ struct DeepThread {
     /// Whether it may be stopped in the kernel.
     stops_in_kernel: bool,
     rate: StopRate,
+    /// What guarding its siblings has cost since its last stop.
+    guard_ns: u64,
 }
 
 pub(super) struct Stopper {
@@ -152,6 +156,7 @@ impl Stopper {
             mappings: Mappings::default(),
             stops_in_kernel: self.settings.trigger.modifiers.kernel,
             rate: StopRate::new(),
+            guard_ns: 0,
         });
         thread.reader.reach_further(bytes);
         thread.rate.has_runtime = has_runtime;
@@ -242,7 +247,9 @@ impl Stopper {
             let Some((figures, stat)) = Schedstat::of(task).zip(Stat::of_thread(task)) else { continue };
             thread.waking.look(figures, stat.is_blocked(), now());
             if stat.is_runnable()
+                && !thread.waking.has_just_woken
                 && !tracer.is_busy(task)
+                && !tracer.endangers_stalled_write(task)
                 && tracer.interrupt(task, thread.waking).is_err()
                 && !proc::is_ending(task)
             {
@@ -333,6 +340,9 @@ impl Policy for Stopper {
                 }
             }
         }
+        for (task, thread) in self.threads.iter_mut().filter(|(task, _)| task.tid == task.pid) {
+            thread.guard_ns += GUARD_STOP_NS * tracer.take_guard_stops(task.pid);
+        }
         if now() >= self.last_tick + TICK {
             self.review(tracer);
         }
@@ -373,7 +383,8 @@ impl Policy for Stopper {
         }
         let snapshot = thread.reader.snapshot(task, registers.clone(), &thread.mappings);
         let samples_per_stop = thread.rate.samples_per_stop();
-        thread.rate.add_stop(now() - start + SWITCHING_NS, self.settings.period_ns);
+        let cost_ns = now() - start + SWITCHING_NS + std::mem::take(&mut thread.guard_ns);
+        thread.rate.add_stop(cost_ns, self.settings.period_ns);
         for (kernel, snapshot) in samples.iter().cloned().zip(std::iter::repeat_n(snapshot, samples.len())) {
             let user = UserStack::Snapshot(snapshot);
             let sample =

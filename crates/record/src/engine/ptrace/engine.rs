@@ -36,6 +36,7 @@ impl PtraceEngine {
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
                 Message::HidesWakings => self.losses.hides_wakings = true,
+                Message::SparedWrite => self.losses.spared_write = true,
                 Message::Starved => self.losses.was_starved = true,
             }
         }

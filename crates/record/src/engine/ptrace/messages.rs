@@ -33,6 +33,8 @@ pub(super) enum Message {
     Starved,
     /// See [`Wakings`](super::fairness::Wakings).
     HidesWakings,
+    /// A thread has gone without stops for long, for the sake of a sibling's stalled write.
+    SparedWrite,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -57,6 +59,10 @@ impl Outbox {
 
     pub fn hides_wakings(&self) {
         self.0.send(Message::HidesWakings).ok();
+    }
+
+    pub fn spared_write(&self) {
+        self.0.send(Message::SparedWrite).ok();
     }
 
     pub fn untraceable(&self) {

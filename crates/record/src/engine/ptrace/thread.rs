@@ -19,7 +19,7 @@ const MAX_PERIODS: u64 = 8;
 /// How much more it may stand for if they are.
 pub(super) const MAX_REST_NS: u64 = 100 * MS;
 /// Each stop of a guard beyond the first few earns a rest of about ten times its cost.
-const FREE_GUARD_STOPS: u64 = 8;
+const FREE_GUARD_STOPS: u64 = 4;
 const REST_FOR_GUARD_STOP_NS: u64 = 200_000;
 /// A thread is looked at on every tick until it has been idle for this many.
 pub(super) const ALERT_TICKS: u64 = 3;

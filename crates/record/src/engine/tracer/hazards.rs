@@ -2,11 +2,13 @@
 
 use super::bytes::RemainingBytes;
 use super::calls::Call;
+use super::descriptor::Descriptor;
 use super::timeout::Timeout;
 use super::{calls, sys};
 use calor_heap_agent::protocol::confinement;
 use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
+use std::os::unix::fs::FileTypeExt;
 
 /// A process with this much address space is taken for a sanitizer's build, which traces itself as it exits.
 const SANITIZER_BYTES: u64 = 2 << 40;
@@ -45,7 +47,7 @@ pub(in crate::engine) fn endangers_siblings(task: Task) -> bool {
 }
 
 /// Whether a thread has children, whose SIGCHLD the kernel drops only while it is not traced.
-pub(super) fn ignores_its_children(task: Task) -> bool {
+fn ignores_its_children(task: Task) -> bool {
     !proc::children(task).is_empty() && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
 }
 
@@ -58,6 +60,35 @@ pub(super) fn timeout_of_wait(task: Task) -> Option<Timeout> {
 pub(super) fn is_in_transfer(task: Task) -> bool {
     let rest = |(number, arguments)| RemainingBytes::of(task, Call { number, arguments }, 1, 0);
     proc::blocked_call(task).and_then(rest).is_some()
+}
+
+/// The same for a call that sends them. One that is blocked has as a rule moved some, and a blocked read none.
+pub(super) fn is_in_write(task: Task) -> bool {
+    proc::blocked_call(task).is_some_and(|(number, arguments)| {
+        let rest = RemainingBytes::of(task, Call { number, arguments }, 1, 0);
+        number == libc::SYS_sendmmsg || rest.is_some_and(|rest| !rest.is_read())
+    })
+}
+
+/// Whether a thread is blocked or stopped in a call that a signal would spoil, and that can be taken up again.
+pub(super) fn is_in_fragile_call(task: Task) -> bool {
+    proc::blocked_call(task).is_some_and(|(number, arguments)| {
+        let call = Call { number, arguments };
+        matches!(number, libc::SYS_sendmmsg | libc::SYS_recvmmsg)
+            || Timeout::of(task, call) != Timeout::Unknown
+            || RemainingBytes::of(task, call, 1, 0).is_some()
+    })
+}
+
+/// Whether a thread is blocked in a wait whose timeout, if it has one, a stop would begin anew or end.
+pub(super) fn is_in_unknown_wait(task: Task) -> bool {
+    match proc::blocked_call(task) {
+        Some((libc::SYS_io_uring_enter | libc::SYS_ioctl | libc::SYS_close, _)) => true,
+        Some((libc::SYS_read | libc::SYS_readv, [descriptor, ..])) => {
+            Descriptor::of(task, descriptor).is_some_and(|file| file.kind().is_char_device())
+        }
+        _ => false,
+    }
 }
 
 /// Whether another thread of the process waits in a call that a signal would end for good.

@@ -6,7 +6,7 @@
 //! | Being traced would | So |
 //! |---|---|
 //! | Break off system calls | They are restarted or finished: [`repair`], [`timeout`] |
-//! | Let ignored signals wake other threads | Those are guarded: [`siblings`] |
+//! | Let ignored signals wake other threads | Those are guarded: [`siblings`], [`watch`] |
 //! | Keep debuggers and sanitizers from tracing | A thread is let go after its stop, unless the policy holds it. The processes that it starts are never traced. |
 //! | Take a set-user-id program's privileges | It is started again: [`privileges`] |
 //! | Leave a blocked signal of Calor's in the queue | It is taken back: [`queued_trigger`] |
@@ -32,6 +32,7 @@ mod timeout;
 mod timer;
 mod tracees;
 mod waking;
+mod watch;
 mod watchdog;
 
 pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, handles_all_signals, may_hold};

@@ -4,32 +4,29 @@
 //! kernel wakes a sibling instead, which breaks off its call. As a rule the sibling then stops for the signal, and is
 //! repaired. But any thread that leaves a stop may take the signal first, and no look at the queue rules that out.
 //!
-//! So where such signals are likely, a sibling has to stop whether or not it gets the signal. It does if it has been
-//! asked to, or if its calls are *watched*: it then stops as it enters and leaves each.
+//! So a sibling has to stop whether or not it gets the signal. It does if it has been asked to, or if its calls are
+//! [watched](super::watch).
 
-use super::calls::{is_broken_off, may_need_repair};
-use super::context::Context;
-use super::hazards::{gets_signals, ignores_its_children, timeout_of_wait};
-use super::policy::{Policy, Stop};
-use super::repair::Repair;
+use super::hazards::{gets_signals, handles_all_signals, is_in_unknown_wait, is_in_write, timeout_of_wait};
+use super::scheduler_clock::SchedulerClocks;
 use super::sys;
 use super::timeout::Timeout;
 use super::tracees::{Tracee, Tracer};
 use crate::system::now;
 use calor_perf_event::Task;
-use calor_target::proc::{self, Schedstat, SignalSets, Stat};
+use calor_target::proc::{Schedstat, SignalSets, Stat};
 
 /// For how long after an ignored signal a process is expected to get more.
 const SIGNALS_EXPECTED_NS: u64 = 10_000_000_000;
-/// A thread that makes large transfers stays watched for this many calls after each stop of the thread that gets the
-/// signals. That is cheaper and safer than to cut its transfer short at the next.
-const TRANSFERS_WATCHED_AFTER_STOP: u32 = 3;
+/// A blocked write is getting on if its thread has been given a CPU this often within this time.
+const RUNS_OF_FLOWING_WRITE: u64 = 2;
+const FLOW_NS: u64 = 2_000_000_000;
 
 /// Which of a thread's siblings are guarded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
     None,
-    /// Those that have been seen in a call that a signal would spoil. One of its children may end.
+    /// Those that may be in a call that a signal would spoil. A first signal can come at any time.
     Fragile,
     /// Signals have been coming.
     All,
@@ -39,31 +36,17 @@ impl Guard {
     fn covers(self, sibling: &Tracee) -> bool {
         match self {
             Self::None => false,
-            Self::Fragile => sibling.is_held && (sibling.waits_fragilely || sibling.transfers_fragilely),
+            Self::Fragile => sibling.is_held && (sibling.is_fragile() || !sibling.watch.habit.is_known()),
             Self::All => sibling.is_held,
         }
     }
 }
 
-/// The watch on a thread's calls.
-#[derive(Default)]
-pub(super) struct Watch {
-    /// Whether it will stop as it enters or leaves its next call.
-    pub is_on: bool,
-    calls_left: u32,
-    /// When it entered the call that it is in, if that is one that may need a repair.
-    call_began: Option<u64>,
-    /// How long it has waited in the call that it has left, until the stop at which that is repaired.
-    pub waited: Option<Waited>,
-    /// Whether its last call gets no repair, since job control or its own timeout has ended it.
-    pub has_final_result: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Waited {
-    pub in_call_ns: u64,
-    /// A lower bound.
-    pub in_last_sleep_ns: u64,
+/// How often a thread had been given a CPU when it was found blocked in a write, and when that was.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BlockedWrite {
+    runs: u64,
+    time: u64,
 }
 
 impl Tracee {
@@ -73,6 +56,34 @@ impl Tracee {
 
     fn will_stop(&self) -> bool {
         self.watch.is_on || self.is_interrupted || self.awaits_repair
+    }
+
+    /// Whether it is blocked in a write that is not getting on. Once cut short, that would need Calor until its end,
+    /// which may never come.
+    fn has_stalled_write(&mut self) -> bool {
+        if !is_in_write(self.task) {
+            return false;
+        }
+        self.transfers_fragilely = true;
+        let (runs, time) = (Schedstat::of(self.task).map_or(0, |it| it.runs), now());
+        if time > self.blocked_write.time + FLOW_NS {
+            self.blocked_write = BlockedWrite { runs, time };
+        }
+        runs < self.blocked_write.runs + RUNS_OF_FLOWING_WRITE
+    }
+
+    /// Whether asking it to stop for a guard does less harm than the signal that the guard is against.
+    fn is_worth_stopping(&mut self, guard: Guard, clocks: &mut SchedulerClocks) -> bool {
+        let Some(timeout) = timeout_of_wait(self.task) else { return true };
+        self.watch.habit.learn(self.task);
+        let is_timed = matches!(timeout, Timeout::After(_));
+        if is_timed {
+            self.date_sleep(clocks);
+        } else if is_in_unknown_wait(self.task) {
+            return false;
+        }
+        guard == Guard::All
+            || self.is_fragile() && (self.waits_fragilely || !is_timed) && !self.has_stalled_write()
     }
 }
 
@@ -106,82 +117,41 @@ impl Tracer {
     }
 
     fn guard_needed_for(&self, task: Task) -> Guard {
-        let has_any =
-            |guard: Guard| self.tracees.values().any(|it| it.is_sibling_of(task) && guard.covers(it));
         let has_had_signals = self.signals_expected_until.get(&task.pid).is_some_and(|&until| now() < until);
-        if has_had_signals && gets_signals(task) {
-            Guard::All
-        } else if has_any(Guard::Fragile) && ignores_its_children(task) {
-            Guard::Fragile
-        } else {
-            Guard::None
-        }
+        let guard = if has_had_signals { Guard::All } else { Guard::Fragile };
+        let is_needed = self.tracees.values().any(|it| it.is_sibling_of(task) && guard.covers(it))
+            && gets_signals(task)
+            && (has_had_signals || !handles_all_signals(task));
+        if is_needed { guard } else { Guard::None }
+    }
+
+    /// Whether a thread has a sibling in a write that cannot be guarded, and so is not to be stopped.
+    pub fn endangers_stalled_write(&mut self, task: Task) -> bool {
+        let is_exposed = |it: &Tracee| it.is_sibling_of(task) && it.transfers_fragilely && !it.will_stop();
+        self.tracees.values().any(is_exposed)
+            && self.guard_needed_for(task) == Guard::Fragile
+            && self.tracees.values_mut().filter(|it| is_exposed(it)).any(Tracee::has_stalled_write)
     }
 
     /// To be called before a thread is asked to stop, and before that stop ends.
     pub(super) fn guard_siblings(&mut self, task: Task) -> Guard {
-        let guard = self.guard_needed_for(task);
+        let (guard, time) = (self.guard_needed_for(task), now());
         for sibling in self.tracees.values_mut().filter(|it| it.is_sibling_of(task) && guard.covers(it)) {
-            if sibling.transfers_fragilely {
-                sibling.watch.calls_left = TRANSFERS_WATCHED_AFTER_STOP;
-            } else if guard == Guard::All {
-                sibling.watch.calls_left = 1;
-            }
-            // A transfer that has been cut short needs Calor until its end, which is too much for a signal that may never come.
-            if sibling.will_stop() || guard == Guard::Fragile && !sibling.waits_fragilely {
-                continue;
-            }
-            match timeout_of_wait(sibling.task) {
-                Some(Timeout::After(_)) => sibling.date_sleep(&mut self.clocks),
-                Some(Timeout::Unknown) if guard == Guard::Fragile || is_in_unknown_wait(sibling.task) => {
-                    continue;
+            if !sibling.will_stop() {
+                // Finding that one is better left asleep costs about as much as a stop.
+                *self.guard_stops.entry(task.pid).or_default() += 1;
+                if sibling.is_worth_stopping(guard, &mut self.clocks) {
+                    sibling.stop_for_repair();
                 }
-                Some(Timeout::Unknown | Timeout::None) | None => {}
             }
-            sibling.stop_for_repair();
-            *self.guard_stops.entry(task.pid).or_default() += 1;
+            sibling.renew_watch(time);
         }
         guard
     }
 
-    /// Whether the calls of a thread that is about to leave a stop are to be watched.
-    pub(super) fn needs_watch(&self, tracee: &Tracee) -> bool {
-        tracee.watch.call_began.is_some()
-            || tracee.is_held && (tracee.watch.calls_left > 0 || tracee.watch.has_final_result)
-            || self.tracees.values().any(|it| it.guard.covers(tracee) && it.is_sibling_of(tracee.task))
-    }
-
-    /// A watched thread enters or leaves a call. Repairs are left to a further stop, as is a request that this one used up.
-    pub(super) fn at_watched_call(&mut self, task: Task, was_interrupted: bool, policy: &mut impl Policy) {
-        let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
-        *self.guard_stops.entry(task.pid).or_default() += 1;
-        let context = Context::read(task.tid);
-        let mut needs_stop = was_interrupted || tracee.was_woken;
-        if sys::is_entering_call(task.tid) {
-            (tracee.watch.waited, tracee.watch.has_final_result) = (None, false);
-            tracee.watch.call_began = context.filter(|it| may_need_repair(it.entered_call())).map(|_| now());
-        } else {
-            tracee.watch.calls_left = tracee.watch.calls_left.saturating_sub(1);
-            let began = tracee.watch.call_began.take();
-            let is_cut = |context: &Context| !matches!(Repair::of(task, context), Repair::None);
-            if let Some(began) = began.filter(|_| context.as_ref().is_some_and(is_cut)) {
-                let seen_ns = Schedstat::of(task).map_or(0, |figures| tracee.waking.slept_ns(figures));
-                let in_last_sleep_ns = seen_ns.max(tracee.sleep_start.slept_ns(task));
-                tracee.watch.waited = Some(Waited { in_call_ns: now() - began, in_last_sleep_ns });
-                needs_stop = true;
-            }
-            if let Some(context) =
-                context.as_ref().filter(|it| was_interrupted && !is_broken_off(it.result()))
-            {
-                policy.read(&Stop::new(task, Some(context)));
-                policy.resumed(task);
-                tracee.was_read = true;
-            }
-        }
-        if needs_stop && sys::interrupt(task.tid).is_ok() {
-            (tracee.is_interrupted, tracee.awaits_repair) =
-                (was_interrupted, tracee.was_woken || !was_interrupted);
-        }
+    /// Whether a sibling has been asked for a stop whose guard covers this thread.
+    pub(super) fn is_under_guard(&self, tracee: &Tracee) -> bool {
+        self.tracees.values().any(|it| it.guard.covers(tracee) && it.is_sibling_of(tracee.task))
     }
 
     /// Stops the siblings that an ignored signal may have woken during a stop, in case they are not guarded.
@@ -202,9 +172,4 @@ impl Tracer {
             }
         }
     }
-}
-
-/// Whether a thread is in a wait whose timeout, if it has one, would begin anew.
-fn is_in_unknown_wait(task: Task) -> bool {
-    matches!(proc::blocked_in(task), Some(libc::SYS_io_uring_enter | libc::SYS_ioctl))
 }

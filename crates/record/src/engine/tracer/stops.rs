@@ -17,6 +17,8 @@ use std::time::Duration;
 
 const MAX_REPORTS_FOR_EACH: usize = 4;
 const MIN_REPORTS_BETWEEN_ROUNDS: usize = 16;
+/// How often the threads are served while they are being let go.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 impl Tracer {
     /// Deals with a report that the kernel has picked. It always looks at the threads in the same order, so a few that keep
@@ -351,6 +353,12 @@ impl Tracer {
     /// Gets every thread into a state in which the end of the tracer's thread does it no harm. A call that is still blocked
     /// after `timeout` returns as after a signal. But if that is a transfer, and not `is_forced`, this returns false.
     pub(super) fn wind_down(&mut self, timeout: Duration, is_forced: bool, policy: &mut impl Policy) -> bool {
+        // A guard has to last until the end of the stop that it is for.
+        let deadline = now() + timeout.as_nanos() as u64;
+        while self.tracees.values().any(|it| it.guard != Guard::None) && now() < deadline {
+            std::thread::sleep(POLL_INTERVAL);
+            self.serve_each(policy);
+        }
         for tid in self.traced_ids() {
             self.unhold(tid, policy);
         }
@@ -385,9 +393,11 @@ impl Tracer {
     fn serve_pending_stops(&mut self, timeout: Duration, policy: &mut impl Policy) -> bool {
         let deadline = now() + timeout.as_nanos() as u64;
         while now() < deadline {
-            std::thread::sleep(Duration::from_micros(200));
+            std::thread::sleep(POLL_INTERVAL);
             // Such a thread's call is cut short already, and it may have to wait for a CPU before it can stop.
-            let is_any_woken = self.tracees.values().any(|tracee| is_woken_by_ignored_signal(tracee.task));
+            let is_woken =
+                |it: &Tracee| is_woken_by_ignored_signal(it.task) || it.may_be_leaving_watched_call();
+            let is_any_woken = self.tracees.values().any(is_woken);
             self.serve_each(policy);
             let is_due = |it: &Tracee| it.is_interrupted || it.awaits_repair || it.needs_tracer();
             if !is_any_woken && !self.tracees.values().any(is_due) {

@@ -4,10 +4,11 @@ use super::hazards::{is_in_transfer, timeout_of_wait};
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
-use super::siblings::{Guard, Watch};
+use super::siblings::{BlockedWrite, Guard};
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
 use super::waking::Waking;
+use super::watch::{Habit, Watch};
 use super::watchdog::Waker;
 use crate::system::{now, own_cpu_ns};
 use calor_perf_event::Task;
@@ -25,6 +26,8 @@ const SLEEP_CHECK_BUDGET_DIVISOR: u64 = 100;
 const OTHER_SLEEPS_AT_ONCE: usize = 8;
 /// After this long, the rest wait for the next time.
 const MAX_SLEEP_CHECK_NS: u64 = 10_000_000;
+/// Among more threads than this, one look has to do to judge the calls of a sleeper.
+const MANY_THREADS: usize = 128;
 
 pub(super) struct Tracee {
     pub task: Task,
@@ -49,6 +52,7 @@ pub(super) struct Tracee {
     /// Whether it has been seen in a transfer that a signal would cut short.
     pub transfers_fragilely: bool,
     pub watch: Watch,
+    pub blocked_write: BlockedWrite,
     /// Which of its [siblings](super::siblings) are guarded until its stop ends.
     pub guard: Guard,
     pub queued_trigger: QueuedTrigger,
@@ -161,12 +165,12 @@ impl Tracer {
             return true;
         }
         for sibling in proc::threads(task.pid).into_iter().filter(|&sibling| sibling != task) {
-            self.hold_sibling(sibling);
+            self.hold_sibling(sibling, count > MANY_THREADS);
         }
         self.is_traced(task) || proc::thread_count(task.pid) <= count
     }
 
-    fn hold_sibling(&mut self, task: Task) {
+    fn hold_sibling(&mut self, task: Task, is_one_of_many: bool) {
         let was_held = self.tracees.get(&task.tid).is_some_and(|tracee| tracee.is_held);
         if !was_held
             && !self.is_exempt(task)
@@ -174,6 +178,9 @@ impl Tracer {
             && let Some(tracee) = self.tracees.get_mut(&task.tid)
         {
             tracee.look_at_sleep(&mut self.clocks);
+            if is_one_of_many && tracee.sleep_start.is_set() {
+                tracee.watch.habit = Habit::STURDY;
+            }
         }
     }
 
@@ -294,9 +301,15 @@ impl Tracee {
             waits_fragilely: false,
             transfers_fragilely: false,
             watch: Watch::default(),
+            blocked_write: BlockedWrite::default(),
             guard: Guard::None,
             queued_trigger: QueuedTrigger::None,
         }
+    }
+
+    /// Whether it has been seen in a call that a signal would spoil.
+    pub fn is_fragile(&self) -> bool {
+        self.waits_fragilely || self.transfers_fragilely || self.watch.habit.is_fragile()
     }
 
     /// Takes note of a sleep that has begun since the last look.

@@ -17,6 +17,9 @@ pub(in crate::engine) struct Waking {
     asleep: Option<(Schedstat, u64)>,
     /// Its figures at the last look, and how long it had slept then, if it was still in that call.
     in_call: Option<(Schedstat, u64)>,
+    /// Whether it was without a CPU at the last look, and had hardly had one since its sleep. A stop would find it where
+    /// it woke, which is no sample, and might take the end of its call for a break.
+    pub has_just_woken: bool,
 }
 
 impl Waking {
@@ -31,6 +34,9 @@ impl Waking {
             let ran_ns = figures.cpu_ns.saturating_sub(asleep.cpu_ns);
             figures == asleep || figures.runs == asleep.runs + 1 && (1..WAY_OUT_NS).contains(&ran_ns)
         };
+        self.has_just_woken = last.is_some_and(|(asleep, _)| {
+            figures == asleep || (1..WAY_TO_STOP_NS).contains(&figures.cpu_ns.saturating_sub(asleep.cpu_ns))
+        });
         self.in_call =
             last.filter(|&(asleep, _)| is_in_call(asleep)).map(|(_, since)| (figures, time - since));
     }

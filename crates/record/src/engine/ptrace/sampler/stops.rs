@@ -48,6 +48,9 @@ impl Sampler {
         if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
         }
+        if !was_displaced && thread.waking.has_just_woken {
+            return;
+        }
         let may_wait = thread.unreported_ns() < MAX_SKIPPED_TICKS * self.period;
         if !was_displaced && may_wait && self.own_thread.woke_in_step_with(&thread.turns) {
             thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns());
@@ -56,6 +59,9 @@ impl Sampler {
         // The thread itself is not held, so that the signals for it are dropped between its stops.
         if !self.hold_siblings(task, tracer) {
             return;
+        }
+        if tracer.endangers_stalled_write(task) {
+            return self.spare_stalled_write(task);
         }
 
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
@@ -69,6 +75,15 @@ impl Sampler {
         } else {
             (stops.is_refused, stops.guards_siblings) = (false, tracer.guards_siblings_of(task));
         }
+    }
+
+    /// Goes without a stop. As a rule the write gets on soon, and the next sample speaks for this time too.
+    fn spare_stalled_write(&mut self, task: Task) {
+        let Some((thread, _, outbox)) = self.tree.get(task) else { return };
+        if thread.stops.rested_ns >= MAX_REST_NS {
+            outbox.spared_write();
+        }
+        thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
     }
 
     /// Reads a stopped thread, unless the stop says nothing of where it spends its time.
