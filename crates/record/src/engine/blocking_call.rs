@@ -16,13 +16,24 @@ struct SystemCall {
 /// meanwhile.
 pub(super) fn blocking_call(Task { pid, tid }: Task) -> Option<BlockingCall> {
     let read = |name: &str| fs::read(format!("/proc/{pid}/task/{tid}/{name}")).ok();
-    let call = SystemCall::parse(&String::from_utf8(read("syscall")?).ok()?)?;
+    let mut call = SystemCall::parse(&String::from_utf8(read("syscall")?).ok()?)?;
+    if call.number == libc::SYS_restart_syscall {
+        call.number = restarted_call(&String::from_utf8(read("wchan")?).ok()?)?;
+    }
     // The state follows the name, which is in brackets and may hold any bytes.
     let state = || {
         let stat = read("stat")?;
         stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
     };
     call.describe(state, |other| fs::exists(format!("/proc/{pid}/task/{other}")).unwrap_or(false))
+}
+
+/// A timed wait that a stop has broken off goes on as `restart_syscall`, with the arguments that it had. Only the kernel's
+/// function that it sleeps in tells which call it was.
+fn restarted_call(function: &str) -> Option<c_long> {
+    [("futex", libc::SYS_futex), ("nanosleep", libc::SYS_nanosleep), ("poll", libc::SYS_ppoll)]
+        .into_iter()
+        .find_map(|(word, number)| function.contains(word).then_some(number))
 }
 
 impl SystemCall {

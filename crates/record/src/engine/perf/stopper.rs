@@ -18,6 +18,7 @@ use calor_profile::NO_CPU;
 use calor_resolve::{Record, ShortCopy, Stopping, UnresolvedSample, UserStack};
 use calor_target::proc::{self, Schedstat, Stat};
 use calor_unwind::Arch;
+use nix::errno::Errno;
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{Receiver, Sender};
 
@@ -249,8 +250,7 @@ impl Stopper {
             if stat.is_runnable()
                 && !thread.waking.has_just_woken
                 && !tracer.is_busy(task)
-                && !tracer.endangers_stalled_write(task)
-                && tracer.interrupt(task, thread.waking).is_err()
+                && tracer.interrupt(task, thread.waking).is_err_and(|cause| cause != Errno::EBUSY)
                 && !proc::is_ending(task)
             {
                 thread.next_poll = None;

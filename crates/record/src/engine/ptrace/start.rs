@@ -121,7 +121,7 @@ fn check_allowed(running: &Running) -> Result<(), Error> {
     let is_live = |task: &_| proc::Stat::of_thread(*task).is_some_and(|stat| !stat.has_ended());
     let live_thread = |&pid: &u32| proc::threads(pid).into_iter().find(is_live).map_or(pid, |task| task.tid);
     for tid in running.pids.iter().map(live_thread).chain(running.tids.iter().copied()) {
-        match tracer::check_allowed(tid) {
+        match tracer::check_allowed_untouched(tid) {
             Ok(()) => {}
             Err(Errno::ESRCH) => return Err(TargetError::NoProcess(tid).into()),
             Err(cause) => return Err(Error::NoPtrace(cause.into())),

@@ -84,6 +84,8 @@ pub(super) struct Stops {
     pub is_refused: bool,
     /// Whether its last stop made other threads stop too, to guard their calls.
     pub guards_siblings: bool,
+    /// The latest stretch in which it has gone without stops for the sake of a sibling's write, on the monotonic clock.
+    pub spared: std::ops::Range<u64>,
 }
 
 impl Stops {

@@ -59,6 +59,26 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
     WAITS.contains(&number) || Form::of(number).is_some()
 }
 
+/// Whether this is a wait that the kernel takes up again after a stop, for the time that it had left.
+pub(super) fn is_restarted_exactly(number: c_long) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if matches!(number, libc::SYS_poll | libc::SYS_select | libc::SYS_pause) {
+        return true;
+    }
+    const WAITS: [c_long; 9] = [
+        libc::SYS_futex,
+        libc::SYS_nanosleep,
+        libc::SYS_clock_nanosleep,
+        libc::SYS_restart_syscall,
+        libc::SYS_ppoll,
+        libc::SYS_pselect6,
+        libc::SYS_rt_sigsuspend,
+        libc::SYS_wait4,
+        libc::SYS_waitid,
+    ];
+    WAITS.contains(&number)
+}
+
 /// How a call says where its bytes are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Buffers {

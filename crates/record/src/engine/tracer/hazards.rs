@@ -1,22 +1,42 @@
 //! Tells the threads that tracing could harm.
 
-use super::bytes::RemainingBytes;
-use super::calls::Call;
-use super::descriptor::Descriptor;
+use super::blocked::BlockedCall;
 use super::timeout::Timeout;
 use super::{calls, sys};
 use calor_heap_agent::protocol::confinement;
 use calor_perf_event::Task;
 use calor_target::proc::{self, SignalSets, Stat};
-use std::os::unix::fs::FileTypeExt;
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use std::io::IoSliceMut;
 
 /// A process with this much address space is taken for a sanitizer's build, which traces itself as it exits.
 const SANITIZER_BYTES: u64 = 2 << 40;
 
-/// Fails with the reason if the calling process may not trace a thread.
+/// Fails with the reason if the calling process may not trace a command that has yet to start.
 pub(in crate::engine) fn check_allowed(tid: u32) -> nix::Result<()> {
     // The kernel lets go of the thread when the one that has seized it ends.
     crate::joined(std::thread::spawn(move || sys::seize(tid, false)).join())
+}
+
+/// The same for a thread of a running program. It is not seized, since nothing would repair what an ignored signal
+/// did meanwhile.
+pub(in crate::engine) fn check_allowed_untouched(tid: u32) -> nix::Result<()> {
+    // For a thread that is not traced, only a seccomp filter gives any other answer.
+    sys::interrupt(tid).or_else(|cause| if cause == Errno::ESRCH { Ok(()) } else { Err(cause) })?;
+    let status = std::fs::read(format!("/proc/{tid}/status")).map_err(|_| Errno::ESRCH)?;
+    if !String::from_utf8_lossy(&status).lines().any(|line| line == "TracerPid:\t0") {
+        return Err(Errno::EPERM);
+    }
+    // The kernel asks for the same right before it looks at the address.
+    let nowhere = [RemoteIoVec { base: 0, len: 1 }];
+    match process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(&mut [0])], &nowhere) {
+        Ok(_) | Err(Errno::EFAULT) => Ok(()),
+        // A thread of the kernel's has no memory.
+        Err(Errno::ESRCH) if proc::is_running(tid) => Err(Errno::EPERM),
+        Err(cause) => Err(cause),
+    }
 }
 
 /// Whether a process may be traced for longer than a stop takes.
@@ -51,51 +71,13 @@ fn ignores_its_children(task: Task) -> bool {
     !proc::children(task).is_empty() && SignalSets::of(task).is_some_and(|sets| sets.ignores(libc::SIGCHLD))
 }
 
-/// The timeout of the call that a thread is blocked in, if it is blocked in one.
-pub(super) fn timeout_of_wait(task: Task) -> Option<Timeout> {
-    proc::blocked_call(task).map(|(number, arguments)| Timeout::of(task, Call { number, arguments }))
-}
-
-/// Whether a thread is blocked in a call that would return early after a part of its bytes.
-pub(super) fn is_in_transfer(task: Task) -> bool {
-    let rest = |(number, arguments)| RemainingBytes::of(task, Call { number, arguments }, 1, 0);
-    proc::blocked_call(task).and_then(rest).is_some()
-}
-
-/// The same for a call that sends them. One that is blocked has as a rule moved some, and a blocked read none.
-pub(super) fn is_in_write(task: Task) -> bool {
-    proc::blocked_call(task).is_some_and(|(number, arguments)| {
-        let rest = RemainingBytes::of(task, Call { number, arguments }, 1, 0);
-        number == libc::SYS_sendmmsg || rest.is_some_and(|rest| !rest.is_read())
-    })
-}
-
-/// Whether a thread is blocked or stopped in a call that a signal would spoil, and that can be taken up again.
-pub(super) fn is_in_fragile_call(task: Task) -> bool {
-    proc::blocked_call(task).is_some_and(|(number, arguments)| {
-        let call = Call { number, arguments };
-        matches!(number, libc::SYS_sendmmsg | libc::SYS_recvmmsg)
-            || Timeout::of(task, call) != Timeout::Unknown
-            || RemainingBytes::of(task, call, 1, 0).is_some()
-    })
-}
-
-/// Whether a thread is blocked in a wait whose timeout, if it has one, a stop would begin anew or end.
-pub(super) fn is_in_unknown_wait(task: Task) -> bool {
-    match proc::blocked_call(task) {
-        Some((libc::SYS_io_uring_enter | libc::SYS_ioctl | libc::SYS_close, _)) => true,
-        Some((libc::SYS_read | libc::SYS_readv, [descriptor, ..])) => {
-            Descriptor::of(task, descriptor).is_some_and(|file| file.kind().is_char_device())
-        }
-        _ => false,
-    }
-}
-
 /// Whether another thread of the process waits in a call that a signal would end for good.
 pub(super) fn has_fragile_sibling(task: Task) -> bool {
     let is_fragile = |&other: &Task| match proc::blocked_in(other) {
         // Most reads are of pipes and terminals, and the kernel restarts them.
-        Some(libc::SYS_read) => matches!(timeout_of_wait(other), Some(Timeout::After(_))),
+        Some(libc::SYS_read) => {
+            BlockedCall::of(other).is_some_and(|it| matches!(it.timeout, Timeout::After(_)))
+        }
         number => number.is_some_and(calls::may_need_repair),
     };
     proc::threads(task.pid).iter().filter(|&&other| other != task).any(is_fragile)

@@ -12,6 +12,7 @@
 //! | Leave a blocked signal of Calor's in the queue | It is taken back: [`queued_trigger`] |
 //! | Freeze the program with Calor | The [`watchdog`] lets go of everything |
 
+mod blocked;
 mod bytes;
 mod calls;
 mod context;
@@ -35,7 +36,9 @@ mod waking;
 mod watch;
 mod watchdog;
 
-pub(super) use hazards::{check_allowed, endangers_siblings, gets_signals, handles_all_signals, may_hold};
+pub(super) use hazards::{
+    check_allowed, check_allowed_untouched, endangers_siblings, gets_signals, handles_all_signals, may_hold,
+};
 pub(super) use policy::{Policy, Stop};
 pub(super) use tracees::Tracer;
 pub(super) use waking::Waking;

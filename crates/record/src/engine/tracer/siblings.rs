@@ -7,7 +7,8 @@
 //! So a sibling has to stop whether or not it gets the signal. It does if it has been asked to, or if its calls are
 //! [watched](super::watch).
 
-use super::hazards::{gets_signals, handles_all_signals, is_in_unknown_wait, is_in_write, timeout_of_wait};
+use super::blocked::BlockedCall;
+use super::hazards::{gets_signals, handles_all_signals};
 use super::scheduler_clock::SchedulerClocks;
 use super::sys;
 use super::timeout::Timeout;
@@ -42,11 +43,13 @@ impl Guard {
     }
 }
 
-/// How often a thread had been given a CPU when it was found blocked in a write, and when that was.
+/// What a guard has found of a thread that was blocked in a write.
 #[derive(Clone, Copy, Default)]
 pub(super) struct BlockedWrite {
+    /// How often it had been given a CPU at the first look, and when that was.
     runs: u64,
     time: u64,
+    is_stalled: bool,
 }
 
 impl Tracee {
@@ -58,32 +61,33 @@ impl Tracee {
         self.watch.is_on || self.is_interrupted || self.awaits_repair
     }
 
-    /// Whether it is blocked in a write that is not getting on. Once cut short, that would need Calor until its end,
+    /// Whether the write that it is blocked in is not getting on. Once cut short, that would need Calor until its end,
     /// which may never come.
-    fn has_stalled_write(&mut self) -> bool {
-        if !is_in_write(self.task) {
-            return false;
-        }
-        self.transfers_fragilely = true;
+    fn is_write_stalled(&mut self) -> bool {
         let (runs, time) = (Schedstat::of(self.task).map_or(0, |it| it.runs), now());
-        if time > self.blocked_write.time + FLOW_NS {
-            self.blocked_write = BlockedWrite { runs, time };
+        let write = &mut self.blocked_write;
+        if time > write.time + FLOW_NS {
+            (write.runs, write.time) = (runs, time);
         }
-        runs < self.blocked_write.runs + RUNS_OF_FLOWING_WRITE
+        write.is_stalled = runs < write.runs + RUNS_OF_FLOWING_WRITE;
+        write.is_stalled
     }
 
     /// Whether asking it to stop for a guard does less harm than the signal that the guard is against.
     fn is_worth_stopping(&mut self, guard: Guard, clocks: &mut SchedulerClocks) -> bool {
-        let Some(timeout) = timeout_of_wait(self.task) else { return true };
-        self.watch.habit.learn(self.task);
-        let is_timed = matches!(timeout, Timeout::After(_));
+        self.blocked_write.is_stalled = false;
+        let Some(call) = BlockedCall::of(self.task) else { return true };
+        self.watch.habit.learn(|| call.is_fragile());
+        let is_timed = matches!(call.timeout, Timeout::After(_));
         if is_timed {
             self.date_sleep(clocks);
-        } else if is_in_unknown_wait(self.task) {
-            return false;
         }
-        guard == Guard::All
-            || self.is_fragile() && (self.waits_fragilely || !is_timed) && !self.has_stalled_write()
+        match guard {
+            Guard::All => !call.has_hidden_timeout(),
+            _ if call.is_write() && self.is_write_stalled() => false,
+            _ if is_timed => self.waits_fragilely,
+            _ => call.is_sturdy() || call.is_fragile(),
+        }
     }
 }
 
@@ -125,12 +129,11 @@ impl Tracer {
         if is_needed { guard } else { Guard::None }
     }
 
-    /// Whether a thread has a sibling in a write that cannot be guarded, and so is not to be stopped.
-    pub fn endangers_stalled_write(&mut self, task: Task) -> bool {
-        let is_exposed = |it: &Tracee| it.is_sibling_of(task) && it.transfers_fragilely && !it.will_stop();
-        self.tracees.values().any(is_exposed)
-            && self.guard_needed_for(task) == Guard::Fragile
-            && self.tracees.values_mut().filter(|it| is_exposed(it)).any(Tracee::has_stalled_write)
+    /// Whether the guard of a thread's siblings has had to leave one in a stalled write.
+    pub(super) fn has_exposed_write(&self, task: Task) -> bool {
+        self.tracees
+            .values()
+            .any(|it| it.is_sibling_of(task) && it.blocked_write.is_stalled && !it.will_stop())
     }
 
     /// To be called before a thread is asked to stop, and before that stop ends.

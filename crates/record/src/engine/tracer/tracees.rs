@@ -1,6 +1,6 @@
 //! The traced threads, and what a policy can ask for them.
 
-use super::hazards::{is_in_transfer, timeout_of_wait};
+use super::blocked::BlockedCall;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
@@ -208,9 +208,12 @@ impl Tracer {
         self.tracees.values().any(|tracee| tracee.repair.as_ref().is_some_and(has_moved))
     }
 
-    /// Asks a thread to stop wherever it is.
+    /// Asks a thread to stop wherever it is. `EBUSY` says that this would put a sibling's stalled write at risk.
     pub fn interrupt(&mut self, task: Task, waking: Waking) -> nix::Result<()> {
         let guard = self.guard_siblings(task);
+        if guard == Guard::Fragile && self.has_exposed_write(task) {
+            return Err(Errno::EBUSY);
+        }
         let tracee = self.seize(task, NewThreads::Untraced)?;
         sys::interrupt(task.tid)?;
         (tracee.is_interrupted, tracee.waking, tracee.guard) = (true, waking, guard);
@@ -319,9 +322,11 @@ impl Tracee {
         if sys::report_of(self.task.tid).is_some() {
             return;
         }
-        self.transfers_fragilely = self.transfers_fragilely || is_in_transfer(self.task);
+        let call = BlockedCall::of(self.task);
+        self.transfers_fragilely =
+            self.transfers_fragilely || call.as_ref().is_some_and(BlockedCall::is_transfer);
         if !self.waits_fragilely {
-            self.waits_fragilely = match timeout_of_wait(self.task) {
+            self.waits_fragilely = match call.map(|call| call.timeout) {
                 Some(timeout @ (Timeout::After(_) | Timeout::Unknown)) if !self.sleep_start.is_set() => {
                     let last_ran = clocks.last_ran(self.task);
                     start.time = last_ran.unwrap_or(start.time);

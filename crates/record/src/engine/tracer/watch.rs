@@ -1,8 +1,8 @@
 //! Watches the calls of a thread that is [guarded](super::siblings): it then stops as it enters and leaves each.
 
+use super::blocked::BlockedCall;
 use super::calls::{is_broken_off, may_need_repair};
 use super::context::Context;
-use super::hazards::is_in_fragile_call;
 use super::policy::{Policy, Stop};
 use super::repair::Repair;
 use super::sys;
@@ -40,10 +40,10 @@ impl Habit {
         self.has_fragile_call
     }
 
-    /// Takes in the call that a thread is blocked or stopped in.
-    pub fn learn(&mut self, task: Task) {
+    /// Takes in a call, which is looked at only if that can still tell something.
+    pub fn learn(&mut self, is_fragile: impl FnOnce() -> bool) {
         if !self.is_known() {
-            (self.has_fragile_call, self.sturdy_calls) = (is_in_fragile_call(task), self.sturdy_calls + 1);
+            (self.has_fragile_call, self.sturdy_calls) = (is_fragile(), self.sturdy_calls + 1);
         }
     }
 }
@@ -101,8 +101,10 @@ impl Tracee {
 impl Tracer {
     /// Whether the calls of a thread that is about to leave a stop are to be watched.
     pub(super) fn needs_watch(&self, tracee: &Tracee) -> bool {
-        tracee.watch.call_began.is_some()
-            || tracee.is_held && (tracee.watch.calls_left > 0 || tracee.watch.has_final_result)
+        let watch = &tracee.watch;
+        let is_being_judged = watch.renewed_at > 0 && !watch.habit.is_known();
+        watch.call_began.is_some()
+            || tracee.is_held && (watch.calls_left > 0 || watch.has_final_result || is_being_judged)
             || self.is_under_guard(tracee)
     }
 
@@ -115,7 +117,7 @@ impl Tracer {
         if sys::is_entering_call(task.tid) {
             (tracee.watch.waited, tracee.watch.has_final_result) = (None, false);
             tracee.watch.call_began = context.filter(|it| may_need_repair(it.entered_call())).map(|_| now());
-            tracee.watch.habit.learn(task);
+            tracee.watch.habit.learn(|| BlockedCall::of(task).is_some_and(|call| call.is_fragile()));
         } else {
             let began = tracee.watch.call_began.take();
             tracee.count_watched_call(began);

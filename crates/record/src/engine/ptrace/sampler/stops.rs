@@ -60,15 +60,15 @@ impl Sampler {
         if !self.hold_siblings(task, tracer) {
             return;
         }
-        if tracer.endangers_stalled_write(task) {
-            return self.spare_stalled_write(task);
-        }
 
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
         stops.was_displaced_late = displacement == Some(Displacement::Late);
-        if tracer.interrupt(task, *waking) == Err(Errno::EPERM) && !proc::is_ending(task) {
+        let result = tracer.interrupt(task, *waking);
+        if result == Err(Errno::EBUSY) {
+            self.spare_stalled_write(task);
+        } else if result == Err(Errno::EPERM) && !proc::is_ending(task) {
             // A thread that is exiting refuses too, but only once.
             stops.is_refused = stops.rest_until > 0 && time < stops.rest_until + REFUSAL_NS;
             stops.rest_until = time + if stops.is_refused { REFUSAL_NS } else { 1 };
@@ -80,7 +80,12 @@ impl Sampler {
     /// Goes without a stop. As a rule the write gets on soon, and the next sample speaks for this time too.
     fn spare_stalled_write(&mut self, task: Task) {
         let Some((thread, _, outbox)) = self.tree.get(task) else { return };
-        if thread.stops.rested_ns >= MAX_REST_NS {
+        let (stops, time) = (&mut thread.stops, now());
+        if time > stops.spared.end + MAX_REST_NS {
+            stops.spared.start = time;
+        }
+        (stops.spared.end, stops.guards_siblings) = (time, true);
+        if time > stops.spared.start + MAX_REST_NS {
             outbox.spared_write();
         }
         thread.stops.rested_ns = thread.stops.rested_ns.max(thread.unreported_ns()).min(MAX_REST_NS);
