@@ -102,6 +102,35 @@ fn a_guarded_threads_call_that_ends_early_by_nature_is_not_taken_up_again() {
     }
 }
 
+/// Records a program from outside while its second thread rests, and returns what Calor said.
+fn record_beside(sandbox: &Sandbox, case: &str, flags: &str) -> String {
+    let mut program =
+        Running::when_ready(sandbox.sh(&format!("./resting_sibling {case}")).stdin(Stdio::piped()));
+    let said =
+        sandbox.run(&format!("timeout 30 calor record --engine ptrace {flags} -d 1 -p {}", program.pid())).1;
+    assert!(program.0.wait().unwrap().success());
+    said
+}
+
+#[test]
+fn the_first_thread_is_not_stopped_beside_a_stalled_write_that_cannot_be_guarded() {
+    let sandbox = Sandbox::with("resting_sibling");
+    let said = record_beside(&sandbox, "writing", "");
+    assert!(said.contains("stuck in a large write") && !said.contains("Waiting for the program"), "{said}");
+    let stacks = sandbox.folded("");
+    assert!(stacks.total() > 0 && stacks.under("work") == 0, "{stacks}");
+}
+
+#[test]
+fn a_sleep_that_a_guard_has_broken_off_is_still_an_idle_threads_sleep() {
+    let sandbox = Sandbox::with("resting_sibling");
+    record_beside(&sandbox, "sleeping", "--offcpu");
+    assert!(sandbox.folded("--event cpu-clock").share_under("work") > 0.9);
+    let report = sandbox.read("report --waits");
+    let idle = report.split_once("Idle threads").unwrap_or_else(|| panic!("{report}")).1;
+    assert!(idle.lines().any(|row| row.contains("sleep  ") && row.contains("nap")), "{report}");
+}
+
 #[test]
 fn a_wait_in_io_uring_ends_neither_early_nor_late() {
     let sandbox = Sandbox::with("unaware");

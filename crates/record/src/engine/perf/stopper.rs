@@ -223,12 +223,13 @@ impl Stopper {
             self.hold_siblings(task, tracer);
             return Some(if sees_kernel { Stopping::InProgram } else { Stopping::On });
         };
-        tracer.hold(task).ok()?;
         thread.signal = Some(signal);
         let mut clock = self.settings.trigger;
         clock.modifiers.kernel = thread.stops_in_kernel;
         let period_ns = thread.rate.interval_ns(self.settings.period_ns);
+        // They come first, since a signal may stop this thread as soon as it is held.
         self.hold_siblings(task, tracer);
+        tracer.hold(task).ok()?;
         let trigger =
             Trigger::open(task, clock, signal, period_ns).inspect_err(|_| tracer.release_all()).ok()?;
         self.threads.get_mut(&task)?.trigger = Some(trigger);
@@ -313,7 +314,8 @@ fn hold_parents(pid: u32, tracer: &mut Tracer) {
     threads.retain(|&task| Stat::of_thread(task).is_some_and(|stat| !stat.is_kernel_worker));
     let is_harmless = |&task: &Task| !tracer.is_exempt(task) && !tracer::endangers_siblings(task);
     if Stat::of_process(pid).is_some_and(|stat| tracer::may_hold(&stat)) && threads.iter().all(is_harmless) {
-        for task in threads {
+        // The first thread, which gets the signals, comes after its siblings.
+        for task in threads.into_iter().rev() {
             tracer.hold_with_new_threads(task).ok();
         }
     }

@@ -45,18 +45,21 @@ impl Sampler {
         let was_held = thread.is_held && tracer.is_traced(task);
         let is_idle =
             thread.idle_ticks > 0 && self.tree.processes.get(&task.pid).is_some_and(|it| it.is_whole);
-        let result = match self.need(task) {
+        let need = match self.need(task) {
             None if was_held => return tracer.release_at_next_stop(task),
             None => return,
             Some(_) if is_idle || thread.stops.is_refused || tracer.is_exempt(task) => return,
             Some(Need::NewThreads) if !was_held && tracer::endangers_siblings(task) => return,
-            Some(Need::NewThreads) => tracer.hold_with_new_threads(task),
-            Some(Need::End) if !was_held && self.harmless_programs.contains(task.pid) => tracer.hold(task),
-            Some(Need::End) => return,
+            Some(Need::End) if was_held || !self.harmless_programs.contains(task.pid) => return,
+            Some(need) => need,
         };
-        if result.is_ok() && !was_held {
+        if !was_held {
             self.hold_siblings(task, tracer);
         }
+        let result = match need {
+            Need::NewThreads => tracer.hold_with_new_threads(task),
+            Need::End => tracer.hold(task),
+        };
         if let Some(thread) = self.tree.threads.get_mut(&task) {
             thread.is_held = result.is_ok();
         }
