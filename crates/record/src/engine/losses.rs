@@ -17,8 +17,6 @@ pub(crate) struct Losses {
     pub untraceable: u64,
     /// Whether busy threads have kept the sampler from a CPU for long.
     pub was_starved: bool,
-    /// Whether the samples stand for much time in which the kernel was waking their threads.
-    pub hides_wakings: bool,
     /// Whether a thread has gone without samples for the sake of a sibling's stalled write.
     pub spared_write: bool,
     /// The lowest frequency that the engine has gone down to by itself.
@@ -45,9 +43,6 @@ impl Losses {
         }
         if later.was_starved && !earlier.was_starved {
             notes.push(EngineWarning::SamplerStarved.into());
-        }
-        if later.hides_wakings && !earlier.hides_wakings {
-            notes.push(EngineWarning::HiddenWakings.into());
         }
         if later.spared_write && !earlier.spared_write {
             notes.push(EngineWarning::StalledWrite.into());

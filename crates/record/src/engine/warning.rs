@@ -79,8 +79,6 @@ pub enum EngineWarning {
     UntraceableThreads,
     /// The ptrace engine got too little of a CPU to stop the threads.
     SamplerStarved,
-    /// The ptrace engine cannot see the kernel wake a thread, which was done very often.
-    HiddenWakings,
     /// The ptrace engine did not stop a thread, since a signal could then have cut another's write short.
     StalledWrite,
 }
@@ -151,10 +149,6 @@ impl fmt::Display for EngineWarning {
             Self::StalledWrite => out.write_str(
                 "A thread was not sampled while another was stuck in a large write, which a stop could have cut short. \
                  Its time is shown as unsampled. Allow perf events, or have the reader take the data.",
-            ),
-            Self::HiddenWakings => out.write_str(
-                "Some threads run for under 0.15 ms at a time. The kernel's time for waking them, which can be a tenth of \
-                 theirs or much more, is spread over their functions. Allow perf events, which show it apart.",
             ),
             Self::SamplerStarved => out.write_str(
                 "The machine was so busy that Calor had to wait for a CPU to stop the threads, so some of their time is \

@@ -35,7 +35,6 @@ impl PtraceEngine {
                 Message::Usage(usage) => sink.account(usage),
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
-                Message::HidesWakings => self.losses.hides_wakings = true,
                 Message::SparedWrite => self.losses.spared_write = true,
                 Message::Starved => self.losses.was_starved = true,
             }

@@ -237,6 +237,11 @@ impl Turns {
         (self.cpu_ns, self.follows_stop) = (self.cpu_ns + cpu_ns, true);
     }
 
+    /// Their mean length, if they [are brief](Self::are_brief).
+    pub fn brief_ns(&self) -> Option<u64> {
+        self.are_brief().then(|| self.cpu_ns / self.count)
+    }
+
     fn are_short(&self) -> bool {
         self.cpu_ns < self.count * SHORT_TURN_NS
     }
@@ -249,30 +254,6 @@ impl Turns {
     /// Whether it keeps waking, and runs only briefly each time.
     pub fn are_brief(&self) -> bool {
         self.count >= MIN_TURNS && self.cpu_ns < self.count * BRIEF_TURN_NS && self.sleeps()
-    }
-}
-
-/// How much of the sampled time is of threads that are woken so often that it counts. The kernel does that with interrupts
-/// off, and charges it to the thread, so it goes to whichever sample comes next.
-#[derive(Default)]
-pub(super) struct Wakings {
-    total_ns: u64,
-    often_woken_ns: u64,
-    is_reported: bool,
-}
-
-impl Wakings {
-    const MAX_TURN_NS: u64 = 150_000;
-    const MIN_NS: u64 = 100_000_000;
-
-    /// Takes in a sample. Returns true, once, if such threads have a quarter of the time.
-    pub fn add(&mut self, weight_ns: u64, turns: &Turns) -> bool {
-        self.total_ns += weight_ns;
-        if turns.are_brief() && turns.cpu_ns < turns.count * Self::MAX_TURN_NS {
-            self.often_woken_ns += weight_ns;
-        }
-        self.often_woken_ns > Self::MIN_NS.max(self.total_ns / 4)
-            && !std::mem::replace(&mut self.is_reported, true)
     }
 }
 
@@ -363,17 +344,6 @@ mod tests {
             server.add_look(1_000_000, 0, false);
         }
         assert!(!server.are_brief());
-    }
-
-    #[test]
-    fn wakings_are_reported_once_and_only_for_very_brief_turns_with_much_of_the_time() {
-        let reports = |turn_ns: u64, steady_ns| {
-            let (mut wakings, mut turns) = (Wakings::default(), Turns::default());
-            turns.add_look(10 * turn_ns, 10, true);
-            wakings.add(steady_ns, &Turns::default());
-            (0..1000).filter(|_| wakings.add(1_000_000, &turns)).count()
-        };
-        assert_eq!([reports(50_000, 0), reports(500_000, 0), reports(50_000, 4_000_000_000)], [1, 0, 0]);
     }
 
     #[test]

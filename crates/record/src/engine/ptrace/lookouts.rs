@@ -30,6 +30,8 @@ const FEW_THREADS: usize = 4;
 pub(super) struct Summons {
     pub due: u64,
     pub waking: Waking,
+    /// How much of its CPU's time it stands for.
+    pub spacing_ns: u64,
 }
 
 #[derive(Default)]
@@ -117,6 +119,23 @@ impl Drop for Lookout {
     }
 }
 
+/// The mean time between a lookout's latest looks.
+struct Spacing {
+    last: u64,
+    looks: u64,
+    mean_ns: u64,
+}
+
+impl Spacing {
+    const REMEMBERED_LOOKS: u64 = 256;
+
+    fn add(&mut self, time: u64) {
+        let since_ns = time.saturating_sub(std::mem::replace(&mut self.last, time));
+        self.looks = Self::REMEMBERED_LOOKS.min(self.looks + 1);
+        self.mean_ns = (self.mean_ns * (self.looks - 1) + since_ns) / self.looks;
+    }
+}
+
 fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker) {
     ask_to_run_promptly();
     ask_for_shortest_slice(true);
@@ -125,6 +144,7 @@ fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker)
     nix::sys::prctl::set_timerslack(1).ok();
     let (mut clock, nudge) = (WakingClock::default(), Nudge::new());
     let nudge_after = |time| nudge.iter().for_each(|nudge| nudge.set_after(time));
+    let mut spacing = Spacing { last: now(), looks: 0, mean_ns: 0 };
     while !is_dismissed.load(Ordering::SeqCst) {
         clock.will_sleep();
         let due = now() + memoryless(shared.interval_ns.load(Ordering::Relaxed));
@@ -132,11 +152,15 @@ fn look_out(cpu: u32, shared: &Shared, is_dismissed: &AtomicBool, waker: &Waker)
         std::thread::park_timeout(Duration::from_nanos(due.saturating_sub(now())));
         let waking = clock.woke(due);
         nudge_after(now());
-        if now() >= due && waking.has_timely_timer() && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
+        if !waking.has_timely_timer() {
+            // Its CPU was idle, so this is a look that has found nothing.
+            spacing.add(due);
+        } else if now() >= due && shared.is_sampler_free.swap(false, Ordering::SeqCst) {
+            spacing.add(due);
             if shared.may_have_thread_on(cpu) {
                 waker.move_to(cpu);
             }
-            *locked(&shared.summons) = Some(Summons { due, waking });
+            *locked(&shared.summons) = Some(Summons { due, waking, spacing_ns: spacing.mean_ns });
             waker.wake();
             // The sampler may need a nudge too.
             std::thread::sleep(Duration::from_nanos(SHORTEST_SLICE_NS));

@@ -31,8 +31,6 @@ pub(super) enum Message {
     Untraceable,
     /// The sampler has waited long for a CPU, while it had threads to look at.
     Starved,
-    /// See [`Wakings`](super::fairness::Wakings).
-    HidesWakings,
     /// A thread has gone without stops for long, for the sake of a sibling's stalled write.
     SparedWrite,
 }
@@ -55,10 +53,6 @@ impl Outbox {
 
     pub fn starved(&self) {
         self.0.send(Message::Starved).ok();
-    }
-
-    pub fn hides_wakings(&self) {
-        self.0.send(Message::HidesWakings).ok();
     }
 
     pub fn spared_write(&self) {

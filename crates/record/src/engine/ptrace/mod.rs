@@ -22,6 +22,7 @@ mod short_lived;
 mod start;
 mod thread;
 mod ticks;
+mod wakings;
 mod wall_time;
 
 pub(super) use start::start;

@@ -61,7 +61,11 @@ pub(super) struct Stops {
     pub requested_at: u64,
     /// Whether the sampler had taken its CPU when it asked for that.
     pub was_displaced: bool,
-    /// Whether the sampler had to wait for that.
+    /// The number of the lookouts' last call at which it could have been stopped, and how much of its time this stop stands
+    /// for by their rate alone. See [`wakings`](super::wakings).
+    pub last_summons: Option<u64>,
+    pub seen_ns: u64,
+    /// Whether the sampler had to wait for its CPU.
     pub was_displaced_late: bool,
     /// Whether it was asked with all the others of a crowd, and so at no tick.
     pub is_in_crowd: bool,

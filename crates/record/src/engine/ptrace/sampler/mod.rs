@@ -6,13 +6,14 @@ mod looks;
 mod stops;
 
 use super::deadline::Deadline;
-use super::fairness::{SamplerThread, Wakings};
+use super::fairness::SamplerThread;
 use super::lookouts::{Lookouts, Summons};
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
 use super::short_lived::HarmlessPrograms;
 use super::thread::MAX_REST_NS;
 use super::ticks::Ticks;
+use super::wakings::Wakings;
 use crate::Clock;
 use crate::engine::tracer::{Policy, Stop, Tracer};
 use crate::system::now;
@@ -48,6 +49,9 @@ pub(super) struct Sampler {
     wants_callers: bool,
     own_thread: SamplerThread,
     lookouts: Lookouts,
+    /// How often they have called, and what the present tick stands for if it is such a call.
+    summonses: u64,
+    spacing_ns: u64,
     wakings: Wakings,
     harmless_programs: HarmlessPrograms,
     ticks: Ticks,
@@ -85,6 +89,8 @@ impl Sampler {
             wants_callers,
             own_thread: SamplerThread::new(),
             lookouts: Lookouts::default(),
+            summonses: 0,
+            spacing_ns: 0,
             wakings: Wakings::default(),
             harmless_programs: HarmlessPrograms::default(),
             ticks: Ticks::new(period, now()),
@@ -168,7 +174,9 @@ impl Sampler {
     fn look_and_stop(&mut self, start: u64, summons: Option<Summons>, tracer: &mut Tracer) {
         let is_time_for_stops = summons.is_some() || start >= self.ticks.next();
         let may_stop = is_time_for_stops && !self.tree.is_paused;
+        self.spacing_ns = summons.map_or(0, |summons| summons.spacing_ns);
         if let Some(summons) = summons {
+            self.summonses += 1;
             self.own_thread.took_over(summons.waking);
             self.ticks.advance_to(summons.due);
         } else if is_time_for_stops {
@@ -192,8 +200,8 @@ impl Sampler {
             }
             let stat = self.look(task);
             self.hold_if_useful(task, tracer);
-            if may_stop && let Some(stat) = stat.filter(|stat| stat.is_runnable()) {
-                self.request_stop(task, &stat, tracer);
+            if may_stop {
+                self.stop_if_due(task, stat, tracer);
             }
         }
         // A comparison has to find and read all of a process's threads.

@@ -24,13 +24,25 @@ const MAX_SKIPPED_TICKS: u64 = 8;
 const REFUSAL_NS: u64 = 20_000_000;
 
 impl Sampler {
+    /// Has a thread that has just been looked at stopped, if this tick is one of its own and it is runnable.
+    pub(super) fn stop_if_due(&mut self, task: Task, stat: Option<Stat>, tracer: &mut Tracer) {
+        let Some(thread) = self.tree.threads.get_mut(&task) else { return };
+        if !self.ticks.has_just_passed(thread.stride()) || self.clock.now() < thread.stops.rest_until {
+            return;
+        }
+        let last = thread.stops.last_summons.replace(self.summonses);
+        let seen_ns = self.spacing_ns * last.map_or(1, |last| self.summonses - last);
+        if let Some(stat) = stat.filter(Stat::is_runnable) {
+            self.request_stop(task, &stat, seen_ns, tracer);
+        }
+    }
+
     /// Asks a runnable thread to stop, if that is harmless and can give a sample.
-    pub(super) fn request_stop(&mut self, task: Task, stat: &Stat, tracer: &mut Tracer) {
+    fn request_stop(&mut self, task: Task, stat: &Stat, seen_ns: u64, tracer: &mut Tracer) {
         let time = self.clock.now();
         let Some((thread, process, _)) = self.tree.get(task) else { return };
         let has_had_cpu = thread.seen.runs > thread.stops.runs;
-        let is_due = self.ticks.has_just_passed(thread.stride()) && time >= thread.stops.rest_until;
-        if !is_due || stat.is_kernel_worker || !has_had_cpu && !thread.stops.is_refused {
+        if stat.is_kernel_worker || !has_had_cpu && !thread.stops.is_refused {
             return;
         }
         process.own_tracer = process.own_tracer.filter(|&pid| proc::is_running(pid));
@@ -64,6 +76,7 @@ impl Sampler {
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
+        stops.seen_ns = if was_displaced { seen_ns } else { 0 };
         stops.was_displaced_late = displacement == Some(Displacement::Late);
         let result = tracer.interrupt(task, *waking);
         if result == Err(Errno::EBUSY) {
@@ -162,7 +175,11 @@ impl Sampler {
         process.check_stack(task, self.arch, &user, outbox);
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
-        let weight = sampled_ns.min(max_weight);
+        let hidden_ns = thread.turns.brief_ns().map_or(0, |turn_ns| {
+            self.wakings.add(sampled_ns, turn_ns, std::mem::take(&mut thread.stops.seen_ns));
+            self.wakings.hidden_in(sampled_ns, turn_ns)
+        });
+        let weight = (sampled_ns - hidden_ns).min(max_weight);
         self.carried_ns = thread.unreported_ns() - sampled_ns;
         self.read_ns = self.clock.now().saturating_sub(time);
         Some(UnresolvedSample { task, time, cpu: thread.cpu, weight, user, ..UnresolvedSample::default() })
@@ -178,9 +195,6 @@ impl Sampler {
         }
         let Some(sample) = taken else { return };
         let stopped_at = sample.time;
-        if self.wakings.add(sample.weight, &thread.turns) {
-            outbox.hides_wakings();
-        }
         outbox.record(Record::Sample(sample));
         thread.report_except(self.carried_ns, stopped_at, process, outbox);
 

@@ -1,0 +1,80 @@
+//! Measures the time that the kernel takes to wake a thread.
+//!
+//! The kernel does that with interrupts off, and charges it to the thread, so no stop finds the thread there. It would go to
+//! whichever sample comes next. But a [lookout](super::lookouts) wakes at random, so how often it finds a thread tells how
+//! much of that thread's time can be seen. The rest is of its wakings.
+
+/// Longer turns hide too little to measure it by.
+const MAX_MEASURED_TURN_NS: f64 = 200_000.0;
+/// No waking takes longer. Any more is missing for other reasons, such as a crowded machine.
+const MAX_WAKING_NS: f64 = 30_000.0;
+/// The figure counts from the first number of finds on, and is of about the latest so many.
+const MIN_FINDS: f64 = 30.0;
+const REMEMBERED_FINDS: f64 = 8000.0;
+
+/// The sums over the samples of all threads with short turns.
+#[derive(Default)]
+pub(super) struct Wakings {
+    cpu_ns: f64,
+    turns: f64,
+    /// The time that the lookouts' finds stand for, the sum of its squares, and their number.
+    seen_ns: f64,
+    seen_squares: f64,
+    finds: f64,
+}
+
+impl Wakings {
+    /// Takes in a sample of a thread that has used `cpu_ns` since its last, in turns of `turn_ns`. `seen_ns` is the time
+    /// that it stands for by the lookouts' rate, or 0 if none of them has found it.
+    pub fn add(&mut self, cpu_ns: u64, turn_ns: u64, seen_ns: u64) {
+        let (cpu_ns, turn_ns, seen_ns) = (cpu_ns as f64, turn_ns.max(1) as f64, seen_ns as f64);
+        if turn_ns > MAX_MEASURED_TURN_NS {
+            return;
+        }
+        let kept = 1.0 - 1.0 / REMEMBERED_FINDS;
+        self.cpu_ns = kept * self.cpu_ns + cpu_ns;
+        self.turns = kept * self.turns + cpu_ns / turn_ns;
+        self.seen_ns = kept * self.seen_ns + seen_ns;
+        self.seen_squares = kept * kept * self.seen_squares + seen_ns * seen_ns;
+        self.finds = kept * self.finds + f64::from(seen_ns > 0.0);
+    }
+
+    /// How much of `cpu_ns`, used in turns of `turn_ns`, is of wakings. Half a standard error is left to the samples, so that
+    /// chance alone makes little.
+    pub fn hidden_in(&self, cpu_ns: u64, turn_ns: u64) -> u64 {
+        if self.finds < MIN_FINDS {
+            return 0;
+        }
+        let unseen_ns = self.cpu_ns - self.seen_ns - self.seen_squares.sqrt() / 2.0;
+        let waking_ns = (unseen_ns / self.turns).clamp(0.0, MAX_WAKING_NS);
+        (cpu_ns as f64 * (waking_ns / turn_ns.max(1) as f64).min(0.9)) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share that is taken for wakings, after a lookout has called 40,000 times on a thread that runs for a quarter of
+    /// the time.
+    fn hidden_share(turn_ns: u64, waking_ns: u64) -> f64 {
+        let (mut random, mut wakings, mut cpu_ns) = (fastrand::Rng::with_seed(1), Wakings::default(), 0);
+        for _ in 0..40_000 {
+            cpu_ns += 250_000;
+            if (waking_ns..turn_ns).contains(&random.u64(..4 * turn_ns)) {
+                wakings.add(std::mem::take(&mut cpu_ns), turn_ns, 1_000_000);
+            }
+        }
+        wakings.hidden_in(1_000_000, turn_ns) as f64 / 1e6
+    }
+
+    #[test]
+    fn what_the_lookouts_do_not_find_is_of_wakings_up_to_a_limit() {
+        for (turn_ns, waking_ns, share) in [(60_000, 15_000, 0.25), (60_000, 0, 0.0), (150_000, 75_000, 0.2)]
+        {
+            let found = hidden_share(turn_ns, waking_ns);
+            assert!((found - share).abs() < 0.02, "{turn_ns} {waking_ns}: {found}");
+        }
+        assert_eq!(hidden_share(1_000_000, 15_000), 0.0);
+    }
+}
