@@ -19,6 +19,8 @@ pub(crate) struct Losses {
     pub was_starved: bool,
     /// Whether a thread has gone without samples for the sake of a sibling's stalled write.
     pub spared_write: bool,
+    /// Whether threads with brief turns have often run on before the sampler could stop them.
+    pub was_overtaken: bool,
     /// The lowest frequency that the engine has gone down to by itself.
     pub lowered_to: Option<u64>,
     /// The frequency that it has gone down to because the program filled the machine.
@@ -46,6 +48,9 @@ impl Losses {
         }
         if later.spared_write && !earlier.spared_write {
             notes.push(EngineWarning::StalledWrite.into());
+        }
+        if later.was_overtaken && !earlier.was_overtaken {
+            notes.push(EngineWarning::StartsOfTurnsMissed.into());
         }
         if let Some(frequency) = later.lowered_to
             && later.lowered_to != earlier.lowered_to

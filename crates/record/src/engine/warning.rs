@@ -81,6 +81,8 @@ pub enum EngineWarning {
     SamplerStarved,
     /// The ptrace engine did not stop a thread, since a signal could then have cut another's write short.
     StalledWrite,
+    /// The ptrace engine often got a CPU too late to stop a thread that had just woken.
+    StartsOfTurnsMissed,
 }
 
 impl Warning for EngineWarning {}
@@ -145,6 +147,10 @@ impl fmt::Display for EngineWarning {
             Self::UntraceableThreads => out.write_str(
                 "Some threads could not be sampled without perf events, because they are privileged or have a \
                  debugger. Their time is shown as unsampled.",
+            ),
+            Self::StartsOfTurnsMissed => out.write_str(
+                "The CPUs were crowded, so Calor often came too late to threads that run briefly. What they do in the first \
+                 0.1 ms after waking can have too small a share. Allow perf events, or record on a quieter machine.",
             ),
             Self::StalledWrite => out.write_str(
                 "A thread was not sampled while another was stuck in a large write, which a stop could have cut short. \

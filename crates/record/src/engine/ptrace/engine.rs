@@ -36,6 +36,7 @@ impl PtraceEngine {
                 Message::Process(event) => sink.follow(event),
                 Message::Untraceable => self.losses.untraceable += 1,
                 Message::SparedWrite => self.losses.spared_write = true,
+                Message::Overtaken => self.losses.was_overtaken = true,
                 Message::Starved => self.losses.was_starved = true,
             }
         }

@@ -195,7 +195,8 @@ impl SamplerThread {
         match ours.checked_sub(theirs) {
             Some(gap) => (gap <= waking.queued_ns + SWITCH_NS).then_some(by_timer),
             // It has run between the lookout and the sampler, to use up its time slice.
-            None => (!turns.are_short() && theirs - ours < NUDGED_NS).then_some(Displacement::Late),
+            None if !turns.are_short() && theirs - ours < NUDGED_NS => Some(Displacement::Late),
+            None => Some(Displacement::Undone),
         }
     }
 }
@@ -206,6 +207,27 @@ pub(super) enum Displacement {
     Prompt,
     /// At a moment of the scheduler's choosing.
     Late,
+    /// The thread has had its CPU back before the sampler got it, and stands somewhere else by now.
+    Undone,
+}
+
+/// How often threads with brief turns have got their CPU back before the sampler. On a crowded machine the scheduler owes
+/// such a thread time as its turn begins, and without root nothing outranks that. So the starts of turns are found less.
+#[derive(Default)]
+pub(super) struct Overtakings {
+    displacements: u64,
+    undone: u64,
+}
+
+impl Overtakings {
+    const MIN_COUNT: u64 = 200;
+
+    /// Returns true while that is so for a third of them.
+    pub fn add(&mut self, displacement: Displacement) -> bool {
+        self.displacements += 1;
+        self.undone += u64::from(displacement == Displacement::Undone);
+        self.undone > Self::MIN_COUNT.max(self.displacements / 3)
+    }
 }
 
 /// How long a thread's latest turns on a CPU have been.

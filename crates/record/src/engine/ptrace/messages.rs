@@ -33,6 +33,8 @@ pub(super) enum Message {
     Starved,
     /// A thread has gone without stops for long, for the sake of a sibling's stalled write.
     SparedWrite,
+    /// See [`Overtakings`](super::fairness::Overtakings).
+    Overtaken,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -57,6 +59,10 @@ impl Outbox {
 
     pub fn spared_write(&self) {
         self.0.send(Message::SparedWrite).ok();
+    }
+
+    pub fn overtaken(&self) {
+        self.0.send(Message::Overtaken).ok();
     }
 
     pub fn untraceable(&self) {

@@ -6,7 +6,7 @@ mod looks;
 mod stops;
 
 use super::deadline::Deadline;
-use super::fairness::SamplerThread;
+use super::fairness::{Overtakings, SamplerThread};
 use super::lookouts::{Lookouts, Summons};
 use super::messages::Order;
 use super::process_tree::{Origin, ProcessTree};
@@ -53,6 +53,7 @@ pub(super) struct Sampler {
     summonses: u64,
     spacing_ns: u64,
     wakings: Wakings,
+    overtakings: Overtakings,
     harmless_programs: HarmlessPrograms,
     ticks: Ticks,
     /// The thread that the last tick's looks did not come to, if they ran out of time.
@@ -92,6 +93,7 @@ impl Sampler {
             summonses: 0,
             spacing_ns: 0,
             wakings: Wakings::default(),
+            overtakings: Overtakings::default(),
             harmless_programs: HarmlessPrograms::default(),
             ticks: Ticks::new(period, now()),
             next_to_look_at: None,

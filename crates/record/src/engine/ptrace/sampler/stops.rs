@@ -40,7 +40,7 @@ impl Sampler {
     /// Asks a runnable thread to stop, if that is harmless and can give a sample.
     fn request_stop(&mut self, task: Task, stat: &Stat, seen_ns: u64, tracer: &mut Tracer) {
         let time = self.clock.now();
-        let Some((thread, process, _)) = self.tree.get(task) else { return };
+        let Some((thread, process, outbox)) = self.tree.get(task) else { return };
         let has_had_cpu = thread.seen.runs > thread.stops.runs;
         if stat.is_kernel_worker || !has_had_cpu && !thread.stops.is_refused {
             return;
@@ -56,7 +56,10 @@ impl Sampler {
             return;
         }
         let displacement = self.own_thread.displacement(&thread.files, stat.cpu, &thread.turns);
-        let was_displaced = displacement.is_some();
+        if displacement.is_some_and(|it| thread.turns.are_brief() && self.overtakings.add(it)) {
+            outbox.overtaken();
+        }
+        let was_displaced = displacement.is_some_and(|it| it != Displacement::Undone);
         if !was_displaced && thread.needs_local_timer() && self.own_thread.may_run_on(stat.cpu) {
             return;
         }
