@@ -11,7 +11,8 @@ import { doubleClick, CALOR, cells, drag, grid, HOSTILE, Sandbox, show, test } f
 const sandbox = new Sandbox();
 test.beforeAll(() => {
   sandbox.compile("lines");
-  sandbox.calor("record", "--html", "recorded.html", "./lines", "400", "200", "200");
+  // On a busy machine the default rate is lowered, which would leave a short run too few samples for a finding.
+  sandbox.calor("record", "-f", "997", "--html", "recorded.html", "./lines", "1600", "800", "800");
 });
 
 async function open(page: Page, name: string) {
