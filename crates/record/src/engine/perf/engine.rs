@@ -69,7 +69,7 @@ impl PerfEngine {
     pub fn new(
         setup: &Setup,
         perf: &PerfConfig<'_>,
-        events: Events,
+        (events, brake): (Events, Brake),
         totals: Totals,
         followed: Followed,
         (deep, copier): (DeepStacks, Option<KernelCopier>),
@@ -80,7 +80,7 @@ impl PerfEngine {
         let governor = perf
             .has_rate_levels()
             .then(|| Governor::new(events.plan.levels.clone(), now(), old_threads.len() as u64 / cpus));
-        let rate = RateControl::new(governor, Brake::new(&events, cpus, perf.starts_paused()));
+        let rate = RateControl::new(governor, brake);
         let mut polling = Polling::new(config.low_overhead);
         let mut new_stacks = None;
         if let Some(copy_bytes) = deep.deep_from().filter(|_| config.may_trace) {

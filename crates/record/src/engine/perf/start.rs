@@ -2,6 +2,7 @@
 
 use super::attach;
 use super::bpf::{KernelCopier, LoadedProgram};
+use super::brake::Brake;
 use super::deep::DeepStacks;
 use super::engine::PerfEngine;
 use super::events::Events;
@@ -33,6 +34,7 @@ const SECOND: u64 = 1_000_000_000;
 /// A target whose events are open.
 struct Opened {
     events: Events,
+    brake: Brake,
     followed: Followed,
     opening: Vec<Record<'static>>,
     child: Option<Child>,
@@ -78,7 +80,7 @@ pub(in crate::engine) fn start(
         *frequency = SPARING_HZ.min(*frequency);
     }
 
-    let Opened { events, followed, opening, child, program, old_threads } =
+    let Opened { events, brake, followed, opening, child, program, old_threads } =
         open(arch, &perf, page, launcher)?;
     let plan = &events.plan;
     notices.extend(shortfalls(&perf, plan, page));
@@ -106,7 +108,15 @@ pub(in crate::engine) fn start(
     descriptions[0].rate = rate;
     let sees_kernel = perf.events.iter().chain(&perf.switches).any(|event| event.modifiers.kernel);
     Ok(Started {
-        engine: Box::new(PerfEngine::new(&setup, &perf, events, totals, followed, deep, old_threads)),
+        engine: Box::new(PerfEngine::new(
+            &setup,
+            &perf,
+            (events, brake),
+            totals,
+            followed,
+            deep,
+            old_threads,
+        )),
         child,
         opening,
         descriptions,
@@ -128,6 +138,7 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
     let wants_program = may_read_deep_stacks(perf) && first.code.is_clock() && first.modifiers.user;
     let program = if wants_program { LoadedProgram::load(&perf.online) } else { None };
     let attach_to = |events: &Events| program?.attach(events);
+    let brake_for = |events: &Events| Brake::new(events, perf.online.len() as u64, perf.starts_paused());
     match &target.scope {
         Scope::Command => {
             check_descriptors(per_thread)?;
@@ -136,14 +147,32 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
             let events = on_thread(task, Start::AtExec)?.ok_or(TargetError::LockedMemory)?;
             let followed = Followed::new(perf, &events, &[task]);
             let program = attach_to(&events);
+            // Once the command runs, its threads may keep this one from a CPU.
+            let brake = brake_for(&events);
             let child = Some(suspended.release()?);
-            Ok(Opened { events, followed, opening: Vec::new(), child, program, old_threads: Vec::new() })
+            Ok(Opened {
+                events,
+                brake,
+                followed,
+                opening: Vec::new(),
+                child,
+                program,
+                old_threads: Vec::new(),
+            })
         }
         Scope::Running(running) => {
             let (events, opening, old_threads) =
                 attach::attach(arch, running, per_thread, |task| on_thread(task, Start::Now))?;
             let followed = Followed::new(perf, &events, &old_threads);
-            Ok(Opened { program: attach_to(&events), events, followed, opening, child: None, old_threads })
+            Ok(Opened {
+                program: attach_to(&events),
+                brake: brake_for(&events),
+                events,
+                followed,
+                opening,
+                child: None,
+                old_threads,
+            })
         }
         Scope::System(cgroup) => {
             check_descriptors(per_thread)?;
@@ -157,7 +186,15 @@ fn open(arch: Arch, perf: &PerfConfig<'_>, page: usize, launcher: &Launcher) -> 
             let old_threads = programs.flat_map(proc::threads).collect();
             let followed = Followed::new(perf, &events, &[]);
             let opening = everyone.into_iter().flat_map(|pid| attach::present_state(pid).records).collect();
-            Ok(Opened { program: attach_to(&events), events, followed, opening, child: None, old_threads })
+            Ok(Opened {
+                program: attach_to(&events),
+                brake: brake_for(&events),
+                events,
+                followed,
+                opening,
+                child: None,
+                old_threads,
+            })
         }
     }
 }
