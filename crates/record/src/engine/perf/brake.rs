@@ -21,8 +21,8 @@ const STEPS: [(f64, usize); 3] = [(0.92, CROWD_LEVEL), (0.8, CROWD_LEVEL - 1), (
 /// The same where more than so many threads want each CPU. The brake may then be too late for a further step.
 const STEPS_IN_CROWD: [(f64, usize); 2] = [(0.8, CROWD_LEVEL), (0.65, CROWD_LEVEL - 1)];
 const FEW_THREADS: u64 = 6;
-/// Among hundreds, even the brake waits. So while a program starts, when the recorder has the most to do, it looks often,
-/// and also brakes if so many more threads have come to want each CPU.
+/// Among hundreds, even the brake waits. So it also brakes if so many more threads have lately come to want each CPU,
+/// and it looks often while a program starts, when the recorder has the most to do.
 const STEPS_BY_NEWCOMERS: [(u64, usize); 3] = [(48, CROWD_LEVEL), (10, CROWD_LEVEL - 1), (4, 1)];
 const START_NS: u64 = 200_000_000;
 const START_INTERVAL_NS: u64 = 1_000_000;
@@ -105,11 +105,15 @@ impl Shared {
     fn watch(&self, cpus: u64) {
         let (start_ends_at, threads) = (now() + START_NS, RunnableThreads::open());
         let runnable_per_cpu = || threads.count().unwrap_or(0) / cpus;
-        let before = runnable_per_cpu();
+        // How many wanted each CPU at two earlier times, the older first, and the time of the later.
+        let (mut before, mut counted_at) = ([runnable_per_cpu(); 2], now());
         while !self.is_over.load(Ordering::SeqCst) {
             let (is_start, runnable) = (now() < start_ends_at, runnable_per_cpu());
             let steps = if runnable > FEW_THREADS { &STEPS_IN_CROWD[..] } else { &STEPS };
-            match self.look(steps, if is_start { runnable.saturating_sub(before) } else { 0 }) {
+            if now() > counted_at + START_NS {
+                (before, counted_at) = ([before[1], runnable], now());
+            }
+            match self.look(steps, runnable.saturating_sub(before[0])) {
                 Some(sleep_ns) if is_start => {
                     std::thread::park_timeout(Duration::from_nanos(sleep_ns.min(START_INTERVAL_NS)))
                 }

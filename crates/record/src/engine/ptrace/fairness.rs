@@ -181,6 +181,11 @@ impl SamplerThread {
         sched_setaffinity(Pid::from_raw(0), &self.allowed).ok();
     }
 
+    /// Whether it has had to wait for this CPU, so that it cannot tell who ran there when its timer was due.
+    pub fn came_late_to(&self, cpu: u32) -> bool {
+        self.waking.cpu == Some(cpu) && !self.waking.is_prompt()
+    }
+
     /// Whether a runnable thread, last seen on `cpu`, ran until this waking. One that blocked just before, and has been
     /// woken since, did not.
     pub fn displacement(&self, thread: &ThreadFiles, cpu: u32, turns: &Turns) -> Option<Displacement> {
@@ -257,11 +262,6 @@ impl Turns {
 
     pub fn add_stop(&mut self, cpu_ns: u64) {
         (self.cpu_ns, self.follows_stop) = (self.cpu_ns + cpu_ns, true);
-    }
-
-    /// Their mean length, if they [are brief](Self::are_brief).
-    pub fn brief_ns(&self) -> Option<u64> {
-        self.are_brief().then(|| self.cpu_ns / self.count)
     }
 
     fn are_short(&self) -> bool {

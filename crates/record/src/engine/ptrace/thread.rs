@@ -4,6 +4,7 @@ use super::fairness::{RecentCalls, Turns};
 use super::messages::Outbox;
 use super::process::{Process, cpu_clock_ns};
 use super::ticks::Stride;
+use super::wakings::Sightings;
 use super::wall_time::WallTime;
 use crate::engine::memory::StackReader;
 use crate::engine::sink::ProcessEvent;
@@ -42,6 +43,7 @@ pub(super) struct Thread {
     pub has_had_second_look: bool,
     pub idle_ticks: u64,
     pub turns: Turns,
+    pub sightings: Sightings,
     pub waking: Waking,
     /// When its CPU time was last reported, on the samples' clock, and what it was then.
     reported_at: u64,
@@ -61,10 +63,6 @@ pub(super) struct Stops {
     pub requested_at: u64,
     /// Whether the sampler had taken its CPU when it asked for that.
     pub was_displaced: bool,
-    /// The number of the lookouts' last call at which it could have been stopped, and how much of its time this stop stands
-    /// for by their rate alone. See [`wakings`](super::wakings).
-    pub last_summons: Option<u64>,
-    pub seen_ns: u64,
     /// Whether the sampler had to wait for its CPU.
     pub was_displaced_late: bool,
     /// Whether it was asked with all the others of a crowd, and so at no tick.
@@ -120,6 +118,7 @@ impl Thread {
             has_had_second_look: false,
             idle_ticks: 0,
             turns: Turns::default(),
+            sightings: Sightings::default(),
             waking: Waking::default(),
             reported_at: time,
             reported_cpu_ns: before.cpu_ns,

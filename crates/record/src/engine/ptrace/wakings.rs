@@ -12,6 +12,39 @@ const MAX_WAKING_NS: f64 = 30_000.0;
 const MIN_FINDS: f64 = 30.0;
 const REMEMBERED_FINDS: f64 = 8000.0;
 
+/// A thread's turns are judged by about this much of its latest CPU time. A shorter view would pick out the stretches in
+/// which a thread with turns of both kinds has short ones.
+const REMEMBERED_NS: u64 = 1_000_000_000;
+
+/// What the looks have found of one thread.
+#[derive(Default)]
+pub(super) struct Sightings {
+    cpu_ns: u64,
+    turns: u64,
+    /// The number of the lookouts' last call at which it could have been stopped.
+    last_summons: Option<u64>,
+    /// Since its last sample: the time that its finds stand for by the lookouts' rate.
+    seen_ns: u64,
+}
+
+impl Sightings {
+    pub fn add_turns(&mut self, cpu_ns: u64, turns: u64) {
+        (self.cpu_ns, self.turns) = (self.cpu_ns + cpu_ns, self.turns + turns);
+        if self.cpu_ns > REMEMBERED_NS {
+            (self.cpu_ns, self.turns) = (self.cpu_ns / 2, self.turns / 2);
+        }
+    }
+
+    /// How many of the lookouts' calls a look at this one speaks for.
+    pub fn calls_until(&mut self, summons: u64) -> u64 {
+        self.last_summons.replace(summons).map_or(1, |last| summons - last)
+    }
+
+    pub fn add_find(&mut self, seen_ns: u64) {
+        self.seen_ns += seen_ns;
+    }
+}
+
 /// The sums over the samples of all threads with short turns.
 #[derive(Default)]
 pub(super) struct Wakings {
@@ -24,9 +57,14 @@ pub(super) struct Wakings {
 }
 
 impl Wakings {
-    /// Takes in a sample of a thread that has used `cpu_ns` since its last, in turns of `turn_ns`. `seen_ns` is the time
-    /// that it stands for by the lookouts' rate, or 0 if none of them has found it.
-    pub fn add(&mut self, cpu_ns: u64, turn_ns: u64, seen_ns: u64) {
+    /// Takes in a sample for `cpu_ns` of a thread's time, and returns how much of that is of wakings.
+    pub fn take_sample(&mut self, cpu_ns: u64, thread: &mut Sightings) -> u64 {
+        let turn_ns = thread.cpu_ns / thread.turns.max(1);
+        self.add(cpu_ns, turn_ns, std::mem::take(&mut thread.seen_ns));
+        self.hidden_in(cpu_ns, turn_ns)
+    }
+
+    fn add(&mut self, cpu_ns: u64, turn_ns: u64, seen_ns: u64) {
         let (cpu_ns, turn_ns, seen_ns) = (cpu_ns as f64, turn_ns.max(1) as f64, seen_ns as f64);
         if turn_ns > MAX_MEASURED_TURN_NS {
             return;
@@ -41,7 +79,7 @@ impl Wakings {
 
     /// How much of `cpu_ns`, used in turns of `turn_ns`, is of wakings. Half a standard error is left to the samples, so that
     /// chance alone makes little.
-    pub fn hidden_in(&self, cpu_ns: u64, turn_ns: u64) -> u64 {
+    fn hidden_in(&self, cpu_ns: u64, turn_ns: u64) -> u64 {
         if self.finds < MIN_FINDS {
             return 0;
         }

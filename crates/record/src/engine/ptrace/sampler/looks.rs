@@ -86,11 +86,9 @@ impl Sampler {
         thread.take_note(&stat, process, time, outbox);
         thread.waking.look(figures, stat.is_blocked(), now());
         if has_run || stat.is_runnable() {
-            thread.turns.add_look(
-                figures.cpu_ns - before.cpu_ns,
-                figures.runs - before.runs,
-                stat.is_blocked(),
-            );
+            let (cpu_ns, turns) = (figures.cpu_ns - before.cpu_ns, figures.runs - before.runs);
+            thread.turns.add_look(cpu_ns, turns, stat.is_blocked());
+            thread.sightings.add_turns(cpu_ns, turns);
             (thread.active_looks, thread.idle_ticks) = (thread.active_looks + 1, 0);
         }
         if !has_run && stat.is_blocked() {

@@ -30,8 +30,7 @@ impl Sampler {
         if !self.ticks.has_just_passed(thread.stride()) || self.clock.now() < thread.stops.rest_until {
             return;
         }
-        let last = thread.stops.last_summons.replace(self.summonses);
-        let seen_ns = self.spacing_ns * last.map_or(1, |last| self.summonses - last);
+        let seen_ns = self.spacing_ns * thread.sightings.calls_until(self.summonses);
         if let Some(stat) = stat.filter(Stat::is_runnable) {
             self.request_stop(task, &stat, seen_ns, tracer);
         }
@@ -50,12 +49,16 @@ impl Sampler {
         if process.own_tracer.is_some() || stat.is_fresh_fork && thread.seen.cpu_ns < self.period / 2 {
             return;
         }
+        let displacement = self.own_thread.displacement(&thread.files, stat.cpu, &thread.turns);
+        // In doubt it counts as found, or a crowded machine would pass for slow wakings.
+        if thread.turns.are_brief() && (displacement.is_some() || self.own_thread.came_late_to(stat.cpu)) {
+            thread.sightings.add_find(seen_ns);
+        }
         if thread.stops.guards_siblings
             && thread.stops.rest_after_guard(tracer.take_guard_stops(task.pid), time)
         {
             return;
         }
-        let displacement = self.own_thread.displacement(&thread.files, stat.cpu, &thread.turns);
         if displacement.is_some_and(|it| thread.turns.are_brief() && self.overtakings.add(it)) {
             outbox.overtaken();
         }
@@ -79,7 +82,6 @@ impl Sampler {
         let Some(Thread { stops, seen, waking, .. }) = self.tree.threads.get_mut(&task) else { return };
         (stops.runs_at_request, stops.is_in_crowd) = (seen.runs, false);
         (stops.was_displaced, stops.requested_at) = (was_displaced, time);
-        stops.seen_ns = if was_displaced { seen_ns } else { 0 };
         stops.was_displaced_late = displacement == Some(Displacement::Late);
         let result = tracer.interrupt(task, *waking);
         if result == Err(Errno::EBUSY) {
@@ -178,10 +180,9 @@ impl Sampler {
         process.check_stack(task, self.arch, &user, outbox);
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
-        let hidden_ns = thread.turns.brief_ns().map_or(0, |turn_ns| {
-            self.wakings.add(sampled_ns, turn_ns, std::mem::take(&mut thread.stops.seen_ns));
-            self.wakings.hidden_in(sampled_ns, turn_ns)
-        });
+        let is_brief = thread.turns.are_brief();
+        let hidden_ns =
+            if is_brief { self.wakings.take_sample(sampled_ns, &mut thread.sightings) } else { 0 };
         let weight = (sampled_ns - hidden_ns).min(max_weight);
         self.carried_ns = thread.unreported_ns() - sampled_ns;
         self.read_ns = self.clock.now().saturating_sub(time);
