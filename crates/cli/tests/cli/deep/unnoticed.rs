@@ -122,6 +122,13 @@ fn the_first_thread_is_not_stopped_beside_a_stalled_write_that_cannot_be_guarded
 }
 
 #[test]
+fn a_guard_does_not_make_a_read_again_whose_descriptor_may_be_another_files() {
+    let sandbox = Sandbox::with("resting_sibling");
+    record_beside(&sandbox, "reading", "");
+    assert!(sandbox.folded("").share_under("work") > 0.9);
+}
+
+#[test]
 fn a_sleep_that_a_guard_has_broken_off_is_still_an_idle_threads_sleep() {
     let sandbox = Sandbox::with("resting_sibling");
     record_beside(&sandbox, "sleeping", "--offcpu");

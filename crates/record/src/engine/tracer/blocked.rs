@@ -1,7 +1,7 @@
 //! What a signal or a stop would do to the call that a thread is blocked in.
 
 use super::bytes::RemainingBytes;
-use super::calls::{Call, Form, is_restarted_exactly};
+use super::calls::{Call, Form, SYS_IO_PGETEVENTS, is_epoll_wait, is_poll, is_restarted_exactly};
 use super::descriptor::Descriptor;
 use super::timeout::Timeout;
 use calor_perf_event::Task;
@@ -43,18 +43,40 @@ impl BlockedCall {
             || self.is_transfer()
     }
 
-    /// Whether the kernel is known to restart it with nothing lost, unless it [is fragile](Self::is_fragile). A wait for a
-    /// terminal or for a file system may lose something.
-    pub fn is_sturdy(&self) -> bool {
+    /// What it can lose if it is broken off and made again.
+    pub fn loss(&self) -> Loss {
         let Call { number, arguments: [first, ..] } = self.call;
-        let is_no_file = |file: Descriptor| !file.kind().is_char_device() && !file.kind().is_file();
-        is_restarted_exactly(number)
-            || matches!(number, libc::SYS_accept | libc::SYS_accept4)
-            || Form::of(number).is_some() && Descriptor::of(self.task, first).is_some_and(is_no_file)
+        let kind = || Descriptor::of(self.task, first).map(|file| file.kind());
+        match number {
+            _ if is_restarted_exactly(number) => Loss::Nothing,
+            libc::SYS_rt_sigtimedwait | libc::SYS_semop | libc::SYS_semtimedop => Loss::Nothing,
+            libc::SYS_io_getevents | SYS_IO_PGETEVENTS => Loss::Nothing,
+            _ if is_epoll_wait(number) && self.names_an_epoll(first) => Loss::Nothing,
+            _ if is_poll(number) || number == libc::SYS_restart_syscall => Loss::ItsFile,
+            libc::SYS_accept | libc::SYS_accept4 | libc::SYS_connect => Loss::ItsFile,
+            libc::SYS_sendmmsg | libc::SYS_recvmmsg => Loss::ItsFile,
+            _ if Form::of(number).is_some()
+                && (self.is_write() || kind().is_some_and(|it| !it.is_char_device() && !it.is_file())) =>
+            {
+                Loss::ItsFile
+            }
+            _ => Loss::Unknown,
+        }
     }
 
-    /// Whether it is a wait whose timeout, if it has one, a stop would begin anew.
-    pub fn has_hidden_timeout(&self) -> bool {
-        matches!(self.call.number, libc::SYS_io_uring_enter | libc::SYS_ioctl)
+    fn names_an_epoll(&self, descriptor: u64) -> bool {
+        let Task { pid, tid } = self.task;
+        std::fs::read_link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32))
+            .is_ok_and(|name| name.as_os_str() == "anon_inode:[eventpoll]")
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Loss {
+    Nothing,
+    /// Another thread may have closed its descriptor, whose number may by now be another file's. A socket's timeout would
+    /// also begin anew if Calor let go of the thread.
+    ItsFile,
+    /// As a wait for a terminal, a file system or io_uring may.
+    Unknown,
 }

@@ -34,13 +34,7 @@ pub(super) fn is_broken_off(result: i64) -> bool {
 
 /// Whether this is a call that the kernel may end early and not restart.
 pub(super) fn may_need_repair(number: c_long) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if number == libc::SYS_epoll_wait {
-        return true;
-    }
-    const WAITS: [c_long; 14] = [
-        libc::SYS_epoll_pwait,
-        libc::SYS_epoll_pwait2,
+    const WAITS: [c_long; 12] = [
         libc::SYS_rt_sigtimedwait,
         libc::SYS_semop,
         libc::SYS_semtimedop,
@@ -56,27 +50,30 @@ pub(super) fn may_need_repair(number: c_long) -> bool {
         libc::SYS_recvmmsg,
         libc::SYS_sendmmsg,
     ];
-    WAITS.contains(&number) || Form::of(number).is_some()
+    is_epoll_wait(number) || WAITS.contains(&number) || Form::of(number).is_some()
 }
 
-/// Whether this is a wait that the kernel takes up again after a stop, for the time that it had left.
+/// Whether this is a wait that names no descriptor, and that the kernel takes up again for the time that it had left.
 pub(super) fn is_restarted_exactly(number: c_long) -> bool {
+    use libc::{SYS_clock_nanosleep, SYS_futex, SYS_nanosleep, SYS_rt_sigsuspend, SYS_wait4};
+    [SYS_futex, SYS_nanosleep, SYS_clock_nanosleep, SYS_rt_sigsuspend, SYS_wait4].contains(&number)
+}
+
+/// Whether this is a wait for some of several descriptors.
+pub(super) fn is_poll(number: c_long) -> bool {
     #[cfg(target_arch = "x86_64")]
-    if matches!(number, libc::SYS_poll | libc::SYS_select | libc::SYS_pause) {
+    if matches!(number, libc::SYS_poll | libc::SYS_select) {
         return true;
     }
-    const WAITS: [c_long; 9] = [
-        libc::SYS_futex,
-        libc::SYS_nanosleep,
-        libc::SYS_clock_nanosleep,
-        libc::SYS_restart_syscall,
-        libc::SYS_ppoll,
-        libc::SYS_pselect6,
-        libc::SYS_rt_sigsuspend,
-        libc::SYS_wait4,
-        libc::SYS_waitid,
-    ];
-    WAITS.contains(&number)
+    matches!(number, libc::SYS_ppoll | libc::SYS_pselect6)
+}
+
+pub(super) fn is_epoll_wait(number: c_long) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if number == libc::SYS_epoll_wait {
+        return true;
+    }
+    matches!(number, libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
 }
 
 /// How a call says where its bytes are.

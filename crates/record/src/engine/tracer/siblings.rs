@@ -7,7 +7,7 @@
 //! So a sibling has to stop whether or not it gets the signal. It does if it has been asked to, or if its calls are
 //! [watched](super::watch).
 
-use super::blocked::BlockedCall;
+use super::blocked::{BlockedCall, Loss};
 use super::hazards::{gets_signals, handles_all_signals};
 use super::scheduler_clock::SchedulerClocks;
 use super::sys;
@@ -19,9 +19,9 @@ use calor_target::proc::{Schedstat, SignalSets, Stat};
 
 /// For how long after an ignored signal a process is expected to get more.
 const SIGNALS_EXPECTED_NS: u64 = 10_000_000_000;
-/// A blocked write is getting on if its thread has been given a CPU this often within this time.
-const RUNS_OF_FLOWING_WRITE: u64 = 2;
-const FLOW_NS: u64 = 2_000_000_000;
+/// A blocked thread is getting on if it has been given a CPU this often within this time.
+const RUNS_OF_PROGRESS: u64 = 2;
+const PROGRESS_NS: u64 = 2_000_000_000;
 
 /// Which of a thread's siblings are guarded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,13 +43,14 @@ impl Guard {
     }
 }
 
-/// What a guard has found of a thread that was blocked in a write.
+/// What a guard has found of a thread that was blocked on a file.
 #[derive(Clone, Copy, Default)]
-pub(super) struct BlockedWrite {
+pub(super) struct Progress {
     /// How often it had been given a CPU at the first look, and when that was.
     runs: u64,
     time: u64,
-    is_stalled: bool,
+    /// Whether it is stuck in a write. Once cut short, that would need Calor until its end, which may never come.
+    has_stalled_write: bool,
 }
 
 impl Tracee {
@@ -61,33 +62,35 @@ impl Tracee {
         self.watch.is_on || self.is_interrupted || self.awaits_repair
     }
 
-    /// Whether the write that it is blocked in is not getting on. Once cut short, that would need Calor until its end,
-    /// which may never come.
-    fn is_write_stalled(&mut self) -> bool {
+    /// Whether its calls keep ending. It would then soon make the next on the same descriptor anyway.
+    fn is_getting_on(&mut self) -> bool {
         let (runs, time) = (Schedstat::of(self.task).map_or(0, |it| it.runs), now());
-        let write = &mut self.blocked_write;
-        if time > write.time + FLOW_NS {
-            (write.runs, write.time) = (runs, time);
+        if time > self.progress.time + PROGRESS_NS {
+            (self.progress.runs, self.progress.time) = (runs, time);
         }
-        write.is_stalled = runs < write.runs + RUNS_OF_FLOWING_WRITE;
-        write.is_stalled
+        runs >= self.progress.runs + RUNS_OF_PROGRESS
     }
 
     /// Whether asking it to stop for a guard does less harm than the signal that the guard is against.
     fn is_worth_stopping(&mut self, guard: Guard, clocks: &mut SchedulerClocks) -> bool {
-        self.blocked_write.is_stalled = false;
+        self.progress.has_stalled_write = false;
         let Some(call) = BlockedCall::of(self.task) else { return true };
         self.watch.habit.learn(|| call.is_fragile());
-        let is_timed = matches!(call.timeout, Timeout::After(_));
-        if is_timed {
-            self.date_sleep(clocks);
+        let is_harmless = match call.loss() {
+            Loss::Unknown => return false,
+            Loss::Nothing => true,
+            Loss::ItsFile => self.is_getting_on(),
+        };
+        // A signal that is sure to come would break the call off anyway.
+        if !is_harmless && !(guard == Guard::All && call.is_fragile()) {
+            self.progress.has_stalled_write = call.is_write();
+            return false;
         }
-        match guard {
-            Guard::All => !call.has_hidden_timeout(),
-            _ if call.is_write() && self.is_write_stalled() => false,
-            _ if is_timed => self.waits_fragilely,
-            _ => call.is_sturdy() || call.is_fragile(),
+        if !matches!(call.timeout, Timeout::After(_)) {
+            return true;
         }
+        self.date_sleep(clocks);
+        guard == Guard::All || self.waits_fragilely
     }
 }
 
@@ -133,7 +136,7 @@ impl Tracer {
     pub(super) fn has_exposed_write(&self, task: Task) -> bool {
         self.tracees
             .values()
-            .any(|it| it.is_sibling_of(task) && it.blocked_write.is_stalled && !it.will_stop())
+            .any(|it| it.is_sibling_of(task) && it.progress.has_stalled_write && !it.will_stop())
     }
 
     /// To be called before a thread is asked to stop, and before that stop ends.

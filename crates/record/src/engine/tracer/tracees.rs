@@ -4,7 +4,7 @@ use super::blocked::BlockedCall;
 use super::queued_trigger::QueuedTrigger;
 use super::repair::Transfer;
 use super::scheduler_clock::SchedulerClocks;
-use super::siblings::{BlockedWrite, Guard};
+use super::siblings::{Guard, Progress};
 use super::sys;
 use super::timeout::{SleepStart, TimedWait, Timeout};
 use super::waking::Waking;
@@ -52,7 +52,7 @@ pub(super) struct Tracee {
     /// Whether it has been seen in a transfer that a signal would cut short.
     pub transfers_fragilely: bool,
     pub watch: Watch,
-    pub blocked_write: BlockedWrite,
+    pub progress: Progress,
     /// Which of its [siblings](super::siblings) are guarded until its stop ends.
     pub guard: Guard,
     pub queued_trigger: QueuedTrigger,
@@ -304,7 +304,7 @@ impl Tracee {
             waits_fragilely: false,
             transfers_fragilely: false,
             watch: Watch::default(),
-            blocked_write: BlockedWrite::default(),
+            progress: Progress::default(),
             guard: Guard::None,
             queued_trigger: QueuedTrigger::None,
         }
