@@ -17,6 +17,8 @@ pub(crate) struct Losses {
     pub untraceable: u64,
     /// Whether busy threads have kept the sampler from a CPU for long.
     pub was_starved: bool,
+    /// Whether the samples may stand for much time in which the kernel was waking their threads.
+    pub hides_wakings: bool,
     /// Whether a thread has gone without samples for the sake of a sibling's stalled write.
     pub spared_write: bool,
     /// Whether threads with brief turns have often run on before the sampler could stop them.
@@ -45,6 +47,9 @@ impl Losses {
         }
         if later.was_starved && !earlier.was_starved {
             notes.push(EngineWarning::SamplerStarved.into());
+        }
+        if later.hides_wakings && !earlier.hides_wakings {
+            notes.push(EngineWarning::HiddenWakings.into());
         }
         if later.spared_write && !earlier.spared_write {
             notes.push(EngineWarning::StalledWrite.into());

@@ -79,6 +79,8 @@ pub enum EngineWarning {
     UntraceableThreads,
     /// The ptrace engine got too little of a CPU to stop the threads.
     SamplerStarved,
+    /// The ptrace engine cannot see the kernel wake a thread, which was done very often.
+    HiddenWakings,
     /// The ptrace engine did not stop a thread, since a signal could then have cut another's write short.
     StalledWrite,
     /// The ptrace engine often got a CPU too late to stop a thread that had just woken.
@@ -151,6 +153,10 @@ impl fmt::Display for EngineWarning {
             Self::StartsOfTurnsMissed => out.write_str(
                 "The CPUs were crowded, so Calor often came too late to threads that run briefly. What they do in the first \
                  0.1 ms after waking can have too small a share. Allow perf events, or record on a quieter machine.",
+            ),
+            Self::HiddenWakings => out.write_str(
+                "Some threads run for under 0.15 ms at a time. The kernel's time for waking them can be a tenth of theirs or \
+                 much more, and what is not shown as unsampled is spread over their functions. Perf events show it apart.",
             ),
             Self::StalledWrite => out.write_str(
                 "A thread was not sampled while another was stuck in a large write, which a stop could have cut short. \

@@ -37,6 +37,7 @@ impl PtraceEngine {
                 Message::Untraceable => self.losses.untraceable += 1,
                 Message::SparedWrite => self.losses.spared_write = true,
                 Message::Overtaken => self.losses.was_overtaken = true,
+                Message::HidesWakings => self.losses.hides_wakings = true,
                 Message::Starved => self.losses.was_starved = true,
             }
         }

@@ -35,6 +35,8 @@ pub(super) enum Message {
     SparedWrite,
     /// See [`Overtakings`](super::fairness::Overtakings).
     Overtaken,
+    /// See [`Wakings::are_many`](super::wakings::Wakings::are_many).
+    HidesWakings,
 }
 
 /// The sampler's end of the channel. The engine outlives the sampler, so nothing that is sent is lost.
@@ -63,6 +65,10 @@ impl Outbox {
 
     pub fn overtaken(&self) {
         self.0.send(Message::Overtaken).ok();
+    }
+
+    pub fn hides_wakings(&self) {
+        self.0.send(Message::HidesWakings).ok();
     }
 
     pub fn untraceable(&self) {

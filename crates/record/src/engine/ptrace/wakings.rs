@@ -2,7 +2,8 @@
 //!
 //! The kernel does that with interrupts off, and charges it to the thread, so no stop finds the thread there. It would go to
 //! whichever sample comes next. But a [lookout](super::lookouts) wakes at random, so how often it finds a thread tells how
-//! much of that thread's time can be seen. The rest is of its wakings.
+//! much of that thread's time can be seen. The rest is of its wakings. That is a lower bound: where threads compete with the
+//! lookout for its CPU, a find in doubt counts as one.
 
 /// Longer turns hide too little to measure it by.
 const MAX_MEASURED_TURN_NS: f64 = 200_000.0;
@@ -12,6 +13,9 @@ const MAX_WAKING_NS: f64 = 30_000.0;
 const MIN_FINDS: f64 = 30.0;
 const REMEMBERED_FINDS: f64 = 8000.0;
 
+/// A profile has a note if turns shorter than this have a quarter of its time, and at least so much.
+const MAX_NOTED_TURN_NS: u64 = 150_000;
+const MIN_NOTED_NS: u64 = 100_000_000;
 /// A thread's turns are judged by about this much of its latest CPU time. A shorter view would pick out the stretches in
 /// which a thread with turns of both kinds has short ones.
 const REMEMBERED_NS: u64 = 1_000_000_000;
@@ -54,14 +58,29 @@ pub(super) struct Wakings {
     seen_ns: f64,
     seen_squares: f64,
     finds: f64,
+    /// The time of all samples, and of those with short turns.
+    total_ns: u64,
+    often_woken_ns: u64,
 }
 
 impl Wakings {
     /// Takes in a sample for `cpu_ns` of a thread's time, and returns how much of that is of wakings.
-    pub fn take_sample(&mut self, cpu_ns: u64, thread: &mut Sightings) -> u64 {
+    pub fn take_sample(&mut self, cpu_ns: u64, thread: &mut Sightings, has_brief_turns: bool) -> u64 {
+        self.total_ns += cpu_ns;
+        if !has_brief_turns {
+            return 0;
+        }
         let turn_ns = thread.cpu_ns / thread.turns.max(1);
+        if turn_ns < MAX_NOTED_TURN_NS {
+            self.often_woken_ns += cpu_ns;
+        }
         self.add(cpu_ns, turn_ns, std::mem::take(&mut thread.seen_ns));
         self.hidden_in(cpu_ns, turn_ns)
+    }
+
+    /// Whether what the estimate leaves out may matter.
+    pub fn are_many(&self) -> bool {
+        self.often_woken_ns > MIN_NOTED_NS.max(self.total_ns / 4)
     }
 
     fn add(&mut self, cpu_ns: u64, turn_ns: u64, seen_ns: u64) {
@@ -104,6 +123,21 @@ mod tests {
             }
         }
         wakings.hidden_in(1_000_000, turn_ns) as f64 / 1e6
+    }
+
+    #[test]
+    fn a_note_is_due_only_for_very_brief_turns_with_much_of_the_time() {
+        let is_due = |turn_ns: u64, steady_ns| {
+            let (mut wakings, mut thread) = (Wakings::default(), Sightings::default());
+            thread.add_turns(10 * turn_ns, 10);
+            wakings.take_sample(steady_ns, &mut Sightings::default(), false);
+            wakings.take_sample(1_000_000_000, &mut thread, true);
+            wakings.are_many()
+        };
+        assert_eq!(
+            [is_due(50_000, 0), is_due(500_000, 0), is_due(50_000, 4_000_000_000)],
+            [true, false, false]
+        );
     }
 
     #[test]

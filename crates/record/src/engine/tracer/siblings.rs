@@ -77,7 +77,11 @@ impl Tracee {
         let Some(call) = BlockedCall::of(self.task) else { return true };
         self.watch.habit.learn(|| call.is_fragile());
         let is_harmless = match call.loss() {
-            Loss::Unknown => return false,
+            Loss::Unknown => {
+                // A stop could spoil such a call whenever it finds the thread running, too.
+                self.watch.habit.stop_learning();
+                return false;
+            }
             Loss::Nothing => true,
             Loss::ItsFile => self.is_getting_on(),
         };

@@ -40,6 +40,10 @@ impl Habit {
         self.has_fragile_call
     }
 
+    pub fn stop_learning(&mut self) {
+        self.sturdy_calls = CALLS_TO_JUDGE_BY;
+    }
+
     /// Takes in a call, which is looked at only if that can still tell something.
     pub fn learn(&mut self, is_fragile: impl FnOnce() -> bool) {
         if !self.is_known() {

@@ -53,6 +53,8 @@ impl Sampler {
         // In doubt it counts as found, or a crowded machine would pass for slow wakings.
         if thread.turns.are_brief() && (displacement.is_some() || self.own_thread.came_late_to(stat.cpu)) {
             thread.sightings.add_find(seen_ns);
+            // Only one thread can have had that CPU.
+            self.spacing_ns = 0;
         }
         if thread.stops.guards_siblings
             && thread.stops.rest_after_guard(tracer.take_guard_stops(task.pid), time)
@@ -180,9 +182,10 @@ impl Sampler {
         process.check_stack(task, self.arch, &user, outbox);
         // A stop that was long in coming was held up by the very call that the stack shows.
         let max_weight = thread.max_weight(self.period) + time.saturating_sub(thread.stops.requested_at);
-        let is_brief = thread.turns.are_brief();
-        let hidden_ns =
-            if is_brief { self.wakings.take_sample(sampled_ns, &mut thread.sightings) } else { 0 };
+        let hidden_ns = self.wakings.take_sample(sampled_ns, &mut thread.sightings, thread.turns.are_brief());
+        if self.wakings.are_many() {
+            outbox.hides_wakings();
+        }
         let weight = (sampled_ns - hidden_ns).min(max_weight);
         self.carried_ns = thread.unreported_ns() - sampled_ns;
         self.read_ns = self.clock.now().saturating_sub(time);
