@@ -324,19 +324,24 @@ static void start_two_bytes(int first, int second) {
     if (fork() == 0) _exit(usleep(50000));
 }
 
-static void typing(void) {
+static void read_two_typed_bytes(int minimum, int pause) {
     int master = posix_openpt(O_RDWR | O_NOCTTY);
     expect(unlockpt(master), 0, "unlockpt");
     int terminal = open(ptsname(master), O_RDWR | O_NOCTTY);
     struct termios settings;
     tcgetattr(terminal, &settings);
     cfmakeraw(&settings);
-    settings.c_cc[VMIN] = 2;
+    settings.c_cc[VMIN] = minimum, settings.c_cc[VTIME] = pause;
     expect(tcsetattr(terminal, TCSANOW, &settings), 0, "tcsetattr");
     start_two_bytes(master, master);
     expect(read(terminal, block, 100), 2, "read");
     expect(memcmp(block, "ab", 2), 0, "memcmp");
 }
+
+static void typing(void) { read_two_typed_bytes(2, 0); }
+
+/* The read ends half a second after the second byte. */
+static void pausing(void) { read_two_typed_bytes(10, 5); }
 
 static void collecting(void) {
     aio_context_t context = 0;
@@ -730,7 +735,8 @@ int main(int argc, char **argv) {
         {"timing-ring", timing_ring}, {"completing", completing}, {"completing-two", completing_two},
         {"timing-part", timing_part}, {"timing-sibling", timing_sibling},
         {"completing-timed", completing_timed}, {"stalling", stalling}, {"stalling-attached", stalling_attached},
-        {"resetting", resetting}, {"typing", typing}, {"collecting", collecting}, {"delegating", delegating},
+        {"resetting", resetting}, {"typing", typing}, {"pausing", pausing},
+        {"collecting", collecting}, {"delegating", delegating},
         {"becoming-by-descriptor", becoming_by_descriptor}, {"signalling", signalling},
     };
     arguments = argv + 2;

@@ -42,6 +42,7 @@ fn no_call_is_cut_short_fails_or_takes_longer() {
             "receiving",
             "resetting",
             "typing",
+            "pausing",
             "collecting",
             "handling",
             "blocking",

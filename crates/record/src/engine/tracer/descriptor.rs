@@ -130,16 +130,24 @@ impl Descriptor {
         self.copy()
     }
 
-    /// How many bytes a read of a terminal waits for, if that does not depend on time or on lines.
-    pub fn terminal_minimum(&self) -> Option<u64> {
+    /// The settings of a terminal whose reads do not go by lines.
+    fn raw_terminal(&self) -> Option<termios::Termios> {
         // The master of a pseudoterminal shows the settings of its other end.
         if !self.kind().is_char_device() || self.file.rdev() == PSEUDOTERMINAL_MASTER {
             return None;
         }
-        let settings = termios::tcgetattr(self.copy()?).ok()?;
-        let is_by_count = !settings.local_modes.contains(LocalModes::ICANON)
-            && settings.special_codes[SpecialCodeIndex::VTIME] == 0;
-        is_by_count.then(|| TERMINAL_PIECE.min(settings.special_codes[SpecialCodeIndex::VMIN].into()))
+        termios::tcgetattr(self.copy()?).ok().filter(|it| !it.local_modes.contains(LocalModes::ICANON))
+    }
+
+    /// How many bytes a read of such a terminal waits for.
+    pub fn terminal_minimum(&self) -> Option<u64> {
+        Some(TERMINAL_PIECE.min(self.raw_terminal()?.special_codes[SpecialCodeIndex::VMIN].into()))
+    }
+
+    /// How long a pause between two bytes ends that wait, if any does.
+    pub fn terminal_pause(&self) -> Option<Duration> {
+        let tenths = self.raw_terminal()?.special_codes[SpecialCodeIndex::VTIME];
+        (tenths > 0).then(|| Duration::from_millis(100) * tenths.into())
     }
 
     /// How many bytes a pipe or a socket holds.

@@ -210,10 +210,17 @@ impl Transfer {
         self.file_read_from().is_some_and(Descriptor::is_unix_socket)
     }
 
-    /// Whether it is a send on a Unix socket, which has the whole timeout for each piece.
+    /// Whether it is a read of a terminal that a pause between two bytes ends.
+    fn ends_at_pause(&self) -> bool {
+        self.timeout.is_some() && self.file_read_from().is_some_and(|file| file.terminal_pause().is_some())
+    }
+
+    /// Whether it is such a read or a send on a Unix socket, which have the whole timeout for each piece.
     pub fn has_timeout_for_each_piece(&self) -> bool {
-        Form::of(self.call.number).is_some_and(|form| matches!(form.rest, libc::SYS_write | libc::SYS_sendto))
-            && self.files.first().is_some_and(Descriptor::is_unix_socket)
+        self.ends_at_pause()
+            || Form::of(self.call.number)
+                .is_some_and(|form| matches!(form.rest, libc::SYS_write | libc::SYS_sendto))
+                && self.files.first().is_some_and(Descriptor::is_unix_socket)
     }
 
     /// Takes in the result of a call that was to move the rest. False if that ends the transfer.
@@ -225,10 +232,13 @@ impl Transfer {
         {
             *deadline = timer.deadline(0);
         }
+        let has_met_pause = self.ends_at_pause() && !is_woken_by_tracing();
         match result {
             0 if self.is_still_waiting(&is_woken_by_tracing) => {}
             moved @ 1.. => match &mut self.rest {
-                Rest::Bytes(bytes) => return bytes.advance(moved as u64, is_woken_by_tracing),
+                Rest::Bytes(bytes) => {
+                    return bytes.advance(moved as u64, is_woken_by_tracing) && !has_met_pause;
+                }
                 Rest::Messages(messages) => messages.advance(moved as u64),
                 Rest::Events(done) => *done += moved as u64,
                 Rest::Completion { .. } => return false,

@@ -10,6 +10,7 @@ use calor_perf_event::Task;
 use calor_target::proc::{self, Schedstat, Stat};
 use rustix::net::sockopt;
 use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
 
 const MS: u64 = 1_000_000;
 /// The position of the timeout among the arguments of `epoll_wait`.
@@ -75,8 +76,8 @@ impl Timeout {
         }
     }
 
-    /// The same for a call that has been broken off. This also finds those of io_uring, whose waits are better left
-    /// alone: one that has submitted entries needs the tracer for its result.
+    /// The same for a call that has been broken off. This also finds those of terminals and io_uring, whose waits are
+    /// better left alone: one that has bytes or has submitted entries needs the tracer for its result.
     pub fn of_broken(task: Task, call: Call) -> Self {
         match Self::of(task, call) {
             Self::Unknown if call.number == libc::SYS_io_uring_enter => {
@@ -86,6 +87,15 @@ impl Timeout {
                     }
                     None => Self::Unknown,
                 }
+            }
+            Self::Unknown if Form::of(call.number).is_some_and(|form| form.rest == libc::SYS_read) => {
+                let pause = Descriptor::of(task, call.arguments[0]).and_then(|file| file.terminal_pause());
+                let timer = |pause: Duration| Timer {
+                    length_ns: pause.as_nanos() as u64,
+                    place: Place::OutOfReach,
+                    result: 0,
+                };
+                pause.map_or(Self::Unknown, |pause| Self::After(timer(pause)))
             }
             known => known,
         }
