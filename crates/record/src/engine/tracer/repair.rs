@@ -225,6 +225,7 @@ impl Transfer {
 
     /// Takes in the result of a call that was to move the rest. False if that ends the transfer.
     fn take_result(&mut self, result: i64, is_woken_by_tracing: impl Fn() -> bool) -> bool {
+        let has_met_pause = self.ends_at_pause() && !self.has_time_left() && !is_woken_by_tracing();
         if result > 0
             && self.timeout.is_some()
             && self.has_timeout_for_each_piece()
@@ -232,7 +233,6 @@ impl Transfer {
         {
             *deadline = timer.deadline(0);
         }
-        let has_met_pause = self.ends_at_pause() && !is_woken_by_tracing();
         match result {
             0 if self.is_still_waiting(&is_woken_by_tracing) => {}
             moved @ 1.. => match &mut self.rest {
