@@ -86,7 +86,8 @@ impl Tracee {
             Loss::ItsFile => self.is_getting_on(),
         };
         // A signal that is sure to come would break the call off anyway.
-        if !is_harmless && !(guard == Guard::All && call.is_fragile()) {
+        let may_wake = is_harmless || guard == Guard::All && call.is_fragile();
+        if !may_wake {
             self.progress.has_stalled_write = call.is_write();
             return false;
         }
