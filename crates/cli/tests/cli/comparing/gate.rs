@@ -359,7 +359,10 @@ fn a_warning_that_many_runs_have_is_said_once() {
 fn a_run_without_its_children_is_no_evidence_and_a_status_that_all_share_is_in_the_table() {
     let sandbox = crate::sandbox::Sandbox::new();
     for (file, flag) in [("a", ""), ("b", ""), ("alone", "--no-inherit")] {
-        sandbox.output(&format!("calor record {flag} -o {file}.calor sh -c 'seq 300000 >/dev/null; exit 3'"));
+        // On a crowded machine the default rate is lowered, which adds a warning.
+        sandbox.output(&format!(
+            "calor record -f 4048 {flag} -o {file}.calor sh -c 'seq 300000 >/dev/null; exit 3'"
+        ));
     }
     let output = sandbox.output("calor diff a.calor alone.calor --fail-above 5");
     crate::sandbox::assert_one_line_failure(&output, "without its command's children");

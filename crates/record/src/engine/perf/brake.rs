@@ -23,7 +23,7 @@ const STEPS_IN_CROWD: [(f64, usize); 2] = [(0.8, CROWD_LEVEL), (0.65, CROWD_LEVE
 const FEW_THREADS: u64 = 6;
 /// Among hundreds, even the brake waits. So it also brakes if so many more threads have lately come to want each CPU,
 /// and it looks often while a program starts, when the recorder has the most to do.
-const STEPS_BY_NEWCOMERS: [(u64, usize); 3] = [(48, CROWD_LEVEL), (10, CROWD_LEVEL - 1), (4, 1)];
+const STEPS_BY_NEWCOMERS: [(u64, usize); 3] = [(48, CROWD_LEVEL), (12, CROWD_LEVEL - 1), (7, 1)];
 const START_NS: u64 = 200_000_000;
 const START_INTERVAL_NS: u64 = 1_000_000;
 /// It sleeps for at least this share of the time in which a ring fills.
